@@ -1,0 +1,40 @@
+"""The official BERT recipe on TensorFlow 2 and Keras 3.
+
+The names in `__all__` are the public API. Every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from tfbert.errors import TfbertError
+from tfbert.settings import (
+    EvaluateSettings,
+    FinetuneSettings,
+    MakeRecordsSettings,
+    PredictSettings,
+)
+
+if TYPE_CHECKING:
+    from tfbert.jobs.evaluate import evaluate
+    from tfbert.jobs.finetune import finetune
+    from tfbert.jobs.make_records import make_records
+    from tfbert.jobs.predict import predict
+
+__all__ = [
+    "EvaluateSettings",
+    "FinetuneSettings",
+    "MakeRecordsSettings",
+    "PredictSettings",
+    "TfbertError",
+    "evaluate",
+    "finetune",
+    "make_records",
+    "predict",
+]
+
+
+def __getattr__(name: str) -> Any:
+    # A job imports TensorFlow, which takes seconds, so each loads at its first use.
+    if name in __all__:
+        return getattr(import_module(f"tfbert.jobs.{name}"), name)
+    raise AttributeError(f"module 'tfbert' has no attribute {name!r}")

@@ -1,0 +1,90 @@
+"""The command line: a verb for each job, and a flag for each of its settings."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import MISSING, Field, fields
+from importlib import import_module
+from typing import Any, NoReturn, get_args
+
+from tfbert import settings
+from tfbert.errors import TfbertError
+
+_VERBS: dict[str, type] = {
+    "make_records": settings.MakeRecordsSettings,
+    "finetune": settings.FinetuneSettings,
+    "evaluate": settings.EvaluateSettings,
+    "predict": settings.PredictSettings,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise TfbertError(f"{message}. See `{self.prog} --help`.")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Runs one verb, and returns the exit status."""
+    try:
+        flags = vars(_parser().parse_args(arguments))
+        verb = flags.pop("verb")
+        chosen = _VERBS[verb](**flags)
+        # Both are read on import, which waits until here so that --help is quick.
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ["KERAS_BACKEND"] = "tensorflow"
+        getattr(import_module(f"tfbert.jobs.{verb}"), verb)(chosen)
+    except TfbertError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except OSError as error:
+        print(f"error: {error}. Check the path, its permissions and the disk.", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="tfbert", description="The BERT recipe on TensorFlow 2 and Keras 3.")
+    verbs = parser.add_subparsers(dest="verb", required=True)
+    for name, kind in _VERBS.items():
+        # An abbreviation would stop working as soon as a new flag shared its letters.
+        verb = verbs.add_parser(
+            name, help=kind.__doc__, description=kind.__doc__, allow_abbrev=False
+        )
+        for field in sorted(fields(kind), key=_importance):
+            verb.add_argument(f"--{field.name}", **_options(field))
+    return parser
+
+
+def _importance(field: Field[Any]) -> tuple[bool, bool, bool]:
+    names_input = field.name in ("dataset", "data")
+    return field.default is not MISSING, not names_input, field.name in ("encoding", "overwrite")
+
+
+def _options(field: Field[Any]) -> dict[str, Any]:
+    options: dict[str, Any] = {"help": field.metadata["help"], "default": argparse.SUPPRESS}
+    if field.default is MISSING:
+        options["required"] = True
+    elif field.default is not None:
+        options["help"] += f" Default: {field.default}."
+
+    types = (field.type, *get_args(field.type))
+    if allowed := settings.choices(field.type):
+        return options | {"choices": allowed}
+    if bool in types:
+        # Google's scripts are called both ways: `--do_lower_case` and `--do_lower_case=False`.
+        return options | {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
+    if tuple[str, ...] in types:
+        return options | {"nargs": "+"}
+    if int in types or float in types:
+        return options | {"type": int if int in types else float, "metavar": "N"}
+    return options
+
+
+def _boolean(word: str) -> bool:
+    if word.lower() not in ("true", "false", "1", "0"):
+        raise argparse.ArgumentTypeError(f"{word!r} is neither true nor false")
+    return word.lower() in ("true", "1")

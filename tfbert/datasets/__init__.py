@@ -1,0 +1,1 @@
+"""Tasks, the tables that hold their examples, and splits."""

@@ -1,0 +1,162 @@
+"""From a TOML task file, or flags alone, to a data set's tasks and the files that hold them."""
+
+import tomllib
+from pathlib import Path
+from typing import Any, get_args
+
+from tfbert.datasets import kaggle
+from tfbert.datasets.tasks import METRICS, SPLITS, Dataset, Source, Task
+from tfbert.errors import TfbertError, first_line, listing
+from tfbert.files import slug
+from tfbert.settings import Clean, Kind, MakeRecordsSettings, Metric
+
+_BUILTIN = Path(__file__).parent / "builtin"
+_FLAGS = ("label", "kind", "metric", "clean", "dev_share", "test_share")
+
+
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(value.strip())
+
+
+def _is_columns(value: Any) -> bool:
+    names = value if isinstance(value, list) else [value]
+    return len(names) in (1, 2) and all(map(_is_name, names))
+
+
+def _one_of(literal: Any) -> tuple[Any, str]:
+    return (lambda value: value in get_args(literal)), f"one of {listing(get_args(literal))}"
+
+
+_SHARE = (lambda value: type(value) in (int, float) and 0 <= value < 1, "a number from 0 up to 1")
+_FILE = (_is_name, "a file's name")
+# Each key's test, and the words for what passes it.
+_TOP_KEYS = {
+    "description": (_is_name, "a string"),
+    "kaggle": (_is_name, "a Kaggle data set's handle"),
+    "tasks": (lambda value: isinstance(value, dict), "tables headed [tasks.NAME]"),
+}
+_TASK_KEYS = {
+    "text": (_is_columns, "a column's name, or a list of two"),
+    "label": (_is_name, "a column's name"),
+    "kind": _one_of(Kind),
+    "metric": _one_of(Metric),
+    "clean": _one_of(Clean),
+    "train": _FILE,
+    "dev": _FILE,
+    "test": _FILE,
+    "dev_share": _SHARE,
+    "test_share": _SHARE,
+}
+
+
+def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
+    """The data set that the settings name. Their column flags override the task's keys."""
+    flags = {key: getattr(settings, key) for key in _FLAGS if getattr(settings, key) is not None}
+    if settings.text_columns:
+        flags["text"] = list(settings.text_columns)
+    data = None if settings.data is None else Path(settings.data)
+    if data is not None and not data.exists():
+        raise TfbertError(f"{data} does not exist. Check the path given to --data.")
+    if settings.dataset is None and data is not None:
+        name = slug(flags.get("label", "label")).lower()
+        name = "label" if name in ("", "overall") else name
+        source = _source(name, flags, {"train": data}, "The flags")
+        return Dataset(slug(data.name.split(".")[0]) or "table", "", (source,))
+    return _read_task_file(_find(str(settings.dataset or "sample")), data, flags)
+
+
+def _find(dataset: str) -> Path:
+    builtin = {path.stem: path for path in sorted(_BUILTIN.glob("*.toml"))}
+    if dataset in builtin:
+        return builtin[dataset]
+    if not Path(dataset).is_file():
+        raise TfbertError(
+            f"--dataset {dataset} is neither a task file nor a built-in data set "
+            f"({listing(builtin)}). For a table of your own, use --data with --text and --label."
+        )
+    return Path(dataset)
+
+
+def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dataset:
+    try:
+        top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise TfbertError(
+            f"{path} is not valid TOML: {first_line(error)}. "
+            "--dataset takes a task file, and --data takes a table."
+        ) from error
+    _check_keys(top, _TOP_KEYS, str(path))
+    tasks = top.get("tasks", {})
+    if not tasks:
+        raise TfbertError(f"{path} has no task. Add a table headed [tasks.NAME].")
+    if len(tasks) > 1 and (unclear := [key for key in flags if not key.endswith("_share")]):
+        raise TfbertError(f"{path} has several tasks, so set `{unclear[0]}` there, not by flag.")
+
+    places = {name: f"{path}, [tasks.{name}]" for name in tasks}
+    for name, keys in tasks.items():
+        if name != slug(name) or name in ("", "overall"):
+            raise TfbertError(
+                f"{places[name]}: rename the task. A name has only letters, digits, _ and -, "
+                "and is not `overall`."
+            )
+        _check_keys(keys, _TASK_KEYS, places[name])
+
+    sources = []
+    for name, keys in tasks.items():
+        names = {split: keys[split] for split in SPLITS if split in keys}
+        if data is not None and data.is_file():
+            if len({each.get("train") for each in tasks.values()}) > 1 or set(names) - {"train"}:
+                raise TfbertError(f"{path} names several files, so give --data their folder.")
+            files = {"train": data}
+        elif "train" not in names:
+            raise TfbertError(f'{places[name]}: add `train = "FILE"`, or give --data the table.')
+        elif data is None and "kaggle" in top:
+            files = {split: kaggle.fetch(top["kaggle"], file) for split, file in names.items()}
+        else:
+            files = {split: (data or path.parent) / file for split, file in names.items()}
+        for split, file in files.items():
+            if not file.is_file():
+                raise TfbertError(
+                    f"{places[name]}: the {split} file {file} does not exist. "
+                    "Give --data the folder that holds it."
+                )
+        sources.append(_source(name, keys | flags, files, places[name]))
+    return Dataset(slug(path.stem) or "tasks", top.get("description", ""), tuple(sources))
+
+
+def _check_keys(table: Any, known: dict[str, Any], place: str) -> None:
+    if not isinstance(table, dict):
+        raise TfbertError(f"{place}: a task is a table, headed [tasks.NAME].")
+    for key, value in table.items():
+        if key not in known:
+            raise TfbertError(f"{place}: unknown key `{key}`. The keys are {listing(known, 30)}.")
+        passes, expected = known[key]
+        if not passes(value):
+            raise TfbertError(f"{place}: `{key}` is {value!r}, and must be {expected}.")
+
+
+def _source(name: str, keys: dict[str, Any], files: dict[str, Path], place: str) -> Source:
+    kind = keys.get("kind", "classification")
+    metric = keys.get("metric", METRICS[kind][0])
+    if metric not in METRICS[kind]:
+        raise TfbertError(f"{place}: {kind} has no {metric}. Use {' or '.join(METRICS[kind])}.")
+    text = keys.get("text", "text")
+    task = Task(
+        name=name,
+        text=(text,) if isinstance(text, str) else tuple(text),
+        label=keys.get("label", "label"),
+        kind=kind,
+        metric=metric,
+        clean=keys.get("clean", "none"),
+    )
+
+    shares = {}
+    for split in ("dev", "test"):
+        if split not in files:
+            # Whoever names a dev or test file has chosen the splits, so no more is taken unasked.
+            shares[split] = keys.get(f"{split}_share", 0.1 if len(files) == 1 else 0.0)
+        elif f"{split}_share" in keys:
+            raise TfbertError(f"{place}: {split} has both a file and a share. Give only one.")
+    if sum(shares.values()) >= 1:
+        raise TfbertError(f"{place}: dev_share and test_share leave no train rows. Lower them.")
+    return Source(task, files, shares)

@@ -1,0 +1,57 @@
+"""A task: which columns to read, and what to predict from them."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from tfbert.errors import TfbertError
+from tfbert.settings import Clean, Kind, Metric
+
+SPLITS = ("train", "dev", "test")
+# The first metric of each kind is its default.
+METRICS: dict[Kind, tuple[Metric, ...]] = {
+    "classification": ("accuracy", "macro_f1"),
+    "regression": ("pearson",),
+}
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a record set or a run must remember about a task."""
+
+    name: str
+    text: tuple[str, ...] = ("text",)
+    label: str = "label"
+    kind: Kind = "classification"
+    metric: Metric = "accuracy"
+    clean: Clean = "none"
+    classes: tuple[str, ...] = ()  # label names in sorted order; a label id is an index here
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+
+    def reading(self, columns: tuple[str, ...]) -> Self:
+        """The task for a table whose text columns have other names, if any are given."""
+        if columns and len(columns) != len(self.text):
+            takes = (
+                "pairs, so give --text two columns" if len(self.text) == 2 else "one text column"
+            )
+            raise TfbertError(f"The task {self.name} takes {takes}.")
+        return replace(self, text=columns or self.text)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a task's rows are. A split without a file takes its share of the train file."""
+
+    task: Task
+    files: dict[str, Path]
+    shares: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    description: str
+    sources: tuple[Source, ...]

@@ -1,0 +1,43 @@
+"""evaluate: a run's scores on a table of labelled texts."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfbert.console import counted, say
+from tfbert.datasets.examples import label_values, labelled_rows, texts_of
+from tfbert.datasets.splits import group_copies
+from tfbert.datasets.tables import read_table
+from tfbert.files import check_output_file, write_json
+from tfbert.report.baselines import constant_baseline
+from tfbert.report.summary import score_table
+from tfbert.runs.folder import read_run, read_weights
+from tfbert.runs.inference import outputs_for_texts
+from tfbert.scoring.intervals import bootstrap
+from tfbert.scoring.metrics import decide, score, with_overall
+from tfbert.settings import EvaluateSettings
+from tfbert.text.cleanup import cleaned
+
+
+def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
+    """Returns `{TASK: {metric: value}, "overall": value}`, and writes it to any output file."""
+    if settings.output_file is not None:
+        check_output_file(Path(settings.output_file), settings.overwrite)
+    run = read_run(Path(settings.run))
+    task = run.task(settings.task).reading(settings.text_columns)
+    task = replace(task, label=settings.label or task.label)
+    weights = read_weights(run)
+    table = read_table(Path(settings.data), [*task.text, task.label], settings.encoding)
+    rows = labelled_rows(table, task)
+    labels, texts = label_values(table, rows, task), texts_of(rows)
+
+    outputs = outputs_for_texts(run, weights, task, texts, settings.eval_batch_size)
+    metrics = with_overall([task], {task.name: score(task, labels, outputs)})
+    if settings.output_file is not None:
+        write_json(Path(settings.output_file), metrics)
+
+    groups = group_copies([cleaned(column, task.clean) for column in texts])
+    systems = {"BERT": decide(task, outputs)} | constant_baseline(task, labels, len(labels))
+    say(f"{task.name}, on {counted(len(labels), 'row')} of {table.path}, with 95% intervals:")
+    say(score_table({name: bootstrap(task, labels, p, groups) for name, p in systems.items()}))
+    return metrics

@@ -1,0 +1,119 @@
+"""finetune: from a record set and a pretrained BERT to a run folder."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tfbert.console import counted, say
+from tfbert.errors import TfbertError
+from tfbert.files import slug, unused_folder, write_json
+from tfbert.model.config import Model
+from tfbert.model.weights import POOLER, Weights, model_shapes, new_weights
+from tfbert.pretrained.sources import load_pretrained
+from tfbert.records.record_set import RecordSet, newest_record_set, open_record_set
+from tfbert.report.findings import assess
+from tfbert.report.page import write_report
+from tfbert.report.summary import summary
+from tfbert.runs.claim import claim_folder
+from tfbert.runs.folder import (
+    CHECKPOINT_FILE,
+    METRICS_FILE,
+    REPORT_FILE,
+    Run,
+    save_weights,
+)
+from tfbert.runs.inference import Predictor
+from tfbert.scoring.metrics import with_overall
+from tfbert.settings import FinetuneSettings
+from tfbert.training.devices import choose_devices
+from tfbert.training.loop import split_outputs, split_scores, train
+from tfbert.training.plan import Plan, make_model, make_plan
+
+
+def finetune(settings: FinetuneSettings) -> Path:
+    """Trains, scores and reports on a model, and returns the run's folder."""
+    records_path = _records_path(settings)
+    pretrained = load_pretrained(str(settings.model))
+    records = open_record_set(records_path, pretrained.vocabulary)
+    model = make_model(settings, pretrained.config, records)
+    plan = make_plan(settings, pretrained.config, records)
+    devices = choose_devices(settings.precision)
+
+    name = slug(f"{records.name}-{Path(settings.model).name}")
+    run = Run(
+        folder=Path(settings.output_dir or unused_folder(Path("runs"), name)),
+        model=model,
+        tasks=records.tasks,
+        vocabulary=records.vocabulary,
+        layout=records.layout,
+        settings=_filled_in(plan, records),
+        fingerprints={
+            "records": records.fingerprint,
+            "pretrained_weights": _fingerprint(pretrained.weights),
+        },
+    )
+    claim_folder(run, settings.overwrite)
+    weights = _first_weights(model, pretrained.weights, settings.random_seed)
+    say(f"Training {settings.model} on {devices.description}.")
+    say(
+        f"{counted(plan.schedule.steps, 'step')} of {sum(plan.batch_sizes.values())} examples "
+        f"({plan.epochs:.3g} epochs), at a peak rate of {plan.schedule.peak:g}. "
+        f"Watch with: tensorboard --logdir {run.folder}"
+    )
+
+    predictor = Predictor(model, settings.eval_batch_size)
+    outcome = train(run, weights, records, plan, devices, predictor)
+    save_weights(run, outcome.weights)
+
+    outputs = {s: split_outputs(predictor, outcome.weights, records, s) for s in ("dev", "test")}
+    metrics = {s: with_overall(run.tasks, split_scores(records, s, outputs[s])) for s in outputs}
+    findings = [assess(task, records, outputs) for task in run.tasks]
+    write_report(run, records.description, devices.description, outcome, findings, metrics)
+    write_json(run.folder / METRICS_FILE, metrics)
+    (run.folder / CHECKPOINT_FILE).unlink()
+    say(summary(findings, metrics, outcome.step))
+    say(f"Report: {run.folder / REPORT_FILE}")
+    return run.folder
+
+
+def _records_path(settings: FinetuneSettings) -> Path:
+    if settings.records is None:
+        path = newest_record_set()
+        say(f"Using {path}, the newest record set.")
+        return path
+    if not Path(settings.records).exists():
+        raise TfbertError(
+            f"{settings.records} does not exist. Check --records, or run make_records."
+        )
+    return Path(settings.records)
+
+
+def _first_weights(model: Model, pretrained: Weights, seed: int) -> Weights:
+    new = {name: shape for name, shape in model_shapes(model).items() if name not in pretrained}
+    pooler = ["the pooler"] if f"{POOLER}/kernel" in new else []
+    say(f"New weights: {', '.join(pooler + [f'the {head.task} head' for head in model.heads])}.")
+    return {**pretrained, **new_weights(new, model.encoder, seed)}
+
+
+def _filled_in(plan: Plan, records: RecordSet) -> dict[str, Any]:
+    """The settings as they took effect, so that they repeat the run even if a default changes."""
+    settings = asdict(plan.settings) | {
+        "records": records.path,
+        "max_seq_length": records.layout.max_seq_length,
+        "learning_rate": plan.schedule.peak,
+        "num_train_steps": plan.schedule.steps,
+        "eval_steps": plan.eval_steps,
+    }
+    return {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in settings.items()
+        if name not in ("overwrite", "output_dir", "num_train_epochs")
+    }
+
+
+def _fingerprint(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(weights[name].data)
+    return digest.hexdigest()

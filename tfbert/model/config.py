@@ -1,0 +1,50 @@
+"""What a model is: an encoder's shape, and some heads."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from tfbert.settings import Pooling
+
+Activation = Literal["gelu_tanh", "gelu_erf", "relu"]
+
+
+@dataclass(frozen=True)
+class BertConfig:
+    """The fields of Google's bert_config.json, except that `hidden_act` says which GELU."""
+
+    vocab_size: int
+    hidden_size: int
+    num_hidden_layers: int
+    num_attention_heads: int
+    intermediate_size: int
+    max_position_embeddings: int = 512
+    type_vocab_size: int = 2
+    hidden_act: Activation = "gelu_tanh"
+    hidden_dropout_prob: float = 0.1
+    attention_probs_dropout_prob: float = 0.1
+    layer_norm_eps: float = 1e-12
+    initializer_range: float = 0.02
+
+
+@dataclass(frozen=True)
+class Head:
+    """One task's outputs: a logit for each class, or one number."""
+
+    task: str
+    outputs: int
+    # An output is `center + scale * x`, so that labels such as prices need no huge weights.
+    center: float = 0.0
+    scale: float = 1.0
+
+
+@dataclass(frozen=True)
+class Model:
+    encoder: BertConfig
+    heads: tuple[Head, ...]
+    pooling: Pooling = "pooler"
+    head_dropout: float = 0.1
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        heads = tuple(Head(**head) for head in fields["heads"])
+        return cls(**fields | {"encoder": BertConfig(**fields["encoder"]), "heads": heads})

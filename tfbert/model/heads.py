@@ -1,0 +1,42 @@
+"""The whole model: one pass of the encoder, and each task's head on its own examples."""
+
+from collections.abc import Mapping
+
+from keras import ops
+
+from tfbert.model.config import Head, Model
+from tfbert.model.encoder import encode
+from tfbert.model.layers import Layers, Tensor
+from tfbert.model.weights import POOLER
+from tfbert.records.packing import Packed
+
+
+def forward(
+    model: Model, layers: Layers, packed: Packed, examples: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """Float32 outputs by task. `examples` says which of the packed examples each task has."""
+    if model.pooling == "mean":
+        vectors = _mean(encode(layers, packed), packed)
+    else:
+        vectors = encode(layers, packed, positions=ops.zeros_like(packed.starts)[:, None])
+    if model.pooling == "pooler":
+        vectors = ops.tanh(layers.dense(POOLER, vectors))
+    return {
+        head.task: _head(model, head, layers, ops.take(vectors, examples[head.task], axis=0))
+        for head in model.heads
+        if head.task in examples
+    }
+
+
+def _mean(x: Tensor, packed: Packed) -> Tensor:
+    examples = ops.arange(ops.shape(packed.rows)[0])
+    members = ops.equal(examples[:, None], ops.reshape(packed.example_ids, [1, -1]))
+    members = ops.cast(members, "float32")
+    shares = members / ops.maximum(ops.sum(members, axis=1, keepdims=True), 1.0)
+    return ops.matmul(ops.cast(shares, x.dtype), x)
+
+
+def _head(model: Model, head: Head, layers: Layers, x: Tensor) -> Tensor:
+    name = f"heads/{head.task}"
+    x = layers.dense(f"{name}/output", layers.dropout(name, x, model.head_dropout))
+    return head.center + head.scale * ops.cast(x, "float32")

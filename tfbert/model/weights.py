@@ -1,0 +1,75 @@
+"""The name and shape of every weight. Names are those of Google's checkpoints."""
+
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.stats import truncnorm
+
+from tfbert.model.config import BertConfig, Model
+
+Shapes = dict[str, tuple[int, ...]]
+Weights = Mapping[str, np.ndarray]
+
+POOLER = "bert/pooler/dense"
+
+
+def _dense(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
+
+
+def _norm(name: str, width: int) -> Shapes:
+    return {f"{name}/LayerNorm/gamma": (width,), f"{name}/LayerNorm/beta": (width,)}
+
+
+def _layer(name: str, config: BertConfig) -> Shapes:
+    width, inner = config.hidden_size, config.intermediate_size
+    return (
+        _dense(f"{name}/attention/self/query", width, width)
+        | _dense(f"{name}/attention/self/key", width, width)
+        | _dense(f"{name}/attention/self/value", width, width)
+        | _dense(f"{name}/attention/output/dense", width, width)
+        | _norm(f"{name}/attention/output", width)
+        | _dense(f"{name}/intermediate/dense", width, inner)
+        | _dense(f"{name}/output/dense", inner, width)
+        | _norm(f"{name}/output", width)
+    )
+
+
+def encoder_shapes(config: BertConfig) -> Shapes:
+    """The embeddings and layers, which every source of a BERT must hold."""
+    width = config.hidden_size
+    shapes: Shapes = {
+        "bert/embeddings/word_embeddings": (config.vocab_size, width),
+        "bert/embeddings/position_embeddings": (config.max_position_embeddings, width),
+        "bert/embeddings/token_type_embeddings": (config.type_vocab_size, width),
+    }
+    shapes |= _norm("bert/embeddings", width)
+    for index in range(config.num_hidden_layers):
+        shapes |= _layer(f"bert/encoder/layer_{index}", config)
+    return shapes
+
+
+def pooler_shapes(config: BertConfig) -> Shapes:
+    return _dense(POOLER, config.hidden_size, config.hidden_size)
+
+
+def model_shapes(model: Model) -> Shapes:
+    shapes = encoder_shapes(model.encoder)
+    if model.pooling == "pooler":
+        shapes |= pooler_shapes(model.encoder)
+    for head in model.heads:
+        shapes |= _dense(f"heads/{head.task}/output", model.encoder.hidden_size, head.outputs)
+    return shapes
+
+
+def new_weights(shapes: Shapes, config: BertConfig, seed: int) -> dict[str, np.ndarray]:
+    """BERT's initial values. Each depends on the seed and its own name, and on nothing else."""
+
+    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if len(shape) < 2:
+            return np.full(shape, name.endswith("gamma"))
+        rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        return truncnorm.rvs(-2, 2, scale=config.initializer_range, size=shape, random_state=rng)
+
+    return {name: draw(name, shape).astype(np.float32) for name, shape in shapes.items()}

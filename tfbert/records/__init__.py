@@ -1,0 +1,1 @@
+"""Record sets: writing, reading and packing."""

@@ -1,0 +1,1 @@
+"""How good a run is, beside baselines: the HTML report and the terminal summary."""

@@ -1,0 +1,73 @@
+"""report.html: one file that needs no network and runs no script."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+
+from tfbert.files import whole_file
+from tfbert.report import plots
+from tfbert.report.findings import METRIC_NAMES, Findings, verdict
+from tfbert.report.mistakes import mistakes, per_class
+from tfbert.report.summary import kept_weights
+from tfbert.runs.folder import REPORT_FILE, Run
+from tfbert.scoring.intervals import RESAMPLES
+from tfbert.scoring.metrics import decide
+from tfbert.training.loop import Outcome
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tfbert.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_report(
+    run: Run,
+    description: str,
+    devices: str,
+    outcome: Outcome,
+    findings: Sequence[Findings],
+    metrics: Mapping[str, Any],
+) -> None:
+    training = {
+        "learning_rate": "Learning rate",
+        "gradient_norm": "Gradient norm, before clipping",
+        "examples_per_second": "Examples a second",
+    }
+    page = _TEMPLATES.get_template("report.html.jinja").render(
+        run=run,
+        description=description,
+        devices=devices,
+        kept=kept_weights(metrics, outcome.step),
+        metrics=metrics,
+        metric_names=METRIC_NAMES,
+        resamples=RESAMPLES,
+        sections=[_section(each, outcome) for each in findings],
+        training_curves=plots.curves(outcome.history, training, outcome.step),
+    )
+    with whole_file(run.folder / REPORT_FILE) as partial:
+        partial.write_text(page, encoding="utf-8")
+
+
+def _section(findings: Findings, outcome: Outcome) -> dict[str, Any]:
+    task, scored = findings.task, findings.headline
+    shown = ("accuracy", "macro_f1") if task.classes else ("pearson", "rmse")
+    titles = {f"{task.name}/loss": "loss"} | {f"{task.name}/{m}": METRIC_NAMES[m] for m in shown}
+    section = {
+        "task": task,
+        "findings": findings,
+        "verdict": verdict(findings),
+        "curves": plots.curves(outcome.history, titles, outcome.step),
+        "histogram": plots.label_histogram(task, findings.labels),
+    }
+    if scored is None:
+        return section
+    predictions = decide(task, scored.outputs)
+    if task.classes:
+        errors, classes = plots.confusion(task, scored.labels, predictions), per_class(task, scored)
+    else:
+        errors, classes = plots.predicted_against_true(scored.labels, predictions), []
+    return section | {"errors": errors, "classes": classes, "mistakes": mistakes(task, scored)}

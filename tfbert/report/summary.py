@@ -1,0 +1,33 @@
+"""Scores for the terminal."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfbert.console import counted
+from tfbert.report.findings import METRIC_NAMES, Comparison, Findings, verdict
+
+
+def summary(findings: Sequence[Findings], metrics: Mapping[str, Any], step: int) -> str:
+    parts = [f"\n{kept_weights(metrics, step)}"]
+    for each in findings:
+        if scored := each.headline:
+            rows = counted(len(scored.labels), f"{scored.split} row")
+            parts.append(f"{each.task.name}, on {rows}, with 95% intervals:")
+            parts[-1] += f"\n{score_table(scored.systems)}"
+        parts.append(textwrap.fill(verdict(each), 100, break_on_hyphens=False))
+    if len(findings) > 1:
+        parts += [f"Overall on {s}: {m['overall']:.3f}" for s, m in metrics.items() if m]
+    return "\n\n".join(parts) + "\n"
+
+
+def kept_weights(metrics: Mapping[str, Any], step: int) -> str:
+    reason = "the best on dev" if metrics["dev"] else "the last, as there is no dev split"
+    return f"Kept the weights of step {step:,}, {reason}."
+
+
+def score_table(systems: Comparison) -> str:
+    names = [METRIC_NAMES[metric] for metric in next(iter(systems.values()))]
+    rows = [["", *names], *([system, *map(str, each.values())] for system, each in systems.items())]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

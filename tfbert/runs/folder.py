@@ -1,0 +1,93 @@
+"""The run folder, which holds all that prediction needs."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
+
+from tfbert.datasets.tasks import Task
+from tfbert.errors import TfbertError, listing
+from tfbert.files import read_versioned, whole_file, write_versioned
+from tfbert.model.config import Model
+from tfbert.model.weights import Weights
+from tfbert.text.features import Layout
+from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
+
+RUN_FILE = "run.json"
+WEIGHTS_FILE = "model.safetensors"
+METRICS_FILE = "metrics.json"  # written last, so it marks a finished run
+REPORT_FILE = "report.html"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+TENSORBOARD_FOLDER = "tensorboard"
+_FORMAT, _VERSION = "run", 1
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    model: Model
+    tasks: tuple[Task, ...]
+    vocabulary: Vocabulary
+    layout: Layout
+    settings: dict[str, Any]  # the job's, with every default filled in
+    fingerprints: dict[str, str]  # of the records and the pretrained weights
+
+    def task(self, name: str | None) -> Task:
+        """The named task, or the only one."""
+        names = [task.name for task in self.tasks]
+        if name is None and len(names) == 1:
+            return self.tasks[0]
+        if name not in names:
+            problem = "has several tasks" if name is None else f"has no task {name!r}"
+            raise TfbertError(f"{self.folder} {problem}. Give --task one of: {listing(names, 50)}.")
+        return self.tasks[names.index(name)]
+
+
+def save_run(run: Run) -> None:
+    fields = {
+        "model": asdict(run.model),
+        "tasks": [asdict(task) for task in run.tasks],
+        "layout": asdict(run.layout),
+        "do_lower_case": run.vocabulary.do_lower_case,
+        "settings": run.settings,
+        "fingerprints": run.fingerprints,
+    }
+    write_versioned(run.folder / RUN_FILE, _FORMAT, _VERSION, fields)
+    run.vocabulary.save(run.folder)
+
+
+def read_run(folder: Path) -> Run:
+    if not (folder / RUN_FILE).is_file():
+        problem = f"has no {RUN_FILE}" if folder.exists() else "does not exist"
+        raise TfbertError(f"{folder} {problem}. Name a folder that finetune wrote.")
+    fields = read_versioned(folder / RUN_FILE, _FORMAT, _VERSION)
+    return Run(
+        folder,
+        Model.from_json(fields["model"]),
+        tuple(map(Task.from_json, fields["tasks"])),
+        read_vocabulary(folder / VOCAB_FILE, fields["do_lower_case"]),
+        Layout(**fields["layout"]),
+        fields["settings"],
+        fields["fingerprints"],
+    )
+
+
+def save_weights(run: Run, weights: Weights) -> None:
+    with whole_file(run.folder / WEIGHTS_FILE) as partial:
+        partial.write_bytes(save(dict(weights)))
+
+
+def read_weights(run: Run) -> dict[str, np.ndarray]:
+    path = run.folder / WEIGHTS_FILE
+    if not path.is_file():
+        raise TfbertError(
+            f"{run.folder} has not finished training. "
+            "To resume it, run its command again with this folder as --output_dir."
+        )
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise TfbertError(f"{path} is cut short or damaged. Copy the run again.") from error

@@ -1,0 +1,1 @@
+"""From texts to the features that BERT reads."""

@@ -1,0 +1,103 @@
+"""One training step, on any number of replicas.
+
+Keras's `fit` cannot run XLA under MirroredStrategy, and it clips before the replicas' gradients
+are summed. Here XLA compiles the gradients and the update, and the all-reduce stands between them.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.model.config import Model
+from tfbert.model.layers import Layers, Tensor
+from tfbert.model.weights import Weights
+from tfbert.runs.inference import packed_spec
+from tfbert.settings import FinetuneSettings
+from tfbert.training.devices import Devices
+from tfbert.training.feed import Batch
+from tfbert.training.losses import batch_loss
+from tfbert.training.optimizer import Adam, rate_share
+
+
+class StepResult(NamedTuple):
+    """Tensors, so that the next step need not wait for this one's values."""
+
+    loss: Tensor
+    gradient_norm: Tensor
+    outputs: tuple[dict[str, Tensor], ...]  # by replica, then by task
+
+
+class Trainer:
+    """Holds the variables: the model's weights and the optimizer's state."""
+
+    def __init__(
+        self, model: Model, weights: Weights, settings: FinetuneSettings, devices: Devices
+    ) -> None:
+        self._model, self._strategy, self._dtype = model, devices.strategy, devices.dtype
+        depth = model.encoder.num_hidden_layers
+        shares = {name: rate_share(name, depth, settings.layer_decay) for name in weights}
+        with self._strategy.scope():
+            self._weights = {name: tf.Variable(value) for name, value in weights.items()}
+            self._optimizer = Adam(
+                self._weights, settings.weight_decay, shares, scale_loss=self._dtype == "float16"
+            )
+        self._variables = self._weights | self._optimizer.state
+        self._compiled_gradients = tf.function(self._gradients, jit_compile=True, autograph=False)
+        self._compiled_update = tf.function(
+            self._optimizer.update, jit_compile=True, autograph=False
+        )
+        self._steps: dict[tuple[str, ...], Callable[..., StepResult]] = {}
+
+    def step(self, batches: list[Batch], rate: float) -> StepResult:
+        """Trains on one batch for each replica."""
+        tasks = tuple(batches[0].targets)
+        if tasks not in self._steps:
+            signature = [list(map(_batch_spec, batches)), tf.TensorSpec([], tf.float32)]
+            self._steps[tasks] = tf.function(self._step, signature, autograph=False)
+        return self._steps[tasks](batches, rate)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: variable.numpy() for name, variable in self._weights.items()}
+
+    def state(self) -> dict[str, np.ndarray]:
+        """The weights, and all else that the next step depends on."""
+        return {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
+
+    def restore(self, state: Weights) -> None:
+        for name, variable in self._variables.items():
+            variable.assign(state[name])
+
+    def _step(self, batches: list[Batch], rate: Tensor) -> StepResult:
+        strategy = self._strategy
+        dealt = strategy.experimental_distribute_values_from_function(
+            lambda context: batches[context.replica_id_in_sync_group]
+        )
+        results = strategy.experimental_local_results(
+            strategy.run(self._replica_step, (dealt, rate))
+        )
+        loss, norm, _ = results[0]
+        return StepResult(loss, norm, tuple(outputs for *_, outputs in results))
+
+    def _replica_step(self, batch: Batch, rate: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        gradients, loss, outputs = self._compiled_gradients(batch)
+        gradients, loss = tf.distribute.get_replica_context().all_reduce("SUM", (gradients, loss))
+        return loss, self._compiled_update(gradients, rate), outputs
+
+    def _gradients(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]:
+        weights = {name: variable.read_value() for name, variable in self._weights.items()}
+        layers = Layers(self._model.encoder, weights, self._dtype, batch.dropout_seed)
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(weights)
+            loss, outputs = batch_loss(self._model, layers, batch)
+            scaled = loss * self._optimizer.loss_scale
+        # As in the original, a weight that the loss does not reach is left alone.
+        gradients = tape.gradient(scaled, weights).items()
+        return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss, outputs
+
+
+def _batch_spec(batch: Batch) -> Batch:
+    spec = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), batch)
+    packed = batch.packed
+    return spec._replace(packed=packed_spec(packed.input_ids.shape[1], len(packed.rows)))
