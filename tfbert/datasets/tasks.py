@@ -29,7 +29,8 @@ class Task:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()})
+        task = cls(**fields)
+        return replace(task, text=tuple(task.text), classes=tuple(task.classes))
 
     def reading(self, columns: tuple[str, ...]) -> Self:
         """The task for a table whose text columns have other names, if any are given."""

@@ -46,5 +46,6 @@ class Model:
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        heads = tuple(Head(**head) for head in fields["heads"])
-        return cls(**fields | {"encoder": BertConfig(**fields["encoder"]), "heads": heads})
+        rest = dict(fields)
+        encoder = BertConfig(**rest.pop("encoder"))
+        return cls(encoder, tuple(Head(**head) for head in rest.pop("heads")), **rest)

@@ -48,7 +48,8 @@ def parse_config(source: str, given: Mapping[str, Any], plain_gelu: Activation) 
             f"Choose a model with one of {listing(activations)}."
         )
     known = {each.name: given[each.name] for each in fields(BertConfig) if each.name in given}
-    return BertConfig(**known | {"hidden_act": activations[activation]})
+    known["hidden_act"] = activations[activation]
+    return BertConfig(**known)
 
 
 def assemble(

@@ -51,6 +51,6 @@ def read_manifest(folder: Path) -> Manifest:
             entry["unlabelled_rows"],
             {name: SplitEntry(**split) for name, split in entry["splits"].items()},
         )
-        for entry in fields["tasks"]
+        for entry in fields.pop("tasks")
     )
-    return Manifest(**fields | {"layout": Layout(**fields["layout"]), "tasks": tasks})
+    return Manifest(layout=Layout(**fields.pop("layout")), tasks=tasks, **fields)

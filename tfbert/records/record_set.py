@@ -162,10 +162,8 @@ def _peek(path: Path) -> tuple[int, Kind]:
             f"{path} does not hold fine-tuning records: they have no `{missing[0]}`. "
             "Make some with make_records."
         )
-    is_float = feature["label_ids"].HasField("float_list")
-    return len(
-        feature["input_ids"].int64_list.value
-    ), "regression" if is_float else "classification"
+    length = len(feature["input_ids"].int64_list.value)
+    return length, "regression" if feature["label_ids"].HasField("float_list") else "classification"
 
 
 def _spell_out(records: Records, vocabulary: Vocabulary, columns: int) -> pd.DataFrame:

@@ -50,10 +50,10 @@ def _serialize(features: Features, labels: Iterator[float]) -> Iterator[bytes]:
         feature = example.features.feature
         for name, ids in zip(Features._fields, values, strict=True):
             feature[name].int64_list.value.extend(ids)
-        label_ids = feature["label_ids"]
-        (label_ids.int64_list if isinstance(label, int) else label_ids.float_list).value.append(
-            label
-        )
+        if isinstance(label, int):
+            feature["label_ids"].int64_list.value.append(label)
+        else:
+            feature["label_ids"].float_list.value.append(label)
         feature["is_real_example"].int64_list.value.append(1)
         # Without a fixed order of keys, the same records would differ in their bytes.
         yield example.SerializeToString(deterministic=True)

@@ -56,7 +56,7 @@ def curves(history: Sequence[Point], titles: Mapping[str, str], kept_step: int) 
             if points:
                 marker = "o" if split == "dev" or len(points) == 1 else ""
                 style = {"color": _COLOURS[split], "marker": marker, "markersize": 3}
-                axes.plot(*zip(*points, strict=True), label=split, **style)  # type: ignore[arg-type]
+                axes.plot(*zip(*points, strict=True), label=split, **style)
         axes.axvline(kept_step, color="#444", linestyle=":", linewidth=1, label="kept")
         axes.set(title=title, xlabel="step")
     panels[0].legend()
@@ -70,7 +70,7 @@ def label_histogram(task: Task, labels: Mapping[str, np.ndarray]) -> Figure:
     present = {split: values for split, values in labels.items() if len(values)}
     axes.hist(
         list(present.values()),
-        bins=np.arange(len(task.classes) + 1) - 0.5 if task.classes else 10,
+        bins=[edge - 0.5 for edge in range(len(task.classes) + 1)] if task.classes else 10,
         weights=[np.full(len(values), 100 / len(values)) for values in present.values()],
         color=[_COLOURS[split] for split in present],
         label=[f"{split} ({len(values):,})" for split, values in present.items()],

@@ -3,7 +3,7 @@
 import zlib
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,7 +75,7 @@ class Feed:
     def steps(self, start: int) -> Iterator[list[Batch]]:
         """The batches from step `start` to the last, made ahead of time on another thread."""
         with ThreadPoolExecutor(max_workers=1) as pool:
-            waiting = deque()  # type: ignore[var-annotated]
+            waiting: deque[Future[list[Batch]]] = deque()
             for step in range(start, self._plan.schedule.steps):
                 waiting.append(pool.submit(self.batches, step))
                 if len(waiting) > _STEPS_AHEAD:
