@@ -1,0 +1,111 @@
+import os
+from pathlib import Path
+
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+os.environ["KERAS_BACKEND"] = "tensorflow"
+# Toy models spend their time compiling, not computing.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+import pytest
+from hypothesis import settings
+
+import tfbert
+from tests import toys
+from tfbert.cli import main
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the real data and the original code's outputs, in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def reference(shared):
+    return shared / "reference"
+
+
+@pytest.fixture(scope="session")
+def original():
+    """Google's own package, whose tokenizer reads a flag."""
+    import bert.tokenization
+    from absl import flags
+
+    flags.FLAGS.mark_as_parsed()
+    return bert
+
+
+@pytest.fixture(scope="session")
+def toy_model(tmp_path_factory):
+    tensors = toys.huggingface_tensors(scale=0.1)
+    return toys.save_huggingface(tmp_path_factory.mktemp("models") / "toy", tensors)
+
+
+@pytest.fixture(scope="session")
+def toy_table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "reviews.csv"
+    return toys.write_table(path, ["text", "label"], toys.reviews(400))
+
+
+@pytest.fixture(scope="session")
+def toy_records(tmp_path_factory, toy_model, toy_table):
+    folder = tmp_path_factory.mktemp("records") / "reviews"
+    return tfbert.make_records(
+        tfbert.MakeRecordsSettings(
+            data=toy_table, model=toy_model, max_seq_length=16, output_dir=folder
+        )
+    )
+
+
+@pytest.fixture(scope="session")
+def toy_run(tmp_path_factory, toy_model, toy_records):
+    return tfbert.finetune(
+        tfbert.FinetuneSettings(
+            model=toy_model,
+            records=toy_records,
+            output_dir=tmp_path_factory.mktemp("runs") / "reviews",
+            learning_rate=2e-3,
+            train_batch_size=16,
+            num_train_steps=300,
+            eval_steps=50,
+            pooling="mean",
+        )
+    )
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a verb that must succeed, and returns what it printed."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert status == 0, printed.err
+        return printed.out + printed.err
+
+    return run
+
+
+@pytest.fixture
+def refused(capsys):
+    """Runs a verb that must end with one message and status 2, and returns that message."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        assert main(list(map(str, arguments))) == 2
+        [message] = [s for s in capsys.readouterr().err.splitlines() if s.startswith("error: ")]
+        return message
+
+    return run

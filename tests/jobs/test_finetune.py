@@ -1,0 +1,131 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from tests import toys
+from tfbert.cli import main
+from tfbert.training.trainer import Trainer
+
+
+def curves(run, split):
+    events = EventAccumulator(str(Path(run, "tensorboard", split))).Reload()
+    return {t: {e.step: e.value for e in events.Scalars(t)} for t in events.Tags()["scalars"]}
+
+
+def metrics(run):
+    return json.loads(Path(run, "metrics.json").read_text())
+
+
+def test_it_learns_and_writes_its_scores(toy_run):
+    scores = metrics(toy_run)
+    assert list(scores) == ["dev", "test"]
+    assert scores["test"]["overall"] == scores["test"]["label"]["accuracy"] > 0.9
+    assert scores["test"]["label"]["macro_f1"] > 0.9
+
+
+def test_tensorboard_has_train_and_dev_but_never_test(toy_run):
+    scores = {"label/loss", "label/accuracy", "label/macro_f1", "overall"}
+    others = {"learning_rate", "gradient_norm", "examples_per_second"}
+    assert set(curves(toy_run, "train")) >= scores | others
+    assert set(curves(toy_run, "dev")) >= scores
+    assert list(curves(toy_run, "dev")["overall"]) == [50, 100, 150, 200, 250, 300]
+    assert not (toy_run / "tensorboard/test").exists()
+
+
+def test_it_keeps_the_best_weights_and_not_the_last(command, toy_model, tmp_path):
+    # Dev's labels are the opposite of train's, so learning can only do harm there.
+    rows = toys.reviews(200)
+    wrong = {"bad": "good", "good": "fair", "fair": "bad"}
+    toys.write_table(tmp_path / "a.csv", ["text", "label"], rows)
+    toys.write_table(tmp_path / "b.csv", ["text", "label"], [(t, wrong[y]) for t, y in rows])
+    Path("t.toml").write_text('[tasks.label]\ntrain = "a.csv"\ndev = "b.csv"')
+    command("make_records", "--dataset=t.toml", "--model", toy_model, "--max_seq_length=16")
+    printed = command(
+        *("finetune", "--model", toy_model, "--learning_rate=3e-3", "--train_batch_size=8"),
+        *("--num_train_steps=600", "--eval_steps=20"),
+    )
+    curve = list(curves("runs/t-toy", "dev")["overall"].values())
+    assert metrics("runs/t-toy")["dev"]["overall"] == pytest.approx(max(curve))
+    assert max(curve) > curve[-1] + 0.1
+    assert "Using records/t, the newest" in printed
+    assert "on the CPU" in printed
+    assert "There is no test split, and dev chose the weights" in " ".join(printed.split())
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(
+    command, refused, toy_model, toy_records, monkeypatch
+):
+    flags = ["finetune", f"--model={toy_model}", f"--records={toy_records}", "--train_batch_size=2"]
+    flags += ["--num_train_steps=12", "--save_checkpoints_steps=4", "--eval_steps=3"]
+    command(*flags, "--output_dir=whole")
+
+    steps, real_step = iter(range(10)), Trainer.step
+
+    def step(*arguments):
+        if next(steps, None) is None:
+            raise KeyboardInterrupt
+        return real_step(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "step", step)
+        assert main([*flags, "--output_dir=cut"]) == 130
+    assert "--random_seed 12345 (not 1)" in refused(*flags, "--output_dir=cut", "--random_seed=1")
+    assert "Resuming from step 8" in command(*flags, "--output_dir=cut")
+
+    np.testing.assert_equal(*(load_file(f"{run}/model.safetensors") for run in ("cut", "whole")))
+    assert curves("cut", "train")["loss"] == curves("whole", "train")["loss"]
+    assert "--overwrite" in refused(*flags, "--output_dir=cut")
+
+
+def test_records_without_a_manifest_train_as_they_are(command, toy_model, toy_records):
+    Path("google").mkdir()
+    for ours, theirs in (("train", "train"), ("dev", "eval")):
+        [shard] = toy_records.glob(f"label/{ours}-*")
+        shutil.copy(shard, f"google/{theirs}.tf_record")
+    flags = ("--num_train_steps=1", "--precision=bfloat16", "--output_dir=run")
+    printed = command("finetune", "--model", toy_model, "--records=google", *flags)
+    assert "mixed bfloat16" in printed
+    assert "on 40 dev rows" in printed
+    assert metrics("run")["test"] == {}
+
+
+def test_google_s_own_file_trains(command, reference, tmp_path):
+    tokens = (reference / "tf1_checkpoint/vocab.txt").read_text(encoding="utf-8").splitlines()
+    config = toys.BertConfig(len(tokens), 8, 1, 2, 8)
+    model = toys.save_huggingface(tmp_path / "m", config=config, tokens=tokens)
+    flags = ("--records", reference / "classifier.tfrecord", "--output_dir=run")
+    printed = command("finetune", "--model", model, *flags, "--num_train_steps=1")
+    assert "nothing is known about this model's quality" in printed
+    assert load_file("run/model.safetensors")["heads/label/output/bias"].shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"tokens": toys.TOKENS[::-1]}, "made with another vocabulary"),
+        ({"config": toys.BertConfig(len(toys.TOKENS), 8, 1, 2, 8, 12)}, "only 12 positions"),
+    ],
+)
+def test_records_that_do_not_fit_are_refused(refused, toy_records, tmp_path, change, message):
+    model = toys.save_huggingface(tmp_path / "m", **change)
+    assert message in refused("finetune", "--model", model, "--records", toy_records)
+    assert not Path("runs").exists()
+
+
+def test_missing_damaged_or_newer_records_are_refused(refused, toy_model, toy_records):
+    flags = ("finetune", "--model", toy_model)
+    assert "Run make_records first" in refused(*flags)
+    copy = shutil.copytree(toy_records, Path("records/copy"))
+    assert "has length 16" in refused(*flags, "--max_seq_length=64")
+    [shard] = copy.glob("label/train-*")
+    shard.write_bytes(shard.read_bytes()[:-9])
+    assert f"{shard} is cut short" in refused(*flags)
+    manifest = json.loads((copy / "manifest.json").read_text()) | {"format_version": 99}
+    (copy / "manifest.json").write_text(json.dumps(manifest))
+    assert "Upgrade tfbert" in refused(*flags)
+    assert not Path("runs").exists()

@@ -1,0 +1,59 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import softmax
+from sklearn.metrics import accuracy_score, f1_score
+
+from tests import plain_bert
+from tests.toys import TOKENS, reviews, write_table
+from tfbert.runs.folder import read_run, read_weights
+from tfbert.text.features import Features
+
+
+def test_predictions_are_the_padded_model_s_in_the_input_s_order(command, toy_run, tmp_path):
+    texts = [text for text, _ in reviews(9, seed=1)] + ["", " ".join(["tea"] * 20 + ["great"])]
+    rows = [(f"{n:03d}", text) for n, text in enumerate(texts)]
+    table = write_table(tmp_path / "new.csv", ["id", "Text"], rows, delimiter=";")
+    command(
+        "predict", "--run", toy_run, "--data", table, "--output_file=o.csv", "--eval_batch_size=4"
+    )
+
+    ids = np.zeros((len(texts), 16), np.int32)
+    for row, words in zip(ids, map(str.split, texts), strict=True):
+        kept = ["[CLS]", *(words if len(words) <= 14 else words[:7] + words[-7:]), "[SEP]"]
+        row[: len(kept)] = list(map(TOKENS.index, kept))
+    run = read_run(toy_run)
+    features = Features(ids, ids > 0, 0 * ids)
+    expected = softmax(plain_bert.outputs(read_weights(run), run.model, features, "label"), axis=1)
+
+    got = pd.read_csv("o.csv", dtype={"id": str}, keep_default_na=False)
+    classes = np.array(["bad", "fair", "good"])
+    assert list(got) == ["id", "Text", "prediction", *(f"probability_{c}" for c in classes)]
+    assert list(zip(got["id"], got["Text"], strict=True)) == rows
+    np.testing.assert_allclose(got.iloc[:, 3:], expected, atol=1e-5)
+    assert got["prediction"].tolist() == classes[expected.argmax(axis=1)].tolist()
+
+
+def test_evaluate_scores_what_predict_answers(command, toy_run, tmp_path):
+    rows = [(text, "bad" if n % 4 == 0 else y) for n, (text, y) in enumerate(reviews(50, seed=2))]
+    table = write_table(tmp_path / "t.csv", ["body", "label"], rows)
+    flags = ("--run", toy_run, "--data", table, "--text=body")
+    command("predict", *flags, "--output_file=out.csv")
+    command("evaluate", *flags, "--output_file=scores.json")
+    out, scores = pd.read_csv("out.csv"), json.loads(Path("scores.json").read_text())
+    pair = out["label"], out["prediction"]
+    assert scores["overall"] == scores["label"]["accuracy"] == accuracy_score(*pair) < 1
+    assert scores["label"]["macro_f1"] == pytest.approx(f1_score(*pair, average="macro"))
+
+
+def test_bad_input_gets_one_message(refused, toy_run, tmp_path):
+    table = write_table(tmp_path / "t.csv", ["text", "label"], [("tea", "good"), ("jam", "odd")])
+    flags = ("--run", toy_run, "--data", table)
+    assert "line 3: the label 'odd' is not among" in refused("evaluate", *flags)
+    assert "has no task 'x'" in refused("evaluate", *flags, "--task=x")
+    assert "takes one text column" in refused("evaluate", *flags, "--text", "a", "b")
+    assert "--overwrite" in refused("predict", *flags, "--output_file", table)
+    assert "does not exist" in refused("evaluate", "--run=absent", "--data", table)

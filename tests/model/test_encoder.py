@@ -1,0 +1,95 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import plain_bert
+from tests.toys import CONFIG, random_features, random_weights
+from tfbert.model.config import Head, Model
+from tfbert.model.encoder import encode
+from tfbert.model.heads import forward
+from tfbert.model.layers import Layers
+from tfbert.model.weights import encoder_shapes, model_shapes, new_weights
+from tfbert.records.packing import pack
+
+FEATURES = random_features([16, 3, 9, 5, 2, 7, 4])
+PACKED = pack(*FEATURES)
+
+
+def constants(shapes):
+    return {name: tf.constant(value) for name, value in random_weights(shapes).items()}
+
+
+def with_gradients(function, weights):
+    with tf.GradientTape() as tape:
+        tape.watch(weights)
+        outputs = function(weights)
+        loss = tf.reduce_sum(tf.sin(outputs))
+    gradients = tape.gradient(loss, weights)
+    return outputs, {name: tf.convert_to_tensor(each) for name, each in gradients.items()}
+
+
+def assert_packed_equals_padded(model, packed_outputs):
+    weights = constants(model_shapes(model))
+    outputs, gradients = with_gradients(packed_outputs, weights)
+    expected, expected_gradients = with_gradients(
+        lambda w: plain_bert.outputs(w, model, FEATURES, "a"), weights
+    )
+    assert len(PACKED.input_ids) < len(FEATURES.input_ids)
+    np.testing.assert_allclose(outputs, expected, atol=1e-5)
+    for name, gradient in expected_gradients.items():
+        np.testing.assert_allclose(gradients[name], gradient, atol=2e-5, err_msg=name)
+
+
+@pytest.mark.parametrize("pooling", ["pooler", "cls", "mean"])
+def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling):
+    model = Model(CONFIG, (Head("a", 3),), pooling)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def packed_outputs(weights):
+        return forward(model, Layers(CONFIG, weights), PACKED, {"a": tf.range(7)})["a"]
+
+    assert_packed_equals_padded(model, packed_outputs)
+
+
+def test_the_last_layer_at_some_positions_equals_the_whole_layer_there():
+    weights = constants(encoder_shapes(CONFIG))
+    positions = np.array([[15, 0], [1, 2], [8, 8], [0, 4], [1, 0], [6, 3], [2, 1]], np.int32)
+    whole = plain_bert.sequence_output(weights, CONFIG, FEATURES)
+    expected = tf.reshape(tf.gather(whole, positions, batch_dims=1), [14, -1])
+    got = encode(Layers(CONFIG, weights), PACKED, positions)
+    np.testing.assert_allclose(got, expected, atol=1e-5)
+
+
+def test_dropout_keeps_its_share_and_depends_on_the_seed_and_the_place():
+    def dropped(seed, name):
+        layers = Layers(CONFIG, {}, dropout_seed=tf.constant(seed))
+        return layers.dropout(name, tf.ones([500, 128]), 0.1).numpy()
+
+    first = dropped(1, "a")
+    assert np.unique(first) == pytest.approx([0, 1 / 0.9])
+    assert np.mean(first == 0) == pytest.approx(0.1, abs=0.005)
+    assert np.array_equal(first, dropped(1, "a"))
+    for other in (dropped(2, "a"), dropped(1, "b"), np.roll(first, 1, 0), np.roll(first, 1, 1)):
+        assert np.mean((first == 0) & (other == 0)) == pytest.approx(0.01, abs=0.002)
+
+
+@pytest.mark.parametrize("rate", ["hidden_dropout_prob", "attention_probs_dropout_prob"])
+def test_each_rate_acts_in_training_only(rate):
+    off = replace(CONFIG, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    on, weights = replace(off, **{rate: 0.3}), constants(encoder_shapes(CONFIG))
+    plain = encode(Layers(off, weights, dropout_seed=tf.constant(1)), PACKED)
+    assert np.array_equal(encode(Layers(on, weights), PACKED), plain)
+    assert not np.allclose(encode(Layers(on, weights, dropout_seed=tf.constant(1)), PACKED), plain)
+
+
+def test_new_weights_are_a_truncated_normal_that_ignores_its_neighbours():
+    shapes = {"a/kernel": (200, 100), "a/bias": (100,), "a/LayerNorm/gamma": (100,)}
+    weights = new_weights(shapes, CONFIG, seed=1)
+    assert np.abs(weights["a/kernel"]).max() <= 0.04
+    assert weights["a/kernel"].std() == pytest.approx(0.02 * 0.8796, rel=0.02)
+    assert set(weights["a/bias"]) == {0}
+    assert set(weights["a/LayerNorm/gamma"]) == {1}
+    beside_others = new_weights({"b/kernel": (3, 3)} | shapes, CONFIG, seed=1)
+    assert np.array_equal(weights["a/kernel"], beside_others["a/kernel"])

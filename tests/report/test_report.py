@@ -1,0 +1,81 @@
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+
+from tests.toys import reviews, write_table
+from tfbert.datasets.tasks import Task
+from tfbert.report.baselines import tfidf_baselines
+from tfbert.report.findings import Findings, Scored, verdict
+from tfbert.report.mistakes import mistakes, per_class
+from tfbert.scoring.intervals import bootstrap
+
+TASK = Task("t", classes=("1", "2", "3"))
+
+
+def scored(labels, outputs, baseline=None):
+    labels, outputs, groups = np.array(labels), np.array(outputs, float), np.arange(len(labels))
+    answers = {"BERT": outputs.argmax(1), "TF-IDF": labels if baseline is None else baseline}
+    systems = {name: bootstrap(TASK, labels, each, groups) for name, each in answers.items()}
+    rows = pd.DataFrame({"row": groups, "text": "tea", "group": groups})
+    return Scored("test", rows, labels, outputs, systems, leaked=0)
+
+
+@pytest.mark.parametrize(
+    ("right", "words"),
+    [
+        (120, "is worse than"),
+        (150, "is no better than"),
+        (151, "is not clearly better than"),
+        (180, "beats"),
+    ],
+)
+def test_the_verdict_is_plain(right, words):
+    def answers(right):
+        return np.repeat([0, 1], [right, 200 - right])
+
+    result = scored([0] * 200, np.eye(3)[answers(right)], baseline=answers(150))
+    assert f"BERT {words} the best baseline (TF-IDF)" in verdict(Findings(TASK, {}, [result]))
+
+
+def test_a_constant_answer_is_pointed_out():
+    result = scored([0, 1, 2], np.eye(3)[[2, 2, 2]])
+    assert "answers '3' to everything" in verdict(Findings(TASK, {}, [result]))
+
+
+def test_mistakes_are_ranked_and_supports_are_the_true_counts():
+    result = scored([0, 0, 0, 1], [[9, 0, 0], [0, 5, 0], [0, 0, 1], [0, 0, 3]])
+    lists = {title: [m.row for m in each] for title, each in mistakes(TASK, result).items()}
+    assert lists == {"Most confident mistakes": [1, 3, 2], "Furthest from the truth": [2, 1, 3]}
+    assert per_class(TASK, result)[0] == ("1", 1.0, pytest.approx(1 / 3), 0.5, 3)
+
+
+def test_the_baseline_answers_as_scikit_learn_s_usual_solver_does():
+    texts, _ = zip(*reviews(400), strict=True)
+    labels = np.random.default_rng(0).choice(3, 300, p=[0.6, 0.3, 0.1])
+    got = tfidf_baselines(TASK, [texts[:300]], labels, [texts[300:]])
+    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts[:300])
+    for name, weights in (("TF-IDF", None), ("TF-IDF, balanced", "balanced")):
+        model = LogisticRegression(C=10, max_iter=300, class_weight=weights)
+        model.fit(vectorizer.transform(texts[:300]), labels)
+        assert np.mean(got[name] == model.predict(vectorizer.transform(texts[300:]))) >= 0.98
+
+
+def test_the_page_has_every_part_and_fetches_nothing(toy_run):
+    page = (toy_run / "report.html").read_text(encoding="utf-8")
+    parts = ["Label histogram", "Curves", "precision", "Confusion matrix", "confident mistakes"]
+    assert [part for part in [*parts, "Majority class", "TF-IDF"] if part not in page] == []
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+
+
+def test_markup_in_a_text_or_label_stays_text(command, toy_model, tmp_path):
+    rows = [(f"<script>alert({n})</script>", f"<i>$_{n % 2}$") for n in range(40)]
+    table = write_table(tmp_path / "t.csv", ["text", "label"], rows)
+    command("make_records", "--data", table, "--model", toy_model, "--max_seq_length=5")
+    command("finetune", "--model", toy_model, "--num_train_steps=1", "--output_dir=run")
+    page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
+    assert "&lt;script&gt;alert(" in page
+    assert not re.search("<script|<i>", page)

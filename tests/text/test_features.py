@@ -1,0 +1,49 @@
+import pytest
+import tensorflow as tf
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.toys import VOCABULARY
+from tfbert.text.features import Layout, lay_out
+
+CLS, SEP = VOCABULARY.ids["[CLS]"], VOCABULARY.ids["[SEP]"]
+
+
+def laid_out(a, b, layout):
+    ragged = (tf.ragged.constant([ids], tf.int32, ragged_rank=1) for ids in (a, b))
+    features, truncated = lay_out(*ragged, VOCABULARY, layout)
+    return *(each.numpy()[0].tolist() for each in features), bool(truncated[0])
+
+
+@pytest.mark.parametrize(
+    ("layout", "kept"),
+    [
+        (Layout(8, "head"), [100, 101, 102, 103, 104, 105]),
+        (Layout(8, "tail"), [104, 105, 106, 107, 108, 109]),
+        (Layout(8, "head+tail"), [100, 101, 102, 107, 108, 109]),
+        (Layout(8, "head+tail", head_length=1), [100, 105, 106, 107, 108, 109]),
+    ],
+)
+def test_the_mode_chooses_which_tokens_stay(layout, kept):
+    assert laid_out(list(range(100, 110)), [], layout)[0] == [CLS, *kept, SEP]
+
+
+@given(st.integers(0, 20), st.integers(1, 20), st.integers(5, 24), st.booleans())
+def test_a_pair_is_cut_by_the_official_loop(length_a, length_b, length, from_head):
+    a, b = list(range(100, 100 + length_a)), list(range(200, 200 + length_b))
+    got = laid_out(a, b, Layout(length, "head" if from_head else "tail"))
+
+    while len(a) + len(b) > length - 3:
+        (a if len(a) > len(b) else b).pop(-1 if from_head else 0)
+    padding = [0] * (length - len(a) - len(b) - 3)
+    assert got == (
+        [CLS, *a, SEP, *b, SEP, *padding],
+        [1] * (len(a) + len(b) + 3) + padding,
+        [0] * (len(a) + 2) + [1] * (len(b) + 1) + padding,
+        len(a) + len(b) < length_a + length_b,
+    )
+
+
+def test_head_and_tail_apply_to_each_text_of_a_pair():
+    ids, *_ = laid_out(list(range(100, 110)), list(range(200, 210)), Layout(11, "head+tail"))
+    assert ids == [CLS, 100, 101, 108, 109, SEP, 200, 201, 208, 209, SEP]

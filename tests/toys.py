@@ -1,0 +1,98 @@
+"""A toy BERT and toy tables, small enough to train in a second."""
+
+import csv
+import json
+import string
+
+import numpy as np
+from safetensors.numpy import save_file
+
+from tfbert.model.config import BertConfig
+from tfbert.text.features import Features
+from tfbert.text.vocabulary import Vocabulary
+
+CUES = {"bad": ["awful", "stale"], "fair": ["plain", "okay"], "good": ["great", "fresh"]}
+FILLERS = ["the", "tea", "soup", "was", "and", "very", "bread", "this", "is", "jam"]
+# The special tokens are not where Google's are, so that no constant can stand in for them.
+TOKENS = (
+    *("[PAD]", ".", ",", "[SEP]", "[UNK]", "[MASK]", "[CLS]"),
+    *string.ascii_lowercase,
+    *(f"##{letter}" for letter in string.ascii_lowercase),
+    *FILLERS,
+    *(cue for cues in CUES.values() for cue in cues),
+)
+VOCABULARY = Vocabulary(TOKENS, do_lower_case=True)
+CONFIG = BertConfig(
+    vocab_size=len(TOKENS),
+    hidden_size=16,
+    num_hidden_layers=2,
+    num_attention_heads=2,
+    intermediate_size=24,
+    max_position_embeddings=128,
+)
+
+
+def random_weights(shapes, seed=0, scale=0.2):
+    """No bias is zero and no gain is one, so that a weight left out or swapped shows."""
+    rng = np.random.default_rng(seed)
+    return {
+        name: (rng.normal(0, scale, shape) + name.endswith("gamma")).astype(np.float32)
+        for name, shape in shapes.items()
+    }
+
+
+def random_features(lengths, length=16, seed=0):
+    rng = np.random.default_rng(seed)
+    lengths = np.array(lengths)[:, None]
+    mask = (np.arange(length) < lengths).astype(np.int32)
+    ids = rng.integers(1, len(TOKENS), mask.shape).astype(np.int32)
+    second = np.arange(length) >= rng.integers(1, length + 1, lengths.shape)
+    return Features(ids * mask, mask, second * mask)
+
+
+def huggingface_tensors(config=CONFIG, scale=0.2):
+    """Random weights, with the names and layouts of Transformers' BertModel."""
+    width, inner = config.hidden_size, config.intermediate_size
+    shapes = {
+        "embeddings.word_embeddings.weight": (config.vocab_size, width),
+        "embeddings.position_embeddings.weight": (config.max_position_embeddings, width),
+        "embeddings.token_type_embeddings.weight": (config.type_vocab_size, width),
+    }
+    parts = {"embeddings.LayerNorm": (width,), "pooler.dense": (width, width)}
+    for n in range(config.num_hidden_layers):
+        for part in ("self.query", "self.key", "self.value", "output.dense"):
+            parts[f"encoder.layer.{n}.attention.{part}"] = (width, width)
+        parts[f"encoder.layer.{n}.attention.output.LayerNorm"] = (width,)
+        parts[f"encoder.layer.{n}.intermediate.dense"] = (inner, width)
+        parts[f"encoder.layer.{n}.output.dense"] = (width, inner)
+        parts[f"encoder.layer.{n}.output.LayerNorm"] = (width,)
+    for part, shape in parts.items():
+        shapes |= {f"{part}.weight": shape, f"{part}.bias": shape[:1]}
+    tensors = random_weights(shapes, scale=scale)
+    return {name: v + name.endswith("LayerNorm.weight") for name, v in tensors.items()}
+
+
+def save_huggingface(folder, tensors=None, config=CONFIG, tokens=TOKENS, **overrides):
+    folder.mkdir(parents=True, exist_ok=True)
+    fields = vars(config) | {"model_type": "bert", "hidden_act": "gelu_new"} | overrides
+    (folder / "config.json").write_text(json.dumps(fields))
+    (folder / "vocab.txt").write_text("\n".join(tokens) + "\n", encoding="utf-8")
+    (folder / "tokenizer_config.json").write_text('{"do_lower_case": true}')
+    save_file(tensors or huggingface_tensors(config), folder / "model.safetensors")
+    return folder
+
+
+def reviews(count, seed=0):
+    """Rows of a text and a label, which one word of the text gives away."""
+    rng = np.random.default_rng(seed)
+    rows = []
+    for label in rng.choice(list(CUES), count).tolist():
+        words = [*rng.choice(FILLERS, rng.integers(3, 9)), rng.choice(CUES[label])]
+        rows.append((" ".join(rng.permutation(words)), label))
+    return rows
+
+
+def write_table(path, header, rows, **options):
+    with path.open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, **options).writerows([header, *rows])
+    return path
