@@ -51,9 +51,9 @@ def time_keras_hub(model: str, records: Path, steps: int) -> float:
     import keras_hub
     import tensorflow as tf
 
-    from tfbert.pretrained.sources import load_pretrained
+    from tfbert.runs.start import load_start
 
-    config = load_pretrained(model).config
+    config = load_start(tfbert.FinetuneSettings(model=model)).bert.config
     backbone = keras_hub.models.BertBackbone(
         config.vocab_size,
         config.num_hidden_layers,

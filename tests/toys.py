@@ -2,7 +2,9 @@
 
 import csv
 import json
+import pickle
 import string
+import zipfile
 
 import numpy as np
 from safetensors.numpy import save_file
@@ -96,3 +98,21 @@ def write_table(path, header, rows, **options):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, **options).writerows([header, *rows])
     return path
+
+
+def save_torch_zip(path, tensors):
+    """PyTorch's zip format, opcode by opcode. Matrices are stored as transposed views."""
+
+    def value(item):
+        return pickle.dumps(item, protocol=2)[2:-1]
+
+    stream = b"\x80\x02ccollections\nOrderedDict\n)R("
+    with zipfile.ZipFile(path, "w") as archive:
+        for key, (name, array) in enumerate(tensors.items()):
+            strides = (1, len(array))[: array.ndim]
+            stream += value(name) + b"ctorch._utils\n_rebuild_tensor_v2\n(("
+            stream += value("storage") + b"ctorch\nFloatStorage\n"
+            stream += b"".join(map(value, (str(key), "cpu", array.size + 1))) + b"tQ"
+            stream += b"".join(map(value, (1, array.shape, strides, False, None))) + b"tR"
+            archive.writestr(f"model/data/{key}", bytes(4) + array.astype("<f4").tobytes("F"))
+        archive.writestr("model/data.pkl", stream + b"u.")

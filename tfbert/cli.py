@@ -60,8 +60,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _importance(field: Field[Any]) -> tuple[bool, bool, bool]:
-    names_input = field.name in ("dataset", "data")
-    return field.default is not MISSING, not names_input, field.name in ("encoding", "overwrite")
+    first = field.name in ("dataset", "data", "model", "records", "text", "label")
+    return field.default is not MISSING, not first, field.name in ("encoding", "overwrite")
 
 
 def _options(field: Field[Any]) -> dict[str, Any]:

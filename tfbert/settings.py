@@ -13,6 +13,7 @@ Metric = Literal["accuracy", "macro_f1", "pearson"]
 Clean = Literal["none", "html"]
 Truncation = Literal["head", "tail", "head+tail"]
 Pooling = Literal["pooler", "cls", "mean"]
+Hub = Literal["huggingface", "tfhub", "kerashub"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 _BOUNDS = {
@@ -71,7 +72,40 @@ class _TableSettings(_Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class MakeRecordsSettings(_TableSettings):
+class VocabularySettings(_Settings):
+    model: str | Path | None = _flag(None, "The model whose vocabulary to use. Default: tiny.")
+    hub: Hub = _flag("huggingface", "Where tiny, mini, small, medium and base come from.")
+    vocab_file: str | Path | None = _flag(None, "A vocab.txt to use in place of the model's.")
+    do_lower_case: bool | None = _flag(
+        None, "Lower-case the text and drop its accents. Default: as the vocabulary needs."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(VocabularySettings):
+    model: str | Path | None = _flag(
+        None,
+        "tiny, mini, small, medium or base; a Hugging Face name, TF Hub handle or KerasHub preset; "
+        "or the folder of any of those, of a Google checkpoint, or of a run.",
+    )
+    init_checkpoint: str | Path | None = _flag(
+        None, "A Google checkpoint, such as DIR/bert_model.ckpt, in place of --model."
+    )
+    bert_config_file: str | Path | None = _flag(
+        None, "The config of a Google checkpoint. Default: the bert_config.json beside it."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.model is None) == (self.init_checkpoint is None):
+            raise TfbertError(
+                "Name the model to start from, with either --model (such as --model tiny) "
+                "or --init_checkpoint."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakeRecordsSettings(VocabularySettings, _TableSettings):
     """Turn a table of labelled texts into a record set."""
 
     dataset: str | Path | None = _flag(
@@ -97,11 +131,6 @@ class MakeRecordsSettings(_TableSettings):
     split_by: Literal["text", "row"] = _flag(
         "text", "`text` keeps copies of a text in one split. `row` lets them leak, and counts them."
     )
-    model: str | Path | None = _flag(None, "The model whose vocabulary to use. Default: tiny.")
-    vocab_file: str | Path | None = _flag(None, "A vocab.txt to use in place of a model's.")
-    do_lower_case: bool | None = _flag(
-        None, "Lower-case the text and drop its accents. Default: as the vocabulary needs."
-    )
     max_seq_length: int = _flag(128, "Tokens in a record, with [CLS] and [SEP].", at_least=5)
     truncation: Truncation = _flag("head+tail", "Which tokens of a long text stay.")
     head_length: int | None = _flag(
@@ -112,8 +141,6 @@ class MakeRecordsSettings(_TableSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.model is not None and self.vocab_file is not None:
-            raise TfbertError("--model and --vocab_file both name a vocabulary. Give only one.")
         if self.head_length is not None and self.truncation != "head+tail":
             raise TfbertError("--head_length needs --truncation head+tail. Drop one of the two.")
         if (self.head_length or 0) > self.max_seq_length - 2:
@@ -124,12 +151,9 @@ class MakeRecordsSettings(_TableSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(_Settings):
+class FinetuneSettings(ModelSettings):
     """Fine-tune a pretrained BERT on a record set, and report how good it is."""
 
-    model: str | Path = _flag(
-        MISSING, "tiny, mini, small, medium, base, or a Hugging Face name or folder."
-    )
     records: str | Path | None = _flag(
         None, "A record set, or TFRecords from Google's script. Default: the newest in records/."
     )

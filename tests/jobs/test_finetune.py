@@ -94,16 +94,6 @@ def test_records_without_a_manifest_train_as_they_are(command, toy_model, toy_re
     assert metrics("run")["test"] == {}
 
 
-def test_google_s_own_file_trains(command, reference, tmp_path):
-    tokens = (reference / "tf1_checkpoint/vocab.txt").read_text(encoding="utf-8").splitlines()
-    config = toys.BertConfig(len(tokens), 8, 1, 2, 8)
-    model = toys.save_huggingface(tmp_path / "m", config=config, tokens=tokens)
-    flags = ("--records", reference / "classifier.tfrecord", "--output_dir=run")
-    printed = command("finetune", "--model", model, *flags, "--num_train_steps=1")
-    assert "nothing is known about this model's quality" in printed
-    assert load_file("run/model.safetensors")["heads/label/output/bias"].shape == (3,)
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [

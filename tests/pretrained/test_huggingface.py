@@ -1,26 +1,153 @@
-import keras_hub
+import json
+import os
+import pickle
+from dataclasses import replace
+from pathlib import Path
+
+import ml_dtypes
 import numpy as np
+import pytest
+from huggingface_hub import constants
 
 from tests import toys
-from tfbert.model.encoder import encode
-from tfbert.model.layers import Layers
-from tfbert.pretrained.sources import load_pretrained
-from tfbert.records.packing import pack
+from tfbert import FinetuneSettings, TfbertError
+from tfbert.runs.start import load_start
+
+TENSORS = toys.huggingface_tensors()
+QUERY = "encoder.layer.1.attention.self.query.weight"
+WORDS = TENSORS["embeddings.word_embeddings.weight"]
 
 
-def test_outputs_equal_keras_hub_s_from_the_same_folder(tmp_path):
-    tensors = {f"bert.{name}": value for name, value in toys.huggingface_tensors().items()}
-    tensors = {
-        name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): value
-        for name, value in tensors.items()
+def load(model, **settings):
+    return load_start(FinetuneSettings(model=model, **settings)).bert
+
+
+def saved(tensors=TENSORS, **options):
+    return toys.save_huggingface(Path("m"), tensors, **options)
+
+
+def as_torch(folder, tensors=TENSORS):
+    (folder / "model.safetensors").unlink()
+    toys.save_torch_zip(folder / "pytorch_model.bin", tensors)
+    return folder
+
+
+@pytest.fixture
+def offline_cache(tmp_path, monkeypatch):
+    """Returns the folder of a repository's snapshot, in an empty cache with no network."""
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+
+    def snapshot(name):
+        root = tmp_path / "cache" / f"models--{name.replace('/', '--')}"
+        (root / "refs").mkdir(parents=True)
+        (root / "refs/main").write_text("0" * 40)
+        return root / "snapshots" / ("0" * 40)
+
+    return snapshot
+
+
+def test_old_names_and_the_zip_format_give_the_same_weights():
+    expected = load(saved()).weights
+    old = {
+        f"bert.{name}".replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): value
+        for name, value in TENSORS.items()
     }
-    folder = toys.save_huggingface(tmp_path / "m", tensors, toys.CONFIG)
-    features = toys.random_features([16, 3, 9, 5])
-    inputs = dict(zip(("token_ids", "padding_mask", "segment_ids"), features, strict=True))
-    expected = keras_hub.models.BertBackbone.from_preset(str(folder))(inputs)["sequence_output"]
+    np.testing.assert_equal(load(as_torch(saved(), old)).weights, expected)
+    kernel = expected["bert/encoder/layer_1/attention/self/query/kernel"]
+    assert np.array_equal(kernel, TENSORS[QUERY].T)
 
-    bert, packed = load_pretrained(str(folder)), pack(*features)
-    got = encode(Layers(bert.config, bert.weights), packed).numpy()
-    for example, mask in enumerate(features.input_mask):
-        ours = got[packed.example_ids.ravel() == example]
-        np.testing.assert_allclose(ours, expected[example][mask == 1], atol=1e-5)
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_half_precision_becomes_float32(dtype):
+    weights = load(saved({name: value.astype(dtype) for name, value in TENSORS.items()})).weights
+    assert weights["bert/embeddings/word_embeddings"].dtype == np.float32
+    np.testing.assert_allclose(
+        weights["bert/embeddings/word_embeddings"], WORDS, rtol=0.01, atol=1e-6
+    )
+
+
+def test_a_pickle_that_asks_for_code_is_refused_and_not_run():
+    class MakesFolder:
+        def __reduce__(self):
+            return os.mkdir, ("ran",)
+
+    (as_torch(saved()) / "pytorch_model.bin").write_bytes(pickle.dumps(MakesFolder(), 2))
+    with pytest.raises(TfbertError, match=r"asks for \w+\.mkdir, where only tensors may stand"):
+        load("m")
+    assert not Path("ran").exists()
+
+
+def test_the_vocabulary_may_be_in_tokenizer_json():
+    folder = saved()
+    for name in ("vocab.txt", "tokenizer_config.json"):
+        (folder / name).unlink()
+    with pytest.raises(TfbertError, match="--vocab_file"):
+        load(folder)
+    ids = dict(sorted(toys.VOCABULARY.ids.items()))
+    tokenizer = {"normalizer": {"lowercase": False}, "model": {"type": "WordPiece", "vocab": ids}}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    assert load(folder).vocabulary == replace(toys.VOCABULARY, do_lower_case=False)
+
+
+def test_weights_that_are_left_out_are_named(capsys):
+    extra = {"classifier.bias": np.zeros(2), "embeddings.position_ids": np.arange(128)}
+    load(saved(TENSORS | extra | {"cls.predictions.decoder.weight": WORDS}))
+    assert capsys.readouterr().out == "Left out 1 weight of m: classifier/bias.\n"
+    load(saved(num_hidden_layers=1))
+    assert "warning: Left out 16 weights of m: bert/encoder/layer_1/" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tensors": {k: v for k, v in TENSORS.items() if k != QUERY}}, "lacks 1 weight: .*query"),
+        ({"tensors": TENSORS | {QUERY: WORDS}}, "query/kernel has the shape"),
+        ({"tensors": TENSORS | {"cls.seq_relationship.bias": WORDS[0, :2]}}, "lacks 1 weight"),
+        ({"model_type": "roberta"}, "not a BERT encoder: its type is 'roberta'"),
+        ({"position_embedding_type": "relative_key"}, "not a BERT encoder"),
+        ({"hidden_act": "silu"}, "uses the activation 'silu'"),
+        ({"tokens": (*toys.TOKENS, "more")}, "76 tokens, but its embedding table only 75 rows"),
+    ],
+)
+def test_a_model_that_does_not_add_up_is_refused(options, message):
+    with pytest.raises(TfbertError, match=message):
+        load(saved(**options))
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_truncated_file_is_named(name):
+    path = (saved() if name == "model.safetensors" else as_torch(saved())) / name
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(TfbertError, match=f"{name} is cut short"):
+        load("m")
+
+
+def test_gelu_means_erf_except_in_the_named_sizes(offline_cache):
+    name = "google/bert_uncased_L-4_H-256_A-4"
+    toys.save_huggingface(offline_cache(name), hidden_act="gelu")
+    assert load(name).config.hidden_act == "gelu_erf"
+    assert load("mini").config.hidden_act == "gelu_tanh"
+
+
+def test_small_trains_offline_from_a_cache_without_safetensors(offline_cache, command):
+    toys.save_huggingface(offline_cache("google/bert_uncased_L-2_H-128_A-2"))
+    small = as_torch(toys.save_huggingface(offline_cache("google/bert_uncased_L-4_H-512_A-8")))
+    (small / "tokenizer_config.json").unlink()
+    command("make_records", "--max_seq_length=8")
+    command("finetune", "--model=small", "--num_train_steps=1")
+    assert Path("runs/sample-small/report.html").is_file()
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        ("small", "not cached, and Hugging Face could not be reached"),
+        ("smal", "Unknown model 'smal'"),
+        ("./absent", "does not exist"),
+        (".", "holds no model"),
+    ],
+)
+def test_a_model_that_cannot_be_had_gets_its_own_message(offline_cache, model, message):
+    with pytest.raises(TfbertError, match=message):
+        load(model)

@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toys
-from tfbert.pretrained.sources import load_vocabulary
+from tfbert.pretrained.sources import find_source
 from tfbert.text.cleanup import cleaned
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
@@ -42,7 +42,7 @@ TEXTS = st.lists(st.sampled_from(PIECES) | CHARACTERS, max_size=20).map("".join)
 
 @pytest.fixture(scope="module")
 def google():
-    return load_vocabulary("tiny")
+    return find_source("tiny", "huggingface").vocabulary(None)
 
 
 def both(original, vocabulary, folder):

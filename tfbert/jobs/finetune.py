@@ -8,9 +8,7 @@ from typing import Any
 from tfbert.console import counted, say
 from tfbert.errors import TfbertError
 from tfbert.files import slug, unused_folder, write_json
-from tfbert.model.config import Model
-from tfbert.model.weights import POOLER, Weights, model_shapes, new_weights
-from tfbert.pretrained.sources import load_pretrained
+from tfbert.model.weights import Weights
 from tfbert.records.record_set import RecordSet, newest_record_set, open_record_set
 from tfbert.report.findings import assess
 from tfbert.report.page import write_report
@@ -24,6 +22,7 @@ from tfbert.runs.folder import (
     save_weights,
 )
 from tfbert.runs.inference import Predictor
+from tfbert.runs.start import load_start
 from tfbert.scoring.metrics import with_overall
 from tfbert.settings import FinetuneSettings
 from tfbert.training.devices import choose_devices
@@ -34,13 +33,14 @@ from tfbert.training.plan import Plan, make_model, make_plan
 def finetune(settings: FinetuneSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
     records_path = _records_path(settings)
-    pretrained = load_pretrained(str(settings.model))
-    records = open_record_set(records_path, pretrained.vocabulary)
-    model = make_model(settings, pretrained.config, records)
-    plan = make_plan(settings, pretrained.config, records)
+    start = load_start(settings)
+    records = open_record_set(records_path, start.bert.vocabulary)
+    model = make_model(settings, start.bert.config, records)
+    model, weights = start.fitted(model, records.tasks, settings.random_seed)
+    plan = make_plan(settings, model.encoder, records)
     devices = choose_devices(settings.precision)
 
-    name = slug(f"{records.name}-{Path(settings.model).name}")
+    name = slug(f"{records.name}-{start.short_name}")
     run = Run(
         folder=Path(settings.output_dir or unused_folder(Path("runs"), name)),
         model=model,
@@ -48,14 +48,10 @@ def finetune(settings: FinetuneSettings) -> Path:
         vocabulary=records.vocabulary,
         layout=records.layout,
         settings=_filled_in(plan, records),
-        fingerprints={
-            "records": records.fingerprint,
-            "pretrained_weights": _fingerprint(pretrained.weights),
-        },
+        fingerprints={"records": records.fingerprint, "first_weights": _fingerprint(weights)},
     )
-    claim_folder(run, settings.overwrite)
-    weights = _first_weights(model, pretrained.weights, settings.random_seed)
-    say(f"Training {settings.model} on {devices.description}.")
+    claim_folder(run, settings.overwrite, inputs=[records_path, Path(start.name)])
+    say(f"Training {start.name} on {devices.description}.")
     say(
         f"{counted(plan.schedule.steps, 'step')} of {sum(plan.batch_sizes.values())} examples "
         f"({plan.epochs:.3g} epochs), at a peak rate of {plan.schedule.peak:g}. "
@@ -87,13 +83,6 @@ def _records_path(settings: FinetuneSettings) -> Path:
             f"{settings.records} does not exist. Check --records, or run make_records."
         )
     return Path(settings.records)
-
-
-def _first_weights(model: Model, pretrained: Weights, seed: int) -> Weights:
-    new = {name: shape for name, shape in model_shapes(model).items() if name not in pretrained}
-    pooler = ["the pooler"] if f"{POOLER}/kernel" in new else []
-    say(f"New weights: {', '.join(pooler + [f'the {head.task} head' for head in model.heads])}.")
-    return {**pretrained, **new_weights(new, model.encoder, seed)}
 
 
 def _filled_in(plan: Plan, records: RecordSet) -> dict[str, Any]:

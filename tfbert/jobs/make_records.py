@@ -1,6 +1,6 @@
 """make_records: from tables of labelled texts to a record set."""
 
-from dataclasses import replace
+import shlex
 from pathlib import Path
 
 from tfbert.console import counted, progress, say, warn
@@ -8,14 +8,14 @@ from tfbert.datasets.task_file import choose_dataset
 from tfbert.datasets.tasks import SPLITS
 from tfbert.errors import listing
 from tfbert.files import check_output_folder, unused_folder, whole_folder
-from tfbert.pretrained.sources import load_vocabulary
 from tfbert.records.manifest import MANIFEST_FILE, Manifest, TaskEntry, write_manifest
 from tfbert.records.record_set import RECORDS_FOLDER
 from tfbert.records.rows import TaskRows, gather_rows
 from tfbert.records.writer import write_split
+from tfbert.runs.start import start_vocabulary
 from tfbert.settings import MakeRecordsSettings
 from tfbert.text.features import Featurizer, Layout
-from tfbert.text.vocabulary import Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import Vocabulary
 
 
 def make_records(settings: MakeRecordsSettings) -> Path:
@@ -26,7 +26,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
     if dataset.description:
         say(dataset.description)
     gathered = [gather_rows(source, settings) for source in dataset.sources]
-    vocabulary = _vocabulary(settings)
+    vocabulary = start_vocabulary(settings)
     layout = Layout(settings.max_seq_length, settings.truncation, settings.head_length)
 
     with whole_folder(folder) as partial:
@@ -45,17 +45,20 @@ def make_records(settings: MakeRecordsSettings) -> Path:
 
     for entry in entries:
         _tell(entry, layout)
-    say(f"Wrote {folder}. Next: finetune --model {settings.model or 'tiny'} --records {folder}")
+    command = shlex.join(["finetune", *_model_flags(settings), "--records", str(folder)])
+    say(f"Wrote {folder}. Next: {command}")
     return folder
 
 
-def _vocabulary(settings: MakeRecordsSettings) -> Vocabulary:
-    if settings.vocab_file is not None:
-        return read_vocabulary(Path(settings.vocab_file), settings.do_lower_case)
-    vocabulary = load_vocabulary(str(settings.model or "tiny"))
-    if settings.do_lower_case is None:
-        return vocabulary
-    return replace(vocabulary, do_lower_case=settings.do_lower_case)
+def _model_flags(settings: MakeRecordsSettings) -> list[str]:
+    """The flags with which finetune gets the same vocabulary."""
+    flags = {
+        "model": settings.model or ("MODEL" if settings.vocab_file else "tiny"),
+        "hub": None if settings.hub == MakeRecordsSettings.hub else settings.hub,
+        "vocab_file": settings.vocab_file,
+        "do_lower_case": settings.do_lower_case,
+    }
+    return [word for k, v in flags.items() if v is not None for word in (f"--{k}", str(v))]
 
 
 def _write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Layout) -> TaskEntry:

@@ -7,7 +7,7 @@ from keras import ops
 from tfbert.model.config import Head, Model
 from tfbert.model.encoder import encode
 from tfbert.model.layers import Layers, Tensor
-from tfbert.model.weights import POOLER
+from tfbert.model.weights import MLM, NSP, POOLER, WORDS
 from tfbert.records.packing import Packed
 
 
@@ -20,12 +20,29 @@ def forward(
     else:
         vectors = encode(layers, packed, positions=ops.zeros_like(packed.starts)[:, None])
     if model.pooling == "pooler":
-        vectors = ops.tanh(layers.dense(POOLER, vectors))
+        vectors = pooled(layers, vectors)
     return {
         head.task: _head(model, head, layers, ops.take(vectors, examples[head.task], axis=0))
         for head in model.heads
         if head.task in examples
     }
+
+
+def pooled(layers: Layers, cls: Tensor) -> Tensor:
+    return ops.tanh(layers.dense(POOLER, cls))
+
+
+def mlm_logits(layers: Layers, x: Tensor) -> Tensor:
+    """A logit for each word of the vocabulary, from the hidden states at masked positions."""
+    x = layers.activation(layers.dense(f"{MLM}/transform/dense", x))
+    x = ops.matmul(layers.norm(f"{MLM}/transform", x), ops.transpose(layers.weight(WORDS)))
+    return ops.cast(x, "float32") + layers.weights[f"{MLM}/output_bias"]
+
+
+def nsp_logits(layers: Layers, cls: Tensor) -> Tensor:
+    """The logits of a true and of a random second text."""
+    x = ops.matmul(pooled(layers, cls), ops.transpose(layers.weight(f"{NSP}/output_weights")))
+    return ops.cast(x, "float32") + layers.weights[f"{NSP}/output_bias"]
 
 
 def _mean(x: Tensor, packed: Packed) -> Tensor:

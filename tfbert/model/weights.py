@@ -11,7 +11,10 @@ from tfbert.model.config import BertConfig, Model
 Shapes = dict[str, tuple[int, ...]]
 Weights = Mapping[str, np.ndarray]
 
+WORDS = "bert/embeddings/word_embeddings"
 POOLER = "bert/pooler/dense"
+MLM = "cls/predictions"
+NSP = "cls/seq_relationship"
 
 
 def _dense(name: str, inputs: int, outputs: int) -> Shapes:
@@ -40,7 +43,7 @@ def encoder_shapes(config: BertConfig) -> Shapes:
     """The embeddings and layers, which every source of a BERT must hold."""
     width = config.hidden_size
     shapes: Shapes = {
-        "bert/embeddings/word_embeddings": (config.vocab_size, width),
+        WORDS: (config.vocab_size, width),
         "bert/embeddings/position_embeddings": (config.max_position_embeddings, width),
         "bert/embeddings/token_type_embeddings": (config.type_vocab_size, width),
     }
@@ -50,14 +53,22 @@ def encoder_shapes(config: BertConfig) -> Shapes:
     return shapes
 
 
-def pooler_shapes(config: BertConfig) -> Shapes:
-    return _dense(POOLER, config.hidden_size, config.hidden_size)
+def optional_shapes(config: BertConfig) -> dict[str, Shapes]:
+    """The parts above the encoder, each of which a source has whole or not at all."""
+    width = config.hidden_size
+    return {
+        POOLER: _dense(POOLER, width, width),
+        MLM: _dense(f"{MLM}/transform/dense", width, width)
+        | _norm(f"{MLM}/transform", width)
+        | {f"{MLM}/output_bias": (config.vocab_size,)},
+        NSP: {f"{NSP}/output_weights": (2, width), f"{NSP}/output_bias": (2,)},
+    }
 
 
 def model_shapes(model: Model) -> Shapes:
     shapes = encoder_shapes(model.encoder)
     if model.pooling == "pooler":
-        shapes |= pooler_shapes(model.encoder)
+        shapes |= optional_shapes(model.encoder)[POOLER]
     for head in model.heads:
         shapes |= _dense(f"heads/{head.task}/output", model.encoder.hidden_size, head.outputs)
     return shapes

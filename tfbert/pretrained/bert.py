@@ -1,78 +1,80 @@
 """A pretrained BERT in our own terms, whichever format it came in."""
 
-from collections.abc import Mapping
-from dataclasses import MISSING, dataclass, fields
-from typing import Any
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from tfbert.errors import TfbertError, listing
-from tfbert.model.config import Activation, BertConfig
-from tfbert.model.weights import encoder_shapes, pooler_shapes
+from tfbert.console import counted, say, warn
+from tfbert.errors import TfbertError, first_line, listing
+from tfbert.model.config import BertConfig
+from tfbert.model.weights import Weights, encoder_shapes, optional_shapes
 from tfbert.text.vocabulary import Vocabulary
+
+Found = tuple[BertConfig, dict[str, np.ndarray]]  # unchecked, but with our names and layouts
 
 
 @dataclass(frozen=True)
 class Pretrained:
     config: BertConfig
     vocabulary: Vocabulary
-    weights: dict[str, np.ndarray]
+    weights: dict[str, np.ndarray]  # the encoder, and whichever optional parts the source has
 
 
-def parse_config(source: str, given: Mapping[str, Any], plain_gelu: Activation) -> BertConfig:
-    """Reads Google's or Hugging Face's config. The two mean different things by "gelu"."""
-    required = [each.name for each in fields(BertConfig) if each.default is MISSING]
-    if given.get("model_type", "bert") != "bert":
-        cause = f"its type is {given['model_type']!r}"
-    elif given.get("position_embedding_type", "absolute") != "absolute":
-        cause = f"its positions are {given['position_embedding_type']!r}"
-    elif given.get("is_decoder"):
-        cause = "it is a decoder"
-    elif missing := [name for name in required if name not in given]:
-        cause = f"its config lacks {listing(missing)}"
-    else:
-        cause = ""
-    if cause:
-        raise TfbertError(f"{source} is not a BERT encoder: {cause}. Choose a BERT, such as tiny.")
-
-    activations: dict[str, Activation] = {
-        "gelu": plain_gelu,
-        "gelu_new": "gelu_tanh",
-        "gelu_pytorch_tanh": "gelu_tanh",
-        "relu": "relu",
-    }
-    activation = given.get("hidden_act", "gelu")
-    if activation not in activations:
-        raise TfbertError(
-            f"{source} uses the activation {activation!r}. "
-            f"Choose a model with one of {listing(activations)}."
-        )
-    known = {each.name: given[each.name] for each in fields(BertConfig) if each.name in given}
-    known["hidden_act"] = activations[activation]
-    return BertConfig(**known)
-
-
-def assemble(
-    source: str, config: BertConfig, vocabulary: Vocabulary, found: Mapping[str, np.ndarray]
-) -> Pretrained:
-    """Checks that the three parts fit each other. `found` has our names and layouts."""
+def assemble(source: str, config: BertConfig, vocabulary: Vocabulary, found: Weights) -> Pretrained:
+    """Checks that the three parts fit each other, and accounts for every weight."""
     if len(vocabulary) > config.vocab_size:
         raise TfbertError(
             f"The vocabulary of {source} has {len(vocabulary):,} tokens, but its embedding table "
             f"only {config.vocab_size:,} rows. Use the vocabulary that the model was trained with."
         )
-    required = encoder_shapes(config)
-    if missing := [name for name in required if name not in found]:
+    shapes = encoder_shapes(config)
+    for part in optional_shapes(config).values():
+        if any(name in found for name in part):
+            shapes |= part
+    cure = "Check that its config and its weights belong together."
+    if missing := [name for name in shapes if name not in found]:
         raise TfbertError(
-            f"{source} lacks {len(missing)} of the encoder's weights: {listing(missing, 3)}. "
-            "Check that its config and its weights belong together."
+            f"{source} lacks {counted(len(missing), 'weight')}: {listing(missing, 3)}. {cure}"
         )
-    shapes = {k: v for k, v in (required | pooler_shapes(config)).items() if k in found}
     for name, shape in shapes.items():
         if found[name].shape != shape:
             raise TfbertError(
                 f"In {source}, {name} has the shape {found[name].shape}, where the config implies "
-                f"{shape}. Check that its config and its weights belong together."
+                f"{shape}. {cure}"
             )
+        if found[name].dtype.kind in "iu":
+            raise TfbertError(f"{source} is quantized. Use the model's floating-point weights.")
+
+    if unused := sorted(set(found) - set(shapes)):
+        # Another task's head is to be expected. A part of the encoder is not.
+        tell = warn if any(name.startswith("bert/") for name in unused) else say
+        tell(f"Left out {counted(len(unused), 'weight')} of {source}: {listing(unused, 4)}.")
     weights = {name: np.ascontiguousarray(found[name], np.float32) for name in shapes}
     return Pretrained(config, vocabulary, weights)
+
+
+def renamed(name: str, rules: Sequence[tuple[str, str]]) -> str:
+    for pattern, replacement in rules:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def with_heads_merged(name: str, value: np.ndarray) -> np.ndarray:
+    """Keras gives attention weights an axis for the heads, and Google's checkpoints do not."""
+    if "/attention/self/" in name and value.size:
+        return value.reshape(len(value), -1) if name.endswith("/kernel") else value.ravel()
+    if name.endswith("/attention/output/dense/kernel") and value.ndim == 3:
+        return value.reshape(-1, value.shape[-1])
+    return value
+
+
+def damaged(path: object, error: BaseException) -> TfbertError:
+    return TfbertError(
+        f"{path} is cut short or damaged ({first_line(error)}). Delete it and fetch it again."
+    )
+
+
+def no_vocabulary(source: object) -> TfbertError:
+    return TfbertError(f"{source} holds no vocabulary. Give --vocab_file the model's vocab.txt.")

@@ -1,6 +1,5 @@
 """A BERT in Hugging Face's layout, on the hub or in a folder."""
 
-import re
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which some weight files hold)
@@ -9,69 +8,137 @@ from huggingface_hub import errors, hf_hub_download
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from tfbert.console import warn
 from tfbert.errors import TfbertError, first_line
 from tfbert.files import read_json
-from tfbert.model.config import Activation
-from tfbert.pretrained.bert import Pretrained, assemble, parse_config
-from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
+from tfbert.model.config import BertConfig
+from tfbert.model.weights import MLM, NSP, WORDS
+from tfbert.pretrained import checkpoint
+from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed
+from tfbert.pretrained.configs import not_a_bert, parse_config
+from tfbert.pretrained.torch_file import read_torch_file
+from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, make_vocabulary, read_vocabulary
 
+# In the order of preference. Google's own repositories may hold its checkpoint.
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "bert_model.ckpt.index")
 _RENAMES = (
     (r"^(bert\.)?(?=embeddings\.|encoder\.|pooler\.)", "bert."),
     (r"\.layer\.(\d+)\.", r".layer_\1."),
     (r"_embeddings\.weight$", "_embeddings"),
     (r"LayerNorm\.weight$", "LayerNorm.gamma"),
     (r"LayerNorm\.bias$", "LayerNorm.beta"),
-    (r"\.weight$", ".kernel"),
     (r"\.", "/"),
+    (f"^{MLM}/(decoder/)?bias$", f"{MLM}/output_bias"),
+    (f"^{NSP}/weight$", f"{NSP}/output_weights"),
+    (f"^{NSP}/bias$", f"{NSP}/output_bias"),
+    (r"(?<!decoder)/weight$", "/kernel"),
 )
+_DECODER = f"{MLM}/decoder/weight"
+_BUFFERS = ("position_ids", "token_type_ids")  # counters that Transformers stores as weights
 
 
-def load(source: str, plain_gelu: Activation, do_lower_case: bool | None) -> Pretrained:
-    config = parse_config(source, read_json(_file(source, "config.json")), plain_gelu)
-    vocabulary = load_vocabulary(source, do_lower_case)
-    path = _file(source, "model.safetensors")
+class _AbsentError(TfbertError):
+    """The source lacks a file or, without the network, the cache does."""
+
+
+def load_encoder(source: str) -> Found:
+    config, path = _config(source), _file(source, *_WEIGHT_FILES)
+    if path.suffix == ".index":
+        _file(source, f"{path.stem}.data-00000-of-00001")
+        return config, checkpoint.read_weights(path.with_suffix(""))
     try:
-        tensors = load_file(path)
+        tensors = read_torch_file(path) if path.suffix == ".bin" else load_file(path)
     except SafetensorError as error:
-        raise TfbertError(
-            f"{path} is cut short or damaged ({first_line(error)}). Delete it and fetch it again."
-        ) from error
-    return assemble(source, config, vocabulary, dict(map(_translate, tensors.items())))
+        raise damaged(path, error) from error
+
+    named = {renamed(k, _RENAMES): v for k, v in tensors.items() if not k.endswith(_BUFFERS)}
+    weights = {name: v.T if name.endswith("/kernel") else v for name, v in named.items()}
+    # The decoder is the word embeddings again, and a file may keep either name or both.
+    decoder = weights.pop(_DECODER, None)
+    if decoder is not None and not np.array_equal(weights.setdefault(WORDS, decoder), decoder):
+        warn(f"Left out the MLM head of {source}, which is not tied to the word embeddings.")
+        weights = {name: value for name, value in weights.items() if not name.startswith(MLM)}
+    return config, weights
 
 
 def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
-    path = _file(source, VOCAB_FILE)
+    try:
+        path = _file(source, VOCAB_FILE, "tokenizer.json")
+    except _AbsentError as error:
+        if isinstance(error.__cause__, errors.LocalEntryNotFoundError):
+            raise
+        _config(source)  # says so if the reason is that this is no BERT
+        raise no_vocabulary(source) from error
+
+    if do_lower_case is None and (options := _optional(source, "tokenizer_config.json")):
+        do_lower_case = _stated_casing(source, read_json(options), "do_lower_case")
+    if path.name == VOCAB_FILE:
+        return read_vocabulary(path, do_lower_case)
+    tokenizer = read_json(path)
+    if not isinstance(ids := tokenizer.get("model", {}).get("vocab"), dict) or "[UNK]" not in ids:
+        raise not_a_bert(source, "its tokenizer is not WordPiece")
     if do_lower_case is None:
+        do_lower_case = _stated_casing(source, tokenizer.get("normalizer") or {}, "lowercase")
+    tokens = {index: token for token, index in ids.items()}
+    return make_vocabulary(path, [tokens.get(i, "") for i in range(max(tokens) + 1)], do_lower_case)
+
+
+def _config(source: str) -> BertConfig:
+    return parse_config(source, read_json(_file(source, "config.json")), plain_gelu="gelu_erf")
+
+
+def _stated_casing(source: str, options: dict[str, bool | None], key: str) -> bool | None:
+    do_lower_case = options.get(key)
+    splits_chinese = options.get("tokenize_chinese_chars", options.get("handle_chinese_chars"))
+    if options.get("strip_accents") not in (None, do_lower_case) or splits_chinese is False:
+        warn(
+            f"{source} treats accents or Chinese characters otherwise than BERT's own tokenizer, "
+            "which tfbert uses. Texts that hold them get other ids than in Transformers."
+        )
+    return do_lower_case
+
+
+def _optional(source: str, name: str) -> Path | None:
+    try:
+        return _file(source, name)
+    except _AbsentError:
+        return None
+
+
+def _file(source: str, *names: str) -> Path:
+    """The first of these files that the source has. No later one is downloaded."""
+    unreachable = None
+    for name in names:
         try:
-            do_lower_case = read_json(_file(source, "tokenizer_config.json")).get("do_lower_case")
-        except TfbertError:
-            do_lower_case = None  # the file is optional, and the inference is announced
-    return read_vocabulary(path, do_lower_case)
+            path = Path(source, name) if Path(source).is_dir() else _download(source, name)
+        except errors.RemoteEntryNotFoundError:
+            continue
+        except errors.LocalEntryNotFoundError as error:
+            unreachable = unreachable or error
+            continue
+        if path.is_file():
+            return path
+    if unreachable is None:
+        raise _AbsentError(f"{source} has no {' or '.join(names)}. Give --model a whole model.")
+    raise _AbsentError(
+        f"{source} is no folder, its {names[0]} is not cached, and Hugging Face could not be "
+        f"reached or refused it ({first_line(unreachable.__cause__ or unreachable)}). Check the "
+        "name, the network and HF_HUB_OFFLINE, or give --model a folder that holds the model."
+    ) from unreachable
 
 
-def _translate(item: tuple[str, np.ndarray]) -> tuple[str, np.ndarray]:
-    name, value = item
-    for pattern, replacement in _RENAMES:
-        name = re.sub(pattern, replacement, name)
-    return name, value.T if name.endswith("/kernel") else value
-
-
-def _file(source: str, name: str) -> Path:
-    if Path(source).is_dir():
-        if not (Path(source) / name).is_file():
-            raise TfbertError(f"{source} has no {name}. Give --model a whole model's folder.")
-        return Path(source) / name
+def _download(source: str, name: str) -> Path:
     try:
         return Path(hf_hub_download(source, name))
+    except errors.EntryNotFoundError:
+        raise
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise TfbertError(
             f"{source} is neither a folder nor a model that Hugging Face shows you. "
             "Check the name, or run `hf auth login` if the model is private."
         ) from error
-    except errors.RemoteEntryNotFoundError as error:
-        raise TfbertError(f"{source} has no {name}. Choose another model.") from error
     except Exception as error:  # the HTTP client's own errors come through too
         raise TfbertError(
-            f"Could not download {name} of {source} ({first_line(error.__cause__ or error)}). "
-            "Check the name and the network, or give --model a folder that holds the model."
+            f"Could not download {name} of {source} ({first_line(error)}). "
+            "Check the network and try again, or give --model a folder that holds the model."
         ) from error

@@ -1,39 +1,114 @@
-"""What `--model` can name."""
+"""What `--model` can name, and which format each name is in."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from tfbert.errors import TfbertError, listing
-from tfbert.pretrained import huggingface
-from tfbert.pretrained.bert import Pretrained
+from tfbert.pretrained import checkpoint, huggingface, kerashub, tfhub
+from tfbert.pretrained.bert import Found
+from tfbert.settings import Hub
 from tfbert.text.vocabulary import Vocabulary
 
-SIZES = {
-    "tiny": "google/bert_uncased_L-2_H-128_A-2",
-    "mini": "google/bert_uncased_L-4_H-256_A-4",
-    "small": "google/bert_uncased_L-4_H-512_A-8",
-    "medium": "google/bert_uncased_L-8_H-512_A-8",
-    "base": "google-bert/bert-base-uncased",
+_SHAPES = {
+    "tiny": "L-2_H-128_A-2",
+    "mini": "L-4_H-256_A-4",
+    "small": "L-4_H-512_A-8",
+    "medium": "L-8_H-512_A-8",
+}
+_TFHUB = "https://tfhub.dev/tensorflow"
+SIZES: dict[Hub, dict[str, str]] = {
+    "huggingface": {size: f"google/bert_uncased_{shape}" for size, shape in _SHAPES.items()}
+    | {"base": "google-bert/bert-base-uncased"},
+    "tfhub": {size: f"{_TFHUB}/small_bert/bert_en_uncased_{s}/2" for size, s in _SHAPES.items()}
+    | {"base": f"{_TFHUB}/bert_en_uncased_L-12_H-768_A-12/4"},
+    "kerashub": {size: f"bert_{size}_en_uncased" for size in ("tiny", "small", "medium", "base")},
 }
 
 
-def load_pretrained(model: str) -> Pretrained:
-    if model in SIZES:
+@dataclass(frozen=True)
+class Source:
+    """A model's two halves, so that making records need not fetch any weights."""
+
+    vocabulary: Callable[[bool | None], Vocabulary]  # takes a casing to override the source's
+    encoder: Callable[[], Found]
+
+
+def is_size(model: str | Path) -> bool:
+    return model in SIZES["huggingface"]
+
+
+def find_source(model: str | Path, hub: Hub, config_file: Path | None = None) -> Source:
+    if not is_size(model):
+        return _recognise(str(model), config_file)
+    if model not in SIZES[hub]:
+        raise TfbertError(f"--hub {hub} has no {model}. Drop --hub, or choose another size.")
+    source = _recognise(SIZES[hub][str(model)], config_file)
+
+    def encoder() -> Found:
         # Google trained these with the tanh GELU, whatever their converted configs say.
-        return huggingface.load(SIZES[model], plain_gelu="gelu_tanh", do_lower_case=True)
-    return huggingface.load(_known(model), plain_gelu="gelu_erf", do_lower_case=None)
+        config, weights = source.encoder()
+        return replace(config, hidden_act="gelu_tanh"), weights
+
+    return Source(lambda lower: source.vocabulary(True if lower is None else lower), encoder)
 
 
-def load_vocabulary(model: str) -> Vocabulary:
-    """A model's vocabulary, without its weights."""
-    if model in SIZES:
-        return huggingface.load_vocabulary(SIZES[model], do_lower_case=True)
-    return huggingface.load_vocabulary(_known(model), do_lower_case=None)
-
-
-def _known(model: str) -> str:
-    if not Path(model).is_dir() and "/" not in model and "bert" not in model.lower():
+def checkpoint_source(path: Path, config_file: Path | None) -> Source:
+    if (prefix := checkpoint.find_prefix(path)) is None:
         raise TfbertError(
-            f"Unknown model {model!r}. Use one of {listing(SIZES)}, a folder, or a Hugging Face "
-            "name such as google-bert/bert-base-cased."
+            f"There is no checkpoint at {path}. Give --init_checkpoint a prefix such as "
+            "DIR/bert_model.ckpt, which has an .index file. Other formats go to --model."
         )
-    return model
+    return Source(
+        partial(checkpoint.load_vocabulary, prefix),
+        partial(checkpoint.load_encoder, prefix, config_file),
+    )
+
+
+def _recognise(model: str, config_file: Path | None) -> Source:
+    if model.startswith("https://huggingface.co/"):
+        raise TfbertError(f"{model} is a web page. Give --model the name alone, as OWNER/NAME.")
+    path = Path(model)
+    # A clone of a Hugging Face repository may hold other formats beside its own.
+    has_torch = any((path / name).is_file() for name in ("model.safetensors", "pytorch_model.bin"))
+    if not has_torch and checkpoint.find_prefix(path):
+        return checkpoint_source(path, config_file)
+    if config_file is not None:
+        raise TfbertError(f"{model} is not a Google checkpoint, so drop --bert_config_file.")
+
+    is_handle = model.startswith(("http://", "https://"))
+    if is_handle or (not has_torch and (path / tfhub.GRAPH_FILE).is_file()):
+        folder = tfhub.download(model) if is_handle else path
+        return Source(partial(tfhub.load_vocabulary, folder), partial(tfhub.load_encoder, folder))
+    if "://" in model or kerashub.is_preset_folder(path) or _is_preset_name(model):
+        return Source(
+            partial(kerashub.load_vocabulary, model), partial(kerashub.load_encoder, model)
+        )
+    _check_huggingface(model)
+    return Source(
+        partial(huggingface.load_vocabulary, model), partial(huggingface.load_encoder, model)
+    )
+
+
+def _is_preset_name(model: str) -> bool:
+    return "/" not in model and not Path(model).exists() and kerashub.is_preset_name(model)
+
+
+def _check_huggingface(model: str) -> None:
+    path = Path(model)
+    if path.is_file():
+        raise TfbertError(f"{model} is a file. Give --model the folder that holds the whole model.")
+    if path.is_dir() and not (path / "config.json").is_file():
+        raise TfbertError(
+            f"{model} holds no model: it has no config.json, {tfhub.GRAPH_FILE}, checkpoint or "
+            "run.json. Give --model the folder that has one."
+        )
+    if model.startswith(("/", ".")) and not path.exists():
+        raise TfbertError(f"{model} does not exist. Check the path given to --model.")
+    # The hub's oldest names, such as bert-base-cased, have no owner.
+    if not path.is_dir() and "/" not in model and "-" not in model:
+        raise TfbertError(
+            f"Unknown model {model!r}. Use one of {listing(SIZES['huggingface'])}, a folder, a "
+            "Hugging Face name, a TF Hub handle or a KerasHub preset."
+        )

@@ -1,20 +1,32 @@
 """Taking a folder for a run: a new one, or the same run's unfinished one."""
 
 import shutil
-from dataclasses import asdict
+from collections.abc import Iterable
+from dataclasses import asdict, fields
+from pathlib import Path
 from typing import Any
 
 from tfbert.errors import TfbertError, listing
 from tfbert.files import check_output_folder
 from tfbert.runs.folder import METRICS_FILE, RUN_FILE, Run, read_run, save_run
+from tfbert.settings import ModelSettings
 
 # These do not change what is trained. The model and the records are compared by their contents.
-_FREE_SETTINGS = {"model", "records", "max_seq_length", "save_checkpoints_steps", "eval_batch_size"}
+_FREE_SETTINGS = {
+    *(each.name for each in fields(ModelSettings)),
+    *("records", "max_seq_length", "save_checkpoints_steps", "eval_batch_size"),
+}
 
 
-def claim_folder(run: Run, overwrite: bool) -> None:
+def claim_folder(run: Run, overwrite: bool, inputs: Iterable[Path]) -> None:
     """Leaves the folder ready to train in. A checkpoint that stays there belongs to this run."""
     folder = run.folder
+    for path in inputs:
+        if overwrite and path.exists() and path.resolve().is_relative_to(folder.resolve()):
+            raise TfbertError(
+                f"--overwrite would delete {path}, which this run reads. "
+                "Choose another --output_dir."
+            )
     if (folder / RUN_FILE).is_file() and not (folder / METRICS_FILE).exists() and not overwrite:
         if differences := _differences(read_run(folder), run):
             raise TfbertError(
@@ -50,7 +62,8 @@ def _differences(stored: Run, wanted: Run) -> list[str]:
             asdict(stored.model.encoder), asdict(wanted.model.encoder)
         )
     ]
-    return contents + (settings or config)
+    # Another seed or head gives other first weights, and the flag is the better thing to name.
+    return settings or contents + config
 
 
 def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[tuple[str, Any, Any]]:

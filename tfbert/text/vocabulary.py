@@ -1,6 +1,7 @@
 """A WordPiece vocabulary and its casing."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -29,19 +30,25 @@ class Vocabulary:
 
 
 def read_vocabulary(path: Path, do_lower_case: bool | None) -> Vocabulary:
-    """Reads a token from each line. Casing that is not given is inferred, and announced."""
+    """Reads a token from each line."""
     if not path.is_file():
         raise TfbertError(f"The vocabulary {path} does not exist. Check the path.")
     # Not splitlines(): some vocabularies have U+2028 as a token.
     lines = path.read_bytes().decode("utf-8-sig", "replace").removesuffix("\n").split("\n")
-    tokens = tuple(line.strip() for line in lines)
+    return make_vocabulary(path, [line.strip() for line in lines], do_lower_case)
+
+
+def make_vocabulary(
+    source: object, tokens: Sequence[str], do_lower_case: bool | None
+) -> Vocabulary:
+    """Casing that is not given is inferred, and announced."""
     if missing := [token for token in _NEEDED if token not in tokens]:
         raise TfbertError(
-            f"{path} is not a BERT vocabulary: it lacks {listing(missing)}. "
+            f"{source} is not a BERT vocabulary: it lacks {listing(missing)}. "
             "Use the vocab.txt that came with the model."
         )
     if do_lower_case is None:
         do_lower_case = not any(re.fullmatch(r"[A-Z][A-Za-z]*", token) for token in tokens)
         verdict = "no capitals, so text is" if do_lower_case else "capitals, so text is not"
         say(f"The casing is not stated. The vocabulary has {verdict} lower-cased.")
-    return Vocabulary(tokens, do_lower_case)
+    return Vocabulary(tuple(tokens), do_lower_case)

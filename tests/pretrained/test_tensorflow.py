@@ -1,0 +1,133 @@
+"""Google's checkpoints and TF Hub, on files that the tests write."""
+
+import io
+import json
+import shutil
+import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from tests import toys
+from tfbert import FinetuneSettings, TfbertError
+from tfbert.model.weights import encoder_shapes
+from tfbert.pretrained import sources
+from tfbert.runs.start import load_start
+
+WEIGHTS = toys.random_weights(encoder_shapes(toys.CONFIG))
+
+
+def load(model=None, **settings):
+    return load_start(FinetuneSettings(model=model, **settings)).bert
+
+
+def save_checkpoint(prefix, arrays):
+    names, values = zip(*arrays.items(), strict=True)
+    tf.raw_ops.SaveV2(
+        prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=values
+    )
+
+
+@pytest.fixture
+def release():
+    slots = {f"{name}/adam_{m}": value for name, value in WEIGHTS.items() for m in "mv"}
+    save_checkpoint("bert/model.ckpt-9", WEIGHTS | slots | {"global_step": 9})
+    config = vars(toys.CONFIG) | {"hidden_act": "gelu"}
+    Path("bert/bert_config.json").write_text(json.dumps(config))
+    toys.VOCABULARY.save(Path("bert"))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": "bert"},
+        {"model": "bert/model.ckpt-9.index"},
+        {"init_checkpoint": "bert/model.ckpt-9"},
+    ],
+)
+def test_a_checkpoint_loads_without_its_optimizer(release, settings, capsys):
+    bert = load(**settings, do_lower_case=True)
+    assert (bert.config, bert.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
+    np.testing.assert_equal(bert.weights, WEIGHTS)
+    assert capsys.readouterr().out == ""
+
+
+def test_among_several_checkpoints_only_the_state_file_chooses(release):
+    save_checkpoint("bert/model.ckpt-10", {name: 2 * value for name, value in WEIGHTS.items()})
+    with pytest.raises(TfbertError, match="several checkpoints"):
+        load("bert")
+    Path("bert/checkpoint").write_text('model_checkpoint_path: "/elsewhere/model.ckpt-9"')
+    np.testing.assert_equal(load("bert").weights, WEIGHTS)
+
+
+def test_the_config_and_vocabulary_may_lie_elsewhere(release):
+    shutil.move("bert/vocab.txt", "v.txt")
+    shutil.move("bert/bert_config.json", "c.json")
+    flags = {"init_checkpoint": "bert/model.ckpt-9"}
+    with pytest.raises(TfbertError, match="--bert_config_file"):
+        load(**flags)
+    with pytest.raises(TfbertError, match="--vocab_file"):
+        load(**flags, bert_config_file="c.json")
+    assert load(**flags, bert_config_file="c.json", vocab_file="v.txt").config == toys.CONFIG
+
+
+def saved_model(weights):
+    """A SavedModel with an axis for the heads, the erf GELU and a cased vocabulary."""
+    module = tf.Module()
+    module.do_lower_case = tf.Variable(False)
+    module.parts = [
+        tf.Variable(v.reshape(16, 2, 8) if name.endswith("query/kernel") else v, name=name)
+        for name, v in weights.items()
+    ]
+    module.gelu = tf.function(lambda x: tf.nn.gelu(x), [tf.TensorSpec([None])], autograph=False)
+    toys.VOCABULARY.save(Path())
+    module.vocab_file = tf.saved_model.Asset("vocab.txt")
+    tf.saved_model.save(module, "saved")
+    archive = io.BytesIO()
+    with tarfile.open(fileobj=archive, mode="w:gz") as tar:
+        tar.add("saved", ".")
+    return archive.getvalue()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """A server on loopback, which answers each path in `server.archives` once."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            archive = server.archives.pop(self.path.removesuffix("?tf-hub-format=compressed"), b"")
+            self.send_response(200 if archive else 404)
+            self.end_headers()
+            self.wfile.write(archive)
+
+    monkeypatch.setenv("TFHUB_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.archives, server.url = {}, f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_a_handle_is_downloaded_once_and_its_config_worked_out(hub, monkeypatch):
+    hub.archives["/bert/2"] = saved_model(WEIGHTS)
+    bert = load(f"{hub.url}/bert/2")
+    assert vars(bert.config) == vars(toys.CONFIG) | {"hidden_act": "gelu_erf"}
+    assert (bert.vocabulary.tokens, bert.vocabulary.do_lower_case) == (toys.TOKENS, False)
+    np.testing.assert_equal(bert.weights, WEIGHTS)
+
+    monkeypatch.setitem(sources.SIZES["tfhub"], "mini", f"{hub.url}/bert/2")
+    np.testing.assert_equal(load("mini", hub="tfhub").weights, WEIGHTS)
+
+
+def test_each_failure_of_a_handle_has_its_own_message(hub):
+    archive = saved_model({"conv/kernel": np.zeros(3, np.float32)})
+    hub.archives |= {"/other": archive, "/cut": archive[:-200]}
+    messages = {"other": "not a BERT", "cut": "download a whole model", "absent": "no model at"}
+    for path, message in messages.items():
+        with pytest.raises(TfbertError, match=message):
+            load(f"{hub.url}/{path}")

@@ -1,0 +1,99 @@
+"""A BERT in a KerasHub preset, which KerasHub itself fetches and reads."""
+
+from pathlib import Path
+from typing import Any
+
+from tfbert.errors import TfbertError, first_line
+from tfbert.files import read_json
+from tfbert.model.config import BertConfig
+from tfbert.model.weights import MLM
+from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
+from tfbert.pretrained.configs import not_a_bert
+from tfbert.text.vocabulary import Vocabulary, make_vocabulary
+
+_RENAMES = (
+    (r"^(.*/)?token_embedding/embeddings$", "bert/embeddings/word_embeddings"),
+    (r"^(.*/)?position_embedding/embeddings$", "bert/embeddings/position_embeddings"),
+    (r"^(.*/)?segment_embedding/embeddings$", "bert/embeddings/token_type_embeddings"),
+    (r"^(.*/)?embeddings_layer_norm/", "bert/embeddings/LayerNorm/"),
+    (r"^(.*/)?transformer_layer_", "bert/encoder/layer_"),
+    (r"/self_attention_layer/attention_output/", "/attention/output/dense/"),
+    (r"/self_attention_layer/", "/attention/self/"),
+    (r"/self_attention_layer_norm/", "/attention/output/LayerNorm/"),
+    (r"/feedforward_(intermediate|output)_dense/", r"/\1/dense/"),
+    (r"/feedforward_layer_norm/", "/output/LayerNorm/"),
+    (r"^(.*/)?pooled_dense/", "bert/pooler/dense/"),
+    (r"^(.*/)?mlm_head/intermediate_dense/", f"{MLM}/transform/dense/"),
+    (r"^(.*/)?mlm_head/intermediate_layer_norm/", f"{MLM}/transform/LayerNorm/"),
+    (r"^(.*/)?mlm_head/", f"{MLM}/"),
+)
+
+
+def _models() -> Any:
+    import keras_hub  # slow to import, and seldom needed
+
+    return keras_hub.models
+
+
+def is_preset_name(name: str) -> bool:
+    return "_" in name and name in _models().Backbone.presets
+
+
+def is_preset_folder(folder: Path) -> bool:
+    return (folder / "config.json").is_file() and bool(_class_name(folder / "config.json"))
+
+
+def load_encoder(preset: str) -> Found:
+    task = Path(preset, "task.json")
+    if task.is_file() and _class_name(task) == "BertMaskedLM":
+        model = _from_preset("BertMaskedLM", preset)
+        backbone = model.backbone
+    else:
+        model = backbone = _from_preset("BertBackbone", preset)
+    config = BertConfig(
+        vocab_size=backbone.vocabulary_size,
+        hidden_size=backbone.hidden_dim,
+        num_hidden_layers=backbone.num_layers,
+        num_attention_heads=backbone.num_heads,
+        intermediate_size=backbone.intermediate_dim,
+        max_position_embeddings=backbone.max_sequence_length,
+        type_vocab_size=backbone.num_segments,
+        hidden_dropout_prob=backbone.dropout,
+        attention_probs_dropout_prob=backbone.dropout,
+    )
+    named = {renamed(weight.path, _RENAMES): weight.numpy() for weight in model.weights}
+    return config, {name: with_heads_merged(name, value) for name, value in named.items()}
+
+
+def load_vocabulary(preset: str, do_lower_case: bool | None) -> Vocabulary:
+    if Path(preset).is_dir() and not Path(preset, "tokenizer.json").is_file():
+        _check_family(preset)
+        raise no_vocabulary(preset)
+    tokenizer = _from_preset("BertTokenizer", preset)
+    stated = tokenizer.lowercase if do_lower_case is None else do_lower_case
+    return make_vocabulary(preset, tokenizer.get_vocabulary(), stated)
+
+
+def _class_name(config_file: Path) -> str:
+    return str(read_json(config_file).get("registered_name") or "").split(">")[-1]
+
+
+def _check_family(preset: str) -> None:
+    if Path(preset).is_dir():
+        if (name := _class_name(Path(preset, "config.json"))) != "BertBackbone":
+            raise not_a_bert(preset, f"it is a {name}")
+    elif is_preset_name(preset) and preset not in _models().BertBackbone.presets:
+        raise not_a_bert(preset, "it is a KerasHub preset of another family")
+
+
+def _from_preset(class_name: str, preset: str) -> Any:
+    _check_family(preset)
+    try:
+        return getattr(_models(), class_name).from_preset(preset)
+    except Exception as error:  # from kagglehub, huggingface_hub, h5py or Keras
+        if Path(preset).is_dir():
+            raise damaged(f"The preset {preset}", error) from error
+        raise TfbertError(
+            f"Could not fetch the KerasHub preset {preset} ({first_line(error)}). Check the name "
+            "and the network, or give --model a folder that holds the preset."
+        ) from error

@@ -1,0 +1,94 @@
+"""What a new run starts from: a pretrained BERT in any format, or an earlier run."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from tfbert.console import say
+from tfbert.datasets.tasks import Task
+from tfbert.errors import TfbertError
+from tfbert.model.config import Head, Model
+from tfbert.model.weights import POOLER, Weights, model_shapes, new_weights
+from tfbert.pretrained.bert import Pretrained, assemble
+from tfbert.pretrained.sources import Source, checkpoint_source, find_source, is_size
+from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
+from tfbert.settings import ModelSettings, VocabularySettings
+from tfbert.text.vocabulary import Vocabulary, read_vocabulary
+
+
+@dataclass(frozen=True)
+class Start:
+    name: str
+    bert: Pretrained
+    run: Run | None = None
+    head_weights: Weights = field(default_factory=dict)  # the run's
+
+    @property
+    def short_name(self) -> str:
+        """For a folder's name. A handle ends in its version, which says little."""
+        path = re.sub(r"/\d+/?$", "", self.name) if "://" in self.name else self.name
+        return Path(path).resolve().name
+
+    def fitted(
+        self, model: Model, tasks: Sequence[Task], seed: int
+    ) -> tuple[Model, dict[str, np.ndarray]]:
+        """The model with any heads that carry over, and all of its first weights."""
+        kept = {task.name: head for task in tasks if (head := self._trained_head(model, task))}
+        model = replace(model, heads=tuple(kept.get(head.task, head) for head in model.heads))
+        # A pooler stays even where nothing reads it, for the runs that start from this one.
+        weights = {k: v for k, v in self.bert.weights.items() if k.startswith("bert/")}
+        weights |= {k: v for k, v in self.head_weights.items() if k.split("/")[1] in kept}
+        new = {name: shape for name, shape in model_shapes(model).items() if name not in weights}
+
+        parts = ["the pooler"] if f"{POOLER}/kernel" in new else []
+        parts += [f"the {head.task} head" for head in model.heads if head.task not in kept]
+        carried = f" Carried over: the head of {', '.join(kept)}." if kept else ""
+        say(f"New weights: {', '.join(parts) or 'none'}.{carried}")
+        return model, weights | new_weights(new, model.encoder, seed)
+
+    def _trained_head(self, model: Model, task: Task) -> Head | None:
+        """The earlier run's head, if it reads the same vector and gives the same answers."""
+        if self.run is None or self.run.model.pooling != model.pooling:
+            return None
+        for earlier, head in zip(self.run.tasks, self.run.model.heads, strict=True):
+            if (earlier.name, earlier.classes) == (task.name, task.classes):
+                return head
+        return None
+
+
+def load_start(settings: ModelSettings) -> Start:
+    name = str(settings.model or settings.init_checkpoint)
+    config_file = None if settings.bert_config_file is None else Path(settings.bert_config_file)
+    if run := _as_run(settings.model):
+        if config_file is not None:
+            raise TfbertError(f"{name} is a run, with its own config, so drop --bert_config_file.")
+        weights = read_weights(run)
+        heads = {key: weights.pop(key) for key in list(weights) if key.startswith("heads/")}
+        bert = assemble(name, run.model.encoder, start_vocabulary(settings), weights)
+        return Start(name, bert, run, heads)
+
+    if settings.model is None:
+        source = checkpoint_source(Path(name), config_file)
+    else:
+        source = find_source(settings.model, settings.hub, config_file)
+    config, weights = source.encoder()
+    return Start(name, assemble(name, config, start_vocabulary(settings, source), weights))
+
+
+def start_vocabulary(settings: VocabularySettings, source: Source | None = None) -> Vocabulary:
+    """The vocabulary alone, for which Hugging Face and KerasHub fetch no weights."""
+    lower = settings.do_lower_case
+    if settings.vocab_file is not None:
+        return read_vocabulary(Path(settings.vocab_file), lower)
+    if run := _as_run(settings.model):
+        return run.vocabulary if lower is None else replace(run.vocabulary, do_lower_case=lower)
+    return (source or find_source(settings.model or "tiny", settings.hub)).vocabulary(lower)
+
+
+def _as_run(model: str | Path | None) -> Run | None:
+    if model is None or is_size(model) or not Path(model, RUN_FILE).is_file():
+        return None
+    return read_run(Path(model))
