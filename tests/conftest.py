@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -48,8 +49,9 @@ def original():
 
 @pytest.fixture(scope="session")
 def toy_model(tmp_path_factory):
-    tensors = toys.huggingface_tensors(scale=0.1)
-    return toys.save_huggingface(tmp_path_factory.mktemp("models") / "toy", tensors)
+    config = replace(toys.CONFIG, num_hidden_layers=1)
+    tensors = toys.huggingface_tensors(config, scale=0.1)
+    return toys.save_huggingface(tmp_path_factory.mktemp("models") / "toy", tensors, config)
 
 
 @pytest.fixture(scope="session")
@@ -80,6 +82,19 @@ def toy_run(tmp_path_factory, toy_model, toy_records):
             num_train_steps=300,
             eval_steps=50,
             pooling="mean",
+        )
+    )
+
+
+@pytest.fixture(scope="session")
+def multitask_records(tmp_path_factory, toy_model):
+    folder = tmp_path_factory.mktemp("multitask")
+    return tfbert.make_records(
+        tfbert.MakeRecordsSettings(
+            dataset=toys.write_tasks(folder),
+            model=toy_model,
+            max_seq_length=16,
+            output_dir=folder / "records",
         )
     )
 

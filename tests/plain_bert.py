@@ -30,21 +30,24 @@ def layer(w, name, x, mask, heads):
     return norm(w, f"{name}/output", x + dense(w, f"{name}/output/dense", inner))
 
 
-def sequence_output(w, config, features):
+def sequence_output(w, config, features, perturbation=0):
     ids, mask, segments = features
     x = (
         tf.gather(w["bert/embeddings/word_embeddings"], ids)
         + tf.gather(w["bert/embeddings/token_type_embeddings"], segments)
         + w["bert/embeddings/position_embeddings"][: ids.shape[1]]
     )
-    x = norm(w, "bert/embeddings", x)
+    x = norm(w, "bert/embeddings", x) + perturbation
     for n in range(config.num_hidden_layers):
         x = layer(w, f"bert/encoder/layer_{n}", x, mask, config.num_attention_heads)
     return x
 
 
-def outputs(w, model, features, task):
-    x = sequence_output(w, model.encoder, features)
+def outputs(w, model, features, task, perturbation=0):
+    x = sequence_output(w, model.encoder, features, perturbation)
+    if model.head_kind == "bert":
+        heads = model.encoder.num_attention_heads
+        x = layer(w, f"heads/{task}/layer", x, features.input_mask, heads)
     if model.pooling == "mean":
         mask = tf.cast(features.input_mask, x.dtype)[..., None]
         x = tf.reduce_sum(x * mask, axis=1) / tf.reduce_sum(mask, axis=1)
@@ -52,4 +55,6 @@ def outputs(w, model, features, task):
         x = x[:, 0]
     if model.pooling == "pooler":
         x = tf.tanh(dense(w, "bert/pooler/dense", x))
+    if model.head_kind != "linear":
+        x = gelu(dense(w, f"heads/{task}/hidden_1", gelu(dense(w, f"heads/{task}/hidden_0", x))))
     return dense(w, f"heads/{task}/output", x)

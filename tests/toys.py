@@ -100,6 +100,39 @@ def write_table(path, header, rows, **options):
     return path
 
 
+def write_tasks(folder):
+    """Single texts, symmetric pairs and a regression, with 80, 160 and 40 train rows."""
+    write_table(folder / "tea.csv", ["text", "label"], reviews(100))
+    pairs = list(zip(reviews(200, seed=1), reviews(200, seed=2), strict=True))
+    rows = [(a, b, "yes" if x == y else "no", len(a.split())) for (a, x), (b, y) in pairs]
+    for name, part in (("pairs", rows), ("train", rows[:40]), ("dev", rows[40:60])):
+        write_table(folder / f"{name}.csv", ["a", "b", "same", "length"], part)
+    (folder / "tasks.toml").write_text("""
+        [tasks.tea]
+        train = "tea.csv"
+        metric = "macro_f1"
+        batch_size = 4
+        weight = 2
+
+        [tasks.same]
+        train = "pairs.csv"
+        text = ["a", "b"]
+        label = "same"
+        symmetric = true
+        batch_size = 8
+        prefix = "this"
+
+        [tasks.score]
+        train = "train.csv"
+        dev = "dev.csv"
+        text = ["a", "b"]
+        label = "length"
+        kind = "regression"
+        batch_size = 4
+    """)
+    return folder / "tasks.toml"
+
+
 def save_torch_zip(path, tensors):
     """PyTorch's zip format, opcode by opcode. Matrices are stored as transposed views."""
 

@@ -24,6 +24,15 @@ class _Parser(argparse.ArgumentParser):
         raise TfbertError(f"{message}. See `{self.prog} --help`.")
 
 
+class _Numbers(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, words: Any, flag: str | None = None) -> None:
+        try:
+            numbers = {name: float(number) for name, number in (w.split("=") for w in words)}
+        except ValueError:
+            parser.error(f"{flag} takes NAME=NUMBER for each, not {' '.join(words)!r}")
+        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | numbers)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one verb, and returns the exit status."""
     try:
@@ -79,6 +88,8 @@ def _options(field: Field[Any]) -> dict[str, Any]:
         return options | {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
     if tuple[str, ...] in types:
         return options | {"nargs": "+"}
+    if dict[str, float] in types:
+        return options | {"nargs": "+", "action": _Numbers, "metavar": "NAME=N"}
     if int in types or float in types:
         return options | {"type": int if int in types else float, "metavar": "N"}
     return options

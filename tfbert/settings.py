@@ -13,6 +13,9 @@ Metric = Literal["accuracy", "macro_f1", "pearson"]
 Clean = Literal["none", "html"]
 Truncation = Literal["head", "tail", "head+tail"]
 Pooling = Literal["pooler", "cls", "mean"]
+HeadKind = Literal["linear", "mlp", "bert"]
+ClassWeights = Literal["none", "balanced"]
+Divergence = Literal["kl", "squared"]
 Hub = Literal["huggingface", "tfhub", "kerashub"]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
@@ -49,6 +52,13 @@ class _Settings:
             if not all(math.isfinite(value) and _BOUNDS[b](value, limit) for b, limit in bounds):
                 rule = " and ".join(f"{b.replace('_', ' ')} {limit}" for b, limit in bounds)
                 raise TfbertError(f"--{each.name} is {value}, and must be {rule}.")
+
+    def _needs(self, name: str, other: str, *values: str) -> None:
+        """Refuses a setting that would have no effect."""
+        if getattr(self, name) != getattr(type(self), name) and getattr(self, other) not in values:
+            raise TfbertError(
+                f"--{name} needs --{other} {' or '.join(values)}. Change the one or drop the other."
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,7 +120,7 @@ class MakeRecordsSettings(VocabularySettings, _TableSettings):
 
     dataset: str | Path | None = _flag(
         None,
-        "A built-in data set (finefoods, sample) or a TOML task file. "
+        "A built-in data set (cs224n, finefoods, sample) or a TOML task file. "
         "Default: the table in --data, or else the sample.",
     )
     data: str | Path | None = _flag(
@@ -122,6 +132,9 @@ class MakeRecordsSettings(VocabularySettings, _TableSettings):
         None, "What picks the best weights. Default: the task's, or else accuracy or pearson."
     )
     clean: Clean | None = _flag(None, "Clean-up of the text. Default: the task's, or else none.")
+    symmetric: bool | None = _flag(
+        None, "Whether a pair's label holds in either order. Default: the task's, or else false."
+    )
     dev_share: float | None = _flag(
         None, "The share of rows for dev. Default: the task's, or else 0.1.", at_least=0, below=1
     )
@@ -141,8 +154,7 @@ class MakeRecordsSettings(VocabularySettings, _TableSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.head_length is not None and self.truncation != "head+tail":
-            raise TfbertError("--head_length needs --truncation head+tail. Drop one of the two.")
+        self._needs("head_length", "truncation", "head+tail")
         if (self.head_length or 0) > self.max_seq_length - 2:
             raise TfbertError(
                 f"--head_length is {self.head_length}, but --max_seq_length leaves room for "
@@ -163,7 +175,11 @@ class FinetuneSettings(ModelSettings):
     max_seq_length: int | None = _flag(
         None, "Checked against the records, which set the length.", at_least=1
     )
-    train_batch_size: int = _flag(32, "Examples in a step, over all devices.", at_least=1)
+    train_batch_size: int | None = _flag(
+        None,
+        "Examples of each task in a step, over all devices. Default: the task's, or else 32.",
+        at_least=1,
+    )
     eval_batch_size: int = _flag(128, "Examples in a batch of dev or test.", at_least=1)
     learning_rate: float | None = _flag(
         None, "The peak rate. Default: by the model's size.", above=0
@@ -177,8 +193,11 @@ class FinetuneSettings(ModelSettings):
     layer_decay: float = _flag(
         1.0, "Each layer's rate as a share of the rate above it, e.g. 0.95.", above=0, at_most=1
     )
-    class_weights: Literal["none", "balanced"] = _flag(
-        "none", "`balanced` gives each class of a task the same weight in the loss."
+    class_weights: ClassWeights | None = _flag(
+        None, "`balanced` weighs a task's classes equally. Default: the task's, or else none."
+    )
+    head: HeadKind = _flag(
+        "linear", "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those."
     )
     pooling: Pooling = _flag(
         "pooler", "What heads read: BERT's pooler, the [CLS] vector, or the mean of all tokens."
@@ -189,6 +208,30 @@ class FinetuneSettings(ModelSettings):
         at_least=0,
         below=1,
     )
+    loss_weighting: Literal["sum", "fixed", "uncertainty"] = _flag(
+        "fixed", "How tasks' losses add up: plainly, by their own weights, or by learned ones."
+    )
+    task_weights: dict[str, float] | None = _flag(
+        None, "Fixed weights, each as TASK=N. Default: the task's, or else 1."
+    )
+    task_sampling: Literal["all", "size"] = _flag(
+        "all", "A step takes a batch from all tasks, or from one that is drawn by its size."
+    )
+    sampling_temperature: float = _flag(
+        1.0, "With T, a task's chance goes as its size to the power 1/T.", above=0
+    )
+    swap_pairs: bool = _flag(True, "Swap the texts of a symmetric pair at random, in training.")
+    task_prefix: Literal["none", "word", "token"] = _flag(
+        "none", "Name the task after [CLS], by a word of the vocabulary or by a new token."
+    )
+    smart: Literal["none", "random", "adversarial"] = _flag(
+        "none", "Add SMART's term, which penalises changes under perturbed embeddings."
+    )
+    smart_weight: float = _flag(5.0, "The weight of SMART's term.", at_least=0)
+    smart_noise: float | None = _flag(
+        None, "The noise's deviation. Default: 0.1 for random, 1e-5 for adversarial.", above=0
+    )
+    smart_step: float = _flag(1e-3, "The adversarial step, under the max norm.", above=0)
     precision: Precision = _flag(
         "auto", "What to compute in. `auto` is mixed precision on GPUs that have it, else float32."
     )
@@ -206,6 +249,14 @@ class FinetuneSettings(ModelSettings):
             raise TfbertError(
                 "--num_train_epochs and --num_train_steps both set the run's length. Give only one."
             )
+        for task, weight in (self.task_weights or {}).items():
+            if not 0 <= weight < math.inf:
+                raise TfbertError(f"--task_weights gives {task} {weight}. Use a number from 0 up.")
+        self._needs("task_weights", "loss_weighting", "fixed")
+        self._needs("sampling_temperature", "task_sampling", "size")
+        self._needs("smart_weight", "smart", "random", "adversarial")
+        self._needs("smart_noise", "smart", "random", "adversarial")
+        self._needs("smart_step", "smart", "adversarial")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -25,32 +25,33 @@ def with_gradients(function, weights):
     with tf.GradientTape() as tape:
         tape.watch(weights)
         outputs = function(weights)
-        loss = tf.reduce_sum(tf.sin(outputs))
+        loss = sum(tf.reduce_sum(tf.sin(each)) for each in outputs.values())
     gradients = tape.gradient(loss, weights)
-    return outputs, {name: tf.convert_to_tensor(each) for name, each in gradients.items()}
+    return outputs | {name: tf.convert_to_tensor(each) for name, each in gradients.items()}
 
 
-def assert_packed_equals_padded(model, packed_outputs):
-    weights = constants(model_shapes(model))
-    outputs, gradients = with_gradients(packed_outputs, weights)
-    expected, expected_gradients = with_gradients(
-        lambda w: plain_bert.outputs(w, model, FEATURES, "a"), weights
-    )
-    assert len(PACKED.input_ids) < len(FEATURES.input_ids)
-    np.testing.assert_allclose(outputs, expected, atol=1e-5)
-    for name, gradient in expected_gradients.items():
-        np.testing.assert_allclose(gradients[name], gradient, atol=2e-5, err_msg=name)
-
-
+@pytest.mark.parametrize("head_kind", ["linear", "mlp", "bert"])
 @pytest.mark.parametrize("pooling", ["pooler", "cls", "mean"])
-def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling):
-    model = Model(CONFIG, (Head("a", 3),), pooling)
+def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling, head_kind):
+    model = Model(CONFIG, (Head("a", 3), Head("b", 1)), pooling, head_kind=head_kind)
+    examples = {"a": np.array([0, 2, 3, 6], np.int32), "b": np.array([1, 4, 5], np.int32)}
+    weights = constants(model_shapes(model))
 
-    @tf.function(jit_compile=True, autograph=False)
-    def packed_outputs(weights):
-        return forward(model, Layers(CONFIG, weights), PACKED, {"a": tf.range(7)})["a"]
+    def packed(w):
+        return forward(model, Layers(CONFIG, w), PACKED, examples)
 
-    assert_packed_equals_padded(model, packed_outputs)
+    def padded(w):
+        return {
+            task: tf.gather(plain_bert.outputs(w, model, FEATURES, task), own)
+            for task, own in examples.items()
+        }
+
+    compiled = tf.function(with_gradients, jit_compile=head_kind == "linear", autograph=False)
+    got, expected = compiled(packed, weights), with_gradients(padded, weights)
+    assert len(PACKED.input_ids) < len(FEATURES.input_ids)
+    assert got.keys() == expected.keys() > weights.keys()
+    for name, value in expected.items():
+        np.testing.assert_allclose(got[name], value, atol=1e-5, rtol=1e-5, err_msg=name)
 
 
 def test_the_last_layer_at_some_positions_equals_the_whole_layer_there():

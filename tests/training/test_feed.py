@@ -5,6 +5,7 @@ import pytest
 from sklearn.utils.class_weight import compute_sample_weight
 
 from tests.toys import CONFIG, VOCABULARY
+from tfbert.model.config import Head, Model
 from tfbert.records.record_set import open_record_set
 from tfbert.settings import FinetuneSettings
 from tfbert.training.feed import Feed
@@ -16,34 +17,76 @@ def records(toy_records):
     return open_record_set(toy_records, VOCABULARY)
 
 
+@pytest.fixture(scope="module")
+def several(multitask_records):
+    return open_record_set(multitask_records, VOCABULARY)
+
+
+def model(records, config=CONFIG):
+    return Model(config, tuple(Head(task.name, len(task.classes) or 1) for task in records.tasks))
+
+
 def feed(records, replicas=1, **settings):
-    plan = make_plan(FinetuneSettings(model="toy", **settings), CONFIG, records)
-    return Feed(records, plan, replicas)
+    plan = make_plan(FinetuneSettings(model="toy", **settings), model(records), records)
+    return Feed(records, model(records), plan, replicas)
 
 
-def examples(batches):
+def examples(batches, task="label"):
     """Each real example's ids and label."""
     return [
-        (batch.packed.input_ids[batch.packed.example_ids == example].tolist(), int(label))
+        (batch.packed.input_ids[batch.packed.example_ids == example].tolist(), label)
         for batch in batches
-        for targets in batch.targets.values()
-        for example, label, share in zip(
-            targets.examples, targets.labels, targets.shares, strict=True
-        )
+        if task in batch.targets
+        for example, label, share, _ in zip(*batch.targets[task], strict=True)
         if share
     ]
 
 
-def test_an_epoch_shows_each_example_once_in_a_new_order(records):
-    train = records.splits["train"]["label"]
+def stored(records, task="label"):
+    train = records.splits["train"][task]
     ids, mask, _ = train.read(np.arange(len(train)))
-    stored = [(i[m == 1].tolist(), y) for i, m, y in zip(ids, mask, train.labels, strict=True)]
-    steps = feed(records, train_batch_size=24, num_train_epochs=3).steps(0)
-    seen = [example for batches in steps for example in examples(batches)]
-    first, second = seen[: len(train)], seen[len(train) : 2 * len(train)]
-    assert len(seen) == 3 * len(train)
-    assert sorted(first) == sorted(second) == sorted(stored)
-    assert stored != first != second
+    return [(i[m == 1].tolist(), y) for i, m, y in zip(ids, mask, train.labels, strict=True)]
+
+
+def seen(feed, task="label"):
+    return [example for batches in feed.steps(0) for example in examples(batches, task)]
+
+
+def test_an_epoch_shows_each_example_once_in_a_new_order(records):
+    shown = seen(feed(records, train_batch_size=24, num_train_epochs=3))
+    first, second = shown[:320], shown[320:640]
+    assert len(shown) == 3 * 320
+    assert sorted(first) == sorted(second) == sorted(stored(records))
+    assert stored(records) != first != second
+
+
+def test_each_step_has_every_task_and_a_small_one_starts_again(several):
+    steps = feed(several, num_train_epochs=1, swap_pairs=False)
+    sizes = [{t: len(x.labels) for t, x in b.targets.items()} for [b] in steps.steps(0)]
+    assert sizes == [{"tea": 4, "same": 8, "score": 4}] * 20
+    assert sorted(seen(steps, "same")) == sorted(stored(several, "same"))
+    assert sorted(seen(steps, "score")) == sorted(stored(several, "score") * 2)
+
+
+@pytest.mark.parametrize("temperature", [1, 3])
+def test_sampling_draws_one_task_by_its_size(several, temperature):
+    flags = {"sampling_temperature": temperature, "num_train_steps": 1000, "swap_pairs": False}
+    steps = list(feed(several, task_sampling="size", **flags).steps(0))
+    drawn = [task for [batch] in steps for task in batch.targets]
+    odds = np.array([80, 160, 40]) ** (1 / temperature)
+    shares = [drawn.count(task) / 1000 for task in ("tea", "same", "score")]
+    assert shares == pytest.approx(odds / odds.sum(), abs=0.04)
+    shown = [example for batches in steps for example in examples(batches, "score")]
+    assert sorted(shown[:40]) == sorted(stored(several, "score"))
+
+
+def test_only_symmetric_pairs_swap_and_about_half_of_them(several):
+    def share_as_stored(task):
+        shown, kept = seen(feed(several, num_train_epochs=2), task), stored(several, task)
+        return np.mean([example in kept for example in shown])
+
+    assert share_as_stored("same") == pytest.approx(0.5, abs=0.08)
+    assert share_as_stored("score") == 1
 
 
 def test_replicas_share_one_global_batch(records):
@@ -57,13 +100,14 @@ def test_balanced_class_weights_are_scikit_learn_s(records):
     count = len(records.splits["train"]["label"])
     [batch] = feed(records, train_batch_size=count, class_weights="balanced").batches(0)
     targets = batch.targets["label"]
-    expected = compute_sample_weight("balanced", targets.labels) / count
-    np.testing.assert_allclose(targets.shares, expected, rtol=1e-6)
+    expected = compute_sample_weight("balanced", targets.labels)
+    np.testing.assert_allclose(targets.class_weights, expected, rtol=1e-6)
 
 
 def test_a_larger_model_gets_a_lower_rate(records):
     shapes = [(2, 128), (4, 256), (4, 512), (12, 768)]
     configs = [replace(CONFIG, num_hidden_layers=n, hidden_size=width) for n, width in shapes]
-    rates = [make_plan(FinetuneSettings(model="x"), c, records).schedule.peak for c in configs]
+    settings = FinetuneSettings(model="toy")
+    rates = [make_plan(settings, model(records, c), records).schedule.peak for c in configs]
     assert rates == sorted(set(rates), reverse=True)
     assert rates[0] > 1e-4 > rates[-1]

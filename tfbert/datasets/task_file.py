@@ -1,6 +1,8 @@
 """From a TOML task file, or flags alone, to a data set's tasks and the files that hold them."""
 
+import math
 import tomllib
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -8,10 +10,10 @@ from tfbert.datasets import kaggle
 from tfbert.datasets.tasks import METRICS, SPLITS, Dataset, Source, Task
 from tfbert.errors import TfbertError, first_line, listing
 from tfbert.files import slug
-from tfbert.settings import Clean, Kind, MakeRecordsSettings, Metric
+from tfbert.settings import ClassWeights, Clean, Divergence, Kind, MakeRecordsSettings, Metric
 
 _BUILTIN = Path(__file__).parent / "builtin"
-_FLAGS = ("label", "kind", "metric", "clean", "dev_share", "test_share")
+_FLAGS = ("label", "kind", "metric", "clean", "symmetric", "dev_share", "test_share")
 
 
 def _is_name(value: Any) -> bool:
@@ -41,6 +43,12 @@ _TASK_KEYS = {
     "kind": _one_of(Kind),
     "metric": _one_of(Metric),
     "clean": _one_of(Clean),
+    "symmetric": (lambda value: type(value) is bool, "true or false"),
+    "batch_size": (lambda value: type(value) is int and value > 0, "a whole number above 0"),
+    "weight": (lambda v: type(v) in (int, float) and 0 <= v < math.inf, "a number from 0 up"),
+    "class_weights": _one_of(ClassWeights),
+    "smart_divergence": _one_of(Divergence),
+    "prefix": (_is_name, "a word"),
     "train": _FILE,
     "dev": _FILE,
     "test": _FILE,
@@ -85,14 +93,18 @@ def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dat
             f"{path} is not valid TOML: {first_line(error)}. "
             "--dataset takes a task file, and --data takes a table."
         ) from error
-    _check_keys(top, _TOP_KEYS, str(path))
+    builtin = path.parent == _BUILTIN
+    shown = f"--dataset {path.stem}" if builtin else str(path)
+    _check_keys(top, _TOP_KEYS, shown)
     tasks = top.get("tasks", {})
     if not tasks:
         raise TfbertError(f"{path} has no task. Add a table headed [tasks.NAME].")
     if len(tasks) > 1 and (unclear := [key for key in flags if not key.endswith("_share")]):
-        raise TfbertError(f"{path} has several tasks, so set `{unclear[0]}` there, not by flag.")
+        raise TfbertError(f"{shown} has several tasks, so set `{unclear[0]}` in a task file.")
 
-    places = {name: f"{path}, [tasks.{name}]" for name in tasks}
+    places = {name: f"{shown}, [tasks.{name}]" for name in tasks}
+    if len({name.casefold() for name in tasks}) < len(tasks):
+        raise TfbertError(f"{shown}: two tasks' names differ only in case. Rename one.")
     for name, keys in tasks.items():
         if name != slug(name) or name in ("", "overall"):
             raise TfbertError(
@@ -106,7 +118,7 @@ def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dat
         names = {split: keys[split] for split in SPLITS if split in keys}
         if data is not None and data.is_file():
             if len({each.get("train") for each in tasks.values()}) > 1 or set(names) - {"train"}:
-                raise TfbertError(f"{path} names several files, so give --data their folder.")
+                raise TfbertError(f"{shown} names several files, so give --data their folder.")
             files = {"train": data}
         elif "train" not in names:
             raise TfbertError(f'{places[name]}: add `train = "FILE"`, or give --data the table.')
@@ -117,10 +129,12 @@ def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dat
         for split, file in files.items():
             if not file.is_file():
                 raise TfbertError(
-                    f"{places[name]}: the {split} file {file} does not exist. "
+                    f"{places[name]}: the {split} file "
+                    f"{file.name if builtin and data is None else file} does not exist. "
                     "Give --data the folder that holds it."
                 )
-        sources.append(_source(name, keys | flags, files, places[name]))
+        source = _source(name, keys | flags, files, places[name])
+        sources.append(source if builtin else replace(source, place=places[name]))
     return Dataset(slug(path.stem) or "tasks", top.get("description", ""), tuple(sources))
 
 
@@ -141,14 +155,15 @@ def _source(name: str, keys: dict[str, Any], files: dict[str, Path], place: str)
     if metric not in METRICS[kind]:
         raise TfbertError(f"{place}: {kind} has no {metric}. Use {' or '.join(METRICS[kind])}.")
     text = keys.get("text", "text")
-    task = Task(
-        name=name,
-        text=(text,) if isinstance(text, str) else tuple(text),
-        label=keys.get("label", "label"),
-        kind=kind,
-        metric=metric,
-        clean=keys.get("clean", "none"),
-    )
+    given = {each.name: keys[each.name] for each in fields(Task) if each.name in keys}
+    given.update(text=(text,) if isinstance(text, str) else tuple(text), metric=metric)
+    task = Task(name, **given)
+    if task.symmetric and len(task.text) < 2:
+        raise TfbertError(f"{place}: only a pair can be symmetric. Name two text columns.")
+    if kind == "regression" and (
+        task.class_weights != "none" or given.get("smart_divergence") == "kl"
+    ):
+        raise TfbertError(f"{place}: regression has no class weights and no KL. Drop that key.")
 
     shares = {}
     for split in ("dev", "test"):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tfbert.errors import TfbertError
-from tfbert.settings import Clean, Kind, Metric
+from tfbert.settings import ClassWeights, Clean, Divergence, Kind, Metric
 
 SPLITS = ("train", "dev", "test")
 # The first metric of each kind is its default.
@@ -26,6 +26,12 @@ class Task:
     metric: Metric = "accuracy"
     clean: Clean = "none"
     classes: tuple[str, ...] = ()  # label names in sorted order; a label id is an index here
+    symmetric: bool = False
+    batch_size: int | None = None
+    weight: float = 1.0
+    class_weights: ClassWeights = "none"
+    smart_divergence: Divergence = "kl"  # regression always has the squared error
+    prefix: str | None = None  # None is the task's name
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
@@ -49,6 +55,7 @@ class Source:
     task: Task
     files: dict[str, Path]
     shares: dict[str, float]
+    place: str | None = None  # in a user's task file, for messages
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,8 @@ from tfbert.scoring.metrics import with_overall
 from tfbert.settings import FinetuneSettings
 from tfbert.training.devices import choose_devices
 from tfbert.training.loop import split_outputs, split_scores, train
-from tfbert.training.plan import Plan, make_model, make_plan
+from tfbert.training.plan import Plan, make_plan
+from tfbert.training.setup import make_model
 
 
 def finetune(settings: FinetuneSettings) -> Path:
@@ -35,9 +36,8 @@ def finetune(settings: FinetuneSettings) -> Path:
     records_path = _records_path(settings)
     start = load_start(settings)
     records = open_record_set(records_path, start.bert.vocabulary)
-    model = make_model(settings, start.bert.config, records)
-    model, weights = start.fitted(model, records.tasks, settings.random_seed)
-    plan = make_plan(settings, model.encoder, records)
+    model, weights = make_model(settings, start, records)
+    plan = make_plan(settings, model, records)
     devices = choose_devices(settings.precision)
 
     name = slug(f"{records.name}-{start.short_name}")
@@ -52,13 +52,9 @@ def finetune(settings: FinetuneSettings) -> Path:
     )
     claim_folder(run, settings.overwrite, inputs=[records_path, Path(start.name)])
     say(f"Training {start.name} on {devices.description}.")
-    say(
-        f"{counted(plan.schedule.steps, 'step')} of {sum(plan.batch_sizes.values())} examples "
-        f"({plan.epochs:.3g} epochs), at a peak rate of {plan.schedule.peak:g}. "
-        f"Watch with: tensorboard --logdir {run.folder}"
-    )
+    say(f"{_describe(plan)} Watch with: tensorboard --logdir {run.folder}")
 
-    predictor = Predictor(model, settings.eval_batch_size)
+    predictor = Predictor(run, settings.eval_batch_size)
     outcome = train(run, weights, records, plan, devices, predictor)
     save_weights(run, outcome.weights)
 
@@ -85,6 +81,15 @@ def _records_path(settings: FinetuneSettings) -> Path:
     return Path(settings.records)
 
 
+def _describe(plan: Plan) -> str:
+    sizes = [f"{size} {task}" for task, size in plan.batch_sizes.items()]
+    batch = (" or " if plan.task_chances else " + ").join(sizes)
+    return (
+        f"{counted(plan.schedule.steps, 'step')} of {batch} examples ({plan.epochs:.3g} epochs), "
+        f"at a peak rate of {plan.schedule.peak:g}."
+    )
+
+
 def _filled_in(plan: Plan, records: RecordSet) -> dict[str, Any]:
     """The settings as they took effect, so that they repeat the run even if a default changes."""
     settings = asdict(plan.settings) | {
@@ -94,6 +99,10 @@ def _filled_in(plan: Plan, records: RecordSet) -> dict[str, Any]:
         "num_train_steps": plan.schedule.steps,
         "eval_steps": plan.eval_steps,
     }
+    if len(sizes := set(plan.batch_sizes.values())) == 1:
+        settings["train_batch_size"] = sizes.pop()
+    if plan.objective.smart:
+        settings["smart_noise"] = plan.objective.smart.noise
     return {
         name: str(value) if isinstance(value, Path) else value
         for name, value in settings.items()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from tfbert.settings import Pooling
+from tfbert.settings import HeadKind, Pooling
 
 Activation = Literal["gelu_tanh", "gelu_erf", "relu"]
 
@@ -35,6 +35,7 @@ class Head:
     # An output is `center + scale * x`, so that labels such as prices need no huge weights.
     center: float = 0.0
     scale: float = 1.0
+    prefix_id: int | None = None  # of a token that follows [CLS] in this task's examples
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,16 @@ class Model:
     heads: tuple[Head, ...]
     pooling: Pooling = "pooler"
     head_dropout: float = 0.1
+    head_kind: HeadKind = "linear"
+
+    @property
+    def hidden_head_layers(self) -> tuple[str, ...]:
+        return () if self.head_kind == "linear" else ("hidden_0", "hidden_1")
+
+    @property
+    def has_dropout(self) -> bool:
+        rates = self.encoder.hidden_dropout_prob, self.encoder.attention_probs_dropout_prob
+        return any((*rates, self.head_dropout))
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:

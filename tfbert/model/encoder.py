@@ -19,13 +19,19 @@ def encode(layers: Layers, packed: Packed, positions: Tensor | None = None) -> T
     `positions` has the shape (examples, n), and counts from an example's own [CLS]. The result is
     (rows * length, width) without it, and (examples * n, width) with it.
     """
+    x, last = encode_below_last(layers, packed)
+    if positions is None:
+        return layer(layers, last, x, packed)
+    return layer_at(layers, last, x, packed, ops.arange(ops.shape(positions)[0]), positions)
+
+
+def encode_below_last(layers: Layers, packed: Packed) -> tuple[Tensor, str]:
+    """The last layer's input, and its name."""
     x = embed(layers, packed)
     *lower, last = (f"bert/encoder/layer_{i}" for i in range(layers.config.num_hidden_layers))
     for name in lower:
         x = layer(layers, name, x, packed)
-    if positions is None:
-        return layer(layers, last, x, packed)
-    return layer_at(layers, last, x, packed, ops.arange(ops.shape(positions)[0]), positions)
+    return x, last
 
 
 def embed(layers: Layers, packed: Packed) -> Tensor:
@@ -38,6 +44,8 @@ def embed(layers: Layers, packed: Packed) -> Tensor:
         + look_up("position_embeddings", packed.position_ids)
     )
     x = layers.norm("bert/embeddings", x)
+    if layers.perturbation is not None:
+        x += layers.perturbation
     return layers.dropout("bert/embeddings", x, layers.config.hidden_dropout_prob)
 
 

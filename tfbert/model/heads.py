@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from keras import ops
 
 from tfbert.model.config import Head, Model
-from tfbert.model.encoder import encode
+from tfbert.model.encoder import encode, encode_below_last, layer, layer_at
 from tfbert.model.layers import Layers, Tensor
 from tfbert.model.weights import MLM, NSP, POOLER, WORDS
 from tfbert.records.packing import Packed
@@ -15,17 +15,18 @@ def forward(
     model: Model, layers: Layers, packed: Packed, examples: Mapping[str, Tensor]
 ) -> dict[str, Tensor]:
     """Float32 outputs by task. `examples` says which of the packed examples each task has."""
-    if model.pooling == "mean":
-        vectors = _mean(encode(layers, packed), packed)
+    if model.head_kind == "bert":
+        x = encode(layers, packed)
+        vectors = {
+            task: _read(model, layers, f"heads/{task}/layer", x, packed, own)
+            for task, own in examples.items()
+        }
     else:
-        vectors = encode(layers, packed, positions=ops.zeros_like(packed.starts)[:, None])
-    if model.pooling == "pooler":
-        vectors = pooled(layers, vectors)
-    return {
-        head.task: _head(model, head, layers, ops.take(vectors, examples[head.task], axis=0))
-        for head in model.heads
-        if head.task in examples
-    }
+        x, last = encode_below_last(layers, packed)
+        everyone = _read(model, layers, last, x, packed, ops.arange(ops.shape(packed.rows)[0]))
+        vectors = {task: ops.take(everyone, own, axis=0) for task, own in examples.items()}
+    heads = (head for head in model.heads if head.task in examples)
+    return {head.task: _head(model, head, layers, vectors[head.task]) for head in heads}
 
 
 def pooled(layers: Layers, cls: Tensor) -> Tensor:
@@ -45,8 +46,17 @@ def nsp_logits(layers: Layers, cls: Tensor) -> Tensor:
     return ops.cast(x, "float32") + layers.weights[f"{NSP}/output_bias"]
 
 
-def _mean(x: Tensor, packed: Packed) -> Tensor:
-    examples = ops.arange(ops.shape(packed.rows)[0])
+def _read(
+    model: Model, layers: Layers, name: str, x: Tensor, packed: Packed, examples: Tensor
+) -> Tensor:
+    """A vector for each example, from as much of the last layer as the pooling needs."""
+    if model.pooling == "mean":
+        return _mean(layer(layers, name, x, packed), packed, examples)
+    cls = layer_at(layers, name, x, packed, examples, ops.zeros_like(examples)[:, None])
+    return pooled(layers, cls) if model.pooling == "pooler" else cls
+
+
+def _mean(x: Tensor, packed: Packed, examples: Tensor) -> Tensor:
     members = ops.equal(examples[:, None], ops.reshape(packed.example_ids, [1, -1]))
     members = ops.cast(members, "float32")
     shares = members / ops.maximum(ops.sum(members, axis=1, keepdims=True), 1.0)
@@ -55,5 +65,9 @@ def _mean(x: Tensor, packed: Packed) -> Tensor:
 
 def _head(model: Model, head: Head, layers: Layers, x: Tensor) -> Tensor:
     name = f"heads/{head.task}"
-    x = layers.dense(f"{name}/output", layers.dropout(name, x, model.head_dropout))
+    x = layers.dropout(name, x, model.head_dropout)
+    for hidden in model.hidden_head_layers:
+        x = layers.gelu(layers.dense(f"{name}/{hidden}", x))
+        x = layers.dropout(f"{name}/{hidden}", x, model.head_dropout)
+    x = layers.dense(f"{name}/output", x)
     return head.center + head.scale * ops.cast(x, "float32")

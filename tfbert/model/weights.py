@@ -69,12 +69,19 @@ def model_shapes(model: Model) -> Shapes:
     shapes = encoder_shapes(model.encoder)
     if model.pooling == "pooler":
         shapes |= optional_shapes(model.encoder)[POOLER]
+    width = model.encoder.hidden_size
     for head in model.heads:
-        shapes |= _dense(f"heads/{head.task}/output", model.encoder.hidden_size, head.outputs)
+        if model.head_kind == "bert":
+            shapes |= _layer(f"heads/{head.task}/layer", model.encoder)
+        for hidden in model.hidden_head_layers:
+            shapes |= _dense(f"heads/{head.task}/{hidden}", width, width)
+        shapes |= _dense(f"heads/{head.task}/output", width, head.outputs)
     return shapes
 
 
-def new_weights(shapes: Shapes, config: BertConfig, seed: int) -> dict[str, np.ndarray]:
+def new_weights(
+    shapes: Mapping[str, tuple[int, ...]], config: BertConfig, seed: int
+) -> dict[str, np.ndarray]:
     """BERT's initial values. Each depends on the seed and its own name, and on nothing else."""
 
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:

@@ -53,6 +53,8 @@ def _round_up(rows: int) -> int:
     return -(-rows // step) * step
 
 
-def pad_examples(features: tuple[np.ndarray, ...], count: int) -> tuple[np.ndarray, ...]:
+def pad_examples(arrays: tuple[np.ndarray, ...], count: int) -> tuple[np.ndarray, ...]:
     """Fills a short batch with examples of no tokens, which take no room and change no shape."""
-    return tuple(np.pad(each, [(0, count - len(each)), (0, 0)]) for each in features)
+    return tuple(
+        np.concatenate([a, np.zeros((count - len(a), *a.shape[1:]), a.dtype)]) for a in arrays
+    )

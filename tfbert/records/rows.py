@@ -28,6 +28,15 @@ class TaskRows:
 
 
 def gather_rows(source: Source, settings: MakeRecordsSettings) -> TaskRows:
+    try:
+        return _gather(source, settings)
+    except TfbertError as error:
+        if source.place is None:
+            raise
+        raise TfbertError(f"{source.place}: {error}") from error
+
+
+def _gather(source: Source, settings: MakeRecordsSettings) -> TaskRows:
     tables = _read_tables(source, settings.encoding)
     parts = {split: labelled_rows(table, source.task) for split, table in tables.items()}
     task = _with_classes(source.task, tables["train"], parts["train"])

@@ -37,6 +37,9 @@ def write_report(
         "gradient_norm": "Gradient norm, before clipping",
         "examples_per_second": "Examples a second",
     }
+    combined = {"overall": "Overall score"} if len(findings) > 1 else {}
+    if terms := _terms(outcome):
+        combined |= {"loss": "The loss that is minimised"}
     page = _TEMPLATES.get_template("report.html.jinja").render(
         run=run,
         description=description,
@@ -47,9 +50,17 @@ def write_report(
         resamples=RESAMPLES,
         sections=[_section(each, outcome) for each in findings],
         training_curves=plots.curves(outcome.history, training, outcome.step),
+        combined_curves=combined and plots.curves(outcome.history, combined, outcome.step, terms),
     )
     with whole_file(run.folder / REPORT_FILE) as partial:
         partial.write_text(page, encoding="utf-8")
+
+
+def _terms(outcome: Outcome) -> dict[str, str]:
+    """The parts of the loss that the run has, by the ends of their tags."""
+    logged = {tag.split("/")[-1] for point in outcome.history for tag in point.values}
+    titles = {"loss_weight": "Learned weight, 1 / (2 s²)", "smart": "SMART's term, unweighted"}
+    return {name: title for name, title in titles.items() if name in logged}
 
 
 def _section(findings: Findings, outcome: Outcome) -> dict[str, Any]:

@@ -44,11 +44,22 @@ def _as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
 
 
 @_as_image
-def curves(history: Sequence[Point], titles: Mapping[str, str], kept_step: int) -> Figure:
-    """A panel for each tag in `titles`, with the step whose weights were kept."""
+def curves(
+    history: Sequence[Point],
+    titles: Mapping[str, str],
+    kept_step: int,
+    by_task: Mapping[str, str] | None = None,
+) -> Figure:
+    """A panel of train and dev for each tag in `titles`, and one of all tasks for `by_task`."""
     figure = Figure(figsize=(9.6, 2.7))
-    panels = figure.subplots(1, len(titles), squeeze=False)[0]
-    for axes, (tag, title) in zip(panels, titles.items(), strict=True):
+    panels = figure.subplots(1, len(titles) + len(by_task or {}), squeeze=False)[0]
+    for axes, (name, title) in zip(panels[len(titles) :], (by_task or {}).items(), strict=True):
+        for tag in dict.fromkeys(t for p in history for t in p.values if t.endswith(f"/{name}")):
+            points = [(p.step, p.values[tag]) for p in history if tag in p.values]
+            axes.plot(*zip(*points, strict=True), label=tag.split("/")[0])
+        axes.set(title=title, xlabel="step")
+        axes.legend()
+    for axes, (tag, title) in zip(panels, titles.items(), strict=False):
         for split in ("train", "dev"):
             points = [
                 (p.step, p.values[tag]) for p in history if p.split == split and tag in p.values

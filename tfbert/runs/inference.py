@@ -7,13 +7,13 @@ import tensorflow as tf
 
 from tfbert.console import progress
 from tfbert.datasets.tasks import Task
-from tfbert.model.config import Model
 from tfbert.model.heads import forward
 from tfbert.model.layers import Layers, Tensor
 from tfbert.model.weights import Weights
 from tfbert.records.packing import Packed, pack, pad_examples
 from tfbert.runs.folder import Run
 from tfbert.text.features import Features, Featurizer
+from tfbert.text.rearrange import prefixed
 
 
 def packed_spec(length: int, examples: int) -> Packed:
@@ -26,16 +26,17 @@ def packed_spec(length: int, examples: int) -> Packed:
 class Predictor:
     """Keeps its compiled functions between calls, whatever the weights."""
 
-    def __init__(self, model: Model, batch_size: int) -> None:
+    def __init__(self, run: Run, batch_size: int) -> None:
         self.batch_size = batch_size
-        self._model = model
+        self._model, self._layout = run.model, run.layout
         self._forward = tf.function(self._outputs, jit_compile=True, autograph=False)
 
     def __call__(self, weights: Weights, task: str, batches: Iterable[Features]) -> np.ndarray:
         """A row of outputs for each example, in order. No batch may exceed `batch_size`."""
         tensors = {name: tf.constant(value) for name, value in weights.items()}
+        [prefix_id] = (head.prefix_id for head in self._model.heads if head.task == task)
         outputs, function = [], None
-        for features in batches:
+        for features in (prefixed(each, prefix_id, self._layout) for each in batches):
             count, length = features.input_ids.shape
             if function is None:
                 spec = packed_spec(length, self.batch_size)
@@ -61,4 +62,4 @@ def outputs_for_texts(
                 update(number * batch_size, "")
                 yield features
 
-    return Predictor(run.model, batch_size)(weights, task.name, batches())
+    return Predictor(run, batch_size)(weights, task.name, batches())

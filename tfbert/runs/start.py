@@ -40,8 +40,11 @@ class Start:
         model = replace(model, heads=tuple(kept.get(head.task, head) for head in model.heads))
         # A pooler stays even where nothing reads it, for the runs that start from this one.
         weights = {k: v for k, v in self.bert.weights.items() if k.startswith("bert/")}
-        weights |= {k: v for k, v in self.head_weights.items() if k.split("/")[1] in kept}
-        new = {name: shape for name, shape in model_shapes(model).items() if name not in weights}
+        shapes = model_shapes(model)
+        weights |= {
+            k: v for k, v in self.head_weights.items() if k in shapes and k.split("/")[1] in kept
+        }
+        new = {name: shape for name, shape in shapes.items() if name not in weights}
 
         parts = ["the pooler"] if f"{POOLER}/kernel" in new else []
         parts += [f"the {head.task} head" for head in model.heads if head.task not in kept]
@@ -51,7 +54,9 @@ class Start:
 
     def _trained_head(self, model: Model, task: Task) -> Head | None:
         """The earlier run's head, if it reads the same vector and gives the same answers."""
-        if self.run is None or self.run.model.pooling != model.pooling:
+        if self.run is None:
+            return None
+        if (self.run.model.pooling, self.run.model.head_kind) != (model.pooling, model.head_kind):
             return None
         for earlier, head in zip(self.run.tasks, self.run.model.heads, strict=True):
             if (earlier.name, earlier.classes) == (task.name, task.classes):

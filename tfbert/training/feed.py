@@ -4,33 +4,29 @@ import zlib
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tfbert.datasets.tasks import Task
-from tfbert.records.packing import Packed, pack, pad_examples
-from tfbert.records.reader import Records
+from tfbert.model.config import Head, Model
+from tfbert.records.packing import pack, pad_examples
 from tfbert.records.record_set import RecordSet
+from tfbert.text.features import Features
+from tfbert.text.rearrange import prefixed, swapped
+from tfbert.training.batch import Batch, Targets
 from tfbert.training.plan import Plan
 
 _STEPS_AHEAD = 4
 
 
-class Targets(NamedTuple):
-    """One task's part of a batch."""
+class _Drawn(NamedTuple):
+    """A task's examples for one step, before they are dealt to the replicas."""
 
-    examples: Any  # which of the packed examples are the task's
-    labels: Any
-    shares: Any  # each example's share of the task's loss over all replicas; 0 for filler
-
-
-class Batch(NamedTuple):
-    """What one replica gets in one step. All tasks' examples share the packed rows."""
-
-    packed: Packed
-    targets: dict[str, Targets]
-    dropout_seed: Any
+    features: Features
+    labels: np.ndarray
+    class_weights: np.ndarray
+    noise_seeds: np.ndarray
 
 
 def _rng(seed: int, purpose: str, number: int) -> np.random.Generator:
@@ -40,37 +36,52 @@ def _rng(seed: int, purpose: str, number: int) -> np.random.Generator:
 class _Stream:
     """One task's examples without end, in a new order on each pass."""
 
-    def __init__(self, task: Task, records: Records, plan: Plan) -> None:
-        self.task, self.records = task, records
+    def __init__(self, task: Task, head: Head, records: RecordSet, plan: Plan) -> None:
+        self._name, self._prefix_id, self._layout = task.name, head.prefix_id, records.layout
+        self._records = records.splits["train"][task.name]
         self._seed, self._size = plan.settings.random_seed, plan.batch_sizes[task.name]
+        self._swaps = task.symmetric and plan.settings.swap_pairs
         self._epoch, self._order = -1, np.zeros(0, np.int64)
-        self._class_weights = None
-        if task.kind == "classification" and plan.settings.class_weights == "balanced":
-            counts = np.bincount(records.labels)
-            self._class_weights = len(records) / (np.count_nonzero(counts) * np.maximum(counts, 1))
+        self._class_weights = np.ones(len(self._records), np.float32)
+        if task.classes and (plan.settings.class_weights or task.class_weights) == "balanced":
+            counts = np.bincount(labels := self._records.labels)
+            self._class_weights[:] = len(labels) / (np.count_nonzero(counts) * counts[labels])
 
-    def indices(self, batch: int) -> np.ndarray:
+    def draw(self, batch: int) -> _Drawn:
         start = batch * self._size
-        epochs, places = np.divmod(np.arange(start, start + self._size), len(self.records))
-        return np.concatenate([self._pass(int(e))[places[epochs == e]] for e in np.unique(epochs)])
-
-    def shares(self, labels: np.ndarray) -> np.ndarray:
-        weights = (
-            np.ones(len(labels)) if self._class_weights is None else self._class_weights[labels]
+        epochs, places = np.divmod(np.arange(start, start + self._size), len(self._records))
+        indices = np.concatenate([self._pass(e)[places[epochs == e]] for e in np.unique(epochs)])
+        rng = _rng(self._seed, f"examples/{self._name}", batch)
+        noise_seeds = rng.integers(2**31, size=self._size, dtype=np.int32)
+        features = self._records.read(indices)
+        if self._swaps:
+            features = swapped(features, rng.random(self._size) < 0.5)
+        features = prefixed(features, self._prefix_id, self._layout)
+        return _Drawn(
+            features, self._records.labels[indices], self._class_weights[indices], noise_seeds
         )
-        return (weights / self._size).astype(np.float32)
 
     def _pass(self, epoch: int) -> np.ndarray:
         if epoch != self._epoch:
-            rng = _rng(self._seed, f"order/{self.task.name}", epoch)
-            self._epoch, self._order = epoch, rng.permutation(len(self.records))
+            rng = _rng(self._seed, f"order/{self._name}", epoch)
+            self._epoch, self._order = epoch, rng.permutation(len(self._records))
         return self._order
 
 
 class Feed:
-    def __init__(self, records: RecordSet, plan: Plan, replicas: int) -> None:
+    def __init__(self, records: RecordSet, model: Model, plan: Plan, replicas: int) -> None:
         self._plan, self._replicas = plan, replicas
-        self._streams = [_Stream(t, records.splits["train"][t.name], plan) for t in records.tasks]
+        self._streams = {
+            task.name: _Stream(task, head, records, plan)
+            for task, head in zip(records.tasks, model.heads, strict=True)
+        }
+        steps, tasks = plan.schedule.steps, len(self._streams)
+        self._takes_part = np.ones((steps, tasks), bool)
+        if plan.task_chances is not None:
+            rng = _rng(plan.settings.random_seed, "tasks", 0)
+            chosen = rng.choice(tasks, steps, p=list(plan.task_chances.values()))
+            self._takes_part = chosen[:, None] == np.arange(tasks)
+        self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
 
     def steps(self, start: int) -> Iterator[list[Batch]]:
         """The batches from step `start` to the last, made ahead of time on another thread."""
@@ -85,24 +96,24 @@ class Feed:
 
     def batches(self, step: int) -> list[Batch]:
         """The step's global batch, dealt out to the replicas."""
-        drawn = [(stream, stream.indices(step)) for stream in self._streams]
+        drawn = {
+            task: stream.draw(self._batch_numbers[step, n])
+            for n, (task, stream) in enumerate(self._streams.items())
+            if self._takes_part[step, n]
+        }
         rng = _rng(self._plan.settings.random_seed, "dropout", step)
         seeds = rng.integers(2**31, size=self._replicas, dtype=np.int32)
-        return [self._batch(drawn, replica, seed) for replica, seed in enumerate(seeds)]
+        return [self._deal(drawn, replica, seed) for replica, seed in enumerate(seeds)]
 
-    def _batch(
-        self, drawn: list[tuple[_Stream, np.ndarray]], replica: int, seed: np.int32
-    ) -> Batch:
-        features, targets, start = [], {}, 0
-        for stream, everyones in drawn:
-            indices = everyones[replica :: self._replicas]
-            count = -(-len(everyones) // self._replicas)
-            features.append(pad_examples(stream.records.read(indices), count))
-            labels, filler = stream.records.labels[indices], (0, count - len(indices))
-            targets[stream.task.name] = Targets(
-                examples=np.arange(start, start + count, dtype=np.int32),
-                labels=np.pad(labels, filler),
-                shares=np.pad(stream.shares(labels), filler),
-            )
+    def _deal(self, drawn: dict[str, _Drawn], replica: int, dropout_seed: np.int32) -> Batch:
+        inputs, targets, start = [], {}, 0
+        for task, (features, labels, class_weights, noise_seeds) in drawn.items():
+            count = -(-len(labels) // self._replicas)
+            shares = np.full(len(labels), 1 / len(labels), np.float32)
+            arrays = (labels, shares, class_weights, *features, noise_seeds)
+            own = pad_examples(tuple(each[replica :: self._replicas] for each in arrays), count)
+            targets[task] = Targets(np.arange(start, start + count, dtype=np.int32), *own[:3])
+            inputs.append(own[3:])
             start += count
-        return Batch(pack(*map(np.concatenate, zip(*features, strict=True))), targets, seed)
+        *joined, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
+        return Batch(pack(*joined), targets, dropout_seed, noise_seeds)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -14,9 +15,10 @@ from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
 from tfbert.runs.inference import Predictor
 from tfbert.scoring.metrics import Scores, overall, score
+from tfbert.training.batch import Batch
 from tfbert.training.checkpoint import Best, Checkpoint, read_checkpoint, save_checkpoint
 from tfbert.training.devices import Devices
-from tfbert.training.feed import Batch, Feed
+from tfbert.training.feed import Feed
 from tfbert.training.history import History, Point
 from tfbert.training.plan import Plan
 from tfbert.training.trainer import StepResult, Trainer
@@ -42,8 +44,8 @@ def train(
     predictor: Predictor,
 ) -> Outcome:
     """Trains to the end of the schedule, from the run's checkpoint if it has one."""
-    trainer = Trainer(run.model, weights, plan.settings, devices)
-    feed = Feed(records, plan, devices.strategy.num_replicas_in_sync)
+    trainer = Trainer(run.model, weights, plan, devices)
+    feed = Feed(records, run.model, plan, devices.strategy.num_replicas_in_sync)
     checkpoint_file, total = run.folder / CHECKPOINT_FILE, plan.schedule.steps
     start, best, earlier = 0, None, []
     if checkpoint_file.exists():
@@ -79,8 +81,10 @@ def train(
                 if evaluating:
                     best = _evaluate(trainer.weights(), step, best, records, predictor, history)
                 if saving:
-                    state = Checkpoint(step, trainer.state(), best, history.points)
-                    save_checkpoint(checkpoint_file, state)
+                    state = trainer.state()
+                    if not all(np.isfinite(each).all() for each in state.values()):
+                        raise _diverged("a weight", step)
+                    save_checkpoint(checkpoint_file, Checkpoint(step, state, best, history.points))
                 window, clock = [], time.perf_counter()
             update(step, note)
 
@@ -120,6 +124,8 @@ def _evaluate(
 ) -> Best:
     scores = split_scores(records, "dev", split_outputs(predictor, weights, records, "dev"))
     loss = sum(each["loss"] for each in scores.values())
+    if not math.isfinite(loss):
+        raise _diverged("the dev loss", step)
     # A small dev set often ties, and then the lower loss wins.
     merit = (overall(records.tasks, scores), -loss)
     history.add("dev", step, scores, {"overall": merit[0]})
@@ -130,6 +136,7 @@ def _evaluate(
         for task in records.tasks
         if task.name in scores
     )
+    shown += f", overall {merit[0]:.3f}" if len(scores) > 1 else ""
     say(f"Step {step:,}: dev loss {loss:.3f}, {shown}{' (best)' if best.step == step else ''}")
     return best
 
@@ -139,11 +146,15 @@ def _check_finite(window: Window, last_step: int, devices: Devices) -> None:
         # In float16 an overflowing gradient is routine: the step is skipped, and the scale halved.
         norm = 0.0 if devices.dtype == "float16" else float(result.gradient_norm)
         if not math.isfinite(float(result.loss) + norm):
-            raise TfbertError(
-                f"Training diverged: the loss or its gradient is NaN or infinite at step {step:,}. "
-                "Any checkpoint in the run's folder is from before that. "
-                "Start again with a lower --learning_rate, or with --precision float32."
-            )
+            raise _diverged("the loss or its gradient", step)
+
+
+def _diverged(what: str, step: int) -> TfbertError:
+    return TfbertError(
+        f"Training diverged: {what} is NaN or infinite at step {step:,}. "
+        "Any checkpoint in the run's folder is from before that. "
+        "Start again with a lower --learning_rate, or with --precision float32."
+    )
 
 
 def _summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Scores], Scores]:
@@ -161,9 +172,15 @@ def _summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Scor
             scores[task.name] = score(task, labels, outputs)
             examples += len(labels)
     norms = [norm for _, result in window if math.isfinite(norm := float(result.gradient_norm))]
+    terms = defaultdict(list)
+    for _, result in window:
+        for tag, value in result.terms.items():
+            terms[tag].append(float(value))
     return scores, {
+        **{tag: float(np.mean(values)) for tag, values in terms.items()},
         "loss": float(np.mean([float(result.loss) for _, result in window])),
-        "overall": overall(run.tasks, scores),
+        # Where tasks are sampled, a short window may miss one.
+        **({"overall": overall(run.tasks, scores)} if len(scores) == len(run.tasks) else {}),
         "examples_per_second": examples / seconds,
         **({"gradient_norm": float(np.mean(norms))} if norms else {}),
     }

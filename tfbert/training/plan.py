@@ -1,16 +1,15 @@
-"""Filling in what the user left open: the model's heads, the rate and the number of steps."""
+"""Filling in what the user left open: the batches, the rate, the number of steps and the loss."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-import numpy as np
-
-from tfbert.datasets.tasks import Task
-from tfbert.errors import TfbertError
-from tfbert.model.config import BertConfig, Head, Model
+from tfbert.errors import TfbertError, listing
+from tfbert.model.config import Model
 from tfbert.records.record_set import RecordSet
 from tfbert.settings import FinetuneSettings
+from tfbert.training.losses import Objective
 from tfbert.training.optimizer import Schedule
+from tfbert.training.smart import Smart
 
 # Up to this many layers times width: the peak rate, and the epochs.
 _BY_SIZE = (
@@ -19,73 +18,78 @@ _BY_SIZE = (
     (8 * 512, 5e-5, 3),
     (math.inf, 2e-5, 3),
 )
+_BATCH_SIZE = 32
 # A few epochs of a small table are too few steps to learn anything.
 _ENOUGH_STEPS, _MOST_EPOCHS = 300, 30
 _MOST_EVALUATIONS = 12
+# The authors' noise only starts an ascent. By itself it is far too small to have an effect.
+_SMART_NOISE = {"adversarial": 1e-5, "random": 0.1}
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: FinetuneSettings
     schedule: Schedule
+    objective: Objective
     batch_sizes: dict[str, int]  # by task
+    task_chances: dict[str, float] | None  # of being a step's one task; None: every task, always
     epochs: float
     eval_steps: int
 
 
-def make_plan(settings: FinetuneSettings, config: BertConfig, records: RecordSet) -> Plan:
-    size = config.num_hidden_layers * config.hidden_size
+def make_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> Plan:
+    size = model.encoder.num_hidden_layers * model.encoder.hidden_size
     rate, epochs = next((rate, epochs) for most, rate, epochs in _BY_SIZE if size <= most)
-    batch_sizes = {task.name: settings.train_batch_size for task in records.tasks}
-    epoch_steps = max(len(train) / batch_sizes[t] for t, train in records.splits["train"].items())
+    counts = {task: len(train) for task, train in records.splits["train"].items()}
+    batch_sizes = {
+        task.name: settings.train_batch_size or task.batch_size or _BATCH_SIZE
+        for task in records.tasks
+    }
+    passes = [counts[task] / batch_sizes[task] for task in counts]
+    chances, epoch_steps = None, max(passes)
+    if settings.task_sampling == "size":
+        power, largest = 1 / settings.sampling_temperature, max(counts.values())
+        odds = {task: (count / largest) ** power for task, count in counts.items()}
+        chances, epoch_steps = {t: odd / sum(odds.values()) for t, odd in odds.items()}, sum(passes)
+
     default_epochs = max(epochs, min(_MOST_EPOCHS, _ENOUGH_STEPS / epoch_steps))
     steps = settings.num_train_steps or max(
         1, int(epoch_steps * (settings.num_train_epochs or default_epochs) + 1e-9)
     )
-
     eval_steps = settings.eval_steps
     if eval_steps is None:
         # Train on at least twice the dev set's size between scores, so that scoring stays cheap.
-        dev_steps = sum(map(len, records.splits["dev"].values())) / sum(batch_sizes.values())
+        examples = sum(n * (chances[task] if chances else 1) for task, n in batch_sizes.items())
+        dev_steps = sum(map(len, records.splits["dev"].values())) / examples
         eval_steps = math.ceil(max(steps / _MOST_EVALUATIONS, 2 * dev_steps))
-    schedule = Schedule(
-        settings.learning_rate or rate, steps, int(steps * settings.warmup_proportion)
+
+    warmup_steps = int(steps * settings.warmup_proportion)
+    schedule = Schedule(settings.learning_rate or rate, steps, warmup_steps)
+    objective = Objective(_task_weights(settings, records), _smart(settings, model, records))
+    return Plan(
+        settings, schedule, objective, batch_sizes, chances, steps / epoch_steps, eval_steps
     )
-    return Plan(settings, schedule, batch_sizes, steps / epoch_steps, eval_steps)
 
 
-def make_model(settings: FinetuneSettings, config: BertConfig, records: RecordSet) -> Model:
-    _check_fit(settings, config, records)
-    heads = tuple(_head(task, records.splits["train"][task.name].labels) for task in records.tasks)
-    model = Model(config, heads, settings.pooling)
-    if (rate := settings.dropout) is None:
-        return model
-    config = replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
-    return replace(model, encoder=config, head_dropout=rate)
-
-
-def _head(task: Task, labels: np.ndarray) -> Head:
-    if task.kind == "classification":
-        return Head(task.name, len(task.classes))
-    # A power of ten leaves the usual scales, such as 0 to 5, and their losses as they are.
-    scale = 10.0 ** round(math.log10(labels.std(dtype=np.float64)))
-    return Head(task.name, 1, float(labels.mean(dtype=np.float64)), scale)
-
-
-def _check_fit(settings: FinetuneSettings, config: BertConfig, records: RecordSet) -> None:
-    length = records.layout.max_seq_length
-    if settings.max_seq_length not in (None, length):
+def _task_weights(settings: FinetuneSettings, records: RecordSet) -> dict[str, float] | None:
+    if settings.loss_weighting == "uncertainty":
+        return None
+    fixed = settings.loss_weighting == "fixed"
+    weights = {task.name: task.weight if fixed else 1.0 for task in records.tasks}
+    if unknown := [task for task in settings.task_weights or {} if task not in weights]:
         raise TfbertError(
-            f"--max_seq_length is {settings.max_seq_length}, but {records.path} has length "
-            f"{length}. Drop the flag, or give it to make_records."
+            f"--task_weights names {unknown[0]!r}, but the tasks are {listing(weights, 50)}."
         )
-    if length > config.max_position_embeddings:
-        raise TfbertError(
-            f"{records.path} has length {length}, but the model has only "
-            f"{config.max_position_embeddings} positions. Run make_records again with "
-            f"--max_seq_length {config.max_position_embeddings} or less."
-        )
-    if config.type_vocab_size < 2 and any(len(task.text) == 2 for task in records.tasks):
-        raise TfbertError(
-            f"{records.path} holds pairs, but the model has one segment type. Choose another model."
-        )
+    return weights | (settings.task_weights or {})
+
+
+def _smart(settings: FinetuneSettings, model: Model, records: RecordSet) -> Smart | None:
+    if settings.smart == "none":
+        return None
+    return Smart(
+        settings.smart_weight,
+        settings.smart_noise or _SMART_NOISE[settings.smart],
+        settings.smart_step if settings.smart == "adversarial" else None,
+        {task.name: task.smart_divergence if task.classes else "squared" for task in records.tasks},
+        {head.task: head.scale for head in model.heads},
+    )

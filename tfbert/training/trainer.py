@@ -14,17 +14,18 @@ from tfbert.model.config import Model
 from tfbert.model.layers import Layers, Tensor
 from tfbert.model.weights import Weights
 from tfbert.runs.inference import packed_spec
-from tfbert.settings import FinetuneSettings
+from tfbert.training.batch import Batch
 from tfbert.training.devices import Devices
-from tfbert.training.feed import Batch
-from tfbert.training.losses import batch_loss
+from tfbert.training.losses import Loss, batch_loss
 from tfbert.training.optimizer import Adam, rate_share
+from tfbert.training.plan import Plan
 
 
 class StepResult(NamedTuple):
     """Tensors, so that the next step need not wait for this one's values."""
 
     loss: Tensor
+    terms: dict[str, Tensor]  # parts of the loss, by their curves' tags
     gradient_norm: Tensor
     outputs: tuple[dict[str, Tensor], ...]  # by replica, then by task
 
@@ -32,9 +33,9 @@ class StepResult(NamedTuple):
 class Trainer:
     """Holds the variables: the model's weights and the optimizer's state."""
 
-    def __init__(
-        self, model: Model, weights: Weights, settings: FinetuneSettings, devices: Devices
-    ) -> None:
+    def __init__(self, model: Model, weights: Weights, plan: Plan, devices: Devices) -> None:
+        settings, self._objective = plan.settings, plan.objective
+        weights = {**weights, **plan.objective.first_weights(model)}
         self._model, self._strategy, self._dtype = model, devices.strategy, devices.dtype
         depth = model.encoder.num_hidden_layers
         shares = {name: rate_share(name, depth, settings.layer_decay) for name in weights}
@@ -77,24 +78,28 @@ class Trainer:
         results = strategy.experimental_local_results(
             strategy.run(self._replica_step, (dealt, rate))
         )
-        loss, norm, _ = results[0]
-        return StepResult(loss, norm, tuple(outputs for *_, outputs in results))
+        first, norm = results[0]
+        return StepResult(
+            first.total, first.terms, norm, tuple(each.outputs for each, _ in results)
+        )
 
-    def _replica_step(self, batch: Batch, rate: Tensor) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        gradients, loss, outputs = self._compiled_gradients(batch)
-        gradients, loss = tf.distribute.get_replica_context().all_reduce("SUM", (gradients, loss))
-        return loss, self._compiled_update(gradients, rate), outputs
+    def _replica_step(self, batch: Batch, rate: Tensor) -> tuple[Loss, Tensor]:
+        gradients, (total, terms, outputs) = self._compiled_gradients(batch)
+        replicas = tf.distribute.get_replica_context()
+        gradients, total, terms = replicas.all_reduce("SUM", (gradients, total, terms))
+        return Loss(total, terms, outputs), self._compiled_update(gradients, rate)
 
-    def _gradients(self, batch: Batch) -> tuple[dict[str, Tensor], Tensor, dict[str, Tensor]]:
+    def _gradients(self, batch: Batch) -> tuple[dict[str, Tensor], Loss]:
         weights = {name: variable.read_value() for name, variable in self._weights.items()}
         layers = Layers(self._model.encoder, weights, self._dtype, batch.dropout_seed)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(weights)
-            loss, outputs = batch_loss(self._model, layers, batch)
-            scaled = loss * self._optimizer.loss_scale
+            replicas = self._strategy.num_replicas_in_sync
+            loss = batch_loss(self._model, self._objective, layers, batch, replicas)
+            scaled = loss.total * self._optimizer.loss_scale
         # As in the original, a weight that the loss does not reach is left alone.
         gradients = tape.gradient(scaled, weights).items()
-        return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss, outputs
+        return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss
 
 
 def _batch_spec(batch: Batch) -> Batch:

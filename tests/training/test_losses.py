@@ -1,0 +1,131 @@
+"""Each loss against NumPy, on the outputs of the padded model."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from scipy import special, stats
+
+from tests import plain_bert
+from tests.toys import CONFIG, random_features, random_weights
+from tfbert.model.config import Head, Model
+from tfbert.model.layers import Layers
+from tfbert.model.weights import model_shapes
+from tfbert.records.packing import pack
+from tfbert.training import smart
+from tfbert.training.batch import Batch, Targets
+from tfbert.training.losses import Objective, batch_loss
+
+MODEL = Model(CONFIG, (Head("a", 3), Head("b", 2), Head("c", 1)))
+WEIGHTS = {name: tf.constant(v) for name, v in random_weights(model_shapes(MODEL)).items()}
+LAYERS = Layers(CONFIG, WEIGHTS)
+FEATURES = random_features([16, 3, 9, 5, 2, 7, 4])
+EXAMPLES = {"a": [0, 1, 2], "b": [3, 4], "c": [5, 6]}
+LABELS = {"a": np.array([2, 0, 1]), "b": np.array([1, 0]), "c": np.float32([1.5, -0.5])}
+CLASS_WEIGHTS = {"a": [0.5, 1, 2], "b": [1, 1], "c": [1, 1]}
+BATCH = Batch(
+    pack(*FEATURES),
+    {
+        task: Targets(
+            np.int32(own),
+            tf.constant(LABELS[task]),
+            np.full(len(own), 1 / len(own), np.float32),
+            np.float32(CLASS_WEIGHTS[task]),
+        )
+        for task, own in EXAMPLES.items()
+    },
+    dropout_seed=None,
+    noise_seeds=np.arange(7, dtype=np.int32),
+)
+ONES = dict.fromkeys("abc", 1.0)
+RANDOM = smart.Smart(5.0, 0.3, None, {"a": "kl", "b": "squared", "c": "squared"}, ONES)
+
+
+def padded_outputs(perturbation=0):
+    return {
+        task: plain_bert.outputs(WEIGHTS, MODEL, FEATURES, task, perturbation).numpy()[own]
+        for task, own in EXAMPLES.items()
+    }
+
+
+def task_losses():
+    outputs = padded_outputs()
+    losses = {"c": np.mean((outputs["c"][:, 0] - LABELS["c"]) ** 2)}
+    for task in "ab":
+        right = special.softmax(outputs[task], axis=1)[range(len(LABELS[task])), LABELS[task]]
+        losses[task] = np.mean(-np.log(right) * CLASS_WEIGHTS[task])
+    return losses
+
+
+def unpacked(tokens):
+    padded, packed = np.zeros((7, 16, 16), np.float32), BATCH.packed
+    real = packed.example_ids.ravel() >= 0
+    padded[packed.example_ids.ravel()[real], packed.position_ids.ravel()[real]] = tokens[real]
+    return padded
+
+
+def smart_terms(options, layers=LAYERS, model=MODEL):
+    terms = batch_loss(model, Objective(ONES, options), layers, BATCH).terms
+    return {task: float(terms[f"{task}/smart"]) for task in "abc"}
+
+
+@pytest.mark.parametrize("weights", [ONES, {"a": 2.0, "b": 0.0, "c": 0.25}], ids=["sum", "fixed"])
+def test_the_weighted_sum(weights):
+    expected = sum(weights[task] * loss for task, loss in task_losses().items())
+    assert float(batch_loss(MODEL, Objective(weights), LAYERS, BATCH).total) == pytest.approx(
+        expected, rel=1e-5
+    )
+
+
+def test_uncertainty_weights():
+    sigmas = {"a": 0.5, "b": 1.0, "c": 3.0}
+    learned = {f"heads/{t}/log_sigma": tf.math.log([sigma]) for t, sigma in sigmas.items()}
+    loss = batch_loss(MODEL, Objective(None), Layers(CONFIG, WEIGHTS | learned), BATCH)
+    expected = sum(x / (2 * sigmas[t] ** 2) + np.log(sigmas[t]) for t, x in task_losses().items())
+    assert float(loss.total) == pytest.approx(expected, rel=1e-5)
+    assert float(loss.terms["a/loss_weight"]) == pytest.approx(2)
+
+
+def test_random_smart():
+    clean, moved = padded_outputs(), padded_outputs(0.3 * unpacked(smart.noise(BATCH, 16).numpy()))
+    p, q = (special.softmax(each["a"], axis=1) for each in (clean, moved))
+    expected = {
+        "a": np.mean(stats.entropy(p, q, axis=1) + stats.entropy(q, p, axis=1)),
+        "b": np.mean((np.diff(clean["b"]) - np.diff(moved["b"])) ** 2),
+        "c": np.mean((clean["c"] - moved["c"]) ** 2),
+    }
+    assert smart_terms(RANDOM) == pytest.approx(expected, rel=1e-3)
+    total = batch_loss(MODEL, Objective(ONES, RANDOM), LAYERS, BATCH).total
+    assert float(total) == pytest.approx(
+        sum(task_losses().values()) + 5 * sum(expected.values()), rel=1e-5
+    )
+
+
+def test_smart_s_passes_have_no_dropout_while_the_task_s_has():
+    training = replace(LAYERS, dropout_seed=tf.constant(1))
+    assert smart_terms(RANDOM, training) == smart_terms(RANDOM)
+    outputs = batch_loss(MODEL, Objective(ONES, RANDOM), training, BATCH).outputs
+    assert not np.allclose(outputs["a"], padded_outputs()["a"], atol=1e-3)
+
+
+def test_the_adversarial_step_beats_random_noise_of_the_same_norm(monkeypatch):
+    changes, ascended = [], smart.ascended
+
+    def noted(*arguments):
+        changes.append(ascended(*arguments))
+        return changes[-1]
+
+    monkeypatch.setattr(smart, "ascended", noted)
+    adversarial = smart_terms(replace(RANDOM, noise=1e-4, step=0.05))
+    change = changes[0].numpy()[BATCH.packed.example_ids.ravel() >= 0]
+    assert np.abs(change).max(axis=1) == pytest.approx(0.05, abs=1e-3)
+    random = smart_terms(replace(RANDOM, noise=float(np.sqrt(np.mean(change**2)))))
+    assert all(adversarial[task] > 3 * random[task] > 0 for task in "abc")
+
+
+def test_the_noise_is_standard_normal_and_follows_its_example():
+    noise = unpacked(smart.noise(BATCH, 16).numpy())
+    assert stats.kstest(noise[FEATURES.input_mask == 1].ravel(), "norm").pvalue > 0.01
+    alone = Batch(pack(*(each[2:3] for each in FEATURES)), {}, None, np.int32([2]))
+    np.testing.assert_allclose(smart.noise(alone, 16)[:9], noise[2, :9], atol=1e-6)

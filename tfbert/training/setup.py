@@ -1,0 +1,95 @@
+"""The model that a run trains: the heads for its tasks, their prefixes, and its first weights."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tfbert.console import say
+from tfbert.datasets.tasks import Task
+from tfbert.errors import TfbertError, listing
+from tfbert.model.config import BertConfig, Head, Model
+from tfbert.model.weights import WORDS, Weights, new_weights
+from tfbert.records.record_set import RecordSet
+from tfbert.runs.start import Start
+from tfbert.settings import FinetuneSettings
+from tfbert.text.tokenizer import Tokenizer
+from tfbert.text.vocabulary import Vocabulary
+
+
+def make_model(
+    settings: FinetuneSettings, start: Start, records: RecordSet
+) -> tuple[Model, Weights]:
+    config, seed = start.bert.config, settings.random_seed
+    _check_fit(settings, config, records)
+    heads = tuple(_head(task, records.splits["train"][task.name].labels) for task in records.tasks)
+    model = Model(config, heads, settings.pooling, head_kind=settings.head)
+    if (rate := settings.dropout) is not None:
+        config = replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+        model = replace(model, encoder=config, head_dropout=rate)
+    model, weights = start.fitted(model, records.tasks, seed)
+
+    if settings.task_prefix == "token":
+        return _with_new_tokens(model, weights, len(records.vocabulary), seed)
+    words = _words(records.tasks, records.vocabulary) if settings.task_prefix == "word" else {}
+    heads = tuple(replace(head, prefix_id=words.get(head.task)) for head in model.heads)
+    return replace(model, heads=heads), weights
+
+
+def _head(task: Task, labels: np.ndarray) -> Head:
+    if task.kind == "classification":
+        return Head(task.name, len(task.classes))
+    # A power of ten leaves the usual scales, such as 0 to 5, and their losses as they are.
+    scale = 10.0 ** round(math.log10(labels.std(dtype=np.float64)))
+    return Head(task.name, 1, float(labels.mean(dtype=np.float64)), scale)
+
+
+def _words(tasks: Sequence[Task], vocabulary: Vocabulary) -> dict[str, int]:
+    """A prefix is one token, so a word of several pieces gives its first."""
+    pieces = Tokenizer(vocabulary)([task.prefix or task.name for task in tasks]).to_list()
+    unknown = vocabulary.ids["[UNK]"]
+    ids = {task.name: (each or [unknown])[0] for task, each in zip(tasks, pieces, strict=True)}
+    shown = listing(f"{vocabulary.tokens[index]!r} for {task}" for task, index in ids.items())
+    if len(set(ids.values()) - {unknown}) < len(ids):
+        raise TfbertError(
+            f"Each task needs a known word of its own as its prefix, but they are {shown}. "
+            "Set `prefix` in the task file and make the records again, or use --task_prefix token."
+        )
+    say(f"Prefixes: {shown}.")
+    return ids
+
+
+def _with_new_tokens(
+    model: Model, weights: Weights, known: int, seed: int
+) -> tuple[Model, Weights]:
+    """New rows of the embedding table, past the vocabulary, so that no text can spell them."""
+    rows, heads = [weights[WORDS]], []
+    for head in model.heads:
+        if head.prefix_id is None or head.prefix_id < known:  # else an earlier run trained one
+            head = replace(head, prefix_id=sum(map(len, rows)))
+            shapes = {f"prefix/{head.task}": (1, model.encoder.hidden_size)}
+            rows += new_weights(shapes, model.encoder, seed).values()
+        heads.append(head)
+    table = np.concatenate(rows)
+    config = replace(model.encoder, vocab_size=len(table))
+    return replace(model, encoder=config, heads=tuple(heads)), {**weights, WORDS: table}
+
+
+def _check_fit(settings: FinetuneSettings, config: BertConfig, records: RecordSet) -> None:
+    length = records.layout.max_seq_length
+    if settings.max_seq_length not in (None, length):
+        raise TfbertError(
+            f"--max_seq_length is {settings.max_seq_length}, but {records.path} has length "
+            f"{length}. Drop the flag, or give it to make_records."
+        )
+    if length > config.max_position_embeddings:
+        raise TfbertError(
+            f"{records.path} has length {length}, but the model has only "
+            f"{config.max_position_embeddings} positions. Run make_records again with "
+            f"--max_seq_length {config.max_position_embeddings} or less."
+        )
+    if config.type_vocab_size < 2 and any(len(task.text) == 2 for task in records.tasks):
+        raise TfbertError(
+            f"{records.path} holds pairs, but the model has one segment type. Choose another model."
+        )
