@@ -236,7 +236,7 @@ class FinetuneSettings(ModelSettings):
         "auto", "What to compute in. `auto` is mixed precision on GPUs that have it, else float32."
     )
     eval_steps: int | None = _flag(
-        None, "Steps between dev scores; 0 is only at the end. Default: up to 12 a run.", at_least=0
+        None, "Steps between dev scores; 0 is only at the end. Default: about an epoch.", at_least=0
     )
     save_checkpoints_steps: int = _flag(
         1000, "Steps between checkpoints; 0 is only at the end.", at_least=0

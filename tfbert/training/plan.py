@@ -13,7 +13,7 @@ from tfbert.training.smart import Smart
 
 # Up to this many layers times width: the peak rate, and the epochs.
 _BY_SIZE = (
-    (2 * 128, 2e-4, 3),
+    (2 * 128, 2e-4, 2.5),
     (4 * 256, 1e-4, 3),
     (8 * 512, 5e-5, 3),
     (math.inf, 2e-5, 3),
@@ -21,7 +21,8 @@ _BY_SIZE = (
 _BATCH_SIZE = 32
 # A few epochs of a small table are too few steps to learn anything.
 _ENOUGH_STEPS, _MOST_EPOCHS = 300, 30
-_MOST_EVALUATIONS = 12
+# Among many close dev scores the best is a lucky one, so there is about one an epoch.
+_MOST_EVALUATIONS, _MOST_STEPS_UNSCORED = 12, 1000
 # The authors' noise only starts an ascent. By itself it is far too small to have an effect.
 _SMART_NOISE = {"adversarial": 1e-5, "random": 0.1}
 
@@ -61,7 +62,8 @@ def make_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> P
         # Train on at least twice the dev set's size between scores, so that scoring stays cheap.
         examples = sum(n * (chances[task] if chances else 1) for task, n in batch_sizes.items())
         dev_steps = sum(map(len, records.splits["dev"].values())) / examples
-        eval_steps = math.ceil(max(steps / _MOST_EVALUATIONS, 2 * dev_steps))
+        wanted = min(epoch_steps, _MOST_STEPS_UNSCORED)
+        eval_steps = math.ceil(max(wanted, steps / _MOST_EVALUATIONS, 2 * dev_steps))
 
     warmup_steps = int(steps * settings.warmup_proportion)
     schedule = Schedule(settings.learning_rate or rate, steps, warmup_steps)
