@@ -238,6 +238,9 @@ class FinetuneSettings(ModelSettings):
     eval_steps: int | None = _flag(
         None, "Steps between dev scores; 0 is only at the end. Default: about an epoch.", at_least=0
     )
+    average_weights: bool = _flag(
+        True, "Also score the mean of the weights so far on dev, and keep it if it is the best."
+    )
     save_checkpoints_steps: int = _flag(
         1000, "Steps between checkpoints; 0 is only at the end.", at_least=0
     )

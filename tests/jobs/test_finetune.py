@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -49,8 +50,10 @@ def test_it_keeps_the_best_weights_and_not_the_last(command, toy_model, tmp_path
         *("finetune", "--model", toy_model, "--learning_rate=3e-3", "--train_batch_size=8"),
         *("--num_train_steps=600", "--eval_steps=20"),
     )
-    curve = list(curves("runs/t-toy", "dev")["overall"].values())
-    assert metrics("runs/t-toy")["dev"]["overall"] == pytest.approx(max(curve))
+    curve, averaged = (
+        list(curves("runs/t-toy", split)["overall"].values()) for split in ("dev", "dev_averaged")
+    )
+    assert metrics("runs/t-toy")["dev"]["overall"] == pytest.approx(max(curve + averaged))
     assert max(curve) > curve[-1] + 0.1
     assert "Using records/t, the newest" in printed
     assert "on the CPU" in printed
@@ -79,7 +82,27 @@ def test_an_interrupted_run_resumes_to_the_same_weights(
 
     np.testing.assert_equal(*(load_file(f"{run}/model.safetensors") for run in ("cut", "whole")))
     assert curves("cut", "train")["loss"] == curves("whole", "train")["loss"]
+    assert curves("cut", "dev_averaged") == curves("whole", "dev_averaged")
     assert "--overwrite" in refused(*flags, "--output_dir=cut")
+
+
+def test_the_mean_of_the_weights_is_kept_where_it_wins(
+    command, toy_model, toy_records, monkeypatch
+):
+    along, real_step = [], Trainer.step
+
+    def step(trainer, *arguments):
+        result = real_step(trainer, *arguments)
+        along.append(trainer.weights())
+        return result
+
+    monkeypatch.setattr(Trainer, "step", step)
+    monkeypatch.setattr("tfbert.training.selection.overall", Mock(side_effect=[0.1, 0.9]))
+    flags = ("--num_train_steps=5", "--train_batch_size=1", "--output_dir=run")
+    printed = command("finetune", "--model", toy_model, "--records", toy_records, *flags)
+    assert "Kept the mean of the weights up to step 5" in printed
+    for name, value in load_file("run/model.safetensors").items():
+        np.testing.assert_allclose(value, np.mean([each[name] for each in along], 0), atol=1e-6)
 
 
 def test_records_without_a_manifest_train_as_they_are(command, toy_model, toy_records):

@@ -3,11 +3,12 @@ import os
 import pickle
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import ml_dtypes
 import numpy as np
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, errors
 
 from tests import toys
 from tfbert import FinetuneSettings, TfbertError
@@ -151,3 +152,12 @@ def test_small_trains_offline_from_a_cache_without_safetensors(offline_cache, co
 def test_a_model_that_cannot_be_had_gets_its_own_message(offline_cache, model, message):
     with pytest.raises(TfbertError, match=message):
         load(model)
+
+
+def test_a_name_that_the_hub_does_not_know_is_not_blamed_on_the_network(monkeypatch):
+    def stand_in(repository, name):
+        raise errors.RepositoryNotFoundError("401", response=Mock(headers={}))
+
+    monkeypatch.setattr("tfbert.pretrained.huggingface.hf_hub_download", stand_in)
+    with pytest.raises(TfbertError, match="neither a folder nor a model that Hugging Face shows"):
+        load("nobody/bert")

@@ -20,6 +20,7 @@ def test_two_replicas_train_the_same_weights_as_one(command, toy_model, multitas
     # The odd batch leaves the second replica with filler.
     flags = ["finetune", f"--model={toy_model}", f"--records={multitask_records}", *EVERY_METHOD]
     flags += ["--dropout=0", "--train_batch_size=3", "--num_train_steps=3", "--eval_steps=0"]
+    flags += ["--average_weights=false"]
     command(*flags, "--output_dir=one")
     printed = subprocess.check_output(
         [

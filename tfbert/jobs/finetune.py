@@ -26,8 +26,9 @@ from tfbert.runs.start import load_start
 from tfbert.scoring.metrics import with_overall
 from tfbert.settings import FinetuneSettings
 from tfbert.training.devices import choose_devices
-from tfbert.training.loop import split_outputs, split_scores, train
+from tfbert.training.loop import train
 from tfbert.training.plan import Plan, make_plan
+from tfbert.training.selection import split_outputs, split_scores
 from tfbert.training.setup import make_model
 
 
@@ -56,15 +57,16 @@ def finetune(settings: FinetuneSettings) -> Path:
 
     predictor = Predictor(run, settings.eval_batch_size)
     outcome = train(run, weights, records, plan, devices, predictor)
-    save_weights(run, outcome.weights)
-
-    outputs = {s: split_outputs(predictor, outcome.weights, records, s) for s in ("dev", "test")}
+    kept = outcome.kept
+    outputs = {s: split_outputs(predictor, kept.weights, records, s) for s in ("dev", "test")}
     metrics = {s: with_overall(run.tasks, split_scores(records, s, outputs[s])) for s in outputs}
+    save_weights(run, kept.weights)
+
     findings = [assess(task, records, outputs) for task in run.tasks]
     write_report(run, records.description, devices.description, outcome, findings, metrics)
     write_json(run.folder / METRICS_FILE, metrics)
     (run.folder / CHECKPOINT_FILE).unlink()
-    say(summary(findings, metrics, outcome.step))
+    say(summary(findings, metrics, kept))
     say(f"Report: {run.folder / REPORT_FILE}")
     return run.folder
 

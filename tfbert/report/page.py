@@ -44,13 +44,14 @@ def write_report(
         run=run,
         description=description,
         devices=devices,
-        kept=kept_weights(metrics, outcome.step),
+        kept=kept_weights(outcome.kept),
         metrics=metrics,
         metric_names=METRIC_NAMES,
         resamples=RESAMPLES,
         sections=[_section(each, outcome) for each in findings],
-        training_curves=plots.curves(outcome.history, training, outcome.step),
-        combined_curves=combined and plots.curves(outcome.history, combined, outcome.step, terms),
+        training_curves=plots.curves(outcome.history, training, outcome.kept.step),
+        combined_curves=combined
+        and plots.curves(outcome.history, combined, outcome.kept.step, terms),
     )
     with whole_file(run.folder / REPORT_FILE) as partial:
         partial.write_text(page, encoding="utf-8")
@@ -71,7 +72,7 @@ def _section(findings: Findings, outcome: Outcome) -> dict[str, Any]:
         "task": task,
         "findings": findings,
         "verdict": verdict(findings),
-        "curves": plots.curves(outcome.history, titles, outcome.step),
+        "curves": plots.curves(outcome.history, titles, outcome.kept.step),
         "histogram": plots.label_histogram(task, findings.labels),
     }
     if scored is None:

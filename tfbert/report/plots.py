@@ -16,7 +16,7 @@ from sklearn.metrics import confusion_matrix
 from tfbert.datasets.tasks import Task
 from tfbert.training.history import Point
 
-_COLOURS = {"train": "#8c9bab", "dev": "#1f6fb2", "test": "#d1781f"}
+_COLOURS = {"train": "#8c9bab", "dev": "#1f6fb2", "dev_averaged": "#2f9e6e", "test": "#d1781f"}
 _STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, so labels in any script show
     "text.parse_math": False,  # a label may hold a $
@@ -60,14 +60,14 @@ def curves(
         axes.set(title=title, xlabel="step")
         axes.legend()
     for axes, (tag, title) in zip(panels, titles.items(), strict=False):
-        for split in ("train", "dev"):
+        for split in ("train", "dev", "dev_averaged"):
             points = [
                 (p.step, p.values[tag]) for p in history if p.split == split and tag in p.values
             ]
             if points:
-                marker = "o" if split == "dev" or len(points) == 1 else ""
+                marker = "o" if split != "train" or len(points) == 1 else ""
                 style = {"color": _COLOURS[split], "marker": marker, "markersize": 3}
-                axes.plot(*zip(*points, strict=True), label=split, **style)
+                axes.plot(*zip(*points, strict=True), label=split.replace("_", ", "), **style)
         axes.axvline(kept_step, color="#444", linestyle=":", linewidth=1, label="kept")
         axes.set(title=title, xlabel="step")
     panels[0].legend()

@@ -6,10 +6,11 @@ from typing import Any
 
 from tfbert.console import counted
 from tfbert.report.findings import METRIC_NAMES, Comparison, Findings, verdict
+from tfbert.training.selection import Candidate
 
 
-def summary(findings: Sequence[Findings], metrics: Mapping[str, Any], step: int) -> str:
-    parts = [f"\n{kept_weights(metrics, step)}"]
+def summary(findings: Sequence[Findings], metrics: Mapping[str, Any], kept: Candidate) -> str:
+    parts = [f"\n{kept_weights(kept)}"]
     for each in findings:
         if scored := each.headline:
             rows = counted(len(scored.labels), f"{scored.split} row")
@@ -21,9 +22,10 @@ def summary(findings: Sequence[Findings], metrics: Mapping[str, Any], step: int)
     return "\n\n".join(parts) + "\n"
 
 
-def kept_weights(metrics: Mapping[str, Any], step: int) -> str:
-    reason = "the best on dev" if metrics["dev"] else "the last, as there is no dev split"
-    return f"Kept the weights of step {step:,}, {reason}."
+def kept_weights(kept: Candidate) -> str:
+    which = "the mean of the weights up to" if kept.averaged else "the weights of"
+    reason = "the best on dev" if kept.merit else "the last, as there is no dev split"
+    return f"Kept {which} step {kept.step:,}, {reason}."
 
 
 def score_table(systems: Comparison) -> str:

@@ -1,6 +1,7 @@
 """An unfinished run's state, in one file that is whole or absent."""
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,34 +13,28 @@ from tfbert.errors import TfbertError
 from tfbert.files import whole_file
 from tfbert.model.weights import Weights
 from tfbert.training.history import Point
-
-_BEST = "best/"
-
-
-@dataclass(frozen=True)
-class Best:
-    """The weights with the highest dev score so far."""
-
-    step: int
-    merit: tuple[float, ...]
-    weights: Weights
+from tfbert.training.selection import Candidate, Mean, diverged
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     step: int
     state: Weights
-    best: Best | None
+    mean: Mean
+    best: Candidate | None
     history: list[Point]
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
-    arrays, best = dict(checkpoint.state), checkpoint.best
-    if best:
-        arrays |= {_BEST + name: value for name, value in best.weights.items()}
+    if not all(np.isfinite(each).all() for each in checkpoint.state.values()):
+        raise diverged(f"a weight is NaN or infinite at step {checkpoint.step:,}")
+    best, mean = checkpoint.best, checkpoint.mean
+    parts = {"state": checkpoint.state, "mean": mean.weights, "best": best.weights if best else {}}
+    arrays = {f"{part}/{k}": v for part, weights in parts.items() for k, v in weights.items()}
     notes = {
         "step": checkpoint.step,
-        "best": best and (best.step, best.merit),
+        "mean_count": mean.count,
+        "best": best and (best.step, best.averaged, best.merit),
         "history": checkpoint.history,
     }
     with whole_file(path) as partial:
@@ -47,12 +42,19 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
     try:
         with safe_open(path, "numpy") as file:
             notes = json.loads(file.metadata()["progress"])
-            arrays: dict[str, np.ndarray] = {n: file.get_tensor(n) for n in file.keys()}  # noqa: SIM118
+            for key in file.keys():  # noqa: SIM118  (it is no dict)
+                part, name = key.split("/", 1)
+                parts[part][name] = file.get_tensor(key)
     except SafetensorError as error:
         raise TfbertError(f"{path} is damaged. Add --overwrite to start the run again.") from error
-    kept = {n.removeprefix(_BEST): arrays.pop(n) for n in list(arrays) if n.startswith(_BEST)}
-    best = notes["best"] and Best(notes["best"][0], tuple(notes["best"][1]), kept)
-    return Checkpoint(notes["step"], arrays, best, [Point(*point) for point in notes["history"]])
+    best = None
+    if notes["best"]:
+        step, averaged, merit = notes["best"]
+        best = Candidate(step, averaged, parts["best"], tuple(merit))
+    history = [Point(*point) for point in notes["history"]]
+    mean = Mean(notes["mean_count"], parts["mean"])
+    return Checkpoint(notes["step"], parts["state"], mean, best, history)

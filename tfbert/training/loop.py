@@ -9,29 +9,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfbert.console import progress, say
-from tfbert.errors import TfbertError
 from tfbert.model.weights import Weights
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
 from tfbert.runs.inference import Predictor
 from tfbert.scoring.metrics import Scores, overall, score
 from tfbert.training.batch import Batch
-from tfbert.training.checkpoint import Best, Checkpoint, read_checkpoint, save_checkpoint
+from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from tfbert.training.devices import Devices
 from tfbert.training.feed import Feed
 from tfbert.training.history import History, Point
 from tfbert.training.plan import Plan
+from tfbert.training.selection import Candidate, Mean, better, diverged
 from tfbert.training.trainer import StepResult, Trainer
 
 _TRAIN_POINTS, _MOST_STEPS_A_POINT = 60, 200
+_WEIGHTS_IN_MEAN = 100
 
 Window = list[tuple[list[Batch], StepResult]]
 
 
 @dataclass(frozen=True)
 class Outcome:
-    weights: Weights  # the best on dev or, without a dev split, the last
-    step: int
+    kept: Candidate  # the best on dev or, without a dev split, the last
     history: list[Point]
 
 
@@ -47,11 +47,12 @@ def train(
     trainer = Trainer(run.model, weights, plan, devices)
     feed = Feed(records, run.model, plan, devices.strategy.num_replicas_in_sync)
     checkpoint_file, total = run.folder / CHECKPOINT_FILE, plan.schedule.steps
-    start, best, earlier = 0, None, []
+    start, mean, best, earlier = 0, Mean(), None, []
     if checkpoint_file.exists():
         checkpoint = read_checkpoint(checkpoint_file)
         trainer.restore(checkpoint.state)
-        start, best, earlier = checkpoint.step, checkpoint.best, checkpoint.history
+        start, mean, best = checkpoint.step, checkpoint.mean, checkpoint.best
+        earlier = checkpoint.history
         del checkpoint
         say(f"Resuming from step {start:,}.")
 
@@ -60,6 +61,7 @@ def train(
 
     log_steps = min(_MOST_STEPS_A_POINT, math.ceil(total / _TRAIN_POINTS))
     has_dev = any(map(len, records.splits["dev"].values()))
+    mean_steps = math.ceil(total / _WEIGHTS_IN_MEAN)
     window: Window = []
     note, clock = "compiling", time.perf_counter()
     with (
@@ -70,6 +72,8 @@ def train(
         for step, batches in enumerate(feed.steps(start), start + 1):
             rate = plan.schedule.rate(step - 1)
             window.append((batches, trainer.step(batches, rate)))
+            if has_dev and plan.settings.average_weights and step % mean_steps == 0:
+                mean = mean.including(trainer.weights())
             evaluating = has_dev and due(step, plan.eval_steps)
             saving = due(step, plan.settings.save_checkpoints_steps)
 
@@ -79,66 +83,18 @@ def train(
                 history.add("train", step, scores, values | {"learning_rate": rate})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
                 if evaluating:
-                    best = _evaluate(trainer.weights(), step, best, records, predictor, history)
+                    latest = Candidate(step, False, trainer.weights())
+                    best = better(best, latest, records, predictor, history)
+                if evaluating and mean.count > 1:
+                    averaged = Candidate(step, True, mean.weights)
+                    best = better(best, averaged, records, predictor, history)
                 if saving:
-                    state = trainer.state()
-                    if not all(np.isfinite(each).all() for each in state.values()):
-                        raise _diverged("a weight", step)
-                    save_checkpoint(checkpoint_file, Checkpoint(step, state, best, history.points))
+                    state = Checkpoint(step, trainer.state(), mean, best, history.points)
+                    save_checkpoint(checkpoint_file, state)
                 window, clock = [], time.perf_counter()
             update(step, note)
 
-    if best is None:
-        return Outcome(trainer.weights(), total, history.points)
-    return Outcome(best.weights, best.step, history.points)
-
-
-def split_outputs(
-    predictor: Predictor, weights: Weights, records: RecordSet, split: str
-) -> dict[str, np.ndarray]:
-    """The outputs of each task that has records in the split."""
-    return {
-        task: predictor(weights, task, part.batches(predictor.batch_size))
-        for task, part in records.splits[split].items()
-        if len(part)
-    }
-
-
-def split_scores(
-    records: RecordSet, split: str, outputs: dict[str, np.ndarray]
-) -> dict[str, Scores]:
-    return {
-        task.name: score(task, records.splits[split][task.name].labels, outputs[task.name])
-        for task in records.tasks
-        if task.name in outputs
-    }
-
-
-def _evaluate(
-    weights: Weights,
-    step: int,
-    best: Best | None,
-    records: RecordSet,
-    predictor: Predictor,
-    history: History,
-) -> Best:
-    scores = split_scores(records, "dev", split_outputs(predictor, weights, records, "dev"))
-    loss = sum(each["loss"] for each in scores.values())
-    if not math.isfinite(loss):
-        raise _diverged("the dev loss", step)
-    # A small dev set often ties, and then the lower loss wins.
-    merit = (overall(records.tasks, scores), -loss)
-    history.add("dev", step, scores, {"overall": merit[0]})
-    if best is None or merit > best.merit:
-        best = Best(step, merit, weights)
-    shown = ", ".join(
-        f"{task.name} {task.metric} {scores[task.name][task.metric]:.3f}"
-        for task in records.tasks
-        if task.name in scores
-    )
-    shown += f", overall {merit[0]:.3f}" if len(scores) > 1 else ""
-    say(f"Step {step:,}: dev loss {loss:.3f}, {shown}{' (best)' if best.step == step else ''}")
-    return best
+    return Outcome(best or Candidate(total, False, trainer.weights()), history.points)
 
 
 def _check_finite(window: Window, last_step: int, devices: Devices) -> None:
@@ -146,15 +102,7 @@ def _check_finite(window: Window, last_step: int, devices: Devices) -> None:
         # In float16 an overflowing gradient is routine: the step is skipped, and the scale halved.
         norm = 0.0 if devices.dtype == "float16" else float(result.gradient_norm)
         if not math.isfinite(float(result.loss) + norm):
-            raise _diverged("the loss or its gradient", step)
-
-
-def _diverged(what: str, step: int) -> TfbertError:
-    return TfbertError(
-        f"Training diverged: {what} is NaN or infinite at step {step:,}. "
-        "Any checkpoint in the run's folder is from before that. "
-        "Start again with a lower --learning_rate, or with --precision float32."
-    )
+            raise diverged(f"the loss or its gradient is NaN or infinite at step {step:,}")
 
 
 def _summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Scores], Scores]:

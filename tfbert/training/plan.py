@@ -13,12 +13,13 @@ from tfbert.training.smart import Smart
 
 # Up to this many layers times width: the peak rate, and the epochs.
 _BY_SIZE = (
-    (2 * 128, 2e-4, 2.5),
+    (2 * 128, 3e-4, 4),
     (4 * 256, 1e-4, 3),
     (8 * 512, 5e-5, 3),
     (math.inf, 2e-5, 3),
 )
 _BATCH_SIZE = 32
+_MANY_EXAMPLES, _EPOCHS_OF_MANY = 50_000, 2
 # A few epochs of a small table are too few steps to learn anything.
 _ENOUGH_STEPS, _MOST_EPOCHS = 300, 30
 # Among many close dev scores the best is a lucky one, so there is about one an epoch.
@@ -53,6 +54,8 @@ def make_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> P
         odds = {task: (count / largest) ** power for task, count in counts.items()}
         chances, epoch_steps = {t: odd / sum(odds.values()) for t, odd in odds.items()}, sum(passes)
 
+    if sum(counts.values()) >= _MANY_EXAMPLES:
+        epochs = _EPOCHS_OF_MANY
     default_epochs = max(epochs, min(_MOST_EPOCHS, _ENOUGH_STEPS / epoch_steps))
     steps = settings.num_train_steps or max(
         1, int(epoch_steps * (settings.num_train_epochs or default_epochs) + 1e-9)

@@ -1,0 +1,47 @@
+"""The size of SMART's term at several scales of perturbation, for a trained run.
+
+python benchmarks/smart_scale.py --run runs/cs224n-tiny
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert import FinetuneSettings
+from tfbert.model.layers import Layers
+from tfbert.records.record_set import open_record_set
+from tfbert.runs.folder import read_run, read_weights
+from tfbert.training.feed import Feed
+from tfbert.training.losses import batch_loss
+from tfbert.training.plan import make_plan
+
+BATCHES = 4
+SCALES = [
+    *({"smart": "random", "smart_noise": noise} for noise in (1e-5, 1e-3, 1e-2, 0.1, 0.3)),
+    *({"smart": "adversarial", "smart_step": step} for step in (1e-3, 1e-2, 0.03)),
+]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--run", type=Path, required=True)
+    run = read_run(parser.parse_args().run)
+    records = open_record_set(Path(run.settings["records"]), run.vocabulary)
+    layers = Layers(run.model.encoder, tf.nest.map_structure(tf.constant, read_weights(run)))
+    for flags in SCALES:
+        plan = make_plan(FinetuneSettings(model=run.folder, **flags), run.model, records)
+        feed = Feed(records, run.model, plan, replicas=1)
+        batches = (tf.nest.map_structure(tf.constant, feed.batches(n)[0]) for n in range(BATCHES))
+        terms = [batch_loss(run.model, plan.objective, layers, each).terms for each in batches]
+        print(flags, *(f"{tag} {np.mean([each[tag] for each in terms]):.0e}" for tag in terms[0]))
+
+
+if __name__ == "__main__":
+    main()
