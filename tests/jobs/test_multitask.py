@@ -134,6 +134,17 @@ def test_a_mistake_in_a_task_file_is_given_with_its_place(refused, old, new, mes
     assert message in printed
 
 
+def test_tasks_that_read_one_table_share_its_split(command, toy_model):
+    rows = [(f"text {n}", n % 2, "" if n % 10 == 0 else n % 3) for n in range(200)]
+    toys.write_table(Path("t.csv"), ["text", "a", "b"], rows)
+    Path("t.toml").write_text("".join(f'[tasks.{t}]\ntrain="t.csv"\nlabel="{t}"\n' for t in "ba"))
+    command("make_records", "--dataset=t.toml", "--model", toy_model)
+    for split, count in (("train", 160), ("dev", 20), ("test", 20)):
+        a, b = (set(pd.read_parquet(f"records/t/{t}/{split}.parquet")["row"]) for t in "ab")
+        assert a > b
+        assert len(a) == count
+
+
 def test_cs224n_reads_the_course_s_layout(command, refused, toy_model):
     files = {
         "ids-sst": (["sentence", "sentiment"], [("tea", "0"), ('"jam"', "4")]),

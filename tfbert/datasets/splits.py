@@ -6,39 +6,47 @@ import numpy as np
 import pandas as pd
 
 
-def group_copies(texts: Sequence[Sequence[str]]) -> np.ndarray:
-    """A number for each row, shared by copies. Case, spacing and a pair's order do not count."""
-    keys = [
+def copy_keys(texts: Sequence[Sequence[str]]) -> list[str]:
+    """A key for each row, shared by copies. Case, spacing and a pair's order do not count."""
+    return [
         "\n".join(sorted(" ".join(text.casefold().split()) for text in row))
         for row in zip(*texts, strict=True)
     ]
-    return pd.factorize(np.array(keys, dtype=object))[0]
+
+
+def group_copies(texts: Sequence[Sequence[str]]) -> np.ndarray:
+    """A number for each row, shared by copies."""
+    return pd.factorize(np.array(copy_keys(texts), dtype=object))[0]
 
 
 def assign_splits(
-    groups: np.ndarray, classes: np.ndarray, shares: Mapping[str, float], seed: int
+    groups: np.ndarray,
+    classes: np.ndarray,
+    shares: Mapping[str, float],
+    seed: int,
+    settled: Sequence[str | None] = (),
 ) -> np.ndarray:
     """Each row's split. A group stays whole, every class reaches train, and the rest is train.
 
-    Each split gets its share of every class, as nearly as whole groups allow.
+    Each split gets its share of every class, as nearly as whole groups allow. `settled` has the
+    split of each row that another task has placed already, and None for the others.
     """
     rng = np.random.default_rng(seed)
     _, first_rows, groups, sizes = np.unique(
         groups, return_index=True, return_inverse=True, return_counts=True
     )
+    given = np.array(settled or [None] * len(groups), dtype=object)[first_rows]
     # Spread each class's groups evenly over [0, 1), so that any stretch holds all classes fairly.
     drawn = pd.Series(rng.random(len(sizes))).groupby(classes[first_rows])
-    position = (drawn.rank() - rng.random(len(sizes))) / drawn.transform("size")
-    order = np.argsort(position.to_numpy(), kind="stable")
-    kept_for_train = set(pd.Series(position.to_numpy()[groups], groups).groupby(classes).idxmax())
+    position = ((drawn.rank() - rng.random(len(sizes))) / drawn.transform("size")).to_numpy()
+    position = position + np.where(given == "train", 1, np.where(pd.isna(given), 0, -1))
+    kept_for_train = set(pd.Series(position[groups], groups).groupby(classes).idxmax())
 
     room = {split: round(share * len(groups)) for split, share in shares.items()}
     splits = np.full(len(sizes), "train", dtype=object)
-    for group in order:
-        if not any(room.values()):
-            break
-        split = next((name for name in room if sizes[group] <= room[name]), None)
-        if split is not None and group not in kept_for_train:
+    for group in np.argsort(position, kind="stable"):
+        split = given[group] or next((name for name in room if sizes[group] <= room[name]), "train")
+        if shares.get(split) and group not in kept_for_train:
             splits[group] = split
             room[split] -= sizes[group]
     return splits[groups]

@@ -25,7 +25,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
     check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
     if dataset.description:
         say(dataset.description)
-    gathered = [gather_rows(source, settings) for source in dataset.sources]
+    gathered = gather_rows(dataset.sources, settings)
     vocabulary = start_vocabulary(settings)
     layout = Layout(settings.max_seq_length, settings.truncation, settings.head_length)
 

@@ -1,5 +1,6 @@
 """A task's rows, read from its files, checked and split, ready to be written."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +10,7 @@ from tfbert.console import say, warn
 from tfbert.datasets.columns import MissingColumnsError
 from tfbert.datasets.examples import label_values, labelled_rows, texts_of
 from tfbert.datasets.labels import are_numbers, find_classes
-from tfbert.datasets.splits import assign_splits, group_copies
+from tfbert.datasets.splits import assign_splits, copy_keys
 from tfbert.datasets.tables import Table, read_table
 from tfbert.datasets.tasks import SPLITS, Source, Task
 from tfbert.errors import TfbertError, listing
@@ -27,16 +28,22 @@ class TaskRows:
     unlabelled: int
 
 
-def gather_rows(source: Source, settings: MakeRecordsSettings) -> TaskRows:
-    try:
-        return _gather(source, settings)
-    except TfbertError as error:
-        if source.place is None:
-            raise
-        raise TfbertError(f"{source.place}: {error}") from error
+def gather_rows(sources: Sequence[Source], settings: MakeRecordsSettings) -> list[TaskRows]:
+    # The encoder is shared, so a text that several tasks read gets the same split in each.
+    settled: dict[str, str] = {}
+    gathered = []
+    for source in sources:
+        try:
+            gathered.append(_gather(source, settings, settled))
+        except TfbertError as error:
+            if source.place is None:
+                raise
+            raise TfbertError(f"{source.place}: {error}") from error
+    return gathered
 
 
-def _gather(source: Source, settings: MakeRecordsSettings) -> TaskRows:
+def _gather(source: Source, settings: MakeRecordsSettings, settled: dict[str, str]) -> TaskRows:
+    """Follows `settled`, the split of each text so far, and adds this task's texts to it."""
     tables = _read_tables(source, settings.encoding)
     parts = {split: labelled_rows(table, source.task) for split, table in tables.items()}
     task = _with_classes(source.task, tables["train"], parts["train"])
@@ -51,14 +58,18 @@ def _gather(source: Source, settings: MakeRecordsSettings) -> TaskRows:
 
     rows = pd.concat(parts.values(), ignore_index=True)
     rows["label"] = np.array(task.classes)[rows["label_id"]] if task.classes else rows["label_id"]
-    rows["group"] = group_copies([cleaned(texts, task.clean) for texts in texts_of(rows)])
-    pool = rows[rows["split"] == "train"]
+    keys = pd.Series(copy_keys([cleaned(t, task.clean) for t in texts_of(rows)]), dtype=object)
+    rows["group"] = keys.factorize()[0]
+    pool, by_text = rows[rows["split"] == "train"], settings.split_by == "text"
     rows.loc[pool.index, "split"] = assign_splits(
-        pool["group"].to_numpy() if settings.split_by == "text" else np.arange(len(pool)),
+        pool["group"].to_numpy() if by_text else np.arange(len(pool)),
         _strata(task, pool["label_id"].to_numpy()),
         source.shares,
         settings.random_seed,
+        list(map(settled.get, keys[pool.index])) if by_text else (),
     )
+    for key, split in zip(keys, rows["split"], strict=True):
+        settled.setdefault(key, split)
     in_train = rows["split"] == "train"
     rows["leaked"] = ~in_train & rows["group"].isin(rows["group"][in_train])
     return TaskRows(
