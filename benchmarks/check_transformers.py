@@ -66,7 +66,7 @@ def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) ->
     layers = Layers(bert.config, bert.weights)
     tokens = encode(layers, packed).numpy()
     in_order = np.concatenate([tokens[packed.example_ids.ravel() == n] for n in range(PAIRS)])
-    cls = encode(layers, packed, np.zeros((PAIRS, 1), np.int32))
+    cls = tokens[packed.rows * mask.shape[1] + packed.starts]
     gap = max(
         np.abs(in_order - expected["last_hidden_state"][mask == 1]).max(),
         np.abs(pooled(layers, cls) - expected["pooler_output"]).max(),

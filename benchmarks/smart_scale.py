@@ -20,7 +20,7 @@ from tfbert.records.record_set import open_record_set
 from tfbert.runs.folder import read_run, read_weights
 from tfbert.training.feed import Feed
 from tfbert.training.losses import batch_loss
-from tfbert.training.plan import make_plan
+from tfbert.training.plan import finetuning_plan
 
 BATCHES = 4
 SCALES = [
@@ -36,8 +36,9 @@ def main() -> None:
     records = open_record_set(Path(run.settings["records"]), run.vocabulary)
     layers = Layers(run.model.encoder, tf.nest.map_structure(tf.constant, read_weights(run)))
     for flags in SCALES:
-        plan = make_plan(FinetuneSettings(model=run.folder, **flags), run.model, records)
-        feed = Feed(records, run.model, plan, replicas=1)
+        settings = FinetuneSettings(model=run.folder, **flags)
+        plan = finetuning_plan(settings, run.model, records)
+        feed = Feed(records, run.model, plan, settings, parts=1)
         batches = (tf.nest.map_structure(tf.constant, feed.batches(n)[0]) for n in range(BATCHES))
         terms = [batch_loss(run.model, plan.objective, layers, each).terms for each in batches]
         print(flags, *(f"{tag} {np.mean([each[tag] for each in terms]):.0e}" for tag in terms[0]))

@@ -99,6 +99,20 @@ def multitask_records(tmp_path_factory, toy_model):
     )
 
 
+@pytest.fixture(scope="session")
+def pretraining_records(multitask_records, toy_model):
+    return tfbert.make_records(
+        tfbert.MakeRecordsSettings(
+            dataset=multitask_records.parent / "tasks.toml",
+            pretraining=True,
+            model=toy_model,
+            max_seq_length=16,
+            max_predictions_per_seq=3,
+            output_dir=multitask_records.parent / "pretraining",
+        )
+    )
+
+
 @pytest.fixture
 def command(capsys):
     """Runs a verb that must succeed, and returns what it printed."""

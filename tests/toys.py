@@ -10,6 +10,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from tfbert.model.config import BertConfig
+from tfbert.model.encoder import encode_below_last, layer_at
 from tfbert.text.features import Features
 from tfbert.text.vocabulary import Vocabulary
 
@@ -50,6 +51,12 @@ def random_features(lengths, length=16, seed=0):
     ids = rng.integers(1, len(TOKENS), mask.shape).astype(np.int32)
     second = np.arange(length) >= rng.integers(1, length + 1, lengths.shape)
     return Features(ids * mask, mask, second * mask)
+
+
+def states_at(layers, packed, positions):
+    """The last hidden states at each example's `positions`, computed there alone."""
+    x, last = encode_below_last(layers, packed)
+    return layer_at(layers, last, x, packed, packed.starts[:, None] + positions, packed.rows)
 
 
 def huggingface_tensors(config=CONFIG, scale=0.2):

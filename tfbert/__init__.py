@@ -7,29 +7,29 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tfbert.errors import TfbertError
-from tfbert.settings import (
-    EvaluateSettings,
-    FinetuneSettings,
-    MakeRecordsSettings,
-    PredictSettings,
-)
+from tfbert.settings.records import MakeRecordsSettings
+from tfbert.settings.training import FinetuneSettings, PretrainSettings
+from tfbert.settings.using import EvaluateSettings, PredictSettings
 
 if TYPE_CHECKING:
     from tfbert.jobs.evaluate import evaluate
     from tfbert.jobs.finetune import finetune
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.predict import predict
+    from tfbert.jobs.pretrain import pretrain
 
 __all__ = [
     "EvaluateSettings",
     "FinetuneSettings",
     "MakeRecordsSettings",
     "PredictSettings",
+    "PretrainSettings",
     "TfbertError",
     "evaluate",
     "finetune",
     "make_records",
     "predict",
+    "pretrain",
 ]
 
 

@@ -5,17 +5,18 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
-from importlib import import_module
 from typing import Any, NoReturn, get_args
 
-from tfbert import settings
+import tfbert
 from tfbert.errors import TfbertError
+from tfbert.settings.common import choices
 
 _VERBS: dict[str, type] = {
-    "make_records": settings.MakeRecordsSettings,
-    "finetune": settings.FinetuneSettings,
-    "evaluate": settings.EvaluateSettings,
-    "predict": settings.PredictSettings,
+    "make_records": tfbert.MakeRecordsSettings,
+    "finetune": tfbert.FinetuneSettings,
+    "pretrain": tfbert.PretrainSettings,
+    "evaluate": tfbert.EvaluateSettings,
+    "predict": tfbert.PredictSettings,
 }
 
 
@@ -42,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Both are read on import, which waits until here so that --help is quick.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ["KERAS_BACKEND"] = "tensorflow"
-        getattr(import_module(f"tfbert.jobs.{verb}"), verb)(chosen)
+        getattr(tfbert, verb)(chosen)
     except TfbertError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -81,7 +82,7 @@ def _options(field: Field[Any]) -> dict[str, Any]:
         options["help"] += f" Default: {field.default}."
 
     types = (field.type, *get_args(field.type))
-    if allowed := settings.choices(field.type):
+    if allowed := choices(field.type):
         return options | {"choices": allowed}
     if bool in types:
         # Google's scripts are called both ways: `--do_lower_case` and `--do_lower_case=False`.

@@ -11,7 +11,7 @@ from rich.console import Console
 
 _SECONDS_BETWEEN_LINES = 30
 
-Update = Callable[[int, str], None]
+Advance = Callable[[int, str], None]
 
 
 def say(message: str) -> None:
@@ -27,8 +27,8 @@ def counted(number: int, noun: str) -> str:
 
 
 @contextmanager
-def progress(title: str, total: int, start: int = 0) -> Iterator[Update]:
-    """Yields `update(done, note)`: a bar on a terminal, and an occasional line in a log."""
+def progress(title: str, total: int, start: int = 0) -> Iterator[Advance]:
+    """Yields `advance(count, note)`: a bar on a terminal, and an occasional line in a log."""
     console = Console(stderr=True)
     if not (console.is_terminal or console.is_jupyter):
         yield _log_lines(title, total, start)
@@ -46,14 +46,15 @@ def progress(title: str, total: int, start: int = 0) -> Iterator[Update]:
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
         task = bar.add_task(title, total=total, completed=start, note="")
-        yield lambda done, note: bar.update(task, completed=done, note=note)
+        yield lambda count, note: bar.update(task, advance=count, note=note)
 
 
-def _log_lines(title: str, total: int, start: int) -> Update:
-    last_time, last_done = time.monotonic(), start
+def _log_lines(title: str, total: int, start: int) -> Advance:
+    done, last_done, last_time = start, start, time.monotonic()
 
-    def update(done: int, note: str) -> None:
-        nonlocal last_time, last_done
+    def advance(count: int, note: str) -> None:
+        nonlocal done, last_done, last_time
+        done += count
         elapsed = time.monotonic() - last_time
         if elapsed < _SECONDS_BETWEEN_LINES or done == last_done:
             return
@@ -61,4 +62,4 @@ def _log_lines(title: str, total: int, start: int) -> Update:
         print(f"{title} {done}/{total}, {left} left  {note}".rstrip(), file=sys.stderr, flush=True)
         last_time, last_done = time.monotonic(), done
 
-    return update
+    return advance

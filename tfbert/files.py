@@ -1,5 +1,6 @@
 """Outputs that are whole or absent, never overwritten unasked, and versioned."""
 
+import glob
 import hashlib
 import itertools
 import json
@@ -17,6 +18,19 @@ from tfbert.errors import TfbertError, first_line
 def slug(name: str) -> str:
     """A name that is safe for a folder."""
     return re.sub(r"[^\w-]+", "_", name).strip("_-")
+
+
+def matching(given: Path, flag: str) -> list[Path]:
+    """A file, or the files of patterns with commas between them, as Google's scripts take them."""
+    if given.is_file():
+        return [given]
+    files = []
+    for pattern in str(given).split(","):
+        found = list(filter(Path.is_file, map(Path, sorted(glob.glob(pattern)))))  # noqa: PTH207
+        if not found:
+            raise TfbertError(f"{pattern} does not exist. Check the path given to {flag}.")
+        files += found
+    return list(dict.fromkeys(files))
 
 
 def unused_folder(parent: Path, name: str) -> Path:

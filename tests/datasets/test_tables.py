@@ -8,7 +8,8 @@ import pytest
 
 from tests.toys import write_table
 from tfbert.datasets import labels
-from tfbert.datasets.tables import read_table, write_csv
+from tfbert.datasets.spreadsheet import write_csv
+from tfbert.datasets.tables import read_table
 from tfbert.errors import TfbertError
 
 HEADER = ["text", "label"]
@@ -84,7 +85,7 @@ def test_a_named_encoding_is_used():
 
 def test_text_is_never_written_as_a_formula_and_numbers_stay_numbers():
     cells = ["=1+1", "@a", "-a", "+cmd", "-1.5", "tea"]
-    write_csv(Path("t.csv"), pd.DataFrame({"text": cells, "number": -1 / 3}))
+    write_csv(Path("t.csv"), ["text", "number"], [(cell, -1 / 3) for cell in cells])
     with Path("t.csv").open(newline="") as file:
         _, *rows = csv.reader(file)
     assert [text for text, _ in rows] == ["'=1+1", "'@a", "'-a", "'+cmd", "-1.5", "tea"]

@@ -6,20 +6,11 @@ from unittest.mock import Mock
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests import toys
+from tests.outputs import curves, metrics
 from tfbert.cli import main
 from tfbert.training.trainer import Trainer
-
-
-def curves(run, split):
-    events = EventAccumulator(str(Path(run, "tensorboard", split))).Reload()
-    return {t: {e.step: e.value for e in events.Scalars(t)} for t in events.Tags()["scalars"]}
-
-
-def metrics(run):
-    return json.loads(Path(run, "metrics.json").read_text())
 
 
 def test_it_learns_and_writes_its_scores(toy_run):
@@ -97,7 +88,7 @@ def test_the_mean_of_the_weights_is_kept_where_it_wins(
         return result
 
     monkeypatch.setattr(Trainer, "step", step)
-    monkeypatch.setattr("tfbert.training.selection.overall", Mock(side_effect=[0.1, 0.9]))
+    monkeypatch.setattr("tfbert.training.task_scores.overall", Mock(side_effect=[0.1, 0.9]))
     flags = ("--num_train_steps=5", "--train_batch_size=1", "--output_dir=run")
     printed = command("finetune", "--model", toy_model, "--records", toy_records, *flags)
     assert "Kept the mean of the weights up to step 5" in printed

@@ -9,7 +9,7 @@ from scipy.stats import pearsonr
 
 import tfbert
 from tests import toys
-from tests.jobs.test_finetune import curves, metrics
+from tests.outputs import curves, metrics
 from tfbert.training.checkpoint import read_checkpoint
 from tfbert.training.optimizer import Schedule
 
@@ -167,4 +167,4 @@ def test_cs224n_reads_the_course_s_layout(command, refused, toy_model):
         "paraphrase (classes 0, 1)",
         "similarity (regression)",
     ):
-        assert f"{task}: 2 train, 2 dev, 0 test" in printed
+        assert f"{task}: 2 train, 2 dev, 0 test records" in printed

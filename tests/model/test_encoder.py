@@ -7,7 +7,7 @@ import tensorflow as tf
 from tests import plain_bert
 from tests.toys import CONFIG, random_features, random_weights
 from tfbert.model.config import Head, Model
-from tfbert.model.encoder import encode
+from tfbert.model.encoder import encode, encode_below_last, layer_at
 from tfbert.model.heads import forward
 from tfbert.model.layers import Layers
 from tfbert.model.weights import encoder_shapes, model_shapes, new_weights
@@ -56,10 +56,16 @@ def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling, head_kind):
 
 def test_the_last_layer_at_some_positions_equals_the_whole_layer_there():
     weights = constants(encoder_shapes(CONFIG))
-    positions = np.array([[15, 0], [1, 2], [8, 8], [0, 4], [1, 0], [6, 3], [2, 1]], np.int32)
-    whole = plain_bert.sequence_output(weights, CONFIG, FEATURES)
-    expected = tf.reshape(tf.gather(whole, positions, batch_dims=1), [14, -1])
-    got = encode(Layers(CONFIG, weights), PACKED, positions)
+    layers, places = Layers(CONFIG, weights), np.int32([[13, 0, 8, 8, 9]] * 3)
+    examples, positions = (
+        np.take_along_axis(each[:3], places, axis=1).ravel()
+        for each in (PACKED.example_ids, PACKED.position_ids)
+    )
+    assert len(set(examples)) > 3
+    assert examples.min() >= 0
+    expected = plain_bert.sequence_output(weights, CONFIG, FEATURES).numpy()[examples, positions]
+    x, last = encode_below_last(layers, PACKED)
+    got = layer_at(layers, last, x, PACKED, places, np.int32([0, 1, 2]))
     np.testing.assert_allclose(got, expected, atol=1e-5)
 
 

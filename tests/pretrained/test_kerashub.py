@@ -35,7 +35,7 @@ def assert_same_outputs(bert, theirs):
     for example, mask in enumerate(FEATURES.input_mask):
         ours = tokens[PACKED.example_ids.ravel() == example]
         np.testing.assert_allclose(ours, expected["sequence_output"][example][mask == 1], atol=1e-5)
-    cls = encode(layers, PACKED, np.zeros((4, 1), np.int32))
+    cls = toys.states_at(layers, PACKED, np.zeros((4, 1), np.int32))
     np.testing.assert_allclose(pooled(layers, cls), expected["pooled_output"], atol=1e-5)
 
 
@@ -59,7 +59,7 @@ def test_a_masked_lm_preset_brings_its_head():
     layers = Layers(bert.config, bert.weights)
     # Unlike its encoder, KerasHub's head has the erf GELU and a larger epsilon.
     np.testing.assert_allclose(
-        mlm_logits(layers, encode(layers, PACKED, positions)),
+        mlm_logits(layers, toys.states_at(layers, PACKED, positions)),
         theirs(INPUTS | {"mask_positions": positions})[:, 0],
         atol=5e-3,
     )

@@ -7,14 +7,18 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from tests.outputs import curves
+from tests.toys import states_at
 from tfbert import FinetuneSettings, TfbertError
 from tfbert.model.encoder import encode
 from tfbert.model.heads import mlm_logits, nsp_logits, pooled
 from tfbert.model.layers import Layers
+from tfbert.records.masking import Masks
 from tfbert.records.packing import pack
+from tfbert.records.shards import serialize
 from tfbert.runs.folder import read_run
 from tfbert.runs.start import load_start
-from tfbert.training.optimizer import Adam, Schedule
+from tfbert.text.features import Features
 
 HAS_NSP = {
     "tf1_checkpoint": True,
@@ -46,7 +50,7 @@ def packed(expected):
 
 
 def at_cls(layers, packed):
-    return encode(layers, packed, np.zeros((6, 1), np.int32))
+    return states_at(layers, packed, np.zeros((6, 1), np.int32))
 
 
 @pytest.mark.parametrize("name", HAS_NSP)
@@ -57,7 +61,7 @@ def test_each_format_gives_the_original_outputs(reference, expected, packed, nam
     got = {
         "pooled_output": pooled(layers, at_cls(layers, packed)),
         "mlm_log_probs": tf.nn.log_softmax(
-            mlm_logits(layers, encode(layers, packed, expected["masked_lm_positions"]))
+            mlm_logits(layers, states_at(layers, packed, expected["masked_lm_positions"]))
         ),
     }
     if HAS_NSP[name]:
@@ -78,29 +82,38 @@ def test_each_format_gives_the_original_outputs(reference, expected, packed, nam
     np.testing.assert_equal(bert.weights, {key: original.get_tensor(key) for key in bert.weights})
 
 
-def test_ten_training_steps_follow_the_original(reference, expected, packed):
-    bert = load(reference / "tf1_checkpoint")
-    weights = {name: tf.Variable(value) for name, value in bert.weights.items()}
-    adam, schedule = Adam(weights, 0.01, dict.fromkeys(weights, 1), False), Schedule(1e-3, 10, 3)
-    layers, cross_entropy = Layers(bert.config, weights), tf.losses.sparse_categorical_crossentropy
-    counted = expected["masked_lm_weights"].ravel()
-
-    @tf.function(autograph=False)
-    def step(rate):
-        with tf.GradientTape() as tape:
-            logits = mlm_logits(layers, encode(layers, packed, expected["masked_lm_positions"]))
-            mlm = cross_entropy(expected["masked_lm_ids"].ravel(), logits, from_logits=True)
-            logits = nsp_logits(layers, at_cls(layers, packed))
-            nsp = cross_entropy(expected["next_sentence_labels"], logits, from_logits=True)
-            loss = tf.reduce_sum(mlm * counted) / (counted.sum() + 1e-5) + tf.reduce_mean(nsp)
-        gradients = tf.nest.map_structure(tf.convert_to_tensor, tape.gradient(loss, weights))
-        return loss, adam.update(gradients, rate)
-
-    losses, norms = np.transpose([step(tf.constant(schedule.rate(n))) for n in range(10)])
-    np.testing.assert_allclose(losses, expected["train_loss"], rtol=1e-5)
-    np.testing.assert_allclose(norms, expected["train_grad_norm"], rtol=1e-4)
+def test_ten_steps_of_pretrain_follow_the_original(command, reference, expected, packed):
+    names = [*Features._fields, *Masks._fields, "next_sentence_labels"]
+    with tf.io.TFRecordWriter("batch.tfrecord") as writer:
+        for record in serialize({name: expected[name] for name in names}):
+            writer.write(record)
+    command(
+        *("pretrain", "--model", reference / "tf1_checkpoint", "--records=batch.tfrecord"),
+        *("--learning_rate=1e-3", "--num_train_steps=10", "--num_warmup_steps=3"),
+        *("--train_batch_size=6", "--dropout=0", "--output_dir=run"),
+    )
+    train = {tag: list(values.values()) for tag, values in curves("run", "train").items()}
+    np.testing.assert_allclose(train["loss"], expected["train_loss"], rtol=1e-5)
+    np.testing.assert_allclose(train["gradient_norm"], expected["train_grad_norm"], rtol=1e-4)
+    np.testing.assert_allclose(train["learning_rate"], expected["train_learning_rate"], rtol=1e-6)
+    for head in ("mlm", "nsp"):
+        assert train[f"{head}/loss"][0] == pytest.approx(expected[f"{head}_loss"], rel=1e-5)
+    bert = load("run")
+    layers = Layers(bert.config, bert.weights)
     after = pooled(layers, at_cls(layers, packed))
     np.testing.assert_allclose(after, expected["pooled_output_after_training"], atol=1e-4)
+
+
+def test_google_s_pretraining_records_train_as_they_are(command, refused, reference):
+    flags = ("--model", reference / "tf1_checkpoint", "--num_train_steps=1", "--records")
+    pretraining, finetuning = (reference / f"{n}.tfrecord" for n in ("pretraining", "classifier"))
+    printed = command("pretrain", *flags, pretraining, "--max_seq_length=32", "--output_dir=run")
+    assert "New weights: none." in printed
+    assert {"mlm/accuracy", "nsp/accuracy"} <= curves("run", "train").keys()
+    message = refused("pretrain", *flags, pretraining, "--max_predictions_per_seq=20")
+    assert f"is 20, but {pretraining} has 5" in message
+    assert "fine-tuning records, and pretrain needs" in refused("pretrain", *flags, finetuning)
+    assert "pretraining records, and finetune needs" in refused("finetune", *flags, pretraining)
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from sklearn.utils.class_weight import compute_sample_weight
 from tests.toys import CONFIG, VOCABULARY
 from tfbert.model.config import Head, Model
 from tfbert.records.record_set import open_record_set
-from tfbert.settings import FinetuneSettings
+from tfbert.settings.training import FinetuneSettings
 from tfbert.training.feed import Feed
-from tfbert.training.plan import make_plan
+from tfbert.training.plan import finetuning_plan
 
 
 @pytest.fixture(scope="module")
@@ -27,8 +27,11 @@ def model(records, config=CONFIG):
 
 
 def feed(records, replicas=1, **settings):
-    plan = make_plan(FinetuneSettings(model="toy", **settings), model(records), records)
-    return Feed(records, model(records), plan, replicas)
+    """Every step's batches."""
+    settings = FinetuneSettings(model="toy", **settings)
+    plan = finetuning_plan(settings, model(records), records)
+    batches = Feed(records, model(records), plan, settings, replicas).batches
+    return list(map(batches, range(plan.schedule.steps)))
 
 
 def examples(batches, task="label"):
@@ -49,7 +52,7 @@ def stored(records, task="label"):
 
 
 def seen(feed, task="label"):
-    return [example for batches in feed.steps(0) for example in examples(batches, task)]
+    return [example for batches in feed for example in examples(batches, task)]
 
 
 def test_an_epoch_shows_each_example_once_in_a_new_order(records):
@@ -62,7 +65,7 @@ def test_an_epoch_shows_each_example_once_in_a_new_order(records):
 
 def test_each_step_has_every_task_and_a_small_one_starts_again(several):
     steps = feed(several, num_train_epochs=1, swap_pairs=False)
-    sizes = [{t: len(x.labels) for t, x in b.targets.items()} for [b] in steps.steps(0)]
+    sizes = [{t: len(x.labels) for t, x in b.targets.items()} for [b] in steps]
     assert sizes == [{"tea": 4, "same": 8, "score": 4}] * 20
     assert sorted(seen(steps, "same")) == sorted(stored(several, "same"))
     assert sorted(seen(steps, "score")) == sorted(stored(several, "score") * 2)
@@ -71,7 +74,7 @@ def test_each_step_has_every_task_and_a_small_one_starts_again(several):
 @pytest.mark.parametrize("temperature", [1, 3])
 def test_sampling_draws_one_task_by_its_size(several, temperature):
     flags = {"sampling_temperature": temperature, "num_train_steps": 1000, "swap_pairs": False}
-    steps = list(feed(several, task_sampling="size", **flags).steps(0))
+    steps = feed(several, task_sampling="size", **flags)
     drawn = [task for [batch] in steps for task in batch.targets]
     odds = np.array([80, 160, 40]) ** (1 / temperature)
     shares = [drawn.count(task) / 1000 for task in ("tea", "same", "score")]
@@ -90,15 +93,15 @@ def test_only_symmetric_pairs_swap_and_about_half_of_them(several):
 
 
 def test_replicas_share_one_global_batch(records):
-    whole = feed(records, train_batch_size=5).batches(7)
-    dealt = feed(records, replicas=3, train_batch_size=5).batches(7)
+    whole = feed(records, train_batch_size=5, num_train_steps=8)[7]
+    dealt = feed(records, replicas=3, train_batch_size=5, num_train_steps=8)[7]
     assert sorted(examples(dealt)) == sorted(examples(whole))
     assert sum(batch.targets["label"].shares.sum() for batch in dealt) == pytest.approx(1)
 
 
 def test_balanced_class_weights_are_scikit_learn_s(records):
     count = len(records.splits["train"]["label"])
-    [batch] = feed(records, train_batch_size=count, class_weights="balanced").batches(0)
+    [[batch]] = feed(records, train_batch_size=count, class_weights="balanced", num_train_steps=1)
     targets = batch.targets["label"]
     expected = compute_sample_weight("balanced", targets.labels)
     np.testing.assert_allclose(targets.class_weights, expected, rtol=1e-6)
@@ -108,6 +111,6 @@ def test_a_larger_model_gets_a_lower_rate(records):
     shapes = [(2, 128), (4, 256), (4, 512), (12, 768)]
     configs = [replace(CONFIG, num_hidden_layers=n, hidden_size=width) for n, width in shapes]
     settings = FinetuneSettings(model="toy")
-    rates = [make_plan(settings, model(records, c), records).schedule.peak for c in configs]
+    rates = [finetuning_plan(settings, model(records, c), records).schedule.peak for c in configs]
     assert rates == sorted(set(rates), reverse=True)
     assert rates[0] > 1e-4 > rates[-1]

@@ -1,14 +1,10 @@
 """Delimited text: which separator it has, where its header is, and whether its quotes quote."""
 
 import csv
-import io
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-
-import pandas as pd
 
 from tfbert.datasets.columns import (
     HEADER_SEARCH_ROWS,
@@ -17,41 +13,50 @@ from tfbert.datasets.columns import (
     find_header,
     matches,
 )
+from tfbert.datasets.lines import read_lines
 from tfbert.errors import TfbertError
 
 _SEPARATORS = ",\t;|"
 _NO_SEPARATOR = "\x1f"
 
+Rows = Iterator[tuple[int, list[str]]]  # each with the line where it starts
+
 
 @dataclass(frozen=True)
 class _Layout:
+    path: Path
+    encoding: str
     separator: str
     header: list[str]
     header_line: int
     least_cells: int  # a row may end early, but not before its text
+    quoted: bool = True
+
+    def body(self) -> Iterator[str]:
+        return islice(read_lines(self.path, self.encoding), self.header_line, None)
 
 
-class _MalformedError(Exception):
-    """The text does not read as a table under one rule of quoting."""
+class _MalformedError(TfbertError):
+    def __init__(self, layout: _Layout, line: int, cause: str) -> None:
+        super().__init__(
+            f"{layout.path}, line {line}: {cause}. Put a cell that holds a separator, a line break "
+            'or a " in double quotes, and double each " inside it.'
+        )
 
 
-def read_delimited(path: Path, text: str, names: Sequence[str]) -> pd.DataFrame:
-    """Every cell as a string, indexed by the line where its row starts."""
+def read_delimited(
+    path: Path, encoding: str, names: Sequence[str]
+) -> tuple[list[str], Callable[[], Rows]]:
+    """The header, and a function that goes through the rows below it."""
     csv.field_size_limit(2**31 - 1)
-    lines = io.StringIO(text, newline="").readlines()
-    layout = _find_layout(path, lines, names)
-    try:
-        rows = _read_rows(lines, layout)
-    except _MalformedError as error:
-        raise TfbertError(
-            f'{path}, {error}. Put a cell that holds a separator, a line break or a " in double '
-            'quotes, and double each " inside it.'
-        ) from error
-    return pd.DataFrame(list(rows.values()), list(rows), layout.header, dtype=object)
+    layout = _find_layout(path, encoding, names)
+    if layout.separator in ("\t", _NO_SEPARATOR):
+        layout = _settle_quoting(layout)
+    return layout.header, lambda: _parse(layout)
 
 
-def _find_layout(path: Path, lines: list[str], names: Sequence[str]) -> _Layout:
-    filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+def _find_layout(path: Path, encoding: str, names: Sequence[str]) -> _Layout:
+    filled = ((n, line) for n, line in enumerate(read_lines(path, encoding), 1) if line.strip())
     top = dict(islice(filled, HEADER_SEARCH_ROWS))
     if not top:
         raise empty_table(path)
@@ -68,6 +73,8 @@ def _find_layout(path: Path, lines: list[str], names: Sequence[str]) -> _Layout:
         raise MissingColumnsError(path, _likeliest(list(readings.values()), names), names)
     index, separator, header = min(found, key=lambda each: (each[0], -len(each[2])))
     return _Layout(
+        path,
+        encoding,
         separator if len(header) > 1 else _NO_SEPARATOR,
         header,
         header_line=list(top)[index],
@@ -85,45 +92,46 @@ def _likeliest(readings: list[list[list[str]]], names: Sequence[str]) -> list[li
     return max(readings, key=merit)
 
 
-def _read_rows(lines: list[str], layout: _Layout) -> dict[int, list[str]]:
-    if layout.separator not in ("\t", _NO_SEPARATOR):
-        return _parse(lines, layout, quoted=True)
-    # Tab-separated files often use no quoting (GLUE's don't), and then a " is just a character.
+def _settle_quoting(layout: _Layout) -> _Layout:
+    """Tab-separated files often use no quoting (GLUE's don't), and then " is just a character."""
+    unquoted = replace(layout, quoted=False)
     try:
-        rows = _parse(lines, layout, quoted=True)
+        rows = _count(layout)
     except _MalformedError as error:
         try:
-            return _parse(lines, layout, quoted=False)
+            _count(unquoted)
         except _MalformedError:
             raise error from None
+        return unquoted
     # Two stray quotes can pair up and swallow the rows between them. If every line is a full row
     # by itself, that is what happened.
-    body = [line for line in lines[layout.header_line :] if re.search(r"\S", line)]
     tabs = len(layout.header) - 1
-    if tabs and len(rows) < len(body) and all(line.count("\t") == tabs for line in body):
-        return _parse(lines, layout, quoted=False)
-    return rows
+    full = tabs and all(line.count("\t") == tabs for line in layout.body() if line.strip())
+    return unquoted if full and rows < _count(unquoted) else layout
 
 
-def _parse(lines: list[str], layout: _Layout, quoted: bool) -> dict[int, list[str]]:
+def _count(layout: _Layout) -> int:
+    return sum(1 for _ in _parse(layout))
+
+
+def _parse(layout: _Layout) -> Rows:
     reader = csv.reader(
-        lines[layout.header_line :],
+        layout.body(),
         delimiter=layout.separator,
-        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
         strict=True,
     )
     width = len(layout.header)
-    rows = {}
     line = layout.header_line + 1
     try:
         for cells in reader:
             if any(map(str.strip, cells)):
-                if len(cells) < layout.least_cells or any(map(str.strip, cells[width:])):
-                    raise _MalformedError(
-                        f"line {line}: the header has {width} cells, and this row {len(cells)}"
-                    )
-                rows[line] = cells[:width] + [""] * (width - len(cells))
+                if len(cells) != width:
+                    if len(cells) < layout.least_cells or any(map(str.strip, cells[width:])):
+                        cause = f"the header has {width} cells, and this row {len(cells)}"
+                        raise _MalformedError(layout, line, cause)
+                    cells = cells[:width] + [""] * (width - len(cells))
+                yield line, cells
             line = layout.header_line + reader.line_num + 1
     except csv.Error as error:
-        raise _MalformedError(f"line {line}: the quotes do not pair up ({error})") from error
-    return rows
+        raise _MalformedError(layout, line, f"the quotes do not pair up ({error})") from error

@@ -1,24 +1,44 @@
-"""A task's labelled rows, out of a table."""
+"""A task's rows, out of a table. The texts stay in the file until they are needed."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
 from tfbert.console import counted, warn
 from tfbert.datasets import labels
-from tfbert.datasets.tables import Table
+from tfbert.datasets.splits import copy_keys
+from tfbert.datasets.tables import Chunk, Table
 from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError, listing
+from tfbert.text.cleanup import cleaned
+from tfbert.threads import ahead
 
-_TEXT_COLUMNS = ("text", "text_b")
+TEXT_COLUMNS = ("text", "text_b")
 
 
-def labelled_rows(table: Table, task: Task) -> pd.DataFrame:
-    """The columns `row`, `text`, `text_b` (for pairs) and `label`. Warns of what it leaves out."""
-    texts = dict(zip(_TEXT_COLUMNS, map(table.column, task.text), strict=False))
-    names = labels.tidy(table.column(task.label))
-    rows = pd.DataFrame({"row": table.frame.index, **texts, "label": names})
+def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
+    """For every row: its place `row`, `label` (or ""), `key` of copies, and if it is `empty`."""
+
+    def describe(chunk: Chunk) -> tuple[np.ndarray, ...]:
+        texts = chunk.columns[: len(task.text)]
+        names = map(sys.intern, chunk.columns[-1]) if with_labels else [""] * len(chunk.places)
+        return (
+            np.array(chunk.places),
+            np.fromiter(names, object),
+            copy_keys([cleaned(column, task.clean) for column in texts]),
+            np.array([not text or text.isspace() for text in texts[0]]),
+        )
+
+    chunks = table.chunks([*task.text, task.label] if with_labels else task.text)
+    places, names, keys, empty = map(np.concatenate, zip(*ahead(describe, chunks), strict=True))
+    tidy = pd.Series(labels.tidy(names.tolist()), dtype=object)
+    return pd.DataFrame({"row": places, "label": tidy, "key": keys, "empty": empty})
+
+
+def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
+    """The surveyed rows that have a label. Warns of what it leaves out."""
     unlabelled = rows["label"] == ""
     if unlabelled.all():
         raise TfbertError(
@@ -31,17 +51,32 @@ def labelled_rows(table: Table, task: Task) -> pd.DataFrame:
             f"({table.unit} {listing(rows['row'][unlabelled], 5)})."
         )
     rows = rows[~unlabelled].reset_index(drop=True)
-    if (empty := rows["text"].str.strip() == "").any():
+    if rows["empty"].any():
         warn(
-            f"{table.path}: kept {counted(empty.sum(), 'row')} with an empty text "
-            f"({table.unit} {listing(rows['row'][empty], 5)})."
+            f"{table.path}: kept {counted(rows['empty'].sum(), 'row')} with an empty text "
+            f"({table.unit} {listing(rows['row'][rows['empty']], 5)})."
         )
     return rows
 
 
+def with_texts(
+    table: Table, task: Task, rows: pd.DataFrame
+) -> Iterator[tuple[pd.DataFrame, list[list[str]]]]:
+    """Stretches of these surveyed rows, each with its one or two columns of texts."""
+    wanted, done = rows["row"].to_numpy(), 0
+    for chunk in table.chunks(task.text):
+        end = np.searchsorted(wanted, chunk.places[-1], side="right")
+        if end > done:
+            chosen = np.searchsorted(chunk.places, wanted[done:end]).tolist()
+            yield rows.iloc[done:end], [[column[i] for i in chosen] for column in chunk.columns]
+        done = int(end)
+    if done < len(rows):
+        raise TfbertError(f"{table.path} changed while it was read. Run the command again.")
+
+
 def texts_of(rows: pd.DataFrame) -> list[list[str]]:
     """One list of texts, or two for pairs."""
-    return [rows[column].tolist() for column in _TEXT_COLUMNS if column in rows]
+    return [rows[column].tolist() for column in TEXT_COLUMNS if column in rows]
 
 
 def label_values(table: Table, rows: pd.DataFrame, task: Task) -> np.ndarray:

@@ -6,17 +6,18 @@ import numpy as np
 import pandas as pd
 
 
-def copy_keys(texts: Sequence[Sequence[str]]) -> list[str]:
-    """A key for each row, shared by copies. Case, spacing and a pair's order do not count."""
-    return [
+def copy_keys(texts: Sequence[Sequence[str]]) -> np.ndarray:
+    """A hash for each row, shared by copies. Case, spacing and a pair's order do not count."""
+    plain = [
         "\n".join(sorted(" ".join(text.casefold().split()) for text in row))
         for row in zip(*texts, strict=True)
     ]
+    return pd.util.hash_array(np.array(plain, object), categorize=False).view(np.int64)
 
 
 def group_copies(texts: Sequence[Sequence[str]]) -> np.ndarray:
     """A number for each row, shared by copies."""
-    return pd.factorize(np.array(copy_keys(texts), dtype=object))[0]
+    return pd.factorize(copy_keys(texts))[0]
 
 
 def assign_splits(

@@ -1,14 +1,15 @@
-"""Reading a user's table, in whichever format it comes, and writing one for a spreadsheet."""
+"""Reading a user's table, in whichever format it comes, a stretch of rows at a time."""
 
-import gzip
 import json
-import re
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
+from pyarrow import ArrowException, parquet
 
 from tfbert.datasets.columns import (
     HEADER_SEARCH_ROWS,
@@ -18,28 +19,56 @@ from tfbert.datasets.columns import (
     matches,
 )
 from tfbert.datasets.delimited import read_delimited
-from tfbert.errors import TfbertError, first_line, listing
-from tfbert.files import whole_file
+from tfbert.datasets.lines import not_whole, read_lines
+from tfbert.errors import TfbertError, listing
 
-_FORMULA = re.compile(r"[=@\t\r]|[+-](?!(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$)")
+_PARQUET = (".parquet", ".pq")
+_WORKBOOK = (".xlsx", ".xlsm")
+_JSON_LINES = (".jsonl", ".ndjson", ".json")
+_CHUNK_ROWS = 2048
+
+Rows = Iterator[tuple[int, Sequence[object]]]  # each with its place in the file, from 1
+
+
+class Chunk(NamedTuple):
+    places: Sequence[int]
+    rows: Sequence[Sequence[object]]  # every cell, as the file has it
+    columns: list[list[str]]  # the columns that were asked for, as text
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
-    frame: pd.DataFrame  # indexed by each row's place in the file, from 1
-    unit: str  # what that index counts: "line" or "row"
+    unit: str  # what a row's place counts: "line" or "row"
+    header: list[str]
+    rows: Callable[[], Rows]
+
+    def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
+        indices, rows = list(map(self._index, names)), self.rows()
+        while stretch := list(islice(rows, _CHUNK_ROWS)):
+            places, cells = zip(*stretch, strict=True)
+            yield Chunk(places, cells, [[as_text(row[i]) for row in cells] for i in indices])
 
     def column(self, name: str) -> list[str]:
-        """A column's cells as text. A missing value is the empty string."""
-        found = matches(self.frame.columns, name)
-        if len(found) > 1:
-            raise TfbertError(f"{self.path} has {len(found)} columns called {name!r}. Rename one.")
-        cells = self.frame.iloc[:, found[0]]
-        return ["" if absent else str(c) for c, absent in zip(cells, cells.isna(), strict=True)]
+        return [cell for chunk in self.chunks([name]) for cell in chunk.columns[0]]
 
     def place(self, row: int) -> str:
         return f"{self.path}, {self.unit} {row}"
+
+    def _index(self, name: str) -> int:
+        found = matches(self.header, name)
+        if len(found) > 1:
+            raise TfbertError(f"{self.path} has {len(found)} columns called {name!r}. Rename one.")
+        return found[0]
+
+
+def as_text(cell: object) -> str:
+    """A missing value, None or NaN, is the empty string."""
+    return "" if cell is None or cell != cell else str(cell)
+
+
+def has_table_name(path: Path) -> bool:
+    return _suffix(path) in (".csv", ".tsv", *_PARQUET, *_WORKBOOK, *_JSON_LINES)
 
 
 def read_table(path: Path, names: Sequence[str], encoding: str = "utf-8") -> Table:
@@ -47,69 +76,78 @@ def read_table(path: Path, names: Sequence[str], encoding: str = "utf-8") -> Tab
     if not path.is_file():
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise TfbertError(f"{path} {problem}. Give --data the path of a table.")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    try:
-        if suffix in (".parquet", ".pq"):
-            table = Table(path, _read_parquet(path), "row")
-        elif suffix in (".xlsx", ".xlsm"):
-            table = Table(path, _read_workbook(path, names), "row")
-        elif suffix in (".jsonl", ".ndjson", ".json"):
-            table = Table(path, _read_json_lines(path, _read_text(path, encoding)), "line")
-        else:
-            table = Table(path, read_delimited(path, _read_text(path, encoding), names), "line")
-    except (ValueError, EOFError, gzip.BadGzipFile, zipfile.BadZipFile) as error:
-        raise TfbertError(
-            f"{path} is not a whole {path.suffix} file ({first_line(error)}). Save it again."
-        ) from error
-    if table.frame.empty:
+    if _suffix(path) in _PARQUET:
+        table = _read_parquet(path)
+    elif _suffix(path) in _WORKBOOK:
+        table = _read_workbook(path, names)
+    elif _suffix(path) in _JSON_LINES:
+        table = _read_json_lines(path, encoding)
+    else:
+        table = Table(path, "line", *read_delimited(path, encoding, names))
+    if next(table.rows(), None) is None:
         raise empty_table(path)
-    header = list(table.frame.columns)
-    if find_header([header], names) is None:
-        raise MissingColumnsError(path, [header], names)
+    if find_header([table.header], names) is None:
+        raise MissingColumnsError(path, [table.header], names)
     return table
 
 
-def _read_text(path: Path, encoding: str) -> str:
-    data = path.read_bytes()
-    data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def _read_parquet(path: Path) -> Table:
     try:
-        return data.decode(encoding).removeprefix("\ufeff")
-    except LookupError as error:
-        raise TfbertError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise TfbertError(
-            f"{path}, line {line} is not {encoding} text. "
-            "Name the file's encoding with --encoding, such as cp1252 or utf-16."
-        ) from error
+        schema = parquet.read_schema(path)
+    except ArrowException as error:
+        raise not_whole(path, error) from error
+    stored = [name for name in schema.names if not name.startswith("__index_level_")]
+    # pandas keeps an index of evenly spaced numbers, such as ids, in the metadata alone.
+    spaced = {
+        index["name"]: range(index["start"], index["stop"], index["step"])
+        for index in (schema.pandas_metadata or {}).get("index_columns", ())
+        if isinstance(index, dict) and index["name"]
+    }
 
-
-def _read_parquet(path: Path) -> pd.DataFrame:
-    # Arrow's types keep whole numbers whole beside missing values.
-    frame = pd.read_parquet(path, dtype_backend="pyarrow")
-    frame = frame.reset_index(drop=not any(frame.index.names))
-    return frame.set_axis(range(1, len(frame) + 1))
-
-
-def _read_json_lines(path: Path, text: str) -> pd.DataFrame:
-    rows = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
+    def cells() -> Iterator[Sequence[object]]:
         try:
-            rows[number] = json.loads(line)
-        except ValueError:
-            rows[number] = None
-        if not isinstance(rows[number], dict):
-            raise TfbertError(
-                f"{path}, line {number} is not a JSON object. JSON Lines has one on each line."
-            )
-    return pd.DataFrame(list(rows.values()), list(rows), dtype=object)
+            for batch in parquet.ParquetFile(path).iter_batches(_CHUNK_ROWS, columns=stored):
+                yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+        except ArrowException as error:
+            raise not_whole(path, error) from error
+
+    def rows() -> Rows:
+        for n, row in enumerate(cells()):
+            yield n + 1, (*(index[n] for index in spaced.values()), *row)
+
+    return Table(path, "row", [*spaced, *stored], rows)
 
 
-def _read_workbook(path: Path, names: Sequence[str]) -> pd.DataFrame:
-    sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
-    tops = {name: sheet.head(HEADER_SEARCH_ROWS).values.tolist() for name, sheet in sheets.items()}
+def _read_json_lines(path: Path, encoding: str) -> Table:
+    def objects() -> Iterator[tuple[int, dict[str, Any]]]:
+        for number, line in enumerate(read_lines(path, encoding), 1):
+            if not line.strip():
+                continue
+            try:
+                fields = json.loads(line)
+            except ValueError:
+                fields = None
+            if not isinstance(fields, dict):
+                raise TfbertError(
+                    f"{path}, line {number} is not a JSON object. JSON Lines has one on each line."
+                )
+            yield number, fields
+
+    header = list(dict.fromkeys(key for _, fields in objects() for key in fields))
+    return Table(path, "line", header, lambda: ((n, [*map(o.get, header)]) for n, o in objects()))
+
+
+def _read_workbook(path: Path, names: Sequence[str]) -> Table:
+    try:
+        frames = pd.read_excel(path, sheet_name=None, header=None, dtype=object, na_filter=False)
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise not_whole(path, error) from error
+    sheets = {name: frame.to_numpy().tolist() for name, frame in frames.items()}
+    tops = {name: rows[:HEADER_SEARCH_ROWS] for name, rows in sheets.items()}
     found = {name: i for name, top in tops.items() if (i := find_header(top, names)) is not None}
     if len(found) > 1:
         raise TfbertError(
@@ -118,20 +156,7 @@ def _read_workbook(path: Path, names: Sequence[str]) -> pd.DataFrame:
     if not found:
         rows = [row for top in tops.values() for row in top]
         raise MissingColumnsError(path, rows, names) if rows else empty_table(path)
-    [(name, header)] = found.items()
-    frame = sheets[name].iloc[header + 1 :].set_axis(list(map(str, tops[name][header])), axis=1)
-    frame = frame.set_axis(frame.index + 1)
-    return frame[[any(str(cell).strip() for cell in row) for row in frame.values]]
-
-
-def write_csv(path: Path, frame: pd.DataFrame) -> None:
-    """Writes UTF-8 CSV. A text that a spreadsheet would run as a formula gets a leading '."""
-
-    def as_text(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-    # Cell by cell into an object array: pandas' own map would turn whole numbers into floats.
-    cells = [[as_text(cell) for cell in row] for row in frame.astype(object).values]
-    safe = pd.DataFrame(cells, columns=[as_text(name) for name in frame.columns], dtype=object)
-    with whole_file(path) as partial:
-        safe.to_csv(partial, index=False, encoding="utf-8", lineterminator="\r\n")
+    [(name, index)] = found.items()
+    header, *body = sheets[name][index:]
+    filled = [(n, row) for n, row in enumerate(body, index + 2) if any(str(c).strip() for c in row)]
+    return Table(path, "row", list(map(str, header)), lambda: iter(filled))

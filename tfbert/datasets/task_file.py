@@ -10,7 +10,8 @@ from tfbert.datasets import kaggle
 from tfbert.datasets.tasks import METRICS, SPLITS, Dataset, Source, Task
 from tfbert.errors import TfbertError, first_line, listing
 from tfbert.files import slug
-from tfbert.settings import ClassWeights, Clean, Divergence, Kind, MakeRecordsSettings, Metric
+from tfbert.settings.choices import ClassWeights, Clean, Divergence, Kind, Metric
+from tfbert.settings.records import MakeRecordsSettings
 
 _BUILTIN = Path(__file__).parent / "builtin"
 _FLAGS = ("label", "kind", "metric", "clean", "symmetric", "dev_share", "test_share")
@@ -69,8 +70,12 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
         name = slug(flags.get("label", "label")).lower()
         name = "label" if name in ("", "overall") else name
         source = _source(name, flags, {"train": data}, "The flags")
-        return Dataset(slug(data.name.split(".")[0]) or "table", "", (source,))
+        return Dataset(named_after(data), "", (source,))
     return _read_task_file(_find(str(settings.dataset or "sample")), data, flags)
+
+
+def named_after(path: Path) -> str:
+    return slug(path.absolute().name.split(".")[0]) or "data"
 
 
 def _find(dataset: str) -> Path:

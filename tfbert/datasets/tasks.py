@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tfbert.errors import TfbertError
-from tfbert.settings import ClassWeights, Clean, Divergence, Kind, Metric
+from tfbert.settings.choices import ClassWeights, Clean, Divergence, Kind, Metric
 
 SPLITS = ("train", "dev", "test")
 # The first metric of each kind is its default.

@@ -4,19 +4,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfbert.console import counted, say
-from tfbert.datasets.examples import label_values, labelled_rows, texts_of
-from tfbert.datasets.splits import group_copies
+import numpy as np
+
+from tfbert.console import counted, progress, say
+from tfbert.datasets.examples import label_values, labelled, survey, with_texts
 from tfbert.datasets.tables import read_table
 from tfbert.files import check_output_file, write_json
 from tfbert.report.baselines import constant_baseline
 from tfbert.report.summary import score_table
 from tfbert.runs.folder import read_run, read_weights
-from tfbert.runs.inference import outputs_for_texts
+from tfbert.runs.inference import answered
 from tfbert.scoring.intervals import bootstrap
 from tfbert.scoring.metrics import decide, score, with_overall
-from tfbert.settings import EvaluateSettings
-from tfbert.text.cleanup import cleaned
+from tfbert.settings.using import EvaluateSettings
 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
@@ -28,15 +28,20 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     task = replace(task, label=settings.label or task.label)
     weights = read_weights(run)
     table = read_table(Path(settings.data), [*task.text, task.label], settings.encoding)
-    rows = labelled_rows(table, task)
-    labels, texts = label_values(table, rows, task), texts_of(rows)
+    rows = labelled(table, survey(table, task), task)
+    labels = label_values(table, rows, task)
 
-    outputs = outputs_for_texts(run, weights, task, texts, settings.eval_batch_size)
+    parts, stretches = [], with_texts(table, task, rows)
+    with progress("Predicting", len(rows)) as advance:
+        for _, part in answered(run, weights, task, stretches, settings.eval_batch_size):
+            parts.append(part)
+            advance(len(part), "")
+    outputs = np.concatenate(parts)
     metrics = with_overall([task], {task.name: score(task, labels, outputs)})
     if settings.output_file is not None:
         write_json(Path(settings.output_file), metrics)
 
-    groups = group_copies([cleaned(column, task.clean) for column in texts])
+    groups = rows["key"].factorize()[0]
     systems = {"BERT": decide(task, outputs)} | constant_baseline(task, labels, len(labels))
     say(f"{task.name}, on {counted(len(labels), 'row')} of {table.path}, with 95% intervals:")
     say(score_table({name: bootstrap(task, labels, p, groups) for name, p in systems.items()}))

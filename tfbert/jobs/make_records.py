@@ -1,36 +1,52 @@
-"""make_records: from tables of labelled texts to a record set."""
+"""make_records: from texts to a record set, for fine-tuning or for pretraining."""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from tfbert.console import counted, progress, say, warn
-from tfbert.datasets.task_file import choose_dataset
-from tfbert.datasets.tasks import SPLITS
-from tfbert.errors import listing
+from tfbert.console import say
+from tfbert.datasets.corpus import find_text_files
+from tfbert.datasets.task_file import choose_dataset, named_after
+from tfbert.datasets.tasks import Dataset
 from tfbert.files import check_output_folder, unused_folder, whole_folder
-from tfbert.records.manifest import MANIFEST_FILE, Manifest, TaskEntry, write_manifest
+from tfbert.records import documents
+from tfbert.records.counts import tell_counts
+from tfbert.records.manifest import MANIFEST_FILE, Manifest, Pretraining, TaskEntry, write_manifest
+from tfbert.records.masking import Masking
+from tfbert.records.pretraining_writer import write_pretraining_task
 from tfbert.records.record_set import RECORDS_FOLDER
 from tfbert.records.rows import TaskRows, gather_rows
-from tfbert.records.writer import write_split
+from tfbert.records.writer import write_task
 from tfbert.runs.start import start_vocabulary
-from tfbert.settings import MakeRecordsSettings
-from tfbert.text.features import Featurizer, Layout
+from tfbert.settings.records import MakeRecordsSettings
+from tfbert.text.features import Layout
 from tfbert.text.vocabulary import Vocabulary
 
 
 def make_records(settings: MakeRecordsSettings) -> Path:
     """Writes a record set, and returns its folder."""
-    dataset = choose_dataset(settings)
-    folder = Path(settings.output_dir or unused_folder(RECORDS_FOLDER, dataset.name))
+    text_files = find_text_files(settings)
+    if text_files:
+        dataset = Dataset(
+            named_after(text_files[0].parent if text_files[1:] else text_files[0]), "", ()
+        )
+    else:
+        dataset = choose_dataset(settings)
+    name = f"{dataset.name}-pretraining" if settings.pretraining else dataset.name
+    folder = Path(settings.output_dir or unused_folder(RECORDS_FOLDER, name))
     check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
     if dataset.description:
         say(dataset.description)
-    gathered = gather_rows(dataset.sources, settings)
+    tasks = gather_rows(dataset.sources, settings)
     vocabulary = start_vocabulary(settings)
-    layout = Layout(settings.max_seq_length, settings.truncation, settings.head_length)
+    layout = Layout(settings.max_seq_length, settings.cut, settings.head_length)
 
     with whole_folder(folder) as partial:
-        entries = tuple(_write_task(partial, each, vocabulary, layout) for each in gathered)
+        if settings.pretraining:
+            entries = _write_pretraining(partial, tasks, text_files, vocabulary, layout, settings)
+        else:
+            entries = [write_task(partial / t.task.name, t, vocabulary, layout) for t in tasks]
         vocabulary.save(partial)
         manifest = Manifest(
             dataset.name,
@@ -39,15 +55,47 @@ def make_records(settings: MakeRecordsSettings) -> Path:
             vocabulary.do_lower_case,
             settings.split_by,
             settings.random_seed,
-            entries,
+            tuple(entries),
+            "pretraining" if settings.pretraining else "finetuning",
+            _recipe(settings) if settings.pretraining else None,
         )
         write_manifest(partial, manifest)
 
-    for entry in entries:
-        _tell(entry, layout)
-    command = shlex.join(["finetune", *_model_flags(settings), "--records", str(folder)])
+    tell_counts(manifest)
+    verb = "pretrain" if settings.pretraining else "finetune"
+    command = shlex.join([verb, *_model_flags(settings), "--records", str(folder)])
     say(f"Wrote {folder}. Next: {command}")
     return folder
+
+
+def _write_pretraining(
+    folder: Path,
+    tasks: Sequence[TaskRows],
+    text_files: Sequence[Path],
+    vocabulary: Vocabulary,
+    layout: Layout,
+    settings: MakeRecordsSettings,
+) -> list[TaskEntry]:
+    # Beside the output, because the system's temporary folder is often held in memory.
+    with TemporaryDirectory(prefix=".", dir=folder) as scratch:
+        if text_files:
+            found = [documents.from_text_files(Path(scratch), text_files, settings, vocabulary)]
+        else:
+            found = [documents.from_table(Path(scratch), rows, vocabulary) for rows in tasks]
+        recipe, seed = _recipe(settings), settings.random_seed
+        return [
+            write_pretraining_task(folder / each.task.name, each, vocabulary, layout, recipe, seed)
+            for each in documents.without_held_out(found)
+        ]
+
+
+def _recipe(settings: MakeRecordsSettings) -> Pretraining:
+    masking = Masking(
+        settings.max_predictions_per_seq, settings.masked_lm_prob, settings.do_whole_word_mask
+    )
+    return Pretraining(
+        masking, settings.next_sentence, settings.dupe_factor, settings.short_seq_prob
+    )
 
 
 def _model_flags(settings: MakeRecordsSettings) -> list[str]:
@@ -59,39 +107,3 @@ def _model_flags(settings: MakeRecordsSettings) -> list[str]:
         "do_lower_case": settings.do_lower_case,
     }
     return [word for k, v in flags.items() if v is not None for word in (f"--{k}", str(v))]
-
-
-def _write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Layout) -> TaskEntry:
-    task = rows.task
-    featurizer = Featurizer(vocabulary, layout, task.clean)
-    done = 0
-    with progress(f"Writing {task.name}", sum(map(len, rows.splits.values()))) as update:
-
-        def advance(records: int) -> None:
-            nonlocal done
-            done += records
-            update(done, "")
-
-        splits = {
-            split: write_split(
-                folder / task.name, split, part, featurizer, rows.sources[split], advance
-            )
-            for split, part in rows.splits.items()
-        }
-    return TaskEntry(task, rows.unlabelled, splits)
-
-
-def _tell(entry: TaskEntry, layout: Layout) -> None:
-    task, splits = entry.task, entry.splits
-    kind = f"classes {listing(task.classes)}" if task.classes else "regression"
-    sizes = ", ".join(f"{splits[split].records:,} {split}" for split in SPLITS)
-    truncated = sum(split.truncated for split in splits.values())
-    say(f"{task.name} ({kind}): {sizes}; {truncated:,} cut to {layout.max_seq_length} tokens.")
-    for split, loss in (("dev", "choose the best weights"), ("test", "have a test score")):
-        if not splits[split].records:
-            say(f"{task.name} has an empty {split} split, so it will not {loss}.")
-        if leaked := splits[split].leaked:
-            warn(
-                f"{task.name}: train holds a copy of {counted(leaked, f'{split} row')} "
-                f"of {splits[split].records:,}, which flatters the {split} score."
-            )

@@ -1,18 +1,19 @@
 """predict: a run's answer for every row of a table."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from tfbert.console import counted, say, warn
-from tfbert.datasets.tables import read_table, write_csv
+from tfbert.console import counted, progress, say, warn
+from tfbert.datasets.spreadsheet import write_csv
+from tfbert.datasets.tables import read_table
 from tfbert.datasets.tasks import Task
 from tfbert.files import check_output_file
 from tfbert.runs.folder import read_run, read_weights
-from tfbert.runs.inference import outputs_for_texts
+from tfbert.runs.inference import answered
 from tfbert.scoring.metrics import decide, probabilities
-from tfbert.settings import PredictSettings
+from tfbert.settings.using import PredictSettings
 
 
 def predict(settings: PredictSettings) -> Path:
@@ -23,30 +24,34 @@ def predict(settings: PredictSettings) -> Path:
     task = run.task(settings.task).reading(settings.text_columns)
     weights = read_weights(run)
     table = read_table(Path(settings.data), task.text, settings.encoding)
+    # A fault in the last row shows now, and not after all the others have been answered.
+    total = sum(1 for _ in table.rows())
 
-    texts = [table.column(name) for name in task.text]
-    answers = _answers(task, outputs_for_texts(run, weights, task, texts, settings.eval_batch_size))
-    given = _renamed_where_taken(table.frame.reset_index(drop=True), answers.columns)
-    write_csv(output_file, pd.concat([given, answers], axis=1))
-    say(f"Wrote {counted(len(answers), 'prediction')} to {output_file}.")
+    def rows() -> Iterator[Sequence[object]]:
+        stretches = ((chunk.rows, chunk.columns) for chunk in table.chunks(task.text))
+        with progress("Predicting", total) as advance:
+            for given, outputs in answered(run, weights, task, stretches, settings.eval_batch_size):
+                yield from ((*a, *b) for a, b in zip(given, _answers(task, outputs), strict=True))
+                advance(len(given), "")
+
+    added = ["prediction", *(f"probability_{name}" for name in task.classes)]
+    write_csv(output_file, [*_renamed_where_taken(table.header, added), *added], rows())
+    say(f"Wrote {counted(total, 'prediction')} to {output_file}.")
     return output_file
 
 
-def _answers(task: Task, outputs: np.ndarray) -> pd.DataFrame:
+def _answers(task: Task, outputs: np.ndarray) -> list[list[object]]:
     if task.kind == "regression":
-        return pd.DataFrame({"prediction": decide(task, outputs)})
-    answers = pd.DataFrame(
-        probabilities(outputs), columns=[f"probability_{c}" for c in task.classes]
-    )
-    answers.insert(0, "prediction", np.array(task.classes)[decide(task, outputs)])
-    return answers
+        return outputs.tolist()
+    pairs = zip(decide(task, outputs), probabilities(outputs).tolist(), strict=True)
+    return [[task.classes[answer], *each] for answer, each in pairs]
 
 
-def _renamed_where_taken(given: pd.DataFrame, taken: pd.Index) -> pd.DataFrame:
-    for name in taken.intersection(given.columns):
+def _renamed_where_taken(header: list[str], taken: Sequence[str]) -> list[str]:
+    for name in (name for name in taken if name in header):
         free = name
-        while free in given.columns:
+        while free in header:
             free = f"input_{free}"
         warn(f"The input's own column {name!r} is written as {free!r}.")
-        given = given.rename(columns={name: free})
-    return given
+        header = [free if each == name else each for each in header]
+    return header

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from tfbert.settings import HeadKind, Pooling
+from tfbert.settings.choices import HeadKind, Pooling
 
 Activation = Literal["gelu_tanh", "gelu_erf", "relu"]
 
@@ -45,6 +45,9 @@ class Model:
     pooling: Pooling = "pooler"
     head_dropout: float = 0.1
     head_kind: HeadKind = "linear"
+    # In pretraining, these stand in place of `heads`.
+    mlm: Literal["tied", "linear"] | None = None
+    nsp: bool = False
 
     @property
     def hidden_head_layers(self) -> tuple[str, ...]:

@@ -13,16 +13,10 @@ from tfbert.records.packing import Packed
 _MASKED = -1e9
 
 
-def encode(layers: Layers, packed: Packed, positions: Tensor | None = None) -> Tensor:
-    """The last hidden states of all tokens, or only of each example's `positions`.
-
-    `positions` has the shape (examples, n), and counts from an example's own [CLS]. The result is
-    (rows * length, width) without it, and (examples * n, width) with it.
-    """
+def encode(layers: Layers, packed: Packed) -> Tensor:
+    """The last hidden states of all tokens, of shape (rows * length, width)."""
     x, last = encode_below_last(layers, packed)
-    if positions is None:
-        return layer(layers, last, x, packed)
-    return layer_at(layers, last, x, packed, ops.arange(ops.shape(positions)[0]), positions)
+    return layer(layers, last, x, packed)
 
 
 def encode_below_last(layers: Layers, packed: Packed) -> tuple[Tensor, str]:
@@ -66,18 +60,23 @@ def layer(layers: Layers, name: str, x: Tensor, packed: Packed) -> Tensor:
 
 
 def layer_at(
-    layers: Layers, name: str, x: Tensor, packed: Packed, examples: Tensor, positions: Tensor
+    layers: Layers, name: str, x: Tensor, packed: Packed, places: Tensor, rows: Tensor | None = None
 ) -> Tensor:
-    """The same layer, at only these `positions` (examples, n) of these `examples`.
+    """The same layer, at only these `places` (rows, n) in each row, or in each of these `rows`.
 
     No other token is even projected, as q·(xW) = (qWᵀ)·x for keys and p(xW) = (px)W for values.
     """
     width, heads = layers.config.hidden_size, layers.config.num_attention_heads
-    size, length, n = width // heads, packed.input_ids.shape[1], positions.shape[1]
-    rows = ops.take(packed.rows, examples)
-    tokens = ops.take(ops.reshape(x, [-1, length, width]), rows, axis=0)
-    visible = ops.equal(ops.take(packed.example_ids, rows, axis=0), examples[:, None])[:, None, :]
-    x = take_positions(x, packed, examples, positions)
+    size, length, n = width // heads, packed.input_ids.shape[1], ops.shape(places)[1]
+    tokens, owners = ops.reshape(x, [-1, length, width]), packed.example_ids
+    if rows is None:
+        rows = ops.arange(ops.shape(places)[0])
+    else:
+        tokens, owners = ops.take(tokens, rows, axis=0), ops.take(owners, rows, axis=0)
+    chosen = ops.reshape(rows[:, None] * length + places, [-1])
+    asking = ops.reshape(ops.take(ops.reshape(packed.example_ids, [-1]), chosen), [-1, n, 1])
+    visible = ops.equal(ops.repeat(asking, heads, axis=1), owners[:, None, :])
+    x = ops.take(x, chosen, axis=0)
 
     def by_head(part: str) -> tuple[Tensor, Tensor]:
         kernel = layers.weight(f"{name}/attention/self/{part}/kernel")
@@ -97,12 +96,6 @@ def layer_at(
     total = ops.reshape(ops.sum(attention, axis=-1), [-1, heads, 1])
     context = ops.einsum("qhw,whs->qhs", mixed, kernel) + total * bias
     return _after_attention(layers, name, x, ops.reshape(context, [-1, width]))
-
-
-def take_positions(x: Tensor, packed: Packed, examples: Tensor, positions: Tensor) -> Tensor:
-    """The rows of `x` at these positions of these examples."""
-    starts = ops.take(packed.rows * packed.input_ids.shape[1] + packed.starts, examples)
-    return ops.take(x, ops.reshape(starts[:, None] + positions, [-1]), axis=0)
 
 
 def _attend(layers: Layers, name: str, scores: Tensor, visible: Tensor) -> Tensor:

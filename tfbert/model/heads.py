@@ -7,7 +7,7 @@ from keras import ops
 from tfbert.model.config import Head, Model
 from tfbert.model.encoder import encode, encode_below_last, layer, layer_at
 from tfbert.model.layers import Layers, Tensor
-from tfbert.model.weights import MLM, NSP, POOLER, WORDS
+from tfbert.model.weights import LINEAR_MLM, MLM, NSP, POOLER, WORDS
 from tfbert.records.packing import Packed
 
 
@@ -29,6 +29,16 @@ def forward(
     return {head.task: _head(model, head, layers, vectors[head.task]) for head in heads}
 
 
+def forward_masked(
+    model: Model, layers: Layers, packed: Packed, places: Tensor, chosen: Mapping[str, Tensor]
+) -> dict[str, Tensor]:
+    """The logits of MLM and NSP. `chosen` says which of the `places` (rows, n) each reads."""
+    x, last = encode_below_last(layers, packed)
+    x = layer_at(layers, last, x, packed, places)
+    logits = {"mlm": mlm_logits if model.mlm == "tied" else _linear_mlm_logits, "nsp": nsp_logits}
+    return {head: logits[head](layers, ops.take(x, own, axis=0)) for head, own in chosen.items()}
+
+
 def pooled(layers: Layers, cls: Tensor) -> Tensor:
     return ops.tanh(layers.dense(POOLER, cls))
 
@@ -38,6 +48,10 @@ def mlm_logits(layers: Layers, x: Tensor) -> Tensor:
     x = layers.activation(layers.dense(f"{MLM}/transform/dense", x))
     x = ops.matmul(layers.norm(f"{MLM}/transform", x), ops.transpose(layers.weight(WORDS)))
     return ops.cast(x, "float32") + layers.weights[f"{MLM}/output_bias"]
+
+
+def _linear_mlm_logits(layers: Layers, x: Tensor) -> Tensor:
+    return ops.cast(layers.dense(LINEAR_MLM, x), "float32")
 
 
 def nsp_logits(layers: Layers, cls: Tensor) -> Tensor:
@@ -52,7 +66,8 @@ def _read(
     """A vector for each example, from as much of the last layer as the pooling needs."""
     if model.pooling == "mean":
         return _mean(layer(layers, name, x, packed), packed, examples)
-    cls = layer_at(layers, name, x, packed, examples, ops.zeros_like(examples)[:, None])
+    starts, rows = ops.take(packed.starts, examples), ops.take(packed.rows, examples)
+    cls = layer_at(layers, name, x, packed, starts[:, None], rows)
     return pooled(layers, cls) if model.pooling == "pooler" else cls
 
 

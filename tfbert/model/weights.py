@@ -15,6 +15,7 @@ WORDS = "bert/embeddings/word_embeddings"
 POOLER = "bert/pooler/dense"
 MLM = "cls/predictions"
 NSP = "cls/seq_relationship"
+LINEAR_MLM = "heads/mlm/output"
 
 
 def _dense(name: str, inputs: int, outputs: int) -> Shapes:
@@ -67,9 +68,15 @@ def optional_shapes(config: BertConfig) -> dict[str, Shapes]:
 
 def model_shapes(model: Model) -> Shapes:
     shapes = encoder_shapes(model.encoder)
-    if model.pooling == "pooler":
-        shapes |= optional_shapes(model.encoder)[POOLER]
-    width = model.encoder.hidden_size
+    width, optional = model.encoder.hidden_size, optional_shapes(model.encoder)
+    if model.nsp or (model.heads and model.pooling == "pooler"):
+        shapes |= optional[POOLER]
+    if model.nsp:
+        shapes |= optional[NSP]
+    if model.mlm == "tied":
+        shapes |= optional[MLM]
+    elif model.mlm == "linear":
+        shapes |= _dense(LINEAR_MLM, width, model.encoder.vocab_size)
     for head in model.heads:
         if model.head_kind == "bert":
             shapes |= _layer(f"heads/{head.task}/layer", model.encoder)

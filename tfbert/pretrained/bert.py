@@ -22,13 +22,17 @@ class Pretrained:
     weights: dict[str, np.ndarray]  # the encoder, and whichever optional parts the source has
 
 
-def assemble(source: str, config: BertConfig, vocabulary: Vocabulary, found: Weights) -> Pretrained:
-    """Checks that the three parts fit each other, and accounts for every weight."""
+def check_vocabulary_fits(source: str, config: BertConfig, vocabulary: Vocabulary) -> None:
     if len(vocabulary) > config.vocab_size:
         raise TfbertError(
             f"The vocabulary of {source} has {len(vocabulary):,} tokens, but its embedding table "
             f"only {config.vocab_size:,} rows. Use the vocabulary that the model was trained with."
         )
+
+
+def assemble(source: str, config: BertConfig, vocabulary: Vocabulary, found: Weights) -> Pretrained:
+    """Checks that the three parts fit each other, and accounts for every weight."""
+    check_vocabulary_fits(source, config, vocabulary)
     shapes = encoder_shapes(config)
     for part in optional_shapes(config).values():
         if any(name in found for name in part):

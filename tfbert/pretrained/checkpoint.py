@@ -9,6 +9,7 @@ from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectG
 
 from tfbert.errors import TfbertError, listing
 from tfbert.files import read_json
+from tfbert.model.config import BertConfig
 from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
 from tfbert.pretrained.configs import parse_config
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
@@ -40,10 +41,13 @@ _RENAMES = (
 def load_encoder(prefix: Path, config_file: Path | None) -> Found:
     beside = [prefix.with_name(name) for name in ("bert_config.json", "config.json")]
     config_file = config_file or next(filter(Path.is_file, beside), beside[0])
-    if not config_file.is_file():
-        raise TfbertError(f"{config_file} does not exist. Give --bert_config_file the config.")
-    config = parse_config(str(prefix), read_json(config_file), plain_gelu="gelu_tanh")
-    return config, read_weights(prefix)
+    return read_config(config_file), read_weights(prefix)
+
+
+def read_config(path: Path) -> BertConfig:
+    if not path.is_file():
+        raise TfbertError(f"{path} does not exist. Give --bert_config_file the config.")
+    return parse_config(str(path), read_json(path), plain_gelu="gelu_tanh")
 
 
 def load_vocabulary(prefix: Path, do_lower_case: bool | None) -> Vocabulary:

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfbert.errors import TfbertError, listing
 from tfbert.pretrained import checkpoint, huggingface, kerashub, tfhub
 from tfbert.pretrained.bert import Found
-from tfbert.settings import Hub
+from tfbert.settings.choices import Hub
 from tfbert.text.vocabulary import Vocabulary
 
 _SHAPES = {

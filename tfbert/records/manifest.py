@@ -2,13 +2,17 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Literal
 
 from tfbert.datasets.tasks import Task
 from tfbert.files import read_versioned, write_versioned
+from tfbert.records.masking import Masking
 from tfbert.text.features import Layout
 
 MANIFEST_FILE = "manifest.json"
 _FORMAT, _VERSION = "record set", 1
+
+Purpose = Literal["finetuning", "pretraining"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,8 @@ class SplitEntry:
     truncated: int
     leaked: int  # records with a copy in train; 0 for train itself
     shards: dict[str, str]  # file name to SHA-256
+    documents: int | None = None  # in pretraining records
+    random_next: int | None = None  # records whose second text is a random one
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,14 @@ class TaskEntry:
     task: Task
     unlabelled_rows: int
     splits: dict[str, SplitEntry]
+
+
+@dataclass(frozen=True)
+class Pretraining:
+    masking: Masking
+    next_sentence: bool
+    dupe_factor: int
+    short_seq_prob: float
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,8 @@ class Manifest:
     split_by: str
     random_seed: int
     tasks: tuple[TaskEntry, ...]
-    purpose: str = "finetuning"
+    purpose: Purpose
+    pretraining: Pretraining | None
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -53,4 +68,6 @@ def read_manifest(folder: Path) -> Manifest:
         )
         for entry in fields.pop("tasks")
     )
+    if recipe := fields["pretraining"]:
+        fields["pretraining"] = Pretraining(Masking(**recipe.pop("masking")), **recipe)
     return Manifest(layout=Layout(**fields.pop("layout")), tasks=tasks, **fields)

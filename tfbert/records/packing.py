@@ -58,3 +58,9 @@ def pad_examples(arrays: tuple[np.ndarray, ...], count: int) -> tuple[np.ndarray
     return tuple(
         np.concatenate([a, np.zeros((count - len(a), *a.shape[1:]), a.dtype)]) for a in arrays
     )
+
+
+def dealt(arrays: tuple[np.ndarray, ...], part: int, parts: int) -> tuple[np.ndarray, ...]:
+    """One of several parts of a batch, all of which have the same size."""
+    count = -(-len(arrays[0]) // parts)
+    return pad_examples(tuple(each[part::parts] for each in arrays), count)

@@ -8,18 +8,30 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfbert.errors import TfbertError
-from tfbert.settings import Kind
+from tfbert.records.masking import Masks
+from tfbert.settings.choices import Kind
 from tfbert.text.features import Features
 from tfbert.text.vocabulary import Vocabulary
 
 # A TFRecord is its length (8 bytes), that length's checksum (4), the data, and its checksum (4).
 _HEADER_BYTES, _FRAME_BYTES = 12, 16
 _SCAN_RECORDS = 4096
+
+_Spec = dict[str, tf.io.FixedLenFeature]
+
+
+class Shape(NamedTuple):
+    """What it takes to parse a file's records."""
+
+    length: int
+    kind: Kind = "classification"
+    predictions: int = 0  # the length of the MLM features; 0 in fine-tuning records
 
 
 @dataclass(frozen=True)
@@ -29,12 +41,25 @@ class Records:
     files: tuple[Path, ...]
     length: int
     places: np.ndarray  # (examples, 3): the file's number, the offset and the size
-    labels: np.ndarray
+    labels: np.ndarray  # in pretraining records, NSP's, or -1 where they have none
+    predictions: int = 0  # the length of the MLM features, if the records have them
+    masked_share: float = 0.0  # of all tokens
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def read(self, indices: np.ndarray) -> Features:
+        return Features(**self._parse(indices, _features(self.length)))
+
+    def read_masked(self, indices: np.ndarray) -> tuple[Features, Masks]:
+        parsed = self._parse(indices, _features(self.length) | _masks(self.predictions))
+        return Features(*map(parsed.pop, Features._fields)), Masks(**parsed)
+
+    def batches(self, size: int) -> Iterator[np.ndarray]:
+        """The indices of every example once, in order."""
+        return (np.arange(n, min(n + size, len(self))) for n in range(0, len(self), size))
+
+    def _parse(self, indices: np.ndarray, features: _Spec) -> dict[str, np.ndarray]:
         places = self.places[indices].tolist()
         opened = {n: os.open(self.files[n], os.O_RDONLY) for n in {place[0] for place in places}}
         try:
@@ -42,27 +67,35 @@ class Records:
         finally:
             for descriptor in opened.values():
                 os.close(descriptor)
-        parsed = tf.io.parse_example(tf.constant(serialized, tf.string), _features(self.length))
-        return Features(*(parsed[name].numpy().astype(np.int32) for name in Features._fields))
-
-    def batches(self, size: int) -> Iterator[Features]:
-        """Every example once, in order."""
-        for start in range(0, len(self), size):
-            yield self.read(np.arange(start, min(start + size, len(self))))
+        return _parsed(tf.constant(serialized, tf.string), features)
 
 
-def _features(length: int) -> dict[str, tf.io.FixedLenFeature]:
+def _features(length: int) -> _Spec:
     return {name: tf.io.FixedLenFeature([length], tf.int64) for name in Features._fields}
 
 
-def scan(files: Sequence[Path], length: int, kind: Kind, vocabulary: Vocabulary) -> Records:
+def _masks(predictions: int) -> _Spec:
+    types = zip(Masks._fields, (tf.int64, tf.int64, tf.float32), strict=True)
+    return {name: tf.io.FixedLenFeature([predictions], dtype) for name, dtype in types}
+
+
+def _parsed(serialized: tf.Tensor, features: _Spec) -> dict[str, np.ndarray]:
+    arrays = {k: v.numpy() for k, v in tf.io.parse_example(serialized, features).items()}
+    return {k: v.astype(np.int32) if v.dtype == np.int64 else v for k, v in arrays.items()}
+
+
+def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records:
     """Indexes the files, and checks that they are whole and made with this vocabulary."""
-    label_type = tf.float32 if kind == "regression" else tf.int64
-    features = _features(length) | {
-        "label_ids": tf.io.FixedLenFeature([], label_type),
+    label_type = tf.float32 if shape.kind == "regression" else tf.int64
+    label = "next_sentence_labels" if shape.predictions else "label_ids"
+    features = _features(shape.length) | {
+        label: tf.io.FixedLenFeature([], label_type, -1 if shape.predictions else None),
         "is_real_example": tf.io.FixedLenFeature([], tf.int64, default_value=1),
+        **(_masks(shape.predictions) if shape.predictions else {}),
     }
-    places, labels = [np.zeros((0, 3), np.int64)], [np.zeros(0, label_type.as_numpy_dtype)]
+    places = [np.zeros((0, 3), np.int64)]
+    labels = [np.zeros(0, np.float32 if shape.kind == "regression" else np.int32)]
+    tokens, masked = 0, 0
     for number, path in enumerate(files):
         end = 0
         try:
@@ -71,21 +104,24 @@ def scan(files: Sequence[Path], length: int, kind: Kind, vocabulary: Vocabulary)
                 ends = end + np.cumsum(sizes + _FRAME_BYTES)
                 end = ends[-1]
                 offsets = ends - sizes - _FRAME_BYTES + _HEADER_BYTES
-                parsed = {
-                    k: v.numpy() for k, v in tf.io.parse_example(serialized, features).items()
-                }
+                parsed = _parsed(serialized, features)
                 real = parsed["is_real_example"] == 1
-                _check_ids(path, parsed["input_ids"][real], vocabulary)
+                for name in parsed.keys() & {"input_ids", "masked_lm_ids"}:
+                    _check_ids(path, parsed[name][real], vocabulary, name == "input_ids")
                 places.append(np.stack([np.full_like(sizes, number), offsets, sizes], axis=1)[real])
-                labels.append(parsed["label_ids"][real])
+                labels.append(parsed[label][real])
+                tokens += int(parsed["input_mask"].sum())
+                masked += int(np.count_nonzero(parsed.get("masked_lm_weights", 0)))
         except tf.errors.DataLossError as error:
             raise damaged(path) from error
         except tf.errors.InvalidArgumentError as error:
+            kind = "pretraining" if shape.predictions else shape.kind
             raise TfbertError(
-                f"{path} does not hold {kind} records of length {length} throughout. "
-                "Make all the records again, with one --max_seq_length."
+                f"{path} does not hold {kind} records of length {shape.length} throughout. "
+                "Make all the records again, with the same lengths."
             ) from error
-    return Records(tuple(files), length, np.concatenate(places), np.concatenate(labels))
+    indexed = np.concatenate(places), np.concatenate(labels)
+    return Records(tuple(files), shape.length, *indexed, shape.predictions, masked / max(tokens, 1))
 
 
 def damaged(path: Path) -> TfbertError:
@@ -94,11 +130,11 @@ def damaged(path: Path) -> TfbertError:
     )
 
 
-def _check_ids(path: Path, input_ids: np.ndarray, vocabulary: Vocabulary) -> None:
+def _check_ids(path: Path, ids: np.ndarray, vocabulary: Vocabulary, start_with_cls: bool) -> None:
     cls = vocabulary.ids["[CLS]"]
-    if input_ids.max(initial=0) >= len(vocabulary):
-        cause = f"it holds id {input_ids.max()}, and the model has {len(vocabulary):,} tokens"
-    elif (input_ids[:, 0] != cls).any():
+    if ids.max(initial=0) >= len(vocabulary):
+        cause = f"it holds id {ids.max()}, and the model has {len(vocabulary):,} tokens"
+    elif start_with_cls and (ids[:, 0] != cls).any():
         cause = f"its records do not start with the model's [CLS], id {cls}"
     else:
         return

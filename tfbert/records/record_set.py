@@ -1,27 +1,25 @@
-"""Finding and opening a record set: one of ours, or the files of Google's run_classifier.py."""
+"""Finding and opening a record set: one of ours, or the files of Google's scripts."""
 
 import hashlib
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
-import tensorflow as tf
 
-from tfbert.datasets.splits import group_copies
+from tfbert.console import say
 from tfbert.datasets.tasks import SPLITS, Task
 from tfbert.errors import TfbertError
 from tfbert.files import sha256, slug
-from tfbert.records.manifest import MANIFEST_FILE, read_manifest
-from tfbert.records.reader import Records, damaged, scan
-from tfbert.settings import Kind
-from tfbert.text.features import Features, Layout
+from tfbert.records import bare
+from tfbert.records.manifest import MANIFEST_FILE, Purpose, read_manifest
+from tfbert.records.masking import Masking
+from tfbert.records.reader import Records, Shape, damaged, scan
+from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 
 RECORDS_FOLDER = Path("records")
-# Google's predict.tf_record is left alone: its labels are placeholders.
-_BARE_NAMES = {"train": "train", "dev": "eval|dev", "test": "test"}
+_NAMES = {"finetuning": "fine-tuning", "pretraining": "pretraining"}
+_MAKE = {"finetuning": "make_records", "pretraining": "make_records --pretraining"}
 
 
 @dataclass(frozen=True)
@@ -30,150 +28,117 @@ class RecordSet:
     name: str
     description: str
     layout: Layout
+    masking: Masking | None  # of pretraining records
     vocabulary: Vocabulary
     tasks: tuple[Task, ...]
     splits: dict[str, dict[str, Records]]  # by split, then by task
     fingerprint: str
     has_manifest: bool
 
+    def has(self, split: str) -> bool:
+        return any(map(len, self.splits[split].values()))
+
     def rows(self, split: str, task: Task) -> pd.DataFrame:
         """Each record's `row`, `text` (and `text_b`) and `group` of copies, in order."""
         if self.has_manifest:
             return pd.read_parquet(self.path / task.name / f"{split}.parquet")
-        return _spell_out(self.splits[split][task.name], self.vocabulary, len(task.text))
+        return bare.spell_out(self.splits[split][task.name], self.vocabulary, len(task.text))
 
 
-def newest_record_set() -> Path:
-    manifests = sorted(
-        RECORDS_FOLDER.glob(f"[!.]*/{MANIFEST_FILE}"), key=lambda p: p.stat().st_mtime
-    )
-    for manifest in reversed(manifests):
-        if read_manifest(manifest.parent).purpose == "finetuning":
+def find_record_set(given: str | Path | None, purpose: Purpose) -> Path:
+    """The path that was given, or else the newest record set for this purpose."""
+    if given is not None:
+        if not Path(given).exists() and not set(str(given)) & set("*?[,"):
+            raise TfbertError(f"{given} does not exist. Check --records, or run {_MAKE[purpose]}.")
+        return Path(given)
+    manifests = RECORDS_FOLDER.glob(f"[!.]*/{MANIFEST_FILE}")
+    for manifest in sorted(manifests, key=lambda path: -path.stat().st_mtime):
+        if read_manifest(manifest.parent).purpose == purpose:
+            say(f"Using {manifest.parent}, the newest {_NAMES[purpose]} record set.")
             return manifest.parent
     raise TfbertError(
-        f"There is no record set in {RECORDS_FOLDER}/. "
-        "Run make_records first, or name one with --records."
+        f"There is no {_NAMES[purpose]} record set in {RECORDS_FOLDER}/. "
+        f"Run {_MAKE[purpose]} first, or name one with --records."
     )
 
 
-def open_record_set(path: Path, vocabulary: Vocabulary) -> RecordSet:
+def open_record_set(
+    path: Path, vocabulary: Vocabulary, purpose: Purpose = "finetuning"
+) -> RecordSet:
     """Opens records for a model with this vocabulary, and checks every one of them."""
     if not (path / MANIFEST_FILE).is_file():
-        return _open_bare(path, vocabulary)
+        return _open_bare(path, vocabulary, purpose)
     manifest = read_manifest(path)
+    _check_purpose(path, manifest.purpose, purpose)
     own = read_vocabulary(path / VOCAB_FILE, manifest.do_lower_case)
     if own != vocabulary:
         raise TfbertError(
             f"{path} was made with another vocabulary ({_describe(own)}) than the model's "
             f"({_describe(vocabulary)}). Run make_records again with the same --model."
         )
+    masking = manifest.pretraining.masking if manifest.pretraining else None
+    length = manifest.layout.max_seq_length
     splits: dict[str, dict[str, Records]] = {split: {} for split in SPLITS}
     for entry in manifest.tasks:
-        folder = path / entry.task.name
+        folder, shape = path / entry.task.name, Shape(length, entry.task.kind)
+        if masking:
+            shape = Shape(length, predictions=masking.max_predictions_per_seq)
         for split, part in entry.splits.items():
-            for file in (folder / name for name in (*part.shards, f"{split}.parquet")):
+            files = [folder / name for name in part.shards]
+            for file in files if masking else [*files, folder / f"{split}.parquet"]:
                 if not file.is_file():
                     raise TfbertError(f"{file} is missing. Copy or make the records again.")
                 if file.name in part.shards and sha256(file) != part.shards[file.name]:
                     raise damaged(file)
-            files = [folder / name for name in part.shards]
-            length = manifest.layout.max_seq_length
-            splits[split][entry.task.name] = scan(files, length, entry.task.kind, vocabulary)
-    tasks = tuple(entry.task for entry in manifest.tasks)
+            splits[split][entry.task.name] = scan(files, shape, vocabulary)
     return RecordSet(
         path,
         manifest.dataset,
         manifest.description,
         manifest.layout,
+        masking,
         vocabulary,
-        tasks,
+        tuple(entry.task for entry in manifest.tasks),
         splits,
         fingerprint=sha256(path / MANIFEST_FILE),
         has_manifest=True,
     )
 
 
+def _check_purpose(path: Path, found: Purpose, wanted: Purpose) -> None:
+    if found != wanted:
+        verbs = {"finetuning": "finetune", "pretraining": "pretrain"}
+        raise TfbertError(
+            f"{path} holds {_NAMES[found]} records, and {verbs[wanted]} needs {_NAMES[wanted]} "
+            f"records. Give them to {verbs[found]}, or make others with {_MAKE[wanted]}."
+        )
+
+
 def _describe(vocabulary: Vocabulary) -> str:
     return f"{len(vocabulary):,} tokens, {'uncased' if vocabulary.do_lower_case else 'cased'}"
 
 
-def _open_bare(path: Path, vocabulary: Vocabulary) -> RecordSet:
-    files = _bare_files(path)
-    length, kind = _peek(files["train"][0])
-    splits = {split: scan(files[split], length, kind, vocabulary) for split in SPLITS}
-    if len(np.unique(splits["train"].labels)) < 2:
-        raise TfbertError(f"The train records in {path} have fewer than two different labels.")
-    has_pairs = any(each.segment_ids.any() for each in splits["train"].batches(4096))
-    labels = np.concatenate([records.labels for records in splits.values()])
-    if kind == "classification" and labels.min() < 0:
-        raise TfbertError(f"{path} holds the label id {labels.min()}. Label ids start at 0.")
-    task = Task(
-        name="label",
-        text=("text_a", "text_b") if has_pairs else ("text",),
-        kind=kind,
-        metric="pearson" if kind == "regression" else "accuracy",
-        classes=() if kind == "regression" else tuple(map(str, range(labels.max() + 1))),
-    )
+def _open_bare(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> RecordSet:
+    files = bare.find_files(path)
+    shape = bare.peek(files["train"][0])
+    _check_purpose(path, "pretraining" if shape.predictions else "finetuning", purpose)
+    splits = {split: scan(files[split], shape, vocabulary) for split in SPLITS}
+    description = "TFRecords without a manifest."
+    if shape.predictions:
+        task, masking = Task("text"), Masking(shape.predictions)
+    else:
+        task, masking = bare.infer_task(path, shape.kind, splits), None
+        description += " Labels are ids, and texts are spelled out from tokens."
     digests = "".join(sha256(file) for split in SPLITS for file in files[split])
     return RecordSet(
         path,
         slug(path.resolve().stem) or "records",
-        "TFRecords without a manifest. Labels are ids, and texts are spelled out from tokens.",
-        Layout(length, "head"),
+        description,
+        Layout(shape.length, "random" if masking else "head"),
+        masking,
         vocabulary,
         (task,),
         {split: {task.name: records} for split, records in splits.items()},
         fingerprint=hashlib.sha256(digests.encode()).hexdigest(),
         has_manifest=False,
     )
-
-
-def _bare_files(path: Path) -> dict[str, list[Path]]:
-    if path.is_file():
-        return {"train": [path], "dev": [], "test": []}
-    if (path.parent / MANIFEST_FILE).is_file():
-        raise TfbertError(f"{path} is part of a record set. Give --records {path.parent}.")
-    present = sorted(path.iterdir())
-    files = {
-        split: [
-            file for file in present if re.fullmatch(rf"({names})\b.*\.tf_?records?", file.name)
-        ]
-        for split, names in _BARE_NAMES.items()
-    }
-    if not files["train"]:
-        raise TfbertError(
-            f"{path} has neither {MANIFEST_FILE} nor train.tf_record. "
-            "Give --records a folder from make_records, or a TFRecord file."
-        )
-    return files
-
-
-def _peek(path: Path) -> tuple[int, Kind]:
-    """The length and kind of a file's first record."""
-    try:
-        first = next(iter(tf.data.TFRecordDataset(str(path))), None)
-    except tf.errors.DataLossError as error:
-        raise damaged(path) from error
-    if first is None:
-        raise TfbertError(f"{path} holds no records. Make them again.")
-    feature = tf.train.Example.FromString(first.numpy()).features.feature
-    if missing := [name for name in (*Features._fields, "label_ids") if name not in feature]:
-        raise TfbertError(
-            f"{path} does not hold fine-tuning records: they have no `{missing[0]}`. "
-            "Make some with make_records."
-        )
-    length = len(feature["input_ids"].int64_list.value)
-    return length, "regression" if feature["label_ids"].HasField("float_list") else "classification"
-
-
-def _spell_out(records: Records, vocabulary: Vocabulary, columns: int) -> pd.DataFrame:
-    tokens = np.array(vocabulary.tokens, dtype=object)
-    special = [vocabulary.ids["[CLS]"], vocabulary.ids["[SEP]"]]
-    texts: list[list[str]] = [[] for _ in range(columns)]
-    for ids, mask, segments in records.batches(4096):
-        is_text = (mask == 1) & ~np.isin(ids, special)
-        for segment, column in enumerate(texts):
-            for row, keep in zip(ids, is_text & (segments == segment), strict=True):
-                column.append(" ".join(tokens[row[keep]]).replace(" ##", ""))
-    named = dict(zip(("text", "text_b"), texts, strict=False))
-    return pd.DataFrame({"row": range(1, len(records) + 1), **named, "group": group_copies(texts)})

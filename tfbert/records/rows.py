@@ -1,21 +1,20 @@
-"""A task's rows, read from its files, checked and split, ready to be written."""
+"""A task's rows, checked and split, ready to be written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from tfbert.console import say, warn
-from tfbert.datasets.columns import MissingColumnsError
-from tfbert.datasets.examples import label_values, labelled_rows, texts_of
+from tfbert.datasets.columns import MissingColumnsError, matches
+from tfbert.datasets.examples import label_values, labelled, survey, with_texts
 from tfbert.datasets.labels import are_numbers, find_classes
-from tfbert.datasets.splits import assign_splits, copy_keys
+from tfbert.datasets.splits import assign_splits
 from tfbert.datasets.tables import Table, read_table
-from tfbert.datasets.tasks import SPLITS, Source, Task
+from tfbert.datasets.tasks import Source, Task
 from tfbert.errors import TfbertError, listing
-from tfbert.settings import MakeRecordsSettings
-from tfbert.text.cleanup import cleaned
+from tfbert.settings.records import MakeRecordsSettings
 
 _MANY_CLASSES = 20
 
@@ -23,18 +22,25 @@ _MANY_CLASSES = 20
 @dataclass(frozen=True)
 class TaskRows:
     task: Task  # with its classes
-    splits: dict[str, pd.DataFrame]
-    sources: dict[str, str]  # the name of each split's file
-    unlabelled: int
+    tables: dict[str, Table]  # by the split that the task file names each for
+    frame: pd.DataFrame  # each row's `table`, `row` and `split`, and its label if it needs one
+    unlabelled: int  # rows left out for that
+
+    def source(self, split: str) -> str:
+        return self.tables.get(split, self.tables["train"]).path.name
+
+    def stretches(self) -> Iterator[tuple[pd.DataFrame, list[list[str]]]]:
+        """All of `frame`, a part at a time, with the texts."""
+        for name, table in self.tables.items():
+            yield from with_texts(table, self.task, self.frame[self.frame["table"] == name])
 
 
 def gather_rows(sources: Sequence[Source], settings: MakeRecordsSettings) -> list[TaskRows]:
-    # The encoder is shared, so a text that several tasks read gets the same split in each.
-    settled: dict[str, str] = {}
-    gathered = []
+    gathered: list[TaskRows] = []
     for source in sources:
         try:
-            gathered.append(_gather(source, settings, settled))
+            gather = _gather_texts if settings.pretraining else _gather_examples
+            gathered.append(gather(source, settings, gathered))
         except TfbertError as error:
             if source.place is None:
                 raise
@@ -42,58 +48,99 @@ def gather_rows(sources: Sequence[Source], settings: MakeRecordsSettings) -> lis
     return gathered
 
 
-def _gather(source: Source, settings: MakeRecordsSettings, settled: dict[str, str]) -> TaskRows:
-    """Follows `settled`, the split of each text so far, and adds this task's texts to it."""
-    tables = _read_tables(source, settings.encoding)
-    parts = {split: labelled_rows(table, source.task) for split, table in tables.items()}
-    task = _with_classes(source.task, tables["train"], parts["train"])
+def _gather_examples(
+    source: Source, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
+) -> TaskRows:
+    task, tables, parts, total = source.task, {}, {}, 0
+    for split, path in source.files.items():
+        try:
+            table = read_table(path, [*task.text, task.label], settings.encoding)
+            rows = survey(table, task)
+        except MissingColumnsError as error:
+            if split != "test" or error.missing != [task.label]:
+                raise
+            rows = None
+        if rows is None or (split == "test" and (rows["label"] == "").all()):
+            say(f"{path} has no labels, so it gives no test records. Use it with `predict`.")
+        else:
+            tables[split], parts[split], total = (
+                table,
+                labelled(table, rows, task),
+                total + len(rows),
+            )
+
+    task = _with_classes(task, tables["train"], parts["train"])
     for split, part in parts.items():
         part["label_id"] = label_values(tables[split], part, task)
-        part["split"] = split
     if parts["train"]["label_id"].nunique() < 2:
         raise TfbertError(
             f"Every row of {tables['train'].path} has the label {parts['train']['label'][0]!r}, so "
             f"there is nothing to learn. Check that {task.label!r} is the label column."
         )
-
-    rows = pd.concat(parts.values(), ignore_index=True)
+    rows = _joined(parts)
     rows["label"] = np.array(task.classes)[rows["label_id"]] if task.classes else rows["label_id"]
-    keys = pd.Series(copy_keys([cleaned(t, task.clean) for t in texts_of(rows)]), dtype=object)
-    rows["group"] = keys.factorize()[0]
-    pool, by_text = rows[rows["split"] == "train"], settings.split_by == "text"
-    rows.loc[pool.index, "split"] = assign_splits(
-        pool["group"].to_numpy() if by_text else np.arange(len(pool)),
-        _strata(task, pool["label_id"].to_numpy()),
-        source.shares,
-        settings.random_seed,
-        list(map(settled.get, keys[pool.index])) if by_text else (),
-    )
-    for key, split in zip(keys, rows["split"], strict=True):
-        settled.setdefault(key, split)
+    pool = rows[rows["table"] == "train"]
+    strata = _strata(task, pool["label_id"].to_numpy())
+    rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
     in_train = rows["split"] == "train"
-    rows["leaked"] = ~in_train & rows["group"].isin(rows["group"][in_train])
-    return TaskRows(
-        task,
-        {split: rows[rows["split"] == split].drop(columns="split") for split in SPLITS},
-        {split: tables.get(split, tables["train"]).path.name for split in SPLITS},
-        unlabelled=sum(len(table.frame) for table in tables.values()) - len(rows),
+    rows["group"] = rows["key"].factorize()[0]
+    rows["leaked"] = ~in_train & rows["key"].isin(rows["key"][in_train])
+    return TaskRows(task, tables, rows, total - len(rows))
+
+
+def _gather_texts(
+    source: Source, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
+) -> TaskRows:
+    """Every row. One with a label has the split that `_gather_examples` gives it."""
+    task = source.task
+    tables = {s: read_table(path, task.text, settings.encoding) for s, path in source.files.items()}
+    train = tables["train"]
+    if settings.label and not matches(train.header, task.label):
+        raise MissingColumnsError(train.path, [train.header], [task.label])
+    rows = _joined(
+        {s: survey(t, task, bool(matches(t.header, task.label))) for s, t in tables.items()}
     )
 
+    pool = rows[rows["table"] == "train"]
+    if (has_label := pool["label"] != "").any():
+        pool = pool[has_label]
+        known = replace(task, classes=find_classes(pool["label"]))
+        strata = _strata(known, label_values(train, pool, known))
+    else:
+        strata = np.zeros(len(pool), int)
+        say(
+            f"{train.path} has no labels under {task.label!r}. If you will fine-tune on it, name "
+            "them with --label, so that the split is the same and its test text stays unseen."
+        )
+    rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
+    return TaskRows(task, tables, rows, unlabelled=0)
 
-def _read_tables(source: Source, encoding: str) -> dict[str, Table]:
-    task, tables = source.task, {}
-    for split, path in source.files.items():
-        try:
-            table = read_table(path, [*task.text, task.label], encoding)
-        except MissingColumnsError as error:
-            if split != "test" or error.missing != [task.label]:
-                raise
-            table = None
-        if table is None or (split == "test" and not any(map(str.strip, table.column(task.label)))):
-            say(f"{path} has no labels, so it gives no test records. Use it with `predict`.")
-        else:
-            tables[split] = table
-    return tables
+
+def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    named = (part.assign(table=split, split=split) for split, part in parts.items())
+    return pd.concat(named, ignore_index=True)
+
+
+def _splits(
+    pool: pd.DataFrame,
+    strata: np.ndarray,
+    source: Source,
+    settings: MakeRecordsSettings,
+    earlier: Sequence[TaskRows],
+) -> np.ndarray:
+    if settings.split_by == "row":
+        return assign_splits(np.arange(len(pool)), strata, source.shares, settings.random_seed)
+    # The encoder is shared, so a text that several tasks read gets the same split in each.
+    settled: dict[int, str] = {}
+    for rows in (each.frame for each in earlier):
+        # As in fine-tuning, rows without a label have no say, unless the task has no others.
+        has_label = rows["label"] != ""
+        rows = rows[has_label] if has_label.any() else rows
+        for key, split in zip(rows["key"], rows["split"], strict=True):
+            settled.setdefault(key, split)
+    given = list(map(settled.get, pool["key"]))
+    groups = pool["key"].factorize()[0]
+    return assign_splits(groups, strata, source.shares, settings.random_seed, given)
 
 
 def _with_classes(task: Task, table: Table, train: pd.DataFrame) -> Task:
@@ -112,4 +159,4 @@ def _with_classes(task: Task, table: Table, train: pd.DataFrame) -> Task:
 
 def _strata(task: Task, labels: np.ndarray) -> np.ndarray:
     """What a split must balance. For regression, the two halves, so train is never constant."""
-    return labels if task.classes else labels > labels.mean()
+    return labels if task.kind == "classification" else labels > labels.mean()

@@ -1,59 +1,63 @@
-"""Writing one split of a task: TFRecord shards with the official features, and its rows."""
+"""Writing a task's fine-tuning records, with the official features, and their rows."""
 
-import math
-from collections.abc import Callable, Iterator
+from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
 
-from tfbert.datasets.examples import texts_of
-from tfbert.files import sha256
-from tfbert.records.manifest import SplitEntry
-from tfbert.text.features import Features, Featurizer
-
-_SHARD_RECORDS = 100_000
-_CHUNK_RECORDS = 2048
-
-
-def write_split(
-    folder: Path,
-    split: str,
-    rows: pd.DataFrame,
-    featurizer: Featurizer,
-    source: str,
-    advance: Callable[[int], None],
-) -> SplitEntry:
-    """Writes `rows` in their order. Beside the stored columns they have `label_id` and `leaked`."""
-    folder.mkdir(exist_ok=True)
-    rows.drop(columns=["label_id", "leaked"]).to_parquet(folder / f"{split}.parquet", index=False)
-    shards, truncated = {}, 0
-    count = math.ceil(len(rows) / _SHARD_RECORDS)
-    for number in range(count):
-        part = rows.iloc[number * len(rows) // count : (number + 1) * len(rows) // count]
-        labels = iter(part["label_id"].tolist())
-        path = folder / f"{split}-{number:05d}-of-{count:05d}.tfrecord"
-        with tf.io.TFRecordWriter(str(path)) as writer:
-            for features, cut in featurizer.batches(texts_of(part), _CHUNK_RECORDS):
-                for record in _serialize(features, labels):
-                    writer.write(record)
-                truncated += int(np.sum(cut))
-                advance(len(cut))
-        shards[path.name] = sha256(path)
-    return SplitEntry(source, len(rows), truncated, int(rows["leaked"].sum()), shards)
+from tfbert.console import progress
+from tfbert.datasets.examples import TEXT_COLUMNS
+from tfbert.datasets.tasks import SPLITS, Task
+from tfbert.records.manifest import SplitEntry, TaskEntry
+from tfbert.records.rows import TaskRows
+from tfbert.records.shards import ShardWriter, serialize
+from tfbert.text.features import Featurizer, Layout
+from tfbert.text.vocabulary import Vocabulary
+from tfbert.threads import CORES, ahead
 
 
-def _serialize(features: Features, labels: Iterator[float]) -> Iterator[bytes]:
-    for *values, label in zip(*(each.tolist() for each in features), labels, strict=False):
-        example = tf.train.Example()
-        feature = example.features.feature
-        for name, ids in zip(Features._fields, values, strict=True):
-            feature[name].int64_list.value.extend(ids)
-        if isinstance(label, int):
-            feature["label_ids"].int64_list.value.append(label)
-        else:
-            feature["label_ids"].float_list.value.append(label)
-        feature["is_real_example"].int64_list.value.append(1)
-        # Without a fixed order of keys, the same records would differ in their bytes.
-        yield example.SerializeToString(deterministic=True)
+def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Layout) -> TaskEntry:
+    """Each split keeps the order of its file."""
+    task, featurize = rows.task, Featurizer(vocabulary, layout, rows.task.clean)
+    counts, truncated = Counter(rows.frame["split"]), Counter[str]()
+    schema = _schema(task)
+
+    def encode(stretch: tuple[pd.DataFrame, list[list[str]]]) -> tuple[pd.DataFrame, np.ndarray]:
+        part, texts = stretch
+        features, cut = featurize(texts)
+        labels = part["label_id"].to_numpy(np.int64 if task.classes else np.float32)
+        extras = {"label_ids": labels, "is_real_example": np.ones(len(part), np.int64)}
+        part = part.assign(cut=cut, **dict(zip(TEXT_COLUMNS, texts, strict=False)))
+        return part, serialize(features._asdict() | extras)
+
+    folder.mkdir()
+    shards = {split: ShardWriter(folder, split, counts[split]) for split in SPLITS}
+    with ExitStack() as stack:
+        advance = stack.enter_context(progress(f"Writing {task.name}", counts.total()))
+        tables = {
+            split: stack.enter_context(ParquetWriter(folder / f"{split}.parquet", schema))
+            for split in SPLITS
+        }
+        for part, records in ahead(encode, rows.stretches(), CORES):
+            for split, own in part.groupby("split").indices.items():
+                shards[split].write(records[own])
+                tables[split].write(pa.table(dict(part.iloc[own][schema.names]), schema))
+                truncated[split] += int(part["cut"].iloc[own].sum())
+            advance(len(part), "")
+
+    leaked = Counter(rows.frame["split"][rows.frame["leaked"]])
+    splits = {
+        s: SplitEntry(rows.source(s), counts[s], truncated[s], leaked[s], shards[s].checksums)
+        for s in SPLITS
+    }
+    return TaskEntry(task, rows.unlabelled, splits)
+
+
+def _schema(task: Task) -> pa.Schema:
+    texts = dict.fromkeys(TEXT_COLUMNS[: len(task.text)], pa.string())
+    label = pa.string() if task.classes else pa.float64()
+    return pa.schema({"row": pa.int64(), **texts, "label": label, "group": pa.int64()})

@@ -21,6 +21,7 @@ METRIC_NAMES = {
     "macro_f1": "macro-F1",
     "pearson": "Pearson r",
     "rmse": "RMSE",
+    "loss": "loss",
 }
 # The bootstrap knows only the examples it is given, so on fewer its intervals are too narrow.
 _ENOUGH_TEXTS = 30

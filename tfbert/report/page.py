@@ -16,7 +16,7 @@ from tfbert.scoring.metrics import decide
 from tfbert.training.loop import Outcome
 
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("tfbert.report", "."),
+    loader=jinja2.PackageLoader("tfbert.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
@@ -32,26 +32,41 @@ def write_report(
     findings: Sequence[Findings],
     metrics: Mapping[str, Any],
 ) -> None:
+    combined = {"overall": "Overall score"} if len(findings) > 1 else {}
+    if terms := _terms(outcome):
+        combined |= {"loss": "The loss that is minimised"}
+    fields = {
+        "metrics": metrics,
+        "sections": [_section(each, outcome) for each in findings],
+        "combined_curves": combined
+        and plots.curves(outcome.history, combined, outcome.kept.step, terms),
+    }
+    write_page("finetuning", run, description, devices, outcome, fields)
+
+
+def write_page(
+    template: str,
+    run: Run,
+    description: str,
+    devices: str,
+    outcome: Outcome,
+    fields: dict[str, Any],
+) -> None:
+    """Fills a template with its own `fields`, and with what every run's page has."""
     training = {
         "learning_rate": "Learning rate",
         "gradient_norm": "Gradient norm, before clipping",
         "examples_per_second": "Examples a second",
     }
-    combined = {"overall": "Overall score"} if len(findings) > 1 else {}
-    if terms := _terms(outcome):
-        combined |= {"loss": "The loss that is minimised"}
-    page = _TEMPLATES.get_template("report.html.jinja").render(
+    page = _TEMPLATES.get_template(f"{template}.html.jinja").render(
         run=run,
         description=description,
         devices=devices,
         kept=kept_weights(outcome.kept),
-        metrics=metrics,
         metric_names=METRIC_NAMES,
-        resamples=RESAMPLES,
-        sections=[_section(each, outcome) for each in findings],
+        resamples=f"{RESAMPLES:,}",
         training_curves=plots.curves(outcome.history, training, outcome.kept.step),
-        combined_curves=combined
-        and plots.curves(outcome.history, combined, outcome.kept.step, terms),
+        **fields,
     )
     with whole_file(run.folder / REPORT_FILE) as partial:
         partial.write_text(page, encoding="utf-8")

@@ -9,7 +9,7 @@ from typing import Any
 from tfbert.errors import TfbertError, listing
 from tfbert.files import check_output_folder
 from tfbert.runs.folder import METRICS_FILE, RUN_FILE, Run, read_run, save_run
-from tfbert.settings import ModelSettings
+from tfbert.settings.common import ModelSettings
 
 # These do not change what is trained. The model and the records are compared by their contents.
 _FREE_SETTINGS = {

@@ -38,6 +38,11 @@ class Run:
     def task(self, name: str | None) -> Task:
         """The named task, or the only one."""
         names = [task.name for task in self.tasks]
+        if not names:
+            raise TfbertError(
+                f"{self.folder} is a pretraining run, which has no task to answer. "
+                f"First run: finetune --model {self.folder}"
+            )
         if name is None and len(names) == 1:
             return self.tasks[0]
         if name not in names:
@@ -62,7 +67,7 @@ def save_run(run: Run) -> None:
 def read_run(folder: Path) -> Run:
     if not (folder / RUN_FILE).is_file():
         problem = f"has no {RUN_FILE}" if folder.exists() else "does not exist"
-        raise TfbertError(f"{folder} {problem}. Name a folder that finetune wrote.")
+        raise TfbertError(f"{folder} {problem}. Name a folder that finetune or pretrain wrote.")
     fields = read_versioned(folder / RUN_FILE, _FORMAT, _VERSION)
     return Run(
         folder,

@@ -1,11 +1,11 @@
 """A model's outputs, with dropout off."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.console import progress
 from tfbert.datasets.tasks import Task
 from tfbert.model.heads import forward
 from tfbert.model.layers import Layers, Tensor
@@ -14,6 +14,10 @@ from tfbert.records.packing import Packed, pack, pad_examples
 from tfbert.runs.folder import Run
 from tfbert.text.features import Features, Featurizer
 from tfbert.text.rearrange import prefixed
+from tfbert.threads import ahead
+
+T = TypeVar("T")
+Texts = Sequence[Sequence[str]]  # one column of texts, or two
 
 
 def packed_spec(length: int, examples: int) -> Packed:
@@ -33,7 +37,7 @@ class Predictor:
 
     def __call__(self, weights: Weights, task: str, batches: Iterable[Features]) -> np.ndarray:
         """A row of outputs for each example, in order. No batch may exceed `batch_size`."""
-        tensors = {name: tf.constant(value) for name, value in weights.items()}
+        tensors = tf.nest.map_structure(tf.convert_to_tensor, weights)
         [prefix_id] = (head.prefix_id for head in self._model.heads if head.task == task)
         outputs, function = [], None
         for features in (prefixed(each, prefix_id, self._layout) for each in batches):
@@ -50,16 +54,13 @@ class Predictor:
         return forward(self._model, layers, packed, {task: tf.range(self.batch_size)})[task]
 
 
-def outputs_for_texts(
-    run: Run, weights: Weights, task: Task, texts: Sequence[Sequence[str]], batch_size: int
-) -> np.ndarray:
-    """Outputs for one list of texts or two, prepared just as the run's records were."""
-    featurizer = Featurizer(run.vocabulary, run.layout, task.clean)
-
-    def batches() -> Iterator[Features]:
-        with progress("Predicting", len(texts[0])) as update:
-            for number, (features, _) in enumerate(featurizer.batches(texts, batch_size)):
-                update(number * batch_size, "")
-                yield features
-
-    return Predictor(run, batch_size)(weights, task.name, batches())
+def answered(
+    run: Run, weights: Weights, task: Task, stretches: Iterable[tuple[T, Texts]], batch_size: int
+) -> Iterator[tuple[T, np.ndarray]]:
+    """Replaces each stretch's texts by their outputs. They are prepared as the records were."""
+    featurize = Featurizer(run.vocabulary, run.layout, task.clean)
+    predictor, tensors = Predictor(run, batch_size), tf.nest.map_structure(tf.constant, weights)
+    for rows, (features, _) in ahead(lambda each: (each[0], featurize(each[1])), stretches):
+        starts = range(0, len(features.input_ids), batch_size)
+        batches = (Features(*(each[n : n + batch_size] for each in features)) for n in starts)
+        yield rows, predictor(tensors, task.name, batches)

@@ -11,12 +11,20 @@ from tfbert.console import say
 from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError
 from tfbert.model.config import Head, Model
-from tfbert.model.weights import POOLER, Weights, model_shapes, new_weights
-from tfbert.pretrained.bert import Pretrained, assemble
+from tfbert.model.weights import MLM, NSP, POOLER, WORDS, Weights, model_shapes, new_weights
+from tfbert.pretrained import checkpoint
+from tfbert.pretrained.bert import Pretrained, assemble, check_vocabulary_fits
 from tfbert.pretrained.sources import Source, checkpoint_source, find_source, is_size
 from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
-from tfbert.settings import ModelSettings, VocabularySettings
+from tfbert.settings.common import ModelSettings, VocabularySettings
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
+
+_PARTS = {
+    WORDS: "the encoder",
+    POOLER: "the pooler",
+    MLM: "the MLM head",
+    NSP: "the NSP head",
+}
 
 
 @dataclass(frozen=True)
@@ -38,15 +46,17 @@ class Start:
         """The model with any heads that carry over, and all of its first weights."""
         kept = {task.name: head for task in tasks if (head := self._trained_head(model, task))}
         model = replace(model, heads=tuple(kept.get(head.task, head) for head in model.heads))
-        # A pooler stays even where nothing reads it, for the runs that start from this one.
-        weights = {k: v for k, v in self.bert.weights.items() if k.startswith("bert/")}
+        # A part stays even where nothing reads it, for the runs that start from this one. Only
+        # fine-tuning drops the pretraining heads, which no longer fit the encoder after it.
+        weights = {k: v for k, v in self.bert.weights.items() if model.mlm or k.startswith("bert/")}
         shapes = model_shapes(model)
         weights |= {
             k: v for k, v in self.head_weights.items() if k in shapes and k.split("/")[1] in kept
         }
         new = {name: shape for name, shape in shapes.items() if name not in weights}
 
-        parts = ["the pooler"] if f"{POOLER}/kernel" in new else []
+        parts = list({words: None for at, words in _PARTS.items() for k in new if k.startswith(at)})
+        parts += ["a linear MLM head"] if model.mlm == "linear" else []
         parts += [f"the {head.task} head" for head in model.heads if head.task not in kept]
         carried = f" Carried over: the head of {', '.join(kept)}." if kept else ""
         say(f"New weights: {', '.join(parts) or 'none'}.{carried}")
@@ -67,6 +77,11 @@ class Start:
 def load_start(settings: ModelSettings) -> Start:
     name = str(settings.model or settings.init_checkpoint)
     config_file = None if settings.bert_config_file is None else Path(settings.bert_config_file)
+    if settings.from_scratch and config_file:
+        config = checkpoint.read_config(config_file)
+        vocabulary = start_vocabulary(settings)
+        check_vocabulary_fits(str(config_file), config, vocabulary)
+        return Start("scratch", Pretrained(config, vocabulary, {}))
     if run := _as_run(settings.model):
         if config_file is not None:
             raise TfbertError(f"{name} is a run, with its own config, so drop --bert_config_file.")

@@ -6,7 +6,7 @@ from html.entities import name2codepoint
 import tensorflow as tf
 import tensorflow_text as tf_text
 
-from tfbert.settings import Clean
+from tfbert.settings.choices import Clean
 
 # Attributes need their `=`, so that prose such as "a <b and c> d" stays.
 _TAG = r"""</?[A-Za-z][A-Za-z0-9]*(\s+[\w:-]+\s*=\s*("[^"]*"|'[^']*'|[^\s<>]+))*\s*/?>"""
@@ -23,9 +23,13 @@ def clean_up(texts: tf.Tensor, clean: Clean) -> tf.Tensor:
 
 def cleaned(texts: Sequence[str], clean: Clean) -> list[str]:
     """`clean_up` for Python strings."""
-    if clean == "none":
-        return list(texts)
-    return [text.decode() for text in clean_up(tf.constant(texts, tf.string), clean).numpy()]
+    result = list(texts)
+    marked = [n for n, text in enumerate(texts) if clean == "html" and ("<" in text or "&" in text)]
+    if marked:
+        changed = clean_up(tf.constant([texts[n] for n in marked]), clean).numpy()
+        for n, text in zip(marked, changed, strict=True):
+            result[n] = text.decode()
+    return result
 
 
 def _decode_entities(texts: tf.Tensor) -> tf.Tensor:

@@ -1,13 +1,13 @@
 """Truncating one text or a pair, and laying it out as `[CLS] a [SEP] b [SEP]`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.settings import Clean, Truncation
+from tfbert.settings.choices import Clean, Truncation
 from tfbert.text.cleanup import clean_up
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.vocabulary import Vocabulary
@@ -37,17 +37,15 @@ class Featurizer:
         self._tokenize = Tokenizer(vocabulary)
         self._vocabulary, self._layout, self._clean = vocabulary, layout, clean
         strings = tf.TensorSpec([None], tf.string)
-        self._graph = tf.function(self._encode, [strings, strings], autograph=False)
+        encode = tf.function(self._encode, autograph=False)
+        self._graph = encode.get_concrete_function(strings, strings)
 
-    def batches(
-        self, texts: Sequence[Sequence[str]], size: int
-    ) -> Iterator[tuple[Features, np.ndarray]]:
+    def __call__(self, texts: Sequence[Sequence[str]]) -> tuple[Features, np.ndarray]:
         """Features for one list of texts or two, with whether each example was truncated."""
-        for start in range(0, len(texts[0]), size):
-            first, *rest = (column[start : start + size] for column in texts)
-            second = rest[0] if rest else [""] * len(first)
-            features, truncated = self._graph(tf.constant(first), tf.constant(second))
-            yield Features(*(each.numpy() for each in features)), truncated.numpy()
+        first, *rest = texts
+        second = rest[0] if rest else [""] * len(first)
+        features, truncated = self._graph(tf.constant(first), tf.constant(second))
+        return Features(*(each.numpy() for each in features)), truncated.numpy()
 
     def _encode(self, first: tf.Tensor, second: tf.Tensor) -> tuple[Features, tf.Tensor]:
         a, b = (self._tokenize(clean_up(texts, self._clean)) for texts in (first, second))

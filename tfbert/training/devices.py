@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfbert.console import counted
-from tfbert.settings import Precision
+from tfbert.settings.choices import Precision
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -10,23 +11,22 @@ import numpy as np
 
 from tfbert.console import progress, say
 from tfbert.model.weights import Weights
-from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
-from tfbert.runs.inference import Predictor
+from tfbert.scoring.masked import masked_scores
 from tfbert.scoring.metrics import Scores, overall, score
-from tfbert.training.batch import Batch
+from tfbert.threads import ahead
+from tfbert.training.batch import AnyBatch
 from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from tfbert.training.devices import Devices
-from tfbert.training.feed import Feed
 from tfbert.training.history import History, Point
 from tfbert.training.plan import Plan
-from tfbert.training.selection import Candidate, Mean, better, diverged
+from tfbert.training.selection import Candidate, Judge, Mean, better, diverged
 from tfbert.training.trainer import StepResult, Trainer
 
 _TRAIN_POINTS, _MOST_STEPS_A_POINT = 60, 200
 _WEIGHTS_IN_MEAN = 100
 
-Window = list[tuple[list[Batch], StepResult]]
+Window = list[tuple[Sequence[AnyBatch], StepResult]]
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,15 @@ class Outcome:
 def train(
     run: Run,
     weights: Weights,
-    records: RecordSet,
     plan: Plan,
     devices: Devices,
-    predictor: Predictor,
+    batches_of: Callable[[int], Sequence[AnyBatch]],
+    judge: Judge | None,
 ) -> Outcome:
     """Trains to the end of the schedule, from the run's checkpoint if it has one."""
+    say(f"Training on {devices.description}.")
+    say(f"{plan}. Watch with: tensorboard --logdir {run.folder}")
     trainer = Trainer(run.model, weights, plan, devices)
-    feed = Feed(records, run.model, plan, devices.strategy.num_replicas_in_sync)
     checkpoint_file, total = run.folder / CHECKPOINT_FILE, plan.schedule.steps
     start, mean, best, earlier = 0, Mean(), None, []
     if checkpoint_file.exists():
@@ -60,21 +61,20 @@ def train(
         return step == total or (every > 0 and step % every == 0)
 
     log_steps = min(_MOST_STEPS_A_POINT, math.ceil(total / _TRAIN_POINTS))
-    has_dev = any(map(len, records.splits["dev"].values()))
     mean_steps = math.ceil(total / _WEIGHTS_IN_MEAN)
     window: Window = []
     note, clock = "compiling", time.perf_counter()
     with (
         closing(History(run.folder / TENSORBOARD_FOLDER, earlier)) as history,
-        progress("Training", total, start) as update,
+        progress("Training", total, start) as advance,
     ):
-        update(start, note)
-        for step, batches in enumerate(feed.steps(start), start + 1):
+        advance(0, note)
+        for step, batches in enumerate(ahead(batches_of, range(start, total)), start + 1):
             rate = plan.schedule.rate(step - 1)
             window.append((batches, trainer.step(batches, rate)))
-            if has_dev and plan.settings.average_weights and step % mean_steps == 0:
+            if judge and plan.average_weights and step % mean_steps == 0:
                 mean = mean.including(trainer.weights())
-            evaluating = has_dev and due(step, plan.eval_steps)
+            evaluating = judge and due(step, plan.eval_steps)
             saving = due(step, plan.settings.save_checkpoints_steps)
 
             if evaluating or saving or due(step, log_steps):
@@ -82,17 +82,15 @@ def train(
                 scores, values = _summarise(run, window, time.perf_counter() - clock)
                 history.add("train", step, scores, values | {"learning_rate": rate})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
-                if evaluating:
-                    latest = Candidate(step, False, trainer.weights())
-                    best = better(best, latest, records, predictor, history)
-                if evaluating and mean.count > 1:
-                    averaged = Candidate(step, True, mean.weights)
-                    best = better(best, averaged, records, predictor, history)
+                if judge and evaluating:
+                    best = better(best, Candidate(step, False, trainer.weights()), judge, history)
+                    if mean.count > 1:
+                        best = better(best, Candidate(step, True, mean.weights), judge, history)
                 if saving:
                     state = Checkpoint(step, trainer.state(), mean, best, history.points)
                     save_checkpoint(checkpoint_file, state)
                 window, clock = [], time.perf_counter()
-            update(step, note)
+            advance(1, note)
 
     return Outcome(best or Candidate(total, False, trainer.weights()), history.points)
 
@@ -107,18 +105,21 @@ def _check_finite(window: Window, last_step: int, devices: Devices) -> None:
 
 def _summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Scores], Scores]:
     """Scores on the window's training batches, with dropout on, and its other means."""
-    scores, examples = {}, 0
-    for task in run.tasks:
-        seen = [
-            (targets.labels[targets.shares > 0], outputs[task.name].numpy()[targets.shares > 0])
-            for batches, result in window
-            for batch, outputs in zip(batches, result.outputs, strict=True)
-            if (targets := batch.targets.get(task.name)) is not None
-        ]
-        if seen:
-            labels, outputs = map(np.concatenate, zip(*seen, strict=True))
-            scores[task.name] = score(task, labels, outputs)
-            examples += len(labels)
+    seen, examples = defaultdict(list), 0
+    for batches, result in window:
+        for batch, own in zip(batches, result.outputs, strict=True):
+            examples += np.sum((batch.packed.position_ids == 0) & (batch.packed.example_ids >= 0))
+            for head, (_, labels, shares, _) in batch.targets.items():
+                seen[head].append(
+                    [each[shares > 0] for each in (labels, shares, own[head].numpy())]
+                )
+    scores, tasks = {}, {task.name: task for task in run.tasks}
+    for head, parts in seen.items():
+        labels, shares, outputs = map(np.concatenate, zip(*parts, strict=True))
+        if head in tasks:
+            scores[head] = score(tasks[head], labels, outputs)
+        else:
+            scores[head] = masked_scores([shares[:, None] * np.c_[outputs, shares > 0]])
     norms = [norm for _, result in window if math.isfinite(norm := float(result.gradient_norm))]
     terms = defaultdict(list)
     for _, result in window:
@@ -128,7 +129,7 @@ def _summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Scor
         **{tag: float(np.mean(values)) for tag, values in terms.items()},
         "loss": float(np.mean([float(result.loss) for _, result in window])),
         # Where tasks are sampled, a short window may miss one.
-        **({"overall": overall(run.tasks, scores)} if len(scores) == len(run.tasks) else {}),
-        "examples_per_second": examples / seconds,
+        **({"overall": overall(run.tasks, scores)} if scores.keys() == tasks.keys() else {}),
+        "examples_per_second": float(examples / seconds),
         **({"gradient_norm": float(np.mean(norms))} if norms else {}),
     }

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.model.config import Head, Model
-from tfbert.model.heads import forward
+from tfbert.model.heads import forward, forward_masked
 from tfbert.model.layers import Layers, Tensor
-from tfbert.training.batch import Batch
+from tfbert.training.batch import AnyBatch, MaskedBatch
 from tfbert.training.smart import Smart, smart_terms
 
 
@@ -33,9 +33,24 @@ class Loss(NamedTuple):
     outputs: dict[str, Tensor]  # by task, for this replica's examples
 
 
+def masked_loss(model: Model, layers: Layers, batch: MaskedBatch) -> Loss:
+    """MLM plus any NSP. The logits are too many to keep, so an output is a loss and a hit."""
+    chosen = {head: targets.examples for head, targets in batch.targets.items()}
+    total, outputs = 0.0, {}
+    for head, logits in forward_masked(model, layers, batch.packed, batch.places, chosen).items():
+        _, labels, shares, _ = batch.targets[head]
+        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+        hits = tf.gather(logits, labels, batch_dims=1) >= tf.reduce_max(logits, axis=1)
+        total += tf.reduce_sum(shares * losses)
+        outputs[head] = tf.stack([losses, tf.cast(hits, tf.float32)], axis=1)
+    return Loss(total, {}, outputs)
+
+
 def batch_loss(
-    model: Model, objective: Objective, layers: Layers, batch: Batch, replicas: int = 1
+    model: Model, objective: Objective, layers: Layers, batch: AnyBatch, parts: int = 1
 ) -> Loss:
+    if isinstance(batch, MaskedBatch):
+        return masked_loss(model, layers, batch)
     examples = {task: targets.examples for task, targets in batch.targets.items()}
     outputs = forward(model, layers, batch.packed, examples)
     losses = {
@@ -72,8 +87,8 @@ def batch_loss(
     for task, loss in losses.items():
         log_sigma = layers.weights[_log_sigma(task)][0]
         weight = tf.exp(-2 * log_sigma) / 2
-        weighted.append(weight * loss + log_sigma / replicas)
-        terms[f"{task}/loss_weight"] = weight / replicas
+        weighted.append(weight * loss + log_sigma / parts)
+        terms[f"{task}/loss_weight"] = weight / parts
     return Loss(tf.add_n(weighted), terms, outputs)
 
 

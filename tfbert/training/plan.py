@@ -1,12 +1,14 @@
 """Filling in what the user left open: the batches, the rate, the number of steps and the loss."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
 from tfbert.model.config import Model
+from tfbert.model.weights import LINEAR_MLM, MLM
 from tfbert.records.record_set import RecordSet
-from tfbert.settings import FinetuneSettings
+from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
 from tfbert.training.losses import Objective
 from tfbert.training.optimizer import Schedule
 from tfbert.training.smart import Smart
@@ -18,6 +20,7 @@ _BY_SIZE = (
     (8 * 512, 5e-5, 3),
     (math.inf, 2e-5, 3),
 )
+_RATE_FROM_SCRATCH = 1e-4  # Google's, for base
 _BATCH_SIZE = 32
 _MANY_EXAMPLES, _EPOCHS_OF_MANY = 50_000, 2
 # A few epochs of a small table are too few steps to learn anything.
@@ -30,32 +33,71 @@ _SMART_NOISE = {"adversarial": 1e-5, "random": 0.1}
 
 @dataclass(frozen=True)
 class Plan:
-    settings: FinetuneSettings
+    settings: TrainingSettings
     schedule: Schedule
-    objective: Objective
     batch_sizes: dict[str, int]  # by task
     task_chances: dict[str, float] | None  # of being a step's one task; None: every task, always
     epochs: float
     eval_steps: int
+    objective: Objective = field(default_factory=lambda: Objective({}))
+    average_weights: bool = False
+    trained: tuple[str, ...] = ("",)  # how the names of the weights that are not frozen start
+
+    def __str__(self) -> str:
+        sizes = [f"{size} {task}" for task, size in self.batch_sizes.items()]
+        batch = (" or " if self.task_chances else " + ").join(sizes)
+        return (
+            f"{counted(self.schedule.steps, 'step')} of {batch} examples "
+            f"({self.epochs:.3g} epochs), at a peak rate of {self.schedule.peak:g}"
+        )
 
 
-def make_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> Plan:
-    size = model.encoder.num_hidden_layers * model.encoder.hidden_size
-    rate, epochs = next((rate, epochs) for most, rate, epochs in _BY_SIZE if size <= most)
+def finetuning_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> Plan:
+    rate, epochs = _by_size(model)
     counts = {task: len(train) for task, train in records.splits["train"].items()}
+    chances = None
+    if settings.task_sampling == "size":
+        power, largest = 1 / settings.sampling_temperature, max(counts.values())
+        odds = {task: (count / largest) ** power for task, count in counts.items()}
+        chances = {task: odd / sum(odds.values()) for task, odd in odds.items()}
+    if sum(counts.values()) >= _MANY_EXAMPLES:
+        epochs = _EPOCHS_OF_MANY
+    return replace(
+        _plan(settings, records, rate, epochs, chances),
+        objective=Objective(_task_weights(settings, records), _smart(settings, model, records)),
+        average_weights=settings.average_weights,
+    )
+
+
+def pretraining_plan(settings: PretrainSettings, model: Model, records: RecordSet) -> Plan:
+    rate, _ = _by_size(model)
+    if settings.from_scratch:
+        rate = max(rate, _RATE_FROM_SCRATCH)
+    # The records hold `dupe_factor` passes already.
+    plan = _plan(settings, records, rate, epochs=1, chances=None)
+    head = MLM if model.mlm == "tied" else LINEAR_MLM
+    return replace(plan, trained=("bert/embeddings/", head)) if settings.task_adaptation else plan
+
+
+def _by_size(model: Model) -> tuple[float, int]:
+    size = model.encoder.num_hidden_layers * model.encoder.hidden_size
+    return next((rate, epochs) for most, rate, epochs in _BY_SIZE if size <= most)
+
+
+def _plan(
+    settings: TrainingSettings,
+    records: RecordSet,
+    rate: float,
+    epochs: int,
+    chances: dict[str, float] | None,
+) -> Plan:
+    """`rate` and `epochs` are defaults."""
     batch_sizes = {
         task.name: settings.train_batch_size or task.batch_size or _BATCH_SIZE
         for task in records.tasks
     }
-    passes = [counts[task] / batch_sizes[task] for task in counts]
-    chances, epoch_steps = None, max(passes)
-    if settings.task_sampling == "size":
-        power, largest = 1 / settings.sampling_temperature, max(counts.values())
-        odds = {task: (count / largest) ** power for task, count in counts.items()}
-        chances, epoch_steps = {t: odd / sum(odds.values()) for t, odd in odds.items()}, sum(passes)
-
-    if sum(counts.values()) >= _MANY_EXAMPLES:
-        epochs = _EPOCHS_OF_MANY
+    passes = [len(records.splits["train"][task]) / size for task, size in batch_sizes.items()]
+    epoch_steps = sum(passes) if chances else max(passes)
     default_epochs = max(epochs, min(_MOST_EPOCHS, _ENOUGH_STEPS / epoch_steps))
     steps = settings.num_train_steps or max(
         1, int(epoch_steps * (settings.num_train_epochs or default_epochs) + 1e-9)
@@ -68,12 +110,11 @@ def make_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> P
         wanted = min(epoch_steps, _MOST_STEPS_UNSCORED)
         eval_steps = math.ceil(max(wanted, steps / _MOST_EVALUATIONS, 2 * dev_steps))
 
-    warmup_steps = int(steps * settings.warmup_proportion)
+    warmup_steps = settings.num_warmup_steps
+    if warmup_steps is None:
+        warmup_steps = int(steps * settings.warmup_proportion)
     schedule = Schedule(settings.learning_rate or rate, steps, warmup_steps)
-    objective = Objective(_task_weights(settings, records), _smart(settings, model, records))
-    return Plan(
-        settings, schedule, objective, batch_sizes, chances, steps / epoch_steps, eval_steps
-    )
+    return Plan(settings, schedule, batch_sizes, chances, steps / epoch_steps, eval_steps)
 
 
 def _task_weights(settings: FinetuneSettings, records: RecordSet) -> dict[str, float] | None:

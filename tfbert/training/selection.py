@@ -1,17 +1,26 @@
 """Choosing the weights to keep: those of some step, or their mean up to some step."""
 
-import math
-from dataclasses import dataclass, field
-
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from tfbert.console import say
 from tfbert.errors import TfbertError
 from tfbert.model.weights import Weights
-from tfbert.records.record_set import RecordSet
-from tfbert.runs.inference import Predictor
-from tfbert.scoring.metrics import Scores, overall, score
+from tfbert.scoring.metrics import Scores
 from tfbert.training.history import History
+
+
+class Mark(NamedTuple):
+    """How good some weights are on dev."""
+
+    scores: dict[str, Scores]  # by head
+    totals: Scores
+    merit: tuple[float, ...]  # higher is better
+    words: str
+
+
+Judge = Callable[[Weights], Mark]
 
 
 @dataclass(frozen=True)
@@ -34,48 +43,14 @@ class Mean:
         return Mean(count, {name: old[name] + (weights[name] - old[name]) / count for name in old})
 
 
-def split_outputs(
-    predictor: Predictor, weights: Weights, records: RecordSet, split: str
-) -> dict[str, np.ndarray]:
-    """The outputs of each task that has records in the split."""
-    outputs = {
-        task: predictor(weights, task, part.batches(predictor.batch_size))
-        for task, part in records.splits[split].items()
-        if len(part)
-    }
-    if not all(np.isfinite(each).all() for each in outputs.values()):
-        raise diverged(f"an output on {split} is NaN or infinite")
-    return outputs
-
-
-def split_scores(
-    records: RecordSet, split: str, outputs: dict[str, np.ndarray]
-) -> dict[str, Scores]:
-    return {
-        task.name: score(task, records.splits[split][task.name].labels, outputs[task.name])
-        for task in records.tasks
-        if task.name in outputs
-    }
-
-
-def better(
-    best: Candidate | None, new: Candidate, records: RecordSet, predictor: Predictor, log: History
-) -> Candidate:
+def better(best: Candidate | None, new: Candidate, judge: Judge, log: History) -> Candidate:
     """Scores the new candidate on dev, and returns the better of the two."""
-    scores = split_scores(records, "dev", split_outputs(predictor, new.weights, records, "dev"))
-    total, loss = overall(records.tasks, scores), math.fsum(s["loss"] for s in scores.values())
-    log.add("dev_averaged" if new.averaged else "dev", new.step, scores, {"overall": total})
-    # A small dev set often ties, and then the lower loss wins.
-    new = Candidate(new.step, new.averaged, new.weights, merit=(total, -loss))
+    mark = judge(new.weights)
+    log.add("dev_averaged" if new.averaged else "dev", new.step, mark.scores, mark.totals)
+    new = replace(new, merit=mark.merit)
     best = new if best is None or new.merit > best.merit else best
-
-    tasks = (task for task in records.tasks if task.name in scores)
-    shown = [f"{task.name} {task.metric} {scores[task.name][task.metric]:.3f}" for task in tasks]
-    shown += [f"overall {total:.3f}"] if len(scores) > 1 else []
-    say(
-        f"Step {new.step:,}{', averaged' if new.averaged else ''}: dev loss {loss:.3f}, "
-        f"{', '.join(shown)}{' (best)' if best is new else ''}"
-    )
+    which = f"Step {new.step:,}{', averaged' if new.averaged else ''}"
+    say(f"{which}: {mark.words}{' (best)' if best is new else ''}")
     return best
 
 

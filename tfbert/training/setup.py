@@ -13,21 +13,40 @@ from tfbert.model.config import BertConfig, Head, Model
 from tfbert.model.weights import WORDS, Weights, new_weights
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.start import Start
-from tfbert.settings import FinetuneSettings
+from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
 from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.vocabulary import Vocabulary
 
 
-def make_model(
+def pretraining_model(
+    settings: PretrainSettings, start: Start, records: RecordSet
+) -> tuple[Model, Weights]:
+    train = records.splits["train"].values()
+    stored = max(each.predictions for each in train)
+    if settings.max_predictions_per_seq not in (None, stored):
+        raise TfbertError(
+            f"--max_predictions_per_seq is {settings.max_predictions_per_seq}, but {records.path} "
+            f"has {stored}. Drop the flag, or give it to make_records."
+        )
+    has_pairs = all(each.labels.min() >= 0 for each in train)
+    model = Model(
+        _encoder(settings, start.bert.config, records, has_pairs),
+        heads=(),
+        mlm="linear" if settings.mlm_head == "linear" else "tied",
+        nsp=has_pairs and not settings.task_adaptation,
+    )
+    return start.fitted(model, (), settings.random_seed)
+
+
+def finetuning_model(
     settings: FinetuneSettings, start: Start, records: RecordSet
 ) -> tuple[Model, Weights]:
-    config, seed = start.bert.config, settings.random_seed
-    _check_fit(settings, config, records)
+    seed, has_pairs = settings.random_seed, any(len(task.text) == 2 for task in records.tasks)
+    config = _encoder(settings, start.bert.config, records, has_pairs)
     heads = tuple(_head(task, records.splits["train"][task.name].labels) for task in records.tasks)
     model = Model(config, heads, settings.pooling, head_kind=settings.head)
-    if (rate := settings.dropout) is not None:
-        config = replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
-        model = replace(model, encoder=config, head_dropout=rate)
+    if settings.dropout is not None:
+        model = replace(model, head_dropout=settings.dropout)
     model, weights = start.fitted(model, records.tasks, seed)
 
     if settings.task_prefix == "token":
@@ -76,7 +95,10 @@ def _with_new_tokens(
     return replace(model, encoder=config, heads=tuple(heads)), {**weights, WORDS: table}
 
 
-def _check_fit(settings: FinetuneSettings, config: BertConfig, records: RecordSet) -> None:
+def _encoder(
+    settings: TrainingSettings, config: BertConfig, records: RecordSet, has_pairs: bool
+) -> BertConfig:
+    """The config with the run's dropout, once it is known to fit the records."""
     length = records.layout.max_seq_length
     if settings.max_seq_length not in (None, length):
         raise TfbertError(
@@ -89,7 +111,10 @@ def _check_fit(settings: FinetuneSettings, config: BertConfig, records: RecordSe
             f"{config.max_position_embeddings} positions. Run make_records again with "
             f"--max_seq_length {config.max_position_embeddings} or less."
         )
-    if config.type_vocab_size < 2 and any(len(task.text) == 2 for task in records.tasks):
+    if config.type_vocab_size < 2 and has_pairs:
         raise TfbertError(
             f"{records.path} holds pairs, but the model has one segment type. Choose another model."
         )
+    if (rate := settings.dropout) is None:
+        return config
+    return replace(config, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tfbert.model.layers import Tensor
 from tfbert.model.randomness import normal
-from tfbert.settings import Divergence
+from tfbert.settings.choices import Divergence
 from tfbert.training.batch import Batch
 
 Outputs = dict[str, Tensor]

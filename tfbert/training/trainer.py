@@ -4,7 +4,7 @@ Keras's `fit` cannot run XLA under MirroredStrategy, and it clips before the rep
 are summed. Here XLA compiles the gradients and the update, and the all-reduce stands between them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,7 @@ import tensorflow as tf
 from tfbert.model.config import Model
 from tfbert.model.layers import Layers, Tensor
 from tfbert.model.weights import Weights
-from tfbert.runs.inference import packed_spec
-from tfbert.training.batch import Batch
+from tfbert.training.batch import AnyBatch, batch_spec
 from tfbert.training.devices import Devices
 from tfbert.training.losses import Loss, batch_loss
 from tfbert.training.optimizer import Adam, rate_share
@@ -41,8 +40,9 @@ class Trainer:
         shares = {name: rate_share(name, depth, settings.layer_decay) for name in weights}
         with self._strategy.scope():
             self._weights = {name: tf.Variable(value) for name, value in weights.items()}
+            self._trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
             self._optimizer = Adam(
-                self._weights, settings.weight_decay, shares, scale_loss=self._dtype == "float16"
+                self._trained, settings.weight_decay, shares, scale_loss=self._dtype == "float16"
             )
         self._variables = self._weights | self._optimizer.state
         self._compiled_gradients = tf.function(self._gradients, jit_compile=True, autograph=False)
@@ -51,11 +51,11 @@ class Trainer:
         )
         self._steps: dict[tuple[str, ...], Callable[..., StepResult]] = {}
 
-    def step(self, batches: list[Batch], rate: float) -> StepResult:
+    def step(self, batches: Sequence[AnyBatch], rate: float) -> StepResult:
         """Trains on one batch for each replica."""
         tasks = tuple(batches[0].targets)
         if tasks not in self._steps:
-            signature = [list(map(_batch_spec, batches)), tf.TensorSpec([], tf.float32)]
+            signature = [list(map(batch_spec, batches)), tf.TensorSpec([], tf.float32)]
             self._steps[tasks] = tf.function(self._step, signature, autograph=False)
         return self._steps[tasks](batches, rate)
 
@@ -70,7 +70,7 @@ class Trainer:
         for name, variable in self._variables.items():
             variable.assign(state[name])
 
-    def _step(self, batches: list[Batch], rate: Tensor) -> StepResult:
+    def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
         strategy = self._strategy
         dealt = strategy.experimental_distribute_values_from_function(
             lambda context: batches[context.replica_id_in_sync_group]
@@ -83,26 +83,21 @@ class Trainer:
             first.total, first.terms, norm, tuple(each.outputs for each, _ in results)
         )
 
-    def _replica_step(self, batch: Batch, rate: Tensor) -> tuple[Loss, Tensor]:
+    def _replica_step(self, batch: AnyBatch, rate: Tensor) -> tuple[Loss, Tensor]:
         gradients, (total, terms, outputs) = self._compiled_gradients(batch)
         replicas = tf.distribute.get_replica_context()
         gradients, total, terms = replicas.all_reduce("SUM", (gradients, total, terms))
         return Loss(total, terms, outputs), self._compiled_update(gradients, rate)
 
-    def _gradients(self, batch: Batch) -> tuple[dict[str, Tensor], Loss]:
+    def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
         weights = {name: variable.read_value() for name, variable in self._weights.items()}
         layers = Layers(self._model.encoder, weights, self._dtype, batch.dropout_seed)
+        trained = {name: weights[name] for name in self._trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(weights)
+            tape.watch(trained)
             replicas = self._strategy.num_replicas_in_sync
             loss = batch_loss(self._model, self._objective, layers, batch, replicas)
             scaled = loss.total * self._optimizer.loss_scale
         # As in the original, a weight that the loss does not reach is left alone.
-        gradients = tape.gradient(scaled, weights).items()
+        gradients = tape.gradient(scaled, trained).items()
         return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss
-
-
-def _batch_spec(batch: Batch) -> Batch:
-    spec = tf.nest.map_structure(lambda array: tf.TensorSpec(array.shape, array.dtype), batch)
-    packed = batch.packed
-    return spec._replace(packed=packed_spec(packed.input_ids.shape[1], len(packed.rows)))

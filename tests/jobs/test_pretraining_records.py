@@ -1,0 +1,207 @@
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from tests import toys
+from tests.outputs import features
+from tfbert.text.sentences import sentences
+
+SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+NO_DEV = "--dev_share=0"
+
+
+@pytest.fixture
+def make(command):
+    """Every word of this vocabulary is a number, so a token tells where it came from."""
+    Path("vocab.txt").write_text("\n".join([*SPECIAL, *map(str, range(5, 5000))]))
+    flags = ("make_records", "--pretraining", "--vocab_file=vocab.txt", "--output_dir=out")
+    return lambda *more: command(*flags, "--overwrite", *more)
+
+
+def write_corpus(documents, path="corpus.txt"):
+    lines = ("\n".join(" ".join(map(str, sentence)) for sentence in each) for each in documents)
+    Path(path).write_text("\n\n".join(lines) + "\n")
+    return f"--data={path}"
+
+
+def counting(documents=40, sentences=12, words=5):
+    """Document n counts up from 100 n."""
+    return [
+        [range(100 * n + s * words, 100 * n + (s + 1) * words) for s in range(sentences)]
+        for n in range(1, documents + 1)
+    ]
+
+
+def restored(arrays):
+    ids = arrays["input_ids"].copy()
+    rows, slots = np.nonzero(arrays["masked_lm_weights"])
+    ids[rows, arrays["masked_lm_positions"][rows, slots]] = arrays["masked_lm_ids"][rows, slots]
+    return ids
+
+
+def pairs(pattern="out/*/train-*"):
+    """Each record's two texts, unmasked, and its label."""
+    arrays = features(*sorted(Path().glob(pattern)))
+    labels = arrays.get("next_sentence_labels", np.full((len(arrays["input_ids"]), 1), None))
+    for ids, mask, segments, [label] in zip(
+        restored(arrays), arrays["input_mask"], arrays["segment_ids"], labels, strict=True
+    ):
+        a, b = (ids[(mask == 1) & (segments == n)].tolist() for n in (0, 1))
+        assert (a[0], a[-1], b[-1:]) == (2, 3, [3] if label is not None else [])
+        yield a[1:-1], b[:-1], label
+
+
+def test_a_label_says_whether_b_follows_a(make):
+    printed = make(write_corpus(counting()), "--max_seq_length=33", "--short_seq_prob=0", NO_DEV)
+    records = list(pairs())
+    for a, b, is_random in records:
+        assert is_random == (a[0] // 100 != b[0] // 100)
+        assert is_random or a + b == list(range(a[0], b[-1] + 1))
+    assert f"{np.mean([label for *_, label in records]):.1%} of the train records" in printed
+    # Each pass shows each sentence once, as a random B leaves its own sentences for later.
+    own = [token for a, b, is_random in records for token in (a if is_random else a + b)]
+    assert set(np.unique(own, return_counts=True)[1]) == {10}
+
+
+def test_a_true_continuation_in_another_document_is_never_labelled_random(make):
+    first, second = [10, 11], [20, 21]
+    make(write_corpus([[first, second]] * 5 + [[second], [[30], second]]), NO_DEV)
+    labels = {(a[0], b[0], label) for a, b, label in pairs()}
+    assert {(10, 20, 0), (10, 30, 1)} <= labels
+    assert not {(10, 20, 1), (30, 20, 1), (10, 10, 1)} & labels
+
+
+@pytest.mark.parametrize(
+    ("mode", "kept"),
+    [
+        (["--truncation=head+tail"], [100, 101, 102, 117, 118, 119]),
+        (["--truncation=head+tail", "--head_length=1"], [100, 115, 116, 117, 118, 119]),
+        (["--truncation=head"], list(range(100, 106))),
+        (["--truncation=tail"], list(range(114, 120))),
+    ],
+)
+def test_mlm_alone_takes_one_document_and_cuts_it_by_the_mode(make, mode, kept):
+    make(write_corpus(counting(1, 1, 20)), "--next_sentence=false", "--max_seq_length=8", *mode)
+    assert list(pairs()) == [(kept, [], None)] * 10
+
+
+def test_the_random_rule_tosses_a_coin_for_each_token(make):
+    flags = ("--next_sentence=false", "--max_seq_length=8", "--dupe_factor=500")
+    make(write_corpus(counting(1, 1, 22)), *flags)
+    texts = np.array([a for a, *_ in pairs()])
+    assert (np.diff(texts) == 1).all()
+    assert (texts[:, 0].mean(), texts[:, 0].std()) == pytest.approx((108, 2), abs=0.25)
+
+
+def test_shards_are_shuffled_across_and_the_seed_fixes_every_byte(make, monkeypatch):
+    monkeypatch.setattr("tfbert.records.shards._SHARD_RECORDS", 150)
+    monkeypatch.setattr("tfbert.records.pretraining_writer._SHUFFLED_AT_ONCE", 100)
+    manifests = []
+    for seed, chunk in ((1, 200_000), (2, 200_000), (1, 50)):
+        monkeypatch.setattr("tfbert.records.corpus._CHUNK_CHARACTERS", chunk)
+        make(
+            write_corpus(counting()),
+            "--max_seq_length=9",
+            "--dupe_factor=1",
+            f"--random_seed={seed}",
+        )
+        manifests.append(json.loads(Path("out/manifest.json").read_text())["tasks"])
+    assert manifests[0] == manifests[2] != manifests[1]
+    assert len(list(Path("out/text").glob("train-*"))) > 2
+    assert sorted(path.name for path in Path("out").iterdir()) == [
+        "manifest.json",
+        "text",
+        "vocab.txt",
+    ]
+    documents = [a[0] // 100 for a, *_ in pairs()]
+    assert abs(stats.spearmanr(documents, range(len(documents))).statistic) < 0.15
+    assert np.mean(np.diff(documents) == 0) < 0.07
+
+
+@pytest.mark.parametrize("split_by", ["text", "row"])
+def test_the_split_is_that_of_fine_tuning_and_held_out_text_stays_out(make, command, split_by):
+    rows = [(f"{n}\n{n + 1}", "ab"[n % 7 > 1]) for n in range(10, 210, 2)]
+    unlabelled = [(text, "") for text, _ in rows] + [("300", "")]
+    toys.write_table(Path("t.csv"), ["text", "label"], unlabelled + rows + rows[:30])
+    flags = ("--data=t.csv", f"--split_by={split_by}")
+    command("make_records", *flags, "--vocab_file=vocab.txt", "--output_dir=fine")
+    assert "with a copy in dev or test" in make(*flags)
+
+    def tokens(split):
+        texts = pd.read_parquet(f"fine/label/{split}.parquet")["text"]
+        return {int(word) for text in texts for word in text.split()}
+
+    seen = {s: {t for a, b, _ in pairs(f"out/*/{s}-*") for t in a + b} for s in ("train", "dev")}
+    assert seen["dev"] == tokens("dev")
+    assert seen["train"] == tokens("train") - tokens("dev") - tokens("test") | {300}
+
+
+def test_a_table_needs_no_labels_and_short_documents_get_a_warning(make):
+    toys.write_table(Path("t.csv"), ["body"], [[n] for n in range(10, 60)])
+    printed = make("--data=t.csv", "--text=body")
+    assert "100.0% of the train records have a random next" in printed
+    assert "far from a half" in printed
+    assert "a document of one sentence" in printed
+    assert "far from a half" not in make(write_corpus(counting(40, 90, 1)), "--max_seq_length=13")
+
+
+def test_each_of_several_files_ends_its_document(make):
+    Path("in").mkdir()
+    for n in (1, 2):
+        write_corpus(counting(2)[n - 1 : n], f"in/wiki_{n}")
+    for data in ("in", "in/wiki_*", "in/wiki_1,in/wiki_2"):
+        assert "text (2 documents)" in make(f"--data={data}")
+
+
+@pytest.mark.parametrize(
+    ("documents", "flags", "message"),
+    [
+        (counting(1), ["--pretraining"], "only one document"),
+        (counting(1) * 3, ["--pretraining"], "only one document"),
+        ([], ["--pretraining"], "no text to train on"),
+        (counting(3), ["--pretraining", "--data=absent*"], "absent* does not exist"),
+        (counting(3), ["--dupe_factor=2"], "--dupe_factor needs --pretraining"),
+        (counting(3), ["--truncation=random"], "needs --pretraining"),
+    ],
+)
+def test_bad_input_gets_one_message(refused, toy_model, documents, flags, message):
+    assert message in refused("make_records", "--model", toy_model, write_corpus(documents), *flags)
+    assert not list(Path().glob("records/*"))
+
+
+def test_real_reviews_give_the_original_writer_s_statistics(shared, original, command):
+    from bert import create_pretraining_data
+
+    texts = pd.read_csv(shared / "data/finefoods/Reviews.csv")["Text"].drop_duplicates()[:1500]
+    Path("c.txt").write_text("\n\n".join("\n".join(sentences(t)) for t in texts), encoding="utf-8")
+    command("make_records", "--pretraining", "--data=c.txt", "--dupe_factor=4", NO_DEV)
+    ours = features(*Path("records/c-pretraining/text").glob("train-*"))
+    tokenizer = original.tokenization.FullTokenizer("records/c-pretraining/vocab.txt")
+    theirs = create_pretraining_data.create_training_instances(
+        ["c.txt"], tokenizer, 128, 4, 0.1, 0.15, 20, random.Random(0)
+    )
+
+    assert len(ours["input_ids"]) == pytest.approx(len(theirs), rel=0.03)
+    labels = [each.is_random_next for each in theirs]
+    assert ours["next_sentence_labels"].mean() == pytest.approx(np.mean(labels), abs=0.015)
+    for name, count in {
+        "input_mask": lambda each: len(each.tokens),
+        "segment_ids": lambda each: sum(each.segment_ids),
+        "masked_lm_weights": lambda each: len(each.masked_lm_positions),
+    }.items():
+        assert stats.ks_2samp(ours[name].sum(axis=1), list(map(count, theirs))).statistic < 0.025
+
+    real = ours["masked_lm_weights"] > 0
+    shown = np.take_along_axis(ours["input_ids"], ours["masked_lm_positions"], axis=1)[real]
+    shares = np.mean([shown == tokenizer.vocab["[MASK]"], shown == ours["masked_lm_ids"][real]], 1)
+    outcomes = [
+        (each.tokens[place] == "[MASK]", each.tokens[place] == label)
+        for each in theirs
+        for place, label in zip(each.masked_lm_positions, each.masked_lm_labels, strict=True)
+    ]
+    assert shares == pytest.approx(np.mean(outcomes, axis=0), abs=0.006)

@@ -1,0 +1,43 @@
+"""Text files in Google's format: a sentence a line, and a blank line between documents."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from tfbert.datasets.lines import read_lines
+from tfbert.datasets.tables import has_table_name
+from tfbert.errors import TfbertError
+from tfbert.files import matching
+from tfbert.settings.records import MakeRecordsSettings
+
+
+def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
+    """The files that --data names, or none if the settings mean a table."""
+    names_columns = settings.dataset or settings.text or settings.label
+    if not settings.pretraining or settings.data is None or names_columns:
+        return []
+    data = Path(settings.data)
+    if data.is_file() and has_table_name(data):
+        return []
+    if data.is_dir():
+        files = sorted(filter(Path.is_file, data.glob("[!.]*")))
+        if not files:
+            raise TfbertError(f"{data} holds no files. Give --data a folder of text files.")
+    else:
+        files = matching(data, "--data")
+    if tables := [path for path in files if has_table_name(path)]:
+        raise TfbertError(
+            f"{tables[0]} is a table. Give --data one table, or only text, as in 'DIR/*.txt'."
+        )
+    return files
+
+
+def read_sentences(files: Sequence[Path], encoding: str) -> Iterator[tuple[int, str]]:
+    """Each sentence, with a number for its document. A file's end is a document's too."""
+    document = 0
+    for path in files:
+        for line in read_lines(path, encoding):
+            if sentence := line.strip():
+                yield document, sentence
+            else:
+                document += 1
+        document += 1

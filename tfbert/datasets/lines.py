@@ -1,0 +1,48 @@
+"""The lines of a text file, which may be gzipped."""
+
+import gzip
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+from tfbert.errors import TfbertError, first_line
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """Each line, with its own ending, and without a byte order mark."""
+    try:
+        with _open(path, encoding, "strict") as file:
+            yield file.readline().removeprefix("\ufeff")
+            yield from file
+    except LookupError as error:
+        raise TfbertError(f"--encoding {encoding} is unknown. Try utf-8 or cp1252.") from error
+    except UnicodeError as error:
+        line = _undecodable_line(path, encoding) if isinstance(error, UnicodeDecodeError) else 1
+        raise TfbertError(
+            f"{path}, line {line} is not {encoding} text. "
+            "Name the file's encoding with --encoding, such as cp1252 or utf-16."
+        ) from error
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise not_whole(path, error) from error
+
+
+def not_whole(path: Path, error: BaseException) -> TfbertError:
+    return TfbertError(
+        f"{path} is not a whole {path.suffix} file ({first_line(error)}). Save it again."
+    )
+
+
+def _open(path: Path, encoding: str, errors: str) -> TextIO:
+    if path.suffix.lower() == ".gz":
+        return gzip.open(path, "rt", encoding=encoding, errors=errors, newline="")
+    return path.open(encoding=encoding, errors=errors, newline="")
+
+
+def _undecodable_line(path: Path, encoding: str) -> int:
+    # A file is decoded in blocks, so the error itself does not know its line.
+    with (
+        _open(path, encoding, "replace") as one,
+        _open(path, encoding, "backslashreplace") as other,
+    ):
+        return next((n for n, (a, b) in enumerate(zip(one, other, strict=False), 1) if a != b), 1)

@@ -1,0 +1,95 @@
+"""TFRecords without a manifest, as Google's scripts write them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfbert.datasets.splits import group_copies
+from tfbert.datasets.tasks import Task
+from tfbert.errors import TfbertError
+from tfbert.files import matching
+from tfbert.records.manifest import MANIFEST_FILE
+from tfbert.records.reader import Records, Shape, damaged
+from tfbert.settings.choices import Kind
+from tfbert.text.features import Features
+from tfbert.text.vocabulary import Vocabulary
+
+# Google's predict.tf_record is left alone: its labels are placeholders.
+_NAMES = {"train": "train", "dev": "eval|dev", "test": "test"}
+_READ_AT_ONCE = 4096
+
+
+def find_files(path: Path) -> dict[str, list[Path]]:
+    """A folder's files go by their names. A file, or a pattern's files, are for training."""
+    if not path.is_dir():
+        return {"train": matching(path, "--records"), "dev": [], "test": []}
+    if (path.parent / MANIFEST_FILE).is_file():
+        raise TfbertError(f"{path} is part of a record set. Give --records {path.parent}.")
+    present = sorted(path.iterdir())
+    files = {
+        split: [f for f in present if re.fullmatch(rf"({names})\b.*\.tf_?records?", f.name)]
+        for split, names in _NAMES.items()
+    }
+    if not files["train"]:
+        raise TfbertError(
+            f"{path} has neither {MANIFEST_FILE} nor train.tf_record. Give --records a folder "
+            "from make_records, a TFRecord file, or a quoted pattern such as 'DIR/*.tfrecord'."
+        )
+    return files
+
+
+def peek(path: Path) -> Shape:
+    """The shape of a file's first record."""
+    try:
+        first = next(iter(tf.data.TFRecordDataset(str(path))), None)
+    except tf.errors.DataLossError as error:
+        raise damaged(path) from error
+    if first is None:
+        raise TfbertError(f"{path} holds no records. Make them again.")
+    feature = tf.train.Example.FromString(first.numpy()).features.feature
+    label = "masked_lm_ids" if "masked_lm_ids" in feature else "label_ids"
+    if missing := [name for name in (*Features._fields, label) if name not in feature]:
+        raise TfbertError(
+            f"{path} does not hold BERT's records: they have no `{missing[0]}`. "
+            "Make some with make_records."
+        )
+    length = len(feature["input_ids"].int64_list.value)
+    if label == "masked_lm_ids":
+        return Shape(length, predictions=len(feature[label].int64_list.value))
+    return Shape(
+        length, "regression" if feature[label].HasField("float_list") else "classification"
+    )
+
+
+def infer_task(path: Path, kind: Kind, splits: Mapping[str, Records]) -> Task:
+    train = splits["train"]
+    if len(np.unique(train.labels)) < 2:
+        raise TfbertError(f"The train records in {path} have fewer than two different labels.")
+    has_pairs = any(train.read(each).segment_ids.any() for each in train.batches(_READ_AT_ONCE))
+    labels = np.concatenate([records.labels for records in splits.values()])
+    if kind == "classification" and labels.min() < 0:
+        raise TfbertError(f"{path} holds the label id {labels.min()}. Label ids start at 0.")
+    return Task(
+        name="label",
+        text=("text_a", "text_b") if has_pairs else ("text",),
+        kind=kind,
+        metric="pearson" if kind == "regression" else "accuracy",
+        classes=() if kind == "regression" else tuple(map(str, range(labels.max() + 1))),
+    )
+
+
+def spell_out(records: Records, vocabulary: Vocabulary, columns: int) -> pd.DataFrame:
+    tokens = np.array(vocabulary.tokens, dtype=object)
+    special = [vocabulary.ids["[CLS]"], vocabulary.ids["[SEP]"]]
+    texts: list[list[str]] = [[] for _ in range(columns)]
+    for ids, mask, segments in map(records.read, records.batches(_READ_AT_ONCE)):
+        is_text = (mask == 1) & ~np.isin(ids, special)
+        for segment, column in enumerate(texts):
+            for row, keep in zip(ids, is_text & (segments == segment), strict=True):
+                column.append(" ".join(tokens[row[keep]]).replace(" ##", ""))
+    named = dict(zip(("text", "text_b"), texts, strict=False))
+    return pd.DataFrame({"row": range(1, len(records) + 1), **named, "group": group_copies(texts)})

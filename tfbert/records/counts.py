@@ -1,0 +1,57 @@
+"""Telling the user what a new record set holds, and what is amiss in it."""
+
+import math
+
+from tfbert.console import counted, say, warn
+from tfbert.datasets.tasks import SPLITS
+from tfbert.errors import listing
+from tfbert.records.manifest import Manifest, Pretraining, TaskEntry
+
+_FAR_FROM_A_HALF = 0.1
+
+
+def tell_counts(manifest: Manifest) -> None:
+    for entry in manifest.tasks:
+        task, splits = entry.task, entry.splits
+        if manifest.pretraining:
+            kind = counted(sum(split.documents or 0 for split in splits.values()), "document")
+        else:
+            kind = f"classes {listing(task.classes)}" if task.classes else "regression"
+        sizes = ", ".join(f"{splits[split].records:,} {split}" for split in SPLITS)
+        cut = sum(split.truncated for split in splits.values())
+        length = manifest.layout.max_seq_length
+        say(f"{task.name} ({kind}): {sizes} records; {cut:,} cut to {length} tokens.")
+
+        for split, loss in (("dev", "choose the best weights"), ("test", "have a test score")):
+            if not splits[split].records and (split == "dev" or not manifest.pretraining):
+                say(f"{task.name} has an empty {split} split, so it will not {loss}.")
+            if leaked := splits[split].leaked:
+                warn(
+                    f"{task.name}: train holds a copy of {counted(leaked, f'{split} row')} "
+                    f"of {splits[split].records:,}, which flatters the {split} score."
+                )
+        if manifest.pretraining and manifest.pretraining.next_sentence:
+            _tell_random_share(entry, manifest.pretraining)
+
+
+def _tell_random_share(entry: TaskEntry, recipe: Pretraining) -> None:
+    name, train = entry.task.name, entry.splits["train"]
+    share = (train.random_next or 0) / train.records
+    say(f"{name}: {share:.1%} of the train records have a random next sentence.")
+    chance = 1.5 / math.sqrt(train.records)  # three standard errors
+    if abs(share - 0.5) <= max(_FAR_FROM_A_HALF, chance):
+        return
+    if share < 0.5:
+        cause = "Many documents have the same sentences, so a random one is often the true next."
+    elif train.truncated > 0.9 * train.records:
+        cause = "Many sentences fill a record by themselves, and such a one has no true next."
+    else:
+        each = train.records / recipe.dupe_factor / (train.documents or 1)
+        cause = (
+            f"The documents are short ({each:.1f} records each), and a document of one sentence, "
+            "or a last sentence that is left over, has no true next."
+        )
+    warn(
+        f"{name}: that is far from a half, so NSP can do well by guessing. {cause} "
+        "For MLM alone, add --next_sentence false."
+    )

@@ -1,0 +1,14 @@
+"""The values that flags and task files choose among."""
+
+from typing import Literal
+
+Kind = Literal["classification", "regression"]
+Metric = Literal["accuracy", "macro_f1", "pearson"]
+Clean = Literal["none", "html"]
+Truncation = Literal["head", "tail", "head+tail", "random"]
+Pooling = Literal["pooler", "cls", "mean"]
+HeadKind = Literal["linear", "mlp", "bert"]
+ClassWeights = Literal["none", "balanced"]
+Divergence = Literal["kl", "squared"]
+Hub = Literal["huggingface", "tfhub", "kerashub"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]

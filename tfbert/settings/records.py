@@ -1,0 +1,85 @@
+"""The settings of make_records."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tfbert.errors import TfbertError
+from tfbert.settings.choices import Clean, Kind, Metric, Truncation
+from tfbert.settings.common import TableSettings, VocabularySettings, flag
+
+_OF_PRETRAINING = (
+    *("next_sentence", "dupe_factor", "masked_lm_prob", "max_predictions_per_seq"),
+    *("short_seq_prob", "do_whole_word_mask"),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakeRecordsSettings(VocabularySettings, TableSettings):
+    """Turn texts into a record set, for fine-tuning or for pretraining."""
+
+    dataset: str | Path | None = flag(
+        None,
+        "A built-in data set (cs224n, finefoods, sample) or a TOML task file. "
+        "Default: the table in --data, or else the sample.",
+    )
+    data: str | Path | None = flag(
+        None,
+        "A CSV, TSV, JSON Lines, Parquet or Excel table, or the folder of a task's files. For "
+        "--pretraining, also text with a sentence a line: a file, a folder or a quoted pattern.",
+    )
+    label: str | None = flag(None, "The label column. Default: the task's, or else `label`.")
+    kind: Kind | None = flag(None, "What a label is. Default: the task's, or else classification.")
+    metric: Metric | None = flag(
+        None, "What picks the best weights. Default: the task's, or else accuracy or pearson."
+    )
+    clean: Clean | None = flag(None, "Clean-up of the text. Default: the task's, or else none.")
+    symmetric: bool | None = flag(
+        None, "Whether a pair's label holds in either order. Default: the task's, or else false."
+    )
+    dev_share: float | None = flag(
+        None, "The share of rows for dev. Default: the task's, or else 0.1.", at_least=0, below=1
+    )
+    test_share: float | None = flag(
+        None, "The share of rows for test. Default: the task's, or else 0.1.", at_least=0, below=1
+    )
+    split_by: Literal["text", "row"] = flag(
+        "text", "`text` keeps copies of a text in one split. `row` lets them leak, and counts them."
+    )
+    max_seq_length: int = flag(128, "Tokens in a record, with [CLS] and [SEP].", at_least=5)
+    truncation: Truncation | None = flag(
+        None, "Which tokens of a long text stay. Default: head+tail, or for pretraining random."
+    )
+    head_length: int | None = flag(
+        None, "Tokens that head+tail keeps from the start. Default: half of the room.", at_least=0
+    )
+    pretraining: bool = flag(False, "Write records for `pretrain`, which need no labels.")
+    next_sentence: bool = flag(True, "Pair texts for NSP. Without it, records are for MLM alone.")
+    dupe_factor: int = flag(10, "Passes over the train text, each masked anew.", at_least=1)
+    masked_lm_prob: float = flag(0.15, "The share of tokens to mask.", above=0, at_most=1)
+    max_predictions_per_seq: int = flag(20, "The most masked tokens in a record.", at_least=1)
+    short_seq_prob: float = flag(
+        0.1, "The chance that a document aims at shorter records.", at_least=0, at_most=1
+    )
+    do_whole_word_mask: bool = flag(False, "Mask all the pieces of a word together.")
+    random_seed: int = flag(12345, "Seeds the split, and any pairs and masks.", at_least=0)
+    output_dir: str | Path | None = flag(None, "Default: a new folder under records/.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name in _OF_PRETRAINING:
+            self._needs(name, "pretraining", True)
+        if self.truncation == "random" and not self.pretraining:
+            raise TfbertError("--truncation random needs --pretraining. Choose another mode.")
+        if self.cut != "head+tail":
+            self._needs("head_length", "truncation", "head+tail")
+        if (self.head_length or 0) > self.max_seq_length - 2:
+            raise TfbertError(
+                f"--head_length is {self.head_length}, but --max_seq_length leaves room for "
+                f"{self.max_seq_length - 2} tokens. Lower the one or raise the other."
+            )
+
+    @property
+    def cut(self) -> Truncation:
+        """`truncation`, or its default."""
+        return self.truncation or ("random" if self.pretraining else "head+tail")

@@ -1,0 +1,159 @@
+"""The settings of finetune and pretrain."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tfbert.errors import TfbertError
+from tfbert.settings.choices import ClassWeights, HeadKind, Pooling, Precision
+from tfbert.settings.common import ModelSettings, flag
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(ModelSettings):
+    records: str | Path | None = flag(
+        None, "A record set, or TFRecords from Google's script. Default: the newest in records/."
+    )
+    output_dir: str | Path | None = flag(
+        None, "The run's folder. An unfinished run there resumes. Default: a new one under runs/."
+    )
+    max_seq_length: int | None = flag(
+        None, "Checked against the records, which set the length.", at_least=1
+    )
+    train_batch_size: int | None = flag(
+        None,
+        "Examples of each task in a step, over all devices. Default: the task's, or else 32.",
+        at_least=1,
+    )
+    eval_batch_size: int = flag(128, "Examples in a batch of dev or test.", at_least=1)
+    learning_rate: float | None = flag(
+        None, "The peak rate. Default: by the model's size.", above=0
+    )
+    num_train_epochs: float | None = flag(
+        None, "Passes over the records. Default: by the model's and the data's size.", above=0
+    )
+    num_train_steps: int | None = flag(None, "Steps, in place of --num_train_epochs.", at_least=1)
+    warmup_proportion: float = flag(0.1, "The share of steps that warm up.", at_least=0, at_most=1)
+    num_warmup_steps: int | None = flag(None, "Steps, in place of --warmup_proportion.", at_least=0)
+    weight_decay: float = flag(0.01, "Decoupled decay, except of norms and biases.", at_least=0)
+    layer_decay: float = flag(
+        1.0, "Each layer's rate as a share of the rate above it, e.g. 0.95.", above=0, at_most=1
+    )
+    dropout: float | None = flag(
+        None,
+        "Sets every dropout rate. Default: the model's, and 0.1 in heads.",
+        at_least=0,
+        below=1,
+    )
+    precision: Precision = flag(
+        "auto", "What to compute in. `auto` is mixed precision on GPUs that have it, else float32."
+    )
+    eval_steps: int | None = flag(
+        None, "Steps between dev scores; 0 is only at the end. Default: about an epoch.", at_least=0
+    )
+    save_checkpoints_steps: int = flag(
+        1000, "Steps between checkpoints; 0 is only at the end.", at_least=0
+    )
+    random_seed: int = flag(12345, "Seeds new weights, data order, masks and dropout.", at_least=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.num_train_epochs is not None and self.num_train_steps is not None:
+            raise TfbertError(
+                "--num_train_epochs and --num_train_steps both set the run's length. Give only one."
+            )
+        if self.num_warmup_steps is not None and self._is_set("warmup_proportion"):
+            raise TfbertError(
+                "--warmup_proportion and --num_warmup_steps both set the warm-up. Give only one."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(TrainingSettings):
+    """Fine-tune a pretrained BERT on a record set, and report how good it is."""
+
+    class_weights: ClassWeights | None = flag(
+        None, "`balanced` weighs a task's classes equally. Default: the task's, or else none."
+    )
+    head: HeadKind = flag(
+        "linear", "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those."
+    )
+    pooling: Pooling = flag(
+        "pooler", "What heads read: BERT's pooler, the [CLS] vector, or the mean of all tokens."
+    )
+    loss_weighting: Literal["sum", "fixed", "uncertainty"] = flag(
+        "fixed", "How tasks' losses add up: plainly, by their own weights, or by learned ones."
+    )
+    task_weights: dict[str, float] | None = flag(
+        None, "Fixed weights, each as TASK=N. Default: the task's, or else 1."
+    )
+    task_sampling: Literal["all", "size"] = flag(
+        "all", "A step takes a batch from all tasks, or from one that is drawn by its size."
+    )
+    sampling_temperature: float = flag(
+        1.0, "With T, a task's chance goes as its size to the power 1/T.", above=0
+    )
+    swap_pairs: bool = flag(True, "Swap the texts of a symmetric pair at random, in training.")
+    task_prefix: Literal["none", "word", "token"] = flag(
+        "none", "Name the task after [CLS], by a word of the vocabulary or by a new token."
+    )
+    smart: Literal["none", "random", "adversarial"] = flag(
+        "none", "Add SMART's term, which penalises changes under perturbed embeddings."
+    )
+    smart_weight: float = flag(5.0, "The weight of SMART's term.", at_least=0)
+    smart_noise: float | None = flag(
+        None, "The noise's deviation. Default: 0.1 for random, 1e-5 for adversarial.", above=0
+    )
+    smart_step: float = flag(1e-3, "The adversarial step, under the max norm.", above=0)
+    average_weights: bool = flag(
+        True, "Also score the mean of the weights so far on dev, and keep it if it is the best."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for task, weight in (self.task_weights or {}).items():
+            if not 0 <= weight < math.inf:
+                raise TfbertError(f"--task_weights gives {task} {weight}. Use a number from 0 up.")
+        self._needs("task_weights", "loss_weighting", "fixed")
+        self._needs("sampling_temperature", "task_sampling", "size")
+        self._needs("smart_weight", "smart", "random", "adversarial")
+        self._needs("smart_noise", "smart", "random", "adversarial")
+        self._needs("smart_step", "smart", "adversarial")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSettings(TrainingSettings):
+    """Pretrain a BERT further, or from random weights, on records for MLM and NSP."""
+
+    bert_config_file: str | Path | None = flag(
+        None,
+        "The config of a Google checkpoint. With --vocab_file, and no model or checkpoint, "
+        "training starts from random weights.",
+    )
+    task_adaptation: bool = flag(
+        False, "Train on MLM alone, with all frozen but the embeddings and the MLM head."
+    )
+    mlm_head: Literal["checkpoint", "linear"] = flag(
+        "checkpoint", "BERT's own MLM head, from the model if it has one, or a new linear layer."
+    )
+    dynamic_masking: bool = flag(False, "Mask afresh on each pass after the first.")
+    max_predictions_per_seq: int | None = flag(
+        None, "Checked against the records, which set it.", at_least=1
+    )
+    masked_lm_prob: float | None = flag(
+        None, "The share that fresh masks take. Default: the records', or 0.15.", above=0, at_most=1
+    )
+    do_whole_word_mask: bool | None = flag(
+        None, "Whether fresh masks take whole words. Default: as the records do, or else false."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._needs("masked_lm_prob", "dynamic_masking", True)
+        self._needs("do_whole_word_mask", "dynamic_masking", True)
+
+    @property
+    def from_scratch(self) -> bool:
+        nothing = self.model is None and self.init_checkpoint is None
+        return nothing and self.bert_config_file is not None and self.vocab_file is not None

@@ -1,0 +1,29 @@
+"""The settings of the jobs that use a finished run."""
+
+from dataclasses import MISSING, dataclass
+from pathlib import Path
+
+from tfbert.settings.common import TableSettings, flag
+
+
+@dataclass(frozen=True, kw_only=True)
+class _UseSettings(TableSettings):
+    run: str | Path = flag(MISSING, "The folder of a finished run.")
+    data: str | Path = flag(MISSING, "A CSV, TSV, JSON Lines, Parquet or Excel table.")
+    task: str | None = flag(None, "Which of the run's tasks. Default: its only one.")
+    eval_batch_size: int = flag(128, "Examples in a batch.", at_least=1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateSettings(_UseSettings):
+    """Score a run on a table of labelled texts."""
+
+    label: str | None = flag(None, "The label column. Default: the task's.")
+    output_file: str | Path | None = flag(None, "A JSON file for the scores. Default: none.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictSettings(_UseSettings):
+    """Write a run's answer for every row of a table."""
+
+    output_file: str | Path = flag(MISSING, "The CSV file to write.")

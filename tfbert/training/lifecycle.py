@@ -1,0 +1,63 @@
+"""How a run's folder begins and ends, for fine-tuning and pretraining alike."""
+
+import hashlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tfbert.files import slug, unused_folder, write_json
+from tfbert.model.config import Model
+from tfbert.model.weights import Weights
+from tfbert.records.record_set import RecordSet
+from tfbert.runs.claim import claim_folder
+from tfbert.runs.folder import CHECKPOINT_FILE, METRICS_FILE, Run, save_weights
+from tfbert.runs.start import Start
+from tfbert.training.plan import Plan
+
+
+def begin_run(start: Start, records: RecordSet, model: Model, weights: Weights, plan: Plan) -> Run:
+    name = slug(f"{records.name}-{start.short_name}{'-pretrained' if model.mlm else ''}")
+    run = Run(
+        folder=Path(plan.settings.output_dir or unused_folder(Path("runs"), name)),
+        model=model,
+        tasks=() if model.mlm else records.tasks,
+        vocabulary=records.vocabulary,
+        layout=records.layout,
+        settings=_filled_in(plan, records),
+        fingerprints={"records": records.fingerprint, "first_weights": _fingerprint(weights)},
+    )
+    claim_folder(run, plan.settings.overwrite, inputs=[records.path, Path(start.name)])
+    return run
+
+
+def finish_run(run: Run, weights: Weights, metrics: dict[str, Any]) -> None:
+    save_weights(run, weights)
+    write_json(run.folder / METRICS_FILE, metrics)
+    (run.folder / CHECKPOINT_FILE).unlink()
+
+
+def _filled_in(plan: Plan, records: RecordSet) -> dict[str, Any]:
+    """The settings as they took effect, so that they repeat the run even if a default changes."""
+    settings = asdict(plan.settings) | {
+        "records": records.path,
+        "max_seq_length": records.layout.max_seq_length,
+        "learning_rate": plan.schedule.peak,
+        "num_train_steps": plan.schedule.steps,
+        "eval_steps": plan.eval_steps,
+    }
+    if len(sizes := set(plan.batch_sizes.values())) == 1:
+        settings["train_batch_size"] = sizes.pop()
+    if plan.objective.smart:
+        settings["smart_noise"] = plan.objective.smart.noise
+    return {
+        name: str(value) if isinstance(value, Path) else value
+        for name, value in settings.items()
+        if name not in ("overwrite", "output_dir", "num_train_epochs")
+    }
+
+
+def _fingerprint(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(weights[name].data)
+    return digest.hexdigest()
