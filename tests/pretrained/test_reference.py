@@ -15,7 +15,7 @@ from tfbert.model.heads import mlm_logits, nsp_logits, pooled
 from tfbert.model.layers import Layers
 from tfbert.records.masking import Masks
 from tfbert.records.packing import pack
-from tfbert.records.shards import serialize
+from tfbert.records.serializing import serialize
 from tfbert.runs.folder import read_run
 from tfbert.runs.start import load_start
 from tfbert.text.features import Features

@@ -3,8 +3,6 @@
 import random
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -12,70 +10,62 @@ from tfbert.records.corpus import Corpus
 from tfbert.text.features import Features, Layout
 from tfbert.text.vocabulary import Vocabulary
 
-
-class Spans(NamedTuple):
-    """One record's texts, in tokens from the corpus's start. For MLM alone, B is empty."""
-
-    a_start: int
-    a_end: int
-    b_start: int = 0
-    b_end: int = 0
-    is_random: int = 0
+# Where one record's A and B start and end, in tokens, and whether B is random. For MLM alone, B is
+# empty.
+Spans = tuple[int, int, int, int, int]
 
 
-@dataclass(frozen=True)
 class Pairing:
-    corpus: Corpus
-    others: np.ndarray | None  # distinct documents to draw a random B from; None for MLM alone
-    max_seq_length: int
-    short_seq_prob: float
-    rng: random.Random
+    """`others` are distinct documents to draw a random B from, or None for MLM alone."""
+
+    def __init__(
+        self, corpus: Corpus, others: np.ndarray | None, length: int, short_prob: float, seed: int
+    ) -> None:
+        self._corpus, self._short_prob, self._draw = corpus, short_prob, random.Random(seed).random
+        self._room = length - (2 if others is None else 3)
+        # A memoryview gives up one number several times faster than its array does.
+        self._starts, self._documents = corpus.sentence_starts.data, corpus.document_starts.data
+        self._keys, self._others = corpus.keys.data, () if others is None else others.data
 
     def spans(self, document: int) -> Iterator[Spans]:
         """One pass over a document."""
-        rng, bounds = self.rng, self._bounds(document).tolist()
-        target = self.max_seq_length - (2 if self.others is None else 3)
-        if rng.random() < self.short_seq_prob:
-            target = rng.randint(2, target)
+        draw, starts, target = self._draw, self._starts, self._room
+        if draw() < self._short_prob:
+            target = 2 + int(draw() * (target - 1))
 
-        first, last = 0, len(bounds) - 1
+        first, last = self._documents[document], self._documents[document + 1]
         while first < last:
-            end = bisect_left(bounds, bounds[first] + target, first + 1, last)
-            if self.others is None:
-                yield Spans(bounds[first], bounds[end])
+            end = bisect_left(starts, starts[first] + target, first + 1, last)
+            if not self._others:
+                yield starts[first], starts[end], 0, 0, 0
                 first = end
                 continue
-            middle = first + 1 + int(rng.random() * (end - first - 1))
-            a = bounds[first], bounds[middle]
-            if middle < end and rng.random() < 0.5:
-                yield Spans(*a, bounds[middle], bounds[end])
+            middle = first + 1 + int(draw() * (end - first - 1))
+            if middle < end and draw() < 0.5:
+                yield starts[first], starts[middle], starts[middle], starts[end], 0
                 first = end
             else:
-                run = self._random_run(self.others, document, target - (a[1] - a[0]))
-                is_next = middle < last and self._same(bounds[middle : middle + 2], run[:2])
-                yield Spans(*a, run[0], run[-1], not is_next)
+                b, b_end = self._random_run(document, target - (starts[middle] - starts[first]))
+                is_next = middle < last and self._same(middle, b)
+                yield starts[first], starts[middle], starts[b], starts[b_end], not is_next
                 first = middle  # the sentences that A left go back
 
-    def _bounds(self, document: int) -> np.ndarray:
-        first, end = self.corpus.document_starts[document : document + 2].tolist()
-        return self.corpus.sentence_starts[first : end + 1]
-
-    def _random_run(self, others: np.ndarray, document: int, target: int) -> list[int]:
-        """The bounds of some sentences from a document that is no copy of this one."""
-        keys, draw = self.corpus.keys, self.rng.random
-        while keys[other := others.item(int(draw() * len(others)))] == keys[document]:
+    def _random_run(self, document: int, target: int) -> tuple[int, int]:
+        """Where some sentences start and end, in a document that is no copy of this one."""
+        keys, others, draw = self._keys, self._others, self._draw
+        while keys[other := others[int(draw() * len(others))]] == keys[document]:
             pass
-        bounds = self._bounds(other)
-        first = int(draw() * (len(bounds) - 1))
-        run = bounds[first : first + self.max_seq_length].tolist()
-        return run[: bisect_left(run, run[0] + target, 1) + 1]
+        first, last = self._documents[other], self._documents[other + 1]
+        first += int(draw() * (last - first))
+        return first, bisect_left(self._starts, self._starts[first] + target, first + 1, last)
 
-    def _same(self, one: list[int], other: list[int]) -> bool:
+    def _same(self, one: int, other: int) -> bool:
         """Whether two sentences have the same tokens. Another document may quote the next one."""
-        size = one[1] - one[0]
-        if size != other[1] - other[0]:
+        starts = self._starts
+        size = starts[one + 1] - starts[one]
+        if size != starts[other + 1] - starts[other]:
             return False
-        tokens = self.corpus.read(np.array([one[0], other[0]]), np.array([size, size]))
+        tokens = self._corpus.read(np.array([starts[one], starts[other]]), np.array([size, size]))
         return tokens[:size].tobytes() == tokens[size:].tobytes()
 
 

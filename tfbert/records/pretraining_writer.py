@@ -4,11 +4,11 @@ Spans go to one scratch file, and from there each to a random pile. A pile fits 
 where it is shuffled. Only then are their tokens read and masked.
 """
 
-import random
 import zlib
 from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
@@ -19,14 +19,15 @@ from tfbert.records.documents import Documents
 from tfbert.records.manifest import Pretraining, SplitEntry, TaskEntry
 from tfbert.records.masking import Masker
 from tfbert.records.pairing import Pairing, Spans, lay_out_spans
-from tfbert.records.shards import ShardWriter, serialize
+from tfbert.records.serializing import serialize
+from tfbert.records.shards import ShardWriter
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.threads import CORES, ahead
 
 _SHUFFLED_AT_ONCE = 100_000
 _CHUNK_RECORDS = 1024
-_SPANS = np.dtype((np.int64, len(Spans._fields)))
+_SPANS = np.dtype((np.int64, len(get_args(Spans))))
 
 
 def write_pretraining_task(
@@ -41,7 +42,7 @@ def write_pretraining_task(
     _check_train(documents, recipe)
     folder.mkdir()
 
-    def encode(work: tuple[np.ndarray, np.random.Generator]) -> tuple[np.ndarray, int, int]:
+    def encode(work: tuple[np.ndarray, np.random.Generator]) -> tuple[list[bytes], int, int]:
         spans, rng = work
         features, cut = lay_out_spans(corpus, spans, vocabulary, layout, rng)
         features, masks = mask(features, rng)
@@ -95,9 +96,7 @@ def _write_spans(
         pools = (documents.splits[each] for each in (split, "train"))
         distinct = (pool[np.unique(corpus.keys[pool], return_index=True)[1]] for pool in pools)
         others = next(pool for pool in distinct if len(pool) > 1)
-    pairing = Pairing(
-        corpus, others, layout.max_seq_length, recipe.short_seq_prob, random.Random(seed)
-    )
+    pairing = Pairing(corpus, others, layout.max_seq_length, recipe.short_seq_prob, seed)
     passes = recipe.dupe_factor if split == "train" else 1
     with spool.open("wb") as file, progress(f"Pairing {split}", passes * len(own)) as advance:
         for _ in range(passes):

@@ -14,7 +14,8 @@ from tfbert.datasets.examples import TEXT_COLUMNS
 from tfbert.datasets.tasks import SPLITS, Task
 from tfbert.records.manifest import SplitEntry, TaskEntry
 from tfbert.records.rows import TaskRows
-from tfbert.records.shards import ShardWriter, serialize
+from tfbert.records.serializing import serialize
+from tfbert.records.shards import ShardWriter
 from tfbert.text.features import Featurizer, Layout
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.threads import CORES, ahead
@@ -26,7 +27,7 @@ def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Lay
     counts, truncated = Counter(rows.frame["split"]), Counter[str]()
     schema = _schema(task)
 
-    def encode(stretch: tuple[pd.DataFrame, list[list[str]]]) -> tuple[pd.DataFrame, np.ndarray]:
+    def encode(stretch: tuple[pd.DataFrame, list[list[str]]]) -> tuple[pd.DataFrame, list[bytes]]:
         part, texts = stretch
         features, cut = featurize(texts)
         labels = part["label_id"].to_numpy(np.int64 if task.classes else np.float32)
@@ -44,7 +45,7 @@ def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Lay
         }
         for part, records in ahead(encode, rows.stretches(), CORES):
             for split, own in part.groupby("split").indices.items():
-                shards[split].write(records[own])
+                shards[split].write([records[n] for n in own])
                 tables[split].write(pa.table(dict(part.iloc[own][schema.names]), schema))
                 truncated[split] += int(part["cut"].iloc[own].sum())
             advance(len(part), "")

@@ -107,7 +107,7 @@ class FinetuneSettings(TrainingSettings):
     )
     smart_step: float = flag(1e-3, "The adversarial step, under the max norm.", above=0)
     average_weights: bool = flag(
-        True, "Also score the mean of the weights so far on dev, and keep it if it is the best."
+        True, "Also score the mean of the weights since the warm-up, and keep it if it is best."
     )
 
     def __post_init__(self) -> None:

@@ -72,7 +72,8 @@ def train(
         for step, batches in enumerate(ahead(batches_of, range(start, total)), start + 1):
             rate = plan.schedule.rate(step - 1)
             window.append((batches, trainer.step(batches, rate)))
-            if judge and plan.average_weights and step % mean_steps == 0:
+            averaging = plan.average_weights and step > plan.schedule.warmup_steps
+            if judge and averaging and step % mean_steps == 0:
                 mean = mean.including(trainer.weights())
             evaluating = judge and due(step, plan.eval_steps)
             saving = due(step, plan.settings.save_checkpoints_steps)

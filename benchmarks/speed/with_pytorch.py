@@ -1,0 +1,71 @@
+"""PyTorch with Transformers: length-grouped batches, fused AdamW, and MLM at the masks alone."""
+
+import csv
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+import transformers
+from torch.nn import functional
+from trial import BATCH, LENGTH, OUTPUTS, Arrays, Timing, Trial, run, timed
+
+
+def precision(trial: Trial) -> object:
+    return torch.autocast("cpu", torch.bfloat16) if trial.precision == "bfloat16" else nullcontext()
+
+
+def train(trial: Trial) -> Timing:
+    steps = trial.batches()
+    model = transformers.BertForPreTraining.from_pretrained(trial.model).train()
+    heads = {task: torch.nn.Linear(model.config.hidden_size, OUTPUTS[task]) for task in steps[0]}
+    modules = [model] if trial.work == "mlm" else [model.bert, *heads.values()]
+    weights = [each for module in modules for each in module.parameters()]
+    optimizer = torch.optim.AdamW(weights, 1e-4, fused=True)
+
+    def loss(task: str, arrays: Arrays) -> torch.Tensor:
+        batch = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        outputs = model.bert(batch["input_ids"], batch["input_mask"], batch["segment_ids"])
+        if trial.work == "mlm":
+            rows, slots = batch["masked_lm_weights"].nonzero(as_tuple=True)
+            states = outputs.last_hidden_state[rows, batch["masked_lm_positions"][rows, slots]]
+            logits = model.cls.predictions(states)
+            return functional.cross_entropy(logits, batch["masked_lm_ids"][rows, slots])
+        answers = heads[task](functional.dropout(outputs.pooler_output, 0.1))
+        if OUTPUTS[task] == 1:
+            return functional.mse_loss(answers, batch["label_ids"])
+        return functional.cross_entropy(answers, batch["label_ids"][:, 0])
+
+    def step(batches: dict[str, Arrays]) -> None:
+        with precision(trial):
+            total = sum(loss(task, arrays) for task, arrays in batches.items())
+        total.backward()
+        torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    step(steps[0])
+    return len(steps) * len(steps[0]) * BATCH, timed(lambda: list(map(step, steps)))
+
+
+def predict(trial: Trial) -> Timing:
+    tokenizer = transformers.AutoTokenizer.from_pretrained(trial.model)
+    kind = transformers.BertForSequenceClassification
+    model = kind.from_pretrained(trial.model, num_labels=OUTPUTS["stars"]).eval()
+    with trial.texts_file.open(encoding="utf-8", newline="") as file:
+        texts = [row["Text"] for row in csv.DictReader(file)]
+
+    def answer(texts: list[str]) -> None:
+        ids = tokenizer(texts, truncation=True, max_length=LENGTH)["input_ids"]
+        order = np.argsort(list(map(len, ids)))
+        for start in range(0, len(order), BATCH):
+            rows = [ids[n] for n in order[start : start + BATCH]]
+            batch = torch.tensor([row + [0] * (len(rows[-1]) - len(row)) for row in rows])
+            with torch.inference_mode(), precision(trial):
+                model(batch, batch > 0).logits.softmax(-1)
+
+    answer(texts[:BATCH])
+    return len(texts), timed(lambda: answer(texts))
+
+
+if __name__ == "__main__":
+    run(lambda trial: (predict if trial.work == "predict" else train)(trial))
