@@ -1,8 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+DATA ?= ../shared/data/finefoods/Reviews.csv
+PEER := $(VENV)/pytorch
 
-.PHONY: demo test lint
+.PHONY: demo test lint benchmark
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/make_records.py
@@ -15,6 +17,14 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+benchmark: $(VENV)/.installed $(PEER)/.installed
+	$(BIN)/python benchmarks/speed.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
+
+$(PEER)/.installed: benchmarks/trials/requirements.txt
+	$(PYTHON) -m venv $(PEER)
+	$(PEER)/bin/python -m pip install --quiet -r $<
+	touch $@
 
 $(VENV)/.installed: requirements.txt
 	$(PYTHON) -m venv $(VENV)

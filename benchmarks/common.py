@@ -28,12 +28,11 @@ def in_new_process(function: Callable[..., Any], *arguments: object) -> tuple[An
 def _quietly(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
         result = function(*arguments)
-    return result, peak_megabytes()
+    return result, megabytes(resource.getrusage(resource.RUSAGE_SELF))
 
 
-def peak_megabytes() -> float:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+def megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def spread(values: list[float], digits: int = 0) -> str:

@@ -1,6 +1,5 @@
 """KerasHub under XLA, with batches grouped by length and padded to a multiple of 32."""
 
-import csv
 import json
 import os
 
@@ -12,7 +11,7 @@ import keras_hub
 import numpy as np
 import tensorflow as tf
 import tensorflow_text as tf_text
-from trial import BATCH, LENGTH, OUTPUTS, Arrays, Timing, Trial, run, timed
+from trial import BATCH, LENGTH, OUTPUTS, Arrays, Trial, run, take_turns
 
 _MULTIPLE = 32
 _INPUTS = {"token_ids": "input_ids", "padding_mask": "input_mask", "segment_ids": "segment_ids"}
@@ -26,7 +25,7 @@ def backbone(trial: Trial) -> keras.Model:
     return keras_hub.models.BertBackbone(*(config[name] for name in names.split()))
 
 
-def train(trial: Trial) -> Timing:
+def train(trial: Trial) -> None:
     steps, encoder = trial.batches(_MULTIPLE), backbone(trial)
     models = {
         task: keras_hub.models.BertMaskedLM(encoder)
@@ -41,13 +40,19 @@ def train(trial: Trial) -> Timing:
     def loss(task: str, batch: Arrays) -> tf.Tensor:
         inputs = {theirs: batch[ours] for theirs, ours in _INPUTS.items()}
         if trial.work == "mlm":
-            logits = models[task](inputs | {"mask_positions": batch["masked_lm_positions"]}, training=True)
-            losses = keras.ops.sparse_categorical_crossentropy(batch["masked_lm_ids"], tf.cast(logits, "float32"), True)
+            logits = models[task](
+                inputs | {"mask_positions": batch["masked_lm_positions"]}, training=True
+            )
+            losses = keras.ops.sparse_categorical_crossentropy(
+                batch["masked_lm_ids"], tf.cast(logits, "float32"), True
+            )
             return tf.reduce_mean(losses * batch["masked_lm_weights"])
         answers = tf.cast(models[task](inputs, training=True), "float32")
         if OUTPUTS[task] == 1:
             return tf.reduce_mean(tf.square(answers - batch["label_ids"]))
-        return tf.reduce_mean(keras.ops.sparse_categorical_crossentropy(batch["label_ids"][:, 0], answers, True))
+        return tf.reduce_mean(
+            keras.ops.sparse_categorical_crossentropy(batch["label_ids"][:, 0], answers, True)
+        )
 
     # A function for each task, or each combination of the tasks' lengths would be compiled.
     @tf.function(jit_compile=True, autograph=False)
@@ -64,19 +69,20 @@ def train(trial: Trial) -> Timing:
     def step(batches: dict[str, Arrays]) -> None:
         update([gradients(task, batch) for task, batch in batches.items()])
 
-    shapes = {(t, b["input_ids"].shape): each for each in steps for t, b in each.items()}
-    list(map(step, shapes.values()))
-    return len(steps) * len(steps[0]) * BATCH, timed(lambda: list(map(step, steps)))
+    take_turns(lambda: list(map(step, steps)))
 
 
-def predict(trial: Trial) -> Timing:
-    model = keras_hub.models.BertTextClassifier(backbone(trial), OUTPUTS["stars"], activation="softmax")
+def predict(trial: Trial) -> None:
+    model = keras_hub.models.BertTextClassifier(
+        backbone(trial), OUTPUTS["stars"], activation="softmax"
+    )
     vocabulary = (trial.model / "vocab.txt").read_text(encoding="utf-8").split("\n")[:-1]
     # KerasHub's own tokenizer is many times slower than this one.
-    tokenizer = tf_text.FastBertTokenizer(vocabulary, token_out_type=tf.int32, lower_case_nfd_strip_accents=True)
+    tokenizer = tf_text.FastBertTokenizer(
+        vocabulary, token_out_type=tf.int32, lower_case_nfd_strip_accents=True
+    )
     cls, sep = map(vocabulary.index, ("[CLS]", "[SEP]"))
-    with trial.texts_file.open(encoding="utf-8", newline="") as file:
-        texts = [row["Text"] for row in csv.DictReader(file)]
+    texts = trial.texts()
 
     @tf.function(jit_compile=True, autograph=False)
     def forward(ids: tf.Tensor) -> tf.Tensor:
@@ -89,10 +95,8 @@ def predict(trial: Trial) -> Timing:
         for batch in np.argsort(lengths).reshape(-1, BATCH):
             forward(ids[batch, : -(-lengths[batch].max() // _MULTIPLE) * _MULTIPLE]).numpy()
 
-    for length in range(_MULTIPLE, LENGTH + 1, _MULTIPLE):
-        forward(np.ones((BATCH, length), "int32"))
-    return len(texts), timed(answer)
+    take_turns(answer)
 
 
 if __name__ == "__main__":
-    run(lambda trial: (predict if trial.work == "predict" else train)(trial))
+    run(train, predict)

@@ -1,20 +1,19 @@
 """PyTorch with Transformers: length-grouped batches, fused AdamW, and MLM at the masks alone."""
 
-import csv
 from contextlib import nullcontext
 
 import numpy as np
 import torch
 import transformers
 from torch.nn import functional
-from trial import BATCH, LENGTH, OUTPUTS, Arrays, Timing, Trial, run, timed
+from trial import BATCH, LENGTH, OUTPUTS, Arrays, Trial, run, take_turns
 
 
 def precision(trial: Trial) -> object:
     return torch.autocast("cpu", torch.bfloat16) if trial.precision == "bfloat16" else nullcontext()
 
 
-def train(trial: Trial) -> Timing:
+def train(trial: Trial) -> None:
     steps = trial.batches()
     model = transformers.BertForPreTraining.from_pretrained(trial.model).train()
     heads = {task: torch.nn.Linear(model.config.hidden_size, OUTPUTS[task]) for task in steps[0]}
@@ -43,18 +42,16 @@ def train(trial: Trial) -> Timing:
         optimizer.step()
         optimizer.zero_grad()
 
-    step(steps[0])
-    return len(steps) * len(steps[0]) * BATCH, timed(lambda: list(map(step, steps)))
+    take_turns(lambda: list(map(step, steps)))
 
 
-def predict(trial: Trial) -> Timing:
+def predict(trial: Trial) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(trial.model)
     kind = transformers.BertForSequenceClassification
     model = kind.from_pretrained(trial.model, num_labels=OUTPUTS["stars"]).eval()
-    with trial.texts_file.open(encoding="utf-8", newline="") as file:
-        texts = [row["Text"] for row in csv.DictReader(file)]
+    texts = trial.texts()
 
-    def answer(texts: list[str]) -> None:
+    def answer() -> None:
         ids = tokenizer(texts, truncation=True, max_length=LENGTH)["input_ids"]
         order = np.argsort(list(map(len, ids)))
         for start in range(0, len(order), BATCH):
@@ -63,9 +60,8 @@ def predict(trial: Trial) -> Timing:
             with torch.inference_mode(), precision(trial):
                 model(batch, batch > 0).logits.softmax(-1)
 
-    answer(texts[:BATCH])
-    return len(texts), timed(lambda: answer(texts))
+    take_turns(answer)
 
 
 if __name__ == "__main__":
-    run(lambda trial: (predict if trial.work == "predict" else train)(trial))
+    run(train, predict)

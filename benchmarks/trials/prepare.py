@@ -8,14 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from safetensors.numpy import save_file
-from trial import BATCH
+from trial import BATCH, SHAPES, VOCABULARY
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import tfbert
 
-SHAPES = {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512)}  # layers and width
-VOCABULARY = 30_522
 _TASKS = {
     "stars": 'text = "Text"\nlabel = "Score"',
     "liked": 'text = ["Summary", "Text"]\nlabel = "Liked"',

@@ -1,0 +1,146 @@
+"""tfbert beside PyTorch and KerasHub, in examples a second on the same reviews.
+
+    make benchmark DATA=Reviews.csv
+
+The contenders stay alive and take turns, so that each round sees one state of the machine.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
+
+from common import megabytes, spread
+from trials.trial import SHAPES, VOCABULARY, Trial
+
+_TRIALS = Path(__file__).with_name("trials")
+_ROWS = {  # the steps in a round, by work, size and precision
+    "finetune-tiny-float32": 25,
+    "finetune-mini-float32": 8,
+    "finetune-small-float32": 4,
+    "multitask-tiny-float32": 12,
+    "mlm-tiny-float32": 12,
+    "predict-tiny-float32": 160,
+    "predict-mini-float32": 32,
+    "finetune-tiny-bfloat16": 25,
+    "finetune-mini-bfloat16": 8,
+}
+# Without these, glibc hands PyTorch's buffers back to the kernel at every step.
+_KEEP_MEMORY = {f"MALLOC_{name}_THRESHOLD_": "4000000000" for name in ("MMAP", "TRIM")}
+
+
+@dataclass
+class Contender:
+    process: subprocess.Popen[str]
+    log: Path
+    started: float
+    speeds: list[float] = field(default_factory=list)
+    start_up: float = 0.0
+    compiling: float = 0.0
+
+    def take_turn(self, trial: Trial) -> None:
+        if self.speeds:
+            print(file=self.process.stdin, flush=True)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(f"{self.log.read_text()}\n{self.log.stem} failed, as shown above.")
+        seconds, began, self.compiling = json.loads(line)
+        self.start_up = began - self.started
+        self.speeds.append(trial.examples / seconds)
+
+    def finish(self) -> float:
+        """Ends the process, and returns its peak memory in MB."""
+        self.process.stdin.close()
+        return megabytes(os.wait4(self.process.pid, 0)[2])
+
+
+def start(name: str, python: str, trial: Trial) -> Contender:
+    command = [python, _TRIALS / f"with_{name.lower()}.py", *map(str, astuple(trial))]
+    env, log = os.environ | (_KEEP_MEMORY if name == "PyTorch" else {}), trial.folder / name
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with log.open("w") as errors:
+        return Contender(
+            subprocess.Popen(command, env=env, stderr=errors, **pipes), log, time.time()
+        )
+
+
+def needed_gflop(trial: Trial) -> float:
+    """The matrix products that one example needs: no padding, and no unread position."""
+    (layers, width), by_task = SHAPES[trial.size], []
+    for arrays in trial.arrays().values():
+        tokens, read, head = arrays["input_mask"].sum(axis=1), 1, 0
+        if trial.work == "mlm":
+            read, head = arrays["masked_lm_weights"].sum(axis=1), 2 * width * (width + VOCABULARY)
+        each = 24 * width**2 + 4 * tokens * width
+        by_task.append(((layers - 1) * tokens * each + read * (each + head)).mean())
+    return statistics.mean(by_task) * (1 if trial.work == "predict" else 3) / 1e9
+
+
+def compare(trial: Trial, pythons: dict[str, str], rounds: int, peak: float) -> tuple[str, str]:
+    """The trial's row in the table of speeds, and in that of costs."""
+    contenders: dict[str, Contender] = {}
+    for _ in range(rounds):
+        for name, python in pythons.items():
+            if name not in contenders:
+                contenders[name] = start(name, python, trial)
+            contenders[name].take_turn(trial)
+    own, *peers = (each.speeds for each in contenders.values())
+    ratios = [speed / max(others) for speed, *others in zip(own, *peers, strict=True)]
+    share = statistics.median(own) * needed_gflop(trial) / peak
+    speeds = [*map(spread, (own, *peers)), spread(ratios, 2), f"{share:.0%}"]
+    costs = [
+        f"{c.start_up:.0f} + {c.compiling:.0f} s, {c.finish():,.0f} MB" for c in contenders.values()
+    ]
+    name = f"{trial.work}, {trial.size}" + (", bfloat16" if trial.precision == "bfloat16" else "")
+    return _row(name, *speeds), _row(name, *costs)
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _header(*cells: str) -> str:
+    return f"\n{_row(*cells)}\n{'|---' * len(cells)}|"
+
+
+def _output(script: str, *arguments: object) -> str:
+    done = subprocess.run(
+        [sys.executable, _TRIALS / script, *arguments], capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+    return done.stdout
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--data", required=True, help="Fine Foods' Reviews.csv")
+    parser.add_argument("--pytorch", required=True, help="the python of PyTorch's environment")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", nargs="+", choices=_ROWS, default=list(_ROWS))
+    flags = parser.parse_args()
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the PyTorch peer is written for the CPU
+    pythons = {"tfbert": sys.executable, "PyTorch": flags.pytorch, "KerasHub": sys.executable}
+
+    with tempfile.TemporaryDirectory() as scratch:
+        trials = [Trial(Path(scratch), *row.split("-"), _ROWS[row]) for row in flags.only]
+        predictions = {each.size: each.steps for each in trials if each.work == "predict"}
+        _output("prepare.py", scratch, flags.data, json.dumps(predictions))
+        peaks = json.loads(_output("peak.py"))
+        print(f"Peak GFLOP/s: {', '.join(f'{v:,.0f} in {k}' for k, v in peaks.items())}.")
+        print(_header("Examples/s", *pythons, "Times the faster peer", "Share of peak"))
+        costs = [_header("Start-up + compilation, peak memory", *pythons)]
+        for trial in trials:
+            speeds, cost = compare(trial, pythons, flags.rounds, peaks[trial.precision])
+            print(speeds, flush=True)
+            costs.append(cost)
+        print(*costs, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
