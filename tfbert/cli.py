@@ -40,8 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         flags = vars(_parser().parse_args(arguments))
         verb = flags.pop("verb")
         chosen = _VERBS[verb](**flags)
-        # Both are read on import, which waits until here so that --help is quick.
+        # These are read on import, which waits until here so that --help is quick.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused under XLA, but it prints
         os.environ["KERAS_BACKEND"] = "tensorflow"
         getattr(tfbert, verb)(chosen)
     except TfbertError as error:
