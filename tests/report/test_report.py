@@ -8,9 +8,12 @@ from sklearn.linear_model import LogisticRegression
 
 from tests.toys import reviews, write_table
 from tfbert.datasets.tasks import Task
-from tfbert.report.baselines import tfidf_baselines
-from tfbert.report.findings import Findings, Scored, verdict
+from tfbert.records.record_set import open_record_set
+from tfbert.report import baselines
+from tfbert.report.baselines import tfidf_baselines, tfidf_sample
+from tfbert.report.findings import Findings, Scored, assess, verdict
 from tfbert.report.mistakes import mistakes, per_class
+from tfbert.runs.folder import read_run
 from tfbert.scoring.intervals import bootstrap
 
 TASK = Task("t", classes=("1", "2", "3"))
@@ -62,6 +65,22 @@ def test_the_baseline_answers_as_scikit_learn_s_usual_solver_does():
         model = LogisticRegression(C=10, max_iter=300, class_weight=weights)
         model.fit(vectorizer.transform(texts[:300]), labels)
         assert np.mean(got[name] == model.predict(vectorizer.transform(texts[300:]))) >= 0.98
+
+
+def test_a_sample_for_the_baseline_holds_even_a_class_of_one(monkeypatch):
+    monkeypatch.setattr(baselines, "MOST_ROWS", 5)
+    labels = np.repeat([0, 1, 2], [500, 1, 500])
+    assert len(set(sample := tfidf_sample(TASK, labels))) == 5
+    assert set(labels[sample]) == {0, 1, 2}
+
+
+def test_a_baseline_on_a_sample_still_learns_and_is_named(toy_records, toy_run, monkeypatch):
+    monkeypatch.setattr(baselines, "MOST_ROWS", 150)
+    records = open_record_set(toy_records, read_run(toy_run).vocabulary)
+    train, test = (len(records.splits[split]["label"]) for split in ("train", "test"))
+    findings = assess(records.tasks[0], records, {"test": {"label": np.zeros((test, 3))}})
+    assert findings.headline.systems["TF-IDF"]["accuracy"].value > 0.9
+    assert f"only 150 of the {train} train rows" in verdict(findings)
 
 
 def test_the_page_has_every_part_and_fetches_nothing(toy_run):

@@ -82,14 +82,17 @@ def infer_task(path: Path, kind: Kind, splits: Mapping[str, Records]) -> Task:
     )
 
 
-def spell_out(records: Records, vocabulary: Vocabulary, columns: int) -> pd.DataFrame:
+def spell_out(
+    records: Records, indices: np.ndarray, vocabulary: Vocabulary, columns: int
+) -> pd.DataFrame:
     tokens = np.array(vocabulary.tokens, dtype=object)
     special = [vocabulary.ids["[CLS]"], vocabulary.ids["[SEP]"]]
     texts: list[list[str]] = [[] for _ in range(columns)]
-    for ids, mask, segments in map(records.read, records.batches(_READ_AT_ONCE)):
+    for start in range(0, len(indices), _READ_AT_ONCE):
+        ids, mask, segments = records.read(indices[start : start + _READ_AT_ONCE])
         is_text = (mask == 1) & ~np.isin(ids, special)
         for segment, column in enumerate(texts):
             for row, keep in zip(ids, is_text & (segments == segment), strict=True):
                 column.append(" ".join(tokens[row[keep]]).replace(" ##", ""))
     named = dict(zip(("text", "text_b"), texts, strict=False))
-    return pd.DataFrame({"row": range(1, len(records) + 1), **named, "group": group_copies(texts)})
+    return pd.DataFrame({"row": indices + 1, **named, "group": group_copies(texts)})

@@ -4,7 +4,9 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+from pyarrow.dataset import dataset
 
 from tfbert.console import say
 from tfbert.datasets.tasks import SPLITS, Task
@@ -38,11 +40,19 @@ class RecordSet:
     def has(self, split: str) -> bool:
         return any(map(len, self.splits[split].values()))
 
-    def rows(self, split: str, task: Task) -> pd.DataFrame:
-        """Each record's `row`, `text` (and `text_b`) and `group` of copies, in order."""
+    def rows(self, split: str, task: Task, only: np.ndarray | None = None) -> pd.DataFrame:
+        """The `row`, `text` (and `text_b`) and `group` of copies of each record, or of some."""
+        records = self.splits[split][task.name]
+        only = np.arange(len(records)) if only is None else only
         if self.has_manifest:
-            return pd.read_parquet(self.path / task.name / f"{split}.parquet")
-        return bare.spell_out(self.splits[split][task.name], self.vocabulary, len(task.text))
+            return dataset(self.path / task.name / f"{split}.parquet").take(only).to_pandas()
+        return bare.spell_out(records, only, self.vocabulary, len(task.text))
+
+    def train_groups(self, task: Task) -> pd.Series:
+        """The `group` of every train record, without the memory that its text takes."""
+        if self.has_manifest:
+            return pd.read_parquet(self.path / task.name / "train.parquet", columns=["group"]).group
+        return self.rows("train", task)["group"]
 
 
 def find_record_set(given: str | Path | None, purpose: Purpose) -> Path:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -10,6 +11,17 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from tfbert.datasets.tasks import Task
 
 Texts = Sequence[Sequence[str]]  # one column of texts, or two
+
+# TF-IDF holds all its texts in memory, and on far more it would take as long as BERT.
+MOST_ROWS = 100_000
+
+
+def tfidf_sample(task: Task, labels: np.ndarray) -> np.ndarray:
+    """Which train rows TF-IDF learns from: all or, of too many, a sample with every class."""
+    order = np.random.default_rng(0).permutation(len(labels))
+    if task.classes:
+        order = pd.unique(np.r_[np.unique(labels, return_index=True)[1], order])
+    return np.sort(order[:MOST_ROWS])
 
 
 def constant_baseline(task: Task, labels: np.ndarray, count: int) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from tfbert.console import counted
 from tfbert.datasets.examples import texts_of
 from tfbert.datasets.tasks import Task
 from tfbert.records.record_set import RecordSet
-from tfbert.report.baselines import constant_baseline, tfidf_baselines
+from tfbert.report.baselines import constant_baseline, tfidf_baselines, tfidf_sample
 from tfbert.scoring.intervals import Estimate, bootstrap
 from tfbert.scoring.metrics import decide
 from tfbert.text.cleanup import cleaned
@@ -44,6 +44,7 @@ class Findings:
     task: Task
     labels: dict[str, np.ndarray]  # by split
     scored: list[Scored]  # dev, then test, where they have records
+    withheld: int = 0  # train rows that TF-IDF did not get
 
     @property
     def headline(self) -> Scored | None:
@@ -60,11 +61,12 @@ def assess(
     if not rows:
         return Findings(task, labels, [])
 
-    train, unseen = records.rows("train", task), pd.concat(rows, names=["split"])
+    sample, train_groups = tfidf_sample(task, labels["train"]), records.train_groups(task)
+    train, unseen = records.rows("train", task, sample), pd.concat(rows, names=["split"])
     train_texts, unseen_texts = (
         [cleaned(column, task.clean) for column in texts_of(part)] for part in (train, unseen)
     )
-    baselines = tfidf_baselines(task, train_texts, labels["train"], unseen_texts)
+    baselines = tfidf_baselines(task, train_texts, labels["train"][sample], unseen_texts)
     baselines |= constant_baseline(task, labels["train"], len(unseen))
 
     scored = []
@@ -74,9 +76,9 @@ def assess(
         predictions = {BERT: decide(task, own)} | {n: p[here] for n, p in baselines.items()}
         groups = part["group"].to_numpy()
         systems = {n: bootstrap(task, labels[split], p, groups) for n, p in predictions.items()}
-        leaked = int(part["group"].isin(train["group"]).sum())
+        leaked = int(part["group"].isin(train_groups).sum())
         scored.append(Scored(split, part, labels[split], own, systems, leaked))
-    return Findings(task, labels, scored)
+    return Findings(task, labels, scored, len(labels["train"]) - len(sample))
 
 
 def verdict(findings: Findings) -> str:
@@ -109,6 +111,12 @@ def verdict(findings: Findings) -> str:
         sentences.append(f"With {counted(texts, 'text')}, even the intervals mean little.")
     if scored.split == "dev":
         sentences.append("There is no test split, and dev chose the weights, which flatters BERT.")
+    if findings.withheld:
+        total = len(findings.labels["train"])
+        sentences.append(
+            f"TF-IDF learned from only {total - findings.withheld:,} of the {total:,} train rows, "
+            "which flatters BERT."
+        )
     if scored.leaked:
         sentences.append(
             f"Train holds a copy of {scored.leaked:,} of the {len(scored.labels):,} "
