@@ -1,10 +1,10 @@
 """What a job tells its user while it works."""
 
 import sys
-import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from time import monotonic
 
 from rich import progress as bars
 from rich.console import Console
@@ -42,6 +42,7 @@ def progress(title: str, total: int, start: int = 0) -> Iterator[Advance]:
         console=console,
         transient=True,
         refresh_per_second=2,
+        speed_estimate_period=3600,  # long enough to take in the pauses for dev scores
         # Rich would send stdout to stderr, away from a pipe that waits for it.
         redirect_stdout=sys.stdout.isatty(),
     ) as bar:
@@ -50,16 +51,19 @@ def progress(title: str, total: int, start: int = 0) -> Iterator[Advance]:
 
 
 def _log_lines(title: str, total: int, start: int) -> Advance:
-    done, last_done, last_time = start, start, time.monotonic()
+    done, last_time = start, monotonic()
+    origin: tuple[int, float] | None = None
 
     def advance(count: int, note: str) -> None:
-        nonlocal done, last_done, last_time
-        done += count
-        elapsed = time.monotonic() - last_time
-        if elapsed < _SECONDS_BETWEEN_LINES or done == last_done:
+        nonlocal done, last_time, origin
+        done, now = done + count, monotonic()
+        if now - last_time < _SECONDS_BETWEEN_LINES:
             return
-        left = timedelta(seconds=round(elapsed * (total - done) / (done - last_done)))
-        print(f"{title} {done}/{total}, {left} left  {note}".rstrip(), file=sys.stderr, flush=True)
-        last_time, last_done = time.monotonic(), done
+        # The pace counts from the first line, as the time before it is mostly compilation.
+        origin, last_time, line = origin or (done, now), now, f"{title} {done}/{total}"
+        if done > origin[0]:
+            seconds = (now - origin[1]) * (total - done) / (done - origin[0])
+            line += f", {timedelta(seconds=round(seconds))} left"
+        print(f"{line}  {note}".rstrip(), file=sys.stderr, flush=True)
 
     return advance
