@@ -100,3 +100,15 @@ def test_new_weights_are_a_truncated_normal_that_ignores_its_neighbours():
     assert set(weights["a/LayerNorm/gamma"]) == {1}
     beside_others = new_weights({"b/kernel": (3, 3)} | shapes, CONFIG, seed=1)
     assert np.array_equal(weights["a/kernel"], beside_others["a/kernel"])
+
+
+@pytest.mark.parametrize("width", [128, 768])
+def test_a_new_mlp_head_keeps_the_size_of_its_input_at_any_width(width):
+    config = replace(CONFIG, hidden_size=width)
+    model = Model(config, (Head("a", 2),), head_kind="mlp")
+    shapes = {name: shape for name, shape in model_shapes(model).items() if "heads/" in name}
+    weights = new_weights(shapes, config, seed=1)
+    x = np.random.default_rng(0).normal(size=(64, width))
+    for name in model.hidden_head_layers:
+        x = tf.nn.gelu(x @ weights[f"heads/a/{name}/kernel"]).numpy()
+    assert 0.5 < np.sqrt(np.mean(x**2)) < 1.5

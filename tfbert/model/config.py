@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from tfbert.settings.choices import HeadKind, Pooling
 
 Activation = Literal["gelu_tanh", "gelu_erf", "relu"]
+HIDDEN_HEAD_LAYERS = ("hidden_0", "hidden_1")
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Model:
 
     @property
     def hidden_head_layers(self) -> tuple[str, ...]:
-        return () if self.head_kind == "linear" else ("hidden_0", "hidden_1")
+        return () if self.head_kind == "linear" else HIDDEN_HEAD_LAYERS
 
     @property
     def has_dropout(self) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.stats import truncnorm
 
-from tfbert.model.config import BertConfig, Model
+from tfbert.model.config import HIDDEN_HEAD_LAYERS, BertConfig, Model
 
 Shapes = dict[str, tuple[int, ...]]
 Weights = Mapping[str, np.ndarray]
@@ -89,12 +89,15 @@ def model_shapes(model: Model) -> Shapes:
 def new_weights(
     shapes: Mapping[str, tuple[int, ...]], config: BertConfig, seed: int
 ) -> dict[str, np.ndarray]:
-    """BERT's initial values. Each depends on the seed and its own name, and on nothing else."""
+    """Initial values. Each depends on the seed and its own name, and on nothing else."""
 
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if len(shape) < 2:
             return np.full(shape, name.endswith("gamma"))
         rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
-        return truncnorm.rvs(-2, 2, scale=config.initializer_range, size=shape, random_state=rng)
+        # An MLP head has no residual or norm. At BERT's scale, a narrow one passes almost nothing.
+        hidden = name.startswith("heads/") and name.split("/")[-2] in HIDDEN_HEAD_LAYERS
+        scale = (2 / shape[0]) ** 0.5 if hidden else config.initializer_range
+        return truncnorm.rvs(-2, 2, scale=scale, size=shape, random_state=rng)
 
     return {name: draw(name, shape).astype(np.float32) for name, shape in shapes.items()}
