@@ -59,7 +59,7 @@ def train(trial: Trial) -> None:
     def gradients(task: str, batch: Arrays) -> list[tf.Tensor]:
         with tf.GradientTape() as tape:
             value = loss(task, batch)
-        found = tape.gradient(value, weights, unconnected_gradients="zero")
+        found = tape.gradient(value, [each.value for each in weights], unconnected_gradients="zero")
         return list(map(tf.convert_to_tensor, found))
 
     @tf.function(jit_compile=True, autograph=False)
