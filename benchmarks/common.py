@@ -18,6 +18,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
+FINE_FOODS_ROWS = 568_454
+
 
 def in_new_process(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
     """The function's result, and its process's peak memory in MB."""

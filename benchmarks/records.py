@@ -13,12 +13,10 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import in_new_process, varied_reviews, write_reviews
+from common import FINE_FOODS_ROWS, in_new_process, varied_reviews, write_reviews
 
 import tfbert
 from tfbert.text.sentences import sentences
-
-FINE_FOODS_ROWS = 568_454
 
 
 def ours(folder: Path, **flags: object) -> tuple[int, float]:

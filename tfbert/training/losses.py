@@ -39,10 +39,12 @@ def masked_loss(model: Model, layers: Layers, batch: MaskedBatch) -> Loss:
     total, outputs = 0.0, {}
     for head, logits in forward_masked(model, layers, batch.packed, batch.places, chosen).items():
         _, labels, shares, _ = batch.targets[head]
-        losses = tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
-        hits = tf.gather(logits, labels, batch_dims=1) >= tf.reduce_max(logits, axis=1)
+        # Spelled out, the loss and the hits share their passes over the logits.
+        top = tf.stop_gradient(tf.reduce_max(logits, axis=1))
+        margins = tf.gather(logits, labels, batch_dims=1) - top
+        losses = tf.math.log(tf.reduce_sum(tf.exp(logits - top[:, None]), axis=1)) - margins
         total += tf.reduce_sum(shares * losses)
-        outputs[head] = tf.stack([losses, tf.cast(hits, tf.float32)], axis=1)
+        outputs[head] = tf.stack([losses, tf.cast(margins == 0, tf.float32)], axis=1)
     return Loss(total, {}, outputs)
 
 
