@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 	$(BIN)/python scripts/finetune.py --model=tiny
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import settings
 
 import tfbert
-from tests import toys
+from tests import processes, toys
 from tfbert.cli import main
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -23,6 +23,14 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _no_process_outlives_its_test():
+    yield
+    while processes.STARTED:
+        with processes.STARTED.pop() as process:
+            process.kill()
 
 
 @pytest.fixture(scope="session")

@@ -5,12 +5,23 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 
 def curves(run, split):
     events = EventAccumulator(str(Path(run, "tensorboard", split))).Reload()
     return {t: {e.step: e.value for e in events.Scalars(t)} for t in events.Tags()["scalars"]}
+
+
+def steps_logged(run, split, tag):
+    """In the order of the events, with any repeats."""
+    events = EventAccumulator(str(Path(run, "tensorboard", split)), purge_orphaned_data=False)
+    return [each.step for each in events.Reload().Scalars(tag)]
+
+
+def weights(run):
+    return load_file(Path(run, "model.safetensors"))
 
 
 def metrics(run):

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused under XLA, but it prints
         os.environ["KERAS_BACKEND"] = "tensorflow"
+        # As an exception, SIGTERM lets a job take away what it has half written.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         getattr(tfbert, verb)(chosen)
     except TfbertError as error:
         print(f"error: {error}", file=sys.stderr)

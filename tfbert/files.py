@@ -1,18 +1,14 @@
-"""Outputs that are whole or absent, never overwritten unasked, and versioned."""
+"""Names, patterns and checksums of files, and JSON that carries a format version."""
 
 import glob
 import hashlib
-import itertools
 import json
-import os
 import re
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from tfbert.errors import TfbertError, first_line
+from tfbert.outputs import whole_file
 
 
 def slug(name: str) -> str:
@@ -31,72 +27,6 @@ def matching(given: Path, flag: str) -> list[Path]:
             raise TfbertError(f"{pattern} does not exist. Check the path given to {flag}.")
         files += found
     return list(dict.fromkeys(files))
-
-
-def unused_folder(parent: Path, name: str) -> Path:
-    """The first of `name`, `name-2`, … that does not exist under `parent`."""
-    candidates = (parent / (name if n == 1 else f"{name}-{n}") for n in itertools.count(1))
-    return next(path for path in candidates if not path.exists())
-
-
-def check_output_file(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
-        raise TfbertError(f"{path} is a folder. Give --output_file the name of a file.")
-    if path.exists() and not overwrite:
-        raise TfbertError(f"{path} exists. Choose another --output_file, or add --overwrite.")
-
-
-def check_output_folder(folder: Path, marker: str, overwrite: bool) -> None:
-    """Refuses a folder in use. `overwrite` frees only one of ours, known by its `marker` file."""
-    if folder.is_file():
-        raise TfbertError(f"{folder} is a file. Give --output_dir the name of a folder.")
-    if not folder.exists() or not any(folder.iterdir()):
-        return
-    if not _is_ours(folder / marker):
-        raise TfbertError(
-            f"{folder} holds files that this command did not write. "
-            "Give --output_dir a new or empty folder."
-        )
-    if not overwrite:
-        raise TfbertError(
-            f"{folder} holds an earlier result. Choose another --output_dir, or add --overwrite."
-        )
-
-
-def _is_ours(marker: Path) -> bool:
-    # Other programs write files called manifest.json too.
-    return marker.is_file() and b'"format": "tfbert ' in marker.read_bytes()
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """Yields a place to write, which becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-@contextmanager
-def whole_folder(folder: Path) -> Iterator[Path]:
-    """Yields a folder to fill, which replaces `folder` only if the block succeeds."""
-    folder = folder.resolve()
-    if Path.cwd().is_relative_to(folder):
-        raise TfbertError("--output_dir cannot be the current folder. Name a folder inside it.")
-    partial = folder.with_name(f".{folder.name}.{os.getpid()}.partial")
-    replaced = partial.with_suffix(".replaced")
-    partial.mkdir(parents=True)
-    try:
-        yield partial
-        if folder.exists():
-            folder.rename(replaced)
-        partial.rename(folder)
-        shutil.rmtree(replaced, ignore_errors=True)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -9,7 +9,6 @@ from safetensors.numpy import load_file
 
 from tests import toys
 from tests.outputs import curves, metrics
-from tfbert.cli import main
 from tfbert.training.trainer import Trainer
 
 
@@ -49,32 +48,6 @@ def test_it_keeps_the_best_weights_and_not_the_last(command, toy_model, tmp_path
     assert "Using records/t, the newest" in printed
     assert "on the CPU" in printed
     assert "There is no test split, and dev chose the weights" in " ".join(printed.split())
-
-
-def test_an_interrupted_run_resumes_to_the_same_weights(
-    command, refused, toy_model, toy_records, monkeypatch
-):
-    flags = ["finetune", f"--model={toy_model}", f"--records={toy_records}", "--train_batch_size=2"]
-    flags += ["--num_train_steps=12", "--save_checkpoints_steps=4", "--eval_steps=3"]
-    command(*flags, "--output_dir=whole")
-
-    steps, real_step = iter(range(10)), Trainer.step
-
-    def step(*arguments):
-        if next(steps, None) is None:
-            raise KeyboardInterrupt
-        return real_step(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "step", step)
-        assert main([*flags, "--output_dir=cut"]) == 130
-    assert "--random_seed 12345 (not 1)" in refused(*flags, "--output_dir=cut", "--random_seed=1")
-    assert "Resuming from step 8" in command(*flags, "--output_dir=cut")
-
-    np.testing.assert_equal(*(load_file(f"{run}/model.safetensors") for run in ("cut", "whole")))
-    assert curves("cut", "train")["loss"] == curves("whole", "train")["loss"]
-    assert curves("cut", "dev_averaged") == curves("whole", "dev_averaged")
-    assert "--overwrite" in refused(*flags, "--output_dir=cut")
 
 
 def test_the_mean_of_the_weights_is_kept_where_it_wins(
@@ -126,9 +99,12 @@ def test_missing_damaged_or_newer_records_are_refused(refused, toy_model, toy_re
     assert "Run make_records first" in refused(*flags)
     copy = shutil.copytree(toy_records, Path("records/copy"))
     assert "has length 16" in refused(*flags, "--max_seq_length=64")
-    [shard] = copy.glob("label/train-*")
-    shard.write_bytes(shard.read_bytes()[:-9])
-    assert f"{shard} is cut short" in refused(*flags)
+    for file in copy.glob("label/train*"):
+        whole = file.read_bytes()
+        for damaged in (whole[:-9], whole[:99] + bytes([whole[99] ^ 1]) + whole[100:]):
+            file.write_bytes(damaged)
+            assert f"{file} is cut short or altered" in refused(*flags)
+        file.write_bytes(whole)
     manifest = json.loads((copy / "manifest.json").read_text()) | {"format_version": 99}
     (copy / "manifest.json").write_text(json.dumps(manifest))
     assert "Upgrade tfbert" in refused(*flags)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from tfbert.console import counted, say
 from tfbert.errors import TfbertError, listing
 
 HEADER_SEARCH_ROWS = 50
@@ -18,6 +19,15 @@ def matches(header: Sequence[object], name: str) -> list[int]:
 def find_header(rows: Sequence[Sequence[object]], names: Sequence[str]) -> int | None:
     """The first row that holds all the names. Any rows above it are a title."""
     return next((i for i, row in enumerate(rows) if all(matches(row, n) for n in names)), None)
+
+
+def tell_title(path: Path, unit: str, header: int, above: Sequence[Sequence[object]]) -> None:
+    if count := sum(not is_empty(row) for row in above):
+        say(f"{path}: the header is {unit} {header}. Left out {counted(count, unit)} above it.")
+
+
+def is_empty(row: Sequence[object]) -> bool:
+    return not any(str(cell).strip() for cell in row)
 
 
 class MissingColumnsError(TfbertError):

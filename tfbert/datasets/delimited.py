@@ -1,19 +1,22 @@
 """Delimited text: which separator it has, where its header is, and whether its quotes quote."""
 
 import csv
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 
+from tfbert.console import warn
 from tfbert.datasets.columns import (
     HEADER_SEARCH_ROWS,
     MissingColumnsError,
     empty_table,
     find_header,
     matches,
+    tell_title,
 )
-from tfbert.datasets.lines import read_lines
+from tfbert.datasets.lines import MOST_CHARACTERS, read_lines, too_long
 from tfbert.errors import TfbertError
 
 _SEPARATORS = ",\t;|"
@@ -30,6 +33,7 @@ class _Layout:
     header: list[str]
     header_line: int
     least_cells: int  # a row may end early, but not before its text
+    spaced: bool  # a space follows each separator
     quoted: bool = True
 
     def body(self) -> Iterator[str]:
@@ -48,7 +52,7 @@ def read_delimited(
     path: Path, encoding: str, names: Sequence[str]
 ) -> tuple[list[str], Callable[[], Rows]]:
     """The header, and a function that goes through the rows below it."""
-    csv.field_size_limit(2**31 - 1)
+    csv.field_size_limit(MOST_CHARACTERS)
     layout = _find_layout(path, encoding, names)
     if layout.separator in ("\t", _NO_SEPARATOR):
         layout = _settle_quoting(layout)
@@ -60,10 +64,7 @@ def _find_layout(path: Path, encoding: str, names: Sequence[str]) -> _Layout:
     top = dict(islice(filled, HEADER_SEARCH_ROWS))
     if not top:
         raise empty_table(path)
-    readings = {
-        separator: [next(csv.reader([line], delimiter=separator)) for line in top.values()]
-        for separator in _SEPARATORS
-    }
+    readings = {each: [_cells(line, each) for line in top.values()] for each in _SEPARATORS}
     found = [
         (index, separator, rows[index])
         for separator, rows in readings.items()
@@ -72,14 +73,26 @@ def _find_layout(path: Path, encoding: str, names: Sequence[str]) -> _Layout:
     if not found:
         raise MissingColumnsError(path, _likeliest(list(readings.values()), names), names)
     index, separator, header = min(found, key=lambda each: (each[0], -len(each[2])))
+    number, line = list(top.items())[index]
+    tell_title(path, "line", number, readings[separator][:index])
     return _Layout(
         path,
         encoding,
         separator if len(header) > 1 else _NO_SEPARATOR,
         header,
-        header_line=list(top)[index],
+        header_line=number,
         least_cells=matches(header, names[0])[0] + 1,
+        spaced=_is_spaced(line, separator),
     )
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    spaced = _is_spaced(line, separator)
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=spaced))
+
+
+def _is_spaced(line: str, separator: str) -> bool:
+    return 0 < line.count(separator) == line.count(f"{separator} ")
 
 
 def _likeliest(readings: list[list[list[str]]], names: Sequence[str]) -> list[list[str]]:
@@ -96,22 +109,42 @@ def _settle_quoting(layout: _Layout) -> _Layout:
     """Tab-separated files often use no quoting (GLUE's don't), and then " is just a character."""
     unquoted = replace(layout, quoted=False)
     try:
-        rows = _count(layout)
+        doubtful = list(_rows_that_may_be_several(layout))
     except _MalformedError as error:
-        try:
-            _count(unquoted)
-        except _MalformedError:
-            raise error from None
+        if _parses(unquoted):
+            return unquoted
+        raise error from None
+    if not doubtful or not _parses(unquoted):
+        return layout
+    if layout.separator == _NO_SEPARATOR:
+        warn(f"{layout.path}, line {doubtful[0]}: a quoted text runs on, and counts as one row.")
+        return layout
+    if all(_is_full(layout, line) for line in layout.body() if line.strip()):
         return unquoted
-    # Two stray quotes can pair up and swallow the rows between them. If every line is a full row
-    # by itself, that is what happened.
-    tabs = len(layout.header) - 1
-    full = tabs and all(line.count("\t") == tabs for line in layout.body() if line.strip())
-    return unquoted if full and rows < _count(unquoted) else layout
+    raise TfbertError(
+        f"{layout.path}, line {doubtful[0]}: a quote opens here and closes on a later line, so "
+        "this may be one row or several. Take the quote out, or save the table with commas."
+    )
 
 
-def _count(layout: _Layout) -> int:
-    return sum(1 for _ in _parse(layout))
+def _rows_that_may_be_several(layout: _Layout) -> Iterator[int]:
+    """Two stray quotes can pair up, and swallow lines that are each a full row."""
+    for line, cells in _parse(layout):
+        lines = layout.separator.join(cells).strip("\r\n").replace("\r", "\n").split("\n")
+        if sum(_is_full(layout, each) for each in lines) > 1:
+            yield line
+
+
+def _is_full(layout: _Layout, line: str) -> bool:
+    return line.count(layout.separator) == len(layout.header) - 1
+
+
+def _parses(layout: _Layout) -> bool:
+    try:
+        deque(_parse(layout), maxlen=0)
+    except _MalformedError:
+        return False
+    return True
 
 
 def _parse(layout: _Layout) -> Rows:
@@ -119,13 +152,15 @@ def _parse(layout: _Layout) -> Rows:
         layout.body(),
         delimiter=layout.separator,
         quoting=csv.QUOTE_MINIMAL if layout.quoted else csv.QUOTE_NONE,
+        skipinitialspace=layout.spaced,
         strict=True,
     )
     width = len(layout.header)
     line = layout.header_line + 1
     try:
         for cells in reader:
-            if any(map(str.strip, cells)):
+            # In a table of one column, "" is how an empty text is told from an empty line.
+            if any(map(str.strip, cells)) or (width == 1 and cells == [""]):
                 if len(cells) != width:
                     if len(cells) < layout.least_cells or any(map(str.strip, cells[width:])):
                         cause = f"the header has {width} cells, and this row {len(cells)}"
@@ -134,4 +169,6 @@ def _parse(layout: _Layout) -> Rows:
                 yield line, cells
             line = layout.header_line + reader.line_num + 1
     except csv.Error as error:
+        if "field limit" in str(error):
+            raise too_long(f"{layout.path}, line {line}: the quoted cell") from error
         raise _MalformedError(layout, line, f"the quotes do not pair up ({error})") from error

@@ -9,6 +9,7 @@ import pandas as pd
 from tfbert.console import counted, warn
 from tfbert.datasets import labels
 from tfbert.datasets.splits import copy_keys
+from tfbert.datasets.strays import refuse_strays
 from tfbert.datasets.tables import Chunk, Table
 from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError, listing
@@ -51,6 +52,7 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
             f"({table.unit} {listing(rows['row'][unlabelled], 5)})."
         )
     rows = rows[~unlabelled].reset_index(drop=True)
+    refuse_strays(table, rows, task.label)
     if rows["empty"].any():
         warn(
             f"{table.path}: kept {counted(rows['empty'].sum(), 'row')} with an empty text "

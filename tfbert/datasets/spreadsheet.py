@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from tfbert.datasets.tables import as_text
-from tfbert.files import whole_file
+from tfbert.outputs import whole_file
 
 _FORMULA = re.compile(r"[=@\t\r]|[+-](?!(\d+[.,]?\d*|\.\d+)([eE][+-]?\d+)?$)")
 

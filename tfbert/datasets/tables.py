@@ -4,7 +4,6 @@ import json
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,16 +15,19 @@ from tfbert.datasets.columns import (
     MissingColumnsError,
     empty_table,
     find_header,
+    is_empty,
     matches,
+    tell_title,
 )
 from tfbert.datasets.delimited import read_delimited
-from tfbert.datasets.lines import not_whole, read_lines
+from tfbert.datasets.lines import MOST_CHARACTERS, not_whole, read_lines, too_long
 from tfbert.errors import TfbertError, listing
 
 _PARQUET = (".parquet", ".pq")
 _WORKBOOK = (".xlsx", ".xlsm")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
-_CHUNK_ROWS = 2048
+_UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zip", ".bz2", ".xz", ".zst", ".7z")
+_CHUNK_ROWS, _CHUNK_CHARACTERS = 2048, 2_000_000
 
 Rows = Iterator[tuple[int, Sequence[object]]]  # each with its place in the file, from 1
 
@@ -44,10 +46,19 @@ class Table:
     rows: Callable[[], Rows]
 
     def chunks(self, names: Sequence[str]) -> Iterator[Chunk]:
-        indices, rows = list(map(self._index, names)), self.rows()
-        while stretch := list(islice(rows, _CHUNK_ROWS)):
-            places, cells = zip(*stretch, strict=True)
-            yield Chunk(places, cells, [[as_text(row[i]) for row in cells] for i in indices])
+        """Long texts make short chunks, so a chunk's memory is bounded."""
+        indices, stretch, size = list(map(self._index, names)), [], 0
+        for place, row in self.rows():
+            texts = [as_text(row[index]) for index in indices]
+            if (longest := max(map(len, texts))) > MOST_CHARACTERS:
+                raise too_long(f"{self.place(place)}: a cell")
+            stretch.append((place, row, *texts))
+            size += longest
+            if len(stretch) == _CHUNK_ROWS or size > _CHUNK_CHARACTERS:
+                yield _chunk(stretch)
+                stretch, size = [], 0
+        if stretch:
+            yield _chunk(stretch)
 
     def column(self, name: str) -> list[str]:
         return [cell for chunk in self.chunks([name]) for cell in chunk.columns[0]]
@@ -62,6 +73,11 @@ class Table:
         return found[0]
 
 
+def _chunk(stretch: Sequence[tuple[Any, ...]]) -> Chunk:
+    places, rows, *columns = zip(*stretch, strict=True)
+    return Chunk(places, rows, list(map(list, columns)))
+
+
 def as_text(cell: object) -> str:
     """A missing value, None or NaN, is the empty string."""
     return "" if cell is None or cell != cell else str(cell)
@@ -74,8 +90,11 @@ def has_table_name(path: Path) -> bool:
 def read_table(path: Path, names: Sequence[str], encoding: str = "utf-8") -> Table:
     """The table in `path` that has the named columns, with its empty rows left out."""
     if not path.is_file():
-        problem = "is a folder" if path.is_dir() else "does not exist"
-        raise TfbertError(f"{path} {problem}. Give --data the path of a table.")
+        kind = "a folder" if path.is_dir() else "a pipe, and a table is read more than once"
+        problem = f"is {kind}" if path.exists() else "does not exist"
+        raise TfbertError(f"{path} {problem}. Give --data the path of a table's file.")
+    if _suffix(path) in _UNREAD:
+        raise TfbertError(f"{path} is a {_suffix(path)} file. Save the table as .csv or .xlsx.")
     if _suffix(path) in _PARQUET:
         table = _read_parquet(path)
     elif _suffix(path) in _WORKBOOK:
@@ -158,5 +177,6 @@ def _read_workbook(path: Path, names: Sequence[str]) -> Table:
         raise MissingColumnsError(path, rows, names) if rows else empty_table(path)
     [(name, index)] = found.items()
     header, *body = sheets[name][index:]
-    filled = [(n, row) for n, row in enumerate(body, index + 2) if any(str(c).strip() for c in row)]
+    tell_title(path, "row", index + 1, sheets[name][:index])
+    filled = [(n, row) for n, row in enumerate(body, index + 2) if not is_empty(row)]
     return Table(path, "row", list(map(str, header)), lambda: iter(filled))

@@ -121,7 +121,7 @@ def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dat
     sources = []
     for name, keys in tasks.items():
         names = {split: keys[split] for split in SPLITS if split in keys}
-        if data is not None and data.is_file():
+        if data is not None and not data.is_dir():
             if len({each.get("train") for each in tasks.values()}) > 1 or set(names) - {"train"}:
                 raise TfbertError(f"{shown} names several files, so give --data their folder.")
             files = {"train": data}
@@ -132,7 +132,7 @@ def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dat
         else:
             files = {split: (data or path.parent) / file for split, file in names.items()}
         for split, file in files.items():
-            if not file.is_file():
+            if not file.exists():
                 raise TfbertError(
                     f"{places[name]}: the {split} file "
                     f"{file.name if builtin and data is None else file} does not exist. "

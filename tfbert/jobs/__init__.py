@@ -5,3 +5,6 @@ import os
 # XLA asks for its scratch memory anew at each step. TensorFlow's default CPU allocator gets that
 # from the kernel every time, at a fifth of the step's cost. This one keeps it.
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
+# Its own limit is 64 GB. At the machine's, a batch that cannot fit gets a message and not a kill.
+_MEGABYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
+os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(_MEGABYTES))

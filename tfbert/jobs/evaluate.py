@@ -9,7 +9,8 @@ import numpy as np
 from tfbert.console import counted, progress, say
 from tfbert.datasets.examples import label_values, labelled, survey, with_texts
 from tfbert.datasets.tables import read_table
-from tfbert.files import check_output_file, write_json
+from tfbert.files import write_json
+from tfbert.outputs import check_output_file
 from tfbert.report.baselines import constant_baseline
 from tfbert.report.summary import score_table
 from tfbert.runs.folder import read_run, read_weights

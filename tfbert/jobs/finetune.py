@@ -1,5 +1,6 @@
 """finetune: from a record set and a pretrained BERT to a run folder."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from tfbert.console import say
@@ -11,9 +12,10 @@ from tfbert.runs.folder import REPORT_FILE
 from tfbert.runs.start import load_start
 from tfbert.scoring.metrics import with_overall
 from tfbert.settings.training import FinetuneSettings
+from tfbert.training.cluster import joined
 from tfbert.training.devices import choose_devices
 from tfbert.training.feed import Feed
-from tfbert.training.lifecycle import begin_run, finish_run
+from tfbert.training.lifecycle import finish_run, running
 from tfbert.training.loop import train
 from tfbert.training.plan import finetuning_plan
 from tfbert.training.setup import finetuning_model
@@ -22,24 +24,28 @@ from tfbert.training.task_scores import TaskScorer
 
 def finetune(settings: FinetuneSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
-    devices = choose_devices(settings.precision)
-    path = find_record_set(settings.records, "finetuning")
-    start = load_start(settings)
-    records = open_record_set(path, start.bert.vocabulary, "finetuning")
-    model, weights = finetuning_model(settings, start, records)
-    plan = finetuning_plan(settings, model, records)
-    run = begin_run(start, records, model, weights, plan)
+    with joined() as cluster, ExitStack() as stack:
+        devices = choose_devices(settings.precision, cluster)
+        path = find_record_set(settings.records, "finetuning")
+        start = load_start(settings)
+        records = open_record_set(path, start.bert.vocabulary, "finetuning")
+        model, weights = finetuning_model(settings, start, records)
+        plan = finetuning_plan(settings, model, records)
+        run = stack.enter_context(running(start, records, model, weights, plan, cluster))
 
-    feed = Feed(records, model, plan, settings, devices.strategy.num_replicas_in_sync)
-    scorer = TaskScorer(run, records, settings.eval_batch_size)
-    judge = scorer.judge if records.has("dev") else None
-    outcome = train(run, weights, plan, devices, feed.batches, judge)
+        parts = devices.strategy.num_replicas_in_sync * settings.gradient_accumulation_steps
+        feed = Feed(records, model, plan, settings, parts)
+        scorer = TaskScorer(run, records, settings.eval_batch_size)
+        judge = scorer.judge if records.has("dev") else None
+        outcome = train(run, weights, plan, devices, feed.batches, judge)
+        if outcome is None:
+            return run.folder
 
-    outputs = {split: scorer.outputs(outcome.kept.weights, split) for split in ("dev", "test")}
-    metrics = {s: with_overall(run.tasks, scorer.scores(outputs[s], s)) for s in outputs}
-    findings = [assess(task, records, outputs) for task in run.tasks]
-    write_report(run, records.description, devices.description, outcome, findings, metrics)
-    finish_run(run, outcome.kept.weights, metrics)
+        outputs = {split: scorer.outputs(outcome.kept.weights, split) for split in ("dev", "test")}
+        metrics = {s: with_overall(run.tasks, scorer.scores(outputs[s], s)) for s in outputs}
+        findings = [assess(task, records, outputs) for task in run.tasks]
+        write_report(run, records.description, devices.description, outcome, findings, metrics)
+        finish_run(run, outcome.kept.weights, metrics)
     say(summary(findings, metrics, outcome.kept))
     say(f"Report: {run.folder / REPORT_FILE}")
     return run.folder

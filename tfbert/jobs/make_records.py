@@ -9,7 +9,7 @@ from tfbert.console import say
 from tfbert.datasets.corpus import find_text_files
 from tfbert.datasets.task_file import choose_dataset, named_after
 from tfbert.datasets.tasks import Dataset
-from tfbert.files import check_output_folder, unused_folder, whole_folder
+from tfbert.outputs import check_output_folder, unused_folder, whole_folder
 from tfbert.records import documents
 from tfbert.records.counts import tell_counts
 from tfbert.records.manifest import MANIFEST_FILE, Manifest, Pretraining, TaskEntry, write_manifest
@@ -42,7 +42,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
     vocabulary = start_vocabulary(settings)
     layout = Layout(settings.max_seq_length, settings.cut, settings.head_length)
 
-    with whole_folder(folder) as partial:
+    with whole_folder(folder, MANIFEST_FILE, settings.overwrite) as partial:
         if settings.pretraining:
             entries = _write_pretraining(partial, tasks, text_files, vocabulary, layout, settings)
         else:

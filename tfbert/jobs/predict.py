@@ -9,7 +9,7 @@ from tfbert.console import counted, progress, say, warn
 from tfbert.datasets.spreadsheet import write_csv
 from tfbert.datasets.tables import read_table
 from tfbert.datasets.tasks import Task
-from tfbert.files import check_output_file
+from tfbert.outputs import check_output_file
 from tfbert.runs.folder import read_run, read_weights
 from tfbert.runs.inference import answered
 from tfbert.scoring.metrics import decide, probabilities
@@ -25,7 +25,7 @@ def predict(settings: PredictSettings) -> Path:
     weights = read_weights(run)
     table = read_table(Path(settings.data), task.text, settings.encoding)
     # A fault in the last row shows now, and not after all the others have been answered.
-    total = sum(1 for _ in table.rows())
+    total = sum(len(chunk.places) for chunk in table.chunks(task.text))
 
     def rows() -> Iterator[Sequence[object]]:
         stretches = ((chunk.rows, chunk.columns) for chunk in table.chunks(task.text))

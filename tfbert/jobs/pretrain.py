@@ -1,6 +1,7 @@
 """pretrain: from records for MLM and NSP to a run that finetune can start from."""
 
 import shlex
+from contextlib import ExitStack
 from pathlib import Path
 
 from tfbert.console import say
@@ -9,8 +10,9 @@ from tfbert.report import pretraining
 from tfbert.runs.folder import REPORT_FILE
 from tfbert.runs.start import load_start
 from tfbert.settings.training import PretrainSettings
+from tfbert.training.cluster import joined
 from tfbert.training.devices import choose_devices
-from tfbert.training.lifecycle import begin_run, finish_run
+from tfbert.training.lifecycle import finish_run, running
 from tfbert.training.loop import train
 from tfbert.training.masked_feed import MaskedFeed
 from tfbert.training.masked_scores import MaskedScorer
@@ -20,28 +22,32 @@ from tfbert.training.setup import pretraining_model
 
 def pretrain(settings: PretrainSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
-    devices = choose_devices(settings.precision)
-    path = find_record_set(settings.records, "pretraining")
-    start = load_start(settings)
-    records = open_record_set(path, start.bert.vocabulary, "pretraining")
-    model, weights = pretraining_model(settings, start, records)
-    plan = pretraining_plan(settings, model, records)
-    run = begin_run(start, records, model, weights, plan)
+    with joined() as cluster, ExitStack() as stack:
+        devices = choose_devices(settings.precision, cluster)
+        path = find_record_set(settings.records, "pretraining")
+        start = load_start(settings)
+        records = open_record_set(path, start.bert.vocabulary, "pretraining")
+        model, weights = pretraining_model(settings, start, records)
+        plan = pretraining_plan(settings, model, records)
+        run = stack.enter_context(running(start, records, model, weights, plan, cluster))
 
-    feed = MaskedFeed(records, model, plan, settings, devices.strategy.num_replicas_in_sync)
-    scorer = MaskedScorer(model, records, settings.eval_batch_size)
-    judge = scorer.judge if records.has("dev") else None
-    outcome = train(run, weights, plan, devices, feed.batches, judge)
+        parts = devices.strategy.num_replicas_in_sync * settings.gradient_accumulation_steps
+        feed = MaskedFeed(records, model, plan, settings, parts)
+        scorer = MaskedScorer(model, records, settings.eval_batch_size)
+        judge = scorer.judge if records.has("dev") else None
+        outcome = train(run, weights, plan, devices, feed.batches, judge)
+        if outcome is None:
+            return run.folder
 
-    gains = [
-        pretraining.gain(
-            split, *(scorer.tallies(w, split) for w in (weights, outcome.kept.weights))
-        )
-        for split in ("dev", "test")
-        if records.has(split)
-    ]
-    pretraining.write_report(run, records.description, devices.description, outcome, gains)
-    finish_run(run, outcome.kept.weights, pretraining.metrics(gains))
+        gains = [
+            pretraining.gain(
+                split, *(scorer.tallies(w, split) for w in (weights, outcome.kept.weights))
+            )
+            for split in ("dev", "test")
+            if records.has(split)
+        ]
+        pretraining.write_report(run, records.description, devices.description, outcome, gains)
+        finish_run(run, outcome.kept.weights, pretraining.metrics(gains))
     say(pretraining.summary(gains, outcome.kept))
     say(f"Report: {run.folder / REPORT_FILE}")
     say(f"Next: finetune --model {shlex.quote(str(run.folder))}")

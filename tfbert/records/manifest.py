@@ -22,6 +22,7 @@ class SplitEntry:
     truncated: int
     leaked: int  # records with a copy in train; 0 for train itself
     shards: dict[str, str]  # file name to SHA-256
+    rows_sha256: str | None = None  # of SPLIT.parquet, in fine-tuning records
     documents: int | None = None  # in pretraining records
     random_next: int | None = None  # records whose second text is a random one
 

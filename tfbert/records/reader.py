@@ -39,6 +39,7 @@ class Records:
     """The real examples of one split of one task."""
 
     files: tuple[Path, ...]
+    stamps: tuple[tuple[int, int], ...]  # each file's size and time, when it was checked
     length: int
     places: np.ndarray  # (examples, 3): the file's number, the offset and the size
     labels: np.ndarray  # in pretraining records, NSP's, or -1 where they have none
@@ -63,11 +64,22 @@ class Records:
         places = self.places[indices].tolist()
         opened = {n: os.open(self.files[n], os.O_RDONLY) for n in {place[0] for place in places}}
         try:
+            for n, descriptor in opened.items():
+                if _stamp(descriptor) != self.stamps[n]:
+                    raise TfbertError(
+                        f"{self.files[n]} changed during the run. Leave a run's records as they "
+                        "are until it ends, and start this one again."
+                    )
             serialized = [os.pread(opened[n], size, offset) for n, offset, size in places]
         finally:
             for descriptor in opened.values():
                 os.close(descriptor)
         return _parsed(tf.constant(serialized, tf.string), features)
+
+
+def _stamp(file: Path | int) -> tuple[int, int]:
+    status = os.stat(file)  # noqa: PTH116  (it may be a descriptor)
+    return status.st_size, status.st_mtime_ns
 
 
 def _features(length: int) -> _Spec:
@@ -95,7 +107,7 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
     }
     places = [np.zeros((0, 3), np.int64)]
     labels = [np.zeros(0, np.float32 if shape.kind == "regression" else np.int32)]
-    tokens, masked = 0, 0
+    tokens, masked, stamps = 0, 0, tuple(map(_stamp, files))
     for number, path in enumerate(files):
         end = 0
         try:
@@ -121,7 +133,8 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
                 "Make all the records again, with the same lengths."
             ) from error
     indexed = np.concatenate(places), np.concatenate(labels)
-    return Records(tuple(files), shape.length, *indexed, shape.predictions, masked / max(tokens, 1))
+    share = masked / max(tokens, 1)
+    return Records(tuple(files), stamps, shape.length, *indexed, shape.predictions, share)
 
 
 def damaged(path: Path) -> TfbertError:

@@ -15,7 +15,7 @@ from tfbert.files import sha256, slug
 from tfbert.records import bare
 from tfbert.records.manifest import MANIFEST_FILE, Purpose, read_manifest
 from tfbert.records.masking import Masking
-from tfbert.records.reader import Records, Shape, damaged, scan
+from tfbert.records.reader import Records, Shape, scan
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 
@@ -94,12 +94,15 @@ def open_record_set(
         if masking:
             shape = Shape(length, predictions=masking.max_predictions_per_seq)
         for split, part in entry.splits.items():
-            files = [folder / name for name in part.shards]
-            for file in files if masking else [*files, folder / f"{split}.parquet"]:
-                if not file.is_file():
+            rows = {f"{split}.parquet": part.rows_sha256} if part.rows_sha256 else {}
+            for name, checksum in (part.shards | rows).items():
+                if not (file := folder / name).is_file():
                     raise TfbertError(f"{file} is missing. Copy or make the records again.")
-                if file.name in part.shards and sha256(file) != part.shards[file.name]:
-                    raise damaged(file)
+                if sha256(file) != checksum:
+                    raise TfbertError(
+                        f"{file} is cut short or altered. Copy or make the records again."
+                    )
+            files = [folder / name for name in part.shards]
             splits[split][entry.task.name] = scan(files, shape, vocabulary)
     return RecordSet(
         path,

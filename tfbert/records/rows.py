@@ -78,7 +78,8 @@ def _gather_examples(
             f"there is nothing to learn. Check that {task.label!r} is the label column."
         )
     rows = _joined(parts)
-    rows["label"] = np.array(task.classes)[rows["label_id"]] if task.classes else rows["label_id"]
+    names = np.array(task.classes, object)
+    rows["label"] = names[rows["label_id"]] if task.classes else rows["label_id"]
     pool = rows[rows["table"] == "train"]
     strata = _strata(task, pool["label_id"].to_numpy())
     rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)

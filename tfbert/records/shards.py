@@ -5,6 +5,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tfbert.errors import first_line
 from tfbert.files import sha256
 
 _SHARD_RECORDS = 100_000
@@ -28,6 +29,12 @@ class ShardWriter:
         self.checksums: dict[str, str] = {}  # of the full shards, by name
 
     def write(self, records: Sequence[bytes]) -> None:
+        try:
+            self._write(records)
+        except tf.errors.OpError as error:  # as on a full disk
+            raise OSError(first_line(error)) from error
+
+    def _write(self, records: Sequence[bytes]) -> None:
         while records:
             path, room = next(iter(self._room.items()))
             self._file = self._file or tf.io.TFRecordWriter(str(path))

@@ -12,6 +12,7 @@ from pyarrow.parquet import ParquetWriter
 from tfbert.console import progress
 from tfbert.datasets.examples import TEXT_COLUMNS
 from tfbert.datasets.tasks import SPLITS, Task
+from tfbert.files import sha256
 from tfbert.records.manifest import SplitEntry, TaskEntry
 from tfbert.records.rows import TaskRows
 from tfbert.records.serializing import serialize
@@ -52,7 +53,14 @@ def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Lay
 
     leaked = Counter(rows.frame["split"][rows.frame["leaked"]])
     splits = {
-        s: SplitEntry(rows.source(s), counts[s], truncated[s], leaked[s], shards[s].checksums)
+        s: SplitEntry(
+            rows.source(s),
+            counts[s],
+            truncated[s],
+            leaked[s],
+            shards[s].checksums,
+            sha256(folder / f"{s}.parquet"),
+        )
         for s in SPLITS
     }
     return TaskEntry(task, rows.unlabelled, splits)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jinja2
 
-from tfbert.files import whole_file
+from tfbert.outputs import whole_file
 from tfbert.report import plots
 from tfbert.report.findings import METRIC_NAMES, Findings, verdict
 from tfbert.report.mistakes import mistakes, per_class

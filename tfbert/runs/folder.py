@@ -10,15 +10,16 @@ from safetensors.numpy import load_file, save
 
 from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError, listing
-from tfbert.files import read_versioned, whole_file, write_versioned
+from tfbert.files import read_versioned, write_versioned
 from tfbert.model.config import Model
 from tfbert.model.weights import Weights
+from tfbert.outputs import whole_file
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 
 RUN_FILE = "run.json"
 WEIGHTS_FILE = "model.safetensors"
-METRICS_FILE = "metrics.json"  # written last, so it marks a finished run
+METRICS_FILE = "metrics.json"
 REPORT_FILE = "report.html"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 TENSORBOARD_FOLDER = "tensorboard"
@@ -51,8 +52,9 @@ class Run:
         return self.tasks[names.index(name)]
 
 
-def save_run(run: Run) -> None:
-    fields = {
+def described(run: Run) -> dict[str, Any]:
+    """What run.json holds."""
+    return {
         "model": asdict(run.model),
         "tasks": [asdict(task) for task in run.tasks],
         "layout": asdict(run.layout),
@@ -60,15 +62,26 @@ def save_run(run: Run) -> None:
         "settings": run.settings,
         "fingerprints": run.fingerprints,
     }
-    write_versioned(run.folder / RUN_FILE, _FORMAT, _VERSION, fields)
+
+
+def save_run(run: Run) -> None:
+    write_versioned(run.folder / RUN_FILE, _FORMAT, _VERSION, described(run))
     run.vocabulary.save(run.folder)
 
 
-def read_run(folder: Path) -> Run:
+def is_finished(folder: Path) -> bool:
+    return (folder / METRICS_FILE).exists() and not (folder / CHECKPOINT_FILE).exists()
+
+
+def read_description(folder: Path) -> dict[str, Any]:
     if not (folder / RUN_FILE).is_file():
         problem = f"has no {RUN_FILE}" if folder.exists() else "does not exist"
         raise TfbertError(f"{folder} {problem}. Name a folder that finetune or pretrain wrote.")
-    fields = read_versioned(folder / RUN_FILE, _FORMAT, _VERSION)
+    return read_versioned(folder / RUN_FILE, _FORMAT, _VERSION)
+
+
+def read_run(folder: Path) -> Run:
+    fields = read_description(folder)
     return Run(
         folder,
         Model.from_json(fields["model"]),

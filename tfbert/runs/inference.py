@@ -12,6 +12,7 @@ from tfbert.model.layers import Layers, Tensor
 from tfbert.model.weights import Weights
 from tfbert.records.packing import Packed, pack, pad_examples
 from tfbert.runs.folder import Run
+from tfbert.runs.memory import if_out_of_memory
 from tfbert.text.features import Features, Featurizer
 from tfbert.text.rearrange import prefixed
 from tfbert.threads import ahead
@@ -35,6 +36,7 @@ class Predictor:
         self._model, self._layout = run.model, run.layout
         self._forward = tf.function(self._outputs, jit_compile=True, autograph=False)
 
+    @if_out_of_memory("Predicting", "Lower --eval_batch_size.")
     def __call__(self, weights: Weights, task: str, batches: Iterable[Features]) -> np.ndarray:
         """A row of outputs for each example, in order. No batch may exceed `batch_size`."""
         tensors = tf.nest.map_structure(tf.convert_to_tensor, weights)

@@ -26,6 +26,9 @@ class TrainingSettings(ModelSettings):
         "Examples of each task in a step, over all devices. Default: the task's, or else 32.",
         at_least=1,
     )
+    gradient_accumulation_steps: int = flag(
+        1, "Take each batch in this many parts. The update is the same, in less memory.", at_least=1
+    )
     eval_batch_size: int = flag(128, "Examples in a batch of dev or test.", at_least=1)
     learning_rate: float | None = flag(
         None, "The peak rate. Default: by the model's size.", above=0

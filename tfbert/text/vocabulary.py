@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tfbert.console import say
 from tfbert.errors import TfbertError, listing
+from tfbert.outputs import whole_file
 
 VOCAB_FILE = "vocab.txt"
 _NEEDED = ("[UNK]", "[CLS]", "[SEP]")
@@ -26,7 +27,8 @@ class Vocabulary:
         return len(self.tokens)
 
     def save(self, folder: Path) -> None:
-        (folder / VOCAB_FILE).write_bytes("".join(f"{token}\n" for token in self.tokens).encode())
+        with whole_file(folder / VOCAB_FILE) as partial:
+            partial.write_bytes("".join(f"{token}\n" for token in self.tokens).encode())
 
 
 def read_vocabulary(path: Path, do_lower_case: bool | None) -> Vocabulary:

@@ -10,8 +10,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from tfbert.errors import TfbertError
-from tfbert.files import whole_file
 from tfbert.model.weights import Weights
+from tfbert.outputs import whole_file
 from tfbert.training.history import Point
 from tfbert.training.selection import Candidate, Mean, diverged
 

@@ -1,11 +1,13 @@
 """Where training runs, and in which precision."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import tensorflow as tf
 
 from tfbert.console import counted
 from tfbert.settings.choices import Precision
+from tfbert.training.cluster import Cluster
 
 
 @dataclass(frozen=True)
@@ -13,17 +15,18 @@ class Devices:
     strategy: tf.distribute.Strategy
     dtype: str
     description: str
+    cluster: Cluster
 
 
-def choose_devices(precision: Precision) -> Devices:
-    """Every visible GPU, or else the CPU."""
+def choose_devices(precision: Precision, cluster: Cluster) -> Devices:
+    """Every visible GPU, or else the CPU, on each worker."""
     gpus = [
         tf.config.experimental.get_device_details(d) for d in tf.config.get_visible_devices("GPU")
     ]
     capabilities = [gpu.get("compute_capability") or (0, 0) for gpu in gpus]
-    dtype = best_dtype(capabilities) if precision == "auto" else precision
+    dtype = cluster.told(best_dtype(capabilities) if precision == "auto" else precision)
     devices = tf.config.list_logical_devices("GPU" if gpus else "CPU")
-    strategy = tf.distribute.MirroredStrategy([device.name for device in devices])
+    strategy = cluster.strategy or _mirrored(*(each.name for each in devices))
 
     if gpus:
         names = ", ".join(gpu.get("device_name", "unnamed") for gpu in gpus)
@@ -32,7 +35,13 @@ def choose_devices(precision: Precision) -> Devices:
         where = "the CPU (no GPU is visible)"
     numbers = dtype if dtype == "float32" else f"mixed {dtype}"
     replicas = counted(strategy.num_replicas_in_sync, "replica")
-    return Devices(strategy, dtype, f"{where}, {replicas}, {numbers}")
+    replicas += f" over {cluster.size} workers" if cluster.size > 1 else ""
+    return Devices(strategy, dtype, f"{where}, {replicas}, {numbers}", cluster)
+
+
+@cache  # a second strategy in one process would reuse the first one's keys for its all-reduces
+def _mirrored(*devices: str) -> tf.distribute.Strategy:
+    return tf.distribute.MirroredStrategy(list(devices))
 
 
 def best_dtype(compute_capabilities: list[tuple[int, int]]) -> str:

@@ -1,24 +1,34 @@
 """How a run's folder begins and ends, for fine-tuning and pretraining alike."""
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tfbert.files import slug, unused_folder, write_json
+from tfbert.errors import TfbertError, listing
+from tfbert.files import slug, write_json
 from tfbert.model.config import Model
 from tfbert.model.weights import Weights
+from tfbert.outputs import new_folder
 from tfbert.records.record_set import RecordSet
-from tfbert.runs.claim import claim_folder
-from tfbert.runs.folder import CHECKPOINT_FILE, METRICS_FILE, Run, save_weights
+from tfbert.runs.claim import claimed, differences
+from tfbert.runs.folder import CHECKPOINT_FILE, METRICS_FILE, Run, described, save_weights
 from tfbert.runs.start import Start
+from tfbert.training.cluster import Cluster
 from tfbert.training.plan import Plan
 
 
-def begin_run(start: Start, records: RecordSet, model: Model, weights: Weights, plan: Plan) -> Run:
+@contextmanager
+def running(
+    start: Start, records: RecordSet, model: Model, weights: Weights, plan: Plan, cluster: Cluster
+) -> Iterator[Run]:
+    """The run, whose folder is the chief's alone until the block ends."""
     name = slug(f"{records.name}-{start.short_name}{'-pretrained' if model.mlm else ''}")
+    folder = plan.settings.output_dir or (cluster.is_chief and new_folder(Path("runs"), name))
     run = Run(
-        folder=Path(plan.settings.output_dir or unused_folder(Path("runs"), name)),
+        folder=Path(cluster.told(str(folder))),
         model=model,
         tasks=() if model.mlm else records.tasks,
         vocabulary=records.vocabulary,
@@ -26,8 +36,14 @@ def begin_run(start: Start, records: RecordSet, model: Model, weights: Weights, 
         settings=_filled_in(plan, records),
         fingerprints={"records": records.fingerprint, "first_weights": _fingerprint(weights)},
     )
-    claim_folder(run, plan.settings.overwrite, inputs=[records.path, Path(start.name)])
-    return run
+    own = described(run)
+    if found := differences(cluster.told(own), own):
+        raise TfbertError(
+            f"The chief has {listing(found)}. Give every worker the same command and files."
+        )
+    inputs = [records.path, Path(start.name)]
+    with claimed(run, plan.settings.overwrite, inputs) if cluster.is_chief else nullcontext():
+        yield run
 
 
 def finish_run(run: Run, weights: Weights, metrics: dict[str, Any]) -> None:

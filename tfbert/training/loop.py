@@ -2,31 +2,27 @@
 
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from tfbert.console import progress, say
+from tfbert.errors import TfbertError
 from tfbert.model.weights import Weights
 from tfbert.runs.folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
-from tfbert.scoring.masked import masked_scores
-from tfbert.scoring.metrics import Scores, overall, score
+from tfbert.runs.memory import if_out_of_memory
 from tfbert.threads import ahead
 from tfbert.training.batch import AnyBatch
 from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from tfbert.training.devices import Devices
 from tfbert.training.history import History, Point
 from tfbert.training.plan import Plan
-from tfbert.training.selection import Candidate, Judge, Mean, better, diverged
-from tfbert.training.trainer import StepResult, Trainer
+from tfbert.training.selection import Candidate, Judge, Mean, better
+from tfbert.training.signals import held_signals
+from tfbert.training.trainer import Trainer
+from tfbert.training.window import Window, check_finite, summarise
 
 _TRAIN_POINTS, _MOST_STEPS_A_POINT = 60, 200
 _WEIGHTS_IN_MEAN = 100
-
-Window = list[tuple[Sequence[AnyBatch], StepResult]]
 
 
 @dataclass(frozen=True)
@@ -35,6 +31,11 @@ class Outcome:
     history: list[Point]
 
 
+@if_out_of_memory(
+    "Training",
+    "Raise --gradient_accumulation_steps, which keeps the update as it is. Or start another run "
+    "with a lower --train_batch_size, a smaller --model, or records of a lower --max_seq_length.",
+)
 def train(
     run: Run,
     weights: Weights,
@@ -42,45 +43,42 @@ def train(
     devices: Devices,
     batches_of: Callable[[int], Sequence[AnyBatch]],
     judge: Judge | None,
-) -> Outcome:
-    """Trains to the end of the schedule, from the run's checkpoint if it has one."""
+) -> Outcome | None:
+    """Trains to the end of the schedule, from any checkpoint. Only the chief has an outcome."""
     say(f"Training on {devices.description}.")
     say(f"{plan}. Watch with: tensorboard --logdir {run.folder}")
-    trainer = Trainer(run.model, weights, plan, devices)
-    checkpoint_file, total = run.folder / CHECKPOINT_FILE, plan.schedule.steps
-    start, mean, best, earlier = 0, Mean(), None, []
-    if checkpoint_file.exists():
-        checkpoint = read_checkpoint(checkpoint_file)
-        trainer.restore(checkpoint.state)
-        start, mean, best = checkpoint.step, checkpoint.mean, checkpoint.best
-        earlier = checkpoint.history
-        del checkpoint
-        say(f"Resuming from step {start:,}.")
+    trainer, cluster = Trainer(run.model, weights, plan, devices), devices.cluster
+    total, resumed = plan.schedule.steps, _resume(run, trainer, devices)
+    step, mean, best = resumed.step, resumed.mean, resumed.best
 
-    def due(step: int, every: int) -> bool:
+    def due(every: int) -> bool:
         return step == total or (every > 0 and step % every == 0)
 
     log_steps = min(_MOST_STEPS_A_POINT, math.ceil(total / _TRAIN_POINTS))
     mean_steps = math.ceil(total / _WEIGHTS_IN_MEAN)
+    history = History(
+        run.folder / TENSORBOARD_FOLDER if cluster.is_chief else None, resumed.history
+    )
+    judge = judge if cluster.is_chief else None
     window: Window = []
     note, clock = "compiling", time.perf_counter()
-    with (
-        closing(History(run.folder / TENSORBOARD_FOLDER, earlier)) as history,
-        progress("Training", total, start) as advance,
-    ):
+    with held_signals() as signalled, progress("Training", total, step) as advance:
         advance(0, note)
-        for step, batches in enumerate(ahead(batches_of, range(start, total)), start + 1):
-            rate = plan.schedule.rate(step - 1)
+        for batches in ahead(batches_of, range(step, total)):
+            rate, step = plan.schedule.rate(step), step + 1
             window.append((batches, trainer.step(batches, rate)))
             averaging = plan.average_weights and step > plan.schedule.warmup_steps
             if judge and averaging and step % mean_steps == 0:
                 mean = mean.including(trainer.weights())
-            evaluating = judge and due(step, plan.eval_steps)
-            saving = due(step, plan.settings.save_checkpoints_steps)
+            stopping = cluster.anyone(signalled())
+            evaluating = judge and due(plan.eval_steps)
+            saving = stopping or due(plan.settings.save_checkpoints_steps)
 
-            if evaluating or saving or due(step, log_steps):
-                _check_finite(window, step, devices)
-                scores, values = _summarise(run, window, time.perf_counter() - clock)
+            if not cluster.is_chief:
+                window, note = [], ""
+            elif evaluating or saving or due(log_steps):
+                check_finite(window, step, devices)
+                scores, values = summarise(run, window, time.perf_counter() - clock)
                 history.add("train", step, scores, values | {"learning_rate": rate})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
                 if judge and evaluating:
@@ -89,48 +87,26 @@ def train(
                         best = better(best, Candidate(step, True, mean.weights), judge, history)
                 if saving:
                     state = Checkpoint(step, trainer.state(), mean, best, history.points)
-                    save_checkpoint(checkpoint_file, state)
+                    save_checkpoint(run.folder / CHECKPOINT_FILE, state)
                 window, clock = [], time.perf_counter()
             advance(1, note)
+            if stopping:
+                cluster.wait_for_chief()
+                say(f"Saved step {step:,}. To resume, repeat with --output_dir {run.folder}")
+                break
 
-    return Outcome(best or Candidate(total, False, trainer.weights()), history.points)
+    if step < total:
+        raise TfbertError("A signal, here or on another worker, stopped the run after a save.")
+    kept = best or Candidate(total, False, trainer.weights())
+    return Outcome(kept, history.points) if cluster.is_chief else None
 
 
-def _check_finite(window: Window, last_step: int, devices: Devices) -> None:
-    for step, (_, result) in enumerate(window, last_step - len(window) + 1):
-        # In float16 an overflowing gradient is routine: the step is skipped, and the scale halved.
-        norm = 0.0 if devices.dtype == "float16" else float(result.gradient_norm)
-        if not math.isfinite(float(result.loss) + norm):
-            raise diverged(f"the loss or its gradient is NaN or infinite at step {step:,}")
-
-
-def _summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Scores], Scores]:
-    """Scores on the window's training batches, with dropout on, and its other means."""
-    seen, examples = defaultdict(list), 0
-    for batches, result in window:
-        for batch, own in zip(batches, result.outputs, strict=True):
-            examples += np.sum((batch.packed.position_ids == 0) & (batch.packed.example_ids >= 0))
-            for head, (_, labels, shares, _) in batch.targets.items():
-                seen[head].append(
-                    [each[shares > 0] for each in (labels, shares, own[head].numpy())]
-                )
-    scores, tasks = {}, {task.name: task for task in run.tasks}
-    for head, parts in seen.items():
-        labels, shares, outputs = map(np.concatenate, zip(*parts, strict=True))
-        if head in tasks:
-            scores[head] = score(tasks[head], labels, outputs)
-        else:
-            scores[head] = masked_scores([shares[:, None] * np.c_[outputs, shares > 0]])
-    norms = [norm for _, result in window if math.isfinite(norm := float(result.gradient_norm))]
-    terms = defaultdict(list)
-    for _, result in window:
-        for tag, value in result.terms.items():
-            terms[tag].append(float(value))
-    return scores, {
-        **{tag: float(np.mean(values)) for tag, values in terms.items()},
-        "loss": float(np.mean([float(result.loss) for _, result in window])),
-        # Where tasks are sampled, a short window may miss one.
-        **({"overall": overall(run.tasks, scores)} if scores.keys() == tasks.keys() else {}),
-        "examples_per_second": float(examples / seconds),
-        **({"gradient_norm": float(np.mean(norms))} if norms else {}),
-    }
+def _resume(run: Run, trainer: Trainer, devices: Devices) -> Checkpoint:
+    """Where the run stands. Only the chief reads a checkpoint, so workers need share no disk."""
+    path, checkpoint = run.folder / CHECKPOINT_FILE, Checkpoint(0, {}, Mean(), None, [])
+    if devices.cluster.is_chief and path.exists():
+        checkpoint = read_checkpoint(path)
+    if step := devices.cluster.told(checkpoint.step):
+        trainer.restore(checkpoint.state or trainer.state())
+        say(f"Resuming from step {step:,}.")
+    return replace(checkpoint, step=step, state={})

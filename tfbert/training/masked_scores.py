@@ -12,6 +12,7 @@ from tfbert.records.masking import Masks
 from tfbert.records.packing import pad_examples
 from tfbert.records.reader import Records
 from tfbert.records.record_set import RecordSet
+from tfbert.runs.memory import if_out_of_memory
 from tfbert.scoring.masked import Tallies, masked_scores
 from tfbert.text.features import Features
 from tfbert.threads import ahead
@@ -26,6 +27,7 @@ class MaskedScorer:
         self._model, self._records, self._size = model, records, batch_size
         self._compiled = tf.function(self._outputs, jit_compile=True, autograph=False)
 
+    @if_out_of_memory("Scoring", "Lower --eval_batch_size.")
     def tallies(self, weights: Weights, split: str) -> dict[str, Tallies]:
         """By head. A split without records has none."""
         tensors, by_head = tf.nest.map_structure(tf.constant, weights), defaultdict(list)

@@ -5,7 +5,7 @@ are summed. Here XLA compiles the gradients and the update, and the all-reduce s
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -26,7 +26,7 @@ class StepResult(NamedTuple):
     loss: Tensor
     terms: dict[str, Tensor]  # parts of the loss, by their curves' tags
     gradient_norm: Tensor
-    outputs: tuple[dict[str, Tensor], ...]  # by replica, then by task
+    outputs: tuple[dict[str, Tensor], ...]  # by part of the batch, on this worker; then by task
 
 
 class Trainer:
@@ -36,6 +36,8 @@ class Trainer:
         settings, self._objective = plan.settings, plan.objective
         weights = {**weights, **plan.objective.first_weights(model)}
         self._model, self._strategy, self._dtype = model, devices.strategy, devices.dtype
+        self._cluster, self._accumulated = devices.cluster, settings.gradient_accumulation_steps
+        self._parts = devices.strategy.num_replicas_in_sync * self._accumulated
         depth = model.encoder.num_hidden_layers
         shares = {name: rate_share(name, depth, settings.layer_decay) for name in weights}
         with self._strategy.scope():
@@ -52,7 +54,7 @@ class Trainer:
         self._steps: dict[tuple[str, ...], Callable[..., StepResult]] = {}
 
     def step(self, batches: Sequence[AnyBatch], rate: float) -> StepResult:
-        """Trains on one batch for each replica."""
+        """Trains on a batch that is dealt out in parts: one or more for each replica, in turn."""
         tasks = tuple(batches[0].targets)
         if tasks not in self._steps:
             signature = [list(map(batch_spec, batches)), tf.TensorSpec([], tf.float32)]
@@ -67,27 +69,32 @@ class Trainer:
         return {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
 
     def restore(self, state: Weights) -> None:
+        """Gives every worker the chief's `state`."""
         for name, variable in self._variables.items():
-            variable.assign(state[name])
+            variable.assign(self._cluster.copied(state[name]))
 
     def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
-        strategy = self._strategy
+        strategy, count = self._strategy, self._accumulated
         dealt = strategy.experimental_distribute_values_from_function(
-            lambda context: batches[context.replica_id_in_sync_group]
+            lambda context: batches[context.replica_id_in_sync_group * count :][:count]
         )
         results = strategy.experimental_local_results(
             strategy.run(self._replica_step, (dealt, rate))
         )
-        first, norm = results[0]
-        return StepResult(
-            first.total, first.terms, norm, tuple(each.outputs for each, _ in results)
-        )
+        return results[0]._replace(outputs=tuple(part for each in results for part in each.outputs))
 
-    def _replica_step(self, batch: AnyBatch, rate: Tensor) -> tuple[Loss, Tensor]:
-        gradients, (total, terms, outputs) = self._compiled_gradients(batch)
-        replicas = tf.distribute.get_replica_context()
-        gradients, total, terms = replicas.all_reduce("SUM", (gradients, total, terms))
-        return Loss(total, terms, outputs), self._compiled_update(gradients, rate)
+    def _replica_step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
+        sums: Any = ()
+        outputs = []
+        for batch in batches:
+            # Left to run side by side, the parts would need the whole batch's memory.
+            with tf.control_dependencies(tf.nest.flatten(sums)):
+                gradients, loss = self._compiled_gradients(batch)
+            own = gradients, loss.total, loss.terms
+            sums = tf.nest.map_structure(tf.add, sums, own) if sums else own
+            outputs.append(loss.outputs)
+        gradients, total, terms = tf.distribute.get_replica_context().all_reduce("SUM", sums)
+        return StepResult(total, terms, self._compiled_update(gradients, rate), tuple(outputs))
 
     def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
         weights = {name: variable.read_value() for name, variable in self._weights.items()}
@@ -95,8 +102,7 @@ class Trainer:
         trained = {name: weights[name] for name in self._trained}
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(trained)
-            replicas = self._strategy.num_replicas_in_sync
-            loss = batch_loss(self._model, self._objective, layers, batch, replicas)
+            loss = batch_loss(self._model, self._objective, layers, batch, self._parts)
             scaled = loss.total * self._optimizer.loss_scale
         # As in the original, a weight that the loss does not reach is left alone.
         gradients = tape.gradient(scaled, trained).items()
