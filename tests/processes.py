@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,7 +17,11 @@ STARTED = []  # for the fixture that ends them
 
 def start(*arguments, prelude="", cwd=None, **environment):
     """`prelude` is Python, which runs first and may call this module's other functions."""
-    program = f"from tests.processes import *\n{prelude}\nfrom tfbert.cli import main\nexit(main())"
+    # A shell's background job ignores Ctrl-C, and its children would too.
+    setup = (
+        "from tests.processes import *\nsignal.signal(signal.SIGINT, signal.default_int_handler)"
+    )
+    program = f"{setup}\n{prelude}\nfrom tfbert.cli import main\nexit(main())"
     process = subprocess.Popen(
         [sys.executable, "-c", program, *map(str, arguments)],
         env=os.environ | {"PYTHONPATH": str(_ROOT), "PYTHONHASHSEED": "random"} | environment,
@@ -34,6 +39,14 @@ def finish(process, status=0):
     assert process.returncode == status, printed
     assert "Traceback" not in printed, printed
     return printed
+
+
+def wait_for(path, process):
+    deadline = time.monotonic() + _PATIENCE
+    while not path.exists():
+        assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def tf_configs(count=2):
