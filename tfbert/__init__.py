@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from tfbert.errors import TfbertError
+from tfbert.settings.grid import GridSettings
 from tfbert.settings.records import MakeRecordsSettings
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
 from tfbert.settings.using import EvaluateSettings, PredictSettings
@@ -14,6 +15,7 @@ from tfbert.settings.using import EvaluateSettings, PredictSettings
 if TYPE_CHECKING:
     from tfbert.jobs.evaluate import evaluate
     from tfbert.jobs.finetune import finetune
+    from tfbert.jobs.grid import grid
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.predict import predict
     from tfbert.jobs.pretrain import pretrain
@@ -21,12 +23,14 @@ if TYPE_CHECKING:
 __all__ = [
     "EvaluateSettings",
     "FinetuneSettings",
+    "GridSettings",
     "MakeRecordsSettings",
     "PredictSettings",
     "PretrainSettings",
     "TfbertError",
     "evaluate",
     "finetune",
+    "grid",
     "make_records",
     "predict",
     "pretrain",

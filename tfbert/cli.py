@@ -11,6 +11,7 @@ from typing import Any, NoReturn, get_args
 import tfbert
 from tfbert.errors import TfbertError
 from tfbert.settings.common import choices
+from tfbert.settings.grid import CELL_FIELDS
 
 _VERBS: dict[str, type] = {
     "make_records": tfbert.MakeRecordsSettings,
@@ -18,6 +19,7 @@ _VERBS: dict[str, type] = {
     "pretrain": tfbert.PretrainSettings,
     "evaluate": tfbert.EvaluateSettings,
     "predict": tfbert.PredictSettings,
+    "grid": tfbert.GridSettings,
 }
 
 
@@ -26,13 +28,15 @@ class _Parser(argparse.ArgumentParser):
         raise TfbertError(f"{message}. See `{self.prog} --help`.")
 
 
-class _Numbers(argparse.Action):
+class _Pairs(argparse.Action):
+    """Gathers words of the form NAME=VALUE. `const` is the values' type."""
+
     def __call__(self, parser: Any, namespace: Any, words: Any, flag: str | None = None) -> None:
         try:
-            numbers = {name: float(number) for name, number in (w.split("=") for w in words)}
+            pairs = {name: self.const(value) for name, value in (w.split("=", 1) for w in words)}
         except ValueError:
-            parser.error(f"{flag} takes NAME=NUMBER for each, not {' '.join(words)!r}")
-        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | numbers)
+            parser.error(f"{flag} takes {self.metavar} for each, not {' '.join(words)!r}")
+        setattr(namespace, self.dest, getattr(namespace, self.dest, {}) | pairs)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -40,6 +44,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         flags = vars(_parser().parse_args(arguments))
         verb = flags.pop("verb")
+        if verb == "grid":
+            flags["base"] = {name: flags.pop(name) for name in CELL_FIELDS if name in flags}
         chosen = _VERBS[verb](**flags)
         # These are read on import, which waits until here so that --help is quick.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -69,7 +75,14 @@ def _parser() -> argparse.ArgumentParser:
             name, help=kind.__doc__, description=kind.__doc__, allow_abbrev=False
         )
         for field in sorted(fields(kind), key=_importance):
-            verb.add_argument(f"--{field.name}", **_options(field))
+            if field.name == "file":
+                verb.add_argument("file", help=field.metadata["help"])
+            elif field.name == "base":
+                group = verb.add_argument_group("base settings", field.metadata["help"])
+                for each in sorted(CELL_FIELDS.values(), key=_importance):
+                    group.add_argument(f"--{each.name}", **_options(each))
+            else:
+                verb.add_argument(f"--{field.name}", **_options(field))
     return parser
 
 
@@ -92,9 +105,11 @@ def _options(field: Field[Any]) -> dict[str, Any]:
         # Google's scripts are called both ways: `--do_lower_case` and `--do_lower_case=False`.
         return options | {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
     if tuple[str, ...] in types:
-        return options | {"nargs": "+"}
+        return options | {"nargs": "+", "action": "extend"}
     if dict[str, float] in types:
-        return options | {"nargs": "+", "action": _Numbers, "metavar": "NAME=N"}
+        return options | {"nargs": "+", "action": _Pairs, "const": float, "metavar": "NAME=NUMBER"}
+    if dict[str, str] in types:
+        return options | {"nargs": "+", "action": _Pairs, "const": str, "metavar": "NAME=VALUE"}
     if int in types or float in types:
         return options | {"type": int if int in types else float, "metavar": "N"}
     return options

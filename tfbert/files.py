@@ -4,6 +4,7 @@ import glob
 import hashlib
 import json
 import re
+import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,13 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise TfbertError(f"{path} should hold a JSON object. Restore it or make it again.")
     return value
+
+
+def read_toml(path: Path, advice: str = "Correct it.") -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise TfbertError(f"{path} is not valid TOML: {first_line(error)}. {advice}") from error
 
 
 def write_versioned(path: Path, what: str, version: int, fields: dict[str, Any]) -> None:

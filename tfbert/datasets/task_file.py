@@ -1,15 +1,14 @@
 """From a TOML task file, or flags alone, to a data set's tasks and the files that hold them."""
 
 import math
-import tomllib
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from tfbert.datasets import kaggle
 from tfbert.datasets.tasks import METRICS, SPLITS, Dataset, Source, Task
-from tfbert.errors import TfbertError, first_line, listing
-from tfbert.files import slug
+from tfbert.errors import TfbertError, listing
+from tfbert.files import read_toml, slug
 from tfbert.settings.choices import ClassWeights, Clean, Divergence, Kind, Metric
 from tfbert.settings.records import MakeRecordsSettings
 
@@ -91,13 +90,7 @@ def _find(dataset: str) -> Path:
 
 
 def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dataset:
-    try:
-        top = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise TfbertError(
-            f"{path} is not valid TOML: {first_line(error)}. "
-            "--dataset takes a task file, and --data takes a table."
-        ) from error
+    top = read_toml(path, "--dataset takes a task file, and --data takes a table.")
     builtin = path.parent == _BUILTIN
     shown = f"--dataset {path.stem}" if builtin else str(path)
     _check_keys(top, _TOP_KEYS, shown)

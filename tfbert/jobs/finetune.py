@@ -4,11 +4,13 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tfbert.console import say
+from tfbert.files import write_json
 from tfbert.records.record_set import find_record_set, open_record_set
+from tfbert.report.details import details
 from tfbert.report.findings import assess
 from tfbert.report.page import write_report
 from tfbert.report.summary import summary
-from tfbert.runs.folder import REPORT_FILE
+from tfbert.runs.folder import DETAILS_FILE, REPORT_FILE
 from tfbert.runs.start import load_start
 from tfbert.scoring.metrics import with_overall
 from tfbert.settings.training import FinetuneSettings
@@ -18,6 +20,7 @@ from tfbert.training.feed import Feed
 from tfbert.training.lifecycle import finish_run, running
 from tfbert.training.loop import train
 from tfbert.training.plan import finetuning_plan
+from tfbert.training.priors import with_corrected_priors
 from tfbert.training.setup import finetuning_model
 from tfbert.training.task_scores import TaskScorer
 
@@ -41,11 +44,16 @@ def finetune(settings: FinetuneSettings) -> Path:
         if outcome is None:
             return run.folder
 
-        outputs = {split: scorer.outputs(outcome.kept.weights, split) for split in ("dev", "test")}
+        kept = outcome.kept.weights
+        if settings.correct_priors:
+            kept = with_corrected_priors(kept, records, scorer.outputs(kept, "dev"))
+        outputs = {split: scorer.outputs(kept, split) for split in ("dev", "test")}
         metrics = {s: with_overall(run.tasks, scorer.scores(outputs[s], s)) for s in outputs}
         findings = [assess(task, records, outputs) for task in run.tasks]
         write_report(run, records.description, devices.description, outcome, findings, metrics)
-        finish_run(run, outcome.kept.weights, metrics)
-    say(summary(findings, metrics, outcome.kept))
+        text = summary(findings, metrics, outcome.kept)
+        write_json(run.folder / DETAILS_FILE, details(outcome, findings, text))
+        finish_run(run, kept, metrics)
+    say(text)
     say(f"Report: {run.folder / REPORT_FILE}")
     return run.folder

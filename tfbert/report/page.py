@@ -1,6 +1,7 @@
 """report.html: one file that needs no network and runs no script."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -58,17 +59,21 @@ def write_page(
         "gradient_norm": "Gradient norm, before clipping",
         "examples_per_second": "Examples a second",
     }
-    page = _TEMPLATES.get_template(f"{template}.html.jinja").render(
-        run=run,
-        description=description,
-        devices=devices,
-        kept=kept_weights(outcome.kept),
-        metric_names=METRIC_NAMES,
-        resamples=f"{RESAMPLES:,}",
-        training_curves=plots.curves(outcome.history, training, outcome.kept.step),
-        **fields,
-    )
-    with whole_file(run.folder / REPORT_FILE) as partial:
+    shared = {
+        "run": run,
+        "description": description,
+        "devices": devices,
+        "kept": kept_weights(outcome.kept),
+        "metric_names": METRIC_NAMES,
+        "resamples": f"{RESAMPLES:,}",
+        "training_curves": plots.curves(outcome.history, training, outcome.kept.step),
+    }
+    write_html(run.folder / REPORT_FILE, template, shared | fields)
+
+
+def write_html(path: Path, template: str, fields: Mapping[str, Any]) -> None:
+    page = _TEMPLATES.get_template(f"{template}.html.jinja").render(fields)
+    with whole_file(path) as partial:
         partial.write_text(page, encoding="utf-8")
 
 

@@ -31,7 +31,7 @@ _MOST_NAMED_CLASSES, _MOST_ANNOTATED_CLASSES, _MOST_POINTS = 40, 12, 3000
 P = ParamSpec("P")
 
 
-def _as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
+def as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
     @wraps(draw)
     def image(*args: P.args, **kwargs: P.kwargs) -> str:
         svg = io.BytesIO()
@@ -43,7 +43,7 @@ def _as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
     return image
 
 
-@_as_image
+@as_image
 def curves(
     history: Sequence[Point],
     titles: Mapping[str, str],
@@ -74,7 +74,7 @@ def curves(
     return figure
 
 
-@_as_image
+@as_image
 def label_histogram(task: Task, labels: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure(figsize=(4.7, 3.8))
     axes = figure.subplots()
@@ -93,7 +93,7 @@ def label_histogram(task: Task, labels: Mapping[str, np.ndarray]) -> Figure:
     return figure
 
 
-@_as_image
+@as_image
 def confusion(task: Task, labels: np.ndarray, predictions: np.ndarray) -> Figure:
     figure = Figure(figsize=(4.7, 3.8))
     axes = figure.subplots()
@@ -111,7 +111,7 @@ def confusion(task: Task, labels: np.ndarray, predictions: np.ndarray) -> Figure
     return figure
 
 
-@_as_image
+@as_image
 def predicted_against_true(labels: np.ndarray, predictions: np.ndarray) -> Figure:
     figure = Figure(figsize=(4.7, 3.8))
     axes = figure.subplots()

@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tfbert.console import counted
+from tfbert.console import counted, table
 from tfbert.report.findings import METRIC_NAMES, Comparison, Findings, verdict
 from tfbert.training.selection import Candidate
 
@@ -31,5 +31,4 @@ def kept_weights(kept: Candidate) -> str:
 def score_table(systems: Comparison) -> str:
     names = [METRIC_NAMES[metric] for metric in next(iter(systems.values()))]
     rows = [["", *names], *([system, *map(str, each.values())] for system, each in systems.items())]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return table(rows)

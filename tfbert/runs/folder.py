@@ -20,6 +20,7 @@ from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 RUN_FILE = "run.json"
 WEIGHTS_FILE = "model.safetensors"
 METRICS_FILE = "metrics.json"
+DETAILS_FILE = "details.json"
 REPORT_FILE = "report.html"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 TENSORBOARD_FOLDER = "tensorboard"

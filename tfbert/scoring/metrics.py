@@ -62,9 +62,16 @@ def score(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:
 
 
 def overall(tasks: Sequence[Task], scores: Mapping[str, Scores]) -> float:
-    """The mean of the scored tasks' own metrics, with a correlation r counted as (r + 1) / 2."""
-    values = [(task, scores[task.name][task.metric]) for task in tasks if task.name in scores]
-    return float(np.mean([(v + 1) / 2 if task.metric == "pearson" else v for task, v in values]))
+    """The mean of the scored tasks' own metrics."""
+    values = [
+        as_share(task, scores[task.name][task.metric]) for task in tasks if task.name in scores
+    ]
+    return float(np.mean(values))
+
+
+def as_share(task: Task, value: Any) -> Any:
+    """The task's metric on a scale of 0 to 1: a correlation r counts as (r + 1) / 2."""
+    return (value + 1) / 2 if task.metric == "pearson" else value
 
 
 def with_overall(tasks: Sequence[Task], scores: Mapping[str, Scores]) -> dict[str, Any]:

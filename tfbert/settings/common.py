@@ -2,8 +2,12 @@
 
 import math
 import operator
-from dataclasses import dataclass, field, fields
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields
+from numbers import Integral, Real
+from os import PathLike
 from pathlib import Path
+from types import NoneType, UnionType
 from typing import Any, Literal, get_args, get_origin
 
 from tfbert.errors import TfbertError, listing
@@ -14,6 +18,15 @@ _BOUNDS = {
     "above": operator.gt,
     "at_most": operator.le,
     "below": operator.lt,
+}
+_TYPES: dict[type, tuple[Any, str]] = {  # what passes for each, and its name in a message
+    bool: (bool, "true or false"),
+    int: (Integral, "a whole number"),
+    float: (Real, "a number"),
+    str: (str, "a string"),
+    Path: (PathLike, "a path"),
+    tuple: (list | tuple, "a list"),
+    dict: (Mapping, "a table"),
 }
 
 
@@ -27,6 +40,23 @@ def choices(annotation: Any) -> tuple[str, ...]:
     return get_args(literals[0]) if literals else ()
 
 
+def _typed(name: str, value: Any, annotation: Any) -> Any:
+    """The value as the plain type that is declared: 2 for a float is 2.0, and a list a tuple."""
+    options = get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
+    for option in options:
+        kind, inner = get_origin(option) or option, get_args(option)
+        if kind is Any:
+            return value
+        if kind not in _TYPES or (isinstance(value, bool) and kind is not bool):
+            continue
+        if isinstance(value, _TYPES[kind][0]):
+            if kind is dict:
+                return {key: _typed(name, each, inner[1]) for key, each in value.items()}
+            return tuple(_typed(name, v, inner[0]) for v in value) if inner else kind(value)
+    wanted = dict.fromkeys(_TYPES[k][1] for o in options if (k := get_origin(o) or o) in _TYPES)
+    raise TfbertError(f"--{name} is {value!r:.60}, and must be {' or '.join(wanted)}.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     overwrite: bool = flag(False, "Replace an earlier result in the same place.")
@@ -34,17 +64,23 @@ class Settings:
     def __post_init__(self) -> None:
         for each in fields(self):
             value = getattr(self, each.name)
-            if value is None:
+            if value is None and NoneType in get_args(each.type):
                 continue
-            if (allowed := choices(each.type)) and value not in allowed:
+            if not (allowed := choices(each.type)):
+                object.__setattr__(self, each.name, value := _typed(each.name, value, each.type))
+            elif value not in allowed:
                 raise TfbertError(f"--{each.name} is {value!r}. Use one of: {listing(allowed)}.")
             bounds = each.metadata["bounds"].items()
             if not all(math.isfinite(value) and _BOUNDS[b](value, limit) for b, limit in bounds):
                 rule = " and ".join(f"{b.replace('_', ' ')} {limit}" for b, limit in bounds)
                 raise TfbertError(f"--{each.name} is {value}, and must be {rule}.")
 
+    def given(self) -> dict[str, Any]:
+        """The settings that are not at their defaults."""
+        return {f.name: getattr(self, f.name) for f in fields(self) if self._is_set(f.name)}
+
     def _is_set(self, name: str) -> bool:
-        return getattr(self, name) != getattr(type(self), name)
+        return getattr(self, name) != getattr(type(self), name, MISSING)
 
     def _needs(self, name: str, other: str, *values: object) -> None:
         """Refuses a setting that would have no effect."""

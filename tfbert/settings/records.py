@@ -8,7 +8,7 @@ from tfbert.errors import TfbertError
 from tfbert.settings.choices import Clean, Kind, Metric, Truncation
 from tfbert.settings.common import TableSettings, VocabularySettings, flag
 
-_OF_PRETRAINING = (
+OF_PRETRAINING = (
     *("next_sentence", "dupe_factor", "masked_lm_prob", "max_predictions_per_seq"),
     *("short_seq_prob", "do_whole_word_mask"),
 )
@@ -67,7 +67,7 @@ class MakeRecordsSettings(VocabularySettings, TableSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in _OF_PRETRAINING:
+        for name in OF_PRETRAINING:
             self._needs(name, "pretraining", True)
         if self.truncation == "random" and not self.pretraining:
             raise TfbertError("--truncation random needs --pretraining. Choose another mode.")

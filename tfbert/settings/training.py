@@ -79,6 +79,9 @@ class FinetuneSettings(TrainingSettings):
     class_weights: ClassWeights | None = flag(
         None, "`balanced` weighs a task's classes equally. Default: the task's, or else none."
     )
+    correct_priors: bool = flag(
+        False, "After training, favour rare classes as far as accuracy plus macro-F1 rises on dev."
+    )
     head: HeadKind = flag(
         "linear", "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those."
     )

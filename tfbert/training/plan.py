@@ -53,6 +53,10 @@ class Plan:
 
 
 def finetuning_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> Plan:
+    if settings.correct_priors and not any(
+        task.classes and len(records.splits["dev"][task.name]) for task in records.tasks
+    ):
+        raise TfbertError("--correct_priors needs a task with classes and a dev split. Drop it.")
     rate, epochs = _by_size(model)
     counts = {task: len(train) for task, train in records.splits["train"].items()}
     chances = None

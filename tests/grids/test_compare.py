@@ -1,0 +1,82 @@
+import itertools
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from tfbert.datasets.tasks import Task
+from tfbert.grids.cells import Cell
+from tfbert.grids.compare import compare
+from tfbert.grids.report import conclusions, in_words
+from tfbert.grids.results import Result
+from tfbert.scoring.intervals import bootstrap
+
+
+def result(choices, score, resamples=0.0):
+    cell = Cell(",".join(choices.values()), choices, {}, None)
+    spread = {"overall": score + resamples + np.zeros(1000)}
+    return Result(cell, 0, Path(), {"dev/overall": score}, spread, 1.0, {"dev_fingerprint": ""})
+
+
+def test_with_no_doubt_about_dev_an_effect_is_welch_s_test():
+    a, b = [0.70, 0.72, 0.71], [0.75, 0.79, 0.72, 0.77]
+    comparison = compare([result({"x": n}, s) for n, own in (("a", a), ("b", b)) for s in own])
+    [effect] = comparison.effects
+    expected = stats.ttest_ind(b, a, equal_var=False).confidence_interval()
+    assert effect.changes["overall"][1:3] == pytest.approx(expected)
+    assert comparison.means["a"][1:3] == pytest.approx(
+        stats.ttest_1samp(a, 0).confidence_interval()
+    )
+    assert comparison.best_run.scores["dev/overall"] == 0.79
+
+
+@pytest.mark.parametrize(("rows", "words"), [(100, "within noise"), (5000, "clearly better")])
+def test_with_seeds_that_agree_the_size_of_dev_decides(rows, words):
+    # The second model mends 6% of the rows and spoils 3%.
+    place, labels = np.arange(rows) % 100, np.ones(rows, int)
+    hits = {"a": place >= 30, "b": (place >= 24) & (place < 97)}
+    results = []
+    for name, own in hits.items():
+        task = Task("t", classes=("0", "1"))
+        accuracy = bootstrap(task, labels, own.astype(int), np.arange(rows))["accuracy"]
+        results += [result({"x": name}, accuracy.value, accuracy.resamples - accuracy.value)] * 3
+    [effect] = compare(results).effects
+    change, error = effect.changes["overall"], stats.sem(hits["b"] * 1.0 - hits["a"])
+    assert change.value == pytest.approx(0.03)
+    assert change.high - change.value == pytest.approx(1.96 * error, rel=0.07)
+    assert in_words(effect) == words
+
+
+def test_noise_is_called_clear_about_once_in_twenty_or_less():
+    rng, clear = np.random.default_rng(0), []
+    for _ in range(400):
+        luck = {name: rng.normal(0, 0.01, 1001) for name in "ab"}  # with this dev set, and others
+        results = [
+            result({"x": name}, 0.7 + own[0] + rng.normal(0, 0.02), own[1:])
+            for name, own in luck.items()
+            for _ in range(3)
+        ]
+        clear.append(compare(results).effects[0].changes["overall"].is_clear)
+    assert 0.01 < np.mean(clear) < 0.075
+
+
+def test_an_effect_uses_only_cells_that_differ_in_nothing_else():
+    gains = {"a": 0, "b": 0.01, "p": 0, "q": 0.1, "r": 0.3}
+    results = [
+        result({"x": x, "y": y}, 0.5 + gains[x] + gains[y])
+        for x, y in itertools.product("ab", "pqr")
+        if (x, y) != ("a", "r")
+    ]
+    comparison = compare(results)
+    found = {
+        (e.choice, e.against): (e.pairs, e.changes["overall"].value) for e in comparison.effects
+    }
+    assert found == {
+        ("b", "a"): (2, pytest.approx(0.01)),
+        ("q", "p"): (2, pytest.approx(0.1)),
+        ("r", "p"): (1, pytest.approx(0.3)),
+        ("r", "q"): (1, pytest.approx(0.2)),
+    }
+    assert set(map(in_words, comparison.effects)) == {"needs more seeds"}
+    assert "Raise --seeds" in conclusions(comparison)[1]

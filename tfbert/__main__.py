@@ -1,0 +1,7 @@
+"""The same as the `tfbert` command."""
+
+import sys
+
+from tfbert.cli import main
+
+sys.exit(main())

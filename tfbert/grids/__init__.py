@@ -1,0 +1,1 @@
+"""Planning the cells of a grid, running them, and comparing them."""

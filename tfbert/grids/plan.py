@@ -1,0 +1,170 @@
+"""The jobs that a grid needs: each record set and each pretrained encoder once, and every run."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from tfbert.console import warn
+from tfbert.datasets.task_file import choose_dataset
+from tfbert.errors import TfbertError
+from tfbert.files import sha256
+from tfbert.grids.cells import Cell, Values
+from tfbert.pretrained.sources import is_size
+from tfbert.records.manifest import MANIFEST_FILE
+from tfbert.runs.folder import is_finished
+from tfbert.runs.start import start_vocabulary
+from tfbert.settings.common import Settings, VocabularySettings
+from tfbert.settings.grid import PRETRAINING_RECORDS
+from tfbert.settings.records import MakeRecordsSettings
+from tfbert.settings.training import FinetuneSettings, PretrainSettings
+
+_VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
+_PRETRAINING_INHERITS = (*_VOCABULARY, "precision", "random_seed")
+# Contents stand in for the names of files, and the last three do not change a result.
+_NOT_COMPARED = {
+    *("data", "dataset", "vocab_file", "records", "output_dir"),
+    *("eval_batch_size", "save_checkpoints_steps", "gradient_accumulation_steps"),
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    verb: str
+    settings: Settings
+    folder: Path  # inside the grid's
+    depends_on: Values  # all that its result depends on
+    needs: tuple["Job", ...] = ()
+
+    def is_done(self, root: Path) -> bool:
+        if self.verb == "make_records":
+            return (root / self.folder / MANIFEST_FILE).is_file()
+        return is_finished(root / self.folder)
+
+
+@dataclass(frozen=True)
+class Trial:
+    cell: Cell
+    seed: int
+    job: Job
+
+
+@dataclass(frozen=True)
+class Plan:
+    trials: list[Trial]  # every cell's first seed, then every second, so a part already tells
+    unavailable: dict[str, str]  # by cell, why its model cannot be had
+
+    def jobs(self) -> list[Job]:
+        """Record sets come first, so that a fault in the data shows before any training."""
+        runs = [trial.job for trial in self.trials]
+        shared = [job for run in runs for need in run.needs for job in (*need.needs, need)]
+        once = {job.folder: job for job in reversed(shared)}.values()
+        return [*sorted(once, key=lambda job: (job.verb, job.folder)), *runs]
+
+
+def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> Plan:
+    """Checks every cell's settings and files. A model out of reach costs only its own cells."""
+    digest, vocabulary_of = cache(_digest), cache(_vocabulary)
+    by_cell, unavailable = [], {}
+    for cell in cells:
+        try:
+            contents = _contents(cell, digest)
+            _trials(cell, seeds, root, contents)  # a fault here matters more than one below
+        except TfbertError as error:
+            raise TfbertError(f"The cell {cell.name}: {error}") from error
+        try:
+            contents["vocabulary"] = vocabulary_of(_settings(VocabularySettings, cell.values))
+        except TfbertError as error:
+            unavailable[cell.name] = str(error)
+            warn(f"The cell {cell.name} cannot run: {error}")
+        else:
+            by_cell.append(_trials(cell, seeds, root, contents))
+    if not by_cell:
+        raise TfbertError("No cell's model can be had. See --replace and --model.")
+    return Plan([trial for same in zip(*by_cell, strict=True) for trial in same], unavailable)
+
+
+def _trials(cell: Cell, seeds: int, root: Path, contents: Values) -> list[Trial]:
+    records = _records(cell.values, contents)
+    values, needs = cell.values | {"records": root / records.folder}, [records]
+    first = _settings(FinetuneSettings, values)
+    depends_on = records.depends_on | _compared(first) | contents
+
+    if cell.pretraining is not None:
+        pretrained = _pretrained(cell.values, cell.pretraining, root, contents)
+        values = {k: v for k, v in values.items() if k not in _VOCABULARY}
+        values["model"] = root / pretrained.folder
+        depends_on |= {f"pretraining {k}": v for k, v in pretrained.depends_on.items()}
+        needs.append(pretrained)
+
+    trials = []
+    for seed in range(first.random_seed, first.random_seed + seeds):
+        settings = _settings(FinetuneSettings, values | {"random_seed": seed})
+        folder = Path("runs", cell.name, f"seed-{seed}")
+        trials.append(Trial(cell, seed, Job("finetune", settings, folder, depends_on, (*needs,))))
+    return trials
+
+
+def _records(values: Values, contents: Values) -> Job:
+    settings = _settings(MakeRecordsSettings, values)
+    depends_on = _compared(settings) | contents | {"truncation": settings.cut}
+    for name in (*_VOCABULARY, "model files"):  # any model of the same vocabulary will do
+        depends_on.pop(name, None)
+    return Job("make_records", settings, Path("records", _short_hash(depends_on)), depends_on)
+
+
+def _pretrained(cell: Values, own: Values, root: Path, contents: Values) -> Job:
+    """The cell's model, trained further on the train split of the cell's data."""
+    data = {k: v for k, v in cell.items() if k not in ("truncation", "head_length")}
+    of_records = {k: v for k, v in own.items() if k in PRETRAINING_RECORDS}
+    records = _records(data | of_records | {"pretraining": True}, contents)
+    values = {k: v for k, v in cell.items() if k in _PRETRAINING_INHERITS}
+    values |= {k: v for k, v in own.items() if k not in of_records}
+    settings = _settings(PretrainSettings, values | {"records": root / records.folder})
+    depends_on = records.depends_on | _compared(settings) | contents
+    folder = Path("pretrained", _short_hash(depends_on))
+    return Job("pretrain", settings, folder, depends_on, (records,))
+
+
+def _contents(cell: Cell, digest: Any) -> Values:
+    """Hashes of what the cell reads."""
+    sources = choose_dataset(_settings(MakeRecordsSettings, cell.values)).sources
+    if not any("dev" in source.files or source.shares["dev"] for source in sources):
+        raise TfbertError("A grid compares its cells on dev. Give the data a dev split.")
+    tasks = {source.task.name for source in sources}
+    weighted = _settings(FinetuneSettings, cell.values).task_weights or {}
+    if unknown := weighted.keys() - tasks:
+        raise TfbertError(f"`task_weights` names {min(unknown)!r}, which is no task.")
+    model = cell.values["model"]
+    return {
+        "tasks": _short_hash([(repr(source.task), source.shares) for source in sources]),
+        "data": _short_hash([{k: digest(v) for k, v in each.files.items()} for each in sources]),
+        **({} if is_size(model) or not Path(model).exists() else {"model files": digest(model)}),
+    }
+
+
+def _vocabulary(settings: VocabularySettings) -> str:
+    vocabulary = start_vocabulary(settings)
+    return _short_hash([vocabulary.tokens, vocabulary.do_lower_case])
+
+
+def _settings(kind: type, values: Values) -> Any:
+    return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
+
+
+def _compared(settings: Settings) -> Values:
+    """Only what is given, so that a later release's new settings change nothing."""
+    given = {k: v for k, v in settings.given().items() if k not in _NOT_COMPARED}
+    return json.loads(json.dumps(given, default=str))
+
+
+def _digest(path: str | Path) -> str:
+    files = [Path(path)] if Path(path).is_file() else sorted(Path(path).rglob("*"))
+    return _short_hash([sha256(file) for file in files if file.is_file()])
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]

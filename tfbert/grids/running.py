@@ -1,0 +1,103 @@
+"""Running a grid's jobs, each in a process of its own: no memory stays, and no crash spreads."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from datetime import timedelta
+from pathlib import Path
+from statistics import fmean
+from tempfile import TemporaryDirectory
+
+from tfbert.console import say, warn
+from tfbert.grids.plan import Job
+
+LOGS_FOLDER = "logs"
+_PROGRESS = re.compile(r"Training \d+/\d+|Resuming from|warning: ")
+
+
+def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
+    """Runs what is not done yet. Returns why each job that failed did, by its folder."""
+    waiting = [job for job in jobs if not job.is_done(root)]
+    failures: dict[Path, str] = {}
+    seconds: dict[Path, list[float]] = defaultdict(list)  # by cell
+    with TemporaryDirectory() as compiled:
+        for number, job in enumerate(waiting):
+            if failed := [need.folder for need in job.needs if need.folder in failures]:
+                failures[job.folder] = failures[failed[0]]
+                continue
+            left = _time_left(waiting[number:], seconds)
+            say(f"[{number + 1}/{len(waiting)}] {job.verb} {job.folder}{left}")
+            start = time.monotonic()
+            if reason := _run(root, job, _environment(compiled), lambda line: say(f"  {line}")):
+                failures[job.folder] = reason
+                warn(f"{job.folder} failed, and the grid goes on. {reason}")
+            elif job.verb == "finetune":
+                seconds[job.folder.parent].append(time.monotonic() - start)
+    return failures
+
+
+def command(root: Path, job: Job) -> list[str]:
+    """The job's verb and flags."""
+    words = [job.verb]
+    for name, value in (job.settings.given() | {"output_dir": root / job.folder}).items():
+        if isinstance(value, dict):
+            value = tuple(f"{key}={each}" for key, each in value.items())
+        words += [f"--{name}", *value] if isinstance(value, tuple) else [f"--{name}={value}"]
+    return words
+
+
+def _run(root: Path, job: Job, environment: dict[str, str], show: Callable[[str], None]) -> str:
+    """Returns the reason for a failure, or else nothing."""
+    words, log = command(root, job), root / LOGS_FOLDER / f"{job.folder}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    reason = last = ""
+    with (
+        log.open("a", encoding="utf-8", buffering=1) as file,
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "tfbert", *words],
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            process_group=0,  # so that Ctrl-C reaches it once; a second would cut its save short
+        ) as process,
+    ):
+        try:
+            print(f"tfbert {shlex.join(words)}", file=file)
+            for line in map(str.rstrip, process.stdout or ()):
+                print(last := line, file=file)
+                reason = line.removeprefix("error: ") if line.startswith("error: ") else reason
+                if _PROGRESS.match(line):
+                    show(line)
+        except BaseException:
+            process.terminate()
+            file.write(process.communicate()[0])
+            raise
+    if process.returncode < 0:
+        reason = f"It was ended by {signal.Signals(-process.returncode).name}."
+    return f"{reason or last} See {log}" if process.returncode else ""
+
+
+def _environment(compiled: str) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if k != "TF_CONFIG"}
+    paths = [str(Path(__file__).parents[2]), *filter(None, [inherited.get("PYTHONPATH")])]
+    # A cell's later seeds reuse what XLA compiled for its first.
+    flags = f"--tf_xla_persistent_cache_directory={compiled} {inherited.get('TF_XLA_FLAGS', '')}"
+    own = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8", "TF_XLA_FLAGS": flags}
+    return inherited | own
+
+
+def _time_left(jobs: Sequence[Job], seconds: dict[Path, list[float]]) -> str:
+    """A run takes as long as its cell's others or, if it is the first, as the average cell."""
+    if not seconds:
+        return ""
+    means = {cell: fmean(each) for cell, each in seconds.items()}
+    total = sum(means.get(job.folder.parent, fmean(means.values())) for job in jobs)
+    return f" (about {timedelta(seconds=round(total))} left in all)"

@@ -1,0 +1,69 @@
+"""grid: every cell of a file, with several seeds, and which of their differences are real."""
+
+import shlex
+from pathlib import Path
+
+from tfbert.console import counted, say
+from tfbert.errors import TfbertError, listing
+from tfbert.files import slug
+from tfbert.grids.cells import read_grid
+from tfbert.grids.compare import compare
+from tfbert.grids.folder import BEST_FOLDER, claimed, keep_best, outdated
+from tfbert.grids.plan import Plan, plan_grid
+from tfbert.grids.report import summary, write_report
+from tfbert.grids.results import read_result, write_hparams, write_table
+from tfbert.grids.running import command, run_jobs
+from tfbert.outputs import unused_folder
+from tfbert.runs.folder import REPORT_FILE
+from tfbert.settings.grid import GridSettings
+
+
+def grid(settings: GridSettings) -> Path:
+    """Runs and compares the cells, and returns the grid's folder. Failed runs raise at the end."""
+    spec = read_grid(settings)
+    root = Path(settings.output_dir or unused_folder(Path("runs"), slug(f"grid-{spec.name}")))
+    plan = plan_grid(spec.cells, settings.seeds, root)
+    _tell_plan(root, plan, settings)
+    if settings.dry_run:
+        return root
+
+    with claimed(root, plan, settings.overwrite):
+        say(f"To carry on after a stop, repeat the command with --output_dir {root}")
+        failed = run_jobs(root, plan.jobs())
+        results = [read_result(root, each) for each in plan.trials if each.job.folder not in failed]
+        failures = plan.unavailable | {
+            f"{each.cell.name}, seed {each.seed}": failed[each.job.folder]
+            for each in plan.trials
+            if each.job.folder in failed
+        }
+        write_table(root, plan.trials, results, failed)
+        if not results:
+            raise TfbertError(f"Every run failed. The first: {next(iter(failed.values()))}")
+        comparison = compare(results)
+        write_hparams(root, results)
+        write_report(root, spec, comparison, failures)
+        keep_best(root, root / comparison.best_run.folder)
+
+    say(summary(comparison))
+    say(f"\n{root / BEST_FOLDER} is that cell's best run on dev, seed {comparison.best_run.seed}.")
+    say(comparison.best_run.details["summary"])
+    say(f"Report: {root / REPORT_FILE}")
+    if failures:
+        raise TfbertError(
+            f"These failed, and the report compares the rest: {listing(failures, 6)}. "
+            f"The first: {next(iter(failures.values()))}"
+        )
+    return root
+
+
+def _tell_plan(root: Path, plan: Plan, settings: GridSettings) -> None:
+    jobs, stale = plan.jobs(), outdated(root, plan, settings.overwrite)
+    waiting = [job for job in jobs if job in stale or not job.is_done(root)]
+    nouns = {"make_records": "record set", "pretrain": "pretrained encoder", "finetune": "run"}
+    counts = [counted(sum(job.verb == v for job in jobs), noun) for v, noun in nouns.items()]
+    cells = counted(len(plan.trials) // settings.seeds, "cell")
+    say(f"{cells} with {counted(settings.seeds, 'seed')}: {listing(counts)}.")
+    if done := len(jobs) - len(waiting):
+        say(f"Of those, {root} has {done:,} already.")
+    for job in waiting if settings.dry_run else ():
+        say(f"tfbert {shlex.join(command(root, job))}")
