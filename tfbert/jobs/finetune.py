@@ -28,7 +28,7 @@ from tfbert.training.task_scores import TaskScorer
 def finetune(settings: FinetuneSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
     with joined() as cluster, ExitStack() as stack:
-        devices = choose_devices(settings.precision, cluster)
+        devices = choose_devices(settings, cluster)
         path = find_record_set(settings.records, "finetuning")
         start = load_start(settings)
         records = open_record_set(path, start.bert.vocabulary, "finetuning")
@@ -36,8 +36,7 @@ def finetune(settings: FinetuneSettings) -> Path:
         plan = finetuning_plan(settings, model, records)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster))
 
-        parts = devices.strategy.num_replicas_in_sync * settings.gradient_accumulation_steps
-        feed = Feed(records, model, plan, settings, parts)
+        feed = Feed(records, model, plan, settings, devices.parts)
         scorer = TaskScorer(run, records, settings.eval_batch_size)
         judge = scorer.judge if records.has("dev") else None
         outcome = train(run, weights, plan, devices, feed.batches, judge)

@@ -23,7 +23,7 @@ from tfbert.training.setup import pretraining_model
 def pretrain(settings: PretrainSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
     with joined() as cluster, ExitStack() as stack:
-        devices = choose_devices(settings.precision, cluster)
+        devices = choose_devices(settings, cluster)
         path = find_record_set(settings.records, "pretraining")
         start = load_start(settings)
         records = open_record_set(path, start.bert.vocabulary, "pretraining")
@@ -31,8 +31,7 @@ def pretrain(settings: PretrainSettings) -> Path:
         plan = pretraining_plan(settings, model, records)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster))
 
-        parts = devices.strategy.num_replicas_in_sync * settings.gradient_accumulation_steps
-        feed = MaskedFeed(records, model, plan, settings, parts)
+        feed = MaskedFeed(records, model, plan, settings, devices.parts)
         scorer = MaskedScorer(model, records, settings.eval_batch_size)
         judge = scorer.judge if records.has("dev") else None
         outcome = train(run, weights, plan, devices, feed.batches, judge)

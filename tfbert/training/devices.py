@@ -6,7 +6,7 @@ from functools import cache
 import tensorflow as tf
 
 from tfbert.console import counted
-from tfbert.settings.choices import Precision
+from tfbert.settings.training import TrainingSettings
 from tfbert.training.cluster import Cluster
 
 
@@ -16,14 +16,16 @@ class Devices:
     dtype: str
     description: str
     cluster: Cluster
+    parts: int  # of each batch: one for each replica, times the steps of accumulation
 
 
-def choose_devices(precision: Precision, cluster: Cluster) -> Devices:
+def choose_devices(settings: TrainingSettings, cluster: Cluster) -> Devices:
     """Every visible GPU, or else the CPU, on each worker."""
     gpus = [
         tf.config.experimental.get_device_details(d) for d in tf.config.get_visible_devices("GPU")
     ]
     capabilities = [gpu.get("compute_capability") or (0, 0) for gpu in gpus]
+    precision = settings.precision
     dtype = cluster.told(best_dtype(capabilities) if precision == "auto" else precision)
     devices = tf.config.list_logical_devices("GPU" if gpus else "CPU")
     strategy = cluster.strategy or _mirrored(*(each.name for each in devices))
@@ -36,7 +38,8 @@ def choose_devices(precision: Precision, cluster: Cluster) -> Devices:
     numbers = dtype if dtype == "float32" else f"mixed {dtype}"
     replicas = counted(strategy.num_replicas_in_sync, "replica")
     replicas += f" over {cluster.size} workers" if cluster.size > 1 else ""
-    return Devices(strategy, dtype, f"{where}, {replicas}, {numbers}", cluster)
+    parts = strategy.num_replicas_in_sync * settings.gradient_accumulation_steps
+    return Devices(strategy, dtype, f"{where}, {replicas}, {numbers}", cluster, parts)
 
 
 @cache  # a second strategy in one process would reuse the first one's keys for its all-reduces

@@ -36,8 +36,7 @@ class Trainer:
         settings, self._objective = plan.settings, plan.objective
         weights = {**weights, **plan.objective.first_weights(model)}
         self._model, self._strategy, self._dtype = model, devices.strategy, devices.dtype
-        self._cluster, self._accumulated = devices.cluster, settings.gradient_accumulation_steps
-        self._parts = devices.strategy.num_replicas_in_sync * self._accumulated
+        self._cluster, self._parts = devices.cluster, devices.parts
         depth = model.encoder.num_hidden_layers
         shares = {name: rate_share(name, depth, settings.layer_decay) for name in weights}
         with self._strategy.scope():
@@ -74,7 +73,7 @@ class Trainer:
             variable.assign(self._cluster.copied(state[name]))
 
     def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
-        strategy, count = self._strategy, self._accumulated
+        strategy, count = self._strategy, self._parts // self._strategy.num_replicas_in_sync
         dealt = strategy.experimental_distribute_values_from_function(
             lambda context: batches[context.replica_id_in_sync_group * count :][:count]
         )
