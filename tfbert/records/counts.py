@@ -52,6 +52,6 @@ def _tell_random_share(entry: TaskEntry, recipe: Pretraining) -> None:
             "or a last sentence that is left over, has no true next."
         )
     warn(
-        f"{name}: that is far from a half, so NSP can do well by guessing. {cause} "
-        "For MLM alone, add --next_sentence false."
+        f"{name}: the share of random second texts is far from a half, so NSP can do well by "
+        f"guessing. {cause} For MLM alone, add --next_sentence false."
     )
