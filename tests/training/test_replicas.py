@@ -1,6 +1,7 @@
 """However a batch is divided, it trains the same weights."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -104,8 +105,10 @@ def test_workers_stop_together_and_resume_together(commands, alone):
     assert "error: Another worker has ended" in processes.finish(other, 2)
     processes.finish(chief, -9)
 
-    for worker in start_both("", ""):
-        assert "Resuming from step 2" in processes.finish(worker)
+    # The kill after step 2 may have cut off the chief's last exchange, and so its save.
+    [steps, same] = (re.findall(r"from step (\d)", processes.finish(w)) for w in start_both("", ""))
+    assert steps == same
+    assert steps in (["1"], ["2"])
     assert_same_training("run", alone / "single")
 
 
