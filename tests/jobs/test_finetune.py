@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests import toys
-from tests.outputs import curves, metrics
+from tests.outputs import curves, metrics, weights
 from tfbert.training.trainer import Trainer
 
 
@@ -109,3 +109,13 @@ def test_missing_damaged_or_newer_records_are_refused(refused, toy_model, toy_re
     (copy / "manifest.json").write_text(json.dumps(manifest))
     assert "Upgrade tfbert" in refused(*flags)
     assert not Path("runs").exists()
+
+
+def test_the_heads_can_have_a_rate_of_their_own(command, toy_model, toy_records):
+    flags = ("--num_train_steps=1", "--learning_rate=1e-4", "--head_learning_rate=1e-2")
+    command("finetune", "--model", toy_model, "--records", toy_records, *flags, "--output_dir=run")
+    before, after = load_file(toy_model / "model.safetensors"), weights("run")
+    step = 0.1 / 0.001**0.5  # Adam's first, without bias correction
+    moved = after["bert/pooler/dense/bias"] - before["pooler.dense.bias"]
+    assert abs(moved).max() == pytest.approx(1e-4 * step, rel=0.05)
+    assert abs(after["heads/label/output/bias"]).max() == pytest.approx(1e-2 * step, rel=0.05)

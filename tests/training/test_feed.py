@@ -9,6 +9,7 @@ from tfbert.model.config import Head, Model
 from tfbert.records.record_set import open_record_set
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.feed import Feed
+from tfbert.training.order import TemperedOrder
 from tfbert.training.plan import finetuning_plan
 
 
@@ -114,3 +115,18 @@ def test_a_larger_model_gets_a_lower_rate(records):
     rates = [finetuning_plan(settings, model(records, c), records).schedule.peak for c in configs]
     assert rates == sorted(set(rates), reverse=True)
     assert rates[0] > 1e-4 > rates[-1]
+
+
+def test_a_class_temperature_evens_the_classes_out_and_repeats_as_little_as_it_can():
+    labels = np.repeat([0, 2], [90, 10])
+    order = TemperedOrder("t", labels, 100, seed=0, temperature=2)
+    first, second = (np.bincount(order.batch(n)[0], minlength=100) for n in (0, 1))
+    # The square roots of 90 and 10 are as 3 to 1.
+    assert (first[:90].sum(), set(first[:90]), set(first[90:])) == (75, {0, 1}, {2, 3})
+    assert (first != second).any()
+
+
+def test_a_high_class_temperature_shows_each_class_equally_often(records):
+    shown = seen(feed(records, train_batch_size=32, num_train_epochs=1, class_temperature=1e9))
+    assert np.ptp(np.bincount([label for _, label in stored(records)])) > 1
+    assert sorted(np.bincount([label for _, label in shown])) == [106, 107, 107]

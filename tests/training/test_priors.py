@@ -39,3 +39,15 @@ def test_the_correction_is_stored_in_the_run(command, toy_model, tmp_path, monke
     command("finetune", "--model", toy_model, *flags, "--correct_priors", "--output_dir=run")
     assert weights("run")["heads/label/output/bias"] == pytest.approx([2 * np.log(4), 0], abs=1e-5)
     assert metrics("run")["test"]["label"]["accuracy"] == 0.2
+
+
+def test_the_shift_can_undo_training_on_balanced_classes():
+    rng = np.random.default_rng(0)
+    labels = (rng.random(20_000) < 0.1).astype(int)
+    x = rng.normal(labels, 1)
+    logits = np.c_[stats.norm.logpdf(x[:, None], [0, 1]), np.full(len(x), -99)]
+    train = np.repeat([0, 1], [9, 1])
+    true_posterior = logits + np.log([0.9, 0.1, 1])
+    _, undoing = priors.best_shift(TASK, train, labels, logits)
+    _, correcting = priors.best_shift(TASK, train, labels, true_posterior)
+    assert undoing[1] == pytest.approx(correcting[1] - np.log(9))

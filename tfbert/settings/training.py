@@ -79,8 +79,14 @@ class FinetuneSettings(TrainingSettings):
     class_weights: ClassWeights | None = flag(
         None, "`balanced` weighs a task's classes equally. Default: the task's, or else none."
     )
+    class_temperature: float = flag(
+        1.0, "With T, a class's share of an epoch goes as its size to the power 1/T.", at_least=1
+    )
     correct_priors: bool = flag(
-        False, "After training, favour rare classes as far as accuracy plus macro-F1 rises on dev."
+        False, "After training, shift the class priors to the best accuracy plus macro-F1 on dev."
+    )
+    head_learning_rate: float | None = flag(
+        None, "The heads' peak rate. Default: --learning_rate.", above=0
     )
     head: HeadKind = flag(
         "linear", "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those."

@@ -12,7 +12,7 @@ from tfbert.settings.training import FinetuneSettings
 from tfbert.text.features import Features
 from tfbert.text.rearrange import prefixed, swapped
 from tfbert.training.batch import Batch, Targets
-from tfbert.training.order import Order, dropout_seeds, generator
+from tfbert.training.order import Order, TemperedOrder, dropout_seeds, generator
 from tfbert.training.plan import Plan
 
 
@@ -32,6 +32,9 @@ class _Stream:
         self._name, self._prefix_id, self._layout = task.name, head.prefix_id, records.layout
         self._records, self._seed = records.splits["train"][task.name], settings.random_seed
         self._order = Order(task.name, len(self._records), size, self._seed)
+        if task.classes and (temperature := settings.class_temperature) != 1:
+            labels = self._records.labels
+            self._order = TemperedOrder(task.name, labels, size, self._seed, temperature)
         self._swaps = task.symmetric and settings.swap_pairs
         self._class_weights = None
         if task.classes and (settings.class_weights or task.class_weights) == "balanced":

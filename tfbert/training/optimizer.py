@@ -29,8 +29,10 @@ class Schedule:
         return self.peak * (1 - step / self.steps)
 
 
-def rate_share(name: str, num_layers: int, layer_decay: float) -> float:
-    """The top layer and all above it train at the full rate. Each layer down takes a share."""
+def rate_share(name: str, num_layers: int, layer_decay: float, head_share: float = 1.0) -> float:
+    """The top layer and the pooler train at the full rate. Each layer down takes a share."""
+    if name.startswith("heads/"):
+        return head_share
     if name.startswith("bert/embeddings/"):
         return layer_decay**num_layers
     layer = re.match(r"bert/encoder/layer_(\d+)/", name)

@@ -30,5 +30,26 @@ class Order:
     def _pass(self, epoch: int) -> np.ndarray:
         if epoch != self._epoch:
             rng = generator(self._seed, f"order/{self._task}", epoch)
-            self._epoch, self._order = epoch, rng.permutation(self._records)
+            self._epoch, self._order = epoch, self._shuffled(rng)
         return self._order
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(self._records)
+
+
+class TemperedOrder(Order):
+    """Passes of the same length, which leave out some of a common class and repeat a rare one."""
+
+    def __init__(
+        self, task: str, labels: np.ndarray, batch_size: int, seed: int, temperature: float
+    ) -> None:
+        super().__init__(task, len(labels), batch_size, seed)
+        self._members = [np.flatnonzero(labels == each) for each in np.unique(labels)]
+        odds = np.array(list(map(len, self._members))) ** (1 / temperature)
+        ends = np.round(np.cumsum(odds) / odds.sum() * len(labels)).astype(int)
+        self._counts = np.diff(ends, prepend=0)
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        # Within a pass, no record comes twice before all of its class have come once.
+        drawn = map(np.resize, map(rng.permutation, self._members), self._counts)
+        return rng.permutation(np.concatenate(list(drawn)))

@@ -41,6 +41,7 @@ class Plan:
     eval_steps: int
     objective: Objective = field(default_factory=lambda: Objective({}))
     average_weights: bool = False
+    head_rate_share: float = 1.0
     trained: tuple[str, ...] = ("",)  # how the names of the weights that are not frozen start
 
     def __str__(self) -> str:
@@ -66,8 +67,10 @@ def finetuning_plan(settings: FinetuneSettings, model: Model, records: RecordSet
         chances = {task: odd / sum(odds.values()) for task, odd in odds.items()}
     if sum(counts.values()) >= _MANY_EXAMPLES:
         epochs = _EPOCHS_OF_MANY
+    plan = _plan(settings, records, rate, epochs, chances)
     return replace(
-        _plan(settings, records, rate, epochs, chances),
+        plan,
+        head_rate_share=(settings.head_learning_rate or plan.schedule.peak) / plan.schedule.peak,
         objective=Objective(_task_weights(settings, records), _smart(settings, model, records)),
         average_weights=settings.average_weights,
     )

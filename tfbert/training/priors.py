@@ -8,7 +8,8 @@ from tfbert.model.weights import Weights
 from tfbert.records.record_set import RecordSet
 from tfbert.scoring.metrics import score
 
-_STRENGTHS = np.linspace(0, 1, 11)  # 1 makes all classes equally likely beforehand
+# 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
+_STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
 
 
 def with_corrected_priors(

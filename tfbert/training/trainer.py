@@ -37,8 +37,8 @@ class Trainer:
         weights = {**weights, **plan.objective.first_weights(model)}
         self._model, self._strategy, self._dtype = model, devices.strategy, devices.dtype
         self._cluster, self._parts = devices.cluster, devices.parts
-        depth = model.encoder.num_hidden_layers
-        shares = {name: rate_share(name, depth, settings.layer_decay) for name in weights}
+        depth, decay = model.encoder.num_hidden_layers, settings.layer_decay
+        shares = {name: rate_share(name, depth, decay, plan.head_rate_share) for name in weights}
         with self._strategy.scope():
             self._weights = {name: tf.Variable(value) for name, value in weights.items()}
             self._trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
