@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,10 @@ def test_help_works_from_any_folder_without_loading_tensorflow(script):
     assert f"usage: tfbert {script.stem}" in result.stdout
     assert "tfbert.settings" in result.stderr
     assert "tensorflow" not in result.stderr
+    usage, *flags = result.stdout.split("\n  --")
+    optional = [flag for flag in flags if f"[--{flag.split()[0]} " in usage]
+    assert optional
+    assert [flag for flag in optional if "Default:" not in flag] == []
 
 
 @pytest.mark.parametrize(
@@ -37,3 +42,17 @@ def test_a_wrong_flag_gets_one_message(refused, arguments, message):
 def test_the_api_checks_settings_as_the_command_line_does():
     with pytest.raises(tfbert.TfbertError, match="pooler, cls, mean"):
         tfbert.FinetuneSettings(model="tiny", pooling="max")
+
+
+def test_importing_tfbert_loads_no_heavy_library_and_shows_only_its_api():
+    code = "import sys, tfbert; print(*sys.modules); print(*dir(tfbert))"
+    root = Path(__file__).parents[1]
+    output = subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True)
+    modules, names = (set(line.split()) for line in output.splitlines())
+    assert not modules & {"tensorflow", "keras", "pandas", "numpy"}
+    assert names == {*tfbert.__all__, "__version__"}
+
+
+def test_settings_show_nothing_but_their_fields():
+    for kind in (getattr(tfbert, name) for name in tfbert.__all__ if name.endswith("Settings")):
+        assert {name for name in dir(kind) if name[0] != "_"} <= {f.name for f in fields(kind)}

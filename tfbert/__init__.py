@@ -3,42 +3,54 @@
 The names in `__all__` are the public API. Every submodule is internal.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
 
 from tfbert.errors import TfbertError
 from tfbert.settings.grid import GridSettings
 from tfbert.settings.records import MakeRecordsSettings
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
-from tfbert.settings.using import EvaluateSettings, PredictSettings
+from tfbert.settings.using import EvaluateSettings, ExportSettings, PredictSettings
 
 if TYPE_CHECKING:
     from tfbert.jobs.evaluate import evaluate
+    from tfbert.jobs.export import export
     from tfbert.jobs.finetune import finetune
     from tfbert.jobs.grid import grid
+    from tfbert.jobs.load_run import TrainedModel, load_run
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.predict import predict
     from tfbert.jobs.pretrain import pretrain
 
+__version__ = "0.1.0"
 __all__ = [
     "EvaluateSettings",
+    "ExportSettings",
     "FinetuneSettings",
     "GridSettings",
     "MakeRecordsSettings",
     "PredictSettings",
     "PretrainSettings",
     "TfbertError",
+    "TrainedModel",
     "evaluate",
+    "export",
     "finetune",
     "grid",
+    "load_run",
     "make_records",
     "predict",
     "pretrain",
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # A job imports TensorFlow, which takes seconds, so each loads at its first use.
     if name in __all__:
-        return getattr(import_module(f"tfbert.jobs.{name}"), name)
+        module = "load_run" if name == "TrainedModel" else name
+        return getattr(_import_module(f"tfbert.jobs.{module}"), name)
     raise AttributeError(f"module 'tfbert' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

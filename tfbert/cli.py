@@ -20,6 +20,13 @@ _VERBS: dict[str, type] = {
     "evaluate": tfbert.EvaluateSettings,
     "predict": tfbert.PredictSettings,
     "grid": tfbert.GridSettings,
+    "export": tfbert.ExportSettings,
+}
+# The order of --help, after the required flags.
+_FIRST = ("run", "dataset", "data", "text", "label", "model", "records", "task", "output_dir")
+_LAST = {
+    *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),
+    *("encoding", "overwrite"),
 }
 
 
@@ -68,6 +75,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tfbert", description="The BERT recipe on TensorFlow 2 and Keras 3.")
+    parser.add_argument("--version", action="version", version=f"tfbert {tfbert.__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True)
     for name, kind in _VERBS.items():
         # An abbreviation would stop working as soon as a new flag shared its letters.
@@ -86,9 +94,9 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _importance(field: Field[Any]) -> tuple[bool, bool, bool]:
-    first = field.name in ("dataset", "data", "model", "records", "text", "label")
-    return field.default is not MISSING, not first, field.name in ("encoding", "overwrite")
+def _importance(field: Field[Any]) -> tuple[bool, int, bool]:
+    place = _FIRST.index(field.name) if field.name in _FIRST else len(_FIRST)
+    return field.default is not MISSING, place, field.name in _LAST
 
 
 def _options(field: Field[Any]) -> dict[str, Any]:
@@ -96,7 +104,9 @@ def _options(field: Field[Any]) -> dict[str, Any]:
     if field.default is MISSING:
         options["required"] = True
     elif field.default is not None:
-        options["help"] += f" Default: {field.default}."
+        options["help"] += f" Default: {str(field.default).lower()}."
+    elif "Default: " not in options["help"]:
+        options["help"] += " Default: none."
 
     types = (field.type, *get_args(field.type))
     if allowed := choices(field.type):

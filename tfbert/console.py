@@ -1,5 +1,6 @@
 """What a job tells its user while it works."""
 
+import html
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -33,10 +34,14 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 @contextmanager
 def progress(title: str, total: int, start: int = 0) -> Iterator[Advance]:
-    """Yields `advance(count, note)`: a bar on a terminal, and an occasional line in a log."""
+    """Yields `advance(count, note)`: a bar on a screen, and an occasional line in a log."""
     console = Console(stderr=True)
-    if not (console.is_terminal or console.is_jupyter):
-        yield _log_lines(title, total, start)
+    if console.is_jupyter:
+        with _notebook_bar(title, total, start) as advance:
+            yield advance
+        return
+    if not sys.stderr.isatty():
+        yield _lines(title, total, start, _SECONDS_BETWEEN_LINES, _log)
         return
     with bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
@@ -55,20 +60,44 @@ def progress(title: str, total: int, start: int = 0) -> Iterator[Advance]:
         yield lambda count, note: bar.update(task, advance=count, note=note)
 
 
-def _log_lines(title: str, total: int, start: int) -> Advance:
+@contextmanager
+def _notebook_bar(title: str, total: int, start: int) -> Iterator[Advance]:
+    """Rich's bar needs ipywidgets there. This one is a plain output that is replaced in place."""
+    from IPython.display import display
+
+    handle = display({"text/plain": title}, raw=True, display_id=True)
+
+    def show(done: int, line: str) -> None:
+        page = f'<progress value="{done}" max="{total}"></progress> {html.escape(line)}'
+        handle.update({"text/plain": line, "text/html": page}, raw=True)
+
+    show(start, title)
+    try:
+        yield _lines(title, total, start, 1, show)
+    finally:
+        handle.update({"text/plain": ""}, raw=True)
+
+
+def _log(_: int, line: str) -> None:
+    print(line, file=sys.stderr, flush=True)
+
+
+def _lines(
+    title: str, total: int, start: int, seconds_apart: int, show: Callable[[int, str], None]
+) -> Advance:
     done, last_time = start, monotonic()
     origin: tuple[int, float] | None = None
 
     def advance(count: int, note: str) -> None:
         nonlocal done, last_time, origin
         done, now = done + count, monotonic()
-        if now - last_time < _SECONDS_BETWEEN_LINES:
+        if now - last_time < seconds_apart:
             return
         # The pace counts from the first line, as the time before it is mostly compilation.
         origin, last_time, line = origin or (done, now), now, f"{title} {done}/{total}"
         if done > origin[0]:
             seconds = (now - origin[1]) * (total - done) / (done - origin[0])
             line += f", {timedelta(seconds=round(seconds))} left"
-        print(f"{line}  {note}".rstrip(), file=sys.stderr, flush=True)
+        show(done, f"{line}  {note}".rstrip())
 
     return advance

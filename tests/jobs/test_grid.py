@@ -9,6 +9,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 
+import tfbert
 from tests import processes, toys
 from tests.outputs import metrics, weights
 from tfbert.cli import main
@@ -117,3 +118,19 @@ def test_a_stopped_grid_saves_its_run_and_resumes_it(command):
     os.kill(process.pid, signal.SIGINT)
     processes.finish(process, 130)
     assert "Resuming from step" in command(*flags)
+
+
+def test_a_dataframe_is_a_grid_s_data_as_its_file_is():
+    settings = tfbert.GridSettings(
+        file="g.toml",
+        base={"data": pd.read_csv("reviews.csv")},
+        unset=("pretraining",),
+        axis={"learning_rate": "0.01"},
+        seeds=1,
+    )
+    folder = tfbert.grid(settings)
+    ours, theirs = (
+        [pd.read_parquet(path).text.tolist() for path in root.glob("records/*/label/dev.parquet")]
+        for root in (folder, Path("out"))
+    )
+    assert ours == theirs != []

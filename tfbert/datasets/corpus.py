@@ -13,7 +13,7 @@ from tfbert.settings.records import MakeRecordsSettings
 def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
     """The files that --data names, or none if the settings mean a table."""
     names_columns = settings.dataset or settings.text or settings.label
-    if not settings.pretraining or settings.data is None or names_columns:
+    if not settings.pretraining or not isinstance(settings.data, str | Path) or names_columns:
         return []
     data = Path(settings.data)
     if data.is_file() and has_table_name(data):

@@ -22,7 +22,9 @@ from tfbert.datasets.columns import (
 from tfbert.datasets.delimited import read_delimited
 from tfbert.datasets.lines import MOST_CHARACTERS, not_whole, read_lines, too_long
 from tfbert.errors import TfbertError, listing
+from tfbert.settings.common import DataFrame
 
+FRAME = Path("DataFrame")  # stands for a file's name, in messages and manifests
 _PARQUET = (".parquet", ".pq")
 _WORKBOOK = (".xlsx", ".xlsm")
 _JSON_LINES = (".jsonl", ".ndjson", ".json")
@@ -87,8 +89,36 @@ def has_table_name(path: Path) -> bool:
     return _suffix(path) in (".csv", ".tsv", *_PARQUET, *_WORKBOOK, *_JSON_LINES)
 
 
-def read_table(path: Path, names: Sequence[str], encoding: str = "utf-8") -> Table:
-    """The table in `path` that has the named columns, with its empty rows left out."""
+def read_table(
+    data: str | Path | DataFrame, names: Sequence[str], encoding: str = "utf-8"
+) -> Table:
+    """The table that has the named columns. A file's empty rows are left out."""
+    is_frame = isinstance(data, DataFrame)
+    table = frame_table(data) if is_frame else _read_file(Path(str(data)), names, encoding)
+    if next(table.rows(), None) is None:
+        raise empty_table(table.path)
+    if find_header([table.header], names) is None:
+        raise MissingColumnsError(table.path, [table.header], names)
+    return table
+
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    """As in a Parquet file, an index that has a name counts as a column."""
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    cells = (frame.reset_index(named) if named else frame).astype(object)
+    cells = cells.where(cells.notna(), None)
+    header = list(map(str, cells.columns))
+    return Table(FRAME, "row", header, lambda: enumerate(cells.itertuples(False, None), 1))
+
+
+def save_frame(frame: DataFrame, path: Path) -> None:
+    """As a Parquet file that reads as the same table. A column may mix types, so all are text."""
+    table = frame_table(frame)
+    rows = [list(map(as_text, row)) for _, row in table.rows()]
+    pd.DataFrame(rows, columns=table.header).to_parquet(path)
+
+
+def _read_file(path: Path, names: Sequence[str], encoding: str) -> Table:
     if not path.is_file():
         kind = "a folder" if path.is_dir() else "a pipe, and a table is read more than once"
         problem = f"is {kind}" if path.exists() else "does not exist"
@@ -96,18 +126,12 @@ def read_table(path: Path, names: Sequence[str], encoding: str = "utf-8") -> Tab
     if _suffix(path) in _UNREAD:
         raise TfbertError(f"{path} is a {_suffix(path)} file. Save the table as .csv or .xlsx.")
     if _suffix(path) in _PARQUET:
-        table = _read_parquet(path)
-    elif _suffix(path) in _WORKBOOK:
-        table = _read_workbook(path, names)
-    elif _suffix(path) in _JSON_LINES:
-        table = _read_json_lines(path, encoding)
-    else:
-        table = Table(path, "line", *read_delimited(path, encoding, names))
-    if next(table.rows(), None) is None:
-        raise empty_table(path)
-    if find_header([table.header], names) is None:
-        raise MissingColumnsError(path, [table.header], names)
-    return table
+        return _read_parquet(path)
+    if _suffix(path) in _WORKBOOK:
+        return _read_workbook(path, names)
+    if _suffix(path) in _JSON_LINES:
+        return _read_json_lines(path, encoding)
+    return Table(path, "line", *read_delimited(path, encoding, names))
 
 
 def _suffix(path: Path) -> str:

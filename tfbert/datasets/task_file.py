@@ -10,6 +10,7 @@ from tfbert.datasets.tasks import METRICS, SPLITS, Dataset, Source, Task
 from tfbert.errors import TfbertError, listing
 from tfbert.files import read_toml, slug
 from tfbert.settings.choices import ClassWeights, Clean, Divergence, Kind, Metric
+from tfbert.settings.common import DataFrame, columns
 from tfbert.settings.records import MakeRecordsSettings
 
 _BUILTIN = Path(__file__).parent / "builtin"
@@ -60,16 +61,16 @@ _TASK_KEYS = {
 def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
     """The data set that the settings name. Their column flags override the task's keys."""
     flags = {key: getattr(settings, key) for key in _FLAGS if getattr(settings, key) is not None}
-    if settings.text_columns:
-        flags["text"] = list(settings.text_columns)
-    data = None if settings.data is None else Path(settings.data)
-    if data is not None and not data.exists():
+    if settings.text:
+        flags["text"] = list(columns(settings.text))
+    data = Path(settings.data) if isinstance(settings.data, str) else settings.data
+    if isinstance(data, Path) and not data.exists():
         raise TfbertError(f"{data} does not exist. Check the path given to --data.")
     if settings.dataset is None and data is not None:
         name = slug(flags.get("label", "label")).lower()
         name = "label" if name in ("", "overall") else name
         source = _source(name, flags, {"train": data}, "The flags")
-        return Dataset(named_after(data), "", (source,))
+        return Dataset(named_after(data) if isinstance(data, Path) else "data", "", (source,))
     return _read_task_file(_find(str(settings.dataset or "sample")), data, flags)
 
 
@@ -89,7 +90,7 @@ def _find(dataset: str) -> Path:
     return Path(dataset)
 
 
-def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dataset:
+def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, Any]) -> Dataset:
     top = read_toml(path, "--dataset takes a task file, and --data takes a table.")
     builtin = path.parent == _BUILTIN
     shown = f"--dataset {path.stem}" if builtin else str(path)
@@ -114,7 +115,8 @@ def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dat
     sources = []
     for name, keys in tasks.items():
         names = {split: keys[split] for split in SPLITS if split in keys}
-        if data is not None and not data.is_dir():
+        files: dict[str, Path | DataFrame]
+        if isinstance(data, DataFrame) or (data is not None and not data.is_dir()):
             if len({each.get("train") for each in tasks.values()}) > 1 or set(names) - {"train"}:
                 raise TfbertError(f"{shown} names several files, so give --data their folder.")
             files = {"train": data}
@@ -125,7 +127,7 @@ def _read_task_file(path: Path, data: Path | None, flags: dict[str, Any]) -> Dat
         else:
             files = {split: (data or path.parent) / file for split, file in names.items()}
         for split, file in files.items():
-            if not file.exists():
+            if isinstance(file, Path) and not file.exists():
                 raise TfbertError(
                     f"{places[name]}: the {split} file "
                     f"{file.name if builtin and data is None else file} does not exist. "
@@ -147,14 +149,16 @@ def _check_keys(table: Any, known: dict[str, Any], place: str) -> None:
             raise TfbertError(f"{place}: `{key}` is {value!r}, and must be {expected}.")
 
 
-def _source(name: str, keys: dict[str, Any], files: dict[str, Path], place: str) -> Source:
+def _source(
+    name: str, keys: dict[str, Any], files: dict[str, Path | DataFrame], place: str
+) -> Source:
     kind = keys.get("kind", "classification")
     metric = keys.get("metric", METRICS[kind][0])
     if metric not in METRICS[kind]:
         raise TfbertError(f"{place}: {kind} has no {metric}. Use {' or '.join(METRICS[kind])}.")
     text = keys.get("text", "text")
     given = {each.name: keys[each.name] for each in fields(Task) if each.name in keys}
-    given.update(text=(text,) if isinstance(text, str) else tuple(text), metric=metric)
+    given.update(text=columns(text), metric=metric)
     task = Task(name, **given)
     if task.symmetric and len(task.text) < 2:
         raise TfbertError(f"{place}: only a pair can be symmetric. Name two text columns.")

@@ -1,11 +1,13 @@
 """A task: which columns to read, and what to predict from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 from tfbert.errors import TfbertError
 from tfbert.settings.choices import ClassWeights, Clean, Divergence, Kind, Metric
+from tfbert.settings.common import DataFrame, columns
 
 SPLITS = ("train", "dev", "test")
 # The first metric of each kind is its default.
@@ -38,14 +40,14 @@ class Task:
         task = cls(**fields)
         return replace(task, text=tuple(task.text), classes=tuple(task.classes))
 
-    def reading(self, columns: tuple[str, ...]) -> Self:
+    def reading(self, text: str | Sequence[str] | None) -> Self:
         """The task for a table whose text columns have other names, if any are given."""
-        if columns and len(columns) != len(self.text):
+        if text and len(columns(text)) != len(self.text):
             takes = (
                 "pairs, so give --text two columns" if len(self.text) == 2 else "one text column"
             )
             raise TfbertError(f"The task {self.name} takes {takes}.")
-        return replace(self, text=columns or self.text)
+        return replace(self, text=columns(text) or self.text)
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Source:
     """Where a task's rows are. A split without a file takes its share of the train file."""
 
     task: Task
-    files: dict[str, Path]
+    files: dict[str, Path | DataFrame]
     shares: dict[str, float]
     place: str | None = None  # in a user's task file, for messages
 

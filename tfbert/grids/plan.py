@@ -17,9 +17,9 @@ from tfbert.pretrained.sources import is_size
 from tfbert.records.manifest import MANIFEST_FILE
 from tfbert.runs.folder import is_finished
 from tfbert.runs.start import start_vocabulary
-from tfbert.settings.common import Settings, VocabularySettings
+from tfbert.settings.common import Settings, VocabularySettings, given
 from tfbert.settings.grid import PRETRAINING_RECORDS
-from tfbert.settings.records import MakeRecordsSettings
+from tfbert.settings.records import MakeRecordsSettings, truncation_of
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
@@ -110,7 +110,7 @@ def _trials(cell: Cell, seeds: int, root: Path, contents: Values) -> list[Trial]
 
 def _records(values: Values, contents: Values) -> Job:
     settings = _settings(MakeRecordsSettings, values)
-    depends_on = _compared(settings) | contents | {"truncation": settings.cut}
+    depends_on = _compared(settings) | contents | {"truncation": truncation_of(settings)}
     for name in (*_VOCABULARY, "model files"):  # any model of the same vocabulary will do
         depends_on.pop(name, None)
     return Job("make_records", settings, Path("records", _short_hash(depends_on)), depends_on)
@@ -157,8 +157,8 @@ def _settings(kind: type, values: Values) -> Any:
 
 def _compared(settings: Settings) -> Values:
     """Only what is given, so that a later release's new settings change nothing."""
-    given = {k: v for k, v in settings.given().items() if k not in _NOT_COMPARED}
-    return json.loads(json.dumps(given, default=str))
+    values = {k: v for k, v in given(settings).items() if k not in _NOT_COMPARED}
+    return json.loads(json.dumps(values, default=str))
 
 
 def _digest(path: str | Path) -> str:

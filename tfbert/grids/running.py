@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 from tfbert.console import say, warn
 from tfbert.grids.plan import Job
+from tfbert.settings.common import given
 
 LOGS_FOLDER = "logs"
 _PROGRESS = re.compile(r"Training \d+/\d+|Resuming from|warning: ")
@@ -45,7 +46,7 @@ def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
 def command(root: Path, job: Job) -> list[str]:
     """The job's verb and flags."""
     words = [job.verb]
-    for name, value in (job.settings.given() | {"output_dir": root / job.folder}).items():
+    for name, value in (given(job.settings) | {"output_dir": root / job.folder}).items():
         if isinstance(value, dict):
             value = tuple(f"{key}={each}" for key, each in value.items())
         words += [f"--{name}", *value] if isinstance(value, tuple) else [f"--{name}={value}"]

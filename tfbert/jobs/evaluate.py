@@ -14,7 +14,7 @@ from tfbert.outputs import check_output_file
 from tfbert.report.baselines import constant_baseline
 from tfbert.report.summary import score_table
 from tfbert.runs.folder import read_run, read_weights
-from tfbert.runs.inference import answered
+from tfbert.runs.inference import Pipeline
 from tfbert.scoring.intervals import bootstrap
 from tfbert.scoring.metrics import decide, score, with_overall
 from tfbert.settings.using import EvaluateSettings
@@ -25,16 +25,16 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     if settings.output_file is not None:
         check_output_file(Path(settings.output_file), settings.overwrite)
     run = read_run(Path(settings.run))
-    task = run.task(settings.task).reading(settings.text_columns)
+    task = run.task(settings.task).reading(settings.text)
     task = replace(task, label=settings.label or task.label)
     weights = read_weights(run)
-    table = read_table(Path(settings.data), [*task.text, task.label], settings.encoding)
+    table = read_table(settings.data, [*task.text, task.label], settings.encoding)
     rows = labelled(table, survey(table, task), task)
     labels = label_values(table, rows, task)
 
     parts, stretches = [], with_texts(table, task, rows)
     with progress("Predicting", len(rows)) as advance:
-        for _, part in answered(run, weights, task, stretches, settings.eval_batch_size):
+        for _, part in Pipeline(run, weights, task, settings.eval_batch_size)(stretches):
             parts.append(part)
             advance(len(part), "")
     outputs = np.concatenate(parts)

@@ -1,9 +1,12 @@
 """grid: every cell of a file, with several seeds, and which of their differences are real."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tfbert.console import counted, say
+from tfbert.datasets.tables import save_frame
 from tfbert.errors import TfbertError, listing
 from tfbert.files import slug
 from tfbert.grids.cells import read_grid
@@ -14,14 +17,24 @@ from tfbert.grids.report import summary, write_report
 from tfbert.grids.results import read_result, write_hparams, write_table
 from tfbert.grids.running import command, run_jobs
 from tfbert.outputs import unused_folder
-from tfbert.runs.folder import REPORT_FILE
+from tfbert.runs.folder import REPORT_FILE, RUNS_FOLDER
+from tfbert.settings.common import DataFrame
 from tfbert.settings.grid import GridSettings
 
 
 def grid(settings: GridSettings) -> Path:
     """Runs and compares the cells, and returns the grid's folder. Failed runs raise at the end."""
+    if not isinstance(data := (settings.base or {}).get("data"), DataFrame):
+        return _grid(settings)
+    # Each job is a process of its own, which can only read a file.
+    with TemporaryDirectory() as folder:
+        save_frame(data, path := Path(folder, "data.parquet"))
+        return _grid(replace(settings, base={**(settings.base or {}), "data": str(path)}))
+
+
+def _grid(settings: GridSettings) -> Path:
     spec = read_grid(settings)
-    root = Path(settings.output_dir or unused_folder(Path("runs"), slug(f"grid-{spec.name}")))
+    root = Path(settings.output_dir or unused_folder(RUNS_FOLDER, slug(f"grid-{spec.name}")))
     plan = plan_grid(spec.cells, settings.seeds, root)
     _tell_plan(root, plan, settings)
     if settings.dry_run:

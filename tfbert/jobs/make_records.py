@@ -19,7 +19,7 @@ from tfbert.records.record_set import RECORDS_FOLDER
 from tfbert.records.rows import TaskRows, gather_rows
 from tfbert.records.writer import write_task
 from tfbert.runs.start import start_vocabulary
-from tfbert.settings.records import MakeRecordsSettings
+from tfbert.settings.records import MakeRecordsSettings, truncation_of
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import Vocabulary
 
@@ -40,7 +40,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
         say(dataset.description)
     tasks = gather_rows(dataset.sources, settings)
     vocabulary = start_vocabulary(settings)
-    layout = Layout(settings.max_seq_length, settings.cut, settings.head_length)
+    layout = Layout(settings.max_seq_length, truncation_of(settings), settings.head_length)
 
     with whole_folder(folder, MANIFEST_FILE, settings.overwrite) as partial:
         if settings.pretraining:

@@ -59,6 +59,12 @@ class Model:
         rates = self.encoder.hidden_dropout_prob, self.encoder.attention_probs_dropout_prob
         return any((*rates, self.head_dropout))
 
+    def head(self, task: str) -> Head:
+        return next(head for head in self.heads if head.task == task)
+
+    def prefix_id(self, task: str | None) -> int | None:
+        return None if task is None else self.head(task).prefix_id
+
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         rest = dict(fields)

@@ -46,7 +46,7 @@ def embed(layers: Layers, packed: Packed) -> Tensor:
 def layer(layers: Layers, name: str, x: Tensor, packed: Packed) -> Tensor:
     """A transformer layer at every token."""
     width, heads = layers.config.hidden_size, layers.config.num_attention_heads
-    shape = [-1, packed.input_ids.shape[1], heads, width // heads]
+    shape = [-1, ops.shape(packed.input_ids)[1], heads, width // heads]
     query, key, value = (
         ops.transpose(
             ops.reshape(layers.dense(f"{name}/attention/self/{part}", x), shape), [0, 2, 1, 3]
@@ -67,7 +67,7 @@ def layer_at(
     No other token is even projected, as q·(xW) = (qWᵀ)·x for keys and p(xW) = (px)W for values.
     """
     width, heads = layers.config.hidden_size, layers.config.num_attention_heads
-    size, length, n = width // heads, packed.input_ids.shape[1], ops.shape(places)[1]
+    size, length, n = width // heads, ops.shape(packed.input_ids)[1], ops.shape(places)[1]
     tokens, owners = ops.reshape(x, [-1, length, width]), packed.example_ids
     if rows is None:
         rows = ops.arange(ops.shape(places)[0])

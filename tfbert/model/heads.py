@@ -22,11 +22,23 @@ def forward(
             for task, own in examples.items()
         }
     else:
-        x, last = encode_below_last(layers, packed)
-        everyone = _read(model, layers, last, x, packed, ops.arange(ops.shape(packed.rows)[0]))
+        everyone = embeddings(model, layers, packed)
         vectors = {task: ops.take(everyone, own, axis=0) for task, own in examples.items()}
     heads = (head for head in model.heads if head.task in examples)
     return {head.task: _head(model, head, layers, vectors[head.task]) for head in heads}
+
+
+def embeddings(model: Model, layers: Layers, packed: Packed) -> Tensor:
+    """The encoder's vector for each example, by the model's pooling."""
+    x, last = encode_below_last(layers, packed)
+    return _read(model, layers, last, x, packed, ops.arange(ops.shape(packed.rows)[0]))
+
+
+def outputs_of(model: Model, layers: Layers, packed: Packed, task: str | None) -> Tensor:
+    """One task's outputs for all the examples or, with no task, their embeddings."""
+    if task is None:
+        return embeddings(model, layers, packed)
+    return forward(model, layers, packed, {task: ops.arange(ops.shape(packed.rows)[0])})[task]
 
 
 def forward_masked(

@@ -86,6 +86,10 @@ def model_shapes(model: Model) -> Shapes:
     return shapes
 
 
+def has_pooler(weights: Weights) -> bool:
+    return f"{POOLER}/kernel" in weights
+
+
 def new_weights(
     shapes: Mapping[str, tuple[int, ...]], config: BertConfig, seed: int
 ) -> dict[str, np.ndarray]:

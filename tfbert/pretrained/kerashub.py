@@ -11,6 +11,16 @@ from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_
 from tfbert.pretrained.configs import not_a_bert
 from tfbert.text.vocabulary import Vocabulary, make_vocabulary
 
+CONFIG_NAMES = {  # ours, and BertBackbone's
+    "vocab_size": "vocabulary_size",
+    "hidden_size": "hidden_dim",
+    "num_hidden_layers": "num_layers",
+    "num_attention_heads": "num_heads",
+    "intermediate_size": "intermediate_dim",
+    "max_position_embeddings": "max_sequence_length",
+    "type_vocab_size": "num_segments",
+    "hidden_dropout_prob": "dropout",
+}
 _RENAMES = (
     (r"^(.*/)?token_embedding/embeddings$", "bert/embeddings/word_embeddings"),
     (r"^(.*/)?position_embedding/embeddings$", "bert/embeddings/position_embeddings"),
@@ -29,14 +39,18 @@ _RENAMES = (
 )
 
 
-def _models() -> Any:
+def models() -> Any:
     import keras_hub  # slow to import, and seldom needed
 
     return keras_hub.models
 
 
+def our_name(weight: Any) -> str:
+    return renamed(weight.path, _RENAMES)
+
+
 def is_preset_name(name: str) -> bool:
-    return "_" in name and name in _models().Backbone.presets
+    return "_" in name and name in models().Backbone.presets
 
 
 def is_preset_folder(folder: Path) -> bool:
@@ -51,17 +65,10 @@ def load_encoder(preset: str) -> Found:
     else:
         model = backbone = _from_preset("BertBackbone", preset)
     config = BertConfig(
-        vocab_size=backbone.vocabulary_size,
-        hidden_size=backbone.hidden_dim,
-        num_hidden_layers=backbone.num_layers,
-        num_attention_heads=backbone.num_heads,
-        intermediate_size=backbone.intermediate_dim,
-        max_position_embeddings=backbone.max_sequence_length,
-        type_vocab_size=backbone.num_segments,
-        hidden_dropout_prob=backbone.dropout,
+        **{ours: getattr(backbone, theirs) for ours, theirs in CONFIG_NAMES.items()},
         attention_probs_dropout_prob=backbone.dropout,
     )
-    named = {renamed(weight.path, _RENAMES): weight.numpy() for weight in model.weights}
+    named = {our_name(weight): weight.numpy() for weight in model.weights}
     return config, {name: with_heads_merged(name, value) for name, value in named.items()}
 
 
@@ -82,14 +89,14 @@ def _check_family(preset: str) -> None:
     if Path(preset).is_dir():
         if (name := _class_name(Path(preset, "config.json"))) != "BertBackbone":
             raise not_a_bert(preset, f"it is a {name}")
-    elif is_preset_name(preset) and preset not in _models().BertBackbone.presets:
+    elif is_preset_name(preset) and preset not in models().BertBackbone.presets:
         raise not_a_bert(preset, "it is a KerasHub preset of another family")
 
 
 def _from_preset(class_name: str, preset: str) -> Any:
     _check_family(preset)
     try:
-        return getattr(_models(), class_name).from_preset(preset)
+        return getattr(models(), class_name).from_preset(preset)
     except Exception as error:  # from kagglehub, huggingface_hub, h5py or Keras
         if Path(preset).is_dir():
             raise damaged(f"The preset {preset}", error) from error

@@ -1,6 +1,6 @@
 """The run folder, which holds all that prediction needs."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,11 @@ from tfbert.files import read_versioned, write_versioned
 from tfbert.model.config import Model
 from tfbert.model.weights import Weights
 from tfbert.outputs import whole_file
+from tfbert.settings.choices import Clean, Pooling
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 
+RUNS_FOLDER = Path("runs")
 RUN_FILE = "run.json"
 WEIGHTS_FILE = "model.safetensors"
 METRICS_FILE = "metrics.json"
@@ -51,6 +53,16 @@ class Run:
             problem = "has several tasks" if name is None else f"has no task {name!r}"
             raise TfbertError(f"{self.folder} {problem}. Give --task one of: {listing(names, 50)}.")
         return self.tasks[names.index(name)]
+
+    def clean(self, task: Task | None) -> Clean:
+        """The task's clean-up. Embeddings have no task, and get what all of the tasks agree on."""
+        kinds = {each.clean for each in ([task] if task else self.tasks)}
+        return kinds.pop() if len(kinds) == 1 else "none"
+
+    def pooled_by(self, pooling: Pooling | None) -> "Run":
+        """For embeddings. Pretraining has no pooling of its own, so its default is the mean."""
+        pooling = pooling or (self.model.pooling if self.tasks else "mean")
+        return replace(self, model=replace(self.model, pooling=pooling))
 
 
 def described(run: Run) -> dict[str, Any]:

@@ -3,19 +3,28 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfbert.datasets.tasks import Task
-from tfbert.model.heads import forward
+from tfbert.errors import TfbertError
+from tfbert.model.heads import outputs_of
 from tfbert.model.layers import Layers, Tensor
 from tfbert.model.weights import Weights
 from tfbert.records.packing import Packed, pack, pad_examples
 from tfbert.runs.folder import Run
 from tfbert.runs.memory import if_out_of_memory
+from tfbert.scoring.metrics import decide, probabilities
 from tfbert.text.features import Features, Featurizer
 from tfbert.text.rearrange import prefixed
 from tfbert.threads import ahead
+
+if keras.backend.backend() != "tensorflow":
+    raise TfbertError(
+        f"Keras runs on {keras.backend.backend()} here, and tfbert's jobs need TensorFlow. "
+        "Set KERAS_BACKEND=tensorflow before Keras is imported."
+    )
 
 T = TypeVar("T")
 Texts = Sequence[Sequence[str]]  # one column of texts, or two
@@ -37,10 +46,12 @@ class Predictor:
         self._forward = tf.function(self._outputs, jit_compile=True, autograph=False)
 
     @if_out_of_memory("Predicting", "Lower --eval_batch_size.")
-    def __call__(self, weights: Weights, task: str, batches: Iterable[Features]) -> np.ndarray:
+    def __call__(
+        self, weights: Weights, task: str | None, batches: Iterable[Features]
+    ) -> np.ndarray:
         """A row of outputs for each example, in order. No batch may exceed `batch_size`."""
         tensors = tf.nest.map_structure(tf.convert_to_tensor, weights)
-        [prefix_id] = (head.prefix_id for head in self._model.heads if head.task == task)
+        prefix_id = self._model.prefix_id(task)
         outputs, function = [], None
         for features in (prefixed(each, prefix_id, self._layout) for each in batches):
             count, length = features.input_ids.shape
@@ -51,18 +62,35 @@ class Predictor:
             outputs.append(function(tensors, packed, task).numpy()[:count])
         return np.concatenate(outputs)
 
-    def _outputs(self, weights: dict[str, Tensor], packed: Packed, task: str) -> Tensor:
-        layers = Layers(self._model.encoder, weights)
-        return forward(self._model, layers, packed, {task: tf.range(self.batch_size)})[task]
+    def _outputs(self, weights: dict[str, Tensor], packed: Packed, task: str | None) -> Tensor:
+        return outputs_of(self._model, Layers(self._model.encoder, weights), packed, task)
 
 
-def answered(
-    run: Run, weights: Weights, task: Task, stretches: Iterable[tuple[T, Texts]], batch_size: int
-) -> Iterator[tuple[T, np.ndarray]]:
-    """Replaces each stretch's texts by their outputs. They are prepared as the records were."""
-    featurize = Featurizer(run.vocabulary, run.layout, task.clean)
-    predictor, tensors = Predictor(run, batch_size), tf.nest.map_structure(tf.constant, weights)
-    for rows, (features, _) in ahead(lambda each: (each[0], featurize(each[1])), stretches):
-        starts = range(0, len(features.input_ids), batch_size)
-        batches = (Features(*(each[n : n + batch_size] for each in features)) for n in starts)
-        yield rows, predictor(tensors, task.name, batches)
+class Pipeline:
+    """From texts, prepared as the records were, to a task's outputs or else to embeddings."""
+
+    def __init__(self, run: Run, weights: Weights, task: Task | None, batch_size: int) -> None:
+        self._featurize = Featurizer(run.vocabulary, run.layout, run.clean(task))
+        self._predictor, self._task = Predictor(run, batch_size), task.name if task else None
+        self._tensors = tf.nest.map_structure(tf.convert_to_tensor, weights)
+
+    def __call__(self, stretches: Iterable[tuple[T, Texts]]) -> Iterator[tuple[T, np.ndarray]]:
+        """Replaces each stretch's texts by their outputs."""
+        size = self._predictor.batch_size
+        featurized = ahead(lambda each: (each[0], self._featurize(each[1])), stretches)
+        for rows, (features, _) in featurized:
+            starts = range(0, len(features.input_ids), size)
+            batches = (Features(*(each[n : n + size] for each in features)) for n in starts)
+            yield rows, self._predictor(self._tensors, self._task, batches)
+
+
+def answer_columns(task: Task) -> list[str]:
+    return ["prediction", *(f"probability_{name}" for name in task.classes)]
+
+
+def answers(task: Task, outputs: np.ndarray) -> list[list[object]]:
+    """A row of `answer_columns` for each row of outputs."""
+    if task.kind == "regression":
+        return outputs.tolist()
+    pairs = zip(decide(task, outputs), probabilities(outputs).tolist(), strict=True)
+    return [[task.classes[answer], *each] for answer, each in pairs]

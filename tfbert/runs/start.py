@@ -16,7 +16,7 @@ from tfbert.pretrained import checkpoint
 from tfbert.pretrained.bert import Pretrained, assemble, check_vocabulary_fits
 from tfbert.pretrained.sources import Source, checkpoint_source, find_source, is_size
 from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
-from tfbert.settings.common import ModelSettings, VocabularySettings
+from tfbert.settings.common import ModelSettings, VocabularySettings, from_scratch
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
 
 _PARTS = {
@@ -77,7 +77,7 @@ class Start:
 def load_start(settings: ModelSettings) -> Start:
     name = str(settings.model or settings.init_checkpoint)
     config_file = None if settings.bert_config_file is None else Path(settings.bert_config_file)
-    if settings.from_scratch and config_file:
+    if from_scratch(settings) and config_file:
         config = checkpoint.read_config(config_file)
         vocabulary = start_vocabulary(settings)
         check_vocabulary_fits(str(config_file), config, vocabulary)

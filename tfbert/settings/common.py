@@ -2,16 +2,24 @@
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from numbers import Integral, Real
 from os import PathLike
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, Protocol, get_args, get_origin, runtime_checkable
 
 from tfbert.errors import TfbertError, listing
 from tfbert.settings.choices import Hub
+
+
+@runtime_checkable
+class DataFrame(Protocol):
+    """pandas' own, known by a method so that settings need not import pandas."""
+
+    def itertuples(self, index: bool = ..., name: Any = ...) -> Any: ...
+
 
 _BOUNDS = {
     "at_least": operator.ge,
@@ -27,6 +35,7 @@ _TYPES: dict[type, tuple[Any, str]] = {  # what passes for each, and its name in
     Path: (PathLike, "a path"),
     tuple: (list | tuple, "a list"),
     dict: (Mapping, "a table"),
+    DataFrame: (DataFrame, "a pandas DataFrame"),
 }
 
 
@@ -45,7 +54,7 @@ def _typed(name: str, value: Any, annotation: Any) -> Any:
     options = get_args(annotation) if isinstance(annotation, UnionType) else [annotation]
     for option in options:
         kind, inner = get_origin(option) or option, get_args(option)
-        if kind is Any:
+        if kind is Any or (kind is DataFrame and isinstance(value, DataFrame)):
             return value
         if kind not in _TYPES or (isinstance(value, bool) and kind is not bool):
             continue
@@ -75,12 +84,9 @@ class Settings:
                 rule = " and ".join(f"{b.replace('_', ' ')} {limit}" for b, limit in bounds)
                 raise TfbertError(f"--{each.name} is {value}, and must be {rule}.")
 
-    def given(self) -> dict[str, Any]:
-        """The settings that are not at their defaults."""
-        return {f.name: getattr(self, f.name) for f in fields(self) if self._is_set(f.name)}
-
     def _is_set(self, name: str) -> bool:
-        return getattr(self, name) != getattr(type(self), name, MISSING)
+        value = getattr(self, name)
+        return isinstance(value, DataFrame) or value != getattr(type(self), name, MISSING)
 
     def _needs(self, name: str, other: str, *values: object) -> None:
         """Refuses a setting that would have no effect."""
@@ -100,22 +106,18 @@ class TableSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if len(self.text_columns) > 2:
+        if (count := len(columns(self.text))) > 2:
             raise TfbertError(
-                f"--text names {len(self.text_columns)} columns. Give one, or two for pairs. "
+                f"--text names {count} columns. Give one, or two for pairs. "
                 "Put a name that has spaces in quotes."
             )
-
-    @property
-    def text_columns(self) -> tuple[str, ...]:
-        return (self.text,) if isinstance(self.text, str) else tuple(self.text or ())
 
 
 @dataclass(frozen=True, kw_only=True)
 class VocabularySettings(Settings):
     model: str | Path | None = flag(None, "The model whose vocabulary to use. Default: tiny.")
     hub: Hub = flag("huggingface", "Where tiny, mini, small, medium and base come from.")
-    vocab_file: str | Path | None = flag(None, "A vocab.txt to use in place of the model's.")
+    vocab_file: str | Path | None = flag(None, "A vocab.txt. Default: the model's.")
     do_lower_case: bool | None = flag(
         None, "Lower-case the text and drop its accents. Default: as the vocabulary needs."
     )
@@ -137,12 +139,27 @@ class ModelSettings(VocabularySettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (self.model is None) == (self.init_checkpoint is None) and not self.from_scratch:
+        if (self.model is None) == (self.init_checkpoint is None) and not self._from_scratch():
             raise TfbertError(
                 "Name the model to start from, with either --model (such as --model tiny) "
                 "or --init_checkpoint."
             )
 
-    @property
-    def from_scratch(self) -> bool:
+    def _from_scratch(self) -> bool:
         return False
+
+
+# These are no methods, because all that a settings object shows is public.
+
+
+def given(settings: Settings) -> dict[str, Any]:
+    """The settings that are not at their defaults."""
+    return {f.name: getattr(settings, f.name) for f in fields(settings) if settings._is_set(f.name)}
+
+
+def columns(text: str | Sequence[str] | None) -> tuple[str, ...]:
+    return (text,) if isinstance(text, str) else tuple(text or ())
+
+
+def from_scratch(settings: ModelSettings) -> bool:
+    return settings._from_scratch()

@@ -6,7 +6,7 @@ from typing import Literal
 
 from tfbert.errors import TfbertError
 from tfbert.settings.choices import Clean, Kind, Metric, Truncation
-from tfbert.settings.common import TableSettings, VocabularySettings, flag
+from tfbert.settings.common import DataFrame, TableSettings, VocabularySettings, flag
 
 OF_PRETRAINING = (
     *("next_sentence", "dupe_factor", "masked_lm_prob", "max_predictions_per_seq"),
@@ -23,7 +23,7 @@ class MakeRecordsSettings(VocabularySettings, TableSettings):
         "A built-in data set (cs224n, finefoods, sample) or a TOML task file. "
         "Default: the table in --data, or else the sample.",
     )
-    data: str | Path | None = flag(
+    data: str | Path | DataFrame | None = flag(
         None,
         "A CSV, TSV, JSON Lines, Parquet or Excel table, or the folder of a task's files. For "
         "--pretraining, also text with a sentence a line: a file, a folder or a quoted pattern.",
@@ -71,7 +71,7 @@ class MakeRecordsSettings(VocabularySettings, TableSettings):
             self._needs(name, "pretraining", True)
         if self.truncation == "random" and not self.pretraining:
             raise TfbertError("--truncation random needs --pretraining. Choose another mode.")
-        if self.cut != "head+tail":
+        if truncation_of(self) != "head+tail":
             self._needs("head_length", "truncation", "head+tail")
         if (self.head_length or 0) > self.max_seq_length - 2:
             raise TfbertError(
@@ -79,7 +79,6 @@ class MakeRecordsSettings(VocabularySettings, TableSettings):
                 f"{self.max_seq_length - 2} tokens. Lower the one or raise the other."
             )
 
-    @property
-    def cut(self) -> Truncation:
-        """`truncation`, or its default."""
-        return self.truncation or ("random" if self.pretraining else "head+tail")
+
+def truncation_of(settings: MakeRecordsSettings) -> Truncation:
+    return settings.truncation or ("random" if settings.pretraining else "head+tail")

@@ -19,7 +19,7 @@ class TrainingSettings(ModelSettings):
         None, "The run's folder. An unfinished run there resumes. Default: a new one under runs/."
     )
     max_seq_length: int | None = flag(
-        None, "Checked against the records, which set the length.", at_least=1
+        None, "Only checked against the records. Default: theirs.", at_least=1
     )
     train_batch_size: int | None = flag(
         None,
@@ -36,9 +36,13 @@ class TrainingSettings(ModelSettings):
     num_train_epochs: float | None = flag(
         None, "Passes over the records. Default: by the model's and the data's size.", above=0
     )
-    num_train_steps: int | None = flag(None, "Steps, in place of --num_train_epochs.", at_least=1)
+    num_train_steps: int | None = flag(
+        None, "Steps in all. Default: by --num_train_epochs.", at_least=1
+    )
     warmup_proportion: float = flag(0.1, "The share of steps that warm up.", at_least=0, at_most=1)
-    num_warmup_steps: int | None = flag(None, "Steps, in place of --warmup_proportion.", at_least=0)
+    num_warmup_steps: int | None = flag(
+        None, "Steps that warm up. Default: by --warmup_proportion.", at_least=0
+    )
     weight_decay: float = flag(0.01, "Decoupled decay, except of norms and biases.", at_least=0)
     layer_decay: float = flag(
         1.0, "Each layer's rate as a share of the rate above it, e.g. 0.95.", above=0, at_most=1
@@ -141,7 +145,7 @@ class PretrainSettings(TrainingSettings):
     bert_config_file: str | Path | None = flag(
         None,
         "The config of a Google checkpoint. With --vocab_file, and no model or checkpoint, "
-        "training starts from random weights.",
+        "training starts from random weights. Default: the bert_config.json beside a checkpoint.",
     )
     task_adaptation: bool = flag(
         False, "Train on MLM alone, with all frozen but the embeddings and the MLM head."
@@ -151,7 +155,7 @@ class PretrainSettings(TrainingSettings):
     )
     dynamic_masking: bool = flag(False, "Mask afresh on each pass after the first.")
     max_predictions_per_seq: int | None = flag(
-        None, "Checked against the records, which set it.", at_least=1
+        None, "Only checked against the records. Default: theirs.", at_least=1
     )
     masked_lm_prob: float | None = flag(
         None, "The share that fresh masks take. Default: the records', or 0.15.", above=0, at_most=1
@@ -165,7 +169,6 @@ class PretrainSettings(TrainingSettings):
         self._needs("masked_lm_prob", "dynamic_masking", True)
         self._needs("do_whole_word_mask", "dynamic_masking", True)
 
-    @property
-    def from_scratch(self) -> bool:
+    def _from_scratch(self) -> bool:
         nothing = self.model is None and self.init_checkpoint is None
         return nothing and self.bert_config_file is not None and self.vocab_file is not None

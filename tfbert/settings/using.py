@@ -2,14 +2,15 @@
 
 from dataclasses import MISSING, dataclass
 from pathlib import Path
+from typing import Literal
 
-from tfbert.settings.common import TableSettings, flag
+from tfbert.settings.common import DataFrame, Settings, TableSettings, flag
 
 
 @dataclass(frozen=True, kw_only=True)
 class _UseSettings(TableSettings):
     run: str | Path = flag(MISSING, "The folder of a finished run.")
-    data: str | Path = flag(MISSING, "A CSV, TSV, JSON Lines, Parquet or Excel table.")
+    data: str | Path | DataFrame = flag(MISSING, "A CSV, TSV, JSON Lines, Parquet or Excel table.")
     task: str | None = flag(None, "Which of the run's tasks. Default: its only one.")
     eval_batch_size: int = flag(128, "Examples in a batch.", at_least=1)
 
@@ -19,7 +20,7 @@ class EvaluateSettings(_UseSettings):
     """Score a run on a table of labelled texts."""
 
     label: str | None = flag(None, "The label column. Default: the task's.")
-    output_file: str | Path | None = flag(None, "A JSON file for the scores. Default: none.")
+    output_file: str | Path | None = flag(None, "A JSON file for the scores.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,3 +28,22 @@ class PredictSettings(_UseSettings):
     """Write a run's answer for every row of a table."""
 
     output_file: str | Path = flag(MISSING, "The CSV file to write.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportSettings(Settings):
+    """Write a run's model in a format that other tools open."""
+
+    run: str | Path = flag(MISSING, "The folder of a finished run.")
+    format: Literal["savedmodel", "huggingface", "kerashub"] = flag(
+        MISSING, "A SavedModel from raw text to answers, a Transformers folder, or a preset."
+    )
+    output_dir: str | Path | None = flag(None, "Default: a new folder under runs/.")
+    task: str | None = flag(
+        None, "Which of the run's tasks. Default: its only one, or in a SavedModel all."
+    )
+    encoder_only: bool = flag(False, "Leave the heads out.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._needs("task", "encoder_only", False)

@@ -14,7 +14,14 @@ from tfbert.model.weights import Weights
 from tfbert.outputs import new_folder
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.claim import claimed, differences
-from tfbert.runs.folder import CHECKPOINT_FILE, METRICS_FILE, Run, described, save_weights
+from tfbert.runs.folder import (
+    CHECKPOINT_FILE,
+    METRICS_FILE,
+    RUNS_FOLDER,
+    Run,
+    described,
+    save_weights,
+)
 from tfbert.runs.start import Start
 from tfbert.training.cluster import Cluster
 from tfbert.training.plan import Plan
@@ -26,7 +33,7 @@ def running(
 ) -> Iterator[Run]:
     """The run, whose folder is the chief's alone until the block ends."""
     name = slug(f"{records.name}-{start.short_name}{'-pretrained' if model.mlm else ''}")
-    folder = plan.settings.output_dir or (cluster.is_chief and new_folder(Path("runs"), name))
+    folder = plan.settings.output_dir or (cluster.is_chief and new_folder(RUNS_FOLDER, name))
     run = Run(
         folder=Path(cluster.told(str(folder))),
         model=model,

@@ -8,6 +8,7 @@ from tfbert.errors import TfbertError, listing
 from tfbert.model.config import Model
 from tfbert.model.weights import LINEAR_MLM, MLM
 from tfbert.records.record_set import RecordSet
+from tfbert.settings.common import from_scratch
 from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
 from tfbert.training.losses import Objective
 from tfbert.training.optimizer import Schedule
@@ -78,7 +79,7 @@ def finetuning_plan(settings: FinetuneSettings, model: Model, records: RecordSet
 
 def pretraining_plan(settings: PretrainSettings, model: Model, records: RecordSet) -> Plan:
     rate, _ = _by_size(model)
-    if settings.from_scratch:
+    if from_scratch(settings):
         rate = max(rate, _RATE_FROM_SCRATCH)
     # The records hold `dupe_factor` passes already.
     plan = _plan(settings, records, rate, epochs=1, chances=None)

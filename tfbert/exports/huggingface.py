@@ -1,0 +1,119 @@
+"""A folder that Transformers opens, written without Transformers or PyTorch."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import save
+
+from tfbert.exports import stock
+from tfbert.exports.contents import Contents, Exported
+from tfbert.exports.model_card import model_card
+from tfbert.files import write_json
+from tfbert.model.weights import MLM, NSP, has_pooler
+from tfbert.pretrained.bert import renamed
+
+_LIBRARY = "Transformers' BERT"
+_ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu_erf": "gelu", "relu": "relu"}
+_RENAMES = (
+    (r"/(kernel|gamma|output_weights)$", "/weight"),
+    (r"/(beta|output_bias)$", "/bias"),
+    (r"_embeddings$", "_embeddings/weight"),
+    (r"/layer_(\d+)/", r"/layer/\1/"),
+    (r"/", "."),
+)
+
+
+def write(folder: Path, contents: Contents) -> Exported:
+    run, has_linear_mlm = contents.run, contents.run.model.mlm == "linear"
+    missing = ["linear MLM head"] if has_linear_mlm and not contents.encoder_only else []
+    stock.refuse_missing(_LIBRARY, contents, missing + stock.missing_parts(contents))
+    stock.check_special_tokens(_LIBRARY, run.vocabulary)
+    architecture, weights = _architecture(contents)
+    truncation = "tail" if run.layout.truncation == "tail" else "head"
+    exported = Exported(
+        _code(architecture, contents),
+        [*stock.preprocessing_notes(contents, truncation), *_notes(architecture, contents)],
+    )
+
+    tensors = {
+        renamed(name, _RENAMES): np.ascontiguousarray(value.T if name.endswith("kernel") else value)
+        for name, value in weights.items()
+    }
+    (folder / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
+    write_json(folder / "config.json", _config(architecture, contents))
+    run.vocabulary.save(folder)
+    tokenizer = {
+        "tokenizer_class": "BertTokenizer",
+        "do_lower_case": run.vocabulary.do_lower_case,
+        "model_max_length": (
+            run.layout.max_seq_length
+            if contents.tasks
+            else run.model.encoder.max_position_embeddings
+        ),
+        "truncation_side": "left" if truncation == "tail" else "right",
+        # To BERT's own tokenizer, "[SEP]" in a text is only text. Filling masks needs it otherwise.
+        "split_special_tokens": bool(contents.tasks),
+    }
+    write_json(folder / "tokenizer_config.json", tokenizer)
+    (folder / "README.md").write_text(model_card(contents, exported), encoding="utf-8")
+    return exported
+
+
+def _architecture(contents: Contents) -> tuple[str, dict[str, np.ndarray]]:
+    """Transformers' class, and its weights under our names."""
+    weights = contents.weights
+    encoder = {name: value for name, value in weights.items() if name.startswith("bert/")}
+    if contents.encoder_only:
+        return "BertModel", {name.removeprefix("bert/"): value for name, value in encoder.items()}
+    if contents.tasks:
+        kernel, bias = stock.classifier(contents)
+        head = {"classifier/kernel": kernel, "classifier/bias": bias}
+        return "BertForSequenceClassification", encoder | head
+    heads = {name: value for name, value in weights.items() if name.startswith((MLM, NSP))}
+    has_nsp = any(name.startswith(NSP) for name in heads)
+    return "BertForPreTraining" if has_nsp else "BertForMaskedLM", encoder | heads
+
+
+def _config(architecture: str, contents: Contents) -> dict[str, Any]:
+    model = contents.run.model
+    config = {"model_type": "bert", "architectures": [architecture]} | asdict(model.encoder)
+    config["hidden_act"] = _ACTIVATIONS[model.encoder.hidden_act]
+    config["pad_token_id"] = contents.run.vocabulary.ids["[PAD]"]
+    for task in contents.tasks:
+        names = task.classes or (task.label,)
+        config |= {
+            "problem_type": "single_label_classification" if task.classes else "regression",
+            "id2label": dict(enumerate(names)),
+            "label2id": {name: index for index, name in enumerate(names)},
+            "classifier_dropout": model.head_dropout,
+        }
+    return config
+
+
+def _notes(architecture: str, contents: Contents) -> list[str]:
+    if architecture == "BertForPreTraining" and not contents.run.model.nsp:
+        return ["The NSP head is that of the first model. The run did not train it."]
+    if contents.encoder_only and not has_pooler(contents.weights):
+        return ["The run has no pooler, so `pooler_output` means nothing."]
+    return []
+
+
+def _code(architecture: str, contents: Contents) -> str:
+    if contents.encoder_only:
+        return """\
+from transformers import AutoModel, AutoTokenizer
+tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+model(**tokenizer(["A text."], return_tensors="pt")).last_hidden_state"""
+    if not contents.tasks:
+        return f"""\
+from transformers import {architecture}, pipeline
+model = {architecture}.from_pretrained(folder)
+pipeline("fill-mask", folder)("A [MASK] text.")"""
+    is_pair = len(contents.tasks[0].text) == 2
+    example = '{"text": "A text.", "text_pair": "Another."}' if is_pair else '"A text."'
+    return f"""\
+from transformers import pipeline
+classify = pipeline("text-classification", folder, truncation=True, top_k=None)
+classify([{example}])"""

@@ -1,0 +1,89 @@
+"""A KerasHub preset, which KerasHub itself writes."""
+
+from pathlib import Path
+from typing import Any
+
+from tfbert.errors import TfbertError
+from tfbert.exports import stock
+from tfbert.exports.contents import Contents, Exported
+from tfbert.model.config import BertConfig
+from tfbert.model.weights import POOLER, has_pooler, new_weights, optional_shapes
+from tfbert.pretrained import kerashub
+
+_LIBRARY = "KerasHub's BERT"
+_TOKENIZER = (
+    "Its tokenizer differs from BERT's own on a few texts: it takes control and zero-width "
+    "characters for spaces, folds case further (ß to ss), and has no word of over 100 bytes."
+)
+
+
+def write(folder: Path, contents: Contents) -> Exported:
+    run, config = contents.run, contents.run.model.encoder
+    if config.hidden_act == "relu":
+        raise TfbertError(
+            f"{_LIBRARY} has no ReLU, which {run.folder} uses. Choose another format."
+        )
+    lacking = _missing_in_encoder(config)
+    if not contents.encoder_only:
+        own = stock.missing_parts(contents) if contents.tasks else ["pretraining heads like BERT's"]
+        stock.refuse_missing(_LIBRARY, contents, lacking + own)
+    stock.check_special_tokens(_LIBRARY, run.vocabulary)
+    notes = [f"{_LIBRARY} has no {part}, so the outputs differ a little." for part in lacking]
+    notes += [*stock.preprocessing_notes(contents, "head"), _TOKENIZER]
+    if not has_pooler(contents.weights):
+        notes.append("The run has no pooler, so the preset's is new and untrained.")
+
+    lower = run.vocabulary.do_lower_case
+    tokenizer = kerashub.models().BertTokenizer(
+        list(run.vocabulary.tokens), lowercase=lower, strip_accents=lower
+    )
+    prepare = kerashub.models().BertTextClassifierPreprocessor(tokenizer, run.layout.max_seq_length)
+    if contents.encoder_only:
+        _backbone(contents).save_to_preset(str(folder))
+        prepare.save_to_preset(str(folder))
+    else:
+        _classifier(contents, prepare).save_to_preset(str(folder))
+    return Exported(_code(contents), notes)
+
+
+def _missing_in_encoder(config: BertConfig) -> list[str]:
+    parts = ["erf GELU"] if config.hidden_act == "gelu_erf" else []
+    if config.layer_norm_eps != BertConfig.layer_norm_eps:
+        parts.append(f"LayerNorm epsilon of {config.layer_norm_eps:g}")
+    return parts
+
+
+def _backbone(contents: Contents) -> Any:
+    config = contents.run.model.encoder
+    backbone = kerashub.models().BertBackbone(
+        **{theirs: getattr(config, ours) for ours, theirs in kerashub.CONFIG_NAMES.items()}
+    )
+    weights = new_weights(optional_shapes(config)[POOLER], config, seed=0) | contents.weights
+    for each in backbone.weights:
+        each.assign(weights[kerashub.our_name(each)].reshape(each.shape))
+    return backbone
+
+
+def _classifier(contents: Contents, preprocessor: Any) -> Any:
+    kernel, bias = stock.classifier(contents)
+    classifier = kerashub.models().BertTextClassifier(
+        _backbone(contents), len(bias), preprocessor, dropout=contents.run.model.head_dropout
+    )
+    classifier.output_dense.set_weights([kernel, bias])
+    return classifier
+
+
+def _code(contents: Contents) -> str:
+    if contents.encoder_only:
+        return """\
+from keras_hub.models import Backbone, TextClassifierPreprocessor
+backbone, prepare = Backbone.from_preset(folder), TextClassifierPreprocessor.from_preset(folder)
+backbone(prepare(["A text."]))["sequence_output"]"""
+    [task] = contents.tasks
+    example = '(["A text."], ["Another."])' if len(task.text) == 2 else '["A text."]'
+    softmax = ', activation="softmax"' if task.classes else ""
+    order = f"  # columns: {list(task.classes)}" if task.classes else ""
+    return f"""\
+from keras_hub.models import TextClassifier
+classifier = TextClassifier.from_preset(folder{softmax})
+classifier.predict({example}){order}"""

@@ -1,0 +1,62 @@
+"""The README.md of a Hugging Face export."""
+
+import json
+import re
+from pathlib import Path
+
+from tfbert.exports.contents import Contents, Exported
+from tfbert.files import read_json
+from tfbert.runs.folder import METRICS_FILE
+
+
+def model_card(contents: Contents, exported: Exported) -> str:
+    run, config = contents.run, contents.run.model.encoder
+    tag = "text-classification" if contents.tasks else "fill-mask"
+    header = [
+        "library_name: transformers",
+        f"pipeline_tag: {'feature-extraction' if contents.encoder_only else tag}",
+        "tags: [bert, tfbert]",
+    ]
+    source = run.settings["model"] or run.settings["init_checkpoint"]
+    # A card is for publishing, and the path of a folder is nobody else's business.
+    is_name = source and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)
+    start = _code(source if is_name else Path(source).name) if source else "random weights"
+    parts = [
+        "\n".join(["---", *header, "---"]),
+        f"# {', '.join(task.name for task in contents.tasks) or 'BERT'}",
+        f"A BERT of {config.num_hidden_layers} layers and width {config.hidden_size}, which tfbert "
+        f"{'fine-tuned' if run.tasks else 'pretrained'} for {run.settings['num_train_steps']:,} "
+        f"steps, starting from {start}.",
+    ]
+    for task in contents.tasks:
+        answer = f"one of {', '.join(map(_code, task.classes))}" if task.classes else "a number"
+        parts.append(f"It reads {' and '.join(map(_code, task.text))}, and answers {answer}.")
+        parts += _scores(run.folder, task.name)
+    parts.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')
+    if exported.notes:
+        parts += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _scores(run: Path, task: str) -> list[str]:
+    splits = {
+        split: each[task] for split, each in read_json(run / METRICS_FILE).items() if task in each
+    }
+    if not splits:
+        return []
+    names = list(next(iter(splits.values())))
+    rows = [
+        ["Split", *names],
+        ["---"] * (len(names) + 1),
+        *([split, *(f"{each[name]:.3f}" for name in names)] for split, each in splits.items()),
+    ]
+    return [
+        "These scores are with tfbert's own preprocessing. Dev also chose the weights.",
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+    ]
+
+
+def _code(text: str) -> str:
+    """A user's text as a code span, in which Markdown and HTML stay text."""
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1].replace("`", "\\u0060")
+    return f"`{escaped}`"
