@@ -1,6 +1,6 @@
 """Checks tfbert's token ids and outputs against Transformers', on real models and reviews.
 
-    python benchmarks/check_transformers.py --data Reviews.csv --peer_python PYTHON
+    python benchmarks/check_transformers.py --data Reviews.csv --pytorch PYTHON
 
 PYTHON is that of another environment, with torch and transformers. This file runs in both.
 """
@@ -80,7 +80,7 @@ def main() -> int:
     parser.add_argument("--data", required=True, help="Fine Foods' Reviews.csv")
     parser.add_argument("--models", nargs="+", default=MODELS)
     side = parser.add_mutually_exclusive_group(required=True)
-    side.add_argument("--peer_python")
+    side.add_argument("--pytorch")
     side.add_argument("--write_expected", type=Path, help="The peer's side.")
     flags = parser.parse_args()
     if flags.write_expected:
@@ -90,7 +90,7 @@ def main() -> int:
     sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
     with tempfile.TemporaryDirectory() as folder:
-        peer = [flags.peer_python, __file__, "--data", flags.data, "--write_expected", folder]
+        peer = [flags.pytorch, __file__, "--data", flags.data, "--write_expected", folder]
         subprocess.run([*peer, "--models", *flags.models], check=True)
         texts, results = reviews(flags.data), []
         for number, name in enumerate(flags.models):

@@ -11,6 +11,8 @@ from typing import Any
 from tfbert.errors import TfbertError, first_line
 from tfbert.outputs import whole_file
 
+EXPORT_FILE = "export.json"
+
 
 def slug(name: str) -> str:
     """A name that is safe for a folder."""

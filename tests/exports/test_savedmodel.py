@@ -68,5 +68,6 @@ def test_the_encoder_alone_gives_embeddings(command, refused):
     assert "--encoder_only" in refused(*EXPORT, "--run", run)
     assert not Path("out").exists()
     command(*EXPORT, "--run", run, "--encoder_only")
+    assert "only for serving" in refused("make_records", "--model=out")
     got = served(tf.saved_model.load("out").signatures["serving_default"], text=SHORT)
     np.testing.assert_allclose(got["embedding"], tfbert.load_run(run).embed(SHORT), atol=1e-5)

@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tfbert.datasets.tasks import Task
-from tfbert.files import write_versioned
+from tfbert.files import EXPORT_FILE, write_versioned
 from tfbert.runs.folder import Run
 
-EXPORT_FILE = "export.json"
 _FORMAT, _VERSION = "export", 1
 
 

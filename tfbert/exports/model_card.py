@@ -24,7 +24,7 @@ def model_card(contents: Contents, exported: Exported) -> str:
     parts = [
         "\n".join(["---", *header, "---"]),
         f"# {', '.join(task.name for task in contents.tasks) or 'BERT'}",
-        f"A BERT of {config.num_hidden_layers} layers and width {config.hidden_size}, which tfbert "
+        f"A BERT of depth {config.num_hidden_layers} and width {config.hidden_size}, which tfbert "
         f"{'fine-tuned' if run.tasks else 'pretrained'} for {run.settings['num_train_steps']:,} "
         f"steps, starting from {start}.",
     ]

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from tfbert.console import say
 from tfbert.exports import huggingface, kerashub, savedmodel
-from tfbert.exports.contents import EXPORT_FILE, Contents, write_description
-from tfbert.files import slug
+from tfbert.exports.contents import Contents, write_description
+from tfbert.files import EXPORT_FILE, slug
 from tfbert.outputs import unused_folder, whole_folder
 from tfbert.runs.folder import RUNS_FOLDER, read_run, read_weights
 from tfbert.settings.using import ExportSettings

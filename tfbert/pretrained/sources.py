@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from tfbert.errors import TfbertError, listing
+from tfbert.files import EXPORT_FILE
 from tfbert.pretrained import checkpoint, huggingface, kerashub, tfhub
 from tfbert.pretrained.bert import Found
 from tfbert.settings.choices import Hub
@@ -76,6 +77,11 @@ def _recognise(model: str, config_file: Path | None) -> Source:
         return checkpoint_source(path, config_file)
     if config_file is not None:
         raise TfbertError(f"{model} is not a Google checkpoint, so drop --bert_config_file.")
+    if (path / EXPORT_FILE).is_file() and (path / tfhub.GRAPH_FILE).is_file():
+        raise TfbertError(
+            f"{model} is a SavedModel export, which is only for serving. "
+            "Give --model its run, or an export in another format."
+        )
 
     is_handle = model.startswith(("http://", "https://"))
     if is_handle or (not has_torch and (path / tfhub.GRAPH_FILE).is_file()):
