@@ -16,6 +16,7 @@ from tempfile import TemporaryDirectory
 
 from tfbert.console import say, warn
 from tfbert.grids.plan import Job
+from tfbert.report.baselines import CACHE_VARIABLE
 from tfbert.settings.common import given
 
 LOGS_FOLDER = "logs"
@@ -27,7 +28,7 @@ def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
     waiting = [job for job in jobs if not job.is_done(root)]
     failures: dict[Path, str] = {}
     seconds: dict[Path, list[float]] = defaultdict(list)  # by cell
-    with TemporaryDirectory() as compiled:
+    with TemporaryDirectory() as scratch:
         for number, job in enumerate(waiting):
             if failed := [need.folder for need in job.needs if need.folder in failures]:
                 failures[job.folder] = failures[failed[0]]
@@ -35,7 +36,7 @@ def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
             left = _time_left(waiting[number:], seconds)
             say(f"[{number + 1}/{len(waiting)}] {job.verb} {job.folder}{left}")
             start = time.monotonic()
-            if reason := _run(root, job, _environment(compiled), lambda line: say(f"  {line}")):
+            if reason := _run(root, job, _environment(scratch), lambda line: say(f"  {line}")):
                 failures[job.folder] = reason
                 warn(f"{job.folder} failed, and the grid goes on. {reason}")
             elif job.verb == "finetune":
@@ -86,13 +87,13 @@ def _run(root: Path, job: Job, environment: dict[str, str], show: Callable[[str]
     return f"{reason or last} See {log}" if process.returncode else ""
 
 
-def _environment(compiled: str) -> dict[str, str]:
+def _environment(scratch: str) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if k != "TF_CONFIG"}
     paths = [str(Path(__file__).parents[2]), *filter(None, [inherited.get("PYTHONPATH")])]
     # A cell's later seeds reuse what XLA compiled for its first.
-    flags = f"--tf_xla_persistent_cache_directory={compiled} {inherited.get('TF_XLA_FLAGS', '')}"
+    flags = f"--tf_xla_persistent_cache_directory={scratch} {inherited.get('TF_XLA_FLAGS', '')}"
     own = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8", "TF_XLA_FLAGS": flags}
-    return inherited | own
+    return inherited | own | {CACHE_VARIABLE: scratch}
 
 
 def _time_left(jobs: Sequence[Job], seconds: dict[Path, list[float]]) -> str:

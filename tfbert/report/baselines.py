@@ -1,7 +1,9 @@
 """What BERT has to beat: a constant answer, and a linear model on TF-IDF."""
 
+import os
 from collections.abc import Sequence
 
+import joblib
 import numpy as np
 import pandas as pd
 from scipy import sparse
@@ -14,6 +16,8 @@ Texts = Sequence[Sequence[str]]  # one column of texts, or two
 
 # TF-IDF holds all its texts in memory, and on far more it would take as long as BERT.
 MOST_ROWS = 100_000
+# A grid names a scratch folder in this variable, so that its runs share one fit of TF-IDF.
+CACHE_VARIABLE = "_TFBERT_BASELINES"
 
 
 def tfidf_sample(task: Task, labels: np.ndarray) -> np.ndarray:
@@ -30,6 +34,7 @@ def constant_baseline(task: Task, labels: np.ndarray, count: int) -> dict[str, n
     return {"Majority class": np.full(count, np.bincount(labels).argmax())}
 
 
+@joblib.Memory(os.environ.get(CACHE_VARIABLE), verbose=0).cache
 def tfidf_baselines(
     task: Task, train: Texts, labels: np.ndarray, unseen: Texts
 ) -> dict[str, np.ndarray]:
