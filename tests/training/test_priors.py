@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import f1_score
 
+import tfbert
 from tests import toys
 from tests.outputs import metrics, weights
 from tfbert.datasets.tasks import Task
@@ -39,6 +40,9 @@ def test_the_correction_is_stored_in_the_run(command, toy_model, tmp_path, monke
     command("finetune", "--model", toy_model, *flags, "--correct_priors", "--output_dir=run")
     assert weights("run")["heads/label/output/bias"] == pytest.approx([2 * np.log(4), 0], abs=1e-5)
     assert metrics("run")["test"]["label"]["accuracy"] == 0.2
+    [dev] = tmp_path.glob("records/*/label/dev.parquet")
+    scores = tfbert.evaluate(tfbert.EvaluateSettings(run="run", data=dev))
+    assert scores["label"] == pytest.approx(metrics("run")["dev"]["label"], abs=1e-5)
 
 
 def test_the_shift_can_undo_training_on_balanced_classes():

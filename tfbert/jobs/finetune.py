@@ -44,9 +44,9 @@ def finetune(settings: FinetuneSettings) -> Path:
             return run.folder
 
         kept = outcome.kept.weights
-        if settings.correct_priors:
-            kept = with_corrected_priors(kept, records, scorer.outputs(kept, "dev"))
         outputs = {split: scorer.outputs(kept, split) for split in ("dev", "test")}
+        if settings.correct_priors:
+            kept, outputs = with_corrected_priors(kept, records, outputs)
         metrics = {s: with_overall(run.tasks, scorer.scores(outputs[s], s)) for s in outputs}
         findings = [assess(task, records, outputs) for task in run.tasks]
         write_report(run, records.description, devices.description, outcome, findings, metrics)

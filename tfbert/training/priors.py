@@ -8,22 +8,26 @@ from tfbert.model.weights import Weights
 from tfbert.records.record_set import RecordSet
 from tfbert.scoring.metrics import score
 
+Outputs = dict[str, dict[str, np.ndarray]]  # by split, and then by task
+
 # 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
 _STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
 
 
 def with_corrected_priors(
-    weights: Weights, records: RecordSet, dev_outputs: dict[str, np.ndarray]
-) -> Weights:
+    weights: Weights, records: RecordSet, outputs: Outputs
+) -> tuple[Weights, Outputs]:
     """The correction goes into each head's biases, so nothing that reads a run need know of it."""
-    corrected = dict(weights)
-    for task in (task for task in records.tasks if task.classes and task.name in dev_outputs):
+    weights, outputs = dict(weights), {split: dict(each) for split, each in outputs.items()}
+    for task in (task for task in records.tasks if task.classes and task.name in outputs["dev"]):
         train, dev = (records.splits[split][task.name].labels for split in ("train", "dev"))
-        strength, shift = best_shift(task, train, dev, dev_outputs[task.name])
+        strength, shift = best_shift(task, train, dev, outputs["dev"][task.name])
         say(f"{task.name}: dev chose to correct the class priors with strength {strength:.1f}.")
-        name = f"heads/{task.name}/output/bias"
-        corrected[name] = weights[name] + shift.astype(np.float32)
-    return corrected
+        name, shift = f"heads/{task.name}/output/bias", shift.astype(np.float32)
+        weights[name] = weights[name] + shift
+        for by_task in (each for each in outputs.values() if task.name in each):
+            by_task[task.name] = by_task[task.name] + shift
+    return weights, outputs
 
 
 def best_shift(
