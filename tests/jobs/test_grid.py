@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import signal
@@ -71,7 +72,15 @@ def test_a_run_is_what_its_command_gives_and_the_table_has_its_scores(command):
         *("finetune", "--model", pretrained, "--learning_rate=0.01", "--train_batch_size=1"),
         *("--num_train_steps=4", "--random_seed=12346", "--output_dir=by-hand"),
     )
-    np.testing.assert_equal(weights("by-hand"), weights(Path("out", runs["folder"][1])))
+    second = Path("out", runs["folder"][1])
+    np.testing.assert_equal(weights("by-hand"), weights(second))
+    # The grid's second run has its baselines from the first run's fit.
+    fresh, reused = (
+        json.loads(Path(folder, "details.json").read_text())["summary"]
+        for folder in ("by-hand", second)
+    )
+    assert "TF-IDF" in fresh
+    assert reused == fresh
 
 
 def test_tensorboard_gets_the_choices_and_the_scores():
