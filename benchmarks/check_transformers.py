@@ -49,27 +49,23 @@ def write_expected(data: str, models: list[str], folder: Path) -> None:
 
 
 def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) -> bool:
-    from tfbert import FinetuneSettings
-    from tfbert.model.encoder import encode
-    from tfbert.model.heads import pooled
-    from tfbert.model.layers import Layers
-    from tfbert.records.packing import pack
+    import tfbert
     from tfbert.runs.start import load_start
-    from tfbert.text.tokenizer import Tokenizer
+    from tfbert.text.graph.wordpiece import GraphWordPiece
+    from tfbert.text.packing import pack
+    from tfbert.text.wordpiece import WordPiece
 
-    bert = load_start(FinetuneSettings(model=name)).bert
-    ours = Tokenizer(bert.vocabulary)(texts).to_list()
-    different = sum(a != b for a, b in zip(ours, ids, strict=True))
+    vocabulary = load_start(tfbert.FinetuneSettings(model=name)).bert.vocabulary
+    ours = [kind(vocabulary)(texts).to_list() for kind in (WordPiece, GraphWordPiece)]
+    different = sum(not a == b == c for a, b, c in zip(*ours, ids, strict=True))
 
     mask = expected["attention_mask"]
     packed = pack(expected["input_ids"], mask, expected["token_type_ids"])
-    layers = Layers(bert.config, bert.weights)
-    tokens = encode(layers, packed).numpy()
-    in_order = np.concatenate([tokens[packed.example_ids.ravel() == n] for n in range(PAIRS)])
-    cls = tokens[packed.rows * mask.shape[1] + packed.starts]
+    outputs = {key: each.numpy() for key, each in tfbert.load_encoder(name)(packed).items()}
+    in_order = [outputs["sequence_output"][packed.example_ids == n] for n in range(PAIRS)]
     gap = max(
-        np.abs(in_order - expected["last_hidden_state"][mask == 1]).max(),
-        np.abs(pooled(layers, cls) - expected["pooler_output"]).max(),
+        np.abs(np.concatenate(in_order) - expected["last_hidden_state"][mask == 1]).max(),
+        np.abs(outputs["pooled_output"] - expected["pooler_output"]).max(),
     )
     print(f"{name}: {different} of {len(texts):,} texts differ, and outputs by {gap:.1e}")
     return different == 0 and gap < TOLERANCE

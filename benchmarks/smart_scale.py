@@ -15,11 +15,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import FinetuneSettings
-from tfbert.model.layers import Layers
 from tfbert.records.record_set import open_record_set
 from tfbert.runs.folder import read_run, read_weights
-from tfbert.training.feed import Feed
-from tfbert.training.losses import batch_loss
+from tfbert.runs.models import inference_model
+from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.plan import finetuning_plan
 
 BATCHES = 4
@@ -34,13 +33,13 @@ def main() -> None:
     parser.add_argument("--run", type=Path, required=True)
     run = read_run(parser.parse_args().run)
     records = open_record_set(Path(run.settings["records"]), run.vocabulary)
-    layers = Layers(run.model.encoder, tf.nest.map_structure(tf.constant, read_weights(run)))
+    model = inference_model(run, read_weights(run))
     for flags in SCALES:
         settings = FinetuneSettings(model=run.folder, **flags)
         plan = finetuning_plan(settings, run.model, records)
-        feed = Feed(records, run.model, plan, settings, parts=1)
-        batches = (tf.nest.map_structure(tf.constant, feed.batches(n)[0]) for n in range(BATCHES))
-        terms = [batch_loss(run.model, plan.objective, layers, each).terms for each in batches]
+        batches = FinetuningBatches(records, run.model, plan, settings, shards=1)
+        tensors = (tf.nest.map_structure(tf.constant, batches(n)[0]) for n in range(BATCHES))
+        terms = [plan.objective(model, each, {}, 1).terms for each in tensors]
         print(flags, *(f"{tag} {np.mean([each[tag] for each in terms]):.0e}" for tag in terms[0]))
 
 

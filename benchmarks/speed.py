@@ -59,8 +59,8 @@ class Contender:
         return megabytes(os.wait4(self.process.pid, 0)[2])
 
 
-def start(name: str, python: str, trial: Trial) -> Contender:
-    command = [python, _TRIALS / f"with_{name.lower()}.py", *map(str, astuple(trial))]
+def start(name: str, program: list[str], trial: Trial) -> Contender:
+    command = [*program, *map(str, astuple(trial))]
     env, log = os.environ | (_KEEP_MEMORY if name == "PyTorch" else {}), trial.folder / name
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with log.open("w") as errors:
@@ -81,13 +81,15 @@ def needed_gflop(trial: Trial) -> float:
     return statistics.mean(by_task) * (1 if trial.work == "predict" else 3) / 1e9
 
 
-def compare(trial: Trial, pythons: dict[str, str], rounds: int, peak: float) -> tuple[str, str]:
+def compare(
+    trial: Trial, programs: dict[str, list[str]], rounds: int, peak: float
+) -> tuple[str, str]:
     """The trial's row in the table of speeds, and in that of costs."""
     contenders: dict[str, Contender] = {}
     for _ in range(rounds):
-        for name, python in pythons.items():
+        for name, program in programs.items():
             if name not in contenders:
-                contenders[name] = start(name, python, trial)
+                contenders[name] = start(name, program, trial)
             contenders[name].take_turn(trial)
     own, *peers = (each.speeds for each in contenders.values())
     ratios = [speed / max(others) for speed, *others in zip(own, *peers, strict=True)]
@@ -120,12 +122,22 @@ def _output(script: str, *arguments: object) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", required=True, help="Fine Foods' Reviews.csv")
-    parser.add_argument("--pytorch", required=True, help="the python of PyTorch's environment")
+    peers = parser.add_mutually_exclusive_group(required=True)
+    peers.add_argument("--pytorch", help="the python of PyTorch's environment")
+    peers.add_argument("--against", type=Path, help="another checkout of tfbert, as the only peer")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=_ROWS, default=list(_ROWS))
     flags = parser.parse_args()
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the PyTorch peer is written for the CPU
-    pythons = {"tfbert": sys.executable, "PyTorch": flags.pytorch, "KerasHub": sys.executable}
+    programs = {"tfbert": [sys.executable, str(_TRIALS / "with_tfbert.py")]}
+    if flags.against:
+        programs["Other"] = [
+            sys.executable,
+            str(flags.against / "benchmarks/trials/with_tfbert.py"),
+        ]
+    else:
+        programs["PyTorch"] = [flags.pytorch, str(_TRIALS / "with_pytorch.py")]
+        programs["KerasHub"] = [sys.executable, str(_TRIALS / "with_kerashub.py")]
 
     with tempfile.TemporaryDirectory() as scratch:
         trials = [Trial(Path(scratch), *row.split("-"), _ROWS[row]) for row in flags.only]
@@ -133,10 +145,10 @@ def main() -> None:
         _output("prepare.py", scratch, flags.data, json.dumps(predictions))
         peaks = json.loads(_output("peak.py"))
         print(f"Peak GFLOP/s: {', '.join(f'{v:,.0f} in {k}' for k, v in peaks.items())}.")
-        print(_header("Examples/s", *pythons, "Times the faster peer", "Share of peak"))
-        costs = [_header("Start-up + compilation, peak memory", *pythons)]
+        print(_header("Examples/s", *programs, "Times the faster peer", "Share of peak"))
+        costs = [_header("Start-up + compilation, peak memory", *programs)]
         for trial in trials:
-            speeds, cost = compare(trial, pythons, flags.rounds, peaks[trial.precision])
+            speeds, cost = compare(trial, programs, flags.rounds, peaks[trial.precision])
             print(speeds, flush=True)
             costs.append(cost)
         print(*costs, sep="\n")

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import textwrap
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -32,6 +33,21 @@ def start(*arguments, prelude="", cwd=None, **environment):
     )
     STARTED.append(process)
     return process
+
+
+def python(program, without=(), **environment):
+    """What a program prints, in a process that cannot import these packages."""
+    # Python's own way to make an import fail.
+    prelude = f"import sys; sys.modules.update(dict.fromkeys({list(without)}))\n"
+    done = subprocess.run(
+        [sys.executable, "-c", prelude + textwrap.dedent(program)],
+        env=os.environ | {"PYTHONPATH": str(_ROOT)} | environment,
+        capture_output=True,
+        text=True,
+        timeout=_PATIENCE,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 def finish(process, status=0):

@@ -1,39 +1,114 @@
-"""Imports run one way, in the order of the table in docs/architecture.md."""
+"""The layout that docs/architecture.md draws is the one that the code has."""
 
 import ast
 import re
+import sys
+import tomllib
+from collections import Counter
 from graphlib import TopologicalSorter
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import pytest
+
+from tests import processes
+from tfbert.kinds import KINDS
+
 ROOT = Path(__file__).parents[1]
-ORDER = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE)
-MODULES = {
-    ".".join(path.relative_to(ROOT).with_suffix("").parts): path
+DRAWING = re.search(
+    r"## Layout\n.*?\n\n((?:    .*?\n)+)\n", (ROOT / "docs/architecture.md").read_text(), re.DOTALL
+)[1]
+FLOORS = [re.findall(r"\w+", line) for line in DRAWING.splitlines() if "--" not in line]
+FLOOR = {package: n for n, floor in enumerate(FLOORS) for package in floor}
+LIGHT = re.findall(r"\w+", DRAWING.rpartition("--")[2])  # under the line that bars TensorFlow
+TREES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
+        path.read_text()
+    )
     for path in (ROOT / "tfbert").rglob("*.py")
     if not (path.parent.name == "tfbert" and path.name.startswith("__"))
 }
 
 
+def package(module):
+    return module.split(".")[1]
+
+
 def imported(module):
+    """What each of its imports names: a module of ours, or else a library's."""
     names = set()
-    for node in ast.walk(ast.parse(MODULES[module].read_text())):
+    for node in ast.walk(TREES[module]):
         if isinstance(node, ast.ImportFrom):
             assert node.level == 0, f"{module} has a relative import"
-            names |= {node.module, *(f"{node.module}.{each.name}" for each in node.names)}
+            inner = (f"{node.module}.{each.name}" for each in node.names)
+            names |= {name if name in TREES else node.module for name in inner}
         elif isinstance(node, ast.Import):
             names |= {each.name for each in node.names}
-    return names & MODULES.keys()
+    return names
 
 
-def test_a_package_imports_only_from_those_below_it():
-    def rank(module):
-        return ORDER.index(module.split(".")[1])
-
-    pairs = [(module, other) for module in MODULES for other in imported(module)]
-    assert ("tfbert.jobs.finetune", "tfbert.training.loop") in pairs
-    assert [(module, other) for module, other in pairs if rank(other) < rank(module)] == []
+def test_a_package_imports_only_from_the_floors_below_it():
+    assert FLOOR.keys() == set(map(package, TREES))
+    pairs = {(package(m), package(other)) for m in TREES for other in imported(m) & TREES.keys()}
+    assert ("jobs", "training") in pairs
+    assert [(a, b) for a, b in pairs if a != b and FLOOR[b] <= FLOOR[a]] == []
 
 
 def test_no_modules_import_each_other_in_a_circle():
-    in_order = TopologicalSorter({module: imported(module) for module in MODULES}).static_order()
-    assert set(in_order) == MODULES.keys()
+    graph = {module: imported(module) & TREES.keys() for module in TREES}
+    assert set(TopologicalSorter(graph).static_order()) == TREES.keys()
+
+
+def test_the_lower_floors_and_a_run_s_description_need_no_tensorflow_or_keras():
+    light = [m for m in TREES if package(m) in LIGHT and not m.startswith("tfbert.text.graph")]
+    assert {"tfbert.tasks", "tfbert.tables.reading", "tfbert.kinds.regression"} <= set(light)
+    program = f"""
+        import {", ".join(light)}
+        from pathlib import Path
+        from tfbert.runs.folder import read_run
+        run = read_run(Path({str(ROOT / "tests/released/v1/run")!r}))
+        print(*(task.name for task in run.tasks))
+    """
+    assert processes.python(program, without=["tensorflow", "keras"]) == "tea same score\n"
+
+
+def test_nothing_outside_kinds_asks_which_kind_a_task_is():
+    def asks(node):
+        if isinstance(node, ast.Compare):
+            sides = [node.left, *node.comparators]
+            return any(isinstance(each, ast.Attribute) and each.attr == "kind" for each in sides)
+        is_name = isinstance(node, ast.Constant) and node.value in KINDS
+        return is_name or (isinstance(node, ast.Attribute) and node.attr == "classes")
+
+    # These two declare a task's fields and their values. NumPy's types have a `kind` too.
+    declaring = {"tfbert.tasks", "tfbert.settings.choices"}
+    found = {
+        (module, ast.unparse(node))
+        for module, tree in TREES.items()
+        for node in ast.walk(tree)
+        if asks(node) and "dtype.kind" not in ast.unparse(node)
+    }
+    assert ("tfbert.kinds.classification", "task.classes") in found
+    assert [(m, code) for m, code in found if package(m) != "kinds" and m not in declaring] == []
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in TREES.values() for node in tree.body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+@pytest.mark.parametrize("file", ["pyproject.toml", "requirements.txt"])
+def test_every_library_that_is_imported_is_declared(file):
+    def plain(requirement):
+        return re.match(r"[\w-]*", requirement)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    pinned = (ROOT / "requirements.txt").read_text().splitlines()
+    declared = set(map(plain, pinned if file == "requirements.txt" else project["dependencies"]))
+    declared |= set(map(plain, project["optional-dependencies"]["notebook"]))
+    libraries = {name.split(".")[0] for module in TREES for name in imported(module)}
+    libraries -= {"tfbert", *sys.stdlib_module_names}
+    providers = packages_distributions()
+    assert "ml_dtypes" in libraries
+    assert [n for n in libraries if not declared & set(map(plain, providers.get(n, [n])))] == []

@@ -4,17 +4,21 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests import toys
-from tfbert.datasets.tasks import Task
+from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.configs.weights import model_shapes
 from tfbert.files import write_json
-from tfbert.model.config import Head, Model
-from tfbert.model.weights import model_shapes
 from tfbert.runs.folder import Run, save_run, save_weights
+from tfbert.tasks import Task
 from tfbert.text.features import Layout
 
 TEA = Task("tea", clean="html", classes=("bad", "fair", "good"))
 SAME = Task("same", text=("a", "b"), classes=("0", "1"))
 PRICE = Task("price", kind="regression", metric="pearson")
-HEADS = {"tea": Head("tea", 3), "same": Head("same", 2), "price": Head("price", 1, 30.0, 10.0)}
+HEADS = {
+    "tea": HeadConfig("tea", 3),
+    "same": HeadConfig("same", 2),
+    "price": HeadConfig("price", 1, 30.0, 10.0),
+}
 
 SHORT = ["The tea was GREAT.", "stale jam, awful bread", "thé", "okay", "x [SEP] y"]
 AWKWARD = [
@@ -30,7 +34,13 @@ def make_run(
     settings = {"model": "/home/someone/toy", "init_checkpoint": None, "num_train_steps": 1}
     layout = Layout(16, truncation)
     run = Run(
-        Path(folder), Model(config, heads, **model), tasks, toys.VOCABULARY, layout, settings, {}
+        Path(folder),
+        ModelConfig(config, heads, **model),
+        tasks,
+        toys.VOCABULARY,
+        layout,
+        settings,
+        {},
     )
     save_run(run)
     save_weights(run, toys.random_weights(model_shapes(run.model), scale=0.4))

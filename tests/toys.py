@@ -9,9 +9,14 @@ import zipfile
 import numpy as np
 from safetensors.numpy import save_file
 
-from tfbert.model.config import BertConfig
-from tfbert.model.encoder import encode_below_last, layer_at
+from tfbert.configs.model import BertConfig, ModelConfig
+from tfbert.configs.weights import NSP, has_pooler
+from tfbert.model.encoder import Encoder
+from tfbert.model.pretraining import PretrainingModel
+from tfbert.model.transformer import Places
+from tfbert.model.variables import with_weights
 from tfbert.text.features import Features
+from tfbert.text.tokenizer import Tokens
 from tfbert.text.vocabulary import Vocabulary
 
 CUES = {"bad": ["awful", "stale"], "fair": ["plain", "okay"], "good": ["great", "fresh"]}
@@ -53,10 +58,25 @@ def random_features(lengths, length=16, seed=0):
     return Features(ids * mask, mask, second * mask)
 
 
-def states_at(layers, packed, positions):
-    """The last hidden states at each example's `positions`, computed there alone."""
-    x, last = encode_below_last(layers, packed)
-    return layer_at(layers, last, x, packed, packed.starts[:, None] + positions, packed.rows)
+def tokens(lists):
+    return Tokens(
+        np.int32([each for ids in lists for each in ids]), np.int32(list(map(len, lists)))
+    )
+
+
+def encoder(config, weights):
+    return with_weights(Encoder(config, has_pooler(weights)), weights)
+
+
+def pretraining_logits(bert, packed, positions):
+    """MLM's logits at each example's `positions` and any NSP's at [CLS], computed there alone."""
+    config = ModelConfig(bert.config, (), mlm="tied", nsp=f"{NSP}/output_bias" in bert.weights)
+    at = Places(
+        packed.starts[:, None] + np.c_[0 * packed.starts, positions].astype(np.int32), packed.rows
+    )
+    index = np.arange(at.columns.size).reshape(at.columns.shape)
+    chosen = {"mlm": index[:, 1:].ravel(), "nsp": index[:, 0]}
+    return with_weights(PretrainingModel(config), bert.weights)(packed, at, chosen)
 
 
 def huggingface_tensors(config=CONFIG, scale=0.2):

@@ -3,6 +3,7 @@
 The names in `__all__` are the public API. Every submodule is internal.
 """
 
+import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
@@ -10,17 +11,20 @@ from tfbert.errors import TfbertError
 from tfbert.settings.grid import GridSettings
 from tfbert.settings.records import MakeRecordsSettings
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
-from tfbert.settings.using import EvaluateSettings, ExportSettings, PredictSettings
+from tfbert.settings.using import EvaluateSettings, ExportSettings, PredictSettings, ReportSettings
 
 if TYPE_CHECKING:
     from tfbert.jobs.evaluate import evaluate
     from tfbert.jobs.export import export
     from tfbert.jobs.finetune import finetune
     from tfbert.jobs.grid import grid
+    from tfbert.jobs.load_encoder import load_encoder
     from tfbert.jobs.load_run import TrainedModel, load_run
+    from tfbert.jobs.load_tokenizer import load_tokenizer
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.predict import predict
     from tfbert.jobs.pretrain import pretrain
+    from tfbert.jobs.report import report
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,17 +35,25 @@ __all__ = [
     "MakeRecordsSettings",
     "PredictSettings",
     "PretrainSettings",
+    "ReportSettings",
     "TfbertError",
     "TrainedModel",
     "evaluate",
     "export",
     "finetune",
     "grid",
+    "load_encoder",
     "load_run",
+    "load_tokenizer",
     "make_records",
     "predict",
     "pretrain",
+    "report",
 ]
+
+# Keras opens a .keras file only once its classes are imported. With Keras loaded, that is quick.
+if _sys.modules.get("keras"):
+    _import_module("tfbert.model.multitask")
 
 
 def __getattr__(name: str) -> object:

@@ -9,8 +9,9 @@ from dataclasses import MISSING, Field, fields
 from typing import Any, NoReturn, get_args
 
 import tfbert
-from tfbert.errors import TfbertError
-from tfbert.settings.common import choices
+from tfbert import status
+from tfbert.errors import TfbertError, reason
+from tfbert.settings.checks import choices
 from tfbert.settings.grid import CELL_FIELDS
 
 _VERBS: dict[str, type] = {
@@ -19,6 +20,7 @@ _VERBS: dict[str, type] = {
     "pretrain": tfbert.PretrainSettings,
     "evaluate": tfbert.EvaluateSettings,
     "predict": tfbert.PredictSettings,
+    "report": tfbert.ReportSettings,
     "grid": tfbert.GridSettings,
     "export": tfbert.ExportSettings,
 }
@@ -62,15 +64,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         getattr(tfbert, verb)(chosen)
     except TfbertError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
+        return _failed(str(error))
     except OSError as error:
-        print(f"error: {error}. Check the path, its permissions and the disk.", file=sys.stderr)
-        return 2
+        return _failed(f"{error}. Check the path, its permissions and the disk.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
+    except Exception as error:
+        status.note("error", f"{reason(error)}.")
+        raise
     return 0
+
+
+def _failed(message: str) -> int:
+    status.note("error", message)
+    print(f"error: {message}", file=sys.stderr)
+    return 2
 
 
 def _parser() -> argparse.ArgumentParser:

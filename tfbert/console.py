@@ -10,6 +10,8 @@ from time import monotonic
 from rich import progress as bars
 from rich.console import Console
 
+from tfbert import status
+
 _SECONDS_BETWEEN_LINES = 30
 
 Advance = Callable[[int, str], None]
@@ -20,6 +22,7 @@ def say(message: str) -> None:
 
 
 def warn(message: str) -> None:
+    status.note("warning", message)
     print(f"warning: {message}", file=sys.stderr, flush=True)
 
 
@@ -79,6 +82,7 @@ def _notebook_bar(title: str, total: int, start: int) -> Iterator[Advance]:
 
 
 def _log(_: int, line: str) -> None:
+    status.note("progress", line)
     print(line, file=sys.stderr, flush=True)
 
 

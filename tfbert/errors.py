@@ -18,3 +18,9 @@ def first_line(error: BaseException) -> str:
     """A library's reason, short enough to quote in a message of ours."""
     lines = str(error).strip().splitlines()
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
+
+
+def reason(error: BaseException) -> str:
+    """Any failure in a few words. Only our own messages say enough without their type."""
+    line, kind = first_line(error), type(error).__name__
+    return line if isinstance(error, TfbertError) or line == kind else f"{kind}: {line}"

@@ -12,6 +12,7 @@ from tfbert.errors import TfbertError, first_line
 from tfbert.outputs import whole_file
 
 EXPORT_FILE = "export.json"
+GRAPH_FILE = "saved_model.pb"
 
 
 def slug(name: str) -> str:

@@ -13,7 +13,7 @@ CORES = min(8, os.cpu_count() or 1)  # beyond that, the Python around the ops is
 _DEPTH = 4
 
 
-def ahead(function: Callable[[A], B], items: Iterable[A], workers: int = 1) -> Iterator[B]:
+def prefetch(function: Callable[[A], B], items: Iterable[A], workers: int = 1) -> Iterator[B]:
     """Like `map`, on other threads. Unlike an executor's, it takes only a few items at a time."""
     with ThreadPoolExecutor(workers) as pool:
         waiting: deque[Future[B]] = deque()

@@ -1,5 +1,6 @@
 """tfbert's own jobs, from their files, with a clock on each call of a compiled function."""
 
+import os
 import sys
 import time
 from collections.abc import Callable
@@ -22,7 +23,7 @@ def train(trial: Trial) -> None:
     settings = kind(
         model=trial.model,
         records=trial.folder / trial.work,
-        output_dir=trial.folder / "run",
+        output_dir=trial.folder / f"run-{os.getpid()}",  # another checkout may be a peer
         train_batch_size=BATCH,
         num_train_steps=_STEPS,
         overwrite=True,
@@ -66,13 +67,11 @@ def predict(trial: Trial) -> None:
         eval_batch_size=BATCH,
         overwrite=True,
     )
-    from tfbert.runs import inference
+    from tfbert.jobs import predict as module
 
-    # Later calls find the tokenizer and the model as the first one compiled them.
-    with (
-        patch.object(inference, "Predictor", _once(inference.Predictor)),
-        patch.object(inference, "Featurizer", _once(inference.Featurizer)),
-    ):
+    # Later calls find the tokenizer and the model as the first one built and compiled them.
+    kept = {name: _once(getattr(module, name)) for name in ("inference_model", "Pipeline")}
+    with patch.multiple(module, **kept):
         take_turns(lambda: job(settings))
 
 

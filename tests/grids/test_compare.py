@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tfbert.datasets.tasks import Task
 from tfbert.grids.cells import Cell
 from tfbert.grids.compare import compare
 from tfbert.grids.report import conclusions, in_words
 from tfbert.grids.results import Result
 from tfbert.scoring.intervals import bootstrap
+from tfbert.tasks import Task
 
 
 def result(choices, score, resamples=0.0):

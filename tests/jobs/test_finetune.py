@@ -61,7 +61,9 @@ def test_the_mean_of_the_weights_is_kept_where_it_wins(
         return result
 
     monkeypatch.setattr(Trainer, "step", step)
-    monkeypatch.setattr("tfbert.training.task_scores.overall", Mock(side_effect=[0.1, 0.9]))
+    monkeypatch.setattr(
+        "tfbert.training.evaluation.finetuning.overall", Mock(side_effect=[0.1, 0.9])
+    )
     flags = ("--num_train_steps=5", "--train_batch_size=1", "--output_dir=run")
     printed = command("finetune", "--model", toy_model, "--records", toy_records, *flags)
     assert "Kept the mean of the weights up to step 5" in printed

@@ -143,3 +143,11 @@ def test_a_dataframe_is_a_grid_s_data_as_its_file_is():
         for root in (folder, Path("out"))
     )
     assert ours == theirs != []
+
+
+def test_a_run_whose_report_failed_is_named_with_the_cure(command, refused):
+    run = "out/runs/learning_rate=0.01/seed-12346"
+    Path(run, "details.json").unlink()
+    assert f"To try again: report --run {run}" in refused(*FLAGS)
+    command("report", "--run", run)
+    command(*FLAGS)

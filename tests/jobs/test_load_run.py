@@ -1,9 +1,11 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
 
 import tfbert
 from tests import plain_bert, toys
@@ -91,3 +93,24 @@ def test_the_jobs_take_a_dataframe_as_they_take_its_file(
     assert scores[0] == scores[1]
     tfbert.predict(tfbert.PredictSettings(run=toy_run, data=frame, output_file="out.csv"))
     assert pd.read_csv("out.csv", index_col="id").iloc[:, :2].equals(frame)
+
+
+@pytest.mark.parametrize("name", ["tf1_checkpoint", "huggingface_legacy", "hub_tf2_savedmodel"])
+def test_a_pretrained_model_in_any_format_embeds_as_a_padded_bert_does(reference, name):
+    stored = tf.train.load_checkpoint(str(reference / "tf1_checkpoint/bert_model.ckpt"))
+    w = {key: stored.get_tensor(key) for key in stored.get_variable_to_shape_map()}
+    config = SimpleNamespace(
+        **json.loads((reference / "tf1_checkpoint/bert_config.json").read_text())
+    )
+    records = features(reference / "classifier.tfrecord")
+    inputs = [records[key] for key in ("input_ids", "input_mask", "segment_ids")]
+    states = plain_bert.sequence_output(w, config, inputs)
+    table = pd.read_csv(reference / "classifier_input.tsv", sep="\t", na_filter=False)
+    model = tfbert.load_run(reference / name, max_seq_length=32)
+    got = model.embed(table, text=["text_a", "text_b"], pooling="cls")
+    np.testing.assert_allclose(got, states[:, 0], atol=1e-5)
+
+
+def test_a_run_that_is_named_like_a_size_is_still_that_run():
+    make_run("tiny")
+    assert tfbert.load_run("tiny").tasks == ("tea",)

@@ -7,9 +7,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+import tfbert
 from tests.toys import reviews, write_table
 from tfbert.runs import inference
-from tfbert.runs.folder import read_run
 
 AWKWARD = ["NA", "null", "None", "", 'two\nlines, "quoted"; tea', "=tea"]
 ROWS = [*reviews(14), *zip(AWKWARD, ["good", "bad"] * 3, strict=True)]
@@ -43,7 +43,7 @@ def as_a_workbook(folder):
 def test_each_verb_gives_the_clean_file_s_result(
     command, toy_model, toy_run, tmp_path, monkeypatch
 ):
-    predictor = inference.Predictor(read_run(toy_run), 128)
+    predictor = inference.Predictor(tfbert.load_run(toy_run).keras_model, 128)
     monkeypatch.setattr(inference, "Predictor", lambda *_: predictor)  # to compile it only once
 
     def results(write):

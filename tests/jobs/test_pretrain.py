@@ -10,12 +10,12 @@ from scipy.special import log_softmax
 import tfbert
 from tests import plain_bert, toys
 from tests.outputs import curves, features, metrics
-from tfbert.model.config import Model
+from tfbert.configs.model import ModelConfig
 from tfbert.records.record_set import open_record_set
 from tfbert.runs.folder import read_run
 from tfbert.runs.start import load_start
 from tfbert.text.features import Features
-from tfbert.training.masked_feed import MaskedFeed
+from tfbert.training.batches.pretraining import PretrainingBatches
 from tfbert.training.plan import pretraining_plan
 
 
@@ -102,7 +102,7 @@ def test_a_config_and_a_vocabulary_start_from_random_weights(toy_model, capsys):
     Path("config.json").write_text(json.dumps(vars(toys.CONFIG) | {"hidden_act": "gelu"}))
     settings = {"bert_config_file": "config.json", "vocab_file": toy_model / "vocab.txt"}
     start = load_start(tfbert.PretrainSettings(**settings))
-    _, weights = start.fitted(Model(start.bert.config, (), mlm="tied", nsp=True), (), seed=0)
+    _, weights = start.fitted(ModelConfig(start.bert.config, (), mlm="tied", nsp=True), (), seed=0)
     assert "New weights: the encoder, the pooler, the MLM head, the NSP" in capsys.readouterr().out
     assert weights["bert/embeddings/word_embeddings"].std() == pytest.approx(0.0176, rel=0.1)
     with pytest.raises(tfbert.TfbertError, match="Name the model"):
@@ -116,11 +116,13 @@ def test_dynamic_masking_hides_other_tokens_of_the_same_texts(command, toy_model
     command("make_records", "--pretraining", "--data=c.txt", "--model", toy_model, *flags)
     records = open_record_set(Path("r"), toys.VOCABULARY, "pretraining")
     settings = tfbert.PretrainSettings(model="toy", dynamic_masking=dynamic, train_batch_size=1)
-    model = Model(toys.CONFIG, (), mlm="tied")
-    feed = MaskedFeed(records, model, pretraining_plan(settings, model, records), settings, 1)
+    model = ModelConfig(toys.CONFIG, (), mlm="tied")
+    feed = PretrainingBatches(
+        records, model, pretraining_plan(settings, model, records), settings, 1
+    )
 
     masks = []
-    for [batch] in map(feed.batches, range(20)):
+    for [batch] in map(feed, range(20)):
         chosen, labels, shares, _ = batch.targets["mlm"]
         masks.append(tuple(batch.places.ravel()[chosen[shares > 0]]))
         ids = batch.packed.input_ids[0].copy()

@@ -4,14 +4,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tests import plain_bert
+from tests import plain_bert, toys
 from tests.toys import CONFIG, random_features, random_weights
-from tfbert.model.config import Head, Model
-from tfbert.model.encoder import encode, encode_below_last, layer_at
-from tfbert.model.heads import forward
-from tfbert.model.layers import Layers
-from tfbert.model.weights import encoder_shapes, model_shapes, new_weights
-from tfbert.records.packing import pack
+from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.configs.weights import encoder_shapes, model_shapes, new_weights
+from tfbert.model.layers import dropout
+from tfbert.model.multitask import MultitaskModel
+from tfbert.model.pretraining import PretrainingModel
+from tfbert.model.transformer import Places
+from tfbert.model.variables import named_variables, with_weights
+from tfbert.text.features import Layout
+from tfbert.text.packing import pack
 
 FEATURES = random_features([16, 3, 9, 5, 2, 7, 4])
 PACKED = pack(*FEATURES)
@@ -33,12 +36,13 @@ def with_gradients(function, weights):
 @pytest.mark.parametrize("head_kind", ["linear", "mlp", "bert"])
 @pytest.mark.parametrize("pooling", ["pooler", "cls", "mean"])
 def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling, head_kind):
-    model = Model(CONFIG, (Head("a", 3), Head("b", 1)), pooling, head_kind=head_kind)
+    model = ModelConfig(
+        CONFIG, (HeadConfig("a", 3), HeadConfig("b", 1)), pooling, head_kind=head_kind
+    )
     examples = {"a": np.array([0, 2, 3, 6], np.int32), "b": np.array([1, 4, 5], np.int32)}
     weights = constants(model_shapes(model))
-
-    def packed(w):
-        return forward(model, Layers(CONFIG, w), PACKED, examples)
+    ours = with_weights(MultitaskModel(model, Layout(16, "head")), weights)
+    variables = {name: each.value for name, each in named_variables(ours).items()}
 
     def padded(w):
         return {
@@ -46,17 +50,28 @@ def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling, head_kind):
             for task, own in examples.items()
         }
 
-    compiled = tf.function(with_gradients, jit_compile=head_kind == "linear", autograph=False)
-    got, expected = compiled(packed, weights), with_gradients(padded, weights)
+    def run(inputs):
+        return with_gradients(lambda _: ours(inputs, examples=examples), variables)
+
+    compiled = tf.function(run, jit_compile=head_kind == "linear", autograph=False)
+    expected = with_gradients(padded, weights)
     assert len(PACKED.input_ids) < len(FEATURES.input_ids)
-    assert got.keys() == expected.keys() > weights.keys()
-    for name, value in expected.items():
-        np.testing.assert_allclose(got[name], value, atol=1e-5, rtol=1e-5, err_msg=name)
+    for got in (compiled(PACKED), run(FEATURES._asdict())):
+        assert got.keys() == expected.keys() > weights.keys()
+        for name, value in expected.items():
+            np.testing.assert_allclose(got[name], value, atol=1e-5, rtol=1e-5, err_msg=name)
+
+
+@pytest.mark.parametrize(("mlm", "nsp"), [("tied", True), ("linear", False)])
+def test_a_pretraining_model_has_the_weights_that_its_config_lists(mlm, nsp):
+    config = ModelConfig(CONFIG, (), mlm=mlm, nsp=nsp)
+    variables = named_variables(PretrainingModel(config))
+    assert {name: each.shape for name, each in variables.items()} == model_shapes(config)
 
 
 def test_the_last_layer_at_some_positions_equals_the_whole_layer_there():
     weights = constants(encoder_shapes(CONFIG))
-    layers, places = Layers(CONFIG, weights), np.int32([[13, 0, 8, 8, 9]] * 3)
+    encoder, places = toys.encoder(CONFIG, weights), np.int32([[13, 0, 8, 8, 9]] * 3)
     examples, positions = (
         np.take_along_axis(each[:3], places, axis=1).ravel()
         for each in (PACKED.example_ids, PACKED.position_ids)
@@ -64,15 +79,13 @@ def test_the_last_layer_at_some_positions_equals_the_whole_layer_there():
     assert len(set(examples)) > 3
     assert examples.min() >= 0
     expected = plain_bert.sequence_output(weights, CONFIG, FEATURES).numpy()[examples, positions]
-    x, last = encode_below_last(layers, PACKED)
-    got = layer_at(layers, last, x, PACKED, places, np.int32([0, 1, 2]))
+    got = encoder.last(encoder.below_last(PACKED), Places(places, np.int32([0, 1, 2])))
     np.testing.assert_allclose(got, expected, atol=1e-5)
 
 
 def test_dropout_keeps_its_share_and_depends_on_the_seed_and_the_place():
     def dropped(seed, name):
-        layers = Layers(CONFIG, {}, dropout_seed=tf.constant(seed))
-        return layers.dropout(name, tf.ones([500, 128]), 0.1).numpy()
+        return dropout(tf.ones([500, 128]), 0.1, tf.constant(seed), name).numpy()
 
     first = dropped(1, "a")
     assert np.unique(first) == pytest.approx([0, 1 / 0.9])
@@ -86,9 +99,12 @@ def test_dropout_keeps_its_share_and_depends_on_the_seed_and_the_place():
 def test_each_rate_acts_in_training_only(rate):
     off = replace(CONFIG, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     on, weights = replace(off, **{rate: 0.3}), constants(encoder_shapes(CONFIG))
-    plain = encode(Layers(off, weights, dropout_seed=tf.constant(1)), PACKED)
-    assert np.array_equal(encode(Layers(on, weights), PACKED), plain)
-    assert not np.allclose(encode(Layers(on, weights, dropout_seed=tf.constant(1)), PACKED), plain)
+    plain = toys.encoder(off, weights)(PACKED, training=True)["sequence_output"]
+    encoder = toys.encoder(on, weights)
+    assert np.array_equal(encoder(PACKED)["sequence_output"], plain)
+    first, second = (encoder(PACKED, training=True)["sequence_output"] for _ in range(2))
+    assert not np.allclose(first, plain)
+    assert not np.allclose(first, second)
 
 
 def test_new_weights_are_a_truncated_normal_that_ignores_its_neighbours():
@@ -105,7 +121,7 @@ def test_new_weights_are_a_truncated_normal_that_ignores_its_neighbours():
 @pytest.mark.parametrize("width", [128, 768])
 def test_a_new_mlp_head_keeps_the_size_of_its_input_at_any_width(width):
     config = replace(CONFIG, hidden_size=width)
-    model = Model(config, (Head("a", 2),), head_kind="mlp")
+    model = ModelConfig(config, (HeadConfig("a", 2),), head_kind="mlp")
     shapes = {name: shape for name, shape in model_shapes(model).items() if "heads/" in name}
     weights = new_weights(shapes, config, seed=1)
     x = np.random.default_rng(0).normal(size=(64, width))

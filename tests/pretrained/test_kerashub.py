@@ -4,11 +4,8 @@ import pytest
 
 from tests import toys
 from tfbert import FinetuneSettings, TfbertError
-from tfbert.model.encoder import encode
-from tfbert.model.heads import mlm_logits, pooled
-from tfbert.model.layers import Layers
-from tfbert.records.packing import pack
 from tfbert.runs.start import load_start
+from tfbert.text.packing import pack
 
 FEATURES = toys.random_features([16, 3, 9, 5])
 INPUTS = dict(zip(("token_ids", "padding_mask", "segment_ids"), FEATURES, strict=True))
@@ -30,13 +27,16 @@ def backbone():
 
 
 def assert_same_outputs(bert, theirs):
-    layers, expected = Layers(bert.config, bert.weights), theirs(INPUTS)
-    tokens = encode(layers, PACKED).numpy()
-    for example, mask in enumerate(FEATURES.input_mask):
-        ours = tokens[PACKED.example_ids.ravel() == example]
-        np.testing.assert_allclose(ours, expected["sequence_output"][example][mask == 1], atol=1e-5)
-    cls = toys.states_at(layers, PACKED, np.zeros((4, 1), np.int32))
-    np.testing.assert_allclose(pooled(layers, cls), expected["pooled_output"], atol=1e-5)
+    encoder, expected = toys.encoder(bert.config, bert.weights), theirs(INPUTS)
+    packed, padded = encoder(PACKED), encoder(FEATURES._asdict())
+    for example, real in enumerate(FEATURES.input_mask == 1):
+        for ours in (
+            packed["sequence_output"][PACKED.example_ids == example],
+            padded["sequence_output"][example][real],
+        ):
+            np.testing.assert_allclose(ours, expected["sequence_output"][example][real], atol=1e-5)
+    for ours in (packed, padded):
+        np.testing.assert_allclose(ours["pooled_output"], expected["pooled_output"], atol=1e-5)
 
 
 def test_a_preset_gives_keras_hub_s_outputs_and_its_vocabulary():
@@ -56,10 +56,9 @@ def test_a_masked_lm_preset_brings_its_head():
     theirs = randomised(keras_hub.models.BertMaskedLM(backbone(), preprocessor))
     theirs.save_to_preset("preset")
     bert, positions = load("preset"), np.full((4, 1), 2, np.int32)
-    layers = Layers(bert.config, bert.weights)
     # Unlike its encoder, KerasHub's head has the erf GELU and a larger epsilon.
     np.testing.assert_allclose(
-        mlm_logits(layers, toys.states_at(layers, PACKED, positions)),
+        toys.pretraining_logits(bert, PACKED, positions)["mlm"],
         theirs(INPUTS | {"mask_positions": positions})[:, 0],
         atol=5e-3,
     )

@@ -8,17 +8,14 @@ import pytest
 import tensorflow as tf
 
 from tests.outputs import curves
-from tests.toys import states_at
-from tfbert import FinetuneSettings, TfbertError
-from tfbert.model.encoder import encode
-from tfbert.model.heads import mlm_logits, nsp_logits, pooled
-from tfbert.model.layers import Layers
+from tests.toys import pretraining_logits
+from tfbert import FinetuneSettings, TfbertError, load_encoder
 from tfbert.records.masking import Masks
-from tfbert.records.packing import pack
 from tfbert.records.serializing import serialize
 from tfbert.runs.folder import read_run
 from tfbert.runs.start import load_start
 from tfbert.text.features import Features
+from tfbert.text.packing import pack
 
 HAS_NSP = {
     "tf1_checkpoint": True,
@@ -49,28 +46,19 @@ def packed(expected):
     return pack(expected["input_ids"], expected["input_mask"], expected["segment_ids"])
 
 
-def at_cls(layers, packed):
-    return states_at(layers, packed, np.zeros((6, 1), np.int32))
-
-
 @pytest.mark.parametrize("name", HAS_NSP)
 def test_each_format_gives_the_original_outputs(reference, expected, packed, name, capsys):
     bert = load(reference / name)
-    layers = Layers(bert.config, bert.weights)
-    tokens = encode(layers, packed).numpy()
-    got = {
-        "pooled_output": pooled(layers, at_cls(layers, packed)),
-        "mlm_log_probs": tf.nn.log_softmax(
-            mlm_logits(layers, states_at(layers, packed, expected["masked_lm_positions"]))
-        ),
-    }
-    if HAS_NSP[name]:
-        got["nsp_log_probs"] = tf.nn.log_softmax(nsp_logits(layers, at_cls(layers, packed)))
+    got = load_encoder(reference / name)(packed)
+    tokens = got.pop("sequence_output")
+    logits = pretraining_logits(bert, packed, expected["masked_lm_positions"])
+    got |= {f"{head}_log_probs": tf.nn.log_softmax(each) for head, each in logits.items()}
+    assert len(got) == 2 + HAS_NSP[name]
     for key, value in got.items():
         np.testing.assert_allclose(value, expected[key], atol=1e-5, rtol=0, err_msg=key)
     for example, mask in enumerate(expected["input_mask"]):
         theirs = expected["sequence_output"][example][mask == 1]
-        np.testing.assert_allclose(tokens[packed.example_ids.ravel() == example], theirs, atol=1e-5)
+        np.testing.assert_allclose(tokens[packed.example_ids == example], theirs, atol=1e-5)
 
     printed = capsys.readouterr()
     assert "Left out" not in printed.out + printed.err
@@ -98,9 +86,7 @@ def test_ten_steps_of_pretrain_follow_the_original(command, reference, expected,
     np.testing.assert_allclose(train["learning_rate"], expected["train_learning_rate"], rtol=1e-6)
     for head in ("mlm", "nsp"):
         assert train[f"{head}/loss"][0] == pytest.approx(expected[f"{head}_loss"], rel=1e-5)
-    bert = load("run")
-    layers = Layers(bert.config, bert.weights)
-    after = pooled(layers, at_cls(layers, packed))
+    after = load_encoder("run")(packed)["pooled_output"]
     np.testing.assert_allclose(after, expected["pooled_output_after_training"], atol=1e-4)
 
 

@@ -14,7 +14,7 @@ import tensorflow as tf
 
 from tests import toys
 from tfbert import FinetuneSettings, TfbertError
-from tfbert.model.weights import encoder_shapes
+from tfbert.configs.weights import encoder_shapes
 from tfbert.pretrained import sources
 from tfbert.runs.start import load_start
 

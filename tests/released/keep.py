@@ -18,7 +18,7 @@ import tfbert
 from tests import processes, toys
 from tests.toy_runs import AWKWARD, SHORT
 from tfbert.cli import main
-from tfbert.settings.common import choices
+from tfbert.settings.checks import choices
 
 TEXTS = [*SHORT, *AWKWARD]
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))

@@ -8,9 +8,9 @@ from safetensors.numpy import load_file
 
 from tests import toys
 from tfbert import FinetuneSettings
-from tfbert.datasets.tasks import Task
-from tfbert.model.config import Head, Model
+from tfbert.configs.model import HeadConfig, ModelConfig
 from tfbert.runs.start import load_start
+from tfbert.tasks import Task
 
 
 def test_a_run_goes_on_with_its_head_and_a_fresh_schedule(command, toy_run, toy_table):
@@ -35,7 +35,7 @@ def test_a_head_for_other_classes_is_new(toy_run, capsys):
 def test_a_missing_pooler_is_new_and_named(tmp_path, capsys):
     tensors = {k: v for k, v in toys.huggingface_tensors().items() if not k.startswith("pooler")}
     start = load_start(FinetuneSettings(model=toys.save_huggingface(tmp_path / "m", tensors)))
-    _, weights = start.fitted(Model(toys.CONFIG, (Head("a", 2),)), [Task("a")], seed=1)
+    _, weights = start.fitted(ModelConfig(toys.CONFIG, (HeadConfig("a", 2),)), [Task("a")], seed=1)
     assert weights["bert/pooler/dense/kernel"].std() == pytest.approx(0.0176, rel=0.15)
     assert capsys.readouterr().out == "New weights: the pooler, the a head.\n"
 

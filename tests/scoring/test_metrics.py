@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics
 
-from tfbert.datasets.tasks import Task
 from tfbert.scoring.intervals import bootstrap
 from tfbert.scoring.metrics import overall, score
+from tfbert.tasks import Task
 
 CLASSES = Task("a", classes=("w", "x", "y", "z"))
 NUMBERS = Task("b", kind="regression", metric="pearson")

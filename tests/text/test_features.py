@@ -1,18 +1,23 @@
+import keras
+import numpy as np
 import pytest
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.toys import VOCABULARY
+from tests.toys import VOCABULARY, tokens
 from tfbert.text.features import Layout, lay_out
 
 CLS, SEP = VOCABULARY.ids["[CLS]"], VOCABULARY.ids["[SEP]"]
 
 
 def laid_out(a, b, layout):
-    ragged = (tf.ragged.constant([ids], tf.int32, ragged_rank=1) for ids in (a, b))
-    features, truncated = lay_out(*ragged, VOCABULARY, layout)
-    return *(each.numpy()[0].tolist() for each in features), bool(truncated[0])
+    """By NumPy, once Keras's ops are seen to agree."""
+    texts = [tokens([ids]) for ids in (a, b)]
+    features, truncated = lay_out(texts, VOCABULARY, layout)
+    tensors = keras.tree.map_structure(keras.ops.convert_to_tensor, texts)
+    np.testing.assert_array_equal(lay_out(tensors, VOCABULARY, layout, keras.ops)[0], features)
+    assert {each.dtype for each in features} == {np.dtype("int32")}
+    return *(each[0].tolist() for each in features), bool(truncated[0])
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,9 @@
 import numpy as np
-import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.toys import VOCABULARY
-from tfbert.text.features import Features, Layout, lay_out
+from tests.toys import VOCABULARY, tokens
+from tfbert.text.features import Layout, lay_out
 from tfbert.text.rearrange import prefixed, swapped
 
 LENGTHS = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=1, max_size=8)
@@ -12,10 +11,7 @@ MODES = [("head", None), ("tail", None), *(("head+tail", n) for n in (None, 0, 2
 
 
 def features(pairs, layout):
-    ragged = (
-        tf.ragged.constant(each, tf.int32, ragged_rank=1) for each in zip(*pairs, strict=True)
-    )
-    return Features(*(each.numpy() for each in lay_out(*ragged, VOCABULARY, layout)[0]))
+    return lay_out(list(map(tokens, zip(*pairs, strict=True))), VOCABULARY, layout)[0]
 
 
 def texts(lengths):

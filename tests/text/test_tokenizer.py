@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 from tests import toys
 from tfbert.pretrained.sources import find_source
 from tfbert.text.cleanup import cleaned
-from tfbert.text.tokenizer import Tokenizer
+from tfbert.text.graph.cleanup import clean_up
+from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
+from tfbert.text.wordpiece import WordPiece
 
 # Python and TensorFlow know different versions of Unicode, so stay with settled characters.
 CHARACTERS = st.characters(exclude_categories=["Cs"]).filter(
@@ -36,6 +38,9 @@ PIECES = [
     "e\u0301",
     "茶",
     "$",
+    "\x1c",
+    "\u2028",
+    "한",
 ]
 TEXTS = st.lists(st.sampled_from(PIECES) | CHARACTERS, max_size=20).map("".join)
 
@@ -45,34 +50,39 @@ def google():
     return find_source("tiny", "huggingface").vocabulary(None)
 
 
-def both(original, vocabulary, folder):
+@pytest.fixture(params=[WordPiece, GraphWordPiece], ids=["python", "graph"])
+def tokenizer(request):
+    return request.param
+
+
+def both(original, tokenizer, vocabulary, folder):
     vocabulary.save(folder)
     theirs = original.tokenization.FullTokenizer(
         str(folder / "vocab.txt"), vocabulary.do_lower_case
     )
-    ours = Tokenizer(vocabulary)
+    ours = tokenizer(vocabulary)
     return (
-        lambda texts: ours(tf.constant(texts)).to_list(),
+        lambda texts: ours(texts).to_list(),
         lambda texts: [theirs.convert_tokens_to_ids(theirs.tokenize(text)) for text in texts],
     )
 
 
-def test_awkward_texts_get_the_recorded_ids(reference, google):
+def test_awkward_texts_get_the_recorded_ids(reference, tokenizer, google):
     cases = list(map(json.loads, (reference / "token_ids.jsonl").read_text().splitlines()))
-    ids = Tokenizer(google)(tf.constant([case["text"] for case in cases]))
+    ids = tokenizer(google)([case["text"] for case in cases])
     assert ids.to_list() == [case["ids"] for case in cases]
 
 
-def test_every_real_review_gets_the_original_ids(shared, original, google, tmp_path):
+def test_every_real_review_gets_the_original_ids(shared, original, tokenizer, google, tmp_path):
     texts = pd.read_csv(shared / "data/finefoods/Reviews.csv")["Text"].unique().tolist()
-    ours, theirs = both(original, google, tmp_path)
+    ours, theirs = both(original, tokenizer, google, tmp_path)
     assert len(texts) > 17_000
     assert ours(texts) == theirs(texts)
 
 
 @pytest.mark.parametrize("do_lower_case", [True, False])
-def test_any_text_gets_the_original_ids(original, google, tmp_path, do_lower_case):
-    ours, theirs = both(original, Vocabulary(google.tokens, do_lower_case), tmp_path)
+def test_any_text_gets_the_original_ids(original, tokenizer, google, tmp_path, do_lower_case):
+    ours, theirs = both(original, tokenizer, Vocabulary(google.tokens, do_lower_case), tmp_path)
 
     @given(st.lists(TEXTS, min_size=1, max_size=10))
     def check(texts):
@@ -82,8 +92,8 @@ def test_any_text_gets_the_original_ids(original, google, tmp_path, do_lower_cas
 
 
 @pytest.mark.parametrize("letter", ["a", "я"])
-def test_the_limit_on_a_word_counts_characters(original, google, tmp_path, letter):
-    ours, theirs = both(original, google, tmp_path)
+def test_the_limit_on_a_word_counts_characters(original, tokenizer, google, tmp_path, letter):
+    ours, theirs = both(original, tokenizer, google, tmp_path)
     longest, too_long = ours([letter * 200, letter * 201])
     assert [longest] == theirs([letter * 200])
     assert len(longest) > 1
@@ -92,8 +102,8 @@ def test_the_limit_on_a_word_counts_characters(original, google, tmp_path, lette
 
 def test_a_turkish_locale_does_not_change_the_ids():
     program = (
-        "from tests.toys import VOCABULARY; from tfbert.text.tokenizer import Tokenizer, tf;"
-        "print(Tokenizer(VOCABULARY)(tf.constant(['THIS IS'])).to_list())"
+        "from tests.toys import VOCABULARY; from tfbert.text.graph.wordpiece import GraphWordPiece;"
+        "print(GraphWordPiece(VOCABULARY)(['THIS IS']).to_list())"
     )
     printed = subprocess.check_output(
         [sys.executable, "-c", program],
@@ -125,3 +135,54 @@ def test_casing_is_inferred_and_announced(tmp_path, capsys, word, do_lower_case)
 def test_html_is_cleaned_only_when_asked(text, expected):
     assert cleaned([text], "html") == [expected]
     assert cleaned([text], "none") == [text]
+
+
+def in_graph(texts):
+    return [each.decode() for each in clean_up(tf.constant(texts), "html").numpy()]
+
+
+MARKUP = [*"<>/=\"' \n\v&;#xé", "<a", "</b", " c=", ' d="', "/>", "&amp;", "&#", "65", "&é;"]
+
+
+@given(st.lists(st.lists(st.sampled_from(MARKUP), max_size=16).map("".join), min_size=50))
+def test_python_and_the_graph_clean_alike(texts):
+    assert cleaned(texts, "html") == in_graph(texts)
+
+
+def test_both_clean_ups_take_the_same_numbers_for_characters():
+    edges = [0, 0xD800, 0xE000, 0xFDD0, 0xFDF0, 0xFFFE, 0x1FFFE, 0x110000, 9_999_990]
+    texts = [
+        f"&#{max(0, n + step)};&#x{max(0, n + step):x};" for n in edges for step in (-1, 0, 1, 2)
+    ]
+    assert cleaned(texts, "html") == in_graph(texts)
+
+
+def test_an_unclosed_tag_of_many_attributes_stays():
+    # A backtracking pattern would never end.
+    text = "<a" + ' b="c"' * 200
+    assert cleaned([text], "html") == [text]
+
+
+def test_real_reviews_are_cleaned_alike(shared):
+    texts = pd.read_csv(shared / "data/finefoods/Reviews.csv")["Text"].tolist()
+    assert cleaned(texts, "html") == in_graph(texts) != texts
+
+
+def test_offsets_point_at_each_token_in_the_text_as_it_was_typed(google):
+    text = " Cafe\u0301s, İs\u200btanbul's\tunaffable 茶😀!"
+    [offsets] = WordPiece(google).offsets([text])
+    assert [text[start:end] for start, end in offsets] == [
+        *("Cafe\u0301s", ",", "İs\u200btanbul", "'", "s", "una", "ffa", "ble", "茶", "😀", "!")
+    ]
+
+
+@given(TEXTS)
+def test_the_text_at_a_token_s_offsets_holds_that_token(original, google, text):
+    tokenizer, basic = WordPiece(google), original.tokenization.BasicTokenizer()
+    [ids], [offsets] = tokenizer([text]).to_list(), tokenizer.offsets([text])
+    assert offsets == sorted(offsets)
+    for token, (start, end) in zip(map(google.tokens.__getitem__, ids), offsets, strict=True):
+        # By itself a sigma may be final, and a Hangul syllable holds several tokens.
+        there = "".join(basic.tokenize(text[start:end])).casefold()
+        assert there
+        assert token == "[UNK]" or token.removeprefix("##").casefold() in there

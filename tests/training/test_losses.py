@@ -9,17 +9,20 @@ from scipy import special, stats
 
 from tests import plain_bert
 from tests.toys import CONFIG, random_features, random_weights
-from tfbert.model.config import Head, Model
-from tfbert.model.layers import Layers
-from tfbert.model.weights import model_shapes
-from tfbert.records.packing import pack
-from tfbert.training import smart
-from tfbert.training.batch import Batch, Targets
-from tfbert.training.losses import Objective, batch_loss
+from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.configs.weights import model_shapes
+from tfbert.model.multitask import MultitaskModel
+from tfbert.model.variables import with_weights
+from tfbert.text.features import Layout
+from tfbert.text.packing import pack
+from tfbert.training.batches.batch import Batch, Targets
+from tfbert.training.losses import smart
+from tfbert.training.losses.objective import MultitaskObjective
+from tfbert.training.losses.tasks import TaskLoss
 
-MODEL = Model(CONFIG, (Head("a", 3), Head("b", 2), Head("c", 1)))
+MODEL = ModelConfig(CONFIG, (HeadConfig("a", 3), HeadConfig("b", 2), HeadConfig("c", 1)))
 WEIGHTS = {name: tf.constant(v) for name, v in random_weights(model_shapes(MODEL)).items()}
-LAYERS = Layers(CONFIG, WEIGHTS)
+LABELS_TERM = TaskLoss({"a": "cross_entropy", "b": "cross_entropy", "c": "squared_error"})
 FEATURES = random_features([16, 3, 9, 5, 2, 7, 4])
 EXAMPLES = {"a": [0, 1, 2], "b": [3, 4], "c": [5, 6]}
 LABELS = {"a": np.array([2, 0, 1]), "b": np.array([1, 0]), "c": np.float32([1.5, -0.5])}
@@ -39,7 +42,7 @@ BATCH = Batch(
     noise_seeds=np.arange(7, dtype=np.int32),
 )
 ONES = dict.fromkeys("abc", 1.0)
-RANDOM = smart.Smart(5.0, 0.3, None, {"a": "kl", "b": "squared", "c": "squared"}, ONES)
+RANDOM = smart.Smart(5.0, 0.3, None, {"a": "kl", "b": "squared", "c": "squared"})
 
 
 def padded_outputs(perturbation=0):
@@ -65,23 +68,26 @@ def unpacked(tokens):
     return padded
 
 
-def smart_terms(options, layers=LAYERS, model=MODEL):
-    terms = batch_loss(model, Objective(ONES, options), layers, BATCH).terms
+def batch_loss(*terms, weights=ONES, own=None, batch=BATCH, dtype="float32"):
+    model = with_weights(MultitaskModel(MODEL, Layout(16, "head"), dtype=dtype), WEIGHTS)
+    return MultitaskObjective((LABELS_TERM, *terms), weights)(model, batch, own, shards=1)
+
+
+def smart_terms(term, **options):
+    terms = batch_loss(term, **options).terms
     return {task: float(terms[f"{task}/smart"]) for task in "abc"}
 
 
 @pytest.mark.parametrize("weights", [ONES, {"a": 2.0, "b": 0.0, "c": 0.25}], ids=["sum", "fixed"])
 def test_the_weighted_sum(weights):
     expected = sum(weights[task] * loss for task, loss in task_losses().items())
-    assert float(batch_loss(MODEL, Objective(weights), LAYERS, BATCH).total) == pytest.approx(
-        expected, rel=1e-5
-    )
+    assert float(batch_loss(weights=weights).total) == pytest.approx(expected, rel=1e-5)
 
 
 def test_uncertainty_weights():
     sigmas = {"a": 0.5, "b": 1.0, "c": 3.0}
     learned = {f"heads/{t}/log_sigma": tf.math.log([sigma]) for t, sigma in sigmas.items()}
-    loss = batch_loss(MODEL, Objective(None), Layers(CONFIG, WEIGHTS | learned), BATCH)
+    loss = batch_loss(weights=dict.fromkeys("abc"), own=learned)
     expected = sum(x / (2 * sigmas[t] ** 2) + np.log(sigmas[t]) for t, x in task_losses().items())
     assert float(loss.total) == pytest.approx(expected, rel=1e-5)
     assert float(loss.terms["a/loss_weight"]) == pytest.approx(2)
@@ -96,17 +102,37 @@ def test_random_smart():
         "c": np.mean((clean["c"] - moved["c"]) ** 2),
     }
     assert smart_terms(RANDOM) == pytest.approx(expected, rel=1e-3)
-    total = batch_loss(MODEL, Objective(ONES, RANDOM), LAYERS, BATCH).total
+    total = batch_loss(RANDOM).total
     assert float(total) == pytest.approx(
         sum(task_losses().values()) + 5 * sum(expected.values()), rel=1e-5
     )
 
 
 def test_smart_s_passes_have_no_dropout_while_the_task_s_has():
-    training = replace(LAYERS, dropout_seed=tf.constant(1))
-    assert smart_terms(RANDOM, training) == smart_terms(RANDOM)
-    outputs = batch_loss(MODEL, Objective(ONES, RANDOM), training, BATCH).outputs
+    training = BATCH._replace(dropout_seed=tf.constant(1))
+    assert smart_terms(RANDOM, batch=training) == smart_terms(RANDOM)
+    outputs = batch_loss(RANDOM, batch=training).outputs
     assert not np.allclose(outputs["a"], padded_outputs()["a"], atol=1e-3)
+
+
+def test_smart_s_passes_stay_in_float32_under_mixed_precision():
+    small = replace(RANDOM, noise=1e-3)
+    assert smart_terms(small, dtype="mixed_bfloat16") == smart_terms(small)
+    gap = np.abs(batch_loss(dtype="mixed_bfloat16").outputs["a"] - padded_outputs()["a"]).max()
+    assert 1e-4 < gap < 0.05
+
+
+def test_any_term_joins_its_task_s_loss_and_gets_a_curve():
+    class Size:
+        weight, name = 0.5, "size"
+
+        def __call__(self, model, batch, outputs):
+            return {"b": tf.reduce_sum(outputs["b"] ** 2)}
+
+    loss, size = batch_loss(Size(), weights=ONES | {"b": 3.0}), np.sum(padded_outputs()["b"] ** 2)
+    a, b, c = map(task_losses().get, "abc")
+    assert float(loss.total) == pytest.approx(a + 3 * (b + 0.5 * size) + c, rel=1e-5)
+    assert {tag: float(v) for tag, v in loss.terms.items()} == pytest.approx({"b/size": size}, 1e-5)
 
 
 def test_the_adversarial_step_beats_random_noise_of_the_same_norm(monkeypatch):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from tfbert.training.devices import best_dtype
-from tfbert.training.optimizer import Adam, Schedule, rate_share
+from tfbert.training.distribution.devices import best_dtype
+from tfbert.training.optimizer import Adam, Schedule, rate_multiplier
 
 
 def test_the_rate_warms_up_and_then_joins_a_fall_from_step_zero():
@@ -45,7 +45,7 @@ def test_a_float16_overflow_skips_the_step_and_halves_the_scale():
 
 def test_layer_decay_compounds_downwards():
     names = ["heads/a/x", "bert/encoder/layer_11/x", "bert/encoder/layer_1/x", "bert/embeddings/x"]
-    assert [rate_share(name, 12, 0.5) for name in names] == [1, 1, 0.5**10, 0.5**12]
+    assert [rate_multiplier(name, 12, 0.5) for name in names] == [1, 1, 0.5**10, 0.5**12]
 
 
 def test_the_oldest_gpu_sets_the_precision():

@@ -6,8 +6,8 @@ from sklearn.metrics import f1_score
 import tfbert
 from tests import toys
 from tests.outputs import metrics, weights
-from tfbert.datasets.tasks import Task
-from tfbert.training import priors
+from tfbert.kinds import classification
+from tfbert.tasks import Task
 
 TASK = Task("t", classes=("common", "rare", "absent"))
 
@@ -23,7 +23,7 @@ def test_the_shift_trades_accuracy_for_macro_f1_as_far_as_their_sum_rises():
         answers = logits[:, 1] + strength * np.log(9) > logits[:, 0]
         return np.mean(answers == labels) + f1_score(labels, answers, average="macro")
 
-    strength, shift = priors.best_shift(TASK, np.repeat([0, 1], [9, 1]), labels, logits)
+    strength, shift = classification.prior_shift(TASK, np.repeat([0, 1], [9, 1]), labels, logits)
     assert 0 < strength < 1
     assert merit(strength) == max(map(merit, np.linspace(0, 1, 11)))
     assert shift == pytest.approx([0, strength * np.log(9), 0])
@@ -35,7 +35,7 @@ def test_the_correction_is_stored_in_the_run(command, toy_model, tmp_path, monke
     ]
     table = toys.write_table(tmp_path / "t.csv", ["text", "label"], rows)
     command("make_records", "--data", table, "--model", toy_model, "--max_seq_length=16")
-    monkeypatch.setattr(priors, "_STRENGTHS", [2])
+    monkeypatch.setattr(classification, "_STRENGTHS", [2])
     flags = ("--num_train_steps=1", "--learning_rate=1e-9", "--train_batch_size=1")
     command("finetune", "--model", toy_model, *flags, "--correct_priors", "--output_dir=run")
     assert weights("run")["heads/label/output/bias"] == pytest.approx([2 * np.log(4), 0], abs=1e-5)
@@ -52,6 +52,6 @@ def test_the_shift_can_undo_training_on_balanced_classes():
     logits = np.c_[stats.norm.logpdf(x[:, None], [0, 1]), np.full(len(x), -99)]
     train = np.repeat([0, 1], [9, 1])
     true_posterior = logits + np.log([0.9, 0.1, 1])
-    _, undoing = priors.best_shift(TASK, train, labels, logits)
-    _, correcting = priors.best_shift(TASK, train, labels, true_posterior)
+    _, undoing = classification.prior_shift(TASK, train, labels, logits)
+    _, correcting = classification.prior_shift(TASK, train, labels, true_posterior)
     assert undoing[1] == pytest.approx(correcting[1] - np.log(9))

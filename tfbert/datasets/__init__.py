@@ -1,1 +1,1 @@
-"""Tasks, the tables that hold their examples, and splits."""
+"""From a task file or flags to each task's rows, labelled and split."""

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfbert.datasets.lines import read_lines
-from tfbert.datasets.tables import has_table_name
 from tfbert.errors import TfbertError
 from tfbert.files import matching
 from tfbert.settings.records import MakeRecordsSettings
+from tfbert.tables.lines import read_lines
+from tfbert.tables.reading import has_table_name
 
 
 def find_text_files(settings: MakeRecordsSettings) -> list[Path]:

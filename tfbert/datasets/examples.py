@@ -1,22 +1,21 @@
 """A task's rows, out of a table. The texts stay in the file until they are needed."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from tfbert.console import counted, warn
-from tfbert.datasets import labels
 from tfbert.datasets.splits import copy_keys
-from tfbert.datasets.strays import refuse_strays
-from tfbert.datasets.tables import Chunk, Table
-from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError, listing
+from tfbert.kinds import kind_of
+from tfbert.labels import LabelError, tidy
+from tfbert.tables.reading import Chunk, Table
+from tfbert.tables.strays import refuse_strays
+from tfbert.tasks import TEXT_COLUMNS, Task
 from tfbert.text.cleanup import cleaned
-from tfbert.threads import ahead
-
-TEXT_COLUMNS = ("text", "text_b")
+from tfbert.threads import prefetch
 
 
 def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
@@ -33,9 +32,9 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
         )
 
     chunks = table.chunks([*task.text, task.label] if with_labels else task.text)
-    places, names, keys, empty = map(np.concatenate, zip(*ahead(describe, chunks), strict=True))
-    tidy = pd.Series(labels.tidy(names.tolist()), dtype=object)
-    return pd.DataFrame({"row": places, "label": tidy, "key": keys, "empty": empty})
+    places, names, keys, empty = map(np.concatenate, zip(*prefetch(describe, chunks), strict=True))
+    cells = pd.Series(tidy(names.tolist()), dtype=object)
+    return pd.DataFrame({"row": places, "label": cells, "key": keys, "empty": empty})
 
 
 def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
@@ -64,7 +63,7 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
 def with_texts(
     table: Table, task: Task, rows: pd.DataFrame
 ) -> Iterator[tuple[pd.DataFrame, list[list[str]]]]:
-    """Stretches of these surveyed rows, each with its one or two columns of texts."""
+    """Chunks of these surveyed rows, each with its one or two columns of texts."""
     wanted, done = rows["row"].to_numpy(), 0
     for chunk in table.chunks(task.text):
         end = np.searchsorted(wanted, chunk.places[-1], side="right")
@@ -82,21 +81,9 @@ def texts_of(rows: pd.DataFrame) -> list[list[str]]:
 
 
 def label_values(table: Table, rows: pd.DataFrame, task: Task) -> np.ndarray:
-    """Class ids, or the numbers of a regression."""
-    names: Sequence[str] = rows["label"].tolist()
-    values: list[float | None]
-    if task.kind == "regression":
-        values = [labels.as_number(name) for name in names]
-        problem = "is not a plain number, which regression needs. Write it like 1234.5"
-    else:
-        ids = {name.casefold(): index for index, name in enumerate(task.classes)}
-        values = [ids.get(name.casefold()) for name in names]
-        problem = (
-            f"is not among those of the training rows ({listing(task.classes)}). "
-            "Correct it, or train with examples of it"
-        )
-    if None in values:
-        first = values.index(None)
-        place = table.place(rows["row"].iloc[first])
-        raise TfbertError(f"{place}: the label {names[first][:60]!r} {problem}.")
-    return np.array(values, np.float64 if task.kind == "regression" else np.int64)
+    cells = rows["label"].tolist()
+    try:
+        return kind_of(task).parse(task, cells)
+    except LabelError as error:
+        place = table.place(rows["row"].iloc[error.index])
+        raise TfbertError(f"{place}: the label {cells[error.index][:60]!r} {error}.") from error

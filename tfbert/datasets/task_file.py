@@ -1,68 +1,28 @@
 """From a TOML task file, or flags alone, to a data set's tasks and the files that hold them."""
 
-import math
 from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from tfbert.datasets import kaggle
-from tfbert.datasets.tasks import METRICS, SPLITS, Dataset, Source, Task
+from tfbert.datasets.sources import Dataset, TaskSource
 from tfbert.errors import TfbertError, listing
 from tfbert.files import read_toml, slug
-from tfbert.settings.choices import ClassWeights, Clean, Divergence, Kind, Metric
-from tfbert.settings.common import DataFrame, columns
+from tfbert.kinds import KINDS
+from tfbert.settings.checks import DataFrame
+from tfbert.settings.common import columns
 from tfbert.settings.records import MakeRecordsSettings
+from tfbert.settings.task_file import ALSO_FLAGS, FILE_KEYS, TASK_KEYS, check_keys
+from tfbert.tasks import SPLITS, Task
 
 _BUILTIN = Path(__file__).parent / "builtin"
-_FLAGS = ("label", "kind", "metric", "clean", "symmetric", "dev_share", "test_share")
-
-
-def _is_name(value: Any) -> bool:
-    return isinstance(value, str) and bool(value.strip())
-
-
-def _is_columns(value: Any) -> bool:
-    names = value if isinstance(value, list) else [value]
-    return len(names) in (1, 2) and all(map(_is_name, names))
-
-
-def _one_of(literal: Any) -> tuple[Any, str]:
-    return (lambda value: value in get_args(literal)), f"one of {listing(get_args(literal))}"
-
-
-_SHARE = (lambda value: type(value) in (int, float) and 0 <= value < 1, "a number from 0 up to 1")
-_FILE = (_is_name, "a file's name")
-# Each key's test, and the words for what passes it.
-_TOP_KEYS = {
-    "description": (_is_name, "a string"),
-    "kaggle": (_is_name, "a Kaggle data set's handle"),
-    "tasks": (lambda value: isinstance(value, dict), "tables headed [tasks.NAME]"),
-}
-_TASK_KEYS = {
-    "text": (_is_columns, "a column's name, or a list of two"),
-    "label": (_is_name, "a column's name"),
-    "kind": _one_of(Kind),
-    "metric": _one_of(Metric),
-    "clean": _one_of(Clean),
-    "symmetric": (lambda value: type(value) is bool, "true or false"),
-    "batch_size": (lambda value: type(value) is int and value > 0, "a whole number above 0"),
-    "weight": (lambda v: type(v) in (int, float) and 0 <= v < math.inf, "a number from 0 up"),
-    "class_weights": _one_of(ClassWeights),
-    "smart_divergence": _one_of(Divergence),
-    "prefix": (_is_name, "a word"),
-    "train": _FILE,
-    "dev": _FILE,
-    "test": _FILE,
-    "dev_share": _SHARE,
-    "test_share": _SHARE,
-}
 
 
 def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
     """The data set that the settings name. Their column flags override the task's keys."""
-    flags = {key: getattr(settings, key) for key in _FLAGS if getattr(settings, key) is not None}
-    if settings.text:
-        flags["text"] = list(columns(settings.text))
+    flags = {key: value for key in ALSO_FLAGS if (value := getattr(settings, key)) is not None}
+    if not settings.text:
+        flags.pop("text", None)
     data = Path(settings.data) if isinstance(settings.data, str) else settings.data
     if isinstance(data, Path) and not data.exists():
         raise TfbertError(f"{data} does not exist. Check the path given to --data.")
@@ -94,7 +54,7 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
     top = read_toml(path, "--dataset takes a task file, and --data takes a table.")
     builtin = path.parent == _BUILTIN
     shown = f"--dataset {path.stem}" if builtin else str(path)
-    _check_keys(top, _TOP_KEYS, shown)
+    check_keys(top, FILE_KEYS, shown)
     tasks = top.get("tasks", {})
     if not tasks:
         raise TfbertError(f"{path} has no task. Add a table headed [tasks.NAME].")
@@ -110,7 +70,7 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
                 f"{places[name]}: rename the task. A name has only letters, digits, _ and -, "
                 "and is not `overall`."
             )
-        _check_keys(keys, _TASK_KEYS, places[name])
+        check_keys(keys, TASK_KEYS, places[name])
 
     sources = []
     for name, keys in tasks.items():
@@ -138,34 +98,21 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
     return Dataset(slug(path.stem) or "tasks", top.get("description", ""), tuple(sources))
 
 
-def _check_keys(table: Any, known: dict[str, Any], place: str) -> None:
-    if not isinstance(table, dict):
-        raise TfbertError(f"{place}: a task is a table, headed [tasks.NAME].")
-    for key, value in table.items():
-        if key not in known:
-            raise TfbertError(f"{place}: unknown key `{key}`. The keys are {listing(known, 30)}.")
-        passes, expected = known[key]
-        if not passes(value):
-            raise TfbertError(f"{place}: `{key}` is {value!r}, and must be {expected}.")
-
-
 def _source(
     name: str, keys: dict[str, Any], files: dict[str, Path | DataFrame], place: str
-) -> Source:
-    kind = keys.get("kind", "classification")
-    metric = keys.get("metric", METRICS[kind][0])
-    if metric not in METRICS[kind]:
-        raise TfbertError(f"{place}: {kind} has no {metric}. Use {' or '.join(METRICS[kind])}.")
+) -> TaskSource:
+    kind = keys.get("kind", Task.kind)
+    metrics = KINDS[kind].OBJECTIVES
+    if (metric := keys.get("metric", metrics[0])) not in metrics:
+        raise TfbertError(f"{place}: {kind} has no {metric}. Use {' or '.join(metrics)}.")
     text = keys.get("text", "text")
     given = {each.name: keys[each.name] for each in fields(Task) if each.name in keys}
     given.update(text=columns(text), metric=metric)
     task = Task(name, **given)
     if task.symmetric and len(task.text) < 2:
         raise TfbertError(f"{place}: only a pair can be symmetric. Name two text columns.")
-    if kind == "regression" and (
-        task.class_weights != "none" or given.get("smart_divergence") == "kl"
-    ):
-        raise TfbertError(f"{place}: regression has no class weights and no KL. Drop that key.")
+    if problem := KINDS[kind].check(keys):
+        raise TfbertError(f"{place}: {problem}.")
 
     shares = {}
     for split in ("dev", "test"):
@@ -176,4 +123,4 @@ def _source(
             raise TfbertError(f"{place}: {split} has both a file and a share. Give only one.")
     if sum(shares.values()) >= 1:
         raise TfbertError(f"{place}: dev_share and test_share leave no train rows. Lower them.")
-    return Source(task, files, shares)
+    return TaskSource(task, files, shares)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tfbert.datasets.tasks import Task
 from tfbert.files import EXPORT_FILE, write_versioned
 from tfbert.runs.folder import Run
+from tfbert.tasks import Task
 
 _FORMAT, _VERSION = "export", 1
 

@@ -1,28 +1,20 @@
 """A folder that Transformers opens, written without Transformers or PyTorch."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from safetensors.numpy import save
 
+from tfbert.configs.weights import ENCODER, MLM, NSP, has_pooler
 from tfbert.exports import stock
 from tfbert.exports.contents import Contents, Exported
 from tfbert.exports.model_card import model_card
 from tfbert.files import write_json
-from tfbert.model.weights import MLM, NSP, has_pooler
-from tfbert.pretrained.bert import renamed
+from tfbert.kinds import kind_of
+from tfbert.pretrained.families import bert
 
 _LIBRARY = "Transformers' BERT"
-_ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu_erf": "gelu", "relu": "relu"}
-_RENAMES = (
-    (r"/(kernel|gamma|output_weights)$", "/weight"),
-    (r"/(beta|output_bias)$", "/bias"),
-    (r"_embeddings$", "_embeddings/weight"),
-    (r"/layer_(\d+)/", r"/layer/\1/"),
-    (r"/", "."),
-)
 
 
 def write(folder: Path, contents: Contents) -> Exported:
@@ -37,10 +29,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         [*stock.preprocessing_notes(contents, truncation), *_notes(architecture, contents)],
     )
 
-    tensors = {
-        renamed(name, _RENAMES): np.ascontiguousarray(value.T if name.endswith("kernel") else value)
-        for name, value in weights.items()
-    }
+    tensors = bert.write_weights(weights)
     (folder / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
     write_json(folder / "config.json", _config(architecture, contents))
     run.vocabulary.save(folder)
@@ -64,9 +53,9 @@ def write(folder: Path, contents: Contents) -> Exported:
 def _architecture(contents: Contents) -> tuple[str, dict[str, np.ndarray]]:
     """Transformers' class, and its weights under our names."""
     weights = contents.weights
-    encoder = {name: value for name, value in weights.items() if name.startswith("bert/")}
+    encoder = {name: value for name, value in weights.items() if name.startswith(ENCODER)}
     if contents.encoder_only:
-        return "BertModel", {name.removeprefix("bert/"): value for name, value in encoder.items()}
+        return "BertModel", {name.removeprefix(ENCODER): value for name, value in encoder.items()}
     if contents.tasks:
         kernel, bias = stock.classifier(contents)
         head = {"classifier/kernel": kernel, "classifier/bias": bias}
@@ -78,13 +67,12 @@ def _architecture(contents: Contents) -> tuple[str, dict[str, np.ndarray]]:
 
 def _config(architecture: str, contents: Contents) -> dict[str, Any]:
     model = contents.run.model
-    config = {"model_type": "bert", "architectures": [architecture]} | asdict(model.encoder)
-    config["hidden_act"] = _ACTIVATIONS[model.encoder.hidden_act]
+    config = {"architectures": [architecture]} | bert.write_config(model.encoder)
     config["pad_token_id"] = contents.run.vocabulary.ids["[PAD]"]
     for task in contents.tasks:
-        names = task.classes or (task.label,)
+        names = kind_of(task).output_names(task)
         config |= {
-            "problem_type": "single_label_classification" if task.classes else "regression",
+            "problem_type": kind_of(task).PROBLEM_TYPE,
             "id2label": dict(enumerate(names)),
             "label2id": {name: index for index, name in enumerate(names)},
             "classifier_dropout": model.head_dropout,

@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Any
 
+from tfbert.configs.model import BertConfig
+from tfbert.configs.weights import POOLER, has_pooler, new_weights, optional_shapes
 from tfbert.errors import TfbertError
 from tfbert.exports import stock
 from tfbert.exports.contents import Contents, Exported
-from tfbert.model.config import BertConfig
-from tfbert.model.weights import POOLER, has_pooler, new_weights, optional_shapes
+from tfbert.kinds import kind_of
 from tfbert.pretrained import kerashub
 
 _LIBRARY = "KerasHub's BERT"
@@ -81,9 +82,9 @@ backbone, prepare = Backbone.from_preset(folder), TextClassifierPreprocessor.fro
 backbone(prepare(["A text."]))["sequence_output"]"""
     [task] = contents.tasks
     example = '(["A text."], ["Another."])' if len(task.text) == 2 else '["A text."]'
-    softmax = ', activation="softmax"' if task.classes else ""
-    order = f"  # columns: {list(task.classes)}" if task.classes else ""
+    kind = kind_of(task)
+    activation = f', activation="{kind.ACTIVATION}"' if kind.ACTIVATION else ""
     return f"""\
 from keras_hub.models import TextClassifier
-classifier = TextClassifier.from_preset(folder{softmax})
-classifier.predict({example}){order}"""
+classifier = TextClassifier.from_preset(folder{activation})
+classifier.predict({example})  # columns: {list(kind.output_names(task))}"""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tfbert.exports.contents import Contents, Exported
 from tfbert.files import read_json
+from tfbert.kinds import kind_of
 from tfbert.runs.folder import METRICS_FILE
 
 
@@ -29,7 +30,7 @@ def model_card(contents: Contents, exported: Exported) -> str:
         f"steps, starting from {start}.",
     ]
     for task in contents.tasks:
-        answer = f"one of {', '.join(map(_code, task.classes))}" if task.classes else "a number"
+        answer = kind_of(task).answer_in_words(task, _code)
         parts.append(f"It reads {' and '.join(map(_code, task.text))}, and answers {answer}.")
         parts += _scores(run.folder, task.name)
     parts.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')

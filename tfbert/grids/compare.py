@@ -15,7 +15,7 @@ _MOST_CHOICES_PAIRED = 4  # on a longer axis, each is compared with the first al
 
 
 @dataclass(frozen=True)
-class Scored:
+class CellResult:
     """A cell and its finished runs."""
 
     cell: Cell
@@ -49,7 +49,7 @@ class Effect:
     changes: dict[str, Interval]  # by dev metric
 
 
-def contrast(terms: Sequence[tuple[float, Scored]], metric: str) -> Interval:
+def contrast(terms: Sequence[tuple[float, CellResult]], metric: str) -> Interval:
     """A weighted sum of cells' mean dev scores, with its 95% interval.
 
     The variance over dev sets comes from the bootstrap, whose draws all runs share. That over
@@ -69,11 +69,11 @@ def contrast(terms: Sequence[tuple[float, Scored]], metric: str) -> Interval:
     return Interval(value, value - reach, value + reach, len(by_seeds) == len(terms))
 
 
-def effects(cells: Sequence[Scored], metrics: Sequence[str]) -> list[Effect]:
+def effects(cells: Sequence[CellResult], metrics: Sequence[str]) -> list[Effect]:
     """Each choice against the others of its axis, over pairs of cells that differ only there."""
     by_choices = {frozenset(each.cell.choices.items()): each for each in cells}
 
-    def twin(choices: Mapping[str, str], axis: str, choice: str) -> Scored | None:
+    def twin(choices: Mapping[str, str], axis: str, choice: str) -> CellResult | None:
         return by_choices.get(frozenset({**choices, axis: choice}.items()))
 
     found = []
@@ -95,8 +95,8 @@ def effects(cells: Sequence[Scored], metrics: Sequence[str]) -> list[Effect]:
 
 
 @dataclass(frozen=True)
-class Comparison:
-    cells: list[Scored]  # the best on dev first
+class GridComparison:
+    cells: list[CellResult]  # the best on dev first
     metrics: list[str]  # that all cells have; the first is the one that ranks them
     means: dict[str, Interval]  # of the first metric, by cell
     gaps: dict[str, Interval]  # from the best cell, for each of the others
@@ -107,12 +107,14 @@ class Comparison:
         return max(self.cells[0].runs, key=lambda run: run.scores["dev/overall"])
 
 
-def compare(results: Sequence[Result]) -> Comparison:
+def compare(results: Sequence[Result]) -> GridComparison:
     by_name = {result.cell.name: result.cell for result in results}
-    cells = [Scored(c, [r for r in results if r.cell.name == name]) for name, c in by_name.items()]
+    cells = [
+        CellResult(c, [r for r in results if r.cell.name == name]) for name, c in by_name.items()
+    ]
     shared = [m for m in results[0].resamples if all(m in result.resamples for result in results)]
     best, *others = ranked = sorted(cells, key=lambda each: -each.mean("dev/overall"))
-    return Comparison(
+    return GridComparison(
         ranked,
         shared,
         {each.cell.name: contrast([(1, each)], "overall") for each in cells},

@@ -8,7 +8,7 @@ from pathlib import Path
 from tfbert.errors import TfbertError, listing
 from tfbert.files import read_versioned, write_versioned
 from tfbert.grids.cells import Values
-from tfbert.grids.plan import Job, Plan
+from tfbert.grids.plan import GridPlan, Job
 from tfbert.outputs import check_output_folder, locked, whole_folder
 from tfbert.runs.folder import RUN_FILE
 
@@ -18,7 +18,7 @@ _FORMAT, _VERSION = "grid", 1
 _CONTENTS = ("data", "tasks", "vocabulary", "model files")
 
 
-def outdated(root: Path, plan: Plan, overwrite: bool) -> list[Job]:
+def outdated(root: Path, plan: GridPlan, overwrite: bool) -> list[Job]:
     """The runs in the folder that were made from other data or settings. Needs `overwrite`."""
     check_output_folder(root, GRID_FILE, overwrite=True)
     noted, jobs = _noted(root), []
@@ -34,7 +34,7 @@ def outdated(root: Path, plan: Plan, overwrite: bool) -> list[Job]:
 
 
 @contextmanager
-def claimed(root: Path, plan: Plan, overwrite: bool) -> Iterator[None]:
+def claimed(root: Path, plan: GridPlan, overwrite: bool) -> Iterator[None]:
     """Holds the folder. Whatever run of the plan stays in it is the plan's own."""
     root.mkdir(parents=True, exist_ok=True)
     with locked(root):

@@ -17,18 +17,15 @@ from tfbert.pretrained.sources import is_size
 from tfbert.records.manifest import MANIFEST_FILE
 from tfbert.runs.folder import is_finished
 from tfbert.runs.start import start_vocabulary
-from tfbert.settings.common import Settings, VocabularySettings, given
+from tfbert.settings.common import NO_EFFECT_ON_RESULT, Settings, VocabularySettings, given
 from tfbert.settings.grid import PRETRAINING_RECORDS
 from tfbert.settings.records import MakeRecordsSettings, truncation_of
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
 _PRETRAINING_INHERITS = (*_VOCABULARY, "precision", "random_seed")
-# Contents stand in for the names of files, and the last three do not change a result.
-_NOT_COMPARED = {
-    *("data", "dataset", "vocab_file", "records", "output_dir"),
-    *("eval_batch_size", "save_checkpoints_steps", "gradient_accumulation_steps"),
-}
+# Contents stand in for the names of files.
+_NOT_COMPARED = {*NO_EFFECT_ON_RESULT, "data", "dataset", "vocab_file", "records"}
 
 
 @dataclass(frozen=True)
@@ -53,7 +50,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Plan:
+class GridPlan:
     trials: list[Trial]  # every cell's first seed, then every second, so a part already tells
     unavailable: dict[str, str]  # by cell, why its model cannot be had
 
@@ -65,7 +62,7 @@ class Plan:
         return [*sorted(once, key=lambda job: (job.verb, job.folder)), *runs]
 
 
-def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> Plan:
+def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> GridPlan:
     """Checks every cell's settings and files. A model out of reach costs only its own cells."""
     digest, vocabulary_of = cache(_digest), cache(_vocabulary)
     by_cell, unavailable = [], {}
@@ -84,7 +81,7 @@ def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> Plan:
             by_cell.append(_trials(cell, seeds, root, contents))
     if not by_cell:
         raise TfbertError("No cell's model can be had. See --replace and --model.")
-    return Plan([trial for same in zip(*by_cell, strict=True) for trial in same], unavailable)
+    return GridPlan([trial for same in zip(*by_cell, strict=True) for trial in same], unavailable)
 
 
 def _trials(cell: Cell, seeds: int, root: Path, contents: Values) -> list[Trial]:

@@ -9,15 +9,15 @@ from matplotlib.figure import Figure
 from tfbert.console import counted, table
 from tfbert.errors import listing
 from tfbert.grids.cells import Grid
-from tfbert.grids.compare import Comparison, Effect, Interval
-from tfbert.report.page import write_html
-from tfbert.report.plots import as_image
+from tfbert.grids.compare import Effect, GridComparison, Interval
+from tfbert.pages.html import write_html
+from tfbert.pages.images import as_image
 from tfbert.runs.folder import REPORT_FILE
 
 _CLEAR, _NOISE = "#1f6fb2", "#8c9bab"
 
 
-def conclusions(comparison: Comparison) -> list[str]:
+def conclusions(comparison: GridComparison) -> list[str]:
     best, gaps = comparison.cells[0], comparison.gaps
     name, mean = best.cell.name, comparison.means[best.cell.name]
     lines = [f"The best cell on dev is {name}, with an overall score of {shown(mean)}."]
@@ -50,7 +50,7 @@ def shown(interval: Interval, sign: str = "") -> str:
     return f"{value} ({low} to {high})"
 
 
-def summary(comparison: Comparison) -> str:
+def summary(comparison: GridComparison) -> str:
     cells = [["", "runs", "dev overall, with its 95% interval", "training"]] + [
         [
             each.cell.name,
@@ -70,7 +70,7 @@ def summary(comparison: Comparison) -> str:
 
 
 def write_report(
-    root: Path, grid: Grid, comparison: Comparison, failures: Mapping[str, str]
+    root: Path, grid: Grid, comparison: GridComparison, failures: Mapping[str, str]
 ) -> None:
     tags = dict.fromkeys(tag for each in comparison.cells for tag in each.runs[0].scores)
     fields = {
@@ -100,7 +100,7 @@ def _bars(intervals: Mapping[str, Interval], colours: list[str], label: str) -> 
 
 
 @as_image
-def _cells_plot(comparison: Comparison) -> Figure:
+def _cells_plot(comparison: GridComparison) -> Figure:
     means = {each.cell.name: comparison.means[each.cell.name] for each in comparison.cells}
     figure = _bars(means, [_CLEAR] * len(means), "dev overall: the mean, and each seed")
     for row, each in enumerate(comparison.cells):
@@ -110,7 +110,7 @@ def _cells_plot(comparison: Comparison) -> Figure:
 
 
 @as_image
-def _effects_plot(comparison: Comparison) -> Figure:
+def _effects_plot(comparison: GridComparison) -> Figure:
     changes = {
         f"{each.axis}: {each.choice} against {each.against}": each.changes["overall"]
         for each in comparison.effects
@@ -122,7 +122,7 @@ def _effects_plot(comparison: Comparison) -> Figure:
 
 
 @as_image
-def _time_plot(comparison: Comparison) -> Figure:
+def _time_plot(comparison: GridComparison) -> Figure:
     figure = Figure(figsize=(9.6, 3.6))
     axes = figure.subplots()
     for rank, each in enumerate(comparison.cells, 1):

@@ -1,5 +1,6 @@
 """What the finished runs scored: read from their folders, and written as a table and HParams."""
 
+import shlex
 import shutil
 import time
 from collections.abc import Mapping, Sequence
@@ -11,12 +12,12 @@ import numpy as np
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams import api as hparams
 
-from tfbert.datasets.spreadsheet import write_csv
 from tfbert.files import read_json
 from tfbert.grids.cells import Cell
 from tfbert.grids.plan import Trial
+from tfbert.runs.events import scalars, write_event
 from tfbert.runs.folder import DETAILS_FILE, METRICS_FILE
-from tfbert.training.history import scalars, write_event
+from tfbert.tables.spreadsheet import write_csv
 
 TABLE_FILE = "runs.csv"
 HPARAMS_FOLDER = "hparams"
@@ -31,6 +32,15 @@ class Result:
     resamples: dict[str, np.ndarray]  # of dev, by such a tag without its split
     seconds: float
     details: dict[str, Any]
+
+
+def without_details(root: Path, trials: Sequence[Trial]) -> dict[Path, str]:
+    """The runs whose report failed before it gave what a grid compares, each with what to do."""
+    return {
+        folder: f"Its report failed. To try again: report --run {shlex.quote(str(root / folder))}"
+        for folder in (trial.job.folder for trial in trials)
+        if not (root / folder / DETAILS_FILE).is_file()
+    }
 
 
 def read_result(root: Path, trial: Trial) -> Result:

@@ -1,26 +1,28 @@
 """Running a grid's jobs, each in a process of its own: no memory stays, and no crash spreads."""
 
 import os
-import re
 import shlex
 import signal
 import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from statistics import fmean
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import IO
 
 from tfbert.console import say, warn
 from tfbert.grids.plan import Job
-from tfbert.report.baselines import CACHE_VARIABLE
+from tfbert.runs.folder import BASELINES_CACHE_VARIABLE
 from tfbert.settings.common import given
+from tfbert.status import STATUS_VARIABLE, new_notes
 
 LOGS_FOLDER = "logs"
-_PROGRESS = re.compile(r"Training \d+/\d+|Resuming from|warning: ")
+_SECONDS_BETWEEN_LOOKS = 1
 
 
 def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
@@ -36,7 +38,7 @@ def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
             left = _time_left(waiting[number:], seconds)
             say(f"[{number + 1}/{len(waiting)}] {job.verb} {job.folder}{left}")
             start = time.monotonic()
-            if reason := _run(root, job, _environment(scratch), lambda line: say(f"  {line}")):
+            if reason := _run(root, job, scratch):
                 failures[job.folder] = reason
                 warn(f"{job.folder} failed, and the grid goes on. {reason}")
             elif job.verb == "finetune":
@@ -54,37 +56,44 @@ def command(root: Path, job: Job) -> list[str]:
     return words
 
 
-def _run(root: Path, job: Job, environment: dict[str, str], show: Callable[[str], None]) -> str:
-    """Returns the reason for a failure, or else nothing."""
+def _run(root: Path, job: Job, scratch: str) -> str:
+    """Returns the reason for a failure, or else nothing. What the job prints goes to its log."""
     words, log = command(root, job), root / LOGS_FOLDER / f"{job.folder}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
-    reason = last = ""
-    with (
-        log.open("a", encoding="utf-8", buffering=1) as file,
-        subprocess.Popen(
+    with log.open("a", encoding="utf-8") as file, NamedTemporaryFile(dir=scratch) as notes:
+        print(f"tfbert {shlex.join(words)}", file=file, flush=True)
+        with subprocess.Popen(
             [sys.executable, "-P", "-m", "tfbert", *words],
-            env=environment,
-            stdout=subprocess.PIPE,
+            env=_environment(scratch) | {STATUS_VARIABLE: notes.name},
+            stdout=file,
             stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
             process_group=0,  # so that Ctrl-C reaches it once; a second would cut its save short
-        ) as process,
-    ):
-        try:
-            print(f"tfbert {shlex.join(words)}", file=file)
-            for line in map(str.rstrip, process.stdout or ()):
-                print(last := line, file=file)
-                reason = line.removeprefix("error: ") if line.startswith("error: ") else reason
-                if _PROGRESS.match(line):
-                    show(line)
-        except BaseException:
-            process.terminate()
-            file.write(process.communicate()[0])
-            raise
+        ) as process:
+            try:
+                reason = _follow(process, notes)
+            except BaseException:
+                process.terminate()
+                process.wait()
+                raise
     if process.returncode < 0:
         reason = f"It was ended by {signal.Signals(-process.returncode).name}."
-    return f"{reason or last} See {log}" if process.returncode else ""
+    reason = reason or f"It ended with exit status {process.returncode}."
+    return f"{reason} See {log}" if process.returncode else ""
+
+
+def _follow(process: subprocess.Popen[bytes], notes: IO[bytes]) -> str:
+    """Shows the job's progress and warnings until it ends, and returns its error, if any."""
+    error, running = "", True
+    while running:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_BETWEEN_LOOKS)
+        running = process.returncode is None
+        for topic, message in new_notes(notes):
+            if topic == "error":
+                error = message
+            else:
+                say(f"  warning: {message}" if topic == "warning" else f"  {message}")
+    return error
 
 
 def _environment(scratch: str) -> dict[str, str]:
@@ -93,7 +102,7 @@ def _environment(scratch: str) -> dict[str, str]:
     # A cell's later seeds reuse what XLA compiled for its first.
     flags = f"--tf_xla_persistent_cache_directory={scratch} {inherited.get('TF_XLA_FLAGS', '')}"
     own = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8", "TF_XLA_FLAGS": flags}
-    return inherited | own | {CACHE_VARIABLE: scratch}
+    return inherited | own | {BASELINES_CACHE_VARIABLE: scratch}
 
 
 def _time_left(jobs: Sequence[Job], seconds: dict[Path, list[float]]) -> str:

@@ -8,16 +8,17 @@ import numpy as np
 
 from tfbert.console import counted, progress, say
 from tfbert.datasets.examples import label_values, labelled, survey, with_texts
-from tfbert.datasets.tables import read_table
 from tfbert.files import write_json
+from tfbert.kinds import kind_of
 from tfbert.outputs import check_output_file
-from tfbert.report.baselines import constant_baseline
-from tfbert.report.summary import score_table
+from tfbert.reports.summary import score_table
 from tfbert.runs.folder import read_run, read_weights
 from tfbert.runs.inference import Pipeline
+from tfbert.runs.models import inference_model
 from tfbert.scoring.intervals import bootstrap
-from tfbert.scoring.metrics import decide, score, with_overall
+from tfbert.scoring.metrics import score, with_overall
 from tfbert.settings.using import EvaluateSettings
+from tfbert.tables.reading import read_table
 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
@@ -27,14 +28,16 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     run = read_run(Path(settings.run))
     task = run.task(settings.task).reading(settings.text)
     task = replace(task, label=settings.label or task.label)
-    weights = read_weights(run)
+    pipeline = Pipeline(
+        run, inference_model(run, read_weights(run)), task, settings.eval_batch_size
+    )
     table = read_table(settings.data, [*task.text, task.label], settings.encoding)
     rows = labelled(table, survey(table, task), task)
     labels = label_values(table, rows, task)
 
-    parts, stretches = [], with_texts(table, task, rows)
+    parts, chunks = [], with_texts(table, task, rows)
     with progress("Predicting", len(rows)) as advance:
-        for _, part in Pipeline(run, weights, task, settings.eval_batch_size)(stretches):
+        for _, part in pipeline(chunks):
             parts.append(part)
             advance(len(part), "")
     outputs = np.concatenate(parts)
@@ -42,8 +45,9 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     if settings.output_file is not None:
         write_json(Path(settings.output_file), metrics)
 
-    groups = rows["key"].factorize()[0]
-    systems = {"BERT": decide(task, outputs)} | constant_baseline(task, labels, len(labels))
+    kind, groups = kind_of(task), rows["key"].factorize()[0]
+    predictions = {"BERT": kind.decide(outputs)} | kind.constant_baseline(labels, len(labels))
+    systems = {name: bootstrap(task, labels, each, groups) for name, each in predictions.items()}
     say(f"{task.name}, on {counted(len(labels), 'row')} of {table.path}, with 95% intervals:")
-    say(score_table({name: bootstrap(task, labels, p, groups) for name, p in systems.items()}))
+    say(score_table(systems, kind.METRICS))
     return metrics

@@ -6,20 +6,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfbert.console import counted, say
-from tfbert.datasets.tables import save_frame
 from tfbert.errors import TfbertError, listing
 from tfbert.files import slug
 from tfbert.grids.cells import read_grid
 from tfbert.grids.compare import compare
 from tfbert.grids.folder import BEST_FOLDER, claimed, keep_best, outdated
-from tfbert.grids.plan import Plan, plan_grid
+from tfbert.grids.plan import GridPlan, plan_grid
 from tfbert.grids.report import summary, write_report
-from tfbert.grids.results import read_result, write_hparams, write_table
+from tfbert.grids.results import read_result, without_details, write_hparams, write_table
 from tfbert.grids.running import command, run_jobs
 from tfbert.outputs import unused_folder
 from tfbert.runs.folder import REPORT_FILE, RUNS_FOLDER
-from tfbert.settings.common import DataFrame
+from tfbert.settings.checks import DataFrame
 from tfbert.settings.grid import GridSettings
+from tfbert.tables.reading import save_frame
 
 
 def grid(settings: GridSettings) -> Path:
@@ -36,13 +36,14 @@ def _grid(settings: GridSettings) -> Path:
     spec = read_grid(settings)
     root = Path(settings.output_dir or unused_folder(RUNS_FOLDER, slug(f"grid-{spec.name}")))
     plan = plan_grid(spec.cells, settings.seeds, root)
-    _tell_plan(root, plan, settings)
+    _print_plan(root, plan, settings)
     if settings.dry_run:
         return root
 
     with claimed(root, plan, settings.overwrite):
         say(f"To carry on after a stop, repeat the command with --output_dir {root}")
         failed = run_jobs(root, plan.jobs())
+        failed |= {k: v for k, v in without_details(root, plan.trials).items() if k not in failed}
         results = [read_result(root, each) for each in plan.trials if each.job.folder not in failed]
         failures = plan.unavailable | {
             f"{each.cell.name}, seed {each.seed}": failed[each.job.folder]
@@ -69,7 +70,7 @@ def _grid(settings: GridSettings) -> Path:
     return root
 
 
-def _tell_plan(root: Path, plan: Plan, settings: GridSettings) -> None:
+def _print_plan(root: Path, plan: GridPlan, settings: GridSettings) -> None:
     jobs, stale = plan.jobs(), outdated(root, plan, settings.overwrite)
     waiting = [job for job in jobs if job in stale or not job.is_done(root)]
     nouns = {"make_records": "record set", "pretrain": "pretrained encoder", "finetune": "run"}

@@ -1,74 +1,95 @@
-"""load_run: a finished run, ready to answer from Python."""
+"""load_run: a finished run or a pretrained model, ready to answer from Python."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING
 
+import keras
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
+from tfbert.configs.weights import Weights
 from tfbert.console import counted
-from tfbert.datasets.examples import TEXT_COLUMNS
-from tfbert.datasets.tables import read_table
-from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError, listing
-from tfbert.model.weights import has_pooler
-from tfbert.runs.folder import Run, read_run, read_weights
-from tfbert.runs.inference import Pipeline, answer_columns, answers
+from tfbert.kinds import kind_of
+from tfbert.model.multitask import MultitaskModel
+from tfbert.model.variables import get_weights, with_weights
+from tfbert.runs.folder import Run
+from tfbert.runs.models import inference_model
+from tfbert.runs.opening import open_model, with_length
+from tfbert.settings.checks import choices
 from tfbert.settings.choices import Pooling
-from tfbert.settings.common import choices, columns
+from tfbert.settings.common import columns
+from tfbert.tables.given import Data, framed, text_chunks
+from tfbert.tasks import TEXT_COLUMNS, Task
 
-Texts: TypeAlias = Iterable[str] | Iterable[tuple[str, str]] | pd.DataFrame
+if TYPE_CHECKING:
+    from tfbert.runs.inference import Pipeline
 
 
-def load_run(run: str | Path, *, eval_batch_size: int = 128) -> "TrainedModel":
-    """Opens the folder of a finished run."""
+def load_run(
+    run: str | Path, *, eval_batch_size: int = 128, max_seq_length: int | None = None
+) -> "TrainedModel":
+    """Opens the folder of a finished run or, for `embed`, anything that --model takes.
+
+    load_run("runs/reviews-tiny").predict(["My favourite tea."])
+    """
     if eval_batch_size < 1:
         raise TfbertError(f"eval_batch_size is {eval_batch_size}, and must be at least 1.")
-    return TrainedModel(read_run(Path(run)), eval_batch_size)
+    opened, weights = open_model(run)
+    positions = opened.model.encoder.max_position_embeddings
+    opened = replace(opened, layout=with_length(opened.layout, max_seq_length, positions))
+    return TrainedModel(opened, weights, eval_batch_size)
 
 
 class TrainedModel:
     """What `load_run` returns. It keeps what it compiles, so only the first calls are slow."""
 
-    def __init__(self, run: Run, batch_size: int) -> None:
+    def __init__(self, run: Run, weights: Weights, batch_size: int) -> None:
         self._run, self._batch_size = run, batch_size
-        self._weights = tf.nest.map_structure(tf.constant, read_weights(run))
-        self._pipelines: dict[tuple[str | None, Pooling], Pipeline] = {}
+        self._model = inference_model(run, weights)
+        self._pipelines: dict[str | None, Pipeline] = {}
 
     def __repr__(self) -> str:
-        return f"<tfbert.TrainedModel of {self._run.folder}, with the tasks {self.tasks}>"
+        return f"<tfbert.TrainedModel of {self._run.name}, with the tasks {self.tasks}>"
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        """The names of the run's tasks. A pretraining run has none."""
+        """The names of the run's tasks. A model that is only pretrained has none."""
         return tuple(task.name for task in self._run.tasks)
 
+    @cached_property
+    def keras_model(self) -> keras.Model:
+        """A copy of the run's model, from `load_tokenizer`'s features to `{TASK: logits}`."""
+        if not self.tasks:
+            raise TfbertError(
+                f"{self._run.name} is only pretrained, so it has no heads. Use load_encoder."
+            )
+        model = MultitaskModel(self._run.model, self._run.layout)
+        return with_weights(model, get_weights(self._model))
+
     def predict(
-        self, data: Texts, *, task: str | None = None, text: str | Sequence[str] | None = None
+        self, data: Data, *, task: str | None = None, text: str | Sequence[str] | None = None
     ) -> pd.DataFrame:
         """`prediction` and a `probability_CLASS` for each class, under the index of `data`.
 
         `data` is strings, pairs of strings or a DataFrame, whose columns are the task's or `text`.
         """
         chosen = self._run.task(task).reading(text)
-        frame, names = _framed(data, chosen.text)
+        frame, names = framed(data, chosen.text)
         if len(frame) and len(names) != len(chosen.text):
             takes = "pairs, each as a tuple of two strings" if chosen.text[1:] else "single strings"
             raise TfbertError(f"The task {chosen.name} takes {takes}.")
-        parts = self._outputs(self._run, chosen, frame, names)
-        rows = [row for outputs in parts for row in answers(chosen, outputs)]
-        result = pd.DataFrame(rows, frame.index, answer_columns(chosen))
-        # As pandas would read them from the file that `predict` writes.
-        if chosen.classes and all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", c) for c in chosen.classes):
-            return result.astype({"prediction": "int64"})
-        return result
+        outputs = np.concatenate(
+            [self._run.no_outputs(chosen), *self._outputs(chosen, frame, names)]
+        )
+        return pd.DataFrame(kind_of(chosen).answers(chosen, outputs), frame.index)
 
     def embed(
         self,
-        data: Texts,
+        data: Data,
         *,
         pooling: Pooling | None = None,
         text: str | Sequence[str] | None = None,
@@ -76,38 +97,27 @@ class TrainedModel:
         """The encoder's float32 vector for each text or pair, by `pooling` or else the run's."""
         if pooling not in (None, *choices(Pooling)):
             raise TfbertError(f"pooling is {pooling!r}. Use one of: {listing(choices(Pooling))}.")
-        run = self._run.pooled_by(pooling)
-        if run.model.pooling == "pooler" and not has_pooler(self._weights):
-            raise TfbertError(f"{run.folder} has no pooler. Use the pooling mean or cls.")
+        run, pooling = self._run, pooling or self._run.default_pooling
+        if pooling == "pooler" and self._model.encoder.pooler is None:
+            raise TfbertError(f"{run.name} has no pooler. Use the pooling mean or cls.")
         own = run.tasks[0].text if len(run.tasks) == 1 else TEXT_COLUMNS[:1]
-        frame, names = _framed(data, columns(text) or own)
+        frame, names = framed(data, columns(text) or own)
         if len(names) > min(2, run.model.encoder.type_vocab_size):
-            raise TfbertError(f"{run.folder} cannot read {counted(len(names), 'text')} at once.")
+            raise TfbertError(f"{run.name} cannot read {counted(len(names), 'text')} at once.")
         nothing = np.zeros((0, run.model.encoder.hidden_size), np.float32)
-        return np.concatenate([nothing, *self._outputs(run, None, frame, names)])
+        return np.concatenate([nothing, *self._outputs(None, frame, names, pooling)])
 
     def _outputs(
-        self, run: Run, task: Task | None, frame: pd.DataFrame, names: Sequence[str]
+        self,
+        task: Task | None,
+        frame: pd.DataFrame,
+        names: Sequence[str],
+        pooling: Pooling | None = None,
     ) -> list[np.ndarray]:
-        if not len(frame):
-            return []
-        if (key := (task.name if task else None, run.model.pooling)) not in self._pipelines:
-            self._pipelines[key] = Pipeline(run, self._weights, task, self._batch_size)
-        stretches = ((None, chunk.columns) for chunk in read_table(frame, names).chunks(names))
-        return [outputs for _, outputs in self._pipelines[key](stretches)]
+        # `keras_model` works on any back end, so TensorFlow waits until here.
+        from tfbert.runs.inference import Pipeline
 
-
-def _framed(data: Texts, names: Sequence[str]) -> tuple[pd.DataFrame, Sequence[str]]:
-    """The data as a DataFrame, and its text columns. `names` are those of one that is given."""
-    if isinstance(data, pd.DataFrame):
-        return data, names
-    if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
-        raise TfbertError(
-            f"The data is a {type(data).__name__}. Give a list of strings or pairs, or a DataFrame."
-        )
-    rows = [tuple(each) if pd.api.types.is_list_like(each) else (each,) for each in data]
-    widths = set(map(len, rows)) or {1}
-    if widths not in ({1}, {2}) or any(isinstance(cell, bytes) for row in rows for cell in row):
-        raise TfbertError("Give a list in which all are strings, or all are pairs of strings.")
-    index, names = data.index if isinstance(data, pd.Series) else None, TEXT_COLUMNS[: widths.pop()]
-    return pd.DataFrame(rows, index, list(names), object), names
+        if (key := task.name if task else None) not in self._pipelines:
+            self._pipelines[key] = Pipeline(self._run, self._model, task, self._batch_size)
+        chunks = ((None, texts) for texts in text_chunks(frame, names))
+        return [outputs for _, outputs in self._pipelines[key](chunks, pooling)]

@@ -7,16 +7,22 @@ from tempfile import TemporaryDirectory
 
 from tfbert.console import say
 from tfbert.datasets.corpus import find_text_files
+from tfbert.datasets.rows import TaskRows, gather_rows
+from tfbert.datasets.sources import Dataset
 from tfbert.datasets.task_file import choose_dataset, named_after
-from tfbert.datasets.tasks import Dataset
 from tfbert.outputs import check_output_folder, unused_folder, whole_folder
 from tfbert.records import documents
-from tfbert.records.counts import tell_counts
-from tfbert.records.manifest import MANIFEST_FILE, Manifest, Pretraining, TaskEntry, write_manifest
+from tfbert.records.counts import print_counts
+from tfbert.records.manifest import (
+    MANIFEST_FILE,
+    Manifest,
+    PretrainingRecipe,
+    TaskEntry,
+    write_manifest,
+)
 from tfbert.records.masking import Masking
 from tfbert.records.pretraining_writer import write_pretraining_task
 from tfbert.records.record_set import RECORDS_FOLDER
-from tfbert.records.rows import TaskRows, gather_rows
 from tfbert.records.writer import write_task
 from tfbert.runs.start import start_vocabulary
 from tfbert.settings.records import MakeRecordsSettings, truncation_of
@@ -61,7 +67,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
         )
         write_manifest(partial, manifest)
 
-    tell_counts(manifest)
+    print_counts(manifest)
     verb = "pretrain" if settings.pretraining else "finetune"
     command = shlex.join([verb, *_model_flags(settings), "--records", str(folder)])
     say(f"Wrote {folder}. Next: {command}")
@@ -89,11 +95,11 @@ def _write_pretraining(
         ]
 
 
-def _recipe(settings: MakeRecordsSettings) -> Pretraining:
+def _recipe(settings: MakeRecordsSettings) -> PretrainingRecipe:
     masking = Masking(
         settings.max_predictions_per_seq, settings.masked_lm_prob, settings.do_whole_word_mask
     )
-    return Pretraining(
+    return PretrainingRecipe(
         masking, settings.next_sentence, settings.dupe_factor, settings.short_seq_prob
     )
 

@@ -1,1 +1,1 @@
-"""BERT and its heads, as functions of named weights, in keras.ops alone."""
+"""BERT and its heads as Keras layers and models, for any of Keras's back ends."""

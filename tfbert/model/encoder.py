@@ -1,118 +1,138 @@
-"""The BERT encoder, on packed rows.
+"""The BERT encoder, as a Keras model."""
 
-Hidden states are matrices with a row for each token, so that a dense layer is one matrix product.
-"""
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any, NamedTuple, Self
 
-import math
-
+import keras
 from keras import ops
 
-from tfbert.model.layers import Layers, Tensor
-from tfbert.records.packing import Packed
+from tfbert.configs.model import BertConfig
+from tfbert.configs.weights import block_scope
+from tfbert.errors import TfbertError
+from tfbert.model.heads import Pooler
+from tfbert.model.layers import dropout
+from tfbert.model.randomness import Tensor
+from tfbert.model.transformer import Embeddings, Places, TransformerBlock
+from tfbert.settings.choices import Pooling
+from tfbert.text.features import Features
+from tfbert.text.packing import Packed, a_row_each
 
-_MASKED = -1e9
-
-
-def encode(layers: Layers, packed: Packed) -> Tensor:
-    """The last hidden states of all tokens, of shape (rows * length, width)."""
-    x, last = encode_below_last(layers, packed)
-    return layer(layers, last, x, packed)
-
-
-def encode_below_last(layers: Layers, packed: Packed) -> tuple[Tensor, str]:
-    """The last layer's input, and its name."""
-    x = embed(layers, packed)
-    *lower, last = (f"bert/encoder/layer_{i}" for i in range(layers.config.num_hidden_layers))
-    for name in lower:
-        x = layer(layers, name, x, packed)
-    return x, last
+Inputs = Mapping[str, Tensor] | Features | Packed
 
 
-def embed(layers: Layers, packed: Packed) -> Tensor:
-    def look_up(table: str, ids: Tensor) -> Tensor:
-        return ops.take(layers.weights[f"bert/embeddings/{table}"], ops.reshape(ids, [-1]), axis=0)
+class Hidden(NamedTuple):
+    """A pass that has stopped before its last block, which can then run only where it is read."""
 
-    x = (
-        look_up("word_embeddings", packed.input_ids)
-        + look_up("token_type_embeddings", packed.segment_ids)
-        + look_up("position_embeddings", packed.position_ids)
-    )
-    x = layers.norm("bert/embeddings", x)
-    if layers.perturbation is not None:
-        x += layers.perturbation
-    return layers.dropout("bert/embeddings", x, layers.config.hidden_dropout_prob)
+    x: Tensor
+    packed: Packed
+    seed: Tensor | None  # of dropout; None turns it off
 
 
-def layer(layers: Layers, name: str, x: Tensor, packed: Packed) -> Tensor:
-    """A transformer layer at every token."""
-    width, heads = layers.config.hidden_size, layers.config.num_attention_heads
-    shape = [-1, ops.shape(packed.input_ids)[1], heads, width // heads]
-    query, key, value = (
-        ops.transpose(
-            ops.reshape(layers.dense(f"{name}/attention/self/{part}", x), shape), [0, 2, 1, 3]
-        )
-        for part in ("query", "key", "value")
-    )
-    visible = ops.equal(packed.example_ids[:, None, :, None], packed.example_ids[:, None, None, :])
-    attention = _attend(layers, name, ops.matmul(query, ops.swapaxes(key, 2, 3)), visible)
-    context = ops.transpose(ops.matmul(attention, value), [0, 2, 1, 3])
-    return _after_attention(layers, name, x, ops.reshape(context, [-1, width]))
+@keras.saving.register_keras_serializable("tfbert")
+class Encoder(keras.Model):
+    """From `input_ids`, `input_mask` and `segment_ids` to `sequence_output` and `pooled_output`."""
+
+    def __init__(self, config: BertConfig, pooler: bool = True, **options: Any) -> None:
+        super().__init__(**{"name": "bert", "autocast": False} | options)
+        self.config = config
+        self.embeddings = Embeddings(config)
+        self.blocks = [
+            TransformerBlock(config, block_scope(n)) for n in range(config.num_hidden_layers)
+        ]
+        self.pooler = Pooler(config) if pooler else None
+        self.seeds = keras.random.SeedGenerator()
+        self.built = True
+
+    def call(self, inputs: Inputs, training: bool = False) -> dict[str, Tensor]:
+        """The two outputs share no work in the last block, so a graph drops the unread one."""
+        packed = inputs if isinstance(inputs, Packed) else a_row_each(self.padded(inputs), ops)
+        hidden = self.below_last(packed, self.dropout_seed(training))
+        shape = *ops.shape(packed.input_ids), self.config.hidden_size
+        outputs = {"sequence_output": ops.reshape(self.last(hidden), shape)}
+        return outputs | ({"pooled_output": self.pool(hidden, "pooler")} if self.pooler else {})
+
+    def below_last(
+        self, packed: Packed, seed: Tensor | None = None, perturbation: Tensor | None = None
+    ) -> Hidden:
+        """A perturbation is added to the embeddings. Half precision would round it away."""
+        x = self.embeddings(packed)
+        x = ops.cast(x, self.compute_dtype) if perturbation is None else x + perturbation
+        x = dropout(x, self.config.hidden_dropout_prob, seed, self.embeddings.scope)
+        for block in self.blocks[:-1]:
+            x = block(x, packed, seed=seed)
+        return Hidden(x, packed, seed)
+
+    def last(self, hidden: Hidden, at: Places | None = None) -> Tensor:
+        """The last hidden states of all tokens, or of only those `at` some places."""
+        return self.blocks[-1](hidden.x, hidden.packed, at, hidden.seed)
+
+    def pool(
+        self,
+        hidden: Hidden,
+        pooling: Pooling,
+        examples: Tensor | None = None,
+        block: TransformerBlock | None = None,
+    ) -> Tensor:
+        """A vector for each example, or for some. A head's own `block` may be the last one."""
+        (x, packed, seed), block = hidden, block or self.blocks[-1]
+        if examples is None:
+            examples = ops.arange(ops.shape(packed.rows)[0])
+        if pooling == "mean":
+            return _mean(block(x, packed, seed=seed), packed, examples)
+        at = Places(ops.take(packed.starts, examples)[:, None], ops.take(packed.rows, examples))
+        cls = block(x, packed, at, seed)
+        if pooling == "cls":
+            return cls
+        if self.pooler is None:
+            raise TfbertError("This model has no pooler. Use the pooling mean or cls.")
+        return self.pooler(cls)
+
+    def padded(self, inputs: Mapping[str, Tensor] | Features) -> Features:
+        """A caller's features, checked. XLA would not notice a position beyond the table."""
+        named = inputs._asdict() if isinstance(inputs, Features) else inputs
+        if not isinstance(named, Mapping) or not set(Features._fields) <= set(named):
+            raise TfbertError(
+                "The model takes a dict of input_ids, input_mask and segment_ids, such as "
+                "tfbert.load_tokenizer makes."
+            )
+        features = Features(*(ops.cast(named[name], "int32") for name in Features._fields))
+        length, most = features.input_ids.shape[1], self.config.max_position_embeddings
+        if isinstance(length, int) and length > most:
+            raise TfbertError(
+                f"The features have length {length}, but the model has only {most} positions. "
+                "Give load_tokenizer a lower max_seq_length."
+            )
+        return features
+
+    def dropout_seed(self, training: bool) -> Tensor | None:
+        """For Keras's own `fit`. tfbert's loop brings the seed of its step."""
+        return keras.random.randint((), 0, 2**31 - 1, seed=self.seeds) if training else None
+
+    def compute_mask(self, inputs: Inputs, mask: Any = None) -> dict[str, Tensor | None] | None:
+        """Layers on top, such as GlobalAveragePooling1D, then leave the padding out."""
+        if not isinstance(inputs, Mapping):
+            return None
+        masks = {"sequence_output": ops.cast(inputs["input_mask"], "bool")}
+        return masks | ({"pooled_output": None} if self.pooler else {})
+
+    def get_config(self) -> dict[str, Any]:
+        own = {"config": asdict(self.config), "pooler": self.pooler is not None}
+        return keras_options(self) | own
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        options = dict(config)
+        return cls(BertConfig(**options.pop("config")), **options)
 
 
-def layer_at(
-    layers: Layers, name: str, x: Tensor, packed: Packed, places: Tensor, rows: Tensor | None = None
-) -> Tensor:
-    """The same layer, at only these `places` (rows, n) in each row, or in each of these `rows`.
-
-    No other token is even projected, as q·(xW) = (qWᵀ)·x for keys and p(xW) = (px)W for values.
-    """
-    width, heads = layers.config.hidden_size, layers.config.num_attention_heads
-    size, length, n = width // heads, ops.shape(packed.input_ids)[1], ops.shape(places)[1]
-    tokens, owners = ops.reshape(x, [-1, length, width]), packed.example_ids
-    if rows is None:
-        rows = ops.arange(ops.shape(places)[0])
-    else:
-        tokens, owners = ops.take(tokens, rows, axis=0), ops.take(owners, rows, axis=0)
-    chosen = ops.reshape(rows[:, None] * length + places, [-1])
-    asking = ops.reshape(ops.take(ops.reshape(packed.example_ids, [-1]), chosen), [-1, n, 1])
-    visible = ops.equal(ops.repeat(asking, heads, axis=1), owners[:, None, :])
-    x = ops.take(x, chosen, axis=0)
-
-    def by_head(part: str) -> tuple[Tensor, Tensor]:
-        kernel = layers.weight(f"{name}/attention/self/{part}/kernel")
-        bias = layers.weight(f"{name}/attention/self/{part}/bias")
-        return ops.reshape(kernel, [width, heads, size]), ops.reshape(bias, [heads, size])
-
-    query = ops.reshape(layers.dense(f"{name}/attention/self/query", x), [-1, heads, size])
-    kernel, bias = by_head("key")
-    probe = ops.reshape(ops.einsum("qhs,whs->qhw", query, kernel), [-1, n * heads, width])
-    scores = ops.matmul(probe, ops.swapaxes(tokens, 1, 2))
-    scores += ops.reshape(ops.sum(query * bias, axis=-1), [-1, n * heads, 1])
-    attention = _attend(layers, name, scores, visible)
-
-    kernel, bias = by_head("value")
-    mixed = ops.reshape(ops.matmul(attention, tokens), [-1, heads, width])
-    # After dropout the attention no longer sums to one, so the bias is weighted like the values.
-    total = ops.reshape(ops.sum(attention, axis=-1), [-1, heads, 1])
-    context = ops.einsum("qhw,whs->qhs", mixed, kernel) + total * bias
-    return _after_attention(layers, name, x, ops.reshape(context, [-1, width]))
+def keras_options(model: keras.Model) -> dict[str, Any]:
+    dtype = keras.dtype_policies.serialize(model.dtype_policy)
+    return {"name": model.name, "trainable": model.trainable, "dtype": dtype}
 
 
-def _attend(layers: Layers, name: str, scores: Tensor, visible: Tensor) -> Tensor:
-    config = layers.config
-    scale = 1 / math.sqrt(config.hidden_size // config.num_attention_heads)
-    scores = ops.where(visible, ops.cast(scores, "float32") * scale, _MASKED)
-    attention = ops.cast(ops.softmax(scores), layers.dtype)
-    return layers.dropout(f"{name}/attention/self", attention, config.attention_probs_dropout_prob)
-
-
-def _after_attention(layers: Layers, name: str, x: Tensor, context: Tensor) -> Tensor:
-    def add_and_norm(part: str, x: Tensor, update: Tensor) -> Tensor:
-        update = layers.dense(f"{part}/dense", update)
-        return layers.norm(
-            part, x + layers.dropout(part, update, layers.config.hidden_dropout_prob)
-        )
-
-    x = add_and_norm(f"{name}/attention/output", x, context)
-    inner = layers.activation(layers.dense(f"{name}/intermediate/dense", x))
-    return add_and_norm(f"{name}/output", x, inner)
+def _mean(x: Tensor, packed: Packed, examples: Tensor) -> Tensor:
+    members = ops.equal(examples[:, None], ops.reshape(packed.example_ids, [1, -1]))
+    members = ops.cast(members, "float32")
+    weights = members / ops.maximum(ops.sum(members, axis=1, keepdims=True), 1.0)
+    return ops.matmul(ops.cast(weights, x.dtype), x)

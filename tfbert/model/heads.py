@@ -1,100 +1,81 @@
-"""The whole model: one pass of the encoder, and each task's head on its own examples."""
-
-from collections.abc import Mapping
+"""What stands on the encoder: the pooler, a task's head, and the heads of pretraining."""
 
 from keras import ops
 
-from tfbert.model.config import Head, Model
-from tfbert.model.encoder import encode, encode_below_last, layer, layer_at
-from tfbert.model.layers import Layers, Tensor
-from tfbert.model.weights import LINEAR_MLM, MLM, NSP, POOLER, WORDS
-from tfbert.records.packing import Packed
+from tfbert.configs.model import BertConfig, HeadConfig, ModelConfig
+from tfbert.configs.weights import LINEAR_MLM, MLM, NSP, POOLER, head_scope
+from tfbert.model.layers import Dense, Layer, LayerNorm, activation, dropout
+from tfbert.model.randomness import Tensor
+from tfbert.model.transformer import TransformerBlock
 
 
-def forward(
-    model: Model, layers: Layers, packed: Packed, examples: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    """Float32 outputs by task. `examples` says which of the packed examples each task has."""
-    if model.head_kind == "bert":
-        x = encode(layers, packed)
-        vectors = {
-            task: _read(model, layers, f"heads/{task}/layer", x, packed, own)
-            for task, own in examples.items()
-        }
-    else:
-        everyone = embeddings(model, layers, packed)
-        vectors = {task: ops.take(everyone, own, axis=0) for task, own in examples.items()}
-    heads = (head for head in model.heads if head.task in examples)
-    return {head.task: _head(model, head, layers, vectors[head.task]) for head in heads}
+class Pooler(Dense):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config, POOLER, config.hidden_size, config.hidden_size)
+        self.name = "pooler"
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.tanh(super().call(x))
 
 
-def embeddings(model: Model, layers: Layers, packed: Packed) -> Tensor:
-    """The encoder's vector for each example, by the model's pooling."""
-    x, last = encode_below_last(layers, packed)
-    return _read(model, layers, last, x, packed, ops.arange(ops.shape(packed.rows)[0]))
+class TaskHead(Layer):
+    """From each example's vector to a task's float32 outputs."""
+
+    def __init__(self, model: ModelConfig, head: HeadConfig) -> None:
+        super().__init__(model.encoder, head_scope(head.task), name=f"head_{head.task}")
+        config, scope, width = self.config, self.scope, self.config.hidden_size
+        self.head, self.rate = head, model.head_dropout
+        # The task's own last block, which the model runs before it pools.
+        self.block = (
+            TransformerBlock(config, f"{scope}/layer") if model.head_kind == "bert" else None
+        )
+        self.hidden = [
+            Dense(config, f"{scope}/{n}", width, width) for n in model.hidden_head_layers
+        ]
+        self.dense = Dense(config, f"{scope}/output", width, head.outputs)
+
+    def call(self, x: Tensor, seed: Tensor | None = None) -> Tensor:
+        gelu = "gelu_tanh" if self.config.hidden_act == "relu" else self.config.hidden_act
+        x = dropout(x, self.rate, seed, self.scope)
+        for dense in self.hidden:
+            x = dropout(activation(dense(x), gelu), self.rate, seed, dense.scope)
+        return self.head.center + self.head.scale * ops.cast(self.dense(x), "float32")
 
 
-def outputs_of(model: Model, layers: Layers, packed: Packed, task: str | None) -> Tensor:
-    """One task's outputs for all the examples or, with no task, their embeddings."""
-    if task is None:
-        return embeddings(model, layers, packed)
-    return forward(model, layers, packed, {task: ops.arange(ops.shape(packed.rows)[0])})[task]
+class MlmHead(Layer):
+    """A logit for each word of the vocabulary, from its embedding."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config, MLM, name="mlm")
+        self.dense = Dense(config, f"{MLM}/transform/dense", config.hidden_size, config.hidden_size)
+        self.norm = LayerNorm(config, f"{MLM}/transform")
+        self.bias = self.weight("output_bias", config.vocab_size)
+
+    def call(self, x: Tensor, words: Tensor) -> Tensor:
+        x = self.norm(activation(self.dense(x), self.config.hidden_act))
+        x = ops.matmul(x, ops.transpose(ops.cast(words, x.dtype)))
+        return ops.cast(x, "float32") + self.bias
 
 
-def forward_masked(
-    model: Model, layers: Layers, packed: Packed, places: Tensor, chosen: Mapping[str, Tensor]
-) -> dict[str, Tensor]:
-    """The logits of MLM and NSP. `chosen` says which of the `places` (rows, n) each reads."""
-    x, last = encode_below_last(layers, packed)
-    x = layer_at(layers, last, x, packed, places)
-    logits = {"mlm": mlm_logits if model.mlm == "tied" else _linear_mlm_logits, "nsp": nsp_logits}
-    return {head: logits[head](layers, ops.take(x, own, axis=0)) for head, own in chosen.items()}
+class LinearMlmHead(Dense):
+    """A logit for each word of the vocabulary, from weights of the head's own."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config, LINEAR_MLM, config.hidden_size, config.vocab_size)
+        self.name = "mlm"
+
+    def call(self, x: Tensor) -> Tensor:
+        return ops.cast(super().call(x), "float32")
 
 
-def pooled(layers: Layers, cls: Tensor) -> Tensor:
-    return ops.tanh(layers.dense(POOLER, cls))
+class NspHead(Layer):
+    """The logits of a true and of a random second text, from the pooler's output."""
 
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config, NSP, name="nsp")
+        self.kernel = self.weight("output_weights", 2, config.hidden_size)
+        self.bias = self.weight("output_bias", 2)
 
-def mlm_logits(layers: Layers, x: Tensor) -> Tensor:
-    """A logit for each word of the vocabulary, from the hidden states at masked positions."""
-    x = layers.activation(layers.dense(f"{MLM}/transform/dense", x))
-    x = ops.matmul(layers.norm(f"{MLM}/transform", x), ops.transpose(layers.weight(WORDS)))
-    return ops.cast(x, "float32") + layers.weights[f"{MLM}/output_bias"]
-
-
-def _linear_mlm_logits(layers: Layers, x: Tensor) -> Tensor:
-    return ops.cast(layers.dense(LINEAR_MLM, x), "float32")
-
-
-def nsp_logits(layers: Layers, cls: Tensor) -> Tensor:
-    """The logits of a true and of a random second text."""
-    x = ops.matmul(pooled(layers, cls), ops.transpose(layers.weight(f"{NSP}/output_weights")))
-    return ops.cast(x, "float32") + layers.weights[f"{NSP}/output_bias"]
-
-
-def _read(
-    model: Model, layers: Layers, name: str, x: Tensor, packed: Packed, examples: Tensor
-) -> Tensor:
-    """A vector for each example, from as much of the last layer as the pooling needs."""
-    if model.pooling == "mean":
-        return _mean(layer(layers, name, x, packed), packed, examples)
-    starts, rows = ops.take(packed.starts, examples), ops.take(packed.rows, examples)
-    cls = layer_at(layers, name, x, packed, starts[:, None], rows)
-    return pooled(layers, cls) if model.pooling == "pooler" else cls
-
-
-def _mean(x: Tensor, packed: Packed, examples: Tensor) -> Tensor:
-    members = ops.equal(examples[:, None], ops.reshape(packed.example_ids, [1, -1]))
-    members = ops.cast(members, "float32")
-    shares = members / ops.maximum(ops.sum(members, axis=1, keepdims=True), 1.0)
-    return ops.matmul(ops.cast(shares, x.dtype), x)
-
-
-def _head(model: Model, head: Head, layers: Layers, x: Tensor) -> Tensor:
-    name = f"heads/{head.task}"
-    x = layers.dropout(name, x, model.head_dropout)
-    for hidden in model.hidden_head_layers:
-        x = layers.gelu(layers.dense(f"{name}/{hidden}", x))
-        x = layers.dropout(f"{name}/{hidden}", x, model.head_dropout)
-    x = layers.dense(f"{name}/output", x)
-    return head.center + head.scale * ops.cast(x, "float32")
+    def call(self, x: Tensor) -> Tensor:
+        x = ops.matmul(x, ops.transpose(ops.cast(self.kernel, x.dtype)))
+        return ops.cast(x, "float32") + self.bias

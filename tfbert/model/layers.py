@@ -1,53 +1,66 @@
-"""The small layers, which look their weights up by name."""
+"""The small layers. Each keeps float32 weights, and computes in the type of its input."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
+import keras
 from keras import ops
 
-from tfbert.model.config import BertConfig
-from tfbert.model.randomness import keep_mask
-
-Tensor = Any  # of whichever back end Keras runs on
+from tfbert.configs.model import Activation, BertConfig
+from tfbert.model.randomness import Tensor, keep_mask
 
 
-@dataclass(frozen=True)
-class Layers:
-    """What one forward pass needs beside its input."""
+class Layer(keras.layers.Layer):
+    """A part of BERT. Its `scope` is what Google's checkpoints call it."""
 
-    config: BertConfig
-    weights: Mapping[str, Tensor]  # float32, whatever the type of the computation
-    dtype: str = "float32"
-    dropout_seed: Tensor | None = None  # an int32 scalar; None turns dropout off
-    perturbation: Tensor | None = None  # added to the embeddings, for SMART
+    def __init__(self, config: BertConfig, scope: str, name: str | None = None) -> None:
+        super().__init__(name=name or scope.rpartition("/")[2], dtype="float32", autocast=False)
+        self.config, self.scope = config, scope
+        self.built = True  # the config gives every shape
 
-    def weight(self, name: str) -> Tensor:
-        return ops.cast(self.weights[name], self.dtype)
+    def weight(self, name: str, *shape: int, initializer: Any = None) -> keras.Variable:
+        if initializer is None:
+            normal = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
+            initializer = normal if len(shape) > 1 else "zeros"
+        variable = self.add_weight(shape=shape, initializer=initializer, name=name, autocast=False)
+        # Keras allows no "/" in a name of its own.
+        variable.checkpoint_name = f"{self.scope}/{name}"
+        return variable
 
-    def dense(self, name: str, x: Tensor) -> Tensor:
-        x = ops.cast(x, self.dtype)
-        return ops.matmul(x, self.weight(f"{name}/kernel")) + self.weight(f"{name}/bias")
 
-    def norm(self, name: str, x: Tensor) -> Tensor:
-        x = ops.cast(x, "float32")  # half precision cannot hold the epsilon
-        x = x - ops.mean(x, axis=-1, keepdims=True)
-        x = x * ops.rsqrt(ops.mean(x * x, axis=-1, keepdims=True) + self.config.layer_norm_eps)
-        x = x * self.weights[f"{name}/LayerNorm/gamma"] + self.weights[f"{name}/LayerNorm/beta"]
-        return ops.cast(x, self.dtype)
+class Dense(Layer):
+    def __init__(self, config: BertConfig, scope: str, inputs: int, outputs: int) -> None:
+        super().__init__(config, scope)
+        self.kernel = self.weight("kernel", inputs, outputs)
+        self.bias = self.weight("bias", outputs)
 
-    def activation(self, x: Tensor) -> Tensor:
-        return ops.relu(x) if self.config.hidden_act == "relu" else self.gelu(x)
+    def call(self, x: Tensor) -> Tensor:
+        return ops.matmul(x, ops.cast(self.kernel, x.dtype)) + ops.cast(self.bias, x.dtype)
 
-    def gelu(self, x: Tensor) -> Tensor:
-        if self.config.hidden_act == "gelu_erf":
-            return ops.gelu(x, approximate=False)
-        return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
 
-    def dropout(self, name: str, x: Tensor, rate: float) -> Tensor:
-        """Dropout whose mask depends on the seed and the name alone, so a step can be redone."""
-        if self.dropout_seed is None or rate == 0:
-            return x
-        keep = keep_mask(self.dropout_seed, name, x, rate)
-        return x * (ops.cast(keep, x.dtype) * (1 / (1 - rate)))
+class LayerNorm(Layer):
+    def __init__(self, config: BertConfig, scope: str) -> None:
+        super().__init__(config, f"{scope}/LayerNorm")
+        self.gamma = self.weight("gamma", config.hidden_size, initializer="ones")
+        self.beta = self.weight("beta", config.hidden_size)
+
+    def call(self, x: Tensor) -> Tensor:
+        y = ops.cast(x, "float32")  # half precision cannot hold the epsilon
+        y = y - ops.mean(y, axis=-1, keepdims=True)
+        y = y * ops.rsqrt(ops.mean(y * y, axis=-1, keepdims=True) + self.config.layer_norm_eps)
+        return ops.cast(y * self.gamma + self.beta, x.dtype)
+
+
+def activation(x: Tensor, kind: Activation) -> Tensor:
+    if kind == "relu":
+        return ops.relu(x)
+    if kind == "gelu_erf":
+        return ops.gelu(x, approximate=False)
+    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
+
+
+def dropout(x: Tensor, rate: float, seed: Tensor | None, scope: str) -> Tensor:
+    """Off without a seed. The mask depends on the seed and scope alone, so a step can be redone."""
+    if seed is None or rate == 0:
+        return x
+    return x * (ops.cast(keep_mask(seed, scope, x, rate), x.dtype) * (1 / (1 - rate)))

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfbert.configs.model import BertConfig
+from tfbert.configs.weights import ENCODER, Weights, encoder_shapes, optional_shapes
 from tfbert.console import counted, say, warn
 from tfbert.errors import TfbertError, first_line, listing
-from tfbert.model.config import BertConfig
-from tfbert.model.weights import Weights, encoder_shapes, optional_shapes
 from tfbert.text.vocabulary import Vocabulary
 
 Found = tuple[BertConfig, dict[str, np.ndarray]]  # unchecked, but with our names and layouts
@@ -53,7 +53,7 @@ def assemble(source: str, config: BertConfig, vocabulary: Vocabulary, found: Wei
 
     if unused := sorted(set(found) - set(shapes)):
         # Another task's head is to be expected. A part of the encoder is not.
-        tell = warn if any(name.startswith("bert/") for name in unused) else say
+        tell = warn if any(name.startswith(ENCODER) for name in unused) else say
         tell(f"Left out {counted(len(unused), 'weight')} of {source}: {listing(unused, 4)}.")
     weights = {name: np.ascontiguousarray(found[name], np.float32) for name in shapes}
     return Pretrained(config, vocabulary, weights)

@@ -1,15 +1,16 @@
-"""A BERT in a TensorFlow checkpoint: Google's releases, and the variables of a TF Hub model."""
+"""A BERT in a TensorFlow checkpoint: Google's releases, and the variables of a TF Hub model.
+
+TensorFlow is imported only once there is a checkpoint, so that other formats load without it.
+"""
 
 import re
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
+from tfbert.configs.model import BertConfig
 from tfbert.errors import TfbertError, listing
 from tfbert.files import read_json
-from tfbert.model.config import BertConfig
 from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
 from tfbert.pretrained.configs import parse_config
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
@@ -39,9 +40,12 @@ _RENAMES = (
 
 
 def load_encoder(prefix: Path, config_file: Path | None) -> Found:
+    return load_config(prefix, config_file), read_weights(prefix)
+
+
+def load_config(prefix: Path, config_file: Path | None) -> BertConfig:
     beside = [prefix.with_name(name) for name in ("bert_config.json", "config.json")]
-    config_file = config_file or next(filter(Path.is_file, beside), beside[0])
-    return read_config(config_file), read_weights(prefix)
+    return read_config(config_file or next(filter(Path.is_file, beside), beside[0]))
 
 
 def read_config(path: Path) -> BertConfig:
@@ -64,6 +68,8 @@ def find_prefix(path: Path) -> Path | None:
     prefixes = [index.with_suffix("") for index in sorted(path.glob("*.index"))]
     if len(prefixes) <= 1:
         return next(iter(prefixes), None)
+    import tensorflow as tf
+
     # The state file may hold the path from another machine, so only the name counts.
     state = tf.train.get_checkpoint_state(str(path))
     if state and (latest := path / Path(state.model_checkpoint_path).name) in prefixes:
@@ -80,6 +86,9 @@ def read_weights(prefix: Path) -> dict[str, np.ndarray]:
 
 def read_variables(prefix: Path) -> dict[str, np.ndarray]:
     """Every variable but the optimizer's, with our names and its own shape."""
+    import tensorflow as tf
+    from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
     try:
         reader = tf.train.load_checkpoint(str(prefix))
         keys = {key: key for key in reader.get_variable_to_shape_map()}

@@ -1,13 +1,12 @@
 """A model's config, from its JSON file or from the shapes of its weights."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
 from typing import Any
 
+from tfbert.configs.model import Activation, BertConfig
+from tfbert.configs.weights import Weights, block_index
 from tfbert.errors import TfbertError, listing
-from tfbert.model.config import Activation, BertConfig
-from tfbert.model.weights import Weights
 
 
 def not_a_bert(source: object, cause: str) -> TfbertError:
@@ -60,7 +59,7 @@ def infer_config(source: str, weights: Weights, head_size: int, act: Activation)
         return weights[name].shape
 
     vocab_size, width = shape("bert/embeddings/word_embeddings")
-    layers = [int(m[1]) for name in weights if (m := re.match(r"bert/encoder/layer_(\d+)/", name))]
+    layers = [index for index in map(block_index, weights) if index is not None]
     return BertConfig(
         vocab_size=vocab_size,
         hidden_size=width,

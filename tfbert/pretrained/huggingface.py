@@ -3,38 +3,23 @@
 from pathlib import Path
 
 import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which some weight files hold)
-import numpy as np
 from huggingface_hub import errors, hf_hub_download
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
+from tfbert.configs.model import BertConfig
 from tfbert.console import warn
 from tfbert.errors import TfbertError, first_line
 from tfbert.files import read_json
-from tfbert.model.config import BertConfig
-from tfbert.model.weights import MLM, NSP, WORDS
 from tfbert.pretrained import checkpoint
-from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed
-from tfbert.pretrained.configs import not_a_bert, parse_config
+from tfbert.pretrained.bert import Found, damaged, no_vocabulary
+from tfbert.pretrained.configs import not_a_bert
+from tfbert.pretrained.families import family_of
 from tfbert.pretrained.torch_file import read_torch_file
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, make_vocabulary, read_vocabulary
 
 # In the order of preference. Google's own repositories may hold its checkpoint.
 _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "bert_model.ckpt.index")
-_RENAMES = (
-    (r"^(bert\.)?(?=embeddings\.|encoder\.|pooler\.)", "bert."),
-    (r"\.layer\.(\d+)\.", r".layer_\1."),
-    (r"_embeddings\.weight$", "_embeddings"),
-    (r"LayerNorm\.weight$", "LayerNorm.gamma"),
-    (r"LayerNorm\.bias$", "LayerNorm.beta"),
-    (r"\.", "/"),
-    (f"^{MLM}/(decoder/)?bias$", f"{MLM}/output_bias"),
-    (f"^{NSP}/weight$", f"{NSP}/output_weights"),
-    (f"^{NSP}/bias$", f"{NSP}/output_bias"),
-    (r"(?<!decoder)/weight$", "/kernel"),
-)
-_DECODER = f"{MLM}/decoder/weight"
-_BUFFERS = ("position_ids", "token_type_ids")  # counters that Transformers stores as weights
 
 
 class _AbsentError(TfbertError):
@@ -42,7 +27,9 @@ class _AbsentError(TfbertError):
 
 
 def load_encoder(source: str) -> Found:
-    config, path = _config(source), _file(source, *_WEIGHT_FILES)
+    fields = read_json(_file(source, "config.json"))
+    family = family_of(source, fields)
+    config, path = family.read_config(source, fields), _file(source, *_WEIGHT_FILES)
     if path.suffix == ".index":
         _file(source, f"{path.stem}.data-00000-of-00001")
         return config, checkpoint.read_weights(path.with_suffix(""))
@@ -51,14 +38,7 @@ def load_encoder(source: str) -> Found:
     except SafetensorError as error:
         raise damaged(path, error) from error
 
-    named = {renamed(k, _RENAMES): v for k, v in tensors.items() if not k.endswith(_BUFFERS)}
-    weights = {name: v.T if name.endswith("/kernel") else v for name, v in named.items()}
-    # The decoder is the word embeddings again, and a file may keep either name or both.
-    decoder = weights.pop(_DECODER, None)
-    if decoder is not None and not np.array_equal(weights.setdefault(WORDS, decoder), decoder):
-        warn(f"Left out the MLM head of {source}, which is not tied to the word embeddings.")
-        weights = {name: value for name, value in weights.items() if not name.startswith(MLM)}
-    return config, weights
+    return config, family.read_weights(source, tensors)
 
 
 def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
@@ -67,7 +47,7 @@ def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
     except _AbsentError as error:
         if isinstance(error.__cause__, errors.LocalEntryNotFoundError):
             raise
-        _config(source)  # says so if the reason is that this is no BERT
+        load_config(source)  # says so if the reason is that this is no BERT
         raise no_vocabulary(source) from error
 
     if do_lower_case is None and (options := _optional(source, "tokenizer_config.json")):
@@ -83,8 +63,9 @@ def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
     return make_vocabulary(path, [tokens.get(i, "") for i in range(max(tokens) + 1)], do_lower_case)
 
 
-def _config(source: str) -> BertConfig:
-    return parse_config(source, read_json(_file(source, "config.json")), plain_gelu="gelu_erf")
+def load_config(source: str) -> BertConfig:
+    fields = read_json(_file(source, "config.json"))
+    return family_of(source, fields).read_config(source, fields)
 
 
 def _stated_casing(source: str, options: dict[str, bool | None], key: str) -> bool | None:

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from tfbert.configs.model import BertConfig
+from tfbert.configs.weights import MLM
 from tfbert.errors import TfbertError, first_line
 from tfbert.files import read_json
-from tfbert.model.config import BertConfig
-from tfbert.model.weights import MLM
 from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
 from tfbert.pretrained.configs import not_a_bert
 from tfbert.text.vocabulary import Vocabulary, make_vocabulary

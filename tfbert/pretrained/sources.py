@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from tfbert.configs.model import BertConfig
 from tfbert.errors import TfbertError, listing
-from tfbert.files import EXPORT_FILE
-from tfbert.pretrained import checkpoint, huggingface, kerashub, tfhub
+from tfbert.files import EXPORT_FILE, GRAPH_FILE
+from tfbert.pretrained import checkpoint, huggingface, kerashub
 from tfbert.pretrained.bert import Found
 from tfbert.settings.choices import Hub
 from tfbert.text.vocabulary import Vocabulary
@@ -29,18 +30,22 @@ SIZES: dict[Hub, dict[str, str]] = {
 
 
 @dataclass(frozen=True)
-class Source:
-    """A model's two halves, so that making records need not fetch any weights."""
+class ModelSource:
+    """A model's parts, so that a tokenizer need not fetch any weights."""
 
     vocabulary: Callable[[bool | None], Vocabulary]  # takes a casing to override the source's
     encoder: Callable[[], Found]
+    config: Callable[[], BertConfig] | None = None  # where it comes apart from the weights
+
+    def positions(self) -> int:
+        return (self.config() if self.config else self.encoder()[0]).max_position_embeddings
 
 
 def is_size(model: str | Path) -> bool:
     return model in SIZES["huggingface"]
 
 
-def find_source(model: str | Path, hub: Hub, config_file: Path | None = None) -> Source:
+def find_source(model: str | Path, hub: Hub, config_file: Path | None = None) -> ModelSource:
     if not is_size(model):
         return _recognise(str(model), config_file)
     if model not in SIZES[hub]:
@@ -52,22 +57,26 @@ def find_source(model: str | Path, hub: Hub, config_file: Path | None = None) ->
         config, weights = source.encoder()
         return replace(config, hidden_act="gelu_tanh"), weights
 
-    return Source(lambda lower: source.vocabulary(True if lower is None else lower), encoder)
+    def vocabulary(do_lower_case: bool | None) -> Vocabulary:
+        return source.vocabulary(True if do_lower_case is None else do_lower_case)
+
+    return replace(source, vocabulary=vocabulary, encoder=encoder)
 
 
-def checkpoint_source(path: Path, config_file: Path | None) -> Source:
+def checkpoint_source(path: Path, config_file: Path | None) -> ModelSource:
     if (prefix := checkpoint.find_prefix(path)) is None:
         raise TfbertError(
             f"There is no checkpoint at {path}. Give --init_checkpoint a prefix such as "
             "DIR/bert_model.ckpt, which has an .index file. Other formats go to --model."
         )
-    return Source(
+    return ModelSource(
         partial(checkpoint.load_vocabulary, prefix),
         partial(checkpoint.load_encoder, prefix, config_file),
+        partial(checkpoint.load_config, prefix, config_file),
     )
 
 
-def _recognise(model: str, config_file: Path | None) -> Source:
+def _recognise(model: str, config_file: Path | None) -> ModelSource:
     if model.startswith("https://huggingface.co/"):
         raise TfbertError(f"{model} is a web page. Give --model the name alone, as OWNER/NAME.")
     path = Path(model)
@@ -77,23 +86,29 @@ def _recognise(model: str, config_file: Path | None) -> Source:
         return checkpoint_source(path, config_file)
     if config_file is not None:
         raise TfbertError(f"{model} is not a Google checkpoint, so drop --bert_config_file.")
-    if (path / EXPORT_FILE).is_file() and (path / tfhub.GRAPH_FILE).is_file():
+    if (path / EXPORT_FILE).is_file() and (path / GRAPH_FILE).is_file():
         raise TfbertError(
             f"{model} is a SavedModel export, which is only for serving. "
             "Give --model its run, or an export in another format."
         )
 
     is_handle = model.startswith(("http://", "https://"))
-    if is_handle or (not has_torch and (path / tfhub.GRAPH_FILE).is_file()):
+    if is_handle or (not has_torch and (path / GRAPH_FILE).is_file()):
+        from tfbert.pretrained import tfhub  # loads TensorFlow
+
         folder = tfhub.download(model) if is_handle else path
-        return Source(partial(tfhub.load_vocabulary, folder), partial(tfhub.load_encoder, folder))
+        return ModelSource(
+            partial(tfhub.load_vocabulary, folder), partial(tfhub.load_encoder, folder)
+        )
     if "://" in model or kerashub.is_preset_folder(path) or _is_preset_name(model):
-        return Source(
+        return ModelSource(
             partial(kerashub.load_vocabulary, model), partial(kerashub.load_encoder, model)
         )
     _check_huggingface(model)
-    return Source(
-        partial(huggingface.load_vocabulary, model), partial(huggingface.load_encoder, model)
+    return ModelSource(
+        partial(huggingface.load_vocabulary, model),
+        partial(huggingface.load_encoder, model),
+        partial(huggingface.load_config, model),
     )
 
 
@@ -107,7 +122,7 @@ def _check_huggingface(model: str) -> None:
         raise TfbertError(f"{model} is a file. Give --model the folder that holds the whole model.")
     if path.is_dir() and not (path / "config.json").is_file():
         raise TfbertError(
-            f"{model} holds no model: it has no config.json, {tfhub.GRAPH_FILE}, checkpoint or "
+            f"{model} holds no model: it has no config.json, {GRAPH_FILE}, checkpoint or "
             "run.json. Give --model the folder that has one."
         )
     if model.startswith(("/", ".")) and not path.exists():

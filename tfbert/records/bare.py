@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,13 @@ import pandas as pd
 import tensorflow as tf
 
 from tfbert.datasets.splits import group_copies
-from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError
 from tfbert.files import matching
+from tfbert.kinds import BY_LABEL_TYPE, KINDS, kind_of
+from tfbert.labels import LabelError
 from tfbert.records.manifest import MANIFEST_FILE
 from tfbert.records.reader import Records, Shape, damaged
-from tfbert.settings.choices import Kind
+from tfbert.tasks import TEXT_COLUMNS, Task
 from tfbert.text.features import Features
 from tfbert.text.vocabulary import Vocabulary
 
@@ -42,8 +44,8 @@ def find_files(path: Path) -> dict[str, list[Path]]:
     return files
 
 
-def peek(path: Path) -> Shape:
-    """The shape of a file's first record."""
+def peek(path: Path) -> tuple[Shape, Task]:
+    """The shape of a file's first record, and what that says of its task."""
     try:
         first = next(iter(tf.data.TFRecordDataset(str(path))), None)
     except tf.errors.DataLossError as error:
@@ -52,41 +54,39 @@ def peek(path: Path) -> Shape:
         raise TfbertError(f"{path} holds no records. Make them again.")
     feature = tf.train.Example.FromString(first.numpy()).features.feature
     label = "masked_lm_ids" if "masked_lm_ids" in feature else "label_ids"
-    if missing := [name for name in (*Features._fields, label) if name not in feature]:
+    types = {name: feature[name].WhichOneof("kind") for name in feature}
+    if missing := [n for n in (*Features._fields, label) if types.get(n) not in BY_LABEL_TYPE]:
         raise TfbertError(
             f"{path} does not hold BERT's records: they have no `{missing[0]}`. "
             "Make some with make_records."
         )
     length = len(feature["input_ids"].int64_list.value)
     if label == "masked_lm_ids":
-        return Shape(length, predictions=len(feature[label].int64_list.value))
-    return Shape(
-        length, "regression" if feature[label].HasField("float_list") else "classification"
-    )
+        return Shape(length, predictions=len(feature[label].int64_list.value)), Task("text")
+    kind = BY_LABEL_TYPE[types[label]]
+    task = Task("label", kind=kind, metric=KINDS[kind].OBJECTIVES[0])
+    return Shape(length, kind_of(task).label_feature(task, length)), task
 
 
-def infer_task(path: Path, kind: Kind, splits: Mapping[str, Records]) -> Task:
+def completed(task: Task, path: Path, splits: Mapping[str, Records]) -> Task:
+    """The task, with what only all of its records can say."""
     train = splits["train"]
     if len(np.unique(train.labels)) < 2:
         raise TfbertError(f"The train records in {path} have fewer than two different labels.")
     has_pairs = any(train.read(each).segment_ids.any() for each in train.batches(_READ_AT_ONCE))
     labels = np.concatenate([records.labels for records in splits.values()])
-    if kind == "classification" and labels.min() < 0:
-        raise TfbertError(f"{path} holds the label id {labels.min()}. Label ids start at 0.")
-    return Task(
-        name="label",
-        text=("text_a", "text_b") if has_pairs else ("text",),
-        kind=kind,
-        metric="pearson" if kind == "regression" else "accuracy",
-        classes=() if kind == "regression" else tuple(map(str, range(labels.max() + 1))),
-    )
+    try:
+        task = kind_of(task).from_records(task, labels)
+    except LabelError as error:
+        raise TfbertError(f"{path} holds the label id {labels[error.index]}. {error}.") from error
+    return replace(task, text=("text_a", "text_b") if has_pairs else ("text",))
 
 
 def spell_out(
     records: Records, indices: np.ndarray, vocabulary: Vocabulary, columns: int
 ) -> pd.DataFrame:
     tokens = np.array(vocabulary.tokens, dtype=object)
-    special = [vocabulary.ids["[CLS]"], vocabulary.ids["[SEP]"]]
+    special = [vocabulary.cls_id, vocabulary.sep_id]
     texts: list[list[str]] = [[] for _ in range(columns)]
     for start in range(0, len(indices), _READ_AT_ONCE):
         ids, mask, segments = records.read(indices[start : start + _READ_AT_ONCE])
@@ -94,5 +94,5 @@ def spell_out(
         for segment, column in enumerate(texts):
             for row, keep in zip(ids, is_text & (segments == segment), strict=True):
                 column.append(" ".join(tokens[row[keep]]).replace(" ##", ""))
-    named = dict(zip(("text", "text_b"), texts, strict=False))
+    named = dict(zip(TEXT_COLUMNS, texts, strict=False))
     return pd.DataFrame({"row": indices + 1, **named, "group": group_copies(texts)})

@@ -9,13 +9,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from tfbert.settings.choices import Clean
-from tfbert.text.cleanup import clean_up
-from tfbert.text.tokenizer import Tokenizer
+from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.vocabulary import Vocabulary
-from tfbert.threads import CORES, ahead
+from tfbert.threads import CORES, prefetch
 
 _CHUNK_CHARACTERS = 200_000
 _ID_BYTES = 4
@@ -43,16 +41,11 @@ def tokenize_corpus(
     folder: Path, sentences: Iterable[tuple[int, str]], vocabulary: Vocabulary, clean: Clean
 ) -> Corpus:
     """`sentences` come in order, each with a number for its document."""
-    tokenize = Tokenizer(vocabulary)
-
-    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-    def graph(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        tokens = tokenize(clean_up(texts, clean))
-        return tokens.values, tokens.row_lengths()
+    tokenize = GraphWordPiece(vocabulary, clean)
 
     def encode(chunk: list[tuple[int, str]]) -> tuple[np.ndarray, ...]:
         owners, texts = zip(*chunk, strict=True)
-        ids, lengths = (each.numpy() for each in graph(tf.constant(texts)))
+        ids, lengths = tokenize(texts)
         return ids, np.array(owners)[lengths > 0], lengths[lengths > 0]
 
     folder.mkdir()
@@ -60,7 +53,7 @@ def tokenize_corpus(
     digest, tokens_before, sentences_before = hashlib.blake2b(digest_size=8), 0, 0
     with (folder / "tokens").open("wb") as tokens, (folder / "starts").open("wb") as starts:
         starts.write(np.int64(0).tobytes())
-        for ids, owners, lengths in ahead(encode, _chunks(sentences), CORES):
+        for ids, owners, lengths in prefetch(encode, _chunks(sentences), CORES):
             bounds = np.concatenate([[0], np.cumsum(lengths)])
             tokens.write(ids.tobytes())
             starts.write((bounds[1:] + tokens_before).tobytes())

@@ -3,24 +3,24 @@
 import math
 
 from tfbert.console import counted, say, warn
-from tfbert.datasets.tasks import SPLITS
-from tfbert.errors import listing
-from tfbert.records.manifest import Manifest, Pretraining, TaskEntry
+from tfbert.kinds import kind_of
+from tfbert.records.manifest import Manifest, PretrainingRecipe, TaskEntry
+from tfbert.tasks import SPLITS
 
 _FAR_FROM_A_HALF = 0.1
 
 
-def tell_counts(manifest: Manifest) -> None:
+def print_counts(manifest: Manifest) -> None:
     for entry in manifest.tasks:
         task, splits = entry.task, entry.splits
         if manifest.pretraining:
-            kind = counted(sum(split.documents or 0 for split in splits.values()), "document")
+            contents = counted(sum(split.documents or 0 for split in splits.values()), "document")
         else:
-            kind = f"classes {listing(task.classes)}" if task.classes else "regression"
+            contents = kind_of(task).describe(task)
         sizes = ", ".join(f"{splits[split].records:,} {split}" for split in SPLITS)
         cut = sum(split.truncated for split in splits.values())
         length = manifest.layout.max_seq_length
-        say(f"{task.name} ({kind}): {sizes} records; {cut:,} cut to {length} tokens.")
+        say(f"{task.name} ({contents}): {sizes} records; {cut:,} cut to {length} tokens.")
 
         for split, loss in (("dev", "choose the best weights"), ("test", "have a test score")):
             if not splits[split].records and (split == "dev" or not manifest.pretraining):
@@ -31,10 +31,10 @@ def tell_counts(manifest: Manifest) -> None:
                     f"of {splits[split].records:,}, which flatters the {split} score."
                 )
         if manifest.pretraining and manifest.pretraining.next_sentence:
-            _tell_random_share(entry, manifest.pretraining)
+            _print_random_share(entry, manifest.pretraining)
 
 
-def _tell_random_share(entry: TaskEntry, recipe: Pretraining) -> None:
+def _print_random_share(entry: TaskEntry, recipe: PretrainingRecipe) -> None:
     name, train = entry.task.name, entry.splits["train"]
     share = (train.random_next or 0) / train.records
     say(f"{name}: {share:.1%} of the train records have a random next sentence.")

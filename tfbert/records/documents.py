@@ -8,11 +8,11 @@ import numpy as np
 
 from tfbert.console import counted, progress, say, warn
 from tfbert.datasets.corpus import read_sentences
-from tfbert.datasets.tasks import SPLITS, Task
+from tfbert.datasets.rows import TaskRows
 from tfbert.errors import TfbertError
 from tfbert.records.corpus import Corpus, tokenize_corpus
-from tfbert.records.rows import TaskRows
 from tfbert.settings.records import MakeRecordsSettings
+from tfbert.tasks import SPLITS, Task
 from tfbert.text.cleanup import cleaned
 from tfbert.text.sentences import sentences, with_line_breaks
 from tfbert.text.vocabulary import Vocabulary
@@ -35,7 +35,7 @@ def from_table(scratch: Path, rows: TaskRows, vocabulary: Vocabulary) -> Documen
 
     def numbered() -> Iterator[tuple[int, str]]:
         with progress(f"Reading {task.name}", len(rows.frame)) as advance:
-            for part, columns in rows.stretches():
+            for part, columns in rows.chunks():
                 texts = [text for row in zip(*columns, strict=True) for text in row]
                 if task.clean == "html":
                     texts = cleaned(list(map(with_line_breaks, texts)), task.clean)

@@ -4,9 +4,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfbert.datasets.tasks import Task
 from tfbert.files import read_versioned, write_versioned
 from tfbert.records.masking import Masking
+from tfbert.tasks import Task
 from tfbert.text.features import Layout
 
 MANIFEST_FILE = "manifest.json"
@@ -35,7 +35,7 @@ class TaskEntry:
 
 
 @dataclass(frozen=True)
-class Pretraining:
+class PretrainingRecipe:
     masking: Masking
     next_sentence: bool
     dupe_factor: int
@@ -52,7 +52,7 @@ class Manifest:
     random_seed: int
     tasks: tuple[TaskEntry, ...]
     purpose: Purpose
-    pretraining: Pretraining | None
+    pretraining: PretrainingRecipe | None
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -70,5 +70,5 @@ def read_manifest(folder: Path) -> Manifest:
         for entry in fields.pop("tasks")
     )
     if recipe := fields["pretraining"]:
-        fields["pretraining"] = Pretraining(Masking(**recipe.pop("masking")), **recipe)
+        fields["pretraining"] = PretrainingRecipe(Masking(**recipe.pop("masking")), **recipe)
     return Manifest(layout=Layout(**fields.pop("layout")), tasks=tasks, **fields)

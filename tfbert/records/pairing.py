@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfbert.records.corpus import Corpus
-from tfbert.text.features import Features, Layout
+from tfbert.text.features import Features, Layout, head_lengths, kept_lengths, lay_out
+from tfbert.text.tokenizer import Tokens
 from tfbert.text.vocabulary import Vocabulary
 
 # Where one record's A and B start and end, in tokens, and whether B is random. For MLM alone, B is
@@ -79,28 +80,14 @@ def lay_out_spans(
     """Features for rows of `Spans`, with whether each was truncated."""
     starts, ends = spans[:, [0, 2]], spans[:, [1, 3]]
     lengths = ends - starts
-    is_pair = lengths[:, 1] > 0
-    room = layout.max_seq_length - 2 - is_pair
-    keep_a = np.minimum(lengths[:, 0], np.maximum(room - lengths[:, 1], (room + 1) // 2))
-    keep = np.stack([keep_a, np.minimum(lengths[:, 1], room - keep_a)], axis=1)
-
+    keep = np.stack(kept_lengths(lengths[:, 0], lengths[:, 1], layout), axis=1)
     if layout.truncation == "random":
         # Each token that has to go is taken from the front or the back, on a coin's toss.
         starts, heads = starts + rng.binomial(lengths - keep, 0.5), keep
-    elif layout.truncation == "head+tail":
-        heads = keep // 2 if layout.head_length is None else np.minimum(keep, layout.head_length)
     else:
-        heads = keep * (layout.truncation == "head")
+        heads = head_lengths(keep, layout)
     tails = keep - heads
-    tokens = corpus.read(np.stack([starts, ends - tails], -1), np.stack([heads, tails], -1))
-
-    place = np.arange(layout.max_seq_length)
-    first_sep = 1 + keep[:, :1]
-    last_sep = first_sep + keep[:, 1:] + is_pair[:, None]
-    mask, is_sep = place <= last_sep, (place == first_sep) | (place == last_sep)
-    ids = np.where(is_sep, np.int32(vocabulary.ids["[SEP]"]), np.int32(0))
-    ids[:, 0] = vocabulary.ids["[CLS]"]
-    ids[mask & ~is_sep & (place > 0)] = tokens
-    segments = mask & (place > first_sep)
-    features = Features(ids, mask.astype(np.int32), segments.astype(np.int32))
-    return features, (keep < lengths).any(axis=1)
+    # Only the tokens that stay are read.
+    runs, sizes = np.stack([starts, ends - tails], -1), np.stack([heads, tails], -1)
+    texts = [Tokens(corpus.read(runs[:, n], sizes[:, n]), np.int32(keep[:, n])) for n in (0, 1)]
+    return lay_out(texts, vocabulary, layout)[0], (keep < lengths).any(axis=1)

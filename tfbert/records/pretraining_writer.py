@@ -13,17 +13,17 @@ from typing import get_args
 import numpy as np
 
 from tfbert.console import progress
-from tfbert.datasets.tasks import SPLITS
 from tfbert.errors import TfbertError
 from tfbert.records.documents import Documents
-from tfbert.records.manifest import Pretraining, SplitEntry, TaskEntry
+from tfbert.records.manifest import PretrainingRecipe, SplitEntry, TaskEntry
 from tfbert.records.masking import Masker
 from tfbert.records.pairing import Pairing, Spans, lay_out_spans
 from tfbert.records.serializing import serialize
 from tfbert.records.shards import ShardWriter
+from tfbert.tasks import SPLITS
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import Vocabulary
-from tfbert.threads import CORES, ahead
+from tfbert.threads import CORES, prefetch
 
 _SHUFFLED_AT_ONCE = 100_000
 _CHUNK_RECORDS = 1024
@@ -35,7 +35,7 @@ def write_pretraining_task(
     documents: Documents,
     vocabulary: Vocabulary,
     layout: Layout,
-    recipe: Pretraining,
+    recipe: PretrainingRecipe,
     seed: int,
 ) -> TaskEntry:
     corpus, name, mask = documents.corpus, documents.task.name, Masker(vocabulary, recipe.masking)
@@ -59,7 +59,7 @@ def write_pretraining_task(
         # Each chunk has a generator of its own, so the threads' timing changes nothing.
         work = ((spans, rng.spawn(1)[0]) for spans in _shuffled(spool, count, rng))
         with progress(f"Writing {name} {split}", count) as advance:
-            for records, cut, randoms in ahead(encode, work, CORES):
+            for records, cut, randoms in prefetch(encode, work, CORES):
                 shards.write(records)
                 truncated, random_next = truncated + cut, random_next + randoms
                 advance(len(records), "")
@@ -75,7 +75,7 @@ def write_pretraining_task(
     return TaskEntry(documents.task, 0, entries)
 
 
-def _check_train(documents: Documents, recipe: Pretraining) -> None:
+def _check_train(documents: Documents, recipe: PretrainingRecipe) -> None:
     source = documents.sources["train"]
     distinct = len(np.unique(documents.corpus.keys[documents.splits["train"]]))
     if distinct == 0:
@@ -88,7 +88,12 @@ def _check_train(documents: Documents, recipe: Pretraining) -> None:
 
 
 def _write_spans(
-    spool: Path, documents: Documents, split: str, layout: Layout, recipe: Pretraining, seed: int
+    spool: Path,
+    documents: Documents,
+    split: str,
+    layout: Layout,
+    recipe: PretrainingRecipe,
+    seed: int,
 ) -> int:
     corpus, own, others = documents.corpus, documents.splits[split], None
     if recipe.next_sentence:

@@ -14,8 +14,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.errors import TfbertError
+from tfbert.kinds.interface import LabelFeature
 from tfbert.records.masking import Masks
-from tfbert.settings.choices import Kind
 from tfbert.text.features import Features
 from tfbert.text.vocabulary import Vocabulary
 
@@ -30,7 +30,7 @@ class Shape(NamedTuple):
     """What it takes to parse a file's records."""
 
     length: int
-    kind: Kind = "classification"
+    label: LabelFeature = LabelFeature("next_sentence_labels", np.int32)
     predictions: int = 0  # the length of the MLM features; 0 in fine-tuning records
 
 
@@ -98,15 +98,15 @@ def _parsed(serialized: tf.Tensor, features: _Spec) -> dict[str, np.ndarray]:
 
 def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records:
     """Indexes the files, and checks that they are whole and made with this vocabulary."""
-    label_type = tf.float32 if shape.kind == "regression" else tf.int64
-    label = "next_sentence_labels" if shape.predictions else "label_ids"
+    label, dtype, label_shape = shape.label
+    stored = tf.float32 if dtype is np.float32 else tf.int64
     features = _features(shape.length) | {
-        label: tf.io.FixedLenFeature([], label_type, -1 if shape.predictions else None),
+        label: tf.io.FixedLenFeature(label_shape, stored, -1 if shape.predictions else None),
         "is_real_example": tf.io.FixedLenFeature([], tf.int64, default_value=1),
         **(_masks(shape.predictions) if shape.predictions else {}),
     }
     places = [np.zeros((0, 3), np.int64)]
-    labels = [np.zeros(0, np.float32 if shape.kind == "regression" else np.int32)]
+    labels: list[np.ndarray] = [np.zeros((0, *label_shape), dtype)]
     tokens, masked, stamps = 0, 0, tuple(map(_stamp, files))
     for number, path in enumerate(files):
         end = 0
@@ -127,9 +127,9 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
         except tf.errors.DataLossError as error:
             raise damaged(path) from error
         except tf.errors.InvalidArgumentError as error:
-            kind = "pretraining" if shape.predictions else shape.kind
+            purpose = "pretraining" if shape.predictions else "one task's"
             raise TfbertError(
-                f"{path} does not hold {kind} records of length {shape.length} throughout. "
+                f"{path} does not hold {purpose} records of length {shape.length} throughout. "
                 "Make all the records again, with the same lengths."
             ) from error
     indexed = np.concatenate(places), np.concatenate(labels)
@@ -144,7 +144,7 @@ def damaged(path: Path) -> TfbertError:
 
 
 def _check_ids(path: Path, ids: np.ndarray, vocabulary: Vocabulary, start_with_cls: bool) -> None:
-    cls = vocabulary.ids["[CLS]"]
+    cls = vocabulary.cls_id
     if ids.max(initial=0) >= len(vocabulary):
         cause = f"it holds id {ids.max()}, and the model has {len(vocabulary):,} tokens"
     elif start_with_cls and (ids[:, 0] != cls).any():

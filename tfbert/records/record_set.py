@@ -9,13 +9,14 @@ import pandas as pd
 from pyarrow.dataset import dataset
 
 from tfbert.console import say
-from tfbert.datasets.tasks import SPLITS, Task
 from tfbert.errors import TfbertError
 from tfbert.files import sha256, slug
+from tfbert.kinds import kind_of
 from tfbert.records import bare
 from tfbert.records.manifest import MANIFEST_FILE, Purpose, read_manifest
 from tfbert.records.masking import Masking
 from tfbert.records.reader import Records, Shape, scan
+from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 
@@ -90,7 +91,8 @@ def open_record_set(
     length = manifest.layout.max_seq_length
     splits: dict[str, dict[str, Records]] = {split: {} for split in SPLITS}
     for entry in manifest.tasks:
-        folder, shape = path / entry.task.name, Shape(length, entry.task.kind)
+        folder = path / entry.task.name
+        shape = Shape(length, kind_of(entry.task).label_feature(entry.task, length))
         if masking:
             shape = Shape(length, predictions=masking.max_predictions_per_seq)
         for split, part in entry.splits.items():
@@ -133,14 +135,13 @@ def _describe(vocabulary: Vocabulary) -> str:
 
 def _open_bare(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> RecordSet:
     files = bare.find_files(path)
-    shape = bare.peek(files["train"][0])
+    shape, task = bare.peek(files["train"][0])
     _check_purpose(path, "pretraining" if shape.predictions else "finetuning", purpose)
     splits = {split: scan(files[split], shape, vocabulary) for split in SPLITS}
     description = "TFRecords without a manifest."
-    if shape.predictions:
-        task, masking = Task("text"), Masking(shape.predictions)
-    else:
-        task, masking = bare.infer_task(path, shape.kind, splits), None
+    masking = Masking(shape.predictions) if shape.predictions else None
+    if not masking:
+        task = bare.completed(task, path, splits)
         description += " Labels are ids, and texts are spelled out from tokens."
     digests = "".join(sha256(file) for split in SPLITS for file in files[split])
     return RecordSet(

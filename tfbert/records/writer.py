@@ -10,29 +10,31 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from tfbert.console import progress
-from tfbert.datasets.examples import TEXT_COLUMNS
-from tfbert.datasets.tasks import SPLITS, Task
+from tfbert.datasets.rows import TaskRows
 from tfbert.files import sha256
+from tfbert.kinds import kind_of
 from tfbert.records.manifest import SplitEntry, TaskEntry
-from tfbert.records.rows import TaskRows
 from tfbert.records.serializing import serialize
 from tfbert.records.shards import ShardWriter
-from tfbert.text.features import Featurizer, Layout
+from tfbert.tasks import SPLITS, TEXT_COLUMNS
+from tfbert.text.features import Layout, featurize
+from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.vocabulary import Vocabulary
-from tfbert.threads import CORES, ahead
+from tfbert.threads import CORES, prefetch
 
 
 def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Layout) -> TaskEntry:
     """Each split keeps the order of its file."""
-    task, featurize = rows.task, Featurizer(vocabulary, layout, rows.task.clean)
+    task, tokenizer = rows.task, GraphWordPiece(vocabulary, rows.task.clean)
+    label = kind_of(task).label_feature(task, layout.max_seq_length)
     counts, truncated = Counter(rows.frame["split"]), Counter[str]()
-    schema = _schema(task)
+    schema = _schema(rows)
 
-    def encode(stretch: tuple[pd.DataFrame, list[list[str]]]) -> tuple[pd.DataFrame, list[bytes]]:
-        part, texts = stretch
-        features, cut = featurize(texts)
-        labels = part["label_id"].to_numpy(np.int64 if task.classes else np.float32)
-        extras = {"label_ids": labels, "is_real_example": np.ones(len(part), np.int64)}
+    def encode(chunk: tuple[pd.DataFrame, list[list[str]]]) -> tuple[pd.DataFrame, list[bytes]]:
+        part, texts = chunk
+        features, cut = featurize(tokenizer, texts, layout)
+        labels = part["label_id"].to_numpy(label.dtype)
+        extras = {label.name: labels, "is_real_example": np.ones(len(part), np.int64)}
         part = part.assign(cut=cut, **dict(zip(TEXT_COLUMNS, texts, strict=False)))
         return part, serialize(features._asdict() | extras)
 
@@ -44,7 +46,7 @@ def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Lay
             split: stack.enter_context(ParquetWriter(folder / f"{split}.parquet", schema))
             for split in SPLITS
         }
-        for part, records in ahead(encode, rows.stretches(), CORES):
+        for part, records in prefetch(encode, rows.chunks(), CORES):
             for split, own in part.groupby("split").indices.items():
                 shards[split].write([records[n] for n in own])
                 tables[split].write(pa.table(dict(part.iloc[own][schema.names]), schema))
@@ -66,7 +68,7 @@ def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Lay
     return TaskEntry(task, rows.unlabelled, splits)
 
 
-def _schema(task: Task) -> pa.Schema:
-    texts = dict.fromkeys(TEXT_COLUMNS[: len(task.text)], pa.string())
-    label = pa.string() if task.classes else pa.float64()
+def _schema(rows: TaskRows) -> pa.Schema:
+    texts = dict.fromkeys(TEXT_COLUMNS[: len(rows.task.text)], pa.string())
+    label = pa.infer_type(rows.frame["label"].head().tolist())
     return pa.schema({"row": pa.int64(), **texts, "label": label, "group": pa.int64()})

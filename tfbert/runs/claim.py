@@ -9,13 +9,13 @@ from typing import Any
 from tfbert.errors import TfbertError, listing
 from tfbert.outputs import check_output_folder, empty, is_ours, locked
 from tfbert.runs.folder import RUN_FILE, Run, described, is_finished, read_description, save_run
-from tfbert.settings.common import ModelSettings
+from tfbert.settings.common import NO_EFFECT_ON_RESULT, ModelSettings
 
-# These do not change what is trained. The model and the records are compared by their contents.
+# The model and the records are compared by their contents.
 _FREE_SETTINGS = {
+    *NO_EFFECT_ON_RESULT,
     *(each.name for each in fields(ModelSettings)),
-    *("records", "max_seq_length", "save_checkpoints_steps", "eval_batch_size"),
-    "gradient_accumulation_steps",
+    *("records", "max_seq_length"),
 }
 
 

@@ -1,24 +1,24 @@
 """A model's outputs, with dropout off."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError
-from tfbert.model.heads import outputs_of
-from tfbert.model.layers import Layers, Tensor
-from tfbert.model.weights import Weights
-from tfbert.records.packing import Packed, pack, pad_examples
+from tfbert.model.multitask import MultitaskModel
+from tfbert.model.randomness import Tensor
 from tfbert.runs.folder import Run
 from tfbert.runs.memory import if_out_of_memory
-from tfbert.scoring.metrics import decide, probabilities
-from tfbert.text.features import Features, Featurizer
+from tfbert.settings.choices import Pooling
+from tfbert.tasks import Task
+from tfbert.text.features import Features, Texts, featurize
+from tfbert.text.graph.wordpiece import GraphWordPiece
+from tfbert.text.packing import Packed, pack, pad_examples
 from tfbert.text.rearrange import prefixed
-from tfbert.threads import ahead
+from tfbert.threads import prefetch
 
 if keras.backend.backend() != "tensorflow":
     raise TfbertError(
@@ -27,7 +27,6 @@ if keras.backend.backend() != "tensorflow":
     )
 
 T = TypeVar("T")
-Texts = Sequence[Sequence[str]]  # one column of texts, or two
 
 
 def packed_spec(length: int, examples: int) -> Packed:
@@ -38,59 +37,48 @@ def packed_spec(length: int, examples: int) -> Packed:
 
 
 class Predictor:
-    """Keeps its compiled functions between calls, whatever the weights."""
+    """Keeps what it compiles, also when its model gets other weights."""
 
-    def __init__(self, run: Run, batch_size: int) -> None:
-        self.batch_size = batch_size
-        self._model, self._layout = run.model, run.layout
+    def __init__(self, model: MultitaskModel, batch_size: int) -> None:
+        self.model, self.batch_size = model, batch_size
         self._forward = tf.function(self._outputs, jit_compile=True, autograph=False)
 
     @if_out_of_memory("Predicting", "Lower --eval_batch_size.")
     def __call__(
-        self, weights: Weights, task: str | None, batches: Iterable[Features]
+        self, batches: Iterable[Features], task: str | None, pooling: Pooling | None = None
     ) -> np.ndarray:
-        """A row of outputs for each example, in order. No batch may exceed `batch_size`."""
-        tensors = tf.nest.map_structure(tf.convert_to_tensor, weights)
-        prefix_id = self._model.prefix_id(task)
-        outputs, function = [], None
-        for features in (prefixed(each, prefix_id, self._layout) for each in batches):
-            count, length = features.input_ids.shape
-            if function is None:
-                spec = packed_spec(length, self.batch_size)
-                function = self._forward.get_concrete_function(tensors, spec, task)
+        """Each example's outputs or, with no task, its vector. No batch may exceed `batch_size`."""
+        prefix_id, layout = self.model.config.prefix_id(task), self.model.layout
+        spec = packed_spec(layout.max_seq_length, self.batch_size)
+        function, outputs = self._forward.get_concrete_function(spec, task, pooling), []
+        for features in (prefixed(each, prefix_id, layout) for each in batches):
             packed = Packed(*map(tf.constant, pack(*pad_examples(features, self.batch_size))))
-            outputs.append(function(tensors, packed, task).numpy()[:count])
+            outputs.append(function(packed, task, pooling).numpy()[: len(features.input_ids)])
         return np.concatenate(outputs)
 
-    def _outputs(self, weights: dict[str, Tensor], packed: Packed, task: str | None) -> Tensor:
-        return outputs_of(self._model, Layers(self._model.encoder, weights), packed, task)
+    def _outputs(self, packed: Packed, task: str | None, pooling: Pooling) -> Tensor:
+        if task is None:
+            return self.model.encoder.pool(self.model.encoder.below_last(packed), pooling)
+        return self.model(packed, examples={task: None})[task]
 
 
 class Pipeline:
     """From texts, prepared as the records were, to a task's outputs or else to embeddings."""
 
-    def __init__(self, run: Run, weights: Weights, task: Task | None, batch_size: int) -> None:
-        self._featurize = Featurizer(run.vocabulary, run.layout, run.clean(task))
-        self._predictor, self._task = Predictor(run, batch_size), task.name if task else None
-        self._tensors = tf.nest.map_structure(tf.convert_to_tensor, weights)
+    def __init__(self, run: Run, model: MultitaskModel, task: Task | None, batch_size: int) -> None:
+        self._tokenizer, self._layout = GraphWordPiece(run.vocabulary, run.clean(task)), run.layout
+        self._predictor, self._task = Predictor(model, batch_size), task.name if task else None
 
-    def __call__(self, stretches: Iterable[tuple[T, Texts]]) -> Iterator[tuple[T, np.ndarray]]:
-        """Replaces each stretch's texts by their outputs."""
+    def __call__(
+        self, chunks: Iterable[tuple[T, Texts]], pooling: Pooling | None = None
+    ) -> Iterator[tuple[T, np.ndarray]]:
+        """Replaces each chunk's texts by their outputs."""
+
+        def featurized(chunk: tuple[T, Texts]) -> tuple[T, Features]:
+            return chunk[0], featurize(self._tokenizer, chunk[1], self._layout)[0]
+
         size = self._predictor.batch_size
-        featurized = ahead(lambda each: (each[0], self._featurize(each[1])), stretches)
-        for rows, (features, _) in featurized:
+        for rows, features in prefetch(featurized, chunks):
             starts = range(0, len(features.input_ids), size)
             batches = (Features(*(each[n : n + size] for each in features)) for n in starts)
-            yield rows, self._predictor(self._tensors, self._task, batches)
-
-
-def answer_columns(task: Task) -> list[str]:
-    return ["prediction", *(f"probability_{name}" for name in task.classes)]
-
-
-def answers(task: Task, outputs: np.ndarray) -> list[list[object]]:
-    """A row of `answer_columns` for each row of outputs."""
-    if task.kind == "regression":
-        return outputs.tolist()
-    pairs = zip(decide(task, outputs), probabilities(outputs).tolist(), strict=True)
-    return [[task.classes[answer], *each] for answer, each in pairs]
+            yield rows, self._predictor(batches, self._task, pooling)

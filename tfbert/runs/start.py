@@ -7,16 +7,26 @@ from pathlib import Path
 
 import numpy as np
 
+from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.configs.weights import (
+    ENCODER,
+    HEADS,
+    MLM,
+    NSP,
+    POOLER,
+    WORDS,
+    Weights,
+    model_shapes,
+    new_weights,
+)
 from tfbert.console import say
-from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError
-from tfbert.model.config import Head, Model
-from tfbert.model.weights import MLM, NSP, POOLER, WORDS, Weights, model_shapes, new_weights
 from tfbert.pretrained import checkpoint
 from tfbert.pretrained.bert import Pretrained, assemble, check_vocabulary_fits
-from tfbert.pretrained.sources import Source, checkpoint_source, find_source, is_size
+from tfbert.pretrained.sources import ModelSource, checkpoint_source, find_source, is_size
 from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
 from tfbert.settings.common import ModelSettings, VocabularySettings, from_scratch
+from tfbert.tasks import Task
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
 
 _PARTS = {
@@ -41,14 +51,14 @@ class Start:
         return Path(path).resolve().name
 
     def fitted(
-        self, model: Model, tasks: Sequence[Task], seed: int
-    ) -> tuple[Model, dict[str, np.ndarray]]:
+        self, model: ModelConfig, tasks: Sequence[Task], seed: int
+    ) -> tuple[ModelConfig, dict[str, np.ndarray]]:
         """The model with any heads that carry over, and all of its first weights."""
         kept = {task.name: head for task in tasks if (head := self._trained_head(model, task))}
         model = replace(model, heads=tuple(kept.get(head.task, head) for head in model.heads))
         # A part stays even where nothing reads it, for the runs that start from this one. Only
         # fine-tuning drops the pretraining heads, which no longer fit the encoder after it.
-        weights = {k: v for k, v in self.bert.weights.items() if model.mlm or k.startswith("bert/")}
+        weights = {k: v for k, v in self.bert.weights.items() if model.mlm or k.startswith(ENCODER)}
         shapes = model_shapes(model)
         weights |= {
             k: v for k, v in self.head_weights.items() if k in shapes and k.split("/")[1] in kept
@@ -62,14 +72,14 @@ class Start:
         say(f"New weights: {', '.join(parts) or 'none'}.{carried}")
         return model, weights | new_weights(new, model.encoder, seed)
 
-    def _trained_head(self, model: Model, task: Task) -> Head | None:
+    def _trained_head(self, model: ModelConfig, task: Task) -> HeadConfig | None:
         """The earlier run's head, if it reads the same vector and gives the same answers."""
         if self.run is None:
             return None
         if (self.run.model.pooling, self.run.model.head_kind) != (model.pooling, model.head_kind):
             return None
         for earlier, head in zip(self.run.tasks, self.run.model.heads, strict=True):
-            if (earlier.name, earlier.classes) == (task.name, task.classes):
+            if earlier.has_same_answers(task):
                 return head
         return None
 
@@ -82,11 +92,11 @@ def load_start(settings: ModelSettings) -> Start:
         vocabulary = start_vocabulary(settings)
         check_vocabulary_fits(str(config_file), config, vocabulary)
         return Start("scratch", Pretrained(config, vocabulary, {}))
-    if run := _as_run(settings.model):
+    if run := as_run(settings.model):
         if config_file is not None:
             raise TfbertError(f"{name} is a run, with its own config, so drop --bert_config_file.")
         weights = read_weights(run)
-        heads = {key: weights.pop(key) for key in list(weights) if key.startswith("heads/")}
+        heads = {key: weights.pop(key) for key in list(weights) if key.startswith(HEADS)}
         bert = assemble(name, run.model.encoder, start_vocabulary(settings), weights)
         return Start(name, bert, run, heads)
 
@@ -98,17 +108,17 @@ def load_start(settings: ModelSettings) -> Start:
     return Start(name, assemble(name, config, start_vocabulary(settings, source), weights))
 
 
-def start_vocabulary(settings: VocabularySettings, source: Source | None = None) -> Vocabulary:
+def start_vocabulary(settings: VocabularySettings, source: ModelSource | None = None) -> Vocabulary:
     """The vocabulary alone, for which Hugging Face and KerasHub fetch no weights."""
     lower = settings.do_lower_case
     if settings.vocab_file is not None:
         return read_vocabulary(Path(settings.vocab_file), lower)
-    if run := _as_run(settings.model):
+    if run := as_run(settings.model):
         return run.vocabulary if lower is None else replace(run.vocabulary, do_lower_case=lower)
     return (source or find_source(settings.model or "tiny", settings.hub)).vocabulary(lower)
 
 
-def _as_run(model: str | Path | None) -> Run | None:
+def as_run(model: str | Path | None) -> Run | None:
     if model is None or is_size(model) or not Path(model, RUN_FILE).is_file():
         return None
     return read_run(Path(model))

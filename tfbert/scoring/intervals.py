@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from tfbert.datasets.tasks import Task
-from tfbert.scoring.metrics import from_sums, tally
+from tfbert.kinds import kind_of
+from tfbert.tasks import Task
 
 RESAMPLES = 1000
 
@@ -41,10 +41,11 @@ def bootstrap(
     """
     _, groups = np.unique(groups, return_inverse=True)
     count = groups.max() + 1
-    by_group = tally(task, labels, predictions).T @ sparse.eye_array(count, format="csr")[groups]
+    tallies = kind_of(task).tally(task, labels, predictions)
+    by_group = tallies.T @ sparse.eye_array(count, format="csr")[groups]
     rng = np.random.default_rng(0)
     sums = [by_group.sum(axis=1)]
     for _ in range(RESAMPLES):
         sums.append(by_group @ np.bincount(rng.integers(count, size=count), minlength=count))
-    metrics = from_sums(task, np.stack(sums))
+    metrics = kind_of(task).from_sums(np.stack(sums))
     return {name: Estimate(float(values[0]), values[1:]) for name, values in metrics.items()}

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Kind = Literal["classification", "regression"]
+KindName = Literal["classification", "regression"]
 Metric = Literal["accuracy", "macro_f1", "pearson"]
 Clean = Literal["none", "html"]
 Truncation = Literal["head", "tail", "head+tail", "random"]

@@ -4,7 +4,8 @@ from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from tfbert.settings.common import Settings, flag
+from tfbert.settings.checks import flag
+from tfbert.settings.common import Settings
 from tfbert.settings.records import OF_PRETRAINING, MakeRecordsSettings
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
 

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from tfbert.errors import TfbertError
-from tfbert.settings.choices import Clean, Kind, Metric, Truncation
-from tfbert.settings.common import DataFrame, TableSettings, VocabularySettings, flag
+from tfbert.settings.checks import DataFrame, flag
+from tfbert.settings.choices import Clean, KindName, Metric, Truncation
+from tfbert.settings.common import TableSettings, VocabularySettings
 
 OF_PRETRAINING = (
     *("next_sentence", "dupe_factor", "masked_lm_prob", "max_predictions_per_seq"),
@@ -29,7 +30,9 @@ class MakeRecordsSettings(VocabularySettings, TableSettings):
         "--pretraining, also text with a sentence a line: a file, a folder or a quoted pattern.",
     )
     label: str | None = flag(None, "The label column. Default: the task's, or else `label`.")
-    kind: Kind | None = flag(None, "What a label is. Default: the task's, or else classification.")
+    kind: KindName | None = flag(
+        None, "What a label is. Default: the task's, or else classification."
+    )
     metric: Metric | None = flag(
         None, "What picks the best weights. Default: the task's, or else accuracy or pearson."
     )

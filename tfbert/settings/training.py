@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Literal
 
 from tfbert.errors import TfbertError
+from tfbert.settings.checks import flag
 from tfbert.settings.choices import ClassWeights, HeadKind, Pooling, Precision
-from tfbert.settings.common import ModelSettings, flag
+from tfbert.settings.common import ModelSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,7 +4,8 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfbert.settings.common import DataFrame, Settings, TableSettings, flag
+from tfbert.settings.checks import DataFrame, flag
+from tfbert.settings.common import Settings, TableSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,17 @@ class PredictSettings(_UseSettings):
     """Write a run's answer for every row of a table."""
 
     output_file: str | Path = flag(MISSING, "The CSV file to write.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings(Settings):
+    """Make a run's report again, from its folder."""
+
+    run: str | Path = flag(MISSING, "The folder of a finished run.")
+    records: str | Path | None = flag(
+        None, "The run's records, to fit baselines that it lacks. Default: where they were."
+    )
+    overwrite: bool = flag(False, "Fit the baselines again too.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,49 +1,57 @@
-"""The clean-up that a task can ask for, in TensorFlow ops so that it can stand in a graph."""
+"""The clean-up that a task can ask for: HTML tags become spaces, and entities their characters."""
 
+import re
+import sys
 from collections.abc import Sequence
 from html.entities import name2codepoint
 
-import tensorflow as tf
-import tensorflow_text as tf_text
-
 from tfbert.settings.choices import Clean
 
+# The parts of a tag, spelled so that Python and TensorFlow read them alike.
+_SPACE = r"[\t\n\f\r ]"
+OPENING = r"</?[A-Za-z][A-Za-z0-9]*"
 # Attributes need their `=`, so that prose such as "a <b and c> d" stays.
-_TAG = r"""</?[A-Za-z][A-Za-z0-9]*(\s+[\w:-]+\s*=\s*("[^"]*"|'[^']*'|[^\s<>]+))*\s*/?>"""
-_NUMBERED = r"&#([0-9]{1,7}|[xX][0-9A-Fa-f]{1,6});"
-_NAMED = {f"&{name};": point for name, point in (name2codepoint | {"apos": 39}).items()}
-_ENTITY = "|".join([_NUMBERED, *_NAMED])
+ATTRIBUTE = rf"{_SPACE}+[A-Za-z0-9_:-]+{_SPACE}*={_SPACE}*"
+VALUES = ('"[^"]*"', "'[^']*'", r"[^\t\n\f\r <>]+")
+CLOSING = rf"{_SPACE}*/?>"
+NUMBERED = r"&#([0-9]{1,7}|[xX][0-9A-Fa-f]{1,6});"
+NAMED = {f"&{name};": point for name, point in (name2codepoint | {"apos": 39}).items()}
 
-
-def clean_up(texts: tf.Tensor, clean: Clean) -> tf.Tensor:
-    if clean == "none":
-        return texts
-    return _decode_entities(tf.strings.regex_replace(texts, _TAG, " "))
+_OPENING, _CLOSING = re.compile(OPENING), re.compile(CLOSING)
+_ATTRIBUTES = [re.compile(ATTRIBUTE + value) for value in VALUES]
+_ENTITY = re.compile(rf"{NUMBERED}|&\w+;")
 
 
 def cleaned(texts: Sequence[str], clean: Clean) -> list[str]:
-    """`clean_up` for Python strings."""
-    result = list(texts)
-    marked = [n for n, text in enumerate(texts) if clean == "html" and ("<" in text or "&" in text)]
-    if marked:
-        changed = clean_up(tf.constant([texts[n] for n in marked]), clean).numpy()
-        for n, text in zip(marked, changed, strict=True):
-            result[n] = text.decode()
-    return result
+    if clean == "none":
+        return list(texts)
+    return [_ENTITY.sub(_decoded, _without_tags(text)) for text in texts]
 
 
-def _decode_entities(texts: tf.Tensor) -> tf.Tensor:
-    pieces = tf_text.regex_split(texts, _ENTITY, keep_delim_regex_pattern=_ENTITY)
-    places = tf.where(tf.strings.regex_full_match(pieces.values, _ENTITY))
-    entities = tf.gather_nd(pieces.values, places)
+def _without_tags(text: str) -> str:
+    parts, done = [], 0
+    for opening in _OPENING.finditer(text):
+        if opening.start() >= done and (end := _tag_end(text, opening.end())):
+            parts.append(text[done : opening.start()])
+            done = end
+    return " ".join([*parts, text[done:]])
 
-    numbered = tf.strings.regex_full_match(entities, _NUMBERED)
-    digits = tf.strings.regex_replace(tf.where(numbered, entities, "&#0;"), _NUMBERED, r"0\1")
-    # Only the parser of floats reads hexadecimal.
-    numbers = tf.cast(tf.strings.to_number(digits, tf.float64), tf.int32)
-    names = tf.argmax(entities[:, None] == tf.constant(list(_NAMED)), axis=1)
-    points = tf.where(numbered, numbers, tf.gather(list(_NAMED.values()), names))
 
-    characters = tf.strings.unicode_encode(points[:, None], "UTF-8")
-    decoded = tf.tensor_scatter_nd_update(pieces.values, places, characters)
-    return tf.strings.reduce_join(pieces.with_values(decoded), axis=1)
+def _tag_end(text: str, start: int) -> int | None:
+    """As one pattern, an unclosed tag would take `re` twice as long for each of its attributes."""
+    waiting, tried = [start], set()
+    while waiting:
+        if (at := waiting.pop()) not in tried:
+            tried.add(at)
+            if closing := _CLOSING.match(text, at):
+                return closing.end()
+            waiting += [m.end() for each in reversed(_ATTRIBUTES) if (m := each.match(text, at))]
+    return None
+
+
+def _decoded(entity: re.Match[str]) -> str:
+    if not (digits := entity[1]):
+        return chr(NAMED[entity[0]]) if entity[0] in NAMED else entity[0]
+    point = int(digits[1:], 16) if digits[0] in "xX" else int(digits)
+    is_surrogate = 0xD800 <= point <= 0xDFFF
+    return "\ufffd" if is_surrogate or point > sys.maxunicode else chr(point)

@@ -1,16 +1,20 @@
-"""Truncating one text or a pair, and laying it out as `[CLS] a [SEP] b [SEP]`."""
+"""Truncating one text or a pair, and laying it out as `[CLS] a [SEP] b [SEP]`.
+
+`ops` is NumPy or `keras.ops`, so that records, models and exports all follow one rule.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
-from tfbert.settings.choices import Clean, Truncation
-from tfbert.text.cleanup import clean_up
-from tfbert.text.tokenizer import Tokenizer
+from tfbert.settings.choices import Truncation
+from tfbert.text.tokenizer import Tokenizer, Tokens
 from tfbert.text.vocabulary import Vocabulary
+
+Array = Any  # of whichever library `ops` is
+Texts = Sequence[Sequence[str]]  # one column of texts, or two
 
 
 @dataclass(frozen=True)
@@ -25,73 +29,55 @@ class Layout:
 class Features(NamedTuple):
     """The official features, each of shape (examples, max_seq_length)."""
 
-    input_ids: np.ndarray
-    input_mask: np.ndarray
-    segment_ids: np.ndarray
+    input_ids: Array
+    input_mask: Array
+    segment_ids: Array
 
 
-class Featurizer:
-    """The one way from texts to features, for records and for prediction alike."""
-
-    def __init__(self, vocabulary: Vocabulary, layout: Layout, clean: Clean) -> None:
-        self._tokenize = Tokenizer(vocabulary)
-        self._vocabulary, self._layout, self._clean = vocabulary, layout, clean
-        strings = tf.TensorSpec([None], tf.string)
-        encode = tf.function(self._encode, autograph=False)
-        self._graph = encode.get_concrete_function(strings, strings)
-
-    def __call__(self, texts: Sequence[Sequence[str]]) -> tuple[Features, np.ndarray]:
-        """Features for one list of texts or two, with whether each example was truncated."""
-        first, *rest = texts
-        second = rest[0] if rest else [""] * len(first)
-        features, truncated = self._graph(tf.constant(first), tf.constant(second))
-        return Features(*(each.numpy() for each in features)), truncated.numpy()
-
-    def _encode(self, first: tf.Tensor, second: tf.Tensor) -> tuple[Features, tf.Tensor]:
-        a, b = (self._tokenize(clean_up(texts, self._clean)) for texts in (first, second))
-        return lay_out(a, b, self._vocabulary, self._layout)
+def featurize(tokenizer: Tokenizer, texts: Texts, layout: Layout) -> tuple[Features, np.ndarray]:
+    """The one way from texts to features. Also returns whether each example was truncated."""
+    return lay_out(list(map(tokenizer, texts)), tokenizer.vocabulary, layout)
 
 
 def lay_out(
-    a: tf.RaggedTensor, b: tf.RaggedTensor, vocabulary: Vocabulary, layout: Layout
-) -> tuple[Features, tf.Tensor]:
+    texts: Sequence[Tokens], vocabulary: Vocabulary, layout: Layout, ops: Any = np
+) -> tuple[Features, Array]:
     """Joins token ids. As in the original, a second text without tokens makes a single text."""
-    length_a, length_b = a.row_lengths(), b.row_lengths()
-    is_pair = tf.cast(length_b > 0, tf.int64)
-    room = layout.max_seq_length - 2 - is_pair
-    # Where the official loop ends, which takes a token from the longer text, the second on a tie.
-    keep_a = tf.minimum(length_a, tf.maximum(room - length_b, (room + 1) // 2))
-    keep_b = tf.minimum(length_b, room - keep_a)
+    length_a = texts[0].lengths
+    length_b = texts[1].lengths if texts[1:] else 0 * length_a
+    keep_a, keep_b = kept_lengths(length_a, length_b, layout, ops)
+    place = ops.arange(layout.max_seq_length, dtype="int32")[None]
+    first_sep = keep_a[:, None] + 1
+    last_sep = first_sep + (keep_b + ops.minimum(keep_b, 1))[:, None]
 
-    def special(token: str, counts: tf.Tensor) -> tf.RaggedTensor:
-        ids = tf.fill([tf.reduce_sum(counts)], vocabulary.ids[token])
-        return tf.RaggedTensor.from_row_lengths(ids, counts, validate=False)
-
-    one = tf.ones_like(is_pair)
-    parts = [
-        special("[CLS]", one),
-        _truncate(a, keep_a, layout),
-        special("[SEP]", one),
-        _truncate(b, keep_b, layout),
-        special("[SEP]", is_pair),
-    ]
-    ids = tf.concat(parts, axis=1)
-    mask = tf.sequence_mask(ids.row_lengths(), layout.max_seq_length, tf.int32)
-    in_first = tf.sequence_mask(keep_a + 2, layout.max_seq_length, tf.int32)
-    features = Features(ids.to_tensor(shape=[None, layout.max_seq_length]), mask, mask - in_first)
+    ids = _kept_ids(texts[0], keep_a, place - 1, layout, ops)
+    if texts[1:]:
+        ids += _kept_ids(texts[1], keep_b, place - first_sep - 1, layout, ops)
+    ids = ops.where((place == first_sep) | (place == last_sep), vocabulary.sep_id, ids)
+    ids = ops.where(place == 0, vocabulary.cls_id, ids)
+    mask = ops.array(place <= last_sep, "int32")
+    features = Features(ids, mask, ops.where(place > first_sep, mask, 0))
     return features, keep_a + keep_b < length_a + length_b
 
 
-def _truncate(tokens: tf.RaggedTensor, keep: tf.Tensor, layout: Layout) -> tf.RaggedTensor:
-    if layout.truncation == "head":
-        head = keep
-    elif layout.truncation == "tail":
-        head = tf.zeros_like(keep)
-    else:
-        head = keep // 2 if layout.head_length is None else tf.minimum(keep, layout.head_length)
-    kept = tf.ragged.range(keep)
-    rows = kept.value_rowids()
-    skipped = tf.gather(tokens.row_lengths() - keep, rows)
-    positions = tf.where(kept.values < tf.gather(head, rows), kept.values, kept.values + skipped)
-    starts = tf.gather(tokens.row_starts(), rows)
-    return kept.with_values(tf.gather(tokens.values, starts + positions))
+def kept_lengths(a: Array, b: Array, layout: Layout, ops: Any = np) -> tuple[Array, Array]:
+    """Where the official loop ends. It takes from the longer text, and the second on a tie."""
+    room = layout.max_seq_length - 2 - ops.minimum(b, 1)
+    keep_a = ops.minimum(a, ops.maximum(room - b, (room + 1) // 2))
+    return keep_a, ops.minimum(b, room - keep_a)
+
+
+def head_lengths(keep: Array, layout: Layout, ops: Any = np) -> Array:
+    """How many of the tokens that a text keeps come from its start. The rest come from its end."""
+    if layout.truncation in ("head", "tail"):
+        return keep if layout.truncation == "head" else 0 * keep
+    return keep // 2 if layout.head_length is None else ops.minimum(keep, layout.head_length)
+
+
+def _kept_ids(tokens: Tokens, keep: Array, index: Array, layout: Layout, ops: Any) -> Array:
+    """The kept token at each `index` of its text, or 0 where the text has none."""
+    ends = ops.cumsum(tokens.lengths, dtype="int32")
+    in_head = index < head_lengths(keep, layout, ops)[:, None]
+    source = index + ops.where(in_head, (ends - tokens.lengths)[:, None], (ends - keep)[:, None])
+    after_a_zero = ops.pad(tokens.ids, [(1, 0)])
+    return ops.take(after_a_zero, ops.where((index >= 0) & (index < keep[:, None]), source + 1, 0))

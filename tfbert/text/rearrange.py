@@ -1,14 +1,16 @@
 """Changes to features that are already laid out: swapping a pair, and adding a task's prefix."""
 
+from typing import Any
+
 import numpy as np
 
-from tfbert.text.features import Features, Layout
+from tfbert.text.features import Array, Features, Layout, head_lengths
 
 
-def _text_lengths(features: Features) -> tuple[np.ndarray, np.ndarray]:
+def _text_lengths(features: Features, ops: Any = np) -> tuple[Array, Array]:
     """Each example's tokens in its first and second text, without [CLS] and [SEP]."""
-    total, second = (each.sum(axis=1, keepdims=True) for each in features[1:])
-    return total - second - 2, np.maximum(second - 1, 0)
+    total, second = (ops.sum(each, axis=1, keepdims=True) for each in features[1:])
+    return total - second - 2, ops.maximum(second - 1, 0)
 
 
 def swapped(features: Features, chosen: np.ndarray) -> Features:
@@ -23,21 +25,19 @@ def swapped(features: Features, chosen: np.ndarray) -> Features:
     return Features(np.take_along_axis(ids, source, axis=1), mask, segments)
 
 
-def prefixed(features: Features, prefix_id: int | None, layout: Layout) -> Features:
-    """Puts a token after [CLS]. A full record loses the token that truncation would take next."""
+def prefixed(features: Features, prefix_id: int | None, layout: Layout, ops: Any = np) -> Features:
+    """Puts a token after [CLS]. A full record loses the token that truncation would take next.
+
+    Any other record must end in padding. `ops` is NumPy or `keras.ops`.
+    """
     if prefix_id is None:
         return features
-    a, b = _text_lengths(features)
-    start, count = np.where(a > b, 1, a + 2), np.maximum(a, b)
-    if layout.truncation == "head+tail":
-        head = (count - 1) // 2 if layout.head_length is None else layout.head_length
-    else:
-        head = count if layout.truncation == "head" else 0
-    last = layout.max_seq_length - 1
-    lost = np.where(features.input_mask[:, -1:], start + np.minimum(head, count - 1), last)
+    a, b = _text_lengths(features, ops)
+    total = ops.sum(features.input_mask, axis=1, keepdims=True)
+    next_cut = ops.where(a > b, 1, a + 2) + head_lengths(ops.maximum(a, b) - 1, layout, ops)
+    lost = ops.where(total == layout.max_seq_length, next_cut, total)
 
-    place = np.arange(layout.max_seq_length)
-    source = place - ((place > 0) & (place <= lost))
-    moved = Features(*(np.take_along_axis(each, source, axis=1) for each in features))
-    moved.input_ids[:, 1] = prefix_id
-    return moved
+    place = ops.arange(ops.shape(features.input_ids)[1])[None]
+    source = ops.where((place > 0) & (place <= lost), place - 1, place)
+    ids, mask, segments = (ops.take_along_axis(each, source, axis=1) for each in features)
+    return Features(ops.where(place == 1, prefix_id, ids), mask, segments)

@@ -23,6 +23,18 @@ class Vocabulary:
     def ids(self) -> dict[str, int]:
         return {token: index for index, token in enumerate(self.tokens)}
 
+    @property
+    def cls_id(self) -> int:
+        return self.ids["[CLS]"]
+
+    @property
+    def sep_id(self) -> int:
+        return self.ids["[SEP]"]
+
+    @property
+    def unknown_id(self) -> int:
+        return self.ids["[UNK]"]
+
     def __len__(self) -> int:
         return len(self.tokens)
 

@@ -9,18 +9,18 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
+from tfbert.configs.weights import Weights
 from tfbert.errors import TfbertError
-from tfbert.model.weights import Weights
 from tfbert.outputs import whole_file
-from tfbert.training.history import Point
-from tfbert.training.selection import Candidate, Mean, diverged
+from tfbert.runs.history import Point
+from tfbert.training.evaluation.selection import Candidate, WeightAverage, diverged
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     step: int
     state: Weights
-    mean: Mean
+    mean: WeightAverage
     best: Candidate | None
     history: list[Point]
 
@@ -34,7 +34,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     notes = {
         "step": checkpoint.step,
         "mean_count": mean.count,
-        "best": best and (best.step, best.averaged, best.merit),
+        "best": best and (best.step, best.averaged, best.score),
         "history": checkpoint.history,
     }
     with whole_file(path) as partial:
@@ -53,8 +53,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         raise TfbertError(f"{path} is damaged. Add --overwrite to start the run again.") from error
     best = None
     if notes["best"]:
-        step, averaged, merit = notes["best"]
-        best = Candidate(step, averaged, parts["best"], tuple(merit))
+        step, averaged, score = notes["best"]
+        best = Candidate(step, averaged, parts["best"], tuple(score))
     history = [Point(*point) for point in notes["history"]]
-    mean = Mean(notes["mean_count"], parts["mean"])
+    mean = WeightAverage(notes["mean_count"], parts["mean"])
     return Checkpoint(notes["step"], parts["state"], mean, best, history)

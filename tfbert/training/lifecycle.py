@@ -7,35 +7,42 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from tfbert.configs.model import ModelConfig
+from tfbert.configs.weights import Weights
 from tfbert.errors import TfbertError, listing
 from tfbert.files import slug, write_json
-from tfbert.model.config import Model
-from tfbert.model.weights import Weights
 from tfbert.outputs import new_folder
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.claim import claimed, differences
 from tfbert.runs.folder import (
-    CHECKPOINT_FILE,
     METRICS_FILE,
     RUNS_FOLDER,
     Run,
     described,
-    save_weights,
 )
+from tfbert.runs.results import Kept, Outputs, Results, save_results
 from tfbert.runs.start import Start
-from tfbert.training.cluster import Cluster
-from tfbert.training.plan import Plan
+from tfbert.settings.training import FinetuneSettings
+from tfbert.training.distribution.cluster import Cluster
+from tfbert.training.distribution.devices import Devices
+from tfbert.training.loop import Outcome
+from tfbert.training.plan import TrainingPlan, smart_noise
 
 
 @contextmanager
 def running(
-    start: Start, records: RecordSet, model: Model, weights: Weights, plan: Plan, cluster: Cluster
+    start: Start,
+    records: RecordSet,
+    model: ModelConfig,
+    weights: Weights,
+    plan: TrainingPlan,
+    cluster: Cluster,
 ) -> Iterator[Run]:
     """The run, whose folder is the chief's alone until the block ends."""
     name = slug(f"{records.name}-{start.short_name}{'-pretrained' if model.mlm else ''}")
     folder = plan.settings.output_dir or (cluster.is_chief and new_folder(RUNS_FOLDER, name))
     run = Run(
-        folder=Path(cluster.told(str(folder))),
+        folder=Path(cluster.broadcast_json(str(folder))),
         model=model,
         tasks=() if model.mlm else records.tasks,
         vocabulary=records.vocabulary,
@@ -44,7 +51,7 @@ def running(
         fingerprints={"records": records.fingerprint, "first_weights": _fingerprint(weights)},
     )
     own = described(run)
-    if found := differences(cluster.told(own), own):
+    if found := differences(cluster.broadcast_json(own), own):
         raise TfbertError(
             f"The chief has {listing(found)}. Give every worker the same command and files."
         )
@@ -53,13 +60,22 @@ def running(
         yield run
 
 
-def finish_run(run: Run, weights: Weights, metrics: dict[str, Any]) -> None:
-    save_weights(run, weights)
+def save_outcome(
+    run: Run,
+    records: RecordSet,
+    devices: Devices,
+    outcome: Outcome,
+    outputs: Outputs,
+    metrics: dict[str, Any],
+) -> None:
+    """All that the report needs."""
+    kept = Kept(outcome.kept.step, outcome.kept.averaged, bool(outcome.kept.score))
+    results = Results(records.description, devices.description, kept, outcome.history, outputs)
+    save_results(run, results)
     write_json(run.folder / METRICS_FILE, metrics)
-    (run.folder / CHECKPOINT_FILE).unlink()
 
 
-def _filled_in(plan: Plan, records: RecordSet) -> dict[str, Any]:
+def _filled_in(plan: TrainingPlan, records: RecordSet) -> dict[str, Any]:
     """The settings as they took effect, so that they repeat the run even if a default changes."""
     settings = asdict(plan.settings) | {
         "records": records.path,
@@ -70,8 +86,8 @@ def _filled_in(plan: Plan, records: RecordSet) -> dict[str, Any]:
     }
     if len(sizes := set(plan.batch_sizes.values())) == 1:
         settings["train_batch_size"] = sizes.pop()
-    if plan.objective.smart:
-        settings["smart_noise"] = plan.objective.smart.noise
+    if isinstance(plan.settings, FinetuneSettings) and plan.settings.smart != "none":
+        settings["smart_noise"] = smart_noise(plan.settings)
     return {
         name: str(value) if isinstance(value, Path) else value
         for name, value in settings.items()

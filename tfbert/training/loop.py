@@ -5,19 +5,20 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from tfbert import status
+from tfbert.configs.weights import Weights
 from tfbert.console import progress, say
 from tfbert.errors import TfbertError
-from tfbert.model.weights import Weights
 from tfbert.runs.folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
+from tfbert.runs.history import History, Point
 from tfbert.runs.memory import if_out_of_memory
-from tfbert.threads import ahead
-from tfbert.training.batch import AnyBatch
+from tfbert.threads import prefetch
+from tfbert.training.batches.batch import AnyBatch
 from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
-from tfbert.training.devices import Devices
-from tfbert.training.history import History, Point
-from tfbert.training.plan import Plan
-from tfbert.training.selection import Candidate, Judge, Mean, better
-from tfbert.training.signals import held_signals
+from tfbert.training.distribution.devices import Devices
+from tfbert.training.distribution.signals import held_signals
+from tfbert.training.evaluation.selection import Candidate, Evaluate, WeightAverage, better
+from tfbert.training.plan import TrainingPlan
 from tfbert.training.trainer import Trainer
 from tfbert.training.window import Window, check_finite, summarise
 
@@ -39,15 +40,15 @@ class Outcome:
 def train(
     run: Run,
     weights: Weights,
-    plan: Plan,
+    plan: TrainingPlan,
     devices: Devices,
     batches_of: Callable[[int], Sequence[AnyBatch]],
-    judge: Judge | None,
+    evaluate: Evaluate | None,
 ) -> Outcome | None:
     """Trains to the end of the schedule, from any checkpoint. Only the chief has an outcome."""
     say(f"Training on {devices.description}.")
     say(f"{plan}. Watch with: tensorboard --logdir {run.folder}")
-    trainer, cluster = Trainer(run.model, weights, plan, devices), devices.cluster
+    trainer, cluster = Trainer(run, weights, plan, devices), devices.cluster
     total, resumed = plan.schedule.steps, _resume(run, trainer, devices)
     step, mean, best = resumed.step, resumed.mean, resumed.best
 
@@ -59,19 +60,19 @@ def train(
     history = History(
         run.folder / TENSORBOARD_FOLDER if cluster.is_chief else None, resumed.history
     )
-    judge = judge if cluster.is_chief else None
+    evaluate = evaluate if cluster.is_chief else None
     window: Window = []
     note, clock = "compiling", time.perf_counter()
     with held_signals() as signalled, progress("Training", total, step) as advance:
         advance(0, note)
-        for batches in ahead(batches_of, range(step, total)):
+        for batches in prefetch(batches_of, range(step, total)):
             rate, step = plan.schedule.rate(step), step + 1
             window.append((batches, trainer.step(batches, rate)))
             averaging = plan.average_weights and step > plan.schedule.warmup_steps
-            if judge and averaging and step % mean_steps == 0:
+            if evaluate and averaging and step % mean_steps == 0:
                 mean = mean.including(trainer.weights())
-            stopping = cluster.anyone(signalled())
-            evaluating = judge and due(plan.eval_steps)
+            stopping = cluster.reduce_any(signalled())
+            evaluating = evaluate and due(plan.eval_steps)
             saving = stopping or due(plan.settings.save_checkpoints_steps)
 
             if not cluster.is_chief:
@@ -81,10 +82,12 @@ def train(
                 scores, values = summarise(run, window, time.perf_counter() - clock)
                 history.add("train", step, scores, values | {"learning_rate": rate})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
-                if judge and evaluating:
-                    best = better(best, Candidate(step, False, trainer.weights()), judge, history)
+                if evaluate and evaluating:
+                    best = better(
+                        best, Candidate(step, False, trainer.weights()), evaluate, history
+                    )
                     if mean.count > 1:
-                        best = better(best, Candidate(step, True, mean.weights), judge, history)
+                        best = better(best, Candidate(step, True, mean.weights), evaluate, history)
                 if saving:
                     state = Checkpoint(step, trainer.state(), mean, best, history.points)
                     save_checkpoint(run.folder / CHECKPOINT_FILE, state)
@@ -103,10 +106,11 @@ def train(
 
 def _resume(run: Run, trainer: Trainer, devices: Devices) -> Checkpoint:
     """Where the run stands. Only the chief reads a checkpoint, so workers need share no disk."""
-    path, checkpoint = run.folder / CHECKPOINT_FILE, Checkpoint(0, {}, Mean(), None, [])
+    path, checkpoint = run.folder / CHECKPOINT_FILE, Checkpoint(0, {}, WeightAverage(), None, [])
     if devices.cluster.is_chief and path.exists():
         checkpoint = read_checkpoint(path)
-    if step := devices.cluster.told(checkpoint.step):
+    if step := devices.cluster.broadcast_json(checkpoint.step):
         trainer.restore(checkpoint.state or trainer.state())
-        say(f"Resuming from step {step:,}.")
+        say(message := f"Resuming from step {step:,}.")
+        status.note("progress", message)
     return replace(checkpoint, step=step, state={})

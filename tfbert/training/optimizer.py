@@ -3,11 +3,12 @@
 This is not Keras's AdamW, which corrects the moments' bias and so takes much smaller early steps.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import tensorflow as tf
+
+from tfbert.configs.weights import EMBEDDINGS, HEADS, block_index
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-6
 _MAX_NORM = 1.0
@@ -29,14 +30,16 @@ class Schedule:
         return self.peak * (1 - step / self.steps)
 
 
-def rate_share(name: str, num_layers: int, layer_decay: float, head_share: float = 1.0) -> float:
+def rate_multiplier(
+    name: str, num_layers: int, layer_decay: float, head_multiplier: float = 1.0
+) -> float:
     """The top layer and the pooler train at the full rate. Each layer down takes a share."""
-    if name.startswith("heads/"):
-        return head_share
-    if name.startswith("bert/embeddings/"):
+    if name.startswith(HEADS):
+        return head_multiplier
+    if name.startswith(EMBEDDINGS):
         return layer_decay**num_layers
-    layer = re.match(r"bert/encoder/layer_(\d+)/", name)
-    return layer_decay ** (num_layers - 1 - int(layer[1])) if layer else 1.0
+    index = block_index(name)
+    return 1.0 if index is None else layer_decay ** (num_layers - 1 - index)
 
 
 class Adam:
@@ -46,10 +49,14 @@ class Adam:
         self,
         weights: Mapping[str, tf.Variable],
         weight_decay: float,
-        rate_shares: Mapping[str, float],
+        rate_multipliers: Mapping[str, float],
         scale_loss: bool,
     ) -> None:
-        self._weights, self._weight_decay, self._rate_shares = weights, weight_decay, rate_shares
+        self._weights, self._weight_decay, self._rate_multipliers = (
+            weights,
+            weight_decay,
+            rate_multipliers,
+        )
         self._scale_loss = scale_loss
         self.loss_scale = tf.Variable(_FIRST_SCALE if scale_loss else 1.0)
         self.state = {"loss_scale": self.loss_scale} | {
@@ -74,7 +81,7 @@ class Adam:
             change = next_m / (tf.sqrt(next_v) + _EPSILON)
             if weight.shape.rank > 1:  # so not a norm or a bias
                 change += self._weight_decay * weight
-            next_weight = weight - rate * self._rate_shares[name] * change
+            next_weight = weight - rate * self._rate_multipliers[name] * change
             for variable, value in ((m, next_m), (v, next_v), (weight, next_weight)):
                 variable.assign(tf.where(finite, value, variable) if self._scale_loss else value)
 

@@ -1,18 +1,22 @@
 """Filling in what the user left open: the batches, the rate, the number of steps and the loss."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from tfbert.configs.model import ModelConfig
+from tfbert.configs.weights import EMBEDDINGS, LINEAR_MLM, MLM
 from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
-from tfbert.model.config import Model
-from tfbert.model.weights import LINEAR_MLM, MLM
+from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
 from tfbert.settings.common import from_scratch
 from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
-from tfbert.training.losses import Objective
+from tfbert.training.losses.objective import MultitaskObjective, Objective, Term
+from tfbert.training.losses.pretraining import PretrainingObjective
+from tfbert.training.losses.smart import Smart
+from tfbert.training.losses.tasks import TaskLoss
 from tfbert.training.optimizer import Schedule
-from tfbert.training.smart import Smart
 
 # Up to this many layers times width: the peak rate, and the epochs.
 _BY_SIZE = (
@@ -33,16 +37,16 @@ _SMART_NOISE = {"adversarial": 1e-5, "random": 0.1}
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     settings: TrainingSettings
     schedule: Schedule
     batch_sizes: dict[str, int]  # by task
     task_chances: dict[str, float] | None  # of being a step's one task; None: every task, always
     epochs: float
     eval_steps: int
-    objective: Objective = field(default_factory=lambda: Objective({}))
+    objective: Objective = field(default_factory=PretrainingObjective)
     average_weights: bool = False
-    head_rate_share: float = 1.0
+    head_rate_multiplier: float = 1.0
     trained: tuple[str, ...] = ("",)  # how the names of the weights that are not frozen start
 
     def __str__(self) -> str:
@@ -54,9 +58,12 @@ class Plan:
         )
 
 
-def finetuning_plan(settings: FinetuneSettings, model: Model, records: RecordSet) -> Plan:
+def finetuning_plan(
+    settings: FinetuneSettings, model: ModelConfig, records: RecordSet
+) -> TrainingPlan:
     if settings.correct_priors and not any(
-        task.classes and len(records.splits["dev"][task.name]) for task in records.tasks
+        kind_of(task).prior_shift and len(records.splits["dev"][task.name])
+        for task in records.tasks
     ):
         raise TfbertError("--correct_priors needs a task with classes and a dev split. Drop it.")
     rate, epochs = _by_size(model)
@@ -71,23 +78,26 @@ def finetuning_plan(settings: FinetuneSettings, model: Model, records: RecordSet
     plan = _plan(settings, records, rate, epochs, chances)
     return replace(
         plan,
-        head_rate_share=(settings.head_learning_rate or plan.schedule.peak) / plan.schedule.peak,
-        objective=Objective(_task_weights(settings, records), _smart(settings, model, records)),
+        head_rate_multiplier=(settings.head_learning_rate or plan.schedule.peak)
+        / plan.schedule.peak,
+        objective=MultitaskObjective(_terms(settings, records), _task_weights(settings, records)),
         average_weights=settings.average_weights,
     )
 
 
-def pretraining_plan(settings: PretrainSettings, model: Model, records: RecordSet) -> Plan:
+def pretraining_plan(
+    settings: PretrainSettings, model: ModelConfig, records: RecordSet
+) -> TrainingPlan:
     rate, _ = _by_size(model)
     if from_scratch(settings):
         rate = max(rate, _RATE_FROM_SCRATCH)
     # The records hold `dupe_factor` passes already.
     plan = _plan(settings, records, rate, epochs=1, chances=None)
     head = MLM if model.mlm == "tied" else LINEAR_MLM
-    return replace(plan, trained=("bert/embeddings/", head)) if settings.task_adaptation else plan
+    return replace(plan, trained=(EMBEDDINGS, head)) if settings.task_adaptation else plan
 
 
-def _by_size(model: Model) -> tuple[float, int]:
+def _by_size(model: ModelConfig) -> tuple[float, int]:
     size = model.encoder.num_hidden_layers * model.encoder.hidden_size
     return next((rate, epochs) for most, rate, epochs in _BY_SIZE if size <= most)
 
@@ -98,7 +108,7 @@ def _plan(
     rate: float,
     epochs: int,
     chances: dict[str, float] | None,
-) -> Plan:
+) -> TrainingPlan:
     """`rate` and `epochs` are defaults."""
     batch_sizes = {
         task.name: settings.train_batch_size or task.batch_size or _BATCH_SIZE
@@ -122,12 +132,12 @@ def _plan(
     if warmup_steps is None:
         warmup_steps = int(steps * settings.warmup_proportion)
     schedule = Schedule(settings.learning_rate or rate, steps, warmup_steps)
-    return Plan(settings, schedule, batch_sizes, chances, steps / epoch_steps, eval_steps)
+    return TrainingPlan(settings, schedule, batch_sizes, chances, steps / epoch_steps, eval_steps)
 
 
-def _task_weights(settings: FinetuneSettings, records: RecordSet) -> dict[str, float] | None:
+def _task_weights(settings: FinetuneSettings, records: RecordSet) -> Mapping[str, float | None]:
     if settings.loss_weighting == "uncertainty":
-        return None
+        return {task.name: None for task in records.tasks}
     fixed = settings.loss_weighting == "fixed"
     weights = {task.name: task.weight if fixed else 1.0 for task in records.tasks}
     if unknown := [task for task in settings.task_weights or {} if task not in weights]:
@@ -137,13 +147,14 @@ def _task_weights(settings: FinetuneSettings, records: RecordSet) -> dict[str, f
     return weights | (settings.task_weights or {})
 
 
-def _smart(settings: FinetuneSettings, model: Model, records: RecordSet) -> Smart | None:
-    if settings.smart == "none":
-        return None
-    return Smart(
-        settings.smart_weight,
-        settings.smart_noise or _SMART_NOISE[settings.smart],
-        settings.smart_step if settings.smart == "adversarial" else None,
-        {task.name: task.smart_divergence if task.classes else "squared" for task in records.tasks},
-        {head.task: head.scale for head in model.heads},
-    )
+def _terms(settings: FinetuneSettings, records: RecordSet) -> tuple[Term, ...]:
+    terms: list[Term] = [TaskLoss({task.name: kind_of(task).LOSS for task in records.tasks})]
+    if settings.smart != "none":
+        step = settings.smart_step if settings.smart == "adversarial" else None
+        divergences = {task.name: kind_of(task).divergence(task) for task in records.tasks}
+        terms.append(Smart(settings.smart_weight, smart_noise(settings), step, divergences))
+    return tuple(terms)
+
+
+def smart_noise(settings: FinetuneSettings) -> float:
+    return settings.smart_noise or _SMART_NOISE[settings.smart]

@@ -1,26 +1,26 @@
 """The model that a run trains: the heads for its tasks, their prefixes, and its first weights."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tfbert.configs.model import BertConfig, ModelConfig
+from tfbert.configs.weights import WORDS, Weights, new_weights
 from tfbert.console import say
-from tfbert.datasets.tasks import Task
 from tfbert.errors import TfbertError, listing
-from tfbert.model.config import BertConfig, Head, Model
-from tfbert.model.weights import WORDS, Weights, new_weights
+from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.start import Start
 from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
-from tfbert.text.tokenizer import Tokenizer
+from tfbert.tasks import Task
 from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.wordpiece import WordPiece
 
 
 def pretraining_model(
     settings: PretrainSettings, start: Start, records: RecordSet
-) -> tuple[Model, Weights]:
+) -> tuple[ModelConfig, Weights]:
     train = records.splits["train"].values()
     stored = max(each.predictions for each in train)
     if settings.max_predictions_per_seq not in (None, stored):
@@ -29,7 +29,7 @@ def pretraining_model(
             f"has {stored}. Drop the flag, or give it to make_records."
         )
     has_pairs = all(each.labels.min() >= 0 for each in train)
-    model = Model(
+    model = ModelConfig(
         _encoder(settings, start.bert.config, records, has_pairs),
         heads=(),
         mlm="linear" if settings.mlm_head == "linear" else "tied",
@@ -40,11 +40,12 @@ def pretraining_model(
 
 def finetuning_model(
     settings: FinetuneSettings, start: Start, records: RecordSet
-) -> tuple[Model, Weights]:
+) -> tuple[ModelConfig, Weights]:
     seed, has_pairs = settings.random_seed, any(len(task.text) == 2 for task in records.tasks)
     config = _encoder(settings, start.bert.config, records, has_pairs)
-    heads = tuple(_head(task, records.splits["train"][task.name].labels) for task in records.tasks)
-    model = Model(config, heads, settings.pooling, head_kind=settings.head)
+    train = records.splits["train"]
+    heads = tuple(kind_of(task).head(task, train[task.name].labels) for task in records.tasks)
+    model = ModelConfig(config, heads, settings.pooling, head_kind=settings.head)
     if settings.dropout is not None:
         model = replace(model, head_dropout=settings.dropout)
     model, weights = start.fitted(model, records.tasks, seed)
@@ -56,18 +57,10 @@ def finetuning_model(
     return replace(model, heads=heads), weights
 
 
-def _head(task: Task, labels: np.ndarray) -> Head:
-    if task.kind == "classification":
-        return Head(task.name, len(task.classes))
-    # A power of ten leaves the usual scales, such as 0 to 5, and their losses as they are.
-    scale = 10.0 ** round(math.log10(labels.std(dtype=np.float64)))
-    return Head(task.name, 1, float(labels.mean(dtype=np.float64)), scale)
-
-
 def _words(tasks: Sequence[Task], vocabulary: Vocabulary) -> dict[str, int]:
     """A prefix is one token, so a word of several pieces gives its first."""
-    pieces = Tokenizer(vocabulary)([task.prefix or task.name for task in tasks]).to_list()
-    unknown = vocabulary.ids["[UNK]"]
+    pieces = WordPiece(vocabulary)([task.prefix or task.name for task in tasks]).to_list()
+    unknown = vocabulary.unknown_id
     ids = {task.name: (each or [unknown])[0] for task, each in zip(tasks, pieces, strict=True)}
     shown = listing(f"{vocabulary.tokens[index]!r} for {task}" for task, index in ids.items())
     if len(set(ids.values()) - {unknown}) < len(ids):
@@ -80,8 +73,8 @@ def _words(tasks: Sequence[Task], vocabulary: Vocabulary) -> dict[str, int]:
 
 
 def _with_new_tokens(
-    model: Model, weights: Weights, known: int, seed: int
-) -> tuple[Model, Weights]:
+    model: ModelConfig, weights: Weights, known: int, seed: int
+) -> tuple[ModelConfig, Weights]:
     """New rows of the embedding table, past the vocabulary, so that no text can spell them."""
     rows, heads = [weights[WORDS]], []
     for head in model.heads:

@@ -10,14 +10,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfbert.model.config import Model
-from tfbert.model.layers import Layers, Tensor
-from tfbert.model.weights import Weights
-from tfbert.training.batch import AnyBatch, batch_spec
-from tfbert.training.devices import Devices
-from tfbert.training.losses import Loss, batch_loss
-from tfbert.training.optimizer import Adam, rate_share
-from tfbert.training.plan import Plan
+from tfbert.configs.weights import Weights
+from tfbert.model.multitask import MultitaskModel
+from tfbert.model.pretraining import PretrainingModel
+from tfbert.model.randomness import Tensor
+from tfbert.model.variables import named_variables, with_weights
+from tfbert.runs.folder import Run
+from tfbert.training.batches.batch import AnyBatch, batch_spec
+from tfbert.training.distribution.devices import Devices
+from tfbert.training.losses.objective import Loss
+from tfbert.training.optimizer import Adam, rate_multiplier
+from tfbert.training.plan import TrainingPlan
 
 
 class StepResult(NamedTuple):
@@ -26,25 +29,39 @@ class StepResult(NamedTuple):
     loss: Tensor
     terms: dict[str, Tensor]  # parts of the loss, by their curves' tags
     gradient_norm: Tensor
-    outputs: tuple[dict[str, Tensor], ...]  # by part of the batch, on this worker; then by task
+    outputs: tuple[dict[str, Tensor], ...]  # by shard, on this worker; then by task
 
 
 class Trainer:
-    """Holds the variables: the model's weights and the optimizer's state."""
+    """Trains a Keras model. It holds the optimizer's state, and the objective's own weights."""
 
-    def __init__(self, model: Model, weights: Weights, plan: Plan, devices: Devices) -> None:
+    def __init__(self, run: Run, weights: Weights, plan: TrainingPlan, devices: Devices) -> None:
         settings, self._objective = plan.settings, plan.objective
-        weights = {**weights, **plan.objective.first_weights(model)}
-        self._model, self._strategy, self._dtype = model, devices.strategy, devices.dtype
-        self._cluster, self._parts = devices.cluster, devices.parts
-        depth, decay = model.encoder.num_hidden_layers, settings.layer_decay
-        shares = {name: rate_share(name, depth, decay, plan.head_rate_share) for name in weights}
+        self._strategy, self._cluster, self._shards = (
+            devices.strategy,
+            devices.cluster,
+            devices.shards,
+        )
+        policy = "float32" if devices.dtype == "float32" else f"mixed_{devices.dtype}"
+        depth, decay = run.model.encoder.num_hidden_layers, settings.layer_decay
         with self._strategy.scope():
-            self._weights = {name: tf.Variable(value) for name, value in weights.items()}
+            if run.model.mlm:
+                self.model = PretrainingModel(run.model, dtype=policy)
+            else:
+                self.model = MultitaskModel(run.model, run.layout, dtype=policy)
+            variables = named_variables(with_weights(self.model, weights))
+            self._own = {k: tf.Variable(v) for k, v in plan.objective.initial_weights().items()}
+            self._weights = {name: each.value for name, each in variables.items()} | self._own
             self._trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
+            multipliers = {
+                name: rate_multiplier(name, depth, decay, plan.head_rate_multiplier)
+                for name in self._trained
+            }
             self._optimizer = Adam(
-                self._trained, settings.weight_decay, shares, scale_loss=self._dtype == "float16"
+                self._trained, settings.weight_decay, multipliers, devices.dtype == "float16"
             )
+        # Such as a pooler under mean pooling, which stays for the runs that start from this one.
+        self._unused = {name: v for name, v in weights.items() if name not in self._weights}
         self._variables = self._weights | self._optimizer.state
         self._compiled_gradients = tf.function(self._gradients, jit_compile=True, autograph=False)
         self._compiled_update = tf.function(
@@ -53,7 +70,7 @@ class Trainer:
         self._steps: dict[tuple[str, ...], Callable[..., StepResult]] = {}
 
     def step(self, batches: Sequence[AnyBatch], rate: float) -> StepResult:
-        """Trains on a batch that is dealt out in parts: one or more for each replica, in turn."""
+        """Trains on a batch in shards: one or more for each replica, which takes them in turn."""
         tasks = tuple(batches[0].targets)
         if tasks not in self._steps:
             signature = [list(map(batch_spec, batches)), tf.TensorSpec([], tf.float32)]
@@ -61,7 +78,7 @@ class Trainer:
         return self._steps[tasks](batches, rate)
 
     def weights(self) -> dict[str, np.ndarray]:
-        return {name: variable.numpy() for name, variable in self._weights.items()}
+        return self._unused | {name: each.numpy() for name, each in self._weights.items()}
 
     def state(self) -> dict[str, np.ndarray]:
         """The weights, and all else that the next step depends on."""
@@ -70,15 +87,15 @@ class Trainer:
     def restore(self, state: Weights) -> None:
         """Gives every worker the chief's `state`."""
         for name, variable in self._variables.items():
-            variable.assign(self._cluster.copied(state[name]))
+            variable.assign(self._cluster.broadcast(state[name]))
 
     def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
-        strategy, count = self._strategy, self._parts // self._strategy.num_replicas_in_sync
-        dealt = strategy.experimental_distribute_values_from_function(
+        strategy, count = self._strategy, self._shards // self._strategy.num_replicas_in_sync
+        per_replica = strategy.experimental_distribute_values_from_function(
             lambda context: batches[context.replica_id_in_sync_group * count :][:count]
         )
         results = strategy.experimental_local_results(
-            strategy.run(self._replica_step, (dealt, rate))
+            strategy.run(self._replica_step, (per_replica, rate))
         )
         return results[0]._replace(outputs=tuple(part for each in results for part in each.outputs))
 
@@ -86,7 +103,7 @@ class Trainer:
         sums: Any = ()
         outputs = []
         for batch in batches:
-            # Left to run side by side, the parts would need the whole batch's memory.
+            # Left to run side by side, the shards would need the whole batch's memory.
             with tf.control_dependencies(tf.nest.flatten(sums)):
                 gradients, loss = self._compiled_gradients(batch)
             own = gradients, loss.total, loss.terms
@@ -96,13 +113,9 @@ class Trainer:
         return StepResult(total, terms, self._compiled_update(gradients, rate), tuple(outputs))
 
     def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
-        weights = {name: variable.read_value() for name, variable in self._weights.items()}
-        layers = Layers(self._model.encoder, weights, self._dtype, batch.dropout_seed)
-        trained = {name: weights[name] for name in self._trained}
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(trained)
-            loss = batch_loss(self._model, self._objective, layers, batch, self._parts)
+        with tf.GradientTape() as tape:
+            loss = self._objective(self.model, batch, self._own, self._shards)
             scaled = loss.total * self._optimizer.loss_scale
         # As in the original, a weight that the loss does not reach is left alone.
-        gradients = tape.gradient(scaled, trained).items()
+        gradients = tape.gradient(scaled, self._trained).items()
         return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss

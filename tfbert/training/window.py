@@ -9,9 +9,9 @@ import numpy as np
 from tfbert.runs.folder import Run
 from tfbert.scoring.masked import masked_scores
 from tfbert.scoring.metrics import Scores, overall, score
-from tfbert.training.batch import AnyBatch
-from tfbert.training.devices import Devices
-from tfbert.training.selection import diverged
+from tfbert.training.batches.batch import AnyBatch
+from tfbert.training.distribution.devices import Devices
+from tfbert.training.evaluation.selection import diverged
 from tfbert.training.trainer import StepResult
 
 Window = list[tuple[Sequence[AnyBatch], StepResult]]
@@ -31,19 +31,19 @@ def summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Score
     for batches, result in window:
         for packed in (batch.packed for batch in batches):
             examples += np.sum((packed.position_ids == 0) & (packed.example_ids >= 0))
-        # Among several workers, the chief has the outputs of the first parts only.
+        # Among several workers, the chief has the outputs of the first shards only.
         for batch, own in zip(batches, result.outputs, strict=False):
-            for head, (_, labels, shares, _) in batch.targets.items():
+            for head, (_, labels, loss_weights, _) in batch.targets.items():
                 seen[head].append(
-                    [each[shares > 0] for each in (labels, shares, own[head].numpy())]
+                    [each[loss_weights > 0] for each in (labels, loss_weights, own[head].numpy())]
                 )
     scores, tasks = {}, {task.name: task for task in run.tasks}
     for head, parts in seen.items():
-        labels, shares, outputs = map(np.concatenate, zip(*parts, strict=True))
+        labels, loss_weights, outputs = map(np.concatenate, zip(*parts, strict=True))
         if head in tasks:
             scores[head] = score(tasks[head], labels, outputs)
         else:
-            scores[head] = masked_scores([shares[:, None] * np.c_[outputs, shares > 0]])
+            scores[head] = masked_scores([loss_weights[:, None] * np.c_[outputs, loss_weights > 0]])
     norms = [norm for _, result in window if math.isfinite(norm := float(result.gradient_norm))]
     terms = defaultdict(list)
     for _, result in window:

@@ -1,0 +1,134 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from sklearn.utils.class_weight import compute_sample_weight
+
+from tests.toys import CONFIG, VOCABULARY
+from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.records.record_set import open_record_set
+from tfbert.settings.training import FinetuneSettings
+from tfbert.training.batches.finetuning import FinetuningBatches
+from tfbert.training.batches.order import TemperedOrder
+from tfbert.training.plan import finetuning_plan
+
+
+@pytest.fixture(scope="module")
+def records(toy_records):
+    return open_record_set(toy_records, VOCABULARY)
+
+
+@pytest.fixture(scope="module")
+def several(multitask_records):
+    return open_record_set(multitask_records, VOCABULARY)
+
+
+def model(records, config=CONFIG):
+    return ModelConfig(
+        config, tuple(HeadConfig(task.name, len(task.classes) or 1) for task in records.tasks)
+    )
+
+
+def feed(records, replicas=1, **settings):
+    """Every step's batches."""
+    settings = FinetuneSettings(model="toy", **settings)
+    plan = finetuning_plan(settings, model(records), records)
+    batches = FinetuningBatches(records, model(records), plan, settings, replicas)
+    return list(map(batches, range(plan.schedule.steps)))
+
+
+def examples(batches, task="label"):
+    """Each real example's ids and label."""
+    return [
+        (batch.packed.input_ids[batch.packed.example_ids == example].tolist(), label)
+        for batch in batches
+        if task in batch.targets
+        for example, label, share, _ in zip(*batch.targets[task], strict=True)
+        if share
+    ]
+
+
+def stored(records, task="label"):
+    train = records.splits["train"][task]
+    ids, mask, _ = train.read(np.arange(len(train)))
+    return [(i[m == 1].tolist(), y) for i, m, y in zip(ids, mask, train.labels, strict=True)]
+
+
+def seen(feed, task="label"):
+    return [example for batches in feed for example in examples(batches, task)]
+
+
+def test_an_epoch_shows_each_example_once_in_a_new_order(records):
+    shown = seen(feed(records, train_batch_size=24, num_train_epochs=3))
+    first, second = shown[:320], shown[320:640]
+    assert len(shown) == 3 * 320
+    assert sorted(first) == sorted(second) == sorted(stored(records))
+    assert stored(records) != first != second
+
+
+def test_each_step_has_every_task_and_a_small_one_starts_again(several):
+    steps = feed(several, num_train_epochs=1, swap_pairs=False)
+    sizes = [{t: len(x.labels) for t, x in b.targets.items()} for [b] in steps]
+    assert sizes == [{"tea": 4, "same": 8, "score": 4}] * 20
+    assert sorted(seen(steps, "same")) == sorted(stored(several, "same"))
+    assert sorted(seen(steps, "score")) == sorted(stored(several, "score") * 2)
+
+
+@pytest.mark.parametrize("temperature", [1, 3])
+def test_sampling_draws_one_task_by_its_size(several, temperature):
+    flags = {"sampling_temperature": temperature, "num_train_steps": 1000, "swap_pairs": False}
+    steps = feed(several, task_sampling="size", **flags)
+    drawn = [task for [batch] in steps for task in batch.targets]
+    odds = np.array([80, 160, 40]) ** (1 / temperature)
+    shares = [drawn.count(task) / 1000 for task in ("tea", "same", "score")]
+    assert shares == pytest.approx(odds / odds.sum(), abs=0.04)
+    shown = [example for batches in steps for example in examples(batches, "score")]
+    assert sorted(shown[:40]) == sorted(stored(several, "score"))
+
+
+def test_only_symmetric_pairs_swap_and_about_half_of_them(several):
+    def share_as_stored(task):
+        shown, kept = seen(feed(several, num_train_epochs=2), task), stored(several, task)
+        return np.mean([example in kept for example in shown])
+
+    assert share_as_stored("same") == pytest.approx(0.5, abs=0.08)
+    assert share_as_stored("score") == 1
+
+
+def test_replicas_share_one_global_batch(records):
+    whole = feed(records, train_batch_size=5, num_train_steps=8)[7]
+    dealt = feed(records, replicas=3, train_batch_size=5, num_train_steps=8)[7]
+    assert sorted(examples(dealt)) == sorted(examples(whole))
+    assert sum(batch.targets["label"].loss_weights.sum() for batch in dealt) == pytest.approx(1)
+
+
+def test_balanced_class_weights_are_scikit_learn_s(records):
+    count = len(records.splits["train"]["label"])
+    [[batch]] = feed(records, train_batch_size=count, class_weights="balanced", num_train_steps=1)
+    targets = batch.targets["label"]
+    expected = compute_sample_weight("balanced", targets.labels)
+    np.testing.assert_allclose(targets.class_weights, expected, rtol=1e-6)
+
+
+def test_a_larger_model_gets_a_lower_rate(records):
+    shapes = [(2, 128), (4, 256), (4, 512), (12, 768)]
+    configs = [replace(CONFIG, num_hidden_layers=n, hidden_size=width) for n, width in shapes]
+    settings = FinetuneSettings(model="toy")
+    rates = [finetuning_plan(settings, model(records, c), records).schedule.peak for c in configs]
+    assert rates == sorted(set(rates), reverse=True)
+    assert rates[0] > 1e-4 > rates[-1]
+
+
+def test_a_class_temperature_evens_the_classes_out_and_repeats_as_little_as_it_can():
+    labels = np.repeat([0, 2], [90, 10])
+    order = TemperedOrder("t", labels, 100, seed=0, temperature=2)
+    first, second = (np.bincount(order.batch(n)[0], minlength=100) for n in (0, 1))
+    # The square roots of 90 and 10 are as 3 to 1.
+    assert (first[:90].sum(), set(first[:90]), set(first[90:])) == (75, {0, 1}, {2, 3})
+    assert (first != second).any()
+
+
+def test_a_high_class_temperature_shows_each_class_equally_often(records):
+    shown = seen(feed(records, train_batch_size=32, num_train_epochs=1, class_temperature=1e9))
+    assert np.ptp(np.bincount([label for _, label in stored(records)])) > 1
+    assert sorted(np.bincount([label for _, label in shown])) == [106, 107, 107]

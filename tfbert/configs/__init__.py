@@ -1,0 +1,1 @@
+"""A model without its code: its shape, and the names of its weights."""

@@ -1,0 +1,124 @@
+"""The name and shape of every weight. Names are those of Google's checkpoints."""
+
+import re
+import zlib
+from collections.abc import Mapping
+
+import numpy as np
+
+from tfbert.configs.model import HIDDEN_HEAD_LAYERS, BertConfig, ModelConfig
+
+Shapes = dict[str, tuple[int, ...]]
+Weights = Mapping[str, np.ndarray]
+
+WORDS = "bert/embeddings/word_embeddings"
+POOLER = "bert/pooler/dense"
+MLM = "cls/predictions"
+NSP = "cls/seq_relationship"
+LINEAR_MLM = "heads/mlm/output"
+ENCODER, EMBEDDINGS, HEADS = "bert/", "bert/embeddings/", "heads/"  # how names start
+
+
+def block_scope(index: int) -> str:
+    return f"bert/encoder/layer_{index}"
+
+
+def block_index(name: str) -> int | None:
+    """Which of the encoder's transformer blocks a weight belongs to, if any."""
+    block = re.match(r"bert/encoder/layer_(\d+)/", name)
+    return int(block[1]) if block else None
+
+
+def head_scope(task: str) -> str:
+    return f"{HEADS}{task}"
+
+
+def _dense(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
+
+
+def _norm(name: str, width: int) -> Shapes:
+    return {f"{name}/LayerNorm/gamma": (width,), f"{name}/LayerNorm/beta": (width,)}
+
+
+def _layer(name: str, config: BertConfig) -> Shapes:
+    width, inner = config.hidden_size, config.intermediate_size
+    return (
+        _dense(f"{name}/attention/self/query", width, width)
+        | _dense(f"{name}/attention/self/key", width, width)
+        | _dense(f"{name}/attention/self/value", width, width)
+        | _dense(f"{name}/attention/output/dense", width, width)
+        | _norm(f"{name}/attention/output", width)
+        | _dense(f"{name}/intermediate/dense", width, inner)
+        | _dense(f"{name}/output/dense", inner, width)
+        | _norm(f"{name}/output", width)
+    )
+
+
+def encoder_shapes(config: BertConfig) -> Shapes:
+    """The embeddings and layers, which every source of a BERT must hold."""
+    width = config.hidden_size
+    shapes: Shapes = {
+        WORDS: (config.vocab_size, width),
+        "bert/embeddings/position_embeddings": (config.max_position_embeddings, width),
+        "bert/embeddings/token_type_embeddings": (config.type_vocab_size, width),
+    }
+    shapes |= _norm("bert/embeddings", width)
+    for index in range(config.num_hidden_layers):
+        shapes |= _layer(block_scope(index), config)
+    return shapes
+
+
+def optional_shapes(config: BertConfig) -> dict[str, Shapes]:
+    """The parts above the encoder, each of which a source has whole or not at all."""
+    width = config.hidden_size
+    return {
+        POOLER: _dense(POOLER, width, width),
+        MLM: _dense(f"{MLM}/transform/dense", width, width)
+        | _norm(f"{MLM}/transform", width)
+        | {f"{MLM}/output_bias": (config.vocab_size,)},
+        NSP: {f"{NSP}/output_weights": (2, width), f"{NSP}/output_bias": (2,)},
+    }
+
+
+def model_shapes(model: ModelConfig) -> Shapes:
+    shapes = encoder_shapes(model.encoder)
+    width, optional = model.encoder.hidden_size, optional_shapes(model.encoder)
+    if model.nsp or (model.heads and model.pooling == "pooler"):
+        shapes |= optional[POOLER]
+    if model.nsp:
+        shapes |= optional[NSP]
+    if model.mlm == "tied":
+        shapes |= optional[MLM]
+    elif model.mlm == "linear":
+        shapes |= _dense(LINEAR_MLM, width, model.encoder.vocab_size)
+    for head in model.heads:
+        scope = head_scope(head.task)
+        if model.head_kind == "bert":
+            shapes |= _layer(f"{scope}/layer", model.encoder)
+        for hidden in model.hidden_head_layers:
+            shapes |= _dense(f"{scope}/{hidden}", width, width)
+        shapes |= _dense(f"{scope}/output", width, head.outputs)
+    return shapes
+
+
+def has_pooler(weights: Weights) -> bool:
+    return f"{POOLER}/kernel" in weights
+
+
+def new_weights(
+    shapes: Mapping[str, tuple[int, ...]], config: BertConfig, seed: int
+) -> dict[str, np.ndarray]:
+    """Initial values. Each depends on the seed and its own name, and on nothing else."""
+    from scipy.stats import truncnorm  # slow to import, and needed only to train
+
+    def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
+        if len(shape) < 2:
+            return np.full(shape, name.endswith("gamma"))
+        rng = np.random.default_rng([seed, zlib.crc32(name.encode())])
+        # An MLP head has no residual or norm. At BERT's scale, a narrow one passes almost nothing.
+        hidden = name.startswith(HEADS) and name.split("/")[-2] in HIDDEN_HEAD_LAYERS
+        scale = (2 / shape[0]) ** 0.5 if hidden else config.initializer_range
+        return truncnorm.rvs(-2, 2, scale=scale, size=shape, random_state=rng)
+
+    return {name: draw(name, shape).astype(np.float32) for name, shape in shapes.items()}

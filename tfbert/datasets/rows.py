@@ -1,0 +1,143 @@
+"""A task's rows, checked and split, ready to be written."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tfbert.console import say
+from tfbert.datasets.examples import label_values, labelled, survey, with_texts
+from tfbert.datasets.sources import TaskSource
+from tfbert.datasets.splits import assign_splits
+from tfbert.errors import TfbertError
+from tfbert.kinds import kind_of
+from tfbert.settings.records import MakeRecordsSettings
+from tfbert.tables.columns import MissingColumnsError, matches
+from tfbert.tables.reading import Table, read_table
+from tfbert.tasks import Task
+
+
+@dataclass(frozen=True)
+class TaskRows:
+    task: Task  # with its classes
+    tables: dict[str, Table]  # by the split that the task file names each for
+    frame: pd.DataFrame  # each row's `table`, `row` and `split`, and its label if it needs one
+    unlabelled: int  # rows left out for that
+
+    def source(self, split: str) -> str:
+        return self.tables.get(split, self.tables["train"]).path.name
+
+    def chunks(self) -> Iterator[tuple[pd.DataFrame, list[list[str]]]]:
+        """All of `frame`, a part at a time, with the texts."""
+        for name, table in self.tables.items():
+            yield from with_texts(table, self.task, self.frame[self.frame["table"] == name])
+
+
+def gather_rows(sources: Sequence[TaskSource], settings: MakeRecordsSettings) -> list[TaskRows]:
+    gathered: list[TaskRows] = []
+    for source in sources:
+        try:
+            gather = _gather_texts if settings.pretraining else _gather_examples
+            gathered.append(gather(source, settings, gathered))
+        except TfbertError as error:
+            if source.place is None:
+                raise
+            raise TfbertError(f"{source.place}: {error}") from error
+    return gathered
+
+
+def _gather_examples(
+    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
+) -> TaskRows:
+    task, tables, parts, total = source.task, {}, {}, 0
+    for split, path in source.files.items():
+        try:
+            table = read_table(path, [*task.text, task.label], settings.encoding)
+            rows = survey(table, task)
+        except MissingColumnsError as error:
+            if split != "test" or error.missing != [task.label]:
+                raise
+            rows = None
+        if rows is None or (split == "test" and (rows["label"] == "").all()):
+            say(f"{path} has no labels, so it gives no test records. Use it with `predict`.")
+        else:
+            tables[split], parts[split], total = (
+                table,
+                labelled(table, rows, task),
+                total + len(rows),
+            )
+
+    kind = kind_of(task)
+    task = kind.fitted(task, parts["train"]["label"].tolist(), str(tables["train"].path))
+    for split, part in parts.items():
+        part["label_id"] = label_values(tables[split], part, task)
+    if parts["train"]["label_id"].nunique() < 2:
+        raise TfbertError(
+            f"Every row of {tables['train'].path} has the label {parts['train']['label'][0]!r}, so "
+            f"there is nothing to learn. Check that {task.label!r} is the label column."
+        )
+    rows = _joined(parts)
+    rows["label"] = kind.spell(task, rows["label_id"].to_numpy())
+    pool = rows[rows["table"] == "train"]
+    strata = kind.strata(pool["label_id"].to_numpy())
+    rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
+    in_train = rows["split"] == "train"
+    rows["group"] = rows["key"].factorize()[0]
+    rows["leaked"] = ~in_train & rows["key"].isin(rows["key"][in_train])
+    return TaskRows(task, tables, rows, total - len(rows))
+
+
+def _gather_texts(
+    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
+) -> TaskRows:
+    """Every row. One with a label has the split that `_gather_examples` gives it."""
+    task = source.task
+    tables = {s: read_table(path, task.text, settings.encoding) for s, path in source.files.items()}
+    train = tables["train"]
+    if settings.label and not matches(train.header, task.label):
+        raise MissingColumnsError(train.path, [train.header], [task.label])
+    rows = _joined(
+        {s: survey(t, task, bool(matches(t.header, task.label))) for s, t in tables.items()}
+    )
+
+    pool = rows[rows["table"] == "train"]
+    if (has_label := pool["label"] != "").any():
+        pool = pool[has_label]
+        known = kind_of(task).fitted(task, pool["label"].tolist(), source=None)
+        strata = kind_of(task).strata(label_values(train, pool, known))
+    else:
+        strata = np.zeros(len(pool), int)
+        say(
+            f"{train.path} has no labels under {task.label!r}. If you will fine-tune on it, name "
+            "them with --label, so that the split is the same and its test text stays unseen."
+        )
+    rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
+    return TaskRows(task, tables, rows, unlabelled=0)
+
+
+def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    named = (part.assign(table=split, split=split) for split, part in parts.items())
+    return pd.concat(named, ignore_index=True)
+
+
+def _splits(
+    pool: pd.DataFrame,
+    strata: np.ndarray,
+    source: TaskSource,
+    settings: MakeRecordsSettings,
+    earlier: Sequence[TaskRows],
+) -> np.ndarray:
+    if settings.split_by == "row":
+        return assign_splits(np.arange(len(pool)), strata, source.shares, settings.random_seed)
+    # The encoder is shared, so a text that several tasks read gets the same split in each.
+    settled: dict[int, str] = {}
+    for rows in (each.frame for each in earlier):
+        # As in fine-tuning, rows without a label have no say, unless the task has no others.
+        has_label = rows["label"] != ""
+        rows = rows[has_label] if has_label.any() else rows
+        for key, split in zip(rows["key"], rows["split"], strict=True):
+            settled.setdefault(key, split)
+    given = list(map(settled.get, pool["key"]))
+    groups = pool["key"].factorize()[0]
+    return assign_splits(groups, strata, source.shares, settings.random_seed, given)

@@ -1,0 +1,24 @@
+"""A data set: its tasks, and where their rows are."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfbert.settings.checks import DataFrame
+from tfbert.tasks import Task
+
+
+@dataclass(frozen=True)
+class TaskSource:
+    """A split without a file takes its share of the train file."""
+
+    task: Task
+    files: dict[str, Path | DataFrame]
+    shares: dict[str, float]
+    place: str | None = None  # in a user's task file, for messages
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    description: str
+    sources: tuple[TaskSource, ...]

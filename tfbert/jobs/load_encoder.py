@@ -1,0 +1,22 @@
+"""load_encoder: a pretrained or fine-tuned BERT, as a Keras model."""
+
+from pathlib import Path
+
+import keras
+
+from tfbert.configs.weights import has_pooler
+from tfbert.console import warn
+from tfbert.model.encoder import Encoder
+from tfbert.model.variables import with_weights
+from tfbert.runs.opening import open_model
+
+
+def load_encoder(model: str | Path) -> keras.Model:
+    """The encoder of anything that --model takes. It gives `sequence_output` and `pooled_output`.
+
+    load_encoder("tiny")(load_tokenizer("tiny")(["My favourite tea."]))["pooled_output"]
+    """
+    run, weights = open_model(model)
+    if not has_pooler(weights):
+        warn(f"{run.name} has no pooler, so its encoder gives no `pooled_output`.")
+    return with_weights(Encoder(run.model.encoder, has_pooler(weights)), weights)

@@ -1,0 +1,271 @@
+"""One class for each text or pair. A label is an index into the task's classes."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse, special
+
+from tfbert.configs.model import HeadConfig
+from tfbert.console import warn
+from tfbert.errors import listing
+from tfbert.kinds.interface import Columns, LabelFeature, Texts
+from tfbert.kinds.plots import histogram, name_ticks
+from tfbert.kinds.tfidf import tfidf
+from tfbert.labels import LabelError, are_numbers, as_number
+from tfbert.settings.choices import Divergence, Metric
+from tfbert.tasks import Task
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LOSS = "cross_entropy"
+METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
+OBJECTIVES: tuple[Metric, ...] = ("accuracy", "macro_f1")
+ANSWERS_PLOT = "Confusion matrix"
+ACTIVATION = "softmax"
+PROBLEM_TYPE = "single_label_classification"
+
+_MANY_CLASSES, _MOST_ANNOTATED_CLASSES = 20, 12
+# 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
+_STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
+
+# Labels and records
+
+
+def check(keys: Mapping[str, Any]) -> str | None:
+    return None
+
+
+def fitted(task: Task, cells: Sequence[str], source: str | None) -> Task:
+    """The classes are sorted. Spellings that differ only in case take the commonest one."""
+    spellings: dict[str, str] = {}
+    for cell, _ in Counter(cells).most_common():
+        spellings.setdefault(cell.casefold(), cell)
+    classes = sorted(spellings.values())
+    if source and (respelled := sorted(set(cells) - set(classes))):
+        warn(f"{source}: took {listing(map(repr, respelled))} as classes in another case.")
+    if are_numbers(classes):
+        classes.sort(key=lambda name: as_number(name) or 0)
+        if source and len(classes) > _MANY_CLASSES:
+            warn(
+                f"{source}: {len(classes):,} different numbers are taken as classes. "
+                "If they are quantities, set the kind to regression."
+            )
+    return replace(task, classes=tuple(classes))
+
+
+def parse(task: Task, cells: Sequence[str]) -> np.ndarray:
+    ids = {name.casefold(): index for index, name in enumerate(task.classes)}
+    labels = [ids.get(cell.casefold()) for cell in cells]
+    if None in labels:
+        raise LabelError(
+            labels.index(None),
+            f"is not among those of the training rows ({listing(task.classes)}). "
+            "Correct it, or train with examples of it",
+        )
+    return np.array(labels, np.int64)
+
+
+def spell(task: Task, labels: np.ndarray) -> np.ndarray:
+    return np.array(task.classes, object)[labels]
+
+
+def strata(labels: np.ndarray) -> np.ndarray:
+    return labels
+
+
+def label_feature(task: Task, max_seq_length: int) -> LabelFeature:
+    return LabelFeature("label_ids", np.int32)
+
+
+def from_records(task: Task, labels: np.ndarray) -> Task:
+    if labels.min() < 0:
+        raise LabelError(int(labels.argmin()), "Label ids start at 0")
+    return replace(task, classes=tuple(map(str, range(labels.max() + 1))))
+
+
+def describe(task: Task) -> str:
+    return f"classes {listing(task.classes)}"
+
+
+# Training
+
+
+def head(task: Task, labels: np.ndarray) -> HeadConfig:
+    return HeadConfig(task.name, len(task.classes))
+
+
+def class_ids(labels: np.ndarray) -> np.ndarray:
+    return labels
+
+
+def divergence(task: Task) -> Divergence:
+    return task.smart_divergence
+
+
+def prior_shift(
+    task: Task, train: np.ndarray, dev: np.ndarray, outputs: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The weakest logit adjustment (Menon et al., 2021) with the best accuracy plus macro-F1."""
+    counts = np.bincount(train, minlength=len(task.classes))
+    # A class without a train example was never learned, and gains nothing.
+    rarity = -np.log(np.where(counts, counts / counts.max(), 1))
+
+    def score(strength: float) -> float:
+        sums = tally(task, dev, decide(outputs + strength * rarity)).sum(axis=0)
+        return sum(each[0] for each in from_sums(sums[None]).values())
+
+    strength = max(_STRENGTHS, key=score)
+    return float(strength), strength * rarity
+
+
+# Answers and scores
+
+
+def decide(outputs: np.ndarray) -> np.ndarray:
+    return outputs.argmax(axis=1)
+
+
+def answers(task: Task, outputs: np.ndarray) -> Columns:
+    names = spell(task, decide(outputs)).tolist()
+    # As pandas would read them from a file.
+    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in task.classes):
+        names = list(map(int, names))
+    columns = zip(task.classes, _probabilities(outputs).T.tolist(), strict=True)
+    return {"prediction": names, **{f"probability_{name}": each for name, each in columns}}
+
+
+def tally(task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    one_hot = sparse.eye_array(len(task.classes), format="csr")
+    actual, predicted = one_hot[labels], one_hot[predictions]
+    return sparse.hstack([actual * predicted, actual, predicted], format="csr")
+
+
+def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
+    correct, actual, predicted = np.split(sums, 3, axis=1)
+    # As in scikit-learn, a class that is neither present nor predicted does not count.
+    f1 = 2 * correct / np.maximum(actual + predicted, 1)
+    return {
+        "accuracy": correct.sum(axis=1) / actual.sum(axis=1),
+        "macro_f1": f1.sum(axis=1) / np.count_nonzero(actual + predicted, axis=1),
+    }
+
+
+def loss(labels: np.ndarray, outputs: np.ndarray) -> float:
+    log_probabilities = special.log_softmax(outputs.astype(np.float64), axis=1)
+    return float(-log_probabilities[np.arange(len(labels)), labels].mean())
+
+
+def normalized(value: Any) -> Any:
+    return value
+
+
+def _probabilities(outputs: np.ndarray) -> np.ndarray:
+    return special.softmax(outputs.astype(np.float64), axis=1)
+
+
+# The report
+
+
+def constant_baseline(labels: np.ndarray, count: int) -> dict[str, np.ndarray]:
+    return {"Majority class": np.full(count, np.bincount(labels).argmax())}
+
+
+def learned_baselines(train: Texts, labels: np.ndarray, unseen: Texts) -> dict[str, np.ndarray]:
+    from sklearn.linear_model import LogisticRegression  # slow to import
+
+    if (features := tfidf(train, unseen)) is None:
+        return {}
+    x, new = features
+
+    def logistic(class_weight: str | None) -> np.ndarray:
+        # Newton's method reaches the optimum several times sooner than the default solver.
+        model = LogisticRegression(
+            C=10, class_weight=class_weight, solver="newton-cg", tol=1e-5, max_iter=300
+        )
+        return model.fit(x, labels).predict(new)
+
+    return {"TF-IDF": logistic(None), "TF-IDF, balanced": logistic("balanced")}
+
+
+def remarks(task: Task, outputs: np.ndarray) -> list[str]:
+    first, *others = spell(task, np.unique(decide(outputs)))
+    if others or len(outputs) == 1:
+        return []
+    return [f"It answers {first!r} to everything, so try more steps or another --learning_rate."]
+
+
+def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
+    correct, actual, predicted = np.split(tally(task, labels, decide(outputs)).sum(axis=0), 3)
+    return {
+        "class": task.classes,
+        "precision": (correct / np.maximum(predicted, 1)).tolist(),
+        "recall": (correct / np.maximum(actual, 1)).tolist(),
+        "F1": (2 * correct / np.maximum(actual + predicted, 1)).tolist(),
+        "support": actual.astype(int).tolist(),
+    }
+
+
+def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
+    predictions = decide(outputs)
+    confidence = _probabilities(outputs).max(axis=1) * (labels != predictions)
+    if len(task.classes) == 2:
+        return {
+            f"Most confident false {name} (wrongly “{task.classes[answer]}”)": (
+                confidence * (predictions == answer)
+            )
+            for answer, name in ((1, "positives"), (0, "negatives"))
+        }
+    lists = {"Most confident mistakes": confidence}
+    if are_numbers(task.classes):  # confidence only breaks ties
+        lists["Furthest from the truth"] = abs(labels - predictions) + confidence / 2
+    return lists
+
+
+def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
+    return {
+        "true": spell(task, labels).tolist(),
+        "predicted": spell(task, decide(outputs)).tolist(),
+        "probability": _probabilities(outputs).max(axis=1).tolist(),
+    }
+
+
+def draw_labels(axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
+    histogram(axes, by_split, [edge - 0.5 for edge in range(len(task.classes) + 1)])
+    name_ticks(axes, "x", task.classes)
+
+
+def draw_answers(axes: "Axes", task: Task, labels: np.ndarray, outputs: np.ndarray) -> None:
+    counts = np.zeros((len(task.classes),) * 2, int)
+    np.add.at(counts, (labels, decide(outputs)), 1)
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    axes.figure.colorbar(image, label="share of the true class")
+    if len(task.classes) <= _MOST_ANNOTATED_CLASSES:
+        for (row, column), count in np.ndenumerate(counts):
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
+    name_ticks(axes, "x", task.classes)
+    name_ticks(axes, "y", task.classes)
+    axes.set(title=ANSWERS_PLOT, xlabel="predicted", ylabel="true")
+
+
+# Exports
+
+
+def served(task: Task, outputs: Any, ops: Any) -> dict[str, Any]:
+    names = ops.convert_to_tensor(task.classes, "string")
+    prediction = ops.take(names, ops.argmax(outputs, axis=1), axis=0)
+    return {"probabilities": ops.softmax(outputs), "prediction": prediction}
+
+
+def output_names(task: Task) -> Sequence[str]:
+    return task.classes
+
+
+def answer_in_words(task: Task, quote: Callable[[str], str]) -> str:
+    return f"one of {', '.join(map(quote, task.classes))}"

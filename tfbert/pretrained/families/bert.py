@@ -1,0 +1,62 @@
+"""BERT itself, as Transformers spells its config and its weights."""
+
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from tfbert.configs.model import BertConfig
+from tfbert.configs.weights import MLM, NSP, WORDS, Weights
+from tfbert.console import warn
+from tfbert.pretrained.bert import renamed
+from tfbert.pretrained.configs import parse_config
+
+_TO_OURS = (
+    (r"^(bert\.)?(?=embeddings\.|encoder\.|pooler\.)", "bert."),
+    (r"\.layer\.(\d+)\.", r".layer_\1."),
+    (r"_embeddings\.weight$", "_embeddings"),
+    (r"LayerNorm\.weight$", "LayerNorm.gamma"),
+    (r"LayerNorm\.bias$", "LayerNorm.beta"),
+    (r"\.", "/"),
+    (f"^{MLM}/(decoder/)?bias$", f"{MLM}/output_bias"),
+    (f"^{NSP}/weight$", f"{NSP}/output_weights"),
+    (f"^{NSP}/bias$", f"{NSP}/output_bias"),
+    (r"(?<!decoder)/weight$", "/kernel"),
+)
+_DECODER = f"{MLM}/decoder/weight"
+_BUFFERS = ("position_ids", "token_type_ids")  # counters that Transformers stores as weights
+_ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu_erf": "gelu", "relu": "relu"}
+_TO_THEIRS = (
+    (r"/(kernel|gamma|output_weights)$", "/weight"),
+    (r"/(beta|output_bias)$", "/bias"),
+    (r"_embeddings$", "_embeddings/weight"),
+    (r"/layer_(\d+)/", r"/layer/\1/"),
+    (r"/", "."),
+)
+
+
+def read_config(source: str, fields: Mapping[str, Any]) -> BertConfig:
+    return parse_config(source, fields, plain_gelu="gelu_erf")
+
+
+def read_weights(source: str, tensors: Weights) -> dict[str, np.ndarray]:
+    named = {renamed(k, _TO_OURS): v for k, v in tensors.items() if not k.endswith(_BUFFERS)}
+    weights = {name: v.T if name.endswith("/kernel") else v for name, v in named.items()}
+    # The decoder is the word embeddings again, and a file may keep either name or both.
+    decoder = weights.pop(_DECODER, None)
+    if decoder is not None and not np.array_equal(weights.setdefault(WORDS, decoder), decoder):
+        warn(f"Left out the MLM head of {source}, which is not tied to the word embeddings.")
+        weights = {name: value for name, value in weights.items() if not name.startswith(MLM)}
+    return weights
+
+
+def write_config(config: BertConfig) -> dict[str, Any]:
+    return {"model_type": "bert"} | asdict(config) | {"hidden_act": _ACTIVATIONS[config.hidden_act]}
+
+
+def write_weights(weights: Weights) -> dict[str, np.ndarray]:
+    return {
+        renamed(name, _TO_THEIRS): np.ascontiguousarray(v.T if name.endswith("kernel") else v)
+        for name, v in weights.items()
+    }

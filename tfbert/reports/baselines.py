@@ -1,0 +1,61 @@
+"""The baselines that learn from the train texts. A run keeps their answers, and not those texts."""
+
+import os
+from typing import TYPE_CHECKING
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from tfbert.datasets.examples import texts_of
+from tfbert.kinds import kind_of
+from tfbert.runs.folder import BASELINES_CACHE_VARIABLE, Run
+from tfbert.runs.results import read_table, save_table, table_file
+from tfbert.tasks import Task
+from tfbert.text.cleanup import cleaned
+from tfbert.text.features import Texts
+
+if TYPE_CHECKING:  # a report of stored baselines needs no TensorFlow
+    from tfbert.records.record_set import RecordSet
+
+# TF-IDF holds all its texts in memory, and on far more it would take as long as BERT.
+MOST_ROWS = 100_000
+_TABLE = "baselines"
+
+
+def has_baselines(run: Run, task: Task) -> bool:
+    return table_file(run, task.name, _TABLE).exists()
+
+
+def stored_baselines(run: Run, task: Task) -> pd.DataFrame | None:
+    """A column for each baseline, with its predictions on dev and then test."""
+    return read_table(run, task.name, _TABLE) if has_baselines(run, task) else None
+
+
+def fit_baselines(run: Run, task: Task, records: "RecordSet") -> None:
+    labels = records.splits["train"][task.name].labels
+    sample = train_sample(task, labels)
+    splits = [split for split in ("dev", "test") if len(records.splits[split][task.name])]
+    unseen = pd.concat(records.rows(split, task) for split in splits)
+    train_texts, unseen_texts = (
+        [cleaned(column, task.clean) for column in texts_of(rows)]
+        for rows in (records.rows("train", task, sample), unseen)
+    )
+    predictions = learned_baselines(task, train_texts, labels[sample], unseen_texts)
+    frame = pd.DataFrame({name: list(each) for name, each in predictions.items()})
+    frame.attrs["train_rows"] = len(sample)
+    save_table(run, task.name, _TABLE, frame)
+
+
+def train_sample(task: Task, labels: np.ndarray) -> np.ndarray:
+    """Which train rows the baselines learn from: all or, of too many, some with every class."""
+    firsts = np.unique(kind_of(task).class_ids(labels), return_index=True)[1]
+    order = pd.unique(np.r_[firsts, np.random.default_rng(0).permutation(len(labels))])
+    return np.sort(order[:MOST_ROWS])
+
+
+@joblib.Memory(os.environ.get(BASELINES_CACHE_VARIABLE), verbose=0).cache
+def learned_baselines(
+    task: Task, train: Texts, labels: np.ndarray, unseen: Texts
+) -> dict[str, np.ndarray]:
+    return kind_of(task).learned_baselines(train, labels, unseen)

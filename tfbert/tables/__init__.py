@@ -1,0 +1,1 @@
+"""Reading and writing tables, in the formats that people save them in."""

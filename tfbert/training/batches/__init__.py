@@ -1,0 +1,1 @@
+"""What each step trains on. A batch is a function of the seed and its step."""

@@ -1,0 +1,107 @@
+"""Fine-tuning batches. Each is a function of the seed and its step."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.kinds import kind_of
+from tfbert.records.record_set import RecordSet
+from tfbert.settings.training import FinetuneSettings
+from tfbert.tasks import Task
+from tfbert.text.features import Features
+from tfbert.text.packing import pack, shard
+from tfbert.text.rearrange import prefixed, swapped
+from tfbert.training.batches.batch import Batch, Targets
+from tfbert.training.batches.order import Order, TemperedOrder, dropout_seeds, generator
+from tfbert.training.plan import TrainingPlan
+
+
+class _Examples(NamedTuple):
+    """A task's examples for one step, before they are sharded."""
+
+    features: Features
+    labels: np.ndarray
+    class_weights: np.ndarray
+    noise_seeds: np.ndarray
+
+
+class _Stream:
+    def __init__(
+        self,
+        task: Task,
+        head: HeadConfig,
+        records: RecordSet,
+        size: int,
+        settings: FinetuneSettings,
+    ) -> None:
+        self._name, self._prefix_id, self._layout = task.name, head.prefix_id, records.layout
+        self._records, self._seed = records.splits["train"][task.name], settings.random_seed
+        self._order = Order(task.name, len(self._records), size, self._seed)
+        self._classes = classes = kind_of(task).class_ids(self._records.labels)
+        if classes.any() and (temperature := settings.class_temperature) != 1:
+            self._order = TemperedOrder(task.name, classes, size, self._seed, temperature)
+        self._swaps = task.symmetric and settings.swap_pairs
+        counts = np.bincount(classes)
+        self._class_weights = np.ones(len(counts), np.float32)
+        if (settings.class_weights or task.class_weights) == "balanced":
+            self._class_weights[:] = counts.sum() / (
+                np.count_nonzero(counts) * np.maximum(counts, 1)
+            )
+
+    def draw(self, batch: int) -> _Examples:
+        indices, _ = self._order.batch(batch)
+        rng = generator(self._seed, f"examples/{self._name}", batch)
+        noise_seeds = rng.integers(2**31, size=len(indices), dtype=np.int32)
+        features, labels = self._records.read(indices), self._records.labels[indices]
+        if self._swaps:
+            features = swapped(features, rng.random(len(indices)) < 0.5)
+        features = prefixed(features, self._prefix_id, self._layout)
+        return _Examples(features, labels, self._class_weights[self._classes[indices]], noise_seeds)
+
+
+class FinetuningBatches:
+    def __init__(
+        self,
+        records: RecordSet,
+        model: ModelConfig,
+        plan: TrainingPlan,
+        settings: FinetuneSettings,
+        shards: int,
+    ) -> None:
+        self._seed, self._shards = settings.random_seed, shards
+        self._streams = {
+            task.name: _Stream(task, head, records, plan.batch_sizes[task.name], settings)
+            for task, head in zip(records.tasks, model.heads, strict=True)
+        }
+        steps, tasks = plan.schedule.steps, len(self._streams)
+        self._takes_part = np.ones((steps, tasks), bool)
+        if plan.task_chances is not None:
+            chances = list(plan.task_chances.values())
+            chosen = generator(self._seed, "tasks", 0).choice(tasks, steps, p=chances)
+            self._takes_part = chosen[:, None] == np.arange(tasks)
+        self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
+
+    def __call__(self, step: int) -> list[Batch]:
+        """The step's global batch, in shards."""
+        drawn = {
+            task: stream.draw(self._batch_numbers[step, n])
+            for n, (task, stream) in enumerate(self._streams.items())
+            if self._takes_part[step, n]
+        }
+        seeds = dropout_seeds(self._seed, step, self._shards)
+        return [self._shard(drawn, index, seed) for index, seed in enumerate(seeds)]
+
+    def _shard(self, drawn: dict[str, _Examples], index: int, dropout_seed: np.int32) -> Batch:
+        inputs, targets, start = [], {}, 0
+        for task, (features, labels, class_weights, noise_seeds) in drawn.items():
+            loss_weights = np.full(len(labels), 1 / len(labels), np.float32)
+            own = shard(
+                (labels, loss_weights, class_weights, *features, noise_seeds), index, self._shards
+            )
+            end = start + len(own[0])
+            targets[task] = Targets(np.arange(start, end, dtype=np.int32), *own[:3])
+            inputs.append(own[3:])
+            start = end
+        *joined, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
+        return Batch(pack(*joined), targets, dropout_seed, noise_seeds)

@@ -1,0 +1,1 @@
+"""Scoring weights on dev and test, and choosing which to keep."""

@@ -1,0 +1,63 @@
+"""Choosing the weights to keep: those of some step, or their mean up to some step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from tfbert.configs.weights import Weights
+from tfbert.console import say
+from tfbert.errors import TfbertError
+from tfbert.runs.history import History
+from tfbert.scoring.metrics import Scores
+
+
+class Evaluation(NamedTuple):
+    """How good some weights are on dev."""
+
+    scores: dict[str, Scores]  # by head
+    totals: Scores
+    score: tuple[float, ...]  # higher is better
+    summary: str
+
+
+Evaluate = Callable[[Weights], Evaluation]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    step: int
+    averaged: bool
+    weights: Weights
+    score: tuple[float, ...] = ()  # on dev; higher is better
+
+
+@dataclass(frozen=True)
+class WeightAverage:
+    """The mean of the weights along a run. It overfits later than the weights themselves."""
+
+    count: int = 0
+    weights: Weights = field(default_factory=dict)
+
+    def including(self, weights: Weights) -> "WeightAverage":
+        count, old = self.count + 1, self.weights or weights
+        return WeightAverage(
+            count, {name: old[name] + (weights[name] - old[name]) / count for name in old}
+        )
+
+
+def better(best: Candidate | None, new: Candidate, evaluate: Evaluate, log: History) -> Candidate:
+    """Scores the new candidate on dev, and returns the better of the two."""
+    result = evaluate(new.weights)
+    log.add("dev_averaged" if new.averaged else "dev", new.step, result.scores, result.totals)
+    new = replace(new, score=result.score)
+    best = new if best is None or new.score > best.score else best
+    which = f"Step {new.step:,}{', averaged' if new.averaged else ''}"
+    say(f"{which}: {result.summary}{' (best)' if best is new else ''}")
+    return best
+
+
+def diverged(cause: str) -> TfbertError:
+    return TfbertError(
+        f"Training diverged: {cause}. Any checkpoint in the run's folder is from before that. "
+        "Start again with a lower --learning_rate, or with --precision float32."
+    )
