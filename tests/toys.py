@@ -14,7 +14,7 @@ from tfbert.configs.weights import NSP, has_pooler
 from tfbert.model.encoder import Encoder
 from tfbert.model.pretraining import PretrainingModel
 from tfbert.model.transformer import Places
-from tfbert.model.variables import with_weights
+from tfbert.model.variables import from_weights
 from tfbert.text.features import Features
 from tfbert.text.tokenizer import Tokens
 from tfbert.text.vocabulary import Vocabulary
@@ -65,7 +65,7 @@ def tokens(lists):
 
 
 def encoder(config, weights):
-    return with_weights(Encoder(config, has_pooler(weights)), weights)
+    return from_weights(weights, Encoder, config, has_pooler(weights))
 
 
 def pretraining_logits(bert, packed, positions):
@@ -76,7 +76,7 @@ def pretraining_logits(bert, packed, positions):
     )
     index = np.arange(at.columns.size).reshape(at.columns.shape)
     chosen = {"mlm": index[:, 1:].ravel(), "nsp": index[:, 0]}
-    return with_weights(PretrainingModel(config), bert.weights)(packed, at, chosen)
+    return from_weights(bert.weights, PretrainingModel, config)(packed, at, chosen)
 
 
 def huggingface_tensors(config=CONFIG, scale=0.2):

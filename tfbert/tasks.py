@@ -11,6 +11,8 @@ from tfbert.settings.common import columns
 SPLITS = ("train", "dev", "test")
 TEXT_COLUMNS = ("text", "text_b")  # what stored rows and exports call a task's texts
 
+Texts = Sequence[Sequence[str]]  # one column of texts, or two
+
 
 @dataclass(frozen=True)
 class Task:

@@ -121,3 +121,12 @@ def test_the_heads_can_have_a_rate_of_their_own(command, toy_model, toy_records)
     moved = after["bert/pooler/dense/bias"] - before["pooler.dense.bias"]
     assert abs(moved).max() == pytest.approx(1e-4 * step, rel=0.05)
     assert abs(after["heads/label/output/bias"]).max() == pytest.approx(1e-2 * step, rel=0.05)
+
+
+def test_a_task_s_name_may_be_in_any_script(command, toy_model):
+    table = toys.write_table(Path("t.csv"), ["text", "评分"], toys.reviews(40))
+    command(
+        "make_records", "--data", table, "--label=评分", "--model", toy_model, "--max_seq_length=16"
+    )
+    command("finetune", "--model", toy_model, "--num_train_steps=1", "--output_dir=run")
+    assert list(metrics("run")["test"]) == ["评分", "overall"]

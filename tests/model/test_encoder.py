@@ -12,7 +12,7 @@ from tfbert.model.layers import dropout
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.pretraining import PretrainingModel
 from tfbert.model.transformer import Places
-from tfbert.model.variables import named_variables, with_weights
+from tfbert.model.variables import from_weights, named_variables
 from tfbert.text.features import Layout
 from tfbert.text.packing import pack
 
@@ -41,7 +41,7 @@ def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling, head_kind):
     )
     examples = {"a": np.array([0, 2, 3, 6], np.int32), "b": np.array([1, 4, 5], np.int32)}
     weights = constants(model_shapes(model))
-    ours = with_weights(MultitaskModel(model, Layout(16, "head")), weights)
+    ours = from_weights(weights, MultitaskModel, model, Layout(16, "head"))
     variables = {name: each.value for name, each in named_variables(ours).items()}
 
     def padded(w):

@@ -55,6 +55,7 @@ def test_a_summary_names_the_parts_and_counts_the_weights(capsys):
     printed, stored = capsys.readouterr().out, weights(run)
     for part in ("Embeddings", "layer_1 (TransformerBlock)", "Pooler", "head_price (TaskHead)"):
         assert part in printed
+    assert "(None, 16)" in printed
     for start in ("bert/", ""):
         count = sum(value.size for name, value in stored.items() if name.startswith(start))
         assert f"Total params: {count:,}" in printed
@@ -84,6 +85,11 @@ def test_fitting_a_run_s_model_keeps_a_frozen_encoder_and_the_run_s_own_answers(
     same = [np.array_equal(a, b) for a, b in zip(before, model.get_weights(), strict=True)]
     assert same.count(False) == 2
     assert trained.predict(SHORT).equals(answers)
+
+
+def test_a_clone_starts_from_random_weights_and_not_from_zeros(toy_model):
+    clone = keras.models.clone_model(tfbert.load_encoder(toy_model))
+    assert clone.embeddings.words.numpy().std() == pytest.approx(0.0176, rel=0.1)
 
 
 def test_a_pooling_layer_on_top_leaves_the_padding_out(toy_model):

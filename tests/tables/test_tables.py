@@ -10,8 +10,10 @@ import pytest
 from tests.toys import write_table
 from tfbert import labels
 from tfbert.errors import TfbertError
+from tfbert.kinds import classification
 from tfbert.tables.reading import read_table
 from tfbert.tables.spreadsheet import write_csv
+from tfbert.tasks import Task
 
 HEADER = ["text", "label"]
 ROWS = [["NA", "1"], ['a "fine", warm; tea', "2"], ["two\nlines", "1"], ["null", "2"], ["é", "1"]]
@@ -158,6 +160,6 @@ def test_text_is_never_written_as_a_formula_and_numbers_stay_numbers():
 def test_labels_have_one_spelling_and_a_natural_order():
     assert labels.tidy(["5", "5.0", " 5", "5,0", "NA", "2.5"]) == ["5", "5", "5", "5", "", "2.5"]
     assert labels.tidy(["none", "some"]) == ["none", "some"]
-    assert labels.find_classes(["10", "9", "-1"]) == ("-1", "9", "10")
-    assert labels.find_classes(["good", "Bad", "bad", "bad"]) == ("bad", "good")
+    for cells, classes in (("10 9 -1", ("-1", "9", "10")), ("good Bad bad bad", ("bad", "good"))):
+        assert classification.fitted(Task("t"), cells.split(), None).classes == classes
     assert [labels.as_number(c) for c in ("3,5", "1,234", "inf")] == [3.5, None, None]

@@ -12,7 +12,7 @@ from tests.toys import CONFIG, random_features, random_weights
 from tfbert.configs.model import HeadConfig, ModelConfig
 from tfbert.configs.weights import model_shapes
 from tfbert.model.multitask import MultitaskModel
-from tfbert.model.variables import with_weights
+from tfbert.model.variables import from_weights
 from tfbert.text.features import Layout
 from tfbert.text.packing import pack
 from tfbert.training.batches.batch import Batch, Targets
@@ -69,7 +69,7 @@ def unpacked(tokens):
 
 
 def batch_loss(*terms, weights=ONES, own=None, batch=BATCH, dtype="float32"):
-    model = with_weights(MultitaskModel(MODEL, Layout(16, "head"), dtype=dtype), WEIGHTS)
+    model = from_weights(WEIGHTS, MultitaskModel, MODEL, Layout(16, "head"), dtype=dtype)
     return MultitaskObjective((LABELS_TERM, *terms), weights)(model, batch, own, shards=1)
 
 

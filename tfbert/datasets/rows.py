@@ -13,6 +13,7 @@ from tfbert.datasets.splits import assign_splits
 from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
 from tfbert.settings.records import MakeRecordsSettings
+from tfbert.tables.arrays import as_array, as_column
 from tfbert.tables.columns import MissingColumnsError, matches
 from tfbert.tables.reading import Table, read_table
 from tfbert.tasks import Task
@@ -71,16 +72,17 @@ def _gather_examples(
     kind = kind_of(task)
     task = kind.fitted(task, parts["train"]["label"].tolist(), str(tables["train"].path))
     for split, part in parts.items():
-        part["label_id"] = label_values(tables[split], part, task)
-    if parts["train"]["label_id"].nunique() < 2:
+        part["label_id"] = as_column(label_values(tables[split], part, task))
+    labels = as_array(parts["train"]["label_id"])
+    if (labels == labels[0]).all():
         raise TfbertError(
             f"Every row of {tables['train'].path} has the label {parts['train']['label'][0]!r}, so "
             f"there is nothing to learn. Check that {task.label!r} is the label column."
         )
     rows = _joined(parts)
-    rows["label"] = kind.spell(task, rows["label_id"].to_numpy())
+    rows["label"] = kind.spell(task, as_array(rows["label_id"]))
     pool = rows[rows["table"] == "train"]
-    strata = kind.strata(pool["label_id"].to_numpy())
+    strata = kind.strata(labels)
     rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
     in_train = rows["split"] == "train"
     rows["group"] = rows["key"].factorize()[0]

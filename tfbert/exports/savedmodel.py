@@ -12,7 +12,7 @@ from tfbert.exports.contents import Contents, Exported
 from tfbert.kinds import kind_of
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.randomness import Tensor
-from tfbert.model.variables import named_variables, with_weights
+from tfbert.model.variables import from_weights, named_variables
 from tfbert.runs.folder import Run
 from tfbert.tasks import TEXT_COLUMNS, Task
 from tfbert.text.features import Features, lay_out
@@ -32,8 +32,10 @@ def write(folder: Path, contents: Contents) -> Exported:
     run, tasks = contents.run, contents.tasks
     heads = tuple(run.model.head(task.name) for task in tasks)
     config = replace(run.model, heads=heads, pooling=run.default_pooling)
-    model = MultitaskModel(config, run.layout, config.pooling == "pooler", dtype="float32")
-    with_weights(model, contents.weights)
+    pooler = config.pooling == "pooler"
+    model = from_weights(
+        contents.weights, MultitaskModel, config, run.layout, pooler, dtype="float32"
+    )
     signatures = {task.name: _signature(run, model, task) for task in tasks}
     if len(tasks) < 2:  # among several tasks, any default would be a guess
         signatures[_DEFAULT] = signatures[tasks[0].name] if tasks else _signature(run, model, None)

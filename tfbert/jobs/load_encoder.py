@@ -7,7 +7,7 @@ import keras
 from tfbert.configs.weights import has_pooler
 from tfbert.console import warn
 from tfbert.model.encoder import Encoder
-from tfbert.model.variables import with_weights
+from tfbert.model.variables import from_weights
 from tfbert.runs.opening import open_model
 
 
@@ -19,4 +19,4 @@ def load_encoder(model: str | Path) -> keras.Model:
     run, weights = open_model(model)
     if not has_pooler(weights):
         warn(f"{run.name} has no pooler, so its encoder gives no `pooled_output`.")
-    return with_weights(Encoder(run.model.encoder, has_pooler(weights)), weights)
+    return from_weights(weights, Encoder, run.model.encoder, has_pooler(weights))

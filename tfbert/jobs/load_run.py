@@ -15,7 +15,7 @@ from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import kind_of
 from tfbert.model.multitask import MultitaskModel
-from tfbert.model.variables import get_weights, with_weights
+from tfbert.model.variables import from_weights, get_weights
 from tfbert.runs.folder import Run
 from tfbert.runs.models import inference_model
 from tfbert.runs.opening import open_model, with_length
@@ -67,8 +67,8 @@ class TrainedModel:
             raise TfbertError(
                 f"{self._run.name} is only pretrained, so it has no heads. Use load_encoder."
             )
-        model = MultitaskModel(self._run.model, self._run.layout)
-        return with_weights(model, get_weights(self._model))
+        weights = get_weights(self._model)
+        return from_weights(weights, MultitaskModel, self._run.model, self._run.layout)
 
     def predict(
         self, data: Data, *, task: str | None = None, text: str | Sequence[str] | None = None

@@ -32,7 +32,7 @@ def pretrain(settings: PretrainSettings) -> Path:
         run = stack.enter_context(running(start, records, model, weights, plan, cluster))
 
         batches = PretrainingBatches(records, model, plan, settings, devices.shards)
-        evaluator = PretrainingEvaluator(model, records, settings.eval_batch_size)
+        evaluator = PretrainingEvaluator(model, weights, records, settings.eval_batch_size)
         evaluate = evaluator.evaluate if records.has("dev") else None
         outcome = train(run, weights, plan, devices, batches, evaluate)
         if outcome is None:

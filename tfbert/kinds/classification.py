@@ -12,12 +12,12 @@ from scipy import sparse, special
 from tfbert.configs.model import HeadConfig
 from tfbert.console import warn
 from tfbert.errors import listing
-from tfbert.kinds.interface import Columns, LabelFeature, Texts
+from tfbert.kinds.interface import Columns, LabelFeature
 from tfbert.kinds.plots import histogram, name_ticks
 from tfbert.kinds.tfidf import tfidf
 from tfbert.labels import LabelError, are_numbers, as_number
 from tfbert.settings.choices import Divergence, Metric
-from tfbert.tasks import Task
+from tfbert.tasks import Task, Texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

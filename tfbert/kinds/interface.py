@@ -12,12 +12,11 @@ from scipy import sparse
 
 from tfbert.configs.model import HeadConfig
 from tfbert.settings.choices import Divergence, Metric
-from tfbert.tasks import Task
+from tfbert.tasks import Task, Texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Texts = Sequence[Sequence[str]]  # one column of texts, or two
 Columns = dict[str, Sequence[Any]]  # a table, by its headings
 # From a task, its train and dev labels and its dev outputs: a strength, and what to add to outputs.
 PriorShift = Callable[[Task, np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]

@@ -8,12 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from tfbert.configs.model import HeadConfig
-from tfbert.kinds.interface import Columns, LabelFeature, Texts
+from tfbert.kinds.interface import Columns, LabelFeature
 from tfbert.kinds.plots import histogram
 from tfbert.kinds.tfidf import tfidf
 from tfbert.labels import LabelError, as_number
 from tfbert.settings.choices import Divergence, Metric
-from tfbert.tasks import Task
+from tfbert.tasks import Task, Texts
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -2,7 +2,7 @@
 
 from scipy import sparse
 
-from tfbert.kinds.interface import Texts
+from tfbert.tasks import Texts
 
 
 def tfidf(train: Texts, unseen: Texts) -> tuple[sparse.csr_matrix, sparse.csr_matrix] | None:

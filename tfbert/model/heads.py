@@ -1,5 +1,7 @@
 """What stands on the encoder: the pooler, a task's head, and the heads of pretraining."""
 
+import re
+
 from keras import ops
 
 from tfbert.configs.model import BertConfig, HeadConfig, ModelConfig
@@ -13,6 +15,7 @@ class Pooler(Dense):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, POOLER, config.hidden_size, config.hidden_size)
         self.name = "pooler"
+        self.summarized_as(config.hidden_size)
 
     def call(self, x: Tensor) -> Tensor:
         return ops.tanh(super().call(x))
@@ -22,7 +25,8 @@ class TaskHead(Layer):
     """From each example's vector to a task's float32 outputs."""
 
     def __init__(self, model: ModelConfig, head: HeadConfig) -> None:
-        super().__init__(model.encoder, head_scope(head.task), name=f"head_{head.task}")
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", head.task)  # all that TensorFlow allows in one
+        super().__init__(model.encoder, head_scope(head.task), name=f"head_{name}")
         config, scope, width = self.config, self.scope, self.config.hidden_size
         self.head, self.rate = head, model.head_dropout
         # The task's own last block, which the model runs before it pools.
@@ -33,6 +37,7 @@ class TaskHead(Layer):
             Dense(config, f"{scope}/{n}", width, width) for n in model.hidden_head_layers
         ]
         self.dense = Dense(config, f"{scope}/output", width, head.outputs)
+        self.summarized_as(head.outputs)
 
     def call(self, x: Tensor, seed: Tensor | None = None) -> Tensor:
         gelu = "gelu_tanh" if self.config.hidden_act == "relu" else self.config.hidden_act

@@ -1,6 +1,7 @@
 """The small layers. Each keeps float32 weights, and computes in the type of its input."""
 
 import math
+from contextvars import ContextVar
 from typing import Any
 
 import keras
@@ -8,6 +9,9 @@ from keras import ops
 
 from tfbert.configs.model import Activation, BertConfig
 from tfbert.model.randomness import Tensor, keep_mask
+
+# False while a model is made whose weights are all about to be set. At base, drawing takes seconds.
+DRAW_WEIGHTS = ContextVar("DRAW_WEIGHTS", default=True)
 
 
 class Layer(keras.layers.Layer):
@@ -21,11 +25,16 @@ class Layer(keras.layers.Layer):
     def weight(self, name: str, *shape: int, initializer: Any = None) -> keras.Variable:
         if initializer is None:
             normal = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
-            initializer = normal if len(shape) > 1 else "zeros"
+            initializer = normal if len(shape) > 1 and DRAW_WEIGHTS.get() else "zeros"
         variable = self.add_weight(shape=shape, initializer=initializer, name=name, autocast=False)
         # Keras allows no "/" in a name of its own.
         variable.checkpoint_name = f"{self.scope}/{name}"
         return variable
+
+    def summarized_as(self, width: int) -> None:
+        """Without this, `summary` shows no output shape for a layer of a subclassed model."""
+        self.output_shape = (None, width)
+        self.build((None, self.config.hidden_size))
 
 
 class Dense(Layer):

@@ -38,6 +38,7 @@ class Embeddings(Layer):
         self.segments = self.weight("token_type_embeddings", config.type_vocab_size, width)
         self.positions = self.weight("position_embeddings", config.max_position_embeddings, width)
         self.norm = LayerNorm(config, self.scope)
+        self.summarized_as(width)
 
     def call(self, packed: Packed) -> Tensor:
         return self.norm(
@@ -57,6 +58,7 @@ class TransformerBlock(Layer):
         self.attention_output = AddAndNorm(config, f"{scope}/attention/output", width)
         self.intermediate = Dense(config, f"{scope}/intermediate/dense", width, inner)
         self.block_output = AddAndNorm(config, f"{scope}/output", inner)
+        self.summarized_as(width)
 
     def call(
         self, x: Tensor, packed: Packed, at: Places | None = None, seed: Tensor | None = None

@@ -1,9 +1,14 @@
 """A model's variables, under the names of Google's checkpoints."""
 
+from typing import Any, TypeVar
+
 import keras
 import numpy as np
 
 from tfbert.configs.weights import Weights
+from tfbert.model.layers import DRAW_WEIGHTS
+
+M = TypeVar("M", bound=keras.Model)
 
 
 def named_variables(model: keras.Model) -> dict[str, keras.Variable]:
@@ -14,8 +19,18 @@ def get_weights(model: keras.Model) -> dict[str, np.ndarray]:
     return {name: variable.numpy() for name, variable in named_variables(model).items()}
 
 
-def with_weights(model: keras.Model, weights: Weights) -> keras.Model:
-    """Sets every variable, so none stays random. Weights that the model lacks are passed over."""
+def set_weights(model: keras.Model, weights: Weights) -> None:
+    """Sets every variable. Weights that the model lacks are passed over."""
     for name, variable in named_variables(model).items():
         variable.assign(weights[name])
+
+
+def from_weights(weights: Weights, kind: type[M], *arguments: Any, **options: Any) -> M:
+    """Makes a model of this class, with these weights."""
+    token = DRAW_WEIGHTS.set(False)
+    try:
+        model = kind(*arguments, **options)
+    finally:
+        DRAW_WEIGHTS.reset(token)
+    set_weights(model, weights)
     return model

@@ -16,6 +16,7 @@ from tfbert.kinds import kind_of
 from tfbert.records.manifest import SplitEntry, TaskEntry
 from tfbert.records.serializing import serialize
 from tfbert.records.shards import ShardWriter
+from tfbert.tables.arrays import as_array
 from tfbert.tasks import SPLITS, TEXT_COLUMNS
 from tfbert.text.features import Layout, featurize
 from tfbert.text.graph.wordpiece import GraphWordPiece
@@ -33,7 +34,7 @@ def write_task(folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Lay
     def encode(chunk: tuple[pd.DataFrame, list[list[str]]]) -> tuple[pd.DataFrame, list[bytes]]:
         part, texts = chunk
         features, cut = featurize(tokenizer, texts, layout)
-        labels = part["label_id"].to_numpy(label.dtype)
+        labels: np.ndarray = as_array(part["label_id"]).astype(label.dtype)
         extras = {label.name: labels, "is_real_example": np.ones(len(part), np.int64)}
         part = part.assign(cut=cut, **dict(zip(TEXT_COLUMNS, texts, strict=False)))
         return part, serialize(features._asdict() | extras)

@@ -11,9 +11,9 @@ from tfbert.datasets.examples import texts_of
 from tfbert.kinds import kind_of
 from tfbert.runs.folder import BASELINES_CACHE_VARIABLE, Run
 from tfbert.runs.results import read_table, save_table, table_file
-from tfbert.tasks import Task
+from tfbert.tables.arrays import as_column
+from tfbert.tasks import Task, Texts
 from tfbert.text.cleanup import cleaned
-from tfbert.text.features import Texts
 
 if TYPE_CHECKING:  # a report of stored baselines needs no TensorFlow
     from tfbert.records.record_set import RecordSet
@@ -42,7 +42,7 @@ def fit_baselines(run: Run, task: Task, records: "RecordSet") -> None:
         for rows in (records.rows("train", task, sample), unseen)
     )
     predictions = learned_baselines(task, train_texts, labels[sample], unseen_texts)
-    frame = pd.DataFrame({name: list(each) for name, each in predictions.items()})
+    frame = pd.DataFrame({name: as_column(each) for name, each in predictions.items()})
     frame.attrs["train_rows"] = len(sample)
     save_table(run, task.name, _TABLE, frame)
 

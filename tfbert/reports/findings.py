@@ -8,8 +8,8 @@ import pandas as pd
 
 from tfbert.console import counted
 from tfbert.kinds import kind_of
-from tfbert.runs.results import as_array
 from tfbert.scoring.intervals import Estimate, bootstrap
+from tfbert.tables.arrays import as_array
 from tfbert.tasks import Task
 
 BERT = "BERT"

@@ -11,8 +11,9 @@ from tfbert.reports.findings import Comparison
 from tfbert.reports.page import write_page
 from tfbert.reports.summary import kept_weights, score_table
 from tfbert.runs.folder import Run
-from tfbert.runs.results import Kept, Outputs, Results, as_array
+from tfbert.runs.results import Kept, Outputs, Results
 from tfbert.scoring.masked import masked_estimates
+from tfbert.tables.arrays import as_array
 
 BEFORE, AFTER = "Before", "After"
 _ENOUGH_RECORDS = 30

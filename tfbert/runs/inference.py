@@ -13,8 +13,8 @@ from tfbert.model.randomness import Tensor
 from tfbert.runs.folder import Run
 from tfbert.runs.memory import if_out_of_memory
 from tfbert.settings.choices import Pooling
-from tfbert.tasks import Task
-from tfbert.text.features import Features, Texts, featurize
+from tfbert.tasks import Task, Texts
+from tfbert.text.features import Features, featurize
 from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.packing import Packed, pack, pad_examples
 from tfbert.text.rearrange import prefixed

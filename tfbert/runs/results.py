@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 from pyarrow import ArrowException
 
@@ -88,8 +87,3 @@ def read_table(run: Run, task: str, name: str) -> pd.DataFrame:
         raise TfbertError(
             f"{path} is missing or damaged, and the report needs it. Copy the run again."
         ) from error
-
-
-def as_array(column: pd.Series) -> np.ndarray:
-    """A column of numbers or of arrays, as one array."""
-    return np.stack(column.tolist()) if column.dtype == object else column.to_numpy()

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfbert.settings.choices import Truncation
+from tfbert.tasks import Texts
 from tfbert.text.tokenizer import Tokenizer, Tokens
 from tfbert.text.vocabulary import Vocabulary
 
 Array = Any  # of whichever library `ops` is
-Texts = Sequence[Sequence[str]]  # one column of texts, or two
 
 
 @dataclass(frozen=True)

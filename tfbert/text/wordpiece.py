@@ -38,7 +38,7 @@ class WordPiece:
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         ids = [
-            [each for word in _WORD.findall(text) for each in self._pieces(word).ids]
+            [each for word in _words(text) for each in self._pieces(word).ids]
             for text in cleaned(texts, self._clean)
         ]
         lengths = np.fromiter(map(len, ids), np.int32)
@@ -77,7 +77,7 @@ class WordPiece:
         return pieces
 
     def _normalized(self, word: str) -> str:
-        if word.isascii() and word.isprintable():
+        if _is_plain(word):
             return word.lower() if self.vocabulary.do_lower_case else word
         word = _without(word.replace("\ufffd", ""), "Cc", "Cf")
         if self.vocabulary.do_lower_case:
@@ -101,6 +101,15 @@ class WordPiece:
             matches.append((ids[piece], start, end))
             start = end
         return matches
+
+
+def _words(text: str) -> list[str]:
+    return text.split() if _is_plain(text) else _WORD.findall(text)
+
+
+def _is_plain(text: str) -> bool:
+    """Most text is, and then the slow general steps would change nothing."""
+    return text.isascii() and text.isprintable()
 
 
 def _without(text: str, *categories: str) -> str:

@@ -34,7 +34,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     notes = {
         "step": checkpoint.step,
         "mean_count": mean.count,
-        "best": best and (best.step, best.averaged, best.score),
+        "best": best and (best.step, best.averaged, best.sort_key),
         "history": checkpoint.history,
     }
     with whole_file(path) as partial:

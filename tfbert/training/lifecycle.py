@@ -69,7 +69,7 @@ def save_outcome(
     metrics: dict[str, Any],
 ) -> None:
     """All that the report needs."""
-    kept = Kept(outcome.kept.step, outcome.kept.averaged, bool(outcome.kept.score))
+    kept = Kept(outcome.kept.step, outcome.kept.averaged, bool(outcome.kept.sort_key))
     results = Results(records.description, devices.description, kept, outcome.history, outputs)
     save_results(run, results)
     write_json(run.folder / METRICS_FILE, metrics)

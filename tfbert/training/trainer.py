@@ -7,6 +7,7 @@ are summed. Here XLA compiles the gradients and the update, and the all-reduce s
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -14,7 +15,7 @@ from tfbert.configs.weights import Weights
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.pretraining import PretrainingModel
 from tfbert.model.randomness import Tensor
-from tfbert.model.variables import named_variables, with_weights
+from tfbert.model.variables import from_weights, named_variables
 from tfbert.runs.folder import Run
 from tfbert.training.batches.batch import AnyBatch, batch_spec
 from tfbert.training.distribution.devices import Devices
@@ -42,14 +43,10 @@ class Trainer:
             devices.cluster,
             devices.shards,
         )
-        policy = "float32" if devices.dtype == "float32" else f"mixed_{devices.dtype}"
         depth, decay = run.model.encoder.num_hidden_layers, settings.layer_decay
         with self._strategy.scope():
-            if run.model.mlm:
-                self.model = PretrainingModel(run.model, dtype=policy)
-            else:
-                self.model = MultitaskModel(run.model, run.layout, dtype=policy)
-            variables = named_variables(with_weights(self.model, weights))
+            self.model = _model(run, weights, devices.dtype)
+            variables = named_variables(self.model)
             self._own = {k: tf.Variable(v) for k, v in plan.objective.initial_weights().items()}
             self._weights = {name: each.value for name, each in variables.items()} | self._own
             self._trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
@@ -119,3 +116,10 @@ class Trainer:
         # As in the original, a weight that the loss does not reach is left alone.
         gradients = tape.gradient(scaled, self._trained).items()
         return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss
+
+
+def _model(run: Run, weights: Weights, dtype: str) -> keras.Model:
+    policy = dtype if dtype == "float32" else f"mixed_{dtype}"
+    if run.model.mlm:
+        return from_weights(weights, PretrainingModel, run.model, dtype=policy)
+    return from_weights(weights, MultitaskModel, run.model, run.layout, dtype=policy)

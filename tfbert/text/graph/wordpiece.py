@@ -40,9 +40,8 @@ class GraphWordPiece:
             token_out_type=tf.int32,
             no_pretokenization=True,
         )
-        self._traced = tf.function(
-            self.in_graph, [tf.TensorSpec([None], tf.string)], autograph=False
-        )
+        function = tf.function(self.in_graph, autograph=False)
+        self._traced = function.get_concrete_function(tf.TensorSpec([None], tf.string))
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         return Tokens(*(each.numpy() for each in self._traced(tf.constant(texts, tf.string))))

@@ -8,18 +8,19 @@ import numpy as np
 import pandas as pd
 
 from tfbert.configs.weights import Weights
-from tfbert.model.variables import with_weights
+from tfbert.model.variables import set_weights
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import Run
 from tfbert.runs.inference import Predictor
 from tfbert.runs.models import inference_model
 from tfbert.runs.results import Outputs
 from tfbert.scoring.metrics import Scores, overall, score
+from tfbert.tables.arrays import as_column
 from tfbert.training.evaluation.selection import Evaluation, diverged
 
 
 class _Best(NamedTuple):
-    score: tuple[float, ...]
+    sort_key: tuple[float, ...]
     weights: Weights
     outputs: dict[str, np.ndarray]
 
@@ -33,7 +34,7 @@ class TaskEvaluator:
         """Those of each task that has records in the split."""
         if split == "dev" and self._best and self._best.weights is weights:
             return self._best.outputs
-        with_weights(self._predict.model, weights)
+        set_weights(self._predict.model, weights)
         size = self._predict.batch_size
         outputs = {
             task: self._predict(map(part.read, part.batches(size)), task)
@@ -59,8 +60,8 @@ class TaskEvaluator:
         words += [f"overall {total:.3f}"] if len(tasks) > 1 else []
         # A small dev set often ties, and then the lower loss wins.
         result = Evaluation(scores, {"overall": total}, (total, -loss), ", ".join(words))
-        if self._best is None or result.score > self._best.score:
-            self._best = _Best(result.score, weights, outputs)
+        if self._best is None or result.sort_key > self._best.sort_key:
+            self._best = _Best(result.sort_key, weights, outputs)
         return result
 
 
@@ -68,7 +69,9 @@ def with_rows(records: RecordSet, outputs: Mapping[str, Mapping[str, np.ndarray]
     """Outputs by split and task, as the run stores them: with all that its report shows."""
     tables = {}
     for task in records.tasks:
-        labels = {split: list(parts[task.name].labels) for split, parts in records.splits.items()}
+        labels = {
+            split: as_column(parts[task.name].labels) for split, parts in records.splits.items()
+        }
         tables[task.name] = {"train": pd.DataFrame({"label": labels["train"]})}
         splits = [split for split, own in outputs.items() if task.name in own]
         train_groups = records.train_groups(task) if splits else ()
@@ -77,6 +80,6 @@ def with_rows(records: RecordSet, outputs: Mapping[str, Mapping[str, np.ndarray]
             tables[task.name][split] = rows.assign(
                 leaked=rows["group"].isin(train_groups),
                 label=labels[split],
-                output=list(outputs[split][task.name]),
+                output=as_column(outputs[split][task.name]),
             )
     return tables

@@ -12,7 +12,7 @@ from tfbert.configs.model import ModelConfig
 from tfbert.configs.weights import Weights
 from tfbert.model.pretraining import PretrainingModel
 from tfbert.model.randomness import Tensor
-from tfbert.model.variables import with_weights
+from tfbert.model.variables import from_weights, set_weights
 from tfbert.records.masking import Masks
 from tfbert.records.reader import Records
 from tfbert.records.record_set import RecordSet
@@ -29,15 +29,17 @@ from tfbert.training.losses.pretraining import masked_loss
 
 
 class PretrainingEvaluator:
-    def __init__(self, model: ModelConfig, records: RecordSet, batch_size: int) -> None:
-        self._model = PretrainingModel(model, dtype="float32")
+    def __init__(
+        self, model: ModelConfig, weights: Weights, records: RecordSet, batch_size: int
+    ) -> None:
+        self._model = from_weights(weights, PretrainingModel, model, dtype="float32")
         self._records, self._size = records, batch_size
         self._compiled = tf.function(self._outputs, jit_compile=True, autograph=False)
 
     @if_out_of_memory("Scoring", "Lower --eval_batch_size.")
     def tallies(self, weights: Weights, split: str) -> dict[str, Tallies]:
         """By head. A split without records has none."""
-        with_weights(self._model, weights)
+        set_weights(self._model, weights)
         by_head = defaultdict(list)
         for part in filter(len, self._records.splits[split].values()):
             for head, sums in self._tally(part).items():

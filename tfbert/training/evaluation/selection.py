@@ -16,7 +16,7 @@ class Evaluation(NamedTuple):
 
     scores: dict[str, Scores]  # by head
     totals: Scores
-    score: tuple[float, ...]  # higher is better
+    sort_key: tuple[float, ...]  # higher is better
     summary: str
 
 
@@ -28,7 +28,7 @@ class Candidate:
     step: int
     averaged: bool
     weights: Weights
-    score: tuple[float, ...] = ()  # on dev; higher is better
+    sort_key: tuple[float, ...] = ()  # on dev; higher is better
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ def better(best: Candidate | None, new: Candidate, evaluate: Evaluate, log: Hist
     """Scores the new candidate on dev, and returns the better of the two."""
     result = evaluate(new.weights)
     log.add("dev_averaged" if new.averaged else "dev", new.step, result.scores, result.totals)
-    new = replace(new, score=result.score)
-    best = new if best is None or new.score > best.score else best
+    new = replace(new, sort_key=result.sort_key)
+    best = new if best is None or new.sort_key > best.sort_key else best
     which = f"Step {new.step:,}{', averaged' if new.averaged else ''}"
     say(f"{which}: {result.summary}{' (best)' if best is new else ''}")
     return best
