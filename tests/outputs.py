@@ -9,6 +9,11 @@ from safetensors.numpy import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 
+def contents(folder="."):
+    paths = sorted(Path(folder).rglob("*"))
+    return {path: path.is_file() and path.read_bytes() for path in paths}
+
+
 def curves(run, split):
     events = EventAccumulator(str(Path(run, "tensorboard", split))).Reload()
     return {t: {e.step: e.value for e in events.Scalars(t)} for t in events.Tags()["scalars"]}

@@ -8,6 +8,8 @@ from pathlib import Path
 import pytest
 
 from tests import processes
+from tests.outputs import contents
+from tests.toy_runs import make_run
 from tfbert.errors import TfbertError
 from tfbert.outputs import check_output_file, new_folder, whole_file
 
@@ -23,10 +25,6 @@ def room_for(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
 
-def contents(folder="."):
-    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
-
-
 @pytest.mark.parametrize("purpose", [[], ["--pretraining"]])
 def test_a_full_disk_leaves_the_earlier_record_set(command, refused, toy_model, toy_table, purpose):
     flags = ["make_records", "--model", toy_model, "--data", toy_table, "--output_dir=r", *purpose]
@@ -37,11 +35,20 @@ def test_a_full_disk_leaves_the_earlier_record_set(command, refused, toy_model, 
     assert contents() == before
 
 
-def test_a_full_disk_leaves_no_half_of_a_prediction_file(refused, toy_run, toy_table):
+@pytest.mark.parametrize("name", ["o.csv", "o.parquet", "o.jsonl", "o.xlsx"])
+def test_a_full_disk_leaves_no_half_of_a_prediction_file(refused, toy_run, toy_table, name):
     with room_for(9000):
-        message = refused("predict", "--run", toy_run, "--data", toy_table, "--output_file=o.csv")
-    assert "File too large: 'o.csv'" in message
+        message = refused("predict", "--run", toy_run, "--data", toy_table, "--output_file", name)
+    assert f"File too large: '{name}'" in message
     assert not contents()
+
+
+@pytest.mark.parametrize("target", ["savedmodel", "huggingface", "kerashub"])
+def test_a_full_disk_leaves_no_half_of_an_export(target):
+    flags = ["export", "--run", make_run(), "--format", target, "--output_dir=out"]
+    prelude = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (12_000, 12_000))"
+    assert "File too large" in processes.finish(processes.start(*flags, prelude=prelude), 2)
+    assert os.listdir() == ["run"]
 
 
 def test_a_full_disk_leaves_no_half_of_a_checkpoint(command, refused, toy_model, toy_records):

@@ -32,6 +32,7 @@ def make_run(
 ):
     heads = tuple(replace(HEADS[task.name], prefix_id=prefix_id) for task in tasks)
     settings = {"model": "/home/someone/toy", "init_checkpoint": None, "num_train_steps": 1}
+    settings["records"] = "records/toy"
     layout = Layout(16, truncation)
     run = Run(
         Path(folder),
@@ -40,7 +41,7 @@ def make_run(
         toys.VOCABULARY,
         layout,
         settings,
-        {},
+        {"records": "", "first_weights": ""},
     )
     save_run(run)
     save_weights(run, toys.random_weights(model_shapes(run.model), scale=0.4))

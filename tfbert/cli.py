@@ -6,12 +6,13 @@ import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
-from typing import Any, NoReturn, get_args
+from typing import Any, NoReturn, get_args, get_origin
 
 import tfbert
 from tfbert import status
 from tfbert.errors import TfbertError, reason
 from tfbert.settings.checks import choices
+from tfbert.settings.common import TABLE_OPTIONS
 from tfbert.settings.grid import CELL_FIELDS
 
 _VERBS: dict[str, type] = {
@@ -28,7 +29,7 @@ _VERBS: dict[str, type] = {
 _FIRST = ("run", "dataset", "data", "text", "label", "model", "records", "task", "output_dir")
 _LAST = {
     *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),
-    *("encoding", "overwrite"),
+    *(*TABLE_OPTIONS, "overwrite"),
 }
 
 
@@ -123,7 +124,7 @@ def _options(field: Field[Any]) -> dict[str, Any]:
     if bool in types:
         # Google's scripts are called both ways: `--do_lower_case` and `--do_lower_case=False`.
         return options | {"type": _boolean, "nargs": "?", "const": True, "metavar": "true|false"}
-    if tuple[str, ...] in types:
+    if tuple in map(get_origin, types):
         return options | {"nargs": "+", "action": "extend"}
     if dict[str, float] in types:
         return options | {"nargs": "+", "action": _Pairs, "const": float, "metavar": "NAME=NUMBER"}

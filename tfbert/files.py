@@ -1,4 +1,4 @@
-"""Names, patterns and checksums of files, and JSON that carries a format version."""
+"""Names, patterns and checksums of files, and reading and writing JSON and TOML."""
 
 import glob
 import hashlib
@@ -26,7 +26,11 @@ def matching(given: Path, flag: str) -> list[Path]:
         return [given]
     files = []
     for pattern in str(given).split(","):
-        found = list(filter(Path.is_file, map(Path, sorted(glob.glob(pattern)))))  # noqa: PTH207
+        # Folders that exist are taken by their names, which may hold brackets.
+        path = Path(pattern)
+        base = next((each for each in (path, *path.parents) if each.exists()), Path())
+        escaped = str(glob.escape(str(base)) / path.relative_to(base))
+        found = list(filter(Path.is_file, map(Path, sorted(glob.glob(escaped)))))  # noqa: PTH207
         if not found:
             raise TfbertError(f"{pattern} does not exist. Check the path given to {flag}.")
         files += found
@@ -56,22 +60,6 @@ def read_toml(path: Path, advice: str = "Correct it.") -> dict[str, Any]:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise TfbertError(f"{path} is not valid TOML: {first_line(error)}. {advice}") from error
-
-
-def write_versioned(path: Path, what: str, version: int, fields: dict[str, Any]) -> None:
-    write_json(path, {"format": f"tfbert {what}", "format_version": version, **fields})
-
-
-def read_versioned(path: Path, what: str, newest: int) -> dict[str, Any]:
-    fields = read_json(path)
-    if fields.get("format") != f"tfbert {what}":
-        raise TfbertError(f"{path} does not describe a tfbert {what}. Check the folder's name.")
-    if fields["format_version"] > newest:
-        raise TfbertError(
-            f"{path} has format version {fields['format_version']}, and this tfbert reads up to "
-            f"{newest}. Upgrade tfbert."
-        )
-    return {key: value for key, value in fields.items() if key not in ("format", "format_version")}
 
 
 def sha256(path: Path) -> str:

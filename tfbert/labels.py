@@ -2,11 +2,15 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{1,2}|([+-]?\d+)\.0+")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none"}
+NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "none"})
+
+Where = Callable[[Any], str]  # from some rows of a task to their file and lines, for a message
 
 
 class LabelError(ValueError):
@@ -28,14 +32,20 @@ def as_number(cell: str) -> float | None:
     return number if math.isfinite(number) else None
 
 
-def tidy(cells: Sequence[str]) -> list[str]:
+def tidy(cells: Sequence[str], missing: Sequence[str] = ()) -> list[str]:
     """One spelling for `5`, `5.0` and ` 5`. The empty string marks a missing label."""
+    marks = {_without_zeros(mark.strip()).casefold() for mark in missing}
     names = {cell: _without_zeros(cell.strip()) for cell in set(cells)}
+    names = {cell: "" if name.casefold() in marks else name for cell, name in names.items()}
     # Among numbers, NA is a missing value. Among words, it may well be a class.
-    others = [name for name in names.values() if name and name.casefold() not in _NO_VALUE]
+    others = [name for name in names.values() if name and name.casefold() not in NO_VALUE]
     if others and all(as_number(name) is not None for name in others):
-        names = {cell: "" if n.casefold() in _NO_VALUE else n for cell, n in names.items()}
+        names = {cell: "" if n.casefold() in NO_VALUE else n for cell, n in names.items()}
     return [names[cell] for cell in cells]
+
+
+def missing_label_flag(marks: Iterable[str]) -> str:
+    return shlex.join(["--missing_label", *marks])
 
 
 def _without_zeros(name: str) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from tfbert.errors import TfbertError
 from tfbert.settings.choices import ClassWeights, Clean, Divergence, KindName, Metric
@@ -31,11 +31,6 @@ class Task:
     class_weights: ClassWeights = "none"
     smart_divergence: Divergence = "kl"  # regression always has the squared error
     prefix: str | None = None  # None is the task's name
-
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        task = cls(**fields)
-        return replace(task, text=tuple(task.text), classes=tuple(task.classes))
 
     def has_same_answers(self, other: Self) -> bool:
         """Whether a head that was trained for the one can serve the other."""

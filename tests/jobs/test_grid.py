@@ -119,6 +119,19 @@ def test_a_failed_cell_leaves_the_rest_and_a_changed_one_is_redone(refused):
     assert (weights("out/best")[name] != before[name]).any()
 
 
+def test_a_run_whose_redoing_fails_stays_with_the_user_s_files(command, refused):
+    run = Path("out/runs/learning_rate=0.01/seed-12345")
+    for folder in (run, Path("out/best"), Path("out/hparams")):
+        (folder / "notes.txt").write_text(folder.name)
+    before = (run / "model.safetensors").read_bytes()
+    flags = ("--seeds=1", "--axis", "learning_rate=0.01", "--weight_decay=1e38", "--overwrite")
+    assert "diverged" in refused(*FLAGS[:3], *flags)
+    assert (run / "model.safetensors").read_bytes() == before
+    assert "[1/" not in command(*FLAGS)
+    for folder in (run, Path("out/best"), Path("out/hparams")):
+        assert (folder / "notes.txt").read_text() == folder.name
+
+
 def test_a_stopped_grid_saves_its_run_and_resumes_it(command):
     flags = (*FLAGS[:3], "--seeds=1", "--axis", "num_train_steps=1500", "--skip=*1e-09")
     process = processes.start(*flags)

@@ -7,6 +7,7 @@ import pytest
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score, f1_score
 
+import tfbert
 from tests import plain_bert
 from tests.toys import TOKENS, reviews, write_table
 from tfbert.runs.folder import read_run, read_weights
@@ -57,3 +58,34 @@ def test_bad_input_gets_one_message(refused, toy_run, tmp_path):
     assert "takes one text column" in refused("evaluate", *flags, "--text", "a", "b")
     assert "--overwrite" in refused("predict", *flags, "--output_file", table)
     assert "does not exist" in refused("evaluate", "--run=absent", "--data", table)
+
+
+def test_every_row_gets_an_answer_and_empty_lines_are_counted(command, toy_run):
+    Path("t.csv").write_text('text\ngreat tea\n \n\n""\n茶 茶\n')
+    printed = command("predict", "--run", toy_run, "--data=t.csv", "--output_file=o.parquet")
+    assert pd.read_parquet("o.parquet")["text"].tolist() == ["great tea", " ", "", "茶 茶"]
+    assert "passed over 1 empty row (line 4)" in printed
+    assert "50% of the tokens are [UNK]" in printed
+
+
+def test_a_dataframe_may_hold_arrays_and_broken_emoji(toy_run, capsys):
+    texts = pd.Series(["great tea", "stale jam \ud83d"], dtype=object)
+    frame = pd.DataFrame({"text": texts, "vector": [np.ones(2000), np.zeros(2000)]})
+    for name in ("o.csv", "o.parquet"):
+        tfbert.predict(tfbert.PredictSettings(run=toy_run, data=frame, output_file=name))
+    assert json.loads(pd.read_csv("o.csv")["vector"][0]) == [1] * 2000
+    found = pd.read_parquet("o.parquet")
+    assert np.stack(found["vector"]).shape == (2, 2000)
+
+    model = tfbert.load_run(toy_run)
+    assert model.predict(texts)["prediction"].tolist() == found["prediction"].tolist()
+    model.predict(["茶"]), model.predict(["茶"])
+    assert capsys.readouterr().err.count("[UNK]") == 1
+
+
+def test_the_flags_for_a_table_work_in_evaluate_and_predict(command, toy_run):
+    Path("t.txt").write_text("good@great tea\n?@the jam\nbad@stale jam\n")
+    flags = ["--run", toy_run, "--data=t.txt", "--columns", "label", "text", "--separator=@"]
+    assert "on 2 rows" in command("evaluate", *flags, "--missing_label=?")
+    command("predict", *flags, "--output_file=o.jsonl")
+    assert pd.read_json("o.jsonl", lines=True)["label"].tolist() == ["good", "?", "bad"]

@@ -110,3 +110,11 @@ def test_a_folder_that_cannot_give_a_report_says_why_and_stays_as_it_is(refused,
     Path("damaged/outputs/label/dev.parquet").write_bytes(b"PAR1")
     assert "dev.parquet is missing or damaged" in refused("report", "--run=damaged")
     assert page("damaged") == page(toy_run)
+
+
+def test_baselines_can_be_skipped_and_fitted_later(command, toy_model, toy_records):
+    flags = ["--model", toy_model, "--records", toy_records, "--num_train_steps=1"]
+    printed = " ".join(command("finetune", *flags, "--baselines=false", "--output_dir=r").split())
+    assert "no TF-IDF baseline, because --baselines is false" in printed
+    assert "TF-IDF, balanced" not in command("report", "--run=r")
+    assert "TF-IDF, balanced" in command("report", "--run=r", "--overwrite")

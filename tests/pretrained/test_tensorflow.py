@@ -15,6 +15,7 @@ import tensorflow as tf
 from tests import toys
 from tfbert import FinetuneSettings, TfbertError
 from tfbert.configs.weights import encoder_shapes
+from tfbert.files import matching
 from tfbert.pretrained import sources
 from tfbert.runs.start import load_start
 
@@ -131,3 +132,10 @@ def test_each_failure_of_a_handle_has_its_own_message(hub):
     for path, message in messages.items():
         with pytest.raises(TfbertError, match=message):
             load(f"{hub.url}/{path}")
+
+
+def test_brackets_in_a_folder_s_name_are_no_pattern(reference):
+    expected = load_start(FinetuneSettings(model=reference / "tf1_checkpoint")).bert.weights
+    folder = shutil.copytree(reference / "tf1_checkpoint", "model[1]")
+    np.testing.assert_equal(load_start(FinetuneSettings(model=folder)).bert.weights, expected)
+    assert matching(Path(folder, "*.txt"), "--data") == [Path(folder, "vocab.txt")]

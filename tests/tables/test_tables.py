@@ -11,8 +11,9 @@ from tests.toys import write_table
 from tfbert import labels
 from tfbert.errors import TfbertError
 from tfbert.kinds import classification
+from tfbert.tables import writing
+from tfbert.tables.options import table_options
 from tfbert.tables.reading import read_table
-from tfbert.tables.spreadsheet import write_csv
 from tfbert.tasks import Task
 
 HEADER = ["text", "label"]
@@ -20,7 +21,7 @@ ROWS = [["NA", "1"], ['a "fine", warm; tea', "2"], ["two\nlines", "1"], ["null",
 
 
 def read(path, **options):
-    table = read_table(Path(path), HEADER, **options)
+    table = read_table(Path(path), HEADER, table_options(options))
     return list(map(list, zip(table.column("text"), table.column("label"), strict=True)))
 
 
@@ -68,7 +69,7 @@ def test_stray_quotes_in_an_unquoted_tsv_merge_no_rows(last):
         (b"", "has no rows"),
         (b"text,label\n", "has no rows"),
         (b"body,label\na,1\n", "no column 'text'. Its columns are 'body', 'label'"),
-        (b"good tea,1\nbad tea,2\n", "needs a header"),
+        (b"good tea,1\nbad tea,2\n", "no header, name all its columns with --columns"),
         (b"text,label\na,1\nb, and c,2\n", "line 3: the header has 2 cells, and this row 3"),
         (b'text,label\na,1\n"b,2\nc,1\n', "line 3: the quotes do not pair up"),
         (b"text,label\na,1\ncaf\xe9,2\n", "line 3 is not utf-8 text.*--encoding"),
@@ -150,7 +151,7 @@ def test_a_named_encoding_is_used():
 
 def test_text_is_never_written_as_a_formula_and_numbers_stay_numbers():
     cells = ["=1+1", "@a", "-a", "+cmd", "-1.5", "tea"]
-    write_csv(Path("t.csv"), ["text", "number"], [(cell, -1 / 3) for cell in cells])
+    writing.write_table(Path("t.csv"), ["text", "number"], [(cell, -1 / 3) for cell in cells])
     with Path("t.csv").open(newline="") as file:
         _, *rows = csv.reader(file)
     assert [text for text, _ in rows] == ["'=1+1", "'@a", "'-a", "'+cmd", "-1.5", "tea"]
@@ -161,5 +162,5 @@ def test_labels_have_one_spelling_and_a_natural_order():
     assert labels.tidy(["5", "5.0", " 5", "5,0", "NA", "2.5"]) == ["5", "5", "5", "5", "", "2.5"]
     assert labels.tidy(["none", "some"]) == ["none", "some"]
     for cells, classes in (("10 9 -1", ("-1", "9", "10")), ("good Bad bad bad", ("bad", "good"))):
-        assert classification.fitted(Task("t"), cells.split(), None).classes == classes
+        assert classification.fitted(Task("t"), cells.split()).classes == classes
     assert [labels.as_number(c) for c in ("3,5", "1,234", "inf")] == [3.5, None, None]

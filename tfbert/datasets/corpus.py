@@ -6,13 +6,13 @@ from pathlib import Path
 from tfbert.errors import TfbertError
 from tfbert.files import matching
 from tfbert.settings.records import MakeRecordsSettings
-from tfbert.tables.lines import read_lines
 from tfbert.tables.reading import has_table_name
+from tfbert.tables.source import Source
 
 
 def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
     """The files that --data names, or none if the settings mean a table."""
-    names_columns = settings.dataset or settings.text or settings.label
+    names_columns = settings.dataset or settings.text or settings.label or settings.columns
     if not settings.pretraining or not isinstance(settings.data, str | Path) or names_columns:
         return []
     data = Path(settings.data)
@@ -20,6 +20,8 @@ def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
         return []
     if data.is_dir():
         files = sorted(filter(Path.is_file, data.glob("[!.]*")))
+        if not files and any(data.glob("[!.]*/[!.]*")):  # a folder for each class
+            return []
         if not files:
             raise TfbertError(f"{data} holds no files. Give --data a folder of text files.")
     else:
@@ -35,7 +37,7 @@ def read_sentences(files: Sequence[Path], encoding: str) -> Iterator[tuple[int, 
     """Each sentence, with a number for its document. A file's end is a document's too."""
     document = 0
     for path in files:
-        for line in read_lines(path, encoding):
+        for line in Source(path).lines(encoding):
             if sentence := line.strip():
                 yield document, sentence
             else:

@@ -1,40 +1,75 @@
 """A task's rows, out of a table. The texts stay in the file until they are needed."""
 
+import re
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tfbert.console import counted, warn
 from tfbert.datasets.splits import copy_keys
-from tfbert.errors import TfbertError, listing
+from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
 from tfbert.labels import LabelError, tidy
-from tfbert.tables.reading import Chunk, Table
+from tfbert.settings.checks import DataFrame
+from tfbert.tables.cells import as_text
+from tfbert.tables.options import TableOptions
+from tfbert.tables.reading import read_table
 from tfbert.tables.strays import refuse_strays
+from tfbert.tables.table import Chunk, Table
 from tfbert.tasks import TEXT_COLUMNS, Task
 from tfbert.text.cleanup import cleaned
 from tfbert.threads import prefetch
 
+_NO_NAME = re.compile(r"|Unnamed: \d+")  # the latter once pandas has read the file
+
+
+def open_table(
+    data: str | Path | DataFrame, task: Task, options: TableOptions, with_labels: bool = True
+) -> Table:
+    names = [*task.text, task.label] if with_labels else task.text
+    return read_table(data, names, options, implied=(task.text[0], task.label))
+
 
 def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
-    """For every row: its place `row`, `label` (or ""), `key` of copies, and if it is `empty`."""
+    """A few facts for every row.
+
+    They are its place `row`, its label's `cell`, its `label` (or ""), the `key` of its copies, if
+    its text is `empty`, and if it has `spilled` into a column without a name.
+    """
+    # An index often has no name either, but it stands first.
+    after_text = range(min(map(table.index, task.text)), len(table.header))
+    unnamed = [n for n in after_text if _NO_NAME.fullmatch(table.header[n].strip())]
 
     def describe(chunk: Chunk) -> tuple[np.ndarray, ...]:
         texts = chunk.columns[: len(task.text)]
         names = map(sys.intern, chunk.columns[-1]) if with_labels else [""] * len(chunk.places)
+        spilled = np.zeros(len(chunk.places), bool)
+        for n in unnamed:
+            spilled |= [bool(as_text(row[n]).strip()) for row in chunk.rows]
         return (
             np.array(chunk.places),
             np.fromiter(names, object),
             copy_keys([cleaned(column, task.clean) for column in texts]),
             np.array([not text or text.isspace() for text in texts[0]]),
+            spilled,
         )
 
-    chunks = table.chunks([*task.text, task.label] if with_labels else task.text)
-    places, names, keys, empty = map(np.concatenate, zip(*prefetch(describe, chunks), strict=True))
-    cells = pd.Series(tidy(names.tolist()), dtype=object)
-    return pd.DataFrame({"row": places, "label": cells, "key": keys, "empty": empty})
+    chunks = table.chunks(task.text, task.label if with_labels else None)
+    parts = zip(*prefetch(describe, chunks), strict=True)
+    places, cells, keys, empty, spilled = map(np.concatenate, parts)
+    return pd.DataFrame(
+        {
+            "row": places,
+            "cell": pd.Series(cells, dtype=object),
+            "label": pd.Series(tidy(cells.tolist(), table.options.missing_label), dtype=object),
+            "key": keys,
+            "empty": empty,
+            "spilled": spilled,
+        }
+    )
 
 
 def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
@@ -48,14 +83,14 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
     if unlabelled.any():
         warn(
             f"{table.path}: left out {counted(unlabelled.sum(), 'row')} without a label "
-            f"({table.unit} {listing(rows['row'][unlabelled], 5)})."
+            f"({table.places(rows['row'][unlabelled])})."
         )
     rows = rows[~unlabelled].reset_index(drop=True)
     refuse_strays(table, rows, task.label)
     if rows["empty"].any():
         warn(
             f"{table.path}: kept {counted(rows['empty'].sum(), 'row')} with an empty text "
-            f"({table.unit} {listing(rows['row'][rows['empty']], 5)})."
+            f"({table.places(rows['row'][rows['empty']])})."
         )
     return rows
 

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tfbert.console import say
-from tfbert.datasets.examples import label_values, labelled, survey, with_texts
+from tfbert.datasets.examples import label_values, labelled, open_table, survey, with_texts
+from tfbert.datasets.review import review
 from tfbert.datasets.sources import TaskSource
 from tfbert.datasets.splits import assign_splits
 from tfbert.errors import TfbertError
@@ -15,7 +16,7 @@ from tfbert.kinds import kind_of
 from tfbert.settings.records import MakeRecordsSettings
 from tfbert.tables.arrays import as_array, as_column
 from tfbert.tables.columns import MissingColumnsError, matches
-from tfbert.tables.reading import Table, read_table
+from tfbert.tables.table import Table
 from tfbert.tasks import Task
 
 
@@ -25,6 +26,7 @@ class TaskRows:
     tables: dict[str, Table]  # by the split that the task file names each for
     frame: pd.DataFrame  # each row's `table`, `row` and `split`, and its label if it needs one
     unlabelled: int  # rows left out for that
+    warnings: tuple[str, ...] = ()
 
     def source(self, split: str) -> str:
         return self.tables.get(split, self.tables["train"]).path.name
@@ -54,23 +56,20 @@ def _gather_examples(
     task, tables, parts, total = source.task, {}, {}, 0
     for split, path in source.files.items():
         try:
-            table = read_table(path, [*task.text, task.label], settings.encoding)
+            table = open_table(path, task, source.options)
             rows = survey(table, task)
         except MissingColumnsError as error:
             if split != "test" or error.missing != [task.label]:
                 raise
             rows = None
-        if rows is None or (split == "test" and (rows["label"] == "").all()):
+        if rows is None or (split == "test" and _is_hidden(rows["label"])):
             say(f"{path} has no labels, so it gives no test records. Use it with `predict`.")
         else:
-            tables[split], parts[split], total = (
-                table,
-                labelled(table, rows, task),
-                total + len(rows),
-            )
+            tables[split], parts[split] = table, labelled(table, rows, task)
+            total += len(rows)
 
     kind = kind_of(task)
-    task = kind.fitted(task, parts["train"]["label"].tolist(), str(tables["train"].path))
+    task = kind.fitted(task, parts["train"]["label"].tolist())
     for split, part in parts.items():
         part["label_id"] = as_column(label_values(tables[split], part, task))
     labels = as_array(parts["train"]["label_id"])
@@ -81,13 +80,19 @@ def _gather_examples(
         )
     rows = _joined(parts)
     rows["label"] = kind.spell(task, as_array(rows["label_id"]))
+    warnings = tuple(review(task, tables, rows))
     pool = rows[rows["table"] == "train"]
     strata = kind.strata(labels)
     rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
     in_train = rows["split"] == "train"
     rows["group"] = rows["key"].factorize()[0]
     rows["leaked"] = ~in_train & rows["key"].isin(rows["key"][in_train])
-    return TaskRows(task, tables, rows, total - len(rows))
+    return TaskRows(task, tables, rows, total - len(rows), warnings)
+
+
+def _is_hidden(labels: pd.Series) -> bool:
+    """Published test files often have one mark in place of every label."""
+    return set(labels) - {""} in (set(), {"-1"}, {"-"}, {"?"})
 
 
 def _gather_texts(
@@ -95,10 +100,10 @@ def _gather_texts(
 ) -> TaskRows:
     """Every row. One with a label has the split that `_gather_examples` gives it."""
     task = source.task
-    tables = {s: read_table(path, task.text, settings.encoding) for s, path in source.files.items()}
+    tables = {s: open_table(path, task, source.options, False) for s, path in source.files.items()}
     train = tables["train"]
     if settings.label and not matches(train.header, task.label):
-        raise MissingColumnsError(train.path, [train.header], [task.label])
+        raise MissingColumnsError(train.path, [train.header], [task.label], is_sure=True)
     rows = _joined(
         {s: survey(t, task, bool(matches(t.header, task.label))) for s, t in tables.items()}
     )
@@ -106,7 +111,7 @@ def _gather_texts(
     pool = rows[rows["table"] == "train"]
     if (has_label := pool["label"] != "").any():
         pool = pool[has_label]
-        known = kind_of(task).fitted(task, pool["label"].tolist(), source=None)
+        known = kind_of(task).fitted(task, pool["label"].tolist())
         strata = kind_of(task).strata(label_values(train, pool, known))
     else:
         strata = np.zeros(len(pool), int)

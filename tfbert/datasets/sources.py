@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfbert.settings.checks import DataFrame
+from tfbert.tables.options import TableOptions
 from tfbert.tasks import Task
 
 
@@ -14,6 +15,7 @@ class TaskSource:
     task: Task
     files: dict[str, Path | DataFrame]
     shares: dict[str, float]
+    options: TableOptions
     place: str | None = None  # in a user's task file, for messages
 
 

@@ -10,9 +10,10 @@ from tfbert.errors import TfbertError, listing
 from tfbert.files import read_toml, slug
 from tfbert.kinds import KINDS
 from tfbert.settings.checks import DataFrame
-from tfbert.settings.common import columns
+from tfbert.settings.common import columns, given
 from tfbert.settings.records import MakeRecordsSettings
-from tfbert.settings.task_file import ALSO_FLAGS, FILE_KEYS, TASK_KEYS, check_keys
+from tfbert.settings.task_file import ALSO_FLAGS, FILE_KEYS, FOR_ALL_TASKS, TASK_KEYS, check_keys
+from tfbert.tables.options import table_options
 from tfbert.tasks import SPLITS, Task
 
 _BUILTIN = Path(__file__).parent / "builtin"
@@ -20,7 +21,7 @@ _BUILTIN = Path(__file__).parent / "builtin"
 
 def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
     """The data set that the settings name. Their column flags override the task's keys."""
-    flags = {key: value for key in ALSO_FLAGS if (value := getattr(settings, key)) is not None}
+    flags = {key: value for key, value in given(settings).items() if key in ALSO_FLAGS}
     if not settings.text:
         flags.pop("text", None)
     data = Path(settings.data) if isinstance(settings.data, str) else settings.data
@@ -58,7 +59,7 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
     tasks = top.get("tasks", {})
     if not tasks:
         raise TfbertError(f"{path} has no task. Add a table headed [tasks.NAME].")
-    if len(tasks) > 1 and (unclear := [key for key in flags if not key.endswith("_share")]):
+    if len(tasks) > 1 and (unclear := [key for key in flags if key not in FOR_ALL_TASKS]):
         raise TfbertError(f"{shown} has several tasks, so set `{unclear[0]}` in a task file.")
 
     places = {name: f"{shown}, [tasks.{name}]" for name in tasks}
@@ -106,9 +107,9 @@ def _source(
     if (metric := keys.get("metric", metrics[0])) not in metrics:
         raise TfbertError(f"{place}: {kind} has no {metric}. Use {' or '.join(metrics)}.")
     text = keys.get("text", "text")
-    given = {each.name: keys[each.name] for each in fields(Task) if each.name in keys}
-    given.update(text=columns(text), metric=metric)
-    task = Task(name, **given)
+    own = {each.name: keys[each.name] for each in fields(Task) if each.name in keys}
+    own.update(text=columns(text), metric=metric)
+    task = Task(name, **own)
     if task.symmetric and len(task.text) < 2:
         raise TfbertError(f"{place}: only a pair can be symmetric. Name two text columns.")
     if problem := KINDS[kind].check(keys):
@@ -123,4 +124,4 @@ def _source(
             raise TfbertError(f"{place}: {split} has both a file and a share. Give only one.")
     if sum(shares.values()) >= 1:
         raise TfbertError(f"{place}: dev_share and test_share leave no train rows. Lower them.")
-    return TaskSource(task, files, shares)
+    return TaskSource(task, files, shares, table_options(keys))

@@ -6,11 +6,27 @@ from pathlib import Path
 
 import numpy as np
 
-from tfbert.files import EXPORT_FILE, write_versioned
+from tfbert.files import EXPORT_FILE, read_json
+from tfbert.folders import FolderFormat, files_in
 from tfbert.runs.folder import Run
+from tfbert.stored import write_versioned
 from tfbert.tasks import Task
 
 _FORMAT, _VERSION = "export", 1
+# The exports of release 1 do not list their files.
+_UNLISTED_FILES = {
+    "savedmodel": (
+        *("saved_model.pb", "fingerprint.pb", "variables/variables.index"),
+        "variables/variables.data-00000-of-00001",
+    ),
+    "huggingface": (
+        *("config.json", "model.safetensors", "tokenizer_config.json", "vocab.txt", "README.md"),
+    ),
+    "kerashub": (
+        *("config.json", "metadata.json", "model.weights.h5", "preprocessor.json", "task.json"),
+        *("task.weights.h5", "tokenizer.json", "assets/tokenizer/vocabulary.txt"),
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -37,5 +53,14 @@ def write_description(folder: Path, target: str, contents: Contents, notes: Sequ
         "tasks": [{key: getattr(task, key) for key in keys} for task in contents.tasks],
         "layout": asdict(contents.run.layout),
         "notes": notes,
+        "files": [name.as_posix() for name in files_in(folder)],
     }
     write_versioned(folder / EXPORT_FILE, _FORMAT, _VERSION, fields)
+
+
+def _names(folder: Path) -> Sequence[str]:
+    fields = read_json(folder / EXPORT_FILE)
+    return fields.get("files") or _UNLISTED_FILES.get(fields.get("target", ""), ())
+
+
+EXPORT_FOLDER = FolderFormat(EXPORT_FILE, _names)

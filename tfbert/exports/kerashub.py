@@ -9,9 +9,11 @@ from tfbert.errors import TfbertError
 from tfbert.exports import stock
 from tfbert.exports.contents import Contents, Exported
 from tfbert.kinds import kind_of
+from tfbert.outputs import check_room
 from tfbert.pretrained import kerashub
 
 _LIBRARY = "KerasHub's BERT"
+_OTHER_BYTES = 16 * 2**20  # the vocabulary, a new pooler, and what HDF5 adds
 _TOKENIZER = (
     "Its tokenizer differs from BERT's own on a few texts: it takes control and zero-width "
     "characters for spaces, folds case further (ß to ss), and has no word of over 100 bytes."
@@ -39,6 +41,8 @@ def write(folder: Path, contents: Contents) -> Exported:
         list(run.vocabulary.tokens), lowercase=lower, strip_accents=lower
     )
     prepare = kerashub.models().BertTextClassifierPreprocessor(tokenizer, run.layout.max_seq_length)
+    # HDF5 crashes the process when a write fails.
+    check_room(folder, sum(each.nbytes for each in contents.weights.values()) + _OTHER_BYTES)
     if contents.encoder_only:
         _backbone(contents).save_to_preset(str(folder))
         prepare.save_to_preset(str(folder))

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from tfbert.errors import TfbertError
+from tfbert.errors import TfbertError, first_line
 from tfbert.exports.contents import Contents, Exported
 from tfbert.kinds import kind_of
 from tfbert.model.multitask import MultitaskModel
@@ -41,7 +41,10 @@ def write(folder: Path, contents: Contents) -> Exported:
         signatures[_DEFAULT] = signatures[tasks[0].name] if tasks else _signature(run, model, None)
     root = tf.Module()
     root.weights = {name: variable.value for name, variable in named_variables(model).items()}
-    tf.saved_model.save(root, str(folder), signatures)
+    try:
+        tf.saved_model.save(root, str(folder), signatures)
+    except tf.errors.OpError as error:  # as on a full disk
+        raise OSError(first_line(error)) from error
 
     name = _DEFAULT if _DEFAULT in signatures else tasks[0].name
     inputs = TEXT_COLUMNS[: len(tasks[0].text) if tasks else 1]

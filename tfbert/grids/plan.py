@@ -9,18 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.console import warn
+from tfbert.datasets.sources import TaskSource
 from tfbert.datasets.task_file import choose_dataset
 from tfbert.errors import TfbertError
 from tfbert.files import sha256
+from tfbert.folders import files_in
 from tfbert.grids.cells import Cell, Values
 from tfbert.pretrained.sources import is_size
 from tfbert.records.manifest import MANIFEST_FILE
 from tfbert.runs.folder import is_finished
+from tfbert.runs.limits import Limits, check_limits, start_limits
 from tfbert.runs.start import start_vocabulary
 from tfbert.settings.common import NO_EFFECT_ON_RESULT, Settings, VocabularySettings, given
 from tfbert.settings.grid import PRETRAINING_RECORDS
 from tfbert.settings.records import MakeRecordsSettings, truncation_of
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
+from tfbert.tables.options import table_options
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
 _PRETRAINING_INHERITS = (*_VOCABULARY, "precision", "random_seed")
@@ -64,7 +68,7 @@ class GridPlan:
 
 def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> GridPlan:
     """Checks every cell's settings and files. A model out of reach costs only its own cells."""
-    digest, vocabulary_of = cache(_digest), cache(_vocabulary)
+    digest, model_of = cache(_digest), cache(_model)
     by_cell, unavailable = [], {}
     for cell in cells:
         try:
@@ -73,7 +77,9 @@ def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> GridPlan:
         except TfbertError as error:
             raise TfbertError(f"The cell {cell.name}: {error}") from error
         try:
-            contents["vocabulary"] = vocabulary_of(_settings(VocabularySettings, cell.values))
+            # Cells share their records, so one model's fault must not be what stops those.
+            contents["vocabulary"], limits = model_of(_settings(VocabularySettings, cell.values))
+            check_limits(limits, _settings(MakeRecordsSettings, cell.values).max_seq_length, False)
         except TfbertError as error:
             unavailable[cell.name] = str(error)
             warn(f"The cell {cell.name} cannot run: {error}")
@@ -137,15 +143,25 @@ def _contents(cell: Cell, digest: Any) -> Values:
         raise TfbertError(f"`task_weights` names {min(unknown)!r}, which is no task.")
     model = cell.values["model"]
     return {
-        "tasks": _short_hash([(repr(source.task), source.shares) for source in sources]),
+        "tasks": _short_hash([(repr(s.task), s.shares, *_read_with(s, cell)) for s in sources]),
         "data": _short_hash([{k: digest(v) for k, v in each.files.items()} for each in sources]),
         **({} if is_size(model) or not Path(model).exists() else {"model files": digest(model)}),
     }
 
 
-def _vocabulary(settings: VocabularySettings) -> str:
+def _read_with(source: TaskSource, cell: Cell) -> list[str]:
+    """What else decides the rows. It is left out where it can be, so older grids carry on."""
+    folders = [path for path in source.files.values() if Path(str(path)).is_dir()]
+    names = [str(name) for path in folders for name in files_in(Path(str(path)))]
+    return names if source.options == table_options(cell.values) else [repr(source.options), *names]
+
+
+def _model(settings: VocabularySettings) -> tuple[str, Limits | None]:
+    """A hash of its vocabulary, and its limits."""
     vocabulary = start_vocabulary(settings)
-    return _short_hash([vocabulary.tokens, vocabulary.do_lower_case])
+    return _short_hash([vocabulary.tokens, vocabulary.do_lower_case]), start_limits(
+        settings, vocabulary
+    )
 
 
 def _settings(kind: type, values: Values) -> Any:

@@ -1,7 +1,6 @@
 """What the finished runs scored: read from their folders, and written as a table and HParams."""
 
 import shlex
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,9 +14,9 @@ from tensorboard.plugins.hparams import api as hparams
 from tfbert.files import read_json
 from tfbert.grids.cells import Cell
 from tfbert.grids.plan import Trial
-from tfbert.runs.events import scalars, write_event
+from tfbert.runs.events import remove_events, scalars, write_event
 from tfbert.runs.folder import DETAILS_FILE, METRICS_FILE
-from tfbert.tables.spreadsheet import write_csv
+from tfbert.tables import writing
 
 TABLE_FILE = "runs.csv"
 HPARAMS_FOLDER = "hparams"
@@ -75,12 +74,13 @@ def write_table(
         return [*given, *map(numbers.get, ["training_seconds", *tags]), failures.get(folder)]
 
     header = ["cell", *axes, "seed", "folder", "training_seconds", *tags, "error"]
-    write_csv(root / TABLE_FILE, header, map(row, sorted(trials, key=lambda t: t.cell.name)))
+    rows = map(row, sorted(trials, key=lambda trial: trial.cell.name))
+    writing.write_table(root / TABLE_FILE, header, rows)
 
 
 def write_hparams(root: Path, results: Sequence[Result]) -> None:
     """The seeds of a cell form one of TensorBoard's trials, which shows their mean."""
-    shutil.rmtree(root / HPARAMS_FOLDER, ignore_errors=True)
+    remove_events(root / HPARAMS_FOLDER)
     for result in results:
         folder, cell = root / HPARAMS_FOLDER / result.folder.relative_to("runs"), result.cell
         start = hparams.hparams_pb(cell.choices or {"cell": cell.name}, trial_id=cell.name)

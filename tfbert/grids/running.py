@@ -10,12 +10,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import IO
 
 from tfbert.console import say, warn
+from tfbert.grids.folder import redo
 from tfbert.grids.plan import Job
 from tfbert.runs.folder import BASELINES_CACHE_VARIABLE
 from tfbert.settings.common import given
@@ -25,9 +27,9 @@ LOGS_FOLDER = "logs"
 _SECONDS_BETWEEN_LOOKS = 1
 
 
-def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
-    """Runs what is not done yet. Returns why each job that failed did, by its folder."""
-    waiting = [job for job in jobs if not job.is_done(root)]
+def run_jobs(root: Path, jobs: Sequence[Job], stale: Sequence[Job]) -> dict[Path, str]:
+    """Runs what is not done, or is stale. Returns why each job that failed did, by its folder."""
+    waiting = [job for job in jobs if job in stale or not job.is_done(root)]
     failures: dict[Path, str] = {}
     seconds: dict[Path, list[float]] = defaultdict(list)  # by cell
     with TemporaryDirectory() as scratch:
@@ -38,7 +40,8 @@ def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
             left = _time_left(waiting[number:], seconds)
             say(f"[{number + 1}/{len(waiting)}] {job.verb} {job.folder}{left}")
             start = time.monotonic()
-            if reason := _run(root, job, scratch):
+            run = partial(_run, root, job, job in stale, scratch)
+            if reason := redo(root, job, run) if job in stale else run():
                 failures[job.folder] = reason
                 warn(f"{job.folder} failed, and the grid goes on. {reason}")
             elif job.verb == "finetune":
@@ -46,19 +49,21 @@ def run_jobs(root: Path, jobs: Sequence[Job]) -> dict[Path, str]:
     return failures
 
 
-def command(root: Path, job: Job) -> list[str]:
+def command(root: Path, job: Job, overwrite: bool) -> list[str]:
     """The job's verb and flags."""
     words = [job.verb]
     for name, value in (given(job.settings) | {"output_dir": root / job.folder}).items():
         if isinstance(value, dict):
             value = tuple(f"{key}={each}" for key, each in value.items())
-        words += [f"--{name}", *value] if isinstance(value, tuple) else [f"--{name}={value}"]
-    return words
+        words += (
+            [f"--{name}", *map(str, value)] if isinstance(value, tuple) else [f"--{name}={value}"]
+        )
+    return [*words, "--overwrite"] if overwrite else words
 
 
-def _run(root: Path, job: Job, scratch: str) -> str:
+def _run(root: Path, job: Job, overwrite: bool, scratch: str) -> str:
     """Returns the reason for a failure, or else nothing. What the job prints goes to its log."""
-    words, log = command(root, job), root / LOGS_FOLDER / f"{job.folder}.log"
+    words, log = command(root, job, overwrite), root / LOGS_FOLDER / f"{job.folder}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a", encoding="utf-8") as file, NamedTemporaryFile(dir=scratch) as notes:
         print(f"tfbert {shlex.join(words)}", file=file, flush=True)

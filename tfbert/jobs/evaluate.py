@@ -7,31 +7,32 @@ from typing import Any
 import numpy as np
 
 from tfbert.console import counted, progress, say
-from tfbert.datasets.examples import label_values, labelled, survey, with_texts
+from tfbert.datasets.examples import label_values, labelled, open_table, survey, with_texts
 from tfbert.files import write_json
 from tfbert.kinds import kind_of
 from tfbert.outputs import check_output_file
 from tfbert.reports.summary import score_table
-from tfbert.runs.folder import read_run, read_weights
+from tfbert.runs.folder import RUN_FOLDER, read_run, read_weights
 from tfbert.runs.inference import Pipeline
 from tfbert.runs.models import inference_model
 from tfbert.scoring.intervals import bootstrap
 from tfbert.scoring.metrics import score, with_overall
 from tfbert.settings.using import EvaluateSettings
-from tfbert.tables.reading import read_table
+from tfbert.tables.options import table_options
 
 
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """Returns `{TASK: {metric: value}, "overall": value}`, and writes it to any output file."""
     if settings.output_file is not None:
-        check_output_file(Path(settings.output_file), settings.overwrite)
+        inputs = [settings.data, *RUN_FOLDER.own_files(Path(settings.run))]
+        check_output_file(Path(settings.output_file), settings.overwrite, inputs)
     run = read_run(Path(settings.run))
     task = run.task(settings.task).reading(settings.text)
     task = replace(task, label=settings.label or task.label)
     pipeline = Pipeline(
         run, inference_model(run, read_weights(run)), task, settings.eval_batch_size
     )
-    table = read_table(settings.data, [*task.text, task.label], settings.encoding)
+    table = open_table(settings.data, task, table_options(vars(settings)))
     rows = labelled(table, survey(table, task), task)
     labels = label_values(table, rows, task)
 

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from tfbert.console import say
 from tfbert.exports import huggingface, kerashub, savedmodel
-from tfbert.exports.contents import Contents, write_description
-from tfbert.files import EXPORT_FILE, slug
-from tfbert.outputs import unused_folder, whole_folder
+from tfbert.exports.contents import EXPORT_FOLDER, Contents, write_description
+from tfbert.files import slug
+from tfbert.folders import whole_folder
+from tfbert.outputs import unused_folder
 from tfbert.runs.folder import RUNS_FOLDER, read_run, read_weights
 from tfbert.settings.using import ExportSettings
 
@@ -28,7 +29,7 @@ def export(settings: ExportSettings) -> Path:
     name = slug(f"{run.folder.resolve().name}-{settings.format}")
     folder = Path(settings.output_dir or unused_folder(RUNS_FOLDER, name))
 
-    with whole_folder(folder, EXPORT_FILE, settings.overwrite) as partial:
+    with whole_folder(folder, EXPORT_FOLDER, settings.overwrite) as partial:
         exported = _WRITERS[settings.format](partial, contents)
         write_description(partial, settings.format, contents, exported.notes)
 

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tfbert.jobs.report import report_after_training
 from tfbert.records.record_set import find_record_set, open_record_set
-from tfbert.runs.folder import save_weights
 from tfbert.runs.start import load_start
 from tfbert.scoring.metrics import with_overall
 from tfbert.settings.training import FinetuneSettings
@@ -43,7 +42,7 @@ def finetune(settings: FinetuneSettings) -> Path:
         if settings.correct_priors:
             kept, outputs = with_corrected_priors(kept, records, outputs)
         metrics = {s: with_overall(run.tasks, evaluator.scores(outputs[s], s)) for s in outputs}
-        save_weights(run, kept)
-        save_outcome(run, records, devices, outcome, with_rows(records, outputs), metrics)
+        tables = with_rows(records, outputs)
+        run = save_outcome(run, records, devices, outcome, kept, tables, metrics)
         report_after_training(run, records)
     return run.folder

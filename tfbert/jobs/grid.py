@@ -19,7 +19,8 @@ from tfbert.outputs import unused_folder
 from tfbert.runs.folder import REPORT_FILE, RUNS_FOLDER
 from tfbert.settings.checks import DataFrame
 from tfbert.settings.grid import GridSettings
-from tfbert.tables.reading import save_frame
+from tfbert.tables import writing
+from tfbert.tables.frames import frame_table
 
 
 def grid(settings: GridSettings) -> Path:
@@ -28,7 +29,8 @@ def grid(settings: GridSettings) -> Path:
         return _grid(settings)
     # Each job is a process of its own, which can only read a file.
     with TemporaryDirectory() as folder:
-        save_frame(data, path := Path(folder, "data.parquet"))
+        table, path = frame_table(data), Path(folder, "data.parquet")
+        writing.write_table(path, table.header, (row for _, row in table.rows()))
         return _grid(replace(settings, base={**(settings.base or {}), "data": str(path)}))
 
 
@@ -40,9 +42,9 @@ def _grid(settings: GridSettings) -> Path:
     if settings.dry_run:
         return root
 
-    with claimed(root, plan, settings.overwrite):
+    with claimed(root, plan, settings.overwrite) as stale:
         say(f"To carry on after a stop, repeat the command with --output_dir {root}")
-        failed = run_jobs(root, plan.jobs())
+        failed = run_jobs(root, plan.jobs(), stale)
         failed |= {k: v for k, v in without_details(root, plan.trials).items() if k not in failed}
         results = [read_result(root, each) for each in plan.trials if each.job.folder not in failed]
         failures = plan.unavailable | {
@@ -80,4 +82,4 @@ def _print_plan(root: Path, plan: GridPlan, settings: GridSettings) -> None:
     if done := len(jobs) - len(waiting):
         say(f"Of those, {root} has {done:,} already.")
     for job in waiting if settings.dry_run else ():
-        say(f"tfbert {shlex.join(command(root, job))}")
+        say(f"tfbert {shlex.join(command(root, job, job in stale))}")

@@ -10,11 +10,14 @@ from tfbert.datasets.corpus import find_text_files
 from tfbert.datasets.rows import TaskRows, gather_rows
 from tfbert.datasets.sources import Dataset
 from tfbert.datasets.task_file import choose_dataset, named_after
-from tfbert.outputs import check_output_folder, unused_folder, whole_folder
+from tfbert.files import sha256
+from tfbert.folders import check_inputs_stay, check_output_folder, whole_folder
+from tfbert.outputs import unused_folder
 from tfbert.records import documents
 from tfbert.records.counts import print_counts
 from tfbert.records.manifest import (
     MANIFEST_FILE,
+    RECORD_SET_FOLDER,
     Manifest,
     PretrainingRecipe,
     TaskEntry,
@@ -24,10 +27,11 @@ from tfbert.records.masking import Masking
 from tfbert.records.pretraining_writer import write_pretraining_task
 from tfbert.records.record_set import RECORDS_FOLDER
 from tfbert.records.writer import write_task
+from tfbert.runs.limits import check_limits, start_limits
 from tfbert.runs.start import start_vocabulary
 from tfbert.settings.records import MakeRecordsSettings, truncation_of
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary
 
 
 def make_records(settings: MakeRecordsSettings) -> Path:
@@ -42,17 +46,29 @@ def make_records(settings: MakeRecordsSettings) -> Path:
     name = f"{dataset.name}-pretraining" if settings.pretraining else dataset.name
     folder = Path(settings.output_dir or unused_folder(RECORDS_FOLDER, name))
     check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
+    tables = [file for source in dataset.sources for file in source.files.values()]
+    check_inputs_stay(folder, RECORD_SET_FOLDER, [*text_files, *tables])
     if dataset.description:
         say(dataset.description)
     tasks = gather_rows(dataset.sources, settings)
     vocabulary = start_vocabulary(settings)
+    limits = start_limits(settings, vocabulary)
+    has_pairs = any(len(each.task.text) == 2 for each in tasks)
+    check_limits(
+        limits,
+        settings.max_seq_length,
+        settings.next_sentence if settings.pretraining else has_pairs,
+    )
     layout = Layout(settings.max_seq_length, truncation_of(settings), settings.head_length)
 
-    with whole_folder(folder, MANIFEST_FILE, settings.overwrite) as partial:
+    with whole_folder(folder, RECORD_SET_FOLDER, settings.overwrite) as partial:
         if settings.pretraining:
             entries = _write_pretraining(partial, tasks, text_files, vocabulary, layout, settings)
         else:
-            entries = [write_task(partial / t.task.name, t, vocabulary, layout) for t in tasks]
+            most = limits.positions if limits else None
+            entries = [
+                write_task(partial / t.task.name, t, vocabulary, layout, most) for t in tasks
+            ]
         vocabulary.save(partial)
         manifest = Manifest(
             dataset.name,
@@ -64,6 +80,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
             tuple(entries),
             "pretraining" if settings.pretraining else "finetuning",
             _recipe(settings) if settings.pretraining else None,
+            sha256(partial / VOCAB_FILE),
         )
         write_manifest(partial, manifest)
 

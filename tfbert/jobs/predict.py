@@ -4,28 +4,34 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfbert.console import counted, progress, say, warn
+from tfbert.datasets.examples import open_table
 from tfbert.kinds import kind_of
 from tfbert.outputs import check_output_file
-from tfbert.runs.folder import read_run, read_weights
+from tfbert.runs.folder import RUN_FOLDER, read_run, read_weights
 from tfbert.runs.inference import Pipeline
 from tfbert.runs.models import inference_model
 from tfbert.settings.using import PredictSettings
-from tfbert.tables.reading import read_table
-from tfbert.tables.spreadsheet import write_csv
+from tfbert.tables.options import table_options
+from tfbert.tables.writing import write_table
 
 
 def predict(settings: PredictSettings) -> Path:
-    """Writes the input's columns and the answers as CSV, and returns that file."""
+    """Writes the input's columns and the answers, and returns that file."""
     output_file = Path(settings.output_file)
-    check_output_file(output_file, settings.overwrite)
+    inputs = [settings.data, *RUN_FOLDER.own_files(Path(settings.run))]
+    check_output_file(output_file, settings.overwrite, inputs)
     run = read_run(Path(settings.run))
     task = run.task(settings.task).reading(settings.text)
     pipeline = Pipeline(
         run, inference_model(run, read_weights(run)), task, settings.eval_batch_size
     )
-    table = read_table(settings.data, task.text, settings.encoding)
+    table = open_table(settings.data, task, table_options(vars(settings)), with_labels=False)
     # A fault in the last row shows now, and not after all the others have been answered.
-    total = sum(len(chunk.places) for chunk in table.chunks(task.text))
+    counts = [(len(chunk.places), chunk.blanks) for chunk in table.chunks(task.text)]
+    total = sum(rows for rows, _ in counts)
+    if blanks := [place for _, places in counts for place in places]:
+        skipped = counted(len(blanks), "empty row")
+        say(f"{table.path}: passed over {skipped} ({table.places(blanks)}).")
 
     def rows() -> Iterator[Sequence[object]]:
         chunks = ((chunk.rows, chunk.columns) for chunk in table.chunks(task.text))
@@ -36,7 +42,7 @@ def predict(settings: PredictSettings) -> Path:
                 advance(len(given), "")
 
     added = list(kind_of(task).answers(task, run.no_outputs(task)))
-    write_csv(output_file, [*_renamed_where_taken(table.header, added), *added], rows())
+    write_table(output_file, [*_renamed_where_taken(table.header, added), *added], rows(), total)
     say(f"Wrote {counted(total, 'prediction')} to {output_file}.")
     return output_file
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from tfbert.console import say
 from tfbert.jobs.report import report_after_training
 from tfbert.records.record_set import find_record_set, open_record_set
-from tfbert.runs.folder import save_weights
 from tfbert.runs.start import load_start
 from tfbert.settings.training import PretrainSettings
 from tfbert.training.batches.pretraining import PretrainingBatches
@@ -39,8 +38,7 @@ def pretrain(settings: PretrainSettings) -> Path:
             return run.folder
 
         outputs, metrics = evaluator.results(weights, outcome.kept.weights)
-        save_weights(run, outcome.kept.weights)
-        save_outcome(run, records, devices, outcome, outputs, metrics)
+        run = save_outcome(run, records, devices, outcome, outcome.kept.weights, outputs, metrics)
         report_after_training(run, records)
     say(f"Next: finetune --model {shlex.quote(str(run.folder))}")
     return run.folder

@@ -10,7 +10,7 @@ from tfbert.console import say, warn
 from tfbert.errors import TfbertError, reason
 from tfbert.outputs import locked
 from tfbert.reports import finetuning, pretraining
-from tfbert.reports.baselines import fit_baselines, has_baselines
+from tfbert.reports.baselines import fit_baselines, has_baselines, wants_baselines
 from tfbert.runs.folder import REPORT_FILE, Run, mark_finished, read_run
 from tfbert.runs.results import read_results
 from tfbert.settings.using import ReportSettings
@@ -26,7 +26,7 @@ def report(settings: ReportSettings) -> Path:
     with locked(run.folder):
         if settings.records or (settings.overwrite and run.tasks):
             records()  # they were asked for, so a fault in them is an error
-        _make_report(run, records, refit=settings.overwrite)
+        _make_report(run, records, refit=settings.overwrite, asked=bool(settings.records))
         mark_finished(run)
     return run.folder / REPORT_FILE
 
@@ -44,11 +44,14 @@ def report_after_training(run: Run, records: "RecordSet") -> None:
     mark_finished(run)
 
 
-def _make_report(run: Run, records: Callable[[], "RecordSet"], refit: bool = False) -> None:
+def _make_report(
+    run: Run, records: Callable[[], "RecordSet"], refit: bool = False, asked: bool = False
+) -> None:
     results = read_results(run)
     for task in run.tasks:
         is_scored = results.outputs[task.name].keys() - {"train"}
-        if is_scored and (refit or not has_baselines(run, task)):
+        is_wanted = asked or wants_baselines(run)
+        if is_scored and (refit or (is_wanted and not has_baselines(run, task))):
             try:
                 fit_baselines(run, task, records())
             except Exception as error:  # BERT's own scores are still worth a report
@@ -57,6 +60,8 @@ def _make_report(run: Run, records: Callable[[], "RecordSet"], refit: bool = Fal
                     f"model is not affected. To try again: {_command(run)}"
                 )
     (finetuning if run.tasks else pretraining).write_report(run, results)
+    for message in results.warnings:
+        say(f"Mind the data. {message}")
     say(f"Report: {run.folder / REPORT_FILE}")
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from scipy import sparse, special
 
 from tfbert.configs.model import HeadConfig
-from tfbert.console import warn
 from tfbert.errors import listing
+from tfbert.kinds.class_labels import class_key, review_classes
 from tfbert.kinds.interface import Columns, LabelFeature
+from tfbert.kinds.many_classes import sparse_baselines
 from tfbert.kinds.plots import histogram, name_ticks
 from tfbert.kinds.tfidf import tfidf
 from tfbert.labels import LabelError, are_numbers, as_number
@@ -29,7 +30,9 @@ ANSWERS_PLOT = "Confusion matrix"
 ACTIVATION = "softmax"
 PROBLEM_TYPE = "single_label_classification"
 
-_MANY_CLASSES, _MOST_ANNOTATED_CLASSES = 20, 12
+_MOST_ANNOTATED_CLASSES, _MOST_DRAWN_CLASSES = 12, 200
+# Logistic regression keeps a dozen arrays with a number for each class and each feature or row.
+_FEW_CLASSES, _MOST_DENSE_NUMBERS = 10, 2_000_000
 # 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
 _STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
 
@@ -40,32 +43,31 @@ def check(keys: Mapping[str, Any]) -> str | None:
     return None
 
 
-def fitted(task: Task, cells: Sequence[str], source: str | None) -> Task:
-    """The classes are sorted. Spellings that differ only in case take the commonest one."""
+def fitted(task: Task, cells: Sequence[str]) -> Task:
+    """The classes are sorted. Of the spellings of one, the commonest stands."""
     spellings: dict[str, str] = {}
     for cell, _ in Counter(cells).most_common():
-        spellings.setdefault(cell.casefold(), cell)
+        spellings.setdefault(class_key(cell), cell)
     classes = sorted(spellings.values())
-    if source and (respelled := sorted(set(cells) - set(classes))):
-        warn(f"{source}: took {listing(map(repr, respelled))} as classes in another case.")
     if are_numbers(classes):
         classes.sort(key=lambda name: as_number(name) or 0)
-        if source and len(classes) > _MANY_CLASSES:
-            warn(
-                f"{source}: {len(classes):,} different numbers are taken as classes. "
-                "If they are quantities, set the kind to regression."
-            )
     return replace(task, classes=tuple(classes))
 
 
+review = review_classes
+
+
 def parse(task: Task, cells: Sequence[str]) -> np.ndarray:
-    ids = {name.casefold(): index for index, name in enumerate(task.classes)}
-    labels = [ids.get(cell.casefold()) for cell in cells]
+    by_key = {class_key(name): index for index, name in enumerate(task.classes)}
+    # A run of release 1 may hold two classes that are now one, and each keeps its own rows.
+    exact = {name: index for index, name in enumerate(task.classes)}
+    ids = {cell: exact.get(cell, by_key.get(class_key(cell))) for cell in set(cells)}
+    labels = [ids[cell] for cell in cells]
     if None in labels:
         raise LabelError(
             labels.index(None),
             f"is not among those of the training rows ({listing(task.classes)}). "
-            "Correct it, or train with examples of it",
+            "Correct it, train with examples of it, or name it with --missing_label",
         )
     return np.array(labels, np.int64)
 
@@ -89,7 +91,9 @@ def from_records(task: Task, labels: np.ndarray) -> Task:
 
 
 def describe(task: Task) -> str:
-    return f"classes {listing(task.classes)}"
+    return (
+        f"classes {listing(name if len(name) <= 30 else f'{name[:29]}…' for name in task.classes)}"
+    )
 
 
 # Training
@@ -181,6 +185,9 @@ def learned_baselines(train: Texts, labels: np.ndarray, unseen: Texts) -> dict[s
     if (features := tfidf(train, unseen)) is None:
         return {}
     x, new = features
+    classes = len(np.unique(labels))
+    if classes > _FEW_CLASSES and classes * sum(x.shape) > _MOST_DENSE_NUMBERS:
+        return sparse_baselines(x, labels, new)
 
     def logistic(class_weight: str | None) -> np.ndarray:
         # Newton's method reaches the optimum several times sooner than the default solver.
@@ -235,23 +242,38 @@ def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
 
 
 def draw_labels(axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
-    histogram(axes, by_split, [edge - 0.5 for edge in range(len(task.classes) + 1)])
-    name_ticks(axes, "x", task.classes)
+    drawn, places = _drawn(task, by_split["train"])
+    shown = {split: places[labels] for split, labels in by_split.items()}
+    histogram(axes, shown, [edge - 0.5 for edge in range(len(drawn) + 1)])
+    name_ticks(axes, "x", drawn)
+    if len(drawn) < len(task.classes):
+        axes.set(xlabel=f"the {len(drawn)} commonest of {len(task.classes):,} classes")
 
 
 def draw_answers(axes: "Axes", task: Task, labels: np.ndarray, outputs: np.ndarray) -> None:
-    counts = np.zeros((len(task.classes),) * 2, int)
-    np.add.at(counts, (labels, decide(outputs)), 1)
-    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    drawn, places = _drawn(task, labels)
+    counts = np.zeros((len(drawn) + 1,) * 2, int)
+    np.add.at(counts, (places[labels], places[decide(outputs)]), 1)
+    shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[:-1, :-1]
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.figure.colorbar(image, label="share of the true class")
     if len(task.classes) <= _MOST_ANNOTATED_CLASSES:
-        for (row, column), count in np.ndenumerate(counts):
+        for (row, column), count in np.ndenumerate(counts[:-1, :-1]):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
-    name_ticks(axes, "x", task.classes)
-    name_ticks(axes, "y", task.classes)
-    axes.set(title=ANSWERS_PLOT, xlabel="predicted", ylabel="true")
+    name_ticks(axes, "x", drawn)
+    name_ticks(axes, "y", drawn)
+    some = f" (the {len(drawn)} commonest classes)" if len(drawn) < len(task.classes) else ""
+    axes.set(title=f"{ANSWERS_PLOT}{some}", xlabel="predicted", ylabel="true")
+
+
+def _drawn(task: Task, labels: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The commonest classes, in their own order, and each class's place among them or past them."""
+    counts = np.bincount(labels, minlength=len(task.classes))
+    ids = np.sort(np.argsort(-counts, kind="stable")[:_MOST_DRAWN_CLASSES])
+    places = np.full(len(task.classes), len(ids))
+    places[ids] = range(len(ids))
+    return spell(task, ids).tolist(), places
 
 
 # Exports

@@ -8,9 +8,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from tfbert.configs.model import HeadConfig
+from tfbert.labels import Where
 from tfbert.settings.choices import Divergence, Metric
 from tfbert.tasks import Task, Texts
 
@@ -36,8 +38,14 @@ class Kind(Protocol):
     def check(self, keys: Mapping[str, Any]) -> str | None:
         """What is wrong with a task's keys, if any of them cannot work for this kind."""
 
-    def fitted(self, task: Task, cells: Sequence[str], source: str | None) -> Task:
-        """The task with what its train labels settle. Warnings name `source`, if there is one."""
+    def fitted(self, task: Task, cells: Sequence[str]) -> Task:
+        """The task with what its train labels settle."""
+
+    def review(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+        """Warnings of labels that look wrong. It refuses those that nothing can be learned from.
+
+        Each row has its label's `cell` as in the file, its spelled `label`, and its `label_id`.
+        """
 
     def parse(self, task: Task, cells: Sequence[str]) -> np.ndarray:
         """Labels, from their cells. Raises a `LabelError` for the first that is not valid."""

@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from tfbert.configs.model import HeadConfig
+from tfbert.console import counted
+from tfbert.errors import TfbertError
 from tfbert.kinds.interface import Columns, LabelFeature
 from tfbert.kinds.plots import histogram
 from tfbert.kinds.tfidf import tfidf
-from tfbert.labels import LabelError, as_number
+from tfbert.labels import LabelError, Where, as_number, missing_label_flag
 from tfbert.settings.choices import Divergence, Metric
 from tfbert.tasks import Task, Texts
 
@@ -26,6 +29,8 @@ ACTIVATION = None
 PROBLEM_TYPE = "regression"
 
 _MOST_POINTS = 3000
+_MOST_ROUNDING = 0.1  # of the labels' standard deviation
+_NO_LABEL_MARKS, _FEW_VALUES = (-1, -9, -99, -999, -9999), 3
 
 # Labels and records
 
@@ -36,14 +41,35 @@ def check(keys: Mapping[str, Any]) -> str | None:
     return None
 
 
-def fitted(task: Task, cells: Sequence[str], source: str | None) -> Task:
+def fitted(task: Task, cells: Sequence[str]) -> Task:
     return task
+
+
+def review(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+    labels = np.array(rows["label_id"].tolist())
+    with np.errstate(over="ignore"):
+        lost = abs(labels.astype(np.float32) - labels).max()
+    if not lost <= _MOST_ROUNDING * labels.std() < np.inf:
+        raise TfbertError(
+            f"The labels under {task.label!r} run from {labels.min():.15g} to {labels.max():.15g}, "
+            "and float32, in which a model computes, cannot tell them apart. "
+            "Subtract a number near them from each, or give them in another unit."
+        )
+    marks = np.unique(labels[labels < 0])
+    if len(marks) == 1 and marks[0] in _NO_LABEL_MARKS and len(np.unique(labels)) > _FEW_VALUES:
+        marked, mark = rows[labels == marks[0]], f"{marks[0]:g}"
+        return [
+            f"{mark} is the only negative label, in {counted(len(marked), 'row')} "
+            f"({where(marked)}). If it means no label, add {missing_label_flag([mark])}."
+        ]
+    return []
 
 
 def parse(task: Task, cells: Sequence[str]) -> np.ndarray:
     labels = list(map(as_number, cells))
     if None in labels:
         problem = "is not a plain number, which regression needs. Write it like 1234.5"
+        problem += ", or name it with --missing_label"
         raise LabelError(labels.index(None), problem)
     return np.array(labels, np.float64)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfbert.configs.model import BertConfig
-from tfbert.configs.weights import ENCODER, Weights, encoder_shapes, optional_shapes
+from tfbert.configs.weights import ENCODER, Shapes, Weights, encoder_shapes, optional_shapes
 from tfbert.console import counted, say, warn
 from tfbert.errors import TfbertError, first_line, listing
 from tfbert.text.vocabulary import Vocabulary
@@ -30,9 +30,8 @@ def check_vocabulary_fits(source: str, config: BertConfig, vocabulary: Vocabular
         )
 
 
-def assemble(source: str, config: BertConfig, vocabulary: Vocabulary, found: Weights) -> Pretrained:
-    """Checks that the three parts fit each other, and accounts for every weight."""
-    check_vocabulary_fits(source, config, vocabulary)
+def checked_shapes(source: str, config: BertConfig, found: Weights) -> Shapes:
+    """The weights to take, once each is known to be usable."""
     shapes = encoder_shapes(config)
     for part in optional_shapes(config).values():
         if any(name in found for name in part):
@@ -50,7 +49,15 @@ def assemble(source: str, config: BertConfig, vocabulary: Vocabulary, found: Wei
             )
         if found[name].dtype.kind in "iu":
             raise TfbertError(f"{source} is quantized. Use the model's floating-point weights.")
+        if not np.isfinite(found[name]).all():
+            raise TfbertError(f"In {source}, {name} holds NaN or infinity. Get the model again.")
+    return shapes
 
+
+def assemble(source: str, config: BertConfig, vocabulary: Vocabulary, found: Weights) -> Pretrained:
+    """Checks that the three parts fit each other, and accounts for every weight."""
+    check_vocabulary_fits(source, config, vocabulary)
+    shapes = checked_shapes(source, config, found)
     if unused := sorted(set(found) - set(shapes)):
         # Another task's head is to be expected. A part of the encoder is not.
         tell = warn if any(name.startswith(ENCODER) for name in unused) else say
@@ -76,7 +83,7 @@ def with_heads_merged(name: str, value: np.ndarray) -> np.ndarray:
 
 def damaged(path: object, error: BaseException) -> TfbertError:
     return TfbertError(
-        f"{path} is cut short or damaged ({first_line(error)}). Delete it and fetch it again."
+        f"{path} is cut short or damaged ({first_line(error)}). Fetch or copy it again."
     )
 
 

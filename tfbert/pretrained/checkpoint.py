@@ -3,8 +3,10 @@
 TensorFlow is imported only once there is a checkpoint, so that other formats load without it.
 """
 
+import glob
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_
 from tfbert.pretrained.configs import parse_config
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 
+_CONFIG_FILES = ("bert_config.json", "config.json")
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 _NOT_WEIGHTS = re.compile(
     r"/(adam_[mv]|[mv]|(Adam|AdamWeightDecayOptimizer|LAMB)(_1)?)$"
@@ -44,8 +47,12 @@ def load_encoder(prefix: Path, config_file: Path | None) -> Found:
 
 
 def load_config(prefix: Path, config_file: Path | None) -> BertConfig:
-    beside = [prefix.with_name(name) for name in ("bert_config.json", "config.json")]
+    beside = [prefix.with_name(name) for name in _CONFIG_FILES]
     return read_config(config_file or next(filter(Path.is_file, beside), beside[0]))
+
+
+def has_config(prefix: Path) -> bool:
+    return any(prefix.with_name(name).is_file() for name in _CONFIG_FILES)
 
 
 def read_config(path: Path) -> BertConfig:
@@ -86,11 +93,19 @@ def read_weights(prefix: Path) -> dict[str, np.ndarray]:
 
 def read_variables(prefix: Path) -> dict[str, np.ndarray]:
     """Every variable but the optimizer's, with our names and its own shape."""
+    # TensorFlow takes a prefix as a pattern, so it gets links whose names hold no [, * or ?.
+    with TemporaryDirectory() as folder:
+        for path in prefix.parent.glob(f"{glob.escape(prefix.name)}.*"):
+            Path(folder, f"linked{path.name.removeprefix(prefix.name)}").symlink_to(path.absolute())
+        return _read_linked(Path(folder, "linked"), prefix)
+
+
+def _read_linked(link: Path, prefix: Path) -> dict[str, np.ndarray]:
     import tensorflow as tf
     from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
 
     try:
-        reader = tf.train.load_checkpoint(str(prefix))
+        reader = tf.train.load_checkpoint(str(link))
         keys = {key: key for key in reader.get_variable_to_shape_map()}
         if _OBJECT_GRAPH in keys:
             # TensorFlow 2's keys are paths through objects. The variables' names are kept apart.
@@ -108,4 +123,5 @@ def read_variables(prefix: Path) -> dict[str, np.ndarray]:
             if not _NOT_WEIGHTS.search(name)
         }
     except (tf.errors.OpError, RuntimeError, IndexError, ValueError) as error:
-        raise damaged(f"The checkpoint {prefix}", error) from error
+        cause = ValueError(str(error).replace(str(link), str(prefix)))
+        raise damaged(f"The checkpoint {prefix}", cause) from error

@@ -19,6 +19,7 @@ _SHAPES = {
     "small": "L-4_H-512_A-8",
     "medium": "L-8_H-512_A-8",
 }
+POSITIONS_OF_SIZES = 512
 _TFHUB = "https://tfhub.dev/tensorflow"
 SIZES: dict[Hub, dict[str, str]] = {
     "huggingface": {size: f"google/bert_uncased_{shape}" for size, shape in _SHAPES.items()}

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from tfbert.settings.choices import Clean
+from tfbert.text.coverage import UnknownTokens
 from tfbert.text.graph.wordpiece import GraphWordPiece
+from tfbert.text.tokenizer import Tokens
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.threads import CORES, prefetch
 
@@ -28,6 +30,7 @@ class Corpus:
     document_starts: np.ndarray  # in sentences, with the end of the last one
     numbers: np.ndarray  # that each document came with
     keys: np.ndarray  # a hash of each document's tokens
+    warnings: tuple[str, ...] = ()
 
     def read(self, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """These runs of tokens, end to end."""
@@ -41,19 +44,21 @@ def tokenize_corpus(
     folder: Path, sentences: Iterable[tuple[int, str]], vocabulary: Vocabulary, clean: Clean
 ) -> Corpus:
     """`sentences` come in order, each with a number for its document."""
-    tokenize = GraphWordPiece(vocabulary, clean)
+    tokenize, unknown = GraphWordPiece(vocabulary, clean), UnknownTokens(vocabulary)
 
-    def encode(chunk: list[tuple[int, str]]) -> tuple[np.ndarray, ...]:
+    def encode(chunk: list[tuple[int, str]]) -> tuple[np.ndarray, Sequence[str], Tokens]:
         owners, texts = zip(*chunk, strict=True)
-        ids, lengths = tokenize(texts)
-        return ids, np.array(owners)[lengths > 0], lengths[lengths > 0]
+        return np.array(owners), texts, tokenize(texts)
 
     folder.mkdir()
     document_starts, numbers, keys = array("q"), array("q"), bytearray()
     digest, tokens_before, sentences_before = hashlib.blake2b(digest_size=8), 0, 0
     with (folder / "tokens").open("wb") as tokens, (folder / "starts").open("wb") as starts:
         starts.write(np.int64(0).tobytes())
-        for ids, owners, lengths in prefetch(encode, _chunks(sentences), CORES):
+        for numbered, texts, found in prefetch(encode, _chunks(sentences), CORES):
+            unknown.add([texts], [found])
+            ids, owners = found.ids, numbered[found.lengths > 0]
+            lengths = found.lengths[found.lengths > 0]
             bounds = np.concatenate([[0], np.cumsum(lengths)])
             tokens.write(ids.tobytes())
             starts.write((bounds[1:] + tokens_before).tobytes())
@@ -72,7 +77,10 @@ def tokenize_corpus(
     return Corpus(
         folder / "tokens",
         np.asarray(np.memmap(folder / "starts", np.int64, "r")),
-        *(np.frombuffer(each, np.int64) for each in (document_starts, numbers, keys)),
+        np.frombuffer(document_starts, np.int64),
+        np.frombuffer(numbers, np.int64),
+        np.frombuffer(keys, np.int64),
+        tuple(unknown.warnings()),
     )
 
 

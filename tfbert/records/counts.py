@@ -8,6 +8,7 @@ from tfbert.records.manifest import Manifest, PretrainingRecipe, TaskEntry
 from tfbert.tasks import SPLITS
 
 _FAR_FROM_A_HALF = 0.1
+_NOTABLE_LEAK = 0.02  # published splits often have less, and it moves a score by less still
 
 
 def print_counts(manifest: Manifest) -> None:
@@ -26,12 +27,15 @@ def print_counts(manifest: Manifest) -> None:
             if not splits[split].records and (split == "dev" or not manifest.pretraining):
                 say(f"{task.name} has an empty {split} split, so it will not {loss}.")
             if leaked := splits[split].leaked:
-                warn(
+                tell = warn if leaked > _NOTABLE_LEAK * splits[split].records else say
+                tell(
                     f"{task.name}: train holds a copy of {counted(leaked, f'{split} row')} "
                     f"of {splits[split].records:,}, which flatters the {split} score."
                 )
         if manifest.pretraining and manifest.pretraining.next_sentence:
             _print_random_share(entry, manifest.pretraining)
+    for message in manifest.warnings:
+        warn(message)
 
 
 def _print_random_share(entry: TaskEntry, recipe: PretrainingRecipe) -> None:

@@ -1,16 +1,18 @@
 """The manifest: what a record set holds, and how it was made."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from tfbert.files import read_versioned, write_versioned
+from tfbert.folders import FolderFormat
 from tfbert.records.masking import Masking
-from tfbert.tasks import Task
+from tfbert.stored import read_versioned, require_keys, write_versioned
+from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
+from tfbert.text.vocabulary import VOCAB_FILE
 
 MANIFEST_FILE = "manifest.json"
-_FORMAT, _VERSION = "record set", 1
+_FORMAT, _VERSION = "record set", 2
 
 Purpose = Literal["finetuning", "pretraining"]
 
@@ -32,6 +34,15 @@ class TaskEntry:
     task: Task
     unlabelled_rows: int
     splits: dict[str, SplitEntry]
+    warnings: tuple[str, ...] = field(default=(), metadata={"since": 2})  # about the data
+
+    def checksums(self) -> dict[Path, str]:
+        """The SHA-256 of each of the task's files, by its path in the record set."""
+        files: dict[str, str] = {}
+        for split, part in self.splits.items():
+            files |= part.shards
+            files |= {f"{split}.parquet": part.rows_sha256} if part.rows_sha256 else {}
+        return {Path(self.task.name, name): checksum for name, checksum in files.items()}
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,11 @@ class Manifest:
     tasks: tuple[TaskEntry, ...]
     purpose: Purpose
     pretraining: PretrainingRecipe | None
+    vocab_sha256: str = field(default="", metadata={"since": 2})
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return tuple(f"{e.task.name}: {message}" for e in self.tasks for message in e.warnings)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -60,15 +76,14 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    fields = read_versioned(folder / MANIFEST_FILE, _FORMAT, _VERSION)
-    tasks = tuple(
-        TaskEntry(
-            Task.from_json(entry["task"]),
-            entry["unlabelled_rows"],
-            {name: SplitEntry(**split) for name, split in entry["splits"].items()},
-        )
-        for entry in fields.pop("tasks")
-    )
-    if recipe := fields["pretraining"]:
-        fields["pretraining"] = PretrainingRecipe(Masking(**recipe.pop("masking")), **recipe)
-    return Manifest(layout=Layout(**fields.pop("layout")), tasks=tasks, **fields)
+    manifest = read_versioned(path := folder / MANIFEST_FILE, _FORMAT, _VERSION, Manifest)
+    for index, entry in enumerate(manifest.tasks):
+        require_keys(path, f"tasks[{index}].splits", entry.splits, SPLITS)
+    return manifest
+
+
+def _names(folder: Path) -> list[str | Path]:
+    return [VOCAB_FILE, *(name for e in read_manifest(folder).tasks for name in e.checksums())]
+
+
+RECORD_SET_FOLDER = FolderFormat(MANIFEST_FILE, _names)

@@ -72,7 +72,7 @@ def write_pretraining_task(
             documents=len(documents.splits[split]),
             random_next=random_next if recipe.next_sentence else None,
         )
-    return TaskEntry(documents.task, 0, entries)
+    return TaskEntry(documents.task, 0, entries, corpus.warnings)
 
 
 def _check_train(documents: Documents, recipe: PretrainingRecipe) -> None:

@@ -13,9 +13,10 @@ from tfbert.errors import TfbertError
 from tfbert.files import sha256, slug
 from tfbert.kinds import kind_of
 from tfbert.records import bare
-from tfbert.records.manifest import MANIFEST_FILE, Purpose, read_manifest
+from tfbert.records.manifest import MANIFEST_FILE, Manifest, Purpose, read_manifest
 from tfbert.records.masking import Masking
 from tfbert.records.reader import Records, Shape, scan
+from tfbert.stored import altered
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
@@ -37,6 +38,7 @@ class RecordSet:
     splits: dict[str, dict[str, Records]]  # by split, then by task
     fingerprint: str
     has_manifest: bool
+    warnings: tuple[str, ...] = ()  # what make_records said of the data
 
     def has(self, split: str) -> bool:
         return any(map(len, self.splits[split].values()))
@@ -81,6 +83,7 @@ def open_record_set(
         return _open_bare(path, vocabulary, purpose)
     manifest = read_manifest(path)
     _check_purpose(path, manifest.purpose, purpose)
+    _check_files(path, manifest)
     own = read_vocabulary(path / VOCAB_FILE, manifest.do_lower_case)
     if own != vocabulary:
         raise TfbertError(
@@ -96,16 +99,11 @@ def open_record_set(
         if masking:
             shape = Shape(length, predictions=masking.max_predictions_per_seq)
         for split, part in entry.splits.items():
-            rows = {f"{split}.parquet": part.rows_sha256} if part.rows_sha256 else {}
-            for name, checksum in (part.shards | rows).items():
-                if not (file := folder / name).is_file():
-                    raise TfbertError(f"{file} is missing. Copy or make the records again.")
-                if sha256(file) != checksum:
-                    raise TfbertError(
-                        f"{file} is cut short or altered. Copy or make the records again."
-                    )
-            files = [folder / name for name in part.shards]
-            splits[split][entry.task.name] = scan(files, shape, vocabulary)
+            records = scan([folder / name for name in part.shards], shape, vocabulary)
+            if len(records) != part.records:
+                fault = f"its {split} shards hold {len(records):,} records, not {part.records:,}"
+                raise altered(path / MANIFEST_FILE, fault)
+            splits[split][entry.task.name] = records
     return RecordSet(
         path,
         manifest.dataset,
@@ -117,7 +115,19 @@ def open_record_set(
         splits,
         fingerprint=sha256(path / MANIFEST_FILE),
         has_manifest=True,
+        warnings=manifest.warnings,
     )
+
+
+def _check_files(path: Path, manifest: Manifest) -> None:
+    checksums = {Path(VOCAB_FILE): manifest.vocab_sha256} if manifest.vocab_sha256 else {}
+    for entry in manifest.tasks:
+        checksums |= entry.checksums()
+    for name, checksum in checksums.items():
+        if not (file := path / name).is_file():
+            raise TfbertError(f"{file} is missing. Copy or make the records again.")
+        if sha256(file) != checksum:
+            raise TfbertError(f"{file} is cut short or altered. Copy or make the records again.")
 
 
 def _check_purpose(path: Path, found: Purpose, wanted: Purpose) -> None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tfbert.datasets.examples import texts_of
 from tfbert.kinds import kind_of
-from tfbert.runs.folder import BASELINES_CACHE_VARIABLE, Run
+from tfbert.runs.folder import BASELINES_CACHE_VARIABLE, BASELINES_TABLE, Run
 from tfbert.runs.results import read_table, save_table, table_file
 from tfbert.tables.arrays import as_column
 from tfbert.tasks import Task, Texts
@@ -20,16 +20,19 @@ if TYPE_CHECKING:  # a report of stored baselines needs no TensorFlow
 
 # TF-IDF holds all its texts in memory, and on far more it would take as long as BERT.
 MOST_ROWS = 100_000
-_TABLE = "baselines"
+
+
+def wants_baselines(run: Run) -> bool:
+    return bool(run.settings.get("baselines", True))
 
 
 def has_baselines(run: Run, task: Task) -> bool:
-    return table_file(run, task.name, _TABLE).exists()
+    return table_file(run, task.name, BASELINES_TABLE).exists()
 
 
 def stored_baselines(run: Run, task: Task) -> pd.DataFrame | None:
     """A column for each baseline, with its predictions on dev and then test."""
-    return read_table(run, task.name, _TABLE) if has_baselines(run, task) else None
+    return read_table(run, task.name, BASELINES_TABLE) if has_baselines(run, task) else None
 
 
 def fit_baselines(run: Run, task: Task, records: "RecordSet") -> None:
@@ -44,7 +47,7 @@ def fit_baselines(run: Run, task: Task, records: "RecordSet") -> None:
     predictions = learned_baselines(task, train_texts, labels[sample], unseen_texts)
     frame = pd.DataFrame({name: as_column(each) for name, each in predictions.items()})
     frame.attrs["train_rows"] = len(sample)
-    save_table(run, task.name, _TABLE, frame)
+    save_table(run, task.name, BASELINES_TABLE, frame)
 
 
 def train_sample(task: Task, labels: np.ndarray) -> np.ndarray:

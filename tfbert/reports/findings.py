@@ -44,7 +44,10 @@ class Findings:
 
 
 def assess(
-    task: Task, tables: Mapping[str, pd.DataFrame], baselines: pd.DataFrame | None
+    task: Task,
+    tables: Mapping[str, pd.DataFrame],
+    baselines: pd.DataFrame | None,
+    wanted: bool = True,
 ) -> Findings:
     """From the tables that a run stores for the task, by split."""
     kind, scored, done = kind_of(task), [], 0
@@ -63,7 +66,8 @@ def assess(
         )
         done += len(rows)
     if baselines is None:
-        return Findings(task, labels, scored, lacking="it could not be fitted")
+        cause = "it could not be fitted" if wanted else "--baselines is false"
+        return Findings(task, labels, scored, lacking=cause)
     withheld = len(labels["train"]) - baselines.attrs["train_rows"]
     lacking = "" if learned else "no word stands in two training texts"
     return Findings(task, labels, scored, withheld, lacking)

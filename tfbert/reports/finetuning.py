@@ -9,7 +9,7 @@ from tfbert.datasets.examples import texts_of
 from tfbert.files import read_json, write_json
 from tfbert.kinds import kind_of
 from tfbert.reports import plots
-from tfbert.reports.baselines import stored_baselines
+from tfbert.reports.baselines import stored_baselines, wants_baselines
 from tfbert.reports.details import details
 from tfbert.reports.findings import Findings, SplitResult, assess, verdict
 from tfbert.reports.page import write_page
@@ -25,7 +25,10 @@ _TERM_TITLES = {"loss_weight": "Learned weight, 1 / (2 s²)", "smart": "SMART's 
 def write_report(run: Run, results: Results) -> None:
     """The summary is printed first, so that a failure to draw the page does not lose it."""
     metrics = read_json(run.folder / METRICS_FILE)
-    findings = [assess(t, results.outputs[t.name], stored_baselines(run, t)) for t in run.tasks]
+    findings = [
+        assess(t, results.outputs[t.name], stored_baselines(run, t), wants_baselines(run))
+        for t in run.tasks
+    ]
     say(text := summary(findings, metrics, results.kept))
     write_json(run.folder / DETAILS_FILE, details(results, findings, text))
 

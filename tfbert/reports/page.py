@@ -21,6 +21,7 @@ def write_page(template: str, run: Run, results: Results, fields: dict[str, Any]
         "run": run,
         "name": run.folder.resolve().name,
         "description": results.description,
+        "warnings": results.warnings,
         "devices": results.devices,
         "kept": kept_weights(results.kept),
         "resamples": f"{RESAMPLES:,}",

@@ -2,13 +2,30 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
 from tfbert.errors import TfbertError, listing
-from tfbert.outputs import check_output_folder, empty, is_ours, locked
-from tfbert.runs.folder import RUN_FILE, Run, described, is_finished, read_description, save_run
+from tfbert.folders import (
+    STAGING,
+    check_inputs_stay,
+    check_output_folder,
+    finish_replacing,
+    is_ours,
+    new_staging,
+    put_in_place,
+)
+from tfbert.outputs import locked
+from tfbert.runs.folder import (
+    RUN_FILE,
+    RUN_FOLDER,
+    Run,
+    described,
+    is_finished,
+    read_description,
+    save_run,
+)
 from tfbert.settings.common import NO_EFFECT_ON_RESULT, ModelSettings
 
 # The model and the records are compared by their contents.
@@ -20,29 +37,40 @@ _FREE_SETTINGS = {
 
 
 @contextmanager
-def claimed(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[None]:
-    """Holds the folder, ready to train in. A checkpoint that stays there belongs to this run."""
+def claimed(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[Run]:
+    """Holds the folder, and yields the run where it trains. A checkpoint there is its own."""
     folder = run.folder
-    for path in inputs:
-        if overwrite and path.exists() and path.resolve().is_relative_to(folder.resolve()):
-            raise TfbertError(
-                f"--overwrite would delete {path}, which this run reads. "
-                "Choose another --output_dir."
-            )
     check_output_folder(folder, RUN_FILE, overwrite=True)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
-        if overwrite or is_finished(folder) or not is_ours(folder / RUN_FILE):
-            check_output_folder(folder, RUN_FILE, overwrite)
-            # run.json stays until it is replaced, so the folder is known as a run's throughout.
-            empty(folder, keep=RUN_FILE)
-        elif found := differences(read_description(folder), described(run)):
+        finish_replacing(folder, RUN_FOLDER)
+        if overwrite and is_ours(folder / RUN_FILE):
+            check_inputs_stay(folder, RUN_FOLDER, inputs)
+            run = replace(run, folder=new_staging(folder))
+        elif is_ours(folder / STAGING / RUN_FILE) and not _against(folder / STAGING, run):
+            run = replace(run, folder=folder / STAGING)
+        elif is_finished(folder) or not is_ours(folder / RUN_FILE):
+            check_output_folder(folder, RUN_FILE, overwrite=False)
+        elif found := _against(folder, run):
             raise TfbertError(
                 f"{folder} holds an unfinished run with {listing(found)}. To resume it, "
                 "repeat its command. Otherwise choose another --output_dir, or add --overwrite."
             )
+        else:  # any weights that it has saved stay usable until it saves them again
+            run = replace(run, checksums=read_description(folder).checksums)
         save_run(run)
-        yield
+        yield run
+
+
+def in_its_place(run: Run) -> Run:
+    """Once a run is whole, it replaces any that it was told to overwrite."""
+    if run.folder != run.output_dir:
+        put_in_place(run.output_dir, RUN_FOLDER)
+    return replace(run, folder=run.output_dir)
+
+
+def _against(folder: Path, run: Run) -> list[str]:
+    return differences(asdict(read_description(folder)), described(run))
 
 
 def differences(theirs: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:

@@ -1,6 +1,7 @@
 """The run folder, which holds all that prediction needs."""
 
-from dataclasses import asdict, dataclass
+import hashlib
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,13 @@ from safetensors.numpy import load_file, save
 from tfbert.configs.model import ModelConfig
 from tfbert.configs.weights import Weights
 from tfbert.errors import TfbertError, listing
-from tfbert.files import read_versioned, write_versioned
+from tfbert.files import sha256
+from tfbert.folders import STAGING, FolderFormat
 from tfbert.outputs import whole_file
+from tfbert.runs import integrity
 from tfbert.settings.choices import Clean, Pooling
-from tfbert.tasks import Task
+from tfbert.stored import altered, read_versioned, require_keys, write_versioned
+from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
 
@@ -30,7 +34,22 @@ CHECKPOINT_FILE = "checkpoint.safetensors"
 TENSORBOARD_FOLDER = "tensorboard"
 # A grid names a scratch folder in this variable, so that its runs share one fit of the baselines.
 BASELINES_CACHE_VARIABLE = "_TFBERT_BASELINES"
-_FORMAT, _VERSION = "run", 1
+OWN_EVENTS = "events.out.tfevents.*.tfbert"
+BASELINES_TABLE = "baselines"
+_FORMAT, _VERSION = "run", 2
+
+
+@dataclass(frozen=True)
+class Description:
+    """What run.json holds."""
+
+    model: ModelConfig
+    tasks: tuple[Task, ...]
+    layout: Layout
+    do_lower_case: bool
+    settings: dict[str, Any]
+    fingerprints: dict[str, str]
+    checksums: dict[str, str] = field(default_factory=dict, metadata={"since": 2})
 
 
 @dataclass(frozen=True)
@@ -43,6 +62,12 @@ class Run:
     settings: dict[str, Any]  # the job's, with every default filled in
     fingerprints: dict[str, str]  # of the records and the pretrained weights
     source: str | None = None  # the name of a pretrained model that stands in for a run
+    checksums: dict[str, str] = field(default_factory=dict)  # by file; none in format version 1
+
+    @property
+    def output_dir(self) -> Path:
+        """Where the run ends up. One that replaces another trains in a hidden folder there."""
+        return self.folder.parent if self.folder.name == STAGING else self.folder
 
     @property
     def name(self) -> str:
@@ -78,20 +103,30 @@ class Run:
         return self.model.pooling if self.tasks else "mean"
 
 
+def _names(folder: Path) -> list[str | Path]:
+    patterns = [f"{OUTPUTS_FOLDER}/*/{name}.parquet" for name in (*SPLITS, BASELINES_TABLE)]
+    patterns.append(f"{TENSORBOARD_FOLDER}/*/{OWN_EVENTS}")
+    return [
+        *(VOCAB_FILE, WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
+        CHECKPOINT_FILE,
+        *(path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern)),
+    ]
+
+
+RUN_FOLDER = FolderFormat(RUN_FILE, _names)
+
+
 def described(run: Run) -> dict[str, Any]:
-    """What run.json holds."""
-    return {
-        "model": asdict(run.model),
-        "tasks": [asdict(task) for task in run.tasks],
-        "layout": asdict(run.layout),
-        "do_lower_case": run.vocabulary.do_lower_case,
-        "settings": run.settings,
-        "fingerprints": run.fingerprints,
-    }
+    lower = run.vocabulary.do_lower_case
+    shared = run.model, run.tasks, run.layout, lower, run.settings, run.fingerprints
+    return asdict(Description(*shared, run.checksums))
 
 
 def save_run(run: Run) -> None:
-    write_versioned(run.folder / RUN_FILE, _FORMAT, _VERSION, described(run))
+    """run.json comes first, so that the folder is known as a run's from its first file on."""
+    checksums = run.checksums | {VOCAB_FILE: _digest(run.vocabulary.to_bytes())}
+    fields = described(replace(run, checksums=checksums))
+    write_versioned(run.folder / RUN_FILE, _FORMAT, _VERSION, fields)
     run.vocabulary.save(run.folder)
 
 
@@ -104,29 +139,46 @@ def mark_finished(run: Run) -> None:
     (run.folder / CHECKPOINT_FILE).unlink(missing_ok=True)
 
 
-def read_description(folder: Path) -> dict[str, Any]:
-    if not (folder / RUN_FILE).is_file():
+def read_description(folder: Path) -> Description:
+    if not (path := folder / RUN_FILE).is_file():
         problem = f"has no {RUN_FILE}" if folder.exists() else "does not exist"
         raise TfbertError(f"{folder} {problem}. Name a folder that finetune or pretrain wrote.")
-    return read_versioned(folder / RUN_FILE, _FORMAT, _VERSION)
+    stored = read_versioned(path, _FORMAT, _VERSION, Description)
+    needed = ("model", "init_checkpoint", "records", "num_train_steps")
+    require_keys(path, "settings", stored.settings, needed)
+    require_keys(path, "fingerprints", stored.fingerprints, ("records", "first_weights"))
+    if stored.checksums:
+        require_keys(path, "checksums", stored.checksums, (VOCAB_FILE,))
+    if [task.name for task in stored.tasks] != [head.task for head in stored.model.heads]:
+        raise altered(path, "its tasks are not those of its heads")
+    return stored
 
 
 def read_run(folder: Path) -> Run:
-    fields = read_description(folder)
+    stored = read_description(folder)
+    vocabulary = read_vocabulary(path := folder / VOCAB_FILE, stored.do_lower_case)
+    if stored.checksums:
+        integrity.check_checksum(path, _digest(vocabulary.to_bytes()), stored.checksums[VOCAB_FILE])
+    else:
+        records = Path(stored.settings["records"]), stored.fingerprints["records"]
+        integrity.check_vocabulary(path, vocabulary, stored.model, *records)
     return Run(
         folder,
-        ModelConfig.from_json(fields["model"]),
-        tuple(map(Task.from_json, fields["tasks"])),
-        read_vocabulary(folder / VOCAB_FILE, fields["do_lower_case"]),
-        Layout(**fields["layout"]),
-        fields["settings"],
-        fields["fingerprints"],
+        stored.model,
+        stored.tasks,
+        vocabulary,
+        stored.layout,
+        stored.settings,
+        stored.fingerprints,
+        checksums=stored.checksums,
     )
 
 
 def save_weights(run: Run, weights: Weights) -> None:
+    data = save(dict(weights))
+    save_run(replace(run, checksums={WEIGHTS_FILE: _digest(data)}))
     with whole_file(run.folder / WEIGHTS_FILE) as partial:
-        partial.write_bytes(save(dict(weights)))
+        partial.write_bytes(data)
 
 
 def check_trained(run: Run, last_file: str = WEIGHTS_FILE) -> None:
@@ -140,7 +192,16 @@ def check_trained(run: Run, last_file: str = WEIGHTS_FILE) -> None:
 def read_weights(run: Run) -> dict[str, np.ndarray]:
     path = run.folder / WEIGHTS_FILE
     check_trained(run)
+    if run.checksums:
+        require_keys(run.folder / RUN_FILE, "checksums", run.checksums, (WEIGHTS_FILE,))
+        integrity.check_checksum(path, sha256(path), run.checksums[WEIGHTS_FILE])
     try:
-        return load_file(path)
+        weights = load_file(path)
     except SafetensorError as error:
         raise TfbertError(f"{path} is cut short or damaged. Copy the run again.") from error
+    integrity.check_weights(path, weights, run.model)
+    return weights
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()

@@ -1,12 +1,11 @@
 """A run's curves, kept for the report and written to TensorBoard."""
 
-import shutil
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfbert.runs.events import scalars, write_event
+from tfbert.runs.events import remove_events, scalars, write_event
 from tfbert.scoring.metrics import Scores
 
 
@@ -25,7 +24,7 @@ class History:
         self._folder = folder
         # Events after the checkpoint would fork the curves, so they are written afresh from it.
         if folder:
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_events(folder)
         for point in earlier:
             self._write(point)
 

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from tfbert.console import warn
 from tfbert.errors import TfbertError
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.randomness import Tensor
@@ -14,7 +15,8 @@ from tfbert.runs.folder import Run
 from tfbert.runs.memory import if_out_of_memory
 from tfbert.settings.choices import Pooling
 from tfbert.tasks import Task, Texts
-from tfbert.text.features import Features, featurize
+from tfbert.text.coverage import UnknownTokens
+from tfbert.text.features import Features, lay_out
 from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.packing import Packed, pack, pad_examples
 from tfbert.text.rearrange import prefixed
@@ -68,6 +70,7 @@ class Pipeline:
     def __init__(self, run: Run, model: MultitaskModel, task: Task | None, batch_size: int) -> None:
         self._tokenizer, self._layout = GraphWordPiece(run.vocabulary, run.clean(task)), run.layout
         self._predictor, self._task = Predictor(model, batch_size), task.name if task else None
+        self._has_warned = False
 
     def __call__(
         self, chunks: Iterable[tuple[T, Texts]], pooling: Pooling | None = None
@@ -75,10 +78,15 @@ class Pipeline:
         """Replaces each chunk's texts by their outputs."""
 
         def featurized(chunk: tuple[T, Texts]) -> tuple[T, Features]:
-            return chunk[0], featurize(self._tokenizer, chunk[1], self._layout)[0]
+            unknown.add(chunk[1], tokens := list(map(self._tokenizer, chunk[1])))
+            return chunk[0], lay_out(tokens, self._tokenizer.vocabulary, self._layout)[0]
 
-        size = self._predictor.batch_size
+        size, unknown = self._predictor.batch_size, UnknownTokens(self._tokenizer.vocabulary)
         for rows, features in prefetch(featurized, chunks):
             starts = range(0, len(features.input_ids), size)
             batches = (Features(*(each[n : n + size] for each in features)) for n in starts)
             yield rows, self._predictor(batches, self._task, pooling)
+        # Once, or a server's log would fill with it.
+        for message in () if self._has_warned else unknown.warnings():
+            warn(message)
+            self._has_warned = True

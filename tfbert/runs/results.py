@@ -1,6 +1,6 @@
 """What training leaves for the report: history.json, and the outputs on dev and test."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -9,10 +9,10 @@ import pandas as pd
 from pyarrow import ArrowException
 
 from tfbert.errors import TfbertError
-from tfbert.files import read_versioned, write_versioned
 from tfbert.outputs import whole_file
 from tfbert.runs.folder import HISTORY_FILE, METRICS_FILE, OUTPUTS_FOLDER, Run, check_trained
 from tfbert.runs.history import Point
+from tfbert.stored import read_versioned, write_versioned
 
 _FORMAT, _VERSION = "history", 1
 
@@ -35,6 +35,17 @@ class Results:
     kept: Kept
     history: list[Point]
     outputs: Outputs
+    warnings: Sequence[str] = ()  # about the data
+
+
+@dataclass(frozen=True)
+class _HistoryFile:
+    description: str
+    devices: str
+    kept: Kept
+    outputs: dict[str, list[str]]
+    history: list[Point]
+    warnings: tuple[str, ...]
 
 
 def save_results(run: Run, results: Results) -> None:
@@ -44,6 +55,7 @@ def save_results(run: Run, results: Results) -> None:
     fields = {
         "description": results.description,
         "devices": results.devices,
+        "warnings": results.warnings,
         "kept": results.kept._asdict(),
         "outputs": {task: list(by_split) for task, by_split in results.outputs.items()},
         "history": [point._asdict() for point in results.history],
@@ -58,16 +70,13 @@ def read_results(run: Run) -> Results:
             f"{run.folder} has no {HISTORY_FILE}, which the runs of release 1 did not keep, so its "
             "report cannot be made again. To score its model on a table, use `evaluate`."
         )
-    fields = read_versioned(run.folder / HISTORY_FILE, _FORMAT, _VERSION)
+    stored = read_versioned(run.folder / HISTORY_FILE, _FORMAT, _VERSION, _HistoryFile)
+    outputs = {
+        task: {split: read_table(run, task, split) for split in splits}
+        for task, splits in stored.outputs.items()
+    }
     return Results(
-        fields["description"],
-        fields["devices"],
-        Kept(**fields["kept"]),
-        [Point(**point) for point in fields["history"]],
-        {
-            task: {split: read_table(run, task, split) for split in splits}
-            for task, splits in fields["outputs"].items()
-        },
+        stored.description, stored.devices, stored.kept, stored.history, outputs, stored.warnings
     )
 
 

@@ -92,7 +92,7 @@ def load_start(settings: ModelSettings) -> Start:
         vocabulary = start_vocabulary(settings)
         check_vocabulary_fits(str(config_file), config, vocabulary)
         return Start("scratch", Pretrained(config, vocabulary, {}))
-    if run := _as_run(settings.model):
+    if run := as_run(settings.model):
         if config_file is not None:
             raise TfbertError(f"{name} is a run, with its own config, so drop --bert_config_file.")
         weights = read_weights(run)
@@ -113,12 +113,12 @@ def start_vocabulary(settings: VocabularySettings, source: ModelSource | None = 
     lower = settings.do_lower_case
     if settings.vocab_file is not None:
         return read_vocabulary(Path(settings.vocab_file), lower)
-    if run := _as_run(settings.model):
+    if run := as_run(settings.model):
         return run.vocabulary if lower is None else replace(run.vocabulary, do_lower_case=lower)
     return (source or find_source(settings.model or "tiny", settings.hub)).vocabulary(lower)
 
 
-def _as_run(model: str | Path | None) -> Run | None:
+def as_run(model: str | Path | None) -> Run | None:
     if model is None or is_size(model) or not Path(model, RUN_FILE).is_file():
         return None
     return read_run(Path(model))

@@ -9,16 +9,18 @@ from tfbert.errors import TfbertError
 from tfbert.settings.checks import DataFrame, checked, flag
 from tfbert.settings.choices import Hub
 
-# These change how a job runs and where it writes, and never what it computes.
+# These change how a job runs and where it writes, and never what it trains.
 NO_EFFECT_ON_RESULT = frozenset(
     {
         "output_dir",
         "overwrite",
+        "baselines",
         "eval_batch_size",
         "save_checkpoints_steps",
         "gradient_accumulation_steps",
     }
 )
+TABLE_OPTIONS = ("encoding", "columns", "separator", "quote", "missing_label")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +51,20 @@ class TableSettings(Settings):
         None, "The text column, or two for pairs. Default: the task's, or else `text`."
     )
     encoding: str = flag("utf-8", "The table's text encoding.")
+    columns: str | tuple[str, ...] | None = flag(
+        None, "A name for each column of a file that has no header."
+    )
+    separator: str | None = flag(
+        None,
+        "What stands between cells, such as @, tab or space. "
+        "Default: whichever of tab, comma, ; and | gives the columns.",
+    )
+    quote: str | None = flag(
+        None, 'The character that quotes a cell, or `none`. Default: ", if the file uses quotes.'
+    )
+    missing_label: str | int | tuple[str | int, ...] | None = flag(
+        None, "Labels that mean that a row has none, such as -1. Those rows are left out."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -57,6 +73,8 @@ class TableSettings(Settings):
                 f"--text names {count} columns. Give one, or two for pairs. "
                 "Put a name that has spaces in quotes."
             )
+        if problem := dialect_problem(self.separator, self.quote):
+            raise TfbertError(f"--{problem}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +123,14 @@ def given(settings: Settings) -> dict[str, Any]:
 
 def columns(text: str | Sequence[str] | None) -> tuple[str, ...]:
     return (text,) if isinstance(text, str) else tuple(text or ())
+
+
+def dialect_problem(separator: str | None, quote: str | None) -> str | None:
+    if quote is not None and quote != "none" and (len(quote) != 1 or quote.isspace()):
+        return f"quote is {quote!r}, and must be one character or none"
+    if separator is not None and (not separator or set(separator) & {"\r", "\n", quote or '"'}):
+        return f"separator is {separator!r}, and cannot be empty, a line break or the quote"
+    return None
 
 
 def from_scratch(settings: ModelSettings) -> bool:

@@ -26,8 +26,9 @@ class MakeRecordsSettings(VocabularySettings, TableSettings):
     )
     data: str | Path | DataFrame | None = flag(
         None,
-        "A CSV, TSV, JSON Lines, Parquet or Excel table, or the folder of a task's files. For "
-        "--pretraining, also text with a sentence a line: a file, a folder or a quoted pattern.",
+        "A table (CSV, TSV, JSON, Parquet, Excel or fastText), an archive of one, a folder with a "
+        "folder for each class, or the folder of a task's files. For --pretraining, also text "
+        "with a sentence a line: a file, a folder or a quoted pattern.",
     )
     label: str | None = flag(None, "The label column. Default: the task's, or else `label`.")
     kind: KindName | None = flag(

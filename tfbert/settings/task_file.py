@@ -7,9 +7,11 @@ from typing import Any
 from tfbert.errors import TfbertError, listing
 from tfbert.settings.checks import checked, flag
 from tfbert.settings.choices import ClassWeights, Divergence
+from tfbert.settings.common import TABLE_OPTIONS, dialect_problem
 from tfbert.settings.records import MakeRecordsSettings
 
-ALSO_FLAGS = ("text", "label", "kind", "metric", "clean", "symmetric", "dev_share", "test_share")
+FOR_ALL_TASKS = ("dev_share", "test_share", *TABLE_OPTIONS)  # as flags, with several tasks too
+ALSO_FLAGS = ("text", "label", "kind", "metric", "clean", "symmetric", *FOR_ALL_TASKS)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,11 @@ def check_keys(table: Any, known: Mapping[str, Field[Any]], place: str) -> None:
         if key not in known:
             raise TfbertError(f"{place}: unknown key `{key}`. The keys are {listing(known, 30)}.")
         checked(f"{place}: `{key}`", value, known[key])
+        if key in TABLE_OPTIONS:
+            continue
         names = value if isinstance(value, list) else [value]
         if len(names) not in (1, 2) or not all(str(name).strip() for name in names):
             wanted = "a column's name, or a list of two" if key == "text" else "filled in"
             raise TfbertError(f"{place}: `{key}` is {value!r}, and must be {wanted}.")
+    if problem := dialect_problem(table.get("separator"), table.get("quote")):
+        raise TfbertError(f"{place}: {problem}.")

@@ -126,6 +126,7 @@ class FinetuneSettings(TrainingSettings):
     average_weights: bool = flag(
         True, "Also score the mean of the weights since the warm-up, and keep it if it is best."
     )
+    baselines: bool = flag(True, "Fit TF-IDF models after training, to compare the result with.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

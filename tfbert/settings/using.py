@@ -11,7 +11,7 @@ from tfbert.settings.common import Settings, TableSettings
 @dataclass(frozen=True, kw_only=True)
 class _UseSettings(TableSettings):
     run: str | Path = flag(MISSING, "The folder of a finished run.")
-    data: str | Path | DataFrame = flag(MISSING, "A CSV, TSV, JSON Lines, Parquet or Excel table.")
+    data: str | Path | DataFrame = flag(MISSING, "A table, in any format that make_records reads.")
     task: str | None = flag(None, "Which of the run's tasks. Default: its only one.")
     eval_batch_size: int = flag(128, "Examples in a batch.", at_least=1)
 
@@ -28,7 +28,9 @@ class EvaluateSettings(_UseSettings):
 class PredictSettings(_UseSettings):
     """Write a run's answer for every row of a table."""
 
-    output_file: str | Path = flag(MISSING, "The CSV file to write.")
+    output_file: str | Path = flag(
+        MISSING, "The file to write: CSV, or by its name .tsv, .parquet, .jsonl, .json or .xlsx."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

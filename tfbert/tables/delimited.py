@@ -1,13 +1,13 @@
-"""Delimited text: which separator it has, where its header is, and whether its quotes quote."""
+"""Delimited text. Unlike pandas, Python's csv is strict about quotes and knows a row's line."""
 
 import csv
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
+from typing import Any
 
-from tfbert.console import warn
+from tfbert.console import counted, warn
 from tfbert.errors import TfbertError
 from tfbert.tables.columns import (
     HEADER_SEARCH_ROWS,
@@ -16,98 +16,138 @@ from tfbert.tables.columns import (
     find_header,
     matches,
     print_title,
+    refuse_second_header,
 )
-from tfbert.tables.lines import MOST_CHARACTERS, read_lines, too_long
+from tfbert.tables.options import TableOptions
+from tfbert.tables.source import MOST_CHARACTERS, Source, too_long
+from tfbert.tables.table import Table
 
-_SEPARATORS = ",\t;|"
-_NO_SEPARATOR = "\x1f"
-
-Rows = Iterator[tuple[int, list[str]]]  # each with the line where it starts
+_SEPARATORS = ("\t", ",", ";", "|")
+_NO_SEPARATOR = "\x1f"  # also stands in for one of several characters, which csv cannot take
+_NO_QUOTE = "none"
 
 
 @dataclass(frozen=True)
 class _Dialect:
-    path: Path
-    encoding: str
+    source: Source
+    options: TableOptions
     separator: str
-    header: list[str]
-    header_line: int
-    least_cells: int  # a row may end early, but not before its text
     spaced: bool  # a space follows each separator
-    quoted: bool = True
+    quote: str
+    header: Sequence[str] = ()
+    header_line: int = 0
+    least_cells: int = 1  # a row may end early, but not before its text
 
     def body(self) -> Iterator[str]:
-        return islice(read_lines(self.path, self.encoding), self.header_line, None)
+        return islice(self.source.lines(self.options.encoding), self.header_line, None)
+
+    def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
+        is_long, is_quoted = len(self.separator) > 1, self.quote != _NO_QUOTE
+        return csv.reader(
+            (line.replace(self.separator, _NO_SEPARATOR) for line in lines) if is_long else lines,
+            delimiter=_NO_SEPARATOR if is_long else self.separator,
+            quotechar=self.quote if is_quoted else None,
+            quoting=csv.QUOTE_MINIMAL if is_quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.spaced,
+            strict=strict,
+        )
 
 
 class _MalformedError(TfbertError):
     def __init__(self, dialect: _Dialect, line: int, cause: str) -> None:
+        split = "" if dialect.separator == _NO_SEPARATOR else f"as split at {dialect.separator!r}, "
+        quote = "no quotes" if dialect.quote == _NO_QUOTE else f"{dialect.quote} as the quote"
         super().__init__(
-            f"{dialect.path}, line {line}: {cause}. Put a cell that holds a separator, a line "
-            'break or a " in double quotes, and double each " inside it.'
+            f"{dialect.source.path}, line {line}: {cause}. It was read {split}with {quote}. If "
+            """that is wrong, give --separator, or --quote "'" or --quote none. Otherwise put """
+            "a cell that holds a separator, a line break or a quote in quotes, and double each "
+            "quote inside it."
         )
 
 
-def read_delimited(
-    path: Path, encoding: str, names: Sequence[str]
-) -> tuple[list[str], Callable[[], Rows]]:
-    """The header, and a function that goes through the rows below it."""
+def read_delimited(source: Source, names: Sequence[str], options: TableOptions) -> Table:
     csv.field_size_limit(MOST_CHARACTERS)
-    dialect = _find_dialect(path, encoding, names)
-    if dialect.separator in ("\t", _NO_SEPARATOR):
+    dialect = _find_dialect(source, names, options)
+    if options.quote is None and dialect.separator in ("\t", _NO_SEPARATOR):
         dialect = _settle_quoting(dialect)
-    return dialect.header, lambda: _parse(dialect)
+    return Table(source.path, "line", list(dialect.header), lambda: _parse(dialect))
 
 
-def _find_dialect(path: Path, encoding: str, names: Sequence[str]) -> _Dialect:
-    filled = ((n, line) for n, line in enumerate(read_lines(path, encoding), 1) if line.strip())
-    top = dict(islice(filled, HEADER_SEARCH_ROWS))
-    if not top:
-        raise empty_table(path)
-    readings = {each: [_cells(line, each) for line in top.values()] for each in _SEPARATORS}
-    found = [
-        (index, separator, rows[index])
-        for separator, rows in readings.items()
-        if (index := find_header(rows, names)) is not None
-    ]
-    if not found:
-        raise MissingColumnsError(path, _likeliest(list(readings.values()), names), names)
-    index, separator, header = min(found, key=lambda each: (each[0], -len(each[2])))
-    number, line = list(top.items())[index]
-    print_title(path, "line", number, readings[separator][:index])
-    return _Dialect(
-        path,
-        encoding,
-        separator if len(header) > 1 else _NO_SEPARATOR,
-        header,
-        header_line=number,
+def _find_dialect(source: Source, names: Sequence[str], options: TableOptions) -> _Dialect:
+    """The separator is the one under which a row is the header, or has a cell for each column."""
+    filled = ((n, line) for n, line in enumerate(source.lines(options.encoding), 1) if line.strip())
+    if not (top := dict(islice(filled, HEADER_SEARCH_ROWS))):
+        raise empty_table(source.path)
+    numbers, lines = list(top), list(top.values())
+
+    def dialect_of(line: str, separator: str) -> _Dialect:
+        spaced = separator != " " and 0 < line.count(separator) == line.count(f"{separator} ")
+        return _Dialect(source, options, separator, spaced, options.quote or '"')
+
+    readings = {
+        each: [next(dialect_of(line, each).reader([line], strict=False)) for line in lines]
+        for each in ([options.separator] if options.separator else _SEPARATORS)
+    }
+    if header := list(options.columns):
+        separator = _fitting(source, readings, len(header), lines[0])
+        refuse_second_header(source.path, readings[separator][0], header)
+        if find_header([header], names) is None:
+            raise MissingColumnsError(source.path, [header], names, is_sure=True)
+        # One text that holds ", " does not make the spaces a part of the layout.
+        dialect = dialect_of("".join(lines), separator)
+    else:
+        found = [
+            (i, s) for s, rows in readings.items() if (i := find_header(rows, names)) is not None
+        ]
+        if not found:
+            raise MissingColumnsError(
+                source.path, _likeliest(readings, names), names, False, lines[0]
+            )
+        index, separator = min(found, key=lambda each: (each[0], -len(readings[each[1]][each[0]])))
+        header = readings[separator][index]
+        print_title(source.path, "line", numbers[index], readings[separator][:index])
+        dialect = replace(dialect_of(lines[index], separator), header_line=numbers[index])
+    return replace(
+        dialect,
+        separator=separator if len(header) > 1 else _NO_SEPARATOR,
+        spaced=dialect.spaced and len(header) > 1,
+        header=header,
         least_cells=matches(header, names[0])[0] + 1,
-        spaced=_is_spaced(line, separator),
     )
 
 
-def _cells(line: str, separator: str) -> list[str]:
-    spaced = _is_spaced(line, separator)
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=spaced))
+def _fitting(source: Source, readings: dict[str, list[list[str]]], width: int, line: str) -> str:
+    counts = {s: sum(len(row) == width for row in rows) for s, rows in readings.items()}
+    best = [separator for separator in counts if counts[separator] == max(counts.values())]
+    if width == 1 or (counts[best[0]] and (len(best) == 1 or best[0] == "\t")):
+        return best[0]
+    if counts[best[0]]:
+        problem = f"both {best[0]!r} and {best[1]!r} split it into {counted(width, 'column')}"
+    else:
+        cells = len(_likeliest(readings, ())[0])
+        problem = f"--columns names {width}, but it seems to have {counted(cells, 'column')}"
+    raise TfbertError(
+        f"{source.path}: {problem}. Line 1 is {line.strip()[:100]!r}. "
+        "Give --columns a name for each, and --separator what stands between them."
+    )
 
 
-def _is_spaced(line: str, separator: str) -> bool:
-    return 0 < line.count(separator) == line.count(f"{separator} ")
-
-
-def _likeliest(readings: list[list[list[str]]], names: Sequence[str]) -> list[list[str]]:
-    """For an error message: the reading that finds the most names, or else the widest top."""
+def _likeliest(readings: dict[str, list[list[str]]], names: Sequence[str]) -> list[list[str]]:
+    """For a message: the reading that finds the most names, or else has the most rows alike."""
 
     def score(rows: list[list[str]]) -> tuple[int, int]:
         found = max(sum(bool(matches(row, name)) for name in names) for row in rows)
-        return found, len(rows[0])
+        widths = [len(row) for row in rows if len(row) > 1]
+        alike = max(map(widths.count, widths), default=0)
+        return found, alike if 2 * alike > len(rows) or len(rows[0]) > 1 else 0
 
-    return max(readings, key=score)
+    best = max(readings.values(), key=score)
+    return best if any(score(best)) else best[:1]
 
 
 def _settle_quoting(dialect: _Dialect) -> _Dialect:
     """Tab-separated files often use no quoting (GLUE's don't), and then " is just a character."""
-    unquoted = replace(dialect, quoted=False)
+    unquoted, path = replace(dialect, quote=_NO_QUOTE), dialect.source.path
     try:
         doubtful = list(_rows_that_may_be_several(dialect))
     except _MalformedError as error:
@@ -117,13 +157,16 @@ def _settle_quoting(dialect: _Dialect) -> _Dialect:
     if not doubtful or not _parses(unquoted):
         return dialect
     if dialect.separator == _NO_SEPARATOR:
-        warn(f"{dialect.path}, line {doubtful[0]}: a quoted text runs on, and counts as one row.")
+        warn(
+            f"{path}, line {doubtful[0]}: a quoted text runs on, and counts as one row. "
+            "If each line is a row, add --quote none."
+        )
         return dialect
     if all(_is_full(dialect, line) for line in dialect.body() if line.strip()):
         return unquoted
     raise TfbertError(
-        f"{dialect.path}, line {doubtful[0]}: a quote opens here and closes on a later line, so "
-        "this may be one row or several. Take the quote out, or save the table with commas."
+        f"{path}, line {doubtful[0]}: a quote opens here and closes on a later line, so this may "
+        """be one row or several. Add --quote '"' for one, or --quote none for several."""
     )
 
 
@@ -147,28 +190,29 @@ def _parses(dialect: _Dialect) -> bool:
     return True
 
 
-def _parse(dialect: _Dialect) -> Rows:
-    reader = csv.reader(
-        dialect.body(),
-        delimiter=dialect.separator,
-        quoting=csv.QUOTE_MINIMAL if dialect.quoted else csv.QUOTE_NONE,
-        skipinitialspace=dialect.spaced,
-        strict=True,
+def _parse(dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
+    """Each row, with the line where it starts."""
+    reader, width, line = (
+        dialect.reader(dialect.body()),
+        len(dialect.header),
+        dialect.header_line + 1,
     )
-    width = len(dialect.header)
-    line = dialect.header_line + 1
     try:
         for cells in reader:
-            # In a table of one column, "" is how an empty text is told from an empty line.
-            if any(map(str.strip, cells)) or (width == 1 and cells == [""]):
-                if len(cells) != width:
-                    if len(cells) < dialect.least_cells or any(map(str.strip, cells[width:])):
-                        cause = f"the header has {width} cells, and this row {len(cells)}"
-                        raise _MalformedError(dialect, line, cause)
-                    cells = cells[:width] + [""] * (width - len(cells))
-                yield line, cells
+            if len(dialect.separator) > 1:
+                cells = [cell.replace(_NO_SEPARATOR, dialect.separator) for cell in cells]
+            # In a table of one column, all but an empty line is a text.
+            if not any(map(str.strip, cells)) and not width == len(cells) == 1:
+                cells = []
+            elif len(cells) != width:
+                if len(cells) < dialect.least_cells or any(map(str.strip, cells[width:])):
+                    whose = "--columns names" if dialect.options.columns else "the header has"
+                    cause = f"{whose} {width} cells, and this row {len(cells)}"
+                    raise _MalformedError(dialect, line, cause)
+                cells = cells[:width] + [""] * (width - len(cells))
+            yield line, cells
             line = dialect.header_line + reader.line_num + 1
     except csv.Error as error:
         if "field limit" in str(error):
-            raise too_long(f"{dialect.path}, line {line}: the quoted cell") from error
+            raise too_long(f"{dialect.source.path}, line {line}: the quoted cell") from error
         raise _MalformedError(dialect, line, f"the quotes do not pair up ({error})") from error

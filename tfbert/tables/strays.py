@@ -7,7 +7,8 @@ import pandas as pd
 
 from tfbert.errors import TfbertError
 from tfbert.labels import as_number
-from tfbert.tables.reading import Table, as_text
+from tfbert.tables.cells import as_text
+from tfbert.tables.table import Table
 
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 
@@ -18,7 +19,7 @@ def refuse_strays(table: Table, rows: pd.DataFrame, column: str) -> None:
         row, what = stray
         raise TfbertError(
             f"{table.place(row['row'])}, with the label {row['label'][:60]!r}, looks like {what} "
-            "and not like an example. Delete it, or empty its label."
+            "and not like an example. Delete it, or name its label with --missing_label."
         )
 
 
@@ -34,7 +35,10 @@ def _strays(table: Table, rows: pd.DataFrame, column: str) -> Iterator[tuple[pd.
         if cells(row := rows[rows["label"] == name].iloc[0]) == _folded(table.header):
             yield row, "a second header"
     first, last = rows.iloc[0], rows.iloc[-1]
-    if len(counts) > 2 and words == [first["label"]] and counts[first["label"]] == 1:
+    is_alone = counts[first["label"]] == 1
+    if table.options.columns and is_alone and first["label"].casefold() == column.casefold():
+        yield first, "a header"
+    if len(counts) > 2 and words == [first["label"]] and is_alone:
         yield first, "units or a note"
     if counts[last["label"]] == 1 and _TOTAL.fullmatch(next(filter(None, cells(last)))):
         yield last, "a total"

@@ -60,6 +60,12 @@ def lay_out(
     return features, keep_a + keep_b < length_a + length_b
 
 
+def full_lengths(texts: Sequence[Tokens]) -> np.ndarray:
+    """How long each record would be, if nothing were cut."""
+    second = texts[1].lengths if texts[1:] else 0
+    return texts[0].lengths + 2 + second + np.minimum(second, 1)
+
+
 def kept_lengths(a: Array, b: Array, layout: Layout, ops: Any = np) -> tuple[Array, Array]:
     """Where the official loop ends. It takes from the longer text, and the second on a tie."""
     room = layout.max_seq_length - 2 - ops.minimum(b, 1)

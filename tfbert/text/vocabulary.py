@@ -38,9 +38,12 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.tokens)
 
+    def to_bytes(self) -> bytes:
+        return "".join(f"{token}\n" for token in self.tokens).encode()
+
     def save(self, folder: Path) -> None:
         with whole_file(folder / VOCAB_FILE) as partial:
-            partial.write_bytes("".join(f"{token}\n" for token in self.tokens).encode())
+            partial.write_bytes(self.to_bytes())
 
 
 def read_vocabulary(path: Path, do_lower_case: bool | None) -> Vocabulary:

@@ -1,6 +1,7 @@
 """An unfinished run's state, in one file that is whole or absent."""
 
 import json
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,6 +37,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "mean_count": mean.count,
         "best": best and (best.step, best.averaged, best.sort_key),
         "history": checkpoint.history,
+        "crc32": _crc32(arrays),
     }
     with whole_file(path) as partial:
         partial.write_bytes(save(arrays, {"progress": json.dumps(notes)}))
@@ -43,14 +45,18 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     parts: dict[str, dict[str, np.ndarray]] = defaultdict(dict)
+    damaged = TfbertError(f"{path} is damaged. Add --overwrite to start the run again.")
     try:
         with safe_open(path, "numpy") as file:
             notes = json.loads(file.metadata()["progress"])
-            for key in file.keys():  # noqa: SIM118  (it is no dict)
-                part, name = key.split("/", 1)
-                parts[part][name] = file.get_tensor(key)
-    except SafetensorError as error:
-        raise TfbertError(f"{path} is damaged. Add --overwrite to start the run again.") from error
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  (no dict)
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise damaged from error
+    if notes.get("crc32") not in (None, _crc32(arrays)):  # release 1 stored none
+        raise damaged
+    for key, array in arrays.items():
+        part, name = key.split("/", 1)
+        parts[part][name] = array
     best = None
     if notes["best"]:
         step, averaged, score = notes["best"]
@@ -58,3 +64,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
     history = [Point(*point) for point in notes["history"]]
     mean = WeightAverage(notes["mean_count"], parts["mean"])
     return Checkpoint(notes["step"], parts["state"], mean, best, history)
+
+
+def _crc32(arrays: Weights) -> int:
+    value = 0
+    for name in sorted(arrays):
+        value = zlib.crc32(np.ascontiguousarray(arrays[name]).data, value)
+    return value

@@ -13,12 +13,13 @@ from tfbert.errors import TfbertError, listing
 from tfbert.files import slug, write_json
 from tfbert.outputs import new_folder
 from tfbert.records.record_set import RecordSet
-from tfbert.runs.claim import claimed, differences
+from tfbert.runs.claim import claimed, differences, in_its_place
 from tfbert.runs.folder import (
     METRICS_FILE,
     RUNS_FOLDER,
     Run,
     described,
+    save_weights,
 )
 from tfbert.runs.results import Kept, Outputs, Results, save_results
 from tfbert.runs.start import Start
@@ -56,8 +57,9 @@ def running(
             f"The chief has {listing(found)}. Give every worker the same command and files."
         )
     inputs = [records.path, Path(start.name)]
-    with claimed(run, plan.settings.overwrite, inputs) if cluster.is_chief else nullcontext():
-        yield run
+    claim = claimed(run, plan.settings.overwrite, inputs) if cluster.is_chief else nullcontext(run)
+    with claim as placed:
+        yield placed
 
 
 def save_outcome(
@@ -65,14 +67,19 @@ def save_outcome(
     records: RecordSet,
     devices: Devices,
     outcome: Outcome,
+    weights: Weights,
     outputs: Outputs,
     metrics: dict[str, Any],
-) -> None:
-    """All that the report needs."""
+) -> Run:
+    """Saves the model and all that the report needs, and returns the run in its last place."""
+    save_weights(run, weights)
     kept = Kept(outcome.kept.step, outcome.kept.averaged, bool(outcome.kept.sort_key))
-    results = Results(records.description, devices.description, kept, outcome.history, outputs)
+    results = Results(
+        records.description, devices.description, kept, outcome.history, outputs, records.warnings
+    )
     save_results(run, results)
     write_json(run.folder / METRICS_FILE, metrics)
+    return in_its_place(run)
 
 
 def _filled_in(plan: TrainingPlan, records: RecordSet) -> dict[str, Any]:

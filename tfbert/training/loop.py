@@ -47,7 +47,7 @@ def train(
 ) -> Outcome | None:
     """Trains to the end of the schedule, from any checkpoint. Only the chief has an outcome."""
     say(f"Training on {devices.description}.")
-    say(f"{plan}. Watch with: tensorboard --logdir {run.folder}")
+    say(f"{plan}. Watch with: tensorboard --logdir {run.output_dir}")
     trainer, cluster = Trainer(run, weights, plan, devices), devices.cluster
     total, resumed = plan.schedule.steps, _resume(run, trainer, devices)
     step, mean, best = resumed.step, resumed.mean, resumed.best
@@ -95,7 +95,8 @@ def train(
             advance(1, note)
             if stopping:
                 cluster.wait_for_chief()
-                say(f"Saved step {step:,}. To resume, repeat with --output_dir {run.folder}")
+                how = "without --overwrite, and with" if plan.settings.overwrite else "with"
+                say(f"Saved step {step:,}. To resume, repeat {how} --output_dir {run.output_dir}")
                 break
 
     if step < total:

@@ -1,0 +1,170 @@
+"""Which spellings are one class, and which classes look like mistakes."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+import pandas as pd
+
+from tfbert.console import counted
+from tfbert.errors import listing
+from tfbert.labels import NO_VALUE, Where, are_numbers, as_number, missing_label_flag
+from tfbert.tasks import Task
+
+_MANY_CLASSES = 20
+_LONG_NAME_WORDS = 8
+_RARE = 0.1  # a slip is at most this common, beside the right spelling
+_FAIR_SHARE = 0.15  # of the rows, for a -1 that is one end of a scale
+_NO_LABEL_MARKS = {"-1", "-", "--", "?", "unlabeled", "unlabelled", "unsup", *NO_VALUE} - {"none"}
+_BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
+
+_At = Callable[[list[str]], str]  # from some classes to their lines
+_Findings = Iterator[tuple[list[str], str]]  # each with the classes that it is about
+
+
+def class_key(name: str) -> str:
+    """What the spellings of one class share. Case, spacing and the Unicode form do not count."""
+    return " ".join(unicodedata.normalize("NFD", name).casefold().split())
+
+
+def review_classes(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+    counts = rows["label"].value_counts()
+    merged = list(_merged(rows))
+    # After one of these, all else that could be said of the classes is noise.
+    if wrong_column := _several_labels(task, counts) or _no_classes(task, counts):
+        return [wrong_column, *merged]
+
+    def at(names: list[str]) -> str:
+        return where(rows[rows["label"].isin(names)])
+
+    named: set[str] = set()
+    found = []
+    for check in (_words_among_numbers, _marks, _near_spellings):
+        for names, message in check(counts, at):
+            if not named.issuperset(names):
+                named.update(names)
+                found.append(message)
+    if single := [name for name in counts.index[counts == 1] if name not in named]:
+        some = rows[rows["label"].isin(single)]
+        found.append(
+            f"Of {len(counts):,} classes, {len(single):,} {'have' if single[1:] else 'has'} only "
+            f"one row: {_names(some['label'])} ({where(some)}). Look for a typing slip or an "
+            "unquoted separator there, or add examples."
+        )
+    return found + merged
+
+
+def _names(names: pd.Series | pd.Index | list[str]) -> str:
+    return listing((repr(name[:40]) for name in names), 5)
+
+
+def _merged(rows: pd.DataFrame) -> Iterator[str]:
+    spellings: dict[str, list[str]] = defaultdict(list)
+    for label, cell in rows[["label", "cell"]].drop_duplicates().itertuples(False, None):
+        spellings[label].append(cell)
+
+    def shown(cells: list[str]) -> str:
+        # Two Unicode forms look alike, unless they are spelled out.
+        alike = len({unicodedata.normalize("NFC", cell) for cell in cells}) < len(cells)
+        return " = ".join(map(ascii if alike else repr, cells[:6]))
+
+    if groups := [shown(cells) for cells in spellings.values() if cells[1:]]:
+        yield (
+            f"Took these spellings as one class each: {listing(groups, 8)}. "
+            "If they are different classes, rename them."
+        )
+
+
+def _several_labels(task: Task, counts: pd.Series) -> str:
+    """Cells such as `food,price`, whose parts are labels by themselves too."""
+    if all(re.fullmatch(r"\d+(,5)?", name) for name in counts.index):  # half stars
+        return ""
+    parts = {
+        name: [each.strip("'\"") for each in _BETWEEN_LABELS.split(name.strip("[]{}() "))]
+        for name in counts.index
+    }
+    alone = {each[0] for each in parts.values() if len(each) == 1}
+    several = [name for name, each in parts.items() if each[1:] and alone.issuperset(each)]
+    several += [name for name, each in parts.items() if each[1:] and re.match(r"\[.*]$", name)]
+    several = list(dict.fromkeys(several))
+    if not several or 2 * len(several) < sum(len(each) > 1 for each in parts.values()):
+        return ""
+    return (
+        f"{task.label!r} seems to hold several labels in a cell, such as {_names(several[:3])}, "
+        f"and each combination is taken as one of {len(counts):,} classes. Keep one label for "
+        "each row, or make a 0/1 column and a task for each label."
+    )
+
+
+def _no_classes(task: Task, counts: pd.Series) -> str:
+    rows, classes = int(counts.sum()), len(counts)
+    if classes > _MANY_CLASSES and are_numbers(counts.index) and classes < rows:
+        is_numbered = sorted(map(str, range(classes))) == sorted(counts.index)
+        if is_numbered and counts.min() > 1:
+            return ""
+        return (
+            f"{classes:,} different numbers under {task.label!r} are taken as classes. "
+            "If they are quantities, add --kind regression."
+        )
+    are_long = counts.index.str.count(r"\s+").to_series().median() + 1 >= _LONG_NAME_WORDS
+    if (classes >= 10 and 2 * classes > rows) or (are_long and classes > _MANY_CLASSES):
+        cure = " If they are quantities, add --kind regression." * are_numbers(counts.index)
+        return (
+            f"{task.label!r} has {classes:,} classes in {counted(rows, 'row')}, such as "
+            f"{_names(counts.index[:2])}, so it looks like text or ids. Check --text and --label."
+            + cure
+        )
+    return ""
+
+
+def _words_among_numbers(counts: pd.Series, at: _At) -> _Findings:
+    """One such word keeps NA from being taken as a missing number."""
+    words = [name for name in counts.index if as_number(name) is None]
+    marks = [name for name in words if name.casefold() in NO_VALUE | _NO_LABEL_MARKS]
+    strays = [name for name in words if name not in marks]
+    if strays and counts[strays].sum() <= _RARE * counts.drop(words).sum():
+        kept = [name for name in marks if name.casefold() in NO_VALUE]
+        also = f" It also makes a class of {_names(kept)}, which would be no label." if kept else ""
+        yield (
+            strays + kept,
+            f"The labels are numbers, except {_names(strays)} ({at(strays)}).{also} "
+            f"Correct it, or add {missing_label_flag(strays[:5])}.",
+        )
+
+
+def _marks(counts: pd.Series, at: _At) -> _Findings:
+    for name in (name for name in counts.index if name.casefold() in _NO_LABEL_MARKS):
+        numbers = {as_number(each) for each in counts.index}
+        is_mirrored = None not in numbers and numbers == {-(each or 0) for each in numbers}
+        is_fair = len(counts) == 2 or counts[name] >= _FAIR_SHARE * counts.sum()
+        if not (name == "-1" and (-2 in numbers or (is_mirrored and is_fair))):
+            yield (
+                [name],
+                f"{name!r} is taken as a class, of {counted(counts[name], 'row')} ({at([name])}). "
+                f"If it means that a row has no label, add {missing_label_flag([name])}.",
+            )
+
+
+def _near_spellings(counts: pd.Series, at: _At) -> _Findings:
+    """Names that differ only in accents, gaps and stops, and rare ones that are a letter off."""
+    commonest: dict[str, str] = {}
+    pairs = {}
+    for name in counts.index:
+        bare = re.sub(r"""[\u0300-\u036f"']|[.!]$|(?<=\D)[ _-](?=\w)""", "", class_key(name))
+        is_word = len(bare) > 3 and bare.isalpha()
+        shortened = [bare[:n] + bare[n + 1 :] for n in range(len(bare))] if is_word else []
+        if (same := commonest.get(f"={bare}")) is not None:
+            pairs[name] = same
+        for near in (commonest[key] for key in (bare, *shortened) if is_word and key in commonest):
+            if counts[name] <= _RARE * counts[near]:
+                pairs.setdefault(name, near)
+        for key in (f"={bare}", *([bare, *shortened] if is_word else [])):
+            commonest.setdefault(key, name)
+    if pairs:
+        shown = listing((f"{rare!r} beside {common!r}" for rare, common in pairs.items()), 5)
+        yield (
+            list(pairs),
+            f"These are different classes, but nearly match: {shown} ({at(list(pairs))}). "
+            "If they are one, spell them alike.",
+        )

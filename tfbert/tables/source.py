@@ -1,0 +1,101 @@
+"""A file's bytes and lines. It may be compressed, or stand in an archive."""
+
+import bz2
+import gzip
+import io
+import lzma
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from tfbert.errors import TfbertError, first_line
+
+MOST_CHARACTERS = 10_000_000  # in a cell or a line: War and Peace, three times over
+COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    member: str | None = None  # its name, if `path` is an archive
+
+    @property
+    def suffix(self) -> str:
+        """That of the contents, under any compression."""
+        name = Path((self.member or self.path.name).lower())
+        return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        with ExitStack() as stack:
+            file: Any = stack.enter_context(self.path.open("rb"))
+            try:
+                if self.member and self.path.suffix.lower() == ".zip":
+                    file = stack.enter_context(zipfile.ZipFile(file)).open(self.member)
+                elif self.member:
+                    file = stack.enter_context(tarfile.open(fileobj=file)).extractfile(self.member)
+                if unpack := COMPRESSED.get(Path(self.member or self.path).suffix.lower()):
+                    file = unpack(file)
+                yield stack.enter_context(file)
+            except (*DAMAGE, OSError) as error:
+                if getattr(error, "errno", None):  # the disk's fault, and not the file's
+                    raise
+                raise not_whole(self.path, error) from error
+
+    @contextmanager
+    def text(self, encoding: str) -> Iterator[IO[str]]:
+        try:
+            with self.open() as file:
+                yield io.TextIOWrapper(file, encoding, newline="")
+        except UnicodeError as error:
+            is_placed = isinstance(error, UnicodeDecodeError)
+            raise TfbertError(
+                f"{self.path}, line {self._undecodable_line(encoding) if is_placed else 1} is not "
+                f"{encoding} text. Name the encoding that it was saved in with --encoding. A wrong "
+                "one may garble the text without an error, so check the row that is then shown."
+            ) from error
+        except LookupError as error:
+            if type(error) is not LookupError:
+                raise
+            raise TfbertError(
+                f"--encoding {encoding} is unknown. Use one of Python's names for encodings."
+            ) from error
+
+    def lines(self, encoding: str) -> Iterator[str]:
+        """Each line, with its own ending, and without a byte order mark."""
+        with self.text(encoding) as file:
+            for number, line in enumerate(iter(partial(file.readline, MOST_CHARACTERS + 1), ""), 1):
+                if len(line) > MOST_CHARACTERS:
+                    raise too_long(f"{self.path}, line {number}")
+                if number == 1 and "\0" in line:  # UTF-16 without its mark passes for UTF-8
+                    raise UnicodeError
+                yield line.removeprefix("\ufeff") if number == 1 else line
+
+    def _undecodable_line(self, encoding: str) -> int:
+        # A file is decoded in blocks, so the error itself does not know its line.
+        with self.open() as one, self.open() as other:
+            pairs = zip(
+                io.TextIOWrapper(one, encoding, "replace", ""),
+                io.TextIOWrapper(other, encoding, "backslashreplace", ""),
+                strict=False,
+            )
+            return next((n for n, (a, b) in enumerate(pairs, 1) if a != b), 1)
+
+
+def too_long(place: str) -> TfbertError:
+    return TfbertError(
+        f"{place} is longer than the limit of {MOST_CHARACTERS:,} characters. Shorten or split it."
+    )
+
+
+def not_whole(path: Path, error: BaseException) -> TfbertError:
+    return TfbertError(
+        f"{path} is not a whole {path.suffix} file ({first_line(error)}). Save it again."
+    )
