@@ -1,11 +1,13 @@
 """Reading and planning a grid, which trains nothing."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import tfbert
+from tests import toys
 from tfbert.grids.cells import read_grid
 
 STUDIES = Path(__file__).parents[2] / "studies"
@@ -81,7 +83,7 @@ def test_paths_start_from_the_file(tmp_path):
 
 
 @pytest.mark.parametrize("study", sorted(STUDIES.glob("*.toml")), ids=lambda path: path.stem)
-def test_each_study_is_a_valid_plan(command, study, toy_model):
+def test_each_study_is_a_valid_plan(command, study):
     files = [
         "Reviews",
         *(f"{t}-{s}" for t in ("ids-sst", "quora", "sts") for s in ("train", "dev")),
@@ -89,7 +91,9 @@ def test_each_study_is_a_valid_plan(command, study, toy_model):
     for name in files:
         Path(f"{name}.csv").touch()
     models = {cell.values["model"] for cell in cells(study).values()}
-    copies = [f"{name}={shutil.copytree(toy_model, f'toy{n}')}" for n, name in enumerate(models)]
+    config = replace(toys.CONFIG, max_position_embeddings=512)
+    toy = toys.save_huggingface(Path("toy"), toys.huggingface_tensors(config), config)
+    copies = [f"{name}={shutil.copytree(toy, f'toy{n}')}" for n, name in enumerate(models)]
     printed = command("grid", study, "--data=.", "--replace", *copies, "--dry_run")
     assert printed.count("tfbert finetune") == 3 * len(cells(study))
 

@@ -7,7 +7,7 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from tfbert.errors import TfbertError, first_line
+from tfbert.errors import TfbertError
 from tfbert.exports.contents import Contents, Exported
 from tfbert.kinds import kind_of
 from tfbert.model.multitask import MultitaskModel
@@ -44,7 +44,8 @@ def write(folder: Path, contents: Contents) -> Exported:
     try:
         tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:  # as on a full disk
-        raise OSError(first_line(error)) from error
+        cause = error.message.rpartition("; ")[2].partition(" [Op:")[0]
+        raise OSError(f"Could not write the SavedModel: {cause}") from error
 
     name = _DEFAULT if _DEFAULT in signatures else tasks[0].name
     inputs = TEXT_COLUMNS[: len(tasks[0].text) if tasks else 1]
