@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= ../shared/data/finefoods/Reviews.csv
+DATA_FOLDER ?= ../shared/data
 PEER := $(VENV)/pytorch
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test lint benchmark quality
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/make_records.py
@@ -20,6 +21,9 @@ lint: $(VENV)/.installed-dev
 
 benchmark: $(VENV)/.installed $(PEER)/.installed
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
+
+quality: $(VENV)/.installed
+	$(BIN)/python benchmarks/quality.py --data "$(DATA_FOLDER)" $(FLAGS)
 
 $(PEER)/.installed: benchmarks/trials/requirements.txt
 	$(PYTHON) -m venv $(PEER)

@@ -43,7 +43,9 @@ def finetune(table: Path, folder: Path) -> Costs:
 
     costs: Costs = {}
     flags = {"model": "tiny", "records": folder / "records", "output_dir": folder / "run"}
-    settings = tfbert.FinetuneSettings(num_train_epochs=1, train_batch_size=64, **flags)
+    settings = tfbert.FinetuneSettings(
+        recipe="google", num_train_epochs=1, train_batch_size=64, eval_steps=1100, **flags
+    )
     stages = {"train": "finetune: training", "report_after_training": "finetune: the report"}
     wrapped = {name: measured(costs, stage, getattr(job, name)) for name, stage in stages.items()}
     with patch.multiple(job, **wrapped):

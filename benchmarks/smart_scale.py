@@ -35,7 +35,7 @@ def main() -> None:
     records = open_record_set(Path(run.settings["records"]), run.vocabulary)
     model = inference_model(run, read_weights(run))
     for flags in SCALES:
-        settings = FinetuneSettings(model=run.folder, **flags)
+        settings = FinetuneSettings(model=run.folder, learning_rate=1e-4, **flags)
         plan = finetuning_plan(settings, run.model, records)
         batches = FinetuningBatches(records, run.model, plan, settings, shards=1)
         tensors = (tf.nest.map_structure(tf.constant, batches(n)[0]) for n in range(BATCHES))

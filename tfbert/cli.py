@@ -26,7 +26,10 @@ _VERBS: dict[str, type] = {
     "export": tfbert.ExportSettings,
 }
 # The order of --help, after the required flags.
-_FIRST = ("run", "dataset", "data", "text", "label", "model", "records", "task", "output_dir")
+_FIRST = (
+    *("run", "dataset", "data", "text", "label", "model", "minutes", "records", "task"),
+    "output_dir",
+)
 _LAST = {
     *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),
     *(*TABLE_OPTIONS, "overwrite"),

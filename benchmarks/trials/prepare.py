@@ -96,7 +96,11 @@ def prepare(folder: Path, data: Path, predictions: dict[str, int]) -> None:
         texts = reviews[["Text"]].sample(steps * BATCH, replace=True, random_state=0)
         texts.to_csv(folder / f"texts-{steps}.csv", index=False)
         flags = {"records": folder / "finetune", "output_dir": folder / f"run-{size}"}
-        tfbert.finetune(tfbert.FinetuneSettings(model=folder / size, num_train_steps=1, **flags))
+        tfbert.finetune(
+            tfbert.FinetuneSettings(
+                model=folder / size, recipe="google", num_train_steps=1, **flags
+            )
+        )
 
 
 if __name__ == "__main__":

@@ -20,6 +20,8 @@ _STEPS = 3000  # a run of a usual length, which the last round breaks off
 def train(trial: Trial) -> None:
     job = tfbert.pretrain if trial.work == "mlm" else tfbert.finetune
     kind = tfbert.PretrainSettings if trial.work == "mlm" else tfbert.FinetuneSettings
+    # The peers train with dropout too. Release 1, as a peer, has no recipes.
+    own = {"recipe": "google"} if hasattr(kind, "recipe") else {}
     settings = kind(
         model=trial.model,
         records=trial.folder / trial.work,
@@ -28,6 +30,7 @@ def train(trial: Trial) -> None:
         num_train_steps=_STEPS,
         overwrite=True,
         precision=trial.precision,
+        **own,
     )
     import tensorflow as tf
 

@@ -24,7 +24,7 @@ def test_tensorboard_has_train_and_dev_but_never_test(toy_run):
     others = {"learning_rate", "gradient_norm", "examples_per_second"}
     assert set(curves(toy_run, "train")) >= scores | others
     assert set(curves(toy_run, "dev")) >= scores
-    assert list(curves(toy_run, "dev")["overall"]) == [50, 100, 150, 200, 250, 300]
+    assert list(curves(toy_run, "dev")["overall"]) == [0, 50, 100, 150, 200, 250, 300]
     assert not (toy_run / "tensorboard/test").exists()
 
 
@@ -65,6 +65,7 @@ def test_the_mean_of_the_weights_is_kept_where_it_wins(
         "tfbert.training.evaluation.finetuning.overall", Mock(side_effect=[0.1, 0.9])
     )
     flags = ("--num_train_steps=5", "--train_batch_size=1", "--output_dir=run")
+    flags += ("--recipe=google", "--average_weights")
     printed = command("finetune", "--model", toy_model, "--records", toy_records, *flags)
     assert "Kept the mean of the weights up to step 5" in printed
     for name, value in load_file("run/model.safetensors").items():
@@ -115,6 +116,7 @@ def test_missing_damaged_or_newer_records_are_refused(refused, toy_model, toy_re
 
 def test_the_heads_can_have_a_rate_of_their_own(command, toy_model, toy_records):
     flags = ("--num_train_steps=1", "--learning_rate=1e-4", "--head_learning_rate=1e-2")
+    flags += ("--recipe=google",)
     command("finetune", "--model", toy_model, "--records", toy_records, *flags, "--output_dir=run")
     before, after = load_file(toy_model / "model.safetensors"), weights("run")
     step = 0.1 / 0.001**0.5  # Adam's first, without bias correction

@@ -19,6 +19,7 @@ GRID = """
 [base]
 data = "reviews.csv"
 model = "toy"
+recipe = "google"
 max_seq_length = 16
 train_batch_size = 1
 num_train_steps = 4

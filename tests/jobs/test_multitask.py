@@ -72,7 +72,7 @@ def test_a_sampled_task_with_no_weight_learns_nothing(command, toy_model, multit
     command(
         *("finetune", "--model", toy_model, "--records", multitask_records, "--output_dir=run"),
         *("--task_sampling=size", "--task_weights", "same=0", "--task_prefix=token"),
-        *("--num_train_steps=12", "--train_batch_size=1", "--eval_steps=0"),
+        *("--num_train_steps=12", "--train_batch_size=1", "--recipe=google"),
     )
     weights = load_file("run/model.safetensors")
     assert weights["heads/tea/output/bias"].all()

@@ -31,7 +31,7 @@ def make(toy_model):
 @pytest.fixture
 def finetune(toy_model, toy_records):
     given = [f"--model={toy_model}", f"--records={toy_records}", "--train_batch_size=1"]
-    return ["finetune", *given, "--num_train_steps=4", "--output_dir=run"]
+    return ["finetune", *given, "--recipe=google", "--num_train_steps=4", "--output_dir=run"]
 
 
 def test_new_records_keep_the_input_and_drop_the_old_task(command, refused, make, toy_table):

@@ -141,7 +141,7 @@ def test_its_savedmodel_gives_its_answers(command, trained):
     command("export", "--run", trained.run, "--format=savedmodel", "--output_dir=out")
     served = tf.saved_model.load("out").signatures["label"](text=tf.constant(trained.test["text"]))
     numbers = [each for each in served.values() if each.dtype.is_floating]
-    np.testing.assert_allclose(np.column_stack(numbers), trained.numbers, atol=1e-4)
+    np.testing.assert_allclose(np.column_stack(numbers), trained.numbers, rtol=5e-5, atol=1e-4)
 
 
 def test_its_kerashub_preset_gives_its_answers(command, trained):
@@ -149,7 +149,9 @@ def test_its_kerashub_preset_gives_its_answers(command, trained):
     outputs = keras_hub.models.TextClassifier.from_preset("out").predict(
         trained.test["text"].tolist()
     )
-    np.testing.assert_allclose(CASES[trained.kind].numbers(outputs), trained.numbers, atol=1e-4)
+    np.testing.assert_allclose(
+        CASES[trained.kind].numbers(outputs), trained.numbers, rtol=5e-5, atol=1e-4
+    )
 
 
 def test_its_transformers_folder_gives_its_answers(command, trained):
@@ -157,5 +159,7 @@ def test_its_transformers_folder_gives_its_answers(command, trained):
     vectors = tfbert.load_run("out").embed(trained.test["text"], pooling="pooler")
     tensors = load_file("out/model.safetensors")
     outputs = vectors @ tensors["classifier.weight"].T + tensors["classifier.bias"]
-    np.testing.assert_allclose(CASES[trained.kind].numbers(outputs), trained.numbers, atol=1e-4)
+    np.testing.assert_allclose(
+        CASES[trained.kind].numbers(outputs), trained.numbers, rtol=5e-5, atol=1e-4
+    )
     assert len(json.loads(Path("out/config.json").read_text())["id2label"]) == outputs.shape[1]

@@ -54,11 +54,13 @@ def test_mistakes_are_ranked_and_supports_are_the_true_counts():
     result = scored([0, 0, 0, 1], [[9, 0, 0], [0, 5, 0], [0, 0, 1], [0, 0, 3]])
     lists = {title: list(map(int, each["row"])) for title, each in mistakes(TASK, result).items()}
     assert lists == {"Most confident mistakes": [1, 3, 2], "Furthest from the truth": [2, 1, 3]}
-    names, *columns = classification.breakdown(TASK, result.labels, result.outputs).values()
+    names, *columns = classification.breakdown(TASK, result.labels, result.outputs)[
+        "Classes"
+    ].values()
     expected = precision_recall_fscore_support(
         result.labels, result.outputs.argmax(axis=1), zero_division=0
     )
-    assert names == TASK.classes
+    assert tuple(names) == TASK.classes
     np.testing.assert_allclose(columns, expected)
 
 
@@ -102,3 +104,13 @@ def test_markup_in_a_text_or_label_stays_text(command, toy_model, tmp_path):
     page = (tmp_path / "run/report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;alert(" in page
     assert not re.search("<script|<i>", page)
+
+
+def test_of_many_classes_the_worst_and_the_most_confused_come_first():
+    task = Task("t", classes=tuple("abcdefghijklmnop"))
+    labels = np.repeat(np.arange(15), 4)
+    answers = labels.copy()
+    answers[labels == 9], answers[0] = 3, 1
+    scores, pairs = classification.breakdown(task, labels, np.eye(16)[answers]).values()
+    assert (scores["class"][:2], scores["class"][-1]) == (["j", "d"], "p")
+    assert list(zip(*pairs.values(), strict=True)) == [("j", "d", 4), ("a", "b", 1)]

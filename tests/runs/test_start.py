@@ -16,7 +16,7 @@ from tfbert.tasks import Task
 def test_a_run_goes_on_with_its_head_and_a_fresh_schedule(command, toy_run, toy_table):
     command("make_records", "--data", toy_table, "--model", toy_run, "--max_seq_length=16")
     # The one step has the rate 0, as the first step of any warm-up has.
-    flags = ("--num_train_steps=1", "--warmup_proportion=1", "--pooling=mean", "--output_dir=next")
+    flags = ("--num_train_steps=1", "--warmup_proportion=1", "--recipe=google", "--output_dir=next")
     printed = command("finetune", "--model", toy_run, *flags)
     assert "New weights: none. Carried over: the head of label." in printed
     assert "Kept the weights of step 1," in printed

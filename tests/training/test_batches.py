@@ -6,11 +6,14 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from tests.toys import CONFIG, VOCABULARY
 from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.pretrained.bert import Pretrained
 from tfbert.records.record_set import open_record_set
+from tfbert.runs.start import Start
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.batches.order import TemperedOrder
 from tfbert.training.plan import finetuning_plan
+from tfbert.training.recipe import with_recipe
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +34,7 @@ def model(records, config=CONFIG):
 
 def feed(records, replicas=1, **settings):
     """Every step's batches."""
-    settings = FinetuneSettings(model="toy", **settings)
+    settings = FinetuneSettings(model="toy", learning_rate=1e-3, **settings)
     plan = finetuning_plan(settings, model(records), records)
     batches = FinetuningBatches(records, model(records), plan, settings, replicas)
     return list(map(batches, range(plan.schedule.steps)))
@@ -113,8 +116,8 @@ def test_balanced_class_weights_are_scikit_learn_s(records):
 def test_a_larger_model_gets_a_lower_rate(records):
     shapes = [(2, 128), (4, 256), (4, 512), (12, 768)]
     configs = [replace(CONFIG, num_hidden_layers=n, hidden_size=width) for n, width in shapes]
-    settings = FinetuneSettings(model="toy")
-    rates = [finetuning_plan(settings, model(records, c), records).schedule.peak for c in configs]
+    starts = [Start("toy", Pretrained(config, VOCABULARY, {})) for config in configs]
+    rates = [with_recipe(FinetuneSettings(model="toy"), s, records).learning_rate for s in starts]
     assert rates == sorted(set(rates), reverse=True)
     assert rates[0] > 1e-4 > rates[-1]
 

@@ -36,7 +36,12 @@ def test_the_correction_is_stored_in_the_run(command, toy_model, tmp_path, monke
     table = toys.write_table(tmp_path / "t.csv", ["text", "label"], rows)
     command("make_records", "--data", table, "--model", toy_model, "--max_seq_length=16")
     monkeypatch.setattr(classification, "_STRENGTHS", [2])
-    flags = ("--num_train_steps=1", "--learning_rate=1e-9", "--train_batch_size=1")
+    flags = (
+        "--num_train_steps=1",
+        "--learning_rate=1e-9",
+        "--train_batch_size=1",
+        "--recipe=google",
+    )
     command("finetune", "--model", toy_model, *flags, "--correct_priors", "--output_dir=run")
     assert weights("run")["heads/label/output/bias"] == pytest.approx([2 * np.log(4), 0], abs=1e-5)
     assert metrics("run")["test"]["label"]["accuracy"] == 0.2

@@ -26,8 +26,19 @@ def commands(toy_model, toy_records, multitask_records, pretraining_records):
     finetune, three = ["finetune", *both, "--average_weights=false"], "--train_batch_size=3"
     return {
         # A batch of one leaves the second replica with no example, and one of three with filler.
-        "single": [*finetune, f"--records={toy_records}", "--train_batch_size=1"],
-        "multitask": [*finetune, f"--records={multitask_records}", three, *EVERY_METHOD],
+        "single": [
+            *finetune,
+            f"--records={toy_records}",
+            "--train_batch_size=1",
+            "--calibrate=false",
+        ],
+        "multitask": [
+            *finetune,
+            f"--records={multitask_records}",
+            three,
+            "--recipe=google",
+            *EVERY_METHOD,
+        ],
         "pretraining": ["pretrain", *both, f"--records={pretraining_records}", three],
     }
 

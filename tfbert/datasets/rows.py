@@ -1,7 +1,7 @@
 """A task's rows, checked and split, ready to be written."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,8 @@ from tfbert.tables.arrays import as_array, as_column
 from tfbert.tables.columns import MissingColumnsError, matches
 from tfbert.tables.table import Table
 from tfbert.tasks import Task
+
+_FEW_A_CLASS, _FEW_IN_ALL = 25, 4096
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,26 @@ def gather_rows(sources: Sequence[TaskSource], settings: MakeRecordsSettings) ->
                 raise
             raise TfbertError(f"{source.place}: {error}") from error
     return gathered
+
+
+def has_few_rows(task: Task, labels: np.ndarray) -> bool:
+    counts = np.bincount(kind_of(task).class_ids(labels))
+    most = min(_FEW_IN_ALL, 2 * _FEW_A_CLASS * len(counts))
+    return bool(np.median(counts) <= _FEW_A_CLASS and len(labels) <= most)
+
+
+def sparing(rows: TaskRows, source: TaskSource, may_act: bool) -> TaskRows:
+    """With a few rows a class, dev and test would cost much and tell little."""
+    if not (
+        source.has_default_splits and has_few_rows(rows.task, as_array(rows.frame["label_id"]))
+    ):
+        return rows
+    few = f"{rows.task.name} has only a few rows a class"
+    if not may_act:
+        say(f"{few}. With --dev_share 0 --test_share 0, finetune uses all and cross-validates.")
+        return rows
+    say(f"{few}, so all are for training, and the score comes from cross-validation.")
+    return replace(rows, frame=rows.frame.assign(split="train", leaked=False))
 
 
 def _gather_examples(

@@ -17,6 +17,7 @@ class TaskSource:
     shares: dict[str, float]
     options: TableOptions
     place: str | None = None  # in a user's task file, for messages
+    has_default_splits: bool = False
 
 
 @dataclass(frozen=True)

@@ -124,4 +124,5 @@ def _source(
             raise TfbertError(f"{place}: {split} has both a file and a share. Give only one.")
     if sum(shares.values()) >= 1:
         raise TfbertError(f"{place}: dev_share and test_share leave no train rows. Lower them.")
-    return TaskSource(task, files, shares, table_options(keys))
+    is_default = len(files) == 1 and not keys.keys() & {"dev_share", "test_share"}
+    return TaskSource(task, files, shares, table_options(keys), has_default_splits=is_default)

@@ -22,7 +22,7 @@ from tfbert.runs.limits import Limits, check_limits, start_limits
 from tfbert.runs.start import start_vocabulary
 from tfbert.settings.common import NO_EFFECT_ON_RESULT, Settings, VocabularySettings, given
 from tfbert.settings.grid import PRETRAINING_RECORDS
-from tfbert.settings.records import MakeRecordsSettings, truncation_of
+from tfbert.settings.records import DATA_FLAGS, MakeRecordsSettings, truncation_of
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
 from tfbert.tables.options import table_options
 
@@ -94,7 +94,8 @@ def _trials(cell: Cell, seeds: int, root: Path, contents: Values) -> list[Trial]
     records = _records(cell.values, contents)
     values, needs = cell.values | {"records": root / records.folder}, [records]
     first = _settings(FinetuneSettings, values)
-    depends_on = records.depends_on | _compared(first) | contents
+    # Runs from before there were recipes had other defaults, and must not pass for today's.
+    depends_on = {"recipe": "fitted"} | records.depends_on | _compared(first) | contents
 
     if cell.pretraining is not None:
         pretrained = _pretrained(cell.values, cell.pretraining, root, contents)
@@ -165,7 +166,9 @@ def _model(settings: VocabularySettings) -> tuple[str, Limits | None]:
 
 
 def _settings(kind: type, values: Values) -> Any:
-    return kind(**{each.name: values[each.name] for each in fields(kind) if each.name in values})
+    names = {each.name for each in fields(kind)}
+    names -= set(DATA_FLAGS) if kind is FinetuneSettings else set()  # the grid makes the records
+    return kind(**{name: value for name, value in values.items() if name in names})
 
 
 def _compared(settings: Settings) -> Values:

@@ -20,7 +20,7 @@ from tfbert.console import say, warn
 from tfbert.grids.folder import redo
 from tfbert.grids.plan import Job
 from tfbert.runs.folder import BASELINES_CACHE_VARIABLE
-from tfbert.settings.common import given
+from tfbert.settings.common import as_flags, given
 from tfbert.status import STATUS_VARIABLE, new_notes
 
 LOGS_FOLDER = "logs"
@@ -51,13 +51,7 @@ def run_jobs(root: Path, jobs: Sequence[Job], stale: Sequence[Job]) -> dict[Path
 
 def command(root: Path, job: Job, overwrite: bool) -> list[str]:
     """The job's verb and flags."""
-    words = [job.verb]
-    for name, value in (given(job.settings) | {"output_dir": root / job.folder}).items():
-        if isinstance(value, dict):
-            value = tuple(f"{key}={each}" for key, each in value.items())
-        words += (
-            [f"--{name}", *map(str, value)] if isinstance(value, tuple) else [f"--{name}={value}"]
-        )
+    words = [job.verb, *as_flags(given(job.settings) | {"output_dir": root / job.folder})]
     return [*words, "--overwrite"] if overwrite else words
 
 

@@ -1,48 +1,106 @@
-"""finetune: from a record set and a pretrained BERT to a run folder."""
+"""finetune: from a table or a record set, and a pretrained BERT, to a run folder."""
 
+import time
 from contextlib import ExitStack
+from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
+from tfbert.errors import TfbertError
+from tfbert.jobs.make_records import records_for
 from tfbert.jobs.report import report_after_training
-from tfbert.records.record_set import find_record_set, open_record_set
-from tfbert.runs.start import load_start
-from tfbert.scoring.metrics import with_overall
+from tfbert.records.record_set import RecordSet, find_record_set, open_record_set
+from tfbert.runs.claim import earlier_settings
+from tfbert.runs.start import load_start, start_vocabulary
+from tfbert.settings.common import AUTO, NO_EFFECT_ON_RESULT, as_flags, given
+from tfbert.settings.records import DATA_FLAGS
 from tfbert.settings.training import FinetuneSettings
+from tfbert.training import auto
 from tfbert.training.batches.finetuning import FinetuningBatches
-from tfbert.training.distribution.cluster import joined
+from tfbert.training.distribution.cluster import Cluster, joined
 from tfbert.training.distribution.devices import choose_devices
-from tfbert.training.evaluation.finetuning import TaskEvaluator, with_rows
-from tfbert.training.evaluation.priors import with_corrected_priors
+from tfbert.training.evaluation.closing import close
+from tfbert.training.evaluation.finetuning import TaskEvaluator
+from tfbert.training.heads import start_heads
 from tfbert.training.lifecycle import running, save_outcome
 from tfbert.training.loop import train
 from tfbert.training.plan import finetuning_plan
+from tfbert.training.recipe import with_recipe
 from tfbert.training.setup import finetuning_model
 
 
 def finetune(settings: FinetuneSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
+    began, minutes = time.monotonic(), None
     with joined() as cluster, ExitStack() as stack:
         devices = choose_devices(settings, cluster)
-        path = find_record_set(settings.records, "finetuning")
-        start = load_start(settings)
-        records = open_record_set(path, start.bert.vocabulary, "finetuning")
-        model, weights = finetuning_model(settings, start, records)
-        plan = finetuning_plan(settings, model, records)
-        run = stack.enter_context(running(start, records, model, weights, plan, cluster))
+        path = _records_path(settings)
+        kept = {
+            name: value
+            for name, value in given(settings).items()
+            if name not in (*DATA_FLAGS, "records")
+        }
+        settings = FinetuneSettings(**kept, records=path)
+        flags = as_flags({k: v for k, v in given(settings).items() if k not in NO_EFFECT_ON_RESULT})
+        stored = (
+            earlier_settings(settings.output_dir, settings.overwrite) if cluster.is_chief else None
+        )
+        stored = cluster.broadcast_json(stored)
 
+        if settings.model == AUTO:
+            minutes = settings.minutes or auto.MINUTES
+            records = open_record_set(path, start_vocabulary(settings))
+            choice = _chosen(settings, records, stored, cluster, began)
+        else:
+            choice = auto.Choice(settings, load_start(settings))
+            records = open_record_set(path, choice.start.bert.vocabulary)
+        settings, start = with_recipe(choice.settings, choice.start, records, stored), choice.start
+        model, weights = finetuning_model(settings, start, records)
+        plan = replace(finetuning_plan(settings, model, records), deadline=choice.deadline)
+        run = stack.enter_context(running(start, records, model, weights, plan, cluster, minutes))
+
+        heads = start_heads(run, weights, start, records, settings, cluster, choice.encoder)
         batches = FinetuningBatches(records, model, plan, settings, devices.shards)
         evaluator = TaskEvaluator(run, weights, records, settings.eval_batch_size)
         evaluate = evaluator.evaluate if records.has("dev") else None
-        outcome = train(run, weights, plan, devices, batches, evaluate)
+        outcome = train(run, heads.weights, plan, devices, batches, evaluate)
         if outcome is None:
             return run.folder
 
-        kept = outcome.kept.weights
-        outputs = {split: evaluator.outputs(kept, split) for split in ("dev", "test")}
-        if settings.correct_priors:
-            kept, outputs = with_corrected_priors(kept, records, outputs)
-        metrics = {s: with_overall(run.tasks, evaluator.scores(outputs[s], s)) for s in outputs}
-        tables = with_rows(records, outputs)
-        run = save_outcome(run, records, devices, outcome, kept, tables, metrics)
+        closing = close(outcome.kept.weights, records, evaluator, heads, plan, settings)
+        run = save_outcome(run, records, devices, outcome, *closing, flags)
         report_after_training(run, records)
     return run.folder
+
+
+def _records_path(settings: FinetuneSettings) -> Path:
+    if settings.data is None and settings.dataset is None:
+        return find_record_set(settings.records, "finetuning")
+    return records_for(settings)
+
+
+def _chosen(
+    settings: FinetuneSettings,
+    records: RecordSet,
+    stored: dict[str, Any] | None,
+    cluster: Cluster,
+    began: float,
+) -> auto.Choice:
+    """The chief's choice or, for a run that resumes, the one that it made."""
+    if stored and stored.get("minutes") != (settings.minutes or auto.MINUTES):
+        raise TfbertError(
+            f"{settings.output_dir} holds a run with another --model or other --minutes. "
+            "Choose another --output_dir, or add --overwrite."
+        )
+    choice = None
+    if not stored:
+        choice = auto.choose(settings, records, began) if cluster.is_chief else None
+        own = choice and {
+            k: v for k, v in asdict(choice.settings).items() if not isinstance(v, Path)
+        }
+        stored = cluster.broadcast_json(own)
+    if choice and cluster.size == 1:
+        return choice
+    # Workers' clocks differ, so among several the plan alone holds.
+    planned = auto.as_planned(settings, stored or {})
+    return auto.Choice(planned, load_start(planned))

@@ -13,7 +13,7 @@ import pandas as pd
 from tfbert.configs.weights import Weights
 from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
-from tfbert.kinds import kind_of
+from tfbert.kinds.answers import answers
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.variables import from_weights, get_weights
 from tfbert.runs.folder import Run
@@ -22,6 +22,7 @@ from tfbert.runs.opening import open_model, with_length
 from tfbert.settings.checks import choices
 from tfbert.settings.choices import Pooling
 from tfbert.settings.common import columns
+from tfbert.settings.using import PredictSettings
 from tfbert.tables.given import Data, framed, text_chunks
 from tfbert.tasks import TEXT_COLUMNS, Task
 
@@ -71,12 +72,20 @@ class TrainedModel:
         return from_weights(weights, MultitaskModel, self._run.model, self._run.layout)
 
     def predict(
-        self, data: Data, *, task: str | None = None, text: str | Sequence[str] | None = None
+        self,
+        data: Data,
+        *,
+        task: str | None = None,
+        text: str | Sequence[str] | None = None,
+        top_k: int | None = None,
+        min_confidence: float | None = None,
     ) -> pd.DataFrame:
         """`prediction` and a `probability_CLASS` for each class, under the index of `data`.
 
         `data` is strings, pairs of strings or a DataFrame, whose columns are the task's or `text`.
+        `top_k` adds the likeliest classes. Under `min_confidence`, `prediction` is missing.
         """
+        PredictSettings(run="", data="", output_file="", top_k=top_k, min_confidence=min_confidence)
         chosen = self._run.task(task).reading(text)
         frame, names = framed(data, chosen.text)
         if len(frame) and len(names) != len(chosen.text):
@@ -85,7 +94,10 @@ class TrainedModel:
         outputs = np.concatenate(
             [self._run.no_outputs(chosen), *self._outputs(chosen, frame, names)]
         )
-        return pd.DataFrame(kind_of(chosen).answers(chosen, outputs), frame.index)
+        found = answers(chosen, outputs, top_k, min_confidence)
+        if min_confidence is not None:  # or a gap would turn whole numbers into floats
+            found["prediction"] = pd.array(found["prediction"])
+        return pd.DataFrame(found, frame.index)
 
     def embed(
         self,

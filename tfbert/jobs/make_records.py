@@ -1,13 +1,15 @@
 """make_records: from texts to a record set, for fine-tuning or for pretraining."""
 
 import shlex
+import shutil
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tfbert.console import say
 from tfbert.datasets.corpus import find_text_files
-from tfbert.datasets.rows import TaskRows, gather_rows
+from tfbert.datasets.rows import TaskRows, gather_rows, sparing
 from tfbert.datasets.sources import Dataset
 from tfbert.datasets.task_file import choose_dataset, named_after
 from tfbert.files import sha256
@@ -25,17 +27,55 @@ from tfbert.records.manifest import (
 )
 from tfbert.records.masking import Masking
 from tfbert.records.pretraining_writer import write_pretraining_task
-from tfbert.records.record_set import RECORDS_FOLDER
+from tfbert.records.record_set import RECORDS_FOLDER, is_intact
 from tfbert.records.writer import write_task
 from tfbert.runs.limits import check_limits, start_limits
-from tfbert.runs.start import start_vocabulary
-from tfbert.settings.records import MakeRecordsSettings, truncation_of
+from tfbert.runs.start import as_run, start_vocabulary
+from tfbert.settings.common import VocabularySettings, given
+from tfbert.settings.records import DATA_FLAGS, MakeRecordsSettings, truncation_of
+from tfbert.settings.training import FinetuneSettings, recipe_of
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary
 
 
 def make_records(settings: MakeRecordsSettings) -> Path:
     """Writes a record set, and returns its folder."""
+    folder = _write(settings)
+    verb = "pretrain" if settings.pretraining else "finetune"
+    command = shlex.join([verb, *_model_flags(settings), "--records", str(folder)])
+    say(f"Wrote {folder}. Next: {command}")
+    return folder
+
+
+def records_for(settings: FinetuneSettings) -> Path:
+    """The records of `finetune --data`. Where the same ones are there already, it takes those."""
+    names = {*DATA_FLAGS, *(each.name for each in fields(VocabularySettings)), "max_seq_length"}
+    own = {k: v for k, v in given(settings).items() if k in names - {"overwrite"}}
+    if settings.init_checkpoint:
+        own.setdefault("model", settings.init_checkpoint)
+    folder = _write(
+        MakeRecordsSettings(**own, random_seed=settings.random_seed), _cross_validates(settings)
+    )
+    made = (folder / MANIFEST_FILE).read_bytes()
+    manifests = sorted(
+        RECORDS_FOLDER.glob(f"[!.]*/{MANIFEST_FILE}"), key=lambda p: p.stat().st_mtime_ns
+    )
+    first = next(path.parent for path in manifests if path.read_bytes() == made)
+    if first != folder and is_intact(first):
+        shutil.rmtree(folder)
+        folder = first
+    say(f"The records are in {folder}.")
+    return folder
+
+
+def _cross_validates(settings: FinetuneSettings) -> bool:
+    """Whether the run will fit a new linear head, which can be judged without dev or test rows."""
+    run, is_google = as_run(settings.model), recipe_of(settings) == "google"
+    fits = not is_google if settings.head_fit_rows is None else settings.head_fit_rows > 0
+    return fits and settings.head in (None, "linear") and not (run and run.tasks)
+
+
+def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path:
     text_files = find_text_files(settings)
     if text_files:
         dataset = Dataset(
@@ -51,6 +91,9 @@ def make_records(settings: MakeRecordsSettings) -> Path:
     if dataset.description:
         say(dataset.description)
     tasks = gather_rows(dataset.sources, settings)
+    if not settings.pretraining:
+        pairs = zip(tasks, dataset.sources, strict=True)
+        tasks = [sparing(rows, source, cross_validates) for rows, source in pairs]
     vocabulary = start_vocabulary(settings)
     limits = start_limits(settings, vocabulary)
     has_pairs = any(len(each.task.text) == 2 for each in tasks)
@@ -85,9 +128,6 @@ def make_records(settings: MakeRecordsSettings) -> Path:
         write_manifest(partial, manifest)
 
     print_counts(manifest)
-    verb = "pretrain" if settings.pretraining else "finetune"
-    command = shlex.join([verb, *_model_flags(settings), "--records", str(folder)])
-    say(f"Wrote {folder}. Next: {command}")
     return folder
 
 

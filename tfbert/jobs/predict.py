@@ -1,11 +1,12 @@
 """predict: a run's answer for every row of a table."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from tfbert.console import counted, progress, say, warn
 from tfbert.datasets.examples import open_table
-from tfbert.kinds import kind_of
+from tfbert.kinds.answers import answers
 from tfbert.outputs import check_output_file
 from tfbert.runs.folder import RUN_FOLDER, read_run, read_weights
 from tfbert.runs.inference import Pipeline
@@ -22,6 +23,8 @@ def predict(settings: PredictSettings) -> Path:
     check_output_file(output_file, settings.overwrite, inputs)
     run = read_run(Path(settings.run))
     task = run.task(settings.task).reading(settings.text)
+    answer = partial(answers, task, top_k=settings.top_k, min_confidence=settings.min_confidence)
+    added, abstentions = list(answer(run.no_outputs(task))), []
     pipeline = Pipeline(
         run, inference_model(run, read_weights(run)), task, settings.eval_batch_size
     )
@@ -37,13 +40,17 @@ def predict(settings: PredictSettings) -> Path:
         chunks = ((chunk.rows, chunk.columns) for chunk in table.chunks(task.text))
         with progress("Predicting", total) as advance:
             for given, outputs in pipeline(chunks):
-                answers = kind_of(task).answers(task, outputs).values()
-                yield from ((*row, *own) for row, *own in zip(given, *answers, strict=True))
+                columns = answer(outputs)
+                abstentions.append(sum(columns.get("abstained", ())))
+                yield from (
+                    (*row, *own) for row, *own in zip(given, *columns.values(), strict=True)
+                )
                 advance(len(given), "")
 
-    added = list(kind_of(task).answers(task, run.no_outputs(task)))
     write_table(output_file, [*_renamed_where_taken(table.header, added), *added], rows(), total)
     say(f"Wrote {counted(total, 'prediction')} to {output_file}.")
+    if settings.min_confidence is not None:
+        say(f"Abstained on {sum(abstentions):,} of them, whose `prediction` is empty.")
     return output_file
 
 

@@ -11,7 +11,7 @@ from tfbert.errors import TfbertError, reason
 from tfbert.outputs import locked
 from tfbert.reports import finetuning, pretraining
 from tfbert.reports.baselines import fit_baselines, has_baselines, wants_baselines
-from tfbert.runs.folder import REPORT_FILE, Run, mark_finished, read_run
+from tfbert.runs.folder import CROSS_VALIDATION, REPORT_FILE, Run, mark_finished, read_run
 from tfbert.runs.results import read_results
 from tfbert.settings.using import ReportSettings
 
@@ -53,7 +53,9 @@ def _make_report(
         is_wanted = asked or wants_baselines(run)
         if is_scored and (refit or (is_wanted and not has_baselines(run, task))):
             try:
-                fit_baselines(run, task, records())
+                fit_baselines(
+                    run, task, records(), results.outputs[task.name].get(CROSS_VALIDATION)
+                )
             except Exception as error:  # BERT's own scores are still worth a report
                 warn(
                     f"The baselines of {task.name} could not be fitted ({reason(error)}). The "

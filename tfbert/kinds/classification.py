@@ -12,7 +12,9 @@ from scipy import sparse, special
 from tfbert.configs.model import HeadConfig
 from tfbert.errors import listing
 from tfbert.kinds.class_labels import class_key, review_classes
+from tfbert.kinds.confidence import logit_factor
 from tfbert.kinds.interface import Columns, LabelFeature
+from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.many_classes import sparse_baselines
 from tfbert.kinds.plots import histogram, name_ticks
 from tfbert.kinds.tfidf import tfidf
@@ -30,7 +32,7 @@ ANSWERS_PLOT = "Confusion matrix"
 ACTIVATION = "softmax"
 PROBLEM_TYPE = "single_label_classification"
 
-_MOST_ANNOTATED_CLASSES, _MOST_DRAWN_CLASSES = 12, 200
+_MOST_ANNOTATED_CLASSES, _MOST_DRAWN_CLASSES, _CONFUSED_PAIRS = 12, 200, 10
 # Logistic regression keeps a dozen arrays with a number for each class and each feature or row.
 _FEW_CLASSES, _MOST_DENSE_NUMBERS = 10, 2_000_000
 # 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
@@ -103,6 +105,17 @@ def head(task: Task, labels: np.ndarray) -> HeadConfig:
     return HeadConfig(task.name, len(task.classes))
 
 
+def shared_outputs(earlier: Task, task: Task) -> dict[int, int]:
+    places = {class_key(name): index for index, name in enumerate(earlier.classes)}
+    return {n: places[key] for n, key in enumerate(map(class_key, task.classes)) if key in places}
+
+
+def fit_head(
+    head: HeadConfig, vectors: np.ndarray, labels: np.ndarray, start: Linear, free: np.ndarray
+) -> Linear:
+    return fit_softmax(vectors, labels, start, free)
+
+
 def class_ids(labels: np.ndarray) -> np.ndarray:
     return labels
 
@@ -127,6 +140,8 @@ def prior_shift(
     return float(strength), strength * rarity
 
 
+output_factor = logit_factor
+
 # Answers and scores
 
 
@@ -139,7 +154,7 @@ def answers(task: Task, outputs: np.ndarray) -> Columns:
     # As pandas would read them from a file.
     if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in task.classes):
         names = list(map(int, names))
-    columns = zip(task.classes, _probabilities(outputs).T.tolist(), strict=True)
+    columns = zip(task.classes, probabilities(outputs).T.tolist(), strict=True)
     return {"prediction": names, **{f"probability_{name}": each for name, each in columns}}
 
 
@@ -168,7 +183,7 @@ def normalized(value: Any) -> Any:
     return value
 
 
-def _probabilities(outputs: np.ndarray) -> np.ndarray:
+def probabilities(outputs: np.ndarray) -> np.ndarray:
     return special.softmax(outputs.astype(np.float64), axis=1)
 
 
@@ -206,20 +221,41 @@ def remarks(task: Task, outputs: np.ndarray) -> list[str]:
     return [f"It answers {first!r} to everything, so try more steps or another --learning_rate."]
 
 
-def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
-    correct, actual, predicted = np.split(tally(task, labels, decide(outputs)).sum(axis=0), 3)
-    return {
-        "class": task.classes,
-        "precision": (correct / np.maximum(predicted, 1)).tolist(),
-        "recall": (correct / np.maximum(actual, 1)).tolist(),
-        "F1": (2 * correct / np.maximum(actual + predicted, 1)).tolist(),
-        "support": actual.astype(int).tolist(),
+def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
+    predictions = decide(outputs)
+    correct, actual, predicted = np.split(tally(task, labels, predictions).sum(axis=0), 3)
+    f1, order = 2 * correct / np.maximum(actual + predicted, 1), np.arange(len(task.classes))
+    if is_long := len(task.classes) > _MOST_ANNOTATED_CLASSES:
+        order = np.lexsort((-actual, f1, actual == 0))
+    scores: Columns = {
+        "class": spell(task, order).tolist(),
+        "precision": (correct / np.maximum(predicted, 1))[order].tolist(),
+        "recall": (correct / np.maximum(actual, 1))[order].tolist(),
+        "F1": f1[order].tolist(),
+        "support": actual[order].astype(int).tolist(),
     }
+    if not is_long:
+        return {"Classes": scores}
+    wrong = np.c_[labels, predictions][labels != predictions]
+    pairs, counts = np.unique(wrong, axis=0, return_counts=True)
+    worst = np.argsort(-counts, kind="stable")[:_CONFUSED_PAIRS]
+    confused: Columns = {
+        "true": spell(task, pairs[worst, 0]).tolist(),
+        "predicted": spell(task, pairs[worst, 1]).tolist(),
+        "rows": counts[worst].tolist(),
+    }
+    return {"Classes, the worst first": scores, "Most confused pairs": confused}
+
+
+def doubts(labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    """The log odds of the answer against the label, where the answer is more likely than not."""
+    odds = outputs.max(axis=1) - outputs[np.arange(len(labels)), labels]
+    return odds * (probabilities(outputs).max(axis=1) > 0.5)
 
 
 def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
     predictions = decide(outputs)
-    confidence = _probabilities(outputs).max(axis=1) * (labels != predictions)
+    confidence = probabilities(outputs).max(axis=1) * (labels != predictions)
     if len(task.classes) == 2:
         return {
             f"Most confident false {name} (wrongly “{task.classes[answer]}”)": (
@@ -237,7 +273,7 @@ def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
     return {
         "true": spell(task, labels).tolist(),
         "predicted": spell(task, decide(outputs)).tolist(),
-        "probability": _probabilities(outputs).max(axis=1).tolist(),
+        "probability": probabilities(outputs).max(axis=1).tolist(),
     }
 
 

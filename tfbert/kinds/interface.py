@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import sparse
 
 from tfbert.configs.model import HeadConfig
+from tfbert.kinds.linear import Linear
 from tfbert.labels import Where
 from tfbert.settings.choices import Divergence, Metric
 from tfbert.tasks import Task, Texts
@@ -71,6 +72,19 @@ class Kind(Protocol):
 
     def head(self, task: Task, labels: np.ndarray) -> HeadConfig: ...
 
+    def shared_outputs(self, earlier: Task, task: Task) -> dict[int, int]:
+        """For each of the task's outputs that an earlier task has too, its place there."""
+
+    def fit_head(
+        self,
+        head: HeadConfig,
+        vectors: np.ndarray,
+        labels: np.ndarray,
+        start: Linear,
+        free: np.ndarray,
+    ) -> Linear:
+        """A head's last layer, fitted to what it reads. Only the `free` outputs leave `start`."""
+
     def class_ids(self, labels: np.ndarray) -> np.ndarray:
         """What class weights and a class temperature even out. All zeros is nothing."""
 
@@ -80,12 +94,20 @@ class Kind(Protocol):
     @property
     def prior_shift(self) -> PriorShift | None: ...
 
+    @property
+    def output_factor(self) -> Callable[[np.ndarray, np.ndarray], float] | None:
+        """From unseen labels and their outputs: what calibrates those when it multiplies them."""
+
     # Answers and scores
 
     def decide(self, outputs: np.ndarray) -> np.ndarray: ...
 
     def answers(self, task: Task, outputs: np.ndarray) -> Columns:
         """What `predict` gives."""
+
+    @property
+    def probabilities(self) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Of each possible answer, which `spell` names by its index."""
 
     @property
     def METRICS(self) -> Mapping[str, str]:
@@ -120,8 +142,11 @@ class Kind(Protocol):
     def remarks(self, task: Task, outputs: np.ndarray) -> list[str]:
         """Sentences for the verdict."""
 
-    def breakdown(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
-        """A table of the scores in detail, which may be empty."""
+    def breakdown(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
+        """Tables of the scores in detail, by their titles."""
+
+    def doubts(self, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """How strongly the model disputes each label. At 0, it does not."""
 
     def mistakes(
         self, task: Task, labels: np.ndarray, outputs: np.ndarray

@@ -12,6 +12,7 @@ from tfbert.configs.model import HeadConfig
 from tfbert.console import counted
 from tfbert.errors import TfbertError
 from tfbert.kinds.interface import Columns, LabelFeature
+from tfbert.kinds.linear import Linear, fit_ridge
 from tfbert.kinds.plots import histogram
 from tfbert.kinds.tfidf import tfidf
 from tfbert.labels import LabelError, Where, as_number, missing_label_flag
@@ -104,6 +105,16 @@ def head(task: Task, labels: np.ndarray) -> HeadConfig:
     return HeadConfig(task.name, 1, float(labels.mean(dtype=np.float64)), scale)
 
 
+def shared_outputs(earlier: Task, task: Task) -> dict[int, int]:
+    return {0: 0}
+
+
+def fit_head(
+    head: HeadConfig, vectors: np.ndarray, labels: np.ndarray, start: Linear, free: np.ndarray
+) -> Linear:
+    return fit_ridge(vectors, (labels - head.center) / head.scale)
+
+
 def class_ids(labels: np.ndarray) -> np.ndarray:
     return np.zeros(len(labels), np.int32)
 
@@ -112,7 +123,7 @@ def divergence(task: Task) -> Divergence:
     return "squared"
 
 
-prior_shift = None
+prior_shift = output_factor = probabilities = None
 
 # Answers and scores
 
@@ -169,8 +180,12 @@ def remarks(task: Task, outputs: np.ndarray) -> list[str]:
     return []
 
 
-def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
+def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
     return {}
+
+
+def doubts(labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    return np.zeros(len(labels))  # the furthest misses are listed as such
 
 
 def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:

@@ -16,6 +16,7 @@ from tfbert.pretrained.bert import Found, damaged, no_vocabulary
 from tfbert.pretrained.configs import not_a_bert
 from tfbert.pretrained.families import family_of
 from tfbert.pretrained.torch_file import read_torch_file
+from tfbert.settings.choices import Pooling
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, make_vocabulary, read_vocabulary
 
 # In the order of preference. Google's own repositories may hold its checkpoint.
@@ -66,6 +67,16 @@ def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
 def load_config(source: str) -> BertConfig:
     fields = read_json(_file(source, "config.json"))
     return family_of(source, fields).read_config(source, fields)
+
+
+def load_pooling(source: str) -> Pooling | None:
+    """What sentence-transformers reads from the model, if it is one of theirs."""
+    try:
+        options = read_json(_file(source, "1_Pooling/config.json"))
+    except TfbertError:  # it is only for a hint, which must not stop a run
+        return None
+    is_mean = options.get("pooling_mode_mean_tokens") or options.get("pooling_mode") == "mean"
+    return "mean" if is_mean else None
 
 
 def _stated_casing(source: str, options: dict[str, bool | None], key: str) -> bool | None:

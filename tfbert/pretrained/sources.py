@@ -10,7 +10,7 @@ from tfbert.errors import TfbertError, listing
 from tfbert.files import EXPORT_FILE, GRAPH_FILE
 from tfbert.pretrained import checkpoint, huggingface, kerashub
 from tfbert.pretrained.bert import Found
-from tfbert.settings.choices import Hub
+from tfbert.settings.choices import Hub, Pooling
 from tfbert.text.vocabulary import Vocabulary
 
 _SHAPES = {
@@ -37,6 +37,7 @@ class ModelSource:
     vocabulary: Callable[[bool | None], Vocabulary]  # takes a casing to override the source's
     encoder: Callable[[], Found]
     config: Callable[[], BertConfig] | None = None  # where it comes apart from the weights
+    pooling: Callable[[], Pooling | None] | None = None  # where the format can state one
 
     def positions(self) -> int:
         return (self.config() if self.config else self.encoder()[0]).max_position_embeddings
@@ -61,7 +62,7 @@ def find_source(model: str | Path, hub: Hub, config_file: Path | None = None) ->
     def vocabulary(do_lower_case: bool | None) -> Vocabulary:
         return source.vocabulary(True if do_lower_case is None else do_lower_case)
 
-    return replace(source, vocabulary=vocabulary, encoder=encoder)
+    return replace(source, vocabulary=vocabulary, encoder=encoder, pooling=None)
 
 
 def checkpoint_source(path: Path, config_file: Path | None) -> ModelSource:
@@ -110,6 +111,7 @@ def _recognise(model: str, config_file: Path | None) -> ModelSource:
         partial(huggingface.load_vocabulary, model),
         partial(huggingface.load_encoder, model),
         partial(huggingface.load_config, model),
+        partial(huggingface.load_pooling, model),
     )
 
 

@@ -51,6 +51,14 @@ class RecordSet:
             return dataset(self.path / task.name / f"{split}.parquet").take(only).to_pandas()
         return bare.spell_out(records, only, self.vocabulary, len(task.text))
 
+    def train_rows(self, task: Task, skip_copies: bool) -> np.ndarray:
+        """The train records, or only the first of those that have one text and one label."""
+        labels = self.splits["train"][task.name].labels
+        if not skip_copies:
+            return np.arange(len(labels))
+        keys = pd.DataFrame(labels.reshape(len(labels), -1)).assign(group=self.train_groups(task))
+        return np.flatnonzero(~keys.duplicated())
+
     def train_groups(self, task: Task) -> pd.Series:
         """The `group` of every train record, without the memory that its text takes."""
         if self.has_manifest:
@@ -117,6 +125,14 @@ def open_record_set(
         has_manifest=True,
         warnings=manifest.warnings,
     )
+
+
+def is_intact(path: Path) -> bool:
+    try:
+        _check_files(path, read_manifest(path))
+    except TfbertError:
+        return False
+    return True
 
 
 def _check_files(path: Path, manifest: Manifest) -> None:

@@ -11,7 +11,7 @@ from tfbert.datasets.examples import texts_of
 from tfbert.kinds import kind_of
 from tfbert.runs.folder import BASELINES_CACHE_VARIABLE, BASELINES_TABLE, Run
 from tfbert.runs.results import read_table, save_table, table_file
-from tfbert.tables.arrays import as_column
+from tfbert.tables.arrays import as_array, as_column
 from tfbert.tasks import Task, Texts
 from tfbert.text.cleanup import cleaned
 
@@ -35,19 +35,33 @@ def stored_baselines(run: Run, task: Task) -> pd.DataFrame | None:
     return read_table(run, task.name, BASELINES_TABLE) if has_baselines(run, task) else None
 
 
-def fit_baselines(run: Run, task: Task, records: "RecordSet") -> None:
+def fit_baselines(run: Run, task: Task, records: "RecordSet", folded: pd.DataFrame | None) -> None:
+    """`folded` are the rows of the run's cross-validation, if it has one."""
     labels = records.splits["train"][task.name].labels
-    sample = train_sample(task, labels)
-    splits = [split for split in ("dev", "test") if len(records.splits[split][task.name])]
-    unseen = pd.concat(records.rows(split, task) for split in splits)
-    train_texts, unseen_texts = (
-        [cleaned(column, task.clean) for column in texts_of(rows)]
-        for rows in (records.rows("train", task, sample), unseen)
-    )
-    predictions = learned_baselines(task, train_texts, labels[sample], unseen_texts)
-    frame = pd.DataFrame({name: as_column(each) for name, each in predictions.items()})
-    frame.attrs["train_rows"] = len(sample)
+    if folded is None:
+        sample = train_sample(task, labels)
+        splits = [split for split in ("dev", "test") if len(records.splits[split][task.name])]
+        unseen = pd.concat(records.rows(split, task) for split in splits)
+        frame = _predicted(task, records.rows("train", task, sample), labels[sample], unseen)
+    else:
+        parts = []
+        for _, held in folded.groupby("fold"):
+            rest = folded.drop(held.index)
+            parts.append(_predicted(task, rest, as_array(rest["label"]), held))
+        # A baseline that could not be fitted in some fold is left out.
+        frame = pd.concat(parts, join="inner").sort_index()
+    frame.attrs["train_rows"] = len(sample if folded is None else labels)
     save_table(run, task.name, BASELINES_TABLE, frame)
+
+
+def _predicted(
+    task: Task, train: pd.DataFrame, labels: np.ndarray, unseen: pd.DataFrame
+) -> pd.DataFrame:
+    texts = [[cleaned(column, task.clean) for column in texts_of(rows)] for rows in (train, unseen)]
+    found = (
+        learned_baselines(task, texts[0], labels, texts[1]) if (labels != labels[0]).any() else {}
+    )
+    return pd.DataFrame({name: as_column(each) for name, each in found.items()}, unseen.index)
 
 
 def train_sample(task: Task, labels: np.ndarray) -> np.ndarray:

@@ -25,11 +25,12 @@ def details(results: Results, findings: Sequence[Findings], summary: str) -> dic
     own = [kind_of(task).normalized(resamples[f"{task.name}/{task.metric}"]) for task, _ in dev]
     resamples = {"overall": np.mean(own, axis=0)} | resamples if dev else {}
     rows = b"".join(scored.rows["row"].to_numpy().tobytes() for _, scored in dev)
+    kept = max(results.kept.step, train[0].step if train else 0)
     return {
         "summary": summary,
         "kept_step": results.kept.step,
         "training_seconds": _seconds(train),
-        "train": _means([p for p in train if 0.9 <= p.step / results.kept.step <= 1]),
+        "train": _means([p for p in train if 0.9 * kept <= p.step <= kept]),
         "dev_fingerprint": hashlib.sha256(rows).hexdigest(),
         "dev_resamples": {tag: each.round(6).tolist() for tag, each in resamples.items()},
     }
@@ -38,7 +39,7 @@ def details(results: Results, findings: Sequence[Findings], summary: str) -> dic
 def _seconds(train: Sequence[Point]) -> float:
     """All steps at the median pace, which leaves out compilation, dev scores and pauses."""
     paces = [(b.time - a.time) / (b.step - a.step) for a, b in pairwise(train)]
-    return float(np.median(paces or [0])) * train[-1].step
+    return float(np.median(paces or [0])) * train[-1].step if train else 0.0
 
 
 def _means(points: Sequence[Point]) -> dict[str, float]:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from tfbert.console import counted
 from tfbert.kinds import kind_of
+from tfbert.runs.folder import CROSS_VALIDATION, SUSPECTS
 from tfbert.scoring.intervals import Estimate, bootstrap
 from tfbert.tables.arrays import as_array
 from tfbert.tasks import Task
@@ -51,19 +52,19 @@ def assess(
 ) -> Findings:
     """From the tables that a run stores for the task, by split."""
     kind, scored, done = kind_of(task), [], 0
-    labels = {split: as_array(rows["label"]) for split, rows in tables.items()}
+    tables = {split: rows for split, rows in tables.items() if split != SUSPECTS}
+    labels = {s: as_array(rows["label"]) for s, rows in tables.items() if s != CROSS_VALIDATION}
     learned = {} if baselines is None else {name: as_array(baselines[name]) for name in baselines}
     for split, rows in ((split, rows) for split, rows in tables.items() if split != "train"):
         outputs, groups = as_array(rows["output"]), rows["group"].to_numpy()
+        truth = as_array(rows["label"])
         predictions = {
             BERT: kind.decide(outputs),
             **{name: each[done : done + len(rows)] for name, each in learned.items()},
             **kind.constant_baseline(labels["train"], len(rows)),
         }
-        systems = {n: bootstrap(task, labels[split], p, groups) for n, p in predictions.items()}
-        scored.append(
-            SplitResult(split, rows, labels[split], outputs, systems, rows["leaked"].sum())
-        )
+        systems = {n: bootstrap(task, truth, p, groups) for n, p in predictions.items()}
+        scored.append(SplitResult(split, rows, truth, outputs, systems, rows["leaked"].sum()))
         done += len(rows)
     if baselines is None:
         cause = "it could not be fitted" if wanted else "--baselines is false"
@@ -73,15 +74,30 @@ def assess(
     return Findings(task, labels, scored, withheld, lacking)
 
 
+def lead(task: Task, scored: SplitResult) -> tuple[str, Estimate]:
+    """The strongest baseline, and how far BERT is ahead of it."""
+    estimates = {system: metrics[task.metric] for system, metrics in scored.systems.items()}
+    own = estimates.pop(BERT)
+    rival = max(estimates, key=lambda system: estimates[system].value)
+    return rival, own - estimates[rival]
+
+
+def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each answer's probability and whether it is right, if the task has probabilities."""
+    kind = kind_of(task)
+    if kind.probabilities is None:
+        return None
+    return kind.probabilities(scored.outputs).max(axis=1), kind.decide(
+        scored.outputs
+    ) == scored.labels
+
+
 def verdict(findings: Findings) -> str:
     """BERT against the strongest baseline, on the task's own metric, in plain words."""
     scored, metric, kind = findings.headline, findings.task.metric, kind_of(findings.task)
     if scored is None:
         return "There are no dev or test records, so nothing is known about this model's quality."
-    estimates = {system: metrics[metric] for system, metrics in scored.systems.items()}
-    own = estimates.pop(BERT)
-    rival = max(estimates, key=lambda system: estimates[system].value)
-    gap = own - estimates[rival]
+    rival, gap = lead(findings.task, scored)
     low, high = gap.interval
     texts = scored.rows["group"].nunique()
 
@@ -100,6 +116,11 @@ def verdict(findings: Findings) -> str:
         sentences.append(f"With {counted(texts, 'text')}, even the intervals mean little.")
     if scored.split == "dev":
         sentences.append("There is no test split, and dev chose the weights, which flatters BERT.")
+    if scored.split == CROSS_VALIDATION:
+        sentences.append(
+            "There is no dev or test split, so these scores are from five folds of the train rows. "
+            "They are those of a head on the frozen encoder, and leave out what fine-tuning adds."
+        )
     if findings.withheld:
         total = len(findings.labels["train"])
         sentences.append(

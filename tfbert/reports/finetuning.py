@@ -3,22 +3,26 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from tfbert.console import say
 from tfbert.datasets.examples import texts_of
 from tfbert.files import read_json, write_json
 from tfbert.kinds import kind_of
+from tfbert.kinds.confidence import by_threshold
 from tfbert.reports import plots
+from tfbert.reports.advice import advise
 from tfbert.reports.baselines import stored_baselines, wants_baselines
 from tfbert.reports.details import details
-from tfbert.reports.findings import Findings, SplitResult, assess, verdict
+from tfbert.reports.findings import Findings, SplitResult, assess, confidence_of, verdict
 from tfbert.reports.page import write_page
-from tfbert.reports.summary import summary
-from tfbert.runs.folder import DETAILS_FILE, METRICS_FILE, Run
+from tfbert.reports.summary import calibration, summary
+from tfbert.runs.folder import DETAILS_FILE, METRICS_FILE, SUSPECTS, Run
 from tfbert.runs.results import Results
+from tfbert.tables.arrays import as_array
 from tfbert.tasks import Task
 
-_MISTAKES_SHOWN = 10
+_MISTAKES_SHOWN, _SUSPECTS_A_SPLIT = 10, 6
 _TERM_TITLES = {"loss_weight": "Learned weight, 1 / (2 s²)", "smart": "SMART's term, unweighted"}
 
 
@@ -29,7 +33,8 @@ def write_report(run: Run, results: Results) -> None:
         assess(t, results.outputs[t.name], stored_baselines(run, t), wants_baselines(run))
         for t in run.tasks
     ]
-    say(text := summary(findings, metrics, results.kept))
+    advice = advise(run, results, findings)
+    say(text := summary(findings, metrics, results.kept, advice))
     write_json(run.folder / DETAILS_FILE, details(results, findings, text))
 
     combined = {"overall": "Overall score"} if len(findings) > 1 else {}
@@ -37,8 +42,10 @@ def write_report(run: Run, results: Results) -> None:
         combined |= {"loss": "The loss that is minimised"}
     fields = {
         "metrics": metrics,
+        "advice": advice,
         "sections": [_section(each, results) for each in findings],
-        "combined_curves": combined
+        "combined_curves": _has_steps(results)
+        and combined
         and plots.curves(results.history, combined, results.kept.step, terms),
     }
     write_page("finetuning", run, results, fields)
@@ -56,12 +63,38 @@ def mistakes(task: Task, scored: SplitResult) -> dict[str, dict[str, Any]]:
     return lists
 
 
+def suspects(findings: Findings, train: pd.DataFrame | None) -> dict[str, Any]:
+    """The labels that the model disputes the most, in each split."""
+    task, kind = findings.task, kind_of(findings.task)
+    parts = {} if train is None else {"train": train}
+    rows = pd.concat(parts | {each.split: each.rows for each in findings.scored}, names=["split"])
+    rows = rows.assign(doubt=kind.doubts(as_array(rows["label"]), as_array(rows["output"])))
+    rows = rows[rows["doubt"] > 0].sort_values("doubt", ascending=False, kind="stable")
+    # Training has pulled the model towards the train labels, so those compete only with each other.
+    rows = rows.drop_duplicates("group").groupby("split", sort=False).head(_SUSPECTS_A_SPLIT)
+    if rows.empty:
+        return {"row": []}
+    rows = rows.reset_index("split").sort_values("split", ascending=False, kind="stable")
+    shown = kind.show(task, as_array(rows["label"]), as_array(rows["output"]))
+    texts = list(zip(*texts_of(rows), strict=True))
+    return {
+        "row": list(map(str, rows["row"])),
+        "split": list(rows["split"]),
+        **shown,
+        "text": texts,
+    }
+
+
 def _terms(run: Run, results: Results) -> dict[str, str]:
     """The titles of the curves that the loss has beside the tasks' scores, by their tags' ends."""
     scores = {"loss", *(name for task in run.tasks for name in kind_of(task).METRICS)}
     tags = sorted({tag for point in results.history for tag in point.values if "/" in tag})
     names = (tag.partition("/")[2] for tag in tags)
     return {name: _TERM_TITLES.get(name, name) for name in names if name not in scores}
+
+
+def _has_steps(results: Results) -> bool:
+    return any(point.step for point in results.history)
 
 
 def _section(findings: Findings, results: Results) -> dict[str, Any]:
@@ -72,11 +105,20 @@ def _section(findings: Findings, results: Results) -> dict[str, Any]:
         "kind": kind,
         "findings": findings,
         "verdict": verdict(findings),
-        "curves": plots.curves(results.history, titles, results.kept.step),
+        "curves": _has_steps(results) and plots.curves(results.history, titles, results.kept.step),
         "histogram": plots.labels(task, findings.labels),
     }
     if scored is None:
         return section
+    if sure := confidence_of(task, scored):
+        section["confidence"] = {
+            "words": calibration(*sure),
+            "image": plots.confidence(*sure),
+            "table": by_threshold(*sure),
+        }
+        train = results.outputs[task.name].get(SUSPECTS)
+        section["suspects"] = suspects(findings, train)
+        section["train_checked"] = 0 if train is None else train.attrs["checked"]
     return section | {
         "answers": plots.answers(task, scored.labels, scored.outputs),
         "breakdown": kind.breakdown(task, scored.labels, scored.outputs),

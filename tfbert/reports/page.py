@@ -25,6 +25,7 @@ def write_page(template: str, run: Run, results: Results, fields: dict[str, Any]
         "devices": results.devices,
         "kept": kept_weights(results.kept),
         "resamples": f"{RESAMPLES:,}",
-        "training_curves": plots.curves(results.history, _TRAINING_CURVES, results.kept.step),
+        "training_curves": any(point.step for point in results.history)
+        and plots.curves(results.history, _TRAINING_CURVES, results.kept.step),
     }
     write_html(run.folder / REPORT_FILE, template, shared | fields)

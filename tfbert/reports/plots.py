@@ -6,6 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfbert.kinds import kind_of
+from tfbert.kinds.confidence import draw_coverage, draw_reliability
 from tfbert.pages.images import as_image
 from tfbert.runs.history import Point
 from tfbert.tasks import Task
@@ -61,4 +62,13 @@ def labels(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
 def answers(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Figure:
     figure = Figure(figsize=_HALF_PAGE)
     kind_of(task).draw_answers(figure.subplots(), task, labels, outputs)
+    return figure
+
+
+@as_image
+def confidence(probabilities: np.ndarray, correct: np.ndarray) -> Figure:
+    figure = Figure(figsize=(9.6, 3.2))
+    left, right = figure.subplots(1, 2)
+    draw_coverage(left, probabilities, correct)
+    draw_reliability(right, probabilities, correct)
     return figure

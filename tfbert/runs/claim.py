@@ -32,7 +32,7 @@ from tfbert.settings.common import NO_EFFECT_ON_RESULT, ModelSettings
 _FREE_SETTINGS = {
     *NO_EFFECT_ON_RESULT,
     *(each.name for each in fields(ModelSettings)),
-    *("records", "max_seq_length"),
+    *("records", "max_seq_length", "minutes"),
 }
 
 
@@ -60,6 +60,14 @@ def claimed(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[Run]:
             run = replace(run, checksums=read_description(folder).checksums)
         save_run(run)
         yield run
+
+
+def earlier_settings(folder: str | Path | None, overwrite: bool) -> dict[str, Any] | None:
+    """Those of any run that a command with this --output_dir would resume, or be refused for."""
+    if folder is None or overwrite:
+        return None
+    places = (each for each in (Path(folder, STAGING), Path(folder)) if is_ours(each / RUN_FILE))
+    return next((read_description(each).settings for each in places), None)
 
 
 def in_its_place(run: Run) -> Run:

@@ -35,7 +35,7 @@ TENSORBOARD_FOLDER = "tensorboard"
 # A grid names a scratch folder in this variable, so that its runs share one fit of the baselines.
 BASELINES_CACHE_VARIABLE = "_TFBERT_BASELINES"
 OWN_EVENTS = "events.out.tfevents.*.tfbert"
-BASELINES_TABLE = "baselines"
+BASELINES_TABLE, CROSS_VALIDATION, SUSPECTS = "baselines", "cross-validation", "suspects"
 _FORMAT, _VERSION = "run", 2
 
 
@@ -104,7 +104,8 @@ class Run:
 
 
 def _names(folder: Path) -> list[str | Path]:
-    patterns = [f"{OUTPUTS_FOLDER}/*/{name}.parquet" for name in (*SPLITS, BASELINES_TABLE)]
+    tables = *SPLITS, BASELINES_TABLE, CROSS_VALIDATION, SUSPECTS
+    patterns = [f"{OUTPUTS_FOLDER}/*/{name}.parquet" for name in tables]
     patterns.append(f"{TENSORBOARD_FOLDER}/*/{OWN_EVENTS}")
     return [
         *(VOCAB_FILE, WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),

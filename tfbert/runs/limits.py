@@ -9,7 +9,7 @@ from tfbert.pretrained.bert import check_vocabulary_fits, checked_shapes
 from tfbert.pretrained.sources import POSITIONS_OF_SIZES, find_source, is_size
 from tfbert.runs.folder import read_weights
 from tfbert.runs.start import as_run
-from tfbert.settings.common import VocabularySettings
+from tfbert.settings.common import AUTO, VocabularySettings
 from tfbert.text.vocabulary import Vocabulary
 
 
@@ -27,7 +27,7 @@ def start_limits(settings: VocabularySettings, vocabulary: Vocabulary) -> Limits
     model = settings.model
     if model is None and settings.vocab_file is not None:
         return None
-    if model is None or is_size(model):
+    if model is None or model == AUTO or is_size(model):
         return Limits(POSITIONS_OF_SIZES)
     if run := as_run(model):
         config, weights = run.model.encoder, read_weights(run)

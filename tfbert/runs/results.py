@@ -36,6 +36,7 @@ class Results:
     history: list[Point]
     outputs: Outputs
     warnings: Sequence[str] = ()  # about the data
+    flags: Sequence[str] = ()  # that the user gave, for the commands that the report suggests
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class _HistoryFile:
     outputs: dict[str, list[str]]
     history: list[Point]
     warnings: tuple[str, ...]
+    flags: tuple[str, ...]
 
 
 def save_results(run: Run, results: Results) -> None:
@@ -56,6 +58,7 @@ def save_results(run: Run, results: Results) -> None:
         "description": results.description,
         "devices": results.devices,
         "warnings": results.warnings,
+        "flags": results.flags,
         "kept": results.kept._asdict(),
         "outputs": {task: list(by_split) for task, by_split in results.outputs.items()},
         "history": [point._asdict() for point in results.history],
@@ -76,7 +79,13 @@ def read_results(run: Run) -> Results:
         for task, splits in stored.outputs.items()
     }
     return Results(
-        stored.description, stored.devices, stored.kept, stored.history, outputs, stored.warnings
+        stored.description,
+        stored.devices,
+        stored.kept,
+        stored.history,
+        outputs,
+        stored.warnings,
+        stored.flags,
     )
 
 

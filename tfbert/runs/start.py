@@ -16,16 +16,19 @@ from tfbert.configs.weights import (
     POOLER,
     WORDS,
     Weights,
+    head_scope,
     model_shapes,
     new_weights,
 )
 from tfbert.console import say
 from tfbert.errors import TfbertError
+from tfbert.kinds import kind_of
 from tfbert.pretrained import checkpoint
 from tfbert.pretrained.bert import Pretrained, assemble, check_vocabulary_fits
 from tfbert.pretrained.sources import ModelSource, checkpoint_source, find_source, is_size
 from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
-from tfbert.settings.common import ModelSettings, VocabularySettings, from_scratch
+from tfbert.settings.choices import Pooling
+from tfbert.settings.common import AUTO, ModelSettings, VocabularySettings, from_scratch
 from tfbert.tasks import Task
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
 
@@ -43,6 +46,7 @@ class Start:
     bert: Pretrained
     run: Run | None = None
     head_weights: Weights = field(default_factory=dict)  # the run's
+    pooling: Pooling | None = None  # that the model's own config asks for
 
     @property
     def short_name(self) -> str:
@@ -51,41 +55,69 @@ class Start:
         return Path(path).resolve().name
 
     def fitted(
-        self, model: ModelConfig, tasks: Sequence[Task], seed: int
+        self, model: ModelConfig, tasks: Sequence[Task], seed: int, in_part: bool = False
     ) -> tuple[ModelConfig, dict[str, np.ndarray]]:
-        """The model with any heads that carry over, and all of its first weights."""
-        kept = {task.name: head for task in tasks if (head := self._trained_head(model, task))}
-        model = replace(model, heads=tuple(kept.get(head.task, head) for head in model.heads))
+        """The model with any heads that carry over, and all of its first weights.
+
+        With `in_part`, so does a head that has only some of its task's outputs.
+        """
+        shared = {t.name: own for t in tasks if (own := self.shared_outputs(model, t, in_part))}
+        heads = tuple(self._carried(head) if head.task in shared else head for head in model.heads)
+        model = replace(model, heads=heads)
         # A part stays even where nothing reads it, for the runs that start from this one. Only
         # fine-tuning drops the pretraining heads, which no longer fit the encoder after it.
         weights = {k: v for k, v in self.bert.weights.items() if model.mlm or k.startswith(ENCODER)}
         shapes = model_shapes(model)
         weights |= {
-            k: v for k, v in self.head_weights.items() if k in shapes and k.split("/")[1] in kept
+            k: v for k, v in self.head_weights.items() if k in shapes and k.split("/")[1] in shared
         }
+        for head in (head for head in heads if head.task in shared):
+            for name in (f"{head_scope(head.task)}/output/{part}" for part in ("kernel", "bias")):
+                weights[name] = _rearranged(weights[name], shared[head.task], head.outputs)
         new = {name: shape for name, shape in shapes.items() if name not in weights}
 
         parts = list({words: None for at, words in _PARTS.items() for k in new if k.startswith(at)})
         parts += ["a linear MLM head"] if model.mlm == "linear" else []
-        parts += [f"the {head.task} head" for head in model.heads if head.task not in kept]
-        carried = f" Carried over: the head of {', '.join(kept)}." if kept else ""
-        say(f"New weights: {', '.join(parts) or 'none'}.{carried}")
+        parts += [f"the {head.task} head" for head in heads if head.task not in shared]
+        carried = [
+            head.task
+            + (f" ({count} of its {head.outputs} outputs)" if count < head.outputs else "")
+            for head in heads
+            if (count := len(shared.get(head.task, ())))
+        ]
+        rest = f" Carried over: the head of {', '.join(carried)}." if carried else ""
+        say(f"New weights: {', '.join(parts) or 'none'}.{rest}")
         return model, weights | new_weights(new, model.encoder, seed)
 
-    def _trained_head(self, model: ModelConfig, task: Task) -> HeadConfig | None:
-        """The earlier run's head, if it reads the same vector and gives the same answers."""
+    def shared_outputs(self, model: ModelConfig, task: Task, in_part: bool) -> dict[int, int]:
+        """For each output that the earlier run gives from the same vector, its place there."""
         if self.run is None:
-            return None
+            return {}
         if (self.run.model.pooling, self.run.model.head_kind) != (model.pooling, model.head_kind):
-            return None
-        for earlier, head in zip(self.run.tasks, self.run.model.heads, strict=True):
+            return {}
+        for earlier in self.run.tasks:
             if earlier.has_same_answers(task):
-                return head
-        return None
+                return {index: index for index in range(model.head(task.name).outputs)}
+            if in_part and earlier.name == task.name and kind_of(earlier) is kind_of(task):
+                return kind_of(task).shared_outputs(earlier, task)
+        return {}
+
+    def _carried(self, head: HeadConfig) -> HeadConfig:
+        earlier = self.run.model.head(head.task) if self.run else head
+        return replace(earlier, outputs=head.outputs)
+
+
+def _rearranged(values: np.ndarray, places: dict[int, int], outputs: int) -> np.ndarray:
+    """A new output starts as the mean of the old ones, so it is never the largest."""
+    result = np.repeat(values.mean(axis=-1, keepdims=True), outputs, axis=-1)
+    result[..., list(places)] = values[..., list(places.values())]
+    return result
 
 
 def load_start(settings: ModelSettings) -> Start:
     name = str(settings.model or settings.init_checkpoint)
+    if settings.model == AUTO:
+        raise TfbertError("Only finetune can choose a model. Name one, such as tiny.")
     config_file = None if settings.bert_config_file is None else Path(settings.bert_config_file)
     if from_scratch(settings) and config_file:
         config = checkpoint.read_config(config_file)
@@ -105,7 +137,8 @@ def load_start(settings: ModelSettings) -> Start:
     else:
         source = find_source(settings.model, settings.hub, config_file)
     config, weights = source.encoder()
-    return Start(name, assemble(name, config, start_vocabulary(settings, source), weights))
+    bert = assemble(name, config, start_vocabulary(settings, source), weights)
+    return Start(name, bert, pooling=source.pooling() if source.pooling else None)
 
 
 def start_vocabulary(settings: VocabularySettings, source: ModelSource | None = None) -> Vocabulary:
@@ -115,10 +148,12 @@ def start_vocabulary(settings: VocabularySettings, source: ModelSource | None = 
         return read_vocabulary(Path(settings.vocab_file), lower)
     if run := as_run(settings.model):
         return run.vocabulary if lower is None else replace(run.vocabulary, do_lower_case=lower)
-    return (source or find_source(settings.model or "tiny", settings.hub)).vocabulary(lower)
+    # All that --model auto chooses among have the vocabulary of the five sizes.
+    model = "tiny" if settings.model is None or settings.model == AUTO else settings.model
+    return (source or find_source(model, settings.hub)).vocabulary(lower)
 
 
 def as_run(model: str | Path | None) -> Run | None:
-    if model is None or is_size(model) or not Path(model, RUN_FILE).is_file():
+    if model is None or model == AUTO or is_size(model) or not Path(model, RUN_FILE).is_file():
         return None
     return read_run(Path(model))

@@ -1,6 +1,6 @@
 """The settings that several jobs share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,11 @@ NO_EFFECT_ON_RESULT = frozenset(
         "save_checkpoints_steps",
         "gradient_accumulation_steps",
     }
+)
+AUTO = "auto"
+MODELS = (
+    "tiny, mini, small, medium or base; a Hugging Face name, TF Hub handle or KerasHub preset; "
+    "or the folder of any of those, of a Google checkpoint, or of a run."
 )
 TABLE_OPTIONS = ("encoding", "columns", "separator", "quote", "missing_label")
 
@@ -89,11 +94,7 @@ class VocabularySettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(VocabularySettings):
-    model: str | Path | None = flag(
-        None,
-        "tiny, mini, small, medium or base; a Hugging Face name, TF Hub handle or KerasHub preset; "
-        "or the folder of any of those, of a Google checkpoint, or of a run.",
-    )
+    model: str | Path | None = flag(None, MODELS)
     init_checkpoint: str | Path | None = flag(
         None, "A Google checkpoint, such as DIR/bert_model.ckpt, in place of --model."
     )
@@ -119,6 +120,18 @@ class ModelSettings(VocabularySettings):
 def given(settings: Settings) -> dict[str, Any]:
     """The settings that are not at their defaults."""
     return {f.name: getattr(settings, f.name) for f in fields(settings) if settings._is_set(f.name)}
+
+
+def as_flags(values: Mapping[str, Any]) -> list[str]:
+    """Settings as the words of a command."""
+    words: list[str] = []
+    for name, value in values.items():
+        if isinstance(value, dict):
+            value = tuple(f"{key}={each}" for key, each in value.items())
+        words += (
+            [f"--{name}", *map(str, value)] if isinstance(value, tuple) else [f"--{name}={value}"]
+        )
+    return words
 
 
 def columns(text: str | Sequence[str] | None) -> tuple[str, ...]:

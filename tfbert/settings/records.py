@@ -1,6 +1,6 @@
 """The settings of make_records."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
@@ -16,13 +16,11 @@ OF_PRETRAINING = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class MakeRecordsSettings(VocabularySettings, TableSettings):
-    """Turn texts into a record set, for fine-tuning or for pretraining."""
-
+class DataSettings(TableSettings):
     dataset: str | Path | None = flag(
         None,
         "A built-in data set (cs224n, finefoods, sample) or a TOML task file. "
-        "Default: the table in --data, or else the sample.",
+        "Default: the table in --data, or in make_records the sample.",
     )
     data: str | Path | DataFrame | None = flag(
         None,
@@ -50,6 +48,15 @@ class MakeRecordsSettings(VocabularySettings, TableSettings):
     split_by: Literal["text", "row"] = flag(
         "text", "`text` keeps copies of a text in one split. `row` lets them leak, and counts them."
     )
+
+
+DATA_FLAGS = tuple(each.name for each in fields(DataSettings) if each.name != "overwrite")
+
+
+@dataclass(frozen=True, kw_only=True)
+class MakeRecordsSettings(VocabularySettings, DataSettings):
+    """Turn texts into a record set, for fine-tuning or for pretraining."""
+
     max_seq_length: int = flag(128, "Tokens in a record, with [CLS] and [SEP].", at_least=5)
     truncation: Truncation | None = flag(
         None, "Which tokens of a long text stay. Default: head+tail, or for pretraining random."

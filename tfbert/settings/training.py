@@ -8,7 +8,8 @@ from typing import Literal
 from tfbert.errors import TfbertError
 from tfbert.settings.checks import flag
 from tfbert.settings.choices import ClassWeights, HeadKind, Pooling, Precision
-from tfbert.settings.common import ModelSettings
+from tfbert.settings.common import AUTO, MODELS, ModelSettings
+from tfbert.settings.records import DATA_FLAGS, DataSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,7 @@ class TrainingSettings(ModelSettings):
         None, "The run's folder. An unfinished run there resumes. Default: a new one under runs/."
     )
     max_seq_length: int | None = flag(
-        None, "Only checked against the records. Default: theirs.", at_least=1
+        None, "Tokens in a record. Default: that of the records, or else 128.", at_least=1
     )
     train_batch_size: int | None = flag(
         None,
@@ -32,7 +33,7 @@ class TrainingSettings(ModelSettings):
     )
     eval_batch_size: int = flag(128, "Examples in a batch of dev or test.", at_least=1)
     learning_rate: float | None = flag(
-        None, "The peak rate. Default: by the model's size.", above=0
+        None, "The peak rate. Default: by the recipe and the model's size.", above=0
     )
     num_train_epochs: float | None = flag(
         None, "Passes over the records. Default: by the model's and the data's size.", above=0
@@ -50,7 +51,7 @@ class TrainingSettings(ModelSettings):
     )
     dropout: float | None = flag(
         None,
-        "Sets every dropout rate. Default: the model's, and 0.1 in heads.",
+        "Sets every dropout rate. Default: the model's, unless the recipe turns it off.",
         at_least=0,
         below=1,
     )
@@ -58,7 +59,9 @@ class TrainingSettings(ModelSettings):
         "auto", "What to compute in. `auto` is mixed precision on GPUs that have it, else float32."
     )
     eval_steps: int | None = flag(
-        None, "Steps between dev scores; 0 is only at the end. Default: about an epoch.", at_least=0
+        None,
+        "Steps between dev scores; 0 is only at the end. Default: by the run's length.",
+        at_least=0,
     )
     save_checkpoints_steps: int = flag(
         1000, "Steps between checkpoints; 0 is only at the end.", at_least=0
@@ -78,26 +81,65 @@ class TrainingSettings(ModelSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(TrainingSettings):
-    """Fine-tune a pretrained BERT on a record set, and report how good it is."""
+class FinetuneSettings(TrainingSettings, DataSettings):
+    """Fine-tune a pretrained BERT on a table or a record set, and report how good it is."""
 
+    model: str | Path | None = flag(None, f"`{AUTO}`, to have one chosen for --minutes; {MODELS}")
+    minutes: float | None = flag(
+        None, "How long --model auto may take, downloads aside. Default: 10.", above=0
+    )
+    recipe: Literal["fitted", "google"] | None = flag(
+        None,
+        "Where defaults come from: rules that fit the model and the data, or Google's script. "
+        "Default: fitted, or google with --init_checkpoint.",
+    )
+    num_train_steps: int | None = flag(
+        None, "Steps in all; 0 only fits the heads. Default: by --num_train_epochs.", at_least=0
+    )
+    head_fit_rows: int | None = flag(
+        None,
+        "Start a new head from a fit to the frozen encoder's vectors of this many rows; "
+        "0 starts it at random. Default: by the recipe.",
+        at_least=0,
+    )
+    frozen_layers: int | None = flag(
+        None, "Leave this many lower layers, and the embeddings, as they are.", at_least=0
+    )
+    patience: int | None = flag(
+        None,
+        "Stop after this many dev scores without a better one; 0 never stops. "
+        "Default: by the recipe, or 0 if the run's length is given.",
+        at_least=0,
+    )
+    calibrate: bool | None = flag(
+        None, "Fit the temperature of the probabilities on dev. Default: by the recipe."
+    )
+    skip_copies: bool | None = flag(
+        None, "Train once on copies of a text that share a label. Default: by the recipe."
+    )
     class_weights: ClassWeights | None = flag(
         None, "`balanced` weighs a task's classes equally. Default: the task's, or else none."
     )
     class_temperature: float = flag(
         1.0, "With T, a class's share of an epoch goes as its size to the power 1/T.", at_least=1
     )
-    correct_priors: bool = flag(
-        False, "After training, shift the class priors to the best accuracy plus macro-F1 on dev."
+    correct_priors: bool | None = flag(
+        None,
+        "After training, shift the class priors to the best accuracy plus macro-F1 on dev. "
+        "Default: by the recipe.",
     )
     head_learning_rate: float | None = flag(
-        None, "The heads' peak rate. Default: --learning_rate.", above=0
+        None, "The heads' peak rate. Default: by the recipe.", above=0
     )
-    head: HeadKind = flag(
-        "linear", "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those."
+    head: HeadKind | None = flag(
+        None,
+        "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those. "
+        "Default: linear, or that of the run in --model.",
     )
-    pooling: Pooling = flag(
-        "pooler", "What heads read: BERT's pooler, the [CLS] vector, or the mean of all tokens."
+    pooling: Pooling | None = flag(
+        None,
+        "What heads read: BERT's pooler, the [CLS] vector, or the mean of all tokens. "
+        "Default: pooler, or that of the run in --model.",
     )
     loss_weighting: Literal["sum", "fixed", "uncertainty"] = flag(
         "fixed", "How tasks' losses add up: plainly, by their own weights, or by learned ones."
@@ -123,8 +165,10 @@ class FinetuneSettings(TrainingSettings):
         None, "The noise's deviation. Default: 0.1 for random, 1e-5 for adversarial.", above=0
     )
     smart_step: float = flag(1e-3, "The adversarial step, under the max norm.", above=0)
-    average_weights: bool = flag(
-        True, "Also score the mean of the weights since the warm-up, and keep it if it is best."
+    average_weights: bool | None = flag(
+        None,
+        "Also score the mean of the weights since the warm-up, and keep it if it is best. "
+        "Default: by the recipe.",
     )
     baselines: bool = flag(True, "Fit TF-IDF models after training, to compare the result with.")
 
@@ -133,6 +177,17 @@ class FinetuneSettings(TrainingSettings):
         for task, weight in (self.task_weights or {}).items():
             if not 0 <= weight < math.inf:
                 raise TfbertError(f"--task_weights gives {task} {weight}. Use a number from 0 up.")
+        if self.head_fit_rows and self.head not in (None, "linear"):
+            raise TfbertError("--head_fit_rows needs --head linear. Drop the one or the other.")
+        self._needs("minutes", "model", AUTO)
+        for name in ("vocab_file", "do_lower_case", "bert_config_file", "hub"):
+            if self.model == AUTO and self._is_set(name):
+                raise TfbertError(f"--model auto chooses the model, so drop --{name}.")
+        has_table = self._is_set("data") or self._is_set("dataset")
+        if has_table and self.records is not None:
+            raise TfbertError("--records and --data or --dataset both name the data. Give one.")
+        if not has_table and (idle := [name for name in DATA_FLAGS if self._is_set(name)]):
+            raise TfbertError(f"--{idle[0]} needs --data or --dataset. Records have it already.")
         self._needs("task_weights", "loss_weighting", "fixed")
         self._needs("sampling_temperature", "task_sampling", "size")
         self._needs("smart_weight", "smart", "random", "adversarial")
@@ -174,3 +229,7 @@ class PretrainSettings(TrainingSettings):
     def _from_scratch(self) -> bool:
         nothing = self.model is None and self.init_checkpoint is None
         return nothing and self.bert_config_file is not None and self.vocab_file is not None
+
+
+def recipe_of(settings: FinetuneSettings) -> str:
+    return settings.recipe or ("google" if settings.init_checkpoint else "fitted")

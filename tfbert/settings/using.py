@@ -31,6 +31,12 @@ class PredictSettings(_UseSettings):
     output_file: str | Path = flag(
         MISSING, "The file to write: CSV, or by its name .tsv, .parquet, .jsonl, .json or .xlsx."
     )
+    top_k: int | None = flag(
+        None, "Add the likeliest classes, each with its probability.", at_least=1
+    )
+    min_confidence: float | None = flag(
+        None, "Leave a prediction empty if its probability is lower.", at_least=0, at_most=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

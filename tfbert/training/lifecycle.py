@@ -1,7 +1,7 @@
 """How a run's folder begins and ends, for fine-tuning and pretraining alike."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -23,6 +23,7 @@ from tfbert.runs.folder import (
 )
 from tfbert.runs.results import Kept, Outputs, Results, save_results
 from tfbert.runs.start import Start
+from tfbert.settings.records import DATA_FLAGS
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.distribution.cluster import Cluster
 from tfbert.training.distribution.devices import Devices
@@ -38,8 +39,12 @@ def running(
     weights: Weights,
     plan: TrainingPlan,
     cluster: Cluster,
+    minutes: float | None = None,
 ) -> Iterator[Run]:
-    """The run, whose folder is the chief's alone until the block ends."""
+    """The run, whose folder is the chief's alone until the block ends.
+
+    `minutes` is the budget for which its model was chosen, if it was.
+    """
     name = slug(f"{records.name}-{start.short_name}{'-pretrained' if model.mlm else ''}")
     folder = plan.settings.output_dir or (cluster.is_chief and new_folder(RUNS_FOLDER, name))
     run = Run(
@@ -48,7 +53,7 @@ def running(
         tasks=() if model.mlm else records.tasks,
         vocabulary=records.vocabulary,
         layout=records.layout,
-        settings=_filled_in(plan, records),
+        settings=_filled_in(plan, records) | ({"minutes": minutes} if minutes else {}),
         fingerprints={"records": records.fingerprint, "first_weights": _fingerprint(weights)},
     )
     own = described(run)
@@ -70,12 +75,19 @@ def save_outcome(
     weights: Weights,
     outputs: Outputs,
     metrics: dict[str, Any],
+    flags: Sequence[str] = (),
 ) -> Run:
     """Saves the model and all that the report needs, and returns the run in its last place."""
     save_weights(run, weights)
     kept = Kept(outcome.kept.step, outcome.kept.averaged, bool(outcome.kept.sort_key))
     results = Results(
-        records.description, devices.description, kept, outcome.history, outputs, records.warnings
+        records.description,
+        devices.description,
+        kept,
+        outcome.history,
+        outputs,
+        records.warnings,
+        flags,
     )
     save_results(run, results)
     write_json(run.folder / METRICS_FILE, metrics)
@@ -98,7 +110,7 @@ def _filled_in(plan: TrainingPlan, records: RecordSet) -> dict[str, Any]:
     return {
         name: str(value) if isinstance(value, Path) else value
         for name, value in settings.items()
-        if name not in ("overwrite", "output_dir", "num_train_epochs")
+        if name not in ("overwrite", "output_dir", "num_train_epochs", *DATA_FLAGS)
     }
 
 

@@ -48,7 +48,14 @@ def train(
     """Trains to the end of the schedule, from any checkpoint. Only the chief has an outcome."""
     say(f"Training on {devices.description}.")
     say(f"{plan}. Watch with: tensorboard --logdir {run.output_dir}")
-    trainer, cluster = Trainer(run, weights, plan, devices), devices.cluster
+    cluster = devices.cluster
+    evaluate = evaluate if cluster.is_chief else None
+    events = run.folder / TENSORBOARD_FOLDER if cluster.is_chief else None
+    if not plan.schedule.steps:
+        history, first = History(events), Candidate(0, False, weights)
+        kept = better(None, [first], evaluate, history) if evaluate else first
+        return Outcome(kept, history.points) if cluster.is_chief else None
+    trainer = Trainer(run, weights, plan, devices)
     total, resumed = plan.schedule.steps, _resume(run, trainer, devices)
     step, mean, best = resumed.step, resumed.mean, resumed.best
 
@@ -57,23 +64,25 @@ def train(
 
     log_steps = min(_MOST_STEPS_A_POINT, math.ceil(total / _TRAIN_POINTS))
     mean_steps = math.ceil(total / _WEIGHTS_IN_MEAN)
-    history = History(
-        run.folder / TENSORBOARD_FOLDER if cluster.is_chief else None, resumed.history
-    )
-    evaluate = evaluate if cluster.is_chief else None
+    history = History(events, resumed.history)
+    if evaluate and plan.scores_start and not step:
+        best = better(None, [Candidate(0, False, weights)], evaluate, history)
     window: Window = []
+    stopping, ending = False, cluster.broadcast_json(_stalled(plan, step, history))
     note, clock = "compiling", time.perf_counter()
     with held_signals() as signalled, progress("Training", total, step) as advance:
         advance(0, note)
-        for batches in prefetch(batches_of, range(step, total)):
+        for batches in prefetch(batches_of, range(step, step if ending else total)):
             rate, step = plan.schedule.rate(step), step + 1
             window.append((batches, trainer.step(batches, rate)))
             averaging = plan.average_weights and step > plan.schedule.warmup_steps
             if evaluate and averaging and step % mean_steps == 0:
                 mean = mean.including(trainer.weights())
             stopping = cluster.reduce_any(signalled())
-            evaluating = evaluate and due(plan.eval_steps)
-            saving = stopping or due(plan.settings.save_checkpoints_steps)
+            if plan.deadline < math.inf and cluster.reduce_any(time.monotonic() > plan.deadline):
+                ending = "the time is up"
+            evaluating = evaluate and (ending or due(plan.eval_steps))
+            saving = stopping or ending or due(plan.settings.save_checkpoints_steps)
 
             if not cluster.is_chief:
                 window, note = [], ""
@@ -83,12 +92,10 @@ def train(
                 history.add("train", step, scores, values | {"learning_rate": rate})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
                 if evaluate and evaluating:
-                    best = better(
-                        best, Candidate(step, False, trainer.weights()), evaluate, history
-                    )
-                    if mean.count > 1:
-                        best = better(best, Candidate(step, True, mean.weights), evaluate, history)
-                if saving:
+                    candidates = [Candidate(step, False, trainer.weights())]
+                    candidates += [Candidate(step, True, mean.weights)] if mean.count > 1 else []
+                    best = better(best, candidates, evaluate, history)
+                if saving or _stalled(plan, step, history):
                     state = Checkpoint(step, trainer.state(), mean, best, history.points)
                     save_checkpoint(run.folder / CHECKPOINT_FILE, state)
                 window, clock = [], time.perf_counter()
@@ -98,11 +105,28 @@ def train(
                 how = "without --overwrite, and with" if plan.settings.overwrite else "with"
                 say(f"Saved step {step:,}. To resume, repeat {how} --output_dir {run.output_dir}")
                 break
+            if plan.patience and due(plan.eval_steps):
+                ending = ending or cluster.broadcast_json(_stalled(plan, step, history))
+            if ending:
+                break
 
-    if step < total:
+    if stopping and step < total:
         raise TfbertError("A signal, here or on another worker, stopped the run after a save.")
-    kept = best or Candidate(total, False, trainer.weights())
+    if step < total:
+        say(f"Stopped at step {step:,} of {total:,}, because {ending}.")
+    kept = best or Candidate(step, False, trainer.weights())
     return Outcome(kept, history.points) if cluster.is_chief else None
+
+
+def _stalled(plan: TrainingPlan, step: int, history: History) -> str:
+    """Why to stop here, if dev has stalled. A high rate hides gains, so the first half never is."""
+    # Training often falls below a fitted head at first, so step 0 is no mark to beat.
+    scored = [point for point in history.points if point.split != "train" and point.step]
+    if not (scored and plan.patience and plan.eval_steps) or step % plan.eval_steps:
+        return ""
+    best = max(scored, key=lambda point: point.values["overall"]).step
+    has_stalled = step - best >= plan.patience * plan.eval_steps and 2 * step >= plan.schedule.steps
+    return f"dev has not improved since step {best:,}" if has_stalled else ""
 
 
 def _resume(run: Run, trainer: Trainer, devices: Devices) -> Checkpoint:

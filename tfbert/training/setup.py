@@ -45,10 +45,13 @@ def finetuning_model(
     config = _encoder(settings, start.bert.config, records, has_pairs)
     train = records.splits["train"]
     heads = tuple(kind_of(task).head(task, train[task.name].labels) for task in records.tasks)
-    model = ModelConfig(config, heads, settings.pooling, head_kind=settings.head)
+    pooling, head_kind = settings.pooling or "pooler", settings.head or "linear"
+    model = ModelConfig(config, heads, pooling, head_kind=head_kind)
+    if settings.head_fit_rows:  # a fitted head's weights are large, and would magnify the noise
+        model = replace(model, head_dropout=0.0)
     if settings.dropout is not None:
         model = replace(model, head_dropout=settings.dropout)
-    model, weights = start.fitted(model, records.tasks, seed)
+    model, weights = start.fitted(model, records.tasks, seed, settings.recipe == "fitted")
 
     if settings.task_prefix == "token":
         return _with_new_tokens(model, weights, len(records.vocabulary), seed)

@@ -37,8 +37,10 @@ class _Stream:
     ) -> None:
         self._name, self._prefix_id, self._layout = task.name, head.prefix_id, records.layout
         self._records, self._seed = records.splits["train"][task.name], settings.random_seed
-        self._order = Order(task.name, len(self._records), size, self._seed)
-        self._classes = classes = kind_of(task).class_ids(self._records.labels)
+        self._rows = records.train_rows(task, bool(settings.skip_copies))
+        self._order = Order(task.name, len(self._rows), size, self._seed)
+        self._classes = kind_of(task).class_ids(self._records.labels)
+        classes = self._classes[self._rows]
         if classes.any() and (temperature := settings.class_temperature) != 1:
             self._order = TemperedOrder(task.name, classes, size, self._seed, temperature)
         self._swaps = task.symmetric and settings.swap_pairs
@@ -50,7 +52,7 @@ class _Stream:
             )
 
     def draw(self, batch: int) -> _Examples:
-        indices, _ = self._order.batch(batch)
+        indices = self._rows[self._order.batch(batch)[0]]
         rng = generator(self._seed, f"examples/{self._name}", batch)
         noise_seeds = rng.integers(2**31, size=len(indices), dtype=np.int32)
         features, labels = self._records.read(indices), self._records.labels[indices]

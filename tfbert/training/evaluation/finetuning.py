@@ -13,7 +13,6 @@ from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import Run
 from tfbert.runs.inference import Predictor
 from tfbert.runs.models import inference_model
-from tfbert.runs.results import Outputs
 from tfbert.scoring.metrics import Scores, overall, score
 from tfbert.tables.arrays import as_column
 from tfbert.training.evaluation.selection import Evaluation, diverged
@@ -45,6 +44,12 @@ class TaskEvaluator:
             raise diverged(f"an output on {split} is NaN or infinite")
         return outputs
 
+    def train_outputs(self, weights: Weights, task: str, indices: np.ndarray) -> np.ndarray:
+        set_weights(self._predict.model, weights)
+        train, size = self._records.splits["train"][task], self._predict.batch_size
+        batches = (indices[start : start + size] for start in range(0, len(indices), size))
+        return self._predict(map(train.read, batches), task)
+
     def scores(self, outputs: dict[str, np.ndarray], split: str) -> dict[str, Scores]:
         parts, tasks = self._records.splits[split], self._records.tasks
         scored = (task for task in tasks if task.name in outputs)
@@ -65,7 +70,9 @@ class TaskEvaluator:
         return result
 
 
-def with_rows(records: RecordSet, outputs: Mapping[str, Mapping[str, np.ndarray]]) -> Outputs:
+def with_rows(
+    records: RecordSet, outputs: Mapping[str, Mapping[str, np.ndarray]]
+) -> dict[str, dict[str, pd.DataFrame]]:
     """Outputs by split and task, as the run stores them: with all that its report shows."""
     tables = {}
     for task in records.tasks:

@@ -1,6 +1,6 @@
 """Choosing the weights to keep: those of some step, or their mean up to some step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -45,14 +45,19 @@ class WeightAverage:
         )
 
 
-def better(best: Candidate | None, new: Candidate, evaluate: Evaluate, log: History) -> Candidate:
-    """Scores the new candidate on dev, and returns the better of the two."""
-    result = evaluate(new.weights)
-    log.add("dev_averaged" if new.averaged else "dev", new.step, result.scores, result.totals)
-    new = replace(new, sort_key=result.sort_key)
+def better(
+    best: Candidate | None, candidates: Sequence[Candidate], evaluate: Evaluate, log: History
+) -> Candidate:
+    """Scores one step's candidates on dev, and returns the best so far."""
+    scored = []
+    for each in candidates:
+        result = evaluate(each.weights)
+        log.add("dev_averaged" if each.averaged else "dev", each.step, result.scores, result.totals)
+        scored.append((replace(each, sort_key=result.sort_key), result.summary))
+    new, summary = max(scored, key=lambda pair: pair[0].sort_key)
     best = new if best is None or new.sort_key > best.sort_key else best
     which = f"Step {new.step:,}{', averaged' if new.averaged else ''}"
-    say(f"{which}: {result.summary}{' (best)' if best is new else ''}")
+    say(f"{which}: {summary}{' (best)' if best is new else ''}")
     return best
 
 

@@ -1,0 +1,111 @@
+"""Scores the defaults on test rows, beside TF-IDF. Each run is a whole command.
+
+    python benchmarks/quality.py --data FOLDER
+
+FOLDER holds banking77/train.csv, finefoods/Reviews.csv and the course's files in cs224n/.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import pandas as pd
+
+sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
+
+from tfbert.console import table
+from tfbert.kinds import kind_of
+from tfbert.kinds.confidence import calibration_error
+from tfbert.reports.baselines import stored_baselines
+from tfbert.reports.findings import BERT, assess, confidence_of
+from tfbert.runs.folder import read_run
+from tfbert.runs.results import read_results
+
+SEEDS = (12345, 1, 2)
+ROWS = {
+    "banking77-tiny": "--model tiny",
+    "banking77-auto": "--model auto --minutes 5",
+    "few-tiny": "--model tiny",
+    "few-auto": "--model auto --minutes 5",
+    "finefoods-tiny": "--model tiny",
+    "finefoods-auto": "--model auto --minutes 15",
+    "cs224n-tiny": "--model tiny",
+}
+
+
+def tfbert(folder: Path, *words: object) -> None:
+    with (folder / "log").open("a") as log:
+        command = [sys.executable, ROOT / f"scripts/{words[0]}.py", *words[1:]]
+        subprocess.run(list(map(str, command)), cwd=folder, stdout=log, stderr=log, check=True)
+
+
+def data_flags(name: str, data: Path, folder: Path, seed: int) -> list[object]:
+    banking = ["--data", data / "banking77/train.csv", "--label", "category"]
+    if name == "finefoods":
+        return ["--dataset", name, "--data", data / "finefoods/Reviews.csv"]
+    if name != "few":
+        return banking if name == "banking77" else ["--dataset", name, "--data", data / name]
+    # Ten rows a class from the usual train split, no dev rows, and the usual test split.
+    tfbert(folder, "make_records", *banking, "--random_seed", seed, "--output_dir", "whole")
+    train, test = (
+        pd.read_parquet(folder / f"whole/category/{s}.parquet") for s in ("train", "test")
+    )
+    train.groupby("label").sample(10, random_state=seed).to_csv(folder / "train.csv")
+    test.to_csv(folder / "test.csv")
+    (folder / "few.toml").write_text('[tasks.intent]\ntrain = "train.csv"\ntest = "test.csv"\n')
+    return ["--dataset", "few.toml"]
+
+
+def scores(folder: Path) -> list[float]:
+    """BERT's and the best baseline's accuracy and macro-F1, or their overall scores."""
+    run = read_run(folder)
+    results = read_results(run)
+    found = [assess(t, results.outputs[t.name], stored_baselines(run, t)) for t in run.tasks]
+
+    def pair(index: int, metric: str) -> list[float]:
+        values = {name: each[metric].value for name, each in found[index].headline.systems.items()}
+        return [values.pop(BERT), max(values.values())]
+
+    if len(found) > 1:
+        own = [kind_of(t).normalized(np.array(pair(n, t.metric))) for n, t in enumerate(run.tasks)]
+        return [*np.mean(own, axis=0), *[np.nan] * 3]
+    error = calibration_error(*confidence_of(run.tasks[0], found[0].headline))
+    return [*pair(0, "accuracy"), *pair(0, "macro_f1"), error]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--splits", type=int, choices=(1, 2, 3), default=3)
+    parser.add_argument(
+        "--keep", type=Path, help="a folder for the runs, where finished ones count"
+    )
+    flags = parser.parse_args()
+    lines = [["", "splits", "score", "TF-IDF", "macro-F1", "TF-IDF", "calibration", "longest"]]
+    with TemporaryDirectory() as scratch:
+        for row in flags.rows:
+            results = []
+            for seed in SEEDS[: flags.splits]:
+                folder = Path(flags.keep or scratch, f"{row}-{seed}").resolve()
+                if not (timing := folder / "seconds.json").exists():
+                    folder.mkdir(parents=True, exist_ok=True)
+                    words = data_flags(row.split("-")[0], flags.data.resolve(), folder, seed)
+                    words += [*ROWS[row].split(), "--random_seed", seed, "--output_dir=run"]
+                    began = time.monotonic()
+                    tfbert(folder, "finetune", *words)
+                    timing.write_text(json.dumps(time.monotonic() - began))
+                results.append([*scores(folder / "run"), json.loads(timing.read_text())])
+                print(row, seed, *(f"{each:.3f}" for each in results[-1]), file=sys.stderr)
+            means = ["" if np.isnan(x) else f"{x:.3f}" for x in np.mean(results, axis=0)[:-1]]
+            lines.append([row, str(len(results)), *means, f"{max(r[-1] for r in results):.0f} s"])
+    print(table(lines))
+
+
+if __name__ == "__main__":
+    main()

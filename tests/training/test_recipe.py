@@ -1,0 +1,99 @@
+"""Where defaults come from, and that a flag always wins."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tfbert
+from tests import toys
+from tests.toy_runs import make_run
+from tfbert.records.record_set import open_record_set
+from tfbert.runs.start import load_start
+from tfbert.training.plan import finetuning_plan
+from tfbert.training.recipe import with_recipe
+from tfbert.training.setup import finetuning_model
+
+
+@pytest.fixture
+def planned(toy_model, toy_records):
+    def plan(records=toy_records, **flags):
+        settings = tfbert.FinetuneSettings(
+            **({} if "init_checkpoint" in flags else {"model": toy_model}) | flags
+        )
+        start = load_start(tfbert.FinetuneSettings(model=flags.get("model", toy_model)))
+        records = open_record_set(records, toys.VOCABULARY)
+        settings = with_recipe(settings, start, records)
+        model, _ = finetuning_model(settings, start, records)
+        return settings, model, finetuning_plan(settings, model, records)
+
+    return plan
+
+
+@pytest.mark.parametrize("flags", [{"recipe": "google"}, {"init_checkpoint": "bert_model.ckpt"}])
+def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
+    settings, model, plan = planned(**flags)
+    steps = int(320 / 32 * 3.0)
+    assert (plan.schedule.peak, plan.schedule.steps, plan.schedule.warmup_steps) == (5e-5, steps, 3)
+    assert (model.pooling, model.head_dropout, model.encoder.hidden_dropout_prob) == (
+        "pooler",
+        0.1,
+        0.1,
+    )
+    assert (plan.head_rate_multiplier, plan.eval_steps, plan.trained) == (1, 0, ("",))
+    extras = (
+        "head_fit_rows",
+        "patience",
+        "calibrate",
+        "correct_priors",
+        "skip_copies",
+        "average_weights",
+    )
+    assert not any(getattr(settings, name) for name in extras)
+
+
+@pytest.mark.parametrize("recipe", ["fitted", "google"])
+def test_every_flag_wins(planned, recipe):
+    flags = {"learning_rate": 0.25, "head_learning_rate": 0.5, "num_train_steps": 7, "dropout": 0.3}
+    flags |= {"eval_steps": 2, "head_fit_rows": 9, "patience": 5, "pooling": "cls"}
+    for switch in (True, False):
+        flags |= dict.fromkeys(
+            ("calibrate", "correct_priors", "skip_copies", "average_weights"), switch
+        )
+        settings, model, plan = planned(recipe=recipe, **flags)
+        assert {name: getattr(settings, name) for name in flags} == flags
+        assert (plan.schedule.steps, plan.head_rate_multiplier, model.head_dropout) == (7, 2, 0.3)
+
+
+def test_a_given_length_is_trained_to_its_end(planned):
+    assert planned()[2].patience > 0 == planned(num_train_epochs=2)[2].patience
+
+
+def test_copies_count_once_and_uneven_classes_get_their_priors_corrected(planned, toy_model):
+    rows = [(f"text {n}", "rare" if n % 8 == 0 else "common") for n in range(600)] * 2
+    table = toys.write_table(Path("t.csv"), ["text", "label"], rows)
+    records = tfbert.make_records(
+        tfbert.MakeRecordsSettings(data=table, model=toy_model, dev_share=0.2, test_share=0)
+    )
+    settings, _, plan = planned(records, num_train_epochs=1)
+    assert plan.schedule.steps == 480 / 32
+    assert settings.correct_priors
+    assert not planned(records, class_weights="balanced")[0].correct_priors
+    assert not planned()[0].correct_priors
+
+
+def test_a_run_passes_on_its_pooling_and_head(planned):
+    run = make_run(pooling="mean", head_kind="mlp")
+    model = planned(model=run)[1]
+    assert (model.pooling, model.head_kind) == ("mean", "mlp")
+    assert planned(model=run, pooling="cls")[1].pooling == "cls"
+
+
+def test_a_model_that_asks_for_mean_pooling_keeps_the_pooler_and_says_so(
+    planned, toy_model, capsys
+):
+    (options := shutil.copytree(toy_model, Path("own")) / "1_Pooling").mkdir()
+    (options / "config.json").write_text(json.dumps({"pooling_mode_mean_tokens": True}))
+    assert planned(model="own")[1].pooling == "pooler"
+    assert "--pooling mean" in capsys.readouterr().out

@@ -1,0 +1,67 @@
+"""Linear fits to an encoder's vectors, which start a head where training would have to take it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import optimize, special
+
+# Both are for vectors that are centred and have a mean length of 1.
+_SOFTMAX_PENALTY, _RIDGE_PENALTY = 0.1, 1.0
+_MOST_ITERATIONS = 100
+
+
+class Linear(NamedTuple):
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, vectors: np.ndarray) -> np.ndarray:
+        return vectors @ self.kernel + self.bias
+
+
+def fit_softmax(
+    vectors: np.ndarray, labels: np.ndarray, offsets: Linear, free: np.ndarray
+) -> Linear:
+    """Logistic regression, added to `offsets`. Only the `free` classes change."""
+    x, center, length = _standardized(vectors)
+    x, fixed, rows = np.c_[x, np.ones(len(x), np.float32)], offsets(vectors), np.arange(len(x))
+    # A class without a row would push its bias down without end.
+    penalties = _SOFTMAX_PENALTY * np.r_[np.ones(vectors.shape[1]), 0.01][:, None]
+
+    def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
+        weights, logits = flat.reshape(x.shape[1], -1), fixed.copy()
+        logits[:, free] += x @ weights.astype(np.float32)
+        logs = special.log_softmax(logits, axis=1)
+        errors = np.exp(logs)
+        errors[rows, labels] -= 1
+        value = (penalties * weights**2).sum() / 2 - logs[rows, labels].sum(dtype=np.float64)
+        return value / len(x), (x.T @ errors[:, free] + penalties * weights).ravel() / len(x)
+
+    options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7}
+    start = np.zeros(x.shape[1] * len(free))
+    best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    weights = best.reshape(x.shape[1], -1)
+    change = _folded(weights[:-1], weights[-1], center, length)
+    kernel, bias = offsets.kernel.copy(), offsets.bias.copy()
+    kernel[:, free] += change.kernel
+    bias[free] += change.bias
+    return Linear(kernel, bias)
+
+
+def fit_ridge(vectors: np.ndarray, targets: np.ndarray) -> Linear:
+    x, center, length = _standardized(vectors)
+    x, y = x.astype(np.float64), targets.reshape(len(x), -1)
+    kernel = np.linalg.solve(x.T @ x + _RIDGE_PENALTY * np.eye(x.shape[1]), x.T @ y)
+    return _folded(kernel, y.mean(axis=0), center, length)
+
+
+def _standardized(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    centred = vectors - (center := vectors.mean(axis=0))
+    # Vectors that hardly differ must not have their rounding errors blown up.
+    length = max(np.linalg.norm(centred, axis=1).mean(), 1e-3 * np.linalg.norm(center), 1e-6)
+    return centred / np.float32(length), center, float(length)
+
+
+def _folded(kernel: np.ndarray, bias: np.ndarray, center: np.ndarray, length: float) -> Linear:
+    """The same function of the vectors as they come."""
+    kernel = kernel / length
+    return Linear(kernel.astype(np.float32), (bias - center @ kernel).astype(np.float32))

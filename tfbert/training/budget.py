@@ -1,0 +1,147 @@
+"""Fitting a run into some seconds: the rows for the heads, the layers and the steps."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from tfbert.configs.model import BertConfig
+from tfbert.console import counted, say
+from tfbert.datasets.rows import has_few_rows
+from tfbert.records.record_set import RecordSet
+from tfbert.settings.training import FinetuneSettings
+from tfbert.training.evaluation.suspects import checked_rows
+from tfbert.training.frozen import BATCH, Timing
+from tfbert.training.plan import pace_of, total_steps
+from tfbert.training.recipe import filled
+
+_SAMPLE_ROWS, _LEAST_FIT_ROWS = 512, 1024
+_OTHER_SECONDS, _BASELINE_TOKENS_A_SECOND, _BASELINE_ROWS = 22, 150_000, 100_000
+_BACKWARD = 2.2  # times a layer's forward pass
+_UPDATE_FLOPS = 350  # what updating one weight costs, as it waits for memory
+_TRAINING_COMPILES = 8  # times the compiling of one forward shape
+_FORWARD_COMPILES = 3
+_SHARE_FOR_FIT, _SHARE_FOR_DEV = 0.2, 0.1
+_LEAST_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Workload:
+    row_tokens: dict[str, float]  # the mean, by task
+    rows: dict[str, dict[str, int]]  # by split, and then by task
+
+    def tokens(self, split: str, most_rows: float = math.inf) -> float:
+        return sum(min(n, most_rows) * self.row_tokens[t] for t, n in self.rows[split].items())
+
+    @property
+    def least_tokens(self) -> float:
+        """What even a frozen encoder must read."""
+        return self.tokens("train", _LEAST_FIT_ROWS) + self.tokens("dev") + self.tokens("test")
+
+    @property
+    def other_seconds(self) -> float:
+        """Starting up, the baselines and the report."""
+        return _OTHER_SECONDS + self.tokens("train", _BASELINE_ROWS) / _BASELINE_TOKENS_A_SECOND
+
+
+def workload(records: RecordSet) -> Workload:
+    means = {}
+    for task, train in records.splits["train"].items():
+        sample = np.unique(np.linspace(0, len(train) - 1, _SAMPLE_ROWS).astype(int))
+        means[task] = float(train.read(sample).input_mask.sum(axis=1).mean())
+    rows = {s: {t: len(own) for t, own in tasks.items()} for s, tasks in records.splits.items()}
+    return Workload(means, rows)
+
+
+@dataclass(frozen=True)
+class Costs:
+    """In seconds, on this machine."""
+
+    config: BertConfig
+    token: float  # forward
+    compiling: float  # one shape of the forward pass
+    flop: float
+
+    @classmethod
+    def measured(cls, timings: Sequence[Timing], config: BertConfig, flops: float) -> Self:
+        paces = [each.seconds / each.tokens for each in timings]
+        # With few batches, most of them compiled, and only the machine's own speed is known.
+        layer_flops = 8 * config.hidden_size**2 + 4 * config.hidden_size * config.intermediate_size
+        token = min(float(np.median(paces)), 3 * config.num_hidden_layers * layer_flops / flops)
+        token = float(np.median(paces)) if len(paces) > 6 else token
+        return cls(config, token, max(timings[0].seconds - token * timings[0].tokens, 0), 1 / flops)
+
+    def step(self, tokens: float, frozen: int) -> float:
+        config, width = self.config, self.config.hidden_size
+        trained = config.num_hidden_layers - frozen
+        weights = trained * (4 * width + 2 * config.intermediate_size) * width
+        weights += 0 if frozen else config.vocab_size * width
+        passes = 1 + _BACKWARD * trained / config.num_hidden_layers
+        return tokens * self.token * passes + weights * _UPDATE_FLOPS * self.flop
+
+
+def schedule(
+    given: FinetuneSettings,
+    wanted: FinetuneSettings,
+    records: RecordSet,
+    work: Workload,
+    costs: Costs,
+    rows_read: int,
+    seconds: float,
+) -> tuple[FinetuneSettings, float]:
+    """Cuts what the recipe `wanted` down to the time. Also returns the seconds needed after it."""
+    pace, layers = pace_of(wanted, records), costs.config.num_hidden_layers
+    dev, test = (costs.token * work.tokens(split) for split in ("dev", "test"))
+    seconds -= dev + test + _FORWARD_COMPILES * costs.compiling
+
+    def reading(rows: float) -> float:
+        return costs.token * max(work.tokens("train", rows) - work.tokens("train", rows_read), 0)
+
+    def fit_rows(time: float, most: int) -> int:
+        counts = range(most, rows_read, -BATCH)
+        return next((rows for rows in counts if reading(rows) <= time), min(rows_read, most))
+
+    rows = given.head_fit_rows
+    rows = fit_rows(_SHARE_FOR_FIT * seconds, wanted.head_fit_rows or 0) if rows is None else rows
+    scores = int(np.clip(_SHARE_FOR_DEV * seconds / max(dev, 1e-3), 1, 4))
+    tokens = sum(count * work.row_tokens[task] for task, count in pace.step_rows.items())
+    left = seconds - reading(rows) - scores * dev - _TRAINING_COMPILES * costs.compiling
+
+    def checking(steps: float) -> float:
+        return costs.token * work.tokens(
+            "train", checked_rows(steps * max(pace.step_rows.values()))
+        )
+
+    def affordable(frozen: int) -> int:
+        each = costs.step(tokens, frozen)
+        return int(max(left - checking(max(left, 0) / each), 0) / each)
+
+    most, frozen = total_steps(wanted, pace), given.frozen_layers
+    if frozen is None:
+        frozen = 0 if affordable(0) >= most else layers // 2
+    has_length = given.num_train_steps is not None or given.num_train_epochs is not None
+    steps = most if has_length else min(most, affordable(frozen))
+    limit = "The time allows no more." if steps < most else "That is all that the recipe asks."
+    if not has_length and rows and not records.has("dev") and _has_few_rows(records):
+        steps, limit = 0, "So few rows would be learned by heart, with no dev split to show it."
+    elif not has_length and steps < min(most, _LEAST_STEPS) and rows:
+        steps, rows = 0, given.head_fit_rows or fit_rows(seconds - checking(0), rows * 8)
+
+    chosen = filled(
+        given if has_length else replace(given, num_train_steps=steps),
+        head_fit_rows=rows,
+        frozen_layers=frozen,
+        eval_steps=math.ceil(steps / scores),
+        average_weights=False,
+        patience=0 if has_length else wanted.patience,
+    )
+    part = f"its top {counted(layers - frozen, 'layer')}" if frozen else "all of it"
+    plan = f"train {part} for {counted(steps, 'step')}" if steps else "leave the encoder frozen"
+    say(f"With {chosen.pooling} pooling, fit the heads to up to {rows:,} rows, and {plan}. {limit}")
+    return chosen, dev + test + checking(steps)
+
+
+def _has_few_rows(records: RecordSet) -> bool:
+    return all(has_few_rows(t, records.splits["train"][t.name].labels) for t in records.tasks)

@@ -1,0 +1,54 @@
+"""From the kept weights to all that a fine-tuning run stores of them."""
+
+from typing import Any, NamedTuple
+
+from tfbert.configs.weights import Weights
+from tfbert.kinds import kind_of
+from tfbert.records.record_set import RecordSet
+from tfbert.runs.folder import CROSS_VALIDATION, SUSPECTS
+from tfbert.runs.results import Outputs
+from tfbert.scoring.metrics import score, with_overall
+from tfbert.settings.training import FinetuneSettings
+from tfbert.tables.arrays import as_array, as_column
+from tfbert.training.evaluation.adjusting import adjusted, calibrating
+from tfbert.training.evaluation.finetuning import TaskEvaluator, with_rows
+from tfbert.training.evaluation.suspects import checked_rows, suspects
+from tfbert.training.frozen import fit_order
+from tfbert.training.heads import StartedHeads
+from tfbert.training.plan import TrainingPlan
+
+
+class Closing(NamedTuple):
+    weights: Weights
+    tables: Outputs
+    metrics: dict[str, Any]
+
+
+def close(
+    weights: Weights,
+    records: RecordSet,
+    evaluator: TaskEvaluator,
+    heads: StartedHeads,
+    plan: TrainingPlan,
+    settings: FinetuneSettings,
+) -> Closing:
+    outputs = {split: evaluator.outputs(weights, split) for split in ("dev", "test")}
+    folded = {} if plan.schedule.steps else heads.cross_validation  # else they are of other weights
+    weights, outputs = adjusted(weights, records, outputs, folded, settings)
+    metrics = {s: with_overall(records.tasks, evaluator.scores(outputs[s], s)) for s in outputs}
+    tables, scores = with_rows(records, outputs), {}
+    for task in records.tasks:
+        is_scored, rows = len(tables[task.name]) > 1, heads.cross_validation.get(task.name)
+        if is_scored and kind_of(task).probabilities:
+            count = checked_rows(plan.schedule.steps * plan.batch_sizes[task.name])
+            indices = fit_order(records, task, settings.random_seed)[:count]
+            found = evaluator.train_outputs(weights, task.name, indices)
+            tables[task.name][SUSPECTS] = suspects(records, task, indices, found)
+        elif not is_scored and rows is not None:
+            labels, own = as_array(rows["label"]), as_array(rows["output"])
+            own = own * calibrating(task, labels, own, settings)
+            tables[task.name][CROSS_VALIDATION] = rows.assign(output=as_column(own))
+            scores[task.name] = score(task, labels, own)
+    if scores:
+        metrics[CROSS_VALIDATION] = with_overall(records.tasks, scores)
+    return Closing(weights, tables, metrics)

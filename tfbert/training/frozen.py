@@ -1,0 +1,119 @@
+"""Heads that are fitted to the vectors of the encoder as it comes, before any step."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.configs.weights import Weights, head_scope
+from tfbert.console import progress
+from tfbert.kinds import kind_of
+from tfbert.kinds.linear import Linear
+from tfbert.model.multitask import MultitaskModel
+from tfbert.model.variables import from_weights
+from tfbert.records.record_set import RecordSet
+from tfbert.runs.inference import Predictor
+from tfbert.tasks import Task
+from tfbert.text.rearrange import prefixed
+from tfbert.training.batches.order import generator
+
+BATCH = 64  # fixed, so that the vectors, and so the run, do not depend on --eval_batch_size
+_FOLDS = 5
+_MOST_LOGITS = 30_000_000  # a fit holds a few arrays of rows times outputs
+
+
+class Timing(NamedTuple):
+    tokens: int
+    seconds: float
+
+
+class FrozenEncoder:
+    """Gives the vectors of a task's train rows, in one random order, and keeps them."""
+
+    def __init__(self, model: ModelConfig, weights: Weights, records: RecordSet, seed: int) -> None:
+        self._model, self._records, self._seed = model, records, seed
+        bare = ModelConfig(model.encoder, ())
+        pooler = model.pooling == "pooler"
+        encoder = from_weights(
+            weights, MultitaskModel, bare, records.layout, pooler, dtype="float32"
+        )
+        self._predict = Predictor(encoder, BATCH)
+        self._batches: dict[str, list[np.ndarray]] = {task.name: [] for task in records.tasks}
+        self.timings: list[Timing] = []  # of each batch
+
+    def vectors(self, task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Some rows, about `count` of them or else all, and their vectors."""
+        order, done = fit_order(self._records, task, self._seed), self._batches[task.name]
+        rows = order[: -(-count // BATCH) * BATCH]
+        prefix_id = self._model.prefix_id(task.name) if self._model.heads else None
+        starts = range(len(done) * BATCH, len(rows), BATCH)
+        with progress(f"Reading {task.name}", len(starts)) as advance:
+            for start in starts:
+                features = self._records.splits["train"][task.name].read(
+                    rows[start : start + BATCH]
+                )
+                features, clock = (
+                    prefixed(features, prefix_id, self._records.layout),
+                    time.monotonic(),
+                )
+                done.append(self._predict([features], None, self._model.pooling))
+                self.timings.append(
+                    Timing(int(features.input_mask.sum()), time.monotonic() - clock)
+                )
+                advance(1, "")
+        return rows, np.concatenate(done)[: len(rows)]
+
+
+def fit_order(records: RecordSet, task: Task, seed: int) -> np.ndarray:
+    """Distinct rows at random, with one of each class first."""
+    rows = generator(seed, f"fit/{task.name}", 0).permutation(records.train_rows(task, True))
+    classes = kind_of(task).class_ids(records.splits["train"][task.name].labels[rows])
+    return rows[np.argsort(pd.Series(classes).duplicated().to_numpy(), kind="stable")]
+
+
+def fitted_head(
+    encoder: FrozenEncoder,
+    records: RecordSet,
+    task: Task,
+    head: HeadConfig,
+    weights: Weights,
+    count: int,
+    known: list[int],
+) -> dict[str, np.ndarray]:
+    """The head's last layer, in which the `known` outputs stay as they are in `weights`."""
+    names = [f"{head_scope(task.name)}/output/{part}" for part in Linear._fields]
+    rows, vectors = encoder.vectors(task, min(count, _MOST_LOGITS // head.outputs))
+    start = Linear(*(weights[name] for name in names)) if known else _zeros(vectors, head)
+    labels, free = (
+        records.splits["train"][task.name].labels,
+        np.setdiff1d(range(head.outputs), known),
+    )
+    return dict(
+        zip(names, kind_of(task).fit_head(head, vectors, labels[rows], start, free), strict=True)
+    )
+
+
+def cross_validated(
+    task: Task, head: HeadConfig, vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray
+) -> np.ndarray:
+    """Each row's outputs, from a fit to the other folds."""
+    outputs = np.zeros((len(labels), head.outputs), np.float32)
+    for held in (folds == fold for fold in np.unique(folds)):
+        start, free = _zeros(vectors, head), np.arange(head.outputs)
+        fit = kind_of(task).fit_head(head, vectors[~held], labels[~held], start, free)
+        outputs[held] = head.center + head.scale * fit(vectors[held])
+    return outputs
+
+
+def folds_of(task: Task, labels: np.ndarray, groups: np.ndarray, count: int = _FOLDS) -> np.ndarray:
+    """Each class is dealt round the folds, and copies of a text stay together."""
+    _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
+    order = np.lexsort((firsts, kind_of(task).class_ids(labels)[firsts]))
+    return (np.argsort(order) % count)[groups]
+
+
+def _zeros(vectors: np.ndarray, head: HeadConfig) -> Linear:
+    shape = vectors.shape[1], head.outputs
+    return Linear(np.zeros(shape, np.float32), np.zeros(head.outputs, np.float32))

@@ -1,0 +1,127 @@
+"""The defaults of fine-tuning: Google's, or those that fit the model and the data.
+
+docs/training.md has the rules in words, and the data sets that they were settled on.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfbert.configs.model import BertConfig
+from tfbert.console import say
+from tfbert.kinds import kind_of
+from tfbert.records.record_set import RecordSet
+from tfbert.runs.start import Start
+from tfbert.settings.training import FinetuneSettings, recipe_of
+from tfbert.tasks import Task
+from tfbert.training.plan import pace_of, total_steps, with_length
+
+_GOOGLE_RATE, _GOOGLE_EPOCHS = 5e-5, 3
+_PLAIN = {
+    **{"pooling": "pooler", "head": "linear", "head_fit_rows": 0, "patience": 0},
+    **dict.fromkeys(("calibrate", "correct_priors", "skip_copies", "average_weights"), False),
+}
+# Up to this many layers times width: the peak rates of the encoder and of the heads, and the
+# steps that a small table gets. Without bias correction, Adam's first few hundred steps are several
+# times their rate, which a strong encoder does not bear.
+_BY_SIZE = (
+    (2 * 128, 3e-4, 3e-3, 300),
+    (4 * 256, 1e-4, 1e-3, 200),
+    (12 * 384, 4e-5, 5e-4, 100),
+    (math.inf, 2e-5, 5e-4, 100),
+)
+_MANY_CLASSES, _FASTER_FOR_MANY = 10, 5 / 3
+_LEAST_EPOCHS, _EPOCHS_A_BIT, _MOST_USUAL_EPOCHS, _MANY_ROWS = 2, 0.7, 6, 50_000
+_FIT_ROWS, _FIT_ROWS_A_CLASS, _MOST_FIT_ROWS = 4096, 128, 16_384
+_PATIENCE, _EVALUATIONS = 3, 6
+_MOST_EPOCHS = 15
+_UNEVEN, _DEV_ROWS_FOR_PRIORS = 4, 200
+
+
+def with_recipe(
+    settings: FinetuneSettings,
+    start: Start,
+    records: RecordSet,
+    unfinished: Mapping[str, Any] | None = None,
+) -> FinetuneSettings:
+    """Fills in what the user left open. `unfinished` are the settings of a run to resume."""
+    if unfinished and not unfinished.get("recipe") and not settings.recipe:
+        return _as_in_release_1(settings, unfinished)
+    settings = filled(settings, recipe=recipe_of(settings))
+    if start.run and start.run.tasks:
+        settings = filled(settings, pooling=start.run.model.pooling, head=start.run.model.head_kind)
+    elif start.pooling and settings.pooling is None:
+        say(
+            f"{start.name} was trained for {start.pooling} pooling, and should do better with "
+            f"--pooling {start.pooling}. The default is the pooler, which every export can hold."
+        )
+    if settings.recipe == "google":
+        # Google's script scores only its last weights.
+        plain = filled(settings, **_PLAIN, eval_steps=0)
+        return with_length(plain, _GOOGLE_RATE, _GOOGLE_EPOCHS)
+    return _fitted(settings, start.bert.config, records)
+
+
+def _fitted(settings: FinetuneSettings, config: BertConfig, records: RecordSet) -> FinetuneSettings:
+    has_length = settings.num_train_epochs is not None or settings.num_train_steps is not None
+    counts = {task: _class_counts(task, records) for task in records.tasks}
+    classes = max(map(len, counts.values()))
+    is_balanced_by_hand = settings.class_weights or settings.class_temperature != 1
+    settings = filled(settings, pooling="pooler", head="linear", skip_copies=True)
+    settings = filled(
+        settings,
+        head_fit_rows=fit_rows(classes) if settings.head == "linear" else 0,
+        patience=0 if has_length else _PATIENCE,
+        calibrate=True,
+        average_weights=True,
+        correct_priors=not is_balanced_by_hand
+        and any(_wants_priors(task, own, records) for task, own in counts.items()),
+        dropout=0.0,
+    )
+    size = config.num_hidden_layers * config.hidden_size
+    _, rate, head_rate, enough_steps = next(row for row in _BY_SIZE if size <= row[0])
+    pace = pace_of(settings, records)
+    rate = float(f"{rate * _FASTER_FOR_MANY:.2g}") if classes > _MANY_CLASSES else rate
+    # The more a label says, the longer it takes to learn, and the later it is overfitted.
+    epochs = float(
+        np.clip(1 + _EPOCHS_A_BIT * math.log2(classes), _LEAST_EPOCHS, _MOST_USUAL_EPOCHS)
+    )
+    epochs = _LEAST_EPOCHS if sum(pace.rows.values()) >= _MANY_ROWS else epochs
+    epochs = max(epochs, min(_MOST_EPOCHS, enough_steps / pace.epoch_steps))
+    settings = with_length(settings, rate, epochs)
+    dev_steps = sum(map(len, records.splits["dev"].values())) / sum(pace.step_rows.values())
+    steps = total_steps(settings, pace)
+    scores = max(1, min(_EVALUATIONS, int(steps / max(4 * dev_steps, 1))))
+    return filled(settings, head_learning_rate=head_rate, eval_steps=math.ceil(steps / scores))
+
+
+def fit_rows(classes: int) -> int:
+    return min(max(_FIT_ROWS, _FIT_ROWS_A_CLASS * classes), _MOST_FIT_ROWS)
+
+
+def _class_counts(task: Task, records: RecordSet) -> np.ndarray:
+    counts = np.bincount(kind_of(task).class_ids(records.splits["train"][task.name].labels))
+    return counts[counts > 0]
+
+
+def _wants_priors(task: Task, counts: np.ndarray, records: RecordSet) -> bool:
+    is_uneven = counts.max() >= _UNEVEN * np.quantile(counts, 0.25, method="lower")
+    has_dev = len(records.splits["dev"][task.name]) >= _DEV_ROWS_FOR_PRIORS
+    return bool(
+        kind_of(task).prior_shift and is_uneven and has_dev and task.class_weights == "none"
+    )
+
+
+def _as_in_release_1(settings: FinetuneSettings, stored: Mapping[str, Any]) -> FinetuneSettings:
+    """Such a run has no recipe, and ends as it would have ended."""
+    names = ["learning_rate", "eval_steps"]
+    names += [] if settings.num_train_epochs else ["num_train_steps"]
+    own = {name: stored.get(name) for name in names}
+    return filled(settings, **_PLAIN | {"average_weights": True}, **own)
+
+
+def filled(settings: FinetuneSettings, **defaults: Any) -> FinetuneSettings:
+    return replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})
