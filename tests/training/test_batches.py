@@ -135,3 +135,18 @@ def test_a_high_class_temperature_shows_each_class_equally_often(records):
     shown = seen(feed(records, train_batch_size=32, num_train_epochs=1, class_temperature=1e9))
     assert np.ptp(np.bincount([label for _, label in stored(records)])) > 1
     assert sorted(np.bincount([label for _, label in shown])) == [106, 107, 107]
+
+
+@pytest.mark.parametrize("task", [0, 1])
+def test_token_dropout_leaves_out_that_share_of_the_words_and_nothing_else(several, task):
+    name, special = several.tasks[task].name, {VOCABULARY.cls_id, VOCABULARY.sep_id}
+    whole, cut = (
+        seen(feed(several, num_train_steps=20, token_dropout=share), name) for share in (0, 0.25)
+    )
+    for (before, label), (after, same) in zip(whole, cut, strict=True):
+        rest = iter(before)
+        assert all(token in rest for token in after)
+        assert [t for t in after if t in special] == [t for t in before if t in special]
+        assert label == same
+    words = [sum(t not in special for ids, _ in each for t in ids) for each in (whole, cut)]
+    assert words[1] / words[0] == pytest.approx(0.75, abs=0.03)

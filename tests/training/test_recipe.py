@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tfbert
@@ -48,6 +49,8 @@ def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
         "calibrate",
         "correct_priors",
         "skip_copies",
+        "reset_pooler",
+        "token_dropout",
         "average_weights",
     )
     assert not any(getattr(settings, name) for name in extras)
@@ -57,6 +60,7 @@ def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
 def test_every_flag_wins(planned, recipe):
     flags = {"learning_rate": 0.25, "head_learning_rate": 0.5, "num_train_steps": 7, "dropout": 0.3}
     flags |= {"eval_steps": 2, "head_fit_rows": 9, "patience": 5, "pooling": "cls"}
+    flags |= {"token_dropout": 0.4, "reset_pooler": True}
     for switch in (True, False):
         flags |= dict.fromkeys(
             ("calibrate", "correct_priors", "skip_copies", "average_weights"), switch
@@ -97,3 +101,22 @@ def test_a_model_that_asks_for_mean_pooling_keeps_the_pooler_and_says_so(
     (options / "config.json").write_text(json.dumps({"pooling_mode_mean_tokens": True}))
     assert planned(model="own")[1].pooling == "pooler"
     assert "--pooling mean" in capsys.readouterr().out
+
+
+def test_many_classes_get_a_plain_pooler_and_token_dropout(planned, toy_model):
+    rows = [(f"text {n}", f"class {n % 11}") for n in range(660)]
+    table = toys.write_table(Path("t.csv"), ["text", "label"], rows)
+    records = tfbert.make_records(tfbert.MakeRecordsSettings(data=table, model=toy_model))
+    settings, few = planned(records)[0], planned()[0]
+    assert (settings.reset_pooler, settings.token_dropout) == (True, 0.15)
+    assert (few.reset_pooler, few.token_dropout) == (False, 0)
+    assert not planned(records, model=make_run())[0].reset_pooler
+
+    flags = {"records": records, "num_train_steps": 0, "baselines": False}
+    model = tfbert.load_run(tfbert.finetune(tfbert.FinetuneSettings(model=toy_model, **flags)))
+    pooled, cls = (model.embed(["great tea"], pooling=each) for each in ("pooler", "cls"))
+    np.testing.assert_allclose(pooled, np.tanh(cls / 2), atol=1e-6)
+
+
+def test_a_task_that_is_trained_already_goes_on_more_slowly(planned, toy_run):
+    assert planned(model=toy_run)[0].learning_rate == pytest.approx(planned()[0].learning_rate / 3)

@@ -102,6 +102,15 @@ class FinetuneSettings(TrainingSettings, DataSettings):
         "0 starts it at random. Default: by the recipe.",
         at_least=0,
     )
+    reset_pooler: bool | None = flag(
+        None, "Start the pooler as one that passes the [CLS] vector on. Default: by the recipe."
+    )
+    token_dropout: float | None = flag(
+        None,
+        "The share of tokens that training leaves out of each text. Default: by the recipe.",
+        at_least=0,
+        below=1,
+    )
     frozen_layers: int | None = flag(
         None, "Leave this many lower layers, and the embeddings, as they are.", at_least=0
     )

@@ -1,4 +1,4 @@
-"""Changes to features that are already laid out: swapping a pair, and adding a task's prefix."""
+"""Changes to laid-out features: swapping a pair, dropping tokens, and adding a task's prefix."""
 
 from typing import Any
 
@@ -23,6 +23,15 @@ def swapped(features: Features, chosen: np.ndarray) -> Features:
     source = np.where(moves & (place > 0), 1 + (place + a) % np.maximum(a + b + 2, 1), place)
     segments = np.where(moves, place > b + 1, segments).astype(segments.dtype)
     return Features(np.take_along_axis(ids, source, axis=1), mask, segments)
+
+
+def without(features: Features, chosen: np.ndarray) -> Features:
+    """Leaves out the chosen tokens, and closes the gaps. [CLS] and [SEP] always stay."""
+    a, _ = _text_lengths(features)
+    place, total = np.arange(chosen.shape[1]), features.input_mask.sum(axis=1, keepdims=True)
+    is_dropped = chosen & (place > 0) & (place != a + 1) & (place < total - 1)
+    source = np.argsort(is_dropped, axis=1, kind="stable")
+    return Features(*(np.take_along_axis(each * ~is_dropped, source, axis=1) for each in features))
 
 
 def prefixed(features: Features, prefix_id: int | None, layout: Layout, ops: Any = np) -> Features:

@@ -118,13 +118,13 @@ def schedule(
         each = costs.step(tokens, frozen)
         return int(max(left - checking(max(left, 0) / each), 0) / each)
 
-    most, frozen = total_steps(wanted, pace), given.frozen_layers
+    most, frozen, has_few = total_steps(wanted, pace), given.frozen_layers, _has_few_rows(records)
     if frozen is None:
-        frozen = 0 if affordable(0) >= most else layers // 2
+        frozen = 0 if affordable(0) >= most and not has_few else layers // 2
     has_length = given.num_train_steps is not None or given.num_train_epochs is not None
     steps = most if has_length else min(most, affordable(frozen))
     limit = "The time allows no more." if steps < most else "That is all that the recipe asks."
-    if not has_length and rows and not records.has("dev") and _has_few_rows(records):
+    if not has_length and rows and has_few and not (records.has("dev") or wanted.token_dropout):
         steps, limit = 0, "So few rows would be learned by heart, with no dev split to show it."
     elif not has_length and steps < min(most, _LEAST_STEPS) and rows:
         steps, rows = 0, given.head_fit_rows or fit_rows(seconds - checking(0), rows * 8)

@@ -56,11 +56,10 @@ def start_heads(
                     and not known[task]
                 ):
                     weights = dict(rescaled(weights, task, _DAMPING))
-            has_dev, has_test = (len(records.splits[s][task.name]) for s in ("dev", "test"))
-            # A head that is never trained also gets its temperature from the folds.
-            is_scored = has_dev or (has_test and settings.num_train_steps != 0)
+            # Without dev, the temperature comes from the folds, even where test gives the score.
+            has_dev = len(records.splits["dev"][task.name])
             if (
-                not (is_scored or known[task])
+                not (has_dev or known[task])
                 and records.train_groups(task).nunique() >= _LEAST_TEXTS
             ):
                 judged[task.name] = _cross_validation(run, encoder, records, task, count)

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.configs.model import BertConfig
 from tfbert.console import say
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
@@ -22,6 +21,7 @@ from tfbert.training.plan import pace_of, total_steps, with_length
 _GOOGLE_RATE, _GOOGLE_EPOCHS = 5e-5, 3
 _PLAIN = {
     **{"pooling": "pooler", "head": "linear", "head_fit_rows": 0, "patience": 0},
+    **{"reset_pooler": False, "token_dropout": 0.0},
     **dict.fromkeys(("calibrate", "correct_priors", "skip_copies", "average_weights"), False),
 }
 # Up to this many layers times width: the peak rates of the encoder and of the heads, and the
@@ -33,8 +33,9 @@ _BY_SIZE = (
     (12 * 384, 4e-5, 5e-4, 100),
     (math.inf, 2e-5, 5e-4, 100),
 )
-_MANY_CLASSES, _FASTER_FOR_MANY = 10, 5 / 3
-_LEAST_EPOCHS, _EPOCHS_A_BIT, _MOST_USUAL_EPOCHS, _MANY_ROWS = 2, 0.7, 6, 50_000
+_MANY_CLASSES, _FASTER_FOR_MANY, _EPOCHS_FOR_MANY, _TOKEN_DROPOUT = 10, 5 / 3, 8, 0.15
+_LEAST_EPOCHS, _EPOCHS_A_BIT, _MANY_ROWS = 2, 0.7, 50_000
+_SLOWER_WHEN_TRAINED = 1 / 3
 _FIT_ROWS, _FIT_ROWS_A_CLASS, _MOST_FIT_ROWS = 4096, 128, 16_384
 _PATIENCE, _EVALUATIONS = 3, 6
 _MOST_EPOCHS = 15
@@ -62,13 +63,15 @@ def with_recipe(
         # Google's script scores only its last weights.
         plain = filled(settings, **_PLAIN, eval_steps=0)
         return with_length(plain, _GOOGLE_RATE, _GOOGLE_EPOCHS)
-    return _fitted(settings, start.bert.config, records)
+    return _fitted(settings, start, records)
 
 
-def _fitted(settings: FinetuneSettings, config: BertConfig, records: RecordSet) -> FinetuneSettings:
+def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> FinetuneSettings:
     has_length = settings.num_train_epochs is not None or settings.num_train_steps is not None
     counts = {task: _class_counts(task, records) for task in records.tasks}
-    classes = max(map(len, counts.values()))
+    classes, config = max(map(len, counts.values())), start.bert.config
+    has_many = min(map(len, counts.values())) > _MANY_CLASSES
+    earlier = {task.name for task in start.run.tasks} if start.run else set()
     is_balanced_by_hand = settings.class_weights or settings.class_temperature != 1
     settings = filled(settings, pooling="pooler", head="linear", skip_copies=True)
     settings = filled(
@@ -80,15 +83,21 @@ def _fitted(settings: FinetuneSettings, config: BertConfig, records: RecordSet) 
         correct_priors=not is_balanced_by_hand
         and any(_wants_priors(task, own, records) for task, own in counts.items()),
         dropout=0.0,
+        # NSP has taught the pooler to keep little, and many classes need much.
+        reset_pooler=has_many and not earlier and settings.pooling == "pooler",
+        # Many classes each hang on a few words. With few classes, it only slowed the learning.
+        token_dropout=_TOKEN_DROPOUT if has_many else 0.0,
     )
     size = config.num_hidden_layers * config.hidden_size
     _, rate, head_rate, enough_steps = next(row for row in _BY_SIZE if size <= row[0])
     pace = pace_of(settings, records)
-    rate = float(f"{rate * _FASTER_FOR_MANY:.2g}") if classes > _MANY_CLASSES else rate
+    rate *= _FASTER_FOR_MANY if has_many else 1
+    if earlier >= {task.name for task in records.tasks}:
+        rate, head_rate = rate * _SLOWER_WHEN_TRAINED, head_rate * _SLOWER_WHEN_TRAINED
+    rate, head_rate = (float(f"{each:.2g}") for each in (rate, head_rate))
     # The more a label says, the longer it takes to learn, and the later it is overfitted.
-    epochs = float(
-        np.clip(1 + _EPOCHS_A_BIT * math.log2(classes), _LEAST_EPOCHS, _MOST_USUAL_EPOCHS)
-    )
+    epochs = max(_LEAST_EPOCHS, 1 + _EPOCHS_A_BIT * math.log2(min(classes, _MANY_CLASSES)))
+    epochs = _EPOCHS_FOR_MANY if has_many else epochs
     epochs = _LEAST_EPOCHS if sum(pace.rows.values()) >= _MANY_ROWS else epochs
     epochs = max(epochs, min(_MOST_EPOCHS, enough_steps / pace.epoch_steps))
     settings = with_length(settings, rate, epochs)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfbert.configs.model import BertConfig, ModelConfig
-from tfbert.configs.weights import WORDS, Weights, new_weights
+from tfbert.configs.weights import POOLER, WORDS, Weights, new_weights
 from tfbert.console import say
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import kind_of
@@ -52,12 +52,20 @@ def finetuning_model(
     if settings.dropout is not None:
         model = replace(model, head_dropout=settings.dropout)
     model, weights = start.fitted(model, records.tasks, seed, settings.recipe == "fitted")
+    if settings.reset_pooler:
+        weights |= _plain_pooler(config.hidden_size)
 
     if settings.task_prefix == "token":
         return _with_new_tokens(model, weights, len(records.vocabulary), seed)
     words = _words(records.tasks, records.vocabulary) if settings.task_prefix == "word" else {}
     heads = tuple(replace(head, prefix_id=words.get(head.task)) for head in model.heads)
     return replace(model, heads=heads), weights
+
+
+def _plain_pooler(width: int) -> dict[str, np.ndarray]:
+    """Halved, most values stay where tanh is nearly straight."""
+    kernel, bias = np.eye(width, dtype=np.float32) / 2, np.zeros(width, np.float32)
+    return {f"{POOLER}/kernel": kernel, f"{POOLER}/bias": bias}
 
 
 def _words(tasks: Sequence[Task], vocabulary: Vocabulary) -> dict[str, int]:

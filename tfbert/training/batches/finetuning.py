@@ -11,7 +11,7 @@ from tfbert.settings.training import FinetuneSettings
 from tfbert.tasks import Task
 from tfbert.text.features import Features
 from tfbert.text.packing import pack, shard
-from tfbert.text.rearrange import prefixed, swapped
+from tfbert.text.rearrange import prefixed, swapped, without
 from tfbert.training.batches.batch import Batch, Targets
 from tfbert.training.batches.order import Order, TemperedOrder, dropout_seeds, generator
 from tfbert.training.plan import TrainingPlan
@@ -44,6 +44,7 @@ class _Stream:
         if classes.any() and (temperature := settings.class_temperature) != 1:
             self._order = TemperedOrder(task.name, classes, size, self._seed, temperature)
         self._swaps = task.symmetric and settings.swap_pairs
+        self._token_dropout = settings.token_dropout
         counts = np.bincount(classes)
         self._class_weights = np.ones(len(counts), np.float32)
         if (settings.class_weights or task.class_weights) == "balanced":
@@ -58,6 +59,8 @@ class _Stream:
         features, labels = self._records.read(indices), self._records.labels[indices]
         if self._swaps:
             features = swapped(features, rng.random(len(indices)) < 0.5)
+        if self._token_dropout:
+            features = without(features, rng.random(features.input_ids.shape) < self._token_dropout)
         features = prefixed(features, self._prefix_id, self._layout)
         return _Examples(features, labels, self._class_weights[self._classes[indices]], noise_seeds)
 

@@ -2,6 +2,9 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+import pandas as pd
+
 from tfbert.configs.weights import Weights
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
@@ -16,6 +19,8 @@ from tfbert.training.evaluation.suspects import checked_rows, suspects
 from tfbert.training.frozen import fit_order
 from tfbert.training.heads import StartedHeads
 from tfbert.training.plan import TrainingPlan
+
+_ROWS_FOR_SPREAD = 1024
 
 
 class Closing(NamedTuple):
@@ -33,7 +38,11 @@ def close(
     settings: FinetuneSettings,
 ) -> Closing:
     outputs = {split: evaluator.outputs(weights, split) for split in ("dev", "test")}
-    folded = {} if plan.schedule.steps else heads.cross_validation  # else they are of other weights
+    folded = dict(heads.cross_validation)
+    for task in (task for task in records.tasks if task.name in folded and plan.schedule.steps):
+        indices = fit_order(records, task, settings.random_seed)[: len(folded[task.name])]
+        trained = evaluator.train_outputs(weights, task.name, indices[:_ROWS_FOR_SPREAD])
+        folded[task.name] = _as_spread_as(folded[task.name], trained)
     weights, outputs = adjusted(weights, records, outputs, folded, settings)
     metrics = {s: with_overall(records.tasks, evaluator.scores(outputs[s], s)) for s in outputs}
     tables, scores = with_rows(records, outputs), {}
@@ -52,3 +61,10 @@ def close(
     if scores:
         metrics[CROSS_VALIDATION] = with_overall(records.tasks, scores)
     return Closing(weights, tables, metrics)
+
+
+def _as_spread_as(folded: pd.DataFrame, trained: np.ndarray) -> pd.DataFrame:
+    """The folds' outputs on the trained head's scale, so that their temperature suits it."""
+    outputs = as_array(folded["output"])
+    own, wanted = (max(float(each.std(axis=1).mean()), 1e-6) for each in (outputs, trained))
+    return folded.assign(output=as_column(outputs * wanted / own))
