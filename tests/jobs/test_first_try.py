@@ -196,3 +196,11 @@ def test_auto_chooses_by_trial_and_resumes_with_its_plan(
 )
 def test_flags_that_cannot_work_together(refused, flags, message):
     assert message in refused("finetune", *flags)
+
+
+def test_a_head_that_is_fitted_to_unreadable_texts_answers_with_the_priors(command, toy_model):
+    rows = [(chr(0x4E00 + n), "common" if n % 4 else "rare") for n in range(200)]
+    flags = ["--data", table(rows), "--max_seq_length=16", "--calibrate=false", "--output_dir=run"]
+    command("finetune", "--model", toy_model, *flags, "--num_train_steps=0")
+    answer = tfbert.load_run("run").predict(["茶"])
+    assert answer["probability_rare"][0] == pytest.approx(0.25, abs=0.01)

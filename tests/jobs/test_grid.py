@@ -71,7 +71,7 @@ def test_a_run_is_what_its_command_gives_and_the_table_has_its_scores(command):
     command("make_records", *given)
     command(
         *("finetune", "--model", pretrained, "--learning_rate=0.01", "--train_batch_size=1"),
-        *("--num_train_steps=4", "--random_seed=12346", "--output_dir=by-hand"),
+        *("--recipe=google", "--num_train_steps=4", "--random_seed=12346", "--output_dir=by-hand"),
     )
     second = Path("out", runs["folder"][1])
     np.testing.assert_equal(weights("by-hand"), weights(second))
@@ -81,7 +81,7 @@ def test_a_run_is_what_its_command_gives_and_the_table_has_its_scores(command):
         for folder in ("by-hand", second)
     )
     assert "TF-IDF" in fresh
-    assert reused == fresh
+    assert reused.partition("--records")[0] == fresh.partition("--records")[0]
 
 
 def test_tensorboard_gets_the_choices_and_the_scores():

@@ -115,7 +115,7 @@ def test_the_loop_trains_the_model_that_a_run_gives(command, toy_model, toy_reco
     trainers, real_step = [], Trainer.step
     monkeypatch.setattr(Trainer, "step", lambda *a: trainers.append(a[0]) or real_step(*a))
     flags = ("--num_train_steps=2", "--average_weights=false", "--eval_steps=0", "--output_dir=run")
-    command("finetune", "--model", toy_model, "--records", toy_records, *flags)
+    command("finetune", "--model", toy_model, "--records", toy_records, *flags, "--calibrate=false")
     loaded = tfbert.load_run("run").keras_model
     assert type(trainers[0].model) is type(loaded)
     np.testing.assert_equal(trainers[0].model.get_weights(), loaded.get_weights())

@@ -36,7 +36,7 @@ def commands(toy_model, toy_records, multitask_records, pretraining_records):
             *finetune,
             f"--records={multitask_records}",
             three,
-            "--recipe=google",
+            *("--recipe=google", "--learning_rate=3e-4"),
             *EVERY_METHOD,
         ],
         "pretraining": ["pretrain", *both, f"--records={pretraining_records}", three],

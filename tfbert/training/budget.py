@@ -139,7 +139,8 @@ def schedule(
     )
     part = f"its top {counted(layers - frozen, 'layer')}" if frozen else "all of it"
     plan = f"train {part} for {counted(steps, 'step')}" if steps else "leave the encoder frozen"
-    say(f"With {chosen.pooling} pooling, fit the heads to up to {rows:,} rows, and {plan}. {limit}")
+    fit = counted(sum(min(rows, own) for own in pace.rows.values()), "row")
+    say(f"With {chosen.pooling} pooling, fit the heads to {fit}, and {plan}. {limit}")
     return chosen, dev + test + checking(steps)
 
 

@@ -1,6 +1,6 @@
 """The defaults of fine-tuning: Google's, or those that fit the model and the data.
 
-docs/training.md has the rules in words, and the data sets that they were settled on.
+docs/recipe.md has the rules in words, and the data sets that they were settled on.
 """
 
 import math
