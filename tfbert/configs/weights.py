@@ -33,6 +33,11 @@ def head_scope(task: str) -> str:
     return f"{HEADS}{task}"
 
 
+def head_output(task: str) -> tuple[str, str]:
+    """The names of the kernel and the bias of a head's last layer."""
+    return f"{head_scope(task)}/output/kernel", f"{head_scope(task)}/output/bias"
+
+
 def _dense(name: str, inputs: int, outputs: int) -> Shapes:
     return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
 

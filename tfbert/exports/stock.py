@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfbert.configs.weights import head_scope
+from tfbert.configs.weights import head_output
 from tfbert.errors import TfbertError
 from tfbert.exports.contents import Contents
 from tfbert.text.vocabulary import Vocabulary
@@ -42,8 +42,8 @@ def check_special_tokens(library: str, vocabulary: Vocabulary) -> None:
 def classifier(contents: Contents) -> tuple[np.ndarray, np.ndarray]:
     """The kernel and bias of the task's head, with a regression's centre and scale folded in."""
     [task] = contents.tasks
-    head, name = contents.run.model.head(task.name), f"{head_scope(task.name)}/output"
-    kernel, bias = (contents.weights[f"{name}/{part}"] for part in ("kernel", "bias"))
+    head = contents.run.model.head(task.name)
+    kernel, bias = (contents.weights[name] for name in head_output(task.name))
     return head.scale * kernel, head.center + head.scale * bias
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from tfbert.configs.model import ModelConfig
-from tfbert.configs.weights import HEADS, WORDS, Weights, model_shapes
+from tfbert.configs.weights import WORDS, Weights, head_output, model_shapes
 from tfbert.console import warn
 from tfbert.errors import TfbertError
 from tfbert.files import sha256
@@ -21,14 +21,16 @@ def check_checksum(path: Path, found: str, stored: str) -> None:
 
 
 def check_weights(path: Path, weights: Weights, model: ModelConfig) -> None:
+    # A head that was fitted to texts which all look alike, as [UNK] does, is rightly zero.
+    fitted = {name for head in model.heads for name in head_output(head.task)}
     for name, shape in model_shapes(model).items():
         if name not in weights:
             raise _not_its_own(path, f"it lacks {name}")
         if weights[name].shape != shape:
             raise _not_its_own(path, f"{name} has the shape {weights[name].shape}, not {shape}")
-        # A head that was fitted to texts which all look alike, as [UNK] does, is rightly zero.
-        is_fitted = name.startswith(HEADS) and name.endswith("/output/kernel")
-        if (name == WORDS or name.endswith("/kernel")) and not (is_fitted or weights[name].any()):
+        if (name == WORDS or name.endswith("/kernel")) and not (
+            name in fitted or weights[name].any()
+        ):
             raise _not_its_own(path, f"{name} is all zeros")
     for name, values in weights.items():
         if not np.isfinite(values).all():

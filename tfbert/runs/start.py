@@ -16,7 +16,7 @@ from tfbert.configs.weights import (
     POOLER,
     WORDS,
     Weights,
-    head_scope,
+    head_output,
     model_shapes,
     new_weights,
 )
@@ -72,7 +72,7 @@ class Start:
             k: v for k, v in self.head_weights.items() if k in shapes and k.split("/")[1] in shared
         }
         for head in (head for head in heads if head.task in shared):
-            for name in (f"{head_scope(head.task)}/output/{part}" for part in ("kernel", "bias")):
+            for name in head_output(head.task):
                 weights[name] = _rearranged(weights[name], shared[head.task], head.outputs)
         new = {name: shape for name, shape in shapes.items() if name not in weights}
 

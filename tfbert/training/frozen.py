@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.configs.model import HeadConfig, ModelConfig
-from tfbert.configs.weights import Weights, head_scope
+from tfbert.configs.weights import Weights, head_output
 from tfbert.console import progress
 from tfbert.kinds import kind_of
 from tfbert.kinds.linear import Linear
@@ -83,7 +83,7 @@ def fitted_head(
     known: list[int],
 ) -> dict[str, np.ndarray]:
     """The head's last layer, in which the `known` outputs stay as they are in `weights`."""
-    names = [f"{head_scope(task.name)}/output/{part}" for part in Linear._fields]
+    names = head_output(task.name)
     rows, vectors = encoder.vectors(task, min(count, _MOST_LOGITS // head.outputs))
     start = Linear(*(weights[name] for name in names)) if known else _zeros(vectors, head)
     labels, free = (

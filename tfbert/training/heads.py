@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from tfbert.configs.weights import Weights, head_scope
+from tfbert.configs.weights import Weights, head_output
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import CHECKPOINT_FILE, Run
@@ -63,8 +63,7 @@ def start_heads(
                 and records.train_groups(task).nunique() >= _LEAST_TEXTS
             ):
                 judged[task.name] = _cross_validation(run, encoder, records, task, count)
-    scopes = tuple(f"{head_scope(task.name)}/output/" for task in tasks)
-    names = sorted(name for name in weights if name.startswith(scopes))
+    names = [name for task in tasks for name in head_output(task.name)]
     return StartedHeads(weights | {n: cluster.broadcast(weights[n]) for n in names}, judged)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from tfbert.configs.weights import Weights, head_scope
+from tfbert.configs.weights import Weights, head_output
 from tfbert.console import say
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
@@ -50,7 +50,7 @@ def calibrating(
 
 
 def rescaled(weights: Weights, task: Task, factor: float, shift: np.ndarray | float = 0) -> Weights:
-    kernel, bias = (f"{head_scope(task.name)}/output/{part}" for part in ("kernel", "bias"))
+    kernel, bias = head_output(task.name)
     changed = {kernel: factor * weights[kernel], bias: factor * weights[bias] + shift}
     return {**weights, **{name: each.astype(np.float32) for name, each in changed.items()}}
 
