@@ -78,7 +78,7 @@ def choose(settings: FinetuneSettings, records: RecordSet, began: float) -> Choi
         return option.token_flops / (_SHARE_OF_PEAK * flops)
 
     left = end - time.monotonic()
-    say(f"This machine does {flops / 1e9:,.0f} GFLOP/s. Choosing a model for {minutes:g} minutes.")
+    say(f"This machine does {flops / 1e9:,.0f} GFLOP/s. Choosing a model for {minutes:g} min.")
     options = []
     for option in OPTIONS:
         if work.least_tokens * token_seconds(option) <= _MOST_SHARE_TO_READ * left:
