@@ -14,6 +14,7 @@ from tfbert.errors import TfbertError, reason
 from tfbert.settings.checks import choices
 from tfbert.settings.common import TABLE_OPTIONS
 from tfbert.settings.grid import CELL_FIELDS
+from tfbert.settings.windows import WINDOW_FLAGS
 
 _VERBS: dict[str, type] = {
     "make_records": tfbert.MakeRecordsSettings,
@@ -32,7 +33,7 @@ _FIRST = (
 )
 _LAST = {
     *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),
-    *(*TABLE_OPTIONS, "overwrite"),
+    *(*TABLE_OPTIONS, *WINDOW_FLAGS, "overwrite"),
 }
 
 
@@ -101,7 +102,10 @@ def _parser() -> argparse.ArgumentParser:
             elif field.name == "base":
                 group = verb.add_argument_group("base settings", field.metadata["help"])
                 for each in sorted(CELL_FIELDS.values(), key=_importance):
-                    group.add_argument(f"--{each.name}", **_options(each))
+                    options = _options(each)
+                    if each.name == "label":  # several words would swallow a file that follows
+                        options |= {"nargs": None, "action": "store"}
+                    group.add_argument(f"--{each.name}", **options)
             else:
                 verb.add_argument(f"--{field.name}", **_options(field))
     return parser

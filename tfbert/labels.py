@@ -16,9 +16,10 @@ Where = Callable[[Any], str]  # from some rows of a task to their file and lines
 class LabelError(ValueError):
     """A label that a task cannot take. Whoever knows the table adds the place."""
 
-    def __init__(self, index: int, problem: str) -> None:
+    def __init__(self, index: int, problem: str, part: str | None = None) -> None:
+        """`part` is the one at fault, of a label that has several."""
         super().__init__(problem)
-        self.index = index
+        self.index, self.part = index, part
 
 
 def as_number(cell: str) -> float | None:

@@ -1,8 +1,8 @@
 """A task: which columns to read, and what to predict from them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from tfbert.errors import TfbertError
 from tfbert.settings.choices import ClassWeights, Clean, Divergence, KindName, Metric
@@ -12,6 +12,11 @@ SPLITS = ("train", "dev", "test")
 TEXT_COLUMNS = ("text", "text_b")  # what stored rows and exports call a task's texts
 
 Texts = Sequence[Sequence[str]]  # one column of texts, or two
+
+
+def _since_2(default: Any) -> Any:
+    # A grid knows its tasks by their repr, which must stay as it was for it to carry on.
+    return field(default=default, repr=False, metadata={"since": 2})
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,27 @@ class Task:
     class_weights: ClassWeights = "none"
     smart_divergence: Divergence = "kl"  # regression always has the squared error
     prefix: str | None = None  # None is the task's name
+    # Of several labels a text.
+    label_columns: tuple[str, ...] = _since_2(())  # one for each label, in place of `label`
+    label_separator: str | None = _since_2(None)
+    thresholds: tuple[float, ...] = _since_2(())  # the least probability of each class
+    # Of texts that are cut into windows. `settings/windows.py` explains them.
+    doc_stride: int | None = _since_2(None)
+    max_query_length: int | None = _since_2(None)
+    n_best_size: int | None = _since_2(None)
+    max_answer_length: int | None = _since_2(None)
+    version_2_with_negative: bool | None = _since_2(None)
+    null_score_diff_threshold: float | None = _since_2(None)
+
+    @property
+    def label_names(self) -> tuple[str, ...]:
+        return self.label_columns or (self.label,)
+
+    def labelled_by(self, label: str | Sequence[str] | None) -> Self:
+        """The task for a table with this label column, or these, if any are given."""
+        if not (names := columns(label)):
+            return self
+        return replace(self, label=", ".join(names), label_columns=names if names[1:] else ())
 
     def has_same_answers(self, other: Self) -> bool:
         """Whether a head that was trained for the one can serve the other."""

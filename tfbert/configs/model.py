@@ -1,6 +1,6 @@
 """What a model is: an encoder's shape, and some heads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 from tfbert.settings.choices import HeadKind, Pooling
@@ -29,7 +29,7 @@ class BertConfig:
 
 @dataclass(frozen=True)
 class HeadConfig:
-    """One task's outputs: a logit for each class, or one number."""
+    """One task's outputs: a logit for each class or one number, for each example or token."""
 
     task: str
     outputs: int
@@ -37,6 +37,7 @@ class HeadConfig:
     center: float = 0.0
     scale: float = 1.0
     prefix_id: int | None = None  # of a token that follows [CLS] in this task's examples
+    per_token: bool = field(default=False, metadata={"since": 2})
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class ModelConfig:
     @property
     def hidden_head_layers(self) -> tuple[str, ...]:
         return () if self.head_kind == "linear" else HIDDEN_HEAD_LAYERS
+
+    @property
+    def pools(self) -> bool:
+        """Whether some head reads one vector for each example."""
+        return not all(head.per_token for head in self.heads)
 
     @property
     def has_dropout(self) -> bool:

@@ -89,7 +89,7 @@ def optional_shapes(config: BertConfig) -> dict[str, Shapes]:
 def model_shapes(model: ModelConfig) -> Shapes:
     shapes = encoder_shapes(model.encoder)
     width, optional = model.encoder.hidden_size, optional_shapes(model.encoder)
-    if model.nsp or (model.heads and model.pooling == "pooler"):
+    if model.nsp or (model.pools and model.pooling == "pooler"):
         shapes |= optional[POOLER]
     if model.nsp:
         shapes |= optional[NSP]

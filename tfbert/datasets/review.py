@@ -37,16 +37,17 @@ def _spills(rows: pd.DataFrame, where: Where) -> list[str]:
 
 
 def _conflicts(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
-    copies = rows[rows["key"].duplicated(keep=False) & ~rows["empty"]]
+    copies = rows[rows["copies"].duplicated(keep=False) & ~rows["empty"]]
+    copies = copies.assign(label=copies["label"].map(str))  # a label may be a list
     # Even the best answer for a text is wrong on the copies that lack its commonest label.
-    commonest = copies.groupby(["key", "label"]).size().groupby(level="key").max()
+    commonest = copies.groupby(["copies", "label"]).size().groupby(level="copies").max()
     if (wrong := len(copies) - int(commonest.sum())) <= _NOTABLE_SHARE_IN_CONFLICT * len(rows):
         return []
-    mixed = copies[copies.groupby("key")["label"].transform("nunique") > 1]
-    first = mixed[mixed["key"] == mixed["key"].iloc[0]]
+    mixed = copies[copies.groupby("copies")["label"].transform("nunique") > 1]
+    first = mixed[mixed["copies"] == mixed["copies"].iloc[0]]
     labels = listing((repr(str(label)[:40]) for label in first["label"].unique()), 3)
     return [
-        f"Copies of {counted(mixed['key'].nunique(), 'text')} have different labels, such as "
+        f"Copies of {counted(mixed['copies'].nunique(), 'text')} have different labels, such as "
         f"{labels} ({where(first)}). So any model gets {wrong / len(rows):.0%} of the rows wrong. "
         f"Correct them, or check that {task.text[0]!r} holds all that decides the label."
     ]

@@ -9,15 +9,16 @@ import pandas as pd
 from tfbert.console import say
 from tfbert.datasets.examples import label_values, labelled, open_table, survey, with_texts
 from tfbert.datasets.review import review
+from tfbert.datasets.settling import settled
 from tfbert.datasets.sources import TaskSource
 from tfbert.datasets.splits import assign_splits
 from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
 from tfbert.settings.records import MakeRecordsSettings
 from tfbert.tables.arrays import as_array, as_column
-from tfbert.tables.columns import MissingColumnsError, matches
+from tfbert.tables.columns import MissingColumnsError, find_header
 from tfbert.tables.table import Table
-from tfbert.tasks import Task
+from tfbert.tasks import Task, Texts
 
 _FEW_A_CLASS, _FEW_IN_ALL = 25, 4096
 
@@ -33,7 +34,7 @@ class TaskRows:
     def source(self, split: str) -> str:
         return self.tables.get(split, self.tables["train"]).path.name
 
-    def chunks(self) -> Iterator[tuple[pd.DataFrame, list[list[str]]]]:
+    def chunks(self) -> Iterator[tuple[pd.DataFrame, Texts]]:
         """All of `frame`, a part at a time, with the texts."""
         for name, table in self.tables.items():
             yield from with_texts(table, self.task, self.frame[self.frame["table"] == name])
@@ -60,7 +61,7 @@ def has_few_rows(task: Task, labels: np.ndarray) -> bool:
 
 def sparing(rows: TaskRows, source: TaskSource, may_act: bool) -> TaskRows:
     """With a few rows a class, dev and test would cost much and tell little."""
-    if not (
+    if kind_of(rows.task).windowing or not (
         source.has_default_splits and has_few_rows(rows.task, as_array(rows.frame["label_id"]))
     ):
         return rows
@@ -75,16 +76,17 @@ def sparing(rows: TaskRows, source: TaskSource, may_act: bool) -> TaskRows:
 def _gather_examples(
     source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
 ) -> TaskRows:
+    source, train = settled(source)
     task, tables, parts, total = source.task, {}, {}, 0
     for split, path in source.files.items():
         try:
-            table = open_table(path, task, source.options)
+            table = train if split == "train" else open_table(path, task, source.options)
             rows = survey(table, task)
         except MissingColumnsError as error:
-            if split != "test" or error.missing != [task.label]:
+            if split != "test" or error.missing != list(task.label_names):
                 raise
             rows = None
-        if rows is None or (split == "test" and _is_hidden(rows["label"])):
+        if rows is None or (split == "test" and _is_hidden(task, rows["label"])):
             say(f"{path} has no labels, so it gives no test records. Use it with `predict`.")
         else:
             tables[split], parts[split] = table, labelled(table, rows, task)
@@ -97,7 +99,7 @@ def _gather_examples(
     labels = as_array(parts["train"]["label_id"])
     if (labels == labels[0]).all():
         raise TfbertError(
-            f"Every row of {tables['train'].path} has the label {parts['train']['label'][0]!r}, so "
+            f"Every row of {train.path} has the label {parts['train']['label'][0][:60]!r}, so "
             f"there is nothing to learn. Check that {task.label!r} is the label column."
         )
     rows = _joined(parts)
@@ -112,8 +114,10 @@ def _gather_examples(
     return TaskRows(task, tables, rows, total - len(rows), warnings)
 
 
-def _is_hidden(labels: pd.Series) -> bool:
-    """Published test files often have one mark in place of every label."""
+def _is_hidden(task: Task, labels: pd.Series) -> bool:
+    """Published test files often have one mark in place of every label, or an empty list."""
+    if kind_of(task).READING.label and len(labels) > 1:
+        return labels.nunique() == 1
     return set(labels) - {""} in (set(), {"-1"}, {"-"}, {"?"})
 
 
@@ -121,14 +125,16 @@ def _gather_texts(
     source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
 ) -> TaskRows:
     """Every row. One with a label has the split that `_gather_examples` gives it."""
+    source, train = settled(source, with_labels=False)
     task = source.task
-    tables = {s: open_table(path, task, source.options, False) for s, path in source.files.items()}
-    train = tables["train"]
-    if settings.label and not matches(train.header, task.label):
-        raise MissingColumnsError(train.path, [train.header], [task.label], is_sure=True)
-    rows = _joined(
-        {s: survey(t, task, bool(matches(t.header, task.label))) for s, t in tables.items()}
-    )
+    tables = {
+        split: train if split == "train" else open_table(path, task, source.options, False)
+        for split, path in source.files.items()
+    }
+    has_labels = {s: find_header([t.header], task.label_names) == 0 for s, t in tables.items()}
+    if settings.label and not has_labels["train"]:
+        raise MissingColumnsError(train.path, [train.header], task.label_names, is_sure=True)
+    rows = _joined({split: survey(t, task, has_labels[split]) for split, t in tables.items()})
 
     pool = rows[rows["table"] == "train"]
     if (has_label := pool["label"] != "").any():
@@ -160,13 +166,13 @@ def _splits(
     if settings.split_by == "row":
         return assign_splits(np.arange(len(pool)), strata, source.shares, settings.random_seed)
     # The encoder is shared, so a text that several tasks read gets the same split in each.
-    settled: dict[int, str] = {}
+    placed: dict[int, str] = {}
     for rows in (each.frame for each in earlier):
         # As in fine-tuning, rows without a label have no say, unless the task has no others.
         has_label = rows["label"] != ""
         rows = rows[has_label] if has_label.any() else rows
         for key, split in zip(rows["key"], rows["split"], strict=True):
-            settled.setdefault(key, split)
-    given = list(map(settled.get, pool["key"]))
+            placed.setdefault(key, split)
+    given = list(map(placed.get, pool["key"]))
     groups = pool["key"].factorize()[0]
     return assign_splits(groups, strata, source.shares, settings.random_seed, given)

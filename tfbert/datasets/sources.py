@@ -1,7 +1,8 @@
 """A data set: its tasks, and where their rows are."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tfbert.settings.checks import DataFrame
 from tfbert.tables.options import TableOptions
@@ -18,6 +19,7 @@ class TaskSource:
     options: TableOptions
     place: str | None = None  # in a user's task file, for messages
     has_default_splits: bool = False
+    keys: dict[str, Any] = field(default_factory=dict)  # that the user gave, or that those imply
 
 
 @dataclass(frozen=True)

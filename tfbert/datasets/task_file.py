@@ -1,5 +1,6 @@
 """From a TOML task file, or flags alone, to a data set's tasks and the files that hold them."""
 
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,14 @@ from tfbert.datasets import kaggle
 from tfbert.datasets.sources import Dataset, TaskSource
 from tfbert.errors import TfbertError, listing
 from tfbert.files import read_toml, slug
-from tfbert.kinds import KINDS
+from tfbert.kinds import KINDS, kind_of
+from tfbert.kinds.guessing import implied_kind
+from tfbert.kinds.options import labelled_by, owners, with_flags
 from tfbert.settings.checks import DataFrame
 from tfbert.settings.common import columns, given
-from tfbert.settings.records import MakeRecordsSettings
+from tfbert.settings.records import MAX_SEQ_LENGTH, MakeRecordsSettings
 from tfbert.settings.task_file import ALSO_FLAGS, FILE_KEYS, FOR_ALL_TASKS, TASK_KEYS, check_keys
+from tfbert.settings.windows import KIND_KEYS
 from tfbert.tables.options import table_options
 from tfbert.tasks import SPLITS, Task
 
@@ -28,7 +32,7 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
     if isinstance(data, Path) and not data.exists():
         raise TfbertError(f"{data} does not exist. Check the path given to --data.")
     if settings.dataset is None and data is not None:
-        name = slug(flags.get("label", "label")).lower()
+        name = slug(label).lower() if isinstance(label := flags.get("label"), str) else ""
         name = "label" if name in ("", "overall") else name
         source = _source(name, flags, {"train": data}, "The flags")
         return Dataset(named_after(data) if isinstance(data, Path) else "data", "", (source,))
@@ -94,22 +98,45 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
                     f"{file.name if builtin and data is None else file} does not exist. "
                     "Give --data the folder that holds it."
                 )
-        source = _source(name, keys | flags, files, places[name])
+        # Of several tasks, each takes the flags that its kind has.
+        has = KINDS[_with_kind(keys, files).get("kind", Task.kind)].READING.keys
+        own = {k: v for k, v in flags.items() if len(tasks) == 1 or k not in KIND_KEYS or k in has}
+        source = _source(name, keys | own, files, places[name])
         sources.append(source if builtin else replace(source, place=places[name]))
+    with_flags([source.task for source in sources], flags)
     return Dataset(slug(path.stem) or "tasks", top.get("description", ""), tuple(sources))
+
+
+def with_keys(source: TaskSource, keys: dict[str, Any]) -> TaskSource:
+    """The task as it would be had its user given these too."""
+    changed = _source(source.task.name, source.keys | keys, source.files, "The task")
+    return replace(changed, place=source.place)
+
+
+def default_length(sources: Sequence[TaskSource]) -> int:
+    lengths = (kind_of(source.task).READING.max_seq_length for source in sources)
+    return max(lengths, default=MAX_SEQ_LENGTH)
+
+
+def _with_kind(keys: dict[str, Any], files: dict[str, Path | DataFrame]) -> dict[str, Any]:
+    kind = keys.get("kind") or implied_kind(keys, files["train"])
+    return keys | {"kind": kind} if kind else keys
 
 
 def _source(
     name: str, keys: dict[str, Any], files: dict[str, Path | DataFrame], place: str
 ) -> TaskSource:
+    keys = _with_kind(keys, files)
     kind = keys.get("kind", Task.kind)
-    metrics = KINDS[kind].OBJECTIVES
+    metrics, reading = KINDS[kind].OBJECTIVES, KINDS[kind].READING
     if (metric := keys.get("metric", metrics[0])) not in metrics:
         raise TfbertError(f"{place}: {kind} has no {metric}. Use {' or '.join(metrics)}.")
-    text = keys.get("text", "text")
+    if foreign := [key for key in KIND_KEYS if key in keys and key not in reading.keys]:
+        raise TfbertError(f"{place}: {foreign[0]} is for {owners(foreign[0])}, and not {kind}.")
+    *text, label = (names[0] for names in reading.columns)
     own = {each.name: keys[each.name] for each in fields(Task) if each.name in keys}
-    own.update(text=columns(text), metric=metric)
-    task = Task(name, **own)
+    own.update(text=columns(keys.get("text", text)), label=label, metric=metric)
+    task = labelled_by(Task(name, **own), keys.get("label"))
     if task.symmetric and len(task.text) < 2:
         raise TfbertError(f"{place}: only a pair can be symmetric. Name two text columns.")
     if problem := KINDS[kind].check(keys):
@@ -125,4 +152,4 @@ def _source(
     if sum(shares.values()) >= 1:
         raise TfbertError(f"{place}: dev_share and test_share leave no train rows. Lower them.")
     is_default = len(files) == 1 and not keys.keys() & {"dev_share", "test_share"}
-    return TaskSource(task, files, shares, table_options(keys), has_default_splits=is_default)
+    return TaskSource(task, files, shares, table_options(keys), None, is_default, keys)

@@ -9,6 +9,7 @@ import numpy as np
 from tfbert.files import EXPORT_FILE, read_json
 from tfbert.folders import FolderFormat, files_in
 from tfbert.runs.folder import Run
+from tfbert.settings.windows import WINDOW_FLAGS
 from tfbert.stored import write_versioned
 from tfbert.tasks import Task
 
@@ -47,10 +48,15 @@ class Exported:
 
 def write_description(folder: Path, target: str, contents: Contents, notes: Sequence[str]) -> None:
     keys = ("name", "text", "kind", "clean", "classes")
+    later = ("thresholds", *WINDOW_FLAGS)  # where a task has them
     fields = {
         "target": target,
         "encoder_only": contents.encoder_only,
-        "tasks": [{key: getattr(task, key) for key in keys} for task in contents.tasks],
+        "tasks": [
+            {key: getattr(task, key) for key in keys}
+            | {key: value for key in later if (value := getattr(task, key)) not in (None, ())}
+            for task in contents.tasks
+        ],
         "layout": asdict(contents.run.layout),
         "notes": notes,
         "files": [name.as_posix() for name in files_in(folder)],

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save
 
-from tfbert.configs.weights import ENCODER, MLM, NSP, has_pooler
+from tfbert.configs.weights import ENCODER, MLM, NSP, POOLER, has_pooler
 from tfbert.exports import stock
 from tfbert.exports.contents import Contents, Exported
 from tfbert.exports.model_card import model_card
@@ -23,7 +23,8 @@ def write(folder: Path, contents: Contents) -> Exported:
     stock.refuse_missing(_LIBRARY, contents, missing + stock.missing_parts(contents))
     stock.check_special_tokens(_LIBRARY, run.vocabulary)
     architecture, weights = _architecture(contents)
-    truncation = "tail" if run.layout.truncation == "tail" else "head"
+    in_windows = any(run.model.head(task.name).per_token for task in contents.tasks)
+    truncation = "tail" if run.layout.truncation == "tail" and not in_windows else "head"
     exported = Exported(
         _code(architecture, contents),
         [*stock.preprocessing_notes(contents, truncation), *_notes(architecture, contents)],
@@ -58,8 +59,12 @@ def _architecture(contents: Contents) -> tuple[str, dict[str, np.ndarray]]:
         return "BertModel", {name.removeprefix(ENCODER): value for name, value in encoder.items()}
     if contents.tasks:
         kernel, bias = stock.classifier(contents)
-        head = {"classifier/kernel": kernel, "classifier/bias": bias}
-        return "BertForSequenceClassification", encoder | head
+        [task] = contents.tasks
+        theirs = kind_of(task).transformers_model(task)
+        if contents.run.model.head(task.name).per_token:
+            encoder = {k: v for k, v in encoder.items() if not k.startswith(POOLER)}
+        head = {f"{theirs.head}/kernel": kernel, f"{theirs.head}/bias": bias}
+        return f"BertFor{theirs.architecture}", encoder | head
     heads = {name: value for name, value in weights.items() if name.startswith((MLM, NSP))}
     has_nsp = any(name.startswith(NSP) for name in heads)
     return "BertForPreTraining" if has_nsp else "BertForMaskedLM", encoder | heads
@@ -72,7 +77,7 @@ def _config(architecture: str, contents: Contents) -> dict[str, Any]:
     for task in contents.tasks:
         names = kind_of(task).output_names(task)
         config |= {
-            "problem_type": kind_of(task).PROBLEM_TYPE,
+            **kind_of(task).transformers_model(task).config,
             "id2label": dict(enumerate(names)),
             "label2id": {name: index for index, name in enumerate(names)},
             "classifier_dropout": model.head_dropout,
@@ -85,7 +90,7 @@ def _notes(architecture: str, contents: Contents) -> list[str]:
         return ["The NSP head is that of the first model. The run did not train it."]
     if contents.encoder_only and not has_pooler(contents.weights):
         return ["The run has no pooler, so `pooler_output` means nothing."]
-    return []
+    return [note for t in contents.tasks for note in kind_of(t).transformers_model(t).notes]
 
 
 def _code(architecture: str, contents: Contents) -> str:
@@ -99,9 +104,5 @@ model(**tokenizer(["A text."], return_tensors="pt")).last_hidden_state"""
 from transformers import {architecture}, pipeline
 model = {architecture}.from_pretrained(folder)
 pipeline("fill-mask", folder)("A [MASK] text.")"""
-    is_pair = len(contents.tasks[0].text) == 2
-    example = '{"text": "A text.", "text_pair": "Another."}' if is_pair else '"A text."'
-    return f"""\
-from transformers import pipeline
-classify = pipeline("text-classification", folder, truncation=True, top_k=None)
-classify([{example}])"""
+    [task] = contents.tasks
+    return kind_of(task).transformers_model(task).code

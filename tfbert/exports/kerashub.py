@@ -29,6 +29,8 @@ def write(folder: Path, contents: Contents) -> Exported:
     lacking = _missing_in_encoder(config)
     if not contents.encoder_only:
         own = stock.missing_parts(contents) if contents.tasks else ["pretraining heads like BERT's"]
+        if any(run.model.head(task.name).per_token for task in contents.tasks):
+            own = ["head that reads every token"]
         stock.refuse_missing(_LIBRARY, contents, lacking + own)
     stock.check_special_tokens(_LIBRARY, run.vocabulary)
     notes = [f"{_LIBRARY} has no {part}, so the outputs differ a little." for part in lacking]

@@ -12,7 +12,7 @@ from tfbert.runs.folder import METRICS_FILE
 
 def model_card(contents: Contents, exported: Exported) -> str:
     run, config = contents.run, contents.run.model.encoder
-    tag = "text-classification" if contents.tasks else "fill-mask"
+    tag = next((kind_of(t).transformers_model(t).pipeline_tag for t in contents.tasks), "fill-mask")
     header = [
         "library_name: transformers",
         f"pipeline_tag: {'feature-extraction' if contents.encoder_only else tag}",

@@ -10,7 +10,7 @@ from keras import ops
 from tfbert.errors import TfbertError
 from tfbert.exports.contents import Contents, Exported
 from tfbert.kinds import kind_of
-from tfbert.model.multitask import MultitaskModel
+from tfbert.model.multitask import AT_PADDING, MultitaskModel
 from tfbert.model.randomness import Tensor
 from tfbert.model.variables import from_weights, named_variables
 from tfbert.runs.folder import Run
@@ -18,6 +18,7 @@ from tfbert.tasks import TEXT_COLUMNS, Task
 from tfbert.text.features import Features, lay_out
 from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.packing import a_row_each
+from tfbert.text.windows import Windows, cut
 
 _DEFAULT = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 _STEP = 32  # examples at a time, so that a request of any size fits in memory
@@ -36,7 +37,11 @@ def write(folder: Path, contents: Contents) -> Exported:
     model = from_weights(
         contents.weights, MultitaskModel, config, run.layout, pooler, dtype="float32"
     )
-    signatures = {task.name: _signature(run, model, task) for task in tasks}
+    signatures = {
+        task.name + suffix: function
+        for task in tasks
+        for suffix, function in _signatures(run, model, task).items()
+    }
     if len(tasks) < 2:  # among several tasks, any default would be a guess
         signatures[_DEFAULT] = signatures[tasks[0].name] if tasks else _signature(run, model, None)
     root = tf.Module()
@@ -54,11 +59,26 @@ import tensorflow as tf
 import tensorflow_text  # registers the tokenizer's ops
 model = tf.saved_model.load(folder)
 model.signatures["{name}"]({", ".join(f'{each}=tf.constant(["A text."])' for each in inputs)})"""
-    if len(tasks) > 1:
-        return Exported(code, [f"Each task has a signature: {', '.join(signatures)}."])
+    if len(signatures.keys() - {_DEFAULT}) > 1:
+        names = ", ".join(name for name in signatures if name != _DEFAULT)
+        return Exported(code, [f"Its signatures are {names}."])
     if not tasks:
         return Exported(code, [f"It returns `embedding`, by the pooling {config.pooling}."])
     return Exported(code)
+
+
+def _signatures(run: Run, model: MultitaskModel, task: Task) -> dict[str, Any]:
+    if not (windowing := kind_of(task).windowing):
+        return {"": _signature(run, model, task)}
+    tokenizer, length = GraphWordPiece(run.vocabulary), run.layout.max_seq_length
+
+    def read(*texts: Tensor) -> tuple[Windows, Tensor]:
+        question = tokenizer.in_graph(texts[0][None]).ids if texts[1:] else None
+        tokens = tokenizer.with_offsets(texts[-1])
+        windows = cut(task, run.vocabulary, length, *tokens, question, ops)
+        return windows, _outputs(model, task, windows.features)
+
+    return windowing.signatures(task, read)
 
 
 def _signature(run: Run, model: MultitaskModel, task: Task | None) -> Any:
@@ -70,7 +90,8 @@ def _signature(run: Run, model: MultitaskModel, task: Task | None) -> Any:
         with tf.control_dependencies([same_size]):
             tokens = list(map(tokenizer.in_graph, texts))
         outputs = _outputs(model, task, lay_out(tokens, run.vocabulary, run.layout, ops)[0])
-        return kind_of(task).served(task, outputs, ops) if task else {"embedding": outputs}
+        served = kind_of(task).served if task else None
+        return served(task, outputs, ops) if task and served else {"embedding": outputs}
 
     inputs = TEXT_COLUMNS[: len(task.text) if task else 1]
     specs = (tf.TensorSpec([None], tf.string, each) for each in inputs)
@@ -83,6 +104,8 @@ def _outputs(model: MultitaskModel, task: Task | None, features: Features) -> Te
     lengths = tf.reduce_sum(features.input_mask, axis=1)
     order, count = tf.argsort(lengths), tf.size(lengths)
 
+    per_token, length = task and config.head(task.name).per_token, model.layout.max_seq_length
+
     def step(start: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
         chosen = order[start : start + _STEP]
         longest = lengths[chosen[-1]]
@@ -91,9 +114,10 @@ def _outputs(model: MultitaskModel, task: Task | None, features: Features) -> Te
             own = model(some, examples={task.name: None})[task.name]
         else:
             own = encoder.pool(encoder.below_last(a_row_each(some, ops)), config.pooling)
+        if per_token:
+            own = tf.pad(own, [(0, 0), (0, length - longest), (0, 0)], constant_values=AT_PADDING)
         return start + _STEP, tf.tensor_scatter_nd_update(outputs, chosen[:, None], own)
 
     width = config.head(task.name).outputs if task else config.encoder.hidden_size
-    return tf.while_loop(
-        lambda start, _: start < count, step, (0, tf.zeros([count, width])), parallel_iterations=1
-    )[1]
+    empty = tf.zeros([count, length, width] if per_token else [count, width])
+    return tf.while_loop(lambda start, _: start < count, step, (0, empty), parallel_iterations=1)[1]

@@ -16,7 +16,7 @@ def missing_parts(contents: Contents) -> list[str]:
     for task in contents.tasks:
         if model.head_kind != "linear":
             parts.append(f"--head {model.head_kind}")
-        if model.pooling != "pooler":
+        if model.pooling != "pooler" and not model.head(task.name).per_token:
             parts.append(f"--pooling {model.pooling}")
         if model.prefix_id(task.name) is not None:
             parts.append("task prefix")
@@ -40,7 +40,7 @@ def check_special_tokens(library: str, vocabulary: Vocabulary) -> None:
 
 
 def classifier(contents: Contents) -> tuple[np.ndarray, np.ndarray]:
-    """The kernel and bias of the task's head, with a regression's centre and scale folded in."""
+    """The kernel and bias of the task's head, with its centre and scale folded in."""
     [task] = contents.tasks
     head = contents.run.model.head(task.name)
     kernel, bias = (contents.weights[name] for name in head_output(task.name))
@@ -50,7 +50,8 @@ def classifier(contents: Contents) -> tuple[np.ndarray, np.ndarray]:
 def preprocessing_notes(contents: Contents, truncation: str) -> list[str]:
     """`truncation` is what the library's tokenizer does."""
     layout, notes = contents.run.layout, []
-    if contents.tasks and layout.truncation != truncation:
+    cuts = any(not contents.run.model.head(task.name).per_token for task in contents.tasks)
+    if cuts and layout.truncation != truncation:
         notes.append(
             f"Of a text over {layout.max_seq_length} tokens, its tokenizer keeps the {truncation}. "
             f"The run keeps {layout.truncation}, so long texts get other answers."

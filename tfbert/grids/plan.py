@@ -10,7 +10,7 @@ from typing import Any
 
 from tfbert.console import warn
 from tfbert.datasets.sources import TaskSource
-from tfbert.datasets.task_file import choose_dataset
+from tfbert.datasets.task_file import choose_dataset, default_length
 from tfbert.errors import TfbertError
 from tfbert.files import sha256
 from tfbert.folders import files_in
@@ -22,8 +22,9 @@ from tfbert.runs.limits import Limits, check_limits, start_limits
 from tfbert.runs.start import start_vocabulary
 from tfbert.settings.common import NO_EFFECT_ON_RESULT, Settings, VocabularySettings, given
 from tfbert.settings.grid import PRETRAINING_RECORDS
-from tfbert.settings.records import DATA_FLAGS, MakeRecordsSettings, truncation_of
+from tfbert.settings.records import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings, truncation_of
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
+from tfbert.settings.windows import KIND_KEYS
 from tfbert.tables.options import table_options
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
@@ -79,7 +80,8 @@ def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> GridPlan:
         try:
             # Cells share their records, so one model's fault must not be what stops those.
             contents["vocabulary"], limits = model_of(_settings(VocabularySettings, cell.values))
-            check_limits(limits, _settings(MakeRecordsSettings, cell.values).max_seq_length, False)
+            length = _settings(MakeRecordsSettings, cell.values).max_seq_length
+            check_limits(limits, length or MAX_SEQ_LENGTH, False)
         except TfbertError as error:
             unavailable[cell.name] = str(error)
             warn(f"The cell {cell.name} cannot run: {error}")
@@ -117,6 +119,12 @@ def _records(values: Values, contents: Values) -> Job:
     depends_on = _compared(settings) | contents | {"truncation": truncation_of(settings)}
     for name in (*_VOCABULARY, "model files"):  # any model of the same vocabulary will do
         depends_on.pop(name, None)
+    if (
+        settings.max_seq_length
+        == MAX_SEQ_LENGTH
+        == default_length(choose_dataset(settings).sources)
+    ):
+        depends_on.pop("max_seq_length")  # the default, spelled out
     return Job("make_records", settings, Path("records", _short_hash(depends_on)), depends_on)
 
 
@@ -154,6 +162,7 @@ def _read_with(source: TaskSource, cell: Cell) -> list[str]:
     """What else decides the rows. It is left out where it can be, so older grids carry on."""
     folders = [path for path in source.files.values() if Path(str(path)).is_dir()]
     names = [str(name) for path in folders for name in files_in(Path(str(path)))]
+    names += [f"{key}={source.keys[key]}" for key in KIND_KEYS if key in source.keys]
     return names if source.options == table_options(cell.values) else [repr(source.options), *names]
 
 

@@ -1,6 +1,5 @@
 """evaluate: a run's scores on a table of labelled texts."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from tfbert.console import counted, progress, say
 from tfbert.datasets.examples import label_values, labelled, open_table, survey, with_texts
 from tfbert.files import write_json
 from tfbert.kinds import kind_of
+from tfbert.kinds.options import labelled_by, with_flags
 from tfbert.outputs import check_output_file
 from tfbert.reports.summary import score_table
 from tfbert.runs.folder import RUN_FOLDER, read_run, read_weights
@@ -28,7 +28,8 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
         check_output_file(Path(settings.output_file), settings.overwrite, inputs)
     run = read_run(Path(settings.run))
     task = run.task(settings.task).reading(settings.text)
-    task = replace(task, label=settings.label or task.label)
+    [task] = with_flags([labelled_by(task, settings.label)], vars(settings))
+    kind = kind_of(task)
     pipeline = Pipeline(
         run, inference_model(run, read_weights(run)), task, settings.eval_batch_size
     )
@@ -37,6 +38,10 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     labels = label_values(table, rows, task)
 
     parts, chunks = [], with_texts(table, task, rows)
+    if windowing := kind.windowing:
+        chunks = (
+            (part, windowing.as_labelled(texts, labels[part.index])) for part, texts in chunks
+        )
     with progress("Predicting", len(rows)) as advance:
         for _, part in pipeline(chunks):
             parts.append(part)
@@ -46,8 +51,8 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     if settings.output_file is not None:
         write_json(Path(settings.output_file), metrics)
 
-    kind, groups = kind_of(task), rows["key"].factorize()[0]
-    predictions = {"BERT": kind.decide(outputs)} | kind.constant_baseline(labels, len(labels))
+    groups = rows["key"].factorize()[0]
+    predictions = {"BERT": kind.decide(task, outputs)} | kind.constant_baseline(labels, len(labels))
     systems = {name: bootstrap(task, labels, each, groups) for name, each in predictions.items()}
     say(f"{task.name}, on {counted(len(labels), 'row')} of {table.path}, with 95% intervals:")
     say(score_table(systems, kind.METRICS))

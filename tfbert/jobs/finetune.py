@@ -49,12 +49,13 @@ def finetune(settings: FinetuneSettings) -> Path:
 
         if settings.model == AUTO:
             minutes = settings.minutes or auto.MINUTES
-            records = open_record_set(path, start_vocabulary(settings))
+            records = open_record_set(path, start_vocabulary(settings)).with_flags(vars(settings))
             choice = _chosen(settings, records, stored, cluster, began)
         else:
             choice = auto.Choice(settings, load_start(settings))
-            records = open_record_set(path, choice.start.bert.vocabulary)
+            records = open_record_set(path, choice.start.bert.vocabulary).with_flags(vars(settings))
         settings, start = with_recipe(choice.settings, choice.start, records, stored), choice.start
+        records = records.with_flags(vars(settings))  # the recipe may have set one
         model, weights = finetuning_model(settings, start, records)
         plan = replace(finetuning_plan(settings, model, records), deadline=choice.deadline)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster, minutes))
@@ -67,8 +68,11 @@ def finetune(settings: FinetuneSettings) -> Path:
         if outcome is None:
             return run.folder
 
-        closing = close(outcome.kept.weights, records, evaluator, heads, plan, settings)
-        run = save_outcome(run, records, devices, outcome, *closing, flags)
+        end = close(outcome.kept.weights, records, evaluator, heads, plan, settings)
+        run = replace(run, tasks=end.tasks)
+        run = save_outcome(
+            run, records, devices, outcome, end.weights, end.tables, end.metrics, flags
+        )
         report_after_training(run, records)
     return run.folder
 

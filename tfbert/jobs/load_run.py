@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import keras
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 from tfbert.configs.weights import Weights
 from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
+from tfbert.kinds import kind_of
 from tfbert.kinds.answers import answers
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.variables import from_weights, get_weights
@@ -20,7 +22,7 @@ from tfbert.runs.folder import Run
 from tfbert.runs.models import inference_model
 from tfbert.runs.opening import open_model, with_length
 from tfbert.settings.checks import choices
-from tfbert.settings.choices import Pooling
+from tfbert.settings.choices import EmbeddingPooling
 from tfbert.settings.common import columns
 from tfbert.settings.using import PredictSettings
 from tfbert.tables.given import Data, framed, text_chunks
@@ -80,14 +82,15 @@ class TrainedModel:
         top_k: int | None = None,
         min_confidence: float | None = None,
     ) -> pd.DataFrame:
-        """`prediction` and a `probability_CLASS` for each class, under the index of `data`.
+        """`prediction`, and any `probability_CLASS` for each class, under the index of `data`.
 
         `data` is strings, pairs of strings or a DataFrame, whose columns are the task's or `text`.
-        `top_k` adds the likeliest classes. Under `min_confidence`, `prediction` is missing.
+        A tagger also takes a list of words in place of a string, and then gives a tag for each.
+        `top_k` adds the likeliest answers. Under `min_confidence`, `prediction` is missing.
         """
         PredictSettings(run="", data="", output_file="", top_k=top_k, min_confidence=min_confidence)
         chosen = self._run.task(task).reading(text)
-        frame, names = framed(data, chosen.text)
+        frame, names = framed(data, chosen.text, kind_of(chosen).READING.has_words)
         if len(frame) and len(names) != len(chosen.text):
             takes = "pairs, each as a tuple of two strings" if chosen.text[1:] else "single strings"
             raise TfbertError(f"The task {chosen.name} takes {takes}.")
@@ -103,33 +106,61 @@ class TrainedModel:
         self,
         data: Data,
         *,
-        pooling: Pooling | None = None,
+        pooling: EmbeddingPooling | None = None,
         text: str | Sequence[str] | None = None,
-    ) -> np.ndarray:
-        """The encoder's float32 vector for each text or pair, by `pooling` or else the run's."""
-        if pooling not in (None, *choices(Pooling)):
-            raise TfbertError(f"pooling is {pooling!r}. Use one of: {listing(choices(Pooling))}.")
-        run, pooling = self._run, pooling or self._run.default_pooling
+        layers: int | Sequence[int] | None = None,
+    ) -> Any:
+        """An array of the encoder's float32 vector for each text or pair.
+
+        `pooling` is by default the run's. With "none" it gives a list of DataFrames, each with a
+        row for each token. `layers` are counted from 0, or from -1 for the last, which is the
+        default. The vectors of several stand side by side.
+
+            model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
+        """
+        if pooling not in (None, *choices(EmbeddingPooling)):
+            allowed = listing(choices(EmbeddingPooling))
+            raise TfbertError(f"pooling is {pooling!r}. Use one of: {allowed}.")
+        run, depth = self._run, self._run.model.encoder.num_hidden_layers
+        chosen = _layer_indices(layers, depth)
+        is_last = chosen == (depth - 1,)
+        pooling = pooling or (
+            run.default_pooling if is_last or run.default_pooling != "pooler" else "mean"
+        )
         if pooling == "pooler" and self._model.encoder.pooler is None:
             raise TfbertError(f"{run.name} has no pooler. Use the pooling mean or cls.")
+        if pooling == "pooler" and not is_last:
+            raise TfbertError("The pooler reads only the last layer. Use the pooling mean or cls.")
         own = run.tasks[0].text if len(run.tasks) == 1 else TEXT_COLUMNS[:1]
         frame, names = framed(data, columns(text) or own)
         if len(names) > min(2, run.model.encoder.type_vocab_size):
             raise TfbertError(f"{run.name} cannot read {counted(len(names), 'text')} at once.")
-        nothing = np.zeros((0, run.model.encoder.hidden_size), np.float32)
-        return np.concatenate([nothing, *self._outputs(None, frame, names, pooling)])
+        parts = self._outputs(None, frame, names, (pooling, chosen))
+        if pooling == "none":
+            return [each for part in parts for each in part]
+        nothing = np.zeros((0, run.model.encoder.hidden_size * len(chosen)), np.float32)
+        return np.concatenate([nothing, *parts])
 
     def _outputs(
         self,
         task: Task | None,
         frame: pd.DataFrame,
         names: Sequence[str],
-        pooling: Pooling | None = None,
+        embedding: tuple[EmbeddingPooling, tuple[int, ...]] | None = None,
     ) -> list[np.ndarray]:
         # `keras_model` works on any back end, so TensorFlow waits until here.
-        from tfbert.runs.inference import Pipeline
+        from tfbert.runs.inference import Embedding, Pipeline
 
         if (key := task.name if task else None) not in self._pipelines:
             self._pipelines[key] = Pipeline(self._run, self._model, task, self._batch_size)
-        chunks = ((None, texts) for texts in text_chunks(frame, names))
-        return [outputs for _, outputs in self._pipelines[key](chunks, pooling)]
+        has_words = bool(task and kind_of(task).READING.has_words)
+        chunks = ((None, texts) for texts in text_chunks(frame, names, has_words))
+        wanted = Embedding(*embedding) if embedding else None
+        return [outputs for _, outputs in self._pipelines[key](chunks, wanted)]
+
+
+def _layer_indices(layers: Any, depth: int) -> tuple[int, ...]:
+    given = list(np.ravel(-1 if layers is None else layers))
+    if not given or not all(isinstance(n, Integral) and -depth <= int(n) < depth for n in given):
+        raise TfbertError(f"layers is {layers!r}. Give whole numbers from {-depth} to {depth - 1}.")
+    return tuple(int(n) % depth for n in given)

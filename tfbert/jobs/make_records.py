@@ -11,9 +11,10 @@ from tfbert.console import say
 from tfbert.datasets.corpus import find_text_files
 from tfbert.datasets.rows import TaskRows, gather_rows, sparing
 from tfbert.datasets.sources import Dataset
-from tfbert.datasets.task_file import choose_dataset, named_after
+from tfbert.datasets.task_file import choose_dataset, default_length, named_after
 from tfbert.files import sha256
 from tfbert.folders import check_inputs_stay, check_output_folder, whole_folder
+from tfbert.kinds import kind_of
 from tfbert.outputs import unused_folder
 from tfbert.records import documents
 from tfbert.records.counts import print_counts
@@ -28,12 +29,14 @@ from tfbert.records.manifest import (
 from tfbert.records.masking import Masking
 from tfbert.records.pretraining_writer import write_pretraining_task
 from tfbert.records.record_set import RECORDS_FOLDER, is_intact
+from tfbert.records.window_writer import write_windows
 from tfbert.records.writer import write_task
-from tfbert.runs.limits import check_limits, start_limits
+from tfbert.runs.limits import Limits, check_limits, start_limits
 from tfbert.runs.start import as_run, start_vocabulary
 from tfbert.settings.common import VocabularySettings, given
-from tfbert.settings.records import DATA_FLAGS, MakeRecordsSettings, truncation_of
+from tfbert.settings.records import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings, truncation_of
 from tfbert.settings.training import FinetuneSettings, recipe_of
+from tfbert.settings.windows import OF_RECORDS
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary
 
@@ -50,6 +53,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
 def records_for(settings: FinetuneSettings) -> Path:
     """The records of `finetune --data`. Where the same ones are there already, it takes those."""
     names = {*DATA_FLAGS, *(each.name for each in fields(VocabularySettings)), "max_seq_length"}
+    names |= {*OF_RECORDS, "version_2_with_negative"}
     own = {k: v for k, v in given(settings).items() if k in names - {"overwrite"}}
     if settings.init_checkpoint:
         own.setdefault("model", settings.init_checkpoint)
@@ -97,21 +101,18 @@ def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path
     vocabulary = start_vocabulary(settings)
     limits = start_limits(settings, vocabulary)
     has_pairs = any(len(each.task.text) == 2 for each in tasks)
-    check_limits(
-        limits,
-        settings.max_seq_length,
-        settings.next_sentence if settings.pretraining else has_pairs,
-    )
-    layout = Layout(settings.max_seq_length, truncation_of(settings), settings.head_length)
+    length = settings.max_seq_length or MAX_SEQ_LENGTH
+    if not (settings.max_seq_length or settings.pretraining):  # a longer default, as far as it fits
+        length = default_length(dataset.sources)
+        length = max(MAX_SEQ_LENGTH, min(length, limits.positions if limits else length))
+    check_limits(limits, length, settings.next_sentence if settings.pretraining else has_pairs)
+    layout = Layout(length, truncation_of(settings), settings.head_length)
 
     with whole_folder(folder, RECORD_SET_FOLDER, settings.overwrite) as partial:
         if settings.pretraining:
             entries = _write_pretraining(partial, tasks, text_files, vocabulary, layout, settings)
         else:
-            most = limits.positions if limits else None
-            entries = [
-                write_task(partial / t.task.name, t, vocabulary, layout, most) for t in tasks
-            ]
+            entries = [_write_task(partial, rows, vocabulary, layout, limits) for rows in tasks]
         vocabulary.save(partial)
         manifest = Manifest(
             dataset.name,
@@ -129,6 +130,15 @@ def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path
 
     print_counts(manifest)
     return folder
+
+
+def _write_task(
+    folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Layout, limits: Limits | None
+) -> TaskEntry:
+    folder = folder / rows.task.name
+    if windowing := kind_of(rows.task).windowing:
+        return write_windows(folder, rows, windowing, vocabulary, layout.max_seq_length)
+    return write_task(folder, rows, vocabulary, layout, limits.positions if limits else None)
 
 
 def _write_pretraining(

@@ -13,20 +13,16 @@ def answers(
 ) -> Columns:
     kind = kind_of(task)
     columns = kind.answers(task, outputs)
-    if top_k is None and min_confidence is None:
-        return columns
-    if kind.probabilities is None:
-        flag = "--top_k" if top_k else "--min_confidence"
-        raise TfbertError(f"The task {task.name} gives no probabilities, so drop {flag}.")
-    chances = kind.probabilities(outputs)
-    ranked = np.argsort(-outputs, axis=1, kind="stable")[:, : top_k or 0]
-    for rank, ids in enumerate(ranked.T, 1):
-        # As outputs that give this answer, so that it has the type of `prediction`.
-        one_hot = (ids[:, None] == np.arange(outputs.shape[1])).astype(np.float32)
-        columns[f"top_{rank}"] = kind.answers(task, one_hot)["prediction"]
-        columns[f"top_{rank}_probability"] = chances[np.arange(len(ids)), ids].tolist()
+    if top_k is not None:
+        if kind.ranked is None:
+            raise TfbertError(f"The task {task.name} gives no probabilities, so drop --top_k.")
+        for rank, (names, chances) in enumerate(kind.ranked(task, outputs, top_k), 1):
+            columns |= {f"top_{rank}": names, f"top_{rank}_probability": chances}
     if min_confidence is not None:
-        confidence = chances.max(axis=1)
+        if kind.probabilities is None:
+            lacks = "has thresholds of its own" if kind.ranked else "gives no probabilities"
+            raise TfbertError(f"The task {task.name} {lacks}, so drop --min_confidence.")
+        confidence = kind.probabilities(outputs).max(axis=1)
         abstained = (confidence < min_confidence).tolist()
         given = zip(columns["prediction"], abstained, strict=True)
         columns["prediction"] = [None if unsure else answer for answer, unsure in given]

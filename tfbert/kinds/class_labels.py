@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tfbert.console import counted
@@ -26,6 +28,66 @@ _Findings = Iterator[tuple[list[str], str]]  # each with the classes that it is 
 def class_key(name: str) -> str:
     """What the spellings of one class share. Case, spacing and the Unicode form do not count."""
     return " ".join(unicodedata.normalize("NFD", name).casefold().split())
+
+
+def distinct_classes(names: Iterable[str]) -> tuple[str, ...]:
+    """Sorted. Of the spellings of one, the commonest stands."""
+    spellings: dict[str, str] = {}
+    for name, _ in Counter(names).most_common():
+        spellings.setdefault(class_key(name), name)
+    classes = sorted(spellings.values())
+    if are_numbers(classes):
+        classes.sort(key=lambda name: as_number(name) or 0)
+    return tuple(classes)
+
+
+def class_indices(classes: Sequence[str], names: Iterable[str]) -> dict[str, int | None]:
+    by_key = {class_key(name): index for index, name in enumerate(classes)}
+    # A run of release 1 may hold two classes that are now one, and each keeps its own rows.
+    exact = {name: index for index, name in enumerate(classes)}
+    return {name: exact.get(name, by_key.get(class_key(name))) for name in set(names)}
+
+
+def class_values(task: Task) -> list[Any]:
+    """The classes, as pandas would read them from a file."""
+    are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in task.classes)
+    return list(map(int if are_whole else str, task.classes))
+
+
+def short_names(classes: Iterable[str]) -> str:
+    return listing(name if len(name) <= 30 else f"{name[:29]}…" for name in classes)
+
+
+def rarest_first(members: Sequence[np.ndarray], rows: int) -> np.ndarray:
+    """Strata of rows with several classes, given each class's rows.
+
+    A split keeps a row of each stratum in train, so each class gets a stratum that it fills.
+    """
+    strata = np.full(rows, len(members))
+    for index in sorted(range(len(members)), key=lambda n: len(members[n])):
+        free = members[index][strata[members[index]] == len(members)]
+        strata[free if len(free) else members[index][:1]] = index
+    return strata
+
+
+def review_names(
+    rows: pd.DataFrame, names: Iterable[Iterable[str]], where: Where, noun: str
+) -> list[str]:
+    """Slips among the classes of rows that have several, given each row's own."""
+    each = rows.assign(label=[sorted(set(own)) for own in names]).explode("label")
+    each = each.dropna(subset="label")
+    counts = each["label"].value_counts()
+
+    def at(some: list[str]) -> str:
+        return where(each[each["label"].isin(some)])
+
+    found = [message for _, message in _near_spellings(counts, at)]
+    if single := list(counts.index[counts == 1]):
+        found.append(
+            f"Of {counted(len(counts), noun)}, {len(single):,} {'are' if single[1:] else 'is'} in "
+            f"only one row: {_names(single)} ({at(single)}). Look for a typing slip, or add rows."
+        )
+    return found
 
 
 def review_classes(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
@@ -92,8 +154,8 @@ def _several_labels(task: Task, counts: pd.Series) -> str:
         return ""
     return (
         f"{task.label!r} seems to hold several labels in a cell, such as {_names(several[:3])}, "
-        f"and each combination is taken as one of {len(counts):,} classes. Keep one label for "
-        "each row, or make a 0/1 column and a task for each label."
+        f"and each combination is taken as one of {len(counts):,} classes. If a text can "
+        "have several, add --kind multilabel."
     )
 
 

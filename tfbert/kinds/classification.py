@@ -1,7 +1,5 @@
 """One class for each text or pair. A label is an index into the task's classes."""
 
-import re
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -11,14 +9,28 @@ from scipy import sparse, special
 
 from tfbert.configs.model import HeadConfig
 from tfbert.errors import listing
-from tfbert.kinds.class_labels import class_key, review_classes
+from tfbert.kinds.class_labels import (
+    class_indices,
+    class_key,
+    class_values,
+    distinct_classes,
+    review_classes,
+    short_names,
+)
 from tfbert.kinds.confidence import logit_factor
-from tfbert.kinds.interface import Columns, LabelFeature
+from tfbert.kinds.interface import (
+    Columns,
+    LabelFeature,
+    Ranked,
+    Reading,
+    TransformersModel,
+    sequence_classifier,
+)
 from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.many_classes import sparse_baselines
 from tfbert.kinds.plots import histogram, name_ticks
-from tfbert.kinds.tfidf import tfidf
-from tfbert.labels import LabelError, are_numbers, as_number
+from tfbert.kinds.tfidf import TFIDF_METHOD, tfidf
+from tfbert.labels import LabelError, are_numbers
 from tfbert.settings.choices import Divergence, Metric
 from tfbert.tasks import Task, Texts
 
@@ -30,7 +42,10 @@ METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
 OBJECTIVES: tuple[Metric, ...] = ("accuracy", "macro_f1")
 ANSWERS_PLOT = "Confusion matrix"
 ACTIVATION = "softmax"
-PROBLEM_TYPE = "single_label_classification"
+READING, BASELINES = Reading(), TFIDF_METHOD
+RECIPE: dict[str, float] = {}
+OWN_FILES: dict[str, Any] = {}
+windowing = None
 
 _MOST_ANNOTATED_CLASSES, _MOST_DRAWN_CLASSES, _CONFUSED_PAIRS = 12, 200, 10
 # Logistic regression keeps a dozen arrays with a number for each class and each feature or row.
@@ -46,24 +61,14 @@ def check(keys: Mapping[str, Any]) -> str | None:
 
 
 def fitted(task: Task, cells: Sequence[str]) -> Task:
-    """The classes are sorted. Of the spellings of one, the commonest stands."""
-    spellings: dict[str, str] = {}
-    for cell, _ in Counter(cells).most_common():
-        spellings.setdefault(class_key(cell), cell)
-    classes = sorted(spellings.values())
-    if are_numbers(classes):
-        classes.sort(key=lambda name: as_number(name) or 0)
-    return replace(task, classes=tuple(classes))
+    return replace(task, classes=distinct_classes(cells))
 
 
 review = review_classes
 
 
 def parse(task: Task, cells: Sequence[str]) -> np.ndarray:
-    by_key = {class_key(name): index for index, name in enumerate(task.classes)}
-    # A run of release 1 may hold two classes that are now one, and each keeps its own rows.
-    exact = {name: index for index, name in enumerate(task.classes)}
-    ids = {cell: exact.get(cell, by_key.get(class_key(cell))) for cell in set(cells)}
+    ids = class_indices(task.classes, cells)
     labels = [ids[cell] for cell in cells]
     if None in labels:
         raise LabelError(
@@ -93,9 +98,7 @@ def from_records(task: Task, labels: np.ndarray) -> Task:
 
 
 def describe(task: Task) -> str:
-    return (
-        f"classes {listing(name if len(name) <= 30 else f'{name[:29]}…' for name in task.classes)}"
-    )
+    return f"classes {short_names(task.classes)}"
 
 
 # Training
@@ -133,11 +136,15 @@ def prior_shift(
     rarity = -np.log(np.where(counts, counts / counts.max(), 1))
 
     def score(strength: float) -> float:
-        sums = tally(task, dev, decide(outputs + strength * rarity)).sum(axis=0)
+        sums = tally(task, dev, decide(task, outputs + strength * rarity)).sum(axis=0)
         return sum(each[0] for each in from_sums(sums[None]).values())
 
     strength = max(_STRENGTHS, key=score)
     return float(strength), strength * rarity
+
+
+def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
+    return task
 
 
 output_factor = logit_factor
@@ -145,17 +152,25 @@ output_factor = logit_factor
 # Answers and scores
 
 
-def decide(outputs: np.ndarray) -> np.ndarray:
+def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
     return outputs.argmax(axis=1)
 
 
 def answers(task: Task, outputs: np.ndarray) -> Columns:
-    names = spell(task, decide(outputs)).tolist()
-    # As pandas would read them from a file.
-    if all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in task.classes):
-        names = list(map(int, names))
+    values = class_values(task)
+    names = [values[index] for index in decide(task, outputs)]
     columns = zip(task.classes, probabilities(outputs).T.tolist(), strict=True)
     return {"prediction": names, **{f"probability_{name}": each for name, each in columns}}
+
+
+def ranked(task: Task, outputs: np.ndarray, count: int) -> Ranked:
+    return likeliest(task, probabilities(outputs), count)
+
+
+def likeliest(task: Task, chances: np.ndarray, count: int) -> Ranked:
+    values, order = class_values(task), np.argsort(-chances, axis=1, kind="stable")[:, :count]
+    best = np.take_along_axis(chances, order, axis=1).T.tolist()
+    return [([values[n] for n in ids], own) for ids, own in zip(order.T, best, strict=True)]
 
 
 def tally(task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
@@ -174,7 +189,7 @@ def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def loss(labels: np.ndarray, outputs: np.ndarray) -> float:
+def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
     log_probabilities = special.log_softmax(outputs.astype(np.float64), axis=1)
     return float(-log_probabilities[np.arange(len(labels)), labels].mean())
 
@@ -194,7 +209,9 @@ def constant_baseline(labels: np.ndarray, count: int) -> dict[str, np.ndarray]:
     return {"Majority class": np.full(count, np.bincount(labels).argmax())}
 
 
-def learned_baselines(train: Texts, labels: np.ndarray, unseen: Texts) -> dict[str, np.ndarray]:
+def learned_baselines(
+    task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
+) -> dict[str, np.ndarray]:
     from sklearn.linear_model import LogisticRegression  # slow to import
 
     if (features := tfidf(train, unseen)) is None:
@@ -215,14 +232,14 @@ def learned_baselines(train: Texts, labels: np.ndarray, unseen: Texts) -> dict[s
 
 
 def remarks(task: Task, outputs: np.ndarray) -> list[str]:
-    first, *others = spell(task, np.unique(decide(outputs)))
+    first, *others = spell(task, np.unique(decide(task, outputs)))
     if others or len(outputs) == 1:
         return []
     return [f"It answers {first!r} to everything, so try more steps or another --learning_rate."]
 
 
 def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
-    predictions = decide(outputs)
+    predictions = decide(task, outputs)
     correct, actual, predicted = np.split(tally(task, labels, predictions).sum(axis=0), 3)
     f1, order = 2 * correct / np.maximum(actual + predicted, 1), np.arange(len(task.classes))
     if is_long := len(task.classes) > _MOST_ANNOTATED_CLASSES:
@@ -254,7 +271,7 @@ def doubts(labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
 
 
 def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
-    predictions = decide(outputs)
+    predictions = decide(task, outputs)
     confidence = probabilities(outputs).max(axis=1) * (labels != predictions)
     if len(task.classes) == 2:
         return {
@@ -272,7 +289,7 @@ def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, n
 def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
     return {
         "true": spell(task, labels).tolist(),
-        "predicted": spell(task, decide(outputs)).tolist(),
+        "predicted": spell(task, decide(task, outputs)).tolist(),
         "probability": probabilities(outputs).max(axis=1).tolist(),
     }
 
@@ -289,7 +306,7 @@ def draw_labels(axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) ->
 def draw_answers(axes: "Axes", task: Task, labels: np.ndarray, outputs: np.ndarray) -> None:
     drawn, places = _drawn(task, labels)
     counts = np.zeros((len(drawn) + 1,) * 2, int)
-    np.add.at(counts, (places[labels], places[decide(outputs)]), 1)
+    np.add.at(counts, (places[labels], places[decide(task, outputs)]), 1)
     shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[:-1, :-1]
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.figure.colorbar(image, label="share of the true class")
@@ -323,6 +340,10 @@ def served(task: Task, outputs: Any, ops: Any) -> dict[str, Any]:
 
 def output_names(task: Task) -> Sequence[str]:
     return task.classes
+
+
+def transformers_model(task: Task) -> TransformersModel:
+    return sequence_classifier(task, "single_label_classification")
 
 
 def answer_in_words(task: Task, quote: Callable[[str], str]) -> str:

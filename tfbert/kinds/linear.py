@@ -1,5 +1,6 @@
 """Linear fits to an encoder's vectors, which start a head where training would have to take it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,22 +19,49 @@ class Linear(NamedTuple):
         return vectors @ self.kernel + self.bias
 
 
+# From logits: their summed loss, and its gradient.
+_Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
 def fit_softmax(
     vectors: np.ndarray, labels: np.ndarray, offsets: Linear, free: np.ndarray
 ) -> Linear:
     """Logistic regression, added to `offsets`. Only the `free` classes change."""
+    rows = np.arange(len(labels))
+
+    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = special.log_softmax(logits, axis=1)
+        errors = np.exp(logs)
+        errors[rows, labels] -= 1
+        return -logs[rows, labels].sum(dtype=np.float64), errors
+
+    return _fit(vectors, loss, offsets, free)
+
+
+def fit_sigmoids(
+    vectors: np.ndarray, labels: np.ndarray, offsets: Linear, free: np.ndarray, center: float
+) -> Linear:
+    """The same for each column of 0 and 1, where `center` is added to every logit."""
+
+    def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = logits + np.float32(center)
+        value = (np.logaddexp(0, logits) - labels * logits).sum(dtype=np.float64)
+        return value, special.expit(logits) - labels
+
+    return _fit(vectors, loss, offsets, free)
+
+
+def _fit(vectors: np.ndarray, loss: _Loss, offsets: Linear, free: np.ndarray) -> Linear:
     x, center, length = _standardized(vectors)
-    x, fixed, rows = np.c_[x, np.ones(len(x), np.float32)], offsets(vectors), np.arange(len(x))
+    x, fixed = np.c_[x, np.ones(len(x), np.float32)], offsets(vectors)
     # A class without a row would push its bias down without end.
     penalties = _SOFTMAX_PENALTY * np.r_[np.ones(vectors.shape[1]), 0.01][:, None]
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights, logits = flat.reshape(x.shape[1], -1), fixed.copy()
         logits[:, free] += x @ weights.astype(np.float32)
-        logs = special.log_softmax(logits, axis=1)
-        errors = np.exp(logs)
-        errors[rows, labels] -= 1
-        value = (penalties * weights**2).sum() / 2 - logs[rows, labels].sum(dtype=np.float64)
+        value, errors = loss(logits)
+        value += (penalties * weights**2).sum() / 2
         return value / len(x), (x.T @ errors[:, free] + penalties * weights).ravel() / len(x)
 
     options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7}

@@ -1,7 +1,7 @@
-"""What several kinds draw."""
+"""What several kinds draw and tabulate."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ def histogram(axes: "Axes", by_split: Mapping[str, np.ndarray], bins: int | list
     axes.hist(
         list(by_split.values()),
         bins=bins,
-        weights=[np.full(len(values), 100 / len(values)) for values in by_split.values()],
+        weights=[np.full(len(values), 100 / max(len(values), 1)) for values in by_split.values()],
         label=[f"{split} ({len(values):,})" for split, values in by_split.items()],
     )
     axes.set(ylabel="% of the split")
@@ -31,3 +31,16 @@ def name_ticks(axes: "Axes", axis: str, names: Sequence[str]) -> None:
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
     else:
         axes.set_xticks(range(len(names)), names)
+
+
+def scores_by_name(noun: str, names: Sequence[str], counts: np.ndarray) -> dict[str, list[Any]]:
+    """A table, from the counts of correct, actual and predicted. The commonest come first."""
+    order = np.argsort(-counts[1], kind="stable")
+    correct, actual, predicted = counts[:, order]
+    return {
+        noun: [names[index] for index in order],
+        "precision": (correct / np.maximum(predicted, 1)).tolist(),
+        "recall": (correct / np.maximum(actual, 1)).tolist(),
+        "F1": (2 * correct / np.maximum(actual + predicted, 1)).tolist(),
+        "support": actual.astype(int).tolist(),
+    }

@@ -11,10 +11,16 @@ from scipy import sparse
 from tfbert.configs.model import HeadConfig
 from tfbert.console import counted
 from tfbert.errors import TfbertError
-from tfbert.kinds.interface import Columns, LabelFeature
+from tfbert.kinds.interface import (
+    Columns,
+    LabelFeature,
+    Reading,
+    TransformersModel,
+    sequence_classifier,
+)
 from tfbert.kinds.linear import Linear, fit_ridge
 from tfbert.kinds.plots import histogram
-from tfbert.kinds.tfidf import tfidf
+from tfbert.kinds.tfidf import TFIDF_METHOD, tfidf
 from tfbert.labels import LabelError, Where, as_number, missing_label_flag
 from tfbert.settings.choices import Divergence, Metric
 from tfbert.tasks import Task, Texts
@@ -27,7 +33,9 @@ METRICS = {"pearson": "Pearson r", "rmse": "RMSE"}
 OBJECTIVES: tuple[Metric, ...] = ("pearson",)
 ANSWERS_PLOT = "Predicted against true"
 ACTIVATION = None
-PROBLEM_TYPE = "regression"
+READING, BASELINES = Reading(), TFIDF_METHOD
+RECIPE: dict[str, float] = {}
+OWN_FILES: dict[str, Any] = {}
 
 _MOST_POINTS = 3000
 _MOST_ROUNDING = 0.1  # of the labels' standard deviation
@@ -123,17 +131,21 @@ def divergence(task: Task) -> Divergence:
     return "squared"
 
 
-prior_shift = output_factor = probabilities = None
+def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
+    return task
+
+
+windowing = prior_shift = output_factor = probabilities = ranked = None
 
 # Answers and scores
 
 
-def decide(outputs: np.ndarray) -> np.ndarray:
+def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
     return outputs[:, 0]
 
 
 def answers(task: Task, outputs: np.ndarray) -> Columns:
-    return {"prediction": decide(outputs).tolist()}
+    return {"prediction": decide(task, outputs).tolist()}
 
 
 def tally(task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
@@ -153,8 +165,8 @@ def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
     return {"pearson": pearson, "rmse": np.sqrt(np.maximum(xx + yy - 2 * xy, 0))}
 
 
-def loss(labels: np.ndarray, outputs: np.ndarray) -> float:
-    return float(np.mean((decide(outputs).astype(np.float64) - labels) ** 2))
+def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
+    return float(np.mean((decide(task, outputs).astype(np.float64) - labels) ** 2))
 
 
 def normalized(value: Any) -> Any:
@@ -168,7 +180,9 @@ def constant_baseline(labels: np.ndarray, count: int) -> dict[str, np.ndarray]:
     return {"Mean label": np.full(count, labels.mean(dtype=np.float64))}
 
 
-def learned_baselines(train: Texts, labels: np.ndarray, unseen: Texts) -> dict[str, np.ndarray]:
+def learned_baselines(
+    task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
+) -> dict[str, np.ndarray]:
     from sklearn.linear_model import Ridge  # slow to import
 
     if (features := tfidf(train, unseen)) is None:
@@ -189,11 +203,11 @@ def doubts(labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
 
 
 def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
-    return {"Furthest from the truth": abs(labels - decide(outputs))}
+    return {"Furthest from the truth": abs(labels - decide(task, outputs))}
 
 
 def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
-    columns = {"true": labels, "predicted": decide(outputs)}
+    columns = {"true": labels, "predicted": decide(task, outputs)}
     return {name: [f"{value:.4g}" for value in values] for name, values in columns.items()}
 
 
@@ -203,7 +217,7 @@ def draw_labels(axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) ->
 
 def draw_answers(axes: "Axes", task: Task, labels: np.ndarray, outputs: np.ndarray) -> None:
     shown = np.random.default_rng(0).permutation(len(labels))[:_MOST_POINTS]
-    axes.scatter(labels[shown], decide(outputs)[shown], s=9, alpha=0.4, linewidths=0)
+    axes.scatter(labels[shown], decide(task, outputs)[shown], s=9, alpha=0.4, linewidths=0)
     ends = [labels.min(), labels.max()]
     axes.plot(ends, ends, color="#444", linestyle=":", linewidth=1)
     sample = f" ({len(shown):,} at random)" if len(shown) < len(labels) else ""
@@ -219,6 +233,10 @@ def served(task: Task, outputs: Any, ops: Any) -> dict[str, Any]:
 
 def output_names(task: Task) -> Sequence[str]:
     return (task.label,)
+
+
+def transformers_model(task: Task) -> TransformersModel:
+    return sequence_classifier(task, "regression")
 
 
 def answer_in_words(task: Task, quote: Callable[[str], str]) -> str:

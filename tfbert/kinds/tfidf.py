@@ -4,6 +4,8 @@ from scipy import sparse
 
 from tfbert.tasks import Texts
 
+TFIDF_METHOD = "The TF-IDF baselines are linear models on words and word pairs."
+
 
 def tfidf(train: Texts, unseen: Texts) -> tuple[sparse.csr_matrix, sparse.csr_matrix] | None:
     """The features of both, or None if no word stands in two train texts."""

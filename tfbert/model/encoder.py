@@ -1,6 +1,6 @@
 """The BERT encoder, as a Keras model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple, Self
 
@@ -14,7 +14,7 @@ from tfbert.model.heads import Pooler
 from tfbert.model.layers import dropout
 from tfbert.model.randomness import Tensor
 from tfbert.model.transformer import Embeddings, Places, TransformerBlock
-from tfbert.settings.choices import Pooling
+from tfbert.settings.choices import EmbeddingPooling, Pooling
 from tfbert.text.features import Features
 from tfbert.text.packing import Packed, a_row_each
 
@@ -88,6 +88,18 @@ class Encoder(keras.Model):
             raise TfbertError("This model has no pooler. Use the pooling mean or cls.")
         return self.pooler(cls)
 
+    def embed(self, packed: Packed, pooling: EmbeddingPooling, layers: Sequence[int]) -> Tensor:
+        """The vectors of these blocks, side by side. The pooling `none` keeps every token's."""
+        x, vectors = ops.cast(self.embeddings(packed), self.compute_dtype), {}
+        for index, block in enumerate(self.blocks[: max(layers) + 1]):
+            below = Hidden(x, packed, None)
+            x = block(x, packed)  # a graph drops this where nothing reads it
+            if index in layers and pooling == "none":
+                vectors[index] = unpacked(x, packed, None, 0.0)
+            elif index in layers and pooling != "none":
+                vectors[index] = self.pool(below, pooling, block=block)
+        return ops.concatenate([vectors[index] for index in layers], axis=-1)
+
     def padded(self, inputs: Mapping[str, Tensor] | Features) -> Features:
         """A caller's features, checked. XLA would not notice a position beyond the table."""
         named = inputs._asdict() if isinstance(inputs, Features) else inputs
@@ -129,6 +141,17 @@ class Encoder(keras.Model):
 def keras_options(model: keras.Model) -> dict[str, Any]:
     dtype = keras.dtype_policies.serialize(model.dtype_policy)
     return {"name": model.name, "trainable": model.trainable, "dtype": dtype}
+
+
+def unpacked(x: Tensor, packed: Packed, examples: Tensor | None, padding: float) -> Tensor:
+    """From a row for each packed token to the shape (examples, length, width)."""
+    if examples is None:
+        examples = ops.arange(ops.shape(packed.rows)[0], dtype="int32")
+    length = ops.shape(packed.input_ids)[1]
+    columns = ops.take(packed.starts, examples)[:, None] + ops.arange(length, dtype="int32")
+    index = ops.take(packed.rows, examples)[:, None] * length + ops.minimum(columns, length - 1)
+    is_own = ops.equal(ops.take(ops.reshape(packed.example_ids, [-1]), index), examples[:, None])
+    return ops.where((is_own & (columns < length))[..., None], ops.take(x, index, axis=0), padding)
 
 
 def _mean(x: Tensor, packed: Packed, examples: Tensor) -> Tensor:

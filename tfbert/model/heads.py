@@ -22,7 +22,7 @@ class Pooler(Dense):
 
 
 class TaskHead(Layer):
-    """From each example's vector to a task's float32 outputs."""
+    """From each example's or token's vector to a task's float32 outputs."""
 
     def __init__(self, model: ModelConfig, head: HeadConfig) -> None:
         name = re.sub(r"[^A-Za-z0-9_-]", "_", head.task)  # all that TensorFlow allows in one

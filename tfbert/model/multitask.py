@@ -2,23 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
+from functools import cache
 from typing import Any, Self
 
 import keras
 from keras import ops
 
 from tfbert.configs.model import ModelConfig
-from tfbert.model.encoder import Encoder, Inputs, keras_options
+from tfbert.model.encoder import Encoder, Inputs, keras_options, unpacked
 from tfbert.model.heads import TaskHead
 from tfbert.model.randomness import Tensor
 from tfbert.text.features import Features, Layout
 from tfbert.text.packing import Packed, a_row_each
 from tfbert.text.rearrange import prefixed
 
+AT_PADDING = -1e4
+
 
 @keras.saving.register_keras_serializable("tfbert")
 class MultitaskModel(keras.Model):
-    """From `input_ids`, `input_mask` and `segment_ids` to each task's logits, or its number."""
+    """From `input_ids`, `input_mask` and `segment_ids` to each task's logits, or its number.
+
+    A task that reads every token has logits for each, which are very low at the padding.
+    """
 
     def __init__(
         self, config: ModelConfig, layout: Layout, pooler: bool = False, **options: Any
@@ -26,7 +32,7 @@ class MultitaskModel(keras.Model):
         """With `pooler`, the encoder has one even if the heads do not read it."""
         super().__init__(**{"name": "multitask", "autocast": False} | options)
         self.config, self.layout = config, layout
-        pooler = pooler or (config.pooling == "pooler" and bool(config.heads))
+        pooler = pooler or (config.pooling == "pooler" and config.pools)
         self.encoder = Encoder(config.encoder, pooler, dtype=self.dtype_policy)
         self.heads = [TaskHead(config, head) for head in config.heads]
         self.built = True
@@ -74,14 +80,21 @@ class MultitaskModel(keras.Model):
         hidden = encoder.below_last(packed, seed, perturbation)
         if self.config.head_kind == "bert":
             hidden = hidden._replace(x=encoder.last(hidden))
-            vectors = {t: encoder.pool(hidden, pooling, examples[t], heads[t].block) for t in heads}
-        else:
-            shared = encoder.pool(hidden, pooling)
-            vectors = {
-                task: shared if own is None else ops.take(shared, own, axis=0)
-                for task, own in examples.items()
-            }
-        return {task: head(vectors[task], seed) for task, head in heads.items()}
+        # Heads without a block of their own share the last block's work.
+        pooled = cache(lambda: encoder.pool(hidden, pooling))
+        tokens = cache(lambda: encoder.last(hidden))
+        outputs = {}
+        for task, head in heads.items():
+            own, block = examples[task], head.block
+            if head.head.per_token:
+                x = block(hidden.x, packed, seed=seed) if block else tokens()
+                outputs[task] = unpacked(head(x, seed), packed, own, AT_PADDING)
+            elif block:
+                outputs[task] = head(encoder.pool(hidden, pooling, own, block), seed)
+            else:
+                x = pooled() if own is None else ops.take(pooled(), own, axis=0)
+                outputs[task] = head(x, seed)
+        return outputs
 
     def get_config(self) -> dict[str, Any]:
         own = {"config": asdict(self.config), "layout": asdict(self.layout)}

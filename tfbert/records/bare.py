@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfbert.datasets.splits import group_copies
 from tfbert.errors import TfbertError
 from tfbert.files import matching
-from tfbert.kinds import BY_LABEL_TYPE, KINDS, kind_of
+from tfbert.kinds import kind_of
+from tfbert.kinds.guessing import bare_task, kind_of_features
 from tfbert.labels import LabelError
 from tfbert.records.manifest import MANIFEST_FILE
 from tfbert.records.reader import Records, Shape, damaged
@@ -53,18 +54,18 @@ def peek(path: Path) -> tuple[Shape, Task]:
     if first is None:
         raise TfbertError(f"{path} holds no records. Make them again.")
     feature = tf.train.Example.FromString(first.numpy()).features.feature
-    label = "masked_lm_ids" if "masked_lm_ids" in feature else "label_ids"
-    types = {name: feature[name].WhichOneof("kind") for name in feature}
-    if missing := [n for n in (*Features._fields, label) if types.get(n) not in BY_LABEL_TYPE]:
+    sizes = {name: len(feature[name].int64_list.value) for name in feature}
+    label_type = feature["label_ids"].WhichOneof("kind") if "label_ids" in sizes else None
+    kind = kind_of_features(sizes, label_type)
+    missing = [name for name in Features._fields if not sizes.get(name)]
+    if missing := missing + ([] if kind or sizes.get("masked_lm_ids") else ["label_ids"]):
         raise TfbertError(
-            f"{path} does not hold BERT's records: they have no `{missing[0]}`. "
+            f"{path} does not hold BERT's records for training: they have no `{missing[0]}`. "
             "Make some with make_records."
         )
-    length = len(feature["input_ids"].int64_list.value)
-    if label == "masked_lm_ids":
-        return Shape(length, predictions=len(feature[label].int64_list.value)), Task("text")
-    kind = BY_LABEL_TYPE[types[label]]
-    task = Task("label", kind=kind, metric=KINDS[kind].OBJECTIVES[0])
+    if "masked_lm_ids" in sizes or kind is None:
+        return Shape(sizes["input_ids"], predictions=sizes["masked_lm_ids"]), Task("text")
+    task, length = bare_task(kind, sizes.get("label_ids", 0)), sizes["input_ids"]
     return Shape(length, kind_of(task).label_feature(task, length)), task
 
 
@@ -75,11 +76,11 @@ def completed(task: Task, path: Path, splits: Mapping[str, Records]) -> Task:
         raise TfbertError(f"The train records in {path} have fewer than two different labels.")
     has_pairs = any(train.read(each).segment_ids.any() for each in train.batches(_READ_AT_ONCE))
     labels = np.concatenate([records.labels for records in splits.values()])
+    task = replace(task, text=("text_a", "text_b") if has_pairs else ("text",))
     try:
-        task = kind_of(task).from_records(task, labels)
+        return kind_of(task).from_records(task, labels)
     except LabelError as error:
         raise TfbertError(f"{path} holds the label id {labels[error.index]}. {error}.") from error
-    return replace(task, text=("text_a", "text_b") if has_pairs else ("text",))
 
 
 def spell_out(

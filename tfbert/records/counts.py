@@ -18,19 +18,24 @@ def print_counts(manifest: Manifest) -> None:
             contents = counted(sum(split.documents or 0 for split in splits.values()), "document")
         else:
             contents = kind_of(task).describe(task)
-        sizes = ", ".join(f"{splits[split].records:,} {split}" for split in SPLITS)
+        rows = {split: splits[split].rows or splits[split].records for split in SPLITS}
+        sizes = ", ".join(f"{count:,} {split}" for split, count in rows.items())
         cut = sum(split.truncated for split in splits.values())
         length = manifest.layout.max_seq_length
-        say(f"{task.name} ({contents}): {sizes} records; {cut:,} cut to {length} tokens.")
+        rest = f"records; {cut:,} cut to {length} tokens"
+        if splits["train"].rows is not None:
+            windows = counted(sum(split.records for split in splits.values()), "window")
+            rest = f"rows, in {windows} of up to {length} tokens"
+        say(f"{task.name} ({contents}): {sizes} {rest}.")
 
         for split, loss in (("dev", "choose the best weights"), ("test", "have a test score")):
             if not splits[split].records and (split == "dev" or not manifest.pretraining):
                 say(f"{task.name} has an empty {split} split, so it will not {loss}.")
             if leaked := splits[split].leaked:
-                tell = warn if leaked > _NOTABLE_LEAK * splits[split].records else say
+                tell = warn if leaked > _NOTABLE_LEAK * rows[split] else say
                 tell(
                     f"{task.name}: train holds a copy of {counted(leaked, f'{split} row')} "
-                    f"of {splits[split].records:,}, which flatters the {split} score."
+                    f"of {rows[split]:,}, which flatters the {split} score."
                 )
         if manifest.pretraining and manifest.pretraining.next_sentence:
             _print_random_share(entry, manifest.pretraining)

@@ -22,11 +22,12 @@ class SplitEntry:
     source: str  # the name of the file that the rows came from
     records: int
     truncated: int
-    leaked: int  # records with a copy in train; 0 for train itself
+    leaked: int  # rows with a copy in train; 0 for train itself
     shards: dict[str, str]  # file name to SHA-256
     rows_sha256: str | None = None  # of SPLIT.parquet, in fine-tuning records
     documents: int | None = None  # in pretraining records
     random_next: int | None = None  # records whose second text is a random one
+    rows: int | None = field(default=None, metadata={"since": 2})  # if a row has several records
 
 
 @dataclass(frozen=True)

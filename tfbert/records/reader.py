@@ -100,8 +100,11 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
     """Indexes the files, and checks that they are whole and made with this vocabulary."""
     label, dtype, label_shape = shape.label
     stored = tf.float32 if dtype is np.float32 else tf.int64
+    names, each = ([label], label_shape) if isinstance(label, str) else (label, ())
     features = _features(shape.length) | {
-        label: tf.io.FixedLenFeature(label_shape, stored, -1 if shape.predictions else None),
+        **dict.fromkeys(
+            names, tf.io.FixedLenFeature(each, stored, -1 if shape.predictions else None)
+        ),
         "is_real_example": tf.io.FixedLenFeature([], tf.int64, default_value=1),
         **(_masks(shape.predictions) if shape.predictions else {}),
     }
@@ -121,7 +124,10 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
                 for name in parsed.keys() & {"input_ids", "masked_lm_ids"}:
                     _check_ids(path, parsed[name][real], vocabulary, name == "input_ids")
                 places.append(np.stack([np.full_like(sizes, number), offsets, sizes], axis=1)[real])
-                labels.append(parsed[label][real])
+                own = np.stack([parsed[name] for name in names], axis=-1)
+                # Clipped, so that an id too large for a narrow type cannot pass for a valid one.
+                own = own if dtype is np.float32 else own.clip(max=np.iinfo(dtype).max)
+                labels.append(own.reshape(-1, *label_shape)[real].astype(dtype))
                 tokens += int(parsed["input_mask"].sum())
                 masked += int(np.count_nonzero(parsed.get("masked_lm_weights", 0)))
         except tf.errors.DataLossError as error:

@@ -1,8 +1,10 @@
 """Finding and opening a record set: one of ours, or the files of Google's scripts."""
 
 import hashlib
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +14,14 @@ from tfbert.console import say
 from tfbert.errors import TfbertError
 from tfbert.files import sha256, slug
 from tfbert.kinds import kind_of
+from tfbert.kinds.options import with_flags
 from tfbert.records import bare
 from tfbert.records.manifest import MANIFEST_FILE, Manifest, Purpose, read_manifest
 from tfbert.records.masking import Masking
 from tfbert.records.reader import Records, Shape, scan
+from tfbert.settings.windows import OF_RECORDS
 from tfbert.stored import altered
+from tfbert.tables.arrays import objects
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
@@ -44,17 +49,38 @@ class RecordSet:
         return any(map(len, self.splits[split].values()))
 
     def rows(self, split: str, task: Task, only: np.ndarray | None = None) -> pd.DataFrame:
-        """The `row`, `text` (and `text_b`) and `group` of copies of each record, or of some."""
+        """The `row`, `text` (and `text_b`) and `group` of copies of each example, or of some."""
+        if self.has_manifest:
+            table = dataset(self.path / task.name / f"{split}.parquet")
+            return (table.to_table() if only is None else table.take(only)).to_pandas()
         records = self.splits[split][task.name]
         only = np.arange(len(records)) if only is None else only
-        if self.has_manifest:
-            return dataset(self.path / task.name / f"{split}.parquet").take(only).to_pandas()
         return bare.spell_out(records, only, self.vocabulary, len(task.text))
+
+    def labels(self, split: str, task: Task) -> np.ndarray:
+        """Each example's. Where an example has several records, those do not hold it."""
+        if not kind_of(task).windowing:
+            return self.splits[split][task.name].labels
+        if not self.has_manifest:
+            return objects(())
+        table = dataset(self.path / task.name / f"{split}.parquet").to_table(["label"])
+        return objects(table["label"].to_pylist())
+
+    def with_flags(self, flags: Mapping[str, Any]) -> "RecordSet":
+        """The same records, whose tasks have the keys that a job's flags set."""
+        tasks = with_flags(self.tasks, flags)
+        for key in OF_RECORDS if self.has_manifest else ():
+            if [getattr(t, key) for t in tasks] != [getattr(t, key) for t in self.tasks]:
+                raise TfbertError(
+                    f"{self.path} was made with another --{key}. "
+                    "Drop the flag, or give it to make_records."
+                )
+        return replace(self, tasks=tasks)
 
     def train_rows(self, task: Task, skip_copies: bool) -> np.ndarray:
         """The train records, or only the first of those that have one text and one label."""
         labels = self.splits["train"][task.name].labels
-        if not skip_copies:
+        if not skip_copies or kind_of(task).windowing:
             return np.arange(len(labels))
         keys = pd.DataFrame(labels.reshape(len(labels), -1)).assign(group=self.train_groups(task))
         return np.flatnonzero(~keys.duplicated())
@@ -163,6 +189,9 @@ def _open_bare(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> RecordSe
     files = bare.find_files(path)
     shape, task = bare.peek(files["train"][0])
     _check_purpose(path, "pretraining" if shape.predictions else "finetuning", purpose)
+    if kind_of(task).windowing and (others := files["dev"] + files["test"]):
+        say(f"Left out {others[0]}, which holds no texts to score on. Use `evaluate` afterwards.")
+        files |= {"dev": [], "test": []}
     splits = {split: scan(files[split], shape, vocabulary) for split in SPLITS}
     description = "TFRecords without a manifest."
     masking = Masking(shape.predictions) if shape.predictions else None

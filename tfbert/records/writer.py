@@ -1,7 +1,8 @@
 """Writing a task's fine-tuning records, with the official features, and their rows."""
 
 from collections import Counter
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfbert.console import progress
 from tfbert.datasets.rows import TaskRows
 from tfbert.files import sha256
 from tfbert.kinds import kind_of
+from tfbert.kinds.interface import LabelFeature
 from tfbert.records.manifest import SplitEntry, TaskEntry
 from tfbert.records.serializing import serialize
 from tfbert.records.shards import ShardWriter
@@ -35,14 +37,14 @@ def write_task(
     task, tokenizer = rows.task, GraphWordPiece(vocabulary, rows.task.clean)
     label = kind_of(task).label_feature(task, layout.max_seq_length)
     counts, truncated = Counter(rows.frame["split"]), Counter[str]()
-    schema, unknown, needed = _schema(rows), UnknownTokens(vocabulary), []
+    unknown, needed = UnknownTokens(vocabulary), []
 
     def encode(chunk: tuple[pd.DataFrame, Texts]) -> _Encoded:
         part, texts = chunk
         tokens = list(map(tokenizer, texts))
         features, cut = lay_out(tokens, vocabulary, layout)
         labels: np.ndarray = as_array(part["label_id"]).astype(label.dtype)
-        extras = {label.name: labels, "is_real_example": np.ones(len(part), np.int64)}
+        extras = label_features(label, labels) | {"is_real_example": np.ones(len(part), np.int64)}
         part = part.assign(cut=cut, **dict(zip(TEXT_COLUMNS, texts, strict=False)))
         return part, texts, tokens, serialize(features._asdict() | extras)
 
@@ -50,36 +52,57 @@ def write_task(
     shards = {split: ShardWriter(folder, split, counts[split]) for split in SPLITS}
     with ExitStack() as stack:
         advance = stack.enter_context(progress(f"Writing {task.name}", counts.total()))
-        tables = {
-            split: stack.enter_context(ParquetWriter(folder / f"{split}.parquet", schema))
-            for split in SPLITS
-        }
+        keep = stack.enter_context(row_files(folder, rows))
         for part, texts, tokens, records in prefetch(encode, rows.chunks(), CORES):
             unknown.add(texts, tokens)
             needed.append(full_lengths(tokens))
             for split, own in part.groupby("split").indices.items():
                 shards[split].write([records[n] for n in own])
-                tables[split].write(pa.table(dict(part.iloc[own][schema.names]), schema))
+                keep(split, part.iloc[own])
                 truncated[split] += int(part["cut"].iloc[own].sum())
             advance(len(part), "")
 
-    leaked = Counter(rows.frame["split"][rows.frame["leaked"]])
-    splits = {
-        s: SplitEntry(
-            rows.source(s),
-            counts[s],
-            truncated[s],
-            leaked[s],
-            shards[s].checksums,
-            sha256(folder / f"{s}.parquet"),
-        )
-        for s in SPLITS
-    }
+    splits = split_entries(folder, rows, shards, counts, truncated)
     cuts = truncation_warnings(np.concatenate(needed), layout.max_seq_length, positions)
     return TaskEntry(task, rows.unlabelled, splits, (*unknown.warnings(), *rows.warnings, *cuts))
 
 
-def _schema(rows: TaskRows) -> pa.Schema:
+def label_features(label: LabelFeature, labels: np.ndarray) -> dict[str, np.ndarray]:
+    if isinstance(label.name, str):
+        return {label.name: labels}
+    return dict(zip(label.name, labels.T, strict=True))
+
+
+@contextmanager
+def row_files(folder: Path, rows: TaskRows) -> Iterator[Callable[[str, pd.DataFrame], None]]:
+    """Yields a function that adds some rows, with their texts, to a split's Parquet file."""
     texts = dict.fromkeys(TEXT_COLUMNS[: len(rows.task.text)], pa.string())
-    label = pa.infer_type(rows.frame["label"].head().tolist())
-    return pa.schema({"row": pa.int64(), **texts, "label": label, "group": pa.int64()})
+    label = pa.infer_type(rows.frame["label"].tolist())  # of all, as the first may be empty lists
+    schema = pa.schema({"row": pa.int64(), **texts, "label": label, "group": pa.int64()})
+    with ExitStack() as stack:
+        files = {
+            split: stack.enter_context(ParquetWriter(folder / f"{split}.parquet", schema))
+            for split in SPLITS
+        }
+        yield lambda split, part: files[split].write(pa.table(dict(part[schema.names]), schema))
+
+
+def split_entries(
+    folder: Path,
+    rows: TaskRows,
+    shards: Mapping[str, ShardWriter],
+    records: Counter[str],
+    truncated: Counter[str],
+) -> dict[str, SplitEntry]:
+    leaked = Counter(rows.frame["split"][rows.frame["leaked"]])
+    return {
+        split: SplitEntry(
+            rows.source(split),
+            records[split],
+            truncated[split],
+            leaked[split],
+            shards[split].checksums,
+            sha256(folder / f"{split}.parquet"),
+        )
+        for split in SPLITS
+    }

@@ -1,6 +1,7 @@
 """The baselines that learn from the train texts. A run keeps their answers, and not those texts."""
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import joblib
@@ -37,31 +38,44 @@ def stored_baselines(run: Run, task: Task) -> pd.DataFrame | None:
 
 def fit_baselines(run: Run, task: Task, records: "RecordSet", folded: pd.DataFrame | None) -> None:
     """`folded` are the rows of the run's cross-validation, if it has one."""
-    labels = records.splits["train"][task.name].labels
+    labels = records.labels("train", task)
     if folded is None:
         sample = train_sample(task, labels)
         splits = [split for split in ("dev", "test") if len(records.splits[split][task.name])]
         unseen = pd.concat(records.rows(split, task) for split in splits)
-        frame = _predicted(task, records.rows("train", task, sample), labels[sample], unseen)
+        train, dev = records.rows("train", task, sample), records.labels("dev", task)
+        truth = np.concatenate([records.labels(split, task) for split in splits])
+        texts = _texts(task, train, labels[sample]), _texts(task, unseen, truth)
+        frame = _predicted(task, texts[0], labels[sample], texts[1], dev).set_axis(unseen.index)
     else:
         parts = []
         for _, held in folded.groupby("fold"):
             rest = folded.drop(held.index)
-            parts.append(_predicted(task, rest, as_array(rest["label"]), held))
+            known, truth = as_array(rest["label"]), as_array(held["label"])
+            # BERT's thresholds come from the held-out rows too.
+            found = _predicted(
+                task, _texts(task, rest, known), known, _texts(task, held, truth), truth
+            )
+            parts.append(found.set_axis(held.index))
         # A baseline that could not be fitted in some fold is left out.
         frame = pd.concat(parts, join="inner").sort_index()
     frame.attrs["train_rows"] = len(sample if folded is None else labels)
     save_table(run, task.name, BASELINES_TABLE, frame)
 
 
+def _texts(task: Task, rows: pd.DataFrame, labels: np.ndarray) -> Texts:
+    texts = [cleaned(column, task.clean) for column in texts_of(rows)]
+    return windowing.as_labelled(texts, labels) if (windowing := kind_of(task).windowing) else texts
+
+
 def _predicted(
-    task: Task, train: pd.DataFrame, labels: np.ndarray, unseen: pd.DataFrame
+    task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
 ) -> pd.DataFrame:
-    texts = [[cleaned(column, task.clean) for column in texts_of(rows)] for rows in (train, unseen)]
-    found = (
-        learned_baselines(task, texts[0], labels, texts[1]) if (labels != labels[0]).any() else {}
-    )
-    return pd.DataFrame({name: as_column(each) for name, each in found.items()}, unseen.index)
+    # Without BERT's thresholds, so that a grid's runs share one fit.
+    task = replace(task, thresholds=(), null_score_diff_threshold=None)
+    can_learn = (labels != labels[0]).any()
+    found = learned_baselines(task, train, labels, unseen, dev) if can_learn else {}
+    return pd.DataFrame({k: as_column(each) for k, each in found.items()}, range(len(unseen[0])))
 
 
 def train_sample(task: Task, labels: np.ndarray) -> np.ndarray:
@@ -73,6 +87,6 @@ def train_sample(task: Task, labels: np.ndarray) -> np.ndarray:
 
 @joblib.Memory(os.environ.get(BASELINES_CACHE_VARIABLE), verbose=0).cache
 def learned_baselines(
-    task: Task, train: Texts, labels: np.ndarray, unseen: Texts
+    task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
 ) -> dict[str, np.ndarray]:
-    return kind_of(task).learned_baselines(train, labels, unseen)
+    return kind_of(task).learned_baselines(task, train, labels, unseen, dev)

@@ -35,8 +35,8 @@ class Findings:
     task: Task
     labels: dict[str, np.ndarray]  # by split
     scored: list[SplitResult]  # dev, then test, where they have records
-    withheld: int = 0  # train rows that TF-IDF did not get
-    lacking: str = ""  # why there is no TF-IDF baseline
+    withheld: int = 0  # train rows that the baselines did not get
+    lacking: str = ""  # why there is no learned baseline
 
     @property
     def headline(self) -> SplitResult | None:
@@ -59,7 +59,7 @@ def assess(
         outputs, groups = as_array(rows["output"]), rows["group"].to_numpy()
         truth = as_array(rows["label"])
         predictions = {
-            BERT: kind.decide(outputs),
+            BERT: kind.decide(task, outputs),
             **{name: each[done : done + len(rows)] for name, each in learned.items()},
             **kind.constant_baseline(labels["train"], len(rows)),
         }
@@ -87,9 +87,8 @@ def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarr
     kind = kind_of(task)
     if kind.probabilities is None:
         return None
-    return kind.probabilities(scored.outputs).max(axis=1), kind.decide(
-        scored.outputs
-    ) == scored.labels
+    is_right = kind.decide(task, scored.outputs) == scored.labels
+    return kind.probabilities(scored.outputs).max(axis=1), is_right
 
 
 def verdict(findings: Findings) -> str:
@@ -111,7 +110,7 @@ def verdict(findings: Findings) -> str:
     ]
     sentences += kind.remarks(findings.task, scored.outputs)
     if findings.lacking:
-        sentences.append(f"There is no TF-IDF baseline, because {findings.lacking}.")
+        sentences.append(f"There is no learned baseline, because {findings.lacking}.")
     if texts < _ENOUGH_TEXTS:
         sentences.append(f"With {counted(texts, 'text')}, even the intervals mean little.")
     if scored.split == "dev":
@@ -124,8 +123,8 @@ def verdict(findings: Findings) -> str:
     if findings.withheld:
         total = len(findings.labels["train"])
         sentences.append(
-            f"TF-IDF learned from only {total - findings.withheld:,} of the {total:,} train rows, "
-            "which flatters BERT."
+            f"The baselines learned from only {total - findings.withheld:,} of the {total:,} "
+            "train rows, which flatters BERT."
         )
     if scored.leaked:
         sentences.append(

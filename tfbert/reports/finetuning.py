@@ -1,5 +1,7 @@
 """The report of a fine-tuning run, made from its folder."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -43,6 +45,7 @@ def write_report(run: Run, results: Results) -> None:
     fields = {
         "metrics": metrics,
         "advice": advice,
+        "baselines": list(dict.fromkeys(kind_of(task).BASELINES for task in run.tasks)),
         "sections": [_section(each, results) for each in findings],
         "combined_curves": _has_steps(results)
         and combined
@@ -58,7 +61,10 @@ def mistakes(task: Task, scored: SplitResult) -> dict[str, dict[str, Any]]:
         ranked = scored.rows.iloc[np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]]
         rows = ranked.drop_duplicates("group").head(_MISTAKES_SHOWN)
         shown = kind.show(task, scored.labels[rows.index], scored.outputs[rows.index])
-        texts = list(zip(*texts_of(rows), strict=True))
+        texts: list[Sequence[Any]] = list(zip(*texts_of(rows), strict=True))
+        if kind.windowing:
+            own = scored.labels[rows.index], scored.outputs[rows.index]
+            texts = list(map(partial(kind.windowing.marked, task), texts, *own))
         lists[title] = {"row": list(map(str, rows["row"])), **shown, "text": texts}
     return lists
 
@@ -106,7 +112,7 @@ def _section(findings: Findings, results: Results) -> dict[str, Any]:
         "findings": findings,
         "verdict": verdict(findings),
         "curves": _has_steps(results) and plots.curves(results.history, titles, results.kept.step),
-        "histogram": plots.labels(task, findings.labels),
+        "histogram": len(findings.labels["train"]) and plots.labels(task, findings.labels),
     }
     if scored is None:
         return section

@@ -51,8 +51,8 @@ def labels(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure(figsize=_HALF_PAGE)
     axes = figure.subplots()
     axes.set_prop_cycle(color=[_COLOURS[split] for split in by_split])
+    axes.set(title="Labels", xlabel="" if task.label_columns else task.label)
     kind_of(task).draw_labels(axes, task, by_split)
-    axes.set(title="Labels", xlabel=task.label)
     axes.margins(y=0.25)
     axes.legend(ncols=3, loc="upper center", columnspacing=1, handlelength=1, fontsize=8)
     return figure

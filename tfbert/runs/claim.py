@@ -57,7 +57,8 @@ def claimed(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[Run]:
                 "repeat its command. Otherwise choose another --output_dir, or add --overwrite."
             )
         else:  # any weights that it has saved stay usable until it saves them again
-            run = replace(run, checksums=read_description(folder).checksums)
+            stored = read_description(folder)
+            run = replace(run, tasks=stored.tasks, checksums=stored.checksums)
         save_run(run)
         yield run
 

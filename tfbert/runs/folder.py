@@ -90,7 +90,8 @@ class Run:
 
     def no_outputs(self, task: Task) -> np.ndarray:
         """The task's outputs for no examples."""
-        return np.zeros((0, self.model.head(task.name).outputs), np.float32)
+        head = self.model.head(task.name)
+        return np.zeros(0, object) if head.per_token else np.zeros((0, head.outputs), np.float32)
 
     def clean(self, task: Task | None) -> Clean:
         """The task's clean-up. Embeddings have no task, and get what all of the tasks agree on."""
@@ -99,8 +100,8 @@ class Run:
 
     @property
     def default_pooling(self) -> Pooling:
-        """For embeddings. Pretraining has no pooling of its own."""
-        return self.model.pooling if self.tasks else "mean"
+        """For embeddings. A run whose heads do not pool has no pooling of its own."""
+        return self.model.pooling if self.model.pools else "mean"
 
 
 def _names(folder: Path) -> list[str | Path]:

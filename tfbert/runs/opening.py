@@ -42,7 +42,7 @@ def with_length(layout: Layout, max_seq_length: int | None, positions: int) -> L
     """The layout at the length that a caller asks for, if any."""
     if max_seq_length is None:
         return layout
-    length = MakeRecordsSettings(max_seq_length=max_seq_length).max_seq_length
+    length = MakeRecordsSettings(max_seq_length=max_seq_length).max_seq_length or 0
     if length > positions:
         raise TfbertError(
             f"max_seq_length is {length}, but the model has only {positions} positions. Lower it."

@@ -14,9 +14,17 @@ Scores = dict[str, float]
 def score(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:
     """A head's metrics, and its plain loss."""
     kind = kind_of(task)
-    sums = kind.tally(task, labels, kind.decide(outputs)).sum(axis=0)[None]
+    sums = kind.tally(task, labels, kind.decide(task, outputs)).sum(axis=0)[None]
     scores = {name: float(values[0]) for name, values in kind.from_sums(sums).items()}
-    return scores | {"loss": kind.loss(labels, outputs)}
+    return scores | {"loss": kind.loss(task, labels, outputs)}
+
+
+def score_records(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:
+    """The same of train records, each by itself, with the thresholds that suit them."""
+    kind = kind_of(task)
+    if kind.windowing:
+        labels, outputs = kind.windowing.as_examples(task, labels, outputs)
+    return score(kind.tuned(task, labels, outputs), labels, outputs)
 
 
 def overall(tasks: Sequence[Task], scores: Mapping[str, Scores]) -> float:

@@ -2,11 +2,12 @@
 
 from typing import Literal
 
-KindName = Literal["classification", "regression"]
-Metric = Literal["accuracy", "macro_f1", "pearson"]
+KindName = Literal["classification", "regression", "multilabel", "tagging", "span"]
+Metric = Literal["accuracy", "macro_f1", "pearson", "micro_f1", "entity_f1", "f1", "exact_match"]
 Clean = Literal["none", "html"]
 Truncation = Literal["head", "tail", "head+tail", "random"]
 Pooling = Literal["pooler", "cls", "mean"]
+EmbeddingPooling = Literal[Pooling, "none"]
 HeadKind = Literal["linear", "mlp", "bert"]
 ClassWeights = Literal["none", "balanced"]
 Divergence = Literal["kl", "squared"]

@@ -83,6 +83,27 @@ class TableSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
+class LabelSettings(TableSettings):
+    label: str | tuple[str, ...] | None = flag(
+        None,
+        "The label column, or a column of 0 and 1 for each of several labels. "
+        "Default: the task's, or else `label`.",
+    )
+    label_separator: str | None = flag(
+        None,
+        "What stands between the labels in a cell, such as / or space. "
+        "Default: the task's, or else any of comma, ; and |.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.label, tuple) and len(self.label) < 2:
+            object.__setattr__(self, "label", next(iter(self.label), None))
+        if self.label_separator == "":
+            raise TfbertError("--label_separator is empty. Give what stands between the labels.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class VocabularySettings(Settings):
     model: str | Path | None = flag(None, "The model whose vocabulary to use. Default: tiny.")
     hub: Hub = flag("huggingface", "Where tiny, mini, small, medium and base come from.")

@@ -7,8 +7,10 @@ from typing import Literal
 from tfbert.errors import TfbertError
 from tfbert.settings.checks import DataFrame, flag
 from tfbert.settings.choices import Clean, KindName, Metric, Truncation
-from tfbert.settings.common import TableSettings, VocabularySettings
+from tfbert.settings.common import LabelSettings, VocabularySettings
+from tfbert.settings.windows import WindowSettings
 
+MAX_SEQ_LENGTH = 128
 OF_PRETRAINING = (
     *("next_sentence", "dupe_factor", "masked_lm_prob", "max_predictions_per_seq"),
     *("short_seq_prob", "do_whole_word_mask"),
@@ -16,7 +18,7 @@ OF_PRETRAINING = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataSettings(TableSettings):
+class DataSettings(LabelSettings):
     dataset: str | Path | None = flag(
         None,
         "A built-in data set (cs224n, finefoods, sample) or a TOML task file. "
@@ -24,16 +26,17 @@ class DataSettings(TableSettings):
     )
     data: str | Path | DataFrame | None = flag(
         None,
-        "A table (CSV, TSV, JSON, Parquet, Excel or fastText), an archive of one, a folder with a "
-        "folder for each class, or the folder of a task's files. For --pretraining, also text "
-        "with a sentence a line: a file, a folder or a quoted pattern.",
+        "A table (CSV, TSV, JSON, Parquet, Excel, fastText, CoNLL or SQuAD), an archive of one, a "
+        "folder with a folder for each class, or the folder of a task's files. For --pretraining, "
+        "also text with a sentence a line: a file, a folder or a quoted pattern.",
     )
-    label: str | None = flag(None, "The label column. Default: the task's, or else `label`.")
     kind: KindName | None = flag(
-        None, "What a label is. Default: the task's, or else classification."
+        None,
+        "What a label is. Default: the task's, or what the file's format or its lists of labels "
+        "show, or else classification.",
     )
     metric: Metric | None = flag(
-        None, "What picks the best weights. Default: the task's, or else accuracy or pearson."
+        None, "What picks the best weights. Default: the task's, or else its kind's first."
     )
     clean: Clean | None = flag(None, "Clean-up of the text. Default: the task's, or else none.")
     symmetric: bool | None = flag(
@@ -54,10 +57,14 @@ DATA_FLAGS = tuple(each.name for each in fields(DataSettings) if each.name != "o
 
 
 @dataclass(frozen=True, kw_only=True)
-class MakeRecordsSettings(VocabularySettings, DataSettings):
+class MakeRecordsSettings(WindowSettings, VocabularySettings, DataSettings):
     """Turn texts into a record set, for fine-tuning or for pretraining."""
 
-    max_seq_length: int = flag(128, "Tokens in a record, with [CLS] and [SEP].", at_least=5)
+    max_seq_length: int | None = flag(
+        None,
+        "Tokens in a record, with [CLS] and [SEP]. Default: 128, or 384 for answers in passages.",
+        at_least=5,
+    )
     truncation: Truncation | None = flag(
         None, "Which tokens of a long text stay. Default: head+tail, or for pretraining random."
     )
@@ -84,10 +91,10 @@ class MakeRecordsSettings(VocabularySettings, DataSettings):
             raise TfbertError("--truncation random needs --pretraining. Choose another mode.")
         if truncation_of(self) != "head+tail":
             self._needs("head_length", "truncation", "head+tail")
-        if (self.head_length or 0) > self.max_seq_length - 2:
+        if (self.head_length or 0) > (room := (self.max_seq_length or MAX_SEQ_LENGTH) - 2):
             raise TfbertError(
                 f"--head_length is {self.head_length}, but --max_seq_length leaves room for "
-                f"{self.max_seq_length - 2} tokens. Lower the one or raise the other."
+                f"{room} tokens. Lower the one or raise the other."
             )
 
 

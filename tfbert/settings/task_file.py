@@ -9,8 +9,10 @@ from tfbert.settings.checks import checked, flag
 from tfbert.settings.choices import ClassWeights, Divergence
 from tfbert.settings.common import TABLE_OPTIONS, dialect_problem
 from tfbert.settings.records import MakeRecordsSettings
+from tfbert.settings.windows import KIND_KEYS
 
-FOR_ALL_TASKS = ("dev_share", "test_share", *TABLE_OPTIONS)  # as flags, with several tasks too
+# As flags, these work with several tasks too.
+FOR_ALL_TASKS = ("dev_share", "test_share", *TABLE_OPTIONS, *KIND_KEYS)
 ALSO_FLAGS = ("text", "label", "kind", "metric", "clean", "symmetric", *FOR_ALL_TASKS)
 
 
@@ -46,10 +48,11 @@ def check_keys(table: Any, known: Mapping[str, Field[Any]], place: str) -> None:
         if key not in known:
             raise TfbertError(f"{place}: unknown key `{key}`. The keys are {listing(known, 30)}.")
         checked(f"{place}: `{key}`", value, known[key])
-        if key in TABLE_OPTIONS:
+        if key in TABLE_OPTIONS or (key == "label_separator" and value):
             continue
         names = value if isinstance(value, list) else [value]
-        if len(names) not in (1, 2) or not all(str(name).strip() for name in names):
+        is_too_long = len(names) > 2 and key != "label"
+        if not names or is_too_long or not all(str(name).strip() for name in names):
             wanted = "a column's name, or a list of two" if key == "text" else "filled in"
             raise TfbertError(f"{place}: `{key}` is {value!r}, and must be {wanted}.")
     if problem := dialect_problem(table.get("separator"), table.get("quote")):

@@ -10,6 +10,7 @@ from tfbert.settings.checks import flag
 from tfbert.settings.choices import ClassWeights, HeadKind, Pooling, Precision
 from tfbert.settings.common import AUTO, MODELS, ModelSettings
 from tfbert.settings.records import DATA_FLAGS, DataSettings
+from tfbert.settings.windows import WindowSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +22,7 @@ class TrainingSettings(ModelSettings):
         None, "The run's folder. An unfinished run there resumes. Default: a new one under runs/."
     )
     max_seq_length: int | None = flag(
-        None, "Tokens in a record. Default: that of the records, or else 128.", at_least=1
+        None, "Tokens in a record. Default: that of the records, or of make_records.", at_least=1
     )
     train_batch_size: int | None = flag(
         None,
@@ -81,7 +82,7 @@ class TrainingSettings(ModelSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(TrainingSettings, DataSettings):
+class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
     """Fine-tune a pretrained BERT on a table or a record set, and report how good it is."""
 
     model: str | Path | None = flag(None, f"`{AUTO}`, to have one chosen for --minutes; {MODELS}")

@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Literal
 
 from tfbert.settings.checks import DataFrame, flag
-from tfbert.settings.common import Settings, TableSettings
+from tfbert.settings.common import LabelSettings, Settings, TableSettings
+from tfbert.settings.windows import WindowSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class _UseSettings(TableSettings):
+class _UseSettings(WindowSettings, TableSettings):
     run: str | Path = flag(MISSING, "The folder of a finished run.")
     data: str | Path | DataFrame = flag(MISSING, "A table, in any format that make_records reads.")
     task: str | None = flag(None, "Which of the run's tasks. Default: its only one.")
@@ -17,10 +18,9 @@ class _UseSettings(TableSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EvaluateSettings(_UseSettings):
+class EvaluateSettings(_UseSettings, LabelSettings):
     """Score a run on a table of labelled texts."""
 
-    label: str | None = flag(None, "The label column. Default: the task's.")
     output_file: str | Path | None = flag(None, "A JSON file for the scores.")
 
 
@@ -29,10 +29,13 @@ class PredictSettings(_UseSettings):
     """Write a run's answer for every row of a table."""
 
     output_file: str | Path = flag(
-        MISSING, "The file to write: CSV, or by its name .tsv, .parquet, .jsonl, .json or .xlsx."
+        MISSING,
+        "The file to write: CSV, or by its name .tsv, .parquet, .jsonl, .json or .xlsx. For "
+        "questions, predictions.json, nbest_predictions.json and null_odds.json are as in "
+        "run_squad.py.",
     )
     top_k: int | None = flag(
-        None, "Add the likeliest classes, each with its probability.", at_least=1
+        None, "Add the likeliest answers, each with its probability.", at_least=1
     )
     min_confidence: float | None = flag(
         None, "Leave a prediction empty if its probability is lower.", at_least=0, at_most=1

@@ -1,6 +1,6 @@
 """An array of any rank as a DataFrame's column, with a cell for each of its rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,4 +11,11 @@ def as_column(array: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
 
 
 def as_array(column: pd.Series) -> np.ndarray:
-    return np.stack(column.tolist()) if column.dtype == object else column.to_numpy()
+    cells = column.to_numpy()
+    is_numeric = any(isinstance(cell, np.ndarray) and cell.dtype != object for cell in cells[:1])
+    return np.stack(cells.tolist()) if is_numeric else cells
+
+
+def objects(items: Iterable[object]) -> np.ndarray:
+    """An array of one dimension, even of lists that happen to have one length."""
+    return np.fromiter(items, object)

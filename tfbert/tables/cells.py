@@ -1,5 +1,8 @@
 """A table's cells as text. Outside delimited files, a cell can be anything."""
 
+import ast
+import json
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -7,6 +10,37 @@ import numpy as np
 
 class CellError(ValueError):
     """A cell that cannot be what its column is for. Whoever knows the table adds the place."""
+
+
+class Words(str):
+    """A text that came as a list of words, or whose labels say where its words are."""
+
+    offsets: Sequence[tuple[int, int]]  # where each word starts and ends
+
+
+def divided(text: str, offsets: Iterable[tuple[int, int]]) -> Words:
+    words = Words(text)
+    words.offsets = list(offsets)
+    return words
+
+
+def joined(words: Sequence[str]) -> Words:
+    ends = np.cumsum([len(word) + 1 for word in words]).tolist()
+    places = ((end - len(word) - 1, end - 1) for word, end in zip(words, ends, strict=True))
+    return divided(" ".join(words), places)
+
+
+def structured(cell: object) -> Any:
+    """The cell as a list or a dict, also where a CSV file holds JSON's or Python's text for one."""
+    value = plain(cell)
+    if isinstance(value, str) and (text := value.strip())[:1] + text[-1:] in ("[]", "{}"):
+        for read in (json.loads, ast.literal_eval):
+            try:
+                value = read(text)
+                break
+            except (ValueError, SyntaxError, TypeError, RecursionError):
+                continue
+    return list(value) if isinstance(value, tuple | set) else value
 
 
 def plain(cell: Any) -> Any:
@@ -39,7 +73,7 @@ def text_cell(cell: object, encoding: str) -> str:
                 f"holds bytes that are not {encoding} text. Name their encoding with --encoding"
             ) from None
     if isinstance(value := plain(cell), list | tuple):
-        return " ".join(text_cell(each, encoding) for each in value)
+        return joined([text_cell(each, encoding) for each in value])
     if isinstance(value, dict):
         raise CellError(
             f"holds an object, with the keys {', '.join(map(str, value))[:100]}. "
@@ -48,12 +82,19 @@ def text_cell(cell: object, encoding: str) -> str:
     return as_text(cell)
 
 
+def words_cell(cell: object, encoding: str) -> str:
+    """As `text_cell`, for a task that expects lists of words."""
+    value = structured(cell)
+    is_words = isinstance(value, list) and all(isinstance(each, str) for each in value)
+    return text_cell(value if is_words else cell, encoding)
+
+
 def label_cell(cell: object, encoding: str) -> str:
     if isinstance(value := plain(cell), list | tuple | set):
         if len(value) > 1:
             raise CellError(
-                f"holds several labels ({as_text(cell)[:60]}), and a task takes one for each row. "
-                "Keep one, or make a 0/1 column and a task for each label"
+                f"holds several labels ({as_text(cell)[:60]}), and this task takes one for each "
+                "row. Keep one, or train with --kind multilabel"
             )
         cell = next(iter(value), None)
     return text_cell(cell, encoding)

@@ -49,6 +49,7 @@ class MissingColumnsError(TfbertError):
         header = max(rows, key=lambda row: sum(bool(matches(row, n)) for n in names))
         if not (is_known := any(matches(header, name) for name in names)):
             header = max(rows[:5], key=lambda row: sum(cell != "" for cell in row))
+        self.header = header
         self.missing = [name for name in names if not matches(header, name)]
         parts = [f"{path} has no column {' or '.join(map(repr, self.missing))}."]
         shown = listing((repr(str(cell)[:40]) for cell in header), 20)

@@ -70,7 +70,8 @@ def read_delimited(source: Source, names: Sequence[str], options: TableOptions) 
     dialect = _find_dialect(source, names, options)
     if options.quote is None and dialect.separator in ("\t", _NO_SEPARATOR):
         dialect = _settle_quoting(dialect)
-    return Table(source.path, "line", list(dialect.header), lambda: _parse(dialect))
+    header = list(dialect.header)
+    return Table(source.path, "line", header, lambda: _parse(dialect), holds_only_text=True)
 
 
 def _find_dialect(source: Source, names: Sequence[str], options: TableOptions) -> _Dialect:

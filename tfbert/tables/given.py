@@ -1,26 +1,38 @@
 """Texts as a caller hands them over in Python: strings, pairs of strings or a DataFrame."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pandas as pd
 
 from tfbert.errors import TfbertError
+from tfbert.tables.options import TableOptions
 from tfbert.tables.reading import read_table
 from tfbert.tasks import TEXT_COLUMNS
 
-Data: TypeAlias = Iterable[str] | Iterable[tuple[str, str]] | pd.DataFrame
+Data: TypeAlias = Iterable[str] | Iterable[Sequence[str]] | pd.DataFrame
 
 
-def framed(data: Data, names: Sequence[str]) -> tuple[pd.DataFrame, Sequence[str]]:
-    """The data as a DataFrame, and its text columns. `names` are those of one that is given."""
+def framed(
+    data: Data, names: Sequence[str], has_words: bool = False
+) -> tuple[pd.DataFrame, Sequence[str]]:
+    """The data as a DataFrame, and its text columns. `names` are those of one that is given.
+
+    With `has_words`, a list is the words of one text, and not a pair.
+    """
     if isinstance(data, pd.DataFrame):
         return data, names
     if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
         raise TfbertError(
             f"The data is a {type(data).__name__}. Give a list of strings or pairs, or a DataFrame."
         )
-    rows = [tuple(each) if pd.api.types.is_list_like(each) else (each,) for each in data]
+
+    def cells(each: Any) -> tuple[Any, ...]:
+        if not pd.api.types.is_list_like(each):
+            return (each,)
+        return (list(each),) if has_words else tuple(each)
+
+    rows = list(map(cells, data))
     widths = set(map(len, rows)) or {1}
     if widths not in ({1}, {2}) or any(isinstance(cell, bytes) for row in rows for cell in row):
         raise TfbertError("Give a list in which all are strings, or all are pairs of strings.")
@@ -28,7 +40,10 @@ def framed(data: Data, names: Sequence[str]) -> tuple[pd.DataFrame, Sequence[str
     return pd.DataFrame(rows, index, list(names), object), names
 
 
-def text_chunks(frame: pd.DataFrame, names: Sequence[str]) -> Iterator[list[list[str]]]:
+def text_chunks(
+    frame: pd.DataFrame, names: Sequence[str], has_words: bool = False
+) -> Iterator[list[list[str]]]:
     """The named columns as text, some rows at a time."""
     if len(frame):
-        yield from (chunk.columns for chunk in read_table(frame, names).chunks(names))
+        table = read_table(frame, names, TableOptions(has_words=has_words))
+        yield from (chunk.columns for chunk in table.chunks(names))

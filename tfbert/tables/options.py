@@ -6,7 +6,7 @@ from typing import Any
 
 from tfbert.settings.common import TABLE_OPTIONS, columns
 
-_SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
+SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class TableOptions:
     separator: str | None = None
     quote: str | None = None  # a character, or "none"
     missing_label: tuple[str, ...] = ()
+    has_words: bool = False  # the task's texts may be lists of words, or have a word on each line
 
     @property
     def is_delimited(self) -> bool:
@@ -29,5 +30,5 @@ def table_options(given: Mapping[str, Any]) -> TableOptions:
     own["missing_label"] = tuple(map(str, marks if isinstance(marks, list | tuple) else [marks]))
     own["columns"] = columns(own.get("columns"))
     if separator := own.get("separator"):
-        own["separator"] = _SEPARATOR_WORDS.get(separator, separator)
+        own["separator"] = SEPARATOR_WORDS.get(separator, separator)
     return TableOptions(**own)

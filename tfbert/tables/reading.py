@@ -8,7 +8,7 @@ from pathlib import Path
 from tfbert.console import say
 from tfbert.errors import TfbertError
 from tfbert.settings.checks import DataFrame
-from tfbert.tables import archives, json_files, parquet, workbook
+from tfbert.tables import archives, conll, json_files, parquet, squad, workbook
 from tfbert.tables.class_folders import read_class_folders
 from tfbert.tables.columns import MissingColumnsError, empty_table, find_header
 from tfbert.tables.delimited import read_delimited
@@ -23,18 +23,18 @@ UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zst", ".7z", ".rar", *archives.
 
 
 def has_table_name(path: Path) -> bool:
-    return Source(path).suffix in (*_TABLES, *archives.SUFFIXES)
+    return Source(path).suffix in (*_TABLES, *conll.SUFFIXES, *archives.SUFFIXES)
 
 
 def read_table(
     data: str | Path | DataFrame,
     names: Sequence[str],
     options: TableOptions = TableOptions(),  # noqa: B008  (it is frozen)
-    implied: tuple[str, str] = ("text", "label"),
+    implied: Sequence[str] = ("text", "label"),
 ) -> Table:
     """The table that has the named columns.
 
-    `implied` names the text and the label in a format that has just those, and no header.
+    `implied` names the texts and the label in a format that has just those, and no header.
     """
     if isinstance(data, DataFrame):
         table = frame_table(data)
@@ -52,27 +52,35 @@ def read_table(
     return table
 
 
+def source_of(path: Path) -> Source:
+    """The file or, of an archive, its one table."""
+    return archives.only_table(path) if Source(path).suffix in archives.SUFFIXES else Source(path)
+
+
 def _read_path(
-    path: Path, names: Sequence[str], options: TableOptions, implied: tuple[str, str]
+    path: Path, names: Sequence[str], options: TableOptions, implied: Sequence[str]
 ) -> Table:
+    text, label = implied[0], implied[-1]
     if path.is_dir():
-        return read_class_folders(path, options.encoding, *implied, has_table_name)
+        return read_class_folders(path, options.encoding, text, label, has_table_name)
     if not path.is_file():
         problem = "is a pipe, and a table is read twice" if path.exists() else "does not exist"
         raise TfbertError(f"{path} {problem}. Give --data the path of a table's file.")
-    source = Source(path)
-    if source.suffix in archives.SUFFIXES:
-        source = archives.only_table(path)
+    source = source_of(path)
     if source.suffix in UNREAD:
         raise TfbertError(f"{path} is a {source.suffix} file. Save the table as .csv or .xlsx.")
     if source.suffix in parquet.SUFFIXES:
         return parquet.read_parquet(source)
     if source.suffix in workbook.SUFFIXES:
         return workbook.read_workbook(source, names, options)
+    if squad.is_squad(source, options.encoding):
+        return squad.read_squad(source, options.encoding, implied)
     if source.suffix in json_files.SUFFIXES:
         return json_files.read_json_table(source, names, options)
+    if conll.is_conll(source, names, options):
+        return conll.read_conll(source, names, options, text, label)
     if not options.is_delimited and is_fasttext(source, options.encoding):
-        return read_fasttext(source, options.encoding, *implied)
+        return read_fasttext(source, options.encoding, text, label)
     return read_delimited(source, names, options)
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tfbert.console import counted, warn
 from tfbert.errors import TfbertError, listing
-from tfbert.tables.cells import CellError, label_cell, text_cell
+from tfbert.tables.cells import CellError, label_cell, text_cell, words_cell
 from tfbert.tables.columns import matches
 from tfbert.tables.options import TableOptions
 from tfbert.tables.source import MOST_CHARACTERS, too_long
@@ -33,13 +33,15 @@ class Table:
     all_rows: Callable[[], Rows]
     options: TableOptions = TableOptions()  # noqa: RUF009  (it is frozen)
     place_names: Sequence[str] = ()  # where a number would not find the row
+    holds_only_text: bool = False  # so no cell is a list
 
     def rows(self) -> Rows:
         return ((place, row) for place, row in self.all_rows() if row)
 
     def chunks(self, text: Sequence[str], label: str | None = None) -> Iterator[Chunk]:
         """Long texts make short chunks, so a chunk's memory is bounded."""
-        wanted = [(self.index(name), text_cell) for name in text]
+        as_is = not self.options.has_words
+        wanted = [(self.index(name), text_cell if as_is else words_cell) for name in text]
         wanted += [] if label is None else [(self.index(label), label_cell)]
         pending: list[tuple[Any, ...]] = []
         blanks, size = [], 0
@@ -48,7 +50,9 @@ class Table:
                 blanks.append(place)
                 continue
             texts = [
-                cell if isinstance(cell := row[n], str) else self._converted(read, cell, n, place)
+                cell
+                if isinstance(cell := row[n], str) and as_is
+                else self._converted(read, cell, n, place)
                 for n, read in wanted
             ]
             if (longest := max(map(len, texts))) > MOST_CHARACTERS:

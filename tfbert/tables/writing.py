@@ -49,6 +49,10 @@ def write_table(path: Path, header: Sequence[str], rows: Cells, count: int = 0) 
         say(f"{path}: {counted(cells, 'cell')} {change}. Parquet and JSON Lines change none.")
 
 
+def holds_lists(path: Path) -> bool:
+    return Source(path).suffix in (*parquet.SUFFIXES, *json_files.SUFFIXES)
+
+
 def _unique(header: Sequence[str]) -> list[str]:
     """A second `name` is `name.1`, as in pandas."""
     names: list[str] = []

@@ -15,11 +15,11 @@ from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.start import Start, load_start
-from tfbert.scoring.metrics import overall, score
+from tfbert.scoring.metrics import overall, score_records
 from tfbert.settings.common import ModelSettings
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.budget import Costs, Workload, schedule, workload
-from tfbert.training.frozen import FrozenEncoder, cross_validated, folds_of
+from tfbert.training.frozen import BATCH, FrozenEncoder, cross_validated, folds_of
 from tfbert.training.recipe import filled, with_recipe
 
 MINUTES = 10.0
@@ -86,7 +86,8 @@ def choose(settings: FinetuneSettings, records: RecordSet, began: float) -> Choi
         else:
             say(f"Passed over {option.name}, which is too slow for this data in that time.")
     clock = time.monotonic()
-    starts = _loaded(options) or _loaded([FALLBACK])
+    can_compare = any(kind_of(task).fit_head for task in records.tasks)
+    starts = _loaded(options, len(options) if can_compare else 1) or _loaded([FALLBACK], 1)
     if not starts:
         raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
     end += time.monotonic() - clock
@@ -98,6 +99,8 @@ def choose(settings: FinetuneSettings, records: RecordSet, began: float) -> Choi
     for trial in others:
         best = trial if trial.loss < _CLEARLY_BETTER * best.loss else best
     why = "no slower one had a clearly lower loss" if others else "it is the only one left"
+    if not can_compare and options[1:]:
+        why = "it is the fastest, and this task cannot be tried on a frozen encoder"
     say(f"Chose {best.start.name}, because {why}.")
     return _planned(settings, records, work, best, flops, end)
 
@@ -133,9 +136,9 @@ def _planned(
     )
 
 
-def _loaded(options: list[Option]) -> dict[Option, Start]:
-    starts = {}
-    for option in options:
+def _loaded(options: list[Option], most: int) -> dict[Option, Start]:
+    starts: dict[Option, Start] = {}
+    for option in (each for each in options if len(starts) < most):
         try:
             starts[option] = load_start(ModelSettings(model=option.name))
         except TfbertError as error:
@@ -149,12 +152,17 @@ def _trial(start: Start, records: RecordSet, settings: FinetuneSettings, count: 
     encoder = FrozenEncoder(model, start.bert.weights, records, settings.random_seed)
     scores, total = {}, 0
     for task in records.tasks:
-        kind, (rows, vectors) = kind_of(task), encoder.vectors(task, count)
-        labels = records.splits["train"][task.name].labels
-        folds = folds_of(task, labels[rows], np.arange(len(rows)), _TRIAL_FOLDS)
-        outputs = cross_validated(task, kind.head(task, labels), vectors, labels[rows], folds)
-        factor = kind.output_factor(labels[rows], outputs) if kind.output_factor else 1
-        scores[task.name], total = score(task, labels[rows], factor * outputs), total + len(rows)
+        kind, (vectors, labels) = kind_of(task), encoder.vectors(task, count)
+        if not kind.fit_head:  # it was read only for its timing
+            continue
+        train = records.splits["train"][task.name].labels
+        folds = folds_of(task, labels, np.arange(len(labels)), _TRIAL_FOLDS)
+        outputs = cross_validated(task, kind.head(task, train), vectors, labels, folds)
+        factor = kind.output_factor(labels, outputs) if kind.output_factor else 1
+        scores[task.name] = score_records(task, labels, factor * outputs)
+        total += min(len(labels), -(-count // BATCH) * BATCH, len(train))
+    if not scores:
+        return _Trial(start, encoder, math.inf, count)
     # Losses of different tasks have different units, which a geometric mean does not mind.
     loss = float(np.exp(np.mean([np.log(each["loss"] + 1e-9) for each in scores.values()])))
     say(

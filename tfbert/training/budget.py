@@ -10,6 +10,7 @@ import numpy as np
 from tfbert.configs.model import BertConfig
 from tfbert.console import counted, say
 from tfbert.datasets.rows import has_few_rows
+from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.evaluation.suspects import checked_rows
@@ -140,7 +141,9 @@ def schedule(
     part = f"its top {counted(layers - frozen, 'layer')}" if frozen else "all of it"
     plan = f"train {part} for {counted(steps, 'step')}" if steps else "leave the encoder frozen"
     fit = counted(sum(min(rows, own) for own in pace.rows.values()), "row")
-    say(f"With {chosen.pooling} pooling, fit the heads to {fit}, and {plan}. {limit}")
+    plan = f"fit the heads to {fit}, and {plan}" if rows else plan
+    pools = not all(kind_of(task).windowing for task in records.tasks)
+    say(f"{f'With {chosen.pooling} pooling,' if pools else 'The plan is to'} {plan}. {limit}")
     return chosen, dev + test + checking(steps)
 
 

@@ -1,6 +1,7 @@
 """Heads that are fitted to the vectors of the encoder as it comes, before any step."""
 
 import time
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,12 @@ from tfbert.configs.model import HeadConfig, ModelConfig
 from tfbert.configs.weights import Weights, head_output
 from tfbert.console import progress
 from tfbert.kinds import kind_of
+from tfbert.kinds.interface import FitHead
 from tfbert.kinds.linear import Linear
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.variables import from_weights
 from tfbert.records.record_set import RecordSet
-from tfbert.runs.inference import Predictor
+from tfbert.runs.inference import Embedding, Predictor
 from tfbert.tasks import Task
 from tfbert.text.rearrange import prefixed
 from tfbert.training.batches.order import generator
@@ -40,30 +42,28 @@ class FrozenEncoder:
             weights, MultitaskModel, bare, records.layout, pooler, dtype="float32"
         )
         self._predict = Predictor(encoder, BATCH)
-        self._batches: dict[str, list[np.ndarray]] = {task.name: [] for task in records.tasks}
+        self._batches: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self.timings: list[Timing] = []  # of each batch
 
     def vectors(self, task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Some rows, about `count` of them or else all, and their vectors."""
+        """The vectors and labels of about `count` rows, or else all, or of those rows' words."""
         order, done = fit_order(self._records, task, self._seed), self._batches[task.name]
-        rows = order[: -(-count // BATCH) * BATCH]
+        rows, train = order[: -(-count // BATCH) * BATCH], self._records.splits["train"][task.name]
         prefix_id = self._model.prefix_id(task.name) if self._model.heads else None
-        starts = range(len(done) * BATCH, len(rows), BATCH)
+        windowing, starts = kind_of(task).windowing, range(len(done) * BATCH, len(rows), BATCH)
+        wanted = Embedding("none" if windowing else self._model.pooling)
         with progress(f"Reading {task.name}", len(starts)) as advance:
-            for start in starts:
-                features = self._records.splits["train"][task.name].read(
-                    rows[start : start + BATCH]
-                )
-                features, clock = (
-                    prefixed(features, prefix_id, self._records.layout),
-                    time.monotonic(),
-                )
-                done.append(self._predict([features], None, self._model.pooling))
+            for some in (rows[start : start + BATCH] for start in starts):
+                features = prefixed(train.read(some), prefix_id, self._records.layout)
+                clock = time.monotonic()
+                found = self._predict([features], wanted), train.labels[some]
                 self.timings.append(
                     Timing(int(features.input_mask.sum()), time.monotonic() - clock)
                 )
+                done.append(windowing.probe(*found) if windowing else found)
                 advance(1, "")
-        return rows, np.concatenate(done)[: len(rows)]
+        vectors, labels = map(np.concatenate, zip(*done[: -(-len(rows) // BATCH)], strict=True))
+        return vectors, labels
 
 
 def fit_order(records: RecordSet, task: Task, seed: int) -> np.ndarray:
@@ -75,7 +75,6 @@ def fit_order(records: RecordSet, task: Task, seed: int) -> np.ndarray:
 
 def fitted_head(
     encoder: FrozenEncoder,
-    records: RecordSet,
     task: Task,
     head: HeadConfig,
     weights: Weights,
@@ -84,15 +83,11 @@ def fitted_head(
 ) -> dict[str, np.ndarray]:
     """The head's last layer, in which the `known` outputs stay as they are in `weights`."""
     names = head_output(task.name)
-    rows, vectors = encoder.vectors(task, min(count, _MOST_LOGITS // head.outputs))
+    most = _MOST_LOGITS // head.outputs
+    vectors, labels = (each[:most] for each in encoder.vectors(task, min(count, most)))
     start = Linear(*(weights[name] for name in names)) if known else _zeros(vectors, head)
-    labels, free = (
-        records.splits["train"][task.name].labels,
-        np.setdiff1d(range(head.outputs), known),
-    )
-    return dict(
-        zip(names, kind_of(task).fit_head(head, vectors, labels[rows], start, free), strict=True)
-    )
+    free = np.setdiff1d(range(head.outputs), known)
+    return dict(zip(names, _fit(task)(head, vectors, labels, start, free), strict=True))
 
 
 def cross_validated(
@@ -102,7 +97,7 @@ def cross_validated(
     outputs = np.zeros((len(labels), head.outputs), np.float32)
     for held in (folds == fold for fold in np.unique(folds)):
         start, free = _zeros(vectors, head), np.arange(head.outputs)
-        fit = kind_of(task).fit_head(head, vectors[~held], labels[~held], start, free)
+        fit = _fit(task)(head, vectors[~held], labels[~held], start, free)
         outputs[held] = head.center + head.scale * fit(vectors[held])
     return outputs
 
@@ -112,6 +107,12 @@ def folds_of(task: Task, labels: np.ndarray, groups: np.ndarray, count: int = _F
     _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
     order = np.lexsort((firsts, kind_of(task).class_ids(labels)[firsts]))
     return (np.argsort(order) % count)[groups]
+
+
+def _fit(task: Task) -> FitHead:
+    fit = kind_of(task).fit_head
+    assert fit, "callers pass over a task whose head cannot be fitted"
+    return fit
 
 
 def _zeros(vectors: np.ndarray, head: HeadConfig) -> Linear:

@@ -14,7 +14,7 @@ from tfbert.tables.arrays import as_column
 from tfbert.tasks import Task
 from tfbert.training.distribution.cluster import Cluster
 from tfbert.training.evaluation.adjusting import rescaled
-from tfbert.training.frozen import FrozenEncoder, cross_validated, fitted_head, folds_of
+from tfbert.training.frozen import FrozenEncoder, cross_validated, fit_order, fitted_head, folds_of
 
 # A fit's weights are large, so the encoder's first steps would throw its logits about. Scaling
 # them down changes no answer.
@@ -41,6 +41,7 @@ def start_heads(
     count, in_part = settings.head_fit_rows, settings.recipe == "fitted"
     known = {task: list(start.shared_outputs(run.model, task, in_part)) for task in run.tasks}
     tasks = [task for task in run.tasks if len(known[task]) < run.model.head(task.name).outputs]
+    tasks = [task for task in tasks if kind_of(task).fit_head]
     if not count or not tasks:
         return StartedHeads(weights)
     weights, judged = dict(weights), {}
@@ -49,7 +50,7 @@ def start_heads(
         for task in tasks:
             head = run.model.head(task.name)
             if not (run.folder / CHECKPOINT_FILE).exists():  # which has later weights
-                weights |= fitted_head(encoder, records, task, head, weights, count, known[task])
+                weights |= fitted_head(encoder, task, head, weights, count, known[task])
                 if (
                     settings.num_train_steps != 0
                     and kind_of(task).output_factor
@@ -59,21 +60,21 @@ def start_heads(
             # Without dev, the temperature comes from the folds, even where test gives the score.
             has_dev = len(records.splits["dev"][task.name])
             if (
-                not (has_dev or known[task])
+                not (has_dev or known[task] or head.per_token)
                 and records.train_groups(task).nunique() >= _LEAST_TEXTS
             ):
-                judged[task.name] = _cross_validation(run, encoder, records, task, count)
+                judged[task.name] = _cross_validation(
+                    run, encoder, records, task, count, settings.random_seed
+                )
     names = [name for task in tasks for name in head_output(task.name)]
     return StartedHeads(weights | {n: cluster.broadcast(weights[n]) for n in names}, judged)
 
 
 def _cross_validation(
-    run: Run, encoder: FrozenEncoder, records: RecordSet, task: Task, count: int
+    run: Run, encoder: FrozenEncoder, records: RecordSet, task: Task, count: int, seed: int
 ) -> pd.DataFrame:
-    indices, vectors = encoder.vectors(task, count)
-    rows, labels = records.rows("train", task, indices), records.splits["train"][task.name].labels
-    folds = folds_of(task, labels[indices], rows["group"].to_numpy())
-    outputs = cross_validated(task, run.model.head(task.name), vectors, labels[indices], folds)
-    return rows.assign(
-        leaked=False, label=as_column(labels[indices]), output=as_column(outputs), fold=folds
-    )
+    vectors, labels = encoder.vectors(task, count)
+    rows = records.rows("train", task, fit_order(records, task, seed)[: len(labels)])
+    folds = folds_of(task, labels, rows["group"].to_numpy())
+    outputs = cross_validated(task, run.model.head(task.name), vectors, labels, folds)
+    return rows.assign(leaked=False, label=as_column(labels), output=as_column(outputs), fold=folds)

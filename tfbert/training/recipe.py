@@ -52,9 +52,10 @@ def with_recipe(
     if unfinished and not unfinished.get("recipe") and not settings.recipe:
         return _as_in_release_1(settings, unfinished)
     settings = filled(settings, recipe=recipe_of(settings))
+    pools = not all(kind_of(task).windowing for task in records.tasks)
     if start.run and start.run.tasks:
         settings = filled(settings, pooling=start.run.model.pooling, head=start.run.model.head_kind)
-    elif start.pooling and settings.pooling is None:
+    elif start.pooling and settings.pooling is None and pools:
         say(
             f"{start.name} was trained for {start.pooling} pooling, and should do better with "
             f"--pooling {start.pooling}. The default is the pooler, which every export can hold."
@@ -62,6 +63,8 @@ def with_recipe(
     if settings.recipe == "google":
         # Google's script scores only its last weights.
         plain = filled(settings, **_PLAIN, eval_steps=0)
+        if any(task.version_2_with_negative for task in records.tasks):
+            plain = filled(plain, null_score_diff_threshold=0.0)
         return with_length(plain, _GOOGLE_RATE, _GOOGLE_EPOCHS)
     return _fitted(settings, start, records)
 
@@ -72,11 +75,12 @@ def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> Fin
     classes, config = max(map(len, counts.values())), start.bert.config
     has_many = min(map(len, counts.values())) > _MANY_CLASSES
     earlier = {task.name for task in start.run.tasks} if start.run else set()
+    can_fit = any(kind_of(task).fit_head for task in records.tasks)
     is_balanced_by_hand = settings.class_weights or settings.class_temperature != 1
     settings = filled(settings, pooling="pooler", head="linear", skip_copies=True)
     settings = filled(
         settings,
-        head_fit_rows=fit_rows(classes) if settings.head == "linear" else 0,
+        head_fit_rows=fit_rows(classes) if settings.head == "linear" and can_fit else 0,
         patience=0 if has_length else _PATIENCE,
         calibrate=True,
         average_weights=True,
@@ -91,20 +95,26 @@ def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> Fin
     size = config.num_hidden_layers * config.hidden_size
     _, rate, head_rate, enough_steps = next(row for row in _BY_SIZE if size <= row[0])
     pace = pace_of(settings, records)
-    rate *= _FASTER_FOR_MANY if has_many else 1
+    rate *= _FASTER_FOR_MANY if has_many else min(_own(records, "rate"))
     if earlier >= {task.name for task in records.tasks}:
         rate, head_rate = rate * _SLOWER_WHEN_TRAINED, head_rate * _SLOWER_WHEN_TRAINED
     rate, head_rate = (float(f"{each:.2g}") for each in (rate, head_rate))
     # The more a label says, the longer it takes to learn, and the later it is overfitted.
     epochs = max(_LEAST_EPOCHS, 1 + _EPOCHS_A_BIT * math.log2(min(classes, _MANY_CLASSES)))
-    epochs = _EPOCHS_FOR_MANY if has_many else epochs
+    epochs = _EPOCHS_FOR_MANY if has_many else max(epochs, *_own(records, "epochs"))
     epochs = _LEAST_EPOCHS if sum(pace.rows.values()) >= _MANY_ROWS else epochs
-    epochs = max(epochs, min(_MOST_EPOCHS, enough_steps / pace.epoch_steps))
+    epochs = max(
+        epochs, min(_MOST_EPOCHS, enough_steps * max(_own(records, "steps")) / pace.epoch_steps)
+    )
     settings = with_length(settings, rate, epochs)
     dev_steps = sum(map(len, records.splits["dev"].values())) / sum(pace.step_rows.values())
     steps = total_steps(settings, pace)
     scores = max(1, min(_EVALUATIONS, int(steps / max(4 * dev_steps, 1))))
     return filled(settings, head_learning_rate=head_rate, eval_steps=math.ceil(steps / scores))
+
+
+def _own(records: RecordSet, name: str) -> list[float]:
+    return [kind_of(task).RECIPE.get(name, 1) for task in records.tasks]
 
 
 def fit_rows(classes: int) -> int:

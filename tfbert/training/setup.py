@@ -55,9 +55,12 @@ def finetuning_model(
     if settings.reset_pooler:
         weights |= _plain_pooler(config.hidden_size)
 
+    takers = [task for task in records.tasks if not model.head(task.name).per_token]
+    if settings.task_prefix != "none" and len(takers) < len(heads):
+        say("A task that reads every token gets no prefix, which would move its labels.")
     if settings.task_prefix == "token":
         return _with_new_tokens(model, weights, len(records.vocabulary), seed)
-    words = _words(records.tasks, records.vocabulary) if settings.task_prefix == "word" else {}
+    words = _words(takers, records.vocabulary) if settings.task_prefix == "word" and takers else {}
     heads = tuple(replace(head, prefix_id=words.get(head.task)) for head in model.heads)
     return replace(model, heads=heads), weights
 
@@ -89,7 +92,8 @@ def _with_new_tokens(
     """New rows of the embedding table, past the vocabulary, so that no text can spell them."""
     rows, heads = [weights[WORDS]], []
     for head in model.heads:
-        if head.prefix_id is None or head.prefix_id < known:  # else an earlier run trained one
+        is_new = head.prefix_id is None or head.prefix_id < known  # else an earlier run trained one
+        if is_new and not head.per_token:
             head = replace(head, prefix_id=sum(map(len, rows)))
             shapes = {f"prefix/{head.task}": (1, model.encoder.hidden_size)}
             rows += new_weights(shapes, model.encoder, seed).values()

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfbert.runs.folder import Run
 from tfbert.scoring.masked import masked_scores
-from tfbert.scoring.metrics import Scores, overall, score
+from tfbert.scoring.metrics import Scores, overall, score_records
 from tfbert.training.batches.batch import AnyBatch
 from tfbert.training.distribution.devices import Devices
 from tfbert.training.evaluation.selection import diverged
@@ -41,7 +41,7 @@ def summarise(run: Run, window: Window, seconds: float) -> tuple[dict[str, Score
     for head, parts in seen.items():
         labels, loss_weights, outputs = map(np.concatenate, zip(*parts, strict=True))
         if head in tasks:
-            scores[head] = score(tasks[head], labels, outputs)
+            scores[head] = score_records(tasks[head], labels, outputs)
         else:
             scores[head] = masked_scores([loss_weights[:, None] * np.c_[outputs, loss_weights > 0]])
     norms = [norm for _, result in window if math.isfinite(norm := float(result.gradient_norm))]

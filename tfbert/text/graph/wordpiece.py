@@ -14,6 +14,7 @@ from tfbert.text.graph.cleanup import clean_up
 from tfbert.text.tokenizer import Tokens
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.text.wordpiece import CJK, MAX_WORD_CHARACTERS
+from tfbert.text.words import SPACES
 
 _DELETED = r"[^\P{Cc}\t\n\r]|[\p{Cf}\x{FFFD}]"
 _SPACES = r"[^\PZ ]|[\t\n\r]"
@@ -48,13 +49,65 @@ class GraphWordPiece:
 
     def in_graph(self, texts: tf.Tensor) -> Tokens:
         """From a tensor to tensors."""
-        replace, texts = tf.strings.regex_replace, clean_up(texts, self._clean)
-        texts = replace(replace(texts, _DELETED, ""), _SPACES, " ")
-        if self.vocabulary.do_lower_case:
-            # ASCII first: the Unicode pass follows the locale, and Turkish has a dotless i.
-            texts = tf.strings.lower(tf.strings.lower(texts), encoding="utf-8")
-            texts = replace(tf_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
-        texts = replace(texts, _WORDS_BY_THEMSELVES, r" \0 ")
-        texts = replace(texts, f"[^ ]{{{MAX_WORD_CHARACTERS + 1},}}", _UNSPELLABLE)
-        ids = self._wordpiece.tokenize(tf.strings.split(texts)).merge_dims(1, 2)
+        spaced = self._spaced(clean_up(texts, self._clean))
+        ids = self._wordpiece.tokenize(tf.strings.split(_shortened(spaced))).merge_dims(1, 2)
         return Tokens(ids.values, tf.cast(ids.row_lengths(), tf.int32))
+
+    def with_offsets(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """One text's ids, and where each token starts and ends in characters. No clean-up."""
+        words = tf.strings.split(self._spaced(text[None])).values
+        pieces = self._wordpiece.tokenize(_shortened(words))
+        # Without their spaces, the normalized characters are the tokens, end to end.
+        sizes = tf.gather(
+            [len(t.removeprefix("##")) for t in self.vocabulary.tokens], pieces.values
+        )
+        whole = tf.gather(_length(words), pieces.value_rowids())
+        sizes = tf.where(pieces.values == self.vocabulary.unknown_id, whole, sizes)
+
+        characters = tf.strings.unicode_split(text, "UTF-8")
+        normalized = self._normalized(characters)
+        is_space = normalized == " "
+        yields = tf.where(is_space, 0, _length(normalized))
+        done, ends = tf.cumsum(yields), tf.cumsum(sizes)
+        first = tf.searchsorted(done, ends - sizes, "right")
+        last = tf.searchsorted(done, ends - 1, "right")
+        # An accent that was dropped stays with its letter.
+        stops = tf.cast(tf.where(tf.concat([is_space | (yields > 0), [True]], 0))[:, 0], tf.int32)
+        after = tf.gather(stops, tf.searchsorted(stops, last, "right"))
+        return pieces.values, tf.stack([first, after], axis=1)
+
+    def _normalized(self, texts: tf.Tensor) -> tf.Tensor:
+        replace = tf.strings.regex_replace
+        texts = replace(replace(texts, _DELETED, ""), _SPACES, " ")
+        if not self.vocabulary.do_lower_case:
+            return texts
+        # ASCII first: the Unicode pass follows the locale, and Turkish has a dotless i.
+        texts = tf.strings.lower(tf.strings.lower(texts), encoding="utf-8")
+        return replace(tf_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
+
+    def _spaced(self, texts: tf.Tensor) -> tf.Tensor:
+        return tf.strings.regex_replace(self._normalized(texts), _WORDS_BY_THEMSELVES, r" \0 ")
+
+
+def word_offsets(text: tf.Tensor) -> tf.Tensor:
+    """`text.words.word_offsets`, as a tensor of shape (words, 2)."""
+    characters = tf.strings.unicode_split(text, "UTF-8")
+    is_space = tf.strings.regex_full_match(characters, f"[{SPACES}]")
+    is_alone = tf.strings.regex_full_match(characters, _WORDS_BY_THEMSELVES)
+    parts = tf.concat([[True], is_space | is_alone, [True]], 0)
+    starts, lasts = (tf.where(~is_space & (is_alone | each)) for each in (parts[:-2], parts[2:]))
+    return tf.cast(tf.concat([starts, lasts + 1], axis=1), tf.int32)
+
+
+def characters_of(text: tf.Tensor, starts: tf.Tensor, ends: tf.Tensor) -> tf.Tensor:
+    """Parts of a text. Unlike `substr`, it lets an empty one start at the text's end."""
+    characters = tf.strings.unicode_split(text, "UTF-8")
+    return tf.strings.reduce_join(tf.gather(characters, tf.ragged.range(starts, ends)), axis=1)
+
+
+def _length(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.length(texts, unit="UTF8_CHAR")
+
+
+def _shortened(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.regex_replace(texts, f"[^ ]{{{MAX_WORD_CHARACTERS + 1},}}", _UNSPELLABLE)

@@ -24,6 +24,7 @@ class _Examples(NamedTuple):
     labels: np.ndarray
     class_weights: np.ndarray
     noise_seeds: np.ndarray
+    size: int  # the count of labels, over which the loss is a mean
 
 
 class _Stream:
@@ -44,7 +45,8 @@ class _Stream:
         if classes.any() and (temperature := settings.class_temperature) != 1:
             self._order = TemperedOrder(task.name, classes, size, self._seed, temperature)
         self._swaps = task.symmetric and settings.swap_pairs
-        self._token_dropout = settings.token_dropout
+        self._windowing = kind_of(task).windowing  # whose labels stand at their tokens' places
+        self._token_dropout = 0 if self._windowing else settings.token_dropout
         counts = np.bincount(classes)
         self._class_weights = np.ones(len(counts), np.float32)
         if (settings.class_weights or task.class_weights) == "balanced":
@@ -62,7 +64,9 @@ class _Stream:
         if self._token_dropout:
             features = without(features, rng.random(features.input_ids.shape) < self._token_dropout)
         features = prefixed(features, self._prefix_id, self._layout)
-        return _Examples(features, labels, self._class_weights[self._classes[indices]], noise_seeds)
+        count = self._windowing.count(labels) if self._windowing else len(labels)
+        weights = self._class_weights[self._classes[indices]]
+        return _Examples(features, labels, weights, noise_seeds, count)
 
 
 class FinetuningBatches:
@@ -99,8 +103,8 @@ class FinetuningBatches:
 
     def _shard(self, drawn: dict[str, _Examples], index: int, dropout_seed: np.int32) -> Batch:
         inputs, targets, start = [], {}, 0
-        for task, (features, labels, class_weights, noise_seeds) in drawn.items():
-            loss_weights = np.full(len(labels), 1 / len(labels), np.float32)
+        for task, (features, labels, class_weights, noise_seeds, size) in drawn.items():
+            loss_weights = np.full(len(labels), 1 / size, np.float32)
             own = shard(
                 (labels, loss_weights, class_weights, *features, noise_seeds), index, self._shards
             )

@@ -28,7 +28,7 @@ def adjusted(
 ) -> tuple[Weights, BySplit]:
     """`folded` are cross-validated rows, for the tasks that have no dev split."""
     outputs = {split: dict(each) for split, each in outputs.items()}
-    for task in records.tasks:
+    for task in (t for t in records.tasks if kind_of(t).output_factor or kind_of(t).prior_shift):
         if task.name in outputs["dev"]:
             factor, shift = _adjustment(task, records, outputs["dev"][task.name], settings)
         elif (rows := folded.get(task.name)) is not None:

@@ -13,6 +13,7 @@ from tfbert.runs.results import Outputs
 from tfbert.scoring.metrics import score, with_overall
 from tfbert.settings.training import FinetuneSettings
 from tfbert.tables.arrays import as_array, as_column
+from tfbert.tasks import Task
 from tfbert.training.evaluation.adjusting import adjusted, calibrating
 from tfbert.training.evaluation.finetuning import TaskEvaluator, with_rows
 from tfbert.training.evaluation.suspects import checked_rows, suspects
@@ -27,6 +28,7 @@ class Closing(NamedTuple):
     weights: Weights
     tables: Outputs
     metrics: dict[str, Any]
+    tasks: tuple[Task, ...]  # with their thresholds
 
 
 def close(
@@ -40,13 +42,16 @@ def close(
     outputs = {split: evaluator.outputs(weights, split) for split in ("dev", "test")}
     folded = dict(heads.cross_validation)
     for task in (task for task in records.tasks if task.name in folded and plan.schedule.steps):
+        if not kind_of(task).output_factor:
+            continue
         indices = fit_order(records, task, settings.random_seed)[: len(folded[task.name])]
         trained = evaluator.train_outputs(weights, task.name, indices[:_ROWS_FOR_SPREAD])
         folded[task.name] = _as_spread_as(folded[task.name], trained)
     weights, outputs = adjusted(weights, records, outputs, folded, settings)
-    metrics = {s: with_overall(records.tasks, evaluator.scores(outputs[s], s)) for s in outputs}
+    tasks = tuple(_tuned(t, evaluator, outputs["dev"], folded.get(t.name)) for t in records.tasks)
+    metrics = {s: with_overall(tasks, evaluator.scores(tasks, outputs[s], s)) for s in outputs}
     tables, scores = with_rows(records, outputs), {}
-    for task in records.tasks:
+    for task in tasks:
         is_scored, rows = len(tables[task.name]) > 1, heads.cross_validation.get(task.name)
         if is_scored and kind_of(task).probabilities:
             count = checked_rows(plan.schedule.steps * plan.batch_sizes[task.name])
@@ -60,7 +65,15 @@ def close(
             scores[task.name] = score(task, labels, own)
     if scores:
         metrics[CROSS_VALIDATION] = with_overall(records.tasks, scores)
-    return Closing(weights, tables, metrics)
+    return Closing(weights, tables, metrics, tasks)
+
+
+def _tuned(
+    task: Task, evaluator: TaskEvaluator, dev: dict[str, np.ndarray], folded: pd.DataFrame | None
+) -> Task:
+    if task.name in dev or folded is None:
+        return evaluator.tuned(task, dev)
+    return kind_of(task).tuned(task, as_array(folded["label"]), as_array(folded["output"]))
 
 
 def _as_spread_as(folded: pd.DataFrame, trained: np.ndarray) -> pd.DataFrame:

@@ -1,13 +1,16 @@
 """A fine-tuned model's outputs and scores on dev and test."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfbert.configs.weights import Weights
+from tfbert.datasets.examples import texts_of
+from tfbert.kinds import kind_of
 from tfbert.model.variables import set_weights
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import Run
@@ -15,6 +18,9 @@ from tfbert.runs.inference import Predictor
 from tfbert.runs.models import inference_model
 from tfbert.scoring.metrics import Scores, overall, score
 from tfbert.tables.arrays import as_column
+from tfbert.tasks import Task, Texts
+from tfbert.text.windows import Windows, windows_of
+from tfbert.text.wordpiece import WordPiece
 from tfbert.training.evaluation.selection import Evaluation, diverged
 
 
@@ -28,19 +34,25 @@ class TaskEvaluator:
     def __init__(self, run: Run, weights: Weights, records: RecordSet, batch_size: int) -> None:
         self._records, self._predict = records, Predictor(inference_model(run, weights), batch_size)
         self._best: _Best | None = None  # the run stores these dev outputs
+        self._labels, self._windows = cache(records.labels), cache(partial(_windows, records))
 
     def outputs(self, weights: Weights, split: str) -> dict[str, np.ndarray]:
         """Those of each task that has records in the split."""
         if split == "dev" and self._best and self._best.weights is weights:
             return self._best.outputs
         set_weights(self._predict.model, weights)
-        size = self._predict.batch_size
-        outputs = {
-            task: self._predict(map(part.read, part.batches(size)), task)
-            for task, part in self._records.splits[split].items()
-            if len(part)
-        }
-        if not all(np.isfinite(each).all() for each in outputs.values()):
+        parts = self._records.splits[split]
+        return {t.name: self._outputs(t, split) for t in self._records.tasks if len(parts[t.name])}
+
+    def _outputs(self, task: Task, split: str) -> np.ndarray:
+        part, size = self._records.splits[split][task.name], self._predict.batch_size
+        if kind_of(task).windowing:
+            outputs = self._predict.merged(task, *self._windows(split, task))
+        else:
+            outputs = self._predict(map(part.read, part.batches(size)), task.name)
+        with np.errstate(invalid="ignore"):
+            loss = kind_of(task).loss(task, self._labels(split, task), outputs)
+        if not math.isfinite(loss):
             raise diverged(f"an output on {split} is NaN or infinite")
         return outputs
 
@@ -50,14 +62,25 @@ class TaskEvaluator:
         batches = (indices[start : start + size] for start in range(0, len(indices), size))
         return self._predict(map(train.read, batches), task)
 
-    def scores(self, outputs: dict[str, np.ndarray], split: str) -> dict[str, Scores]:
-        parts, tasks = self._records.splits[split], self._records.tasks
-        scored = (task for task in tasks if task.name in outputs)
-        return {t.name: score(t, parts[t.name].labels, outputs[t.name]) for t in scored}
+    def tuned(self, task: Task, dev: Mapping[str, np.ndarray]) -> Task:
+        """With the thresholds that suit these dev outputs, if it has any."""
+        if task.name not in dev:
+            return task
+        return kind_of(task).tuned(task, self._labels("dev", task), dev[task.name])
+
+    def scores(
+        self, tasks: Sequence[Task], outputs: Mapping[str, np.ndarray], split: str
+    ) -> dict[str, Scores]:
+        """`tasks` are the records' own, with any thresholds."""
+        return {
+            own.name: score(task, self._labels(split, own), outputs[own.name])
+            for own, task in zip(self._records.tasks, tasks, strict=True)
+            if own.name in outputs
+        }
 
     def evaluate(self, weights: Weights) -> Evaluation:
         outputs = self.outputs(weights, "dev")
-        scores = self.scores(outputs, "dev")
+        scores = self.scores([self.tuned(t, outputs) for t in self._records.tasks], outputs, "dev")
         tasks = [task for task in self._records.tasks if task.name in scores]
         total, loss = overall(tasks, scores), math.fsum(each["loss"] for each in scores.values())
         words = [f"dev loss {loss:.3f}"]
@@ -70,15 +93,21 @@ class TaskEvaluator:
         return result
 
 
+def _windows(records: RecordSet, split: str, task: Task) -> tuple[Texts, list[Windows]]:
+    """The records again, with what they lack: each token's place in its text."""
+    windowing, texts = kind_of(task).windowing, texts_of(records.rows(split, task))
+    divided = windowing.as_labelled(texts, records.labels(split, task)) if windowing else texts
+    length = records.layout.max_seq_length
+    return divided, windows_of(task, WordPiece(records.vocabulary), divided, length)
+
+
 def with_rows(
     records: RecordSet, outputs: Mapping[str, Mapping[str, np.ndarray]]
 ) -> dict[str, dict[str, pd.DataFrame]]:
     """Outputs by split and task, as the run stores them: with all that its report shows."""
     tables = {}
     for task in records.tasks:
-        labels = {
-            split: as_column(parts[task.name].labels) for split, parts in records.splits.items()
-        }
+        labels = {split: as_column(records.labels(split, task)) for split in records.splits}
         tables[task.name] = {"train": pd.DataFrame({"label": labels["train"]})}
         splits = [split for split, own in outputs.items() if task.name in own]
         train_groups = records.train_groups(task) if splits else ()

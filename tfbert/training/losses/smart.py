@@ -7,7 +7,6 @@ import tensorflow as tf
 
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.randomness import Tensor, normal
-from tfbert.settings.choices import Divergence
 from tfbert.training.batches.batch import Batch
 from tfbert.training.losses.objective import ByTask
 
@@ -17,7 +16,7 @@ class Smart:
     weight: float
     noise: float  # the standard deviation of the first perturbation
     step: float | None  # of the adversarial ascent; None in the random form
-    divergences: Mapping[str, Divergence]  # by task
+    divergences: Mapping[str, str]  # by task
     name: str = "smart"
 
     def __call__(self, model: MultitaskModel, batch: Batch, outputs: ByTask) -> ByTask:
@@ -64,8 +63,14 @@ def ascended(change: Tensor, objective: Callable[[Tensor], Tensor], step: float)
     return change + step * tf.math.divide_no_nan(gradient, largest)
 
 
-def divergence(kind: Divergence, a: Tensor, b: Tensor, scale: float = 1.0) -> Tensor:
+def divergence(kind: str, a: Tensor, b: Tensor, scale: float = 1.0) -> Tensor:
     """For each example: the symmetric KL divergence, or a squared error."""
+    if kind == "binary_kl":
+        return tf.reduce_sum((tf.sigmoid(a) - tf.sigmoid(b)) * (a - b), axis=1)
+    if kind == "token_kl":  # the padding has the same logits in both
+        return tf.reduce_sum(divergence("kl", a, b), axis=1)
+    if kind == "position_kl":
+        return tf.reduce_mean(divergence("kl", *(tf.transpose(x, [0, 2, 1]) for x in (a, b))), 1)
     if kind == "kl":
         p, q = tf.nn.log_softmax(a), tf.nn.log_softmax(b)
         return tf.reduce_sum((tf.exp(p) - tf.exp(q)) * (p - q), axis=-1)

@@ -20,7 +20,30 @@ def _squared_error(head: HeadConfig, outputs: Tensor, labels: Tensor) -> Tensor:
     return tf.square((outputs[:, 0] - labels) / head.scale)
 
 
-LOSSES = {"cross_entropy": _cross_entropy, "squared_error": _squared_error}  # of each example
+def _binary_cross_entropy(head: HeadConfig, outputs: Tensor, labels: Tensor) -> Tensor:
+    each = tf.nn.sigmoid_cross_entropy_with_logits(tf.cast(labels, tf.float32), outputs)
+    return tf.reduce_sum(each, axis=1)
+
+
+def _token_cross_entropy(head: HeadConfig, outputs: Tensor, labels: Tensor) -> Tensor:
+    """A label of 0 is none, which `one_hot` turns into zeros."""
+    true = tf.one_hot(tf.cast(labels, tf.int32) - 1, head.outputs)
+    return -tf.reduce_sum(true * tf.nn.log_softmax(outputs), axis=(1, 2))
+
+
+def _position_cross_entropy(head: HeadConfig, outputs: Tensor, labels: Tensor) -> Tensor:
+    """The mean of the start's and the end's."""
+    logits = tf.transpose(outputs, [0, 2, 1])
+    return tf.reduce_mean(tf.nn.sparse_softmax_cross_entropy_with_logits(labels[:, :2], logits), 1)
+
+
+LOSSES = {  # of each record
+    "cross_entropy": _cross_entropy,
+    "squared_error": _squared_error,
+    "binary_cross_entropy": _binary_cross_entropy,
+    "token_cross_entropy": _token_cross_entropy,
+    "position_cross_entropy": _position_cross_entropy,
+}
 
 
 @dataclass(frozen=True)

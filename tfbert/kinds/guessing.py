@@ -1,0 +1,69 @@
+"""Which kind a task is, where its user has not said."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfbert.kinds import KINDS
+from tfbert.settings.choices import KindName
+from tfbert.settings.common import columns
+from tfbert.tables import conll, squad
+from tfbert.tables.cells import as_text, structured
+from tfbert.tables.reading import source_of
+from tfbert.tables.table import Table
+from tfbert.tasks import Task
+
+_ROWS_TO_SEE = 200
+
+
+def implied_kind(keys: Mapping[str, Any], data: object) -> KindName | None:
+    """By a task's other keys, or by the format of its train file."""
+    if "label_separator" in keys or len(columns(keys.get("label"))) > 1:
+        return "multilabel"
+    if not isinstance(data, Path) or not data.is_file():
+        return None
+    if (source := source_of(data)).suffix in conll.SUFFIXES:
+        return "tagging"
+    # Some of SQuAD's columns may serve another kind too.
+    has_own = len(columns(keys.get("text"))) == 1 or keys.get("label") in ("title", "id")
+    return "span" if not has_own and squad.is_squad(source, keys.get("encoding", "utf-8")) else None
+
+
+def kind_of_lists(table: Table, task: Task) -> KindName | None:
+    """By its labels, where some are lists of several."""
+    text, label = table.index(task.text[0]), table.index(task.label)
+    seen: list[tuple[Any, list[Any]]] = []
+    for number, (_, row) in enumerate(table.rows()):
+        if isinstance(value := structured(row[label]), list):
+            seen += [(row[text], value)] if value[1:] or _has_spans(value) else []
+        elif table.holds_only_text and as_text(value).strip():
+            return None  # among other words, one such as [0, 5] is a class's name
+        if len(seen) == _ROWS_TO_SEE or (table.holds_only_text and number > 100 * _ROWS_TO_SEE):
+            break
+    if not seen:
+        return None
+    are_tags = all(_has_spans(tags) or _words(text) == len(tags) for text, tags in seen)
+    return "tagging" if are_tags and len(task.text) == 1 else "multilabel"
+
+
+def _has_spans(items: Sequence[Any]) -> bool:
+    return any(isinstance(each, list | tuple | dict) for each in items)
+
+
+def _words(cell: Any) -> int:
+    return len(value if isinstance(value := structured(cell), list) else as_text(cell).split())
+
+
+def kind_of_features(sizes: Mapping[str, int], label_type: str | None) -> KindName | None:
+    """By a record's features. Google's scripts write no manifest, so they are all there is."""
+    if "start_positions" in sizes or "tag_ids" in sizes:
+        return "span" if "start_positions" in sizes else "tagging"
+    if label_type == "int64_list":
+        return "multilabel" if sizes["label_ids"] > 1 else "classification"
+    return "regression" if label_type == "float_list" else None
+
+
+def bare_task(kind: KindName, labels: int) -> Task:
+    """A task for reading records that have so many values in their `label_ids`."""
+    names = tuple(map(str, range(labels))) if labels > 1 else ()
+    return Task("label", kind=kind, metric=KINDS[kind].OBJECTIVES[0], classes=names)

@@ -1,0 +1,130 @@
+"""Between a question's answer and its windows, as in run_squad.py.
+
+A record's target is the place of the answer's first and last token, or twice that of [CLS], and
+then whether the question has no answer at all.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tfbert.kinds import marks
+from tfbert.kinds.span.candidates import candidates
+from tfbert.tables.arrays import objects
+from tfbert.tasks import Task, Texts
+from tfbert.text.tokenizer import Tokenizer
+from tfbert.text.windows import Windows
+from tfbert.text.wordpiece import CJK
+
+# The original's words, except that it takes a whole Chinese passage for one.
+_WORD = re.compile(f"[{CJK}]|[^ \t\r\n\u202f{CJK}]+")
+
+
+def as_labelled(texts: Texts, labels: np.ndarray) -> Texts:
+    return texts
+
+
+def covering(offsets: np.ndarray, start: int, end: int) -> tuple[int, int]:
+    """The first and the last token that have any of these characters."""
+    first = np.searchsorted(offsets[:, 1], start, side="right")
+    return int(first), int(np.searchsorted(offsets[:, 0], end)) - 1
+
+
+def targets(
+    task: Task, tokenizer: Tokenizer, text: str, windows: Windows, label: Any
+) -> np.ndarray:
+    """Training takes the first answer: its own tokens, if its words have them, or all of those."""
+    result = np.zeros((len(windows.tokens), 3), np.int32)
+    if not len(label["text"]):
+        result[:, 2] = 1
+        return result
+    answer, start = label["text"][0], label["answer_start"][0]
+    words = [w for w in _WORD.finditer(text) if w.end() > start and w.start() < start + len(answer)]
+    first, last = covering(windows.offsets, words[0].start(), words[-1].end())
+    ids = tokenizer([answer]).ids
+    for n in range(first, last + 2 - len(ids)) if len(ids) else ():
+        if np.array_equal(windows.ids[n : n + len(ids)], ids):
+            first, last = n, n + len(ids) - 1
+            break
+    if first <= last:
+        found = windows.tokens[:, :, None] == [first, last]
+        result[:, :2] = found.argmax(axis=1) * found.any(axis=1).all(axis=1, keepdims=True)
+    return result
+
+
+def unreachable(label: Any, targets: np.ndarray) -> str:
+    if targets.any():
+        return ""
+    return "no window holds the whole answer. Lower --doc_stride, or raise --max_seq_length"
+
+
+def count(targets: np.ndarray) -> int:
+    return len(targets)
+
+
+def probe(vectors: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A frozen encoder does not match a passage to its question, so there is nothing to fit."""
+    return vectors[:0, 0], targets[:0]
+
+
+def merge(task: Task, text: str, windows: Windows, outputs: np.ndarray) -> dict[str, Any]:
+    """The `best` answers, no two alike, the logits of none, and each token's log-probabilities."""
+    found, best = candidates(task, windows, outputs), dict[str, dict[str, Any]]()
+    for n in np.argsort(-found.scores, kind="stable")[: np.isfinite(found.scores).sum()]:
+        start, end = int(windows.offsets[found.first[n], 0]), int(windows.offsets[found.last[n], 1])
+        logits = {"score": float(found.scores[n]), "start_logit": float(found.start_logits[n])}
+        best.setdefault(text[start:end], {"text": text[start:end], "start": start, **logits})
+        if len(best) == task.n_best_size:
+            break
+    surest = outputs[:, 0].sum(axis=1).argmin()  # the window that most believes in an answer
+    logs = special.log_softmax(outputs, axis=1)
+    return {
+        "best": list(best.values()),
+        "null_logits": outputs[surest, 0],
+        "offsets": windows.offsets.ravel(),
+        "log_probabilities": np.r_[logs.reshape(-1, 2)[windows.homes], logs[[surest], 0]].ravel(),
+    }
+
+
+def as_examples(
+    task: Task, targets: np.ndarray, outputs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each place is a word of six digits, so the scores compare places."""
+    width, length = 7, outputs.shape[1]
+    text, starts = "".join(f"{n:06} " for n in range(length)), width * np.arange(length)
+    offsets = np.c_[starts, starts + width - 1].ravel()
+
+    def spelled(first: int, last: int) -> list[str]:
+        return [text[first * width : last * width + width - 1]] if 0 < first <= last else []
+
+    def output(logits: np.ndarray) -> dict[str, Any]:
+        logs = special.log_softmax(logits, axis=0)
+        return {
+            "best": [{"text": each, "score": np.inf} for each in spelled(*logits.argmax(axis=0))],
+            "null_logits": logits[0],
+            "offsets": offsets,
+            "log_probabilities": np.r_[logs, logs[:1]].ravel(),
+        }
+
+    labels = ({"text": spelled(a, b), "answer_start": [a * width]} for a, b, _ in targets.tolist())
+    return objects(labels), objects(map(output, outputs))
+
+
+def marked(task: Task, texts: Sequence[str], label: Any, output: Any) -> list[marks.Marked]:
+    shown = [marks.marked("question", texts[0], ())]
+    true = list(zip(label["answer_start"], label["text"], strict=True))
+    given = [(each["start"], each["text"]) for each in output["best"]]
+    for start, answer, name in [(*a, "true") for a in true[:1]] or [
+        (*a, "best") for a in given[:1]
+    ]:
+        shown.append(marks.marked("passage", texts[1], [(start, start + len(answer), name)], start))
+    return shown
+
+
+def signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
+    from tfbert.kinds.span import graph  # only an export waits for TensorFlow
+
+    return graph.signatures(task, read)

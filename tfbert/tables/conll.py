@@ -1,0 +1,124 @@
+"""CoNLL's layout: a word and its tags on each line, and an empty line after each sentence."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from tfbert.errors import TfbertError
+from tfbert.tables.columns import empty_table, find_header, matches
+from tfbert.tables.options import TableOptions
+from tfbert.tables.source import Source
+from tfbert.tables.table import Rows, Table
+
+SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
+_CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_TOP_LINES = 500
+_PART_OF_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids of contractions and of empty nodes
+
+_Lines = Iterator[tuple[int, list[str]]]  # an empty line has no cells
+
+
+def is_conll(source: Source, names: Sequence[str], options: TableOptions) -> bool:
+    """A file with another name is taken for one only by a task that tags words."""
+    if source.suffix in SUFFIXES or not options.has_words:
+        return source.suffix in SUFFIXES
+    top = [cells for _, cells in islice(_lines(source, options), _TOP_LINES)]
+    if not (rows := [cells for cells in top if cells and not _is_apart(cells)]):
+        return False
+    are_alike = sum(len(cells) == _width(rows) for cells in rows) >= 0.9 * len(rows)
+    are_words = sum(" " not in "".join(cells) for cells in rows) >= 0.9 * len(rows)
+    has_sentences = [] in top[top.index(rows[0]) : -1]
+    has_header = bool(options.columns) or find_header(rows[:1], names) is not None
+    is_wide_enough = _width(rows) >= len(names) and (_width(rows) > 1 or source.suffix != ".csv")
+    return are_alike and are_words and is_wide_enough and (has_sentences or not has_header)
+
+
+def read_conll(
+    source: Source, names: Sequence[str], options: TableOptions, text: str, label: str
+) -> Table:
+    """A row is a sentence, and each cell is a list with an item for each word."""
+    widths, tags = Counter[int](), set()
+    for _, cells in _lines(source, options):
+        if cells and not _is_apart(cells):
+            widths[len(cells)] += 1
+            tags.add(cells[-1])
+    if not widths:
+        raise empty_table(source.path)
+    width = widths.most_common(1)[0][0]
+
+    def sentences() -> Iterator[tuple[int, list[list[str]]]]:
+        first, words = 0, list[list[str]]()
+        for number, cells in _lines(source, options):
+            if not cells or cells[0] == "-DOCSTART-":
+                if words:
+                    yield first, words
+                words = []
+            elif len(cells) == width and not _is_comment(cells, tags, is_first=not words):
+                first = first if words else number
+                words.append(cells)
+            elif not cells[0].startswith("#"):
+                raise TfbertError(
+                    f"{source.path}, line {number} has {len(cells)} cells, and most lines have "
+                    f"{width}: {' '.join(cells)[:60]!r}. A line of a CoNLL file holds a word and "
+                    "its tags. Where a word has a space, put tabs between the cells."
+                )
+        if words:
+            yield first, words
+
+    top = [words for _, words in islice(sentences(), 20)]
+    has_header = not options.columns and find_header(top[0][:1], names) is not None and width > 1
+    is_conllu = source.suffix == ".conllu" and width == len(_CONLLU)
+    if options.columns and len(options.columns) != width:
+        raise TfbertError(f"{source.path} has {width} columns. Give --columns a name for each.")
+    if options.columns or has_header:
+        header = list(options.columns or top[0][0])
+    else:
+        header = _implied_header(top, is_conllu, text, label)
+
+    def rows() -> Rows:
+        for n, (place, words) in enumerate(sentences()):
+            words = words[1:] if has_header and not n else words
+            if is_conllu:
+                words = [cells for cells in words if not _PART_OF_A_WORD.fullmatch(cells[0])]
+            if words:
+                yield place, list(map(list, zip(*words, strict=True)))
+
+    return Table(source.path, "the sentence at line", header, rows)
+
+
+def _implied_header(
+    top: Sequence[Sequence[Sequence[str]]], is_conllu: bool, text: str, label: str
+) -> list[str]:
+    """The word comes first, or after its number. The tag comes last, or is CoNLL-U's `upos`."""
+    width = len(top[0][0])
+    numbers = [(cells[0], str(n)) for words in top for n, cells in enumerate(words, 1)]
+    is_numbered = width > 2 and all(found == number for found, number in numbers)
+    header = list(_CONLLU) if is_conllu else [f"column_{n + 1}" for n in range(width)]
+    if width > 1 and not matches(header, label):
+        header[_CONLLU.index("upos") if is_conllu else -1] = label
+    if not matches(header, text):
+        header[1 if is_conllu or is_numbered else 0] = text
+    return header
+
+
+def _lines(source: Source, options: TableOptions) -> _Lines:
+    for number, line in enumerate(source.lines(options.encoding), 1):
+        # Not every space of Unicode's, which may be a word.
+        line = line.strip(" \t\r\n")
+        separator = options.separator or ("\t" if "\t" in line else " ")
+        cells = [cell.strip(" ") for cell in line.split(separator)]
+        yield number, list(filter(None, cells))
+
+
+def _is_apart(cells: Sequence[str]) -> bool:
+    return cells[0].startswith(("#", "-DOCSTART-"))
+
+
+def _is_comment(cells: Sequence[str], tags: set[str], is_first: bool) -> bool:
+    """A hashtag is a word, and so is a # that has a tag."""
+    return is_first and not cells[0].strip("#") and cells[-1] not in tags and cells[-1] != "#"
+
+
+def _width(rows: Sequence[Sequence[str]]) -> int:
+    return Counter(map(len, rows)).most_common(1)[0][0]
