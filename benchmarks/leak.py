@@ -55,7 +55,7 @@ def main() -> None:
     labels = train["label"].map(task.classes.index).to_numpy()
     answers = {
         name: np.take(task.classes, indices)
-        for name, indices in learned_baselines(task, learned, labels, asked).items()
+        for name, indices in learned_baselines(task, learned, labels, asked, labels[:0]).items()
     }
     # Repeated texts may simply be easier, which this one would show.
     answers["Majority class"] = np.full(len(rows), train["label"].mode()[0])

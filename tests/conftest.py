@@ -1,3 +1,4 @@
+import importlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,13 @@ def original():
 
     flags.FLAGS.mark_as_parsed()
     return bert
+
+
+@pytest.fixture(scope="session")
+def run_squad(original):
+    """Google's script, without its model, which needs TensorFlow 1."""
+    original.modeling = original.optimization = None
+    return importlib.import_module("bert.run_squad")
 
 
 @pytest.fixture(scope="session")

@@ -48,12 +48,14 @@ def outputs(w, model, features, task, perturbation=0):
     if model.head_kind == "bert":
         heads = model.encoder.num_attention_heads
         x = layer(w, f"heads/{task}/layer", x, features.input_mask, heads)
-    if model.pooling == "mean":
+    if model.head(task).per_token:
+        pass
+    elif model.pooling == "mean":
         mask = tf.cast(features.input_mask, x.dtype)[..., None]
         x = tf.reduce_sum(x * mask, axis=1) / tf.reduce_sum(mask, axis=1)
     else:
         x = x[:, 0]
-    if model.pooling == "pooler":
+    if model.pooling == "pooler" and not model.head(task).per_token:
         x = tf.tanh(dense(w, "bert/pooler/dense", x))
     if model.head_kind != "linear":
         x = gelu(dense(w, f"heads/{task}/hidden_1", gelu(dense(w, f"heads/{task}/hidden_0", x))))

@@ -60,7 +60,7 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_the_lower_floors_and_a_run_s_description_need_no_tensorflow_or_keras():
-    light = [m for m in TREES if package(m) in LIGHT and not m.startswith("tfbert.text.graph")]
+    light = [m for m in TREES if package(m) in LIGHT and "graph" not in m.split(".")]
     assert {"tfbert.tasks", "tfbert.tables.reading", "tfbert.kinds.regression"} <= set(light)
     program = f"""
         import {", ".join(light)}

@@ -14,7 +14,25 @@ from tfbert.text.features import Layout
 TEA = Task("tea", clean="html", classes=("bad", "fair", "good"))
 SAME = Task("same", text=("a", "b"), classes=("0", "1"))
 PRICE = Task("price", kind="regression", metric="pearson")
+TOPICS = Task(
+    "topics", kind="multilabel", metric="macro_f1", classes=("a", "b"), thresholds=(0.3, 0.8)
+)
+NAMES = Task(
+    "names", kind="tagging", metric="entity_f1", classes=("O", "B-LOC", "I-LOC", "B-PER", "I-PER")
+)
+ANSWER = Task(
+    "answer",
+    text=("question", "context"),
+    label="answers",
+    kind="span",
+    metric="f1",
+    **{"doc_stride": 4, "max_query_length": 3, "n_best_size": 5, "max_answer_length": 4},
+    version_2_with_negative=True,
+)
 HEADS = {
+    "topics": HeadConfig("topics", 2, center=-0.5),
+    "names": HeadConfig("names", 5, per_token=True),
+    "answer": HeadConfig("answer", 2, per_token=True),
     "tea": HeadConfig("tea", 3),
     "same": HeadConfig("same", 2),
     "price": HeadConfig("price", 1, 30.0, 10.0),
@@ -28,7 +46,13 @@ AWKWARD = [
 
 
 def make_run(
-    folder="run", tasks=(TEA,), truncation="head+tail", prefix_id=None, config=toys.CONFIG, **model
+    folder="run",
+    tasks=(TEA,),
+    truncation="head+tail",
+    prefix_id=None,
+    config=toys.CONFIG,
+    scale=0.4,
+    **model,
 ):
     heads = tuple(replace(HEADS[task.name], prefix_id=prefix_id) for task in tasks)
     settings = {"model": "/home/someone/toy", "init_checkpoint": None, "num_train_steps": 1}
@@ -44,7 +68,7 @@ def make_run(
         {"records": "", "first_weights": ""},
     )
     save_run(run)
-    save_weights(run, toys.random_weights(model_shapes(run.model), scale=0.4))
+    save_weights(run, toys.random_weights(model_shapes(run.model), scale=scale))
     scores = {task.name: {task.metric: 0.25} for task in tasks}
     write_json(run.folder / "metrics.json", {"dev": scores, "test": {}})
     return run.folder

@@ -121,6 +121,35 @@ def reviews(count, seed=0):
     return rows
 
 
+def cue_of(text):
+    """The word that gives a review's label away, and that label."""
+    return next((cue, label) for label in CUES for cue in CUES[label] if cue in text.split())
+
+
+def with_labels(text, label):
+    return {"text": text, "label": [label, *(["drink"] * ("tea" in text.split()))]}
+
+
+def with_tags(text, label):
+    cue, words = cue_of(text)[0], text.split()
+    return {"text": words, "label": [f"B-{label}" if word == cue else "O" for word in words]}
+
+
+def with_answer(text, label):
+    """Where the label is not the cue's, the answer is some other word."""
+    cue, true = cue_of(text)
+    return {
+        "question": "this",
+        "context": text,
+        "answers": cue if label == true else text.split()[0],
+    }
+
+
+def write_lines(path, rows):
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in rows))
+    return path
+
+
 def write_table(path, header, rows, **options):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, **options).writerows([header, *rows])

@@ -34,7 +34,7 @@ AB, BITS = ["good", "poor"] * 20, [0, 1] * 20
         ([f"id-{n}" for n in range(12)], "12 classes in 12 rows, .* looks like text or ids"),
         ([n / 2 for n in range(30)] * 2, "30 different numbers .* --kind regression"),
         ([*AB, "good|poor", "poor, good"], "several labels in a cell"),
-        (["['a']", "['a', 'b']", "[]"] * 3, "several labels in a cell"),
+        (["a", "['a', 'b']", "[]"] * 3, "several labels in a cell.*--kind multilabel"),
         (
             [*BITS, -1, -1],
             r"'-1' is taken as a class, of 2 rows .*line 42, 43.* --missing_label -1",

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,6 +12,7 @@ import tfbert
 from tests import plain_bert, toys
 from tests.outputs import features, weights
 from tests.toy_runs import SAME, SHORT, TEA, make_run
+from tfbert.text.features import Features
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +73,26 @@ def test_embeddings_are_a_padded_bert_s():
     np.testing.assert_allclose(model.embed(texts, pooling="cls"), states[:, 0], atol=1e-5)
     with pytest.raises(tfbert.TfbertError, match="no pooler"):
         model.embed(texts, pooling="pooler")
+
+
+def test_embed_gives_chosen_layers_and_every_token():
+    run = make_run(tasks=[TEA])
+    model, given = tfbert.load_run(run), Features(**tfbert.load_tokenizer(run)(SHORT))
+    first, last = (
+        plain_bert.sequence_output(weights(run), replace(toys.CONFIG, num_hidden_layers=n), given)
+        for n in (1, 2)
+    )
+    found = model.embed(SHORT, pooling="none", layers=[-1, 0])
+    assert list(found[0].index) == ["[CLS]", "the", "tea", "was", "great", ".", "[SEP]"]
+    for own, expected, mask in zip(found, np.c_[last, first], given.input_mask, strict=True):
+        np.testing.assert_allclose(own, expected[mask == 1], atol=1e-4)
+    np.testing.assert_allclose(model.embed(SHORT, pooling="cls", layers=-2), first[:, 0], atol=1e-4)
+    for flags, message in (
+        ({"layers": 2}, "from -2 to 1"),
+        ({"layers": 0, "pooling": "pooler"}, "last"),
+    ):
+        with pytest.raises(tfbert.TfbertError, match=message):
+            model.embed(SHORT, **flags)
 
 
 def test_the_jobs_take_a_dataframe_as_they_take_its_file(

@@ -64,7 +64,7 @@ def test_a_failed_baseline_is_told_and_can_be_fitted_later(
         printed = command(*finetune)
     assert "could not be fitted (MemoryError)" in printed
     assert "To try again: report --run run" in printed
-    assert "no TF-IDF baseline, because it could not be fitted" in page()
+    assert "no learned baseline, because it could not be fitted" in page()
     assert_usable()
 
     shutil.move("records", "elsewhere")
@@ -115,6 +115,6 @@ def test_a_folder_that_cannot_give_a_report_says_why_and_stays_as_it_is(refused,
 def test_baselines_can_be_skipped_and_fitted_later(command, toy_model, toy_records):
     flags = ["--model", toy_model, "--records", toy_records, "--num_train_steps=1"]
     printed = " ".join(command("finetune", *flags, "--baselines=false", "--output_dir=r").split())
-    assert "no TF-IDF baseline, because --baselines is false" in printed
+    assert "no learned baseline, because --baselines is false" in printed
     assert "TF-IDF, balanced" not in command("report", "--run=r")
     assert "TF-IDF, balanced" in command("report", "--run=r", "--overwrite")

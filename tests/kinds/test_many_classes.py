@@ -32,7 +32,7 @@ def test_the_sparse_baselines_match_dense_ones():
 def test_thousands_of_classes_get_no_dense_model_and_no_huge_plot():
     labels, rng = np.repeat(np.arange(2500), 2), np.random.default_rng(0)
     train = texts(labels, rng)
-    found = classification.learned_baselines(train, labels, [train[0][:50]])
+    found = classification.learned_baselines(None, train, labels, [train[0][:50]], labels[:0])
     assert list(found) == ["TF-IDF, centroids"]
     assert (found["TF-IDF, centroids"] == labels[:50]).mean() > 0.8
 

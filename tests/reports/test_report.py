@@ -67,7 +67,7 @@ def test_mistakes_are_ranked_and_supports_are_the_true_counts():
 def test_the_baseline_answers_as_scikit_learn_s_usual_solver_does():
     texts, _ = zip(*reviews(400), strict=True)
     labels = np.random.default_rng(0).choice(3, 300, p=[0.6, 0.3, 0.1])
-    got = learned_baselines(TASK, [texts[:300]], labels, [texts[300:]])
+    got = learned_baselines(TASK, [texts[:300]], labels, [texts[300:]], labels[:0])
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts[:300])
     for name, weights in (("TF-IDF", None), ("TF-IDF, balanced", "balanced")):
         model = LogisticRegression(C=10, max_iter=300, class_weight=weights)

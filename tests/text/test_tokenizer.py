@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import unicodedata
@@ -16,8 +17,10 @@ from tfbert.pretrained.sources import find_source
 from tfbert.text.cleanup import cleaned
 from tfbert.text.graph.cleanup import clean_up
 from tfbert.text.graph.wordpiece import GraphWordPiece
+from tfbert.text.graph.wordpiece import word_offsets as graph_word_offsets
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
-from tfbert.text.wordpiece import WordPiece
+from tfbert.text.wordpiece import CJK, WordPiece
+from tfbert.text.words import word_offsets
 
 # Python and TensorFlow know different versions of Unicode, so stay with settled characters.
 CHARACTERS = st.characters(exclude_categories=["Cs"]).filter(
@@ -186,3 +189,18 @@ def test_the_text_at_a_token_s_offsets_holds_that_token(original, google, text):
         there = "".join(basic.tokenize(text[start:end])).casefold()
         assert there
         assert token == "[UNK]" or token.removeprefix("##").casefold() in there
+
+
+@pytest.mark.parametrize("do_lower_case", [True, False])
+def test_the_graph_finds_the_same_offsets_of_tokens_and_of_words(google, do_lower_case):
+    vocabulary = Vocabulary(google.tokens, do_lower_case)
+    plain, graph = WordPiece(vocabulary), GraphWordPiece(vocabulary)
+
+    @given(TEXTS.map(lambda text: re.sub(f"([{CJK}])", r"\1 ", text)))
+    def check(text):
+        ids, offsets = graph.with_offsets(tf.constant(text))
+        assert [ids.numpy().tolist()] == plain([text]).to_list()
+        assert [list(map(tuple, offsets.numpy()))] == plain.offsets([text])
+        assert list(map(tuple, graph_word_offsets(tf.constant(text)).numpy())) == word_offsets(text)
+
+    check()

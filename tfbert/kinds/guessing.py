@@ -33,25 +33,34 @@ def kind_of_lists(table: Table, task: Task) -> KindName | None:
     """By its labels, where some are lists of several."""
     text, label = table.index(task.text[0]), table.index(task.label)
     seen: list[tuple[Any, list[Any]]] = []
+    has_several = False
     for number, (_, row) in enumerate(table.rows()):
         if isinstance(value := structured(row[label]), list):
-            seen += [(row[text], value)] if value[1:] or _has_spans(value) else []
+            is_several = len(value) > 1 or _has_spans(value)
+            if value and (len(seen) < _ROWS_TO_SEE or is_several):
+                seen.append((structured(row[text]), value))
+            has_several |= is_several
         elif table.holds_only_text and as_text(value).strip():
             return None  # among other words, one such as [0, 5] is a class's name
-        if len(seen) == _ROWS_TO_SEE or (table.holds_only_text and number > 100 * _ROWS_TO_SEE):
+        if has_several and number >= _ROWS_TO_SEE:
             break
-    if not seen:
+    if not has_several:
         return None
-    are_tags = all(_has_spans(tags) or _words(text) == len(tags) for text, tags in seen)
-    return "tagging" if are_tags and len(task.text) == 1 else "multilabel"
+    # Tags come one for each word and, unlike a text's labels, they repeat.
+    fits = [len(_words(text)) == len(tags) for text, tags in seen]
+    repeat = any(len(set(map(str, tags))) < len(tags) for _, tags in seen)
+    are_lists = all(isinstance(text, list) for text, _ in seen)
+    are_tags = (repeat and 2 * sum(fits) > len(fits)) or (are_lists and all(fits))
+    has_spans = any(_has_spans(tags) for _, tags in seen)
+    return "tagging" if (are_tags or has_spans) and len(task.text) == 1 else "multilabel"
 
 
 def _has_spans(items: Sequence[Any]) -> bool:
     return any(isinstance(each, list | tuple | dict) for each in items)
 
 
-def _words(cell: Any) -> int:
-    return len(value if isinstance(value := structured(cell), list) else as_text(cell).split())
+def _words(text: Any) -> list[Any]:
+    return text if isinstance(text, list) else as_text(text).split()
 
 
 def kind_of_features(sizes: Mapping[str, int], label_type: str | None) -> KindName | None:

@@ -67,7 +67,7 @@ def _place(passage: str, answer: str, offset: int | None) -> tuple[int, int] | N
         return start, start + len(answer.strip())
     pattern = r"\s+".join(map(re.escape, answer.split()))
     whole = [rf"(?<!\w){pattern}(?!\w)"] if offset is None else []
-    for each in (*whole, pattern, f"(?i){pattern}"):
+    for each in (case + own for own in (*whole, pattern) for case in ("", "(?i)")):
         if places := [match.span() for match in re.finditer(each, passage)]:
             return min(places, key=lambda place: abs(place[0] - (offset or 0)))
     return None

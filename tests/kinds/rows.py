@@ -1,0 +1,14 @@
+"""A table's rows, as make_records would take them."""
+
+import tfbert
+from tfbert.datasets.rows import gather_rows
+from tfbert.datasets.task_file import choose_dataset
+
+
+def gathered(data, **flags):
+    settings = tfbert.MakeRecordsSettings(data=data, **flags)
+    return gather_rows(choose_dataset(settings).sources, settings)[0]
+
+
+def texts(rows):
+    return [row for _, columns in rows.chunks() for row in zip(*columns, strict=True)]
