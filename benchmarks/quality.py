@@ -1,8 +1,9 @@
-"""Scores the defaults on test rows, beside TF-IDF. Each run is a whole command.
+"""Scores the defaults on test rows, beside the best baseline. Each run is a whole command.
 
     python benchmarks/quality.py --data FOLDER
 
-FOLDER holds banking77/train.csv, finefoods/Reviews.csv and the course's files in cs224n/.
+FOLDER holds banking77/train.csv, finefoods/Reviews.csv, the course's files in cs224n/, and the files
+that TASKS names.
 """
 
 import argparse
@@ -35,6 +36,19 @@ ROWS = {
     "finefoods-tiny": "--model tiny",
     "finefoods-auto": "--model auto --minutes 15",
     "cs224n-tiny": "--model tiny",
+    "goemotions-tiny": "--model tiny",
+    "wnut17-tiny": "--model tiny",
+    "wnut17-minilm": "--model sentence-transformers/all-MiniLM-L6-v2",
+    "xquad-fit": "--model tiny --num_train_epochs 20",
+}
+# A data set's own dev file is the test split, so no choice sees it. XQuAD shows only the fit.
+TASKS = {
+    "goemotions": {
+        **{"train": "train.tsv", "test": "dev.tsv", "dev_share": 0.1},
+        **{"columns": ["text", "label", "id"], "label_separator": ","},
+    },
+    "wnut17": {"train": "wnut17train.conll", "test": "emerging.dev.conll", "dev_share": 0.1},
+    "xquad": {"train": "xquad.en.json", "test": "xquad.en.json"},
 }
 
 
@@ -46,6 +60,10 @@ def tfbert(folder: Path, *words: object) -> None:
 
 def data_flags(name: str, data: Path, folder: Path, seed: int) -> list[object]:
     banking = ["--data", data / "banking77/train.csv", "--label", "category"]
+    if name in TASKS:
+        keys = (f"{key} = {json.dumps(value)}\n" for key, value in TASKS[name].items())
+        (folder / f"{name}.toml").write_text(f"[tasks.{name}]\n{''.join(keys)}")
+        return ["--dataset", f"{name}.toml", "--data", data / name]
     if name == "finefoods":
         return ["--dataset", name, "--data", data / "finefoods/Reviews.csv"]
     if name != "few":
@@ -62,7 +80,7 @@ def data_flags(name: str, data: Path, folder: Path, seed: int) -> list[object]:
 
 
 def scores(folder: Path) -> list[float]:
-    """BERT's and the best baseline's accuracy and macro-F1, or their overall scores."""
+    """BERT's and the best baseline's two metrics and the calibration error, or their overall scores."""
     run = read_run(folder)
     results = read_results(run)
     found = [assess(t, results.outputs[t.name], stored_baselines(run, t)) for t in run.tasks]
@@ -74,8 +92,9 @@ def scores(folder: Path) -> list[float]:
     if len(found) > 1:
         own = [kind_of(t).normalized(np.array(pair(n, t.metric))) for n, t in enumerate(run.tasks)]
         return [*np.mean(own, axis=0), *[np.nan] * 3]
-    error = calibration_error(*confidence_of(run.tasks[0], found[0].headline))
-    return [*pair(0, "accuracy"), *pair(0, "macro_f1"), error]
+    first, second = kind_of(run.tasks[0]).METRICS
+    sure = confidence_of(run.tasks[0], found[0].headline)
+    return [*pair(0, first), *pair(0, second), calibration_error(*sure) if sure else np.nan]
 
 
 def main() -> None:
@@ -87,7 +106,7 @@ def main() -> None:
         "--keep", type=Path, help="a folder for the runs, where finished ones count"
     )
     flags = parser.parse_args()
-    lines = [["", "splits", "score", "TF-IDF", "macro-F1", "TF-IDF", "calibration", "longest"]]
+    lines = [["", "splits", "score", "baseline", "second", "baseline", "calibration", "longest"]]
     with TemporaryDirectory() as scratch:
         for row in flags.rows:
             results = []

@@ -173,7 +173,7 @@ class Kind(Protocol):
 
     @property
     def RECIPE(self) -> Mapping[str, float]:
-        """Its own `epochs`, and factors for the recipe's `rate` and `steps` for a small table."""
+        """Its own `epochs`, and a factor for the `steps` that the recipe gives a small table."""
 
     def tuned(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
         """The task with the thresholds that suit these unseen labels, if it has any to choose."""

@@ -27,6 +27,8 @@ def name_ticks(axes: "Axes", axis: str, names: Sequence[str]) -> None:
     names = [name if len(name) <= 18 else f"{name[:17]}…" for name in names]
     if axis == "y":
         axes.set_yticks(range(len(names)), names)
+    elif len(names) > _MOST_NAMED_TICKS // 2:
+        axes.set_xticks(range(len(names)), names, rotation=90)
     elif sum(map(len, names)) > 30:
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right")
     else:

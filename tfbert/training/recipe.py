@@ -75,6 +75,9 @@ def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> Fin
     classes, config = max(map(len, counts.values())), start.bert.config
     has_many = min(map(len, counts.values())) > _MANY_CLASSES
     earlier = {task.name for task in start.run.tasks} if start.run else set()
+    train = records.splits["train"]
+    heads = [kind_of(task).head(task, train[task.name].labels) for task in records.tasks]
+    is_wide = min((h.outputs for h in heads if not h.per_token), default=0) > _MANY_CLASSES
     can_fit = any(kind_of(task).fit_head for task in records.tasks)
     is_balanced_by_hand = settings.class_weights or settings.class_temperature != 1
     settings = filled(settings, pooling="pooler", head="linear", skip_copies=True)
@@ -88,14 +91,14 @@ def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> Fin
         and any(_wants_priors(task, own, records) for task, own in counts.items()),
         dropout=0.0,
         # NSP has taught the pooler to keep little, and many classes need much.
-        reset_pooler=has_many and not earlier and settings.pooling == "pooler",
+        reset_pooler=is_wide and not earlier and settings.pooling == "pooler",
         # Many classes each hang on a few words. With few classes, it only slowed the learning.
         token_dropout=_TOKEN_DROPOUT if has_many else 0.0,
     )
     size = config.num_hidden_layers * config.hidden_size
     _, rate, head_rate, enough_steps = next(row for row in _BY_SIZE if size <= row[0])
     pace = pace_of(settings, records)
-    rate *= _FASTER_FOR_MANY if has_many else min(_own(records, "rate"))
+    rate *= _FASTER_FOR_MANY if has_many else 1
     if earlier >= {task.name for task in records.tasks}:
         rate, head_rate = rate * _SLOWER_WHEN_TRAINED, head_rate * _SLOWER_WHEN_TRAINED
     rate, head_rate = (float(f"{each:.2g}") for each in (rate, head_rate))

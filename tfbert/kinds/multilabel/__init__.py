@@ -46,7 +46,7 @@ BASELINES = (
     "For several labels, TF-IDF has a linear model for each, and its thresholds are chosen on dev "
     "as BERT's are."
 )
-RECIPE = {"epochs": 3.0}
+RECIPE = {"epochs": 3.0, "steps": 5.0}  # a rare label comes up in few steps
 OWN_FILES: dict[str, Any] = {}
 windowing = prior_shift = output_factor = probabilities = None
 

@@ -43,7 +43,7 @@ READING = Reading(
     keys=("doc_stride",),
 )
 BASELINES = "The baseline of tagging gives each word the tag that it had most often in training."
-RECIPE = {"epochs": 3.0}
+RECIPE = {"epochs": 3.0, "steps": 2.5}
 OWN_FILES: dict[str, Any] = {}
 prior_shift = output_factor = probabilities = ranked = served = None
 
