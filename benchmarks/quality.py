@@ -2,8 +2,8 @@
 
     python benchmarks/quality.py --data FOLDER
 
-FOLDER holds banking77/train.csv, finefoods/Reviews.csv, the course's files in cs224n/, and the files
-that TASKS names.
+FOLDER holds banking77/train.csv, finefoods/Reviews.csv, the course's files in cs224n/, and the
+files that TASKS names.
 """
 
 import argparse
@@ -80,7 +80,7 @@ def data_flags(name: str, data: Path, folder: Path, seed: int) -> list[object]:
 
 
 def scores(folder: Path) -> list[float]:
-    """BERT's and the best baseline's two metrics and the calibration error, or their overall scores."""
+    """BERT's and the best baseline's two metrics, or their overall scores, and the calibration."""
     run = read_run(folder)
     results = read_results(run)
     found = [assess(t, results.outputs[t.name], stored_baselines(run, t)) for t in run.tasks]
