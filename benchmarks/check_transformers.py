@@ -21,13 +21,34 @@ MODELS = (
     "google-bert/bert-base-uncased",
     "google-bert/bert-base-cased",
     "sentence-transformers/all-MiniLM-L6-v2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "distilbert/distilbert-base-uncased",
+    "FacebookAI/roberta-base",
+    "FacebookAI/xlm-roberta-base",
+    "answerdotai/ModernBERT-base",
 )
-PAIRS, LENGTH, TOLERANCE = 8, 128, 1e-4
+PAIRS, LENGTH, TOLERANCE = 6, 256, 1e-4  # ModernBERT's local window is 128
+AWKWARD = [
+    *("", " ", "  two  spaces \t\r\n and a line  ", "don't re-use e.g. $3.50, 1/2 or #tags"),
+    *(
+        "Café, cafe\u0301, Straße, İstanbul, ǅ, ﬁ, ①",
+        "zero\u200bwidth, no\xa0break, soft\xadhyphen",
+    ),
+    *("Привет, как дела?", "Γειά σου, ΚΟΣΜΟΣ", "مرحبا بالعالم", "שלום עולם", "नमस्ते दुनिया"),
+    *("我的卡还没到。", "カードがまだ届きません", "카드가 아직 안 왔어요", "สวัสดีชาวโลก", "ሰላም ዓለም"),
+    *("😀 👨\u200d👩\u200d👧 ❤\ufe0f 🇫🇷", "\uff26\uff55\uff4c\uff4c width", "a\x00b\x1fc\ufffd"),
+]
 
 
 def reviews(data: str) -> list[str]:
     with Path(data).open(newline="", encoding="utf-8") as file:
-        return list(dict.fromkeys(row["Text"] for row in csv.DictReader(file)))
+        return [*dict.fromkeys(row["Text"] for row in csv.DictReader(file)), *AWKWARD]
+
+
+def pairs(texts: list[str]) -> list[tuple[str, str]]:
+    """Long ones that fit, and short ones that share a packed row."""
+    long = [text for text in texts if 600 < len(text) < 650 and "<" not in text]
+    return list(zip([*long[: PAIRS // 2], *texts[-PAIRS // 2 :]], AWKWARD[3:], strict=False))
 
 
 def write_expected(data: str, models: list[str], folder: Path) -> None:
@@ -40,35 +61,44 @@ def write_expected(data: str, models: list[str], folder: Path) -> None:
         ids = tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
         (folder / f"{number}.json").write_text(json.dumps(ids))
         options = {"padding": "max_length", "truncation": True, "max_length": LENGTH}
-        batch = tokenizer(texts[:PAIRS], texts[-PAIRS:], return_tensors="pt", **options)
+        batch = tokenizer(pairs(texts), return_tensors="pt", **options)
+        model = AutoModel.from_pretrained(name).eval()
         with torch.no_grad():
-            outputs = AutoModel.from_pretrained(name).eval()(**batch)
-        np.savez(
-            folder / f"{number}.npz", **{k: v.numpy() for k, v in {**batch, **outputs}.items()}
-        )
+            arrays = {**batch, **model(**batch), "exact": model.double()(**batch).last_hidden_state}
+        np.savez(folder / f"{number}.npz", **{k: v.numpy() for k, v in arrays.items()})
 
 
 def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) -> bool:
+    import tensorflow as tf
+
     import tfbert
-    from tfbert.runs.start import load_start
-    from tfbert.text.graph.wordpiece import GraphWordPiece
-    from tfbert.text.packing import pack
-    from tfbert.text.wordpiece import WordPiece
+    from tfbert.runs.opening import pretrained_text_setup
+    from tfbert.text.graph.wordpiece import fast_tokenizer
+    from tfbert.text.packing import Packed, pack
+    from tfbert.text.subwords import plain_tokenizer
 
-    vocabulary = load_start(tfbert.FinetuneSettings(model=name)).bert.vocabulary
-    ours = [kind(vocabulary)(texts).to_list() for kind in (WordPiece, GraphWordPiece)]
+    vocabulary = pretrained_text_setup(name)[0]
+    ours = [kind(vocabulary)(texts).to_list() for kind in (plain_tokenizer, fast_tokenizer)]
     different = sum(not a == b == c for a, b, c in zip(*ours, ids, strict=True))
+    features = tfbert.load_tokenizer(name, max_seq_length=LENGTH)(pairs(texts))
+    different += not np.array_equal(features["input_ids"], expected["input_ids"])
 
-    mask = expected["attention_mask"]
-    packed = pack(expected["input_ids"], mask, expected["token_type_ids"])
-    outputs = {key: each.numpy() for key, each in tfbert.load_encoder(name)(packed).items()}
+    encoder, is_token = tfbert.load_encoder(name), expected["attention_mask"] == 1
+    packed, hidden = pack(*features.values()), expected["last_hidden_state"][is_token]
+    padded, outputs = encoder(features), encoder(Packed(*map(tf.constant, packed)))
     in_order = [outputs["sequence_output"][packed.example_ids == n] for n in range(PAIRS)]
-    gap = max(
-        np.abs(np.concatenate(in_order) - expected["last_hidden_state"][mask == 1]).max(),
-        np.abs(outputs["pooled_output"] - expected["pooler_output"]).max(),
+    gaps = [padded["sequence_output"][is_token] - hidden, np.concatenate(in_order) - hidden]
+    if "pooled_output" in outputs and "pooler_output" in expected:
+        gaps.append(outputs["pooled_output"] - expected["pooler_output"])
+    gap, rounding = (
+        max(np.abs(e).max() for e in gaps),
+        abs(expected["exact"][is_token] - hidden).max(),
     )
-    print(f"{name}: {different} of {len(texts):,} texts differ, and outputs by {gap:.1e}")
-    return different == 0 and gap < TOLERANCE
+    print(
+        f"{name}: {different} of {len(texts):,} texts differ, and outputs by {gap:.1e}. "
+        f"Transformers' own differ from its float64 ones by {rounding:.1e}."
+    )
+    return different == 0 and gap < max(TOLERANCE, 2 * rounding)
 
 
 def main() -> int:

@@ -11,9 +11,9 @@ from safetensors.numpy import save_file
 
 from tfbert.configs.model import BertConfig, ModelConfig
 from tfbert.configs.weights import NSP, has_pooler
+from tfbert.model.attention import Places
 from tfbert.model.encoder import Encoder
 from tfbert.model.pretraining import PretrainingModel
-from tfbert.model.transformer import Places
 from tfbert.model.variables import from_weights
 from tfbert.text.features import Features
 from tfbert.text.tokenizer import Tokens

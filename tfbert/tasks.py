@@ -48,6 +48,14 @@ class Task:
     version_2_with_negative: bool | None = _since_2(None)
     null_score_diff_threshold: float | None = _since_2(None)
 
+    # A head from the hub, which was not trained by our rules. It is read as Transformers reads it.
+    is_imported: bool = _since_2(False)
+
+    @property
+    def takes_either(self) -> bool:
+        """Texts or pairs. A hub's classifier does not say which it was trained on."""
+        return self.is_imported and self.kind not in ("tagging", "span")
+
     @property
     def label_names(self) -> tuple[str, ...]:
         return self.label_columns or (self.label,)
@@ -64,7 +72,7 @@ class Task:
 
     def reading(self, text: str | Sequence[str] | None) -> Self:
         """The task for a table whose text columns have other names, if any are given."""
-        if text and len(columns(text)) != len(self.text):
+        if text and len(columns(text)) != len(self.text) and not self.takes_either:
             takes = (
                 "pairs, so give --text two columns" if len(self.text) == 2 else "one text column"
             )

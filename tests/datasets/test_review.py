@@ -148,7 +148,7 @@ def test_a_model_that_finetune_would_refuse_is_refused_already(refused, toy_tabl
     assert "is not a BERT" in refused(*saved("b", model_type="gpt2"))
     assert "lacks 16 weights" in refused(*saved("c", num_hidden_layers=3))
     one_segment = saved("d", replace(toys.CONFIG, type_vocab_size=1))
-    assert "takes no pairs" in refused(*one_segment, "--text", "text", "label")
+    assert "NSP cannot be trained" in refused(*one_segment, "--pretraining")
     assert "only 512 positions" in refused("make_records", "--max_seq_length=513")
     assert not Path("records").exists()
 

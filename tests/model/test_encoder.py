@@ -8,10 +8,10 @@ from tests import plain_bert, toys
 from tests.toys import CONFIG, random_features, random_weights
 from tfbert.configs.model import HeadConfig, ModelConfig
 from tfbert.configs.weights import encoder_shapes, model_shapes, new_weights
+from tfbert.model.attention import Places
 from tfbert.model.layers import dropout
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.pretraining import PretrainingModel
-from tfbert.model.transformer import Places
 from tfbert.model.variables import from_weights, named_variables
 from tfbert.text.features import Layout
 from tfbert.text.packing import pack

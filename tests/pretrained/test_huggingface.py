@@ -9,10 +9,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from huggingface_hub import constants, errors
+from safetensors.numpy import save_file
 
+import tfbert
 from tests import toys
+from tests.families.models import INPUTS, copied, expected
 from tfbert import FinetuneSettings, TfbertError
 from tfbert.runs.start import load_start
+from tfbert.text.graph.wordpiece import GraphWordPiece
+from tfbert.text.subwords import plain_tokenizer
 
 TENSORS = toys.huggingface_tensors()
 QUERY = "encoder.layer.1.attention.self.query.weight"
@@ -39,11 +44,11 @@ def offline_cache(tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
 
-    def snapshot(name):
+    def snapshot(name, revision="main", commit="0" * 40):
         root = tmp_path / "cache" / f"models--{name.replace('/', '--')}"
-        (root / "refs").mkdir(parents=True)
-        (root / "refs/main").write_text("0" * 40)
-        return root / "snapshots" / ("0" * 40)
+        (root / "refs").mkdir(parents=True, exist_ok=True)
+        (root / "refs" / revision).write_text(commit)
+        return root / "snapshots" / commit
 
     return snapshot
 
@@ -105,7 +110,10 @@ def test_weights_that_are_left_out_are_named(capsys):
         ({"tensors": {k: v for k, v in TENSORS.items() if k != QUERY}}, "lacks 1 weight: .*query"),
         ({"tensors": TENSORS | {QUERY: WORDS}}, "query/kernel has the shape"),
         ({"tensors": TENSORS | {"cls.seq_relationship.bias": WORDS[0, :2]}}, "lacks 1 weight"),
-        ({"model_type": "roberta"}, "not a BERT encoder: its type is 'roberta'"),
+        (
+            {"model_type": "t5"},
+            "its type is 't5', and tfbert reads BERT, DistilBERT, .*multilingual",
+        ),
         ({"position_embedding_type": "relative_key"}, "not a BERT encoder"),
         ({"hidden_act": "silu"}, "uses the activation 'silu'"),
         ({"tokens": (*toys.TOKENS, "more")}, "76 tokens, but its embedding table only 75 rows"),
@@ -155,9 +163,110 @@ def test_a_model_that_cannot_be_had_gets_its_own_message(offline_cache, model, m
 
 
 def test_a_name_that_the_hub_does_not_know_is_not_blamed_on_the_network(monkeypatch):
-    def stand_in(repository, name):
+    def stand_in(repository, name, revision):
         raise errors.RepositoryNotFoundError("401", response=Mock(headers={}))
 
-    monkeypatch.setattr("tfbert.pretrained.huggingface.hf_hub_download", stand_in)
+    monkeypatch.setattr("tfbert.pretrained.hub_files.hf_hub_download", stand_in)
     with pytest.raises(TfbertError, match="neither a folder nor a model that Hugging Face shows"):
         load("nobody/bert")
+
+
+def test_shards_give_the_same_weights():
+    expected, names = load(folder := saved()).weights, sorted(TENSORS)
+    (folder / "model.safetensors").unlink()
+    files = {name: f"model-0000{n % 2 + 1}-of-00002.safetensors" for n, name in enumerate(names)}
+    for file in set(files.values()):
+        save_file({name: TENSORS[name] for name in names if files[name] == file}, folder / file)
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    np.testing.assert_equal(load(folder).weights, expected)
+    (folder / file).unlink()
+    with pytest.raises(TfbertError, match=f"has no {file}"):
+        load(folder)
+
+
+def test_a_revision_is_taken_and_its_commit_recorded(offline_cache, command, toy_records):
+    toys.save_huggingface(offline_cache("some/bert"), hidden_act="gelu")
+    toys.save_huggingface(offline_cache("some/bert", "v2", "a" * 40), hidden_act="relu")
+    found = [load(name).config.hidden_act for name in ("hf://some/bert", f"some/bert@{'a' * 40}")]
+    assert found == ["gelu_erf", "relu"]
+    flags = ("--num_train_steps=0", "--baselines=false", "--output_dir=run")
+    command("finetune", "--model=some/bert@v2", "--records", toy_records, *flags)
+    assert json.loads(Path("run/run.json").read_text())["model_commit"] == "a" * 40
+
+
+def sentence_model(*steps, **pooling):
+    folder = saved()
+    modules = [
+        {"path": f"{n}_{s}", "type": f"sentence_transformers.models.{s}"}
+        for n, s in enumerate(steps)
+    ]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
+    return tfbert.load_run(folder)
+
+
+def test_a_sentence_model_embeds_by_its_own_steps_unless_a_pooling_is_named():
+    modes = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
+    model = sentence_model("Transformer", "Pooling", "Normalize", **modes)
+    plain = model.embed(["great tea", "jam"], pooling="cls")
+    lengths = np.linalg.norm(plain, axis=1, keepdims=True)
+    assert lengths.min() > 2
+    np.testing.assert_allclose(model.embed(["great tea", "jam"]), plain / lengths, atol=1e-6)
+    with pytest.raises(TfbertError, match="has a Dense layer and the pooling max, which tfbert"):
+        sentence_model("Transformer", "Pooling", "Dense", pooling_mode="max").embed(["jam"])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "text", "tokens"),
+    [
+        (
+            "added_tokens.json",
+            {"covid19": 75},
+            "ab COVID19x, covid",
+            "a ##b covid19 x , c ##o ##v ##i ##d",
+        ),
+        (
+            "tokenizer_config.json",
+            {"added_tokens_decoder": {"75": {"content": "[E]", "special": True}}},
+            "a[E] [e] [SEP]",
+            "a [E] [UNK] e [UNK] [UNK] s ##e ##p [UNK]",
+        ),
+        ("tokenizer_config.json", {"strip_accents": False}, "Tea thé", "tea [UNK]"),
+        ("tokenizer_config.json", {"tokenize_chinese_chars": False}, "a 茶b", "a [UNK]"),
+    ],
+)
+def test_a_changed_wordpiece_is_followed_also_in_a_graph(name, content, text, tokens):
+    config = replace(toys.CONFIG, vocab_size=76)
+    (saved(toys.huggingface_tensors(config), config=config) / name).write_text(json.dumps(content))
+    vocabulary = load("m").vocabulary
+    for tokenizer in (plain_tokenizer(vocabulary), GraphWordPiece(vocabulary)):
+        assert [vocabulary.tokens[n] for n in tokenizer([text]).ids] == tokens.split()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"tokenizer_class": "BertJapaneseTokenizer"}, "finds its words with code of its own"),
+        ({"tokenizer_class": "MPNetTokenizer"}, "has no tokenizer.json"),
+        ({"do_basic_tokenize": False}, "do_basic_tokenize"),
+    ],
+)
+def test_a_tokenizer_that_cannot_be_followed_is_refused(options, message):
+    (saved() / "tokenizer_config.json").write_text(json.dumps(options))
+    with pytest.raises(TfbertError, match=message):
+        load("m")
+
+
+def test_roberta_s_older_files_give_the_same_ids_and_no_frame_is_refused():
+    folder = copied("roberta")
+    fields = json.loads((folder / "tokenizer.json").read_text())
+    (folder / "tokenizer.json").write_text(json.dumps(fields | {"post_processor": None}))
+    with pytest.raises(TfbertError, match="not as BERT or RoBERTa does"):
+        load(folder)
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (folder / name).unlink()
+    (folder / "vocab.json").write_text(json.dumps(fields["model"]["vocab"]))
+    (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in fields["model"]["merges"]))
+    found = tfbert.load_tokenizer(folder)(INPUTS["pairs"])["input_ids"]
+    np.testing.assert_equal(found, expected("roberta")["pairs/input_ids"])

@@ -23,7 +23,9 @@ def test_swapping_gives_the_record_of_the_pair_in_the_other_order(lengths):
     layout, chosen = Layout(27, "head"), np.arange(len(lengths)) % 3 != 1
     pairs = texts((max(a, 1), b) for a, b in lengths)
     other = [(b, a) if swap and b else (a, b) for (a, b), swap in zip(pairs, chosen, strict=True)]
-    np.testing.assert_equal(swapped(features(pairs, layout), chosen), features(other, layout))
+    np.testing.assert_equal(
+        swapped(features(pairs, layout), chosen, layout), features(other, layout)
+    )
 
 
 @given(LENGTHS, st.integers(6, 16), st.sampled_from(MODES))

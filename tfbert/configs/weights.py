@@ -12,6 +12,9 @@ Shapes = dict[str, tuple[int, ...]]
 Weights = Mapping[str, np.ndarray]
 
 WORDS = "bert/embeddings/word_embeddings"
+POSITIONS = "bert/embeddings/position_embeddings"
+# Only during training, and as floats: the ids whose rows a large table of words was cut down to.
+KEPT_WORDS = "bert/embeddings/kept_words"
 POOLER = "bert/pooler/dense"
 MLM = "cls/predictions"
 NSP = "cls/seq_relationship"
@@ -38,39 +41,50 @@ def head_output(task: str) -> tuple[str, str]:
     return f"{head_scope(task)}/output/kernel", f"{head_scope(task)}/output/bias"
 
 
-def _dense(name: str, inputs: int, outputs: int) -> Shapes:
-    return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
-
-
-def _norm(name: str, width: int) -> Shapes:
-    return {f"{name}/LayerNorm/gamma": (width,), f"{name}/LayerNorm/beta": (width,)}
-
-
-def _layer(name: str, config: BertConfig) -> Shapes:
-    width, inner = config.hidden_size, config.intermediate_size
-    return (
-        _dense(f"{name}/attention/self/query", width, width)
-        | _dense(f"{name}/attention/self/key", width, width)
-        | _dense(f"{name}/attention/self/value", width, width)
-        | _dense(f"{name}/attention/output/dense", width, width)
-        | _norm(f"{name}/attention/output", width)
-        | _dense(f"{name}/intermediate/dense", width, inner)
-        | _dense(f"{name}/output/dense", inner, width)
-        | _norm(f"{name}/output", width)
+def _dense(name: str, inputs: int, outputs: int, has_bias: bool = True) -> Shapes:
+    return {f"{name}/kernel": (inputs, outputs)} | (
+        {f"{name}/bias": (outputs,)} if has_bias else {}
     )
+
+
+def _norm(name: str, config: BertConfig) -> Shapes:
+    parts = ("gamma", "beta") if config.has_biases else ("gamma",)
+    return {f"{name}/LayerNorm/{part}": (config.hidden_size,) for part in parts}
+
+
+def block_norms(config: BertConfig, index: int | None) -> list[str]:
+    """Where a block has norms. A head's own block has no index, and stands after the last."""
+    if not config.pre_norm:
+        return ["attention/output", "output"]
+    # The embeddings' norm serves the first block.
+    first = [] if index == 0 else ["attention"]
+    return [*first, "intermediate", *(["final"] * (index in (None, config.num_hidden_layers - 1)))]
+
+
+def _layer(name: str, config: BertConfig, index: int | None) -> Shapes:
+    width, inner = config.hidden_size, config.intermediate_size
+    sizes = {f"attention/self/{part}": (width, width) for part in ("query", "key", "value")}
+    sizes |= {"attention/output/dense": (width, width), "intermediate/dense": (width, inner)}
+    sizes |= {"intermediate/gate": (width, inner)} if config.gated else {}
+    shapes: Shapes = {}
+    for part, size in (sizes | {"output/dense": (inner, width)}).items():
+        shapes |= _dense(f"{name}/{part}", *size, config.has_biases)
+    for part in block_norms(config, index):
+        shapes |= _norm(f"{name}/{part}", config)
+    return shapes
 
 
 def encoder_shapes(config: BertConfig) -> Shapes:
     """The embeddings and layers, which every source of a BERT must hold."""
     width = config.hidden_size
-    shapes: Shapes = {
-        WORDS: (config.vocab_size, width),
-        "bert/embeddings/position_embeddings": (config.max_position_embeddings, width),
-        "bert/embeddings/token_type_embeddings": (config.type_vocab_size, width),
-    }
-    shapes |= _norm("bert/embeddings", width)
+    shapes: Shapes = {WORDS: (config.vocab_size, width)}
+    if not config.rotary_theta:
+        shapes[POSITIONS] = config.max_position_embeddings, width
+    if config.type_vocab_size:
+        shapes["bert/embeddings/token_type_embeddings"] = config.type_vocab_size, width
+    shapes |= _norm("bert/embeddings", config)
     for index in range(config.num_hidden_layers):
-        shapes |= _layer(block_scope(index), config)
+        shapes |= _layer(block_scope(index), config, index)
     return shapes
 
 
@@ -78,9 +92,10 @@ def optional_shapes(config: BertConfig) -> dict[str, Shapes]:
     """The parts above the encoder, each of which a source has whole or not at all."""
     width = config.hidden_size
     return {
-        POOLER: _dense(POOLER, width, width),
-        MLM: _dense(f"{MLM}/transform/dense", width, width)
-        | _norm(f"{MLM}/transform", width)
+        POOLER: _dense(POOLER, width, width, config.has_biases)
+        | (_norm(POOLER, config) if config.pooler == "normed" else {}),
+        MLM: _dense(f"{MLM}/transform/dense", width, width, config.has_biases)
+        | _norm(f"{MLM}/transform", config)
         | {f"{MLM}/output_bias": (config.vocab_size,)},
         NSP: {f"{NSP}/output_weights": (2, width), f"{NSP}/output_bias": (2,)},
     }
@@ -89,7 +104,7 @@ def optional_shapes(config: BertConfig) -> dict[str, Shapes]:
 def model_shapes(model: ModelConfig) -> Shapes:
     shapes = encoder_shapes(model.encoder)
     width, optional = model.encoder.hidden_size, optional_shapes(model.encoder)
-    if model.nsp or (model.pools and model.pooling == "pooler"):
+    if model.reads_pooler:
         shapes |= optional[POOLER]
     if model.nsp:
         shapes |= optional[NSP]
@@ -100,7 +115,7 @@ def model_shapes(model: ModelConfig) -> Shapes:
     for head in model.heads:
         scope = head_scope(head.task)
         if model.head_kind == "bert":
-            shapes |= _layer(f"{scope}/layer", model.encoder)
+            shapes |= _layer(f"{scope}/layer", model.encoder, None)
         for hidden in model.hidden_head_layers:
             shapes |= _dense(f"{scope}/{hidden}", width, width)
         shapes |= _dense(f"{scope}/output", width, head.outputs)

@@ -22,6 +22,11 @@ _TOKENIZER = (
 
 def write(folder: Path, contents: Contents) -> Exported:
     run, config = contents.run, contents.run.model.encoder
+    if config.family != BertConfig.family or not run.vocabulary.rules:
+        raise TfbertError(
+            f"{_LIBRARY} has BERT's own layers and WordPiece, and {run.name} has others. "
+            "Use --format huggingface."
+        )
     if config.hidden_act == "relu":
         raise TfbertError(
             f"{_LIBRARY} has no ReLU, which {run.folder} uses. Choose another format."
@@ -32,9 +37,11 @@ def write(folder: Path, contents: Contents) -> Exported:
         if any(run.model.head(task.name).per_token for task in contents.tasks):
             own = ["head that reads every token"]
         stock.refuse_missing(_LIBRARY, contents, lacking + own)
-    stock.check_special_tokens(_LIBRARY, run.vocabulary)
+    stock.padding_id(_LIBRARY, run.vocabulary)
     notes = [f"{_LIBRARY} has no {part}, so the outputs differ a little." for part in lacking]
     notes += [*stock.preprocessing_notes(contents, "head"), _TOKENIZER]
+    if run.vocabulary.spec:
+        notes.append("Its tokenizer lacks the run's added tokens, or its rules for accents.")
     if not has_pooler(contents.weights):
         notes.append("The run has no pooler, so the preset's is new and untrained.")
 

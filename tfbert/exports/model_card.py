@@ -7,6 +7,7 @@ from pathlib import Path
 from tfbert.exports.contents import Contents, Exported
 from tfbert.files import read_json
 from tfbert.kinds import kind_of
+from tfbert.pretrained.families import FAMILIES
 from tfbert.runs.folder import METRICS_FILE
 
 
@@ -16,23 +17,26 @@ def model_card(contents: Contents, exported: Exported) -> str:
     header = [
         "library_name: transformers",
         f"pipeline_tag: {'feature-extraction' if contents.encoder_only else tag}",
-        "tags: [bert, tfbert]",
+        f"tags: [{config.family}, tfbert]",
     ]
-    source = run.settings["model"] or run.settings["init_checkpoint"]
+    source = run.source or run.settings["model"] or run.settings["init_checkpoint"]
     # A card is for publishing, and the path of a folder is nobody else's business.
-    is_name = source and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source)
+    is_name = source and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", source)
     start = _code(source if is_name else Path(source).name) if source else "random weights"
+    made = "copied"
+    if not run.source:
+        steps = run.settings["num_train_steps"]
+        made = f"{'fine-tuned' if run.tasks else 'pretrained'} for {steps:,} steps, starting"
     parts = [
         "\n".join(["---", *header, "---"]),
         f"# {', '.join(task.name for task in contents.tasks) or 'BERT'}",
-        f"A BERT of depth {config.num_hidden_layers} and width {config.hidden_size}, which tfbert "
-        f"{'fine-tuned' if run.tasks else 'pretrained'} for {run.settings['num_train_steps']:,} "
-        f"steps, starting from {start}.",
+        f"A {FAMILIES[config.family].TITLE} of depth {config.num_hidden_layers} and width "
+        f"{config.hidden_size}, which tfbert {made} from {start}.",
     ]
     for task in contents.tasks:
         answer = kind_of(task).answer_in_words(task, _code)
         parts.append(f"It reads {' and '.join(map(_code, task.text))}, and answers {answer}.")
-        parts += _scores(run.folder, task.name)
+        parts += [] if run.source else _scores(run.folder, task.name)
     parts.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')
     if exported.notes:
         parts += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]

@@ -31,9 +31,14 @@ def write(folder: Path, contents: Contents) -> Exported:
             "--encoder_only for embeddings, or use --format huggingface for its MLM and NSP heads."
         )
     run, tasks = contents.run, contents.tasks
+    if not run.vocabulary.rules:
+        raise TfbertError(
+            f"A SavedModel holds its tokenizer, and tfbert has only WordPiece in TensorFlow's ops. "
+            f"{run.name} has another, so use --format huggingface."
+        )
     heads = tuple(run.model.head(task.name) for task in tasks)
     config = replace(run.model, heads=heads, pooling=run.default_pooling)
-    pooler = config.pooling == "pooler"
+    pooler = config.pooling == "pooler" and not tasks
     model = from_weights(
         contents.weights, MultitaskModel, config, run.layout, pooler, dtype="float32"
     )

@@ -25,18 +25,22 @@ def missing_parts(contents: Contents) -> list[str]:
 
 def refuse_missing(library: str, contents: Contents, parts: Sequence[str]) -> None:
     if parts:
-        whole = ", or use --format savedmodel, which holds all of it" if contents.tasks else ""
+        whole = ", or use --format savedmodel, which holds all of it"
+        whole = whole if contents.tasks and contents.run.vocabulary.rules else ""
         raise TfbertError(
             f"{library} has no {' and no '.join(parts)}, which {contents.run.folder} uses. "
             f"Add --encoder_only for the encoder alone{whole}."
         )
 
 
-def check_special_tokens(library: str, vocabulary: Vocabulary) -> None:
-    for token in {"[PAD]", "[MASK]"} - vocabulary.ids.keys():
+def padding_id(library: str, vocabulary: Vocabulary) -> int:
+    """Once the library's special tokens are known to be there."""
+    if vocabulary.special.pad is None or vocabulary.special.mask is None:
+        token = "[PAD]" if vocabulary.special.pad is None else "[MASK]"
         raise TfbertError(
             f"{library} needs {token}, which the run's vocabulary lacks. Use --format savedmodel."
         )
+    return vocabulary.special.pad
 
 
 def classifier(contents: Contents) -> tuple[np.ndarray, np.ndarray]:

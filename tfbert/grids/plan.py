@@ -81,7 +81,7 @@ def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> GridPlan:
             # Cells share their records, so one model's fault must not be what stops those.
             contents["vocabulary"], limits = model_of(_settings(VocabularySettings, cell.values))
             length = _settings(MakeRecordsSettings, cell.values).max_seq_length
-            check_limits(limits, length or MAX_SEQ_LENGTH, False)
+            check_limits(limits, length or MAX_SEQ_LENGTH)
         except TfbertError as error:
             unavailable[cell.name] = str(error)
             warn(f"The cell {cell.name} cannot run: {error}")
@@ -169,9 +169,8 @@ def _read_with(source: TaskSource, cell: Cell) -> list[str]:
 def _model(settings: VocabularySettings) -> tuple[str, Limits | None]:
     """A hash of its vocabulary, and its limits."""
     vocabulary = start_vocabulary(settings)
-    return _short_hash([vocabulary.tokens, vocabulary.do_lower_case]), start_limits(
-        settings, vocabulary
-    )
+    known_by = vocabulary.spec or [vocabulary.tokens, vocabulary.do_lower_case]
+    return _short_hash(known_by), start_limits(settings, vocabulary)
 
 
 def _settings(kind: type, values: Values) -> Any:

@@ -12,9 +12,10 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.options import labelled_by, with_flags
 from tfbert.outputs import check_output_file
 from tfbert.reports.summary import score_table
-from tfbert.runs.folder import RUN_FOLDER, read_run, read_weights
+from tfbert.runs.folder import RUN_FOLDER
 from tfbert.runs.inference import Pipeline
 from tfbert.runs.models import inference_model
+from tfbert.runs.opening import open_run
 from tfbert.scoring.intervals import bootstrap
 from tfbert.scoring.metrics import score, with_overall
 from tfbert.settings.using import EvaluateSettings
@@ -26,13 +27,11 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     if settings.output_file is not None:
         inputs = [settings.data, *RUN_FOLDER.own_files(Path(settings.run))]
         check_output_file(Path(settings.output_file), settings.overwrite, inputs)
-    run = read_run(Path(settings.run))
+    run, weights = open_run(settings.run)
     task = run.task(settings.task).reading(settings.text)
     [task] = with_flags([labelled_by(task, settings.label)], vars(settings))
     kind = kind_of(task)
-    pipeline = Pipeline(
-        run, inference_model(run, read_weights(run)), task, settings.eval_batch_size
-    )
+    pipeline = Pipeline(run, inference_model(run, weights), task, settings.eval_batch_size)
     table = open_table(settings.data, task, table_options(vars(settings)))
     rows = labelled(table, survey(table, task), task)
     labels = label_values(table, rows, task)

@@ -9,7 +9,8 @@ from tfbert.exports.contents import EXPORT_FOLDER, Contents, write_description
 from tfbert.files import slug
 from tfbert.folders import whole_folder
 from tfbert.outputs import unused_folder
-from tfbert.runs.folder import RUNS_FOLDER, read_run, read_weights
+from tfbert.runs.folder import RUNS_FOLDER
+from tfbert.runs.opening import open_run
 from tfbert.settings.using import ExportSettings
 
 _WRITERS = {
@@ -21,11 +22,11 @@ _WRITERS = {
 
 def export(settings: ExportSettings) -> Path:
     """Writes the export, says how to load it and where it differs, and returns its folder."""
-    run = read_run(Path(settings.run))
+    run, weights = open_run(settings.run)
     tasks = () if settings.encoder_only else run.tasks
     if settings.task is not None or (tasks and settings.format != "savedmodel"):
         tasks = (run.task(settings.task),)
-    contents = Contents(run, read_weights(run), tasks, settings.encoder_only)
+    contents = Contents(run, dict(weights), tasks, settings.encoder_only)
     name = slug(f"{run.folder.resolve().name}-{settings.format}")
     folder = Path(settings.output_dir or unused_folder(RUNS_FOLDER, name))
 

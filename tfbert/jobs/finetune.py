@@ -6,15 +6,26 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from tfbert.configs.weights import WORDS
+from tfbert.console import say
 from tfbert.errors import TfbertError
-from tfbert.jobs.make_records import records_for
+from tfbert.jobs.make_records import records_for, remade
 from tfbert.jobs.report import report_after_training
-from tfbert.records.record_set import RecordSet, find_record_set, open_record_set
+from tfbert.records.record_set import RecordSet, find_record_set, open_record_set, own_vocabulary
+from tfbert.records.stored_rows import is_record_set, train_samples
 from tfbert.runs.claim import earlier_settings
 from tfbert.runs.start import load_start, start_vocabulary
-from tfbert.settings.common import AUTO, NO_EFFECT_ON_RESULT, as_flags, given
+from tfbert.settings.common import (
+    AUTO,
+    NO_EFFECT_ON_RESULT,
+    VocabularySettings,
+    as_flags,
+    given,
+    model_flags,
+)
 from tfbert.settings.records import DATA_FLAGS
 from tfbert.settings.training import FinetuneSettings
+from tfbert.text.languages import needs_multilingual
 from tfbert.training import auto
 from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.distribution.cluster import Cluster, joined
@@ -22,6 +33,7 @@ from tfbert.training.distribution.devices import choose_devices
 from tfbert.training.evaluation.closing import close
 from tfbert.training.evaluation.finetuning import TaskEvaluator
 from tfbert.training.heads import start_heads
+from tfbert.training.large_table import restored, trimmed
 from tfbert.training.lifecycle import running, save_outcome
 from tfbert.training.loop import train
 from tfbert.training.plan import finetuning_plan
@@ -49,17 +61,23 @@ def finetune(settings: FinetuneSettings) -> Path:
 
         if settings.model == AUTO:
             minutes = settings.minutes or auto.MINUTES
-            records = open_record_set(path, start_vocabulary(settings)).with_flags(vars(settings))
-            choice = _chosen(settings, records, stored, cluster, began)
+            records, is_multilingual = _records_for_auto(settings, path)
+            choice = _chosen(settings, records, stored, cluster, began, is_multilingual)
         else:
             choice = auto.Choice(settings, load_start(settings))
-            records = open_record_set(path, choice.start.bert.vocabulary).with_flags(vars(settings))
-        settings, start = with_recipe(choice.settings, choice.start, records, stored), choice.start
+            vocabulary = choice.start.bert.vocabulary
+            records = open_record_set(path, vocabulary, "finetuning", model_flags(settings))
+            records = records.with_flags(vars(settings))
+        start = choice.start.for_tasks(records.tasks)
+        settings = with_recipe(choice.settings, start, records, stored)
         records = records.with_flags(vars(settings))  # the recipe may have set one
         model, weights = finetuning_model(settings, start, records)
         plan = replace(finetuning_plan(settings, model, records), deadline=choice.deadline)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster, minutes))
 
+        table = weights[WORDS]
+        if settings.recipe:  # else it resumes a run of release 1, which trained the whole table
+            weights = trimmed(weights, model, records)
         heads = start_heads(run, weights, start, records, settings, cluster, choice.encoder)
         batches = FinetuningBatches(records, model, plan, settings, devices.shards)
         evaluator = TaskEvaluator(run, weights, records, settings.eval_batch_size)
@@ -69,10 +87,8 @@ def finetune(settings: FinetuneSettings) -> Path:
             return run.folder
 
         end = close(outcome.kept.weights, records, evaluator, heads, plan, settings)
-        run = replace(run, tasks=end.tasks)
-        run = save_outcome(
-            run, records, devices, outcome, end.weights, end.tables, end.metrics, flags
-        )
+        run, weights = replace(run, tasks=end.tasks), restored(end.weights, table)
+        run = save_outcome(run, records, devices, outcome, weights, end.tables, end.metrics, flags)
         report_after_training(run, records)
     return run.folder
 
@@ -83,12 +99,29 @@ def _records_path(settings: FinetuneSettings) -> Path:
     return records_for(settings)
 
 
+def _records_for_auto(settings: FinetuneSettings, path: Path) -> tuple[RecordSet, bool]:
+    """Records for the encoders that suit the texts, and whether those are multilingual."""
+    vocabulary, model, is_multilingual = start_vocabulary(settings), auto.FALLBACK.name, False
+    if is_record_set(path):
+        own = open_record_set(path, own_vocabulary(path))
+        if is_multilingual := needs_multilingual(train_samples(path, 1000), vocabulary):
+            say("Many of the texts do not look English, so the encoder is a multilingual one.")
+            model = auto.MULTILINGUAL.name
+            vocabulary = start_vocabulary(VocabularySettings(model=model))
+        if own.vocabulary == vocabulary:
+            return own.with_flags(vars(settings)), is_multilingual
+        say(f"{path} was made for another tokenizer. Making it again, with the same splits.")
+        path = remade(path, model)
+    return open_record_set(path, vocabulary).with_flags(vars(settings)), is_multilingual
+
+
 def _chosen(
     settings: FinetuneSettings,
     records: RecordSet,
     stored: dict[str, Any] | None,
     cluster: Cluster,
     began: float,
+    is_multilingual: bool,
 ) -> auto.Choice:
     """The chief's choice or, for a run that resumes, the one that it made."""
     if stored and stored.get("minutes") != (settings.minutes or auto.MINUTES):
@@ -98,7 +131,9 @@ def _chosen(
         )
     choice = None
     if not stored:
-        choice = auto.choose(settings, records, began) if cluster.is_chief else None
+        choice = (
+            auto.choose(settings, records, began, is_multilingual) if cluster.is_chief else None
+        )
         own = choice and {
             k: v for k, v in asdict(choice.settings).items() if not isinstance(v, Path)
         }

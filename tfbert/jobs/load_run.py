@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 def load_run(
     run: str | Path, *, eval_batch_size: int = 128, max_seq_length: int | None = None
 ) -> "TrainedModel":
-    """Opens the folder of a finished run or, for `embed`, anything that --model takes.
+    """Opens a finished run, a fine-tuned hub model or, for `embed`, anything that --model takes.
 
     load_run("runs/reviews-tiny").predict(["My favourite tea."])
     """
@@ -91,7 +91,7 @@ class TrainedModel:
         PredictSettings(run="", data="", output_file="", top_k=top_k, min_confidence=min_confidence)
         chosen = self._run.task(task).reading(text)
         frame, names = framed(data, chosen.text, kind_of(chosen).READING.has_words)
-        if len(frame) and len(names) != len(chosen.text):
+        if len(frame) and len(names) != len(chosen.text) and not chosen.takes_either:
             takes = "pairs, each as a tuple of two strings" if chosen.text[1:] else "single strings"
             raise TfbertError(f"The task {chosen.name} takes {takes}.")
         outputs = np.concatenate(
@@ -112,9 +112,10 @@ class TrainedModel:
     ) -> Any:
         """An array of the encoder's float32 vector for each text or pair.
 
-        `pooling` is by default the run's. With "none" it gives a list of DataFrames, each with a
-        row for each token. `layers` are counted from 0, or from -1 for the last, which is the
-        default. The vectors of several stand side by side.
+        `pooling` is by default the run's, or a sentence-transformers model's own, with its
+        normalisation. "none" gives a list of DataFrames, each with a row for each token. `layers`
+        are counted from 0, or from -1 for the last, which is the default. The vectors of several
+        stand side by side.
 
             model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
         """
@@ -123,6 +124,12 @@ class TrainedModel:
             raise TfbertError(f"pooling is {pooling!r}. Use one of: {allowed}.")
         run, depth = self._run, self._run.model.encoder.num_hidden_layers
         chosen = _layer_indices(layers, depth)
+        sentences = run.sentence_model if pooling is None and layers is None else None
+        if sentences and sentences.lacking:
+            raise TfbertError(
+                f"In sentence-transformers, {run.name} has {sentences.lacking}, which tfbert "
+                "lacks. For the encoder's own vectors, name a `pooling`."
+            )
         is_last = chosen == (depth - 1,)
         pooling = pooling or (
             run.default_pooling if is_last or run.default_pooling != "pooler" else "mean"
@@ -133,13 +140,16 @@ class TrainedModel:
             raise TfbertError("The pooler reads only the last layer. Use the pooling mean or cls.")
         own = run.tasks[0].text if len(run.tasks) == 1 else TEXT_COLUMNS[:1]
         frame, names = framed(data, columns(text) or own)
-        if len(names) > min(2, run.model.encoder.type_vocab_size):
+        if len(names) > 2:
             raise TfbertError(f"{run.name} cannot read {counted(len(names), 'text')} at once.")
         parts = self._outputs(None, frame, names, (pooling, chosen))
         if pooling == "none":
             return [each for part in parts for each in part]
         nothing = np.zeros((0, run.model.encoder.hidden_size * len(chosen)), np.float32)
-        return np.concatenate([nothing, *parts])
+        vectors = np.concatenate([nothing, *parts])
+        if sentences and sentences.normalizes:
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors
 
     def _outputs(
         self,

@@ -12,8 +12,8 @@ from tfbert.settings.choices import Clean
 from tfbert.tables.given import Data, framed, text_chunks
 from tfbert.tasks import TEXT_COLUMNS
 from tfbert.text.features import Features, Layout, featurize
+from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.tokenizer import Tokenizer
-from tfbert.text.wordpiece import WordPiece
 
 
 def load_tokenizer(
@@ -38,7 +38,7 @@ def load_tokenizer(
     else:
         raise TfbertError(f"{model} is only pretrained, so it has no task {task!r}. Drop `task`.")
     layout = with_length(layout, max_seq_length, positions)
-    return partial(_features, WordPiece(vocabulary, clean), layout)
+    return partial(_features, plain_tokenizer(vocabulary, clean), layout)
 
 
 def _features(tokenizer: Tokenizer, layout: Layout, data: Data) -> dict[str, np.ndarray]:
@@ -50,4 +50,7 @@ def _features(tokenizer: Tokenizer, layout: Layout, data: Data) -> dict[str, np.
     names = TEXT_COLUMNS[: frame.shape[1]]
     chunks = list(text_chunks(frame.set_axis(names, axis=1), names)) or [[[]]]
     parts = (featurize(tokenizer, texts, layout)[0] for texts in chunks)
-    return Features(*map(np.concatenate, zip(*parts, strict=True)))._asdict()
+    ids, mask, segments = map(np.concatenate, zip(*parts, strict=True))
+    # Records are padded with 0, but Transformers knows the padding by its own id.
+    pad = tokenizer.vocabulary.stated and tokenizer.vocabulary.stated.pad
+    return Features(np.where(mask, ids, pad or 0), mask, segments)._asdict()

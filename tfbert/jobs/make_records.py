@@ -3,19 +3,23 @@
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from tfbert.console import say
 from tfbert.datasets.corpus import find_text_files
 from tfbert.datasets.rows import TaskRows, gather_rows, sparing
 from tfbert.datasets.sources import Dataset
 from tfbert.datasets.task_file import choose_dataset, default_length, named_after
+from tfbert.errors import TfbertError
 from tfbert.files import sha256
 from tfbert.folders import check_inputs_stay, check_output_folder, whole_folder
 from tfbert.kinds import kind_of
+from tfbert.kinds.options import with_flags
 from tfbert.outputs import unused_folder
+from tfbert.pretrained.configs import MULTILINGUAL_MINILM
 from tfbert.records import documents
 from tfbert.records.counts import print_counts
 from tfbert.records.manifest import (
@@ -29,23 +33,25 @@ from tfbert.records.manifest import (
 from tfbert.records.masking import Masking
 from tfbert.records.pretraining_writer import write_pretraining_task
 from tfbert.records.record_set import RECORDS_FOLDER, is_intact
+from tfbert.records.stored_rows import is_record_set, stored_rows
 from tfbert.records.window_writer import write_windows
 from tfbert.records.writer import write_task
-from tfbert.runs.limits import Limits, check_limits, start_limits
+from tfbert.runs.limits import Limits, check_limits, check_nsp, start_limits
 from tfbert.runs.start import as_run, start_vocabulary
-from tfbert.settings.common import VocabularySettings, given
+from tfbert.settings.common import AUTO, VocabularySettings, given, model_flags
 from tfbert.settings.records import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings, truncation_of
 from tfbert.settings.training import FinetuneSettings, recipe_of
 from tfbert.settings.windows import OF_RECORDS
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary
+from tfbert.text.languages import needs_multilingual
+from tfbert.text.vocabulary import Vocabulary
 
 
 def make_records(settings: MakeRecordsSettings) -> Path:
     """Writes a record set, and returns its folder."""
     folder = _write(settings)
     verb = "pretrain" if settings.pretraining else "finetune"
-    command = shlex.join([verb, *_model_flags(settings), "--records", str(folder)])
+    command = shlex.join([verb, *model_flags(settings), "--records", str(folder)])
     say(f"Wrote {folder}. Next: {command}")
     return folder
 
@@ -57,9 +63,17 @@ def records_for(settings: FinetuneSettings) -> Path:
     own = {k: v for k, v in given(settings).items() if k in names - {"overwrite"}}
     if settings.init_checkpoint:
         own.setdefault("model", settings.init_checkpoint)
-    folder = _write(
-        MakeRecordsSettings(**own, random_seed=settings.random_seed), _cross_validates(settings)
-    )
+    own["random_seed"] = settings.random_seed
+    return _once(_write(MakeRecordsSettings(**own), _cross_validates(settings)))
+
+
+def remade(records: Path, model: str) -> Path:
+    """The same rows and splits, for this model's tokenizer."""
+    return _once(_write(MakeRecordsSettings(data=records, model=model)))
+
+
+def _once(folder: Path) -> Path:
+    """A new record set or, in its place, an earlier one that is the same."""
     made = (folder / MANIFEST_FILE).read_bytes()
     manifests = sorted(
         RECORDS_FOLDER.glob(f"[!.]*/{MANIFEST_FILE}"), key=lambda p: p.stat().st_mtime_ns
@@ -80,6 +94,8 @@ def _cross_validates(settings: FinetuneSettings) -> bool:
 
 
 def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path:
+    if is_record_set(settings.data):
+        return _write_again(Path(str(settings.data)), settings)
     text_files = find_text_files(settings)
     if text_files:
         dataset = Dataset(
@@ -98,15 +114,45 @@ def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path
     if not settings.pretraining:
         pairs = zip(tasks, dataset.sources, strict=True)
         tasks = [sparing(rows, source, cross_validates) for rows, source in pairs]
+    return _store(folder, dataset, tasks, text_files, settings)
+
+
+def _write_again(records: Path, settings: MakeRecordsSettings) -> Path:
+    """The new records keep the old ones' layout, except where a flag changes it."""
+    fixed = (*DATA_FLAGS, "pretraining")
+    if flags := [name for name in given(settings) if name in fixed and name != "data"]:
+        raise TfbertError(f"{records} is a record set, whose rows are settled. Drop --{flags[0]}.")
+    manifest, tasks = stored_rows(records)
+    old, changed = manifest.layout, with_flags([rows.task for rows in tasks], vars(settings))
+    own: dict[str, Any] = {"max_seq_length": old.max_seq_length, "truncation": old.truncation}
+    own |= {} if settings.truncation else {"head_length": old.head_length}
+    own |= given(settings) | {"split_by": manifest.split_by, "random_seed": manifest.random_seed}
+    folder = Path(settings.output_dir or unused_folder(RECORDS_FOLDER, manifest.dataset))
+    check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
+    tasks = [replace(rows, task=task) for rows, task in zip(tasks, changed, strict=True)]
+    dataset = Dataset(manifest.dataset, manifest.description, ())
+    return _store(folder, dataset, tasks, [], MakeRecordsSettings(**own))
+
+
+def _store(
+    folder: Path,
+    dataset: Dataset,
+    tasks: Sequence[TaskRows],
+    text_files: Sequence[Path],
+    settings: MakeRecordsSettings,
+) -> Path:
     vocabulary = start_vocabulary(settings)
+    if settings.model == AUTO and needs_multilingual(map(_first_texts, tasks), vocabulary):
+        vocabulary = start_vocabulary(VocabularySettings(model=MULTILINGUAL_MINILM))
     limits = start_limits(settings, vocabulary)
-    has_pairs = any(len(each.task.text) == 2 for each in tasks)
     length = settings.max_seq_length or MAX_SEQ_LENGTH
     if not (settings.max_seq_length or settings.pretraining):  # a longer default, as far as it fits
         length = default_length(dataset.sources)
         length = max(MAX_SEQ_LENGTH, min(length, limits.positions if limits else length))
-    check_limits(limits, length, settings.next_sentence if settings.pretraining else has_pairs)
-    layout = Layout(length, truncation_of(settings), settings.head_length)
+    check_limits(limits, length)
+    if settings.pretraining and settings.next_sentence:
+        check_nsp(limits, vocabulary, "For MLM alone, add")
+    layout = Layout(length, truncation_of(settings), settings.head_length).of(vocabulary)
 
     with whole_folder(folder, RECORD_SET_FOLDER, settings.overwrite) as partial:
         if settings.pretraining:
@@ -124,12 +170,17 @@ def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path
             tuple(entries),
             "pretraining" if settings.pretraining else "finetuning",
             _recipe(settings) if settings.pretraining else None,
-            sha256(partial / VOCAB_FILE),
+            sha256(partial / vocabulary.file_name),
         )
         write_manifest(partial, manifest)
 
     print_counts(manifest)
     return folder
+
+
+def _first_texts(rows: TaskRows) -> list[str]:
+    _, columns = next(rows.chunks())
+    return [text for column in columns for text in column]
 
 
 def _write_task(
@@ -169,14 +220,3 @@ def _recipe(settings: MakeRecordsSettings) -> PretrainingRecipe:
     return PretrainingRecipe(
         masking, settings.next_sentence, settings.dupe_factor, settings.short_seq_prob
     )
-
-
-def _model_flags(settings: MakeRecordsSettings) -> list[str]:
-    """The flags with which finetune gets the same vocabulary."""
-    flags = {
-        "model": settings.model or ("MODEL" if settings.vocab_file else "tiny"),
-        "hub": None if settings.hub == MakeRecordsSettings.hub else settings.hub,
-        "vocab_file": settings.vocab_file,
-        "do_lower_case": settings.do_lower_case,
-    }
-    return [word for k, v in flags.items() if v is not None for word in (f"--{k}", str(v))]

@@ -15,9 +15,10 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.answers import answers
 from tfbert.kinds.options import with_flags
 from tfbert.outputs import check_output_file
-from tfbert.runs.folder import RUN_FOLDER, read_run, read_weights
+from tfbert.runs.folder import RUN_FOLDER
 from tfbert.runs.inference import Pipeline
 from tfbert.runs.models import inference_model
+from tfbert.runs.opening import open_run
 from tfbert.settings.using import PredictSettings
 from tfbert.tables.columns import matches
 from tfbert.tables.options import table_options
@@ -30,13 +31,11 @@ def predict(settings: PredictSettings) -> Path:
     output_file = Path(settings.output_file)
     inputs = [settings.data, *RUN_FOLDER.own_files(Path(settings.run))]
     check_output_file(output_file, settings.overwrite, inputs)
-    run = read_run(Path(settings.run))
+    run, weights = open_run(settings.run)
     [task] = with_flags([run.task(settings.task).reading(settings.text)], vars(settings))
     answer = partial(answers, task, top_k=settings.top_k, min_confidence=settings.min_confidence)
     added, abstentions = list(answer(run.no_outputs(task))), []
-    pipeline = Pipeline(
-        run, inference_model(run, read_weights(run)), task, settings.eval_batch_size
-    )
+    pipeline = Pipeline(run, inference_model(run, weights), task, settings.eval_batch_size)
     table = open_table(settings.data, task, table_options(vars(settings)), with_labels=False)
     # A fault in the last row shows now, and not after all the others have been answered.
     counts = [(len(chunk.places), chunk.blanks) for chunk in table.chunks(task.text)]

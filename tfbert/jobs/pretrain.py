@@ -8,6 +8,7 @@ from tfbert.console import say
 from tfbert.jobs.report import report_after_training
 from tfbert.records.record_set import find_record_set, open_record_set
 from tfbert.runs.start import load_start
+from tfbert.settings.common import model_flags
 from tfbert.settings.training import PretrainSettings
 from tfbert.training.batches.pretraining import PretrainingBatches
 from tfbert.training.distribution.cluster import joined
@@ -25,7 +26,7 @@ def pretrain(settings: PretrainSettings) -> Path:
         devices = choose_devices(settings, cluster)
         path = find_record_set(settings.records, "pretraining")
         start = load_start(settings)
-        records = open_record_set(path, start.bert.vocabulary, "pretraining")
+        records = open_record_set(path, start.bert.vocabulary, "pretraining", model_flags(settings))
         model, weights = pretraining_model(settings, start, records)
         plan = pretraining_plan(settings, model, records)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster))

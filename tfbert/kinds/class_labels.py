@@ -48,6 +48,13 @@ def class_indices(classes: Sequence[str], names: Iterable[str]) -> dict[str, int
     return {name: exact.get(name, by_key.get(class_key(name))) for name in set(names)}
 
 
+def task_indices(task: Task, names: Iterable[str]) -> dict[str, int | None]:
+    """Data for a hub's model often has its label ids, in place of their names."""
+    by_id = {str(index): index for index in range(len(task.classes) * task.is_imported)}
+    found = class_indices(task.classes, names)
+    return {name: by_id.get(name) if index is None else index for name, index in found.items()}
+
+
 def class_values(task: Task) -> list[Any]:
     """The classes, as pandas would read them from a file."""
     are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in task.classes)

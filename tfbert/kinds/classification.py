@@ -10,12 +10,12 @@ from scipy import sparse, special
 from tfbert.configs.model import HeadConfig
 from tfbert.errors import listing
 from tfbert.kinds.class_labels import (
-    class_indices,
     class_key,
     class_values,
     distinct_classes,
     review_classes,
     short_names,
+    task_indices,
 )
 from tfbert.kinds.confidence import logit_factor
 from tfbert.kinds.interface import (
@@ -68,7 +68,7 @@ review = review_classes
 
 
 def parse(task: Task, cells: Sequence[str]) -> np.ndarray:
-    ids = class_indices(task.classes, cells)
+    ids = task_indices(task, cells)
     labels = [ids[cell] for cell in cells]
     if None in labels:
         raise LabelError(

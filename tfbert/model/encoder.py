@@ -10,10 +10,11 @@ from keras import ops
 from tfbert.configs.model import BertConfig
 from tfbert.configs.weights import block_scope
 from tfbert.errors import TfbertError
+from tfbert.model.attention import Places
 from tfbert.model.heads import Pooler
 from tfbert.model.layers import dropout
 from tfbert.model.randomness import Tensor
-from tfbert.model.transformer import Embeddings, Places, TransformerBlock
+from tfbert.model.transformer import Embeddings, TransformerBlock
 from tfbert.settings.choices import EmbeddingPooling, Pooling
 from tfbert.text.features import Features
 from tfbert.text.packing import Packed, a_row_each
@@ -78,15 +79,20 @@ class Encoder(keras.Model):
         (x, packed, seed), block = hidden, block or self.blocks[-1]
         if examples is None:
             examples = ops.arange(ops.shape(packed.rows)[0])
-        if pooling == "mean":
-            return _mean(block(x, packed, seed=seed), packed, examples)
-        at = Places(ops.take(packed.starts, examples)[:, None], ops.take(packed.rows, examples))
-        cls = block(x, packed, at, seed)
-        if pooling == "cls":
-            return cls
+        if (self.config.pooler_reads if pooling == "pooler" else pooling) == "mean":
+            x = _mean(block(x, packed, seed=seed), packed, examples)
+        else:
+            at = Places(ops.take(packed.starts, examples)[:, None], ops.take(packed.rows, examples))
+            x = block(x, packed, at, seed)
+        if pooling != "pooler":
+            return x
         if self.pooler is None:
             raise TfbertError("This model has no pooler. Use the pooling mean or cls.")
-        return self.pooler(cls)
+        return self.pooler(x)
+
+    def for_token_heads(self, x: Tensor) -> Tensor:
+        """What those read of the last hidden states."""
+        return self.pooler(x) if self.pooler and self.config.pooler == "normed" else x
 
     def embed(self, packed: Packed, pooling: EmbeddingPooling, layers: Sequence[int]) -> Tensor:
         """The vectors of these blocks, side by side. The pooling `none` keeps every token's."""

@@ -15,10 +15,14 @@ class Pooler(Dense):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, POOLER, config.hidden_size, config.hidden_size)
         self.name = "pooler"
+        self.norm = LayerNorm(config, POOLER) if config.pooler == "normed" else None
         self.summarized_as(config.hidden_size)
 
     def call(self, x: Tensor) -> Tensor:
-        return ops.tanh(super().call(x))
+        x = super().call(x)
+        if self.norm:
+            return self.norm(activation(x, self.config.hidden_act))
+        return ops.relu(x) if self.config.pooler == "relu" else ops.tanh(x)
 
 
 class TaskHead(Layer):
@@ -34,9 +38,10 @@ class TaskHead(Layer):
             TransformerBlock(config, f"{scope}/layer") if model.head_kind == "bert" else None
         )
         self.hidden = [
-            Dense(config, f"{scope}/{n}", width, width) for n in model.hidden_head_layers
+            Dense(config, f"{scope}/{n}", width, width, is_head=True)
+            for n in model.hidden_head_layers
         ]
-        self.dense = Dense(config, f"{scope}/output", width, head.outputs)
+        self.dense = Dense(config, f"{scope}/output", width, head.outputs, is_head=True)
         self.summarized_as(head.outputs)
 
     def call(self, x: Tensor, seed: Tensor | None = None) -> Tensor:
@@ -66,7 +71,7 @@ class LinearMlmHead(Dense):
     """A logit for each word of the vocabulary, from weights of the head's own."""
 
     def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, LINEAR_MLM, config.hidden_size, config.vocab_size)
+        super().__init__(config, LINEAR_MLM, config.hidden_size, config.vocab_size, is_head=True)
         self.name = "mlm"
 
     def call(self, x: Tensor) -> Tensor:

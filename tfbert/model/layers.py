@@ -5,6 +5,7 @@ from contextvars import ContextVar
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
 from tfbert.configs.model import Activation, BertConfig
@@ -12,6 +13,8 @@ from tfbert.model.randomness import Tensor, keep_mask
 
 # False while a model is made whose weights are all about to be set. At base, drawing takes seconds.
 DRAW_WEIGHTS = ContextVar("DRAW_WEIGHTS", default=True)
+# The only ids that a model which is being made will ever be given, if its table has no others.
+KEPT_IDS = ContextVar[np.ndarray | None]("KEPT_IDS", default=None)
 
 
 class Layer(keras.layers.Layer):
@@ -38,26 +41,30 @@ class Layer(keras.layers.Layer):
 
 
 class Dense(Layer):
-    def __init__(self, config: BertConfig, scope: str, inputs: int, outputs: int) -> None:
+    def __init__(
+        self, config: BertConfig, scope: str, inputs: int, outputs: int, is_head: bool = False
+    ) -> None:
+        """A head's layer has a bias, even where the encoder's have none."""
         super().__init__(config, scope)
         self.kernel = self.weight("kernel", inputs, outputs)
-        self.bias = self.weight("bias", outputs)
+        self.bias = self.weight("bias", outputs) if config.has_biases or is_head else None
 
     def call(self, x: Tensor) -> Tensor:
-        return ops.matmul(x, ops.cast(self.kernel, x.dtype)) + ops.cast(self.bias, x.dtype)
+        y = ops.matmul(x, ops.cast(self.kernel, x.dtype))
+        return y if self.bias is None else y + ops.cast(self.bias, x.dtype)
 
 
 class LayerNorm(Layer):
     def __init__(self, config: BertConfig, scope: str) -> None:
         super().__init__(config, f"{scope}/LayerNorm")
         self.gamma = self.weight("gamma", config.hidden_size, initializer="ones")
-        self.beta = self.weight("beta", config.hidden_size)
+        self.beta = self.weight("beta", config.hidden_size) if config.has_biases else None
 
     def call(self, x: Tensor) -> Tensor:
         y = ops.cast(x, "float32")  # half precision cannot hold the epsilon
         y = y - ops.mean(y, axis=-1, keepdims=True)
         y = y * ops.rsqrt(ops.mean(y * y, axis=-1, keepdims=True) + self.config.layer_norm_eps)
-        return ops.cast(y * self.gamma + self.beta, x.dtype)
+        return ops.cast(y * self.gamma + (0.0 if self.beta is None else self.beta), x.dtype)
 
 
 def activation(x: Tensor, kind: Activation) -> Tensor:

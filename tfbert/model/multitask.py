@@ -32,7 +32,7 @@ class MultitaskModel(keras.Model):
         """With `pooler`, the encoder has one even if the heads do not read it."""
         super().__init__(**{"name": "multitask", "autocast": False} | options)
         self.config, self.layout = config, layout
-        pooler = pooler or (config.pooling == "pooler" and config.pools)
+        pooler = pooler or config.reads_pooler
         self.encoder = Encoder(config.encoder, pooler, dtype=self.dtype_policy)
         self.heads = [TaskHead(config, head) for head in config.heads]
         self.built = True
@@ -88,7 +88,9 @@ class MultitaskModel(keras.Model):
             own, block = examples[task], head.block
             if head.head.per_token:
                 x = block(hidden.x, packed, seed=seed) if block else tokens()
-                outputs[task] = unpacked(head(x, seed), packed, own, AT_PADDING)
+                outputs[task] = unpacked(
+                    head(encoder.for_token_heads(x), seed), packed, own, AT_PADDING
+                )
             elif block:
                 outputs[task] = head(encoder.pool(hidden, pooling, own, block), seed)
             else:

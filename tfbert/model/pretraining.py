@@ -7,10 +7,10 @@ import keras
 from keras import ops
 
 from tfbert.configs.model import ModelConfig
+from tfbert.model.attention import Places
 from tfbert.model.encoder import Encoder
 from tfbert.model.heads import LinearMlmHead, MlmHead, NspHead
 from tfbert.model.randomness import Tensor
-from tfbert.model.transformer import Places
 from tfbert.text.packing import Packed
 
 

@@ -3,142 +3,106 @@
 Hidden states are matrices with a row for each token, so that a dense layer is one matrix product.
 """
 
-import math
-from typing import NamedTuple
-
+import numpy as np
 from keras import ops
 
 from tfbert.configs.model import BertConfig
-from tfbert.model.layers import Dense, Layer, LayerNorm, activation, dropout
+from tfbert.configs.weights import block_index, block_norms
+from tfbert.model.attention import Places, SelfAttention
+from tfbert.model.layers import KEPT_IDS, Dense, Layer, LayerNorm, activation, dropout
 from tfbert.model.randomness import Tensor
 from tfbert.text.packing import Packed
 
-_MASKED = -1e9
-
-
-class Places(NamedTuple):
-    """Some tokens of a batch: the same number from each of some rows."""
-
-    columns: Tensor  # (n, tokens from each)
-    rows: Tensor | None = None  # (n,); None is every row
-
-    def indices(self, packed: Packed) -> Tensor:
-        """Where they stand among the hidden states."""
-        rows = ops.arange(ops.shape(self.columns)[0]) if self.rows is None else self.rows
-        return ops.reshape(rows[:, None] * ops.shape(packed.input_ids)[1] + self.columns, [-1])
-
 
 class Embeddings(Layer):
-    """The sum of each token's word, segment and position embeddings."""
+    """The sum of each token's word, segment and position embeddings, where a family has those."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, "bert/embeddings")
-        width = config.hidden_size
-        self.words = self.weight("word_embeddings", config.vocab_size, width)
-        self.segments = self.weight("token_type_embeddings", config.type_vocab_size, width)
-        self.positions = self.weight("position_embeddings", config.max_position_embeddings, width)
+        width, kept = config.hidden_size, KEPT_IDS.get()
+        rows = config.vocab_size if kept is None else len(kept)
+        self.words, self.segments, self.positions = (
+            self.weight("word_embeddings", rows, width),
+            None,
+            None,
+        )
+        if config.type_vocab_size:
+            self.segments = self.weight("token_type_embeddings", config.type_vocab_size, width)
+        if not config.rotary_theta:
+            self.positions = self.weight(
+                "position_embeddings", config.max_position_embeddings, width
+            )
         self.norm = LayerNorm(config, self.scope)
+        self._row_of = None
+        if kept is not None:
+            self._row_of = np.zeros(config.vocab_size, np.int32)
+            self._row_of[kept.astype(int)] = range(rows)
         self.summarized_as(width)
 
     def call(self, packed: Packed) -> Tensor:
-        return self.norm(
-            ops.take(self.words, ops.reshape(packed.input_ids, [-1]), axis=0)
-            + ops.take(self.segments, ops.reshape(packed.segment_ids, [-1]), axis=0)
-            + ops.take(self.positions, ops.reshape(packed.position_ids, [-1]), axis=0)
+        ids = ops.reshape(packed.input_ids, [-1])
+        x = ops.take(
+            self.words, ids if self._row_of is None else ops.take(self._row_of, ids), axis=0
         )
+        if self.segments is not None:
+            segments = packed.segment_ids * int(self.config.type_vocab_size > 1)
+            x += ops.take(self.segments, ops.reshape(segments, [-1]), axis=0)
+        if self.positions is not None:
+            x += ops.take(self.positions, ops.reshape(packed.position_ids, [-1]), axis=0)
+        return self.norm(x)
 
 
 class TransformerBlock(Layer):
-    """Self-attention and then a feed-forward network, each added to its input and normalised."""
+    """Self-attention and then a feed-forward network, each added to its input.
+
+    BERT normalises each sum. With `pre_norm`, each part's input is normalised instead.
+    """
 
     def __init__(self, config: BertConfig, scope: str) -> None:
         super().__init__(config, scope)
-        width, inner = config.hidden_size, config.intermediate_size
-        self.attention = SelfAttention(config, f"{scope}/attention/self")
+        width, inner, index = config.hidden_size, config.intermediate_size, block_index(f"{scope}/")
+
+        def norm(part: str) -> LayerNorm | None:
+            return (
+                LayerNorm(config, f"{scope}/{part}") if part in block_norms(config, index) else None
+            )
+
+        is_local = bool((index or 0) % config.global_every)
+        self.attention = SelfAttention(config, f"{scope}/attention/self", is_local)
         self.attention_output = AddAndNorm(config, f"{scope}/attention/output", width)
         self.intermediate = Dense(config, f"{scope}/intermediate/dense", width, inner)
+        self.gate = (
+            Dense(config, f"{scope}/intermediate/gate", width, inner) if config.gated else None
+        )
         self.block_output = AddAndNorm(config, f"{scope}/output", inner)
+        self.attention_norm, self.inner_norm = norm("attention"), norm("intermediate")
+        self.final_norm = norm("final")
         self.summarized_as(width)
 
     def call(
         self, x: Tensor, packed: Packed, at: Places | None = None, seed: Tensor | None = None
     ) -> Tensor:
         """The next hidden states of all tokens, or of only those `at` some places."""
-        context = self.attention(x, packed, at, seed)
+        context = self.attention(_normed(x, self.attention_norm), packed, at, seed)
         if at is not None:
             x = ops.take(x, at.indices(packed), axis=0)
         x = self.attention_output(x, context, seed)
-        return self.block_output(x, activation(self.intermediate(x), self.config.hidden_act), seed)
+        normed = _normed(x, self.inner_norm)
+        inner = activation(self.intermediate(normed), self.config.hidden_act)
+        inner = inner * self.gate(normed) if self.gate else inner
+        return _normed(self.block_output(x, inner, seed), self.final_norm)
 
 
 class AddAndNorm(Layer):
     def __init__(self, config: BertConfig, scope: str, inputs: int) -> None:
         super().__init__(config, scope, name="_".join(scope.split("/")[-2:]))
         self.dense = Dense(config, f"{scope}/dense", inputs, config.hidden_size)
-        self.norm = LayerNorm(config, scope)
+        self.norm = None if config.pre_norm else LayerNorm(config, scope)
 
     def call(self, x: Tensor, update: Tensor, seed: Tensor | None = None) -> Tensor:
         rate = self.config.hidden_dropout_prob
-        return self.norm(x + dropout(self.dense(update), rate, seed, self.scope))
+        return _normed(x + dropout(self.dense(update), rate, seed, self.scope), self.norm)
 
 
-class SelfAttention(Layer):
-    """Multi-head attention, in which a token sees only its own example."""
-
-    def __init__(self, config: BertConfig, scope: str) -> None:
-        super().__init__(config, scope, name="attention")
-        self.width, self.heads = config.hidden_size, config.num_attention_heads
-        self.size = self.width // self.heads
-        self.query = Dense(config, f"{scope}/query", self.width, self.width)
-        self.key = Dense(config, f"{scope}/key", self.width, self.width)
-        self.value = Dense(config, f"{scope}/value", self.width, self.width)
-
-    def call(
-        self, x: Tensor, packed: Packed, at: Places | None = None, seed: Tensor | None = None
-    ) -> Tensor:
-        context = self._everywhere(x, packed, seed) if at is None else self._at(x, packed, at, seed)
-        return ops.reshape(context, [-1, self.width])
-
-    def _everywhere(self, x: Tensor, packed: Packed, seed: Tensor | None) -> Tensor:
-        shape = [-1, ops.shape(packed.input_ids)[1], self.heads, self.size]
-        query, key, value = (
-            ops.transpose(ops.reshape(project(x), shape), [0, 2, 1, 3])
-            for project in (self.query, self.key, self.value)
-        )
-        owners = packed.example_ids
-        visible = ops.equal(owners[:, None, :, None], owners[:, None, None, :])
-        attention = self._softmax(ops.matmul(query, ops.swapaxes(key, 2, 3)), visible, seed)
-        return ops.transpose(ops.matmul(attention, value), [0, 2, 1, 3])
-
-    def _at(self, x: Tensor, packed: Packed, at: Places, seed: Tensor | None) -> Tensor:
-        """Projects no other token, as q·(xW) = (qWᵀ)·x for keys and p(xW) = (px)W for values."""
-        width, heads, size = self.width, self.heads, self.size
-        length, n = ops.shape(packed.input_ids)[1], ops.shape(at.columns)[1]
-        tokens, owners = ops.reshape(x, [-1, length, width]), packed.example_ids
-        if at.rows is not None:
-            tokens, owners = ops.take(tokens, at.rows, axis=0), ops.take(owners, at.rows, axis=0)
-        chosen = at.indices(packed)
-        asking = ops.reshape(ops.take(ops.reshape(packed.example_ids, [-1]), chosen), [-1, n, 1])
-        visible = ops.equal(ops.repeat(asking, heads, axis=1), owners[:, None, :])
-
-        def by_head(dense: Dense) -> tuple[Tensor, Tensor]:
-            kernel, bias = ops.cast(dense.kernel, x.dtype), ops.cast(dense.bias, x.dtype)
-            return ops.reshape(kernel, [width, heads, size]), ops.reshape(bias, [heads, size])
-
-        query = ops.reshape(self.query(ops.take(x, chosen, axis=0)), [-1, heads, size])
-        kernel, bias = by_head(self.key)
-        probe = ops.reshape(ops.einsum("qhs,whs->qhw", query, kernel), [-1, n * heads, width])
-        scores = ops.matmul(probe, ops.swapaxes(tokens, 1, 2))
-        scores += ops.reshape(ops.sum(query * bias, axis=-1), [-1, n * heads, 1])
-        attention = self._softmax(scores, visible, seed)
-
-        kernel, bias = by_head(self.value)
-        mixed = ops.reshape(ops.matmul(attention, tokens), [-1, heads, width])
-        # After dropout the attention no longer sums to one, so the bias is weighted like a value.
-        total = ops.reshape(ops.sum(attention, axis=-1), [-1, heads, 1])
-        return ops.einsum("qhw,whs->qhs", mixed, kernel) + total * bias
-
-    def _softmax(self, scores: Tensor, visible: Tensor, seed: Tensor | None) -> Tensor:
-        scaled = ops.cast(scores, "float32") * (1 / math.sqrt(self.size))
-        attention = ops.cast(ops.softmax(ops.where(visible, scaled, _MASKED)), scores.dtype)
-        return dropout(attention, self.config.attention_probs_dropout_prob, seed, self.scope)
+def _normed(x: Tensor, norm: LayerNorm | None) -> Tensor:
+    return norm(x) if norm else x

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 import keras
 import numpy as np
 
-from tfbert.configs.weights import Weights
-from tfbert.model.layers import DRAW_WEIGHTS
+from tfbert.configs.weights import KEPT_WORDS, Weights
+from tfbert.model.layers import DRAW_WEIGHTS, KEPT_IDS
 
 M = TypeVar("M", bound=keras.Model)
 
@@ -27,10 +27,11 @@ def set_weights(model: keras.Model, weights: Weights) -> None:
 
 def from_weights(weights: Weights, kind: type[M], *arguments: Any, **options: Any) -> M:
     """Makes a model of this class, with these weights."""
-    token = DRAW_WEIGHTS.set(False)
+    drawing, keeping = DRAW_WEIGHTS.set(False), KEPT_IDS.set(weights.get(KEPT_WORDS))
     try:
         model = kind(*arguments, **options)
     finally:
-        DRAW_WEIGHTS.reset(token)
+        DRAW_WEIGHTS.reset(drawing)
+        KEPT_IDS.reset(keeping)
     set_weights(model, weights)
     return model

@@ -88,4 +88,6 @@ def damaged(path: object, error: BaseException) -> TfbertError:
 
 
 def no_vocabulary(source: object) -> TfbertError:
-    return TfbertError(f"{source} holds no vocabulary. Give --vocab_file the model's vocab.txt.")
+    return TfbertError(
+        f"{source} holds no vocabulary. Give --vocab_file its vocab.txt or tokenizer.json."
+    )

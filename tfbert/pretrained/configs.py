@@ -8,9 +8,14 @@ from tfbert.configs.model import Activation, BertConfig
 from tfbert.configs.weights import Weights, block_index
 from tfbert.errors import TfbertError, listing
 
+MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+
 
 def not_a_bert(source: object, cause: str) -> TfbertError:
-    return TfbertError(f"{source} is not a BERT encoder: {cause}. Choose a BERT, such as tiny.")
+    return TfbertError(
+        f"{source} is not a BERT encoder: {cause}. Choose another, such as tiny for English, or "
+        f"{MULTILINGUAL_MINILM} for other languages."
+    )
 
 
 def parse_config(source: str, given: Mapping[str, Any], plain_gelu: Activation) -> BertConfig:
@@ -45,7 +50,8 @@ def parse_config(source: str, given: Mapping[str, Any], plain_gelu: Activation) 
             f"{source} uses the activation {activation!r}. "
             f"Choose a model with one of {listing(activations)}."
         )
-    known = {each.name: given[each.name] for each in fields(BertConfig) if each.name in given}
+    names = [each.name for each in fields(BertConfig) if not each.metadata]  # Google's own
+    known = {name: given[name] for name in names if name in given}
     known["hidden_act"] = activations[activation]
     return BertConfig(**known)
 

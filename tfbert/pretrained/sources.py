@@ -8,9 +8,10 @@ from pathlib import Path
 from tfbert.configs.model import BertConfig
 from tfbert.errors import TfbertError, listing
 from tfbert.files import EXPORT_FILE, GRAPH_FILE
-from tfbert.pretrained import checkpoint, huggingface, kerashub
+from tfbert.pretrained import checkpoint, hub_tokenizer, huggingface, kerashub
 from tfbert.pretrained.bert import Found
-from tfbert.settings.choices import Hub, Pooling
+from tfbert.pretrained.hub_files import optional_json
+from tfbert.settings.choices import Hub
 from tfbert.text.vocabulary import Vocabulary
 
 _SHAPES = {
@@ -37,7 +38,7 @@ class ModelSource:
     vocabulary: Callable[[bool | None], Vocabulary]  # takes a casing to override the source's
     encoder: Callable[[], Found]
     config: Callable[[], BertConfig] | None = None  # where it comes apart from the weights
-    pooling: Callable[[], Pooling | None] | None = None  # where the format can state one
+    hub_name: str | None = None  # of one in Hugging Face's layout, whose other files say more
 
     def positions(self) -> int:
         return (self.config() if self.config else self.encoder()[0]).max_position_embeddings
@@ -60,9 +61,12 @@ def find_source(model: str | Path, hub: Hub, config_file: Path | None = None) ->
         return replace(config, hidden_act="gelu_tanh"), weights
 
     def vocabulary(do_lower_case: bool | None) -> Vocabulary:
-        return source.vocabulary(True if do_lower_case is None else do_lower_case)
+        lower = True if do_lower_case is None else do_lower_case
+        if source.hub_name:
+            return hub_tokenizer.load_plain_vocabulary(source.hub_name, lower)
+        return source.vocabulary(lower)
 
-    return replace(source, vocabulary=vocabulary, encoder=encoder, pooling=None)
+    return replace(source, vocabulary=vocabulary, encoder=encoder)
 
 
 def checkpoint_source(path: Path, config_file: Path | None) -> ModelSource:
@@ -81,9 +85,12 @@ def checkpoint_source(path: Path, config_file: Path | None) -> ModelSource:
 def _recognise(model: str, config_file: Path | None) -> ModelSource:
     if model.startswith("https://huggingface.co/"):
         raise TfbertError(f"{model} is a web page. Give --model the name alone, as OWNER/NAME.")
+    # KerasHub would convert a model of Transformers', and give it the tanh GELU.
+    if model.startswith("hf://") and "model_type" in optional_json(model[5:], "config.json"):
+        model = model[5:]
     path = Path(model)
     # A clone of a Hugging Face repository may hold other formats beside its own.
-    has_torch = any((path / name).is_file() for name in ("model.safetensors", "pytorch_model.bin"))
+    has_torch = any((path / name).is_file() for name in huggingface.WEIGHT_FILES[:-1])
     if not has_torch and checkpoint.find_prefix(path):
         return checkpoint_source(path, config_file)
     if config_file is not None:
@@ -108,10 +115,10 @@ def _recognise(model: str, config_file: Path | None) -> ModelSource:
         )
     _check_huggingface(model)
     return ModelSource(
-        partial(huggingface.load_vocabulary, model),
+        partial(hub_tokenizer.load_vocabulary, model),
         partial(huggingface.load_encoder, model),
         partial(huggingface.load_config, model),
-        partial(huggingface.load_pooling, model),
+        model,
     )
 
 

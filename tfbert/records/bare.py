@@ -19,6 +19,7 @@ from tfbert.records.manifest import MANIFEST_FILE
 from tfbert.records.reader import Records, Shape, damaged
 from tfbert.tasks import TEXT_COLUMNS, Task
 from tfbert.text.features import Features
+from tfbert.text.subwords import spelled
 from tfbert.text.vocabulary import Vocabulary
 
 # Google's predict.tf_record is left alone: its labels are placeholders.
@@ -86,7 +87,6 @@ def completed(task: Task, path: Path, splits: Mapping[str, Records]) -> Task:
 def spell_out(
     records: Records, indices: np.ndarray, vocabulary: Vocabulary, columns: int
 ) -> pd.DataFrame:
-    tokens = np.array(vocabulary.tokens, dtype=object)
     special = [vocabulary.cls_id, vocabulary.sep_id]
     texts: list[list[str]] = [[] for _ in range(columns)]
     for start in range(0, len(indices), _READ_AT_ONCE):
@@ -94,6 +94,6 @@ def spell_out(
         is_text = (mask == 1) & ~np.isin(ids, special)
         for segment, column in enumerate(texts):
             for row, keep in zip(ids, is_text & (segments == segment), strict=True):
-                column.append(" ".join(tokens[row[keep]]).replace(" ##", ""))
+                column.append(spelled(vocabulary, row[keep].tolist()))
     named = dict(zip(TEXT_COLUMNS, texts, strict=False))
     return pd.DataFrame({"row": indices + 1, **named, "group": group_copies(texts)})

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfbert.settings.choices import Clean
 from tfbert.text.coverage import UnknownTokens
-from tfbert.text.graph.wordpiece import GraphWordPiece
+from tfbert.text.graph.wordpiece import fast_tokenizer
 from tfbert.text.tokenizer import Tokens
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.threads import CORES, prefetch
@@ -44,7 +44,7 @@ def tokenize_corpus(
     folder: Path, sentences: Iterable[tuple[int, str]], vocabulary: Vocabulary, clean: Clean
 ) -> Corpus:
     """`sentences` come in order, each with a number for its document."""
-    tokenize, unknown = GraphWordPiece(vocabulary, clean), UnknownTokens(vocabulary)
+    tokenize, unknown = fast_tokenizer(vocabulary, clean), UnknownTokens(vocabulary)
 
     def encode(chunk: list[tuple[int, str]]) -> tuple[np.ndarray, Sequence[str], Tokens]:
         owners, texts = zip(*chunk, strict=True)

@@ -9,7 +9,7 @@ from tfbert.records.masking import Masking
 from tfbert.stored import read_versioned, require_keys, write_versioned
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import VOCAB_FILE
+from tfbert.text.vocabulary import vocabulary_file
 
 MANIFEST_FILE = "manifest.json"
 _FORMAT, _VERSION = "record set", 2
@@ -84,7 +84,8 @@ def read_manifest(folder: Path) -> Manifest:
 
 
 def _names(folder: Path) -> list[str | Path]:
-    return [VOCAB_FILE, *(name for e in read_manifest(folder).tasks for name in e.checksums())]
+    files = (name for entry in read_manifest(folder).tasks for name in entry.checksums())
+    return [vocabulary_file(folder).name, *files]
 
 
 RECORD_SET_FOLDER = FolderFormat(MANIFEST_FILE, _names)

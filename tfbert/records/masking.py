@@ -7,6 +7,7 @@ import numpy as np
 
 from tfbert.errors import TfbertError
 from tfbert.text.features import Features
+from tfbert.text.subwords import continues_a_word
 from tfbert.text.vocabulary import Vocabulary
 
 
@@ -27,10 +28,10 @@ class Masks(NamedTuple):
 
 class Masker:
     def __init__(self, vocabulary: Vocabulary, masking: Masking) -> None:
-        if "[MASK]" not in vocabulary.ids:
+        if vocabulary.special.mask is None:
             raise TfbertError("The vocabulary has no [MASK], which MLM needs. Use the model's own.")
-        self._ids, self._masking = vocabulary.ids, masking
-        self._continues = np.array([token.startswith("##") for token in vocabulary.tokens])
+        self._special, self._masking = vocabulary.special, masking
+        self._continues = continues_a_word(vocabulary)
 
     def __call__(self, features: Features, rng: np.random.Generator) -> tuple[Features, Masks]:
         ids = features.input_ids
@@ -44,7 +45,7 @@ class Masker:
         chance, shown = rng.random(len(rows)), ids.copy()
         shown[rows, positions] = np.select(
             [chance < 0.8, chance < 0.9],
-            [self._ids["[MASK]"], ids[rows, positions]],
+            [self._special.mask or 0, ids[rows, positions]],
             rng.integers(len(self._continues), size=len(rows)),
         )
         return features._replace(input_ids=shown), masks
@@ -52,8 +53,8 @@ class Masker:
     def _choose(self, features: Features, rng: np.random.Generator) -> np.ndarray:
         """Takes each record's words in a random order, passing over those that no longer fit."""
         ids, masking = features.input_ids, self._masking
-        is_text = (features.input_mask == 1) & (ids != self._ids["[CLS]"])
-        is_text &= ids != self._ids["[SEP]"]
+        is_text = (features.input_mask == 1) & (ids != self._special.cls)
+        is_text &= ids != self._special.sep
         wanted = np.rint(features.input_mask.sum(axis=1, keepdims=True) * masking.masked_lm_prob)
         room = np.clip(wanted, 1, masking.max_predictions_per_seq).astype(np.int32)
 

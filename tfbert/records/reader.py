@@ -6,7 +6,7 @@ so an epoch is a true permutation, and no shuffle buffer holds records in memory
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +45,7 @@ class Records:
     labels: np.ndarray  # in pretraining records, NSP's, or -1 where they have none
     predictions: int = 0  # the length of the MLM features, if the records have them
     masked_share: float = 0.0  # of all tokens
+    used_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # each once
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -111,6 +112,7 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
     places = [np.zeros((0, 3), np.int64)]
     labels: list[np.ndarray] = [np.zeros((0, *label_shape), dtype)]
     tokens, masked, stamps = 0, 0, tuple(map(_stamp, files))
+    is_used = np.zeros(len(vocabulary), bool)
     for number, path in enumerate(files):
         end = 0
         try:
@@ -128,6 +130,7 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
                 # Clipped, so that an id too large for a narrow type cannot pass for a valid one.
                 own = own if dtype is np.float32 else own.clip(max=np.iinfo(dtype).max)
                 labels.append(own.reshape(-1, *label_shape)[real].astype(dtype))
+                is_used[parsed["input_ids"][real]] = True
                 tokens += int(parsed["input_mask"].sum())
                 masked += int(np.count_nonzero(parsed.get("masked_lm_weights", 0)))
         except tf.errors.DataLossError as error:
@@ -140,7 +143,8 @@ def scan(files: Sequence[Path], shape: Shape, vocabulary: Vocabulary) -> Records
             ) from error
     indexed = np.concatenate(places), np.concatenate(labels)
     share = masked / max(tokens, 1)
-    return Records(tuple(files), stamps, shape.length, *indexed, shape.predictions, share)
+    used = np.flatnonzero(is_used)
+    return Records(tuple(files), stamps, shape.length, *indexed, shape.predictions, share, used)
 
 
 def damaged(path: Path) -> TfbertError:

@@ -1,7 +1,8 @@
 """Finding and opening a record set: one of ours, or the files of Google's scripts."""
 
 import hashlib
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ from tfbert.stored import altered
 from tfbert.tables.arrays import objects
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import Vocabulary, read_vocabulary, vocabulary_file
 
 RECORDS_FOLDER = Path("records")
 _NAMES = {"finetuning": "fine-tuning", "pretraining": "pretraining"}
@@ -110,7 +111,10 @@ def find_record_set(given: str | Path | None, purpose: Purpose) -> Path:
 
 
 def open_record_set(
-    path: Path, vocabulary: Vocabulary, purpose: Purpose = "finetuning"
+    path: Path,
+    vocabulary: Vocabulary,
+    purpose: Purpose = "finetuning",
+    model_flags: Sequence[str] = ("--model", "MODEL"),
 ) -> RecordSet:
     """Opens records for a model with this vocabulary, and checks every one of them."""
     if not (path / MANIFEST_FILE).is_file():
@@ -118,11 +122,16 @@ def open_record_set(
     manifest = read_manifest(path)
     _check_purpose(path, manifest.purpose, purpose)
     _check_files(path, manifest)
-    own = read_vocabulary(path / VOCAB_FILE, manifest.do_lower_case)
-    if own != vocabulary:
+    if (own := own_vocabulary(path)) != vocabulary:
+        flags = (
+            ["--data", str(path)]
+            if purpose == "finetuning"
+            else ["--pretraining", "--data", "DATA"]
+        )
         raise TfbertError(
             f"{path} was made with another vocabulary ({_describe(own)}) than the model's "
-            f"({_describe(vocabulary)}). Run make_records again with the same --model."
+            f"({_describe(vocabulary)}). To make it again for this model: "
+            + shlex.join(["make_records", *flags, *model_flags])
         )
     masking = manifest.pretraining.masking if manifest.pretraining else None
     length = manifest.layout.max_seq_length
@@ -153,6 +162,10 @@ def open_record_set(
     )
 
 
+def own_vocabulary(path: Path) -> Vocabulary:
+    return read_vocabulary(vocabulary_file(path), read_manifest(path).do_lower_case)
+
+
 def is_intact(path: Path) -> bool:
     try:
         _check_files(path, read_manifest(path))
@@ -162,7 +175,8 @@ def is_intact(path: Path) -> bool:
 
 
 def _check_files(path: Path, manifest: Manifest) -> None:
-    checksums = {Path(VOCAB_FILE): manifest.vocab_sha256} if manifest.vocab_sha256 else {}
+    checksums = {Path(vocabulary_file(path).name): manifest.vocab_sha256}
+    checksums = checksums if manifest.vocab_sha256 else {}
     for entry in manifest.tasks:
         checksums |= entry.checksums()
     for name, checksum in checksums.items():
@@ -182,7 +196,8 @@ def _check_purpose(path: Path, found: Purpose, wanted: Purpose) -> None:
 
 
 def _describe(vocabulary: Vocabulary) -> str:
-    return f"{len(vocabulary):,} tokens, {'uncased' if vocabulary.do_lower_case else 'cased'}"
+    casing = "uncased" if vocabulary.do_lower_case else "cased"
+    return f"{len(vocabulary):,} tokens, {casing}, from {vocabulary.file_name}"
 
 
 def _open_bare(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> RecordSet:
@@ -203,7 +218,7 @@ def _open_bare(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> RecordSe
         path,
         slug(path.resolve().stem) or "records",
         description,
-        Layout(shape.length, "random" if masking else "head"),
+        Layout(shape.length, "random" if masking else "head").of(vocabulary),
         masking,
         vocabulary,
         (task,),

@@ -20,9 +20,9 @@ from tfbert.records.shards import ShardWriter
 from tfbert.records.writer import label_features, row_files, split_entries
 from tfbert.tasks import SPLITS, TEXT_COLUMNS
 from tfbert.text.coverage import UnknownTokens
+from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.text.windows import all_features, all_tokens, windows_of
-from tfbert.text.wordpiece import WordPiece
 
 _FIRST_ID = 1_000_000_000  # as in run_squad.py
 
@@ -30,7 +30,7 @@ _FIRST_ID = 1_000_000_000  # as in run_squad.py
 def write_windows(
     folder: Path, rows: TaskRows, windowing: Windowing, vocabulary: Vocabulary, length: int
 ) -> TaskEntry:
-    task, tokenizer, unknown = rows.task, WordPiece(vocabulary), UnknownTokens(vocabulary)
+    task, tokenizer, unknown = rows.task, plain_tokenizer(vocabulary), UnknownTokens(vocabulary)
     label, counts = kind_of(task).label_feature(task, length), Counter[str]()
     notes: dict[tuple[str, str], list[int]] = defaultdict(list)
     folder.mkdir()

@@ -22,7 +22,7 @@ from tfbert.tables.arrays import as_array
 from tfbert.tasks import SPLITS, TEXT_COLUMNS, Texts
 from tfbert.text.coverage import UnknownTokens, truncation_warnings
 from tfbert.text.features import Layout, full_lengths, lay_out
-from tfbert.text.graph.wordpiece import GraphWordPiece
+from tfbert.text.graph.wordpiece import fast_tokenizer
 from tfbert.text.tokenizer import Tokens
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.threads import CORES, prefetch
@@ -34,7 +34,7 @@ def write_task(
     folder: Path, rows: TaskRows, vocabulary: Vocabulary, layout: Layout, positions: int | None
 ) -> TaskEntry:
     """Each split keeps the order of its file. `positions` are the model's, if it is known."""
-    task, tokenizer = rows.task, GraphWordPiece(vocabulary, rows.task.clean)
+    task, tokenizer = rows.task, fast_tokenizer(vocabulary, rows.task.clean)
     label = kind_of(task).label_feature(task, layout.max_seq_length)
     counts, truncated = Counter(rows.frame["split"]), Counter[str]()
     unknown, needed = UnknownTokens(vocabulary), []
@@ -55,7 +55,7 @@ def write_task(
         keep = stack.enter_context(row_files(folder, rows))
         for part, texts, tokens, records in prefetch(encode, rows.chunks(), CORES):
             unknown.add(texts, tokens)
-            needed.append(full_lengths(tokens))
+            needed.append(full_lengths(tokens, layout))
             for split, own in part.groupby("split").indices.items():
                 shards[split].write([records[n] for n in own])
                 keep(split, part.iloc[own])

@@ -9,7 +9,7 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from tfbert.configs.model import ModelConfig
+from tfbert.configs.model import ModelConfig, SentenceModel
 from tfbert.configs.weights import Weights
 from tfbert.errors import TfbertError, listing
 from tfbert.files import sha256
@@ -20,7 +20,13 @@ from tfbert.settings.choices import Clean, Pooling
 from tfbert.stored import altered, read_versioned, require_keys, write_versioned
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import (
+    TOKENIZER_FILE,
+    VOCAB_FILE,
+    Vocabulary,
+    read_vocabulary,
+    vocabulary_file,
+)
 
 RUNS_FOLDER = Path("runs")
 RUN_FILE = "run.json"
@@ -50,6 +56,7 @@ class Description:
     settings: dict[str, Any]
     fingerprints: dict[str, str]
     checksums: dict[str, str] = field(default_factory=dict, metadata={"since": 2})
+    model_commit: str | None = field(default=None, metadata={"since": 2})
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,8 @@ class Run:
     fingerprints: dict[str, str]  # of the records and the pretrained weights
     source: str | None = None  # the name of a pretrained model that stands in for a run
     checksums: dict[str, str] = field(default_factory=dict)  # by file; none in format version 1
+    model_commit: str | None = None  # of the hub's model that it started from
+    sentence_model: SentenceModel | None = None  # of a pretrained model that is one
 
     @property
     def output_dir(self) -> Path:
@@ -101,6 +110,8 @@ class Run:
     @property
     def default_pooling(self) -> Pooling:
         """For embeddings. A run whose heads do not pool has no pooling of its own."""
+        if self.sentence_model and self.sentence_model.pooling:
+            return self.sentence_model.pooling
         return self.model.pooling if self.model.pools else "mean"
 
 
@@ -109,7 +120,8 @@ def _names(folder: Path) -> list[str | Path]:
     patterns = [f"{OUTPUTS_FOLDER}/*/{name}.parquet" for name in tables]
     patterns.append(f"{TENSORBOARD_FOLDER}/*/{OWN_EVENTS}")
     return [
-        *(VOCAB_FILE, WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
+        vocabulary_file(folder).name,
+        *(WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
         CHECKPOINT_FILE,
         *(path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern)),
     ]
@@ -121,12 +133,12 @@ RUN_FOLDER = FolderFormat(RUN_FILE, _names)
 def described(run: Run) -> dict[str, Any]:
     lower = run.vocabulary.do_lower_case
     shared = run.model, run.tasks, run.layout, lower, run.settings, run.fingerprints
-    return asdict(Description(*shared, run.checksums))
+    return asdict(Description(*shared, run.checksums, run.model_commit))
 
 
 def save_run(run: Run) -> None:
     """run.json comes first, so that the folder is known as a run's from its first file on."""
-    checksums = run.checksums | {VOCAB_FILE: _digest(run.vocabulary.to_bytes())}
+    checksums = run.checksums | {run.vocabulary.file_name: _digest(run.vocabulary.to_bytes())}
     fields = described(replace(run, checksums=checksums))
     write_versioned(run.folder / RUN_FILE, _FORMAT, _VERSION, fields)
     run.vocabulary.save(run.folder)
@@ -149,7 +161,7 @@ def read_description(folder: Path) -> Description:
     needed = ("model", "init_checkpoint", "records", "num_train_steps")
     require_keys(path, "settings", stored.settings, needed)
     require_keys(path, "fingerprints", stored.fingerprints, ("records", "first_weights"))
-    if stored.checksums:
+    if stored.checksums and TOKENIZER_FILE not in stored.checksums:
         require_keys(path, "checksums", stored.checksums, (VOCAB_FILE,))
     if [task.name for task in stored.tasks] != [head.task for head in stored.model.heads]:
         raise altered(path, "its tasks are not those of its heads")
@@ -158,9 +170,10 @@ def read_description(folder: Path) -> Description:
 
 def read_run(folder: Path) -> Run:
     stored = read_description(folder)
-    vocabulary = read_vocabulary(path := folder / VOCAB_FILE, stored.do_lower_case)
+    path = folder / (TOKENIZER_FILE if TOKENIZER_FILE in stored.checksums else VOCAB_FILE)
+    vocabulary = read_vocabulary(path, stored.do_lower_case)
     if stored.checksums:
-        integrity.check_checksum(path, _digest(vocabulary.to_bytes()), stored.checksums[VOCAB_FILE])
+        integrity.check_checksum(path, _digest(vocabulary.to_bytes()), stored.checksums[path.name])
     else:
         records = Path(stored.settings["records"]), stored.fingerprints["records"]
         integrity.check_vocabulary(path, vocabulary, stored.model, *records)
@@ -173,6 +186,7 @@ def read_run(folder: Path) -> Run:
         stored.settings,
         stored.fingerprints,
         checksums=stored.checksums,
+        model_commit=stored.model_commit,
     )
 
 

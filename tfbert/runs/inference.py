@@ -21,11 +21,12 @@ from tfbert.tables.arrays import objects
 from tfbert.tasks import Task, Texts
 from tfbert.text.coverage import UnknownTokens
 from tfbert.text.features import Features, lay_out
-from tfbert.text.graph.wordpiece import GraphWordPiece
+from tfbert.text.graph.wordpiece import fast_tokenizer
 from tfbert.text.packing import Packed, pack, pad_examples
 from tfbert.text.rearrange import prefixed
+from tfbert.text.subwords import plain_tokenizer
+from tfbert.text.tokenizer import Tokenizer
 from tfbert.text.windows import Windows, all_features, all_tokens, by_example, windows_of
-from tfbert.text.wordpiece import WordPiece
 from tfbert.threads import prefetch
 
 if keras.backend.backend() != "tensorflow":
@@ -35,6 +36,7 @@ if keras.backend.backend() != "tensorflow":
     )
 
 T = TypeVar("T")
+_USUAL_LENGTH = 128
 _EXAMPLES_AT_ONCE = 1024  # whose outputs for every token are in memory
 
 
@@ -50,6 +52,7 @@ class Embedding(NamedTuple):
 
     pooling: EmbeddingPooling
     layers: tuple[int, ...] | None = None  # None is the last
+    for_token_heads: bool = False
 
 
 class Predictor:
@@ -66,10 +69,17 @@ class Predictor:
         prefix_id, layout = self.model.config.prefix_id(task), self.model.layout
         spec = packed_spec(layout.max_seq_length, self.batch_size)
         function, outputs = self._forward.get_concrete_function(spec, wanted), []
-        for features in (prefixed(each, prefix_id, layout) for each in batches):
-            packed = Packed(*map(tf.constant, pack(*pad_examples(features, self.batch_size))))
-            outputs.append(function(packed, wanted).numpy()[: len(features.input_ids)])
+        for batch in batches:
+            for features in self._within_memory(prefixed(batch, prefix_id, layout)):
+                packed = Packed(*map(tf.constant, pack(*pad_examples(features, self.batch_size))))
+                outputs.append(function(packed, wanted).numpy()[: len(features.input_ids)])
         return np.concatenate(outputs)
+
+    def _within_memory(self, features: Features) -> list[Features]:
+        """Attention takes memory by the square of the length, so long texts go in several parts."""
+        tokens = self.batch_size * _USUAL_LENGTH
+        parts = min(-(-int(features.input_mask.sum()) // tokens), len(features.input_ids))
+        return list(map(Features, *(np.array_split(each, max(parts, 1)) for each in features)))
 
     def batches(self, features: Features) -> Iterator[Features]:
         size, count = self.batch_size, len(features.input_ids)
@@ -89,7 +99,8 @@ class Predictor:
         if isinstance(wanted, str):
             return self.model(packed, examples={wanted: None})[wanted]
         layers = wanted.layers or [len(self.model.encoder.blocks) - 1]
-        return self.model.encoder.embed(packed, wanted.pooling, layers)
+        vectors = self.model.encoder.embed(packed, wanted.pooling, layers)
+        return self.model.encoder.for_token_heads(vectors) if wanted.for_token_heads else vectors
 
 
 class Pipeline:
@@ -116,8 +127,8 @@ class Pipeline:
             self._has_warned = True
 
     @cached_property
-    def _tokenizer(self) -> GraphWordPiece:
-        return GraphWordPiece(self._run.vocabulary, self._run.clean(self._task))
+    def _tokenizer(self) -> Tokenizer:
+        return fast_tokenizer(self._run.vocabulary, self._run.clean(self._task))
 
     def _whole(
         self, wanted: str | Embedding, chunks: Iterable[tuple[T, Texts]], unknown: UnknownTokens
@@ -149,6 +160,6 @@ class Pipeline:
             unknown.add(chunk[1][-1:], [all_tokens(examples)])
             return *chunk, examples
 
-        tokenizer = WordPiece(self._run.vocabulary)
+        tokenizer = plain_tokenizer(self._run.vocabulary)
         for rows, texts, examples in prefetch(cut, chunks):
             yield rows, self._predictor.merged(task, texts, examples)

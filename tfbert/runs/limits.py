@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfbert.configs.model import BertConfig
 from tfbert.errors import TfbertError
 from tfbert.pretrained import checkpoint
 from tfbert.pretrained.bert import check_vocabulary_fits, checked_shapes
+from tfbert.pretrained.families import FAMILIES
 from tfbert.pretrained.sources import POSITIONS_OF_SIZES, find_source, is_size
 from tfbert.runs.folder import read_weights
 from tfbert.runs.start import as_run
@@ -16,7 +18,7 @@ from tfbert.text.vocabulary import Vocabulary
 @dataclass(frozen=True)
 class Limits:
     positions: int
-    takes_pairs: bool = True
+    lacks_nsp: str = ""  # why
 
 
 def start_limits(settings: VocabularySettings, vocabulary: Vocabulary) -> Limits | None:
@@ -40,14 +42,29 @@ def start_limits(settings: VocabularySettings, vocabulary: Vocabulary) -> Limits
     check_vocabulary_fits(str(model), config, vocabulary)
     if weights is not None:
         checked_shapes(str(model), config, weights)
-    return Limits(config.max_position_embeddings, config.type_vocab_size > 1)
+    return limits_of(config)
 
 
-def check_limits(limits: Limits | None, length: int, has_pairs: bool) -> None:
+def limits_of(config: BertConfig) -> Limits:
+    family, cause = FAMILIES[config.family], ""
+    if not family.HAS_NSP:
+        cause = f"{family.TITLE} has no head for it"
+    elif config.type_vocab_size < 2:
+        cause = "the model has no segment ids to tell the two texts apart"
+    return Limits(config.max_position_embeddings, cause)
+
+
+def check_limits(limits: Limits | None, length: int) -> None:
     if limits and length > limits.positions:
         raise TfbertError(
             f"--max_seq_length is {length}, but the model has only {limits.positions} positions. "
             "Lower it, or name another --model."
         )
-    if limits and has_pairs and not limits.takes_pairs:
-        raise TfbertError("The model has one segment type, so it takes no pairs. Choose another.")
+
+
+def check_nsp(limits: Limits | None, vocabulary: Vocabulary, cure: str) -> None:
+    cause = limits.lacks_nsp if limits else ""
+    if not cause and (vocabulary.special.separators, vocabulary.special.second_segment) != (1, 1):
+        cause = "the tokenizer gives no segment ids to tell the two texts apart"
+    if cause:
+        raise TfbertError(f"NSP cannot be trained, because {cause}. {cure} --next_sentence false.")

@@ -1,13 +1,15 @@
-"""A run or a pretrained model, for use from Python. The latter opens as a run with no task."""
+"""A run or a pretrained model, for use from Python. The latter opens as a run too."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
-from tfbert.configs.model import ModelConfig
+from tfbert.configs.model import ModelConfig, SentenceModel
 from tfbert.configs.weights import Weights
 from tfbert.errors import TfbertError
 from tfbert.pretrained.sources import find_source
 from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
+from tfbert.runs.imported import MOST_TOKENS
 from tfbert.runs.start import load_start
 from tfbert.settings.common import ModelSettings
 from tfbert.settings.records import MakeRecordsSettings
@@ -26,16 +28,32 @@ def as_finished_run(model: str | Path) -> Run | None:
 def open_model(model: str | Path) -> tuple[Run, Weights]:
     if run := as_finished_run(model):
         return run, read_weights(run)
-    bert = load_start(ModelSettings(model=model)).bert
-    config, layout = ModelConfig(bert.config, ()), _layout(bert.config.max_position_embeddings)
-    return Run(Path(model), config, (), bert.vocabulary, layout, {}, {}, str(model)), bert.weights
+    start = load_start(ModelSettings(model=model))
+    bert, own = start.bert, start.sentence_model
+    if start.run:
+        return start.run, {**bert.weights, **start.head_weights}
+    layout = _layout(bert.vocabulary, bert.config.max_position_embeddings, own)
+    run = Run(
+        Path(model), ModelConfig(bert.config, ()), (), bert.vocabulary, layout, {}, {}, str(model)
+    )
+    return replace(run, sentence_model=own), bert.weights
+
+
+def open_run(run: str | Path) -> tuple[Run, Weights]:
+    """For --run, where a name that looks like a folder's is more likely a slip than a hub's."""
+    path = Path(run)
+    is_name = isinstance(run, str) and bool(re.fullmatch(r"(hf://)?\w[\w.-]*[/-][\w.@/-]+", run))
+    is_hub = is_name and not path.exists() and (len(path.parts) == 1 or not path.parent.exists())
+    if is_hub or (path / "config.json").is_file():
+        return open_model(run)
+    return (finished := read_run(path)), read_weights(finished)
 
 
 def pretrained_text_setup(model: str | Path) -> tuple[Vocabulary, Layout, int]:
-    """The vocabulary, layout and positions of `open_model`, where possible without the weights."""
+    """A vocabulary, a layout and the model's positions, where possible without the weights."""
     source = find_source(model, ModelSettings.hub)
-    positions = source.positions()
-    return source.vocabulary(None), _layout(positions), positions
+    vocabulary, positions = source.vocabulary(None), source.positions()
+    return vocabulary, _layout(vocabulary, positions), positions
 
 
 def with_length(layout: Layout, max_seq_length: int | None, positions: int) -> Layout:
@@ -50,5 +68,6 @@ def with_length(layout: Layout, max_seq_length: int | None, positions: int) -> L
     return replace(layout, max_seq_length=length)
 
 
-def _layout(positions: int) -> Layout:
-    return Layout(min(_MAX_SEQ_LENGTH, positions), "head")
+def _layout(vocabulary: Vocabulary, positions: int, own: SentenceModel | None = None) -> Layout:
+    length = min((own and own.max_seq_length) or _MAX_SEQ_LENGTH, MOST_TOKENS, positions)
+    return Layout(length, "head").of(vocabulary)

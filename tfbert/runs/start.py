@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfbert.configs.model import HeadConfig, ModelConfig
+from tfbert.configs.model import HeadConfig, ModelConfig, SentenceModel
 from tfbert.configs.weights import (
     ENCODER,
     HEADS,
@@ -23,11 +23,12 @@ from tfbert.configs.weights import (
 from tfbert.console import say
 from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
-from tfbert.pretrained import checkpoint
+from tfbert.pretrained import checkpoint, huggingface
 from tfbert.pretrained.bert import Pretrained, assemble, check_vocabulary_fits
+from tfbert.pretrained.hub_files import commit_of
 from tfbert.pretrained.sources import ModelSource, checkpoint_source, find_source, is_size
 from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
-from tfbert.settings.choices import Pooling
+from tfbert.runs.imported import imported_run
 from tfbert.settings.common import AUTO, ModelSettings, VocabularySettings, from_scratch
 from tfbert.tasks import Task
 from tfbert.text.vocabulary import Vocabulary, read_vocabulary
@@ -46,7 +47,23 @@ class Start:
     bert: Pretrained
     run: Run | None = None
     head_weights: Weights = field(default_factory=dict)  # the run's
-    pooling: Pooling | None = None  # that the model's own config asks for
+    sentence_model: SentenceModel | None = None
+    commit: str | None = None  # of a hub's model
+
+    def for_tasks(self, tasks: Sequence[Task]) -> "Start":
+        """A hub's head has no task name. It serves the first task that shares answers with it."""
+        if not (self.run and self.run.source):
+            return self
+        [own], [head] = self.run.tasks, self.run.model.heads
+        for task in tasks:
+            if kind_of(task) is kind_of(own) and kind_of(task).shared_outputs(own, task):
+                model = replace(self.run.model, heads=(replace(head, task=task.name),))
+                run = replace(self.run, model=model, tasks=(replace(own, name=task.name),))
+                values = self.head_weights.values()
+                weights = dict(zip(head_output(task.name), values, strict=True))
+                return replace(self, run=run, head_weights=weights)
+        say(f"Left out the head of {self.name}, whose answers no task here has.")
+        return replace(self, run=None, head_weights={})
 
     @property
     def short_name(self) -> str:
@@ -98,8 +115,11 @@ class Start:
         for earlier in self.run.tasks:
             if earlier.has_same_answers(task):
                 return {index: index for index in range(model.head(task.name).outputs)}
-            if in_part and earlier.name == task.name and kind_of(earlier) is kind_of(task):
-                return kind_of(task).shared_outputs(earlier, task)
+            if earlier.name == task.name and kind_of(earlier) is kind_of(task):
+                shared = kind_of(task).shared_outputs(earlier, task)
+                # A hub's head may have the same classes, in another order.
+                is_whole = earlier.is_imported and len(shared) == model.head(task.name).outputs
+                return shared if in_part or is_whole else {}
         return {}
 
     def _carried(self, head: HeadConfig) -> HeadConfig:
@@ -137,8 +157,13 @@ def load_start(settings: ModelSettings) -> Start:
     else:
         source = find_source(settings.model, settings.hub, config_file)
     config, weights = source.encoder()
-    bert = assemble(name, config, start_vocabulary(settings, source), weights)
-    return Start(name, bert, pooling=source.pooling() if source.pooling else None)
+    vocabulary, hub = start_vocabulary(settings, source), source.hub_name
+    if hub is None:
+        return Start(name, assemble(name, config, vocabulary, weights))
+    run, head = imported_run(name, hub, config, vocabulary, weights) or (None, {})
+    sentences = None if run or is_size(name) else huggingface.load_sentence_model(hub)
+    bert = assemble(name, config, vocabulary, weights)
+    return Start(name, bert, run, head, sentences, commit_of(hub))
 
 
 def start_vocabulary(settings: VocabularySettings, source: ModelSource | None = None) -> Vocabulary:
@@ -147,8 +172,8 @@ def start_vocabulary(settings: VocabularySettings, source: ModelSource | None = 
     if settings.vocab_file is not None:
         return read_vocabulary(Path(settings.vocab_file), lower)
     if run := as_run(settings.model):
-        return run.vocabulary if lower is None else replace(run.vocabulary, do_lower_case=lower)
-    # All that --model auto chooses among have the vocabulary of the five sizes.
+        return run.vocabulary.with_casing(lower)
+    # The English models that --model auto chooses among have the vocabulary of the five sizes.
     model = "tiny" if settings.model is None or settings.model == AUTO else settings.model
     return (source or find_source(model, settings.hub)).vocabulary(lower)
 

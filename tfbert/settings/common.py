@@ -22,8 +22,8 @@ NO_EFFECT_ON_RESULT = frozenset(
 )
 AUTO = "auto"
 MODELS = (
-    "tiny, mini, small, medium or base; a Hugging Face name, TF Hub handle or KerasHub preset; "
-    "or the folder of any of those, of a Google checkpoint, or of a run."
+    "tiny, mini, small, medium or base; a Hugging Face NAME or NAME@REVISION, a TF Hub handle or a "
+    "KerasHub preset; or the folder of any of those, of a Google checkpoint, or of a run."
 )
 TABLE_OPTIONS = ("encoding", "columns", "separator", "quote", "missing_label")
 
@@ -107,7 +107,9 @@ class LabelSettings(TableSettings):
 class VocabularySettings(Settings):
     model: str | Path | None = flag(None, "The model whose vocabulary to use. Default: tiny.")
     hub: Hub = flag("huggingface", "Where tiny, mini, small, medium and base come from.")
-    vocab_file: str | Path | None = flag(None, "A vocab.txt. Default: the model's.")
+    vocab_file: str | Path | None = flag(
+        None, "A vocab.txt or tokenizer.json. Default: the model's."
+    )
     do_lower_case: bool | None = flag(
         None, "Lower-case the text and drop its accents. Default: as the vocabulary needs."
     )
@@ -153,6 +155,18 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
             [f"--{name}", *map(str, value)] if isinstance(value, tuple) else [f"--{name}={value}"]
         )
     return words
+
+
+def model_flags(settings: VocabularySettings) -> list[str]:
+    """The flags with which another job gets the same vocabulary."""
+    model = settings.model or getattr(settings, "init_checkpoint", None)
+    flags = {
+        "model": model or ("MODEL" if settings.vocab_file else "tiny"),
+        "hub": None if settings.hub == VocabularySettings.hub else settings.hub,
+        "vocab_file": settings.vocab_file,
+        "do_lower_case": settings.do_lower_case,
+    }
+    return [word for k, v in flags.items() if v is not None for word in (f"--{k}", str(v))]
 
 
 def columns(text: str | Sequence[str] | None) -> tuple[str, ...]:

@@ -27,8 +27,9 @@ class DataSettings(LabelSettings):
     data: str | Path | DataFrame | None = flag(
         None,
         "A table (CSV, TSV, JSON, Parquet, Excel, fastText, CoNLL or SQuAD), an archive of one, a "
-        "folder with a folder for each class, or the folder of a task's files. For --pretraining, "
-        "also text with a sentence a line: a file, a folder or a quoted pattern.",
+        "folder with a folder for each class, the folder of a task's files, or a record set to "
+        "make again. For --pretraining, also text with a sentence a line: a file, a folder or a "
+        "quoted pattern.",
     )
     kind: KindName | None = flag(
         None,

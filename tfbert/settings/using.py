@@ -11,7 +11,7 @@ from tfbert.settings.windows import WindowSettings
 
 @dataclass(frozen=True, kw_only=True)
 class _UseSettings(WindowSettings, TableSettings):
-    run: str | Path = flag(MISSING, "The folder of a finished run.")
+    run: str | Path = flag(MISSING, "A finished run's folder, or a fine-tuned Hugging Face model.")
     data: str | Path | DataFrame = flag(MISSING, "A table, in any format that make_records reads.")
     task: str | None = flag(None, "Which of the run's tasks. Default: its only one.")
     eval_batch_size: int = flag(128, "Examples in a batch.", at_least=1)
@@ -57,7 +57,7 @@ class ReportSettings(Settings):
 class ExportSettings(Settings):
     """Write a run's model in a format that other tools open."""
 
-    run: str | Path = flag(MISSING, "The folder of a finished run.")
+    run: str | Path = flag(MISSING, "A finished run's folder, or a fine-tuned Hugging Face model.")
     format: Literal["savedmodel", "huggingface", "kerashub"] = flag(
         MISSING, "A SavedModel from raw text to answers, a Transformers folder, or a preset."
     )

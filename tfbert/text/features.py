@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,14 @@ class Layout:
     max_seq_length: int
     truncation: Truncation
     head_length: int | None = None  # for head+tail; None is half of the tokens that a text keeps
+    # These two are the tokenizer's. The id is there only where no segment id marks a second text.
+    separators: int = field(default=1, metadata={"since": 2})  # between the texts of a pair
+    sep_id: int | None = field(default=None, metadata={"since": 2})
+
+    def of(self, vocabulary: Vocabulary) -> "Layout":
+        special = vocabulary.special
+        sep_id = None if special.second_segment else special.sep
+        return replace(self, separators=special.separators, sep_id=sep_id)
 
 
 class Features(NamedTuple):
@@ -48,27 +56,31 @@ def lay_out(
     keep_a, keep_b = kept_lengths(length_a, length_b, layout, ops)
     place = ops.arange(layout.max_seq_length, dtype="int32")[None]
     first_sep = keep_a[:, None] + 1
-    last_sep = first_sep + (keep_b + ops.minimum(keep_b, 1))[:, None]
+    second = first_sep + layout.separators  # where the second text starts
+    last_sep = ops.where(keep_b[:, None] > 0, second + keep_b[:, None], first_sep)
 
     ids = _kept_ids(texts[0], keep_a, place - 1, layout, ops)
     if texts[1:]:
-        ids += _kept_ids(texts[1], keep_b, place - first_sep - 1, layout, ops)
-    ids = ops.where((place == first_sep) | (place == last_sep), vocabulary.sep_id, ids)
+        ids += _kept_ids(texts[1], keep_b, place - second, layout, ops)
+    is_sep = (place >= first_sep) & (place <= last_sep) & ((place < second) | (place == last_sep))
+    ids = ops.where(is_sep, vocabulary.sep_id, ids)
     ids = ops.where(place == 0, vocabulary.cls_id, ids)
     mask = ops.array(place <= last_sep, "int32")
-    features = Features(ids, mask, ops.where(place > first_sep, mask, 0))
+    features = Features(
+        ids, mask, ops.where(place > first_sep, vocabulary.special.second_segment * mask, 0)
+    )
     return features, keep_a + keep_b < length_a + length_b
 
 
-def full_lengths(texts: Sequence[Tokens]) -> np.ndarray:
+def full_lengths(texts: Sequence[Tokens], layout: Layout) -> np.ndarray:
     """How long each record would be, if nothing were cut."""
     second = texts[1].lengths if texts[1:] else 0
-    return texts[0].lengths + 2 + second + np.minimum(second, 1)
+    return texts[0].lengths + 2 + second + layout.separators * np.minimum(second, 1)
 
 
 def kept_lengths(a: Array, b: Array, layout: Layout, ops: Any = np) -> tuple[Array, Array]:
     """Where the official loop ends. It takes from the longer text, and the second on a tie."""
-    room = layout.max_seq_length - 2 - ops.minimum(b, 1)
+    room = layout.max_seq_length - 2 - layout.separators * ops.minimum(b, 1)
     keep_a = ops.minimum(a, ops.maximum(room - b, (room + 1) // 2))
     return keep_a, ops.minimum(b, room - keep_a)
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from tfbert.text.vocabulary import Vocabulary
 
+Offsets = tuple[int, int]  # where a token starts and ends, in characters
+
 
 class Tokens(NamedTuple):
     """Several texts' tokens, end to end, without [CLS] or [SEP]."""
@@ -26,3 +28,8 @@ class Tokenizer(Protocol):
     def vocabulary(self) -> Vocabulary: ...
 
     def __call__(self, texts: Sequence[str]) -> Tokens: ...
+
+
+class OffsetTokenizer(Tokenizer, Protocol):
+    def offsets(self, texts: Sequence[str]) -> list[list[Offsets]]:
+        """The place of each token, in its text as that is after any clean-up."""

@@ -10,9 +10,8 @@ import numpy as np
 
 from tfbert.tasks import Task, Texts
 from tfbert.text.features import Array, Features
-from tfbert.text.tokenizer import Tokens
+from tfbert.text.tokenizer import OffsetTokenizer, Tokens
 from tfbert.text.vocabulary import Vocabulary
-from tfbert.text.wordpiece import WordPiece
 
 
 class Windows(NamedTuple):
@@ -25,7 +24,7 @@ class Windows(NamedTuple):
     offsets: Array  # (tokens, 2): where each starts and ends, in characters
 
 
-def windows_of(task: Task, tokenizer: WordPiece, texts: Texts, length: int) -> list[Windows]:
+def windows_of(task: Task, tokenizer: OffsetTokenizer, texts: Texts, length: int) -> list[Windows]:
     """Each example's windows. Of two columns of texts, the first has the questions."""
     distinct = list(dict.fromkeys(texts[-1]))  # a passage stands under many questions
     tokens = zip(tokenizer(distinct).to_list(), tokenizer.offsets(distinct), strict=True)
@@ -54,8 +53,9 @@ def cut(
     before = cls
     if question is not None:
         # The original never ends if a question fills the record, so a quarter is the passage's.
-        most = min(task.max_query_length or length, (length - 3) * 3 // 4)
-        before = ops.concatenate([cls, question[:most], sep])
+        between = [sep] * vocabulary.special.separators
+        most = min(task.max_query_length or length, (length - 2 - len(between)) * 3 // 4)
+        before = ops.concatenate([cls, question[:most], *between])
     first, total = ops.shape(before)[0], ops.shape(ids)[0]
     room = length - first - 1
     step = ops.minimum(room, task.doc_stride or ops.maximum(room // 2, 1))
@@ -69,7 +69,8 @@ def cut(
     input_ids += ops.pad(before, [(0, length - first)])[None]
     input_ids = ops.where(place == last_sep, vocabulary.sep_id, input_ids)
     mask = ops.array(place <= last_sep, "int32")
-    segments = 0 * mask if question is None else ops.where(place >= first, mask, 0)
+    second = 0 if question is None else vocabulary.special.second_segment
+    segments = ops.where(place >= first, second * mask, 0)
 
     token = ops.arange(total, dtype="int32")
     home = _most_context(token, total, room, step, count, ops)

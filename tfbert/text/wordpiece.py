@@ -11,7 +11,7 @@ import numpy as np
 
 from tfbert.settings.choices import Clean
 from tfbert.text.cleanup import cleaned
-from tfbert.text.tokenizer import Tokens
+from tfbert.text.tokenizer import Offsets, Tokens
 from tfbert.text.vocabulary import Vocabulary
 
 MAX_WORD_CHARACTERS = 200
@@ -22,8 +22,6 @@ CJK = (
 # What stands between spaces. To Python a few control characters are spaces, and BERT deletes them.
 _WORD = re.compile(rf"[{CJK}]|(?:[^\s{CJK}]+|[\v\f\x1c-\x1f\x85])+")
 _CACHED_WORDS = 2**17
-
-Offsets = tuple[int, int]  # where a token starts and ends, in characters
 
 
 class _Pieces(NamedTuple):
@@ -45,7 +43,6 @@ class WordPiece:
         return Tokens(np.fromiter(chain.from_iterable(ids), np.int32), lengths)
 
     def offsets(self, texts: Sequence[str]) -> list[list[Offsets]]:
-        """The place of each token, in its text as that is after any clean-up."""
         return [
             [
                 (word.start() + start, word.start() + end)

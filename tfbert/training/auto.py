@@ -13,6 +13,7 @@ from tfbert.configs.model import ModelConfig
 from tfbert.console import counted, say, warn
 from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
+from tfbert.pretrained.configs import MULTILINGUAL_MINILM
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.start import Start, load_start
 from tfbert.scoring.metrics import overall, score_records
@@ -20,6 +21,7 @@ from tfbert.settings.common import ModelSettings
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.budget import Costs, Workload, schedule, workload
 from tfbert.training.frozen import BATCH, FrozenEncoder, cross_validated, folds_of
+from tfbert.training.large_table import trimmed
 from tfbert.training.recipe import filled, with_recipe
 
 MINUTES = 10.0
@@ -51,6 +53,7 @@ OPTIONS = (
     Option("sentence-transformers/all-MiniLM-L6-v2", 6, 384),
     Option("intfloat/e5-small-v2", 12, 384),
 )
+MULTILINGUAL = Option(MULTILINGUAL_MINILM, 12, 384)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,9 @@ class _Trial:
     rows: int
 
 
-def choose(settings: FinetuneSettings, records: RecordSet, began: float) -> Choice:
+def choose(
+    settings: FinetuneSettings, records: RecordSet, began: float, is_multilingual: bool
+) -> Choice:
     """Tries each encoder that the time allows on some rows, and plans the best one's training."""
     minutes, work, flops = settings.minutes or MINUTES, workload(records), _matrix_flops()
     end = began + 60 * minutes - work.other_seconds
@@ -80,14 +85,16 @@ def choose(settings: FinetuneSettings, records: RecordSet, began: float) -> Choi
     left = end - time.monotonic()
     say(f"This machine does {flops / 1e9:,.0f} GFLOP/s. Choosing a model for {minutes:g} min.")
     options = []
-    for option in OPTIONS:
+    for option in () if is_multilingual else OPTIONS:
         if work.least_tokens * token_seconds(option) <= _MOST_SHARE_TO_READ * left:
             options.append(option)
         else:
             say(f"Passed over {option.name}, which is too slow for this data in that time.")
     clock = time.monotonic()
     can_compare = any(kind_of(task).fit_head for task in records.tasks)
-    starts = _loaded(options, len(options) if can_compare else 1) or _loaded([FALLBACK], 1)
+    # An English model is no fallback for other languages, however short the time.
+    last = MULTILINGUAL if is_multilingual else FALLBACK
+    starts = _loaded(options, len(options) if can_compare else 1) or _loaded([last], 1)
     if not starts:
         raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
     end += time.monotonic() - clock
@@ -122,7 +129,7 @@ def _planned(
 ) -> Choice:
     start = trial.start
     given = filled(replace(settings, model=start.name, minutes=None), pooling="mean")
-    costs = Costs.measured(trial.encoder.timings, start.bert.config, flops)
+    costs = Costs.measured(trial.encoder.timings, trial.encoder.config, flops)
     wanted = with_recipe(given, start, records)
     chosen, reserve = schedule(
         given, wanted, records, work, costs, trial.rows, end - time.monotonic()
@@ -149,7 +156,9 @@ def _loaded(options: list[Option], most: int) -> dict[Option, Start]:
 def _trial(start: Start, records: RecordSet, settings: FinetuneSettings, count: int) -> _Trial:
     """How well the frozen encoder does, by cross-validation on train rows."""
     model = ModelConfig(start.bert.config, (), settings.pooling or "mean")
-    encoder = FrozenEncoder(model, start.bert.weights, records, settings.random_seed)
+    encoder = FrozenEncoder(
+        model, trimmed(start.bert.weights, model, records), records, settings.random_seed
+    )
     scores, total = {}, 0
     for task in records.tasks:
         kind, (vectors, labels) = kind_of(task), encoder.vectors(task, count)

@@ -2,13 +2,14 @@
 
 import time
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfbert.configs.model import HeadConfig, ModelConfig
-from tfbert.configs.weights import Weights, head_output
+from tfbert.configs.weights import WORDS, Weights, has_pooler, head_output
 from tfbert.console import progress
 from tfbert.kinds import kind_of
 from tfbert.kinds.interface import FitHead
@@ -37,12 +38,14 @@ class FrozenEncoder:
     def __init__(self, model: ModelConfig, weights: Weights, records: RecordSet, seed: int) -> None:
         self._model, self._records, self._seed = model, records, seed
         bare = ModelConfig(model.encoder, ())
-        pooler = model.pooling == "pooler"
+        pooler = has_pooler(weights)
         encoder = from_weights(
             weights, MultitaskModel, bare, records.layout, pooler, dtype="float32"
         )
         self._predict = Predictor(encoder, BATCH)
         self._batches: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+        # As large as what is trained of it.
+        self.config = replace(model.encoder, vocab_size=len(weights[WORDS]))
         self.timings: list[Timing] = []  # of each batch
 
     def vectors(self, task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -51,7 +54,7 @@ class FrozenEncoder:
         rows, train = order[: -(-count // BATCH) * BATCH], self._records.splits["train"][task.name]
         prefix_id = self._model.prefix_id(task.name) if self._model.heads else None
         windowing, starts = kind_of(task).windowing, range(len(done) * BATCH, len(rows), BATCH)
-        wanted = Embedding("none" if windowing else self._model.pooling)
+        wanted = Embedding("none", None, True) if windowing else Embedding(self._model.pooling)
         with progress(f"Reading {task.name}", len(starts)) as advance:
             for some in (rows[start : start + BATCH] for start in starts):
                 features = prefixed(train.read(some), prefix_id, self._records.layout)

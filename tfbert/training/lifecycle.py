@@ -55,6 +55,7 @@ def running(
         layout=records.layout,
         settings=_filled_in(plan, records) | ({"minutes": minutes} if minutes else {}),
         fingerprints={"records": records.fingerprint, "first_weights": _fingerprint(weights)},
+        model_commit=start.commit,
     )
     own = described(run)
     if found := differences(cluster.broadcast_json(own), own):

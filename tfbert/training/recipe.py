@@ -55,10 +55,14 @@ def with_recipe(
     pools = not all(kind_of(task).windowing for task in records.tasks)
     if start.run and start.run.tasks:
         settings = filled(settings, pooling=start.run.model.pooling, head=start.run.model.head_kind)
-    elif start.pooling and settings.pooling is None and pools:
+    elif (
+        (own := start.sentence_model and start.sentence_model.pooling)
+        and not settings.pooling
+        and pools
+    ):
         say(
-            f"{start.name} was trained for {start.pooling} pooling, and should do better with "
-            f"--pooling {start.pooling}. The default is the pooler, which every export can hold."
+            f"{start.name} was trained for {own} pooling, and should do better with "
+            f"--pooling {own}. The default is the pooler, which every export can hold."
         )
     if settings.recipe == "google":
         # Google's script scores only its last weights.
@@ -91,7 +95,10 @@ def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> Fin
         and any(_wants_priors(task, own, records) for task, own in counts.items()),
         dropout=0.0,
         # NSP has taught the pooler to keep little, and many classes need much.
-        reset_pooler=is_wide and not earlier and settings.pooling == "pooler",
+        reset_pooler=is_wide
+        and not earlier
+        and settings.pooling == "pooler"
+        and config.pooler == "tanh",
         # Many classes each hang on a few words. With few classes, it only slowed the learning.
         token_dropout=_TOKEN_DROPOUT if has_many else 0.0,
     )

@@ -11,11 +11,12 @@ from tfbert.console import say
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
+from tfbert.runs.limits import check_nsp, limits_of
 from tfbert.runs.start import Start
 from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
 from tfbert.tasks import Task
+from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.vocabulary import Vocabulary
-from tfbert.text.wordpiece import WordPiece
 
 
 def pretraining_model(
@@ -29,8 +30,10 @@ def pretraining_model(
             f"has {stored}. Drop the flag, or give it to make_records."
         )
     has_pairs = all(each.labels.min() >= 0 for each in train)
+    if has_pairs and not settings.task_adaptation:
+        check_nsp(limits_of(start.bert.config), records.vocabulary, "Make the records again with")
     model = ModelConfig(
-        _encoder(settings, start.bert.config, records, has_pairs),
+        _encoder(settings, start.bert.config, records),
         heads=(),
         mlm="linear" if settings.mlm_head == "linear" else "tied",
         nsp=has_pairs and not settings.task_adaptation,
@@ -41,8 +44,7 @@ def pretraining_model(
 def finetuning_model(
     settings: FinetuneSettings, start: Start, records: RecordSet
 ) -> tuple[ModelConfig, Weights]:
-    seed, has_pairs = settings.random_seed, any(len(task.text) == 2 for task in records.tasks)
-    config = _encoder(settings, start.bert.config, records, has_pairs)
+    seed, config = settings.random_seed, _encoder(settings, start.bert.config, records)
     train = records.splits["train"]
     heads = tuple(kind_of(task).head(task, train[task.name].labels) for task in records.tasks)
     pooling, head_kind = settings.pooling or "pooler", settings.head or "linear"
@@ -53,7 +55,7 @@ def finetuning_model(
         model = replace(model, head_dropout=settings.dropout)
     model, weights = start.fitted(model, records.tasks, seed, settings.recipe == "fitted")
     if settings.reset_pooler:
-        weights |= _plain_pooler(config.hidden_size)
+        weights |= {k: v for k, v in _plain_pooler(config.hidden_size).items() if k in weights}
 
     takers = [task for task in records.tasks if not model.head(task.name).per_token]
     if settings.task_prefix != "none" and len(takers) < len(heads):
@@ -73,7 +75,7 @@ def _plain_pooler(width: int) -> dict[str, np.ndarray]:
 
 def _words(tasks: Sequence[Task], vocabulary: Vocabulary) -> dict[str, int]:
     """A prefix is one token, so a word of several pieces gives its first."""
-    pieces = WordPiece(vocabulary)([task.prefix or task.name for task in tasks]).to_list()
+    pieces = plain_tokenizer(vocabulary)([task.prefix or task.name for task in tasks]).to_list()
     unknown = vocabulary.unknown_id
     ids = {task.name: (each or [unknown])[0] for task, each in zip(tasks, pieces, strict=True)}
     shown = listing(f"{vocabulary.tokens[index]!r} for {task}" for task, index in ids.items())
@@ -103,9 +105,7 @@ def _with_new_tokens(
     return replace(model, encoder=config, heads=tuple(heads)), {**weights, WORDS: table}
 
 
-def _encoder(
-    settings: TrainingSettings, config: BertConfig, records: RecordSet, has_pairs: bool
-) -> BertConfig:
+def _encoder(settings: TrainingSettings, config: BertConfig, records: RecordSet) -> BertConfig:
     """The config with the run's dropout, once it is known to fit the records."""
     length = records.layout.max_seq_length
     if settings.max_seq_length not in (None, length):
@@ -118,10 +118,6 @@ def _encoder(
             f"{records.path} has length {length}, but the model has only "
             f"{config.max_position_embeddings} positions. Run make_records again with "
             f"--max_seq_length {config.max_position_embeddings} or less."
-        )
-    if config.type_vocab_size < 2 and has_pairs:
-        raise TfbertError(
-            f"{records.path} holds pairs, but the model has one segment type. Choose another model."
         )
     if (rate := settings.dropout) is None:
         return config

@@ -91,7 +91,7 @@ def review(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
 
 def parse(task: Task, cells: Sequence[str]) -> np.ndarray:
     names = {cell: json.loads(cell) for cell in set(cells)}
-    ids = class_labels.class_indices(task.classes, set().union(*names.values()))
+    ids = class_labels.task_indices(task, set().union(*names.values()))
     labels = np.zeros((len(cells), len(task.classes)), np.int8)
     for row, cell in enumerate(cells):
         for name in names[cell]:

@@ -44,7 +44,9 @@ def targets(
     answer, start = label["text"][0], label["answer_start"][0]
     words = [w for w in _WORD.finditer(text) if w.end() > start and w.start() < start + len(answer)]
     first, last = covering(windows.offsets, words[0].start(), words[-1].end())
-    ids = tokenizer([answer]).ids
+    if not tokenizer.vocabulary.rules:  # there, a text's tokens depend on what stands before it
+        first, last = covering(windows.offsets, start, start + len(answer))
+    ids = tokenizer([answer]).ids if tokenizer.vocabulary.rules else ()
     for n in range(first, last + 2 - len(ids)) if len(ids) else ():
         if np.array_equal(windows.ids[n : n + len(ids)], ids):
             first, last = n, n + len(ids) - 1
@@ -76,7 +78,9 @@ def merge(task: Task, text: str, windows: Windows, outputs: np.ndarray) -> dict[
     for n in np.argsort(-found.scores, kind="stable")[: np.isfinite(found.scores).sum()]:
         start, end = int(windows.offsets[found.first[n], 0]), int(windows.offsets[found.last[n], 1])
         logits = {"score": float(found.scores[n]), "start_logit": float(found.start_logits[n])}
-        best.setdefault(text[start:end], {"text": text[start:end], "start": start, **logits})
+        if answer := text[start:end].rstrip():  # a token may be only a space
+            start, answer = start + len(answer) - len(answer.lstrip()), answer.lstrip()
+            best.setdefault(answer, {"text": answer, "start": start, **logits})
         if len(best) == task.n_best_size:
             break
     surest = outputs[:, 0].sum(axis=1).argmin()  # the window that most believes in an answer

@@ -174,7 +174,9 @@ def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
 
 def answers(task: Task, outputs: np.ndarray) -> Columns:
     values = dict(zip(task.classes, class_labels.class_values(task), strict=True))
-    return {"prediction": [e.get("entities", [values[t] for t in e["tags"]]) for e in outputs]}
+    return {
+        "prediction": [e.get("entities", [values.get(t, t) for t in e["tags"]]) for e in outputs]
+    }
 
 
 def _pairs(labels: np.ndarray, predictions: np.ndarray) -> Iterator[tuple[list[str], list[str]]]:

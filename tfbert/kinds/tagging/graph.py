@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from tfbert.kinds.tagging.schemes import OUTSIDE, inside_of, transitions, type_of
+from tfbert.kinds.tagging.schemes import OUTSIDE, inside_of, is_bio, repaired, transitions, type_of
 from tfbert.tasks import Task
 from tfbert.text.graph.wordpiece import characters_of, word_offsets
 
@@ -21,13 +22,18 @@ def signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
         )
         places = tf.gather(tf.pad(windows.homes, [(0, 1)]), pieces)
         logits = tf.gather(tf.reshape(outputs, [-1, len(task.classes)]), places)
-        return _best_tags(task, tf.where(has_piece[:, None], logits, 0.0))
+        logits = tf.where(has_piece[:, None], logits, 0.0)
+        return tf.argmax(logits, 1, tf.int32) if task.is_imported else _best_tags(task, logits)
+
+    def begins(ids: tf.Tensor) -> tf.Tensor:
+        """For each word, and then for the end: whether it continues no entity."""
+        joins = tf.gather_nd(inside_of(task.classes), tf.stack([ids[:-1], ids[1:]], axis=1))
+        return tf.concat([[True], ~joins, [True]], 0)[: tf.size(ids) + 1]
 
     def of_text(text: tf.Tensor) -> _Answers:
         ids = tag_ids(text, words := word_offsets(text))
         is_in = tf.gather([tag != OUTSIDE for tag in task.classes], ids)
-        joins = tf.gather_nd(inside_of(task.classes), tf.stack([ids[:-1], ids[1:]], axis=1))
-        parts = tf.concat([[True], ~joins, [True]], 0)[: tf.size(ids) + 1]
+        parts = begins(ids)
         starts, ends = words[:, 0][is_in & parts[:-1]], words[:, 1][is_in & parts[1:]]
         types = tf.gather([type_of(task.classes, tag) for tag in task.classes], ids)
         return {
@@ -44,7 +50,11 @@ def signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
         starts = tf.cumsum(sizes + 1, exclusive=True)
         text = tf.strings.reduce_join(words, separator=" ")
         ids = tag_ids(text, tf.stack([starts, starts + sizes], axis=1))
-        return {"prediction": tf.gather(task.classes, ids)}
+        first = [repaired(task.classes, np.array([n]))[0] for n in range(len(task.classes))]
+        inner = [f"I{tag[1:]}" if is_bio(task.classes) else tag for tag in first]
+        return {
+            "prediction": tf.where(begins(ids)[:-1], tf.gather(first, ids), tf.gather(inner, ids))
+        }
 
     types = {"prediction": tf.string, "type": tf.string, "start": tf.int32, "end": tf.int32}
     return {

@@ -83,9 +83,8 @@ def inside_of(classes: tuple[str, ...]) -> np.ndarray:
     """(before, after): whether the second tag continues an entity that has the first."""
     if not is_bio(classes):
         return np.eye(len(classes), dtype=bool) & has_entities(classes)
-    return np.array(
-        [[a != OUTSIDE and b[0] == "I" and a[2:] == b[2:] for b in classes] for a in classes]
-    )
+    parts = [parted(tag) or (OUTSIDE, "") for tag in classes]
+    return np.array([[a in "BIM" and b in "IELM" and x == y for b, y in parts] for a, x in parts])
 
 
 @cache
@@ -109,3 +108,9 @@ def best_tags(classes: tuple[str, ...], scores: np.ndarray) -> np.ndarray:
     for source in reversed(sources):
         backwards.append(source[backwards[-1]])
     return np.array(backwards[::-1])
+
+
+def repaired(classes: tuple[str, ...], ids: np.ndarray) -> list[str]:
+    """Valid BIO tags with the entities that any tags of the classes spell."""
+    tags = [classes[index] for index in ids]
+    return as_bio(parted(tag) or (OUTSIDE, "") for tag in tags) if is_bio(classes) else tags

@@ -11,7 +11,7 @@ from scipy import special
 
 from tfbert.kinds import marks
 from tfbert.kinds.tagging.cells import words_of
-from tfbert.kinds.tagging.schemes import best_tags, entities
+from tfbert.kinds.tagging.schemes import best_tags, entities, repaired
 from tfbert.tables.arrays import objects
 from tfbert.tables.cells import Words, divided
 from tfbert.tasks import Task, Texts
@@ -68,7 +68,9 @@ def merge(task: Task, text: str, windows: Windows, outputs: np.ndarray) -> dict[
 
 
 def _decoded(task: Task, logits: np.ndarray) -> dict[str, Any]:
-    tags = [task.classes[index] for index in best_tags(task.classes, logits)]
+    # A hub's tagger may have learned IOB1 or BIOES, so each of its words takes its likeliest tag.
+    ids = logits.argmax(axis=1) if task.is_imported else best_tags(task.classes, logits)
+    tags = repaired(task.classes, ids)
     return {"tags": tags, "log_probabilities": special.log_softmax(logits, axis=1).ravel()}
 
 

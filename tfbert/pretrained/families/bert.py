@@ -1,7 +1,7 @@
 """BERT itself, as Transformers spells its config and its weights."""
 
-from collections.abc import Mapping
-from dataclasses import asdict
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,8 @@ from tfbert.configs.weights import MLM, NSP, WORDS, Weights
 from tfbert.console import warn
 from tfbert.pretrained.bert import renamed
 from tfbert.pretrained.configs import parse_config
+
+TITLE, CLASS, HAS_NSP = "BERT", "Bert", True
 
 _TO_OURS = (
     (r"^(bert\.)?(?=embeddings\.|encoder\.|pooler\.)", "bert."),
@@ -26,7 +28,7 @@ _TO_OURS = (
 )
 _DECODER = f"{MLM}/decoder/weight"
 _BUFFERS = ("position_ids", "token_type_ids")  # counters that Transformers stores as weights
-_ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu_erf": "gelu", "relu": "relu"}
+ACTIVATIONS = {"gelu_tanh": "gelu_new", "gelu_erf": "gelu", "relu": "relu"}
 _TO_THEIRS = (
     (r"/(kernel|gamma|output_weights)$", "/weight"),
     (r"/(beta|output_bias)$", "/bias"),
@@ -40,7 +42,7 @@ def read_config(source: str, fields: Mapping[str, Any]) -> BertConfig:
     return parse_config(source, fields, plain_gelu="gelu_erf")
 
 
-def read_weights(source: str, tensors: Weights) -> dict[str, np.ndarray]:
+def read_weights(source: str, tensors: Weights, config: BertConfig) -> dict[str, np.ndarray]:
     named = {renamed(k, _TO_OURS): v for k, v in tensors.items() if not k.endswith(_BUFFERS)}
     weights = {name: v.T if name.endswith("/kernel") else v for name, v in named.items()}
     # The decoder is the word embeddings again, and a file may keep either name or both.
@@ -51,12 +53,25 @@ def read_weights(source: str, tensors: Weights) -> dict[str, np.ndarray]:
     return weights
 
 
-def write_config(config: BertConfig) -> dict[str, Any]:
-    return {"model_type": "bert"} | asdict(config) | {"hidden_act": _ACTIVATIONS[config.hidden_act]}
+def write_config(config: BertConfig, pad_id: int, head_dropout: float) -> dict[str, Any]:
+    own = {"hidden_act": ACTIVATIONS[config.hidden_act], "classifier_dropout": head_dropout}
+    return {"model_type": config.family, **config.google_fields(), **own, "pad_token_id": pad_id}
 
 
-def write_weights(weights: Weights) -> dict[str, np.ndarray]:
+def write_weights(weights: Weights, head: str, pad_id: int) -> dict[str, np.ndarray]:
+    return respelled(their_tensors(weights), (), "bert." if head == "Model" else "")
+
+
+def their_tensors(weights: Weights) -> dict[str, np.ndarray]:
     return {
         renamed(name, _TO_THEIRS): np.ascontiguousarray(v.T if name.endswith("kernel") else v)
         for name, v in weights.items()
     }
+
+
+def respelled(
+    tensors: Weights, parts: Sequence[Sequence[str]], dropped_prefix: str = ""
+) -> dict[str, np.ndarray]:
+    """Another family's names as BERT's, or the reverse, by replacing these parts in turn."""
+    rules = [(rf"(?<![^.]){re.escape(old)}(?![^.])", new) for old, new in parts]
+    return {renamed(k, rules).removeprefix(dropped_prefix): v for k, v in tensors.items()}

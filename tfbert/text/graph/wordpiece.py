@@ -11,7 +11,8 @@ import tensorflow_text as tf_text
 
 from tfbert.settings.choices import Clean
 from tfbert.text.graph.cleanup import clean_up
-from tfbert.text.tokenizer import Tokens
+from tfbert.text.subwords import Subwords
+from tfbert.text.tokenizer import Tokenizer, Tokens
 from tfbert.text.vocabulary import Vocabulary
 from tfbert.text.wordpiece import CJK, MAX_WORD_CHARACTERS
 from tfbert.text.words import SPACES
@@ -21,16 +22,23 @@ _SPACES = r"[^\PZ ]|[\t\n\r]"
 _WORDS_BY_THEMSELVES = rf"[\pP[:punct:]{CJK}]"
 # Deleted from every text first, so it is free to stand for a word that cannot be spelled.
 _UNSPELLABLE = "\ufffd"
+_FIRST_STAND_IN = 0xF0000  # of the private characters that stand for added tokens
+
+
+def fast_tokenizer(vocabulary: Vocabulary, clean: Clean = "none") -> Tokenizer:
+    """For many texts. Both of these let other threads run."""
+    return (GraphWordPiece if vocabulary.spec is None else Subwords)(vocabulary, clean)
 
 
 class GraphWordPiece:
-    """The faster tokenizer on many texts, since its ops let other threads run."""
-
     def __init__(self, vocabulary: Vocabulary, clean: Clean = "none") -> None:
-        self.vocabulary, self._clean = vocabulary, clean
+        assert vocabulary.rules, "it is no WordPiece"
+        self.vocabulary, self._clean, self._rules = vocabulary, clean, vocabulary.rules
+        added = *self._rules.added, *self._rules.added_normalized
+        self._stand_ins = {token: chr(_FIRST_STAND_IN + n) for n, token in enumerate(added)}
         # The trie refuses empty and repeated tokens. The last of a repeat wins, as in the original.
         pieces = [
-            token
+            self._stand_ins.get(token, token)
             if token and vocabulary.ids[token] == index and _UNSPELLABLE not in token
             else f"\x01{index}"
             for index, token in enumerate(vocabulary.tokens)
@@ -59,7 +67,8 @@ class GraphWordPiece:
         pieces = self._wordpiece.tokenize(_shortened(words))
         # Without their spaces, the normalized characters are the tokens, end to end.
         sizes = tf.gather(
-            [len(t.removeprefix("##")) for t in self.vocabulary.tokens], pieces.values
+            [len(t.removeprefix("##").replace(" ", "")) for t in self.vocabulary.tokens],
+            pieces.values,
         )
         whole = tf.gather(_length(words), pieces.value_rowids())
         sizes = tf.where(pieces.values == self.vocabulary.unknown_id, whole, sizes)
@@ -79,14 +88,36 @@ class GraphWordPiece:
     def _normalized(self, texts: tf.Tensor) -> tf.Tensor:
         replace = tf.strings.regex_replace
         texts = replace(replace(texts, _DELETED, ""), _SPACES, " ")
-        if not self.vocabulary.do_lower_case:
-            return texts
-        # ASCII first: the Unicode pass follows the locale, and Turkish has a dotless i.
-        texts = tf.strings.lower(tf.strings.lower(texts), encoding="utf-8")
-        return replace(tf_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
+        if self._rules.lowercase:
+            # ASCII first: the Unicode pass follows the locale, and Turkish has a dotless i.
+            texts = tf.strings.lower(tf.strings.lower(texts), encoding="utf-8")
+        if self._rules.strip_accents:
+            texts = replace(tf_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
+        return texts
 
     def _spaced(self, texts: tf.Tensor) -> tf.Tensor:
-        return tf.strings.regex_replace(self._normalized(texts), _WORDS_BY_THEMSELVES, r" \0 ")
+        """With a space around each word."""
+        rules = self._rules
+        texts = self._normalized(self._with_stand_ins(texts, rules.added, rules.added))
+        with tf.init_scope():
+            forms = self._normalized(tf.constant(rules.added_normalized, tf.string)).numpy()
+        texts = self._with_stand_ins(texts, rules.added_normalized, [f.decode() for f in forms])
+        alone = _WORDS_BY_THEMSELVES if rules.splits_chinese else r"[\pP[:punct:]]"
+        return tf.strings.regex_replace(texts, alone, r" \0 ")
+
+    def _with_stand_ins(
+        self, texts: tf.Tensor, tokens: Sequence[str], forms: Sequence[str]
+    ) -> tf.Tensor:
+        """Replaces each token's form by one character that is a word. The longest comes first."""
+        if not tokens:
+            return texts
+        quoted = ("".join(rf"\x{{{ord(c):x}}}" for c in form) for form in sorted(forms, key=len))
+        pattern = "|".join(reversed(list(quoted)))
+        parts = tf_text.regex_split(texts, pattern, keep_delim_regex_pattern=pattern)
+        matches = parts.values[:, None] == tf.constant(forms)
+        stand_ins = tf.gather([f" {self._stand_ins[t]} " for t in tokens], tf.argmax(matches, 1))
+        values = tf.where(tf.reduce_any(matches, axis=1), stand_ins, parts.values)
+        return tf.strings.reduce_join(parts.with_values(values), axis=1)
 
 
 def word_offsets(text: tf.Tensor) -> tf.Tensor:

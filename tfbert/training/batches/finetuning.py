@@ -60,9 +60,10 @@ class _Stream:
         noise_seeds = rng.integers(2**31, size=len(indices), dtype=np.int32)
         features, labels = self._records.read(indices), self._records.labels[indices]
         if self._swaps:
-            features = swapped(features, rng.random(len(indices)) < 0.5)
+            features = swapped(features, rng.random(len(indices)) < 0.5, self._layout)
         if self._token_dropout:
-            features = without(features, rng.random(features.input_ids.shape) < self._token_dropout)
+            chosen = rng.random(features.input_ids.shape) < self._token_dropout
+            features = without(features, chosen, self._layout)
         features = prefixed(features, self._prefix_id, self._layout)
         count = self._windowing.count(labels) if self._windowing else len(labels)
         weights = self._class_weights[self._classes[indices]]

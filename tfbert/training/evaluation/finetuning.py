@@ -19,8 +19,8 @@ from tfbert.runs.models import inference_model
 from tfbert.scoring.metrics import Scores, overall, score
 from tfbert.tables.arrays import as_column
 from tfbert.tasks import Task, Texts
+from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.windows import Windows, windows_of
-from tfbert.text.wordpiece import WordPiece
 from tfbert.training.evaluation.selection import Evaluation, diverged
 
 
@@ -98,7 +98,7 @@ def _windows(records: RecordSet, split: str, task: Task) -> tuple[Texts, list[Wi
     windowing, texts = kind_of(task).windowing, texts_of(records.rows(split, task))
     divided = windowing.as_labelled(texts, records.labels(split, task)) if windowing else texts
     length = records.layout.max_seq_length
-    return divided, windows_of(task, WordPiece(records.vocabulary), divided, length)
+    return divided, windows_of(task, plain_tokenizer(records.vocabulary), divided, length)
 
 
 def with_rows(
