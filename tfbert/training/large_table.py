@@ -24,9 +24,9 @@ def trimmed(weights: Weights, model: ModelConfig, records: RecordSet) -> Weights
 
 
 def restored(weights: Weights, table: np.ndarray) -> Weights:
-    """With the whole `table` again, in which the kept rows are the trained ones."""
+    """With the whole `table` again. The trained rows are written into it, which spares a copy."""
     if KEPT_WORDS not in weights:
         return weights
-    whole, rest = table.copy(), dict(weights)
+    whole, rest = np.require(table, requirements="W"), dict(weights)
     whole[rest.pop(KEPT_WORDS).astype(int)] = rest[WORDS]
     return rest | {WORDS: whole}
