@@ -152,6 +152,11 @@ def test_a_line_that_is_no_word_and_rows_of_one_word_are_refused():
         gathered(lists().explode(["text", "label"]), **TAGGING)
 
 
+def test_a_csv_file_of_sentences_of_one_length_is_no_conll_file():
+    table = toys.write_table(Path("t.csv"), ["text", "label"], [("in Rome", "O B-LOC")] * 20)
+    assert texts(gathered(table, **TAGGING)) == [("in Rome",)] * 20
+
+
 def sequences(tags):
     return st.lists(
         st.lists(st.tuples(*[st.sampled_from(tags)] * 2), min_size=1, max_size=8),

@@ -1,6 +1,7 @@
 """Plans for a budget of time, from costs that are given and not measured."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -42,3 +43,15 @@ def test_flags_win_over_the_budget(plan):
         7,
         0.5,
     )
+
+
+def test_a_head_that_cannot_be_fitted_gets_some_steps_in_any_time(toy_model):
+    table = toys.write_lines(Path("t.jsonl"), [toys.with_answer(*e) for e in toys.reviews(99)])
+    flags = {"data": table, "kind": "span", "model": toy_model}
+    folder = tfbert.make_records(tfbert.MakeRecordsSettings(**flags))
+    records, given = (
+        open_record_set(folder, toys.VOCABULARY),
+        tfbert.FinetuneSettings(model=toy_model),
+    )
+    wanted = with_recipe(given, load_start(given), records)
+    assert schedule(given, wanted, records, workload(records), COSTS, 64, 1)[0].num_train_steps > 0

@@ -97,7 +97,7 @@ def _gather_examples(
     for split, part in parts.items():
         part["label_id"] = as_column(label_values(tables[split], part, task))
     labels = as_array(parts["train"]["label_id"])
-    if (labels == labels[0]).all():
+    if not kind.windowing and (labels == labels[0]).all():  # the others have their own check
         raise TfbertError(
             f"Every row of {train.path} has the label {parts['train']['label'][0][:60]!r}, so "
             f"there is nothing to learn. Check that {task.label!r} is the label column."

@@ -120,6 +120,10 @@ def verdict(findings: Findings) -> str:
             "There is no dev or test split, so these scores are from five folds of the train rows. "
             "They are those of a head on the frozen encoder, and leave out what fine-tuning adds."
         )
+    if findings.task.thresholds and scored.split != "test":
+        sentences.append(
+            "The thresholds were chosen on these same rows, which flatters every score."
+        )
     if findings.withheld:
         total = len(findings.labels["train"])
         sentences.append(

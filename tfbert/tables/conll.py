@@ -21,7 +21,7 @@ _Lines = Iterator[tuple[int, list[str]]]  # an empty line has no cells
 
 def is_conll(source: Source, names: Sequence[str], options: TableOptions) -> bool:
     """A file with another name is taken for one only by a task that tags words."""
-    if source.suffix in SUFFIXES or not options.has_words:
+    if source.suffix in (*SUFFIXES, ".csv") or not options.has_words:
         return source.suffix in SUFFIXES
     top = [cells for _, cells in islice(_lines(source, options), _TOP_LINES)]
     if not (rows := [cells for cells in top if cells and not _is_apart(cells)]):
@@ -30,7 +30,7 @@ def is_conll(source: Source, names: Sequence[str], options: TableOptions) -> boo
     are_words = sum(" " not in "".join(cells) for cells in rows) >= 0.9 * len(rows)
     has_sentences = [] in top[top.index(rows[0]) : -1]
     has_header = bool(options.columns) or find_header(rows[:1], names) is not None
-    is_wide_enough = _width(rows) >= len(names) and (_width(rows) > 1 or source.suffix != ".csv")
+    is_wide_enough = _width(rows) >= len(names)
     return are_alike and are_words and is_wide_enough and (has_sentences or not has_header)
 
 

@@ -125,7 +125,9 @@ def schedule(
     has_length = given.num_train_steps is not None or given.num_train_epochs is not None
     steps = most if has_length else min(most, affordable(frozen))
     limit = "The time allows no more." if steps < most else "That is all that the recipe asks."
-    if not has_length and rows and has_few and not (records.has("dev") or wanted.token_dropout):
+    if not has_length and not all(kind_of(task).fit_head for task in records.tasks):
+        steps = max(steps, min(most, _LEAST_STEPS))  # without steps, such a head stays random
+    elif not has_length and rows and has_few and not (records.has("dev") or wanted.token_dropout):
         steps, limit = 0, "So few rows would be learned by heart, with no dev split to show it."
     elif not has_length and steps < min(most, _LEAST_STEPS) and rows:
         steps, rows = 0, given.head_fit_rows or fit_rows(seconds - checking(0), rows * 8)

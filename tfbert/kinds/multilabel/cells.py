@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbert.kinds.interface import LabelCell
-from tfbert.labels import tidy
+from tfbert.labels import as_number, tidy
 from tfbert.tables.cells import CellError, as_text, structured
 from tfbert.tables.options import SEPARATOR_WORDS
 from tfbert.tasks import Task
 
 _ANY_SEPARATOR = "[,;|]"
-_YES = {"1", "true", "yes", "y", "x"}
-_NO = {"0", "false", "no", "n", ""}
+_YES = {"true", "yes", "y", "x"}
+_NO = {"false", "no", "n", ""}
 
 
 def read_labels(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelCell:
@@ -35,7 +35,9 @@ def read_labels(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> Label
 
 
 def _is_set(name: str, cell: Any) -> bool:
-    [word] = tidy([as_text(cell).casefold()])
+    word = as_text(cell).strip().casefold()
+    if (number := as_number(word)) in (0, 1):
+        return number == 1
     if word not in _YES | _NO:
         raise CellError(
             f"has {word[:40]!r} for {name!r}, and must have 0 or 1 for each label. "

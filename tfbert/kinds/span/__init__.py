@@ -80,6 +80,8 @@ def _with_defaults(task: Task, has_none: bool) -> Task:
 
 
 def review(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+    if not any(label["text"] for label in rows["label"]):
+        raise TfbertError(f"No question has an answer under {task.label!r}. Check that column.")
     return []
 
 

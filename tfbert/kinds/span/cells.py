@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbert.kinds.interface import LabelCell
-from tfbert.labels import as_number
+from tfbert.labels import NO_VALUE, as_number
 from tfbert.tables.cells import CellError, as_text, structured
 from tfbert.tasks import Task
 
@@ -53,7 +53,7 @@ def _given(passage: str, cell: Any, offset: Any) -> list[tuple[str, int | None]]
 
 
 def _offset(cell: Any) -> int | None:
-    if not (text := as_text(cell).strip()):
+    if (text := as_text(cell).strip()).casefold() in {"", *NO_VALUE}:
         return None
     if (number := as_number(text)) is None:
         raise CellError(f"has the `answer_start` {text[:40]!r}, which must be a number")
