@@ -32,7 +32,8 @@ def their_answers(name: str, inputs: list) -> list:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     [architecture] = transformers.AutoConfig.from_pretrained(name).architectures
     model = getattr(transformers, architecture).from_pretrained(name).eval()
-    if architecture.endswith("TokenClassification"):
+    # A run's tagger takes the best valid sequence, which no pipeline does, so its logits are held.
+    if architecture.endswith("TokenClassification") and not Path(name, "export.json").exists():
         options = {"model": model, "tokenizer": tokenizer, "aggregation_strategy": "first"}
         found = transformers.pipeline("token-classification", **options)([t for [t] in inputs])
         return [[[e["entity_group"], e["start"], e["end"]] for e in own] for own in found]
@@ -42,6 +43,9 @@ def their_answers(name: str, inputs: list) -> list:
         offsets = batch.pop("offset_mapping")[0]
         with torch.no_grad():
             outputs = model(**batch)
+        if architecture.endswith("TokenClassification"):
+            answers += outputs.logits[0].tolist()
+            continue
         if "logits" in outputs:
             is_multilabel = model.config.problem_type == "multi_label_classification"
             logits = outputs.logits[0]
@@ -71,8 +75,12 @@ def agrees(name: str, pairs: list[tuple[str, str]], python: str, scratch: Path) 
     (file := scratch / "texts.json").write_text(json.dumps(inputs))
     subprocess.run([python, "-I", __file__, "--answer", folder, file], check=True)
     theirs = json.loads(file.read_text())
-    if task.kind not in ("tagging", "span"):
-        gap = np.abs(ours.select_dtypes("float").to_numpy() - theirs).max()
+    numbers = None if task.kind in ("tagging", "span") else ours.select_dtypes("float").to_numpy()
+    if task.kind == "tagging" and not task.is_imported:
+        features = tfbert.load_tokenizer(name)(inputs)
+        numbers = tfbert.load_run(name).keras_model(features)[task.name][features["input_mask"] > 0]
+    if numbers is not None:
+        gap = np.abs(numbers - np.array(theirs)).max()
         print(f"{name}: on {len(inputs)} inputs, the numbers differ by at most {gap:.1e}")
         return gap < TOLERANCE
     found = ours["prediction"].tolist()
@@ -80,8 +88,7 @@ def agrees(name: str, pairs: list[tuple[str, str]], python: str, scratch: Path) 
         found = [[[e["type"], e["start"], e["end"]] for e in own] for own in found]
     same = sum(a == b for a, b in zip(found, theirs, strict=True))
     print(f"{name}: {same} of {len(inputs)} inputs get the same answer")
-    # A tagger of ours takes the best valid sequence, and Transformers each word's best tag.
-    return same >= len(inputs) * (1 if task.is_imported or task.kind == "span" else 0.8)
+    return same == len(inputs)
 
 
 def main() -> int:
