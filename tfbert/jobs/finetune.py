@@ -68,7 +68,8 @@ def finetune(settings: FinetuneSettings) -> Path:
             vocabulary = choice.start.bert.vocabulary
             records = open_record_set(path, vocabulary, "finetuning", model_flags(settings))
             records = records.with_flags(vars(settings))
-        start = choice.start.for_tasks(records.tasks)
+        is_of_release_1 = stored and not stored.get("recipe")  # which took no head from a hub
+        start = choice.start.for_tasks(() if is_of_release_1 else records.tasks)
         settings = with_recipe(choice.settings, start, records, stored)
         records = records.with_flags(vars(settings))  # the recipe may have set one
         model, weights = finetuning_model(settings, start, records)
@@ -76,7 +77,7 @@ def finetune(settings: FinetuneSettings) -> Path:
         run = stack.enter_context(running(start, records, model, weights, plan, cluster, minutes))
 
         table = weights[WORDS]
-        if settings.recipe:  # else it resumes a run of release 1, which trained the whole table
+        if not is_of_release_1:  # which trained the whole table
             weights = trimmed(weights, model, records)
         heads = start_heads(run, weights, start, records, settings, cluster, choice.encoder)
         batches = FinetuningBatches(records, model, plan, settings, devices.shards)
