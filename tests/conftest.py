@@ -34,6 +34,17 @@ def _no_process_outlives_its_test():
             process.kill()
 
 
+@pytest.fixture(autouse=True)
+def _xla_only_where_it_matters(request, monkeypatch):
+    """Compiling takes most of a toy run's time. Tests of other things are marked to do without."""
+    marker = request.node.get_closest_marker("xla")
+    if marker and not marker.args[0]:
+        import tensorflow as tf
+
+        function = tf.function
+        monkeypatch.setattr(tf, "function", lambda *a, jit_compile=None, **k: function(*a, **k))
+
+
 @pytest.fixture(scope="session")
 def shared():
     if not SHARED.is_dir():

@@ -2,12 +2,15 @@ from dataclasses import replace
 
 import keras_hub
 import numpy as np
+import pytest
 
 import tfbert
 from tests import toys
 from tests.outputs import weights
 from tests.toy_runs import PRICE, SAME, SHORT, TEA, make_run, printed_code
 from tfbert.runs.start import load_start
+
+pytestmark = pytest.mark.xla(False)
 
 EXPORT = ("export", "--format=kerashub", "--output_dir=out", "--overwrite")
 LONG = " ".join(toys.FILLERS * 3)

@@ -24,6 +24,8 @@ from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.vocabulary import read_vocabulary
 from tfbert.training import auto, large_table
 
+pytestmark = pytest.mark.xla(False)
+
 QUICK = ("--train_batch_size=4", "--baselines=false")
 
 
@@ -31,7 +33,9 @@ def vocabulary(name):
     return read_vocabulary(FOLDER / name / "tokenizer.json", None)
 
 
-@pytest.mark.parametrize("name", ["distilbert", "roberta", "modernbert"])
+@pytest.mark.parametrize(
+    "name", ["distilbert", "roberta", pytest.param("modernbert", marks=pytest.mark.xla(True))]
+)
 def test_it_is_pretrained_further_and_fine_tuned_on_every_kind(command, refused, name):
     reviews, model = toys.reviews(60), copied(name, "MaskedLM")
     rows = {

@@ -18,6 +18,8 @@ from tfbert.runs.start import load_start
 from tfbert.text.packing import Packed, pack
 from tfbert.text.subwords import plain_tokenizer
 
+pytestmark = pytest.mark.xla(False)
+
 THEIRS = {"input_ids": "input_ids", "input_mask": "attention_mask", "segment_ids": "token_type_ids"}
 
 

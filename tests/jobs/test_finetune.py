@@ -11,6 +11,8 @@ from tests import toys
 from tests.outputs import curves, metrics, weights
 from tfbert.training.trainer import Trainer
 
+pytestmark = pytest.mark.xla(False)
+
 
 def test_it_learns_and_writes_its_scores(toy_run):
     scores = metrics(toy_run)

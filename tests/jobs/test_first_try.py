@@ -17,6 +17,8 @@ from tests import processes, toys
 from tests.outputs import curves, metrics, weights
 from tfbert.training import auto
 
+pytestmark = pytest.mark.xla(False)
+
 KERNEL = "heads/label/output/kernel"
 
 

@@ -13,6 +13,8 @@ from tests.outputs import curves, metrics
 from tfbert.training.checkpoint import read_checkpoint
 from tfbert.training.optimizer import Schedule
 
+pytestmark = pytest.mark.xla(False)
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, toy_model, multitask_records):

@@ -14,6 +14,8 @@ from tests.outputs import metrics
 from tfbert.kinds import classification
 from tfbert.runs.folder import is_finished
 
+pytestmark = pytest.mark.xla(False)
+
 
 @pytest.fixture
 def finetune(toy_model, toy_records):

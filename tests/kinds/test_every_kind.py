@@ -26,6 +26,8 @@ from tfbert.kinds import KINDS
 from tfbert.settings.choices import KindName, Metric
 from tfbert.training.losses.tasks import LOSSES
 
+pytestmark = pytest.mark.xla(False)
+
 
 class Case(NamedTuple):
     row: Callable  # from a toy review and its class
@@ -105,6 +107,11 @@ class Trained(NamedTuple):
     @property
     def numbers(self):
         return self.answers.select_dtypes("float")
+
+    @property
+    def tolerance(self):
+        """Rounding grows with the size of a regression's labels."""
+        return max(1e-4, 2e-5 * self.numbers.abs().max(axis=None))
 
 
 @pytest.fixture(scope="module")
@@ -222,7 +229,9 @@ def test_its_savedmodel_gives_its_answers(command, classifier):
         text=tf.constant(classifier.test["text"])
     )
     numbers = [each for each in served.values() if each.dtype.is_floating]
-    np.testing.assert_allclose(np.column_stack(numbers), classifier.numbers, rtol=5e-5, atol=1e-4)
+    np.testing.assert_allclose(
+        np.column_stack(numbers), classifier.numbers, atol=classifier.tolerance
+    )
 
 
 def test_its_kerashub_preset_gives_its_answers(command, classifier):
@@ -231,7 +240,7 @@ def test_its_kerashub_preset_gives_its_answers(command, classifier):
         classifier.test["text"].tolist()
     )
     np.testing.assert_allclose(
-        CASES[classifier.kind].numbers(outputs), classifier.numbers, rtol=5e-5, atol=1e-4
+        CASES[classifier.kind].numbers(outputs), classifier.numbers, atol=classifier.tolerance
     )
 
 
@@ -241,7 +250,7 @@ def test_its_transformers_folder_gives_its_answers(command, classifier):
     tensors = load_file("out/model.safetensors")
     outputs = vectors @ tensors["classifier.weight"].T + tensors["classifier.bias"]
     np.testing.assert_allclose(
-        CASES[classifier.kind].numbers(outputs), classifier.numbers, rtol=5e-5, atol=1e-4
+        CASES[classifier.kind].numbers(outputs), classifier.numbers, atol=classifier.tolerance
     )
     assert len(json.loads(Path("out/config.json").read_text())["id2label"]) == outputs.shape[1]
 
@@ -266,6 +275,7 @@ def test_the_thresholds_of_several_labels_are_stored_and_reach_the_exports(comma
     assert config["problem_type"] == "multi_label_classification"
 
 
+@pytest.mark.xla(True)
 def test_one_run_trains_every_kind_together(command, toy_model):
     for kind, case in CASES.items():
         toys.write_lines(Path(f"{kind}.jsonl"), [case.row(*each) for each in toys.reviews(300)])

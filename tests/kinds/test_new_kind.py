@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pytest
 import tensorflow as tf
 
 from tests import toys
@@ -13,6 +14,8 @@ from tfbert.configs.model import HeadConfig
 from tfbert.kinds import KINDS, regression
 from tfbert.kinds.interface import LabelFeature
 from tfbert.training.losses.tasks import LOSSES
+
+pytestmark = pytest.mark.xla(False)
 
 POINTS = {"bad": "-1/1", "fair": "0/-1", "good": "1/0"}
 

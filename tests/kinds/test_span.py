@@ -24,6 +24,8 @@ from tfbert.text.vocabulary import read_vocabulary
 from tfbert.text.windows import cut, windows_of
 from tfbert.text.wordpiece import WordPiece
 
+pytestmark = pytest.mark.xla(False)
+
 ALL_FOR_TRAIN = {"dev_share": 0, "test_share": 0}
 
 

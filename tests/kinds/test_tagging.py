@@ -23,6 +23,8 @@ from tfbert.tables.arrays import objects
 from tfbert.tables.cells import joined
 from tfbert.text.features import Features
 
+pytestmark = pytest.mark.xla(False)
+
 WORDS = [["Ann", "Lee", "met", "Bo", "Cy", "in", "Rome"], ["#", "#tbt", "New", "York"]]
 BIO = [["B-PER", "I-PER", "O", "B-PER", "B-PER", "O", "B-LOC"], ["O", "O", "B-LOC", "I-LOC"]]
 IOB1 = [["I-PER", "I-PER", "O", "I-PER", "B-PER", "O", "I-LOC"], ["O", "O", "I-LOC", "I-LOC"]]

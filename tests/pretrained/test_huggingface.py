@@ -19,6 +19,8 @@ from tfbert.runs.start import load_start
 from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.subwords import plain_tokenizer
 
+pytestmark = pytest.mark.xla(False)
+
 TENSORS = toys.huggingface_tensors()
 QUERY = "encoder.layer.1.attention.self.query.weight"
 WORDS = TENSORS["embeddings.word_embeddings.weight"]

@@ -17,6 +17,8 @@ from tfbert.reports.finetuning import mistakes
 from tfbert.scoring.intervals import bootstrap
 from tfbert.tasks import Task
 
+pytestmark = pytest.mark.xla(False)
+
 TASK = Task("t", classes=("1", "2", "3"))
 
 

@@ -56,7 +56,7 @@ def predict(settings: PredictSettings) -> Path:
         for given, found in outputs():
             columns = answer(found)
             abstentions.append(sum(columns.get("abstained", ())))
-            columns["prediction"] = list(map(stored, columns["prediction"]))
+            columns = {name: list(map(stored, cells)) for name, cells in columns.items()}
             yield from ((*row, *own) for row, *own in zip(given, *columns.values(), strict=True))
 
     files = kind_of(task).OWN_FILES

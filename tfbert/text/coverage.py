@@ -66,7 +66,7 @@ class UnknownTokens:
             return "They are mostly emoji or other symbols. Write out those that matter as words."
         name = "Chinese characters" if script == "CJK" else f"the {script.title()} script"
         if script in MULTILINGUAL_SCRIPTS and len(self.vocabulary) < _MULTILINGUAL_TOKENS:
-            return f"Use a model that reads {name}, such as --model auto or --model {_MULTILINGUAL}"
+            return f"Use a model that reads {name}: --model {_MULTILINGUAL}, or --model auto."
         return f"Use a --model whose vocabulary has {name}."
 
     def _is_spelled(self, character: str) -> bool:
