@@ -70,8 +70,18 @@ def original():
 @pytest.fixture(scope="session")
 def run_squad(original):
     """Google's script, without its model, which needs TensorFlow 1."""
+    from absl.flags import FLAGS
+
+    def share_flags():
+        """Its other scripts define some of the same flags, and may come before it or after."""
+        for name in FLAGS:
+            FLAGS[name].allow_override = True
+
     original.modeling = original.optimization = None
-    return importlib.import_module("bert.run_squad")
+    share_flags()
+    script = importlib.import_module("bert.run_squad")
+    share_flags()
+    return script
 
 
 @pytest.fixture(scope="session")
