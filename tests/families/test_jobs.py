@@ -34,7 +34,13 @@ def vocabulary(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["distilbert", "roberta", pytest.param("modernbert", marks=pytest.mark.xla(True))]
+    "name",
+    [
+        "distilbert",
+        "roberta",
+        "xlm-roberta",
+        pytest.param("modernbert", marks=pytest.mark.xla(True)),
+    ],
 )
 def test_it_is_pretrained_further_and_fine_tuned_on_every_kind(command, refused, name):
     reviews, model = toys.reviews(60), copied(name, "MaskedLM")
@@ -43,6 +49,8 @@ def test_it_is_pretrained_further_and_fine_tuned_on_every_kind(command, refused,
             {"text": a, "b": b, "label": y}
             for (a, y), (b, _) in zip(reviews, reviews[::-1], strict=True)
         ],
+        "multilabel": [toys.with_labels(*each) for each in reviews],
+        "regression": [{"text": text, "label": len(text)} for text, _ in reviews],
         "tagging": [toys.with_tags(*each) for each in reviews],
         "span": [toys.with_answer(*each) for each in reviews],
     }

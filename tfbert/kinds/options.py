@@ -24,13 +24,10 @@ def with_flags(tasks: Sequence[Task], flags: Mapping[str, Any]) -> tuple[Task, .
 
 def labelled_by(task: Task, label: str | Sequence[str] | None) -> Task:
     """The task for a table with this label column, or these."""
-    if (task := task.labelled_by(label)).label_columns and not takes_columns(task):
-        raise TfbertError(f"Only {owners('label_separator')} has several label columns. Give one.")
+    is_multilabel = kind_of(task) is KINDS["multilabel"]
+    if (task := task.labelled_by(label)).label_columns and not is_multilabel:
+        raise TfbertError("Only the kind multilabel has several label columns. Give one.")
     return task
-
-
-def takes_columns(task: Task) -> bool:
-    return "label_separator" in kind_of(task).READING.keys
 
 
 def owners(key: str) -> str:

@@ -46,6 +46,11 @@ class RecordSet:
     has_manifest: bool
     warnings: tuple[str, ...] = ()  # what make_records said of the data
 
+    @property
+    def pools(self) -> bool:
+        """Whether some task reads one vector for each example."""
+        return not all(kind_of(task).windowing for task in self.tasks)
+
     def has(self, split: str) -> bool:
         return any(map(len, self.splits[split].values()))
 

@@ -144,8 +144,8 @@ def schedule(
     plan = f"train {part} for {counted(steps, 'step')}" if steps else "leave the encoder frozen"
     fit = counted(sum(min(rows, own) for own in pace.rows.values()), "row")
     plan = f"fit the heads to {fit}, and {plan}" if rows else plan
-    pools = not all(kind_of(task).windowing for task in records.tasks)
-    say(f"{f'With {chosen.pooling} pooling,' if pools else 'The plan is to'} {plan}. {limit}")
+    opening = f"With {chosen.pooling} pooling," if records.pools else "The plan is to"
+    say(f"{opening} {plan}. {limit}")
     return chosen, dev + test + checking(steps)
 
 

@@ -52,13 +52,12 @@ def with_recipe(
     if unfinished and not unfinished.get("recipe") and not settings.recipe:
         return _as_in_release_1(settings, unfinished)
     settings = filled(settings, recipe=recipe_of(settings))
-    pools = not all(kind_of(task).windowing for task in records.tasks)
     if start.run and start.run.tasks:
         settings = filled(settings, pooling=start.run.model.pooling, head=start.run.model.head_kind)
     elif (
         (own := start.sentence_model and start.sentence_model.pooling)
         and not settings.pooling
-        and pools
+        and records.pools
     ):
         say(
             f"{start.name} was trained for {own} pooling, and should do better with "

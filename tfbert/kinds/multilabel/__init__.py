@@ -13,6 +13,7 @@ from tfbert.configs.model import HeadConfig
 from tfbert.console import counted
 from tfbert.errors import listing
 from tfbert.kinds import class_labels, classification, regression
+from tfbert.kinds.checks import of_one_class
 from tfbert.kinds.interface import (
     Columns,
     LabelFeature,
@@ -58,9 +59,7 @@ _NOTABLE_SHARE_WITHOUT = 0.2
 
 
 def check(keys: Mapping[str, Any]) -> str | None:
-    if keys.get("class_weights") == "balanced" or keys.get("smart_divergence") == "squared":
-        return "multilabel has no class weights and no squared divergence. Drop that key"
-    return None
+    return of_one_class("multilabel", keys)
 
 
 def fitted(task: Task, cells: Sequence[str]) -> Task:

@@ -13,6 +13,7 @@ from scipy import sparse, special
 from tfbert.configs.model import HeadConfig
 from tfbert.errors import TfbertError
 from tfbert.kinds import classification, regression
+from tfbert.kinds.checks import of_one_class
 from tfbert.kinds.interface import Columns, LabelFeature, Ranked, Reading, TransformersModel
 from tfbert.kinds.plots import histogram
 from tfbert.kinds.span import baselines
@@ -60,9 +61,7 @@ def check(keys: Mapping[str, Any]) -> str | None:
         return "span reads two text columns: the question, and then the passage"
     if keys.get("clean", "none") != "none" or keys.get("symmetric"):
         return "span has no clean-up and no swapping, which would move the answers. Drop that key"
-    if keys.get("class_weights") == "balanced" or keys.get("smart_divergence") == "squared":
-        return "span has no class weights and no squared divergence. Drop that key"
-    return None
+    return of_one_class("span", keys)
 
 
 def fitted(task: Task, cells: Sequence[str]) -> Task:

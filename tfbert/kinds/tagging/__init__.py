@@ -13,6 +13,7 @@ from scipy import sparse
 from tfbert.configs.model import HeadConfig
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import class_labels, classification, regression
+from tfbert.kinds.checks import of_one_class
 from tfbert.kinds.interface import Columns, LabelFeature, Reading, TransformersModel
 from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.plots import scores_by_name
@@ -59,9 +60,7 @@ def check(keys: Mapping[str, Any]) -> str | None:
         return "tagging reads one text column"
     if keys.get("clean", "none") != "none":
         return "tagging has no clean-up, which would move the words. Drop `clean`"
-    if keys.get("class_weights") == "balanced" or keys.get("smart_divergence") == "squared":
-        return "tagging has no class weights and no squared divergence. Drop that key"
-    return None
+    return of_one_class("tagging", keys)
 
 
 def fitted(task: Task, cells: Sequence[str]) -> Task:
