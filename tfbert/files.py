@@ -11,9 +11,6 @@ from typing import Any
 from tfbert.errors import TfbertError, first_line
 from tfbert.outputs import whole_file
 
-EXPORT_FILE = "export.json"
-GRAPH_FILE = "saved_model.pb"
-
 
 def slug(name: str) -> str:
     """A name that is safe for a folder."""

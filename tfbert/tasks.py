@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from tfbert.errors import TfbertError
 from tfbert.settings.choices import ClassWeights, Clean, Divergence, KindName, Metric
-from tfbert.settings.common import columns
+from tfbert.settings.columns import columns
 
 SPLITS = ("train", "dev", "test")
 TEXT_COLUMNS = ("text", "text_b")  # what stored rows and exports call a task's texts
@@ -59,6 +59,11 @@ class Task:
     @property
     def label_names(self) -> tuple[str, ...]:
         return self.label_columns or (self.label,)
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
+        return cls(**values | fields)
 
     def labelled_by(self, label: str | Sequence[str] | None) -> Self:
         """The task for a table with this label column, or these, if any are given."""

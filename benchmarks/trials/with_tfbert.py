@@ -73,7 +73,8 @@ def predict(trial: Trial) -> None:
     from tfbert.jobs import predict as module
 
     # Later calls find the tokenizer and the model as the first one built and compiled them.
-    kept = {name: _once(getattr(module, name)) for name in ("inference_model", "Pipeline")}
+    names = "forward_of", "pipeline_of", "inference_model", "Pipeline"  # the last two of release 1
+    kept = {name: _once(getattr(module, name)) for name in names if hasattr(module, name)}
     with patch.multiple(module, **kept):
         take_turns(lambda: job(settings))
 

@@ -21,7 +21,7 @@ from tfbert.records.masking import Masker, Masking
 from tfbert.text.features import Layout, featurize, lay_out
 from tfbert.text.rearrange import prefixed, swapped, without
 from tfbert.text.subwords import plain_tokenizer
-from tfbert.text.vocabulary import read_vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary
 from tfbert.training import auto, large_table
 
 pytestmark = pytest.mark.xla(False)

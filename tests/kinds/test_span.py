@@ -20,7 +20,7 @@ from tfbert.errors import TfbertError
 from tfbert.kinds import span
 from tfbert.kinds.span.scores import answer_scores
 from tfbert.tables.arrays import objects
-from tfbert.text.vocabulary import read_vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary
 from tfbert.text.windows import cut, windows_of
 from tfbert.text.wordpiece import WordPiece
 

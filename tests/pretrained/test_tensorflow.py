@@ -18,6 +18,7 @@ from tfbert.configs.weights import encoder_shapes
 from tfbert.files import matching
 from tfbert.pretrained import sources
 from tfbert.runs.start import load_start
+from tfbert.text.vocabulary_files import save_vocabulary
 
 WEIGHTS = toys.random_weights(encoder_shapes(toys.CONFIG))
 
@@ -39,7 +40,7 @@ def release():
     save_checkpoint("bert/model.ckpt-9", WEIGHTS | slots | {"global_step": 9})
     config = vars(toys.CONFIG) | {"hidden_act": "gelu"}
     Path("bert/bert_config.json").write_text(json.dumps(config))
-    toys.VOCABULARY.save(Path("bert"))
+    save_vocabulary(toys.VOCABULARY, Path("bert"))
 
 
 @pytest.mark.parametrize(
@@ -85,7 +86,7 @@ def saved_model(weights):
         for name, v in weights.items()
     ]
     module.gelu = tf.function(lambda x: tf.nn.gelu(x), [tf.TensorSpec([None])], autograph=False)
-    toys.VOCABULARY.save(Path())
+    save_vocabulary(toys.VOCABULARY, Path())
     module.vocab_file = tf.saved_model.Asset("vocab.txt")
     tf.saved_model.save(module, "saved")
     archive = io.BytesIO()

@@ -18,7 +18,8 @@ from tfbert.text.cleanup import cleaned
 from tfbert.text.graph.cleanup import clean_up
 from tfbert.text.graph.wordpiece import GraphWordPiece
 from tfbert.text.graph.wordpiece import word_offsets as graph_word_offsets
-from tfbert.text.vocabulary import Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary, save_vocabulary
 from tfbert.text.wordpiece import CJK, WordPiece
 from tfbert.text.words import word_offsets
 
@@ -59,7 +60,7 @@ def tokenizer(request):
 
 
 def both(original, tokenizer, vocabulary, folder):
-    vocabulary.save(folder)
+    save_vocabulary(vocabulary, folder)
     theirs = original.tokenization.FullTokenizer(
         str(folder / "vocab.txt"), vocabulary.do_lower_case
     )

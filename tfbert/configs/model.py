@@ -7,6 +7,7 @@ from tfbert.settings.choices import HeadKind, Pooling
 
 Activation = Literal["gelu_tanh", "gelu_erf", "relu"]
 HIDDEN_HEAD_LAYERS = ("hidden_0", "hidden_1")
+AT_PADDING = -1e4  # the logits there, of a head that reads every token
 
 
 def _since_2(default: Any) -> Any:

@@ -13,6 +13,7 @@ Weights = Mapping[str, np.ndarray]
 
 WORDS = "bert/embeddings/word_embeddings"
 POSITIONS = "bert/embeddings/position_embeddings"
+SEGMENTS = "bert/embeddings/token_type_embeddings"
 # Only during training, and as floats: the ids whose rows a large table of words was cut down to.
 KEPT_WORDS = "bert/embeddings/kept_words"
 POOLER = "bert/pooler/dense"
@@ -81,7 +82,7 @@ def encoder_shapes(config: BertConfig) -> Shapes:
     if not config.rotary_theta:
         shapes[POSITIONS] = config.max_position_embeddings, width
     if config.type_vocab_size:
-        shapes["bert/embeddings/token_type_embeddings"] = config.type_vocab_size, width
+        shapes[SEGMENTS] = config.type_vocab_size, width
     shapes |= _norm("bert/embeddings", config)
     for index in range(config.num_hidden_layers):
         shapes |= _layer(block_scope(index), config, index)

@@ -13,7 +13,8 @@ from tfbert.kinds import KINDS, kind_of
 from tfbert.kinds.guessing import implied_kind
 from tfbert.kinds.options import labelled_by, owners, with_flags
 from tfbert.settings.checks import DataFrame
-from tfbert.settings.common import columns, given
+from tfbert.settings.columns import columns
+from tfbert.settings.common import given
 from tfbert.settings.records import MAX_SEQ_LENGTH, MakeRecordsSettings
 from tfbert.settings.task_file import ALSO_FLAGS, FILE_KEYS, FOR_ALL_TASKS, TASK_KEYS, check_keys
 from tfbert.settings.windows import KIND_KEYS

@@ -1,19 +1,23 @@
 """What goes into an export, and export.json, which describes it."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from tfbert.files import EXPORT_FILE, read_json
+from tfbert.configs.export_names import EXPORT_FILE, VERSION
+from tfbert.configs.model import ModelConfig
+from tfbert.errors import TfbertError
+from tfbert.files import read_json
 from tfbert.folders import FolderFormat, files_in
-from tfbert.runs.folder import Run
+from tfbert.runs.folder import RUN_FOLDER, Run
+from tfbert.settings.choices import Quantization
 from tfbert.settings.windows import WINDOW_FLAGS
 from tfbert.stored import write_versioned
 from tfbert.tasks import Task
 
-_FORMAT, _VERSION = "export", 1
 # The exports of release 1 do not list their files.
 _UNLISTED_FILES = {
     "savedmodel": (
@@ -36,6 +40,13 @@ class Contents:
     weights: dict[str, np.ndarray]
     tasks: tuple[Task, ...]  # none for a pretraining run, or the encoder alone
     encoder_only: bool
+    quantize: Quantization = "none"
+
+    @property
+    def model(self) -> ModelConfig:
+        """The run's, with only these tasks' heads."""
+        heads = tuple(self.run.model.head(task.name) for task in self.tasks)
+        return replace(self.run.model, heads=heads, pooling=self.run.default_pooling)
 
 
 @dataclass(frozen=True)
@@ -44,9 +55,18 @@ class Exported:
 
     code: str  # loads the export, given its path as `folder`
     notes: Sequence[str] = ()  # where it differs from the run
+    fields: Mapping[str, Any] = field(default_factory=dict)  # for an export that tfbert can run
 
 
-def write_description(folder: Path, target: str, contents: Contents, notes: Sequence[str]) -> None:
+def require_answers(contents: Contents) -> None:
+    if not contents.tasks and not contents.encoder_only:
+        raise TfbertError(
+            f"{contents.run.folder} is a pretraining run, which has no task to answer. Add "
+            "--encoder_only for embeddings, or use --format huggingface for its MLM and NSP heads."
+        )
+
+
+def write_description(folder: Path, target: str, contents: Contents, exported: Exported) -> None:
     keys = ("name", "text", "kind", "clean", "classes")
     later = ("thresholds", *WINDOW_FLAGS)  # where a task has them
     fields = {
@@ -58,10 +78,12 @@ def write_description(folder: Path, target: str, contents: Contents, notes: Sequ
             for task in contents.tasks
         ],
         "layout": asdict(contents.run.layout),
-        "notes": notes,
+        **exported.fields,
+        "notes": exported.notes,
         "files": [name.as_posix() for name in files_in(folder)],
     }
-    write_versioned(folder / EXPORT_FILE, _FORMAT, _VERSION, fields)
+    # Version 2 only adds those fields, so the other formats stay at 1.
+    write_versioned(folder / EXPORT_FILE, "export", VERSION if exported.fields else 1, fields)
 
 
 def _names(folder: Path) -> Sequence[str]:
@@ -70,3 +92,8 @@ def _names(folder: Path) -> Sequence[str]:
 
 
 EXPORT_FOLDER = FolderFormat(EXPORT_FILE, _names)
+
+
+def own_files(folder: Path) -> list[Path]:
+    """Those of a run or of an export."""
+    return [*RUN_FOLDER.own_files(folder), *EXPORT_FOLDER.own_files(folder)]

@@ -14,6 +14,7 @@ from tfbert.exports.model_card import model_card
 from tfbert.files import write_json
 from tfbert.kinds import kind_of
 from tfbert.pretrained.families import FAMILIES
+from tfbert.text.vocabulary_files import save_vocabulary
 
 
 def write(folder: Path, contents: Contents) -> Exported:
@@ -36,7 +37,7 @@ def write(folder: Path, contents: Contents) -> Exported:
     config = family.write_config(run.model.encoder, pad_id, run.model.head_dropout)
     config = {"architectures": [family.CLASS + head], **config, **_task_config(contents)}
     write_json(folder / "config.json", config)
-    run.vocabulary.save(folder)
+    save_vocabulary(run.vocabulary, folder)
     write_json(folder / "tokenizer_config.json", _tokenizer_config(contents, truncation))
     (folder / "README.md").write_text(model_card(contents, exported), encoding="utf-8")
     return exported

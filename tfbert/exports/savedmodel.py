@@ -1,16 +1,16 @@
 """A SavedModel from raw strings to answers, with all of the preprocessing in its graph."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
 from keras import ops
 
+from tfbert.configs.model import AT_PADDING
 from tfbert.errors import TfbertError
-from tfbert.exports.contents import Contents, Exported
+from tfbert.exports.contents import Contents, Exported, require_answers
 from tfbert.kinds import kind_of
-from tfbert.model.multitask import AT_PADDING, MultitaskModel
+from tfbert.model.multitask import MultitaskModel
 from tfbert.model.randomness import Tensor
 from tfbert.model.variables import from_weights, named_variables
 from tfbert.runs.folder import Run
@@ -25,19 +25,14 @@ _STEP = 32  # examples at a time, so that a request of any size fits in memory
 
 
 def write(folder: Path, contents: Contents) -> Exported:
-    if not contents.tasks and not contents.encoder_only:
-        raise TfbertError(
-            f"{contents.run.folder} is a pretraining run, which has no task to answer. Add "
-            "--encoder_only for embeddings, or use --format huggingface for its MLM and NSP heads."
-        )
+    require_answers(contents)
     run, tasks = contents.run, contents.tasks
     if not run.vocabulary.rules:
         raise TfbertError(
             f"A SavedModel holds its tokenizer, and tfbert has only WordPiece in TensorFlow's ops. "
-            f"{run.name} has another, so use --format huggingface."
+            f"{run.name} has another, so use --format onnx."
         )
-    heads = tuple(run.model.head(task.name) for task in tasks)
-    config = replace(run.model, heads=heads, pooling=run.default_pooling)
+    config = contents.model
     pooler = config.pooling == "pooler" and not tasks
     model = from_weights(
         contents.weights, MultitaskModel, config, run.layout, pooler, dtype="float32"
@@ -95,6 +90,8 @@ def _signature(run: Run, model: MultitaskModel, task: Task | None) -> Any:
         with tf.control_dependencies([same_size]):
             tokens = list(map(tokenizer.in_graph, texts))
         outputs = _outputs(model, task, lay_out(tokens, run.vocabulary, run.layout, ops)[0])
+        if not task and run.sentence_model and run.sentence_model.normalizes:
+            outputs = tf.math.l2_normalize(outputs, axis=1)
         served = kind_of(task).served if task else None
         return served(task, outputs, ops) if task and served else {"embedding": outputs}
 

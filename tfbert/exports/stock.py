@@ -25,8 +25,8 @@ def missing_parts(contents: Contents) -> list[str]:
 
 def refuse_missing(library: str, contents: Contents, parts: Sequence[str]) -> None:
     if parts:
-        whole = ", or use --format savedmodel, which holds all of it"
-        whole = whole if contents.tasks and contents.run.vocabulary.rules else ""
+        formats = "onnx or --format savedmodel" if contents.run.vocabulary.rules else "onnx"
+        whole = f", or use --format {formats} for all of it" if contents.tasks else ""
         raise TfbertError(
             f"{library} has no {' and no '.join(parts)}, which {contents.run.folder} uses. "
             f"Add --encoder_only for the encoder alone{whole}."

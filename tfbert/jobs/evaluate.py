@@ -7,14 +7,13 @@ import numpy as np
 
 from tfbert.console import counted, progress, say
 from tfbert.datasets.examples import label_values, labelled, open_table, survey, with_texts
+from tfbert.exports.contents import own_files
 from tfbert.files import write_json
 from tfbert.kinds import kind_of
 from tfbert.kinds.options import labelled_by, with_flags
 from tfbert.outputs import check_output_file
 from tfbert.reports.summary import score_table
-from tfbert.runs.folder import RUN_FOLDER
-from tfbert.runs.inference import Pipeline
-from tfbert.runs.models import inference_model
+from tfbert.runs.answering import forward_of, pipeline_of
 from tfbert.runs.opening import open_run
 from tfbert.scoring.intervals import bootstrap
 from tfbert.scoring.metrics import score, with_overall
@@ -25,13 +24,13 @@ from tfbert.tables.options import table_options
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """Returns `{TASK: {metric: value}, "overall": value}`, and writes it to any output file."""
     if settings.output_file is not None:
-        inputs = [settings.data, *RUN_FOLDER.own_files(Path(settings.run))]
+        inputs = [settings.data, *own_files(Path(settings.run))]
         check_output_file(Path(settings.output_file), settings.overwrite, inputs)
     run, weights = open_run(settings.run)
     task = run.task(settings.task).reading(settings.text)
     [task] = with_flags([labelled_by(task, settings.label)], vars(settings))
     kind = kind_of(task)
-    pipeline = Pipeline(run, inference_model(run, weights), task, settings.eval_batch_size)
+    pipeline = pipeline_of(run, forward_of(run, weights, settings.eval_batch_size), task)
     table = open_table(settings.data, task, table_options(vars(settings)))
     rows = labelled(table, survey(table, task), task)
     labels = label_values(table, rows, task)

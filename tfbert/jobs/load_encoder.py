@@ -6,6 +6,7 @@ import keras
 
 from tfbert.configs.weights import has_pooler
 from tfbert.console import warn
+from tfbert.errors import TfbertError
 from tfbert.model.encoder import Encoder
 from tfbert.model.variables import from_weights
 from tfbert.runs.opening import open_model
@@ -17,6 +18,10 @@ def load_encoder(model: str | Path) -> keras.Model:
     load_encoder("tiny")(load_tokenizer("tiny")(["My favourite tea."]))["pooled_output"]
     """
     run, weights = open_model(model)
+    if run.is_export:
+        raise TfbertError(
+            f"{run.name} is an ONNX export, which holds no Keras model. Name its run."
+        )
     if not has_pooler(weights):
         warn(f"{run.name} has no pooler, so its encoder gives no `pooled_output`.")
     return from_weights(weights, Encoder, run.model.encoder, has_pooler(weights))

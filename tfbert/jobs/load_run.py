@@ -7,35 +7,33 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import keras
 import numpy as np
 import pandas as pd
 
-from tfbert.configs.weights import Weights
+from tfbert.configs.weights import Weights, has_pooler
 from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import kind_of
 from tfbert.kinds.answers import answers
-from tfbert.model.multitask import MultitaskModel
-from tfbert.model.variables import from_weights, get_weights
+from tfbert.runs.answering import forward_of, pipeline_of
 from tfbert.runs.folder import Run
-from tfbert.runs.models import inference_model
 from tfbert.runs.opening import open_model, with_length
+from tfbert.serving.pipeline import Embedding, Forward, Pipeline
 from tfbert.settings.checks import choices
 from tfbert.settings.choices import EmbeddingPooling
-from tfbert.settings.common import columns
+from tfbert.settings.columns import columns
 from tfbert.settings.using import PredictSettings
-from tfbert.tables.given import Data, framed, text_chunks
+from tfbert.tables.given import Data, as_frame, framed, text_chunks
 from tfbert.tasks import TEXT_COLUMNS, Task
 
 if TYPE_CHECKING:
-    from tfbert.runs.inference import Pipeline
+    import keras
 
 
 def load_run(
     run: str | Path, *, eval_batch_size: int = 128, max_seq_length: int | None = None
 ) -> "TrainedModel":
-    """Opens a finished run, a fine-tuned hub model or, for `embed`, anything that --model takes.
+    """Opens a run, an ONNX export, a fine-tuned hub model or, for `embed`, any pretrained model.
 
     load_run("runs/reviews-tiny").predict(["My favourite tea."])
     """
@@ -51,8 +49,7 @@ class TrainedModel:
     """What `load_run` returns. It keeps what it compiles, so only the first calls are slow."""
 
     def __init__(self, run: Run, weights: Weights, batch_size: int) -> None:
-        self._run, self._batch_size = run, batch_size
-        self._model = inference_model(run, weights)
+        self._run, self._weights, self._batch_size = run, weights, batch_size
         self._pipelines: dict[str | None, Pipeline] = {}
 
     def __repr__(self) -> str:
@@ -64,14 +61,18 @@ class TrainedModel:
         return tuple(task.name for task in self._run.tasks)
 
     @cached_property
-    def keras_model(self) -> keras.Model:
+    def keras_model(self) -> "keras.Model":
         """A copy of the run's model, from `load_tokenizer`'s features to `{TASK: logits}`."""
+        from tfbert.model.multitask import MultitaskModel
+        from tfbert.model.variables import from_weights
+
+        if self._run.is_export:
+            raise TfbertError(f"{self._run.name} is an ONNX export. Its run has the Keras model.")
         if not self.tasks:
             raise TfbertError(
                 f"{self._run.name} is only pretrained, so it has no heads. Use load_encoder."
             )
-        weights = get_weights(self._model)
-        return from_weights(weights, MultitaskModel, self._run.model, self._run.layout)
+        return from_weights(self._weights, MultitaskModel, self._run.model, self._run.layout)
 
     def predict(
         self,
@@ -88,7 +89,10 @@ class TrainedModel:
         A tagger also takes a list of words in place of a string, and then gives a tag for each.
         `top_k` adds the likeliest answers. Under `min_confidence`, `prediction` is missing.
         """
-        PredictSettings(run="", data="", output_file="", top_k=top_k, min_confidence=min_confidence)
+        if (top_k, min_confidence) != (None, None):  # for its checks
+            PredictSettings(
+                run="", data="", output_file="", top_k=top_k, min_confidence=min_confidence
+            )
         chosen = self._run.task(task).reading(text)
         frame, names = framed(data, chosen.text, kind_of(chosen).READING.has_words)
         if len(frame) and len(names) != len(chosen.text) and not chosen.takes_either:
@@ -100,7 +104,7 @@ class TrainedModel:
         found = answers(chosen, outputs, top_k, min_confidence)
         if min_confidence is not None:  # or a gap would turn whole numbers into floats
             found["prediction"] = pd.array(found["prediction"])
-        return pd.DataFrame(found, frame.index)
+        return as_frame(found, frame.index)
 
     def embed(
         self,
@@ -124,6 +128,11 @@ class TrainedModel:
             raise TfbertError(f"pooling is {pooling!r}. Use one of: {allowed}.")
         run, depth = self._run, self._run.model.encoder.num_hidden_layers
         chosen = _layer_indices(layers, depth)
+        if run.is_export and (run.tasks or layers is not None or pooling not in (None, "none")):
+            raise TfbertError(
+                "An ONNX export gives vectors only if it was made with --encoder_only, and then "
+                'from its last layer, by its own pooling or by "none". For others, load its run.'
+            )
         sentences = run.sentence_model if pooling is None and layers is None else None
         if sentences and sentences.lacking:
             raise TfbertError(
@@ -134,7 +143,7 @@ class TrainedModel:
         pooling = pooling or (
             run.default_pooling if is_last or run.default_pooling != "pooler" else "mean"
         )
-        if pooling == "pooler" and self._model.encoder.pooler is None:
+        if pooling == "pooler" and not (run.is_export or has_pooler(self._weights)):
             raise TfbertError(f"{run.name} has no pooler. Use the pooling mean or cls.")
         if pooling == "pooler" and not is_last:
             raise TfbertError("The pooler reads only the last layer. Use the pooling mean or cls.")
@@ -142,31 +151,32 @@ class TrainedModel:
         frame, names = framed(data, columns(text) or own)
         if len(names) > 2:
             raise TfbertError(f"{run.name} cannot read {counted(len(names), 'text')} at once.")
-        parts = self._outputs(None, frame, names, (pooling, chosen))
+        parts = self._outputs(None, frame, names, Embedding(pooling, chosen))
         if pooling == "none":
-            return [each for part in parts for each in part]
+            return [pd.DataFrame(vectors, tokens) for part in parts for vectors, tokens in part]
         nothing = np.zeros((0, run.model.encoder.hidden_size * len(chosen)), np.float32)
         vectors = np.concatenate([nothing, *parts])
         if sentences and sentences.normalizes:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
 
+    @cached_property
+    def _forward(self) -> Forward:
+        # `keras_model` works on any back end, so TensorFlow waits until here.
+        return forward_of(self._run, self._weights, self._batch_size)
+
     def _outputs(
         self,
         task: Task | None,
         frame: pd.DataFrame,
         names: Sequence[str],
-        embedding: tuple[EmbeddingPooling, tuple[int, ...]] | None = None,
+        embedding: Embedding | None = None,
     ) -> list[np.ndarray]:
-        # `keras_model` works on any back end, so TensorFlow waits until here.
-        from tfbert.runs.inference import Embedding, Pipeline
-
         if (key := task.name if task else None) not in self._pipelines:
-            self._pipelines[key] = Pipeline(self._run, self._model, task, self._batch_size)
+            self._pipelines[key] = pipeline_of(self._run, self._forward, task)
         has_words = bool(task and kind_of(task).READING.has_words)
         chunks = ((None, texts) for texts in text_chunks(frame, names, has_words))
-        wanted = Embedding(*embedding) if embedding else None
-        return [outputs for _, outputs in self._pipelines[key](chunks, wanted)]
+        return [outputs for _, outputs in self._pipelines[key](chunks, embedding)]
 
 
 def _layer_indices(layers: Any, depth: int) -> tuple[int, ...]:

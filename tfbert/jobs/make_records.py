@@ -45,6 +45,7 @@ from tfbert.settings.windows import OF_RECORDS
 from tfbert.text.features import Layout
 from tfbert.text.languages import needs_multilingual
 from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.vocabulary_files import save_vocabulary
 
 
 def make_records(settings: MakeRecordsSettings) -> Path:
@@ -159,7 +160,7 @@ def _store(
             entries = _write_pretraining(partial, tasks, text_files, vocabulary, layout, settings)
         else:
             entries = [_write_task(partial, rows, vocabulary, layout, limits) for rows in tasks]
-        vocabulary.save(partial)
+        save_vocabulary(vocabulary, partial)
         manifest = Manifest(
             dataset.name,
             dataset.description,

@@ -10,14 +10,13 @@ import numpy as np
 from tfbert.console import counted, progress, say, warn
 from tfbert.datasets.examples import open_table
 from tfbert.errors import TfbertError
+from tfbert.exports.contents import own_files
 from tfbert.files import write_json
 from tfbert.kinds import kind_of
 from tfbert.kinds.answers import answers
 from tfbert.kinds.options import with_flags
 from tfbert.outputs import check_output_file
-from tfbert.runs.folder import RUN_FOLDER
-from tfbert.runs.inference import Pipeline
-from tfbert.runs.models import inference_model
+from tfbert.runs.answering import forward_of, pipeline_of
 from tfbert.runs.opening import open_run
 from tfbert.settings.using import PredictSettings
 from tfbert.tables.columns import matches
@@ -29,13 +28,13 @@ from tfbert.tables.writing import holds_lists, write_table
 def predict(settings: PredictSettings) -> Path:
     """Writes the input's columns and the answers, and returns that file."""
     output_file = Path(settings.output_file)
-    inputs = [settings.data, *RUN_FOLDER.own_files(Path(settings.run))]
+    inputs = [settings.data, *own_files(Path(settings.run))]
     check_output_file(output_file, settings.overwrite, inputs)
     run, weights = open_run(settings.run)
     [task] = with_flags([run.task(settings.task).reading(settings.text)], vars(settings))
     answer = partial(answers, task, top_k=settings.top_k, min_confidence=settings.min_confidence)
     added, abstentions = list(answer(run.no_outputs(task))), []
-    pipeline = Pipeline(run, inference_model(run, weights), task, settings.eval_batch_size)
+    pipeline = pipeline_of(run, forward_of(run, weights, settings.eval_batch_size), task)
     table = open_table(settings.data, task, table_options(vars(settings)), with_labels=False)
     # A fault in the last row shows now, and not after all the others have been answered.
     counts = [(len(chunk.places), chunk.blanks) for chunk in table.chunks(task.text)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
-from tfbert.kinds.interface import Columns
+from tfbert.kinds.decoding import Columns
 from tfbert.tasks import Task
 
 

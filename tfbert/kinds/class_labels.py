@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,12 +52,6 @@ def task_indices(task: Task, names: Iterable[str]) -> dict[str, int | None]:
     by_id = {str(index): index for index in range(len(task.classes) * task.is_imported)}
     found = class_indices(task.classes, names)
     return {name: by_id.get(name) if index is None else index for name, index in found.items()}
-
-
-def class_values(task: Task) -> list[Any]:
-    """The classes, as pandas would read them from a file."""
-    are_whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in task.classes)
-    return list(map(int if are_whole else str, task.classes))
 
 
 def short_names(classes: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfbert.kinds import KINDS
 from tfbert.settings.choices import KindName
-from tfbert.settings.common import columns
+from tfbert.settings.columns import columns
 from tfbert.tables import conll, squad
 from tfbert.tables.cells import as_text, structured
 from tfbert.tables.reading import source_of

@@ -1,4 +1,4 @@
-"""What a kind of task decides. A kind is a module with these names.
+"""What a kind of task decides. A kind is a package with these names.
 
 `labels` come from `parse`, `outputs` are a head's, and `predictions` come from `decide`. Each has a
 row for each example. Where a kind reads every token, its `Windowing` turns those labels into what
@@ -14,6 +14,7 @@ import pandas as pd
 from scipy import sparse
 
 from tfbert.configs.model import HeadConfig
+from tfbert.kinds.decoding import Columns
 from tfbert.kinds.linear import Linear
 from tfbert.kinds.marks import Marked
 from tfbert.labels import Where
@@ -26,7 +27,6 @@ from tfbert.text.windows import Windows
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Columns = dict[str, Sequence[Any]]  # a table, by its headings
 # From a task, its train and dev labels and its dev outputs: a strength, and what to add to outputs.
 PriorShift = Callable[[Task, np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray]]
 # From a head, the vectors that it reads, their labels, its start, and its free outputs.

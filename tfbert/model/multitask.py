@@ -8,15 +8,13 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from tfbert.configs.model import ModelConfig
+from tfbert.configs.model import AT_PADDING, ModelConfig
 from tfbert.model.encoder import Encoder, Inputs, keras_options, unpacked
 from tfbert.model.heads import TaskHead
 from tfbert.model.randomness import Tensor
 from tfbert.text.features import Features, Layout
 from tfbert.text.packing import Packed, a_row_each
 from tfbert.text.rearrange import prefixed
-
-AT_PADDING = -1e4
 
 
 @keras.saving.register_keras_serializable("tfbert")

@@ -15,7 +15,8 @@ from tfbert.errors import TfbertError, listing
 from tfbert.files import read_json
 from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
 from tfbert.pretrained.configs import parse_config
-from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary
 
 _CONFIG_FILES = ("bert_config.json", "config.json")
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"

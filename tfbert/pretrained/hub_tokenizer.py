@@ -11,15 +11,13 @@ from tfbert.files import read_json
 from tfbert.pretrained.bert import no_vocabulary
 from tfbert.pretrained.hub_files import AbsentError, first_file, optional_file, optional_json
 from tfbert.pretrained.huggingface import load_config
-from tfbert.text.tokenizer_file import BERT_SPECIALS, is_wordpiece, unfollowable
-from tfbert.text.vocabulary import (
-    TOKENIZER_FILE,
-    VOCAB_FILE,
-    Vocabulary,
-    from_tokenizer_fields,
+from tfbert.text.tokenizer_file import is_wordpiece, unfollowable
+from tfbert.text.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary, from_tokenizer_fields
+from tfbert.text.vocabulary_files import (
     make_vocabulary,
     read_tokens,
     read_vocabulary,
+    wordpiece_fields,
 )
 
 # The classes whose vocab.txt is that of BERT's own WordPiece.
@@ -62,7 +60,7 @@ def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
     if path.name == TOKENIZER_FILE:
         fields = read_json(path)
     elif path.name == VOCAB_FILE and kind in _WORDPIECE:
-        fields = _wordpiece(plain := make_vocabulary(path, read_tokens(path), lower))
+        fields = wordpiece_fields(plain := make_vocabulary(path, read_tokens(path), lower))
     elif path.name != VOCAB_FILE and kind in ("", "Roberta"):
         fields = _byte_level(path, first_file(source, "merges.txt"))
     else:
@@ -86,17 +84,6 @@ def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
     has_gaps = vocabulary.spec is None and "" in vocabulary.tokens
     text_file = optional_file(source, VOCAB_FILE) if has_gaps else None
     return read_vocabulary(text_file, vocabulary.do_lower_case) if text_file else vocabulary
-
-
-def _wordpiece(plain: Vocabulary) -> dict[str, Any]:
-    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordPiece(plain.ids, unk_token="[UNK]"))
-    tokenizer.normalizer = tokenizers.normalizers.BertNormalizer(lowercase=plain.do_lower_case)
-    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-    frame = ("[SEP]", plain.sep_id), ("[CLS]", plain.cls_id)
-    tokenizer.post_processor = tokenizers.processors.BertProcessing(*frame)
-    tokenizer.decoder = tokenizers.decoders.WordPiece()
-    tokenizer.add_special_tokens([token for token in BERT_SPECIALS if token in plain.ids])
-    return json.loads(tokenizer.to_str())
 
 
 def _byte_level(vocab: Path, merges: Path) -> dict[str, Any]:

@@ -9,7 +9,8 @@ from tfbert.errors import TfbertError, first_line
 from tfbert.files import read_json
 from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
 from tfbert.pretrained.configs import not_a_bert
-from tfbert.text.vocabulary import Vocabulary, make_vocabulary
+from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.vocabulary_files import make_vocabulary
 
 CONFIG_NAMES = {  # ours, and BertBackbone's
     "vocab_size": "vocabulary_size",

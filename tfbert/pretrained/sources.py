@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from tfbert.configs.export_names import EXPORT_FILE, GRAPH_FILE, MODEL_FILE
 from tfbert.configs.model import BertConfig
 from tfbert.errors import TfbertError, listing
-from tfbert.files import EXPORT_FILE, GRAPH_FILE
 from tfbert.pretrained import checkpoint, hub_tokenizer, huggingface, kerashub
 from tfbert.pretrained.bert import Found
 from tfbert.pretrained.hub_files import optional_json
@@ -95,11 +95,12 @@ def _recognise(model: str, config_file: Path | None) -> ModelSource:
         return checkpoint_source(path, config_file)
     if config_file is not None:
         raise TfbertError(f"{model} is not a Google checkpoint, so drop --bert_config_file.")
-    if (path / EXPORT_FILE).is_file() and (path / GRAPH_FILE).is_file():
-        raise TfbertError(
-            f"{model} is a SavedModel export, which is only for serving. "
-            "Give --model its run, or an export in another format."
-        )
+    for name, kind in ((GRAPH_FILE, "a SavedModel"), (MODEL_FILE, "an ONNX")):
+        if (path / EXPORT_FILE).is_file() and (path / name).is_file():
+            raise TfbertError(
+                f"{model} is {kind} export, which is only for serving. "
+                "Give --model its run, or an export for Transformers or KerasHub."
+            )
 
     is_handle = model.startswith(("http://", "https://"))
     if is_handle or (not has_torch and (path / GRAPH_FILE).is_file()):

@@ -16,14 +16,15 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfbert.configs.export_names import GRAPH_FILE
 from tfbert.configs.model import Activation
 from tfbert.console import say
 from tfbert.errors import TfbertError, first_line
-from tfbert.files import GRAPH_FILE
 from tfbert.pretrained import checkpoint
 from tfbert.pretrained.bert import Found, damaged, no_vocabulary, with_heads_merged
 from tfbert.pretrained.configs import infer_config, not_a_bert
-from tfbert.text.vocabulary import Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary
 
 _VARIABLES = "variables/variables"
 _QUERY = "bert/encoder/layer_0/attention/self/query/kernel"

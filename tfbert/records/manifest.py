@@ -9,7 +9,7 @@ from tfbert.records.masking import Masking
 from tfbert.stored import read_versioned, require_keys, write_versioned
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import vocabulary_file
+from tfbert.text.vocabulary_files import vocabulary_file
 
 MANIFEST_FILE = "manifest.json"
 _FORMAT, _VERSION = "record set", 2

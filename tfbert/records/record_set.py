@@ -25,7 +25,8 @@ from tfbert.stored import altered
 from tfbert.tables.arrays import objects
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import Vocabulary, read_vocabulary, vocabulary_file
+from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary, vocabulary_file
 
 RECORDS_FOLDER = Path("records")
 _NAMES = {"finetuning": "fine-tuning", "pretraining": "pretraining"}

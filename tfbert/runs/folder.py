@@ -20,13 +20,8 @@ from tfbert.settings.choices import Clean, Pooling
 from tfbert.stored import altered, read_versioned, require_keys, write_versioned
 from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
-from tfbert.text.vocabulary import (
-    TOKENIZER_FILE,
-    VOCAB_FILE,
-    Vocabulary,
-    read_vocabulary,
-    vocabulary_file,
-)
+from tfbert.text.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary, save_vocabulary, vocabulary_file
 
 RUNS_FOLDER = Path("runs")
 RUN_FILE = "run.json"
@@ -72,6 +67,8 @@ class Run:
     checksums: dict[str, str] = field(default_factory=dict)  # by file; none in format version 1
     model_commit: str | None = None  # of the hub's model that it started from
     sentence_model: SentenceModel | None = None  # of a pretrained model that is one
+    is_export: bool = False  # an ONNX export that stands in for a run, and has no weights
+    export_clean: Clean = "none"  # that of such an export's embeddings
 
     @property
     def output_dir(self) -> Path:
@@ -85,6 +82,10 @@ class Run:
     def task(self, name: str | None) -> Task:
         """The named task, or the only one."""
         names = [task.name for task in self.tasks]
+        if not names and self.is_export:
+            raise TfbertError(
+                f"{self.name} holds only an encoder. Export it without --encoder_only."
+            )
         if not names:
             raise TfbertError(
                 f"{self.name} is only pretrained, so it has no task to answer. "
@@ -104,7 +105,7 @@ class Run:
 
     def clean(self, task: Task | None) -> Clean:
         """The task's clean-up. Embeddings have no task, and get what all of the tasks agree on."""
-        kinds = {each.clean for each in ([task] if task else self.tasks)}
+        kinds = {each.clean for each in ([task] if task else self.tasks)} or {self.export_clean}
         return kinds.pop() if len(kinds) == 1 else "none"
 
     @property
@@ -141,7 +142,7 @@ def save_run(run: Run) -> None:
     checksums = run.checksums | {run.vocabulary.file_name: _digest(run.vocabulary.to_bytes())}
     fields = described(replace(run, checksums=checksums))
     write_versioned(run.folder / RUN_FILE, _FORMAT, _VERSION, fields)
-    run.vocabulary.save(run.folder)
+    save_vocabulary(run.vocabulary, run.folder)
 
 
 def is_finished(folder: Path) -> bool:

@@ -9,7 +9,8 @@ from tfbert.configs.weights import WORDS, Weights, head_output, model_shapes
 from tfbert.console import warn
 from tfbert.errors import TfbertError
 from tfbert.files import sha256
-from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary
 
 # Some models round their embedding table up, so a vocabulary may be a little shorter.
 _LEAST_SHARE_OF_TABLE = 0.9

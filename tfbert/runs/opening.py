@@ -1,4 +1,4 @@
-"""A run or a pretrained model, for use from Python. The latter opens as a run too."""
+"""A run, an ONNX export or a pretrained model, to be used. The last two open as runs too."""
 
 import re
 from dataclasses import replace
@@ -8,6 +8,7 @@ from tfbert.configs.model import ModelConfig, SentenceModel
 from tfbert.configs.weights import Weights
 from tfbert.errors import TfbertError
 from tfbert.pretrained.sources import find_source
+from tfbert.runs.exported import is_onnx_export, read_export
 from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
 from tfbert.runs.imported import MOST_TOKENS
 from tfbert.runs.start import load_start
@@ -21,13 +22,15 @@ _MAX_SEQ_LENGTH = 128  # as in Google's extract_features.py, which also keeps a 
 
 def as_finished_run(model: str | Path) -> Run | None:
     """A run's folder comes before a size of the same name. A `Path` is never a hub's name."""
+    if is_onnx_export(model):
+        return read_export(Path(model))
     is_absent = isinstance(model, Path) and not model.exists()
     return read_run(Path(model)) if is_absent or Path(model, RUN_FILE).is_file() else None
 
 
 def open_model(model: str | Path) -> tuple[Run, Weights]:
     if run := as_finished_run(model):
-        return run, read_weights(run)
+        return run, {} if run.is_export else read_weights(run)
     start = load_start(ModelSettings(model=model))
     bert, own = start.bert, start.sentence_model
     if start.run:
@@ -44,7 +47,7 @@ def open_run(run: str | Path) -> tuple[Run, Weights]:
     path = Path(run)
     is_name = isinstance(run, str) and bool(re.fullmatch(r"(hf://)?\w[\w.-]*[/-][\w.@/-]+", run))
     is_hub = is_name and not path.exists() and (len(path.parts) == 1 or not path.parent.exists())
-    if is_hub or (path / "config.json").is_file():
+    if is_hub or is_onnx_export(path) or (path / "config.json").is_file():
         return open_model(run)
     return (finished := read_run(path)), read_weights(finished)
 

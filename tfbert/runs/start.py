@@ -31,7 +31,8 @@ from tfbert.runs.folder import RUN_FILE, Run, read_run, read_weights
 from tfbert.runs.imported import imported_run
 from tfbert.settings.common import AUTO, ModelSettings, VocabularySettings, from_scratch
 from tfbert.tasks import Task
-from tfbert.text.vocabulary import Vocabulary, read_vocabulary
+from tfbert.text.vocabulary import Vocabulary
+from tfbert.text.vocabulary_files import read_vocabulary
 
 _PARTS = {
     WORDS: "the encoder",

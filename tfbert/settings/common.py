@@ -1,6 +1,6 @@
 """The settings that several jobs share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from tfbert.errors import TfbertError
 from tfbert.settings.checks import DataFrame, checked, flag
 from tfbert.settings.choices import Hub
+from tfbert.settings.columns import columns
 
 # These change how a job runs and where it writes, and never what it trains.
 NO_EFFECT_ON_RESULT = frozenset(
@@ -167,10 +168,6 @@ def model_flags(settings: VocabularySettings) -> list[str]:
         "do_lower_case": settings.do_lower_case,
     }
     return [word for k, v in flags.items() if v is not None for word in (f"--{k}", str(v))]
-
-
-def columns(text: str | Sequence[str] | None) -> tuple[str, ...]:
-    return (text,) if isinstance(text, str) else tuple(text or ())
 
 
 def dialect_problem(separator: str | None, quote: str | None) -> str | None:

@@ -5,13 +5,16 @@ from pathlib import Path
 from typing import Literal
 
 from tfbert.settings.checks import DataFrame, flag
+from tfbert.settings.choices import Quantization
 from tfbert.settings.common import LabelSettings, Settings, TableSettings
 from tfbert.settings.windows import WindowSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class _UseSettings(WindowSettings, TableSettings):
-    run: str | Path = flag(MISSING, "A finished run's folder, or a fine-tuned Hugging Face model.")
+    run: str | Path = flag(
+        MISSING, "A finished run's folder, an ONNX export, or a fine-tuned Hugging Face model."
+    )
     data: str | Path | DataFrame = flag(MISSING, "A table, in any format that make_records reads.")
     task: str | None = flag(None, "Which of the run's tasks. Default: its only one.")
     eval_batch_size: int = flag(128, "Examples in a batch.", at_least=1)
@@ -58,15 +61,22 @@ class ExportSettings(Settings):
     """Write a run's model in a format that other tools open."""
 
     run: str | Path = flag(MISSING, "A finished run's folder, or a fine-tuned Hugging Face model.")
-    format: Literal["savedmodel", "huggingface", "kerashub"] = flag(
-        MISSING, "A SavedModel from raw text to answers, a Transformers folder, or a preset."
+    format: Literal["onnx", "savedmodel", "huggingface", "kerashub"] = flag(
+        MISSING,
+        "A folder that answers without TensorFlow, a SavedModel from raw text to answers, "
+        "a Transformers folder, or a preset.",
+    )
+    quantize: Quantization = flag(
+        "none",
+        "`int8` makes an ONNX export a quarter of the size, and faster, and scores it on dev.",
     )
     output_dir: str | Path | None = flag(None, "Default: a new folder under runs/.")
     task: str | None = flag(
-        None, "Which of the run's tasks. Default: its only one, or in a SavedModel all."
+        None, "Which of the run's tasks. Default: its only one, or in ONNX and a SavedModel all."
     )
     encoder_only: bool = flag(False, "Leave the heads out.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._needs("task", "encoder_only", False)
+        self._needs("quantize", "format", "onnx")

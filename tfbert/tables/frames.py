@@ -13,16 +13,19 @@ FRAME = Path("DataFrame")  # stands for a file's name, in messages and manifests
 def frame_table(frame: pd.DataFrame) -> Table:
     """As in a Parquet file, an index that has a name counts as a column."""
     named = [name for name in frame.index.names if name is not None and name not in frame]
-    cells = (frame.reset_index(named) if named else frame).astype(object)
-    cells = cells.where(cells.notna(), None)
+    frame = frame.reset_index(named) if named else frame
+    cells = frame.astype(object).to_numpy(copy=True)
+    cells[pd.isna(cells)] = None
     changed = {
         place: new
-        for place, row in enumerate(cells.itertuples(False, None), 1)
+        for place, row in enumerate(map(tuple, cells), 1)
         if (new := mended(row)) is not row
     }
 
     def rows() -> Rows:
-        return ((n, changed.get(n, row)) for n, row in enumerate(cells.itertuples(False, None), 1))
+        return ((n, changed.get(n, row)) for n, row in enumerate(map(tuple, cells), 1))
 
-    warn_of_mended(table := Table(FRAME, "row", list(map(str, cells.columns)), rows), [*changed])
+    warn_of_mended(
+        table := Table(FRAME, "row", list(map(str, frame.columns.tolist())), rows), [*changed]
+    )
     return table

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tfbert.settings.common import TABLE_OPTIONS, columns
+from tfbert.settings.columns import columns
+from tfbert.settings.common import TABLE_OPTIONS
 
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " "}
 

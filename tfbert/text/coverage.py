@@ -37,10 +37,12 @@ class UnknownTokens:
 
     def add(self, texts: Texts, tokens: Sequence[Tokens]) -> None:
         for column, (ids, lengths) in zip(texts, tokens, strict=True):
-            running = np.r_[0, np.cumsum(ids == self.vocabulary.unknown_id)]
-            unknown = np.diff(running[np.r_[0, np.cumsum(lengths)]])
+            places = np.flatnonzero(ids == self.vocabulary.unknown_id)
+            unknown = np.bincount(
+                lengths.cumsum().searchsorted(places, "right"), None, len(lengths)
+            )
             self.tokens += len(ids)
-            self.unknown += int(running[-1])
+            self.unknown += len(places)
             self.texts += len(lengths)
             self.unread += int(((2 * unknown >= lengths) & (lengths > 0)).sum())
             room = _SAMPLE_TEXTS - len(self.sample)

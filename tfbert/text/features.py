@@ -97,5 +97,5 @@ def _kept_ids(tokens: Tokens, keep: Array, index: Array, layout: Layout, ops: An
     ends = ops.cumsum(tokens.lengths, dtype="int32")
     in_head = index < head_lengths(keep, layout, ops)[:, None]
     source = index + ops.where(in_head, (ends - tokens.lengths)[:, None], (ends - keep)[:, None])
-    after_a_zero = ops.pad(tokens.ids, [(1, 0)])
+    after_a_zero = ops.concatenate([ops.zeros(1, "int32"), tokens.ids])
     return ops.take(after_a_zero, ops.where((index >= 0) & (index < keep[:, None]), source + 1, 0))

@@ -1,11 +1,15 @@
 """Packing a batch's examples into few rows, so that padding costs almost nothing."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfbert.text.features import Features
+
+_GOLDEN = (5**0.5 - 1) / 2
+_CALL, _EXAMPLE = 0.5, 0.03  # what these cost, beside a row
 
 
 class Packed(NamedTuple):
@@ -19,22 +23,55 @@ class Packed(NamedTuple):
     starts: Any  # (examples,): where in that row its [CLS] is
 
 
-def pack(input_ids: np.ndarray, input_mask: np.ndarray, segment_ids: np.ndarray) -> Packed:
-    """Puts each example, longest first, into the first row that has room for it."""
-    count, length = input_ids.shape
-    lengths = input_mask.sum(axis=1)
-    rows, starts = np.zeros((2, count), np.int32)
-    used = np.zeros(count, np.int32)
-    for example in np.argsort(-lengths, kind="stable"):
-        row = np.argmax(used + lengths[example] <= length)
-        rows[example], starts[example] = row, used[row]
-        used[row] += lengths[example]
+class BatchShape(NamedTuple):
+    rows: int
+    examples: int
 
-    shape = (min(count, _round_up(int(rows.max()) + 1)), length)
+
+def pack(input_ids: np.ndarray, input_mask: np.ndarray, segment_ids: np.ndarray) -> Packed:
+    rows, starts = _first_fit(input_mask, len(input_ids))
+    count = min(len(input_ids), _round_up(int(rows.max()) + 1))
+    return _placed(Features(input_ids, input_mask, segment_ids), rows, starts, count)
+
+
+def pack_into(
+    features: Features, shapes: Sequence[BatchShape]
+) -> Iterator[tuple[np.ndarray, Packed]]:
+    """Batches of only these shapes, each with the indices of the examples that it starts with."""
+    rows, starts = _first_fit(features.input_mask, max(shape.examples for shape in shapes))
+    # The last rows hold the most examples. Spread out, they do not use up a batch's places.
+    rows = np.argsort(np.argsort(np.arange(rows.max() + 1) * _GOLDEN % 1))[rows].astype(np.int32)
+    counts, done = np.bincount(rows), 0
+    while done < len(counts):
+        running = counts[done:].cumsum()
+        fitting = {s: int((running[: s.rows] <= s.examples).sum()) for s in shapes}
+        shape = max(shapes, key=lambda s: fitting[s] / (_CALL + s.rows + _EXAMPLE * s.examples))
+        chosen = np.flatnonzero((rows >= done) & (rows < done + fitting[shape]))
+        parts = (*(each[chosen] for each in features), rows[chosen] - done, starts[chosen])
+        *own, own_rows, own_starts = pad_examples(parts, shape.examples)
+        yield chosen, _placed(Features(*own), own_rows, own_starts, shape.rows)
+        done += fitting[shape]
+
+
+def _first_fit(input_mask: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each example, longest first, goes into the first row that has room and under `most`."""
+    (count, length), lengths = input_mask.shape, input_mask.sum(axis=1)
+    rows, starts, used, members = np.zeros((4, count), np.int32)
+    for example in np.argsort(-lengths, kind="stable"):
+        row = np.argmax(used <= length - lengths[example])
+        rows[example], starts[example] = row, used[row]
+        members[row] += 1
+        used[row] += lengths[example] if members[row] < most else length
+    return rows, starts
+
+
+def _placed(features: Features, rows: np.ndarray, starts: np.ndarray, count: int) -> Packed:
+    input_ids, input_mask, segment_ids = features
+    length, lengths = input_ids.shape[1], input_mask.sum(axis=1)
     examples, positions = np.nonzero(np.arange(length) < lengths[:, None])
 
     def place(values: np.ndarray, padding: int) -> np.ndarray:
-        packed = np.full(shape, padding, np.int32)
+        packed = np.full((count, length), padding, np.int32)
         packed[rows[examples], starts[examples] + positions] = values
         return packed
 

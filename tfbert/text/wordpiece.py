@@ -3,9 +3,10 @@
 import re
 import string
 import unicodedata
-from collections.abc import Sequence
-from itertools import chain, pairwise
-from typing import NamedTuple
+from array import array
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -21,57 +22,61 @@ CJK = (
 )
 # What stands between spaces. To Python a few control characters are spaces, and BERT deletes them.
 _WORD = re.compile(rf"[{CJK}]|(?:[^\s{CJK}]+|[\v\f\x1c-\x1f\x85])+")
-_CACHED_WORDS = 2**17
+_CACHED_WORDS, _LONGEST_CACHED = 2**16, 40
 
 
-class _Pieces(NamedTuple):
-    ids: list[int]
-    offsets: list[Offsets]
+class _WordCache(dict[str, Any]):
+    """A hit runs no Python code, which makes this tokenizer faster than compiled ones."""
+
+    def __init__(self, compute: Callable[[str], Any]) -> None:
+        self._compute = compute
+
+    def __missing__(self, word: str) -> Any:
+        value = self._compute(word)
+        if len(self) >= _CACHED_WORDS:
+            self.clear()
+        if len(word) <= _LONGEST_CACHED:
+            self[word] = value
+        return value
 
 
 class WordPiece:
     def __init__(self, vocabulary: Vocabulary, clean: Clean = "none") -> None:
         self.vocabulary, self._clean = vocabulary, clean
-        self._cache: dict[str, _Pieces] = {}
+        self._ids, self._offsets = _WordCache(self._id_bytes), _WordCache(self._places)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        ids = [
-            [each for word in _words(text) for each in self._pieces(word).ids]
-            for text in cleaned(texts, self._clean)
-        ]
-        lengths = np.fromiter(map(len, ids), np.int32)
-        return Tokens(np.fromiter(chain.from_iterable(ids), np.int32), lengths)
+        look_up = self._ids.__getitem__
+        ids = [b"".join(map(look_up, _words(text))) for text in cleaned(texts, self._clean)]
+        lengths = np.fromiter(map(len, ids), np.int32) // 4
+        return Tokens(np.frombuffer(bytearray().join(ids), np.int32), lengths)
 
     def offsets(self, texts: Sequence[str]) -> list[list[Offsets]]:
         return [
             [
                 (word.start() + start, word.start() + end)
                 for word in _WORD.finditer(text)
-                for start, end in self._pieces(word[0]).offsets
+                for start, end in self._offsets[word[0]]
             ]
             for text in cleaned(texts, self._clean)
         ]
 
-    def _pieces(self, word: str) -> _Pieces:
-        if (pieces := self._cache.get(word)) is None:
-            if len(self._cache) >= _CACHED_WORDS:
-                self._cache.clear()
-            pieces = self._cache[word] = self._split(word)
-        return pieces
+    def _id_bytes(self, word: str) -> bytes:
+        return array("i", [match[0] for match in self._matches(self._normalized(word))]).tobytes()
 
-    def _split(self, word: str) -> _Pieces:
+    def _places(self, word: str) -> list[Offsets]:
         text = self._normalized(word)
         # Which of the word's characters each of the normalized ones comes from.
         origins = [n for n, each in enumerate(word) for _ in self._normalized(each)] + [len(word)]
-        marks = (n for n, each in enumerate(text) if _is_punctuation(each))
+        # An accent that was dropped stays with its letter.
+        return [
+            (origins[a], max(origins[b], origins[b - 1] + 1)) for _, a, b in self._matches(text)
+        ]
+
+    def _matches(self, text: str) -> list[tuple[int, int, int]]:
+        marks = () if text.isalnum() else (n for n, c in enumerate(text) if _is_punctuation(c))
         cuts = [0, *(cut for n in marks for cut in (n, n + 1)), len(text)]
-        pieces = _Pieces([], [])
-        for first, last in pairwise(cuts):
-            for token_id, start, end in self._longest_matches(text, first, last):
-                pieces.ids.append(token_id)
-                # An accent that was dropped stays with its letter.
-                pieces.offsets.append((origins[start], max(origins[end], origins[end - 1] + 1)))
-        return pieces
+        return [each for part in pairwise(cuts) for each in self._longest_matches(text, *part)]
 
     def _normalized(self, word: str) -> str:
         if _is_plain(word):

@@ -17,7 +17,8 @@ from tfbert.kinds.linear import Linear
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.variables import from_weights
 from tfbert.records.record_set import RecordSet
-from tfbert.runs.inference import Embedding, Predictor
+from tfbert.runs.inference import Predictor
+from tfbert.serving.pipeline import Embedding
 from tfbert.tasks import Task
 from tfbert.text.rearrange import prefixed
 from tfbert.training.batches.order import generator
@@ -59,7 +60,7 @@ class FrozenEncoder:
             for some in (rows[start : start + BATCH] for start in starts):
                 features = prefixed(train.read(some), prefix_id, self._records.layout)
                 clock = time.monotonic()
-                found = self._predict([features], wanted), train.labels[some]
+                found = self._predict(features, wanted), train.labels[some]
                 self.timings.append(
                     Timing(int(features.input_mask.sum()), time.monotonic() - clock)
                 )

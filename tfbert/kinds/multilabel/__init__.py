@@ -14,8 +14,8 @@ from tfbert.console import counted
 from tfbert.errors import listing
 from tfbert.kinds import class_labels, classification, regression
 from tfbert.kinds.checks import of_one_class
+from tfbert.kinds.decoding import Columns
 from tfbert.kinds.interface import (
-    Columns,
     LabelFeature,
     Ranked,
     Reading,
@@ -23,13 +23,12 @@ from tfbert.kinds.interface import (
     sequence_classifier,
 )
 from tfbert.kinds.linear import Linear, fit_sigmoids
-from tfbert.kinds.multilabel import baselines
+from tfbert.kinds.multilabel import baselines, decoding
 from tfbert.kinds.multilabel.cells import read_labels
 from tfbert.kinds.multilabel.thresholds import choose_thresholds
 from tfbert.kinds.plots import name_ticks, scores_by_name
 from tfbert.labels import LabelError, Where
 from tfbert.settings.choices import Metric
-from tfbert.tables.arrays import objects
 from tfbert.tasks import Task
 
 if TYPE_CHECKING:
@@ -106,11 +105,7 @@ def parse(task: Task, cells: Sequence[str]) -> np.ndarray:
 
 
 def spell(task: Task, labels: np.ndarray) -> np.ndarray:
-    return _listed(task.classes, labels)
-
-
-def _listed(values: Sequence[Any], labels: np.ndarray) -> np.ndarray:
-    return objects([values[index] for index in row.nonzero()[0]] for row in labels)
+    return decoding.listed(task.classes, labels)
 
 
 def strata(labels: np.ndarray) -> np.ndarray:
@@ -161,26 +156,11 @@ def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
 # Answers and scores
 
 
-def _thresholds(task: Task) -> np.ndarray:
-    return np.array(task.thresholds or [0.5] * len(task.classes))
-
-
-def _chances(outputs: np.ndarray) -> np.ndarray:
-    return special.expit(outputs.astype(np.float64))
-
-
-def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
-    return _chances(outputs) >= _thresholds(task)
-
-
-def answers(task: Task, outputs: np.ndarray) -> Columns:
-    names = _listed(class_labels.class_values(task), decide(task, outputs)).tolist()
-    columns = zip(task.classes, _chances(outputs).T.tolist(), strict=True)
-    return {"prediction": names, **{f"probability_{name}": each for name, each in columns}}
+decide, answers = decoding.decide, decoding.answers
 
 
 def ranked(task: Task, outputs: np.ndarray, count: int) -> Ranked:
-    return classification.likeliest(task, _chances(outputs), count)
+    return classification.likeliest(task, decoding.chances(outputs), count)
 
 
 def tally(task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
@@ -221,12 +201,12 @@ def remarks(task: Task, outputs: np.ndarray) -> list[str]:
 def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
     counts = tally(task, labels, decide(task, outputs)).sum(axis=0).reshape(3, -1)
     scores = scores_by_name("label", task.classes, counts)
-    thresholds = dict(zip(task.classes, _thresholds(task).tolist(), strict=True))
+    thresholds = dict(zip(task.classes, decoding.thresholds(task).tolist(), strict=True))
     return {"Labels": {**scores, "threshold": [thresholds[name] for name in scores["label"]]}}
 
 
 def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
-    chances, given = _chances(outputs), decide(task, outputs)
+    chances, given = decoding.chances(outputs), decide(task, outputs)
     return {
         "Most confident false labels": (chances * (given > labels)).max(axis=1),
         "Labels missed by the most": ((1 - chances) * (given < labels)).max(axis=1),
@@ -264,7 +244,7 @@ def draw_answers(axes: "Axes", task: Task, labels: np.ndarray, outputs: np.ndarr
 def served(task: Task, outputs: Any, ops: Any) -> dict[str, Any]:
     """A tensor holds no lists, so `prediction` has each label in its column, or an empty string."""
     chances, names = ops.sigmoid(outputs), ops.convert_to_tensor(("", *task.classes), "string")
-    given = ops.cast(chances >= _thresholds(task).astype(np.float32), "int32")
+    given = ops.cast(chances >= decoding.thresholds(task).astype(np.float32), "int32")
     ids = given * ops.arange(1, len(task.classes) + 1, dtype="int32")
     return {"probabilities": chances, "prediction": ops.take(names, ids, axis=0)}
 
@@ -274,7 +254,7 @@ output_names = classification.output_names
 
 def transformers_model(task: Task) -> TransformersModel:
     model = sequence_classifier(task, "multi_label_classification")
-    thresholds = dict(zip(task.classes, _thresholds(task).tolist(), strict=True))
+    thresholds = dict(zip(task.classes, decoding.thresholds(task).tolist(), strict=True))
     note = "A text has each label whose score reaches its entry under `thresholds` in config.json."
     return model._replace(config={**model.config, "thresholds": thresholds}, notes=[note])
 

@@ -3,20 +3,20 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
 from tfbert.configs.model import HeadConfig
 from tfbert.errors import TfbertError
 from tfbert.kinds import classification, regression
 from tfbert.kinds.checks import of_one_class
-from tfbert.kinds.interface import Columns, LabelFeature, Ranked, Reading, TransformersModel
+from tfbert.kinds.decoding import Columns
+from tfbert.kinds.interface import LabelFeature, Ranked, Reading, TransformersModel
 from tfbert.kinds.plots import histogram
-from tfbert.kinds.span import baselines
+from tfbert.kinds.span import baselines, decoding
 from tfbert.kinds.span import windowing as windowing
 from tfbert.kinds.span.cells import read_answers
 from tfbert.kinds.span.scores import answer_scores
@@ -130,7 +130,7 @@ def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
     """Unless one is given, the threshold for no answer that scores best."""
     if not task.version_2_with_negative or task.null_score_diff_threshold is not None:
         return task
-    gaps = np.array([_null_gap(task, each) for each in outputs])
+    gaps = np.array([decoding.null_gap(task, each) for each in outputs])
     with_answer, without = (
         tally(task, labels, decide(replace(task, null_score_diff_threshold=each), outputs))
         for each in (np.inf, -np.inf)
@@ -148,69 +148,19 @@ def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
 # Answers and scores
 
 
-def _null_gap(task: Task, output: Any) -> float:
-    """By how much no answer beats the best one."""
-    best = output["best"][0]["score"] if len(output["best"]) else -np.inf
-    return float(sum(output["null_logits"]) - best)
-
-
-def _chosen(task: Task, output: Any) -> dict[str, Any] | None:
-    is_null = _null_gap(task, output) > (task.null_score_diff_threshold or 0)
-    has_none = not len(output["best"]) or (task.version_2_with_negative and is_null)
-    return None if has_none else output["best"][0]
-
-
-def _answer(task: Task, output: Any) -> str:
-    return (_chosen(task, output) or {"text": ""})["text"]
-
-
-def _n_best(task: Task, output: Any) -> list[dict[str, Any]]:
-    """As in nbest_predictions.json. The probabilities are among these answers alone."""
-    entries = list(output["best"])
-    if task.version_2_with_negative or not entries:
-        start, end = map(float, output["null_logits"])
-        null = {"text": "", "score": start + end, "start_logit": start}
-        entries = sorted([*entries, null], key=itemgetter("score"), reverse=True)[
-            : task.n_best_size
-        ]
-        entries += [] if null in entries else [null]
-    chances = special.softmax([each["score"] for each in entries]).tolist()
-    return [
-        {
-            "text": each["text"],
-            "probability": chance,
-            "start_logit": each["start_logit"],
-            "end_logit": each["score"] - each["start_logit"],
-        }
-        for each, chance in zip(entries, chances, strict=True)
-    ]
-
-
 OWN_FILES = {
-    "nbest_predictions.json": _n_best,
-    "predictions.json": _answer,
-    "null_odds.json": lambda task, output: min(_null_gap(task, output), 1e6),
+    "nbest_predictions.json": decoding.n_best,
+    "predictions.json": decoding.answer,
+    "null_odds.json": lambda task, output: min(decoding.null_gap(task, output), 1e6),
 }
 
 
-def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
-    return objects(_answer(task, each) for each in outputs)
-
-
-def answers(task: Task, outputs: np.ndarray) -> Columns:
-    chosen = [_chosen(task, each) or {"text": "", "start": -1} for each in outputs]
-    chances = [{e["text"]: e["probability"] for e in _n_best(task, each)} for each in outputs]
-    return {
-        "prediction": [each["text"] for each in chosen],
-        "start": [each["start"] for each in chosen],
-        "end": [each["start"] + len(each["text"]) for each in chosen],
-        "probability": [own.get(e["text"], 0.0) for e, own in zip(chosen, chances, strict=True)],
-    }
+decide, answers = decoding.decide, decoding.answers
 
 
 def ranked(task: Task, outputs: np.ndarray, count: int) -> Ranked:
     nothing = [{"text": None, "probability": 0.0}] * count
-    lists = [_n_best(task, each) + nothing for each in outputs]
+    lists = [decoding.n_best(task, each) + nothing for each in outputs]
     return [
         ([own[n]["text"] for own in lists], [own[n]["probability"] for own in lists])
         for n in range(min(count, task.n_best_size or count))

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from tfbert.kinds import marks
-from tfbert.kinds.span.candidates import candidates
+from tfbert.kinds.span import decoding
 from tfbert.tables.arrays import objects
 from tfbert.tasks import Task, Texts
 from tfbert.text.tokenizer import Tokenizer
@@ -72,25 +72,7 @@ def probe(vectors: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
     return vectors[:0, 0], targets[:0]
 
 
-def merge(task: Task, text: str, windows: Windows, outputs: np.ndarray) -> dict[str, Any]:
-    """The `best` answers, no two alike, the logits of none, and each token's log-probabilities."""
-    found, best = candidates(task, windows, outputs), dict[str, dict[str, Any]]()
-    for n in np.argsort(-found.scores, kind="stable")[: np.isfinite(found.scores).sum()]:
-        start, end = int(windows.offsets[found.first[n], 0]), int(windows.offsets[found.last[n], 1])
-        logits = {"score": float(found.scores[n]), "start_logit": float(found.start_logits[n])}
-        if answer := text[start:end].rstrip():  # a token may be only a space
-            start, answer = start + len(answer) - len(answer.lstrip()), answer.lstrip()
-            best.setdefault(answer, {"text": answer, "start": start, **logits})
-        if len(best) == task.n_best_size:
-            break
-    surest = outputs[:, 0].sum(axis=1).argmin()  # the window that most believes in an answer
-    logs = special.log_softmax(outputs, axis=1)
-    return {
-        "best": list(best.values()),
-        "null_logits": outputs[surest, 0],
-        "offsets": windows.offsets.ravel(),
-        "log_probabilities": np.r_[logs.reshape(-1, 2)[windows.homes], logs[[surest], 0]].ravel(),
-    }
+merge = decoding.merge
 
 
 def as_examples(

@@ -14,12 +14,14 @@ from tfbert.configs.model import HeadConfig
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import class_labels, classification, regression
 from tfbert.kinds.checks import of_one_class
-from tfbert.kinds.interface import Columns, LabelFeature, Reading, TransformersModel
+from tfbert.kinds.decoding import Columns
+from tfbert.kinds.interface import LabelFeature, Reading, TransformersModel
 from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.plots import scores_by_name
-from tfbert.kinds.tagging import schemes
+from tfbert.kinds.tagging import decoding, schemes
 from tfbert.kinds.tagging import windowing as windowing
-from tfbert.kinds.tagging.cells import read_tags, words_of
+from tfbert.kinds.tagging.cells import read_tags
+from tfbert.kinds.tagging.decoding import words_of
 from tfbert.kinds.tagging.schemes import OUTSIDE, entities, has_entities, type_of
 from tfbert.labels import LabelError, Where, are_numbers
 from tfbert.settings.choices import Metric
@@ -167,15 +169,7 @@ def divergence(task: Task) -> str:
 # Answers and scores
 
 
-def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
-    return objects(list(output["tags"]) for output in outputs)
-
-
-def answers(task: Task, outputs: np.ndarray) -> Columns:
-    values = dict(zip(task.classes, class_labels.class_values(task), strict=True))
-    return {
-        "prediction": [e.get("entities", [values.get(t, t) for t in e["tags"]]) for e in outputs]
-    }
+decide, answers = decoding.decide, decoding.answers
 
 
 def _pairs(labels: np.ndarray, predictions: np.ndarray) -> Iterator[tuple[list[str], list[str]]]:

@@ -8,20 +8,16 @@ from typing import Any
 
 from tfbert.console import counted
 from tfbert.kinds.interface import LabelCell
+from tfbert.kinds.tagging.decoding import words_of
 from tfbert.kinds.tagging.schemes import OUTSIDE, bio_tag
 from tfbert.tables.cells import CellError, Words, as_text, structured
 from tfbert.tasks import Task
-from tfbert.text.words import word_offsets
 
 # What annotation tools call the parts of a span.
 _START, _END = ("start", "start_offset", "begin"), ("end", "end_offset")
 _TYPE = ("type", "label", "labels", "entity_group", "entity", "tag")
 
 Offsets = Sequence[tuple[int, int]]
-
-
-def words_of(text: str) -> Offsets:
-    return text.offsets if isinstance(text, Words) else word_offsets(text)
 
 
 def read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelCell:

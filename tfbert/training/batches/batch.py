@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from tfbert.runs.inference import packed_spec
 from tfbert.text.packing import Packed
 
 
@@ -44,7 +43,7 @@ def batch_spec(batch: AnyBatch) -> AnyBatch:
     def spec(array: Any, is_open: bool = False) -> tf.TensorSpec:
         return tf.TensorSpec([None] * array.ndim if is_open else array.shape, array.dtype)
 
-    packed = packed_spec(batch.packed.input_ids.shape[1], len(batch.packed.rows))
+    packed = _packed_spec(batch.packed.input_ids.shape[1], len(batch.packed.rows))
     fixed = tf.nest.map_structure(spec, batch)._replace(packed=packed)
     if isinstance(batch, Batch):
         return fixed
@@ -52,3 +51,10 @@ def batch_spec(batch: AnyBatch) -> AnyBatch:
     return fixed._replace(
         targets=fixed.targets | {"mlm": mlm}, places=spec(batch.places, is_open=True)
     )
+
+
+def _packed_spec(length: int, examples: int) -> Packed:
+    """The row count is left open, so a function is traced once, and only compiled for each."""
+    tokens = tf.TensorSpec([None, length], tf.int32)
+    places = tf.TensorSpec([examples], tf.int32)
+    return Packed(tokens, tokens, tokens, tokens, places, places)

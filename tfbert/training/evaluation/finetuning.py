@@ -12,12 +12,15 @@ from tfbert.configs.weights import Weights
 from tfbert.datasets.examples import texts_of
 from tfbert.kinds import kind_of
 from tfbert.model.variables import set_weights
+from tfbert.records.reader import Records
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.folder import Run
 from tfbert.runs.inference import Predictor
 from tfbert.runs.models import inference_model
 from tfbert.scoring.metrics import Scores, overall, score
+from tfbert.serving.pipeline import merged
 from tfbert.tables.arrays import as_column
+from tfbert.tables.table import CHUNK_ROWS
 from tfbert.tasks import Task, Texts
 from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.windows import Windows, windows_of
@@ -45,11 +48,11 @@ class TaskEvaluator:
         return {t.name: self._outputs(t, split) for t in self._records.tasks if len(parts[t.name])}
 
     def _outputs(self, task: Task, split: str) -> np.ndarray:
-        part, size = self._records.splits[split][task.name], self._predict.batch_size
-        if kind_of(task).windowing:
-            outputs = self._predict.merged(task, *self._windows(split, task))
+        part = self._records.splits[split][task.name]
+        if windowing := kind_of(task).windowing:
+            outputs = merged(self._predict, windowing.merge, task, *self._windows(split, task))
         else:
-            outputs = self._predict(map(part.read, part.batches(size)), task.name)
+            outputs = self._of_records(part, task.name, np.arange(len(part)))
         with np.errstate(invalid="ignore"):
             loss = kind_of(task).loss(task, self._labels(split, task), outputs)
         if not math.isfinite(loss):
@@ -58,9 +61,11 @@ class TaskEvaluator:
 
     def train_outputs(self, weights: Weights, task: str, indices: np.ndarray) -> np.ndarray:
         set_weights(self._predict.model, weights)
-        train, size = self._records.splits["train"][task], self._predict.batch_size
-        batches = (indices[start : start + size] for start in range(0, len(indices), size))
-        return self._predict(map(train.read, batches), task)
+        return self._of_records(self._records.splits["train"][task], task, indices)
+
+    def _of_records(self, part: Records, task: str, indices: np.ndarray) -> np.ndarray:
+        chunks = (indices[n : n + CHUNK_ROWS] for n in range(0, len(indices), CHUNK_ROWS))
+        return np.concatenate([self._predict(part.read(each), task) for each in chunks])
 
     def tuned(self, task: Task, dev: Mapping[str, np.ndarray]) -> Task:
         """With the thresholds that suit these dev outputs, if it has any."""

@@ -11,15 +11,11 @@ from scipy import sparse
 from tfbert.configs.model import HeadConfig
 from tfbert.console import counted
 from tfbert.errors import TfbertError
-from tfbert.kinds.interface import (
-    Columns,
-    LabelFeature,
-    Reading,
-    TransformersModel,
-    sequence_classifier,
-)
+from tfbert.kinds.decoding import Columns
+from tfbert.kinds.interface import LabelFeature, Reading, TransformersModel, sequence_classifier
 from tfbert.kinds.linear import Linear, fit_ridge
 from tfbert.kinds.plots import histogram
+from tfbert.kinds.regression import decoding
 from tfbert.kinds.tfidf import TFIDF_METHOD, tfidf
 from tfbert.labels import LabelError, Where, as_number, missing_label_flag
 from tfbert.settings.choices import Divergence, Metric
@@ -140,12 +136,7 @@ windowing = prior_shift = output_factor = probabilities = ranked = None
 # Answers and scores
 
 
-def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
-    return outputs[:, 0]
-
-
-def answers(task: Task, outputs: np.ndarray) -> Columns:
-    return {"prediction": decide(task, outputs).tolist()}
+decide, answers = decoding.decide, decoding.answers
 
 
 def tally(task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:

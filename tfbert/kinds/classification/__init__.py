@@ -11,15 +11,15 @@ from tfbert.configs.model import HeadConfig
 from tfbert.errors import listing
 from tfbert.kinds.class_labels import (
     class_key,
-    class_values,
     distinct_classes,
     review_classes,
     short_names,
     task_indices,
 )
+from tfbert.kinds.classification import decoding
 from tfbert.kinds.confidence import logit_factor
+from tfbert.kinds.decoding import Columns, class_values
 from tfbert.kinds.interface import (
-    Columns,
     LabelFeature,
     Ranked,
     Reading,
@@ -152,15 +152,7 @@ output_factor = logit_factor
 # Answers and scores
 
 
-def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
-    return outputs.argmax(axis=1)
-
-
-def answers(task: Task, outputs: np.ndarray) -> Columns:
-    values = class_values(task)
-    names = [values[index] for index in decide(task, outputs)]
-    columns = zip(task.classes, probabilities(outputs).T.tolist(), strict=True)
-    return {"prediction": names, **{f"probability_{name}": each for name, each in columns}}
+decide, answers, probabilities = decoding.decide, decoding.answers, decoding.probabilities
 
 
 def ranked(task: Task, outputs: np.ndarray, count: int) -> Ranked:
@@ -196,10 +188,6 @@ def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
 
 def normalized(value: Any) -> Any:
     return value
-
-
-def probabilities(outputs: np.ndarray) -> np.ndarray:
-    return special.softmax(outputs.astype(np.float64), axis=1)
 
 
 # The report

@@ -1,0 +1,93 @@
+"""What int8 costs and gains: both graphs answer the run's dev rows."""
+
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert.console import counted, progress, warn
+from tfbert.datasets.examples import texts_of
+from tfbert.files import sha256
+from tfbert.kinds import kind_of
+from tfbert.records.manifest import MANIFEST_FILE
+from tfbert.runs.answering import pipeline_of
+from tfbert.runs.folder import Run
+from tfbert.runs.results import read_table, table_file
+from tfbert.scoring.metrics import score
+from tfbert.serving.session import Session
+from tfbert.tables.arrays import as_array
+from tfbert.tasks import Task, Texts
+
+_MOST_ROWS, _AT_ONCE = 2048, 256
+_NOTABLE_LOSS = 0.005
+
+
+class _Answered(NamedTuple):
+    score: float
+    texts_a_second: float
+
+
+def try_int8(run: Run, exact: bytes, quantized: bytes) -> list[str]:
+    """Sentences for the user. `run` has the export's own tasks and heads."""
+    notes = [f"int8 takes {len(quantized) / 1e6:.1f} MB, and float32 {len(exact) / 1e6:.1f} MB."]
+    found = {task: rows for task in run.tasks if (rows := _dev_rows(run, task))}
+    sessions = [Session(each, run.model, run.layout) for each in (exact, quantized) if found]
+    for task, (texts, labels) in found.items():
+        before, after = (_answered(run, each, task, texts, labels) for each in sessions)
+        title = kind_of(task).METRICS[task.metric]
+        notes.append(
+            f"{task.name}, on {counted(len(labels), 'dev row')}: {title} {after.score:.4f} in int8 "
+            f"and {before.score:.4f} in float32 ({after.score - before.score:+.4f}), at "
+            f"{after.texts_a_second:,.0f} and {before.texts_a_second:,.0f} texts a second."
+        )
+        if round(lost := before.score - after.score, 6) > _NOTABLE_LOSS:
+            warn(
+                f"In int8, {task.name} loses {lost:.4f} of its {title} on dev. "
+                "To keep it, export without --quantize."
+            )
+    if unscored := [task.name for task in run.tasks if task not in found]:
+        notes.append(
+            f"No dev rows of {', '.join(unscored)} were found, so int8 was not scored there. "
+            "Compare `evaluate` on this export with `evaluate` on the run."
+        )
+    return notes
+
+
+def _answered(
+    run: Run, session: Session, task: Task, texts: Texts, labels: np.ndarray
+) -> _Answered:
+    if windowing := kind_of(task).windowing:
+        texts = windowing.as_labelled(texts, labels)
+    starts, parts = range(0, len(labels), _AT_ONCE), []
+    chunks = ((None, [column[n : n + _AT_ONCE] for column in texts]) for n in starts)
+    pipeline, began = pipeline_of(run, session, task, is_quiet=True), time.perf_counter()
+    with progress(f"Scoring {task.name}", len(labels)) as advance:
+        for _, outputs in pipeline(chunks):
+            parts.append(outputs)
+            advance(len(outputs), "")
+    speed = len(labels) / (time.perf_counter() - began)
+    return _Answered(score(task, labels, np.concatenate(parts))[task.metric], speed)
+
+
+def _dev_rows(run: Run, task: Task) -> tuple[Texts, np.ndarray] | None:
+    """The run's own copy. Release 1 kept none, but its records may still be where they were."""
+    if table_file(run, task.name, "dev").is_file():
+        rows = read_table(run, task.name, "dev")
+        labels = as_array(rows["label"])
+    elif _has_its_records(run):
+        from tfbert.records.record_set import open_record_set  # loads TensorFlow
+
+        records = open_record_set(Path(run.settings["records"]), run.vocabulary)
+        if not len(labels := records.labels("dev", task)):
+            return None
+        rows = records.rows("dev", task)
+    else:
+        return None
+    some = np.sort(np.random.default_rng(0).permutation(len(labels))[:_MOST_ROWS])
+    return texts_of(rows.iloc[some]), labels[some]
+
+
+def _has_its_records(run: Run) -> bool:
+    manifest = Path(run.settings.get("records", ""), MANIFEST_FILE)
+    return manifest.is_file() and sha256(manifest) == run.fingerprints.get("records")
