@@ -20,6 +20,7 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 
 benchmark: $(VENV)/.installed $(PEER)/.installed
+	$(BIN)/python benchmarks/serving.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
 
 quality: $(VENV)/.installed

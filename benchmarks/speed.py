@@ -12,12 +12,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from dataclasses import astuple, dataclass, field
+from dataclasses import astuple
 from pathlib import Path
 
-from common import megabytes, spread
+from common import spread
 from trials.trial import SHAPES, VOCABULARY, Trial
+from turns import Contender, header, row, start
 
 _TRIALS = Path(__file__).with_name("trials")
 _ROWS = {  # the steps in a round, by work, size and precision
@@ -31,42 +31,6 @@ _ROWS = {  # the steps in a round, by work, size and precision
     "finetune-tiny-bfloat16": 25,
     "finetune-mini-bfloat16": 8,
 }
-# Without these, glibc hands PyTorch's buffers back to the kernel at every step.
-_KEEP_MEMORY = {f"MALLOC_{name}_THRESHOLD_": "4000000000" for name in ("MMAP", "TRIM")}
-
-
-@dataclass
-class Contender:
-    process: subprocess.Popen[str]
-    log: Path
-    started: float
-    speeds: list[float] = field(default_factory=list)
-    start_up: float = 0.0
-    compiling: float = 0.0
-
-    def take_turn(self, trial: Trial) -> None:
-        if self.speeds:
-            print(file=self.process.stdin, flush=True)
-        if not (line := self.process.stdout.readline()):
-            sys.exit(f"{self.log.read_text()}\n{self.log.stem} failed, as shown above.")
-        seconds, began, self.compiling = json.loads(line)
-        self.start_up = began - self.started
-        self.speeds.append(trial.examples / seconds)
-
-    def finish(self) -> float:
-        """Ends the process, and returns its peak memory in MB."""
-        self.process.stdin.close()
-        return megabytes(os.wait4(self.process.pid, 0)[2])
-
-
-def start(name: str, program: list[str], trial: Trial) -> Contender:
-    command = [*program, *map(str, astuple(trial))]
-    env, log = os.environ | (_KEEP_MEMORY if name == "PyTorch" else {}), trial.folder / name
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with log.open("w") as errors:
-        return Contender(
-            subprocess.Popen(command, env=env, stderr=errors, **pipes), log, time.time()
-        )
 
 
 def needed_gflop(trial: Trial) -> float:
@@ -89,8 +53,8 @@ def compare(
     for _ in range(rounds):
         for name, program in programs.items():
             if name not in contenders:
-                contenders[name] = start(name, program, trial)
-            contenders[name].take_turn(trial)
+                contenders[name] = start([*program, *map(str, astuple(trial))], trial.folder / name)
+            contenders[name].take_turn(trial.examples)
     own, *peers = (each.speeds for each in contenders.values())
     ratios = [speed / max(others) for speed, *others in zip(own, *peers, strict=True)]
     share = statistics.median(own) * needed_gflop(trial) / peak
@@ -99,15 +63,7 @@ def compare(
         f"{c.start_up:.0f} + {c.compiling:.0f} s, {c.finish():,.0f} MB" for c in contenders.values()
     ]
     name = f"{trial.work}, {trial.size}" + (", bfloat16" if trial.precision == "bfloat16" else "")
-    return _row(name, *speeds), _row(name, *costs)
-
-
-def _row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def _header(*cells: str) -> str:
-    return f"\n{_row(*cells)}\n{'|---' * len(cells)}|"
+    return row(name, *speeds), row(name, *costs)
 
 
 def _output(script: str, *arguments: object) -> str:
@@ -140,13 +96,13 @@ def main() -> None:
         programs["KerasHub"] = [sys.executable, str(_TRIALS / "with_kerashub.py")]
 
     with tempfile.TemporaryDirectory() as scratch:
-        trials = [Trial(Path(scratch), *row.split("-"), _ROWS[row]) for row in flags.only]
+        trials = [Trial(Path(scratch), *name.split("-"), _ROWS[name]) for name in flags.only]
         predictions = {each.size: each.steps for each in trials if each.work == "predict"}
         _output("prepare.py", scratch, flags.data, json.dumps(predictions))
         peaks = json.loads(_output("peak.py"))
         print(f"Peak GFLOP/s: {', '.join(f'{v:,.0f} in {k}' for k, v in peaks.items())}.")
-        print(_header("Examples/s", *programs, "Times the faster peer", "Share of peak"))
-        costs = [_header("Start-up + compilation, peak memory", *programs)]
+        print(header("Examples/s", *programs, "Times the faster peer", "Share of peak"))
+        costs = [header("Start-up + compilation, peak memory", *programs)]
         for trial in trials:
             speeds, cost = compare(trial, programs, flags.rounds, peaks[trial.precision])
             print(speeds, flush=True)

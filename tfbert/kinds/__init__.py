@@ -1,4 +1,4 @@
-"""A file or a folder for each kind of task. Nothing outside this package asks which one it has."""
+"""A folder for each kind of task. Nothing outside this package asks which one it has."""
 
 from tfbert.kinds import classification, multilabel, regression, span, tagging
 from tfbert.kinds.interface import Kind
