@@ -11,6 +11,7 @@ import json
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,8 +25,10 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.confidence import calibration_error
 from tfbert.reports.baselines import stored_baselines
 from tfbert.reports.findings import BERT, assess, confidence_of
-from tfbert.runs.folder import read_run
+from tfbert.runs.comparison import read_comparison
+from tfbert.runs.folder import is_finished, read_run
 from tfbert.runs.results import read_results
+from tfbert.settings.common import as_flags
 
 SEEDS = (12345, 1, 2)
 ROWS = {
@@ -40,6 +43,17 @@ ROWS = {
     "wnut17-tiny": "--model tiny",
     "wnut17-minilm": "--model sentence-transformers/all-MiniLM-L6-v2",
     "xquad-fit": "--model tiny --num_train_epochs 20",
+}
+_MINILM = "--model sentence-transformers/all-MiniLM-L6-v2 --pooling mean --frozen_layers 3"
+# Each teacher's flags, or the study that has them, and then those of `distill`.
+STUDENTS = {
+    "banking77-distilled": (
+        f"{_MINILM} --num_train_epochs 3 --average_weights false",
+        "--minutes 6",
+    ),
+    "few-distilled": (_MINILM, "--minutes 6 --unlabelled_data unlabelled.csv"),
+    "finefoods-distilled": ("finefoods-best.toml", ""),
+    "cs224n-distilled": ("multitask-best.toml", ""),
 }
 # A data set's own dev file is the test split, so no choice sees it. XQuAD shows only the fit.
 TASKS = {
@@ -73,7 +87,8 @@ def data_flags(name: str, data: Path, folder: Path, seed: int) -> list[object]:
     train, test = (
         pd.read_parquet(folder / f"whole/category/{s}.parquet") for s in ("train", "test")
     )
-    train.groupby("label").sample(10, random_state=seed).to_csv(folder / "train.csv")
+    (few := train.groupby("label").sample(10, random_state=seed)).to_csv(folder / "train.csv")
+    train.drop(few.index)[["text"]].to_csv(folder / "unlabelled.csv", index=False)
     test.to_csv(folder / "test.csv")
     (folder / "few.toml").write_text('[tasks.intent]\ntrain = "train.csv"\ntest = "test.csv"\n')
     return ["--dataset", "few.toml"]
@@ -97,29 +112,67 @@ def scores(folder: Path) -> list[float]:
     return [*pair(0, first), *pair(0, second), calibration_error(*sure) if sure else np.nan]
 
 
+def others(folder: Path) -> list[float]:
+    """Of a student: the same two figures for its int8 export, and for its teacher."""
+    run = read_run(folder)
+    systems = read_comparison(run).systems
+
+    def figures(place: int) -> list[float]:
+        scores = {task: systems[task.name][place].scores for task in run.tasks}
+        if len(scores) == 1:
+            return [each.value for each in scores[run.tasks[0]].values()]
+        return [
+            np.mean([kind_of(t).normalized(own[t.metric].value) for t, own in scores.items()]),
+            np.nan,
+        ]
+
+    return [*figures(-1), *figures(0)]
+
+
+def train(row: str, data: Path, folder: Path, seed: int) -> float:
+    """Writes `run`, and returns the seconds of that command."""
+    seeded, verb = ["--random_seed", seed], "finetune" if row in ROWS else "distill"
+    if row in ROWS:
+        words = [*data_flags(row.split("-")[0], data, folder, seed), *ROWS[row].split()]
+    else:
+        words = ["--teacher=teacher", "--model=tiny", *STUDENTS[row][1].split()]
+        if not is_finished(folder / "teacher"):
+            given = data_flags(row.split("-")[0], data, folder, seed)
+            tfbert(folder, "finetune", *given, *teacher_flags(row), *seeded, "--output_dir=teacher")
+    began = time.monotonic()
+    tfbert(folder, verb, *words, *seeded, "--output_dir=run")
+    return time.monotonic() - began
+
+
+def teacher_flags(row: str) -> list[str]:
+    if not (flags := STUDENTS[row][0]).endswith(".toml"):
+        return flags.split()
+    base = tomllib.loads((ROOT / "studies" / flags).read_text())["base"]
+    return as_flags({name: value for name, value in base.items() if name != "dataset"})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--rows", nargs="+", choices=ROWS | STUDENTS, default=[*ROWS, *STUDENTS])
     parser.add_argument("--splits", type=int, choices=(1, 2, 3), default=3)
     parser.add_argument(
         "--keep", type=Path, help="a folder for the runs, where finished ones count"
     )
     flags = parser.parse_args()
-    lines = [["", "splits", "score", "baseline", "second", "baseline", "calibration", "longest"]]
+    titles = ["score", "baseline", "second", "baseline", "calibration"]
+    lines = [["", "splits", *titles, "int8", "second", "teacher", "second", "longest"]]
     with TemporaryDirectory() as scratch:
         for row in flags.rows:
             results = []
-            for seed in SEEDS[: flags.splits]:
+            # A teacher of a study takes up to an hour, so it is trained once.
+            for seed in SEEDS[: 1 if STUDENTS.get(row, " ")[0].endswith(".toml") else flags.splits]:
                 folder = Path(flags.keep or scratch, f"{row}-{seed}").resolve()
                 if not (timing := folder / "seconds.json").exists():
                     folder.mkdir(parents=True, exist_ok=True)
-                    words = data_flags(row.split("-")[0], flags.data.resolve(), folder, seed)
-                    words += [*ROWS[row].split(), "--random_seed", seed, "--output_dir=run"]
-                    began = time.monotonic()
-                    tfbert(folder, "finetune", *words)
-                    timing.write_text(json.dumps(time.monotonic() - began))
-                results.append([*scores(folder / "run"), json.loads(timing.read_text())])
+                    timing.write_text(json.dumps(train(row, flags.data.resolve(), folder, seed)))
+                more = others(folder / "run") if row in STUDENTS else [np.nan] * 4
+                results.append([*scores(folder / "run"), *more, json.loads(timing.read_text())])
                 print(row, seed, *(f"{each:.3f}" for each in results[-1]), file=sys.stderr)
             means = ["" if np.isnan(x) else f"{x:.3f}" for x in np.mean(results, axis=0)[:-1]]
             lines.append([row, str(len(results)), *means, f"{max(r[-1] for r in results):.0f} s"])

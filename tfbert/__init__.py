@@ -8,12 +8,14 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from tfbert.errors import TfbertError
+from tfbert.settings.distill import DistillSettings
 from tfbert.settings.grid import GridSettings
 from tfbert.settings.records import MakeRecordsSettings
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
 from tfbert.settings.using import EvaluateSettings, ExportSettings, PredictSettings, ReportSettings
 
 if TYPE_CHECKING:
+    from tfbert.jobs.distill import distill
     from tfbert.jobs.evaluate import evaluate
     from tfbert.jobs.export import export
     from tfbert.jobs.finetune import finetune
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "DistillSettings",
     "EvaluateSettings",
     "ExportSettings",
     "FinetuneSettings",
@@ -38,6 +41,7 @@ __all__ = [
     "ReportSettings",
     "TfbertError",
     "TrainedModel",
+    "distill",
     "evaluate",
     "export",
     "finetune",

@@ -20,6 +20,7 @@ _VERBS: dict[str, type] = {
     "make_records": tfbert.MakeRecordsSettings,
     "finetune": tfbert.FinetuneSettings,
     "pretrain": tfbert.PretrainSettings,
+    "distill": tfbert.DistillSettings,
     "evaluate": tfbert.EvaluateSettings,
     "predict": tfbert.PredictSettings,
     "report": tfbert.ReportSettings,
@@ -29,7 +30,7 @@ _VERBS: dict[str, type] = {
 # The order of --help, after the required flags.
 _FIRST = (
     *("run", "dataset", "data", "text", "label", "model", "minutes", "records", "task"),
-    "output_dir",
+    *("unlabelled_data", "output_dir"),
 )
 _LAST = {
     *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),

@@ -71,9 +71,13 @@ class Task:
             return self
         return replace(self, label=", ".join(names), label_columns=names if names[1:] else ())
 
+    @property
+    def identity(self) -> tuple[object, ...]:
+        return self.name, self.kind, self.classes
+
     def has_same_answers(self, other: Self) -> bool:
         """Whether a head that was trained for the one can serve the other."""
-        return (self.name, self.kind, self.classes) == (other.name, other.kind, other.classes)
+        return self.identity == other.identity
 
     def reading(self, text: str | Sequence[str] | None) -> Self:
         """The task for a table whose text columns have other names, if any are given."""

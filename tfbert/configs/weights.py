@@ -1,5 +1,6 @@
 """The name and shape of every weight. Names are those of Google's checkpoints."""
 
+import hashlib
 import re
 import zlib
 from collections.abc import Mapping
@@ -143,3 +144,10 @@ def new_weights(
         return truncnorm.rvs(-2, 2, scale=scale, size=shape, random_state=rng)
 
     return {name: draw(name, shape).astype(np.float32) for name, shape in shapes.items()}
+
+
+def fingerprint(weights: Weights) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(weights):
+        digest.update(np.ascontiguousarray(weights[name]).data)
+    return digest.hexdigest()

@@ -20,6 +20,7 @@ def model_card(contents: Contents, exported: Exported) -> str:
         f"tags: [{config.family}, tfbert]",
     ]
     source = run.source or run.settings["model"] or run.settings["init_checkpoint"]
+    source = source or run.settings.get("teacher", [None])[0]  # a student of its teacher's layers
     # A card is for publishing, and the path of a folder is nobody else's business.
     is_name = source and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", source)
     start = _code(source if is_name else Path(source).name) if source else "random weights"

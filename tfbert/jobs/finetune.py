@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from tfbert.configs.weights import WORDS
 from tfbert.console import say
 from tfbert.errors import TfbertError
 from tfbert.jobs.make_records import records_for, remade
@@ -17,25 +16,16 @@ from tfbert.runs.claim import earlier_settings
 from tfbert.runs.start import load_start, start_vocabulary
 from tfbert.settings.common import (
     AUTO,
-    NO_EFFECT_ON_RESULT,
     VocabularySettings,
-    as_flags,
-    given,
     model_flags,
 )
-from tfbert.settings.records import DATA_FLAGS
-from tfbert.settings.training import FinetuneSettings
+from tfbert.settings.training import FinetuneSettings, on_records, own_flags
 from tfbert.text.languages import needs_multilingual
 from tfbert.training import auto
-from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.distribution.cluster import Cluster, joined
 from tfbert.training.distribution.devices import choose_devices
-from tfbert.training.evaluation.closing import close
-from tfbert.training.evaluation.finetuning import TaskEvaluator
-from tfbert.training.heads import start_heads
-from tfbert.training.large_table import restored, trimmed
-from tfbert.training.lifecycle import running, save_outcome
-from tfbert.training.loop import train
+from tfbert.training.finetuning import train_and_save
+from tfbert.training.lifecycle import running
 from tfbert.training.plan import finetuning_plan
 from tfbert.training.recipe import with_recipe
 from tfbert.training.setup import finetuning_model
@@ -47,13 +37,8 @@ def finetune(settings: FinetuneSettings) -> Path:
     with joined() as cluster, ExitStack() as stack:
         devices = choose_devices(settings, cluster)
         path = _records_path(settings)
-        kept = {
-            name: value
-            for name, value in given(settings).items()
-            if name not in (*DATA_FLAGS, "records")
-        }
-        settings = FinetuneSettings(**kept, records=path)
-        flags = as_flags({k: v for k, v in given(settings).items() if k not in NO_EFFECT_ON_RESULT})
+        settings = on_records(settings, path)
+        flags = own_flags(settings)
         stored = (
             earlier_settings(settings.output_dir, settings.overwrite) if cluster.is_chief else None
         )
@@ -76,21 +61,11 @@ def finetune(settings: FinetuneSettings) -> Path:
         plan = replace(finetuning_plan(settings, model, records), deadline=choice.deadline)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster, minutes))
 
-        table = weights[WORDS]
-        if not is_of_release_1:  # which trained the whole table
-            weights = trimmed(weights, model, records)
-        heads = start_heads(run, weights, start, records, settings, cluster, choice.encoder)
-        batches = FinetuningBatches(records, model, plan, settings, devices.shards)
-        evaluator = TaskEvaluator(run, weights, records, settings.eval_batch_size)
-        evaluate = evaluator.evaluate if records.has("dev") else None
-        outcome = train(run, heads.weights, plan, devices, batches, evaluate)
-        if outcome is None:
-            return run.folder
-
-        end = close(outcome.kept.weights, records, evaluator, heads, plan, settings)
-        run, weights = replace(run, tasks=end.tasks), restored(end.weights, table)
-        run = save_outcome(run, records, devices, outcome, weights, end.tables, end.metrics, flags)
-        report_after_training(run, records)
+        saved = train_and_save(
+            run, weights, start, records, plan, devices, flags, None, choice.encoder
+        )
+        if saved:
+            report_after_training(run := saved, records)
     return run.folder
 
 
@@ -111,8 +86,7 @@ def _records_for_auto(settings: FinetuneSettings, path: Path) -> tuple[RecordSet
             vocabulary = start_vocabulary(VocabularySettings(model=model))
         if own.vocabulary == vocabulary:
             return own.with_flags(vars(settings)), is_multilingual
-        say(f"{path} was made for another tokenizer. Making it again, with the same splits.")
-        path = remade(path, model)
+        path = remade(path, VocabularySettings(model=model))
     return open_record_set(path, vocabulary).with_flags(vars(settings)), is_multilingual
 
 

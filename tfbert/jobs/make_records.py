@@ -68,9 +68,10 @@ def records_for(settings: FinetuneSettings) -> Path:
     return _once(_write(MakeRecordsSettings(**own), _cross_validates(settings)))
 
 
-def remade(records: Path, model: str) -> Path:
+def remade(records: Path, settings: VocabularySettings) -> Path:
     """The same rows and splits, for this model's tokenizer."""
-    return _once(_write(MakeRecordsSettings(data=records, model=model)))
+    say(f"{records} was made for another tokenizer. Making it again, with the same splits.")
+    return _once(_write(MakeRecordsSettings(data=records, **given(settings))))
 
 
 def _once(folder: Path) -> Path:

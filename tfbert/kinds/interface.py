@@ -75,6 +75,15 @@ class TransformersModel(NamedTuple):
     notes: Sequence[str] = ()  # where its answers differ from the run's
 
 
+class SoftLabels(NamedTuple):
+    """Labels that can be averaged, such as a probability for each class."""
+
+    loss: str  # a name in `training.losses.tasks`
+    of_outputs: Callable[[np.ndarray], np.ndarray]
+    of_labels: Callable[[Task, np.ndarray], np.ndarray]
+    hardened: Callable[[np.ndarray], np.ndarray]  # the nearest labels
+
+
 class Windowing(Protocol):
     """What a kind that reads every token decides. `targets` are labels as records hold them."""
 
@@ -97,6 +106,9 @@ class Windowing(Protocol):
 
     def merge(self, task: Task, text: str, windows: Windows, outputs: np.ndarray) -> Any:
         """An example's output, from the head's for its windows. Parquet must be able to hold it."""
+
+    def consensus(self, text: str, answers: Sequence[tuple[Task, Any]]) -> Any:
+        """A label for the text, from each teacher's task and its output."""
 
     def as_examples(
         self, task: Task, targets: np.ndarray, outputs: np.ndarray
@@ -170,6 +182,10 @@ class Kind(Protocol):
 
     def divergence(self, task: Task) -> str:
         """How SMART compares two outputs: a name in `training.losses.smart`."""
+
+    @property
+    def SOFT_LABELS(self) -> SoftLabels | None:
+        """What a student learns from its teachers. `windowing` has `consensus` instead."""
 
     @property
     def RECIPE(self) -> Mapping[str, float]:

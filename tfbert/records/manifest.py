@@ -1,9 +1,11 @@
 """The manifest: what a record set holds, and how it was made."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from tfbert.files import sha256
 from tfbert.folders import FolderFormat
 from tfbert.records.masking import Masking
 from tfbert.stored import read_versioned, require_keys, write_versioned
@@ -89,3 +91,10 @@ def _names(folder: Path) -> list[str | Path]:
 
 
 RECORD_SET_FOLDER = FolderFormat(MANIFEST_FILE, _names)
+
+
+def records_of_run(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> Path | None:
+    """The record set that a run with these trained on, if it is still where it was."""
+    manifest = Path(settings.get("records", ""), MANIFEST_FILE)
+    is_same = manifest.is_file() and sha256(manifest) == fingerprints.get("records")
+    return manifest.parent if is_same else None

@@ -46,6 +46,7 @@ class Records:
     predictions: int = 0  # the length of the MLM features, if the records have them
     masked_share: float = 0.0  # of all tokens
     used_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # each once
+    soft_labels: np.ndarray | None = None  # only a student's have these
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -86,8 +86,10 @@ class RecordSet:
 
     def train_rows(self, task: Task, skip_copies: bool) -> np.ndarray:
         """The train records, or only the first of those that have one text and one label."""
-        labels = self.splits["train"][task.name].labels
-        if not skip_copies or kind_of(task).windowing:
+        train = self.splits["train"][task.name]
+        labels = train.labels
+        # A student's transfer set has soft labels, and no copies.
+        if not skip_copies or kind_of(task).windowing or train.soft_labels is not None:
             return np.arange(len(labels))
         keys = pd.DataFrame(labels.reshape(len(labels), -1)).assign(group=self.train_groups(task))
         return np.flatnonzero(~keys.duplicated())

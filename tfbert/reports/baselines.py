@@ -10,6 +10,7 @@ import pandas as pd
 
 from tfbert.datasets.examples import texts_of
 from tfbert.kinds import kind_of
+from tfbert.kinds.tfidf import MOST_ROWS
 from tfbert.runs.folder import BASELINES_CACHE_VARIABLE, BASELINES_TABLE, Run
 from tfbert.runs.results import read_table, save_table, table_file
 from tfbert.tables.arrays import as_array, as_column
@@ -18,9 +19,6 @@ from tfbert.text.cleanup import cleaned
 
 if TYPE_CHECKING:  # a report of stored baselines needs no TensorFlow
     from tfbert.records.record_set import RecordSet
-
-# TF-IDF holds all its texts in memory, and on far more it would take as long as BERT.
-MOST_ROWS = 100_000
 
 
 def wants_baselines(run: Run) -> bool:

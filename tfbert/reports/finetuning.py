@@ -18,7 +18,9 @@ from tfbert.reports.baselines import stored_baselines, wants_baselines
 from tfbert.reports.details import details
 from tfbert.reports.findings import Findings, SplitResult, assess, confidence_of, verdict
 from tfbert.reports.page import write_page
+from tfbert.reports.student import student_section, student_summary
 from tfbert.reports.summary import calibration, summary
+from tfbert.runs.comparison import read_comparison
 from tfbert.runs.folder import DETAILS_FILE, METRICS_FILE, SUSPECTS, Run
 from tfbert.runs.results import Results
 from tfbert.tables.arrays import as_array
@@ -37,6 +39,8 @@ def write_report(run: Run, results: Results) -> None:
     ]
     advice = advise(run, results, findings)
     say(text := summary(findings, metrics, results.kept, advice))
+    if comparison := read_comparison(run):
+        say(student_summary(comparison, findings))
     write_json(run.folder / DETAILS_FILE, details(results, findings, text))
 
     combined = {"overall": "Overall score"} if len(findings) > 1 else {}
@@ -46,7 +50,11 @@ def write_report(run: Run, results: Results) -> None:
         "metrics": metrics,
         "advice": advice,
         "baselines": list(dict.fromkeys(kind_of(task).BASELINES for task in run.tasks)),
-        "sections": [_section(each, results) for each in findings],
+        "sections": [
+            _section(each, results) | {"student": comparison and student_section(comparison, each)}
+            for each in findings
+        ],
+        "leaks": comparison.leaks if comparison else (),
         "combined_curves": _has_steps(results)
         and combined
         and plots.curves(results.history, combined, results.kept.step, terms),

@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from matplotlib import ticker
 from matplotlib.figure import Figure
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.confidence import draw_coverage, draw_reliability
 from tfbert.pages.images import as_image
+from tfbert.runs.comparison import System
 from tfbert.runs.history import Point
 from tfbert.tasks import Task
 
@@ -71,4 +73,27 @@ def confidence(probabilities: np.ndarray, correct: np.ndarray) -> Figure:
     left, right = figure.subplots(1, 2)
     draw_coverage(left, probabilities, correct)
     draw_reliability(right, probabilities, correct)
+    return figure
+
+
+@as_image
+def score_against_speed(systems: Sequence[System], metric: str, title: str) -> Figure:
+    figure = Figure(figsize=(9.6, 3.2))
+    axes = figure.subplots()
+    for each in systems:
+        score, name = (
+            each.scores[metric],
+            each.name if len(each.name) <= 45 else f"{each.name[:9]}…{each.name[-35:]}",
+        )
+        if each.texts_a_second is None or each.size is None:
+            axes.axhline(score.value, color=_COLOURS["train"], linestyle=":", label=name)
+            continue
+        bars = [[max(score.value - score.low, 0)], [max(score.high - score.value, 0)]]
+        label = f"{name} ({each.size / 1e6:,.1f} MB)"
+        axes.errorbar(each.texts_a_second, score.value, bars, fmt="o", capsize=3, label=label)
+    axes.set(xscale="log", xlabel="texts a second", ylabel=title, title="Score against speed")
+    axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    figure.legend(loc="outside right center")
     return figure

@@ -1,13 +1,19 @@
 """A run or an ONNX export, ready to take texts."""
 
+import time
+
+import numpy as np
+
 from tfbert.configs.export_names import MODEL_FILE
 from tfbert.configs.weights import Weights
-from tfbert.console import warn
+from tfbert.console import progress, warn
 from tfbert.kinds import kind_of
 from tfbert.runs.folder import Run
 from tfbert.serving.pipeline import Forward, Pipeline
-from tfbert.tasks import Task
+from tfbert.tasks import Task, Texts
 from tfbert.text.subwords import plain_tokenizer
+
+_AT_ONCE = 512
 
 
 def forward_of(run: Run, weights: Weights, batch_size: int) -> Forward:
@@ -28,3 +34,14 @@ def pipeline_of(run: Run, forward: Forward, task: Task | None, is_quiet: bool = 
     tokenizer = plain_tokenizer(run.vocabulary, run.clean(task))
     merge = windowing.merge if windowing else None
     return Pipeline(forward, tokenizer, run.layout, task, merge, None if is_quiet else warn)
+
+
+def timed_outputs(pipeline: Pipeline, texts: Texts) -> tuple[np.ndarray, float]:
+    """The outputs, and the texts a second."""
+    count, parts, began = len(texts[0]), [], time.perf_counter()
+    chunks = ((None, [own[n : n + _AT_ONCE] for own in texts]) for n in range(0, count, _AT_ONCE))
+    with progress("Predicting", count) as advance:
+        for _, outputs in pipeline(chunks):
+            parts.append(outputs)
+            advance(len(outputs), "")
+    return np.concatenate(parts), count / (time.perf_counter() - began)

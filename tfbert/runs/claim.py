@@ -28,11 +28,11 @@ from tfbert.runs.folder import (
 )
 from tfbert.settings.common import NO_EFFECT_ON_RESULT, ModelSettings
 
-# The model and the records are compared by their contents.
+# The model, the records and the teachers are compared by their contents.
 _FREE_SETTINGS = {
     *NO_EFFECT_ON_RESULT,
     *(each.name for each in fields(ModelSettings)),
-    *("records", "max_seq_length", "minutes"),
+    *("records", "max_seq_length", "minutes", "teacher", "unlabelled_data"),
 }
 
 
@@ -91,7 +91,8 @@ def differences(theirs: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
     ]
     contents = [
         f"other {name.replace('_', ' ')}"
-        for name, _, _ in _changed(theirs["fingerprints"], own["fingerprints"])
+        for name in theirs["fingerprints"] | own["fingerprints"]
+        if theirs["fingerprints"].get(name) != own["fingerprints"].get(name)
     ]
     config = [
         f"{name} {before} (not {now})"

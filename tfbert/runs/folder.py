@@ -28,6 +28,7 @@ RUN_FILE = "run.json"
 WEIGHTS_FILE = "model.safetensors"
 METRICS_FILE = "metrics.json"
 DETAILS_FILE = "details.json"
+COMPARISON_FILE = "comparison.json"
 HISTORY_FILE = "history.json"
 OUTPUTS_FOLDER = "outputs"
 REPORT_FILE = "report.html"
@@ -123,7 +124,7 @@ def _names(folder: Path) -> list[str | Path]:
     return [
         vocabulary_file(folder).name,
         *(WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
-        CHECKPOINT_FILE,
+        *(COMPARISON_FILE, CHECKPOINT_FILE),
         *(path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern)),
     ]
 

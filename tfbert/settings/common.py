@@ -128,6 +128,9 @@ class ModelSettings(VocabularySettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._check_model()
+
+    def _check_model(self) -> None:
         if (self.model is None) == (self.init_checkpoint is None) and not self._from_scratch():
             raise TfbertError(
                 "Name the model to start from, with either --model (such as --model tiny) "

@@ -3,12 +3,12 @@
 import math
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeVar
 
 from tfbert.errors import TfbertError
 from tfbert.settings.checks import flag
 from tfbert.settings.choices import ClassWeights, HeadKind, Pooling, Precision
-from tfbert.settings.common import AUTO, MODELS, ModelSettings
+from tfbert.settings.common import AUTO, MODELS, NO_EFFECT_ON_RESULT, ModelSettings, as_flags, given
 from tfbert.settings.records import DATA_FLAGS, DataSettings
 from tfbert.settings.windows import WindowSettings
 
@@ -189,20 +189,26 @@ class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
                 raise TfbertError(f"--task_weights gives {task} {weight}. Use a number from 0 up.")
         if self.head_fit_rows and self.head not in (None, "linear"):
             raise TfbertError("--head_fit_rows needs --head linear. Drop the one or the other.")
-        self._needs("minutes", "model", AUTO)
         for name in ("vocab_file", "do_lower_case", "bert_config_file", "hub"):
             if self.model == AUTO and self._is_set(name):
                 raise TfbertError(f"--model auto chooses the model, so drop --{name}.")
         has_table = self._is_set("data") or self._is_set("dataset")
         if has_table and self.records is not None:
             raise TfbertError("--records and --data or --dataset both name the data. Give one.")
-        if not has_table and (idle := [name for name in DATA_FLAGS if self._is_set(name)]):
+        self._check_budget()
+        if not has_table and (idle := [name for name in self._of_data() if self._is_set(name)]):
             raise TfbertError(f"--{idle[0]} needs --data or --dataset. Records have it already.")
         self._needs("task_weights", "loss_weighting", "fixed")
         self._needs("sampling_temperature", "task_sampling", "size")
         self._needs("smart_weight", "smart", "random", "adversarial")
         self._needs("smart_noise", "smart", "random", "adversarial")
         self._needs("smart_step", "smart", "adversarial")
+
+    def _check_budget(self) -> None:
+        self._needs("minutes", "model", AUTO)
+
+    def _of_data(self) -> tuple[str, ...]:
+        return DATA_FLAGS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -241,5 +247,19 @@ class PretrainSettings(TrainingSettings):
         return nothing and self.bert_config_file is not None and self.vocab_file is not None
 
 
+F = TypeVar("F", bound=FinetuneSettings)
+
+
 def recipe_of(settings: FinetuneSettings) -> str:
     return settings.recipe or ("google" if settings.init_checkpoint else "fitted")
+
+
+def on_records(settings: F, records: Path) -> F:
+    """With these records in place of the flags that made them."""
+    kept = {k: v for k, v in given(settings).items() if k not in (*DATA_FLAGS, "records")}
+    return type(settings)(**kept, records=records)
+
+
+def own_flags(settings: FinetuneSettings) -> list[str]:
+    """Those that the user gave, for the commands that a report suggests."""
+    return as_flags({k: v for k, v in given(settings).items() if k not in NO_EFFECT_ON_RESULT})

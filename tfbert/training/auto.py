@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from tfbert.configs.model import ModelConfig
 from tfbert.console import counted, say, warn
@@ -19,7 +18,7 @@ from tfbert.runs.start import Start, load_start
 from tfbert.scoring.metrics import overall, score_records
 from tfbert.settings.common import ModelSettings
 from tfbert.settings.training import FinetuneSettings
-from tfbert.training.budget import Costs, Workload, schedule, workload
+from tfbert.training.budget import Costs, Workload, matrix_flops, schedule, workload
 from tfbert.training.frozen import BATCH, FrozenEncoder, cross_validated, folds_of
 from tfbert.training.large_table import trimmed
 from tfbert.training.recipe import filled, with_recipe
@@ -76,7 +75,7 @@ def choose(
     settings: FinetuneSettings, records: RecordSet, began: float, is_multilingual: bool
 ) -> Choice:
     """Tries each encoder that the time allows on some rows, and plans the best one's training."""
-    minutes, work, flops = settings.minutes or MINUTES, workload(records), _matrix_flops()
+    minutes, work, flops = settings.minutes or MINUTES, workload(records), matrix_flops()
     end = began + 60 * minutes - work.other_seconds
 
     def token_seconds(option: Option) -> float:
@@ -179,15 +178,3 @@ def _trial(start: Start, records: RecordSet, settings: FinetuneSettings, count: 
         f"loss {loss:.3f}, score {overall(records.tasks, scores):.3f}."
     )
     return _Trial(start, encoder, loss, count)
-
-
-def _matrix_flops() -> float:
-    """On the device that will train, with products of the size that a batch has."""
-    a, b = tf.ones((4096, 384)), tf.ones((384, 1536))
-    product = tf.function(lambda x: tf.reduce_max(tf.matmul(x, b)), jit_compile=True)
-    seconds = []
-    for _ in range(8):
-        clock = time.perf_counter()
-        float(product(a))
-        seconds.append(time.perf_counter() - clock)
-    return 2 * 4096 * 384 * 1536 / float(np.median(seconds))

@@ -1,11 +1,13 @@
 """Fitting a run into some seconds: the rows for the heads, the layers and the steps."""
 
 import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+import tensorflow as tf
 
 from tfbert.configs.model import BertConfig
 from tfbert.console import counted, say
@@ -151,3 +153,15 @@ def schedule(
 
 def _has_few_rows(records: RecordSet) -> bool:
     return all(has_few_rows(t, records.splits["train"][t.name].labels) for t in records.tasks)
+
+
+def matrix_flops() -> float:
+    """On the device that will train, with products of the size that a batch has."""
+    a, b = tf.ones((4096, 384)), tf.ones((384, 1536))
+    product = tf.function(lambda x: tf.reduce_max(tf.matmul(x, b)), jit_compile=True)
+    seconds = []
+    for _ in range(8):
+        clock = time.perf_counter()
+        float(product(a))
+        seconds.append(time.perf_counter() - clock)
+    return 2 * 4096 * 384 * 1536 / float(np.median(seconds))

@@ -14,10 +14,11 @@ from tfbert.records.record_set import RecordSet
 LARGE_ROWS = 128_000
 
 
-def trimmed(weights: Weights, model: ModelConfig, records: RecordSet) -> Weights:
+def trimmed(weights: Weights, model: ModelConfig, *record_sets: RecordSet) -> Weights:
     if len(weights[WORDS]) < LARGE_ROWS:
         return weights
-    used = [own.used_ids for split in records.splits.values() for own in split.values()]
+    splits = (split for records in record_sets for split in records.splits.values())
+    used = [own.used_ids for split in splits for own in split.values()]
     prefixes = [head.prefix_id or 0 for head in model.heads]
     kept = np.unique(np.concatenate([*used, [0, *prefixes]])).astype(int)
     return {**weights, WORDS: weights[WORDS][kept], KEPT_WORDS: kept.astype(np.float32)}

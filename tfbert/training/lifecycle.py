@@ -1,6 +1,5 @@
 """How a run's folder begins and ends, for fine-tuning and pretraining alike."""
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.configs.model import ModelConfig
-from tfbert.configs.weights import Weights
+from tfbert.configs.weights import Weights, fingerprint
 from tfbert.errors import TfbertError, listing
 from tfbert.files import slug, write_json
 from tfbert.outputs import new_folder
@@ -40,10 +39,12 @@ def running(
     plan: TrainingPlan,
     cluster: Cluster,
     minutes: float | None = None,
+    teachers: str | None = None,
 ) -> Iterator[Run]:
     """The run, whose folder is the chief's alone until the block ends.
 
-    `minutes` is the budget for which its model was chosen, if it was.
+    `minutes` is the budget for which its model was chosen, if it was. `teachers` stands for a
+    student's teachers and texts.
     """
     name = slug(f"{records.name}-{start.short_name}{'-pretrained' if model.mlm else ''}")
     folder = plan.settings.output_dir or (cluster.is_chief and new_folder(RUNS_FOLDER, name))
@@ -54,7 +55,8 @@ def running(
         vocabulary=records.vocabulary,
         layout=records.layout,
         settings=_filled_in(plan, records) | ({"minutes": minutes} if minutes else {}),
-        fingerprints={"records": records.fingerprint, "first_weights": _fingerprint(weights)},
+        fingerprints={"records": records.fingerprint, "first_weights": fingerprint(weights)}
+        | ({"teachers_or_texts": teachers} if teachers else {}),
         model_commit=start.commit,
     )
     own = described(run)
@@ -62,7 +64,7 @@ def running(
         raise TfbertError(
             f"The chief has {listing(found)}. Give every worker the same command and files."
         )
-    inputs = [records.path, Path(start.name)]
+    inputs = [records.path, *map(Path, [start.name, *run.settings.get("teacher", ())])]
     claim = claimed(run, plan.settings.overwrite, inputs) if cluster.is_chief else nullcontext(run)
     with claim as placed:
         yield placed
@@ -113,10 +115,3 @@ def _filled_in(plan: TrainingPlan, records: RecordSet) -> dict[str, Any]:
         for name, value in settings.items()
         if name not in ("overwrite", "output_dir", "num_train_epochs", *DATA_FLAGS)
     }
-
-
-def _fingerprint(weights: Weights) -> str:
-    digest = hashlib.sha256()
-    for name in sorted(weights):
-        digest.update(weights[name].data)
-    return digest.hexdigest()

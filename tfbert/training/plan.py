@@ -13,6 +13,7 @@ from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
 from tfbert.settings.common import from_scratch
 from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
+from tfbert.tasks import Task
 from tfbert.training.losses.objective import MultitaskObjective, Objective, Term
 from tfbert.training.losses.pretraining import PretrainingObjective
 from tfbert.training.losses.smart import Smart
@@ -178,7 +179,11 @@ def _task_weights(settings: FinetuneSettings, records: RecordSet) -> Mapping[str
 
 
 def _terms(settings: FinetuneSettings, records: RecordSet) -> tuple[Term, ...]:
-    terms: list[Term] = [TaskLoss({task.name: kind_of(task).LOSS for task in records.tasks})]
+    def loss(task: Task) -> str:
+        kind, is_soft = kind_of(task), records.splits["train"][task.name].soft_labels is not None
+        return kind.SOFT_LABELS.loss if kind.SOFT_LABELS and is_soft else kind.LOSS
+
+    terms: list[Term] = [TaskLoss({task.name: loss(task) for task in records.tasks})]
     if settings.smart != "none":
         step = settings.smart_step if settings.smart == "adversarial" else None
         divergences = {task.name: kind_of(task).divergence(task) for task in records.tasks}

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from tfbert.configs.model import BertConfig
 from tfbert.console import say
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.start import Start
-from tfbert.settings.training import FinetuneSettings, recipe_of
+from tfbert.settings.training import F, recipe_of
 from tfbert.tasks import Task
 from tfbert.training.plan import pace_of, total_steps, with_length
 
@@ -43,11 +44,11 @@ _UNEVEN, _DEV_ROWS_FOR_PRIORS = 4, 200
 
 
 def with_recipe(
-    settings: FinetuneSettings,
+    settings: F,
     start: Start,
     records: RecordSet,
     unfinished: Mapping[str, Any] | None = None,
-) -> FinetuneSettings:
+) -> F:
     """Fills in what the user left open. `unfinished` are the settings of a run to resume."""
     if unfinished and not unfinished.get("recipe") and not settings.recipe:
         return _as_in_release_1(settings, unfinished)
@@ -72,7 +73,7 @@ def with_recipe(
     return _fitted(settings, start, records)
 
 
-def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> FinetuneSettings:
+def _fitted(settings: F, start: Start, records: RecordSet) -> F:
     has_length = settings.num_train_epochs is not None or settings.num_train_steps is not None
     counts = {task: _class_counts(task, records) for task in records.tasks}
     classes, config = max(map(len, counts.values())), start.bert.config
@@ -101,8 +102,7 @@ def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> Fin
         # Many classes each hang on a few words. With few classes, it only slowed the learning.
         token_dropout=_TOKEN_DROPOUT if has_many else 0.0,
     )
-    size = config.num_hidden_layers * config.hidden_size
-    _, rate, head_rate, enough_steps = next(row for row in _BY_SIZE if size <= row[0])
+    _, rate, head_rate, enough_steps = _by_size(config)
     pace = pace_of(settings, records)
     rate *= _FASTER_FOR_MANY if has_many else 1
     if earlier >= {task.name for task in records.tasks}:
@@ -120,6 +120,15 @@ def _fitted(settings: FinetuneSettings, start: Start, records: RecordSet) -> Fin
     steps = total_steps(settings, pace)
     scores = max(1, min(_EVALUATIONS, int(steps / max(4 * dev_steps, 1))))
     return filled(settings, head_learning_rate=head_rate, eval_steps=math.ceil(steps / scores))
+
+
+def _by_size(config: BertConfig) -> tuple[float, float, float, int]:
+    return next(row for row in _BY_SIZE if config.num_hidden_layers * config.hidden_size <= row[0])
+
+
+def rates_for(config: BertConfig) -> tuple[float, float]:
+    """The peak rates of the encoder and of the heads."""
+    return _by_size(config)[1:3]
 
 
 def _own(records: RecordSet, name: str) -> list[float]:
@@ -143,7 +152,7 @@ def _wants_priors(task: Task, counts: np.ndarray, records: RecordSet) -> bool:
     )
 
 
-def _as_in_release_1(settings: FinetuneSettings, stored: Mapping[str, Any]) -> FinetuneSettings:
+def _as_in_release_1(settings: F, stored: Mapping[str, Any]) -> F:
     """Such a run has no recipe, and ends as it would have ended."""
     names = ["learning_rate", "eval_steps"]
     names += [] if settings.num_train_epochs else ["num_train_steps"]
@@ -151,5 +160,5 @@ def _as_in_release_1(settings: FinetuneSettings, stored: Mapping[str, Any]) -> F
     return filled(settings, **_PLAIN | {"average_weights": True}, **own)
 
 
-def filled(settings: FinetuneSettings, **defaults: Any) -> FinetuneSettings:
+def filled(settings: F, **defaults: Any) -> F:
     return replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})

@@ -1,17 +1,14 @@
 """What int8 costs and gains: both graphs answer the run's dev rows."""
 
-import time
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from tfbert.console import counted, progress, warn
+from tfbert.console import counted, warn
 from tfbert.datasets.examples import texts_of
-from tfbert.files import sha256
 from tfbert.kinds import kind_of
-from tfbert.records.manifest import MANIFEST_FILE
-from tfbert.runs.answering import pipeline_of
+from tfbert.records.manifest import records_of_run
+from tfbert.runs.answering import pipeline_of, timed_outputs
 from tfbert.runs.folder import Run
 from tfbert.runs.results import read_table, table_file
 from tfbert.scoring.metrics import score
@@ -19,7 +16,7 @@ from tfbert.serving.session import Session
 from tfbert.tables.arrays import as_array
 from tfbert.tasks import Task, Texts
 
-_MOST_ROWS, _AT_ONCE = 2048, 256
+_MOST_ROWS = 2048
 _NOTABLE_LOSS = 0.005
 
 
@@ -59,15 +56,8 @@ def _answered(
 ) -> _Answered:
     if windowing := kind_of(task).windowing:
         texts = windowing.as_labelled(texts, labels)
-    starts, parts = range(0, len(labels), _AT_ONCE), []
-    chunks = ((None, [column[n : n + _AT_ONCE] for column in texts]) for n in starts)
-    pipeline, began = pipeline_of(run, session, task, is_quiet=True), time.perf_counter()
-    with progress(f"Scoring {task.name}", len(labels)) as advance:
-        for _, outputs in pipeline(chunks):
-            parts.append(outputs)
-            advance(len(outputs), "")
-    speed = len(labels) / (time.perf_counter() - began)
-    return _Answered(score(task, labels, np.concatenate(parts))[task.metric], speed)
+    outputs, speed = timed_outputs(pipeline_of(run, session, task, is_quiet=True), texts)
+    return _Answered(score(task, labels, outputs)[task.metric], speed)
 
 
 def _dev_rows(run: Run, task: Task) -> tuple[Texts, np.ndarray] | None:
@@ -75,10 +65,10 @@ def _dev_rows(run: Run, task: Task) -> tuple[Texts, np.ndarray] | None:
     if table_file(run, task.name, "dev").is_file():
         rows = read_table(run, task.name, "dev")
         labels = as_array(rows["label"])
-    elif _has_its_records(run):
+    elif path := records_of_run(run.settings, run.fingerprints):
         from tfbert.records.record_set import open_record_set  # loads TensorFlow
 
-        records = open_record_set(Path(run.settings["records"]), run.vocabulary)
+        records = open_record_set(path, run.vocabulary)
         if not len(labels := records.labels("dev", task)):
             return None
         rows = records.rows("dev", task)
@@ -86,8 +76,3 @@ def _dev_rows(run: Run, task: Task) -> tuple[Texts, np.ndarray] | None:
         return None
     some = np.sort(np.random.default_rng(0).permutation(len(labels))[:_MOST_ROWS])
     return texts_of(rows.iloc[some]), labels[some]
-
-
-def _has_its_records(run: Run) -> bool:
-    manifest = Path(run.settings.get("records", ""), MANIFEST_FILE)
-    return manifest.is_file() and sha256(manifest) == run.fingerprints.get("records")

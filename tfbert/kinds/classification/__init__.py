@@ -23,6 +23,7 @@ from tfbert.kinds.interface import (
     LabelFeature,
     Ranked,
     Reading,
+    SoftLabels,
     TransformersModel,
     sequence_classifier,
 )
@@ -125,6 +126,14 @@ def class_ids(labels: np.ndarray) -> np.ndarray:
 
 def divergence(task: Task) -> Divergence:
     return task.smart_divergence
+
+
+SOFT_LABELS = SoftLabels(
+    "soft_cross_entropy",
+    decoding.probabilities,
+    lambda task, labels: labels[:, None] == np.arange(len(task.classes)),
+    lambda soft: soft.argmax(axis=1),
+)
 
 
 def prior_shift(

@@ -19,6 +19,7 @@ from tfbert.kinds.interface import (
     LabelFeature,
     Ranked,
     Reading,
+    SoftLabels,
     TransformersModel,
     sequence_classifier,
 )
@@ -146,6 +147,9 @@ shared_outputs, class_ids = classification.shared_outputs, regression.class_ids
 
 def divergence(task: Task) -> str:
     return "binary_kl"
+
+
+SOFT_LABELS = SoftLabels(LOSS, decoding.chances, lambda task, labels: labels, np.round)
 
 
 def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:

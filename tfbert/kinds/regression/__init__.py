@@ -12,7 +12,13 @@ from tfbert.configs.model import HeadConfig
 from tfbert.console import counted
 from tfbert.errors import TfbertError
 from tfbert.kinds.decoding import Columns
-from tfbert.kinds.interface import LabelFeature, Reading, TransformersModel, sequence_classifier
+from tfbert.kinds.interface import (
+    LabelFeature,
+    Reading,
+    SoftLabels,
+    TransformersModel,
+    sequence_classifier,
+)
 from tfbert.kinds.linear import Linear, fit_ridge
 from tfbert.kinds.plots import histogram
 from tfbert.kinds.regression import decoding
@@ -125,6 +131,9 @@ def class_ids(labels: np.ndarray) -> np.ndarray:
 
 def divergence(task: Task) -> Divergence:
     return "squared"
+
+
+SOFT_LABELS = SoftLabels(LOSS, lambda outputs: outputs[:, 0], spell, np.asarray)
 
 
 def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:

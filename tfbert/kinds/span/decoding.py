@@ -39,14 +39,14 @@ def null_gap(task: Task, output: Any) -> float:
     return float(sum(output["null_logits"]) - best)
 
 
-def _chosen(task: Task, output: Any) -> dict[str, Any] | None:
+def chosen(task: Task, output: Any) -> dict[str, Any] | None:
     is_null = null_gap(task, output) > (task.null_score_diff_threshold or 0)
     has_none = not len(output["best"]) or (task.version_2_with_negative and is_null)
     return None if has_none else output["best"][0]
 
 
 def answer(task: Task, output: Any) -> str:
-    return (_chosen(task, output) or {"text": ""})["text"]
+    return (chosen(task, output) or {"text": ""})["text"]
 
 
 def n_best(task: Task, output: Any) -> list[dict[str, Any]]:
@@ -76,11 +76,11 @@ def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
 
 
 def answers(task: Task, outputs: np.ndarray) -> Columns:
-    chosen = [_chosen(task, each) or {"text": "", "start": -1} for each in outputs]
+    given = [chosen(task, each) or {"text": "", "start": -1} for each in outputs]
     chances = [{e["text"]: e["probability"] for e in n_best(task, each)} for each in outputs]
     return {
-        "prediction": [each["text"] for each in chosen],
-        "start": [each["start"] for each in chosen],
-        "end": [each["start"] + len(each["text"]) for each in chosen],
-        "probability": [own.get(e["text"], 0.0) for e, own in zip(chosen, chances, strict=True)],
+        "prediction": [each["text"] for each in given],
+        "start": [each["start"] for each in given],
+        "end": [each["start"] + len(each["text"]) for each in given],
+        "probability": [own.get(e["text"], 0.0) for e, own in zip(given, chances, strict=True)],
     }

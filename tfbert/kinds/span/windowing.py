@@ -5,6 +5,7 @@ then whether the question has no answer at all.
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,6 +74,17 @@ def probe(vectors: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 merge = decoding.merge
+
+
+def consensus(text: str, answers: Sequence[tuple[Task, Any]]) -> dict[str, Any]:
+    """Of the answers that the teachers give, that with the highest mean probability."""
+    chances = Counter[str]()
+    for task, output in answers:
+        chances.update({e["text"]: e["probability"] for e in decoding.n_best(task, output)})
+    given = (decoding.chosen(task, output) or {"text": ""} for task, output in answers)
+    best = max(given, key=lambda each: chances[each["text"]])
+    found = [best] if best["text"] else []
+    return {"text": [e["text"] for e in found], "answer_start": [e["start"] for e in found]}
 
 
 def as_examples(

@@ -48,7 +48,7 @@ READING = Reading(
 BASELINES = "The baseline of tagging gives each word the tag that it had most often in training."
 RECIPE = {"epochs": 3.0, "steps": 2.5}
 OWN_FILES: dict[str, Any] = {}
-prior_shift = output_factor = probabilities = ranked = served = None
+SOFT_LABELS = prior_shift = output_factor = probabilities = ranked = served = None
 
 # A published dev file may have a rare tag that its train file lacks. It counts as a mistake.
 _MOST_UNKNOWN = 0.01

@@ -47,6 +47,14 @@ def probe(vectors: np.ndarray, targets: np.ndarray) -> tuple[np.ndarray, np.ndar
 merge = decoding.merge
 
 
+def consensus(text: str, answers: Sequence[tuple[Task, Any]]) -> dict[str, Any]:
+    """The best tags by the mean of the probabilities."""
+    task, logs = answers[0][0], [output["log_probabilities"] for _, output in answers]
+    summed = np.logaddexp.reduce(logs).reshape(-1, len(task.classes))
+    starts, ends = np.array(decoding.words_of(text), int).reshape(-1, 2).T.tolist()
+    return {"tags": decoding.decoded(task, summed)["tags"], "starts": starts, "ends": ends}
+
+
 def as_examples(
     task: Task, targets: np.ndarray, outputs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

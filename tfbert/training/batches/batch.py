@@ -23,6 +23,7 @@ class Batch(NamedTuple):
     targets: dict[str, Targets]
     dropout_seed: Any
     noise_seeds: Any  # one for each example, for SMART
+    soft_labels: dict[str, Any] = {}  # noqa: RUF012  (by task, where a teacher gave them)
 
 
 class MaskedBatch(NamedTuple):

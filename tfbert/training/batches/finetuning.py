@@ -25,6 +25,7 @@ class _Examples(NamedTuple):
     class_weights: np.ndarray
     noise_seeds: np.ndarray
     size: int  # the count of labels, over which the loss is a mean
+    soft_labels: np.ndarray | None
 
 
 class _Stream:
@@ -67,7 +68,8 @@ class _Stream:
         features = prefixed(features, self._prefix_id, self._layout)
         count = self._windowing.count(labels) if self._windowing else len(labels)
         weights = self._class_weights[self._classes[indices]]
-        return _Examples(features, labels, weights, noise_seeds, count)
+        soft = None if self._records.soft_labels is None else self._records.soft_labels[indices]
+        return _Examples(features, labels, weights, noise_seeds, count, soft)
 
 
 class FinetuningBatches:
@@ -103,8 +105,8 @@ class FinetuningBatches:
         return [self._shard(drawn, index, seed) for index, seed in enumerate(seeds)]
 
     def _shard(self, drawn: dict[str, _Examples], index: int, dropout_seed: np.int32) -> Batch:
-        inputs, targets, start = [], {}, 0
-        for task, (features, labels, class_weights, noise_seeds, size) in drawn.items():
+        inputs, targets, soft_labels, start = [], {}, {}, 0
+        for task, (features, labels, class_weights, noise_seeds, size, soft) in drawn.items():
             loss_weights = np.full(len(labels), 1 / size, np.float32)
             own = shard(
                 (labels, loss_weights, class_weights, *features, noise_seeds), index, self._shards
@@ -112,6 +114,8 @@ class FinetuningBatches:
             end = start + len(own[0])
             targets[task] = Targets(np.arange(start, end, dtype=np.int32), *own[:3])
             inputs.append(own[3:])
+            if soft is not None:
+                [soft_labels[task]] = shard((soft,), index, self._shards)
             start = end
         *joined, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
-        return Batch(pack(*joined), targets, dropout_seed, noise_seeds)
+        return Batch(pack(*joined), targets, dropout_seed, noise_seeds, soft_labels)

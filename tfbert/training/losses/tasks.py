@@ -1,4 +1,4 @@
-"""Each task's error on its labels, by the loss that its kind names."""
+"""Each task's error on its labels or on a teacher's, by the loss that its kind names."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,6 +14,10 @@ from tfbert.training.losses.objective import ByTask
 
 def _cross_entropy(head: HeadConfig, outputs: Tensor, labels: Tensor) -> Tensor:
     return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, outputs)
+
+
+def _soft_cross_entropy(head: HeadConfig, outputs: Tensor, labels: Tensor) -> Tensor:
+    return -tf.reduce_sum(labels * tf.nn.log_softmax(outputs), axis=1)
 
 
 def _squared_error(head: HeadConfig, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -39,6 +43,7 @@ def _position_cross_entropy(head: HeadConfig, outputs: Tensor, labels: Tensor) -
 
 LOSSES = {  # of each record
     "cross_entropy": _cross_entropy,
+    "soft_cross_entropy": _soft_cross_entropy,
     "squared_error": _squared_error,
     "binary_cross_entropy": _binary_cross_entropy,
     "token_cross_entropy": _token_cross_entropy,
@@ -55,6 +60,7 @@ class TaskLoss:
     def __call__(self, model: MultitaskModel, batch: Batch, outputs: ByTask) -> ByTask:
         def loss(task: str) -> Tensor:
             _, labels, loss_weights, class_weights = batch.targets[task]
+            labels = batch.soft_labels.get(task, labels)
             each = LOSSES[self.losses[task]](model.config.head(task), outputs[task], labels)
             return tf.reduce_sum(loss_weights * class_weights * each)
 

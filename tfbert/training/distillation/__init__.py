@@ -1,0 +1,1 @@
+"""What distillation adds to fine-tuning: teachers, the texts that they label, and the student."""
