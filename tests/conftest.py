@@ -5,6 +5,7 @@ from pathlib import Path
 
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["KERAS_BACKEND"] = "tensorflow"
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the exact figures are a CPU's
 # Toy models spend their time compiling, not computing.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 

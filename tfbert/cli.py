@@ -1,11 +1,13 @@
 """The command line: a verb for each job, and a flag for each of its settings."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import MISSING, Field, fields
+from importlib import import_module
 from typing import Any, NoReturn, get_args, get_origin
 
 import tfbert
@@ -27,6 +29,9 @@ _VERBS: dict[str, type] = {
     "grid": tfbert.GridSettings,
     "export": tfbert.ExportSettings,
 }
+_WITH_TENSORFLOW = ("make_records", "finetune", "pretrain", "distill")
+# TensorFlow and Keras import these wherever they are installed, for features that we do not use.
+_NOT_FOR_TENSORFLOW = ("jax", "sklearn", "matplotlib")
 # The order of --help, after the required flags.
 _FIRST = (
     *("run", "dataset", "data", "text", "label", "model", "minutes", "records", "task"),
@@ -68,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.environ["KERAS_BACKEND"] = "tensorflow"
         # As an exception, SIGTERM lets a job take away what it has half written.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-        getattr(tfbert, verb)(chosen)
+        _job(verb)(chosen)
     except TfbertError as error:
         return _failed(str(error))
     except OSError as error:
@@ -80,6 +85,25 @@ def main(arguments: Sequence[str] | None = None) -> int:
         status.note("error", f"{reason(error)}.")
         raise
     return 0
+
+
+def _job(verb: str) -> Any:
+    """Imports it in a way that only a program which owns its process may."""
+    if verb not in _WITH_TENSORFLOW or "tensorflow" in sys.modules:
+        return getattr(tfbert, verb)
+    gc.disable()  # the imports make a million objects that stay, and each collection visits all
+    try:
+        import_module("tfbert.jobs")
+        hidden = [name for name in _NOT_FOR_TENSORFLOW if name not in sys.modules]
+        sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None fails an import
+        import_module("tensorflow")
+        import_module("keras")
+        for name in hidden:
+            del sys.modules[name]
+        return getattr(tfbert, verb)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _failed(message: str) -> int:

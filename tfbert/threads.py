@@ -1,6 +1,7 @@
 """Work done ahead of its use. TensorFlow's ops release the interpreter, so threads overlap."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -32,3 +33,17 @@ def prefetch(function: Callable[[A], B], items: Iterable[A], workers: int = 1) -
                 yield waiting.popleft().result()
         for future in waiting:
             yield future.result()
+
+
+def in_background(function: Callable[[], B]) -> Future[B]:
+    """Unlike an executor's thread, this one does not hold up a process that is told to end."""
+    future: Future[B] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future

@@ -8,3 +8,5 @@ os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "true")
 # Its own limit is 64 GB. At the machine's, a batch that cannot fit gets a message and not a kill.
 _MEGABYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
 os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(_MEGABYTES))
+# Otherwise any job takes all of a GPU's memory at once, even one that only writes records.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

@@ -13,7 +13,7 @@ from tfbert.datasets.unlabelled import unlabelled_texts
 from tfbert.errors import TfbertError, reason
 from tfbert.folders import STAGING, check_output_folder
 from tfbert.jobs.make_records import records_for, remade
-from tfbert.jobs.report import report_after_training
+from tfbert.jobs.report import PendingReport
 from tfbert.records.manifest import records_of_run
 from tfbert.records.record_set import RecordSet, find_record_set, open_record_set, own_vocabulary
 from tfbert.records.stored_rows import is_record_set
@@ -26,7 +26,6 @@ from tfbert.settings.common import VocabularySettings, model_flags
 from tfbert.settings.distill import MINUTES, DistillSettings, teacher_names
 from tfbert.settings.training import on_records, own_flags
 from tfbert.tables.options import table_options
-from tfbert.training.budget import workload
 from tfbert.training.distillation.comparing import compare
 from tfbert.training.distillation.labelling import Lesson, label
 from tfbert.training.distillation.leaks import leaks
@@ -41,11 +40,11 @@ from tfbert.training.distillation.student import (
 from tfbert.training.distillation.teachers import Teacher
 from tfbert.training.distillation.transfer import text_counts, transfer_set
 from tfbert.training.distribution.cluster import Cluster, joined
-from tfbert.training.distribution.devices import choose_devices
 from tfbert.training.finetuning import train_and_save
 from tfbert.training.lifecycle import running
 from tfbert.training.plan import finetuning_plan, pace_of, total_steps
 from tfbert.training.setup import finetuning_model
+from tfbert.training.workload import workload
 
 _TEACHERS_SHARE, _GRACE = 0.55, 0.1  # of the time
 _COMPARING_SECONDS, _LEAST_STEPS = 15, 30
@@ -57,7 +56,6 @@ def distill(settings: DistillSettings) -> Path:
     distill(DistillSettings(teacher="runs/large", model="tiny", minutes=10))
     """
     with joined() as cluster, ExitStack() as stack:
-        devices = choose_devices(settings, cluster)
         stored = cluster.broadcast_json(_unfinished(settings) if cluster.is_chief else None)
         teachers = [Teacher(name, settings.teacher_precision) for name in teacher_names(settings)]
         if settings.teacher_layers is None and not settings.init_checkpoint:
@@ -89,9 +87,13 @@ def distill(settings: DistillSettings) -> Path:
         run = stack.enter_context(
             running(start, records, model, weights, plan, cluster, minutes, taught)
         )
-        if saved := train_and_save(run, weights, start, records, plan, devices, flags, transfer):
+        report = PendingReport(run, records)
+        saved = train_and_save(
+            run, weights, start, records, plan, cluster, flags, transfer, None, report.begin
+        )
+        if saved:
             _compare(run := saved, records, lessons, leaked)
-            report_after_training(run, records)
+            report.finish(run)
     return run.folder
 
 

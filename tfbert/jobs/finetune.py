@@ -9,7 +9,7 @@ from typing import Any
 from tfbert.console import say
 from tfbert.errors import TfbertError
 from tfbert.jobs.make_records import records_for, remade
-from tfbert.jobs.report import report_after_training
+from tfbert.jobs.report import PendingReport
 from tfbert.records.record_set import RecordSet, find_record_set, open_record_set, own_vocabulary
 from tfbert.records.stored_rows import is_record_set, train_samples
 from tfbert.runs.claim import earlier_settings
@@ -23,7 +23,6 @@ from tfbert.settings.training import FinetuneSettings, on_records, own_flags
 from tfbert.text.languages import needs_multilingual
 from tfbert.training import auto
 from tfbert.training.distribution.cluster import Cluster, joined
-from tfbert.training.distribution.devices import choose_devices
 from tfbert.training.finetuning import train_and_save
 from tfbert.training.lifecycle import running
 from tfbert.training.plan import finetuning_plan
@@ -35,7 +34,6 @@ def finetune(settings: FinetuneSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
     began, minutes = time.monotonic(), None
     with joined() as cluster, ExitStack() as stack:
-        devices = choose_devices(settings, cluster)
         path = _records_path(settings)
         settings = on_records(settings, path)
         flags = own_flags(settings)
@@ -61,11 +59,12 @@ def finetune(settings: FinetuneSettings) -> Path:
         plan = replace(finetuning_plan(settings, model, records), deadline=choice.deadline)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster, minutes))
 
+        report = PendingReport(run, records)
         saved = train_and_save(
-            run, weights, start, records, plan, devices, flags, None, choice.encoder
+            run, weights, start, records, plan, cluster, flags, None, choice.encoder, report.begin
         )
         if saved:
-            report_after_training(run := saved, records)
+            report.finish(run := saved)
     return run.folder
 
 

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tfbert.console import say
-from tfbert.jobs.report import report_after_training
+from tfbert.jobs.report import PendingReport
 from tfbert.records.record_set import find_record_set, open_record_set
 from tfbert.runs.start import load_start
 from tfbert.settings.common import model_flags
@@ -23,7 +23,6 @@ from tfbert.training.setup import pretraining_model
 def pretrain(settings: PretrainSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
     with joined() as cluster, ExitStack() as stack:
-        devices = choose_devices(settings, cluster)
         path = find_record_set(settings.records, "pretraining")
         start = load_start(settings)
         records = open_record_set(path, start.bert.vocabulary, "pretraining", model_flags(settings))
@@ -31,6 +30,7 @@ def pretrain(settings: PretrainSettings) -> Path:
         plan = pretraining_plan(settings, model, records)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster))
 
+        devices = choose_devices(plan, model.encoder, cluster)
         batches = PretrainingBatches(records, model, plan, settings, devices.shards)
         evaluator = PretrainingEvaluator(model, weights, records, settings.eval_batch_size)
         evaluate = evaluator.evaluate if records.has("dev") else None
@@ -40,6 +40,6 @@ def pretrain(settings: PretrainSettings) -> Path:
 
         outputs, metrics = evaluator.results(weights, outcome.kept.weights)
         run = save_outcome(run, records, devices, outcome, outcome.kept.weights, outputs, metrics)
-        report_after_training(run, records)
+        PendingReport(run, records).finish(run)
     say(f"Next: finetune --model {shlex.quote(str(run.folder))}")
     return run.folder

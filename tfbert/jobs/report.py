@@ -1,22 +1,30 @@
 """report: how good a run is, from its folder. Training ends with it too."""
 
 import shlex
-from collections.abc import Callable
-from functools import cache
+import threading
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import pandas as pd
 
 from tfbert.console import say, warn
 from tfbert.errors import TfbertError, reason
 from tfbert.outputs import locked
-from tfbert.reports import finetuning, pretraining
-from tfbert.reports.baselines import fit_baselines, has_baselines, wants_baselines
+from tfbert.reports.baselines import fit_baselines, has_baselines, save_baselines, wants_baselines
 from tfbert.runs.folder import CROSS_VALIDATION, REPORT_FILE, Run, mark_finished, read_run
 from tfbert.runs.results import read_results
 from tfbert.settings.using import ReportSettings
+from tfbert.tasks import Task
+from tfbert.threads import in_background
 
 if TYPE_CHECKING:
     from tfbert.records.record_set import RecordSet
+
+_ONE_FIT_AT_A_TIME = threading.Lock()  # each may take a gigabyte
 
 
 def report(settings: ReportSettings) -> Path:
@@ -31,31 +39,56 @@ def report(settings: ReportSettings) -> Path:
     return run.folder / REPORT_FILE
 
 
-def report_after_training(run: Run, records: "RecordSet") -> None:
-    """The model is saved by now, and no failure here may hide that."""
-    say(f"Saved the model in {run.folder}. Making its report.")
-    try:
-        _make_report(run, lambda: records)
-    except Exception as error:
-        warn(
-            f"The report failed ({reason(error)}). The model in {run.folder} is whole, and "
-            f"ready to use. To try again: {_command(run)}"
-        )
-    mark_finished(run)
+class PendingReport:
+    """A new run's report. What needs no trained model is done beside the training."""
+
+    def __init__(self, run: Run, records: "RecordSet") -> None:
+        self._run, self._records = run, records
+        self._baselines: dict[str, Future[pd.DataFrame]] = {}
+
+    def begin(self) -> None:
+        splits, wanted = self._records.splits, wants_baselines(self._run)
+        for task in self._run.tasks:
+            if wanted and any(len(splits[split][task.name]) for split in ("dev", "test")):
+                self._baselines[task.name] = in_background(partial(self._fit, task))
+        in_background(partial(import_module, "tfbert.reports.finetuning"))
+
+    def finish(self, run: Run) -> None:
+        """The model is saved by now, and no failure here may hide that."""
+        say(f"Saved the model in {run.folder}. Making its report.")
+        try:
+            _make_report(run, lambda: self._records, begun=self._baselines)
+        except Exception as error:
+            warn(
+                f"The report failed ({reason(error)}). The model in {run.folder} is whole, and "
+                f"ready to use. To try again: {_command(run)}"
+            )
+        mark_finished(run)
+
+    def _fit(self, task: Task) -> pd.DataFrame:
+        with _ONE_FIT_AT_A_TIME:
+            return fit_baselines(task, self._records, None)
 
 
 def _make_report(
-    run: Run, records: Callable[[], "RecordSet"], refit: bool = False, asked: bool = False
+    run: Run,
+    records: Callable[[], "RecordSet"],
+    refit: bool = False,
+    asked: bool = False,
+    begun: Mapping[str, Future[pd.DataFrame]] | None = None,
 ) -> None:
+    from tfbert.reports import finetuning, pretraining  # the first step need not wait for these
+
     results = read_results(run)
     for task in run.tasks:
-        is_scored = results.outputs[task.name].keys() - {"train"}
-        is_wanted = asked or wants_baselines(run)
-        if is_scored and (refit or (is_wanted and not has_baselines(run, task))):
+        outputs, is_wanted = results.outputs[task.name], asked or wants_baselines(run)
+        if outputs.keys() - {"train"} and (refit or (is_wanted and not has_baselines(run, task))):
             try:
-                fit_baselines(
-                    run, task, records(), results.outputs[task.name].get(CROSS_VALIDATION)
-                )
+                if begun and task.name in begun:
+                    table = begun[task.name].result()
+                else:
+                    table = fit_baselines(task, records(), outputs.get(CROSS_VALIDATION))
+                save_baselines(run, task, table)
             except Exception as error:  # BERT's own scores are still worth a report
                 warn(
                     f"The baselines of {task.name} could not be fitted ({reason(error)}). The "

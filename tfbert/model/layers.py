@@ -9,6 +9,7 @@ import numpy as np
 from keras import ops
 
 from tfbert.configs.model import Activation, BertConfig
+from tfbert.model.products import PRODUCT
 from tfbert.model.randomness import Tensor, keep_mask
 
 # False while a model is made whose weights are all about to be set. At base, drawing takes seconds.
@@ -48,9 +49,10 @@ class Dense(Layer):
         super().__init__(config, scope)
         self.kernel = self.weight("kernel", inputs, outputs)
         self.bias = self.weight("bias", outputs) if config.has_biases or is_head else None
+        self._is_head = is_head
 
     def call(self, x: Tensor) -> Tensor:
-        y = ops.matmul(x, ops.cast(self.kernel, x.dtype))
+        y = (ops.matmul if self._is_head else PRODUCT.get())(x, ops.cast(self.kernel, x.dtype))
         return y if self.bias is None else y + ops.cast(self.bias, x.dtype)
 
 

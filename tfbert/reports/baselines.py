@@ -34,7 +34,11 @@ def stored_baselines(run: Run, task: Task) -> pd.DataFrame | None:
     return read_table(run, task.name, BASELINES_TABLE) if has_baselines(run, task) else None
 
 
-def fit_baselines(run: Run, task: Task, records: "RecordSet", folded: pd.DataFrame | None) -> None:
+def save_baselines(run: Run, task: Task, table: pd.DataFrame) -> None:
+    save_table(run, task.name, BASELINES_TABLE, table)
+
+
+def fit_baselines(task: Task, records: "RecordSet", folded: pd.DataFrame | None) -> pd.DataFrame:
     """`folded` are the rows of the run's cross-validation, if it has one."""
     labels = records.labels("train", task)
     if folded is None:
@@ -58,7 +62,7 @@ def fit_baselines(run: Run, task: Task, records: "RecordSet", folded: pd.DataFra
         # A baseline that could not be fitted in some fold is left out.
         frame = pd.concat(parts, join="inner").sort_index()
     frame.attrs["train_rows"] = len(sample if folded is None else labels)
-    save_table(run, task.name, BASELINES_TABLE, frame)
+    return frame
 
 
 def _texts(task: Task, rows: pd.DataFrame, labels: np.ndarray) -> Texts:

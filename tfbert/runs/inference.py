@@ -31,8 +31,8 @@ _SHORT = 32  # one text of up to so many tokens has a shape of its own
 class Predictor:
     """Compiles at most four shapes, and keeps them, also when its model gets other weights."""
 
-    def __init__(self, model: MultitaskModel, batch_size: int) -> None:
-        self.model = model
+    def __init__(self, model: MultitaskModel, batch_size: int, xla: bool = True) -> None:
+        self.model, self._xla = model, xla
         self._shapes = _batch_shapes(batch_size, model.layout.max_seq_length)
         self._function = cache(self._traced)
 
@@ -50,7 +50,13 @@ class Predictor:
             return np.pad(
                 outputs, [(0, 0), (0, length - _SHORT), (0, 0)], constant_values=AT_PADDING
             )
-        return self._run(features, self._shapes, wanted)
+        if count < self._shapes[-1].examples / 2:
+            return self._run(features, self._shapes, wanted)
+        # Many texts keep to one shape. Another for the last few would not repay its compiling.
+        *_, for_long, for_short = self._shapes[0], *self._shapes
+        fit = for_long.rows * length / features.input_mask.sum(axis=1).mean()
+        is_long = for_long.rows == for_short.rows and fit <= for_long.examples
+        return self._run(features, [for_long if is_long else for_short], wanted)
 
     def _run(
         self, features: Features, shapes: Sequence[BatchShape], wanted: str | Embedding
@@ -70,7 +76,7 @@ class Predictor:
             return self._outputs(Packed(*tf.unstack(tokens), *tf.unstack(places)), wanted)
 
         shapes = [4, None, None], [2, None]
-        function = tf.function(outputs, jit_compile=True, autograph=False)
+        function = tf.function(outputs, jit_compile=self._xla, autograph=False)
         return function.get_concrete_function(*(tf.TensorSpec(s, tf.int32) for s in shapes))
 
     def _outputs(self, packed: Packed, wanted: str | Embedding) -> Tensor:

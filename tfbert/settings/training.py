@@ -57,7 +57,10 @@ class TrainingSettings(ModelSettings):
         below=1,
     )
     precision: Precision = flag(
-        "auto", "What to compute in. `auto` is mixed precision on GPUs that have it, else float32."
+        "auto", "What to compute in. `auto` is half precision where the processor gains by it."
+    )
+    xla: bool | None = flag(
+        None, "Compile the training step. Default: on a GPU, or for a run long enough to repay it."
     )
     eval_steps: int | None = flag(
         None,

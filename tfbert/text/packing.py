@@ -1,7 +1,7 @@
 """Packing a batch's examples into few rows, so that padding costs almost nothing."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,9 +28,21 @@ class BatchShape(NamedTuple):
     examples: int
 
 
-def pack(input_ids: np.ndarray, input_mask: np.ndarray, segment_ids: np.ndarray) -> Packed:
+def rounded_rows(rows: int) -> int:
+    # XLA compiles once for each row count. The count varies between batches by about its square
+    # root, so a step of that order leaves three or four counts.
+    step = 2 ** round(math.log2(0.7 * math.sqrt(rows + 1)))
+    return -(-rows // step) * step
+
+
+def pack(
+    input_ids: np.ndarray,
+    input_mask: np.ndarray,
+    segment_ids: np.ndarray,
+    rounding: Callable[[int], int] = rounded_rows,
+) -> Packed:
     rows, starts = _first_fit(input_mask, len(input_ids))
-    count = min(len(input_ids), _round_up(int(rows.max()) + 1))
+    count = min(len(input_ids), rounding(int(rows.max()) + 1))
     return _placed(Features(input_ids, input_mask, segment_ids), rows, starts, count)
 
 
@@ -83,13 +95,6 @@ def _placed(features: Features, rows: np.ndarray, starts: np.ndarray, count: int
         rows=rows,
         starts=starts,
     )
-
-
-def _round_up(rows: int) -> int:
-    # XLA compiles once for each row count. The count varies between batches by about its square
-    # root, so a step of that order leaves three or four counts.
-    step = 2 ** round(math.log2(0.7 * math.sqrt(rows + 1)))
-    return -(-rows // step) * step
 
 
 def a_row_each(features: Features, ops: Any = np) -> Packed:

@@ -18,10 +18,11 @@ from tfbert.runs.start import Start, load_start
 from tfbert.scoring.metrics import overall, score_records
 from tfbert.settings.common import ModelSettings
 from tfbert.settings.training import FinetuneSettings
-from tfbert.training.budget import Costs, Workload, matrix_flops, schedule, workload
+from tfbert.training.budget import Costs, matrix_flops, schedule
 from tfbert.training.frozen import BATCH, FrozenEncoder, cross_validated, folds_of
-from tfbert.training.large_table import trimmed
 from tfbert.training.recipe import filled, with_recipe
+from tfbert.training.used_words import trimmed
+from tfbert.training.workload import Workload, workload
 
 MINUTES = 10.0
 # What a plan consists of, beside the recipe's defaults.

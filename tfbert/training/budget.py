@@ -14,48 +14,21 @@ from tfbert.console import counted, say
 from tfbert.datasets.rows import has_few_rows
 from tfbert.kinds import kind_of
 from tfbert.records.record_set import RecordSet
+from tfbert.settings.choices import Precision
 from tfbert.settings.training import FinetuneSettings
+from tfbert.training.bfloat16 import expected_gain
 from tfbert.training.evaluation.suspects import checked_rows
 from tfbert.training.frozen import BATCH, Timing
 from tfbert.training.plan import pace_of, total_steps
 from tfbert.training.recipe import filled
+from tfbert.training.workload import Workload
 
-_SAMPLE_ROWS, _LEAST_FIT_ROWS = 512, 1024
-_OTHER_SECONDS, _BASELINE_TOKENS_A_SECOND, _BASELINE_ROWS = 22, 150_000, 100_000
 _BACKWARD = 2.2  # times a layer's forward pass
 _UPDATE_FLOPS = 350  # what updating one weight costs, as it waits for memory
 _TRAINING_COMPILES = 8  # times the compiling of one forward shape
 _FORWARD_COMPILES = 3
 _SHARE_FOR_FIT, _SHARE_FOR_DEV = 0.2, 0.1
 _LEAST_STEPS = 30
-
-
-@dataclass(frozen=True)
-class Workload:
-    row_tokens: dict[str, float]  # the mean, by task
-    rows: dict[str, dict[str, int]]  # by split, and then by task
-
-    def tokens(self, split: str, most_rows: float = math.inf) -> float:
-        return sum(min(n, most_rows) * self.row_tokens[t] for t, n in self.rows[split].items())
-
-    @property
-    def least_tokens(self) -> float:
-        """What even a frozen encoder must read."""
-        return self.tokens("train", _LEAST_FIT_ROWS) + self.tokens("dev") + self.tokens("test")
-
-    @property
-    def other_seconds(self) -> float:
-        """Starting up, the baselines and the report."""
-        return _OTHER_SECONDS + self.tokens("train", _BASELINE_ROWS) / _BASELINE_TOKENS_A_SECOND
-
-
-def workload(records: RecordSet) -> Workload:
-    means = {}
-    for task, train in records.splits["train"].items():
-        sample = np.unique(np.linspace(0, len(train) - 1, _SAMPLE_ROWS).astype(int))
-        means[task] = float(train.read(sample).input_mask.sum(axis=1).mean())
-    rows = {s: {t: len(own) for t, own in tasks.items()} for s, tasks in records.splits.items()}
-    return Workload(means, rows)
 
 
 @dataclass(frozen=True)
@@ -76,12 +49,13 @@ class Costs:
         token = float(np.median(paces)) if len(paces) > 6 else token
         return cls(config, token, max(timings[0].seconds - token * timings[0].tokens, 0), 1 / flops)
 
-    def step(self, tokens: float, frozen: int) -> float:
+    def step(self, tokens: float, frozen: int, precision: Precision) -> float:
         config, width = self.config, self.config.hidden_size
         trained = config.num_hidden_layers - frozen
         weights = trained * (4 * width + 2 * config.intermediate_size) * width
         weights += 0 if frozen else config.vocab_size * width
         passes = 1 + _BACKWARD * trained / config.num_hidden_layers
+        passes /= expected_gain(precision, config)
         return tokens * self.token * passes + weights * _UPDATE_FLOPS * self.flop
 
 
@@ -109,7 +83,7 @@ def schedule(
     rows = given.head_fit_rows
     rows = fit_rows(_SHARE_FOR_FIT * seconds, wanted.head_fit_rows or 0) if rows is None else rows
     scores = int(np.clip(_SHARE_FOR_DEV * seconds / max(dev, 1e-3), 1, 4))
-    tokens = sum(count * work.row_tokens[task] for task, count in pace.step_rows.items())
+    tokens = work.step_tokens(pace.step_rows)
     left = seconds - reading(rows) - scores * dev - _TRAINING_COMPILES * costs.compiling
 
     def checking(steps: float) -> float:
@@ -118,7 +92,7 @@ def schedule(
         )
 
     def affordable(frozen: int) -> int:
-        each = costs.step(tokens, frozen)
+        each = costs.step(tokens, frozen, wanted.precision)
         return int(max(left - checking(max(left, 0) / each), 0) / each)
 
     most, frozen, has_few = total_steps(wanted, pace), given.frozen_layers, _has_few_rows(records)

@@ -1,6 +1,6 @@
 """From a claimed run and its first weights to a saved one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tfbert.configs.weights import WORDS, Weights
@@ -9,15 +9,20 @@ from tfbert.runs.folder import Run
 from tfbert.runs.start import Start
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.batches.finetuning import FinetuningBatches
-from tfbert.training.distribution.devices import Devices
+from tfbert.training.compiling import repays_reading
+from tfbert.training.distribution.cluster import Cluster
+from tfbert.training.distribution.devices import choose_devices
 from tfbert.training.evaluation.closing import close
 from tfbert.training.evaluation.finetuning import TaskEvaluator
+from tfbert.training.evaluation.spread import SpreadPredictor
+from tfbert.training.evaluation.suspects import checked_rows
 from tfbert.training.frozen import FrozenEncoder
 from tfbert.training.heads import start_heads
-from tfbert.training.large_table import restored, trimmed
 from tfbert.training.lifecycle import save_outcome
 from tfbert.training.loop import train
 from tfbert.training.plan import TrainingPlan
+from tfbert.training.used_words import restored, trimmed
+from tfbert.training.workload import workload
 
 
 def train_and_save(
@@ -26,22 +31,35 @@ def train_and_save(
     start: Start,
     records: RecordSet,
     plan: TrainingPlan,
-    devices: Devices,
+    cluster: Cluster,
     flags: Sequence[str],
     transfer: RecordSet | None = None,
     encoder: FrozenEncoder | None = None,
+    after_first_step: Callable[[], object] = lambda: None,
 ) -> Run | None:
     """Only the chief gets the run. A student's steps read `transfer`, not the train split."""
     settings, table, stepped = plan.settings, weights[WORDS], transfer or records
     assert isinstance(settings, FinetuneSettings)
     if settings.recipe:  # a run of release 1 has none, and trained the whole table
         weights = trimmed(weights, run.model, records, stepped)
-    heads = start_heads(run, weights, start, records, settings, devices.cluster, encoder)
+    devices = choose_devices(plan, run.model.encoder, cluster)
+    heads = start_heads(run, weights, start, records, settings, cluster, encoder)
     batches = FinetuningBatches(stepped, run.model, plan, settings, devices.shards)
-    evaluator = TaskEvaluator(run, weights, records, settings.eval_batch_size)
+    places = devices.strategy.extended.worker_devices
+    xla = repays_reading(run.model.encoder, _scored_tokens(plan, records))
+    predict = SpreadPredictor(run, weights, places, settings.eval_batch_size, xla)
+    evaluator = TaskEvaluator(records, predict)
     evaluate = evaluator.evaluate if records.has("dev") else None
-    if (outcome := train(run, heads.weights, plan, devices, batches, evaluate)) is None:
+    outcome = train(run, heads.weights, plan, devices, batches, evaluate, after_first_step)
+    if outcome is None:
         return None
     end = close(outcome.kept.weights, records, evaluator, heads, plan, settings)
     run, weights = replace(run, tasks=end.tasks), restored(end.weights, table)
     return save_outcome(run, records, devices, outcome, weights, end.tables, end.metrics, flags)
+
+
+def _scored_tokens(plan: TrainingPlan, records: RecordSet) -> float:
+    work, steps = workload(records), plan.schedule.steps
+    scores = (steps / plan.eval_steps if plan.eval_steps else 1) * (1 + plan.average_weights)
+    checked = checked_rows(steps * max(plan.batch_sizes.values()))
+    return scores * work.tokens("dev") + work.tokens("test") + work.tokens("train", checked)

@@ -36,14 +36,16 @@ class Timing(NamedTuple):
 class FrozenEncoder:
     """Gives the vectors of a task's train rows, in one random order, and keeps them."""
 
-    def __init__(self, model: ModelConfig, weights: Weights, records: RecordSet, seed: int) -> None:
+    def __init__(
+        self, model: ModelConfig, weights: Weights, records: RecordSet, seed: int, xla: bool = True
+    ) -> None:
         self._model, self._records, self._seed = model, records, seed
         bare = ModelConfig(model.encoder, ())
         pooler = has_pooler(weights)
         encoder = from_weights(
             weights, MultitaskModel, bare, records.layout, pooler, dtype="float32"
         )
-        self._predict = Predictor(encoder, BATCH)
+        self._predict = Predictor(encoder, BATCH, xla)
         self._batches: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         # As large as what is trained of it.
         self.config = replace(model.encoder, vocab_size=len(weights[WORDS]))

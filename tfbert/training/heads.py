@@ -12,9 +12,11 @@ from tfbert.runs.start import Start
 from tfbert.settings.training import FinetuneSettings
 from tfbert.tables.arrays import as_column
 from tfbert.tasks import Task
+from tfbert.training.compiling import repays_reading
 from tfbert.training.distribution.cluster import Cluster
 from tfbert.training.evaluation.adjusting import rescaled
 from tfbert.training.frozen import FrozenEncoder, cross_validated, fit_order, fitted_head, folds_of
+from tfbert.training.workload import workload
 
 # A fit's weights are large, so the encoder's first steps would throw its logits about. Scaling
 # them down changes no answer.
@@ -46,7 +48,8 @@ def start_heads(
         return StartedHeads(weights)
     weights, judged = dict(weights), {}
     if cluster.is_chief:
-        encoder = encoder or FrozenEncoder(run.model, weights, records, settings.random_seed)
+        xla = repays_reading(run.model.encoder, workload(records).tokens("train", count))
+        encoder = encoder or FrozenEncoder(run.model, weights, records, settings.random_seed, xla)
         for task in tasks:
             head = run.model.head(task.name)
             if not (run.folder / CHECKPOINT_FILE).exists():  # which has later weights

@@ -13,10 +13,12 @@ from tfbert.runs.folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
 from tfbert.runs.history import History, Point
 from tfbert.runs.memory import if_out_of_memory
 from tfbert.threads import prefetch
+from tfbert.training.averaging import RunningMean
 from tfbert.training.batches.batch import AnyBatch
 from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from tfbert.training.distribution.devices import Devices
 from tfbert.training.distribution.signals import held_signals
+from tfbert.training.distribution.stopping import StopCheck
 from tfbert.training.evaluation.selection import Candidate, Evaluate, WeightAverage, better
 from tfbert.training.plan import TrainingPlan
 from tfbert.training.trainer import Trainer
@@ -44,6 +46,7 @@ def train(
     devices: Devices,
     batches_of: Callable[[int], Sequence[AnyBatch]],
     evaluate: Evaluate | None,
+    after_first_step: Callable[[], object] = lambda: None,
 ) -> Outcome | None:
     """Trains to the end of the schedule, from any checkpoint. Only the chief has an outcome."""
     say(f"Training on {devices.description}.")
@@ -57,7 +60,8 @@ def train(
         return Outcome(kept, history.points) if cluster.is_chief else None
     trainer = Trainer(run, weights, plan, devices)
     total, resumed = plan.schedule.steps, _resume(run, trainer, devices)
-    step, mean, best = resumed.step, resumed.mean, resumed.best
+    step, best = resumed.step, resumed.best
+    mean, must_stop = RunningMean(trainer.trained, resumed.mean), StopCheck(cluster)
 
     def due(every: int) -> bool:
         return step == total or (every > 0 and step % every == 0)
@@ -75,11 +79,13 @@ def train(
         for batches in prefetch(batches_of, range(step, step if ending else total)):
             rate, step = plan.schedule.rate(step), step + 1
             window.append((batches, trainer.step(batches, rate)))
+            if step == resumed.step + 1 and cluster.is_chief:
+                after_first_step()
             averaging = plan.average_weights and step > plan.schedule.warmup_steps
             if evaluate and averaging and step % mean_steps == 0:
-                mean = mean.including(trainer.weights())
-            stopping = cluster.reduce_any(signalled())
-            if plan.deadline < math.inf and cluster.reduce_any(time.monotonic() > plan.deadline):
+                mean.update()
+            stopping = must_stop(signalled())
+            if time.monotonic() > plan.deadline:
                 ending = "the time is up"
             evaluating = evaluate and (ending or due(plan.eval_steps))
             saving = stopping or ending or due(plan.settings.save_checkpoints_steps)
@@ -92,11 +98,13 @@ def train(
                 history.add("train", step, scores, values | {"learning_rate": rate})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
                 if evaluate and evaluating:
-                    candidates = [Candidate(step, False, trainer.weights())]
-                    candidates += [Candidate(step, True, mean.weights)] if mean.count > 1 else []
+                    candidates = [Candidate(step, False, now := trainer.weights())]
+                    if mean.count > 1:
+                        candidates.append(Candidate(step, True, {**now, **mean.on_host()}))
                     best = better(best, candidates, evaluate, history)
                 if saving or _stalled(plan, step, history):
-                    state = Checkpoint(step, trainer.state(), mean, best, history.points)
+                    average = WeightAverage(mean.count, mean.on_host())
+                    state = Checkpoint(step, trainer.state(), average, best, history.points)
                     save_checkpoint(run.folder / CHECKPOINT_FILE, state)
                 window, clock = [], time.perf_counter()
             advance(1, note)

@@ -14,11 +14,13 @@ from tfbert.records.record_set import RecordSet
 from tfbert.settings.common import from_scratch
 from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
 from tfbert.tasks import Task
+from tfbert.training.compiling import repays_steps
 from tfbert.training.losses.objective import MultitaskObjective, Objective, Term
 from tfbert.training.losses.pretraining import PretrainingObjective
 from tfbert.training.losses.smart import Smart
 from tfbert.training.losses.tasks import TaskLoss
 from tfbert.training.optimizer import Schedule
+from tfbert.training.workload import workload
 
 # Up to this many layers times width: the peak rate of pretraining.
 _PRETRAINING_RATES = ((2 * 128, 3e-4), (4 * 256, 1e-4), (8 * 512, 5e-5), (math.inf, 2e-5))
@@ -48,7 +50,8 @@ class TrainingPlan:
     trained: tuple[str, ...] = ("",)  # how the names of the weights that are not frozen start
     patience: int = 0  # dev scores without a better one that end the run; 0 is any number
     scores_start: bool = False  # whether the first weights may be the ones to keep
-    deadline: float = math.inf  # by `time.monotonic`
+    deadline: float = math.inf  # by `time.monotonic`, and so only for a single worker
+    xla: bool = True
 
     def __str__(self) -> str:
         if not self.schedule.steps:
@@ -103,8 +106,11 @@ def finetuning_plan(
     ):
         raise TfbertError("--correct_priors needs a task with classes and a dev split. Drop it.")
     plan = _plan(settings, records)
+    tokens = workload(records).step_tokens(pace_of(settings, records).step_rows)
+    repays = repays_steps(model.encoder, plan.schedule.steps, tokens)
     return replace(
         plan,
+        xla=repays if settings.xla is None else settings.xla,
         head_rate_multiplier=(settings.head_learning_rate or plan.schedule.peak)
         / plan.schedule.peak,
         objective=MultitaskObjective(_terms(settings, records), _task_weights(settings, records)),
@@ -155,7 +161,8 @@ def _plan(settings: TrainingSettings, records: RecordSet) -> TrainingPlan:
         warmup_steps = int(steps * settings.warmup_proportion)
     schedule = Schedule(settings.learning_rate or 0, steps, warmup_steps)
     epochs = steps / pace.epoch_steps
-    return TrainingPlan(settings, schedule, pace.batch_sizes, pace.task_chances, epochs, eval_steps)
+    sizes, chances, xla = pace.batch_sizes, pace.task_chances, settings.xla is not False
+    return TrainingPlan(settings, schedule, sizes, chances, epochs, eval_steps, xla=xla)
 
 
 def _trained(frozen_layers: int | None, layers: int) -> tuple[str, ...]:

@@ -14,10 +14,12 @@ import tensorflow as tf
 from tfbert.configs.weights import Weights
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.pretraining import PretrainingModel
+from tfbert.model.products import PLAIN, multiplying_by
 from tfbert.model.randomness import Tensor
 from tfbert.model.variables import from_weights, named_variables
 from tfbert.runs.folder import Run
 from tfbert.training.batches.batch import AnyBatch, batch_spec
+from tfbert.training.bfloat16 import rounded_product
 from tfbert.training.distribution.devices import Devices
 from tfbert.training.losses.objective import Loss
 from tfbert.training.optimizer import Adam, rate_multiplier
@@ -44,25 +46,27 @@ class Trainer:
             devices.shards,
         )
         depth, decay = run.model.encoder.num_hidden_layers, settings.layer_decay
+        only_products = devices.dtype == "bfloat16" and not devices.has_gpu
+        self._product = rounded_product if only_products else PLAIN
         with self._strategy.scope():
-            self.model = _model(run, weights, devices.dtype)
+            self.model = _model(run, weights, "float32" if only_products else devices.dtype)
             variables = named_variables(self.model)
             self._own = {k: tf.Variable(v) for k, v in plan.objective.initial_weights().items()}
             self._weights = {name: each.value for name, each in variables.items()} | self._own
-            self._trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
+            self.trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
             multipliers = {
                 name: rate_multiplier(name, depth, decay, plan.head_rate_multiplier)
-                for name in self._trained
+                for name in self.trained
             }
             self._optimizer = Adam(
-                self._trained, settings.weight_decay, multipliers, devices.dtype == "float16"
+                self.trained, settings.weight_decay, multipliers, devices.dtype == "float16"
             )
         # Such as a pooler under mean pooling, which stays for the runs that start from this one.
         self._unused = {name: v for name, v in weights.items() if name not in self._weights}
         self._variables = self._weights | self._optimizer.state
-        self._compiled_gradients = tf.function(self._gradients, jit_compile=True, autograph=False)
-        self._compiled_update = tf.function(
-            self._optimizer.update, jit_compile=True, autograph=False
+        self._compiled_gradients, self._compiled_update = (
+            tf.function(each, jit_compile=plan.xla, autograph=False)
+            for each in (self._gradients, self._optimizer.update)
         )
         self._steps: dict[tuple[str, ...], Callable[..., StepResult]] = {}
 
@@ -110,11 +114,11 @@ class Trainer:
         return StepResult(total, terms, self._compiled_update(gradients, rate), tuple(outputs))
 
     def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
-        with tf.GradientTape() as tape:
+        with tf.GradientTape() as tape, multiplying_by(self._product):
             loss = self._objective(self.model, batch, self._own, self._shards)
             scaled = loss.total * self._optimizer.loss_scale
         # As in the original, a weight that the loss does not reach is left alone.
-        gradients = tape.gradient(scaled, self._trained).items()
+        gradients = tape.gradient(scaled, self.trained).items()
         return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss
 
 

@@ -219,11 +219,11 @@ def learned_baselines(
         return sparse_baselines(x, labels, new)
 
     def logistic(class_weight: str | None) -> np.ndarray:
-        # Newton's method reaches the optimum several times sooner than the default solver.
+        # Newton's method in float32 reaches the optimum many times sooner than the default solver.
         model = LogisticRegression(
             C=10, class_weight=class_weight, solver="newton-cg", tol=1e-5, max_iter=300
         )
-        return model.fit(x, labels).predict(new)
+        return model.fit(x.astype(np.float32), labels).predict(new)
 
     return {"TF-IDF": logistic(None), "TF-IDF, balanced": logistic("balanced")}
 

@@ -1,5 +1,6 @@
 """Fine-tuning batches. Each is a function of the seed and its step."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,10 @@ from tfbert.text.packing import pack, shard
 from tfbert.text.rearrange import prefixed, swapped, without
 from tfbert.training.batches.batch import Batch, Targets
 from tfbert.training.batches.order import Order, TemperedOrder, dropout_seeds, generator
+from tfbert.training.compiling import row_rounding
 from tfbert.training.plan import TrainingPlan
+
+_SAMPLED_STEPS = 24
 
 
 class _Examples(NamedTuple):
@@ -93,6 +97,11 @@ class FinetuningBatches:
             chosen = generator(self._seed, "tasks", 0).choice(tasks, steps, p=chances)
             self._takes_part = chosen[:, None] == np.arange(tasks)
         self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
+        self._rounding: Callable[[int], int] = int
+        if plan.xla and steps:
+            sample = [len(self(n)[0].packed.input_ids) for n in range(min(steps, _SAMPLED_STEPS))]
+            length = records.layout.max_seq_length
+            self._rounding = row_rounding(model.encoder, steps * shards, length, sample)
 
     def __call__(self, step: int) -> list[Batch]:
         """The step's global batch, in shards."""
@@ -117,5 +126,11 @@ class FinetuningBatches:
             if soft is not None:
                 [soft_labels[task]] = shard((soft,), index, self._shards)
             start = end
-        *joined, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
-        return Batch(pack(*joined), targets, dropout_seed, noise_seeds, soft_labels)
+        ids, mask, segments, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
+        return Batch(
+            pack(ids, mask, segments, self._rounding),
+            targets,
+            dropout_seed,
+            noise_seeds,
+            soft_labels,
+        )

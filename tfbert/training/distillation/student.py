@@ -12,11 +12,12 @@ from tfbert.records.record_set import RecordSet
 from tfbert.runs.start import Start, load_start
 from tfbert.settings.common import ModelSettings
 from tfbert.settings.distill import DistillSettings, teacher_names
-from tfbert.training.budget import Costs, matrix_flops, workload
+from tfbert.training.budget import Costs, matrix_flops
 from tfbert.training.frozen import BATCH, FrozenEncoder
-from tfbert.training.large_table import trimmed
 from tfbert.training.plan import pace_of
 from tfbert.training.recipe import filled, rates_for, with_recipe
+from tfbert.training.used_words import trimmed
+from tfbert.training.workload import workload
 
 _FASTER = 3  # than fine-tuning, as there are many more texts and their labels have little noise
 _STEP_TOKENS, _MOST_BATCHES = 2560, 4  # with fewer tokens, a step is mostly the update
@@ -43,7 +44,7 @@ def student_start(settings: DistillSettings) -> Start:
 def with_batch_sizes(settings: DistillSettings, transfer: RecordSet) -> RecordSet:
     """Short texts get larger batches. The tasks keep their shares."""
     pace, work = pace_of(settings, transfer), workload(transfer)
-    tokens = sum(rows * work.row_tokens[task] for task, rows in pace.step_rows.items())
+    tokens = work.step_tokens(pace.step_rows)
     factor = int(np.clip(2 ** round(math.log2(_STEP_TOKENS / tokens)), 1, _MOST_BATCHES))
     tasks = tuple(replace(t, batch_size=factor * pace.batch_sizes[t.name]) for t in transfer.tasks)
     return replace(transfer, tasks=tasks)
@@ -85,6 +86,7 @@ def affordable_steps(
     work, pace = workload(transfer), pace_of(settings, transfer)
     scored = 2 * _EVALUATIONS * work.tokens("dev") + work.tokens("test")
     seconds -= costs.token * scored + _COMPILES * costs.compiling
-    tokens = sum(rows * work.row_tokens[task] for task, rows in pace.step_rows.items())
-    step = costs.step(tokens * (1 - (settings.token_dropout or 0)), settings.frozen_layers or 0)
+    tokens = work.step_tokens(pace.step_rows)
+    tokens *= 1 - (settings.token_dropout or 0)
+    step = costs.step(tokens, settings.frozen_layers or 0, settings.precision)
     return int(min(seconds / step, max(_MOST_EPOCHS * pace.epoch_steps, _ENOUGH_STEPS)))

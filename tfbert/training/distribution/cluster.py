@@ -48,16 +48,19 @@ class Cluster:
         size = int(self.broadcast(np.array(len(own), np.int64)))
         return json.loads(self.broadcast(np.resize(own, size)).astype(np.uint8).tobytes())
 
-    def reduce_any(self, holds: bool) -> bool:
-        return bool(_sum(self.strategy, tf.constant(float(holds)))) if self.strategy else holds
+    def sums(self, *own: int) -> list[int]:
+        """Of each number, over the workers."""
+        if self.strategy is None:
+            return list(own)
+        return [int(each) for each in _sum(self.strategy, tf.constant(np.float32(own))).numpy()]
 
     def wait_for_chief(self) -> None:
         """The last call before a worker may leave."""
         with suppress(*_LOST) if self.is_chief else nullcontext():
-            self.reduce_any(True)
+            self.sums(1)
         # Whoever leaves first may cut off another's last exchange, so that one has no meaning.
         with suppress(*_LOST):
-            self.reduce_any(True)
+            self.sums(1)
 
 
 @tf.function(autograph=False)  # an eager all-reduce would leave a record behind at each call
@@ -69,6 +72,9 @@ def _sum(strategy: tf.distribute.Strategy, own: tf.Tensor) -> tf.Tensor:
 def joined() -> Iterator[Cluster]:
     """The cluster. Within the block, the loss of another worker becomes a message."""
     config = os.environ.get("TF_CONFIG", "").strip()
+    # Google Cloud's name for the chief, which TensorFlow's own strategy refuses.
+    if '"master"' in config and '"chief"' not in config:
+        config = os.environ["TF_CONFIG"] = config.replace('"master"', '"chief"')
     addresses, index = _members(config) if config not in ("", "{}") else ([], 0)
     if len(addresses) < 2:
         yield Cluster()
@@ -87,10 +93,13 @@ def joined() -> Iterator[Cluster]:
 
 @cache  # a process can start only one server
 def _strategy(config: str) -> tf.distribute.Strategy:
+    ways = tf.distribute.experimental.CommunicationImplementation
+    way = ways.NCCL if tf.config.list_physical_devices("GPU") else ways.AUTO
+    options = tf.distribute.experimental.CommunicationOptions(implementation=way)
     try:
         # Python's handlers would not run during the wait, and there is nothing to save yet.
         with handled_by(signal.SIG_DFL):
-            return tf.distribute.MultiWorkerMirroredStrategy()
+            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     except (tf.errors.OpError, RuntimeError) as error:
         raise TfbertError(
             f"Could not join the workers of TF_CONFIG ({first_line(error)}). Check that each "

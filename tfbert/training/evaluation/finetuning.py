@@ -11,12 +11,8 @@ import pandas as pd
 from tfbert.configs.weights import Weights
 from tfbert.datasets.examples import texts_of
 from tfbert.kinds import kind_of
-from tfbert.model.variables import set_weights
 from tfbert.records.reader import Records
 from tfbert.records.record_set import RecordSet
-from tfbert.runs.folder import Run
-from tfbert.runs.inference import Predictor
-from tfbert.runs.models import inference_model
 from tfbert.scoring.metrics import Scores, overall, score
 from tfbert.serving.pipeline import merged
 from tfbert.tables.arrays import as_column
@@ -25,6 +21,7 @@ from tfbert.tasks import Task, Texts
 from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.windows import Windows, windows_of
 from tfbert.training.evaluation.selection import Evaluation, diverged
+from tfbert.training.evaluation.spread import SpreadPredictor
 
 
 class _Best(NamedTuple):
@@ -34,8 +31,8 @@ class _Best(NamedTuple):
 
 
 class TaskEvaluator:
-    def __init__(self, run: Run, weights: Weights, records: RecordSet, batch_size: int) -> None:
-        self._records, self._predict = records, Predictor(inference_model(run, weights), batch_size)
+    def __init__(self, records: RecordSet, predict: SpreadPredictor) -> None:
+        self._records, self._predict = records, predict
         self._best: _Best | None = None  # the run stores these dev outputs
         self._labels, self._windows = cache(records.labels), cache(partial(_windows, records))
 
@@ -43,7 +40,7 @@ class TaskEvaluator:
         """Those of each task that has records in the split."""
         if split == "dev" and self._best and self._best.weights is weights:
             return self._best.outputs
-        set_weights(self._predict.model, weights)
+        self._predict.set_weights(weights)
         parts = self._records.splits[split]
         return {t.name: self._outputs(t, split) for t in self._records.tasks if len(parts[t.name])}
 
@@ -60,7 +57,7 @@ class TaskEvaluator:
         return outputs
 
     def train_outputs(self, weights: Weights, task: str, indices: np.ndarray) -> np.ndarray:
-        set_weights(self._predict.model, weights)
+        self._predict.set_weights(weights)
         return self._of_records(self._records.splits["train"][task], task, indices)
 
     def _of_records(self, part: Records, task: str, indices: np.ndarray) -> np.ndarray:

@@ -38,12 +38,6 @@ class WeightAverage:
     count: int = 0
     weights: Weights = field(default_factory=dict)
 
-    def including(self, weights: Weights) -> "WeightAverage":
-        count, old = self.count + 1, self.weights or weights
-        return WeightAverage(
-            count, {name: old[name] + (weights[name] - old[name]) / count for name in old}
-        )
-
 
 def better(
     best: Candidate | None, candidates: Sequence[Candidate], evaluate: Evaluate, log: History

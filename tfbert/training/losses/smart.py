@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfbert.model.multitask import MultitaskModel
+from tfbert.model.products import PLAIN, PRODUCT, multiplying_by
 from tfbert.model.randomness import Tensor, normal
 from tfbert.training.batches.batch import Batch
 from tfbert.training.losses.objective import ByTask
@@ -24,9 +25,11 @@ class Smart:
         examples = {task: targets.examples for task, targets in batch.targets.items()}
 
         def perturbed(change: Tensor) -> ByTask:
-            return model(batch.packed, examples=examples, perturbation=change)
+            with multiplying_by(PLAIN):  # half precision would round the change away
+                return model(batch.packed, examples=examples, perturbation=change)
 
-        is_clean = model.compute_dtype == "float32" and not model.config.has_dropout
+        is_exact = model.compute_dtype == "float32" and PRODUCT.get() is PLAIN
+        is_clean = is_exact and not model.config.has_dropout
         clean = outputs if is_clean else perturbed(tf.zeros([]))
 
         def terms(change: Tensor) -> ByTask:
