@@ -22,6 +22,7 @@ lint: $(VENV)/.installed-dev
 benchmark: $(VENV)/.installed $(PEER)/.installed
 	$(BIN)/python benchmarks/serving.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
+	$(BIN)/python benchmarks/command.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 
 quality: $(VENV)/.installed
 	$(BIN)/python benchmarks/quality.py --data "$(DATA_FOLDER)" $(FLAGS)

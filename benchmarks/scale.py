@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from common import FINE_FOODS_ROWS, in_new_process, megabytes, write_reviews
 
@@ -39,17 +38,12 @@ def make_records(table: Path, folder: Path) -> Costs:
 
 
 def finetune(table: Path, folder: Path) -> Costs:
-    from tfbert.jobs import finetune as job
-
     costs: Costs = {}
     flags = {"model": "tiny", "records": folder / "records", "output_dir": folder / "run"}
     settings = tfbert.FinetuneSettings(
         recipe="google", num_train_epochs=1, train_batch_size=64, eval_steps=1100, **flags
     )
-    stages = {"train": "finetune: training", "report_after_training": "finetune: the report"}
-    wrapped = {name: measured(costs, stage, getattr(job, name)) for name, stage in stages.items()}
-    with patch.multiple(job, **wrapped):
-        measured(costs, "finetune: all of it", job.finetune)(settings)
+    measured(costs, "finetune", tfbert.finetune)(settings)
     return costs
 
 

@@ -12,7 +12,8 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import astuple
+from dataclasses import astuple, replace
+from operator import truediv
 from pathlib import Path
 
 from common import spread
@@ -30,6 +31,7 @@ _ROWS = {  # the steps in a round, by work, size and precision
     "predict-mini-float32": 32,
     "finetune-tiny-bfloat16": 25,
     "finetune-mini-bfloat16": 8,
+    "finetune-small-bfloat16": 4,
 }
 
 
@@ -50,15 +52,25 @@ def compare(
 ) -> tuple[str, str]:
     """The trial's row in the table of speeds, and in that of costs."""
     contenders: dict[str, Contender] = {}
+    trials = dict.fromkeys(programs, trial)
+    if trial.precision != "float32":  # our own float32 takes its turns too
+        programs = programs | {"float32": programs["tfbert"]}
+        trials["float32"] = replace(trial, precision="float32")
     for _ in range(rounds):
         for name, program in programs.items():
             if name not in contenders:
-                contenders[name] = start([*program, *map(str, astuple(trial))], trial.folder / name)
+                contenders[name] = start(
+                    [*program, *map(str, astuple(trials[name]))], trial.folder / name
+                )
             contenders[name].take_turn(trial.examples)
+    gain = ""
+    if plain := contenders.pop("float32", None):
+        gain = spread(list(map(truediv, contenders["tfbert"].speeds, plain.speeds)), 2)
+        plain.finish()
     own, *peers = (each.speeds for each in contenders.values())
     ratios = [speed / max(others) for speed, *others in zip(own, *peers, strict=True)]
     share = statistics.median(own) * needed_gflop(trial) / peak
-    speeds = [*map(spread, (own, *peers)), spread(ratios, 2), f"{share:.0%}"]
+    speeds = [*map(spread, (own, *peers)), spread(ratios, 2), gain, f"{share:.0%}"]
     costs = [
         f"{c.start_up:.0f} + {c.compiling:.0f} s, {c.finish():,.0f} MB" for c in contenders.values()
     ]
@@ -84,7 +96,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", choices=_ROWS, default=list(_ROWS))
     flags = parser.parse_args()
-    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the PyTorch peer is written for the CPU
+    os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # the contenders share any GPU
+    # One GPU, as the peers use no more.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     programs = {"tfbert": [sys.executable, str(_TRIALS / "with_tfbert.py")]}
     if flags.against:
         programs["Other"] = [
@@ -101,7 +115,11 @@ def main() -> None:
         _output("prepare.py", scratch, flags.data, json.dumps(predictions))
         peaks = json.loads(_output("peak.py"))
         print(f"Peak GFLOP/s: {', '.join(f'{v:,.0f} in {k}' for k, v in peaks.items())}.")
-        print(header("Examples/s", *programs, "Times the faster peer", "Share of peak"))
+        print(
+            header(
+                "Examples/s", *programs, "Times the faster peer", "Times float32", "Share of peak"
+            )
+        )
         costs = [header("Start-up + compilation, peak memory", *programs)]
         for trial in trials:
             speeds, cost = compare(trial, programs, flags.rounds, peaks[trial.precision])

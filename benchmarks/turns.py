@@ -11,7 +11,7 @@ from pathlib import Path
 from common import megabytes
 
 # Without these, glibc hands PyTorch's buffers back to the kernel at every step.
-_KEEP_MEMORY = {f"MALLOC_{name}_THRESHOLD_": "4000000000" for name in ("MMAP", "TRIM")}
+KEEP_MEMORY = {f"MALLOC_{name}_THRESHOLD_": "4000000000" for name in ("MMAP", "TRIM")}
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Contender:
 
 
 def start(command: list[str], log: Path) -> Contender:
-    env = os.environ | (_KEEP_MEMORY if log.stem.lower() in ("pytorch", "pipeline") else {})
+    env = os.environ | (KEEP_MEMORY if log.stem.lower() in ("pytorch", "pipeline") else {})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with log.open("w") as errors:
         return Contender(

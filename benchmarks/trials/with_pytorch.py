@@ -1,28 +1,31 @@
 """PyTorch with Transformers: length-grouped batches, fused AdamW, and MLM at the masks alone."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import torch
 import transformers
 from torch.nn import functional
 from trial import BATCH, LENGTH, OUTPUTS, Arrays, Trial, run, take_turns
 
+_DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
 
 def precision(trial: Trial) -> object:
-    return torch.autocast("cpu", torch.bfloat16) if trial.precision == "bfloat16" else nullcontext()
+    return torch.autocast(_DEVICE, torch.bfloat16, enabled=trial.precision == "bfloat16")
 
 
 def train(trial: Trial) -> None:
     steps = trial.batches()
-    model = transformers.BertForPreTraining.from_pretrained(trial.model).train()
-    heads = {task: torch.nn.Linear(model.config.hidden_size, OUTPUTS[task]) for task in steps[0]}
+    model = transformers.BertForPreTraining.from_pretrained(trial.model).to(_DEVICE).train()
+    heads = {
+        task: torch.nn.Linear(model.config.hidden_size, OUTPUTS[task], device=_DEVICE)
+        for task in steps[0]
+    }
     modules = [model] if trial.work == "mlm" else [model.bert, *heads.values()]
     weights = [each for module in modules for each in module.parameters()]
     optimizer = torch.optim.AdamW(weights, 1e-4, fused=True)
 
     def loss(task: str, arrays: Arrays) -> torch.Tensor:
-        batch = {name: torch.from_numpy(values) for name, values in arrays.items()}
+        batch = {name: torch.from_numpy(values).to(_DEVICE) for name, values in arrays.items()}
         outputs = model.bert(batch["input_ids"], batch["input_mask"], batch["segment_ids"])
         if trial.work == "mlm":
             rows, slots = batch["masked_lm_weights"].nonzero(as_tuple=True)
@@ -34,21 +37,23 @@ def train(trial: Trial) -> None:
             return functional.mse_loss(answers, batch["label_ids"])
         return functional.cross_entropy(answers, batch["label_ids"][:, 0])
 
-    def step(batches: dict[str, Arrays]) -> None:
+    def step(batches: dict[str, Arrays]) -> torch.Tensor:
         with precision(trial):
             total = sum(loss(task, arrays) for task, arrays in batches.items())
         total.backward()
         torch.nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimizer.step()
         optimizer.zero_grad()
+        return total.detach()
 
-    take_turns(lambda: list(map(step, steps)))
+    # Reading a value waits for a GPU.
+    take_turns(lambda: float(sum(map(step, steps))))
 
 
 def predict(trial: Trial) -> None:
     tokenizer = transformers.AutoTokenizer.from_pretrained(trial.model)
     kind = transformers.BertForSequenceClassification
-    model = kind.from_pretrained(trial.model, num_labels=OUTPUTS["stars"]).eval()
+    model = kind.from_pretrained(trial.model, num_labels=OUTPUTS["stars"]).to(_DEVICE).eval()
     texts = trial.texts()
 
     def answer() -> None:
@@ -56,9 +61,11 @@ def predict(trial: Trial) -> None:
         order = np.argsort(list(map(len, ids)))
         for start in range(0, len(order), BATCH):
             rows = [ids[n] for n in order[start : start + BATCH]]
-            batch = torch.tensor([row + [0] * (len(rows[-1]) - len(row)) for row in rows])
+            batch = torch.tensor(
+                [row + [0] * (len(rows[-1]) - len(row)) for row in rows], device=_DEVICE
+            )
             with torch.inference_mode(), precision(trial):
-                model(batch, batch > 0).logits.softmax(-1)
+                model(batch, batch > 0).logits.softmax(-1).cpu()
 
     take_turns(answer)
 

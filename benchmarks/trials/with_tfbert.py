@@ -22,6 +22,7 @@ def train(trial: Trial) -> None:
     kind = tfbert.PretrainSettings if trial.work == "mlm" else tfbert.FinetuneSettings
     # The peers train with dropout too. Release 1, as a peer, has no recipes.
     own = {"recipe": "google"} if hasattr(kind, "recipe") else {}
+    own |= {"baselines": False} if own else {}  # which would be fitted beside the timed steps
     settings = kind(
         model=trial.model,
         records=trial.folder / trial.work,

@@ -22,7 +22,7 @@ from tfbert.text.features import Layout, featurize, lay_out
 from tfbert.text.rearrange import prefixed, swapped, without
 from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.vocabulary_files import read_vocabulary
-from tfbert.training import auto, large_table
+from tfbert.training import auto, used_words
 
 pytestmark = pytest.mark.xla(False)
 
@@ -159,7 +159,7 @@ def test_auto_takes_a_multilingual_encoder_and_trains_only_the_rows_that_it_read
 ):
     model = copied("bert-unigram", folder="multilingual")
     monkeypatch.setattr(auto, "MULTILINGUAL", auto.Option(str(model), 1, 16))
-    monkeypatch.setattr(large_table, "LARGE_ROWS", 10)
+    monkeypatch.setattr(used_words, "LEAST_UNUSED", 1)
     rows = [("чай " * (n % 7 + 1) + "茶" * (n % 2), n % 2) for n in range(100)]
     command(
         "make_records",
@@ -171,6 +171,7 @@ def test_auto_takes_a_multilingual_encoder_and_trains_only_the_rows_that_it_read
         "--num_train_steps=5",
         "--eval_steps=0",
         "--frozen_layers=0",
+        "--weight_decay=0",
         "--head_fit_rows=0",
         *QUICK,
     )

@@ -36,7 +36,7 @@ def commands(toy_model, toy_records, multitask_records, pretraining_records):
             *finetune,
             f"--records={multitask_records}",
             three,
-            *("--recipe=google", "--learning_rate=3e-4"),
+            *("--recipe=google", "--learning_rate=3e-4", "--xla"),
             *EVERY_METHOD,
         ],
         "pretraining": ["pretrain", *both, f"--records={pretraining_records}", three],
@@ -59,6 +59,12 @@ def assert_same_training(run, expected):
         assert curves(run, "train")[tag] == pytest.approx(curves(expected, "train")[tag], rel=1e-3)
 
 
+def as_on_google_cloud():
+    first, second = json.loads(processes.tf_configs()[0])["cluster"]["worker"]
+    cluster = {"master": [first], "worker": [second]}
+    return [json.dumps({"cluster": cluster, "task": {"type": t, "index": 0}}) for t in cluster]
+
+
 def start_all(commands, prelude="", **options):
     """One process runs the commands in turn, since starting TensorFlow is most of the time."""
     *earlier, last = ([*flags, f"--output_dir={work}"] for work, flags in commands.items())
@@ -79,7 +85,7 @@ def test_two_replicas_and_two_workers_train_the_same_weights_as_one(commands, al
     split = start_all(commands, "split_the_cpu()", cwd="split")
     workers = [
         start_all(commands, cwd=folder, TF_CONFIG=config)
-        for folder, config in zip(("chief", "other"), processes.tf_configs(), strict=True)
+        for folder, config in zip(("chief", "other"), as_on_google_cloud(), strict=True)
     ]
     assert processes.finish(split).count("2 replicas") == 3
     for worker in workers:
