@@ -13,6 +13,7 @@ from tests import processes, toys
 from tests.families import models
 from tests.outputs import curves, metrics, weights
 from tests.toy_runs import TEA, make_run
+from tfbert.configs.weights import head_output
 from tfbert.training.distillation import teachers
 from tfbert.training.trainer import Trainer
 
@@ -204,7 +205,8 @@ def test_several_teachers_are_averaged_whatever_their_order_of_classes(
         text: np.array(list(toys.CUES)) == label
         for text, label in train[["text", "label"]].to_numpy()
     }
-    by_text, targets = dict(zip(stored["text"], expected, strict=True)), []
+    softened = special.softmax(np.log(expected) / 2, axis=1)
+    by_text, targets = dict(zip(stored["text"], softened, strict=True)), []
     for example in range(len(batch.packed.rows)):
         ids = batch.packed.input_ids[batch.packed.example_ids == example][1:-1]
         text = " ".join(toys.TOKENS[each] for each in ids)
@@ -215,6 +217,16 @@ def test_several_teachers_are_averaged_whatever_their_order_of_classes(
     logs = special.log_softmax(result.outputs[0]["label"].numpy(), axis=1)
     loss = -(batch.soft_labels["label"] * logs).sum(axis=1).mean()
     assert float(result.loss) == pytest.approx(loss, rel=1e-5)
+
+
+def test_a_student_of_softened_labels_has_its_outputs_scaled_back(command, toy_model, toy_run):
+    flags = "distill", "--teacher", toy_run, "--model", toy_model, *SHORT, "--calibrate=false"
+    still = "--learning_rate=1e-12", "--head_learning_rate=1e-12", "--correct_priors=false"
+    for temperature in (1, 3):
+        command(*flags, *still, "--teacher_temperature", temperature, "--output_dir", temperature)
+    kernel, _ = head_output("label")
+    assert np.abs(weights("1")[kernel]).max() > 0.01
+    np.testing.assert_allclose(weights("3")[kernel], 3 * weights("1")[kernel], atol=1e-6)
 
 
 def test_the_teacher_labels_each_text_once_for_all_students(command, toy_model, toy_run, labelled):

@@ -9,8 +9,9 @@ import tfbert
 from tests import toys
 from tfbert.records.record_set import open_record_set
 from tfbert.runs.start import load_start
-from tfbert.training.budget import Costs, schedule, workload
+from tfbert.training.budget import Costs, schedule
 from tfbert.training.recipe import with_recipe
+from tfbert.training.workload import workload
 
 COSTS = Costs(replace(toys.CONFIG, num_hidden_layers=12), token=1e-3, compiling=0.5, flop=0)
 

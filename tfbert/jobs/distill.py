@@ -77,7 +77,7 @@ def distill(settings: DistillSettings) -> Path:
         settings, spent = _label(
             settings, records, lessons, stored, _TEACHERS_SHARE * left, cluster
         )
-        transfer = with_batch_sizes(settings, transfer_set(records, lessons, settings.label_weight))
+        transfer = with_batch_sizes(settings, transfer_set(records, lessons, settings))
         # Labels that were stored count as time spent, so a second student trains as the first did.
         left = min(max(left - spent, (1 - _TEACHERS_SHARE) * left), end - time.monotonic())
         settings, deadline = _planned(settings, start, transfer, left, stored, cluster)

@@ -82,6 +82,7 @@ class SoftLabels(NamedTuple):
     of_outputs: Callable[[np.ndarray], np.ndarray]
     of_labels: Callable[[Task, np.ndarray], np.ndarray]
     hardened: Callable[[np.ndarray], np.ndarray]  # the nearest labels
+    softened: Callable[[np.ndarray, float], np.ndarray] | None = None  # by a temperature
 
 
 class Windowing(Protocol):

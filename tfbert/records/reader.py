@@ -47,6 +47,7 @@ class Records:
     masked_share: float = 0.0  # of all tokens
     used_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # each once
     soft_labels: np.ndarray | None = None  # only a student's have these
+    temperature: float = 1.0  # that they were softened with
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -48,6 +48,12 @@ class DistillSettings(FinetuneSettings):
         at_least=0,
         at_most=1,
     )
+    teacher_temperature: float = flag(
+        2.0,
+        "Softens the teacher's probabilities of classes, so that the student also learns which "
+        "classes are near the right one. 1 leaves them as they are.",
+        at_least=1,
+    )
     recipe: Literal["fitted"] | None = flag(None, "A student has only this one. Default: fitted.")
     num_train_epochs: float | None = flag(
         None, "Passes over all the student's texts. Default: by --minutes.", above=0

@@ -12,6 +12,7 @@ from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.compiling import repays_reading
 from tfbert.training.distribution.cluster import Cluster
 from tfbert.training.distribution.devices import choose_devices
+from tfbert.training.evaluation.adjusting import rescaled
 from tfbert.training.evaluation.closing import close
 from tfbert.training.evaluation.finetuning import TaskEvaluator
 from tfbert.training.evaluation.spread import SpreadPredictor
@@ -53,7 +54,12 @@ def train_and_save(
     outcome = train(run, heads.weights, plan, devices, batches, evaluate, after_first_step)
     if outcome is None:
         return None
-    end = close(outcome.kept.weights, records, evaluator, heads, plan, settings)
+    weights = outcome.kept.weights
+    for task in stepped.tasks:
+        # A student of softened labels is as much too unsure.
+        if (temperature := stepped.splits["train"][task.name].temperature) != 1:
+            weights = rescaled(weights, task, temperature)
+    end = close(weights, records, evaluator, heads, plan, settings)
     run, weights = replace(run, tasks=end.tasks), restored(end.weights, table)
     return save_outcome(run, records, devices, outcome, weights, end.tables, end.metrics, flags)
 

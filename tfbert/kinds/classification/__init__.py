@@ -128,11 +128,17 @@ def divergence(task: Task) -> Divergence:
     return task.smart_divergence
 
 
+def _softened(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    powers = probabilities ** (1 / temperature)
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
 SOFT_LABELS = SoftLabels(
     "soft_cross_entropy",
     decoding.probabilities,
     lambda task, labels: labels[:, None] == np.arange(len(task.classes)),
     lambda soft: soft.argmax(axis=1),
+    _softened,
 )
 
 

@@ -13,6 +13,7 @@ from tfbert.kinds.interface import SoftLabels, Windowing
 from tfbert.records.reader import Records
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.comparison import TextCounts
+from tfbert.settings.distill import DistillSettings
 from tfbert.tables.arrays import objects
 from tfbert.tables.table import CHUNK_ROWS
 from tfbert.tasks import Texts
@@ -36,16 +37,20 @@ class TransferRecords(Records):
         return Features(ids, mask, segments)
 
 
-def transfer_set(records: RecordSet, lessons: Sequence[Lesson], label_weight: float) -> RecordSet:
+def transfer_set(
+    records: RecordSet, lessons: Sequence[Lesson], settings: DistillSettings
+) -> RecordSet:
     train: dict[str, Records] = {}
     for lesson in lessons:
         kind, (texts, labels) = kind_of(lesson.task), _labelled_by_teachers(lesson)
         if kind.windowing:
             train[lesson.task.name] = _in_windows(records, lesson, kind.windowing, texts, labels)
-        elif kind.SOFT_LABELS:
-            train[lesson.task.name] = _soft(
-                records, lesson, kind.SOFT_LABELS, texts, labels, label_weight
-            )
+        elif soft := kind.SOFT_LABELS:
+            temperature = 1.0
+            if soft.softened and len(labels):
+                labels = soft.softened(labels, temperature := settings.teacher_temperature)
+            own = _soft(records, lesson, soft, texts, labels, settings.label_weight)
+            train[lesson.task.name] = replace(own, temperature=temperature)
     return replace(records, splits=records.splits | {"train": train})
 
 
