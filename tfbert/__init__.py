@@ -15,6 +15,9 @@ from tfbert.settings.training import FinetuneSettings, PretrainSettings
 from tfbert.settings.using import EvaluateSettings, ExportSettings, PredictSettings, ReportSettings
 
 if TYPE_CHECKING:
+    from tfbert.estimators.classifier import BertClassifier
+    from tfbert.estimators.embedder import BertEmbedder
+    from tfbert.estimators.regressor import BertRegressor
     from tfbert.jobs.distill import distill
     from tfbert.jobs.evaluate import evaluate
     from tfbert.jobs.export import export
@@ -30,6 +33,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "BertClassifier",
+    "BertEmbedder",
+    "BertRegressor",
     "DistillSettings",
     "EvaluateSettings",
     "ExportSettings",
@@ -54,6 +60,12 @@ __all__ = [
     "pretrain",
     "report",
 ]
+_MODULES = {
+    "BertClassifier": "estimators.classifier",
+    "BertEmbedder": "estimators.embedder",
+    "BertRegressor": "estimators.regressor",
+    "TrainedModel": "jobs.load_run",
+}
 
 # Keras opens a .keras file only once its classes are imported. With Keras loaded, that is quick.
 if _sys.modules.get("keras"):
@@ -63,8 +75,7 @@ if _sys.modules.get("keras"):
 def __getattr__(name: str) -> object:
     # A job imports TensorFlow, which takes seconds, so each loads at its first use.
     if name in __all__:
-        module = "load_run" if name == "TrainedModel" else name
-        return getattr(_import_module(f"tfbert.jobs.{module}"), name)
+        return getattr(_import_module(f"tfbert.{_MODULES.get(name, f'jobs.{name}')}"), name)
     raise AttributeError(f"module 'tfbert' has no attribute {name!r}")
 
 

@@ -2,8 +2,10 @@
 
 import html
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from time import monotonic
 
@@ -11,19 +13,37 @@ from rich import progress as bars
 from rich.console import Console
 
 from tfbert import status
+from tfbert.urls import shown
 
 _SECONDS_BETWEEN_LINES = 30
 
 Advance = Callable[[int, str], None]
 
 
+_IS_QUIET = ContextVar("is_quiet", default=False)
+
+
+@contextmanager
+def quietly(is_quiet: bool = True) -> Iterator[None]:
+    """Nothing is printed, and warnings are Python's own, which show once and can be filtered."""
+    token = _IS_QUIET.set(is_quiet)
+    try:
+        yield
+    finally:
+        _IS_QUIET.reset(token)
+
+
 def say(message: str) -> None:
-    print(message, flush=True)
+    if not _IS_QUIET.get():
+        print(shown(message), flush=True)
 
 
 def warn(message: str) -> None:
-    status.note("warning", message)
-    print(f"warning: {message}", file=sys.stderr, flush=True)
+    status.note("warning", message := shown(message))
+    if _IS_QUIET.get():
+        warnings.warn(message, stacklevel=2)
+    else:
+        print(f"warning: {message}", file=sys.stderr, flush=True)
 
 
 def counted(number: int, noun: str) -> str:
@@ -38,6 +58,9 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 @contextmanager
 def progress(title: str, total: int, start: int = 0) -> Iterator[Advance]:
     """Yields `advance(count, note)`: a bar on a screen, and an occasional line in a log."""
+    if _IS_QUIET.get():
+        yield lambda count, note: None
+        return
     console = Console(stderr=True)
     if console.is_jupyter:
         with _notebook_bar(title, total, start) as advance:

@@ -10,6 +10,7 @@ from typing import Any
 
 from tfbert.errors import TfbertError, first_line
 from tfbert.outputs import whole_file
+from tfbert.urls import shown
 
 
 def slug(name: str) -> str:
@@ -37,7 +38,7 @@ def matching(given: Path, flag: str) -> list[Path]:
 def write_json(path: Path, value: Any) -> None:
     with whole_file(path) as partial:
         text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
-        partial.write_text(text + "\n", encoding="utf-8")
+        partial.write_text(shown(text) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -42,14 +42,18 @@ def check_output_folder(folder: Path, marker: str, overwrite: bool) -> None:
     if not folder.exists() or all(each.name in leftovers for each in folder.iterdir()):
         return
     if not is_ours(folder / marker):
-        raise TfbertError(
-            f"{folder} holds files that this command did not write. "
-            "Give --output_dir a new or empty folder."
-        )
+        raise foreign_folder(folder)
     if not overwrite:
         raise TfbertError(
             f"{folder} holds an earlier result. Choose another --output_dir, or add --overwrite."
         )
+
+
+def foreign_folder(folder: str | Path) -> TfbertError:
+    return TfbertError(
+        f"{folder} holds files that this command did not write. "
+        "Give --output_dir a new or empty folder."
+    )
 
 
 def check_inputs_stay(folder: Path, layout: FolderFormat, inputs: Iterable[object]) -> None:

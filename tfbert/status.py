@@ -1,4 +1,4 @@
-"""A job's status file: its progress, warnings and error, for the grid that started it."""
+"""A job's status file: its progress, saves, warnings and error, for the grid that started it."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from typing import IO, Literal
 
 STATUS_VARIABLE = "_TFBERT_STATUS"  # names the file
 
-Topic = Literal["progress", "warning", "error"]
+Topic = Literal["progress", "warning", "error", "saved"]
 
 
 def note(topic: Topic, message: str) -> None:

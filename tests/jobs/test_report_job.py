@@ -90,10 +90,7 @@ def test_a_failed_page_leaves_the_model_and_the_summary(command, finetune):
 
 
 def test_a_kill_during_the_baselines_leaves_the_model(command, finetune):
-    prelude = (
-        "from tfbert.kinds import classification as kind\n"
-        "signal_at('SIGKILL', kind, 'learned_baselines', 1)"
-    )
+    prelude = "kill_before_naming('baselines.parquet')"
     printed = processes.finish(processes.start(*finetune, prelude=prelude), -signal.SIGKILL)
     assert "Saved the model in run" in printed
     assert_usable()

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from tfbert.buckets.copies import beside
 from tfbert.datasets import kaggle
 from tfbert.datasets.sources import Dataset, TaskSource
 from tfbert.errors import TfbertError, listing
@@ -91,7 +92,7 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
         elif data is None and "kaggle" in top:
             files = {split: kaggle.fetch(top["kaggle"], file) for split, file in names.items()}
         else:
-            files = {split: (data or path.parent) / file for split, file in names.items()}
+            files = {split: beside(data or path.parent, file) for split, file in names.items()}
         for split, file in files.items():
             if isinstance(file, Path) and not file.exists():
                 raise TfbertError(

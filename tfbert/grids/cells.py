@@ -10,10 +10,12 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfbert.buckets.copies import beside
 from tfbert.console import warn
 from tfbert.errors import TfbertError, listing
 from tfbert.files import read_toml
 from tfbert.settings.grid import CELL_FIELDS, PRETRAINING_NAMES, GridSettings
+from tfbert.urls import as_url
 
 Values = dict[str, Any]  # by setting
 _PARTS = {"description": str, "base": dict, "axes": dict, "cells": list, "pretraining": dict}
@@ -176,10 +178,11 @@ def _beside(folder: Path, value: Any, name: str = "") -> Any:
         return {key: _beside(folder, each, key) for key, each in value.items()}
     if isinstance(value, list):
         return [_beside(folder, each, name) for each in value]
-    is_path = name in _PATHS and isinstance(value, str) and (folder / value).exists()
+    if name not in _PATHS or not isinstance(value, str) or as_url(value):
+        return value
+    path = beside(folder, value)
     # A folder beside the file may be named like a built-in data set.
-    is_path = is_path and (name != "dataset" or (folder / value).is_file())
-    return str(folder / value) if is_path else value
+    return str(path) if (path.is_file() if name == "dataset" else path.exists()) else value
 
 
 def _layered(*layers: Values) -> Values:

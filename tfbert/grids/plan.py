@@ -26,6 +26,7 @@ from tfbert.settings.records import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSetti
 from tfbert.settings.training import FinetuneSettings, PretrainSettings
 from tfbert.settings.windows import KIND_KEYS
 from tfbert.tables.options import table_options
+from tfbert.urls import shown
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
 _PRETRAINING_INHERITS = (*_VOCABULARY, "precision", "random_seed")
@@ -182,7 +183,7 @@ def _settings(kind: type, values: Values) -> Any:
 def _compared(settings: Settings) -> Values:
     """Only what is given, so that a later release's new settings change nothing."""
     values = {k: v for k, v in given(settings).items() if k not in _NOT_COMPARED}
-    return json.loads(json.dumps(values, default=str))
+    return json.loads(shown(json.dumps(values, default=str)))
 
 
 def _digest(path: str | Path) -> str:

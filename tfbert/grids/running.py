@@ -16,6 +16,7 @@ from statistics import fmean
 from tempfile import NamedTemporaryFile, TemporaryDirectory
 from typing import IO
 
+from tfbert.buckets.copies import saved
 from tfbert.console import say, warn
 from tfbert.grids.folder import redo
 from tfbert.grids.plan import Job
@@ -46,6 +47,7 @@ def run_jobs(root: Path, jobs: Sequence[Job], stale: Sequence[Job]) -> dict[Path
                 warn(f"{job.folder} failed, and the grid goes on. {reason}")
             elif job.verb == "finetune":
                 seconds[job.folder.parent].append(time.monotonic() - start)
+            saved()
     return failures
 
 
@@ -90,6 +92,8 @@ def _follow(process: subprocess.Popen[bytes], notes: IO[bytes]) -> str:
         for topic, message in new_notes(notes):
             if topic == "error":
                 error = message
+            elif topic == "saved":
+                saved()
             else:
                 say(f"  warning: {message}" if topic == "warning" else f"  {message}")
     return error

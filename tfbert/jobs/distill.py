@@ -12,6 +12,7 @@ from tfbert.console import counted, say, warn
 from tfbert.datasets.unlabelled import unlabelled_texts
 from tfbert.errors import TfbertError, reason
 from tfbert.folders import STAGING, check_output_folder
+from tfbert.jobs.edge import takes_urls
 from tfbert.jobs.make_records import records_for, remade
 from tfbert.jobs.report import PendingReport
 from tfbert.records.manifest import records_of_run
@@ -50,6 +51,7 @@ _TEACHERS_SHARE, _GRACE = 0.55, 0.1  # of the time
 _COMPARING_SECONDS, _LEAST_STEPS = 15, 30
 
 
+@takes_urls("output_dir")
 def distill(settings: DistillSettings) -> Path:
     """Has the teacher label texts, trains the student on them, and returns the student's run.
 

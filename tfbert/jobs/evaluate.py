@@ -9,6 +9,7 @@ from tfbert.console import counted, progress, say
 from tfbert.datasets.examples import label_values, labelled, open_table, survey, with_texts
 from tfbert.exports.contents import own_files
 from tfbert.files import write_json
+from tfbert.jobs.edge import takes_urls
 from tfbert.kinds import kind_of
 from tfbert.kinds.options import labelled_by, with_flags
 from tfbert.outputs import check_output_file
@@ -21,6 +22,7 @@ from tfbert.settings.using import EvaluateSettings
 from tfbert.tables.options import table_options
 
 
+@takes_urls("output_file")
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """Returns `{TASK: {metric: value}, "overall": value}`, and writes it to any output file."""
     if settings.output_file is not None:

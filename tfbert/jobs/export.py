@@ -9,6 +9,7 @@ from tfbert.errors import TfbertError
 from tfbert.exports.contents import EXPORT_FOLDER, Contents, write_description
 from tfbert.files import slug
 from tfbert.folders import whole_folder
+from tfbert.jobs.edge import takes_urls
 from tfbert.outputs import unused_folder
 from tfbert.runs.folder import RUNS_FOLDER
 from tfbert.runs.opening import open_run
@@ -17,6 +18,7 @@ from tfbert.settings.using import ExportSettings
 _HOLD_ALL_TASKS = ("onnx", "savedmodel")
 
 
+@takes_urls("output_dir")
 def export(settings: ExportSettings) -> Path:
     """Writes the export, says how to load it and where it differs, and returns its folder."""
     run, weights = open_run(settings.run)

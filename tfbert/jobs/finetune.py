@@ -8,6 +8,7 @@ from typing import Any
 
 from tfbert.console import say
 from tfbert.errors import TfbertError
+from tfbert.jobs.edge import takes_urls
 from tfbert.jobs.make_records import records_for, remade
 from tfbert.jobs.report import PendingReport
 from tfbert.records.record_set import RecordSet, find_record_set, open_record_set, own_vocabulary
@@ -30,8 +31,16 @@ from tfbert.training.recipe import with_recipe
 from tfbert.training.setup import finetuning_model
 
 
+@takes_urls("output_dir")
 def finetune(settings: FinetuneSettings) -> Path:
-    """Trains, scores and reports on a model, and returns the run's folder."""
+    """Trains, scores and reports on a model, and returns the run's folder.
+
+    finetune(FinetuneSettings(model="tiny", data="reviews.csv", text="body", label="stars"))
+    """
+    return train_run(settings, with_report=True)
+
+
+def train_run(settings: FinetuneSettings, with_report: bool) -> Path:
     began, minutes = time.monotonic(), None
     with joined() as cluster, ExitStack() as stack:
         path = _records_path(settings)
@@ -60,10 +69,11 @@ def finetune(settings: FinetuneSettings) -> Path:
         run = stack.enter_context(running(start, records, model, weights, plan, cluster, minutes))
 
         report = PendingReport(run, records)
+        begin = report.begin if with_report else lambda: None
         saved = train_and_save(
-            run, weights, start, records, plan, cluster, flags, None, choice.encoder, report.begin
+            run, weights, start, records, plan, cluster, flags, None, choice.encoder, begin
         )
-        if saved:
+        if saved and with_report:
             report.finish(run := saved)
     return run.folder
 

@@ -15,6 +15,7 @@ from tfbert.grids.plan import GridPlan, plan_grid
 from tfbert.grids.report import summary, write_report
 from tfbert.grids.results import read_result, without_details, write_hparams, write_table
 from tfbert.grids.running import command, run_jobs
+from tfbert.jobs.edge import takes_urls, with_copies
 from tfbert.outputs import unused_folder
 from tfbert.runs.folder import REPORT_FILE, RUNS_FOLDER
 from tfbert.settings.checks import DataFrame
@@ -23,6 +24,7 @@ from tfbert.tables import writing
 from tfbert.tables.frames import frame_table
 
 
+@takes_urls("output_dir")
 def grid(settings: GridSettings) -> Path:
     """Runs and compares the cells, and returns the grid's folder. Failed runs raise at the end."""
     if not isinstance(data := (settings.base or {}).get("data"), DataFrame):
@@ -37,7 +39,8 @@ def grid(settings: GridSettings) -> Path:
 def _grid(settings: GridSettings) -> Path:
     spec = read_grid(settings)
     root = Path(settings.output_dir or unused_folder(RUNS_FOLDER, slug(f"grid-{spec.name}")))
-    plan = plan_grid(spec.cells, settings.seeds, root)
+    cells = [replace(cell, values=with_copies(cell.values)) for cell in spec.cells]
+    plan = plan_grid(cells, settings.seeds, root)
     _print_plan(root, plan, settings)
     if settings.dry_run:
         return root

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import keras
 
+from tfbert.buckets.copies import local_copies, local_model
 from tfbert.configs.weights import has_pooler
 from tfbert.console import warn
 from tfbert.errors import TfbertError
@@ -17,7 +18,8 @@ def load_encoder(model: str | Path) -> keras.Model:
 
     load_encoder("tiny")(load_tokenizer("tiny")(["My favourite tea."]))["pooled_output"]
     """
-    run, weights = open_model(model)
+    with local_copies():
+        run, weights = open_model(local_model(model))
     if run.is_export:
         raise TfbertError(
             f"{run.name} is an ONNX export, which holds no Keras model. Name its run."

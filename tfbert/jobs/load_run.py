@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from tfbert.buckets.copies import local_copies, local_model
+from tfbert.configs.export_names import MODEL_FILE
 from tfbert.configs.weights import Weights, has_pooler
 from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
@@ -39,18 +41,28 @@ def load_run(
     """
     if eval_batch_size < 1:
         raise TfbertError(f"eval_batch_size is {eval_batch_size}, and must be at least 1.")
-    opened, weights = open_model(run)
+    with local_copies():
+        opened, weights = open_model(local_model(run))
+        graph = (opened.folder / MODEL_FILE).read_bytes() if opened.is_export else None
     positions = opened.model.encoder.max_position_embeddings
     opened = replace(opened, layout=with_length(opened.layout, max_seq_length, positions))
-    return TrainedModel(opened, weights, eval_batch_size)
+    return TrainedModel(opened, weights, eval_batch_size, graph)
 
 
 class TrainedModel:
-    """What `load_run` returns. It keeps what it compiles, so only the first calls are slow."""
+    """What `load_run` returns. It keeps what it compiles, so only the first calls are slow.
 
-    def __init__(self, run: Run, weights: Weights, batch_size: int) -> None:
-        self._run, self._weights, self._batch_size = run, weights, batch_size
+    It holds the whole model, so it needs the folder no more, and can be pickled.
+    """
+
+    def __init__(
+        self, run: Run, weights: Weights, batch_size: int, graph: bytes | None = None
+    ) -> None:
+        self._run, self._weights, self._batch_size, self._graph = run, weights, batch_size, graph
         self._pipelines: dict[str | None, Pipeline] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return TrainedModel, (self._run, self._weights, self._batch_size, self._graph)
 
     def __repr__(self) -> str:
         return f"<tfbert.TrainedModel of {self._run.name}, with the tasks {self.tasks}>"
@@ -163,7 +175,7 @@ class TrainedModel:
     @cached_property
     def _forward(self) -> Forward:
         # `keras_model` works on any back end, so TensorFlow waits until here.
-        return forward_of(self._run, self._weights, self._batch_size)
+        return forward_of(self._run, self._weights, self._batch_size, self._graph)
 
     def _outputs(
         self,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfbert.buckets.copies import local_copies, local_model
 from tfbert.errors import TfbertError
 from tfbert.runs.opening import as_finished_run, pretrained_text_setup, with_length
 from tfbert.settings.choices import Clean
@@ -25,6 +26,13 @@ def load_tokenizer(
 
         load_tokenizer("tiny")(["My favourite tea."])["input_ids"]
     """
+    with local_copies():
+        return _load(local_model(model), max_seq_length, task)
+
+
+def _load(
+    model: str | Path, max_seq_length: int | None, task: str | None
+) -> Callable[[Data], dict[str, np.ndarray]]:
     clean: Clean = "none"
     if run := as_finished_run(model):
         vocabulary, layout = run.vocabulary, run.layout

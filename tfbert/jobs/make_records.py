@@ -16,6 +16,7 @@ from tfbert.datasets.task_file import choose_dataset, default_length, named_afte
 from tfbert.errors import TfbertError
 from tfbert.files import sha256
 from tfbert.folders import check_inputs_stay, check_output_folder, whole_folder
+from tfbert.jobs.edge import takes_urls
 from tfbert.kinds import kind_of
 from tfbert.kinds.options import with_flags
 from tfbert.outputs import unused_folder
@@ -48,6 +49,7 @@ from tfbert.text.vocabulary import Vocabulary
 from tfbert.text.vocabulary_files import save_vocabulary
 
 
+@takes_urls("output_dir")
 def make_records(settings: MakeRecordsSettings) -> Path:
     """Writes a record set, and returns its folder."""
     folder = _write(settings)
@@ -59,13 +61,17 @@ def make_records(settings: MakeRecordsSettings) -> Path:
 
 def records_for(settings: FinetuneSettings) -> Path:
     """The records of `finetune --data`. Where the same ones are there already, it takes those."""
+    return _once(_write(records_settings(settings), _cross_validates(settings)))
+
+
+def records_settings(settings: FinetuneSettings) -> MakeRecordsSettings:
     names = {*DATA_FLAGS, *(each.name for each in fields(VocabularySettings)), "max_seq_length"}
     names |= {*OF_RECORDS, "version_2_with_negative"}
     own = {k: v for k, v in given(settings).items() if k in names - {"overwrite"}}
     if settings.init_checkpoint:
         own.setdefault("model", settings.init_checkpoint)
     own["random_seed"] = settings.random_seed
-    return _once(_write(MakeRecordsSettings(**own), _cross_validates(settings)))
+    return MakeRecordsSettings(**own)
 
 
 def remade(records: Path, settings: VocabularySettings) -> Path:

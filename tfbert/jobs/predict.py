@@ -12,6 +12,7 @@ from tfbert.datasets.examples import open_table
 from tfbert.errors import TfbertError
 from tfbert.exports.contents import own_files
 from tfbert.files import write_json
+from tfbert.jobs.edge import takes_urls
 from tfbert.kinds import kind_of
 from tfbert.kinds.answers import answers
 from tfbert.kinds.options import with_flags
@@ -25,6 +26,7 @@ from tfbert.tables.table import Table
 from tfbert.tables.writing import holds_lists, write_table
 
 
+@takes_urls("output_file")
 def predict(settings: PredictSettings) -> Path:
     """Writes the input's columns and the answers, and returns that file."""
     output_file = Path(settings.output_file)

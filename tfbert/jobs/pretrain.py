@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tfbert.console import say
+from tfbert.jobs.edge import takes_urls
 from tfbert.jobs.report import PendingReport
 from tfbert.records.record_set import find_record_set, open_record_set
 from tfbert.runs.start import load_start
@@ -20,6 +21,7 @@ from tfbert.training.plan import pretraining_plan
 from tfbert.training.setup import pretraining_model
 
 
+@takes_urls("output_dir")
 def pretrain(settings: PretrainSettings) -> Path:
     """Trains, scores and reports on a model, and returns the run's folder."""
     with joined() as cluster, ExitStack() as stack:

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from tfbert.buckets.copies import recalled
 from tfbert.console import say, warn
 from tfbert.errors import TfbertError, reason
+from tfbert.jobs.edge import takes_urls
 from tfbert.outputs import locked
 from tfbert.reports.baselines import fit_baselines, has_baselines, save_baselines, wants_baselines
 from tfbert.runs.folder import CROSS_VALIDATION, REPORT_FILE, Run, mark_finished, read_run
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 _ONE_FIT_AT_A_TIME = threading.Lock()  # each may take a gigabyte
 
 
+@takes_urls("run")
 def report(settings: ReportSettings) -> Path:
     """Prints the run's summary, writes its report.html again, and returns that file."""
     run = read_run(Path(settings.run))
@@ -105,7 +108,7 @@ def _own_records(run: Run, given: str | Path | None) -> "RecordSet":
     from tfbert.records.record_set import Purpose, find_record_set, open_record_set
 
     purpose: Purpose = "finetuning" if run.tasks else "pretraining"
-    path = find_record_set(given or run.settings["records"], purpose)
+    path = find_record_set(given or recalled(run.settings["records"]), purpose)
     records = open_record_set(path, run.vocabulary, purpose)
     if records.fingerprint != run.fingerprints["records"]:
         raise TfbertError(

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 
 from tfbert.outputs import whole_file
+from tfbert.urls import shown
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tfbert.pages"),
@@ -20,4 +21,4 @@ _TEMPLATES = jinja2.Environment(
 def write_html(path: Path, template: str, fields: Mapping[str, Any]) -> None:
     page = _TEMPLATES.get_template(f"{template}.html.jinja").render(fields)
     with whole_file(path) as partial:
-        partial.write_text(page, encoding="utf-8")
+        partial.write_text(shown(page), encoding="utf-8")

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tfbert.buckets.copies import recalled
 from tfbert.files import sha256
 from tfbert.folders import FolderFormat
 from tfbert.records.masking import Masking
@@ -95,6 +96,6 @@ RECORD_SET_FOLDER = FolderFormat(MANIFEST_FILE, _names)
 
 def records_of_run(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> Path | None:
     """The record set that a run with these trained on, if it is still where it was."""
-    manifest = Path(settings.get("records", ""), MANIFEST_FILE)
+    manifest = recalled(settings.get("records", "")) / MANIFEST_FILE
     is_same = manifest.is_file() and sha256(manifest) == fingerprints.get("records")
     return manifest.parent if is_same else None

@@ -16,12 +16,12 @@ from tfbert.text.subwords import plain_tokenizer
 _AT_ONCE = 512
 
 
-def forward_of(run: Run, weights: Weights, batch_size: int) -> Forward:
-    """Each loads only its own library."""
+def forward_of(run: Run, weights: Weights, batch_size: int, graph: bytes | None = None) -> Forward:
+    """Each loads only its own library. `graph` is an export's file, if that has been read."""
     if run.is_export:
         from tfbert.serving.session import Session
 
-        return Session(run.folder / MODEL_FILE, run.model, run.layout)
+        return Session(graph or run.folder / MODEL_FILE, run.model, run.layout)
     from tfbert.runs.inference import Predictor
     from tfbert.runs.models import inference_model
 

@@ -99,7 +99,8 @@ def differences(theirs: Mapping[str, Any], own: Mapping[str, Any]) -> list[str]:
         for name, before, now in _changed(theirs["model"]["encoder"], own["model"]["encoder"])
     ]
     # Other records change the defaults, and other flags the first weights. The cause is named.
-    return ["other records"] if "other records" in contents else settings or contents + config
+    causes = [each for each in contents if each in ("other records", "other teachers or texts")]
+    return causes[:1] or settings or contents + config
 
 
 def _changed(before: dict[str, Any], now: dict[str, Any]) -> list[tuple[str, Any, Any]]:

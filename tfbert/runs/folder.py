@@ -22,6 +22,7 @@ from tfbert.tasks import SPLITS, Task
 from tfbert.text.features import Layout
 from tfbert.text.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary
 from tfbert.text.vocabulary_files import read_vocabulary, save_vocabulary, vocabulary_file
+from tfbert.urls import shown
 
 RUNS_FOLDER = Path("runs")
 RUN_FILE = "run.json"
@@ -78,7 +79,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        return self.source or str(self.folder)
+        return shown(self.source or str(self.folder))
 
     def task(self, name: str | None) -> Task:
         """The named task, or the only one."""
@@ -96,7 +97,7 @@ class Run:
             return self.tasks[0]
         if name not in names:
             problem = "has several tasks" if name is None else f"has no task {name!r}"
-            raise TfbertError(f"{self.folder} {problem}. Give --task one of: {listing(names, 50)}.")
+            raise TfbertError(f"{self.name} {problem}. Give --task one of: {listing(names, 50)}.")
         return self.tasks[names.index(name)]
 
     def no_outputs(self, task: Task) -> np.ndarray:

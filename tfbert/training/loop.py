@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tfbert import status
+from tfbert.buckets.copies import saved
 from tfbert.configs.weights import Weights
 from tfbert.console import progress, say
 from tfbert.errors import TfbertError
@@ -106,6 +107,7 @@ def train(
                     average = WeightAverage(mean.count, mean.on_host())
                     state = Checkpoint(step, trainer.state(), average, best, history.points)
                     save_checkpoint(run.folder / CHECKPOINT_FILE, state)
+                    saved()
                 window, clock = [], time.perf_counter()
             advance(1, note)
             if stopping:

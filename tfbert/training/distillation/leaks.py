@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from tfbert.buckets.copies import recalled
 from tfbert.datasets.examples import texts_of
 from tfbert.records.manifest import records_of_run
 from tfbert.records.record_set import RecordSet
@@ -13,6 +14,7 @@ from tfbert.runs.folder import Run
 from tfbert.runs.start import as_run
 from tfbert.training.distillation.sources import Keys, clean_texts, is_among, keys_of, split_keys
 from tfbert.training.distillation.teachers import Teacher
+from tfbert.urls import as_url
 
 
 def leaks(teacher: Teacher, records: RecordSet) -> list[str]:
@@ -45,8 +47,8 @@ def _with_forebears(run: Run, seen: set[Path]) -> Iterator[Run]:
     if run.tasks and run.folder.resolve() not in seen:
         seen.add(run.folder.resolve())
         yield run
-        for name in (run.settings.get("model"), *(run.settings.get("teacher") or ())):
-            if earlier := as_run(name):
+        for name in (run.settings.get("model") or "", *(run.settings.get("teacher") or ())):
+            if name and (earlier := as_run(recalled(name) if as_url(name) else name)):
                 yield from _with_forebears(earlier, seen)
 
 

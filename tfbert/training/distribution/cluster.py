@@ -52,7 +52,7 @@ class Cluster:
         """Of each number, over the workers."""
         if self.strategy is None:
             return list(own)
-        return [int(each) for each in _sum(self.strategy, tf.constant(np.float32(own))).numpy()]
+        return [int(each) for each in _sum(self.strategy, tf.constant(own, tf.float32)).numpy()]
 
     def wait_for_chief(self) -> None:
         """The last call before a worker may leave."""

@@ -1,0 +1,1 @@
+"""scikit-learn's estimators, over the same jobs as the command line."""
