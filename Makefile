@@ -5,7 +5,7 @@ DATA ?= ../shared/data/finefoods/Reviews.csv
 DATA_FOLDER ?= ../shared/data
 PEER := $(VENV)/pytorch
 
-.PHONY: demo test lint benchmark quality
+.PHONY: demo test floors lint benchmark quality
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/make_records.py
@@ -13,6 +13,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# The tests again, with the oldest versions that pyproject.toml allows.
+floors: $(VENV)/floors/.installed
+	$(VENV)/floors/bin/python -m pytest --numprocesses 2 --dist loadfile
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -30,6 +34,13 @@ quality: $(VENV)/.installed
 $(PEER)/.installed: benchmarks/trials/requirements.txt
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/python -m pip install --quiet -r $<
+	touch $@
+
+$(VENV)/floors/.installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv --clear $(@D)
+	sed -nE 's/^    "([A-Za-z0-9_-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml > $(@D)/floors.txt
+	sed -nE 's/^([^-#][^=]*)==.*/\1/p' requirements-dev.txt >> $(@D)/floors.txt
+	$(@D)/bin/python -m pip install --quiet "setuptools<81" -r $(@D)/floors.txt
 	touch $@
 
 $(VENV)/.installed: requirements.txt

@@ -18,7 +18,7 @@ from tfbert.settings.common import TABLE_OPTIONS
 from tfbert.settings.grid import CELL_FIELDS
 from tfbert.settings.windows import WINDOW_FLAGS
 
-_VERBS: dict[str, type] = {
+VERBS: dict[str, type] = {
     "make_records": tfbert.MakeRecordsSettings,
     "finetune": tfbert.FinetuneSettings,
     "pretrain": tfbert.PretrainSettings,
@@ -66,7 +66,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         verb = flags.pop("verb")
         if verb == "grid":
             flags["base"] = {name: flags.pop(name) for name in CELL_FIELDS if name in flags}
-        chosen = _VERBS[verb](**flags)
+        chosen = VERBS[verb](**flags)
         # These are read on import, which waits until here so that --help is quick.
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused under XLA, but it prints
@@ -116,17 +116,17 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="tfbert", description="The BERT recipe on TensorFlow 2 and Keras 3.")
     parser.add_argument("--version", action="version", version=f"tfbert {tfbert.__version__}")
     verbs = parser.add_subparsers(dest="verb", required=True)
-    for name, kind in _VERBS.items():
+    for name, kind in VERBS.items():
         # An abbreviation would stop working as soon as a new flag shared its letters.
         verb = verbs.add_parser(
             name, help=kind.__doc__, description=kind.__doc__, allow_abbrev=False
         )
-        for field in sorted(fields(kind), key=_importance):
+        for field in sorted(fields(kind), key=importance):
             if field.name == "file":
                 verb.add_argument("file", help=field.metadata["help"])
             elif field.name == "base":
                 group = verb.add_argument_group("base settings", field.metadata["help"])
-                for each in sorted(CELL_FIELDS.values(), key=_importance):
+                for each in sorted(CELL_FIELDS.values(), key=importance):
                     options = _options(each)
                     if each.name == "label":  # several words would swallow a file that follows
                         options |= {"nargs": None, "action": "store"}
@@ -136,19 +136,22 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _importance(field: Field[Any]) -> tuple[bool, int, bool]:
+def importance(field: Field[Any]) -> tuple[bool, int, bool]:
     place = _FIRST.index(field.name) if field.name in _FIRST else len(_FIRST)
     return field.default is not MISSING, place, field.name in _LAST
 
 
+def help_of(field: Field[Any]) -> str:
+    text = field.metadata["help"]
+    if field.default is MISSING or (field.default is None and "Default: " in text):
+        return text
+    return f"{text} Default: {str(field.default).lower()}."
+
+
 def _options(field: Field[Any]) -> dict[str, Any]:
-    options: dict[str, Any] = {"help": field.metadata["help"], "default": argparse.SUPPRESS}
+    options: dict[str, Any] = {"help": help_of(field), "default": argparse.SUPPRESS}
     if field.default is MISSING:
         options["required"] = True
-    elif field.default is not None:
-        options["help"] += f" Default: {str(field.default).lower()}."
-    elif "Default: " not in options["help"]:
-        options["help"] += " Default: none."
 
     types = (field.type, *get_args(field.type))
     if allowed := choices(field.type):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests import processes
+from tests import processes, toys
 from tests.outputs import curves, metrics, steps_logged, weights
 from tfbert.cli import main
 from tfbert.training.trainer import Trainer
@@ -98,12 +98,12 @@ def test_records_that_change_under_a_run_stop_it(refused, flags, toy_records, mo
     assert f"{shard} changed during the run" in refused(*flags, "--records=own")
 
 
-def test_too_little_memory_names_the_flags_to_change(flags, toy_run, toy_table):
-    predict = ["predict", f"--run={toy_run}", f"--data={toy_table}", "--output_file=out.csv"]
-    training, predicting = (
-        processes.start(*each, TF_CPU_BFC_MEM_LIMIT_IN_MB="32")
-        for each in ([*flags, "--train_batch_size=8000"], [*predict, "--eval_batch_size=20000"])
-    )
+def test_too_little_memory_names_the_flags_to_change(flags, toy_run, tmp_path_factory):
+    table = tmp_path_factory.mktemp("large") / "texts.csv"
+    toys.write_table(table, ["text", "label"], toys.reviews(400) * 6)
+    predict = ["predict", f"--run={toy_run}", f"--data={table}", "--output_file=out.csv"]
+    training = processes.start(*flags, "--train_batch_size=8000", TF_CPU_BFC_MEM_LIMIT_IN_MB="32")
+    predicting = processes.start(*predict, "--eval_batch_size=4000", TF_CPU_BFC_MEM_LIMIT_IN_MB="8")
     assert "Raise --gradient_accumulation_steps" in processes.finish(training, 2)
     assert "Lower --eval_batch_size" in processes.finish(predicting, 2)
     assert os.listdir() == ["run"]

@@ -65,11 +65,13 @@ def test_the_used_words_train_as_the_whole_table_does(trained, monkeypatch, toy_
     assert max(sizes) < len(toys.TOKENS) / 2
     assert_same_weights("used", "whole", 1e-6)
     unused = toys.TOKENS.index("##q")
-    before = weights(toy_model)["bert.embeddings.word_embeddings.weight"][unused]
+    before = next(v for k, v in weights(toy_model).items() if "word_embeddings" in k)[unused]
     assert (weights("used")[WORDS][unused] / before).max() < 0.999
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(128, 256), (256, 128), (7, 5)])
+@pytest.mark.parametrize(
+    ("inputs", "outputs"), [(128, 256), (256, 128), (16, 16), (128, 77), (128, 2)]
+)
 def test_a_rounded_product_and_its_gradients_are_those_of_rounded_operands(inputs, outputs):
     rng = np.random.default_rng(0)
     shapes = (300, inputs), (inputs, outputs), (300, outputs)
@@ -82,7 +84,8 @@ def test_a_rounded_product_and_its_gradients_are_those_of_rounded_operands(input
             y = bfloat16.rounded_product(x, kernel)
         return y, *tape.gradient(y, [x, kernel], tf.constant(upstream))
 
-    a, b, c = (each.astype(ml_dtypes.bfloat16).astype(float) for each in (x, kernel, upstream))
+    operands = np.float32 if outputs in (2, 77) else ml_dtypes.bfloat16  # a head is left exact
+    a, b, c = (each.astype(operands).astype(float) for each in (x, kernel, upstream))
     for own, expected in zip(found(x, kernel), (a @ b, c @ b.T, a.T @ c), strict=True):
         np.testing.assert_allclose(own, expected, rtol=2**-7, atol=1e-3)
 

@@ -24,7 +24,10 @@ from tfbert.tables.options import table_options
 
 @takes_urls("output_file")
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
-    """Returns `{TASK: {metric: value}, "overall": value}`, and writes it to any output file."""
+    """Returns `{TASK: {metric: value}, "overall": value}`, and writes it to any output file.
+
+    evaluate(EvaluateSettings(run="runs/a", data="labelled.csv"))["overall"]
+    """
     if settings.output_file is not None:
         inputs = [settings.data, *own_files(Path(settings.run))]
         check_output_file(Path(settings.output_file), settings.overwrite, inputs)

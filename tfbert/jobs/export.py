@@ -20,7 +20,10 @@ _HOLD_ALL_TASKS = ("onnx", "savedmodel")
 
 @takes_urls("output_dir")
 def export(settings: ExportSettings) -> Path:
-    """Writes the export, says how to load it and where it differs, and returns its folder."""
+    """Writes the export, says how to load it and where it differs, and returns its folder.
+
+    export(ExportSettings(run="runs/a", format="onnx", quantize="int8"))
+    """
     run, weights = open_run(settings.run)
     if run.is_export:
         raise TfbertError(

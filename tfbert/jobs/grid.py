@@ -26,7 +26,10 @@ from tfbert.tables.frames import frame_table
 
 @takes_urls("output_dir")
 def grid(settings: GridSettings) -> Path:
-    """Runs and compares the cells, and returns the grid's folder. Failed runs raise at the end."""
+    """Runs and compares the cells, and returns the grid's folder. Failed runs raise at the end.
+
+    grid(GridSettings(file="rates.toml", seeds=3, base={"data": "reviews.csv"}))
+    """
     if not isinstance(data := (settings.base or {}).get("data"), DataFrame):
         return _grid(settings)
     # Each job is a process of its own, which can only read a file.

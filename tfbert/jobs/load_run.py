@@ -100,6 +100,8 @@ class TrainedModel:
         `data` is strings, pairs of strings or a DataFrame, whose columns are the task's or `text`.
         A tagger also takes a list of words in place of a string, and then gives a tag for each.
         `top_k` adds the likeliest answers. Under `min_confidence`, `prediction` is missing.
+
+            model.predict(["My favourite tea."], top_k=3)
         """
         if (top_k, min_confidence) != (None, None):  # for its checks
             PredictSettings(

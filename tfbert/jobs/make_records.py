@@ -51,7 +51,10 @@ from tfbert.text.vocabulary_files import save_vocabulary
 
 @takes_urls("output_dir")
 def make_records(settings: MakeRecordsSettings) -> Path:
-    """Writes a record set, and returns its folder."""
+    """Writes a record set, and returns its folder.
+
+    make_records(MakeRecordsSettings(data="reviews.csv", text="body", label="stars"))
+    """
     folder = _write(settings)
     verb = "pretrain" if settings.pretraining else "finetune"
     command = shlex.join([verb, *model_flags(settings), "--records", str(folder)])

@@ -28,7 +28,10 @@ from tfbert.tables.writing import holds_lists, write_table
 
 @takes_urls("output_file")
 def predict(settings: PredictSettings) -> Path:
-    """Writes the input's columns and the answers, and returns that file."""
+    """Writes the input's columns and the answers, and returns that file.
+
+    predict(PredictSettings(run="runs/a", data="new.csv", output_file="out.csv"))
+    """
     output_file = Path(settings.output_file)
     inputs = [settings.data, *own_files(Path(settings.run))]
     check_output_file(output_file, settings.overwrite, inputs)

@@ -23,7 +23,10 @@ from tfbert.training.setup import pretraining_model
 
 @takes_urls("output_dir")
 def pretrain(settings: PretrainSettings) -> Path:
-    """Trains, scores and reports on a model, and returns the run's folder."""
+    """Trains, scores and reports on a model, and returns the run's folder.
+
+    pretrain(PretrainSettings(model="tiny", records="records/reviews-pretraining"))
+    """
     with joined() as cluster, ExitStack() as stack:
         path = find_record_set(settings.records, "pretraining")
         start = load_start(settings)

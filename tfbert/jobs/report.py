@@ -31,7 +31,10 @@ _ONE_FIT_AT_A_TIME = threading.Lock()  # each may take a gigabyte
 
 @takes_urls("run")
 def report(settings: ReportSettings) -> Path:
-    """Prints the run's summary, writes its report.html again, and returns that file."""
+    """Prints the run's summary, writes its report.html again, and returns that file.
+
+    report(ReportSettings(run="runs/a"))
+    """
     run = read_run(Path(settings.run))
     records = cache(lambda: _own_records(run, settings.records))
     with locked(run.folder):

@@ -39,10 +39,10 @@ def first_file(source: str, *names: str) -> Path:
     for name in names:
         try:
             path = Path(source, name) if Path(source).is_dir() else _download(source, name)
-        except errors.RemoteEntryNotFoundError:
-            continue
         except errors.LocalEntryNotFoundError as error:
             unreachable = unreachable or error
+            continue
+        except errors.EntryNotFoundError:
             continue
         if path.is_file():
             return path

@@ -4,7 +4,6 @@ XLA has no other arithmetic in that type, and converts before and after each op.
 in float32, and only a dense layer's operands are rounded.
 """
 
-import math
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -12,10 +11,12 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfbert.configs.model import BertConfig
+from tfbert.model.products import PLAIN
 from tfbert.model.randomness import Tensor
 from tfbert.settings.choices import Precision
 
 _LEAST_WIDTH = 128  # narrower products gain less than their casts cost
+_WIDTH_STEP = 16
 _GAIN = 1.3  # the least that was measured, from that width on
 
 
@@ -36,8 +37,14 @@ def has_instructions() -> bool:
     return flags.is_file() and "avx512_bf16" in flags.read_text().split()
 
 
+def rounded_product(x: Tensor, kernel: Tensor) -> Tensor:
+    # For other widths, such as a head's, XLA may take a loop that also sums in bfloat16.
+    is_regular = all(width % _WIDTH_STEP == 0 for width in kernel.shape)
+    return _rounded(x, kernel) if is_regular else PLAIN(x, kernel)
+
+
 @tf.custom_gradient
-def rounded_product(x: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
+def _rounded(x: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
     a, b = tf.cast(x, tf.bfloat16), tf.cast(kernel, tf.bfloat16)
 
     def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
@@ -56,9 +63,8 @@ def _turned(a: Tensor, b: Tensor) -> Tensor:
     also puts the even columns before the odd ones, which the small result then undoes.
     """
     rows, columns = a.shape[1], b.shape[1]
-    parts = math.gcd(rows, 2)
-    shuffled = tf.reshape(tf.transpose(tf.reshape(a, [-1, rows // parts, parts])), [rows, -1])
-    product = tf.reshape(tf.matmul(shuffled, b), [parts, rows // parts, columns])
+    shuffled = tf.reshape(tf.transpose(tf.reshape(a, [-1, rows // 2, 2])), [rows, -1])
+    product = tf.reshape(tf.matmul(shuffled, b), [2, rows // 2, columns])
     return tf.reshape(tf.transpose(product, [1, 0, 2]), [rows, columns])
 
 
