@@ -44,14 +44,17 @@ ROWS = {
     "wnut17-minilm": "--model sentence-transformers/all-MiniLM-L6-v2",
     "xquad-fit": "--model tiny --num_train_epochs 20",
 }
-_MINILM = "--model sentence-transformers/all-MiniLM-L6-v2 --pooling mean --frozen_layers 3"
+_MINILM = "--model sentence-transformers/all-MiniLM-L6-v2 --pooling mean"
 # Each teacher's flags, or the study that has them, and then those of `distill`.
 STUDENTS = {
     "banking77-distilled": (
-        f"{_MINILM} --num_train_epochs 3 --average_weights false",
+        f"{_MINILM} --num_train_epochs 4 --average_weights false",
         "--minutes 6",
     ),
-    "few-distilled": (_MINILM, "--minutes 6 --unlabelled_data unlabelled.csv"),
+    "few-distilled": (
+        f"{_MINILM} --frozen_layers 3",
+        "--minutes 6 --unlabelled_data unlabelled.csv",
+    ),
     "finefoods-distilled": ("finefoods-best.toml", ""),
     "cs224n-distilled": ("multitask-best.toml", ""),
 }

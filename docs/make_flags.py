@@ -11,6 +11,7 @@ _OPENING = """# Flags
 
 Each flag is also a field of its verb's settings [in Python](python.md). A flag that several verbs
 share is described under the first. `python -m docs.make_flags` makes this page from the settings.
+A path may also be a [URL](buckets.md).
 """
 
 
