@@ -55,8 +55,8 @@ STUDENTS = {
         f"{_MINILM} --frozen_layers 3",
         "--minutes 6 --unlabelled_data unlabelled.csv",
     ),
-    "finefoods-distilled": ("finefoods-best.toml", ""),
-    "cs224n-distilled": ("multitask-best.toml", ""),
+    "finefoods-distilled": ("finefoods-best.toml", "--pooling mean"),
+    "cs224n-distilled": ("multitask-best.toml", "--pooling mean"),
 }
 # A data set's own dev file is the test split, so no choice sees it. XQuAD shows only the fit.
 TASKS = {

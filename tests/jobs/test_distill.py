@@ -190,6 +190,7 @@ def test_several_teachers_are_averaged_whatever_their_order_of_classes(
         toy_records,
         "--token_dropout=0",
         "--label_weight=0.25",
+        "--teacher_temperature=2",
     )
     printed = command("distill", "--teacher", "a", "b-onnx", *flags, *SHORT, "--output_dir=run")
     assert "The rows that a trained on are not at hand" in printed

@@ -76,9 +76,7 @@ def distill(settings: DistillSettings) -> Path:
 
         end = began + 60 * minutes - workload(records).other_seconds - _COMPARING_SECONDS
         left = max(end - time.monotonic(), 1)
-        settings, spent = _label(
-            settings, records, lessons, stored, _TEACHERS_SHARE * left, cluster
-        )
+        settings, spent = _label(settings, lessons, stored, _TEACHERS_SHARE * left, cluster)
         transfer = with_batch_sizes(settings, transfer_set(records, lessons, settings))
         # Labels that were stored count as time spent, so a second student trains as the first did.
         left = min(max(left - spent, (1 - _TEACHERS_SHARE) * left), end - time.monotonic())
@@ -166,19 +164,18 @@ def _storable(settings: DistillSettings) -> DistillSettings:
 
 def _label(
     settings: DistillSettings,
-    records: RecordSet,
     lessons: Sequence[Lesson],
     stored: Mapping[str, Any] | None,
     seconds: float,
     cluster: Cluster,
 ) -> tuple[DistillSettings, float]:
     """The settings with the count of texts, and what those have cost. The chief goes first."""
-    shares, spent = pace_of(settings, records).batch_sizes, 0.0
+    spent = 0.0
     most = settings.teacher_texts or (stored or {}).get("teacher_texts")
     if cluster.is_chief:
-        spent = label(lessons, shares, most, seconds)
+        spent = label(lessons, most, seconds)
     most = cluster.broadcast_json(sum(lesson.drawn for lesson in lessons))
-    label(lessons, shares, most, seconds)
+    label(lessons, most, seconds)
     for lesson in (each for each in lessons if each.teachers):
         counts = text_counts(lesson)
         say(f"{lesson.task.name}: {counts}. The teacher's labels are kept in {lesson.folder}.")

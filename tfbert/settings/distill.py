@@ -48,10 +48,10 @@ class DistillSettings(FinetuneSettings):
         at_least=0,
         at_most=1,
     )
-    teacher_temperature: float = flag(
-        2.0,
+    teacher_temperature: float | None = flag(
+        None,
         "Softens the teacher's probabilities of classes, so that the student also learns which "
-        "classes are near the right one. 1 leaves them as they are.",
+        "classes are near the right one. Default: 2 with over ten classes, and otherwise 1.",
         at_least=1,
     )
     recipe: Literal["fitted"] | None = flag(None, "A student has only this one. Default: fitted.")

@@ -77,7 +77,7 @@ def _fitted(settings: F, start: Start, records: RecordSet) -> F:
     has_length = settings.num_train_epochs is not None or settings.num_train_steps is not None
     counts = {task: _class_counts(task, records) for task in records.tasks}
     classes, config = max(map(len, counts.values())), start.bert.config
-    has_many = min(map(len, counts.values())) > _MANY_CLASSES
+    has_many = has_many_classes(records)
     earlier = {task.name for task in start.run.tasks} if start.run else set()
     train = records.splits["train"]
     heads = [kind_of(task).head(task, train[task.name].labels) for task in records.tasks]
@@ -120,6 +120,10 @@ def _fitted(settings: F, start: Start, records: RecordSet) -> F:
     steps = total_steps(settings, pace)
     scores = max(1, min(_EVALUATIONS, int(steps / max(4 * dev_steps, 1))))
     return filled(settings, head_learning_rate=head_rate, eval_steps=math.ceil(steps / scores))
+
+
+def has_many_classes(records: RecordSet) -> bool:
+    return all(len(_class_counts(task, records)) > _MANY_CLASSES for task in records.tasks)
 
 
 def _by_size(config: BertConfig) -> tuple[float, float, float, int]:

@@ -108,19 +108,16 @@ class Lesson:
         )
 
 
-def label(
-    lessons: Sequence[Lesson], shares: dict[str, int], most: int | None, seconds: float
-) -> float:
+def label(lessons: Sequence[Lesson], most: int | None, seconds: float) -> float:
     """Goes on to `most` texts or else, with what is stored counted in, for so many seconds.
 
-    Tasks take turns by their `shares` of a batch. Returns the seconds that the labels have cost.
+    Tasks get equally many texts, so a small one gets more new ones.
+    Returns the seconds that the labels have cost.
     """
     taught, spent = [each for each in lessons if each.teachers], 0.0
     with progress("Labelling", most or math.ceil(seconds)) as advance:
         while True:
-            lesson = min(
-                taught, key=lambda each: (each.has_enough, each.drawn / shares[each.task.name])
-            )
+            lesson = min(taught, key=lambda each: (each.has_enough, each.drawn))
             drawn = sum(each.drawn for each in taught)
             is_late = spent >= seconds and not lesson.next_is_stored
             if lesson.drawn and (drawn >= most if most else lesson.has_enough or is_late):

@@ -15,14 +15,14 @@ from tfbert.settings.distill import DistillSettings, teacher_names
 from tfbert.training.budget import Costs, matrix_flops
 from tfbert.training.frozen import BATCH, FrozenEncoder
 from tfbert.training.plan import pace_of
-from tfbert.training.recipe import filled, rates_for, with_recipe
+from tfbert.training.recipe import filled, has_many_classes, rates_for, with_recipe
 from tfbert.training.used_words import trimmed
 from tfbert.training.workload import workload
 
-_FASTER = 3  # than fine-tuning, as there are many more texts and their labels have little noise
+# Each gained with many classes, and lost with few.
+_FASTER, _TOKEN_DROPOUT, _TEMPERATURE = 3, 0.1, 2.0
 _STEP_TOKENS, _MOST_BATCHES = 2560, 4  # with fewer tokens, a step is mostly the update
 _MOST_EPOCHS, _ENOUGH_STEPS, _EVALUATIONS = 8, 300, 4
-_TOKEN_DROPOUT = 0.1
 _TIMED_ROWS = 10 * BATCH
 _COMPILES = 12  # of training and scoring, times the compiling of one forward shape
 
@@ -55,13 +55,20 @@ def with_student_recipe(
 ) -> DistillSettings:
     """All but the run's length. `records` have the labelled rows."""
     rate, head_rate = rates_for(start.bert.config)
+    if has_many_classes(records):
+        settings = filled(
+            settings,
+            learning_rate=float(f"{_FASTER * rate:.2g}"),
+            token_dropout=_TOKEN_DROPOUT,
+            teacher_temperature=_TEMPERATURE,
+        )
     settings = filled(
         settings,
         recipe="fitted",
-        learning_rate=float(f"{_FASTER * rate:.2g}"),
+        learning_rate=rate,
         head_learning_rate=head_rate,
         head_fit_rows=0,
-        token_dropout=_TOKEN_DROPOUT,
+        teacher_temperature=1.0,
         patience=0,
     )
     own = {name: getattr(settings, name) for name in ("num_train_epochs", "eval_steps")}

@@ -48,7 +48,7 @@ def transfer_set(
         elif soft := kind.SOFT_LABELS:
             temperature = 1.0
             if soft.softened and len(labels):
-                labels = soft.softened(labels, temperature := settings.teacher_temperature)
+                labels = soft.softened(labels, temperature := settings.teacher_temperature or 1)
             own = _soft(records, lesson, soft, texts, labels, settings.label_weight)
             train[lesson.task.name] = replace(own, temperature=temperature)
     return replace(records, splits=records.splits | {"train": train})
