@@ -49,7 +49,7 @@ _MINILM = "--model sentence-transformers/all-MiniLM-L6-v2 --pooling mean"
 STUDENTS = {
     "banking77-distilled": (
         f"{_MINILM} --num_train_epochs 4 --average_weights false",
-        "--minutes 6",
+        "--minutes 14 --pooling mean",
     ),
     "few-distilled": (
         f"{_MINILM} --frozen_layers 3",

@@ -132,7 +132,7 @@ def test_it_works_in_a_search_a_pipeline_and_a_calibration(frozen):
 def test_an_embedder_gives_the_vectors_of_embed_under_names(frozen):
     embedder = BertEmbedder(frozen["model"], pooling="mean")
     frame = pd.DataFrame({"body": TEXTS, "price": 1.0}, range(5, 245))
-    columns = make_column_transformer((embedder, "body"), remainder="passthrough")
+    columns = make_column_transformer((embedder, ["body"]), remainder="passthrough")
     found = clone(columns).set_output(transform="pandas").fit_transform(frame)
     expected = tfbert.load_run(frozen["model"]).embed(TEXTS, pooling="mean")
     np.testing.assert_allclose(found.iloc[:, :-1], expected, atol=1e-6)

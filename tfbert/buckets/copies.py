@@ -48,7 +48,7 @@ def local_copies() -> Iterator[None]:
         yield
     except TfbertError as error:
         error.args = (shown(str(error)),)
-        saved()  # a grid with a failed run still has its report
+        _try_sending()  # a grid with a failed run still has its report
         raise
     else:
         for each in copies.destinations:
@@ -126,6 +126,10 @@ def recalled(stored: str) -> Path:
 def saved() -> None:
     """Sends the outputs as they stand, so that another machine could carry on from here."""
     status.note("saved", "")
+    _try_sending()
+
+
+def _try_sending() -> None:
     for each in _CURRENT.get(_Copies()).destinations:
         try:
             each.send()

@@ -23,9 +23,12 @@ def files_at(url: str) -> list[str]:
     with reaching(url, "read"):
         system, path = file_system(url)
         try:
-            if system.info(path)["type"] != "directory":
+            if (info := system.info(path))["type"] != "directory" and info["size"] != 0:
                 return [url]
-            base, names = url, system.find(path)
+            # An empty object may also be the mark of a folder.
+            base, names = url, [name for name in system.find(path) if name != path]
+            if not names and info["type"] != "directory":
+                return [url]
         except FileNotFoundError:
             if scheme_of(url).startswith("http") or (base := _PATTERN_PARTS.sub("", url)) == url:
                 return []
