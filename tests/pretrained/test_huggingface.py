@@ -8,7 +8,7 @@ from unittest.mock import Mock
 import ml_dtypes
 import numpy as np
 import pytest
-from huggingface_hub import constants, errors
+from huggingface_hub import constants, errors, utils
 from safetensors.numpy import save_file
 
 import tfbert
@@ -45,6 +45,9 @@ def offline_cache(tmp_path, monkeypatch):
     """Returns the folder of a repository's snapshot, in an empty cache with no network."""
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    # Before 1.0, a session reads that setting only when it is made.
+    forget_sessions = getattr(utils, "reset_sessions", lambda: None)
+    forget_sessions()
 
     def snapshot(name, revision="main", commit="0" * 40):
         root = tmp_path / "cache" / f"models--{name.replace('/', '--')}"
@@ -52,7 +55,8 @@ def offline_cache(tmp_path, monkeypatch):
         (root / "refs" / revision).write_text(commit)
         return root / "snapshots" / commit
 
-    return snapshot
+    yield snapshot
+    forget_sessions()
 
 
 def test_old_names_and_the_zip_format_give_the_same_weights():
