@@ -18,6 +18,11 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w-]+", "_", name).strip("_-")
 
 
+def checkpoint_prefix(name: str) -> str:
+    """What the names of a TensorFlow checkpoint's files begin with, given that or one of them."""
+    return re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", name)
+
+
 def matching(given: Path, flag: str) -> list[Path]:
     """A file, or the files of patterns with commas between them, as Google's scripts take them."""
     if given.is_file():

@@ -19,6 +19,7 @@ from tfbert.buckets.fetching import download, files_at, place_of
 from tfbert.buckets.sending import MARKERS, SENDING, Destination
 from tfbert.console import say, warn
 from tfbert.errors import TfbertError
+from tfbert.files import checkpoint_prefix
 from tfbert.folders import foreign_folder
 from tfbert.outputs import unused_folder
 from tfbert.urls import COPIES, SCHEME, as_url, scheme_of, shown
@@ -83,10 +84,8 @@ def local_model(value: Any, may_be_preset: bool = True) -> Any:
         warn(f"{problem}\nWithout it, only a KerasHub preset can be read there.")
         return url
     if not Path(place := local(value)).is_dir() and _remote(value):
-        # A checkpoint is named by what its files' names begin with.
-        prefix = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", url)
         for name in ("index", "data-*"):
-            local(f"{prefix}.{name}")
+            local(f"{checkpoint_prefix(url)}.{name}")
         for name in _BESIDE_A_CHECKPOINT:
             local(f"{url.rpartition('/')[0]}/{name}")
     return place
@@ -116,11 +115,11 @@ def beside(folder: Path, name: str) -> Path:
     return Path(local(shown(os.path.normpath(folder / name))))
 
 
-def recalled(stored: str) -> Path:
+def recalled(stored: str) -> str:
     """A path that a run has stored. A URL is followed only within a bucket that the user named."""
     url, copies = as_url(stored), _CURRENT.get(_Copies())
     is_known = url and any(urlsplit(url)[:2] == urlsplit(each)[:2] for each in copies.fetched)
-    return Path(local(url) if is_known else stored)
+    return local(url) if is_known else stored
 
 
 def saved() -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfbert.configs.model import BertConfig
 from tfbert.errors import TfbertError, listing
-from tfbert.files import read_json
+from tfbert.files import checkpoint_prefix, read_json
 from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
 from tfbert.pretrained.configs import parse_config
 from tfbert.text.vocabulary import VOCAB_FILE, Vocabulary
@@ -71,7 +71,7 @@ def load_vocabulary(prefix: Path, do_lower_case: bool | None) -> Vocabulary:
 def find_prefix(path: Path) -> Path | None:
     """The checkpoint that a prefix, one of its files, or its folder stands for."""
     if not path.is_dir():
-        name = re.sub(r"\.(index|meta|data-\d+-of-\d+)$", "", path.name)
+        name = checkpoint_prefix(path.name)
         return path.with_name(name) if path.with_name(f"{name}.index").is_file() else None
     prefixes = [index.with_suffix("") for index in sorted(path.glob("*.index"))]
     if len(prefixes) <= 1:

@@ -96,6 +96,6 @@ RECORD_SET_FOLDER = FolderFormat(MANIFEST_FILE, _names)
 
 def records_of_run(settings: Mapping[str, Any], fingerprints: Mapping[str, str]) -> Path | None:
     """The record set that a run with these trained on, if it is still where it was."""
-    manifest = recalled(settings.get("records", "")) / MANIFEST_FILE
+    manifest = Path(recalled(settings.get("records", "")), MANIFEST_FILE)
     is_same = manifest.is_file() and sha256(manifest) == fingerprints.get("records")
     return manifest.parent if is_same else None

@@ -14,7 +14,6 @@ from tfbert.runs.folder import Run
 from tfbert.runs.start import as_run
 from tfbert.training.distillation.sources import Keys, clean_texts, is_among, keys_of, split_keys
 from tfbert.training.distillation.teachers import Teacher
-from tfbert.urls import as_url
 
 
 def leaks(teacher: Teacher, records: RecordSet) -> list[str]:
@@ -48,7 +47,7 @@ def _with_forebears(run: Run, seen: set[Path]) -> Iterator[Run]:
         seen.add(run.folder.resolve())
         yield run
         for name in (run.settings.get("model") or "", *(run.settings.get("teacher") or ())):
-            if name and (earlier := as_run(recalled(name) if as_url(name) else name)):
+            if name and (earlier := as_run(recalled(name))):
                 yield from _with_forebears(earlier, seen)
 
 
