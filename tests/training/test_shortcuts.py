@@ -50,6 +50,21 @@ def test_xla_and_its_one_shape_train_the_same_weights(trained, monkeypatch):
     assert_same_weights("true", "false", 2e-5)
 
 
+def test_tight_rows_train_and_score_as_whole_ones_do(trained, monkeypatch):
+    widths, real = [], Trainer.step
+    monkeypatch.setattr(
+        Trainer, "step", lambda *a: widths.append(a[1][0].packed.input_ids.shape[1]) or real(*a)
+    )
+    for name, step in (("whole", 1000), ("tight", 1)):
+        monkeypatch.setattr("tfbert.text.packing._WIDTH_STEP", step)
+        trained(name, "--xla=false", "--num_train_steps=10", "--eval_steps=0", "--smart=random")
+    assert min(widths[10:]) < min(widths[:10])
+    assert_same_weights("tight", "whole", 2e-5)
+    assert metrics("tight")["test"]["label"] == pytest.approx(
+        metrics("whole")["test"]["label"], abs=1e-4
+    )
+
+
 @pytest.mark.parametrize("flags", [["--average_weights=false"], ["--layer_decay=0.5"]])
 def test_the_used_words_train_as_the_whole_table_does(trained, monkeypatch, toy_model, flags):
     flags = [*flags, "--num_train_steps=8", "--eval_steps=0", "--weight_decay=5"]

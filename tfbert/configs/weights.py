@@ -132,7 +132,7 @@ def new_weights(
     shapes: Mapping[str, tuple[int, ...]], config: BertConfig, seed: int
 ) -> dict[str, np.ndarray]:
     """Initial values. Each depends on the seed and its own name, and on nothing else."""
-    from scipy.stats import truncnorm  # slow to import, and needed only to train
+    from scipy.special import ndtr, ndtri  # slow to import, and needed only to train
 
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if len(shape) < 2:
@@ -141,7 +141,7 @@ def new_weights(
         # An MLP head has no residual or norm. At BERT's scale, a narrow one passes almost nothing.
         hidden = name.startswith(HEADS) and name.split("/")[-2] in HIDDEN_HEAD_LAYERS
         scale = (2 / shape[0]) ** 0.5 if hidden else config.initializer_range
-        return truncnorm.rvs(-2, 2, scale=scale, size=shape, random_state=rng)
+        return scale * ndtri(rng.uniform(ndtr(-2), ndtr(2), shape))  # normal, cut at two deviations
 
     return {name: draw(name, shape).astype(np.float32) for name, shape in shapes.items()}
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from tfbert.buckets.copies import recalled
 from tfbert.console import say, warn
@@ -72,7 +73,7 @@ class PendingReport:
         mark_finished(run)
 
     def _fit(self, task: Task) -> pd.DataFrame:
-        with _ONE_FIT_AT_A_TIME:
+        with _ONE_FIT_AT_A_TIME, threadpool_limits(1, "blas"):  # the cores are training's
             return fit_baselines(task, self._records, None)
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
+from threadpoolctl import threadpool_limits
 
 # Both are for vectors that are centred and have a mean length of 1.
 _SOFTMAX_PENALTY, _RIDGE_PENALTY = 0.1, 1.0
@@ -19,7 +20,7 @@ class Linear(NamedTuple):
         return vectors @ self.kernel + self.bias
 
 
-# From logits: their summed loss, and its gradient.
+# From logits, which it may overwrite: their summed loss, and its gradient.
 _Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 
@@ -30,10 +31,12 @@ def fit_softmax(
     rows = np.arange(len(labels))
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = special.log_softmax(logits, axis=1)
-        errors = np.exp(logs)
+        logits -= logits.max(axis=1, keepdims=True)
+        true = logits[rows, labels]
+        errors = np.exp(logits, out=logits)
+        errors /= (sums := errors.sum(axis=1))[:, None]
         errors[rows, labels] -= 1
-        return -logs[rows, labels].sum(dtype=np.float64), errors
+        return (np.log(sums) - true).sum(dtype=np.float64), errors
 
     return _fit(vectors, loss, offsets, free)
 
@@ -58,15 +61,20 @@ def _fit(vectors: np.ndarray, loss: _Loss, offsets: Linear, free: np.ndarray) ->
     penalties = _SOFTMAX_PENALTY * np.r_[np.ones(vectors.shape[1]), 0.01][:, None]
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, logits = flat.reshape(x.shape[1], -1), fixed.copy()
-        logits[:, free] += x @ weights.astype(np.float32)
-        value, errors = loss(logits)
+        weights, whole = (
+            flat.reshape(x.shape[1], -1),
+            np.zeros((x.shape[1], fixed.shape[1]), np.float32),
+        )
+        whole[:, free] = weights
+        value, errors = loss(x @ whole + fixed)
         value += (penalties * weights**2).sum() / 2
-        return value / len(x), (x.T @ errors[:, free] + penalties * weights).ravel() / len(x)
+        return value / len(x), ((x.T @ errors)[:, free] + penalties * weights).ravel() / len(x)
 
     options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7}
     start = np.zeros(x.shape[1] * len(free))
-    best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    # NumPy and SciPy each bring threads for products, which would spin in each other's way.
+    with threadpool_limits(1, "blas"):
+        best = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
     weights = best.reshape(x.shape[1], -1)
     change = _folded(weights[:-1], weights[-1], center, length)
     kernel, bias = offsets.kernel.copy(), offsets.bias.copy()

@@ -1,6 +1,6 @@
 """A Keras model's outputs, with dropout off."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import keras
@@ -14,7 +14,7 @@ from tfbert.model.randomness import Tensor
 from tfbert.runs.memory import if_out_of_memory
 from tfbert.serving.pipeline import Embedding
 from tfbert.text.features import Features
-from tfbert.text.packing import BatchShape, Packed, pack_into
+from tfbert.text.packing import BatchShape, Packed, pack_by_length, pack_into
 from tfbert.text.rearrange import prefixed
 
 if keras.backend.backend() != "tensorflow":
@@ -41,33 +41,31 @@ class Predictor:
         """Each record's outputs for a task, or its vectors."""
         prefix_id = self.model.config.prefix_id(wanted if isinstance(wanted, str) else None)
         features = prefixed(features, prefix_id, self.model.layout)
+        length, function = features.input_ids.shape[1], self._function(wanted)
+        order, parts = [], []
+        for chosen, packed in self._batches(features):
+            outputs = function(np.stack(packed[:4]), np.stack(packed[4:])).numpy()[: len(chosen)]
+            if outputs.ndim == 3:  # for each token, in rows that may have been cut
+                cut = [(0, 0), (0, length - outputs.shape[1]), (0, 0)]
+                filler = AT_PADDING if isinstance(wanted, str) else 0
+                outputs = np.pad(outputs, cut, constant_values=filler)
+            order.append(chosen)
+            parts.append(outputs)
+        return np.concatenate(parts)[np.argsort(np.concatenate(order))]
+
+    def _batches(self, features: Features) -> Iterator[tuple[np.ndarray, Packed]]:
         count, length = features.input_ids.shape
-        if count == 1 and features.input_mask.sum() <= _SHORT < length:
-            short = Features(*(each[:, :_SHORT] for each in features))
-            outputs = self._run(short, [BatchShape(1, 1)], wanted)
-            if outputs.ndim < 3:
-                return outputs
-            return np.pad(
-                outputs, [(0, 0), (0, length - _SHORT), (0, 0)], constant_values=AT_PADDING
-            )
-        if count < self._shapes[-1].examples / 2:
-            return self._run(features, self._shapes, wanted)
-        # Many texts keep to one shape. Another for the last few would not repay its compiling.
         *_, for_long, for_short = self._shapes[0], *self._shapes
+        if not self._xla:
+            return pack_by_length(features, for_short.rows * length)
+        if count == 1 and features.input_mask.sum() <= _SHORT < length:
+            return pack_into(Features(*(each[:, :_SHORT] for each in features)), [BatchShape(1, 1)])
+        if count < for_short.examples / 2:
+            return pack_into(features, self._shapes)
+        # Many texts keep to one shape. Another for the last few would not repay its compiling.
         fit = for_long.rows * length / features.input_mask.sum(axis=1).mean()
         is_long = for_long.rows == for_short.rows and fit <= for_long.examples
-        return self._run(features, [for_long if is_long else for_short], wanted)
-
-    def _run(
-        self, features: Features, shapes: Sequence[BatchShape], wanted: str | Embedding
-    ) -> np.ndarray:
-        function, order, outputs = self._function(wanted), [], []
-        for chosen, packed in pack_into(features, shapes):
-            order.append(chosen)
-            outputs.append(
-                function(np.stack(packed[:4]), np.stack(packed[4:])).numpy()[: len(chosen)]
-            )
-        return np.concatenate(outputs)[np.argsort(np.concatenate(order))]
+        return pack_into(features, [for_long if is_long else for_short])
 
     def _traced(self, wanted: str | Embedding) -> Callable[..., Tensor]:
         """It takes two arrays in place of six, since TensorFlow spends 0.1 ms on each."""

@@ -10,6 +10,7 @@ from tfbert.text.features import Features
 
 _GOLDEN = (5**0.5 - 1) / 2
 _CALL, _EXAMPLE = 0.5, 0.03  # what these cost, beside a row
+_WIDTH_STEP = 16
 
 
 class Packed(NamedTuple):
@@ -44,6 +45,22 @@ def pack(
     rows, starts = _first_fit(input_mask, len(input_ids))
     count = min(len(input_ids), rounding(int(rows.max()) + 1))
     return _placed(Features(input_ids, input_mask, segment_ids), rows, starts, count)
+
+
+def pack_tightly(features: Features) -> Packed:
+    """In rows about as long as the longest example, for code that takes any shape."""
+    width = -(-int(features.input_mask.sum(axis=1).max(initial=1)) // _WIDTH_STEP) * _WIDTH_STEP
+    ids, mask, segments = (each[:, :width] for each in features)
+    return pack(ids, mask, segments, int)
+
+
+def pack_by_length(features: Features, tokens: int) -> Iterator[tuple[np.ndarray, Packed]]:
+    """Tight batches of about so many tokens, each with the indices of its examples."""
+    lengths = features.input_mask.sum(axis=1)
+    order = np.argsort(lengths, kind="stable")
+    numbers = lengths[order].cumsum() // tokens
+    for chosen in np.split(order, np.flatnonzero(np.diff(numbers)) + 1):
+        yield chosen, pack_tightly(Features(*(each[chosen] for each in features)))
 
 
 def pack_into(

@@ -45,6 +45,7 @@ class Trainer:
             devices.cluster,
             devices.shards,
         )
+        self._any_length = not plan.xla
         depth, decay = run.model.encoder.num_hidden_layers, settings.layer_decay
         only_products = devices.dtype == "bfloat16" and not devices.has_gpu
         self._product = rounded_product if only_products else PLAIN
@@ -74,7 +75,8 @@ class Trainer:
         """Trains on a batch in shards: one or more for each replica, which takes them in turn."""
         tasks = tuple(batches[0].targets)
         if tasks not in self._steps:
-            signature = [list(map(batch_spec, batches)), tf.TensorSpec([], tf.float32)]
+            specs = [batch_spec(batch, self._any_length) for batch in batches]
+            signature = [specs, tf.TensorSpec([], tf.float32)]
             self._steps[tasks] = tf.function(self._step, signature, autograph=False)
         return self._steps[tasks](batches, rate)
 

@@ -224,11 +224,11 @@ def learned_baselines(
     if classes > _FEW_CLASSES and classes * sum(x.shape) > _MOST_DENSE_NUMBERS:
         return sparse_baselines(x, labels, new)
 
+    # Newton's method in float32 reaches the optimum many times sooner than the default solver.
+    model = LogisticRegression(C=10, solver="newton-cg", tol=1e-5, max_iter=300, warm_start=True)
+
     def logistic(class_weight: str | None) -> np.ndarray:
-        # Newton's method in float32 reaches the optimum many times sooner than the default solver.
-        model = LogisticRegression(
-            C=10, class_weight=class_weight, solver="newton-cg", tol=1e-5, max_iter=300
-        )
+        model.set_params(class_weight=class_weight)
         return model.fit(x.astype(np.float32), labels).predict(new)
 
     return {"TF-IDF": logistic(None), "TF-IDF, balanced": logistic("balanced")}

@@ -38,13 +38,14 @@ class MaskedBatch(NamedTuple):
 AnyBatch = Batch | MaskedBatch
 
 
-def batch_spec(batch: AnyBatch) -> AnyBatch:
+def batch_spec(batch: AnyBatch, any_length: bool = False) -> AnyBatch:
     """Leaves open the sizes that differ between batches, so that a step is traced only once."""
 
     def spec(array: Any, is_open: bool = False) -> tf.TensorSpec:
         return tf.TensorSpec([None] * array.ndim if is_open else array.shape, array.dtype)
 
-    packed = _packed_spec(batch.packed.input_ids.shape[1], len(batch.packed.rows))
+    length = None if any_length else batch.packed.input_ids.shape[1]
+    packed = _packed_spec(length, len(batch.packed.rows))
     fixed = tf.nest.map_structure(spec, batch)._replace(packed=packed)
     if isinstance(batch, Batch):
         return fixed
@@ -54,7 +55,7 @@ def batch_spec(batch: AnyBatch) -> AnyBatch:
     )
 
 
-def _packed_spec(length: int, examples: int) -> Packed:
+def _packed_spec(length: int | None, examples: int) -> Packed:
     """The row count is left open, so a function is traced once, and only compiled for each."""
     tokens = tf.TensorSpec([None, length], tf.int32)
     places = tf.TensorSpec([examples], tf.int32)

@@ -11,7 +11,7 @@ from tfbert.records.record_set import RecordSet
 from tfbert.settings.training import FinetuneSettings
 from tfbert.tasks import Task
 from tfbert.text.features import Features
-from tfbert.text.packing import pack, shard
+from tfbert.text.packing import pack, pack_tightly, shard
 from tfbert.text.rearrange import prefixed, swapped, without
 from tfbert.training.batches.batch import Batch, Targets
 from tfbert.training.batches.order import Order, TemperedOrder, dropout_seeds, generator
@@ -97,6 +97,10 @@ class FinetuningBatches:
             chosen = generator(self._seed, "tasks", 0).choice(tasks, steps, p=chances)
             self._takes_part = chosen[:, None] == np.arange(tasks)
         self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
+        # Dropout's masks and a token's label go by its place in a row of the whole length.
+        self._is_tight = not (
+            plan.xla or model.has_dropout or any(h.per_token for h in model.heads)
+        )
         self._rounding: Callable[[int], int] = int
         if plan.xla and steps:
             sample = [len(self(n)[0].packed.input_ids) for n in range(min(steps, _SAMPLED_STEPS))]
@@ -127,10 +131,6 @@ class FinetuningBatches:
                 [soft_labels[task]] = shard((soft,), index, self._shards)
             start = end
         ids, mask, segments, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
-        return Batch(
-            pack(ids, mask, segments, self._rounding),
-            targets,
-            dropout_seed,
-            noise_seeds,
-            soft_labels,
-        )
+        own = Features(ids, mask, segments)
+        packed = pack_tightly(own) if self._is_tight else pack(ids, mask, segments, self._rounding)
+        return Batch(packed, targets, dropout_seed, noise_seeds, soft_labels)
