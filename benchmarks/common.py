@@ -39,7 +39,7 @@ def megabytes(usage: resource.struct_rusage) -> float:
 
 def spread(values: list[float], digits: int = 0) -> str:
     low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
-    return f"{middle} ({low} to {high})"
+    return f"{middle} ({low} to {high})" if len(values) > 1 else middle
 
 
 def varied_reviews(path: Path) -> Iterator[dict[str, str]]:

@@ -31,7 +31,7 @@ VERBS: dict[str, type] = {
 }
 _WITH_TENSORFLOW = ("make_records", "finetune", "pretrain", "distill")
 # TensorFlow and Keras import these wherever they are installed, for features that we do not use.
-_NOT_FOR_TENSORFLOW = ("jax", "sklearn", "matplotlib")
+_NOT_FOR_TENSORFLOW = ("jax", "sklearn", "matplotlib", "boto3")
 # The order of --help, after the required flags.
 _FIRST = (
     *("run", "dataset", "data", "text", "label", "model", "minutes", "records", "task"),
@@ -68,8 +68,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             flags["base"] = {name: flags.pop(name) for name in CELL_FIELDS if name in flags}
         chosen = VERBS[verb](**flags)
         # These are read on import, which waits until here so that --help is quick.
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused under XLA, but it prints
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own keeps freed memory
         os.environ["KERAS_BACKEND"] = "tensorflow"
         # As an exception, SIGTERM lets a job take away what it has half written.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))

@@ -10,3 +10,5 @@ _MEGABYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2**20
 os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(_MEGABYTES))
 # Otherwise any job takes all of a GPU's memory at once, even one that only writes records.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+# TensorFlow's own log lines, such as that it found no CUDA, read like errors and would bury ours.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
