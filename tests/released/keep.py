@@ -14,6 +14,8 @@ from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import pandas as pd
+
 import tfbert
 from tests import processes, toys
 from tests.toy_runs import AWKWARD, SHORT
@@ -22,6 +24,7 @@ from tfbert.settings.checks import choices
 
 TEXTS = [*SHORT, *AWKWARD]
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
+KINDS = {"multilabel": toys.with_labels, "tagging": toys.with_tags, "span": toys.with_answer}
 
 
 def public_api():
@@ -31,7 +34,7 @@ def public_api():
         if is_dataclass(thing := getattr(tfbert, name)):
             lines |= {f"{name}.{each.name}" for each in fields(thing)}
             lines |= {f"{name}.{f.name}={c}" for f in fields(thing) for c in choices(f.type)}
-        elif inspect.isfunction(thing):
+        elif inspect.isfunction(thing) or hasattr(thing, "get_params"):
             lines |= _parameters(name, thing)
     for name, member in vars(tfbert.TrainedModel).items():
         if not name.startswith("_"):
@@ -56,10 +59,37 @@ def answers(run):
     }
 
 
-def _write(tasks):
-    def do(command, *more):
-        assert main([*command.split(), *more]) == 0
+def answers_to(folder, table):
+    """Of a run or an ONNX export with one task."""
+    found = tfbert.load_run(folder).predict(pd.read_json(table, lines=True).head(8))
+    return json.loads(found.to_json(orient="records"))
 
+
+def do(command, *more):
+    assert main([*command.split(), *more]) == 0
+
+
+def _write_other_kinds():
+    """A run and an ONNX export of each, and a student in int8."""
+    expected = {}
+    for kind, row in KINDS.items():
+        table = f"{kind}.jsonl"
+        toys.write_lines(Path(table), [row(*each) for each in toys.reviews(60)])
+        making = f"make_records --data {table} --kind {kind} --model model --max_seq_length 16"
+        do(making, "--dev_share=0.2", "--test_share=0.2", f"--output_dir={kind}-records")
+        training = f"--model model --records {kind}-records --num_train_steps 4"
+        do(f"finetune {training} --output_dir {kind}-run")
+        do(f"export --run {kind}-run --format onnx --output_dir {kind}-onnx")
+        expected |= dict.fromkeys((f"{kind}-run", f"{kind}-onnx"), table)
+    student = "--teacher multilabel-run --model model --num_train_steps 4 --teacher_texts 64"
+    do(f"distill {student} --output_dir student-run")
+    do("export --run student-run --format onnx --quantize int8 --output_dir student-onnx")
+    expected |= dict.fromkeys(("student-run", "student-onnx"), "multilabel.jsonl")
+    stored = {folder: [table, answers_to(folder, table)] for folder, table in expected.items()}
+    Path("other-answers.json").write_text(json.dumps(stored) + "\n")
+
+
+def _write(tasks):
     config = replace(toys.CONFIG, num_hidden_layers=1)
     toys.save_huggingface(Path("model"), toys.huggingface_tensors(config, 0.5), config)
     records = f"make_records --dataset {tasks} --model model --max_seq_length 16"
@@ -75,9 +105,10 @@ def _write(tasks):
     processes.finish(processes.start(*stopped, prelude="signal_at_step('SIGINT', 3)"), 130)
     for kind in ("huggingface", "kerashub"):
         do(f"export --run run --task tea --format {kind} --output_dir {kind}")
+    _write_other_kinds()
 
     # People read these, and tfbert does not. The events also name the machine.
-    for run in ("run", "pretraining-run", "unfinished-run"):
+    for run in Path().glob("*run"):
         Path(run, "report.html").unlink(missing_ok=True)
         shutil.rmtree(Path(run, "tensorboard"))
     expected = {run: answers(run) for run in ("run", "pretraining-run")}

@@ -10,7 +10,7 @@ import pytest
 
 import tfbert
 from tests.outputs import metrics, weights
-from tests.released.keep import answers, public_api
+from tests.released.keep import answers, answers_to, public_api
 from tfbert.runs.start import load_start
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
@@ -54,3 +54,14 @@ def test_pretraining_records_train_to_the_same_scores(command):
 def test_an_export_reads_back_as_the_runs_encoder(export):
     found = load_start(tfbert.FinetuneSettings(model=export)).bert.weights
     np.testing.assert_equal(found, {k: v for k, v in weights("run").items() if k[:5] == "bert/"})
+
+
+def test_other_kinds_students_and_onnx_exports_give_the_answers_that_they_gave(command):
+    if not (path := Path("other-answers.json")).exists():
+        pytest.skip("release 1 had none of these")
+    for folder, (table, expected) in json.loads(path.read_text()).items():
+        found = answers_to(folder, table)
+        tolerance = 0.02 if folder == "student-onnx" else 1e-4  # int8 differs between processors
+        pd.testing.assert_frame_equal(*map(pd.DataFrame, (found, expected)), atol=tolerance)
+        if folder.endswith("run"):
+            assert "Report: " in command("report", "--run", folder)

@@ -1,0 +1,114 @@
+"""A table's cells as text. Outside delimited files, a cell can be anything."""
+
+import ast
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+
+class CellError(ValueError):
+    """A cell that cannot be what its column is for. Whoever knows the table adds the place."""
+
+
+class Words(str):
+    """A text that came as a list of words, or whose labels say where its words are."""
+
+    offsets: Sequence[tuple[int, int]]  # where each word starts and ends
+
+
+def divided(text: str, offsets: Iterable[tuple[int, int]]) -> Words:
+    words = Words(text)
+    words.offsets = list(offsets)
+    return words
+
+
+def joined(words: Sequence[str]) -> Words:
+    ends = np.cumsum([len(word) + 1 for word in words]).tolist()
+    places = ((end - len(word) - 1, end - 1) for word, end in zip(words, ends, strict=True))
+    return divided(" ".join(words), places)
+
+
+def structured(cell: object) -> Any:
+    """The cell as a list or a dict, also where a CSV file holds JSON's or Python's text for one."""
+    value = plain(cell)
+    if isinstance(value, str) and (text := value.strip())[:1] + text[-1:] in ("[]", "{}"):
+        for read in (json.loads, ast.literal_eval):
+            try:
+                value = read(text)
+                break
+            except (ValueError, SyntaxError, TypeError, RecursionError):
+                continue
+    return list(value) if isinstance(value, tuple | set) else value
+
+
+def plain(cell: Any) -> Any:
+    """The cell in Python's own types. A missing value is None."""
+    if isinstance(cell, np.ndarray | np.generic):
+        cell = cell.tolist()
+    return None if isinstance(cell, float) and cell != cell else cell
+
+
+def as_text(cell: object) -> str:
+    """For showing or writing any cell."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if (value := plain(cell)) is None:
+        return ""
+    return str(value if isinstance(cell, np.ndarray) else cell)
+
+
+def text_cell(cell: object, encoding: str) -> str:
+    """The text that a model reads. A list of words is those words."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, bytes):
+        try:
+            return cell.decode(encoding)
+        except (UnicodeError, LookupError):
+            raise CellError(
+                f"holds bytes that are not {encoding} text. Name their encoding with --encoding"
+            ) from None
+    if isinstance(value := plain(cell), list | tuple):
+        return joined([text_cell(each, encoding) for each in value])
+    if isinstance(value, dict):
+        raise CellError(
+            f"holds an object, with the keys {', '.join(map(str, value))[:100]}. "
+            "Save the one that you need as a column of its own"
+        )
+    return as_text(cell)
+
+
+def words_cell(cell: object, encoding: str) -> str:
+    """As `text_cell`, for a task that expects lists of words."""
+    value = structured(cell)
+    is_words = isinstance(value, list) and all(isinstance(each, str) for each in value)
+    return text_cell(value if is_words else cell, encoding)
+
+
+def label_cell(cell: object, encoding: str) -> str:
+    if isinstance(value := plain(cell), list | tuple | set):
+        if len(value) > 1:
+            raise CellError(
+                f"holds several labels ({as_text(cell)[:60]}), and this task takes one for each "
+                "row. Keep one, or train with --kind multilabel"
+            )
+        cell = next(iter(value), None)
+    return text_cell(cell, encoding)
+
+
+def mended(cell: Any) -> Any:
+    """Half of a surrogate pair, which a text cut within an emoji has, becomes U+FFFD."""
+    if isinstance(cell, str) and not cell.isascii():
+        whole = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return cell if whole == cell else whole
+    if isinstance(cell, list | tuple):
+        items = list(map(mended, cell))
+        return cell if all(a is b for a, b in zip(items, cell, strict=True)) else items
+    if isinstance(cell, dict):
+        pairs = list(cell.items())
+        return cell if (new := mended(pairs)) is pairs else dict(new)
+    return cell
