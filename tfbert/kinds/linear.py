@@ -61,10 +61,8 @@ def _fit(vectors: np.ndarray, loss: _Loss, offsets: Linear, free: np.ndarray) ->
     penalties = _SOFTMAX_PENALTY * np.r_[np.ones(vectors.shape[1]), 0.01][:, None]
 
     def objective(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights, whole = (
-            flat.reshape(x.shape[1], -1),
-            np.zeros((x.shape[1], fixed.shape[1]), np.float32),
-        )
+        weights = flat.reshape(x.shape[1], -1)
+        whole = np.zeros((x.shape[1], fixed.shape[1]), np.float32)
         whole[:, free] = weights
         value, errors = loss(x @ whole + fixed)
         value += (penalties * weights**2).sum() / 2

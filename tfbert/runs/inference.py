@@ -29,7 +29,7 @@ _SHORT = 32  # one text of up to so many tokens has a shape of its own
 
 
 class Predictor:
-    """Compiles at most four shapes, and keeps them, also when its model gets other weights."""
+    """With XLA it compiles at most four shapes, and keeps them when the weights change."""
 
     def __init__(self, model: MultitaskModel, batch_size: int, xla: bool = True) -> None:
         self.model, self._xla = model, xla

@@ -56,7 +56,7 @@ def batch_spec(batch: AnyBatch, any_length: bool = False) -> AnyBatch:
 
 
 def _packed_spec(length: int | None, examples: int) -> Packed:
-    """The row count is left open, so a function is traced once, and only compiled for each."""
+    """The row count is always left open, and so is a length of None."""
     tokens = tf.TensorSpec([None, length], tf.int32)
     places = tf.TensorSpec([examples], tf.int32)
     return Packed(tokens, tokens, tokens, tokens, places, places)
