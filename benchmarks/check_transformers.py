@@ -91,10 +91,8 @@ def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) ->
     gaps = [padded["sequence_output"][is_token] - hidden, np.concatenate(in_order) - hidden]
     if "pooled_output" in outputs and "pooler_output" in expected:
         gaps.append(outputs["pooled_output"] - expected["pooler_output"])
-    gap, rounding = (
-        max(np.abs(e).max() for e in gaps),
-        abs(expected["exact"][is_token] - hidden).max(),
-    )
+    gap = max(np.abs(e).max() for e in gaps)
+    rounding = abs(expected["exact"][is_token] - hidden).max()
     print(
         f"{name}: {different} of {len(texts):,} texts differ, and outputs by {gap:.1e}. "
         f"Transformers' own differ from its float64 ones by {rounding:.1e}."

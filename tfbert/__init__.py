@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tfbert.jobs.pretrain import pretrain
     from tfbert.jobs.report import report
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "BertClassifier",
     "BertEmbedder",

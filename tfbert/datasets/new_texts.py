@@ -65,8 +65,6 @@ def _cropped(words: Sequence[str], rng: random.Random) -> list[str]:
 
 def _spliced(first: Sequence[str], second: Sequence[str], rng: random.Random) -> list[str]:
     """The start of the one and the end of the other."""
-    end, start = (
-        rng.randint(min(len(first), 1), len(first)),
-        rng.randint(0, max(len(second) - 1, 0)),
-    )
+    end = rng.randint(min(len(first), 1), len(first))
+    start = rng.randint(0, max(len(second) - 1, 0))
     return [*first[:end], *second[start:]]

@@ -30,9 +30,8 @@ def outdated(root: Path, plan: GridPlan, overwrite: bool) -> list[Job]:
     """The runs in the folder that were made from other data or settings. Needs `overwrite`."""
     check_output_folder(root, GRID_FILE, overwrite=True)
     noted, jobs = _noted(root), []
-    for job in (
-        trial.job for trial in plan.trials if (root / trial.job.folder / RUN_FILE).exists()
-    ):
+    begun = [t.job for t in plan.trials if (root / t.job.folder / RUN_FILE).exists()]
+    for job in begun:
         if changes := _changes(noted.get(job.folder.as_posix(), {}), job.depends_on):
             if not overwrite:
                 raise TfbertError(

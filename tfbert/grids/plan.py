@@ -120,11 +120,8 @@ def _records(values: Values, contents: Values) -> Job:
     depends_on = _compared(settings) | contents | {"truncation": truncation_of(settings)}
     for name in (*_VOCABULARY, "model files"):  # any model of the same vocabulary will do
         depends_on.pop(name, None)
-    if (
-        settings.max_seq_length
-        == MAX_SEQ_LENGTH
-        == default_length(choose_dataset(settings).sources)
-    ):
+    is_usual = settings.max_seq_length == MAX_SEQ_LENGTH
+    if is_usual and default_length(choose_dataset(settings).sources) == MAX_SEQ_LENGTH:
         depends_on.pop("max_seq_length")  # the default, spelled out
     return Job("make_records", settings, Path("records", _short_hash(depends_on)), depends_on)
 

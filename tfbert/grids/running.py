@@ -102,7 +102,7 @@ def _follow(process: subprocess.Popen[bytes], notes: IO[bytes]) -> str:
 def _environment(scratch: str) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if k != "TF_CONFIG"}
     paths = [str(Path(__file__).parents[2]), *filter(None, [inherited.get("PYTHONPATH")])]
-    # A cell's later seeds reuse what XLA compiled for its first.
+    # A cell's later seeds may reuse some of what XLA compiled for its first.
     flags = f"--tf_xla_persistent_cache_directory={scratch} {inherited.get('TF_XLA_FLAGS', '')}"
     own = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8", "TF_XLA_FLAGS": flags}
     return inherited | own | {BASELINES_CACHE_VARIABLE: scratch}

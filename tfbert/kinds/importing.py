@@ -12,6 +12,8 @@ from tfbert.settings.choices import KindName
 from tfbert.settings.windows import WINDOW_FLAGS
 from tfbert.tasks import TEXT_COLUMNS, Task
 
+_OF_CROSS_ENCODERS = ("sbert_ce_default_activation_function", "sentence_transformers")
+
 
 def imported_task(fields: Mapping[str, Any], outputs: int) -> tuple[Task, list[int]] | None:
     """The task of a head with so many outputs, and which of those each of its own is."""
@@ -40,10 +42,7 @@ def imported_task(fields: Mapping[str, Any], outputs: int) -> tuple[Task, list[i
         return None
     else:
         task = replace(_task("classification"), classes=names)
-    is_cross_encoder = {
-        "sbert_ce_default_activation_function",
-        "sentence_transformers",
-    } & fields.keys()
+    is_cross_encoder = any(key in fields for key in _OF_CROSS_ENCODERS)
     has_pairs = is_cross_encoder or "entailment" in map(str.lower, names)
     return replace(task, text=TEXT_COLUMNS if has_pairs else task.text), order
 

@@ -44,9 +44,8 @@ def _machines(
         shape = len(rows), max(len(words), 1)
         some = sparse.csr_matrix((some.data, columns, some.indptr), shape)
         machine = LinearSVC(tol=0.01, random_state=0).fit(some, np.isin(rows, own))
-        kept = np.argsort(-abs(machine.coef_[0, : len(words)]))[
-            : max(_WEIGHTS_A_CLASS, 20 * len(own))
-        ]
+        most = max(_WEIGHTS_A_CLASS, 20 * len(own))
+        kept = np.argsort(-abs(machine.coef_[0, : len(words)]))[:most]
         row = machine.coef_[0, kept], words[kept], [0, len(kept)]
         weights.append(sparse.csr_matrix(row, (1, x.shape[1])))
         biases.append(machine.intercept_[0])

@@ -78,11 +78,9 @@ class SelfAttention(Layer):
             return ops.reshape(ops.cast(dense.kernel, x.dtype), [width, heads, size])
 
         def bias(dense: Dense) -> Tensor:
-            return (
-                0
-                if dense.bias is None
-                else ops.reshape(ops.cast(dense.bias, x.dtype), [heads, size])
-            )
+            if dense.bias is None:
+                return 0
+            return ops.reshape(ops.cast(dense.bias, x.dtype), [heads, size])
 
         tokens, chosen = own_rows(ops.reshape(x, [-1, length, width])), at.indices(packed)
         asking = ops.reshape(ops.take(ops.reshape(packed.example_ids, [-1]), chosen), [-1, n, 1])

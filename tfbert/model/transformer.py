@@ -21,11 +21,9 @@ class Embeddings(Layer):
         super().__init__(config, "bert/embeddings")
         width, kept = config.hidden_size, KEPT_IDS.get()
         rows = config.vocab_size if kept is None else len(kept)
-        self.words, self.segments, self.positions = (
-            self.weight("word_embeddings", rows, width),
-            None,
-            None,
-        )
+        self.words = self.weight("word_embeddings", rows, width)
+        self.segments = None
+        self.positions = None
         if config.type_vocab_size:
             self.segments = self.weight("token_type_embeddings", config.type_vocab_size, width)
         if not config.rotary_theta:

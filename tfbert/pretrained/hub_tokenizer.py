@@ -38,9 +38,8 @@ def load_plain_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary
 
 def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
     options = optional_json(source, "tokenizer_config.json")
-    name = options.get("tokenizer_class") or optional_json(source, "config.json").get(
-        "tokenizer_class"
-    )
+    name = options.get("tokenizer_class")
+    name = name or optional_json(source, "config.json").get("tokenizer_class")
     kind = (name or "").removesuffix("Fast").removesuffix("Tokenizer")
     if kind in _OWN_CODE or "AutoTokenizer" in str(options.get("auto_map", "")):
         raise unfollowable(source, f"{name} finds its words with code of its own")
@@ -71,10 +70,8 @@ def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
             ours: options[theirs] for theirs, ours in _OF_NORMALIZER.items() if theirs in options
         }
         normalizer |= stated | ({} if lower is None else {"lowercase": lower})
-    if (
-        "add_prefix_space" in options
-        and (fields.get("pre_tokenizer") or {}).get("type") == "ByteLevel"
-    ):
+    is_byte_level = (fields.get("pre_tokenizer") or {}).get("type") == "ByteLevel"
+    if is_byte_level and "add_prefix_space" in options:
         fields["pre_tokenizer"]["add_prefix_space"] = bool(options["add_prefix_space"])
     fields["added_tokens"] = _added_tokens(source, options, fields)
     vocabulary = from_tokenizer_fields(source, fields).with_casing(do_lower_case)

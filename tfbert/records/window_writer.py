@@ -69,10 +69,8 @@ def write_windows(
         shards = {split: ShardWriter(folder, split, counts[split]) for split in SPLITS}
         for split in parts:
             shards[split].write(pickle.load(spool))
-    sizes, entries = (
-        Counter(rows.frame["split"]),
-        split_entries(folder, rows, shards, counts, Counter()),
-    )
+    sizes = Counter(rows.frame["split"])
+    entries = split_entries(folder, rows, shards, counts, Counter())
     splits = {split: replace(entry, rows=sizes[split]) for split, entry in entries.items()}
     lost = (
         f"In {counted(len(places), 'row')} ({named(rows.tables[table], sorted(places))}), {note}."

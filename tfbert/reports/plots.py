@@ -81,10 +81,8 @@ def score_against_speed(systems: Sequence[System], metric: str, title: str) -> F
     figure = Figure(figsize=(9.6, 3.2))
     axes = figure.subplots()
     for each in systems:
-        score, name = (
-            each.scores[metric],
-            each.name if len(each.name) <= 45 else f"{each.name[:9]}…{each.name[-35:]}",
-        )
+        score = each.scores[metric]
+        name = each.name if len(each.name) <= 45 else f"{each.name[:9]}…{each.name[-35:]}"
         if each.texts_a_second is None or each.size is None:
             axes.axhline(score.value, color=_COLOURS["train"], linestyle=":", label=name)
             continue

@@ -29,9 +29,8 @@ def check_weights(path: Path, weights: Weights, model: ModelConfig) -> None:
             raise _not_its_own(path, f"it lacks {name}")
         if weights[name].shape != shape:
             raise _not_its_own(path, f"{name} has the shape {weights[name].shape}, not {shape}")
-        if (name == WORDS or name.endswith("/kernel")) and not (
-            name in fitted or weights[name].any()
-        ):
+        is_matrix = name == WORDS or name.endswith("/kernel")
+        if is_matrix and name not in fitted and not weights[name].any():
             raise _not_its_own(path, f"{name} is all zeros")
     for name, values in weights.items():
         if not np.isfinite(values).all():

@@ -64,14 +64,8 @@ class DistillSettings(FinetuneSettings):
             raise TfbertError("--teacher is empty. Name a finished run or a fine-tuned hub model.")
         if self.model == AUTO:
             raise TfbertError("Only finetune can choose a model. Name the student, such as tiny.")
-        if (
-            len(
-                named := [
-                    n for n in ("model", "init_checkpoint", "teacher_layers") if self._is_set(n)
-                ]
-            )
-            > 1
-        ):
+        named = [n for n in ("model", "init_checkpoint", "teacher_layers") if self._is_set(n)]
+        if len(named) > 1:
             raise TfbertError(f"--{named[0]} and --{named[1]} both name the student. Give one.")
 
     def _check_budget(self) -> None:

@@ -70,7 +70,9 @@ class TrainingSettings(ModelSettings):
     save_checkpoints_steps: int = flag(
         1000, "Steps between checkpoints; 0 is only at the end.", at_least=0
     )
-    random_seed: int = flag(12345, "Seeds new weights, data order, masks and dropout.", at_least=0)
+    random_seed: int = flag(
+        12345, "Seeds new weights, data order, masks, dropout and any split of --data.", at_least=0
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -183,7 +185,7 @@ class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
         "Also score the mean of the weights since the warm-up, and keep it if it is best. "
         "Default: by the recipe.",
     )
-    baselines: bool = flag(True, "Fit TF-IDF models after training, to compare the result with.")
+    baselines: bool = flag(True, "Fit TF-IDF models too, to compare the result with.")
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -193,11 +193,9 @@ def _parses(dialect: _Dialect) -> bool:
 
 def _parse(dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
     """Each row, with the line where it starts."""
-    reader, width, line = (
-        dialect.reader(dialect.body()),
-        len(dialect.header),
-        dialect.header_line + 1,
-    )
+    reader = dialect.reader(dialect.body())
+    width = len(dialect.header)
+    line = dialect.header_line + 1
     try:
         for cells in reader:
             if len(dialect.separator) > 1:

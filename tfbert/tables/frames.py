@@ -25,7 +25,6 @@ def frame_table(frame: pd.DataFrame) -> Table:
     def rows() -> Rows:
         return ((n, changed.get(n, row)) for n, row in enumerate(map(tuple, cells), 1))
 
-    warn_of_mended(
-        table := Table(FRAME, "row", list(map(str, frame.columns.tolist())), rows), [*changed]
-    )
+    table = Table(FRAME, "row", list(map(str, frame.columns.tolist())), rows)
+    warn_of_mended(table, list(changed))
     return table

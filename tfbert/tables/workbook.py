@@ -75,8 +75,7 @@ def _sheets(source: Source) -> dict[str, Sheet]:
     except (ValueError, KeyError, OSError, SyntaxError, zipfile.BadZipFile) as error:
         raise not_whole(source.path, error) from error
     sheets = {name: frame.to_numpy().tolist() for name, frame in frames.items()}
-    if not (
-        filled := {name: rows for name, rows in sheets.items() if not all(map(is_empty, rows))}
-    ):
+    filled = {name: rows for name, rows in sheets.items() if not all(map(is_empty, rows))}
+    if not filled:
         raise empty_table(source.path)
     return filled

@@ -54,18 +54,13 @@ def start_heads(
             head = run.model.head(task.name)
             if not (run.folder / CHECKPOINT_FILE).exists():  # which has later weights
                 weights |= fitted_head(encoder, task, head, weights, count, known[task])
-                if (
-                    settings.num_train_steps != 0
-                    and kind_of(task).output_factor
-                    and not known[task]
-                ):
+                has_logits = kind_of(task).output_factor
+                if settings.num_train_steps != 0 and has_logits and not known[task]:
                     weights = dict(rescaled(weights, task, _DAMPING))
             # Without dev, the temperature comes from the folds, even where test gives the score.
             has_dev = len(records.splits["dev"][task.name])
-            if (
-                not (has_dev or known[task] or head.per_token)
-                and records.train_groups(task).nunique() >= _LEAST_TEXTS
-            ):
+            needs_folds = not (has_dev or known[task] or head.per_token)
+            if needs_folds and records.train_groups(task).nunique() >= _LEAST_TEXTS:
                 judged[task.name] = _cross_validation(
                     run, encoder, records, task, count, settings.random_seed
                 )

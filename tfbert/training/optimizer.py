@@ -52,11 +52,9 @@ class Adam:
         rate_multipliers: Mapping[str, float],
         scale_loss: bool,
     ) -> None:
-        self._weights, self._weight_decay, self._rate_multipliers = (
-            weights,
-            weight_decay,
-            rate_multipliers,
-        )
+        self._weights = weights
+        self._weight_decay = weight_decay
+        self._rate_multipliers = rate_multipliers
         self._scale_loss = scale_loss
         self.loss_scale = tf.Variable(_FIRST_SCALE if scale_loss else 1.0)
         self.state = {"loss_scale": self.loss_scale} | {

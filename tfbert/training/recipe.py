@@ -53,13 +53,10 @@ def with_recipe(
     if unfinished and not unfinished.get("recipe") and not settings.recipe:
         return _as_in_release_1(settings, unfinished)
     settings = filled(settings, recipe=recipe_of(settings))
+    own = start.sentence_model and start.sentence_model.pooling
     if start.run and start.run.tasks:
         settings = filled(settings, pooling=start.run.model.pooling, head=start.run.model.head_kind)
-    elif (
-        (own := start.sentence_model and start.sentence_model.pooling)
-        and not settings.pooling
-        and records.pools
-    ):
+    elif own and not settings.pooling and records.pools:
         say(
             f"{start.name} was trained for {own} pooling, and should do better with "
             f"--pooling {own}. The default is the pooler, which every export can hold."

@@ -40,11 +40,9 @@ class Trainer:
 
     def __init__(self, run: Run, weights: Weights, plan: TrainingPlan, devices: Devices) -> None:
         settings, self._objective = plan.settings, plan.objective
-        self._strategy, self._cluster, self._shards = (
-            devices.strategy,
-            devices.cluster,
-            devices.shards,
-        )
+        self._strategy = devices.strategy
+        self._cluster = devices.cluster
+        self._shards = devices.shards
         self._any_length = not plan.xla
         depth, decay = run.model.encoder.num_hidden_layers, settings.layer_decay
         only_products = devices.dtype == "bfloat16" and not devices.has_gpu

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfbert.kinds.tfidf import MOST_ROWS
 from tfbert.records.record_set import RecordSet
 
 _SAMPLE_ROWS, _LEAST_FIT_ROWS = 512, 1024
-_OTHER_SECONDS, _BASELINE_TOKENS_A_SECOND, _BASELINE_ROWS = 22, 150_000, 100_000
+_OTHER_SECONDS, _BASELINE_TOKENS_A_SECOND = 22, 150_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Workload:
     @property
     def other_seconds(self) -> float:
         """Starting up, the baselines and the report."""
-        return _OTHER_SECONDS + self.tokens("train", _BASELINE_ROWS) / _BASELINE_TOKENS_A_SECOND
+        return _OTHER_SECONDS + self.tokens("train", MOST_ROWS) / _BASELINE_TOKENS_A_SECOND
 
 
 def workload(records: RecordSet) -> Workload:

@@ -72,10 +72,8 @@ def review(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
     sizes, seen = rows["label"].map(len), set().union(*rows["label"])
     if unused := [name for name in task.classes if name not in seen]:
         found.append(f"No row has {listing(map(repr, unused))}, so it cannot be learned.")
-    if (
-        len(bare := rows[sizes == 0]) > _NOTABLE_SHARE_WITHOUT * len(rows)
-        and not task.label_columns
-    ):
+    bare = rows[sizes == 0]
+    if len(bare) > _NOTABLE_SHARE_WITHOUT * len(rows) and not task.label_columns:
         found.append(
             f"Took {counted(len(bare), 'row')} as having none of the labels ({where(bare)}). "
             "If they are only not labelled yet, take them out."

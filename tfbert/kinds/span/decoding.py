@@ -55,9 +55,8 @@ def n_best(task: Task, output: Any) -> list[dict[str, Any]]:
     if task.version_2_with_negative or not entries:
         start, end = map(float, output["null_logits"])
         null = {"text": "", "score": start + end, "start_logit": start}
-        entries = sorted([*entries, null], key=itemgetter("score"), reverse=True)[
-            : task.n_best_size
-        ]
+        ranked = sorted([*entries, null], key=itemgetter("score"), reverse=True)
+        entries = ranked[: task.n_best_size]
         entries += [] if null in entries else [null]
     chances = np.exp(log_softmax(np.array([each["score"] for each in entries]), 0)).tolist()
     return [

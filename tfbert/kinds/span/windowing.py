@@ -115,9 +115,8 @@ def marked(task: Task, texts: Sequence[str], label: Any, output: Any) -> list[ma
     shown = [marks.marked("question", texts[0], ())]
     true = list(zip(label["answer_start"], label["text"], strict=True))
     given = [(each["start"], each["text"]) for each in output["best"]]
-    for start, answer, name in [(*a, "true") for a in true[:1]] or [
-        (*a, "best") for a in given[:1]
-    ]:
+    name, answers = ("true", true) if true else ("best", given)
+    for start, answer in answers[:1]:
         shown.append(marks.marked("passage", texts[1], [(start, start + len(answer), name)], start))
     return shown
 

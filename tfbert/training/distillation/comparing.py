@@ -41,10 +41,8 @@ def compare(
         systems[task.name] = [*teachers, *rows.of_student(weights)]
         if run.settings["baselines"] and not kind_of(task).windowing:
             train = [column[:MOST_ROWS] for column in lesson.real.labelled]
-            sample, outputs = (
-                clean_texts(task, rows.some(_TIMED_ROWS)),
-                run.model.head(task.name).outputs,
-            )
+            sample = clean_texts(task, rows.some(_TIMED_ROWS))
+            outputs = run.model.head(task.name).outputs
             if cost := tfidf_cost(train, sample, outputs):
                 costs[task.name] = System("TF-IDF", {}, *cost)
     counts = {lesson.task.name: text_counts(lesson) for lesson in lessons}

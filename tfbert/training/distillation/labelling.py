@@ -71,10 +71,8 @@ class Lesson:
         return shard_file(self.folder, len(self.shards)).is_file()
 
     def advance(self) -> None:
-        path, rows = (
-            shard_file(self.folder, len(self.shards)),
-            self._order[self.drawn :][:_SHARD_TEXTS],
-        )
+        path = shard_file(self.folder, len(self.shards))
+        rows = self._order[self.drawn :][:_SHARD_TEXTS]
         if (shard := read_shard(path)) is None:
             began = time.monotonic()
             texts = taken(self._pool, rows) if len(rows) else self._new()
@@ -97,10 +95,8 @@ class Lesson:
         outputs = [each.outputs(self.task, texts) for each in self.teachers]
         if soft := self._kind.SOFT_LABELS:
             return np.array(list(map(soft.of_outputs, outputs)), np.float32).mean(axis=0)
-        tasks, windowing = (
-            [each.task_for(self.task) for each in self.teachers],
-            self._kind.windowing,
-        )
+        tasks = [each.task_for(self.task) for each in self.teachers]
+        windowing = self._kind.windowing
         assert windowing
         return objects(
             json.dumps(windowing.consensus(text, list(zip(tasks, own, strict=True))))

@@ -83,10 +83,8 @@ def _soft(
     places = pd.Index(keys).get_indexer(own_keys := copy_keys(real.labelled))
     own[places >= 0] = weight * own[places >= 0] + (1 - weight) * found[places[places >= 0]]
     others = np.flatnonzero(~is_among(keys, own_keys))
-    texts, labels = (
-        _joined(real.labelled, taken(texts, others)),
-        np.r_[own, found[others]].astype(np.float32),
-    )
+    texts = _joined(real.labelled, taken(texts, others))
+    labels = np.r_[own, found[others]].astype(np.float32)
     tokenizer = plain_tokenizer(records.vocabulary)
     features = (featurize(tokenizer, some, records.layout)[0] for _, some in _chunks(texts))
     hard = soft.hardened(labels).astype(real.labels.dtype)
