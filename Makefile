@@ -28,8 +28,8 @@ benchmark: $(VENV)/.installed $(PEER)/.installed
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/command.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 
-quality: $(VENV)/.installed
-	$(BIN)/python benchmarks/quality.py --data "$(DATA_FOLDER)" $(FLAGS)
+quality: $(VENV)/.installed $(PEER)/.installed
+	$(BIN)/python benchmarks/quality.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 
 $(PEER)/.installed: benchmarks/trials/requirements.txt
 	$(PYTHON) -m venv $(PEER)

@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pandas as pd
+import peers
 
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
@@ -162,6 +163,8 @@ def main() -> None:
     parser.add_argument(
         "--keep", type=Path, help="a folder for the runs, where finished ones count"
     )
+    parser.add_argument("--pytorch", help="the python of the peers' environment, to run those too")
+    parser.add_argument("--plot", type=Path, help="an image file for the comparison with them")
     flags = parser.parse_args()
     titles = ["score", "baseline", "second", "baseline", "calibration"]
     lines = [["", "splits", *titles, "int8", "second", "teacher", "second", "longest"]]
@@ -179,7 +182,12 @@ def main() -> None:
                 print(row, seed, *(f"{each:.3f}" for each in results[-1]), file=sys.stderr)
             means = ["" if np.isnan(x) else f"{x:.3f}" for x in np.mean(results, axis=0)[:-1]]
             lines.append([row, str(len(results)), *means, f"{max(r[-1] for r in results):.0f} s"])
-    print(table(lines))
+        print(table(lines), flush=True)
+        compared = {f"{data}-{model}" for data in peers.DATA for model in peers.MODELS}
+        if flags.pytorch and compared <= set(flags.rows):
+            home = Path(flags.keep or scratch).resolve()
+            folders = {row: home / f"{row}-{SEEDS[0]}" for row in compared}
+            peers.compare(folders, str(Path(flags.pytorch).absolute()), flags.plot)
 
 
 if __name__ == "__main__":
