@@ -11,6 +11,8 @@ from tfbert.tasks import Texts
 TFIDF_METHOD = "The TF-IDF baselines are linear models on words and word pairs."
 # TF-IDF holds all its texts in memory, and on far more it would take as long as BERT.
 MOST_ROWS = 100_000
+# Of each row in a logistic regression. It acts as C = 10, which scikit-learn 1.10 deprecates.
+ROW_WEIGHT = 10.0
 
 
 def tfidf(train: Texts, unseen: Texts) -> tuple[sparse.csr_matrix, sparse.csr_matrix] | None:

@@ -30,7 +30,7 @@ from tfbert.kinds.interface import (
 from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.many_classes import sparse_baselines
 from tfbert.kinds.plots import histogram, name_ticks
-from tfbert.kinds.tfidf import TFIDF_METHOD, tfidf
+from tfbert.kinds.tfidf import ROW_WEIGHT, TFIDF_METHOD, tfidf
 from tfbert.labels import LabelError, are_numbers
 from tfbert.settings.choices import Divergence, Metric
 from tfbert.tasks import Task, Texts
@@ -225,11 +225,12 @@ def learned_baselines(
         return sparse_baselines(x, labels, new)
 
     # Newton's method in float32 reaches the optimum many times sooner than the default solver.
-    model = LogisticRegression(C=10, solver="newton-cg", tol=1e-5, max_iter=300, warm_start=True)
+    model = LogisticRegression(solver="newton-cg", tol=1e-5, max_iter=300, warm_start=True)
+    weights = np.full(len(labels), ROW_WEIGHT)
 
     def logistic(class_weight: str | None) -> np.ndarray:
         model.set_params(class_weight=class_weight)
-        return model.fit(x.astype(np.float32), labels).predict(new)
+        return model.fit(x.astype(np.float32), labels, sample_weight=weights).predict(new)
 
     return {"TF-IDF": logistic(None), "TF-IDF, balanced": logistic("balanced")}
 

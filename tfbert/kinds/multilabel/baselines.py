@@ -4,7 +4,7 @@ import numpy as np
 from scipy import special
 
 from tfbert.kinds.multilabel.thresholds import choose_thresholds
-from tfbert.kinds.tfidf import tfidf
+from tfbert.kinds.tfidf import ROW_WEIGHT, tfidf
 from tfbert.tasks import Task, Texts
 
 _ROWS_IN_ALL, _LEAST_RIVALS = 5_000_000, 2000  # so that thousands of labels take minutes
@@ -31,7 +31,8 @@ def learned_baselines(
             return np.full(new.shape[0], _NEVER if has.any() else -_NEVER)
         rivals = rng.permutation(np.flatnonzero(~has))
         rows = np.r_[np.flatnonzero(has), rivals[:most]]
-        model = LogisticRegression(C=10, solver="liblinear", random_state=0).fit(x[rows], has[rows])
+        model = LogisticRegression(solver="newton-cg", tol=1e-5, max_iter=300)
+        model.fit(x[rows], has[rows], sample_weight=np.full(len(rows), ROW_WEIGHT))
         return model.decision_function(new) + np.log(min(1, most / len(rivals)))
 
     found = np.stack([logits(column > 0) for column in labels.T], axis=1)

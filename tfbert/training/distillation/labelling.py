@@ -111,7 +111,8 @@ def label(lessons: Sequence[Lesson], most: int | None, seconds: float) -> float:
     Returns the seconds that the labels have cost.
     """
     taught, spent = [each for each in lessons if each.teachers], 0.0
-    with progress("Labelling", most or math.ceil(seconds)) as advance:
+    title = "Labelling" if most else "Seconds of labelling"
+    with progress(title, most or math.ceil(seconds)) as advance:
         while True:
             lesson = min(taught, key=lambda each: (each.has_enough, each.drawn))
             drawn = sum(each.drawn for each in taught)
