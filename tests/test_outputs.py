@@ -14,6 +14,13 @@ from tfbert.errors import TfbertError
 from tfbert.outputs import check_output_file, new_folder, whole_file
 
 
+@pytest.fixture(autouse=True)
+def _no_bytecode(monkeypatch):
+    """Under a size limit, Python 3.11 keeps a cut .pyc file, which breaks every later import."""
+    monkeypatch.setattr("sys.dont_write_bytecode", True)
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+
+
 @contextmanager
 def room_for(size):
     """Writes past this size fail in the kernel, as on a full disk."""

@@ -21,6 +21,11 @@ from tfbert.training.trainer import Trainer
 TEXTS = [*SHORT, *AWKWARD]
 
 
+@pytest.fixture(autouse=True)
+def _seeded():
+    keras.utils.set_random_seed(0)
+
+
 def on_top(encoder, layer, output="pooled_output"):
     inputs = {name: keras.Input((None,), dtype="int32", name=name) for name in Features._fields}
     return keras.Model(inputs, layer(encoder(inputs)[output]))
@@ -127,6 +132,7 @@ def test_on_jax_and_without_tensorflow_it_gives_the_padded_model_s_outputs_and_t
         import json, keras, numpy as np, tfbert
         from tfbert.text.packing import pack
 
+        keras.utils.set_random_seed(0)
         inputs = tfbert.load_tokenizer("run", task="tea")({SHORT!r})
         encoder, model = tfbert.load_encoder("run"), tfbert.load_run("run").keras_model
         assert tfbert.load_encoder({str(toy_model)!r}).count_params()
