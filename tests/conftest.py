@@ -6,6 +6,9 @@ from pathlib import Path
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the exact figures are a CPU's
+# As the command sets it. Some CPUs turn oneDNN on, and this process would then round differently
+# from the commands whose weights it compares with its own.
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 # Toy models spend their time compiling, not computing.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 

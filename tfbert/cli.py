@@ -68,7 +68,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             flags["base"] = {name: flags.pop(name) for name in CELL_FIELDS if name in flags}
         chosen = VERBS[verb](**flags)
         # These are read on import, which waits until here so that --help is quick.
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # unused under XLA, but it prints
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # it prints, and gains us no speed
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # its own keeps freed memory
         os.environ["KERAS_BACKEND"] = "tensorflow"
         # As an exception, SIGTERM lets a job take away what it has half written.
