@@ -3,7 +3,8 @@ from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from tfbert.kinds import classification, many_classes
+from tfbert.kinds import classification
+from tfbert.kinds.classification import many_classes
 from tfbert.kinds.tfidf import tfidf
 from tfbert.tasks import Task
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -16,7 +16,7 @@ from tfbert.kinds.class_labels import (
     short_names,
     task_indices,
 )
-from tfbert.kinds.classification import decoding
+from tfbert.kinds.classification import baselines, decoding, drawing
 from tfbert.kinds.confidence import logit_factor
 from tfbert.kinds.decoding import Columns, class_values
 from tfbert.kinds.interface import (
@@ -28,29 +28,22 @@ from tfbert.kinds.interface import (
     sequence_classifier,
 )
 from tfbert.kinds.linear import Linear, fit_softmax
-from tfbert.kinds.many_classes import sparse_baselines
-from tfbert.kinds.plots import histogram, name_ticks
-from tfbert.kinds.tfidf import ROW_WEIGHT, TFIDF_METHOD, tfidf
+from tfbert.kinds.tfidf import TFIDF_METHOD
 from tfbert.labels import LabelError, are_numbers
 from tfbert.settings.choices import Divergence, Metric
-from tfbert.tasks import Task, Texts
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+from tfbert.tasks import Task
 
 LOSS = "cross_entropy"
 METRICS = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
 OBJECTIVES: tuple[Metric, ...] = ("accuracy", "macro_f1")
-ANSWERS_PLOT = "Confusion matrix"
+ANSWERS_PLOT = drawing.ANSWERS_PLOT
 ACTIVATION = "softmax"
 READING, BASELINES = Reading(), TFIDF_METHOD
 RECIPE: dict[str, float] = {}
 OWN_FILES: dict[str, Any] = {}
 windowing = None
 
-_MOST_ANNOTATED_CLASSES, _MOST_DRAWN_CLASSES, _CONFUSED_PAIRS = 12, 200, 10
-# Logistic regression keeps a dozen arrays with a number for each class and each feature or row.
-_FEW_CLASSES, _MOST_DENSE_NUMBERS = 10, 2_000_000
+_CONFUSED_PAIRS = 10
 # 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
 _STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
 
@@ -208,31 +201,7 @@ def normalized(value: Any) -> Any:
 # The report
 
 
-def constant_baseline(labels: np.ndarray, count: int) -> dict[str, np.ndarray]:
-    return {"Majority class": np.full(count, np.bincount(labels).argmax())}
-
-
-def learned_baselines(
-    task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
-) -> dict[str, np.ndarray]:
-    from sklearn.linear_model import LogisticRegression  # slow to import
-
-    if (features := tfidf(train, unseen)) is None:
-        return {}
-    x, new = features
-    classes = len(np.unique(labels))
-    if classes > _FEW_CLASSES and classes * sum(x.shape) > _MOST_DENSE_NUMBERS:
-        return sparse_baselines(x, labels, new)
-
-    # Newton's method in float32 reaches the optimum many times sooner than the default solver.
-    model = LogisticRegression(solver="newton-cg", tol=1e-5, max_iter=300, warm_start=True)
-    weights = np.full(len(labels), ROW_WEIGHT)
-
-    def logistic(class_weight: str | None) -> np.ndarray:
-        model.set_params(class_weight=class_weight)
-        return model.fit(x.astype(np.float32), labels, sample_weight=weights).predict(new)
-
-    return {"TF-IDF": logistic(None), "TF-IDF, balanced": logistic("balanced")}
+constant_baseline, learned_baselines = baselines.constant_baseline, baselines.learned_baselines
 
 
 def remarks(task: Task, outputs: np.ndarray) -> list[str]:
@@ -246,7 +215,7 @@ def breakdown(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, 
     predictions = decide(task, outputs)
     correct, actual, predicted = np.split(tally(task, labels, predictions).sum(axis=0), 3)
     f1, order = 2 * correct / np.maximum(actual + predicted, 1), np.arange(len(task.classes))
-    if is_long := len(task.classes) > _MOST_ANNOTATED_CLASSES:
+    if is_long := len(task.classes) > drawing.MOST_ANNOTATED_CLASSES:
         order = np.lexsort((-actual, f1, actual == 0))
     scores: Columns = {
         "class": spell(task, order).tolist(),
@@ -298,40 +267,7 @@ def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
     }
 
 
-def draw_labels(axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
-    drawn, places = _drawn(task, by_split["train"])
-    shown = {split: places[labels] for split, labels in by_split.items()}
-    histogram(axes, shown, [edge - 0.5 for edge in range(len(drawn) + 1)])
-    name_ticks(axes, "x", drawn)
-    if len(drawn) < len(task.classes):
-        axes.set(xlabel=f"the {len(drawn)} commonest of {len(task.classes):,} classes")
-
-
-def draw_answers(axes: "Axes", task: Task, labels: np.ndarray, outputs: np.ndarray) -> None:
-    drawn, places = _drawn(task, labels)
-    counts = np.zeros((len(drawn) + 1,) * 2, int)
-    np.add.at(counts, (places[labels], places[decide(task, outputs)]), 1)
-    shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[:-1, :-1]
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
-    axes.figure.colorbar(image, label="share of the true class")
-    if len(task.classes) <= _MOST_ANNOTATED_CLASSES:
-        for (row, column), count in np.ndenumerate(counts[:-1, :-1]):
-            colour = "white" if shares[row, column] > 0.55 else "black"
-            axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
-    name_ticks(axes, "x", drawn)
-    name_ticks(axes, "y", drawn)
-    some = f" (the {len(drawn)} commonest classes)" if len(drawn) < len(task.classes) else ""
-    axes.set(title=f"{ANSWERS_PLOT}{some}", xlabel="predicted", ylabel="true")
-
-
-def _drawn(task: Task, labels: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """The commonest classes, in their own order, and each class's place among them or past them."""
-    counts = np.bincount(labels, minlength=len(task.classes))
-    ids = np.sort(np.argsort(-counts, kind="stable")[:_MOST_DRAWN_CLASSES])
-    places = np.full(len(task.classes), len(ids))
-    places[ids] = range(len(ids))
-    return spell(task, ids).tolist(), places
-
+draw_labels, draw_answers = drawing.draw_labels, drawing.draw_answers
 
 # Exports
 
