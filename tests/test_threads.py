@@ -1,7 +1,6 @@
 """Work in the background must not hang the work beside it."""
 
-import subprocess
-import sys
+from tests import processes
 
 # As a run's report does: one thread limits BLAS for the baselines, while another imports.
 LIMITS_BESIDE_IMPORTS = """
@@ -21,9 +20,9 @@ begun.wait()
 import matplotlib.figure, scipy.sparse
 imported.set()
 limiting.result()
+print("both ended")
 """
 
 
 def test_limiting_blas_beside_an_import_does_not_deadlock():
-    ended = subprocess.run([sys.executable, "-c", LIMITS_BESIDE_IMPORTS], timeout=120)
-    assert ended.returncode == 0
+    assert processes.python(LIMITS_BESIDE_IMPORTS) == "both ended\n"
