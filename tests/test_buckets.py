@@ -3,8 +3,11 @@
 import json
 import os
 import sys
+import threading
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
 
 import fsspec
 import numpy as np
@@ -14,7 +17,7 @@ from fsspec.implementations.memory import MemoryFileSystem
 from moto.server import ThreadedMotoServer
 
 import tfbert
-from tests import processes
+from tests import processes, toys
 from tests.outputs import weights
 from tests.toy_runs import SHORT, make_run
 from tfbert.urls import COPIES
@@ -53,6 +56,8 @@ def s3(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (system := fsspec.filesystem("s3", use_listings_cache=False)).mkdir("bucket")
     yield system
+    for name in system.ls(""):  # the servers of one process share their buckets
+        system.rm(name, recursive=True)
     server.stop()
 
 
@@ -193,3 +198,100 @@ def test_a_file_url_is_a_local_path(command, toy_model, toy_table):
     command("make_records", *flags, "--output_dir", Path("out").absolute().as_uri())
     assert os.listdir() == ["out"]
     assert Path("out/manifest.json").is_file()
+
+
+def test_a_file_url_is_decoded(command, toy_table):
+    Path("my files").mkdir()
+    make_run("my files/run")
+    run, out = (Path("my files", name).absolute().as_uri() for name in ("run", "out.csv"))
+    assert "%20" in out
+    command("predict", "--run", run, "--data", toy_table, "--output_file", out)
+    assert (os.listdir(), sorted(os.listdir("my files"))) == (["my files"], ["out.csv", "run"])
+
+
+def test_the_write_probe_touches_no_file_and_stays_in_the_output(s3, command, toy_table):
+    s3.pipe_file("bucket/out.csv.partial", b"mine")
+    flags = "--run", make_run(), "--data", toy_table
+    command("predict", *flags, "--output_file=s3://bucket/out.csv")
+    assert s3.find("bucket") == ["bucket/out.csv", "bucket/out.csv.partial"]
+    assert s3.cat("bucket/out.csv.partial") == b"mine"
+    s3.mkdir("mine")
+    command("export", "--run=run", "--format=onnx", "--output_dir=s3://mine")
+    assert s3.exists("mine/model.onnx")
+    assert [name for name in s3.find("mine") if "partial" in name] == []
+
+
+@pytest.fixture
+def web(monkeypatch):
+    """The query chooses a table's rows, or the status of a failure."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            query = parse_qs(urlsplit(self.path).query)
+            rows = toys.reviews(30, seed=int(query.get("gid", [0])[0]))
+            body = pd.DataFrame(rows, columns=["text", "label"]).to_csv().encode()
+            self.send_response(int(query.get("status", [200])[0]))
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+            self.wfile.write(body * (self.command == "GET"))
+
+        do_HEAD = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_urls_that_differ_in_their_query_are_two_files(web, command, toy_model):
+    url = f"http://{web}/export.csv?gid="
+    Path("t.toml").write_text(f'[tasks.tea]\ntrain = "{url}1"\ntest = "{url}2"\n')
+    command("make_records", "--dataset=t.toml", "--model", toy_model)
+    for split, seed in (("train", 1), ("test", 2)):
+        found = pd.read_parquet(f"records/t/tea/{split}.parquet")["text"].tolist()
+        assert found == [text for text, _ in toys.reviews(30, seed)]
+
+
+@pytest.mark.parametrize("status", [403, 404, 503])
+def test_only_a_404_means_that_nothing_is_there(web, refused, status):
+    message = refused("make_records", "--data", f"http://me:SECRET@{web}/t.csv?status={status}")
+    assert ("does not exist" in message) == (status == 404)
+    assert status == 404 or f"ClientResponseError: {status}" in message
+    assert "SECRET" not in message
+    assert "status=" not in message
+
+
+def test_no_password_or_signature_is_shown_or_stored(web, bucket, command, toy_model):
+    store = bucket.replace("://", "://me:SECRET@")
+    model, data = put(toy_model, f"{store}/toy"), f"http://me:SECRET@{web}/t.csv?sig=SECRET"
+    flags = "--data", data, "--model", model, "--max_seq_length=16", *QUICK
+    printed = command("finetune", *flags, "--output_dir", f"{store}/run")
+    printed += command("evaluate", "--run", f"{store}/run", "--data", data)
+    assert f"rows of http://{web}/t.csv," in printed
+    stored = [MEMORY.cat(name) for name in MEMORY.find(f"{store}/run")]
+    stored += [path.read_bytes() for path in Path().rglob("*") if path.is_file()]
+    assert len(stored) > 15
+    assert b"SECRET" not in b"".join([printed.encode(), *stored])
+
+    put(toys.write_table(Path("t.csv"), ["text", "label"], toys.reviews(30)), f"{store}/t.csv")
+    MEMORY.pipe(f"{store}/t.toml", b'[tasks.tea]\ntrain = "t.csv"\n')
+    command("make_records", "--dataset", f"{store}/t.toml", "--model", model)
+
+
+@pytest.mark.parametrize(
+    ("url", "public"),
+    [
+        ("https://TOKEN@host/a.csv?sig=1&b=2", "https://host/a.csv"),
+        ("s3://key:a/b+c@bucket/a.csv", "s3://key@bucket/a.csv"),
+        ("sftp://me:p@ss@host:22/a@b.csv", "sftp://me@host:22/a@b.csv"),
+        ("az://box/a.csv?sv=1&sig=2", "az://box/a.csv"),
+        *[(url, url) for url in ("abfs://box@account/a", "gs://b/a?.txt", "hf://a/b@v1")],
+        ("http://host:80/a@b", "http://host:80/a@b"),
+    ],
+)
+def test_only_the_secrets_of_a_url_are_left_out(url, public):
+    assert str(tfbert.TfbertError(f"See {url} now")) == f"See {public} now"

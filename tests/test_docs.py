@@ -10,7 +10,12 @@ from docs import make_flags
 from tfbert import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "records/README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CHANGELOG.md",
+    ROOT / "records/README.md",
+    *sorted(ROOT.glob("docs/*.md")),
+]
 
 
 def test_the_page_of_flags_is_that_of_the_settings():

@@ -224,3 +224,13 @@ def test_scikit_learn_s_checks_of_the_interface(kind):
 def test_scikit_learn_s_checks_with_their_numbers_spelled_as_words(toy_model, kind, name):
     make = partial(kind, toy_model, **({} if kind is Embedder else FROZEN))
     getattr(estimator_checks, f"check_{name}")(kind.__name__, make())
+
+
+def test_each_estimator_says_that_it_cut_texts(frozen):
+    long = ["tea " * 20, "jam"]
+    with pytest.warns(UserWarning, match="Cut 1 of 242 texts to the 16 tokens"):
+        classifier = BertClassifier(**frozen).fit([*TEXTS, *long], [*LABELS, "bad", "bad"])
+    embedder = BertEmbedder(frozen["model"], max_seq_length=16).fit(long)
+    for answer in (classifier.predict, embedder.transform):
+        with pytest.warns(UserWarning, match="Cut 1 of 2 texts to the 16 tokens"):
+            answer(long)

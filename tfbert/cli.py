@@ -12,7 +12,7 @@ from typing import Any, NoReturn, get_args, get_origin
 
 import tfbert
 from tfbert import status
-from tfbert.errors import TfbertError, reason
+from tfbert.errors import TfbertError, reason, redacted
 from tfbert.settings.checks import choices
 from tfbert.settings.common import TABLE_OPTIONS
 from tfbert.settings.grid import CELL_FIELDS
@@ -78,6 +78,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _failed(str(error))
     except OSError as error:
         return _failed(f"{error}. Check the path, its permissions and the disk.")
+    except MemoryError:
+        return _failed("The memory ran out. Give this command fewer rows, or more memory.")
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return 130
@@ -107,7 +109,7 @@ def _job(verb: str) -> Any:
 
 
 def _failed(message: str) -> int:
-    status.note("error", message)
+    status.note("error", message := redacted(message))
     print(f"error: {message}", file=sys.stderr)
     return 2
 

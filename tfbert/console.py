@@ -13,6 +13,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from tfbert import status
+from tfbert.errors import redacted
 from tfbert.urls import shown
 
 _SECONDS_BETWEEN_LINES = 30
@@ -35,11 +36,11 @@ def quietly(is_quiet: bool = True) -> Iterator[None]:
 
 def say(message: str) -> None:
     if not _IS_QUIET.get():
-        print(shown(message), flush=True)
+        print(redacted(shown(message)), flush=True)
 
 
 def warn(message: str) -> None:
-    status.note("warning", message := shown(message))
+    status.note("warning", message := redacted(shown(message)))
     if _IS_QUIET.get():
         warnings.warn(message, stacklevel=2)
     else:

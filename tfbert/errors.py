@@ -1,10 +1,28 @@
-"""The one exception that tfbert raises on purpose."""
+"""The one exception that tfbert raises on purpose, and what goes into its messages."""
 
+import re
 from collections.abc import Iterable
+
+# Over HTTP, a token often stands in place of the user's name. Elsewhere that may be a container's.
+_HTTP_USER = re.compile(r"\b(https?://)[^\s/?#]*@", re.I)
+# A password may hold a slash, as an AWS key does, but a port is none.
+_PASSWORD = re.compile(r"(://[^\s/?#:@]*):(?!\d+/)[^\s?]*?@(?![^\s/]*@)")
+# Elsewhere than over HTTP, a question mark may be part of a pattern.
+_QUERY = re.compile(r"""(\bhttps?://[^\s?'"]*|://[^\s?'"]*(?=\?[^\s/]*=))\?[^\s"\\]*""", re.I)
 
 
 class TfbertError(Exception):
     """A problem that the user can put right. The message names the cause and the cure."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(redacted(message))
+
+
+def redacted(text: str) -> str:
+    """Without the password and the query of any URL in it, since a query may be a signature."""
+    if "://" not in text:
+        return text
+    return _QUERY.sub(r"\1", _PASSWORD.sub(r"\1@", _HTTP_USER.sub(r"\1", text)))
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:
@@ -16,7 +34,7 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 def first_line(error: BaseException) -> str:
     """A library's reason, short enough to quote in a message of ours."""
-    lines = str(error).strip().splitlines()
+    lines = redacted(str(error)).strip().splitlines()
     return lines[0][:300].rstrip(".") if lines else type(error).__name__
 
 

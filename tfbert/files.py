@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.errors import TfbertError, first_line
+from tfbert.limits import TOO_DEEP, too_deep_at
 from tfbert.outputs import whole_file
 from tfbert.urls import shown
 
@@ -49,6 +50,8 @@ def write_json(path: Path, value: Any) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         value = json.loads(path.read_bytes())
+    except RecursionError:
+        raise TfbertError(f"{path} {TOO_DEEP}. Restore it or make it again.") from None
     except ValueError as error:
         raise TfbertError(
             f"{path} is not valid JSON ({first_line(error)}). Restore it or make it again."
@@ -60,7 +63,9 @@ def read_json(path: Path) -> dict[str, Any]:
 
 def read_toml(path: Path, advice: str = "Correct it.") -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        if line := too_deep_at(text := path.read_text(encoding="utf-8-sig")):
+            raise TfbertError(f"{path}, line {line} {TOO_DEEP}. {advice}")
+        return tomllib.loads(text)
     except ValueError as error:
         raise TfbertError(f"{path} is not valid TOML: {first_line(error)}. {advice}") from error
 

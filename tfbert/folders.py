@@ -111,6 +111,10 @@ def put_in_place(folder: Path, layout: FolderFormat) -> None:
     finish_replacing(folder, layout)
 
 
+def is_replacing(folder: Path) -> bool:
+    return (folder / STAGING).exists() or (folder / _READY).exists()
+
+
 def finish_replacing(folder: Path, layout: FolderFormat) -> None:
     """After a kill at any point, this does what was left."""
     if not (ready := folder / _READY).exists():

@@ -39,7 +39,8 @@ class Task:
     # Of several labels a text.
     label_columns: tuple[str, ...] = _since_2(())  # one for each label, in place of `label`
     label_separator: str | None = _since_2(None)
-    thresholds: tuple[float, ...] = _since_2(())  # the least probability of each class
+    # The least probability of each label. With one class a text, each probability's divisor.
+    thresholds: tuple[float, ...] = _since_2(())
     # Of texts that are cut into windows. `settings/windows.py` explains them.
     doc_stride: int | None = _since_2(None)
     max_query_length: int | None = _since_2(None)

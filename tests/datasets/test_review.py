@@ -12,6 +12,7 @@ import pytest
 import tfbert
 from tests import toys
 from tfbert.datasets.rows import gather_rows
+from tfbert.datasets.seen import SeenTexts
 from tfbert.datasets.task_file import choose_dataset
 from tfbert.text.coverage import UnknownTokens, truncation_warnings
 from tfbert.text.wordpiece import WordPiece
@@ -21,7 +22,7 @@ def gathered(labels, texts=None, **flags):
     texts = texts or [f"text {n}" for n in range(len(labels))]
     table = toys.write_table(Path("t.csv"), ["text", "label"], zip(texts, labels, strict=True))
     settings = tfbert.MakeRecordsSettings(data=table, **flags)
-    [rows] = gather_rows(choose_dataset(settings).sources, settings)
+    [rows] = gather_rows(choose_dataset(settings).sources, settings, SeenTexts())
     return rows
 
 

@@ -1,8 +1,11 @@
+import hashlib
+
 import numpy as np
+import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfbert.datasets.splits import assign_splits, group_copies
+from tfbert.datasets.splits import assign_splits, copy_keys
 
 SHARES = {"dev": 0.2, "test": 0.3}
 
@@ -29,6 +32,29 @@ def test_the_seed_decides_the_split():
     assert first == again != other
 
 
+def group_copies(texts):
+    return pd.factorize(copy_keys(texts))[0].tolist()
+
+
 def test_copies_ignore_case_spacing_and_a_pair_s_order():
-    assert group_copies([["Good tea", " good  TEA", "good teas"]]).tolist() == [0, 0, 1]
-    assert group_copies([["a", "b", "a b", "a"], ["b", "a", "", "c"]]).tolist() == [0, 0, 1, 2]
+    assert group_copies([["Good tea", " good  TEA", "good teas", "goodtea"]]) == [0, 0, 1, 2]
+    assert group_copies([["a", "b", "a b", "a"], ["b", "a", "", "c"]]) == [0, 0, 1, 2]
+    assert group_copies([["my card?", "my card ?", "my card", "my card!"]]) == [0, 0, 1, 2]
+
+
+@given(st.lists(st.text("ab ?'_é茶\u200b", max_size=4), min_size=40, max_size=40))
+def test_texts_are_copies_just_if_the_original_tokenizer_finds_the_same_words(original, texts):
+    words = [" ".join(original.tokenization.BasicTokenizer().tokenize(text)) for text in texts]
+    assert group_copies([texts]) == pd.factorize(np.array(words))[0].tolist()
+
+
+def test_a_key_is_the_one_that_runs_have_stored():
+    digest = hashlib.blake2b(b"my card?", digest_size=8).digest()
+    assert copy_keys([["My card ?"]]).tolist() == [int.from_bytes(digest, "little", signed=True)]
+
+
+def test_dev_and_test_leave_half_of_the_new_rows_for_training():
+    splits = assign_splits(
+        np.arange(1000), np.zeros(1000), SHARES, 0, ["train"] * 900 + [None] * 100
+    )
+    assert [np.sum(splits[900:] == name) for name in ("train", "dev", "test")] == [50, 20, 30]

@@ -97,3 +97,15 @@ def test_an_export_is_whole_or_absent_and_replaces_only_an_export(command, refus
     assert "No space" in refused(*export, "--task=same", "--overwrite")
     assert len(written("config.json")["id2label"]) == 3
     assert sorted(path.name for path in Path().iterdir()) == ["out", "run"]
+
+
+@pytest.mark.parametrize("start", ["runs/acme-secret", "acme-secret", "s3://b/acme-secret"])
+@pytest.mark.parametrize("key", ["model", "init_checkpoint", "teacher"])
+def test_a_card_names_no_folder(command, start, key):
+    path = make_run("acme-secret-2") / "run.json"
+    stored = json.loads(path.read_text())
+    stored["settings"] |= {"model": None, key: [start] if key == "teacher" else start}
+    path.write_text(json.dumps(stored))
+    command("export", "--run", path.parent, "--format=huggingface", "--output_dir=out")
+    assert "starting from another model" in Path("out/README.md").read_text()
+    assert [file for file in Path("out").iterdir() if b"acme" in file.read_bytes()] == []

@@ -1,8 +1,11 @@
 """An ONNX export against its run, whose Keras model shares no arithmetic with it."""
 
 import json
+import os
+import select
 import shutil
 import subprocess
+import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -295,3 +298,52 @@ def test_what_an_export_cannot_do_is_refused(refused, toy_table):
             use_it()
     (folder / "model.onnx").write_bytes((folder / "model.onnx").read_bytes()[:-9])
     assert "model.onnx is missing, damaged" in refused("evaluate", *use)
+
+
+@pytest.mark.parametrize("options", [{}, {"pooling": "mean", "head_kind": "bert"}])
+def test_in_int8_a_text_gets_the_same_answer_alone_as_among_others(options):
+    config = replace(toys.CONFIG, hidden_size=64, intermediate_size=128, num_hidden_layers=3)
+    run = make_run(tasks=(TOPICS,), config=config, scale=0.1, **options)
+    model, texts = predict.load(exported(run, quantize="int8")), [t for t, _ in toys.reviews(200)]
+
+    def chances(answers):
+        return [list(each["probabilities"].values()) for each in answers]
+
+    together = chances(model([*texts, *AWKWARD]))[:200]
+    np.testing.assert_allclose(together, chances(model([t])[0] for t in texts), atol=2e-6)
+    exact = tfbert.load_run(run).predict(texts).iloc[:, 1:].to_numpy()
+    assert abs(together - exact).mean() < 0.25 * exact.std(axis=0).mean()
+
+
+def test_a_model_too_large_for_float32_exports_in_int8(command, refused, toy_run, monkeypatch):
+    size = (toy_run / "model.safetensors").stat().st_size
+    monkeypatch.setattr("tfbert.onnx_model.multitask._MOST_BYTES", size // 2)
+    flags = "export", "--run", toy_run, "--format=onnx"
+    assert "needs --quantize int8" in refused(*flags)
+    expected = json.loads((toy_run / "metrics.json").read_text())["dev"]["label"]["accuracy"]
+    assert f"and {expected:.4f} in float32" in " ".join(command(*flags, "--quantize=int8").split())
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "tokenizer.json", "export.json"])
+def test_predict_py_checks_its_files(name):
+    path = exported(make_run()) / name
+    path.write_bytes(path.read_bytes()[:-9] + b" " * 9)
+    done = subprocess.run([sys.executable, "out/predict.py", "tea"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert done.stderr.endswith(
+        f"{name} is missing, damaged or from another export. Export it again.\n"
+    )
+
+
+def test_predict_py_answers_each_line_of_a_pipe_and_ends_quietly_on_a_closed_one():
+    expected = predict.load(exported(make_run()))(SHORT)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    processes.STARTED.append(child := subprocess.Popen([sys.executable, "out/predict.py"], **pipes))
+    for text, answer in zip(SHORT, expected, strict=True):
+        os.write(child.stdin.fileno(), f"{text}\n".encode())
+        assert select.select([child.stdout], [], [], 60)[0]
+        found = json.loads(child.stdout.readline())
+        assert found["probabilities"] == pytest.approx(answer["probabilities"], abs=1e-5)
+    child.stdout.close()
+    os.write(child.stdin.fileno(), b"tea\n")
+    assert (child.wait(60), child.stderr.read()) == (0, b"")

@@ -141,7 +141,7 @@ def test_no_dev_or_test_text_nor_a_copy_is_learned(
     rows[::2].to_csv("train.csv")
     rows[1::4].to_csv("dev.csv")
     pd.concat([rows[3::4], rows[:1]]).to_csv("test.csv")
-    held = {*texts[1::2], texts[0]}
+    held = set(texts[1::2])
     pd.DataFrame({"text": [*(f" {t.upper()}" for t in texts), "new jam", "new jam"]}).to_csv(
         "u.csv"
     )
@@ -160,11 +160,11 @@ def test_no_dev_or_test_text_nor_a_copy_is_learned(
         "--unlabelled_data=u.csv",
     )
     printed = command("distill", *flags, *SHORT)
-    assert "left out 1 train row of dev or test" in printed
+    assert "the scores leave out 1 of the 16 test rows" in printed
     assert (
-        "took 1 unlabelled text, and left out 31 of dev or test and 30 that are empty or" in printed
+        "took 1 unlabelled text, and left out 30 of dev or test and 31 that are empty or" in printed
     )
-    assert "29 labelled, 1 unlabelled and" in printed
+    assert "30 labelled, 1 unlabelled and" in printed
     assert len(labelled) == len(set(labelled)) > 60
     assert held.isdisjoint(labelled)
     assert stored_labels()["text"].tolist() == labelled
@@ -193,7 +193,7 @@ def test_several_teachers_are_averaged_whatever_their_order_of_classes(
         "--teacher_temperature=2",
     )
     printed = command("distill", "--teacher", "a", "b-onnx", *flags, *SHORT, "--output_dir=run")
-    assert "The rows that a trained on are not at hand" in printed
+    assert "cannot be told which texts a, " in printed
     stored = stored_labels()
     a, b = (tfbert.load_run(run).predict(stored["text"]) for run in "ab")
     columns = ["probability_bad", "probability_fair", "probability_good"]
@@ -246,23 +246,15 @@ def test_the_teacher_labels_each_text_once_for_all_students(command, toy_model, 
     assert len(list(Path("records/teacher-labels").iterdir())) == 2
 
 
-def test_a_teacher_that_trained_on_dev_or_test_rows_is_reported(
-    command, toy_model, toy_run, toy_records, toy_table
-):
-    flags = "--model", toy_model, "--data", toy_table, "--max_seq_length=16", "--random_seed=7"
-    printed = command("distill", "--teacher", toy_run, *flags, *SHORT, "--output_dir=run")
-    train = set(pd.read_parquet(toy_records / "label/train.parquet")["text"])
+def test_on_other_rows_than_its_own_a_teacher_is_scored_anew(command, toy_model, toy_run):
+    table = toys.write_table(Path("t.csv"), ["text", "label"], toys.reviews(400, seed=7))
+    flags = "--model", toy_model, "--data", table, "--max_seq_length=16"
+    command("distill", "--teacher", toy_run, *flags, *SHORT, "--output_dir=run")
     test = pd.read_parquet("run/outputs/label/test.parquet")
-    message = f"trained on {test['text'].isin(train).sum()} of the {len(test)} test rows of label"
-    assert message in printed
-    assert message in Path("run/report.html").read_text()
-    # On other rows than its own, the teacher is scored anew.
     right = tfbert.load_run(toy_run).predict(test)["prediction"] == [
         toys.cue_of(t)[1] for t in test["text"]
     ]
     assert comparison("run")["systems"]["label"][0]["scores"]["accuracy"]["value"] == right.mean()
-    # A student of that student has still had the first teacher's help.
-    assert message in command("distill", "--teacher=run", "--model", toy_model, *SHORT)
 
 
 @pytest.mark.parametrize("family", ["modernbert", "roberta"])

@@ -35,7 +35,7 @@ def test_it_keeps_the_best_weights_and_not_the_last(command, toy_model, tmp_path
     rows = toys.reviews(200)
     wrong = {"bad": "good", "good": "fair", "fair": "bad"}
     toys.write_table(tmp_path / "a.csv", ["text", "label"], rows)
-    toys.write_table(tmp_path / "b.csv", ["text", "label"], [(t, wrong[y]) for t, y in rows])
+    toys.write_table(tmp_path / "b.csv", ["text", "label"], [(f"{t}.", wrong[y]) for t, y in rows])
     Path("t.toml").write_text('[tasks.label]\ntrain = "a.csv"\ndev = "b.csv"')
     command("make_records", "--dataset=t.toml", "--model", toy_model, "--max_seq_length=16")
     printed = command(

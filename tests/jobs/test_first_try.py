@@ -187,6 +187,23 @@ def test_auto_chooses_by_trial_and_resumes_with_its_plan(
     assert metrics("run")["test"]["overall"] > 0.9
 
 
+def test_an_auto_run_without_steps_resumes_after_a_kill_in_its_report(
+    command, refused, toy_run, toy_records, monkeypatch
+):
+    flags = "finetune", "--model=auto", "--minutes=0.01", "--records", toy_records
+    flags = *flags, "--output_dir=run"
+    prelude = f"import {__name__} as t; t.use_toy_options('x')\n"
+    prelude += f"t.auto.FALLBACK = t.auto.Option({str(toy_run)!r}, 1, 16)\n"
+    prelude += "kill_before_naming('report.html')"
+    printed = processes.finish(processes.start(*flags, prelude=prelude), -signal.SIGKILL)
+    assert "leave the encoder frozen" in printed
+    saved = weights("run")
+    monkeypatch.setattr("tfbert.jobs.finetune.start_vocabulary", lambda _: toys.VOCABULARY)
+    assert "Report: run/report.html" in command(*flags)
+    np.testing.assert_equal(weights("run"), saved)
+    assert "holds an earlier result" in refused(*flags)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

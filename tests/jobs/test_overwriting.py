@@ -92,7 +92,7 @@ def test_a_run_that_is_killed_within_the_swap_resumes(command, finetune, toy_run
     shutil.copytree(toy_run, "run")
     prelude = "signal_at('SIGKILL', Path, 'replace', 3, '.ready')"
     processes.finish(processes.start(*finetune, "--overwrite", prelude=prelude), -signal.SIGKILL)
-    assert "Resuming from step 4" in command(*finetune)
+    assert "Resuming after the last step" in command(*finetune)
     name = "heads/label/output/kernel"
     assert (weights("run")[name] != weights(toy_run)[name]).any()
 

@@ -9,6 +9,7 @@ from sklearn.metrics import accuracy_score, f1_score
 
 import tfbert
 from tests import plain_bert
+from tests.toy_runs import ANSWER, make_run
 from tests.toys import TOKENS, reviews, write_table
 from tfbert.runs.folder import read_run, read_weights
 from tfbert.text.features import Features
@@ -89,3 +90,15 @@ def test_the_flags_for_a_table_work_in_evaluate_and_predict(command, toy_run):
     assert "on 2 rows" in command("evaluate", *flags, "--missing_label=?")
     command("predict", *flags, "--output_file=o.jsonl")
     assert pd.read_json("o.jsonl", lines=True)["label"].tolist() == ["good", "?", "bad"]
+
+
+def test_texts_that_are_cut_are_counted(command):
+    rows = [("tea " * 14, "good"), ("tea " * 15, "bad"), ("jam " * 99, "bad")]
+    flags = "--run", make_run(), "--data", write_table(Path("t.csv"), ["text", "label"], rows)
+    message = "Cut 2 of 3 texts to the 16 tokens that the model reads"
+    assert message in command("predict", *flags, "--output_file=out.csv")
+    assert message in command("evaluate", *flags)
+    rows = [("tea tea tea", "jam " * 99), ("tea tea tea tea", "jam")]
+    table = write_table(Path("t.csv"), ["question", "context"], rows)
+    flags = "--run", make_run("answers", tasks=(ANSWER,)), "--data", table
+    assert "Cut 1 of 2 questions to the 3" in command("predict", *flags, "--output_file=a.csv")

@@ -2,12 +2,13 @@
 
 import tfbert
 from tfbert.datasets.rows import gather_rows
+from tfbert.datasets.seen import SeenTexts
 from tfbert.datasets.task_file import choose_dataset
 
 
 def gathered(data, **flags):
     settings = tfbert.MakeRecordsSettings(data=data, **flags)
-    return gather_rows(choose_dataset(settings).sources, settings)[0]
+    return gather_rows(choose_dataset(settings).sources, settings, SeenTexts())[0]
 
 
 def texts(rows):

@@ -75,11 +75,14 @@ def test_every_way_to_hold_the_labels_gives_the_same_task(way):
     data, flags = WAYS[way]()
     rows = gathered(data, **flags)
     assert (rows.task.kind, rows.task.classes) == ("multilabel", NAMES)
-    assert rows.frame["label"].tolist() == LABELS
+    # These have no way to tell a text with none of the labels from one that is not labelled.
+    is_blank = way in ("fastText", "commas", "bars", "spaces", "ticks")
+    assert rows.frame["label"].tolist() == [own for own in LABELS if own or not is_blank]
+    assert rows.unlabelled == is_blank
 
 
 def test_ids_with_commas_are_no_decimals():
-    rows = gathered(csv(["1,0", "10", "2,00", "1.0", "", "0"]), label_separator=",")
+    rows = gathered(csv(["1,0", "10", "2,00", "1.0", "[]", "0"]), label_separator=",")
     assert rows.frame["label"].map(len).tolist() == [2, 1, 2, 1, 0, 1]
     assert rows.frame["label"][0] == ["0", "1"]
 

@@ -39,7 +39,7 @@ POINT = vars(regression) | {
     "LOSS": "distance",
     "decide": lambda task, outputs: outputs,
     "answers": lambda task, outputs: dict(zip("xy", outputs.T.tolist(), strict=True)),
-    "loss": lambda task, labels, outputs: float(np.mean((labels - outputs) ** 2)),
+    "losses": lambda task, labels, outputs: np.mean((labels - outputs) ** 2, axis=1),
     "constant_baseline": lambda labels, count: {"Origin": np.zeros((count, 2))},
     "mistakes": lambda task, labels, outputs: {"Far off": abs(labels - outputs).sum(axis=1)},
     "show": lambda task, labels, outputs: {"true y": labels[:, 1].tolist()},

@@ -65,3 +65,12 @@ def test_other_kinds_students_and_onnx_exports_give_the_answers_that_they_gave(c
         pd.testing.assert_frame_equal(*map(pd.DataFrame, (found, expected)), atol=tolerance)
         if folder.endswith("run"):
             assert "Report: " in command("report", "--run", folder)
+
+
+def test_a_teacher_s_stored_labels_serve_again(command, monkeypatch):
+    if not (stored := sorted(Path("records/teacher-labels").glob("*"))):
+        pytest.skip("release 1 had no teachers")
+    monkeypatch.delattr("tfbert.training.distillation.labelling.Lesson._labels")
+    flags = "--model=model", "--num_train_steps=1", "--teacher_texts=64", "--baselines=false"
+    command("distill", "--teacher=multilabel-run", *flags)
+    assert sorted(Path("records/teacher-labels").glob("*")) == stored

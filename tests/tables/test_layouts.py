@@ -123,7 +123,7 @@ def test_a_folder_for_each_class(capsys):
     for name in ("urls.txt", "README", "good/.DS_Store"):
         written(f"set/train/{name}", "no text")
     assert sorted(read("set/train")) == sorted(ROWS)
-    assert "left out 1 file of no class: urls.txt" in capsys.readouterr().out
+    assert "left out 2 files of no class: README, urls.txt" in capsys.readouterr().out
     with pytest.raises(TfbertError, match=r"folders within folders.*such as set/train"):
         read("set")
     written("set/train/t.csv", "")

@@ -55,7 +55,7 @@ def test_a_run_that_is_stopped_in_every_way_ends_like_one_that_never_was(
     assert "Resuming from step 4" in printed
     assert "Saved step 10" in printed
     stopped("signal_at('SIGKILL', Path, 'unlink', 1, 'checkpoint')")
-    assert "Resuming from step 12" in command(*flags)
+    assert "Resuming after the last step" in command(*flags)
 
     assert_same_run("run", unbroken)
     assert curves("run", "dev_averaged") == curves(unbroken, "dev_averaged")

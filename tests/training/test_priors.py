@@ -1,5 +1,9 @@
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
+import tensorflow as tf
 from scipy import stats
 from sklearn.metrics import f1_score
 
@@ -60,3 +64,57 @@ def test_the_shift_can_undo_training_on_balanced_classes():
     _, undoing = classification.prior_shift(TASK, train, labels, logits)
     _, correcting = classification.prior_shift(TASK, train, labels, true_posterior)
     assert undoing[1] == pytest.approx(correcting[1] - np.log(9))
+
+
+@pytest.mark.xla(False)
+def test_by_default_only_macro_f1_moves_the_answers_and_nothing_the_probabilities(
+    command, toy_run, tmp_path
+):
+    rng = np.random.default_rng(0)
+    chances = {"bad": 0.35, "fair": 0.02, "good": 0.02}  # so the rare class is never the likeliest
+    rows = [(t, "rare" if rng.random() < chances[c] else "usual") for t, c in toys.reviews(2500, 1)]
+    table = toys.write_table(tmp_path / "t.csv", ["text", "mood"], rows)
+    flags = "--model", toy_run, "--data", table, "--label=mood", "--num_train_steps=0"
+    flags = "finetune", *flags, "--baselines=false"
+    command(*flags, "--output_dir=accuracy")
+    command(*flags, "--metric=macro_f1", "--output_dir=f1")
+    texts, labels = map(list, zip(*rows, strict=True))
+    plain, tuned = (tfbert.load_run(run).predict(texts) for run in ("accuracy", "f1"))
+    np.testing.assert_array_equal(plain.iloc[:, 1:], tuned.iloc[:, 1:])
+    assert plain["probability_rare"].mean() == pytest.approx(labels.count("rare") / 2500, abs=0.02)
+    assert list(plain["prediction"] == "rare") == list(plain["probability_rare"] > 0.5)
+    low, high = (f1_score(labels, each["prediction"], average="macro") for each in (plain, tuned))
+    assert high > low + 0.1
+
+    sure = tfbert.load_run("f1").predict(texts, min_confidence=0)
+    rare = sure[sure["prediction"] == "rare"]
+    assert list(rare["confidence"]) == list(rare["probability_rare"])
+    for format in ("onnx", "savedmodel"):
+        command("export", "--run=f1", "--format", format, "--output_dir", format)
+    served = tf.saved_model.load("savedmodel")
+    found = served.signatures["serving_default"](text=tf.constant(texts[:200]))["prediction"]
+    assert list(found.numpy().astype(str)) == list(tuned["prediction"][:200])
+    assert tfbert.load_run("onnx").predict(texts)["prediction"].equals(tuned["prediction"])
+
+
+@pytest.mark.xla(False)
+@pytest.mark.parametrize("head", ["linear", "mlp"])
+def test_a_lucky_little_dev_split_gives_no_confidence_in_coin_flips(command, toy_model, head):
+    """Dev has the labels that the model will give, as if it had been right ten times by chance."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"text": [text for text, _ in toys.reviews(400)]}).drop_duplicates()
+    rows["label"] = rng.choice(["heads", "tails"], len(rows))
+    rows[:80].to_csv("train.csv"), rows[80:90].to_csv("dev.csv")
+    Path("t.toml").write_text('[tasks.coin]\ntrain = "train.csv"\ndev = "dev.csv"\n')
+    flags = "finetune", "--model", toy_model, "--dataset=t.toml", "--baselines=false"
+    flags = *flags, "--num_train_steps=0", "--pooling=mean", "--head", head, "--max_seq_length=16"
+    command(*flags, "--output_dir=first")
+    answers = tfbert.load_run("first").predict(rows[80:90])
+    rows[80:90].assign(label=answers["prediction"]).to_csv("dev.csv")
+
+    def confidence(*more):
+        command(*flags, *more, "--output_dir=run", "--overwrite")
+        return tfbert.load_run("run").predict(rows[90:]).iloc[:, 1:].max(axis=1).mean()
+
+    assert confidence() < 0.62
+    assert head == "mlp" or confidence("--calibrate") > 0.75

@@ -74,7 +74,7 @@ def test_a_given_length_is_trained_to_its_end(planned):
     assert planned()[2].patience > 0 == planned(num_train_epochs=2)[2].patience
 
 
-def test_copies_count_once_and_uneven_classes_get_their_priors_corrected(planned, toy_model):
+def test_copies_count_once_and_uneven_classes_keep_their_priors(planned, toy_model):
     rows = [(f"text {n}", "rare" if n % 8 == 0 else "common") for n in range(600)] * 2
     table = toys.write_table(Path("t.csv"), ["text", "label"], rows)
     records = tfbert.make_records(
@@ -82,9 +82,7 @@ def test_copies_count_once_and_uneven_classes_get_their_priors_corrected(planned
     )
     settings, _, plan = planned(records, num_train_epochs=1)
     assert plan.schedule.steps == 480 / 32
-    assert settings.correct_priors
-    assert not planned(records, class_weights="balanced")[0].correct_priors
-    assert not planned()[0].correct_priors
+    assert not settings.correct_priors
 
 
 def test_a_run_passes_on_its_pooling_and_head(planned):

@@ -15,14 +15,14 @@ from urllib.parse import urlsplit
 
 from tfbert import status
 from tfbert.buckets.drivers import missing_driver
-from tfbert.buckets.fetching import download, files_at, place_of
+from tfbert.buckets.fetching import download, files_at
 from tfbert.buckets.sending import MARKERS, SENDING, Destination
 from tfbert.console import say, warn
-from tfbert.errors import TfbertError
+from tfbert.errors import TfbertError, redacted
 from tfbert.files import checkpoint_prefix
 from tfbert.folders import foreign_folder
 from tfbert.outputs import unused_folder
-from tfbert.urls import COPIES, SCHEME, as_url, scheme_of, shown
+from tfbert.urls import COPIES, SCHEME, as_url, copy_name, file_path, scheme_of, shown
 
 _HUBS = ("http", "https", "hf", "kaggle", "modelscope")  # whose models have loaders of their own
 _BESIDE_A_CHECKPOINT = ("bert_config.json", "config.json", "vocab.txt")
@@ -74,7 +74,7 @@ def local(value: Any) -> Any:
                 "stopped, repeat it."
             )
         _fetch(url, files)
-    return str(place_of(url, copies.scratch))
+    return str(copies.scratch / copy_name(url))
 
 
 def local_model(value: Any, may_be_preset: bool = True) -> Any:
@@ -101,8 +101,8 @@ def local_output(value: Any, is_folder: bool) -> Any:
         is_file = f"{url} is a folder. Give --output_file the name of a file."
         raise foreign_folder(url) if is_folder else TfbertError(is_file)
     _fetch(url, files)
-    copies.destinations.append(destination := Destination(url, place_of(url, copies.scratch)))
-    destination.check_writable()
+    copies.destinations.append(destination := Destination(url, copies.scratch / copy_name(url)))
+    destination.check_writable(is_folder)
     return str(destination.place)
 
 
@@ -112,14 +112,24 @@ def beside(folder: Path, name: str) -> Path:
         return Path(local(name))
     if Path(name).is_absolute() or shown(f"{folder}/") == f"{folder}/":
         return folder / name
-    return Path(local(shown(os.path.normpath(folder / name))))
+    url = shown(os.path.normpath(folder / name))
+    return Path(local(_with_password(url) or url))
 
 
 def recalled(stored: str) -> str:
     """A path that a run has stored. A URL is followed only within a bucket that the user named."""
-    url, copies = as_url(stored), _CURRENT.get(_Copies())
-    is_known = url and any(urlsplit(url)[:2] == urlsplit(each)[:2] for each in copies.fetched)
-    return local(url) if is_known else stored
+    url = as_url(stored)
+    return local(known) if url and (known := _with_password(url)) else stored
+
+
+def _with_password(url: str) -> str | None:
+    """The URL with any password that the job was given for its bucket. None for another bucket."""
+    bucket = urlsplit(url)[:2]
+    for given in sorted(_CURRENT.get(_Copies()).fetched):
+        if urlsplit(redacted(given))[:2] == bucket:
+            path = urlsplit(redacted(given)).path
+            return given.partition("?")[0].removesuffix(path) + url.removeprefix("://".join(bucket))
+    return None
 
 
 def saved() -> None:
@@ -141,7 +151,7 @@ def _remote(value: object) -> str | None:
 
 
 def _without_scheme(value: Any) -> Any:
-    return re.sub("^file:(//)?", "", str(value)) if as_url(value) else value
+    return file_path(value) if as_url(value) else value
 
 
 def _is_ours(url: str, files: list[str]) -> bool:

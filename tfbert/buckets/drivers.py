@@ -43,4 +43,4 @@ def reaching(url: str, action: str) -> Iterator[None]:
     except Exception as error:  # the drivers' failures share no base class
         raise TfbertError(
             f"Could not {action} {url} ({reason(error)}). Check the URL and your credentials."
-        ) from error
+        ) from None  # a traceback would show the driver's error, which may quote a secret

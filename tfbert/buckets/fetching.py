@@ -2,20 +2,14 @@
 
 import re
 from collections.abc import Iterable
+from http import HTTPStatus
 from pathlib import Path
 
 from tfbert.buckets.drivers import file_system, reaching
-from tfbert.urls import scheme_of
+from tfbert.urls import copy_name, scheme_of
 
 _PATTERN_PARTS = re.compile(r"/[^/]*[*?\[].*")
-
-
-def place_of(url: str, scratch: Path) -> Path:
-    """The copies are laid out as their URLs are, so neighbours and patterns hold among them."""
-    scheme, _, rest = url.partition("://")
-    # The query of a signed link is no part of the file's name, and may be a secret.
-    rest = rest.partition("?")[0] if scheme.startswith("http") else rest
-    return Path(scratch, scheme, *("_" if part == ".." else part for part in rest.split("/")))
+_ABSENT = (HTTPStatus.NOT_FOUND, HTTPStatus.GONE)
 
 
 def files_at(url: str) -> list[str]:
@@ -29,7 +23,11 @@ def files_at(url: str) -> list[str]:
             base, names = url, [name for name in system.find(path) if name != path]
             if not names and info["type"] != "directory":
                 return [url]
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            # The driver for HTTP gives this error for any failure, with the real one as its cause.
+            cause = error.__cause__ if scheme_of(url).startswith("http") else None
+            if cause and getattr(cause, "status", None) not in _ABSENT:
+                raise cause from None
             if scheme_of(url).startswith("http") or (base := _PATTERN_PARTS.sub("", url)) == url:
                 return []
             matches = system.glob(path, detail=True)
@@ -41,7 +39,7 @@ def files_at(url: str) -> list[str]:
 
 def download(urls: Iterable[str], scratch: Path) -> None:
     for url in urls:
-        if not (place := place_of(url, scratch)).is_file():
+        if not (place := scratch / copy_name(url)).is_file():
             place.parent.mkdir(parents=True, exist_ok=True)
             with reaching(url, "read"):
                 system, path = file_system(url)

@@ -1,10 +1,12 @@
 """Copying out: bringing a URL up to date with the local file or folder that stands for it."""
 
+import secrets
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tfbert.buckets.drivers import file_system, reaching
+from tfbert.errors import TfbertError
 
 # A bucket cannot rename a folder, so this file stands in one for as long as it is incomplete.
 SENDING = ".sending.partial"
@@ -18,11 +20,14 @@ class Destination:
         self.url, self.place = url, place
         self._sent = self._stamps()
 
-    def check_writable(self) -> None:
-        """Now, and not after hours of work."""
+    def check_writable(self, is_folder: bool) -> None:
+        """Now, and not after hours of work. The probe's name is one that no file has."""
         with reaching(self.url, "write to"):
             system, path = file_system(self.url)
-            _make_parent(system, probe := f"{path}.partial")
+            folder, slash, _ = (f"{path}/" if is_folder else path).rpartition("/")
+            if not slash:
+                raise TfbertError(f"{self.url} is a bucket. Give --output_file a file in it.")
+            _make_parent(system, probe := f"{folder}/.probe-{secrets.token_hex(8)}.partial")
             system.pipe_file(probe, b"")
             _remove(system, probe)
 

@@ -1,5 +1,6 @@
 """What a model is: an encoder's shape, and some heads."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, Self
 
@@ -58,6 +59,10 @@ class SentenceModel:
     normalizes: bool = False
     max_seq_length: int | None = None
     lacking: str = ""  # a step of it that tfbert does not have
+    prompt: str = ""  # stands before every text
+
+    def prompted(self, texts: Sequence[Sequence[str]]) -> Sequence[Sequence[str]]:
+        return [[self.prompt + text for text in texts[0]], *texts[1:]] if self.prompt else texts
 
 
 @dataclass(frozen=True)

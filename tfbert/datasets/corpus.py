@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfbert.errors import TfbertError
+from tfbert.console import counted, warn
+from tfbert.errors import TfbertError, listing
 from tfbert.files import matching
 from tfbert.settings.records import MakeRecordsSettings
 from tfbert.tables.reading import has_table_name
@@ -24,6 +25,11 @@ def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
             return []
         if not files:
             raise TfbertError(f"{data} holds no files. Give --data a folder of text files.")
+        if inner := [each.name for each in sorted(data.glob("[!.]*")) if each.is_dir()]:
+            warn(
+                f"{data}: left out {counted(len(inner), 'folder')} in it ({listing(inner, 4)}). "
+                "For their files, give --data a pattern such as 'DIR/*/*.txt'."
+            )
     else:
         files = matching(data, "--data")
     if tables := [path for path in files if has_table_name(path)]:

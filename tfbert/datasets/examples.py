@@ -111,7 +111,7 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
     if (blank := unlabelled & (rows["note"] == "")).any():
         warn(
             f"{table.path}: left out {counted(blank.sum(), 'row')} without a label "
-            f"({table.places(rows['row'][blank])})."
+            f"({table.places(rows['row'][blank])}). {kind_of(task).READING.unlabelled_hint}".strip()
         )
     rows = rows[~unlabelled].reset_index(drop=True)
     refuse_strays(table, rows, task.label)

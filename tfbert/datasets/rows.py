@@ -6,9 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tfbert.console import say
+from tfbert.console import counted, say
 from tfbert.datasets.examples import label_values, labelled, open_table, survey, with_texts
 from tfbert.datasets.review import review
+from tfbert.datasets.seen import SeenTexts
 from tfbert.datasets.settling import settled
 from tfbert.datasets.sources import TaskSource
 from tfbert.datasets.splits import assign_splits
@@ -40,12 +41,15 @@ class TaskRows:
             yield from with_texts(table, self.task, self.frame[self.frame["table"] == name])
 
 
-def gather_rows(sources: Sequence[TaskSource], settings: MakeRecordsSettings) -> list[TaskRows]:
+def gather_rows(
+    sources: Sequence[TaskSource], settings: MakeRecordsSettings, seen: SeenTexts
+) -> list[TaskRows]:
+    """`seen` are the texts of the runs that the records' model starts from or learns from."""
     gathered: list[TaskRows] = []
     for source in sources:
         try:
             gather = _gather_texts if settings.pretraining else _gather_examples
-            gathered.append(gather(source, settings, gathered))
+            gathered.append(gather(source, settings, gathered, seen))
         except TfbertError as error:
             if source.place is None:
                 raise
@@ -74,7 +78,7 @@ def sparing(rows: TaskRows, source: TaskSource, may_act: bool) -> TaskRows:
 
 
 def _gather_examples(
-    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
+    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows], seen: SeenTexts
 ) -> TaskRows:
     source, train = settled(source)
     task, tables, parts, total = source.task, {}, {}, 0
@@ -105,7 +109,7 @@ def _gather_examples(
     rows = _joined(parts)
     rows["label"] = kind.spell(task, as_array(rows["label_id"]))
     warnings = tuple(review(task, tables, rows))
-    pool = rows[rows["table"] == "train"]
+    pool = _with_earlier_splits(train, task, rows[rows["table"] == "train"], seen)
     strata = kind.strata(labels)
     rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
     in_train = rows["split"] == "train"
@@ -122,7 +126,7 @@ def _is_hidden(task: Task, labels: pd.Series) -> bool:
 
 
 def _gather_texts(
-    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows]
+    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows], seen: SeenTexts
 ) -> TaskRows:
     """Every row. One with a label has the split that `_gather_examples` gives it."""
     source, train = settled(source, with_labels=False)
@@ -136,7 +140,7 @@ def _gather_texts(
         raise MissingColumnsError(train.path, [train.header], task.label_names, is_sure=True)
     rows = _joined({split: survey(t, task, has_labels[split]) for split, t in tables.items()})
 
-    pool = rows[rows["table"] == "train"]
+    pool = _with_earlier_splits(train, task, rows[rows["table"] == "train"], seen)
     if (has_label := pool["label"] != "").any():
         pool = pool[has_label]
         known = kind_of(task).fitted(task, pool["label"].tolist())
@@ -156,6 +160,23 @@ def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(named, ignore_index=True)
 
 
+def _with_earlier_splits(
+    table: Table, task: Task, pool: pd.DataFrame, seen: SeenTexts
+) -> pd.DataFrame:
+    """`before` is the split that a row had in an earlier run, and keeps."""
+    if seen.is_empty:
+        return pool.assign(before=None)
+    found = np.concatenate([seen.splits_of(task, t) for _, t in with_texts(table, task, pool)])
+    before = np.full(len(pool), None, object)
+    for split in ("test", "dev", "train"):  # one trained row takes its whole group to train
+        before[pool["key"].isin(pool["key"][found == split])] = split
+    if trained := int((before == "train").sum()):
+        say(
+            f"{task.name}: train gets the {counted(trained, 'row')} that a model trained on before."
+        )
+    return pool.assign(before=pd.Series(before, pool.index, object))
+
+
 def _splits(
     pool: pd.DataFrame,
     strata: np.ndarray,
@@ -163,8 +184,9 @@ def _splits(
     settings: MakeRecordsSettings,
     earlier: Sequence[TaskRows],
 ) -> np.ndarray:
+    before, seed = pool["before"].tolist(), settings.random_seed
     if settings.split_by == "row":
-        return assign_splits(np.arange(len(pool)), strata, source.shares, settings.random_seed)
+        return assign_splits(np.arange(len(pool)), strata, source.shares, seed, before)
     # The encoder is shared, so a text that several tasks read gets the same split in each.
     placed: dict[int, str] = {}
     for rows in (each.frame for each in earlier):
@@ -173,6 +195,7 @@ def _splits(
         rows = rows[has_label] if has_label.any() else rows
         for key, split in zip(rows["key"], rows["split"], strict=True):
             placed.setdefault(key, split)
-    given = list(map(placed.get, pool["key"]))
+    pairs = zip(before, map(placed.get, pool["key"]), strict=True)
+    given = [old if old == "train" else new or old for old, new in pairs]
     groups = pool["key"].factorize()[0]
-    return assign_splits(groups, strata, source.shares, settings.random_seed, given)
+    return assign_splits(groups, strata, source.shares, seed, given)

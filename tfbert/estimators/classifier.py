@@ -58,7 +58,9 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
         """The classes as `y` had them or, for several labels, a matrix of 0 and 1."""
         answers = self._answers(X)
         if self._marks_dtype is None:
-            return self.classes_[self._probabilities(answers).argmax(axis=1)]
+            return self.classes_[
+                pd.Index(self._names).get_indexer(answers["prediction"].astype(str))
+            ]
         # Each label has a threshold of its own.
         found = [set(map(str, each)) for each in answers["prediction"]]
         marks = [[name in each for name in self._names] for each in found]

@@ -14,14 +14,16 @@ import pandas as pd
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, check_random_state
 
 from tfbert.buckets.copies import local_copies, local_output
-from tfbert.console import quietly
+from tfbert.console import quietly, warn
 from tfbert.datasets.rows import has_few_rows
 from tfbert.errors import listing
 from tfbert.estimators.texts import TextEstimator
 from tfbert.jobs.edge import with_copies
 from tfbert.jobs.load_run import load_run
+from tfbert.records.manifest import read_manifest
 from tfbert.settings.training import FinetuneSettings, on_records
 from tfbert.tasks import Task
+from tfbert.text.coverage import cut_warnings
 from tfbert.urls import shown
 
 _FLAGS = (
@@ -106,4 +108,9 @@ def _run(settings: FinetuneSettings, home: str, is_kept: bool) -> Path:
 
     records, run = (local_output(f"{home}/{part}", is_folder=True) for part in ("records", "run"))
     make_records(replace(records_settings(settings), output_dir=records))
+    manifest = read_manifest(Path(records))
+    splits = manifest.tasks[0].splits.values()
+    cut, total = sum(each.truncated for each in splits), sum(each.records for each in splits)
+    for message in cut_warnings(cut, total, manifest.layout.max_seq_length):
+        warn(message)  # make_records only prints the count, and an estimator prints nothing
     return train_run(replace(on_records(settings, Path(records)), output_dir=run), is_kept)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfbert.configs.export_names import EXPORT_FILE, VERSION
-from tfbert.configs.model import ModelConfig
+from tfbert.configs.model import ModelConfig, SentenceModel
 from tfbert.errors import TfbertError
 from tfbert.files import read_json
 from tfbert.folders import FolderFormat, files_in
@@ -48,6 +48,11 @@ class Contents:
         heads = tuple(self.run.model.head(task.name) for task in self.tasks)
         return replace(self.run.model, heads=heads, pooling=self.run.default_pooling)
 
+    @property
+    def sentence_model(self) -> SentenceModel:
+        """The steps around the encoder, in an export that gives embeddings."""
+        return (None if self.tasks else self.run.sentence_model) or SentenceModel(None)
+
 
 @dataclass(frozen=True)
 class Exported:
@@ -66,6 +71,15 @@ def require_answers(contents: Contents) -> None:
         )
 
 
+def embedding_notes(contents: Contents) -> list[str]:
+    if contents.tasks:
+        return []
+    notes = [f"It returns `embedding`, by the pooling {contents.model.pooling}."]
+    if lacking := contents.sentence_model.lacking:
+        notes.append(f"It lacks {lacking}, which the model has in sentence-transformers.")
+    return notes
+
+
 def write_description(folder: Path, target: str, contents: Contents, exported: Exported) -> None:
     keys = ("name", "text", "kind", "clean", "classes")
     later = ("thresholds", *WINDOW_FLAGS)  # where a task has them
@@ -82,7 +96,7 @@ def write_description(folder: Path, target: str, contents: Contents, exported: E
         "notes": exported.notes,
         "files": [name.as_posix() for name in files_in(folder)],
     }
-    # Version 2 only adds those fields, so the other formats stay at 1.
+    # Later versions change only those fields, so the other formats stay at 1.
     write_versioned(folder / EXPORT_FILE, "export", VERSION if exported.fields else 1, fields)
 
 

@@ -8,7 +8,8 @@ from tfbert.exports.contents import Contents, Exported
 from tfbert.files import read_json
 from tfbert.kinds import kind_of
 from tfbert.pretrained.families import FAMILIES
-from tfbert.runs.folder import METRICS_FILE
+from tfbert.pretrained.sources import is_size
+from tfbert.runs.folder import METRICS_FILE, Run
 
 
 def model_card(contents: Contents, exported: Exported) -> str:
@@ -19,11 +20,6 @@ def model_card(contents: Contents, exported: Exported) -> str:
         f"pipeline_tag: {'feature-extraction' if contents.encoder_only else tag}",
         f"tags: [{config.family}, tfbert]",
     ]
-    source = run.source or run.settings["model"] or run.settings["init_checkpoint"]
-    source = source or run.settings.get("teacher", [None])[0]  # a student of its teacher's layers
-    # A card is for publishing, and the path of a folder is nobody else's business.
-    is_name = source and re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", source)
-    start = _code(source if is_name else Path(source).name) if source else "random weights"
     made = "copied"
     if not run.source:
         steps = run.settings["num_train_steps"]
@@ -32,7 +28,7 @@ def model_card(contents: Contents, exported: Exported) -> str:
         "\n".join(["---", *header, "---"]),
         f"# {', '.join(task.name for task in contents.tasks) or 'BERT'}",
         f"A {FAMILIES[config.family].TITLE} of depth {config.num_hidden_layers} and width "
-        f"{config.hidden_size}, which tfbert {made} from {start}.",
+        f"{config.hidden_size}, which tfbert {made} from {_origin(run)}.",
     ]
     for task in contents.tasks:
         answer = kind_of(task).answer_in_words(task, _code)
@@ -42,6 +38,18 @@ def model_card(contents: Contents, exported: Exported) -> str:
     if exported.notes:
         parts += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]
     return "\n\n".join(parts) + "\n"
+
+
+def _origin(run: Run) -> str:
+    """A card is for publishing, so it names a hub's model, and never a folder or a bucket."""
+    if run.source:
+        is_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", run.source)
+        return _code(run.source) if is_name and not Path(run.source).exists() else "another model"
+    model = run.settings["model"]
+    if model and (is_size(model) or run.model_commit):
+        return _code(model)
+    has_start = model or run.settings["init_checkpoint"] or run.settings.get("teacher")
+    return "another model" if has_start else "random weights"
 
 
 def _scores(run: Path, task: str) -> list[str]:

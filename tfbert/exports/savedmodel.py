@@ -6,9 +6,9 @@ from typing import Any
 import tensorflow as tf
 from keras import ops
 
-from tfbert.configs.model import AT_PADDING
+from tfbert.configs.model import AT_PADDING, SentenceModel
 from tfbert.errors import TfbertError
-from tfbert.exports.contents import Contents, Exported, require_answers
+from tfbert.exports.contents import Contents, Exported, embedding_notes, require_answers
 from tfbert.kinds import kind_of
 from tfbert.model.multitask import MultitaskModel
 from tfbert.model.randomness import Tensor
@@ -43,7 +43,11 @@ def write(folder: Path, contents: Contents) -> Exported:
         for suffix, function in _signatures(run, model, task).items()
     }
     if len(tasks) < 2:  # among several tasks, any default would be a guess
-        signatures[_DEFAULT] = signatures[tasks[0].name] if tasks else _signature(run, model, None)
+        signatures[_DEFAULT] = (
+            signatures[tasks[0].name]
+            if tasks
+            else _signature(run, model, None, contents.sentence_model)
+        )
     root = tf.Module()
     root.weights = {name: variable.value for name, variable in named_variables(model).items()}
     try:
@@ -62,9 +66,7 @@ model.signatures["{name}"]({", ".join(f'{each}=tf.constant(["A text."])' for eac
     if len(signatures.keys() - {_DEFAULT}) > 1:
         names = ", ".join(name for name in signatures if name != _DEFAULT)
         return Exported(code, [f"Its signatures are {names}."])
-    if not tasks:
-        return Exported(code, [f"It returns `embedding`, by the pooling {config.pooling}."])
-    return Exported(code)
+    return Exported(code, embedding_notes(contents))
 
 
 def _signatures(run: Run, model: MultitaskModel, task: Task) -> dict[str, Any]:
@@ -81,16 +83,20 @@ def _signatures(run: Run, model: MultitaskModel, task: Task) -> dict[str, Any]:
     return windowing.signatures(task, read)
 
 
-def _signature(run: Run, model: MultitaskModel, task: Task | None) -> Any:
+def _signature(
+    run: Run, model: MultitaskModel, task: Task | None, sentences: SentenceModel | None = None
+) -> Any:
     tokenizer = GraphWordPiece(run.vocabulary, run.clean(task))
 
     def serve(*texts: Tensor) -> dict[str, Tensor]:
+        if sentences and sentences.prompt:
+            texts = (sentences.prompt + texts[0],)
         message = "text and text_b must hold as many strings."
         same_size = tf.assert_equal(tf.size(texts[0]), tf.size(texts[-1]), message)
         with tf.control_dependencies([same_size]):
             tokens = list(map(tokenizer.in_graph, texts))
         outputs = _outputs(model, task, lay_out(tokens, run.vocabulary, run.layout, ops)[0])
-        if not task and run.sentence_model and run.sentence_model.normalizes:
+        if sentences and sentences.normalizes:
             outputs = tf.math.l2_normalize(outputs, axis=1)
         served = kind_of(task).served if task else None
         return served(task, outputs, ops) if task and served else {"embedding": outputs}

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from tfbert.buckets.copies import beside
 from tfbert.console import warn
-from tfbert.errors import TfbertError, listing
+from tfbert.errors import TfbertError, listing, redacted
 from tfbert.files import read_toml
 from tfbert.settings.grid import CELL_FIELDS, PRETRAINING_NAMES, GridSettings
 from tfbert.urls import as_url
@@ -220,7 +220,7 @@ def _label(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     # Of a path or a handle, the last part that is no mere version.
-    return re.sub(r"/\d*/?$", "", str(value)).rpartition("/")[2]
+    return re.sub(r"/\d*/?$", "", redacted(str(value))).rpartition("/")[2]
 
 
 def _name(choices: Mapping[str, str]) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from tfbert.console import warn
 from tfbert.datasets.sources import TaskSource
 from tfbert.datasets.task_file import choose_dataset, default_length
-from tfbert.errors import TfbertError
+from tfbert.errors import TfbertError, redacted
 from tfbert.files import sha256
 from tfbert.folders import files_in
 from tfbert.grids.cells import Cell, Values
@@ -19,7 +19,7 @@ from tfbert.pretrained.sources import is_size
 from tfbert.records.manifest import MANIFEST_FILE
 from tfbert.runs.folder import is_finished
 from tfbert.runs.limits import Limits, check_limits, start_limits
-from tfbert.runs.start import start_vocabulary
+from tfbert.runs.start import as_run, start_vocabulary
 from tfbert.settings.common import NO_EFFECT_ON_RESULT, Settings, VocabularySettings, given
 from tfbert.settings.grid import PRETRAINING_RECORDS
 from tfbert.settings.records import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings, truncation_of
@@ -118,9 +118,10 @@ def _trials(cell: Cell, seeds: int, root: Path, contents: Values) -> list[Trial]
 def _records(values: Values, contents: Values) -> Job:
     settings = _settings(MakeRecordsSettings, values)
     depends_on = _compared(settings) | contents | {"truncation": truncation_of(settings)}
-    for name in (*_VOCABULARY, "model files"):  # any model of the same vocabulary will do
+    # Any model of the same vocabulary will do, except a run, which passes on its splits and length.
+    for name in (*_VOCABULARY, *(() if as_run(settings.model) else ["model files"])):
         depends_on.pop(name, None)
-    is_usual = settings.max_seq_length == MAX_SEQ_LENGTH
+    is_usual = settings.max_seq_length == MAX_SEQ_LENGTH and "model files" not in depends_on
     if is_usual and default_length(choose_dataset(settings).sources) == MAX_SEQ_LENGTH:
         depends_on.pop("max_seq_length")  # the default, spelled out
     return Job("make_records", settings, Path("records", _short_hash(depends_on)), depends_on)
@@ -180,7 +181,7 @@ def _settings(kind: type, values: Values) -> Any:
 def _compared(settings: Settings) -> Values:
     """Only what is given, so that a later release's new settings change nothing."""
     values = {k: v for k, v in given(settings).items() if k not in _NOT_COMPARED}
-    return json.loads(shown(json.dumps(values, default=str)))
+    return json.loads(redacted(shown(json.dumps(values, default=str))))
 
 
 def _digest(path: str | Path) -> str:

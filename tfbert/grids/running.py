@@ -18,6 +18,7 @@ from typing import IO
 
 from tfbert.buckets.copies import saved
 from tfbert.console import say, warn
+from tfbert.errors import redacted
 from tfbert.grids.folder import redo
 from tfbert.grids.plan import Job
 from tfbert.runs.folder import BASELINES_CACHE_VARIABLE
@@ -62,7 +63,7 @@ def _run(root: Path, job: Job, overwrite: bool, scratch: str) -> str:
     words, log = command(root, job, overwrite), root / LOGS_FOLDER / f"{job.folder}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a", encoding="utf-8") as file, NamedTemporaryFile(dir=scratch) as notes:
-        print(f"tfbert {shlex.join(words)}", file=file, flush=True)
+        print(redacted(f"tfbert {shlex.join(words)}"), file=file, flush=True)
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "tfbert", *words],
             env=_environment(scratch) | {STATUS_VARIABLE: notes.name},

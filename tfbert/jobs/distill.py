@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.console import counted, say, warn
+from tfbert.datasets.seen import all_seen
 from tfbert.datasets.unlabelled import unlabelled_texts
 from tfbert.errors import TfbertError, reason
-from tfbert.folders import STAGING, check_output_folder
 from tfbert.jobs.edge import takes_urls
 from tfbert.jobs.make_records import records_for, remade
 from tfbert.jobs.report import PendingReport
 from tfbert.records.manifest import records_of_run
 from tfbert.records.record_set import RecordSet, find_record_set, open_record_set, own_vocabulary
 from tfbert.records.stored_rows import is_record_set
-from tfbert.runs.claim import earlier_settings
+from tfbert.runs.claim import to_resume
 from tfbert.runs.comparison import save_comparison
-from tfbert.runs.folder import RUN_FILE, Run, is_finished
+from tfbert.runs.folder import Run
+from tfbert.runs.seen import seen_by, seen_by_start, without_trained
 from tfbert.runs.start import Start
 from tfbert.settings.checks import DataFrame
 from tfbert.settings.common import VocabularySettings, model_flags
@@ -29,7 +30,6 @@ from tfbert.settings.training import on_records, own_flags
 from tfbert.tables.options import table_options
 from tfbert.training.distillation.comparing import compare
 from tfbert.training.distillation.labelling import Lesson, label
-from tfbert.training.distillation.leaks import leaks
 from tfbert.training.distillation.sources import real_texts
 from tfbert.training.distillation.student import (
     affordable_steps,
@@ -39,11 +39,12 @@ from tfbert.training.distillation.student import (
     with_student_recipe,
 )
 from tfbert.training.distillation.teachers import Teacher
-from tfbert.training.distillation.transfer import text_counts, transfer_set
+from tfbert.training.distillation.transfer import seen_in_lesson, text_counts, transfer_set
 from tfbert.training.distribution.cluster import Cluster, joined
 from tfbert.training.finetuning import train_and_save
 from tfbert.training.lifecycle import running
 from tfbert.training.plan import finetuning_plan, pace_of, total_steps
+from tfbert.training.recipe import as_begun
 from tfbert.training.setup import finetuning_model
 from tfbert.training.workload import workload
 
@@ -65,18 +66,19 @@ def distill(settings: DistillSettings) -> Path:
         start = student_start(settings)
 
         began, minutes = time.monotonic(), settings.minutes or MINUTES
+        earlier = all_seen([seen_by_start(start), *(seen_by(each.run) for each in teachers)])
         records = _records(settings, teachers, start)
+        records = without_trained(records, earlier, keeps_copies=records.splits_by_row)
         start, lessons = start.for_tasks(records.tasks), _lessons(settings, teachers, records)
         settings = on_records(_storable(settings), records.path)
-        flags, leaked = own_flags(settings), [m for each in teachers for m in leaks(each, records)]
-        for message in leaked:
-            warn(message)
-        settings = with_student_recipe(settings, start, records)
+        flags = own_flags(settings)
+        settings = with_student_recipe(as_begun(settings, stored), start, records)
         model, weights = finetuning_model(settings, start, records)
 
         end = began + 60 * minutes - workload(records).other_seconds - _COMPARING_SECONDS
         left = max(end - time.monotonic(), 1)
         settings, spent = _label(settings, lessons, stored, _TEACHERS_SHARE * left, cluster)
+        records = replace(records, seen=all_seen([records.seen, *map(seen_in_lesson, lessons)]))
         transfer = with_batch_sizes(settings, transfer_set(records, lessons, settings))
         # Labels that were stored count as time spent, so a second student trains as the first did.
         left = min(max(left - spent, (1 - _TEACHERS_SHARE) * left), end - time.monotonic())
@@ -92,18 +94,14 @@ def distill(settings: DistillSettings) -> Path:
             run, weights, start, records, plan, cluster, flags, transfer, None, report.begin
         )
         if saved:
-            _compare(run := saved, records, lessons, leaked)
+            _compare(run := saved, records, lessons)
             report.finish(run)
     return run.folder
 
 
 def _unfinished(settings: DistillSettings) -> dict[str, Any] | None:
-    """The settings of a run to resume. A folder in use is refused before the teacher's work."""
-    stored = earlier_settings(settings.output_dir, settings.overwrite)
-    if settings.output_dir is not None:
-        folder = Path(settings.output_dir)
-        may_go_on = settings.overwrite or not is_finished(folder) or (folder / STAGING).exists()
-        check_output_folder(folder, RUN_FILE, may_go_on)
+    inputs = [*teacher_names(settings), settings.model, settings.records]
+    stored = to_resume(settings.output_dir, settings.overwrite, inputs)
     if stored and ("teacher" not in stored or stored["minutes"] != (settings.minutes or MINUTES)):
         raise TfbertError(
             f"{settings.output_dir} holds a run without a teacher, or with other --minutes. "
@@ -120,7 +118,7 @@ def _records(settings: DistillSettings, teachers: Sequence[Teacher], start: Star
     )
     if settings.data is not None or settings.dataset is not None:
         named = replace(settings, model=reading.model, teacher_layers=None, init_checkpoint=None)
-        path = records_for(named)
+        path = records_for(named, [each.run for each in teachers])
     elif settings.records is not None:
         path = find_record_set(settings.records, "finetuning")
     elif own := [p for t in teachers if (p := records_of_run(t.run.settings, t.run.fingerprints))]:
@@ -211,9 +209,9 @@ def _planned(
     return with_steps(settings, steps), deadline
 
 
-def _compare(run: Run, records: RecordSet, lessons: Sequence[Lesson], leaked: list[str]) -> None:
+def _compare(run: Run, records: RecordSet, lessons: Sequence[Lesson]) -> None:
     """The model is saved by now, and no failure here may hide that."""
     try:
-        save_comparison(run, compare(run, records, lessons, leaked))
+        save_comparison(run, compare(run, records, lessons))
     except Exception as error:
         warn(f"The student could not be compared with its teacher ({reason(error)}). It is whole.")

@@ -24,10 +24,12 @@ def takes_urls(output: str) -> Callable[[Job], Job]:
         def on_copies(settings: Settings) -> Any:
             with local_copies():
                 own = dict(vars(settings))
-                own[output] = local_output(own[output], is_folder=output != "output_file")
+                own[output] = place = local_output(own[output], is_folder=output != "output_file")
                 result = job(replace(settings, **with_copies(own)))
-            is_copy = isinstance(result, Path) and as_url(url := shown(str(result)))
-            return url if is_copy else result
+            url = as_url(getattr(settings, output))
+            if url and isinstance(result, Path) and as_url(shown(str(result))):
+                return url + str(result).removeprefix(place)
+            return result
 
         return cast(Job, on_copies)
 

@@ -7,20 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.console import say
+from tfbert.datasets.seen import SeenTexts
 from tfbert.errors import TfbertError
 from tfbert.jobs.edge import takes_urls
 from tfbert.jobs.make_records import records_for, remade
 from tfbert.jobs.report import PendingReport
 from tfbert.records.record_set import RecordSet, find_record_set, open_record_set, own_vocabulary
 from tfbert.records.stored_rows import is_record_set, train_samples
-from tfbert.runs.claim import earlier_settings
+from tfbert.runs.claim import to_resume
+from tfbert.runs.seen import seen_by_start, without_trained
 from tfbert.runs.start import load_start, start_vocabulary
 from tfbert.settings.common import (
     AUTO,
     VocabularySettings,
     model_flags,
 )
-from tfbert.settings.training import FinetuneSettings, on_records, own_flags
+from tfbert.settings.training import FinetuneSettings, on_records, own_flags, recipe_of
 from tfbert.text.languages import needs_multilingual
 from tfbert.training import auto
 from tfbert.training.distribution.cluster import Cluster, joined
@@ -43,23 +45,22 @@ def finetune(settings: FinetuneSettings) -> Path:
 def train_run(settings: FinetuneSettings, with_report: bool) -> Path:
     began, minutes = time.monotonic(), None
     with joined() as cluster, ExitStack() as stack:
-        path = _records_path(settings)
+        folder, inputs = settings.output_dir, [settings.model, settings.records]
+        stored = to_resume(folder, settings.overwrite, inputs) if cluster.is_chief else None
+        stored, path = cluster.broadcast_json(stored), _records_path(settings)
         settings = on_records(settings, path)
         flags = own_flags(settings)
-        stored = (
-            earlier_settings(settings.output_dir, settings.overwrite) if cluster.is_chief else None
-        )
-        stored = cluster.broadcast_json(stored)
-
         if settings.model == AUTO:
             minutes = settings.minutes or auto.MINUTES
             records, is_multilingual = _records_for_auto(settings, path)
+            records = _scored(records, SeenTexts(), settings)
             choice = _chosen(settings, records, stored, cluster, began, is_multilingual)
         else:
             choice = auto.Choice(settings, load_start(settings))
             vocabulary = choice.start.bert.vocabulary
             records = open_record_set(path, vocabulary, "finetuning", model_flags(settings))
             records = records.with_flags(vars(settings))
+            records = _scored(records, seen_by_start(choice.start), settings)
         is_of_release_1 = stored and not stored.get("recipe")  # which took no head from a hub
         start = choice.start.for_tasks(() if is_of_release_1 else records.tasks)
         settings = with_recipe(choice.settings, start, records, stored)
@@ -76,6 +77,12 @@ def train_run(settings: FinetuneSettings, with_report: bool) -> Path:
         if saved and with_report:
             report.finish(run := saved)
     return run.folder
+
+
+def _scored(records: RecordSet, earlier: SeenTexts, settings: FinetuneSettings) -> RecordSet:
+    """Google's script scores every row of a dev file, and so do the figures that it published."""
+    keeps_copies = records.splits_by_row or recipe_of(settings) == "google"
+    return without_trained(records, earlier, keeps_copies)
 
 
 def _records_path(settings: FinetuneSettings) -> Path:

@@ -19,7 +19,7 @@ def load_encoder(model: str | Path) -> keras.Model:
     load_encoder("tiny")(load_tokenizer("tiny")(["My favourite tea."]))["pooled_output"]
     """
     with local_copies():
-        run, weights = open_model(local_model(model))
+        run, weights = open_model(local_model(model), embeds=False)
     if run.is_export:
         raise TfbertError(
             f"{run.name} is an ONNX export, which holds no Keras model. Name its run."

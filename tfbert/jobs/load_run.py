@@ -12,6 +12,7 @@ import pandas as pd
 
 from tfbert.buckets.copies import local_copies, local_model
 from tfbert.configs.export_names import MODEL_FILE
+from tfbert.configs.model import SentenceModel
 from tfbert.configs.weights import Weights, has_pooler
 from tfbert.console import counted
 from tfbert.errors import TfbertError, listing
@@ -130,10 +131,10 @@ class TrainedModel:
     ) -> Any:
         """An array of the encoder's float32 vector for each text or pair.
 
-        `pooling` is by default the run's, or a sentence-transformers model's own, with its
-        normalisation. "none" gives a list of DataFrames, each with a row for each token. `layers`
-        are counted from 0, or from -1 for the last, which is the default. The vectors of several
-        stand side by side.
+        `pooling` is by default the run's, or a sentence-transformers model's own, with its prompt
+        and normalisation. "none" gives a list of DataFrames, each with a row for each token.
+        `layers` are counted from 0, or from -1 for the last, which is the default. The vectors of
+        several stand side by side.
 
             model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
         """
@@ -165,7 +166,7 @@ class TrainedModel:
         frame, names = framed(data, columns(text) or own)
         if len(names) > 2:
             raise TfbertError(f"{run.name} cannot read {counted(len(names), 'text')} at once.")
-        parts = self._outputs(None, frame, names, Embedding(pooling, chosen))
+        parts = self._outputs(None, frame, names, Embedding(pooling, chosen), sentences)
         if pooling == "none":
             return [pd.DataFrame(vectors, tokens) for part in parts for vectors, tokens in part]
         nothing = np.zeros((0, run.model.encoder.hidden_size * len(chosen)), np.float32)
@@ -185,11 +186,13 @@ class TrainedModel:
         frame: pd.DataFrame,
         names: Sequence[str],
         embedding: Embedding | None = None,
+        sentences: SentenceModel | None = None,
     ) -> list[np.ndarray]:
         if (key := task.name if task else None) not in self._pipelines:
             self._pipelines[key] = pipeline_of(self._run, self._forward, task)
         has_words = bool(task and kind_of(task).READING.has_words)
-        chunks = ((None, texts) for texts in text_chunks(frame, names, has_words))
+        texts = text_chunks(frame, names, has_words)
+        chunks = ((None, sentences.prompted(each) if sentences else each) for each in texts)
         return [outputs for _, outputs in self._pipelines[key](chunks, embedding)]
 
 

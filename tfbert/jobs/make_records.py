@@ -11,6 +11,7 @@ from typing import Any
 from tfbert.console import say
 from tfbert.datasets.corpus import find_text_files
 from tfbert.datasets.rows import TaskRows, gather_rows, sparing
+from tfbert.datasets.seen import all_seen
 from tfbert.datasets.sources import Dataset
 from tfbert.datasets.task_file import choose_dataset, default_length, named_after
 from tfbert.errors import TfbertError
@@ -37,7 +38,9 @@ from tfbert.records.record_set import RECORDS_FOLDER, is_intact
 from tfbert.records.stored_rows import is_record_set, stored_rows
 from tfbert.records.window_writer import write_windows
 from tfbert.records.writer import write_task
+from tfbert.runs.folder import Run
 from tfbert.runs.limits import Limits, check_limits, check_nsp, start_limits
+from tfbert.runs.seen import seen_by
 from tfbert.runs.start import as_run, start_vocabulary
 from tfbert.settings.common import AUTO, VocabularySettings, given, model_flags
 from tfbert.settings.records import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings, truncation_of
@@ -62,9 +65,9 @@ def make_records(settings: MakeRecordsSettings) -> Path:
     return folder
 
 
-def records_for(settings: FinetuneSettings) -> Path:
+def records_for(settings: FinetuneSettings, teachers: Sequence[Run] = ()) -> Path:
     """The records of `finetune --data`. Where the same ones are there already, it takes those."""
-    return _once(_write(records_settings(settings), _cross_validates(settings)))
+    return _once(_write(records_settings(settings), _cross_validates(settings), teachers))
 
 
 def records_settings(settings: FinetuneSettings) -> MakeRecordsSettings:
@@ -104,7 +107,9 @@ def _cross_validates(settings: FinetuneSettings) -> bool:
     return fits and settings.head in (None, "linear") and not (run and run.tasks)
 
 
-def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path:
+def _write(
+    settings: MakeRecordsSettings, cross_validates: bool = False, teachers: Sequence[Run] = ()
+) -> Path:
     if is_record_set(settings.data):
         return _write_again(Path(str(settings.data)), settings)
     text_files = find_text_files(settings)
@@ -121,11 +126,13 @@ def _write(settings: MakeRecordsSettings, cross_validates: bool = False) -> Path
     check_inputs_stay(folder, RECORD_SET_FOLDER, [*text_files, *tables])
     if dataset.description:
         say(dataset.description)
-    tasks = gather_rows(dataset.sources, settings)
+    runs = [run for run in (as_run(settings.model), *teachers) if run]
+    tasks = gather_rows(dataset.sources, settings, all_seen(map(seen_by, runs)))
     if not settings.pretraining:
         pairs = zip(tasks, dataset.sources, strict=True)
         tasks = [sparing(rows, source, cross_validates) for rows, source in pairs]
-    return _store(folder, dataset, tasks, text_files, settings)
+    earlier = next((run for run in runs if not run.source), None)
+    return _store(folder, dataset, tasks, text_files, settings, earlier)
 
 
 def _write_again(records: Path, settings: MakeRecordsSettings) -> Path:
@@ -151,19 +158,16 @@ def _store(
     tasks: Sequence[TaskRows],
     text_files: Sequence[Path],
     settings: MakeRecordsSettings,
+    earlier: Run | None = None,
 ) -> Path:
     vocabulary = start_vocabulary(settings)
     if settings.model == AUTO and needs_multilingual(map(_first_texts, tasks), vocabulary):
         vocabulary = start_vocabulary(VocabularySettings(model=MULTILINGUAL_MINILM))
     limits = start_limits(settings, vocabulary)
-    length = settings.max_seq_length or MAX_SEQ_LENGTH
-    if not (settings.max_seq_length or settings.pretraining):  # a longer default, as far as it fits
-        length = default_length(dataset.sources)
-        length = max(MAX_SEQ_LENGTH, min(length, limits.positions if limits else length))
-    check_limits(limits, length)
+    layout = _layout(settings, dataset, limits, earlier).of(vocabulary)
+    check_limits(limits, layout.max_seq_length)
     if settings.pretraining and settings.next_sentence:
         check_nsp(limits, vocabulary, "For MLM alone, add")
-    layout = Layout(length, truncation_of(settings), settings.head_length).of(vocabulary)
 
     with whole_folder(folder, RECORD_SET_FOLDER, settings.overwrite) as partial:
         if settings.pretraining:
@@ -187,6 +191,28 @@ def _store(
 
     print_counts(manifest)
     return folder
+
+
+def _layout(
+    settings: MakeRecordsSettings, dataset: Dataset, limits: Limits | None, earlier: Run | None
+) -> Layout:
+    """What no flag sets is as in the earlier run, or else is the default."""
+    length = MAX_SEQ_LENGTH if settings.pretraining else default_length(dataset.sources)
+    truncation, head_length = truncation_of(settings), settings.head_length
+    if earlier:
+        # A run that has never read passages is no guide to their length.
+        usual = (kind_of(task).READING.max_seq_length for task in earlier.tasks)
+        is_guide = length <= max(usual, default=MAX_SEQ_LENGTH)
+        length = max(earlier.layout.max_seq_length, 0 if is_guide else length)
+        if (
+            earlier.tasks
+            and not (settings.pretraining or settings.truncation)
+            and head_length is None
+        ):
+            truncation, head_length = earlier.layout.truncation, earlier.layout.head_length
+    if limits and (earlier or length > MAX_SEQ_LENGTH):
+        length = min(length, limits.positions)
+    return Layout(settings.max_seq_length or length, truncation, head_length)
 
 
 def _first_texts(rows: TaskRows) -> list[str]:

@@ -2,12 +2,14 @@
 
 import shlex
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from tfbert.console import say
 from tfbert.jobs.edge import takes_urls
 from tfbert.jobs.report import PendingReport
 from tfbert.records.record_set import find_record_set, open_record_set
+from tfbert.runs.seen import seen_by_start
 from tfbert.runs.start import load_start
 from tfbert.settings.common import model_flags
 from tfbert.settings.training import PretrainSettings
@@ -31,6 +33,7 @@ def pretrain(settings: PretrainSettings) -> Path:
         path = find_record_set(settings.records, "pretraining")
         start = load_start(settings)
         records = open_record_set(path, start.bert.vocabulary, "pretraining", model_flags(settings))
+        records = replace(records, seen=seen_by_start(start))
         model, weights = pretraining_model(settings, start, records)
         plan = pretraining_plan(settings, model, records)
         run = stack.enter_context(running(start, records, model, weights, plan, cluster))

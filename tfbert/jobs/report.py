@@ -9,6 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
@@ -94,7 +95,9 @@ def _make_report(
                 if begun and task.name in begun:
                     table = begun[task.name].result()
                 else:
-                    table = fit_baselines(task, records(), outputs.get(CROSS_VALIDATION))
+                    table = fit_baselines(
+                        task, _as_scored(records(), task, outputs), outputs.get(CROSS_VALIDATION)
+                    )
                 save_baselines(run, task, table)
             except Exception as error:  # BERT's own scores are still worth a report
                 warn(
@@ -105,6 +108,17 @@ def _make_report(
     for message in results.warnings:
         say(f"Mind the data. {message}")
     say(f"Report: {run.folder / REPORT_FILE}")
+
+
+def _as_scored(
+    records: "RecordSet", task: Task, outputs: Mapping[str, pd.DataFrame]
+) -> "RecordSet":
+    """Without the rows that the run left out of its scores."""
+    for split in ("dev", "test"):
+        scored = outputs[split]["row"] if split in outputs else ()
+        rows = records.rows(split, task)["row"]
+        records = records.only(split, task, np.flatnonzero(rows.isin(scored)))
+    return records
 
 
 def _own_records(run: Run, given: str | Path | None) -> "RecordSet":

@@ -22,7 +22,9 @@ def answers(
         if kind.probabilities is None:
             lacks = "has thresholds of its own" if kind.ranked else "gives no probabilities"
             raise TfbertError(f"The task {task.name} {lacks}, so drop --min_confidence.")
-        confidence = kind.probabilities(outputs).max(axis=1)
+        confidence = kind.probabilities(outputs)[
+            np.arange(len(outputs)), kind.decide(task, outputs)
+        ]
         abstained = (confidence < min_confidence).tolist()
         given = zip(columns["prediction"], abstained, strict=True)
         columns["prediction"] = [None if unsure else answer for answer, unsure in given]

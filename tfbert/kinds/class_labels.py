@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.console import counted
-from tfbert.errors import listing
+from tfbert.errors import TfbertError, listing
 from tfbert.labels import NO_VALUE, Where, are_numbers, as_number, missing_label_flag
 from tfbert.tasks import Task
 
@@ -38,6 +38,14 @@ def distinct_classes(names: Iterable[str]) -> tuple[str, ...]:
     if are_numbers(classes):
         classes.sort(key=lambda name: as_number(name) or 0)
     return tuple(classes)
+
+
+def check_count(task: Task, count: int, most: int, noun: str) -> None:
+    if count > most:
+        raise TfbertError(
+            f"{task.label[:60]!r} has {count:,} different {noun}, and the limit is {most:,}. "
+            "Check --label and --kind, or merge the rarest."
+        )
 
 
 def class_indices(classes: Sequence[str], names: Iterable[str]) -> dict[str, int | None]:

@@ -13,7 +13,9 @@ _THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _MOST_FACTOR = 20
 
 
-def logit_factor(labels: np.ndarray, logits: np.ndarray) -> float:
+def logit_factor(
+    labels: np.ndarray, logits: np.ndarray, weights: np.ndarray | None = None
+) -> float:
     """One over the temperature that gives the lowest loss (Guo et al., 2017)."""
     logits = logits.astype(np.float64)
     true = logits[np.arange(len(labels)), labels]
@@ -23,7 +25,8 @@ def logit_factor(labels: np.ndarray, logits: np.ndarray) -> float:
 
     def loss(log_factor: float) -> float:
         factor = np.exp(log_factor)
-        return float(np.mean(special.logsumexp(factor * logits, axis=1) - factor * target))
+        losses = special.logsumexp(factor * logits, axis=1) - factor * target
+        return float(np.average(losses, weights=weights))
 
     bound = np.log(_MOST_FACTOR)
     return float(np.exp(optimize.minimize_scalar(loss, bounds=(-bound, bound)).x))

@@ -4,16 +4,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from tfbert.errors import TfbertError
 from tfbert.kinds import KINDS
+from tfbert.kinds.tagging.schemes import OUTSIDE
 from tfbert.settings.choices import KindName
 from tfbert.settings.columns import columns
 from tfbert.tables import conll, squad
-from tfbert.tables.cells import as_text, structured
+from tfbert.tables.cells import CellError, as_text, structured
 from tfbert.tables.reading import source_of
 from tfbert.tables.table import Table
 from tfbert.tasks import Task
 
-_ROWS_TO_SEE = 200
+_ROWS_TO_SEE, _FEW_TAGS = 200, 50
+_SHARE_OF_SLIPS = 0.05  # of rows, in which a label may stand twice by mistake
 
 
 def implied_kind(keys: Mapping[str, Any], data: object) -> KindName | None:
@@ -34,11 +37,16 @@ def kind_of_lists(table: Table, task: Task) -> KindName | None:
     text, label = table.index(task.text[0]), table.index(task.label)
     seen: list[tuple[Any, list[Any]]] = []
     has_several = False
-    for number, (_, row) in enumerate(table.rows()):
-        if isinstance(value := structured(row[label]), list):
+    for number, (place, row) in enumerate(table.rows()):
+        try:
+            value = structured(row[label])
+            words = structured(row[text]) if isinstance(value, list) else None
+        except CellError as error:
+            raise TfbertError(f"{table.place(place)} {error}. Flatten it.") from None
+        if isinstance(value, list):
             is_several = len(value) > 1 or _has_spans(value)
             if value and (len(seen) < _ROWS_TO_SEE or is_several):
-                seen.append((structured(row[text]), value))
+                seen.append((words, value))
             has_several |= is_several
         elif table.holds_only_text and as_text(value).strip():
             return None  # among other words, one such as [0, 5] is a class's name
@@ -46,13 +54,21 @@ def kind_of_lists(table: Table, task: Task) -> KindName | None:
             break
     if not has_several:
         return None
-    # Tags come one for each word and, unlike a text's labels, they repeat.
+    are_tags = any(_has_spans(tags) for _, tags in seen) or _are_tags(seen)
+    return "tagging" if are_tags and len(task.text) == 1 else "multilabel"
+
+
+def _are_tags(seen: Sequence[tuple[Any, list[Any]]]) -> bool:
+    """Tags come one for each word, from a small set. Unlike a text's labels, they repeat."""
+    rows = [list(map(str, tags)) for _, tags in seen]
     fits = [len(_words(text)) == len(tags) for text, tags in seen]
-    repeat = any(len(set(map(str, tags))) < len(tags) for _, tags in seen)
+    every = [tag for tags in rows for tag in tags]
+    if len(set(every)) > max(len(every) / 2, _FEW_TAGS):
+        return False
+    repeats = sum(len(set(tags)) < len(tags) for tags in rows)
+    repeat = repeats > (0 if OUTSIDE in every else _SHARE_OF_SLIPS * len(rows))
     are_lists = all(isinstance(text, list) for text, _ in seen)
-    are_tags = (repeat and 2 * sum(fits) > len(fits)) or (are_lists and all(fits))
-    has_spans = any(_has_spans(tags) for _, tags in seen)
-    return "tagging" if (are_tags or has_spans) and len(task.text) == 1 else "multilabel"
+    return (repeat and 2 * sum(fits) > len(fits)) or (are_lists and all(fits))
 
 
 def _has_spans(items: Sequence[Any]) -> bool:

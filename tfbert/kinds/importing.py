@@ -41,7 +41,9 @@ def imported_task(fields: Mapping[str, Any], outputs: int) -> tuple[Task, list[i
     elif fields.get("problem_type") == "regression":
         return None
     else:
-        task = replace(_task("classification"), classes=names)
+        own = fields.get("thresholds") or {}
+        thresholds = tuple(own[name] for name in names) if own.keys() == set(names) else ()
+        task = replace(_task("classification"), classes=names, thresholds=thresholds)
     is_cross_encoder = any(key in fields for key in _OF_CROSS_ENCODERS)
     has_pairs = is_cross_encoder or "entailment" in map(str.lower, names)
     return replace(task, text=TEXT_COLUMNS if has_pairs else task.text), order

@@ -58,6 +58,7 @@ class Reading:
     side_columns: Sequence[str] = ()  # which belong to the label, where a table has them
     # From a task, a row's texts, and its label's and side columns' cells. It may raise `CellError`.
     label: Callable[[Task, Sequence[str], Sequence[Any]], LabelCell] | None = None
+    unlabelled_hint: str = ""  # follows the count of rows without a label
     has_words: bool = False  # a text may be a list of words
     grouped_by: slice | None = None  # rows that share these texts stay in one split; None is all
     keys: Sequence[str] = ()  # those of `KIND_KEYS` that it has
@@ -199,8 +200,12 @@ class Kind(Protocol):
     def prior_shift(self) -> PriorShift | None: ...
 
     @property
-    def output_factor(self) -> Callable[[np.ndarray, np.ndarray], float] | None:
-        """From unseen labels and their outputs: what calibrates those when it multiplies them."""
+    def balanced(self) -> Callable[[Task, np.ndarray, np.ndarray, np.ndarray], Task] | None:
+        """From what `prior_shift` takes: the task with any thresholds that favour rare classes."""
+
+    @property
+    def output_factor(self) -> Callable[..., float] | None:
+        """From unseen labels, their outputs and any weights: the factor that calibrates those."""
 
     # Answers and scores
 
@@ -235,8 +240,8 @@ class Kind(Protocol):
     def from_sums(self, sums: np.ndarray) -> dict[str, np.ndarray]:
         """Each metric for each row of summed tallies."""
 
-    def loss(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
-        """The plain mean loss, for the curves."""
+    def losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Each example's plain loss or, beside their sum, the count of its several."""
 
     def normalized(self, value: Any) -> Any:
         """The task's own metric on a scale of 0 to 1, for the overall score."""

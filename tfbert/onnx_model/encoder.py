@@ -43,15 +43,22 @@ class OnnxEncoder:
         def dense(x: Value, part: str) -> Value:
             return self.dense(x, f"{scope}/{part}", not only_first)
 
+        def with_residual(x: Value, part: str, rest: Value) -> Value:
+            kernel, bias = (
+                self._graph.weights[f"{scope}/{part}/kernel"],
+                self._graph.weights.get(f"{scope}/{part}/bias"),
+            )
+            return self._graph.product_plus(x, kernel, not only_first, bias, rest)
+
         is_local = bool((index or 0) % config.global_every)
         attention = self._attention_of_first if only_first else self._attention
         context = attention(normed(x, "attention"), f"{scope}/attention/self", is_local)
         x = self._first(x) if only_first else x
-        x = normed(op("Add", dense(context, "attention/output/dense"), x), "attention/output")
+        x = normed(with_residual(context, "attention/output/dense", x), "attention/output")
         read = normed(x, "intermediate")
         inner = self.activation(dense(read, "intermediate/dense"), config.hidden_act)
         inner = op("Mul", inner, dense(read, "intermediate/gate")) if config.gated else inner
-        return normed(normed(op("Add", dense(inner, "output/dense"), x), "output"), "final")
+        return normed(normed(with_residual(inner, "output/dense", x), "output"), "final")
 
     def mean(self, x: Value) -> Value:
         shares = self._op("Div", self._mask, self._op("ReduceSum", self._mask, [1]))
@@ -64,20 +71,23 @@ class OnnxEncoder:
         return self._op("Relu" if config.pooler == "relu" else "Tanh", x)
 
     def dense(self, x: Value, scope: str, is_per_token: bool, factor: float = 1) -> Value:
-        weights = self._graph.weights
-        x = self._graph.product(x, factor * weights[f"{scope}/kernel"], is_per_token)
-        bias = weights.get(f"{scope}/bias")
-        return x if bias is None else self._op("Add", x, factor * bias)
+        kernel, bias = (
+            self._graph.weights[f"{scope}/kernel"],
+            self._graph.weights.get(f"{scope}/bias"),
+        )
+        bias = None if bias is None else factor * bias
+        return self._graph.product(x, factor * kernel, is_per_token, bias)
 
     def activation(self, x: Value, kind: Activation) -> Value:
         if kind == "relu":
-            return self._op("Relu", x)
-        return self._op("Gelu", x, approximate="tanh" if kind == "gelu_tanh" else "none")
+            return self._graph.activation("Relu", x)
+        approximate = "tanh" if kind == "gelu_tanh" else "none"
+        return self._graph.activation("Gelu", x, approximate=approximate)
 
     def _norm(self, x: Value, scope: str) -> Value:
         gamma = self._graph.weights[f"{scope}/LayerNorm/gamma"]
         beta = self._graph.weights.get(f"{scope}/LayerNorm/beta", 0 * gamma)
-        return self._op("LayerNormalization", x, gamma, beta, epsilon=self._config.layer_norm_eps)
+        return self._graph.norm(x, gamma, beta, self._config.layer_norm_eps)
 
     def _first(self, x: Value, axis: int = 1) -> Value:
         return self._op("Slice", x, [0], [1], [axis])

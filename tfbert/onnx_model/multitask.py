@@ -12,12 +12,22 @@ from tfbert.onnx_model.encoder import OnnxEncoder
 _MOST_BYTES = 2**31 - 2**24  # of a protocol buffer
 
 
+def file_size(weights: Weights, is_int8: bool) -> int:
+    """About."""
+    return sum(each.size for each in weights.values()) * (1 if is_int8 else 4)
+
+
+def fits_onnx(weights: Weights, is_int8: bool = False) -> bool:
+    return file_size(weights, is_int8) <= _MOST_BYTES
+
+
 def onnx_bytes(
     model: ModelConfig, weights: Weights, is_int8: bool = False, normalizes: bool = False
 ) -> bytes:
     """`normalizes` gives the embedding of a model without heads the length 1."""
-    if sum(each.size for each in weights.values()) * (1 if is_int8 else 4) > _MOST_BYTES:
-        raise TfbertError("An ONNX file holds at most 2 GB, so this model needs --quantize int8.")
+    if not fits_onnx(weights, is_int8):
+        cure = "another --format" if is_int8 else "--quantize int8"
+        raise TfbertError(f"An ONNX file holds at most 2 GB, so this model needs {cure}.")
     graph, config = Builder(weights, is_int8), model.encoder
     encoder = OnnxEncoder(graph, config)
     has_own_blocks = model.head_kind == "bert" and bool(model.heads)

@@ -9,7 +9,7 @@ import tokenizers
 
 from tfbert.files import read_json
 from tfbert.pretrained.bert import no_vocabulary
-from tfbert.pretrained.hub_files import AbsentError, first_file, optional_file, optional_json
+from tfbert.pretrained.hub_files import first_file, tokenizer_file, tokenizer_json
 from tfbert.pretrained.huggingface import load_config
 from tfbert.text.tokenizer_file import is_wordpiece, unfollowable
 from tfbert.text.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary, from_tokenizer_fields
@@ -37,24 +37,21 @@ def load_plain_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary
 
 
 def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
-    options = optional_json(source, "tokenizer_config.json")
+    options = tokenizer_json(source, "tokenizer_config.json")
     name = options.get("tokenizer_class")
-    name = name or optional_json(source, "config.json").get("tokenizer_class")
+    name = name or tokenizer_json(source, "config.json").get("tokenizer_class")
     kind = (name or "").removesuffix("Fast").removesuffix("Tokenizer")
     if kind in _OWN_CODE or "AutoTokenizer" in str(options.get("auto_map", "")):
         raise unfollowable(source, f"{name} finds its words with code of its own")
     if options.get("do_basic_tokenize") is False or options.get("never_split"):
         raise unfollowable(source, "it has `never_split`, or no `do_basic_tokenize`")
 
-    try:
-        path = first_file(source, TOKENIZER_FILE, VOCAB_FILE, "vocab.json")
-    except AbsentError as error:
-        if optional_file(source, "sentencepiece.bpe.model"):
-            raise unfollowable(source, "it has only SentencePiece's file") from error
-        if error.is_unreachable:
-            raise
+    files = (tokenizer_file(source, each) for each in (TOKENIZER_FILE, VOCAB_FILE, "vocab.json"))
+    if (path := next(filter(None, files), None)) is None:
+        if tokenizer_file(source, "sentencepiece.bpe.model"):
+            raise unfollowable(source, "it has only SentencePiece's file")
         load_config(source)  # says so if the reason is that this is no BERT
-        raise no_vocabulary(source) from error
+        raise no_vocabulary(source)
     lower = options.get("do_lower_case") if do_lower_case is None else do_lower_case
     if path.name == TOKENIZER_FILE:
         fields = read_json(path)
@@ -79,7 +76,7 @@ def load_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
         return plain
     # A vocab.txt may repeat a token, which a tokenizer.json cannot show.
     has_gaps = vocabulary.spec is None and "" in vocabulary.tokens
-    text_file = optional_file(source, VOCAB_FILE) if has_gaps else None
+    text_file = tokenizer_file(source, VOCAB_FILE) if has_gaps else None
     return read_vocabulary(text_file, vocabulary.do_lower_case) if text_file else vocabulary
 
 
@@ -97,13 +94,13 @@ def _added_tokens(
     source: str, options: Mapping[str, Any], fields: Mapping[str, Any]
 ) -> list[dict[str, Any]]:
     """Those of the tokenizer's own file, and any more that two other files list."""
-    markers = optional_json(source, "special_tokens_map.json") | dict(options)
+    markers = tokenizer_json(source, "special_tokens_map.json") | dict(options)
     special = {t for t in markers.get("additional_special_tokens") or () if isinstance(t, str)}
     vocab = (fields.get("model") or {}).get("vocab")
     ids = {token: vocab[token] for token in special if isinstance(vocab, dict) and token in vocab}
     found = {
         index: {"content": token, "normalized": token not in special, "special": token in special}
-        for token, index in (ids | optional_json(source, "added_tokens.json")).items()
+        for token, index in (ids | tokenizer_json(source, "added_tokens.json")).items()
     }
     found |= {int(n): token for n, token in (options.get("added_tokens_decoder") or {}).items()}
     found |= {token["id"]: token for token in fields.get("added_tokens") or ()}

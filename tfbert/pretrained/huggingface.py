@@ -15,7 +15,7 @@ from tfbert.files import read_json
 from tfbert.pretrained import checkpoint
 from tfbert.pretrained.bert import Found, damaged
 from tfbert.pretrained.families import family_of
-from tfbert.pretrained.hub_files import first_file, optional_file, optional_json
+from tfbert.pretrained.hub_files import find_file, first_file, optional_json, tokenizer_json
 from tfbert.pretrained.torch_file import read_torch_file
 from tfbert.settings.choices import Pooling
 
@@ -64,25 +64,40 @@ def load_config(source: str) -> BertConfig:
 
 def load_max_length(source: str) -> int | None:
     """How many tokens the model's own tokenizer keeps."""
-    options = optional_json(source, "tokenizer_config.json")
+    options = tokenizer_json(source, "tokenizer_config.json")
     length = options.get("model_max_length", options.get("max_len"))
     return int(length) if isinstance(length, int | float) else None
 
 
 def load_sentence_model(source: str) -> SentenceModel | None:
-    path = optional_file(source, "modules.json")
+    path = find_file(source, "modules.json")
     try:
         modules = json.loads(path.read_bytes()) if path else []
         steps = {each["type"].rpartition(".")[2]: each["path"] for each in modules}
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(path, error) from error
     if not (options := optional_json(source, f"{steps.get('Pooling', '1_Pooling')}/config.json")):
         return None
     named = [k.removeprefix("pooling_mode_") for k, v in options.items() if v and "_mode_" in k]
     mode = " and ".join(named or np.ravel(options.get("pooling_mode", ())))
+    own = optional_json(source, "config_sentence_transformers.json")
+    prompt = _default_prompt(source, own)
     lacking = [
         f"a {step} layer" for step in steps if step not in ("Transformer", "Pooling", "Normalize")
     ]
     lacking += [] if mode in _POOLINGS else [f"the pooling {mode}"]
+    lacking += ["a `truncate_dim`"] if own.get("truncate_dim") else []
+    if prompt and not options.get("include_prompt", True):
+        lacking.append("a pooling that skips its prompt")
     length = optional_json(source, "sentence_bert_config.json").get("max_seq_length")
-    return SentenceModel(_POOLINGS.get(mode), "Normalize" in steps, length, " and ".join(lacking))
+    return SentenceModel(
+        _POOLINGS.get(mode), "Normalize" in steps, length, " and ".join(lacking), prompt
+    )
+
+
+def _default_prompt(source: str, fields: dict[str, Any]) -> str:
+    if (name := fields.get("default_prompt_name")) is None:
+        return ""
+    if not isinstance(prompt := (fields.get("prompts") or {}).get(name), str):
+        raise TfbertError(f"{source} has no prompt {name!r}, which it names as its default.")
+    return prompt

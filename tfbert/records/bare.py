@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfbert.datasets.splits import group_copies
+from tfbert.datasets.splits import copy_keys
 from tfbert.errors import TfbertError
 from tfbert.files import matching
 from tfbert.kinds import kind_of
@@ -96,4 +96,4 @@ def spell_out(
             for row, keep in zip(ids, is_text & (segments == segment), strict=True):
                 column.append(spelled(vocabulary, row[keep].tolist()))
     named = dict(zip(TEXT_COLUMNS, texts, strict=False))
-    return pd.DataFrame({"row": indices + 1, **named, "group": group_copies(texts)})
+    return pd.DataFrame({"row": indices + 1, **named, "group": copy_keys(texts)})

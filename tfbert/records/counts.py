@@ -33,9 +33,10 @@ def print_counts(manifest: Manifest) -> None:
                 say(f"{task.name} has an empty {split} split, so it will not {loss}.")
             if leaked := splits[split].leaked:
                 tell = warn if leaked > _NOTABLE_LEAK * rows[split] else say
+                effect = "flatters" if manifest.split_by == "row" else "finetune leaves out of"
                 tell(
                     f"{task.name}: train holds a copy of {counted(leaked, f'{split} row')} "
-                    f"of {rows[split]:,}, which flatters the {split} score."
+                    f"of {rows[split]:,}, which {effect} the {split} score."
                 )
         if manifest.pretraining and manifest.pretraining.next_sentence:
             _print_random_share(entry, manifest.pretraining)

@@ -3,7 +3,7 @@
 import hashlib
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 from pyarrow.dataset import dataset
 
 from tfbert.console import say
+from tfbert.datasets.seen import SeenTexts
 from tfbert.errors import TfbertError
 from tfbert.files import sha256, slug
 from tfbert.kinds import kind_of
@@ -46,6 +47,11 @@ class RecordSet:
     fingerprint: str
     has_manifest: bool
     warnings: tuple[str, ...] = ()  # what make_records said of the data
+    splits_by_row: bool = False  # so dev and test hold copies of train rows on purpose
+    chosen: Mapping[tuple[str, str], np.ndarray] = field(default_factory=dict)  # see `only`
+    # Those of the models that a run starts from or learns from, and then with these records' own.
+    seen_before: SeenTexts = field(default_factory=SeenTexts)
+    seen: SeenTexts = field(default_factory=SeenTexts)
 
     @property
     def pools(self) -> bool:
@@ -57,12 +63,16 @@ class RecordSet:
 
     def rows(self, split: str, task: Task, only: np.ndarray | None = None) -> pd.DataFrame:
         """The `row`, `text` (and `text_b`) and `group` of copies of each example, or of some."""
+        places, chosen = only, self.chosen.get((split, task.name))
+        if chosen is not None:
+            places = chosen if only is None else chosen[only]
         if self.has_manifest:
             table = dataset(self.path / task.name / f"{split}.parquet")
-            return (table.to_table() if only is None else table.take(only)).to_pandas()
+            return (table.to_table() if places is None else table.take(places)).to_pandas()
         records = self.splits[split][task.name]
         only = np.arange(len(records)) if only is None else only
-        return bare.spell_out(records, only, self.vocabulary, len(task.text))
+        rows = bare.spell_out(records, only, self.vocabulary, len(task.text))
+        return rows if places is None else rows.assign(row=places + 1)
 
     def labels(self, split: str, task: Task) -> np.ndarray:
         """Each example's. Where an example has several records, those do not hold it."""
@@ -71,7 +81,24 @@ class RecordSet:
         if not self.has_manifest:
             return objects(())
         table = dataset(self.path / task.name / f"{split}.parquet").to_table(["label"])
-        return objects(table["label"].to_pylist())
+        return objects(table["label"].to_pylist())[self.chosen.get((split, task.name), slice(None))]
+
+    def only(self, split: str, task: Task, examples: np.ndarray) -> "RecordSet":
+        """The same, but that a dev or test split has just these of its examples, in order."""
+        if len(examples) == len(self.labels(split, task)):
+            return self
+        records, key = self.splits[split][task.name], (split, task.name)
+        # Scoring cuts an example's windows from its text again, and only counts these.
+        if not kind_of(task).windowing or not len(examples):
+            records = replace(
+                records, places=records.places[examples], labels=records.labels[examples]
+            )
+        chosen = {
+            **self.chosen,
+            key: self.chosen[key][examples] if key in self.chosen else examples,
+        }
+        splits = self.splits | {split: self.splits[split] | {task.name: records}}
+        return replace(self, splits=splits, chosen=chosen)
 
     def with_flags(self, flags: Mapping[str, Any]) -> "RecordSet":
         """The same records, whose tasks have the keys that a job's flags set."""
@@ -167,6 +194,7 @@ def open_record_set(
         fingerprint=sha256(path / MANIFEST_FILE),
         has_manifest=True,
         warnings=manifest.warnings,
+        splits_by_row=manifest.split_by == "row",
     )
 
 

@@ -87,8 +87,8 @@ def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarr
     kind = kind_of(task)
     if kind.probabilities is None:
         return None
-    is_right = kind.decide(task, scored.outputs) == scored.labels
-    return kind.probabilities(scored.outputs).max(axis=1), is_right
+    given = kind.decide(task, scored.outputs)
+    return kind.probabilities(scored.outputs)[np.arange(len(given)), given], given == scored.labels
 
 
 def verdict(findings: Findings) -> str:

@@ -13,7 +13,7 @@ from tfbert.serving.pipeline import Forward, Pipeline
 from tfbert.tasks import Task, Texts
 from tfbert.text.subwords import plain_tokenizer
 
-_AT_ONCE = 512
+_AT_ONCE, _BATCH = 512, 128
 
 
 def forward_of(run: Run, weights: Weights, batch_size: int, graph: bytes | None = None) -> Forward:
@@ -26,6 +26,16 @@ def forward_of(run: Run, weights: Weights, batch_size: int, graph: bytes | None 
     from tfbert.runs.models import inference_model
 
     return Predictor(inference_model(run, weights), batch_size)
+
+
+def float32_forward(run: Run, weights: Weights) -> Forward:
+    """On the CPU: by ONNX Runtime or, for a model too large for its file, by Keras."""
+    from tfbert.onnx_model.multitask import fits_onnx, onnx_bytes
+    from tfbert.serving.session import Session
+
+    if fits_onnx(weights):
+        return Session(onnx_bytes(run.model, weights), run.model, run.layout)
+    return forward_of(run, weights, _BATCH)
 
 
 def pipeline_of(run: Run, forward: Forward, task: Task | None, is_quiet: bool = False) -> Pipeline:

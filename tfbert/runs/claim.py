@@ -13,6 +13,7 @@ from tfbert.folders import (
     check_output_folder,
     finish_replacing,
     is_ours,
+    is_replacing,
     new_staging,
     put_in_place,
 )
@@ -63,11 +64,19 @@ def claimed(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[Run]:
         yield run
 
 
-def earlier_settings(folder: str | Path | None, overwrite: bool) -> dict[str, Any] | None:
-    """Those of any run that a command with this --output_dir would resume, or be refused for."""
-    if folder is None or overwrite:
+def to_resume(
+    folder: str | Path | None, overwrite: bool, inputs: Iterable[object]
+) -> dict[str, Any] | None:
+    """The settings of any unfinished run there. A folder in use is refused now, before any work."""
+    if folder is None:
         return None
-    places = (each for each in (Path(folder, STAGING), Path(folder)) if is_ours(each / RUN_FILE))
+    folder = Path(folder)
+    may_go_on = not is_finished(folder) or is_replacing(folder)
+    check_output_folder(folder, RUN_FILE, overwrite or may_go_on)
+    if overwrite:
+        check_inputs_stay(folder, RUN_FOLDER, inputs)
+        return None
+    places = (each for each in (folder / STAGING, folder) if is_ours(each / RUN_FILE))
     return next((read_description(each).settings for each in places), None)
 
 

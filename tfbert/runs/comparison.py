@@ -42,7 +42,7 @@ class StudentComparison:
     texts: dict[str, TextCounts]  # by task, like the next two
     systems: dict[str, list[System]]  # the teachers, the student, and the student in int8
     baseline_costs: dict[str, System]  # without scores, which come with the baselines
-    leaks: list[str]
+    leaks: tuple[str, ...] = ()  # of a student of release 2, which was scored on trained rows
 
 
 def save_comparison(run: Run, comparison: StudentComparison) -> None:

@@ -1,6 +1,6 @@
 """An ONNX export as a run, which can answer but has no weights to give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfbert.configs.export_names import EXPORT_FILE, MODEL_FILE, VERSION
@@ -23,6 +23,7 @@ class _ExportFile:
     layout: Layout
     clean: Clean
     checksums: dict[str, str]
+    prompt: str = field(default="", metadata={"since": 3})
 
 
 def is_onnx_export(folder: str | Path) -> bool:
@@ -47,7 +48,7 @@ def read_export(folder: Path) -> Run:
         settings={},
         fingerprints={},
         checksums=stored.checksums,
-        sentence_model=SentenceModel(stored.model.pooling),
+        sentence_model=SentenceModel(stored.model.pooling, prompt=stored.prompt),
         is_export=True,
         export_clean=stored.clean,
     )

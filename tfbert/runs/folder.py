@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save
 
 from tfbert.configs.model import ModelConfig, SentenceModel
 from tfbert.configs.weights import Weights
-from tfbert.errors import TfbertError, listing
+from tfbert.errors import TfbertError, listing, redacted
 from tfbert.files import sha256
 from tfbert.folders import STAGING, FolderFormat
 from tfbert.outputs import whole_file
@@ -31,6 +31,7 @@ METRICS_FILE = "metrics.json"
 DETAILS_FILE = "details.json"
 COMPARISON_FILE = "comparison.json"
 HISTORY_FILE = "history.json"
+SEEN_FILE = "seen.parquet"
 OUTPUTS_FOLDER = "outputs"
 REPORT_FILE = "report.html"
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -39,7 +40,7 @@ TENSORBOARD_FOLDER = "tensorboard"
 BASELINES_CACHE_VARIABLE = "_TFBERT_BASELINES"
 OWN_EVENTS = "events.out.tfevents.*.tfbert"
 BASELINES_TABLE, CROSS_VALIDATION, SUSPECTS = "baselines", "cross-validation", "suspects"
-_FORMAT, _VERSION = "run", 2
+_FORMAT, _VERSION = "run", 3
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Run:
 
     @property
     def name(self) -> str:
-        return shown(self.source or str(self.folder))
+        return redacted(shown(self.source or str(self.folder)))
 
     def task(self, name: str | None) -> Task:
         """The named task, or the only one."""
@@ -125,7 +126,7 @@ def _names(folder: Path) -> list[str | Path]:
     return [
         vocabulary_file(folder).name,
         *(WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
-        *(COMPARISON_FILE, CHECKPOINT_FILE),
+        *(COMPARISON_FILE, CHECKPOINT_FILE, SEEN_FILE),
         *(path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern)),
     ]
 
@@ -149,6 +150,11 @@ def save_run(run: Run) -> None:
 
 def is_finished(folder: Path) -> bool:
     return (folder / METRICS_FILE).exists() and not (folder / CHECKPOINT_FILE).exists()
+
+
+def is_saved(run: Run) -> bool:
+    """All but its report."""
+    return WEIGHTS_FILE in run.checksums and (run.folder / METRICS_FILE).exists()
 
 
 def mark_finished(run: Run) -> None:

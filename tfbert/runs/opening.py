@@ -28,11 +28,12 @@ def as_finished_run(model: str | Path) -> Run | None:
     return read_run(Path(model)) if is_absent or Path(model, RUN_FILE).is_file() else None
 
 
-def open_model(model: str | Path) -> tuple[Run, Weights]:
+def open_model(model: str | Path, embeds: bool = True) -> tuple[Run, Weights]:
+    """A model that `embeds` comes with any steps that sentence-transformers has for it."""
     if run := as_finished_run(model):
         return run, {} if run.is_export else read_weights(run)
     start = load_start(ModelSettings(model=model))
-    bert, own = start.bert, start.sentence_model
+    bert, own = start.bert, start.sentence_model() if embeds else None
     if start.run:
         return start.run, {**bert.weights, **start.head_weights}
     layout = _layout(bert.vocabulary, bert.config.max_position_embeddings, own)

@@ -21,7 +21,7 @@ from tfbert.configs.weights import (
     new_weights,
 )
 from tfbert.console import say
-from tfbert.errors import TfbertError
+from tfbert.errors import TfbertError, redacted
 from tfbert.kinds import kind_of
 from tfbert.pretrained import checkpoint, huggingface
 from tfbert.pretrained.bert import Pretrained, assemble, check_vocabulary_fits
@@ -48,8 +48,12 @@ class Start:
     bert: Pretrained
     run: Run | None = None
     head_weights: Weights = field(default_factory=dict)  # the run's
-    sentence_model: SentenceModel | None = None
+    hub_name: str | None = None  # of a model that may be one of sentence-transformers'
     commit: str | None = None  # of a hub's model
+
+    def sentence_model(self) -> SentenceModel | None:
+        """Only embeddings need its files, so training does not fail for them."""
+        return huggingface.load_sentence_model(self.hub_name) if self.hub_name else None
 
     def for_tasks(self, tasks: Sequence[Task]) -> "Start":
         """A hub's head has no task name. It serves the first task that shares answers with it."""
@@ -69,7 +73,7 @@ class Start:
     @property
     def short_name(self) -> str:
         """For a folder's name. A handle ends in its version, which says little."""
-        path = re.sub(r"/\d+/?$", "", self.name) if "://" in self.name else self.name
+        path = re.sub(r"/\d+/?$", "", redacted(self.name)) if "://" in self.name else self.name
         return Path(path).resolve().name
 
     def fitted(
@@ -162,9 +166,8 @@ def load_start(settings: ModelSettings) -> Start:
     if hub is None:
         return Start(name, assemble(name, config, vocabulary, weights))
     run, head = imported_run(name, hub, config, vocabulary, weights) or (None, {})
-    sentences = None if run or is_size(name) else huggingface.load_sentence_model(hub)
     bert = assemble(name, config, vocabulary, weights)
-    return Start(name, bert, run, head, sentences, commit_of(hub))
+    return Start(name, bert, run, head, None if run or is_size(name) else hub, commit_of(hub))
 
 
 def start_vocabulary(settings: VocabularySettings, source: ModelSource | None = None) -> Vocabulary:

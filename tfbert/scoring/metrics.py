@@ -16,7 +16,14 @@ def score(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:
     kind = kind_of(task)
     sums = kind.tally(task, labels, kind.decide(task, outputs)).sum(axis=0)[None]
     scores = {name: float(values[0]) for name, values in kind.from_sums(sums).items()}
-    return scores | {"loss": kind.loss(task, labels, outputs)}
+    return scores | {"loss": mean_loss(kind.losses(task, labels, outputs))}
+
+
+def mean_loss(losses: np.ndarray) -> float:
+    """Of a kind's `losses`."""
+    return float(
+        losses.mean() if losses.ndim == 1 else losses[:, 0].sum() / max(losses[:, 1].sum(), 1)
+    )
 
 
 def score_records(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:

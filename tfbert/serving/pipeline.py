@@ -9,10 +9,17 @@ import numpy as np
 from tfbert.settings.choices import EmbeddingPooling
 from tfbert.tables.arrays import objects
 from tfbert.tasks import Task, Texts
-from tfbert.text.coverage import UnknownTokens
+from tfbert.text.coverage import UnknownTokens, cut_warnings
 from tfbert.text.features import Features, Layout, lay_out
 from tfbert.text.tokenizer import OffsetTokenizer
-from tfbert.text.windows import Windows, all_features, all_tokens, by_example, windows_of
+from tfbert.text.windows import (
+    Windows,
+    all_features,
+    all_tokens,
+    by_example,
+    question_room,
+    windows_of,
+)
 from tfbert.threads import prefetch
 
 T = TypeVar("T")
@@ -34,7 +41,7 @@ Merge = Callable[[Task, str, Windows, np.ndarray], Any]
 
 
 class Pipeline:
-    """A task that reads every token has a `merge`. `warn` hears once of text that is [UNK]."""
+    """A task that reads every token has a `merge`. `warn` hears once of each of `topics`."""
 
     def __init__(
         self,
@@ -44,9 +51,11 @@ class Pipeline:
         task: Task | None,
         merge: Merge | None = None,
         warn: Callable[[str], None] | None = None,
+        topics: Iterable[str] = ("unknown", "cut"),
     ) -> None:
         self._forward, self._tokenizer, self._layout = forward, tokenizer, layout
         self._task, self._merge, self._warn = task, merge, warn
+        self._untold = set(topics if warn else ())
 
     def __call__(
         self, chunks: Iterable[tuple[T, Texts]], embedding: Embedding | None = None
@@ -54,25 +63,37 @@ class Pipeline:
         """Replaces each chunk's texts by their outputs. The next are tokenized meanwhile."""
         task, unknown = self._task, UnknownTokens(self._tokenizer.vocabulary)
         wanted = task.name if task else embedding or Embedding("mean")
-        count = unknown.add if self._warn else lambda texts, tokens: None
+        count = unknown.add if "unknown" in self._untold else lambda texts, tokens: None
+
+        room, cut = self._layout.max_seq_length, np.zeros(2, int)  # how many, and of how many
+        if task and self._merge:
+            room = question_room(task, self._tokenizer.vocabulary, room)
 
         def prepared(chunk: tuple[T, Texts]) -> tuple[T, Callable[[], np.ndarray]]:
             rows, texts = chunk
             if task and self._merge:
                 examples = windows_of(task, self._tokenizer, texts, self._layout.max_seq_length)
                 count(texts[-1:], [all_tokens(examples)])
+                for questions in texts[:-1]:
+                    cut[:] += (self._tokenizer(questions).lengths > room).sum(), len(questions)
                 return rows, partial(merged, self._forward, self._merge, task, texts, examples)
             count(texts, tokens := list(map(self._tokenizer, texts)))
-            features, _ = lay_out(tokens, self._tokenizer.vocabulary, self._layout)
+            features, is_cut = lay_out(tokens, self._tokenizer.vocabulary, self._layout)
+            cut[:] += is_cut.sum(), len(is_cut)
             if isinstance(wanted, Embedding) and wanted.pooling == "none":
                 return rows, lambda: objects(self._by_token(features, wanted))
             return rows, partial(self._forward, features, wanted)
 
         for rows, outputs in prefetch(prepared, chunks):
             yield rows, outputs()
-        if self._warn and (messages := unknown.warnings()):
-            self._warn(*messages)
-            self._warn = None  # or a server's log would fill with it
+        found = {
+            "unknown": unknown.warnings(),
+            "cut": cut_warnings(cut[0], cut[1], room, bool(self._merge)),
+        }
+        for topic, messages in found.items():
+            if self._warn and messages and topic in self._untold:
+                self._untold.discard(topic)  # or a server's log would fill with it
+                self._warn(*messages)
 
     def _by_token(
         self, features: Features, wanted: Embedding

@@ -9,8 +9,11 @@ JSON for each. A tab stands between the two texts of a pair.
 """
 
 import argparse
+import hashlib
 import json
+import os
 import sys
+import warnings
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cache
 from importlib import import_module
@@ -21,9 +24,10 @@ from typing import Any
 import numpy as np
 
 from tfbert.configs.export_names import EXPORT_FILE, MODEL_FILE, VERSION
-from tfbert.configs.model import ModelConfig
+from tfbert.configs.model import ModelConfig, SentenceModel
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import decoding
+from tfbert.limits import MOST_CHARACTERS
 from tfbert.serving.pipeline import Pipeline
 from tfbert.serving.session import Session
 from tfbert.tables.cells import CellError, mended, plain, text_cell
@@ -45,10 +49,9 @@ class Model:
     """What `load` returns. Threads can share it."""
 
     def __init__(self, folder: Path, threads: int | None) -> None:
-        fields = json.loads((folder / EXPORT_FILE).read_bytes())
-        if (fields.get("target"), fields.get("format_version")) != ("onnx", VERSION):
-            raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
+        fields = _description(folder)
         self._config, layout = ModelConfig.from_json(fields["model"]), Layout(**fields["layout"])
+        self._sentences = SentenceModel(None, prompt=fields.get("prompt", ""))
         tasks: list[Task | None] = list(map(Task.from_json, fields["tasks"]))
         path = folder / TOKENIZER_FILE
         vocabulary = from_tokenizer_fields(path, json.loads(path.read_bytes()))
@@ -61,6 +64,8 @@ class Model:
                 layout,
                 task,
                 _decoder(task).merge if task else None,
+                lambda message: warnings.warn(message, stacklevel=4),
+                topics=["cut"],  # a request is too few texts to judge the share of [UNK] by
             )
             for task in tasks or [None]
         }
@@ -78,7 +83,8 @@ class Model:
         if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
             raise TfbertError(f"Give a list of texts, and not a {type(texts).__name__}.")
         chosen, answers = self._task(task), []
-        chunks = ((None, self._columns(chosen, each)) for each in _chunks(texts, _CHUNK))
+        columns = (self._columns(chosen, each) for each in _chunks(texts, _CHUNK))
+        chunks = ((None, self._sentences.prompted(each)) for each in columns)
         for _, outputs in self._pipelines[chosen](chunks):
             answers += _answers(chosen, outputs)
         return answers
@@ -109,6 +115,28 @@ class Model:
             raise TfbertError("Give each text as a string.") from None
 
 
+def _description(folder: Path) -> dict[str, Any]:
+    """export.json, once the files are known to be those that it describes."""
+    try:
+        fields = json.loads((folder / EXPORT_FILE).read_bytes())
+        if fields.get("target") != "onnx" or fields["format_version"] > VERSION:
+            raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
+        checksums = {name: fields["checksums"][name] for name in (MODEL_FILE, TOKENIZER_FILE)}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise _damaged(folder / EXPORT_FILE) from error
+    for name, checksum in checksums.items():
+        if not (path := folder / name).is_file():
+            raise _damaged(path)
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+                raise _damaged(path)
+    return fields
+
+
+def _damaged(path: Path) -> TfbertError:
+    return TfbertError(f"{path} is missing, damaged or from another export. Export it again.")
+
+
 @cache
 def _decoder(task: Task) -> Any:
     return import_module(f"{decoding.__package__}.{task.kind}.decoding")
@@ -134,21 +162,40 @@ def _chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
     return iter(lambda: list(islice(rest, size)), [])
 
 
+def _lines_as_they_come(descriptor: int) -> Iterator[list[str]]:
+    """All that have arrived, together. A program may wait for an answer before it asks again."""
+    waiting = bytearray()
+    while block := os.read(descriptor, 2**20):
+        waiting += block
+        if b"\n" in block:
+            *lines, waiting = waiting.split(b"\n")
+            yield [line.decode("utf-8-sig").rstrip("\r") for line in lines]
+        if len(waiting) > 4 * MOST_CHARACTERS:
+            raise TfbertError(f"A line is longer than the limit of {MOST_CHARACTERS:,} characters.")
+    if waiting:
+        yield [waiting.decode("utf-8-sig").rstrip("\r")]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("texts", nargs="*", help="Default: the lines of the input, in UTF-8.")
     parser.add_argument("--task", help="Which of the model's tasks. Default: its only one.")
-    flags, model = parser.parse_args(), load()
-    lines = flags.texts or (line.decode("utf-8-sig").rstrip("\r\n") for line in sys.stdin.buffer)
+    flags = parser.parse_args()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
-        task = model._task(flags.task)
-        for chunk in _chunks(lines, 1 if sys.stdin.isatty() and not flags.texts else _CHUNK):
-            texts = [line.split("\t", 1) for line in chunk] if task and task.text[1:] else chunk
+        task = (model := load())._task(flags.task)
+        for lines in [flags.texts] if flags.texts else _lines_as_they_come(0):
+            texts = [line.split("\t", 1) for line in lines] if task and task.text[1:] else lines
             print(*map(json.dumps, model(texts, flags.task)), sep="\n", flush=True)
-    except (TfbertError, UnicodeError) as error:
+    except BrokenPipeError:
+        # The reader has all that it wants. Python would fail again, as it flushes at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TfbertError, UnicodeError, OSError) as error:
         parser.exit(2, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,6 @@ from tfbert.text.rearrange import prefixed
 from tfbert.threads import ALL_CORES
 
 _BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
-_MOST_PADDING = 16  # of a row
 # Up to this width, a product is too small to divide, so each core takes batches of its own.
 _NARROW = 256
 
@@ -41,7 +40,7 @@ class Session:
         else:
             width, per_token = self._model.encoder.hidden_size, wanted.pooling == "none"
             name = HIDDEN_STATES if per_token else EMBEDDING
-        lengths = features.input_mask.sum(axis=1)
+        lengths = _padded(features.input_mask.sum(axis=1))
         shape = features.input_ids.shape if per_token else lengths.shape
         outputs = np.empty((*shape, width), np.float32)
 
@@ -61,13 +60,24 @@ class Session:
         return outputs
 
 
+def _padded(lengths: np.ndarray) -> np.ndarray:
+    """Up to an eighth longer, so that more rows share a length.
+
+    A row's padding must depend on that row alone. With other padding its sums would round
+    otherwise, and int8 can turn a last bit into a whole step.
+    """
+    steps = 2 ** np.maximum(np.log2(lengths).astype(int) - 3, 1)
+    return -(-lengths // steps) * steps
+
+
 def _batches(lengths: np.ndarray) -> list[np.ndarray]:
-    """Rows of like length, the longest first."""
-    order, batches = np.argsort(-lengths, kind="stable"), []
-    while len(order):
-        longest = lengths[order[0]]
-        fitting = order[: max(_BATCH_TOKENS // longest, 1)]
-        count = np.count_nonzero(lengths[fitting] >= longest - _MOST_PADDING)
-        batches.append(order[:count])
-        order = order[count:]
-    return batches
+    """Rows of one length, the longest first."""
+    order = np.argsort(-lengths, kind="stable")
+    alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else []
+    return [
+        batch
+        for rows in alike
+        for batch in np.array_split(
+            rows, -(-len(rows) // max(_BATCH_TOKENS // lengths[rows[0]], 1))
+        )
+    ]

@@ -63,11 +63,14 @@ class MakeRecordsSettings(WindowSettings, VocabularySettings, DataSettings):
 
     max_seq_length: int | None = flag(
         None,
-        "Tokens in a record, with [CLS] and [SEP]. Default: 128, or 384 for answers in passages.",
+        "Tokens in a record, with [CLS] and [SEP]. Default: that of a run in --model, or else 128, "
+        "or 384 for answers in passages.",
         at_least=5,
     )
     truncation: Truncation | None = flag(
-        None, "Which tokens of a long text stay. Default: head+tail, or for pretraining random."
+        None,
+        "Which tokens of a long text stay. Default: as in a run in --model, or else head+tail. "
+        "For pretraining, random.",
     )
     head_length: int | None = flag(
         None, "Tokens that head+tail keeps from the start. Default: half of the room.", at_least=0

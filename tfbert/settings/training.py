@@ -127,7 +127,9 @@ class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
         at_least=0,
     )
     calibrate: bool | None = flag(
-        None, "Fit the temperature of the probabilities on dev. Default: by the recipe."
+        None,
+        "Fit the temperature of the probabilities on dev. Default: by the recipe, which also "
+        "takes the folds where dev is small.",
     )
     skip_copies: bool | None = flag(
         None, "Train once on copies of a text that share a label. Default: by the recipe."
@@ -140,8 +142,8 @@ class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
     )
     correct_priors: bool | None = flag(
         None,
-        "After training, shift the class priors to the best accuracy plus macro-F1 on dev. "
-        "Default: by the recipe.",
+        "After training, shift the class priors to the best accuracy plus macro-F1 on dev, which "
+        "skews the probabilities. Default: only under --metric macro_f1, and only the answers.",
     )
     head_learning_rate: float | None = flag(
         None, "The heads' peak rate. Default: by the recipe.", above=0

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from tfbert.limits import MOST_DEPTH, TOO_DEEP, too_deep_at
+
 
 class CellError(ValueError):
     """A cell that cannot be what its column is for. Whoever knows the table adds the place."""
@@ -34,6 +36,8 @@ def structured(cell: object) -> Any:
     """The cell as a list or a dict, also where a CSV file holds JSON's or Python's text for one."""
     value = plain(cell)
     if isinstance(value, str) and (text := value.strip())[:1] + text[-1:] in ("[]", "{}"):
+        if too_deep_at(text):
+            raise CellError(TOO_DEEP)
         for read in (json.loads, ast.literal_eval):
             try:
                 value = read(text)
@@ -100,15 +104,17 @@ def label_cell(cell: object, encoding: str) -> str:
     return text_cell(cell, encoding)
 
 
-def mended(cell: Any) -> Any:
+def mended(cell: Any, depth: int = 0) -> Any:
     """Half of a surrogate pair, which a text cut within an emoji has, becomes U+FFFD."""
     if isinstance(cell, str) and not cell.isascii():
         whole = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         return cell if whole == cell else whole
+    if depth > MOST_DEPTH and isinstance(cell, list | tuple | dict):
+        raise CellError(TOO_DEEP)
     if isinstance(cell, list | tuple):
-        items = list(map(mended, cell))
+        items = [mended(each, depth + 1) for each in cell]
         return cell if all(a is b for a, b in zip(items, cell, strict=True)) else items
     if isinstance(cell, dict):
         pairs = list(cell.items())
-        return cell if (new := mended(pairs)) is pairs else dict(new)
+        return cell if (new := mended(pairs, depth - 1)) is pairs else dict(new)
     return cell

@@ -1,11 +1,12 @@
 """CoNLL's layout: a word and its tags on each line, and an empty line after each sentence."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
-from tfbert.errors import TfbertError
+from tfbert.console import counted, say
+from tfbert.errors import TfbertError, listing
 from tfbert.tables.columns import empty_table, find_header, matches
 from tfbert.tables.options import TableOptions
 from tfbert.tables.source import Source
@@ -15,6 +16,7 @@ SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _TOP_LINES = 500
 _PART_OF_A_WORD = re.compile(r"\d+[-.]\d+")  # CoNLL-U's ids of contractions and of empty nodes
+_HASHTAG, _ENTITY_TAG = re.compile(r"#\w+"), re.compile(r"[BIESLU][-_]\w")
 
 _Lines = Iterator[tuple[int, list[str]]]  # an empty line has no cells
 
@@ -38,14 +40,8 @@ def read_conll(
     source: Source, names: Sequence[str], options: TableOptions, text: str, label: str
 ) -> Table:
     """A row is a sentence, and each cell is a list with an item for each word."""
-    widths, tags = Counter[int](), set()
-    for _, cells in _lines(source, options):
-        if cells and not _is_apart(cells):
-            widths[len(cells)] += 1
-            tags.add(cells[-1])
-    if not widths:
-        raise empty_table(source.path)
-    width = widths.most_common(1)[0][0]
+    width, is_comment = _survey(source, options)
+    comments: dict[int, None] = {}  # their lines, in order
 
     def sentences() -> Iterator[tuple[int, list[list[str]]]]:
         first, words = 0, list[list[str]]()
@@ -54,18 +50,26 @@ def read_conll(
                 if words:
                     yield first, words
                 words = []
-            elif len(cells) == width and not _is_comment(cells, tags, is_first=not words):
+            elif not words and is_comment(cells):
+                comments[number] = None
+            elif len(cells) == width:
                 first = first if words else number
                 words.append(cells)
-            elif not cells[0].startswith("#"):
+            else:
                 raise TfbertError(
                     f"{source.path}, line {number} has {len(cells)} cells, and most lines have "
                     f"{width}: {' '.join(cells)[:60]!r}. A line of a CoNLL file holds a word and "
                     "its tags. Where a word has a space, put tabs between the cells."
+                    + " A comment stands before a sentence, after # and a space."
+                    * cells[0].startswith("#")
                 )
         if words:
             yield first, words
 
+    deque(sentences(), maxlen=0)
+    if comments:
+        count = counted(len(comments), "comment")
+        say(f"{source.path}: passed over {count} (line {listing(comments, 5)}).")
     top = [words for _, words in islice(sentences(), 20)]
     has_header = not options.columns and find_header(top[0][:1], names) is not None and width > 1
     is_conllu = source.suffix == ".conllu" and width == len(_CONLLU)
@@ -85,6 +89,43 @@ def read_conll(
                 yield place, list(map(list, zip(*words, strict=True)))
 
     return Table(source.path, "the sentence at line", header, rows)
+
+
+def _survey(source: Source, options: TableOptions) -> tuple[int, Callable[[list[str]], bool]]:
+    """The cells in a word's line, and how to tell a comment from a sentence's first word."""
+    widths, tags, opening = Counter[int](), set(), defaultdict(set)
+    is_first = True
+    for _, cells in _lines(source, options):
+        if not cells or cells[0] == "-DOCSTART-":
+            is_first = True
+        elif is_first and cells[0].startswith("#"):
+            opening[cells[0], len(cells)].add(cells[-1])
+        else:
+            is_first = False
+            widths[len(cells)] += not cells[0].startswith("#")
+            tags.add(cells[-1])
+    if not widths.total():
+        raise empty_table(source.path)
+    width = widths.most_common(1)[0][0]
+
+    def is_tag(cell: str) -> bool:
+        return cell in tags or cell == "#" or bool(_ENTITY_TAG.match(cell))
+
+    # In `#id 0` and `#id 1`, a value may happen to be a tag, so the key decides for them all.
+    keys = {
+        key for (key, n), values in opening.items() if n == width and not all(map(is_tag, values))
+    }
+
+    def is_comment(cells: list[str]) -> bool:
+        if not cells[0].startswith("#"):
+            return False
+        if len(cells) != width:  # a hashtag by itself is a word that lacks its tag
+            return bool(cells[1:]) or not _HASHTAG.fullmatch(cells[0])
+        if not cells[0].strip("#"):
+            return not is_tag(cells[-1])
+        return width > 1 and cells[0] in keys
+
+    return width, is_comment
 
 
 def _implied_header(
@@ -113,11 +154,6 @@ def _lines(source: Source, options: TableOptions) -> _Lines:
 
 def _is_apart(cells: Sequence[str]) -> bool:
     return cells[0].startswith(("#", "-DOCSTART-"))
-
-
-def _is_comment(cells: Sequence[str], tags: set[str], is_first: bool) -> bool:
-    """A hashtag is a word, and so is a # that has a tag."""
-    return is_first and not cells[0].strip("#") and cells[-1] not in tags and cells[-1] != "#"
 
 
 def _width(rows: Sequence[Sequence[str]]) -> int:

@@ -9,6 +9,7 @@ from typing import Any
 
 from tfbert.console import counted, warn
 from tfbert.errors import TfbertError
+from tfbert.limits import MOST_CHARACTERS
 from tfbert.tables.columns import (
     HEADER_SEARCH_ROWS,
     MissingColumnsError,
@@ -19,7 +20,7 @@ from tfbert.tables.columns import (
     refuse_second_header,
 )
 from tfbert.tables.options import TableOptions
-from tfbert.tables.source import MOST_CHARACTERS, Source, too_long
+from tfbert.tables.source import Source, too_long
 from tfbert.tables.table import Table
 
 _SEPARATORS = ("\t", ",", ";", "|")

@@ -4,7 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfbert.tables.cells import mended
+from tfbert.errors import TfbertError
+from tfbert.tables.cells import CellError, mended
 from tfbert.tables.table import Rows, Table, warn_of_mended
 
 FRAME = Path("DataFrame")  # stands for a file's name, in messages and manifests
@@ -16,11 +17,13 @@ def frame_table(frame: pd.DataFrame) -> Table:
     frame = frame.reset_index(named) if named else frame
     cells = frame.astype(object).to_numpy(copy=True)
     cells[pd.isna(cells)] = None
-    changed = {
-        place: new
-        for place, row in enumerate(map(tuple, cells), 1)
-        if (new := mended(row)) is not row
-    }
+    changed = {}
+    for place, row in enumerate(map(tuple, cells), 1):
+        try:
+            if (new := mended(row)) is not row:
+                changed[place] = new
+        except CellError as error:
+            raise TfbertError(f"{FRAME}, row {place} {error}. Flatten it.") from None
 
     def rows() -> Rows:
         return ((n, changed.get(n, row)) for n, row in enumerate(map(tuple, cells), 1))

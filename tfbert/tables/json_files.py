@@ -3,15 +3,17 @@
 import json
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from tfbert.errors import TfbertError, listing
+from tfbert.limits import MOST_CHARACTERS, too_deep_at
 from tfbert.tables.cells import mended
 from tfbert.tables.columns import find_header
 from tfbert.tables.options import TableOptions
-from tfbert.tables.source import Source
+from tfbert.tables.source import Source, too_deep
 from tfbert.tables.table import Rows, Table, warn_of_mended
 
 SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -22,13 +24,12 @@ Objects = Iterator[tuple[int, dict[str, Any], bool]]  # with its place, and whet
 
 def read_json_table(source: Source, names: Sequence[str], options: TableOptions) -> Table:
     with source.text(options.encoding) as file:
-        filled = (text for line in file if (text := line.lstrip("\ufeff").strip()))
-        top = list(islice(filled, 2))
-    is_lines = top[1:] and _parsed(top[0]) is not None
+        parts = iter(partial(file.readline, MOST_CHARACTERS + 1), "")
+        top = list(islice((text for line in parts if (text := line.lstrip("\ufeff").strip())), 2))
+    is_lines = top[1:] and not too_deep_at(top[0]) and _parsed(top[0]) is not None
     if is_lines or not top or (source.suffix != ".json" and not top[0].startswith("[")):
         return _table(source.path, "line", lambda: _lines(source, options))
-    with source.text(options.encoding) as file:
-        text = file.read().removeprefix("\ufeff")
+    text = source.document(options.encoding)
     try:
         items = _items(source.path, json.loads(text), names, options.columns)
     except ValueError as error:
@@ -54,6 +55,8 @@ def _table(path: Path, unit: str, objects: Callable[[], Objects]) -> Table:
 
 def _lines(source: Source, options: TableOptions) -> Objects:
     for number, line in enumerate(source.lines(options.encoding), 1):
+        if too_deep_at(line):
+            raise too_deep(f"{source.path}, line {number}")
         if line.strip():
             mend = bool(_SURROGATE.search(line))
             yield _object(source.path, "line", number, _parsed(line), options, mend)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from pyarrow import ArrowException, parquet
 
-from tfbert.tables.source import Source, not_whole
+from tfbert.tables.source import Source, check_unpacked, not_whole
 from tfbert.tables.table import CHUNK_ROWS, Rows, Table
 
 SUFFIXES = (".parquet", ".pq")
@@ -13,9 +13,11 @@ SUFFIXES = (".parquet", ".pq")
 def read_parquet(source: Source) -> Table:
     try:
         with source.open() as file:
-            schema = parquet.read_schema(file)
+            schema, groups = parquet.read_schema(file), parquet.read_metadata(file)
     except ArrowException as error:
         raise not_whole(source.path, error) from error
+    sizes = (groups.row_group(n).total_byte_size for n in range(groups.num_row_groups))
+    check_unpacked(source.path, sum(sizes))
     stored = [name for name in schema.names if not name.startswith("__index_level_")]
     # pandas keeps an index of evenly spaced numbers, such as ids, in the metadata alone.
     spaced = {

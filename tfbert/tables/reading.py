@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfbert.console import say
-from tfbert.errors import TfbertError
+from tfbert.errors import TfbertError, listing
 from tfbert.settings.checks import DataFrame
 from tfbert.tables import archives, conll, json_files, parquet, squad, workbook
 from tfbert.tables.class_folders import read_class_folders
@@ -18,12 +18,19 @@ from tfbert.tables.options import TableOptions
 from tfbert.tables.source import Source
 from tfbert.tables.table import Table
 
-_TABLES = (".csv", ".tsv", *parquet.SUFFIXES, *workbook.SUFFIXES, *json_files.SUFFIXES)
+_TABLES = (
+    ".csv",
+    ".tsv",
+    *parquet.SUFFIXES,
+    *workbook.SUFFIXES,
+    *json_files.SUFFIXES,
+    *conll.SUFFIXES,
+)
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zst", ".7z", ".rar", *archives.SUFFIXES)
 
 
 def has_table_name(path: Path) -> bool:
-    return Source(path).suffix in (*_TABLES, *conll.SUFFIXES, *archives.SUFFIXES)
+    return Source(path).suffix in (*_TABLES, *archives.SUFFIXES)
 
 
 def read_table(
@@ -54,7 +61,11 @@ def read_table(
 
 def source_of(path: Path) -> Source:
     """The file or, of an archive, its one table."""
-    return archives.only_table(path) if Source(path).suffix in archives.SUFFIXES else Source(path)
+    return (
+        archives.only_table(path, _TABLES)
+        if Source(path).suffix in archives.SUFFIXES
+        else Source(path)
+    )
 
 
 def _read_path(
@@ -67,6 +78,9 @@ def _read_path(
         problem = "is a pipe, and a table is read twice" if path.exists() else "does not exist"
         raise TfbertError(f"{path} {problem}. Give --data the path of a table's file.")
     source = source_of(path)
+    source.unpacked_size()  # for its limit
+    if source.member and (others := archives.other_files(source)):
+        say(f"{path}: reading {source.member}, and not {listing(others, 5)}.")
     if source.suffix in UNREAD:
         raise TfbertError(f"{path} is a {source.suffix} file. Save the table as .csv or .xlsx.")
     if source.suffix in parquet.SUFFIXES:

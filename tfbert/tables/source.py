@@ -10,13 +10,21 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any
 
 from tfbert.errors import TfbertError, first_line
+from tfbert.limits import (
+    ALWAYS_UNPACKED_BYTES,
+    MOST_CHARACTERS,
+    MOST_DOCUMENT_BYTES,
+    MOST_TIMES_PACKED,
+    TOO_DEEP,
+    most_unpacked,
+    too_deep_at,
+)
 
-MOST_CHARACTERS = 10_000_000  # in a cell or a line: War and Peace, three times over
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
@@ -70,6 +78,7 @@ class Source:
 
     def lines(self, encoding: str) -> Iterator[str]:
         """Each line, with its own ending, and without a byte order mark."""
+        self.unpacked_size()  # for its limit
         with self.text(encoding) as file:
             for number, line in enumerate(iter(partial(file.readline, MOST_CHARACTERS + 1), ""), 1):
                 if len(line) > MOST_CHARACTERS:
@@ -77,6 +86,29 @@ class Source:
                 if number == 1 and "\0" in line:  # UTF-16 without its mark passes for UTF-8
                     raise UnicodeError
                 yield line.removeprefix("\ufeff") if number == 1 else line
+
+    def document(self, encoding: str) -> str:
+        """The whole text of a JSON file."""
+        with self.text(encoding) as file:
+            self.check_fits_in_memory()
+            text = file.read().removeprefix("\ufeff")
+        if line := too_deep_at(text):
+            raise too_deep(f"{self.path}, line {line}")
+        return text
+
+    def check_fits_in_memory(self) -> None:
+        if self.unpacked_size() > MOST_DOCUMENT_BYTES:
+            raise TfbertError(
+                f"{self.path} would be read whole, and is larger than the limit of "
+                f"{MOST_DOCUMENT_BYTES:,} bytes. Save it as JSON Lines, CSV or Parquet."
+            )
+
+    def unpacked_size(self) -> int:
+        """Refuses a file that unpacks to more than the limit. A stated size may be false."""
+        status = self.path.stat()
+        if self.member is None and self.path.suffix.lower() not in COMPRESSED:
+            return status.st_size
+        return _unpacked_size(self, status.st_size, status.st_mtime_ns)
 
     def _undecodable_line(self, encoding: str) -> int:
         # A file is decoded in blocks, so the error itself does not know its line.
@@ -87,6 +119,33 @@ class Source:
                 strict=False,
             )
             return next((n for n, (a, b) in enumerate(pairs, 1) if a != b), 1)
+
+
+@lru_cache(maxsize=16)
+def _unpacked_size(source: Source, packed: int, changed_at: int) -> int:
+    size, lines, last_break = 0, 0, 0
+    with source.open() as file:
+        while size <= most_unpacked(packed) and (block := file.read(2**20)):
+            size, lines = size + len(block), lines + block.count(b"\n")
+            last_break = size if b"\n" in block or b"\r" in block else last_break
+    is_one_line = size - last_break > 4 * MOST_CHARACTERS and source.suffix != ".json"
+    if size > most_unpacked(packed) and is_one_line:
+        raise too_long(f"{source.path}, line {lines + 1}")
+    check_unpacked(source.path, size)
+    return size
+
+
+def check_unpacked(path: Path, size: int) -> None:
+    if size > most_unpacked(path.stat().st_size):
+        raise TfbertError(
+            f"{path} unpacks to more than the limit, which is {MOST_TIMES_PACKED} times its size "
+            f"and at least {ALWAYS_UNPACKED_BYTES // 10**6} MB. If it is a real table, save it "
+            "without compression."
+        )
+
+
+def too_deep(place: str) -> TfbertError:
+    return TfbertError(f"{place} {TOO_DEEP}. Flatten it.")
 
 
 def too_long(place: str) -> TfbertError:

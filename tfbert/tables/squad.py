@@ -24,8 +24,7 @@ def is_squad(source: Source, encoding: str) -> bool:
 
 def read_squad(source: Source, encoding: str, implied: Sequence[str]) -> Table:
     """A task of two texts finds the question, the passage and the answers under its own names."""
-    with source.text(encoding) as file:
-        text = file.read().removeprefix("\ufeff")
+    text = source.document(encoding)
     try:
         found = list(_questions(json.loads(text)))
     except ValueError as error:
@@ -50,7 +49,8 @@ def _questions(document: Any) -> Iterator[Sequence[Any]]:
         for paragraph in article["paragraphs"]:
             for each in paragraph["qas"]:
                 number += 1
-                # No answers, and no word that there can be none, is a question without a label.
-                answers = [] if each.get("is_impossible") else each.get("answers") or None
+                answers = [] if each.get("is_impossible") else each.get("answers")
+                # Without the word that there is none, an empty list is as an empty cell.
+                answers = "" if answers == [] and not each.get("is_impossible") else answers
                 texts = each["question"], paragraph["context"]
                 yield each.get("id", number), article.get("title"), *texts, answers

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from tfbert.console import counted, warn
 from tfbert.errors import TfbertError, listing
+from tfbert.limits import MOST_CHARACTERS
 from tfbert.tables.cells import CellError, label_cell, text_cell, words_cell
 from tfbert.tables.columns import matches
 from tfbert.tables.options import TableOptions
-from tfbert.tables.source import MOST_CHARACTERS, too_long
+from tfbert.tables.source import too_long
 
 CHUNK_ROWS, _CHUNK_CHARACTERS = 2048, 2_000_000
 

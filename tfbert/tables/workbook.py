@@ -19,7 +19,7 @@ from tfbert.tables.columns import (
     refuse_second_header,
 )
 from tfbert.tables.options import TableOptions
-from tfbert.tables.source import Source, not_whole
+from tfbert.tables.source import Source, check_unpacked, not_whole
 from tfbert.tables.table import Table
 
 SUFFIXES = (".xlsx", ".xlsm")
@@ -61,6 +61,7 @@ def _only(path: Path, sheets: dict[str, Sheet], what: str) -> Sheet:
 
 def _sheets(source: Source) -> dict[str, Sheet]:
     """Those that hold anything."""
+    source.check_fits_in_memory()
     with source.open() as file:
         data = file.read()
     if data.startswith(_COMPOUND_FILE):
@@ -69,6 +70,8 @@ def _sheets(source: Source) -> dict[str, Sheet]:
             "Save it as .xlsx without a password, or as .csv."
         )
     try:
+        with zipfile.ZipFile(io.BytesIO(data)) as parts:
+            check_unpacked(source.path, sum(each.file_size for each in parts.infolist()))
         frames = pd.read_excel(
             io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
         )

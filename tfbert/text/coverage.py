@@ -79,6 +79,14 @@ class UnknownTokens:
         return character in self.vocabulary.ids
 
 
+def cut_warnings(cut: int, total: int, length: int, are_questions: bool = False) -> list[str]:
+    noun, limit = (
+        ("questions", "max_query_length") if are_questions else ("texts", "max_seq_length")
+    )
+    message = f"Cut {cut:,} of {total:,} {noun} to the {length} tokens that the model reads."
+    return [f"{message} With a higher {limit}, it would read more."] if cut else []
+
+
 def truncation_warnings(needed: np.ndarray, length: int, positions: int | None) -> list[str]:
     """`needed` is the length that each record would have in full."""
     if (share := float(np.mean(needed > length))) <= _MUCH_CUT:

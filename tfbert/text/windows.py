@@ -52,10 +52,10 @@ def cut(
     cls, sep = (ops.array([each], "int32") for each in (vocabulary.cls_id, vocabulary.sep_id))
     before = cls
     if question is not None:
-        # The original never ends if a question fills the record, so a quarter is the passage's.
         between = [sep] * vocabulary.special.separators
-        most = min(task.max_query_length or length, (length - 2 - len(between)) * 3 // 4)
-        before = ops.concatenate([cls, question[:most], *between])
+        before = ops.concatenate(
+            [cls, question[: question_room(task, vocabulary, length)], *between]
+        )
     first, total = ops.shape(before)[0], ops.shape(ids)[0]
     room = length - first - 1
     step = ops.minimum(room, task.doc_stride or ops.maximum(room // 2, 1))
@@ -76,6 +76,12 @@ def cut(
     home = _most_context(token, total, room, step, count, ops)
     homes = home * length + first + token - home * step
     return Windows(Features(input_ids, mask, segments), tokens, homes, ids, offsets)
+
+
+def question_room(task: Task, vocabulary: Vocabulary, length: int) -> int:
+    """The original never ends if a question fills the record, so a quarter is the passage's."""
+    most = (length - 2 - vocabulary.special.separators) * 3 // 4
+    return min(task.max_query_length or length, most)
 
 
 def _most_context(

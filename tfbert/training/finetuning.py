@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tfbert.configs.weights import WORDS, Weights
+from tfbert.console import say
 from tfbert.records.record_set import RecordSet
-from tfbert.runs.folder import Run
+from tfbert.runs.folder import CHECKPOINT_FILE, Run, is_saved
 from tfbert.runs.start import Start
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.batches.finetuning import FinetuningBatches
@@ -41,6 +42,9 @@ def train_and_save(
     """Only the chief gets the run. A student's steps read `transfer`, not the train split."""
     settings, table, stepped = plan.settings, weights[WORDS], transfer or records
     assert isinstance(settings, FinetuneSettings)
+    if cluster.broadcast_json(cluster.is_chief and is_saved(run)):
+        say("Resuming after the last step. The model is saved, and only its report is missing.")
+        return run if cluster.is_chief else None
     if settings.recipe:  # a run of release 1 has none, and trained the whole table
         weights = trimmed(weights, run.model, records, stepped)
     devices = choose_devices(plan, run.model.encoder, cluster)
@@ -61,6 +65,8 @@ def train_and_save(
             weights = rescaled(weights, task, temperature)
     end = close(weights, records, evaluator, heads, plan, settings)
     run, weights = replace(run, tasks=end.tasks), restored(end.weights, table)
+    if not plan.schedule.steps:  # which wrote no checkpoint, to show that a report is still due
+        (run.folder / CHECKPOINT_FILE).touch()
     return save_outcome(run, records, devices, outcome, weights, end.tables, end.metrics, flags)
 
 

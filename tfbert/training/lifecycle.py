@@ -8,7 +8,7 @@ from typing import Any
 
 from tfbert.configs.model import ModelConfig
 from tfbert.configs.weights import Weights, fingerprint
-from tfbert.errors import TfbertError, listing
+from tfbert.errors import TfbertError, listing, redacted
 from tfbert.files import slug, write_json
 from tfbert.outputs import new_folder
 from tfbert.records.record_set import RecordSet
@@ -21,6 +21,7 @@ from tfbert.runs.folder import (
     save_weights,
 )
 from tfbert.runs.results import Kept, Outputs, Results, save_results
+from tfbert.runs.seen import save_seen
 from tfbert.runs.start import Start
 from tfbert.settings.records import DATA_FLAGS
 from tfbert.settings.training import FinetuneSettings
@@ -81,6 +82,7 @@ def save_outcome(
     flags: Sequence[str] = (),
 ) -> Run:
     """Saves the model and all that the report needs, and returns the run in its last place."""
+    save_seen(run, records.seen)
     save_weights(run, weights)
     kept = Kept(outcome.kept.step, outcome.kept.averaged, bool(outcome.kept.sort_key))
     results = Results(
@@ -90,7 +92,7 @@ def save_outcome(
         outcome.history,
         outputs,
         records.warnings,
-        flags,
+        list(map(redacted, flags)),
     )
     save_results(run, results)
     write_json(run.folder / METRICS_FILE, metrics)
@@ -111,7 +113,7 @@ def _filled_in(plan: TrainingPlan, records: RecordSet) -> dict[str, Any]:
     if isinstance(plan.settings, FinetuneSettings) and plan.settings.smart != "none":
         settings["smart_noise"] = smart_noise(plan.settings)
     return {
-        name: str(value) if isinstance(value, Path) else value
+        name: redacted(str(value)) if isinstance(value, Path | str) else value
         for name, value in settings.items()
         if name not in ("overwrite", "output_dir", "num_train_epochs", *DATA_FLAGS)
     }

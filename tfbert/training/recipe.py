@@ -13,6 +13,7 @@ import numpy as np
 from tfbert.configs.model import BertConfig
 from tfbert.console import say
 from tfbert.kinds import kind_of
+from tfbert.pretrained.hub_files import UnreachableError
 from tfbert.records.record_set import RecordSet
 from tfbert.runs.start import Start
 from tfbert.settings.training import F, recipe_of
@@ -40,7 +41,6 @@ _SLOWER_WHEN_TRAINED = 1 / 3
 _FIT_ROWS, _FIT_ROWS_A_CLASS, _MOST_FIT_ROWS = 4096, 128, 16_384
 _PATIENCE, _EVALUATIONS = 3, 6
 _MOST_EPOCHS = 15
-_UNEVEN, _DEV_ROWS_FOR_PRIORS = 4, 200
 
 
 def with_recipe(
@@ -52,11 +52,10 @@ def with_recipe(
     """Fills in what the user left open. `unfinished` are the settings of a run to resume."""
     if unfinished and not unfinished.get("recipe") and not settings.recipe:
         return _as_in_release_1(settings, unfinished)
-    settings = filled(settings, recipe=recipe_of(settings))
-    own = start.sentence_model and start.sentence_model.pooling
+    settings = filled(as_begun(settings, unfinished), recipe=recipe_of(settings))
     if start.run and start.run.tasks:
         settings = filled(settings, pooling=start.run.model.pooling, head=start.run.model.head_kind)
-    elif own and not settings.pooling and records.pools:
+    elif not settings.pooling and records.pools and (own := _own_pooling(start)):
         say(
             f"{start.name} was trained for {own} pooling, and should do better with "
             f"--pooling {own}. The default is the pooler, which every export can hold."
@@ -70,6 +69,14 @@ def with_recipe(
     return _fitted(settings, start, records)
 
 
+def _own_pooling(start: Start) -> str | None:
+    try:
+        sentences = start.sentence_model()
+    except UnreachableError:  # it is only for a hint
+        return None
+    return sentences.pooling if sentences else None
+
+
 def _fitted(settings: F, start: Start, records: RecordSet) -> F:
     has_length = settings.num_train_epochs is not None or settings.num_train_steps is not None
     counts = {task: _class_counts(task, records) for task in records.tasks}
@@ -80,16 +87,12 @@ def _fitted(settings: F, start: Start, records: RecordSet) -> F:
     heads = [kind_of(task).head(task, train[task.name].labels) for task in records.tasks]
     is_wide = min((h.outputs for h in heads if not h.per_token), default=0) > _MANY_CLASSES
     can_fit = any(kind_of(task).fit_head for task in records.tasks)
-    is_balanced_by_hand = settings.class_weights or settings.class_temperature != 1
     settings = filled(settings, pooling="pooler", head="linear", skip_copies=True)
     settings = filled(
         settings,
         head_fit_rows=fit_rows(classes) if settings.head == "linear" and can_fit else 0,
         patience=0 if has_length else _PATIENCE,
-        calibrate=True,
         average_weights=True,
-        correct_priors=not is_balanced_by_hand
-        and any(_wants_priors(task, own, records) for task, own in counts.items()),
         dropout=0.0,
         # NSP has taught the pooler to keep little, and many classes need much.
         reset_pooler=is_wide
@@ -145,11 +148,10 @@ def _class_counts(task: Task, records: RecordSet) -> np.ndarray:
     return counts[counts > 0]
 
 
-def _wants_priors(task: Task, counts: np.ndarray, records: RecordSet) -> bool:
-    is_uneven = counts.max() >= _UNEVEN * np.quantile(counts, 0.25, method="lower")
-    has_dev = len(records.splits["dev"][task.name]) >= _DEV_ROWS_FOR_PRIORS
-    return bool(
-        kind_of(task).prior_shift and is_uneven and has_dev and task.class_weights == "none"
+def as_begun(settings: F, unfinished: Mapping[str, Any] | None) -> F:
+    """A run of release 2 has values where the recipe now leaves these open, and keeps them."""
+    return filled(
+        settings, **{k: (unfinished or {}).get(k) for k in ("calibrate", "correct_priors")}
     )
 
 

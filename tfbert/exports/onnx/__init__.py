@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from tfbert.configs.export_names import MODEL_FILE, logits_name
-from tfbert.exports.contents import Contents, Exported, require_answers
+from tfbert.exports.contents import Contents, Exported, embedding_notes, require_answers
 from tfbert.exports.onnx.standalone import write_code
 from tfbert.exports.onnx.trial import try_int8
 from tfbert.files import sha256, write_json
@@ -21,8 +21,7 @@ _REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.19\ntokenizers>=0.22,<1\n"
 def write(folder: Path, contents: Contents) -> Exported:
     require_answers(contents)
     run, tasks, model = contents.run, contents.tasks, contents.model
-    sentences = None if tasks else run.sentence_model
-    normalizes = bool(sentences and sentences.normalizes)
+    normalizes = contents.sentence_model.normalizes
     graph = onnx_bytes(model, contents.weights, contents.quantize == "int8", normalizes)
     (folder / MODEL_FILE).write_bytes(graph)
     (folder / TOKENIZER_FILE).write_text(_tokenizer(run.vocabulary), encoding="utf-8")
@@ -31,16 +30,14 @@ def write(folder: Path, contents: Contents) -> Exported:
     (folder / "requirements.txt").write_text(_REQUIREMENTS)
     write_code(folder)
 
-    notes = [] if tasks else [f"It returns `embedding`, by the pooling {model.pooling}."]
-    if sentences and sentences.lacking:
-        notes.append(f"It lacks {sentences.lacking}, which the model has in sentence-transformers.")
+    notes = embedding_notes(contents)
     if contents.quantize == "int8":
-        exact = onnx_bytes(model, contents.weights, False, normalizes)
-        notes += try_int8(replace(run, model=model, tasks=tasks), exact, graph)
+        notes += try_int8(replace(run, model=model, tasks=tasks), contents.weights, graph)
     fields = {
         "tasks": list(map(asdict, tasks)),
         "model": asdict(model),
         "clean": run.clean(None),
+        "prompt": contents.sentence_model.prompt,
         "quantize": contents.quantize,
         "checksums": {name: sha256(folder / name) for name in (MODEL_FILE, TOKENIZER_FILE)},
     }

@@ -4,14 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfbert.configs.weights import Weights
 from tfbert.console import counted, warn
 from tfbert.datasets.examples import texts_of
 from tfbert.kinds import kind_of
+from tfbert.onnx_model.multitask import file_size
 from tfbert.records.manifest import records_of_run
-from tfbert.runs.answering import pipeline_of, timed_outputs
+from tfbert.runs.answering import float32_forward, pipeline_of, timed_outputs
 from tfbert.runs.folder import Run
 from tfbert.runs.results import read_table, table_file
 from tfbert.scoring.metrics import score
+from tfbert.serving.pipeline import Forward
 from tfbert.serving.session import Session
 from tfbert.tables.arrays import as_array
 from tfbert.tasks import Task, Texts
@@ -25,13 +28,15 @@ class _Answered(NamedTuple):
     texts_a_second: float
 
 
-def try_int8(run: Run, exact: bytes, quantized: bytes) -> list[str]:
+def try_int8(run: Run, weights: Weights, quantized: bytes) -> list[str]:
     """Sentences for the user. `run` has the export's own tasks and heads."""
-    notes = [f"int8 takes {len(quantized) / 1e6:.1f} MB, and float32 {len(exact) / 1e6:.1f} MB."]
+    sizes = len(quantized) / 1e6, file_size(weights, is_int8=False) / 1e6
+    notes = ["int8 takes {:.1f} MB, and float32 {:.1f} MB.".format(*sizes)]
     found = {task: rows for task in run.tasks if (rows := _dev_rows(run, task))}
-    sessions = [Session(each, run.model, run.layout) for each in (exact, quantized) if found]
+    if found:
+        forwards = float32_forward(run, weights), Session(quantized, run.model, run.layout)
     for task, (texts, labels) in found.items():
-        before, after = (_answered(run, each, task, texts, labels) for each in sessions)
+        before, after = (_answered(run, each, task, texts, labels) for each in forwards)
         title = kind_of(task).METRICS[task.metric]
         notes.append(
             f"{task.name}, on {counted(len(labels), 'dev row')}: {title} {after.score:.4f} in int8 "
@@ -52,11 +57,11 @@ def try_int8(run: Run, exact: bytes, quantized: bytes) -> list[str]:
 
 
 def _answered(
-    run: Run, session: Session, task: Task, texts: Texts, labels: np.ndarray
+    run: Run, forward: Forward, task: Task, texts: Texts, labels: np.ndarray
 ) -> _Answered:
     if windowing := kind_of(task).windowing:
         texts = windowing.as_labelled(texts, labels)
-    outputs, speed = timed_outputs(pipeline_of(run, session, task, is_quiet=True), texts)
+    outputs, speed = timed_outputs(pipeline_of(run, forward, task, is_quiet=True), texts)
     return _Answered(score(task, labels, outputs)[task.metric], speed)
 
 

@@ -10,6 +10,7 @@ from scipy import sparse, special
 from tfbert.configs.model import HeadConfig
 from tfbert.errors import listing
 from tfbert.kinds.class_labels import (
+    check_count,
     class_key,
     distinct_classes,
     review_classes,
@@ -30,6 +31,7 @@ from tfbert.kinds.interface import (
 from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.tfidf import TFIDF_METHOD
 from tfbert.labels import LabelError, are_numbers
+from tfbert.limits import MOST_CLASSES
 from tfbert.settings.choices import Divergence, Metric
 from tfbert.tasks import Task
 
@@ -43,7 +45,7 @@ RECIPE: dict[str, float] = {}
 OWN_FILES: dict[str, Any] = {}
 windowing = None
 
-_CONFUSED_PAIRS = 10
+_CONFUSED_PAIRS, _DEV_ROWS_FOR_THRESHOLDS = 10, 200
 # 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
 _STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
 
@@ -55,7 +57,8 @@ def check(keys: Mapping[str, Any]) -> str | None:
 
 
 def fitted(task: Task, cells: Sequence[str]) -> Task:
-    return replace(task, classes=distinct_classes(cells))
+    check_count(task, len(classes := distinct_classes(cells)), MOST_CLASSES, "classes")
+    return replace(task, classes=classes)
 
 
 review = review_classes
@@ -88,6 +91,7 @@ def label_feature(task: Task, max_seq_length: int) -> LabelFeature:
 def from_records(task: Task, labels: np.ndarray) -> Task:
     if labels.min() < 0:
         raise LabelError(int(labels.argmin()), "Label ids start at 0")
+    check_count(task, int(labels.max()) + 1, MOST_CLASSES, "classes")
     return replace(task, classes=tuple(map(str, range(labels.max() + 1))))
 
 
@@ -139,9 +143,7 @@ def prior_shift(
     task: Task, train: np.ndarray, dev: np.ndarray, outputs: np.ndarray
 ) -> tuple[float, np.ndarray]:
     """The weakest logit adjustment (Menon et al., 2021) with the best accuracy plus macro-F1."""
-    counts = np.bincount(train, minlength=len(task.classes))
-    # A class without a train example was never learned, and gains nothing.
-    rarity = -np.log(np.where(counts, counts / counts.max(), 1))
+    rarity = _rarity(task, train)
 
     def score(strength: float) -> float:
         sums = tally(task, dev, decide(task, outputs + strength * rarity)).sum(axis=0)
@@ -149,6 +151,26 @@ def prior_shift(
 
     strength = max(_STRENGTHS, key=score)
     return float(strength), strength * rarity
+
+
+def balanced(task: Task, train: np.ndarray, dev: np.ndarray, outputs: np.ndarray) -> Task:
+    """Macro-F1 gains if rare classes are named more readily. Accuracy only loses by that."""
+    if task.metric != "macro_f1" or len(dev) < _DEV_ROWS_FOR_THRESHOLDS:
+        return task
+    rarity = _rarity(task, train)
+
+    def score(strength: float) -> float:
+        sums = tally(task, dev, decide(task, outputs + strength * rarity)).sum(axis=0)
+        return from_sums(sums[None])[task.metric][0]
+
+    strength = max(_STRENGTHS, key=score)
+    return replace(task, thresholds=tuple(np.exp(-strength * rarity).tolist()) if strength else ())
+
+
+def _rarity(task: Task, train: np.ndarray) -> np.ndarray:
+    counts = np.bincount(train, minlength=len(task.classes))
+    # A class without a train example was never learned, and gains nothing.
+    return -np.log(np.where(counts, counts / counts.max(), 1))
 
 
 def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
@@ -161,6 +183,10 @@ output_factor = logit_factor
 
 
 decide, answers, probabilities = decoding.decide, decoding.answers, decoding.probabilities
+
+
+def confidence_in(task: Task, outputs: np.ndarray) -> np.ndarray:
+    return probabilities(outputs)[np.arange(len(outputs)), decide(task, outputs)]
 
 
 def ranked(task: Task, outputs: np.ndarray, count: int) -> Ranked:
@@ -189,9 +215,9 @@ def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
+def losses(task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     log_probabilities = special.log_softmax(outputs.astype(np.float64), axis=1)
-    return float(-log_probabilities[np.arange(len(labels)), labels].mean())
+    return -log_probabilities[np.arange(len(labels)), labels]
 
 
 def normalized(value: Any) -> Any:
@@ -245,7 +271,7 @@ def doubts(labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
 
 def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
     predictions = decide(task, outputs)
-    confidence = probabilities(outputs).max(axis=1) * (labels != predictions)
+    confidence = confidence_in(task, outputs) * (labels != predictions)
     if len(task.classes) == 2:
         return {
             f"Most confident false {name} (wrongly “{task.classes[answer]}”)": (
@@ -263,7 +289,7 @@ def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
     return {
         "true": spell(task, labels).tolist(),
         "predicted": spell(task, decide(task, outputs)).tolist(),
-        "probability": probabilities(outputs).max(axis=1).tolist(),
+        "probability": confidence_in(task, outputs).tolist(),
     }
 
 
@@ -274,7 +300,8 @@ draw_labels, draw_answers = drawing.draw_labels, drawing.draw_answers
 
 def served(task: Task, outputs: Any, ops: Any) -> dict[str, Any]:
     names = ops.convert_to_tensor(task.classes, "string")
-    prediction = ops.take(names, ops.argmax(outputs, axis=1), axis=0)
+    scores = outputs - np.log(task.thresholds or 1, dtype=np.float32)
+    prediction = ops.take(names, ops.argmax(scores, axis=1), axis=0)
     return {"probabilities": ops.softmax(outputs), "prediction": prediction}
 
 
@@ -283,7 +310,15 @@ def output_names(task: Task) -> Sequence[str]:
 
 
 def transformers_model(task: Task) -> TransformersModel:
-    return sequence_classifier(task, "single_label_classification")
+    model = sequence_classifier(task, "single_label_classification")
+    if not task.thresholds:
+        return model
+    thresholds = dict(zip(task.classes, task.thresholds, strict=True))
+    note = (
+        "For its macro-F1, the run answers with the class whose score, divided by its entry under "
+        "`thresholds` in config.json, is the highest."
+    )
+    return model._replace(config={**model.config, "thresholds": thresholds}, notes=[note])
 
 
 def answer_in_words(task: Task, quote: Callable[[str], str]) -> str:

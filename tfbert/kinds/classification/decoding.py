@@ -9,7 +9,8 @@ merge = None
 
 
 def decide(task: Task, outputs: np.ndarray) -> np.ndarray:
-    return outputs.argmax(axis=1)
+    """The class with the highest probability, once each is divided by any threshold."""
+    return (outputs - np.log(task.thresholds) if task.thresholds else outputs).argmax(axis=1)
 
 
 def probabilities(outputs: np.ndarray) -> np.ndarray:

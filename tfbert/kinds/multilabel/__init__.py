@@ -10,8 +10,7 @@ import pandas as pd
 from scipy import sparse, special
 
 from tfbert.configs.model import HeadConfig
-from tfbert.console import counted
-from tfbert.errors import listing
+from tfbert.errors import TfbertError, listing
 from tfbert.kinds import class_labels, classification, regression
 from tfbert.kinds.checks import of_one_class
 from tfbert.kinds.decoding import Columns
@@ -29,6 +28,7 @@ from tfbert.kinds.multilabel.cells import read_labels
 from tfbert.kinds.multilabel.thresholds import choose_thresholds
 from tfbert.kinds.plots import name_ticks, scores_by_name
 from tfbert.labels import LabelError, Where
+from tfbert.limits import MOST_LABELS, MOST_ROWS_TIMES_LABELS
 from tfbert.settings.choices import Metric
 from tfbert.tasks import Task
 
@@ -41,7 +41,10 @@ OBJECTIVES: tuple[Metric, ...] = ("macro_f1", "micro_f1")
 ANSWERS_PLOT = "F1 of each label"
 ACTIVATION = "sigmoid"
 READING = Reading(
-    columns=(("text",), ("label", "labels", "tags")), label=read_labels, keys=("label_separator",)
+    columns=(("text",), ("label", "labels", "tags")),
+    label=read_labels,
+    unlabelled_hint="For a text with none of the labels, write [], or 0 in a label's column.",
+    keys=("label_separator",),
 )
 BASELINES = (
     "For several labels, TF-IDF has a linear model for each, and its thresholds are chosen on dev "
@@ -49,10 +52,9 @@ BASELINES = (
 )
 RECIPE = {"epochs": 3.0, "steps": 5.0}  # a rare label comes up in few steps
 OWN_FILES: dict[str, Any] = {}
-windowing = prior_shift = output_factor = probabilities = None
+windowing = prior_shift = balanced = output_factor = probabilities = None
 
 _MOST_DRAWN = 40
-_NOTABLE_SHARE_WITHOUT = 0.2
 
 
 # Labels and records
@@ -64,7 +66,14 @@ def check(keys: Mapping[str, Any]) -> str | None:
 
 def fitted(task: Task, cells: Sequence[str]) -> Task:
     names = (name for cell in cells for name in json.loads(cell))
-    return replace(task, classes=task.label_columns or class_labels.distinct_classes(names))
+    classes = task.label_columns or class_labels.distinct_classes(names)
+    class_labels.check_count(task, len(classes), MOST_LABELS, "labels")
+    if len(cells) * len(classes) > MOST_ROWS_TIMES_LABELS:
+        raise TfbertError(
+            f"{len(cells):,} rows times {len(classes):,} labels is more than the limit of "
+            f"{MOST_ROWS_TIMES_LABELS:,}. Take fewer rows, or leave out the rarest labels."
+        )
+    return replace(task, classes=classes)
 
 
 def review(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
@@ -72,12 +81,6 @@ def review(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
     sizes, seen = rows["label"].map(len), set().union(*rows["label"])
     if unused := [name for name in task.classes if name not in seen]:
         found.append(f"No row has {listing(map(repr, unused))}, so it cannot be learned.")
-    bare = rows[sizes == 0]
-    if len(bare) > _NOTABLE_SHARE_WITHOUT * len(rows) and not task.label_columns:
-        found.append(
-            f"Took {counted(len(bare), 'row')} as having none of the labels ({where(bare)}). "
-            "If they are only not labelled yet, take them out."
-        )
     if sizes.max() < 2 and len(task.classes) > 1 and not task.label_columns:
         found.append(
             f"No row has two labels. If cells such as {max(task.classes, key=len)[:60]!r} hold "
@@ -118,6 +121,7 @@ def label_feature(task: Task, max_seq_length: int) -> LabelFeature:
 def from_records(task: Task, labels: np.ndarray) -> Task:
     if len(others := np.flatnonzero(((labels != 0) & (labels != 1)).any(axis=1))):
         raise LabelError(int(others[0]), "Several ids in a record must each be 0 or 1")
+    class_labels.check_count(task, labels.shape[1], MOST_LABELS, "labels")
     return replace(task, classes=tuple(map(str, range(labels.shape[1]))))
 
 
@@ -181,8 +185,8 @@ def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
-    return float((np.logaddexp(0, outputs) - labels * outputs).sum(dtype=np.float64) / len(labels))
+def losses(task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    return (np.logaddexp(0, outputs) - labels * outputs).sum(axis=1, dtype=np.float64)
 
 
 normalized = classification.normalized

@@ -140,7 +140,7 @@ def tuned(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
     return task
 
 
-windowing = prior_shift = output_factor = probabilities = ranked = None
+windowing = prior_shift = balanced = output_factor = probabilities = ranked = None
 
 # Answers and scores
 
@@ -165,8 +165,8 @@ def from_sums(sums: np.ndarray) -> dict[str, np.ndarray]:
     return {"pearson": pearson, "rmse": np.sqrt(np.maximum(xx + yy - 2 * xy, 0))}
 
 
-def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
-    return float(np.mean((decide(task, outputs).astype(np.float64) - labels) ** 2))
+def losses(task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    return (decide(task, outputs).astype(np.float64) - labels) ** 2
 
 
 def normalized(value: Any) -> Any:

@@ -46,7 +46,9 @@ BASELINES = (
     "words near the shared ones."
 )
 RECIPE = {"epochs": 3.0}
-ACTIVATION = SOFT_LABELS = fit_head = prior_shift = output_factor = probabilities = served = None
+ACTIVATION = SOFT_LABELS = fit_head = prior_shift = balanced = output_factor = probabilities = (
+    served
+) = None
 
 _DEFAULTS = {"doc_stride": 128, "max_query_length": 64, "n_best_size": 20, "max_answer_length": 30}
 _SIZES = {"no answer": 0, "1 word": 1, "2 or 3 words": 3, "4 to 7 words": 7, "more": np.inf}
@@ -188,8 +190,8 @@ def _loss(label: Any, output: Any) -> float:
     return -float(logs[first, 0] + logs[last, 1]) / 2
 
 
-def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
-    return float(np.mean(list(map(_loss, labels, outputs))))
+def losses(task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    return np.array(list(map(_loss, labels, outputs)))
 
 
 normalized = classification.normalized

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfbert.kinds.interface import LabelCell
 from tfbert.labels import NO_VALUE, as_number
-from tfbert.tables.cells import CellError, as_text, structured
+from tfbert.tables.cells import CellError, as_text, plain, structured
 from tfbert.tasks import Task
 
 _MOVED = "an answer is not at its offset, and was taken from the nearest place that has it"
@@ -17,7 +17,7 @@ _ABSENT = "the answer is not in the passage, so the question was left out"
 def read_answers(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelCell:
     """`cells` are the answer's, and that of its offset."""
     given = _given(texts[1], *cells)
-    if given is None and not task.version_2_with_negative:
+    if plain(cells[0]) is None or (given is None and not task.version_2_with_negative):
         return LabelCell("")
     found, note = [], ""
     for text, offset in given or ():

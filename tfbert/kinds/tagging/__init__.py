@@ -24,6 +24,7 @@ from tfbert.kinds.tagging.cells import read_tags
 from tfbert.kinds.tagging.decoding import words_of
 from tfbert.kinds.tagging.schemes import OUTSIDE, entities, has_entities, type_of
 from tfbert.labels import LabelError, Where, are_numbers
+from tfbert.limits import MOST_TAGS
 from tfbert.settings.choices import Metric
 from tfbert.tables.arrays import objects
 from tfbert.tasks import Task, Texts
@@ -48,7 +49,7 @@ READING = Reading(
 BASELINES = "The baseline of tagging gives each word the tag that it had most often in training."
 RECIPE = {"epochs": 3.0, "steps": 2.5}
 OWN_FILES: dict[str, Any] = {}
-SOFT_LABELS = prior_shift = output_factor = probabilities = ranked = served = None
+SOFT_LABELS = prior_shift = balanced = output_factor = probabilities = ranked = served = None
 
 # A published dev file may have a rare tag that its train file lacks. It counts as a mistake.
 _MOST_UNKNOWN = 0.01
@@ -67,6 +68,7 @@ def check(keys: Mapping[str, Any]) -> str | None:
 
 def fitted(task: Task, cells: Sequence[str]) -> Task:
     tags = Counter(tag for cell in cells for tag in json.loads(cell)["tags"])
+    class_labels.check_count(task, len(tags), MOST_TAGS, "tags")
     if not schemes.has_prefixes(tags):
         classes = class_labels.distinct_classes(tags.elements())
         classes = tuple(sorted(classes, key=lambda tag: tag != OUTSIDE))
@@ -199,9 +201,9 @@ def _losses(task: Task, label: Any, output: Any) -> np.ndarray:
     return -logs[np.array(label["tags"], object)[:, None] == np.array(task.classes, object)]
 
 
-def loss(task: Task, labels: np.ndarray, outputs: np.ndarray) -> float:
-    each = np.concatenate([_losses(task, *pair) for pair in zip(labels, outputs, strict=True)])
-    return float(each.sum(dtype=np.float64) / max(len(each), 1))
+def losses(task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+    by_word = (_losses(task, *pair) for pair in zip(labels, outputs, strict=True))
+    return np.array([(each.sum(dtype=np.float64), len(each)) for each in by_word])
 
 
 normalized = classification.normalized

@@ -25,7 +25,7 @@ def read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelCe
     if isinstance(value, dict) and value.keys() == {"tags", "starts", "ends"}:  # a record set's own
         return _cell(list(value["tags"]), list(zip(value["starts"], value["ends"], strict=True)))
     if isinstance(value, dict):
-        value = list(value["entities"]) if "entities" in value else _transposed(value)
+        value = structured(value["entities"]) if "entities" in value else _transposed(value)
     elif not isinstance(value, list):
         value = as_text(value).split() or None
     if value is None or (not value and isinstance(text, Words)):

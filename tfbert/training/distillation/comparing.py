@@ -27,9 +27,7 @@ from tfbert.training.distillation.transfer import text_counts
 _TIMED_ROWS, _TIMED_FOR_TEACHER = 2048, 128
 
 
-def compare(
-    run: Run, records: RecordSet, lessons: Sequence[Lesson], leaks: list[str]
-) -> StudentComparison:
+def compare(run: Run, records: RecordSet, lessons: Sequence[Lesson]) -> StudentComparison:
     """`run` is the student's, and saved."""
     systems, costs, weights = {}, {}, read_weights(run)
     for task, lesson in zip(run.tasks, lessons, strict=True):
@@ -46,7 +44,7 @@ def compare(
             if cost := tfidf_cost(train, sample, outputs):
                 costs[task.name] = System("TF-IDF", {}, *cost)
     counts = {lesson.task.name: text_counts(lesson) for lesson in lessons}
-    return StudentComparison(counts, systems, costs, leaks)
+    return StudentComparison(counts, systems, costs)
 
 
 class _Rows:

@@ -13,7 +13,6 @@ import pandas as pd
 
 from tfbert.console import progress
 from tfbert.datasets.new_texts import new_texts
-from tfbert.datasets.splits import copy_keys
 from tfbert.kinds import kind_of
 from tfbert.tables.arrays import objects
 from tfbert.tasks import Texts
@@ -25,7 +24,7 @@ from tfbert.training.distillation.shards import (
     shard_folder,
     write_shard,
 )
-from tfbert.training.distillation.sources import RealTexts, is_held_out, taken
+from tfbert.training.distillation.sources import RealTexts, is_held_out, spelling_keys, taken
 from tfbert.training.distillation.teachers import Teacher
 
 _SHARD_TEXTS = 512
@@ -42,7 +41,7 @@ class Lesson:
         self.drawn = 0  # texts, before any were left out as copies
         self._kind = kind_of(real.task)
         self._pool = [[*a, *b] for a, b in zip(real.labelled, real.unlabelled, strict=True)]
-        keys = copy_keys(self._pool)
+        keys = spelling_keys(self._pool)
         self._seen, count = set(keys.tolist()), len(real.labels)
         # Only a soft label can be mixed with a row's own, so other kinds keep theirs as it is.
         own = np.flatnonzero(~pd.Index(keys[:count]).duplicated() & bool(self._kind.SOFT_LABELS))
@@ -57,7 +56,7 @@ class Lesson:
         )
         texts = json.dumps(self._pool).encode()
         self.folder = shard_folder(
-            real.task.name, [repr(causes).encode(), texts, np.unique(real.held_out).tobytes()]
+            real.task.name, [repr(causes).encode(), texts, real.held_out_digest]
         )
 
     @property
@@ -78,14 +77,14 @@ class Lesson:
             texts = taken(self._pool, rows) if len(rows) else self._new()
             shard = Shard(texts, self._labels(texts), time.monotonic() - began)
             write_shard(path, shard)
-        self._seen.update(copy_keys(shard.texts).tolist())
+        self._seen.update(spelling_keys(shard.texts).tolist())
         self.shards.append(shard)
         self.drawn += len(rows) or _SHARD_TEXTS
 
     def _new(self) -> Texts:
         seed = f"{self._seed}/{self.task.name}/{len(self.shards)}"
         texts = new_texts(self.task, self._pool, _SHARD_TEXTS, seed, bool(self._kind.windowing))
-        keys = copy_keys(texts)
+        keys = spelling_keys(texts)
         is_old = pd.Index(keys).duplicated() | [key in self._seen for key in keys.tolist()]
         return taken(texts, np.flatnonzero(~is_old & ~is_held_out(texts, self.real.held_out)))
 

@@ -15,7 +15,7 @@ from tfbert.records.record_set import RecordSet
 from tfbert.tasks import Task, Texts
 from tfbert.text.cleanup import cleaned
 
-Keys = np.ndarray  # as `copy_keys` makes them
+Keys = np.ndarray  # a hash for each row
 
 
 @dataclass(frozen=True)
@@ -27,24 +27,30 @@ class RealTexts:
     labels: np.ndarray
     unlabelled: Texts  # none twice, and none that is labelled
     held_out: Keys
+    held_out_digest: bytes  # of their `spelling_keys`
 
 
 def real_texts(records: RecordSet, unlabelled: dict[str, list[list[str]]]) -> list[RealTexts]:
     # The encoder is shared, so no task may learn from what another is scored on.
-    held_out = np.concatenate(
-        [split_keys(records, task, ("dev", "test")) for task in records.tasks]
-    )
-    return [_of_task(records, t, unlabelled.get(t.name), held_out) for t in records.tasks]
+    scored = [_grouped_texts(records, t, split) for t in records.tasks for split in ("dev", "test")]
+    held_out = np.concatenate(list(map(copy_keys, scored)))
+    digest = np.unique(np.concatenate(list(map(spelling_keys, scored)))).tobytes()
+    return [_of_task(records, t, unlabelled.get(t.name), held_out, digest) for t in records.tasks]
 
 
-def split_keys(records: RecordSet, task: Task, splits: Iterable[str]) -> Keys:
-    parts = (keys_of(task, clean_texts(task, texts_of(records.rows(s, task)))) for s in splits)
-    return np.concatenate(list(parts))
+def spelling_keys(texts: Texts) -> Keys:
+    """Stricter than `copy_keys`. The teacher's stored labels are found and told apart by these."""
+    plain = [
+        "\n".join(sorted(" ".join(text.casefold().split()) for text in row))
+        for row in zip(*texts, strict=True)
+    ]
+    return pd.util.hash_array(np.array(plain, object), categorize=False).view(np.int64)
 
 
-def keys_of(task: Task, texts: Texts) -> Keys:
+def _grouped_texts(records: RecordSet, task: Task, split: str) -> Texts:
     """What rows that must share a split have in common, such as the passage of some questions."""
-    return copy_keys(texts[kind_of(task).READING.grouped_by or slice(None)])
+    texts = clean_texts(task, texts_of(records.rows(split, task)))
+    return texts[kind_of(task).READING.grouped_by or slice(None)]
 
 
 def clean_texts(task: Task, texts: Texts) -> Texts:
@@ -66,7 +72,9 @@ def taken(texts: Texts, rows: Iterable[int]) -> list[list[str]]:
     return [[column[n] for n in chosen] for column in texts]
 
 
-def _of_task(records: RecordSet, task: Task, given: Texts | None, held_out: Keys) -> RealTexts:
+def _of_task(
+    records: RecordSet, task: Task, given: Texts | None, held_out: Keys, digest: bytes
+) -> RealTexts:
     texts = clean_texts(task, texts_of(records.rows("train", task)))
     labels, rows = records.labels("train", task), records.train_rows(task, skip_copies=True)
     if windowing := kind_of(task).windowing:
@@ -93,4 +101,4 @@ def _of_task(records: RecordSet, task: Task, given: Texts | None, held_out: Keys
             f"{is_held.sum():,} of dev or test and {len(keys) - len(kept) - is_held.sum():,} that "
             "are empty or copies."
         )
-    return RealTexts(task, taken(texts, rows), labels[rows], taken(more, kept), held_out)
+    return RealTexts(task, taken(texts, rows), labels[rows], taken(more, kept), held_out, digest)

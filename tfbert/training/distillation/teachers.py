@@ -16,8 +16,8 @@ from tfbert.console import say
 from tfbert.errors import TfbertError, listing
 from tfbert.kinds import kind_of
 from tfbert.kinds.teaching import aligned
-from tfbert.onnx_model.multitask import onnx_bytes
-from tfbert.runs.answering import forward_of
+from tfbert.onnx_model.multitask import fits_onnx, onnx_bytes
+from tfbert.runs.answering import float32_forward, forward_of
 from tfbert.runs.opening import open_run
 from tfbert.serving.pipeline import Embedding, Forward, Pipeline
 from tfbert.serving.session import Session
@@ -71,15 +71,16 @@ class Teacher:
         return hashlib.sha256(text + self.run.vocabulary.to_bytes()).hexdigest()
 
     def graph(self, is_int8: bool = False) -> bytes:
+        """In int8 also where float32 is too large for the file."""
         if self.run.is_export:
             return (self.run.folder / MODEL_FILE).read_bytes()
-        return onnx_bytes(self.run.model, self._weights, is_int8)
+        return onnx_bytes(self.run.model, self._weights, is_int8 or not fits_onnx(self._weights))
 
     def exact(self) -> Forward:
         """In float32, on a GPU where there is one."""
         if self.run.is_export or tf.config.list_logical_devices("GPU"):
             return forward_of(self.run, self._weights, FinetuneSettings.eval_batch_size)
-        return Session(self.graph(), self.run.model, self.run.layout)
+        return float32_forward(self.run, self._weights)
 
     def outputs(self, task: Task, texts: Texts, forward: Forward | None = None) -> np.ndarray:
         """For a task of the student's. By default they are in the precision for labelling."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from tfbert.datasets.splits import copy_keys
+from tfbert.datasets.seen import SeenTexts, seen_in
 from tfbert.kinds import kind_of
 from tfbert.kinds.interface import SoftLabels, Windowing
 from tfbert.records.reader import Records
@@ -21,7 +21,7 @@ from tfbert.text.features import Features, featurize
 from tfbert.text.subwords import plain_tokenizer
 from tfbert.text.windows import all_features, windows_of
 from tfbert.training.distillation.labelling import Lesson
-from tfbert.training.distillation.sources import is_among, taken
+from tfbert.training.distillation.sources import is_among, spelling_keys, taken
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,15 @@ def transfer_set(
 
 
 def text_counts(lesson: Lesson) -> TextCounts:
-    keys, real = copy_keys(_labelled_by_teachers(lesson)[0]), lesson.real
+    keys, real = spelling_keys(_labelled_by_teachers(lesson)[0]), lesson.real
     own, unlabelled = (
-        int(is_among(keys, copy_keys(t)).sum()) for t in (real.labelled, real.unlabelled)
+        int(is_among(keys, spelling_keys(t)).sum()) for t in (real.labelled, real.unlabelled)
     )
     return TextCounts(len(real.labels), unlabelled, len(keys) - own - unlabelled)
+
+
+def seen_in_lesson(lesson: Lesson) -> SeenTexts:
+    return seen_in("train", _labelled_by_teachers(lesson)[0])
 
 
 def _labelled_by_teachers(lesson: Lesson) -> tuple[Texts, np.ndarray]:
@@ -77,10 +81,10 @@ def _soft(
     weight: float,
 ) -> TransferRecords:
     """A labelled row that the teachers had no time for has its own label alone."""
-    real, keys = lesson.real, copy_keys(texts)
+    real, keys = lesson.real, spelling_keys(texts)
     own = soft.of_labels(real.task, real.labels).astype(np.float32)
     found = found.reshape(-1, *own.shape[1:])
-    places = pd.Index(keys).get_indexer(own_keys := copy_keys(real.labelled))
+    places = pd.Index(keys).get_indexer(own_keys := spelling_keys(real.labelled))
     own[places >= 0] = weight * own[places >= 0] + (1 - weight) * found[places[places >= 0]]
     others = np.flatnonzero(~is_among(keys, own_keys))
     texts = _joined(real.labelled, taken(texts, others))

@@ -14,7 +14,7 @@ from tfbert.scoring.metrics import score, with_overall
 from tfbert.settings.training import FinetuneSettings
 from tfbert.tables.arrays import as_array, as_column
 from tfbert.tasks import Task
-from tfbert.training.evaluation.adjusting import adjusted, calibrating
+from tfbert.training.evaluation.adjusting import adjusted, as_spread_as, calibrating
 from tfbert.training.evaluation.finetuning import TaskEvaluator, with_rows
 from tfbert.training.evaluation.suspects import checked_rows, suspects
 from tfbert.training.frozen import fit_order
@@ -42,13 +42,15 @@ def close(
     outputs = {split: evaluator.outputs(weights, split) for split in ("dev", "test")}
     folded = dict(heads.cross_validation)
     for task in (task for task in records.tasks if task.name in folded and plan.schedule.steps):
-        if not kind_of(task).output_factor:
+        if not kind_of(task).output_factor or task.name in outputs["dev"]:
             continue
         indices = fit_order(records, task, settings.random_seed)[: len(folded[task.name])]
         trained = evaluator.train_outputs(weights, task.name, indices[:_ROWS_FOR_SPREAD])
-        folded[task.name] = _as_spread_as(folded[task.name], trained)
+        folded[task.name] = as_spread_as(folded[task.name], trained)
     weights, outputs = adjusted(weights, records, outputs, folded, settings)
     tasks = tuple(_tuned(t, evaluator, outputs["dev"], folded.get(t.name)) for t in records.tasks)
+    if settings.correct_priors is None:
+        tasks = tuple(_balanced(task, records, outputs["dev"]) for task in tasks)
     metrics = {s: with_overall(tasks, evaluator.scores(tasks, outputs[s], s)) for s in outputs}
     tables, scores = with_rows(records, outputs), {}
     for task in tasks:
@@ -76,8 +78,9 @@ def _tuned(
     return kind_of(task).tuned(task, as_array(folded["label"]), as_array(folded["output"]))
 
 
-def _as_spread_as(folded: pd.DataFrame, trained: np.ndarray) -> pd.DataFrame:
-    """The folds' outputs on the trained head's scale, so that their temperature suits it."""
-    outputs = as_array(folded["output"])
-    own, wanted = (max(float(each.std(axis=1).mean()), 1e-6) for each in (outputs, trained))
-    return folded.assign(output=as_column(outputs * wanted / own))
+def _balanced(task: Task, records: RecordSet, dev: dict[str, np.ndarray]) -> Task:
+    if task.name not in dev or not (balanced := kind_of(task).balanced):
+        return task
+    return balanced(
+        task, records.labels("train", task), records.labels("dev", task), dev[task.name]
+    )

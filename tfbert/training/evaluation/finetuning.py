@@ -51,8 +51,8 @@ class TaskEvaluator:
         else:
             outputs = self._of_records(part, task.name, np.arange(len(part)))
         with np.errstate(invalid="ignore"):
-            loss = kind_of(task).loss(task, self._labels(split, task), outputs)
-        if not math.isfinite(loss):
+            losses = kind_of(task).losses(task, self._labels(split, task), outputs)
+        if not np.isfinite(losses).all():
             raise diverged(f"an output on {split} is NaN or infinite")
         return outputs
 
