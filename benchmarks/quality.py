@@ -43,7 +43,7 @@ ROWS = {
     "goemotions-tiny": "--model tiny",
     "wnut17-tiny": "--model tiny",
     "wnut17-minilm": "--model sentence-transformers/all-MiniLM-L6-v2",
-    "xquad-fit": "--model tiny --num_train_epochs 20",
+    "xquad-fit": "--model tiny --num_train_epochs 20 --split_by row",
 }
 _MINILM = "--model sentence-transformers/all-MiniLM-L6-v2 --pooling mean"
 # Each teacher's flags, or the study that has them, and then those of `distill`.

@@ -100,7 +100,8 @@ def distill(settings: DistillSettings) -> Path:
 
 
 def _unfinished(settings: DistillSettings) -> dict[str, Any] | None:
-    inputs = [*teacher_names(settings), settings.model, settings.records]
+    inputs: list[object] = [*teacher_names(settings), settings.model, settings.records]
+    inputs += [settings.data, settings.unlabelled_data]
     stored = to_resume(settings.output_dir, settings.overwrite, inputs)
     if stored and ("teacher" not in stored or stored["minutes"] != (settings.minutes or MINUTES)):
         raise TfbertError(

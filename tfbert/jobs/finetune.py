@@ -45,7 +45,7 @@ def finetune(settings: FinetuneSettings) -> Path:
 def train_run(settings: FinetuneSettings, with_report: bool) -> Path:
     began, minutes = time.monotonic(), None
     with joined() as cluster, ExitStack() as stack:
-        folder, inputs = settings.output_dir, [settings.model, settings.records]
+        folder, inputs = settings.output_dir, [settings.model, settings.records, settings.data]
         stored = to_resume(folder, settings.overwrite, inputs) if cluster.is_chief else None
         stored, path = cluster.broadcast_json(stored), _records_path(settings)
         settings = on_records(settings, path)

@@ -87,7 +87,7 @@ class Builder:
     ) -> Value:
         """A dense layer and its residual."""
         if self._is_int8 and (norm := self._norms.get(rest)) and bias is not None:
-            # The shift takes the bias for free. No product reads the norm's output itself.
+            # The shift takes the bias for free, as products in bytes have a norm of their own.
             rest, bias = self.norm(norm.before, norm.gamma, norm.beta + bias, norm.epsilon), None
         return self.op("Add", self.product(x, kernel, is_per_token, bias), rest)
 

@@ -15,7 +15,7 @@ from tfbert.configs.export_names import EXPORT_FILE
 from tfbert.console import warn
 from tfbert.datasets.examples import texts_of
 from tfbert.datasets.seen import ROLES, SeenTexts, all_seen, seen_in
-from tfbert.errors import TfbertError, listing
+from tfbert.errors import TfbertError, listing, redacted
 from tfbert.outputs import whole_file
 from tfbert.pretrained.sources import is_size
 from tfbert.records.manifest import records_of_run
@@ -135,4 +135,4 @@ def _of_its_ancestors(run: Run, visited: frozenset[Path]) -> Iterator[SeenTexts]
         if earlier := as_run(place := recalled(name)):
             yield seen_by(earlier, visited)
         elif name in teachers or not (is_size(name) or run.model_commit or Path(place).exists()):
-            yield SeenTexts(unknown=(name,))
+            yield SeenTexts(unknown=(redacted(name),))
