@@ -4,7 +4,7 @@ import numpy as np
 
 from tfbert.errors import TfbertError
 from tfbert.kinds import kind_of
-from tfbert.kinds.decoding import Columns
+from tfbert.kinds.decoding import Columns, chances_of
 from tfbert.tasks import Task
 
 
@@ -22,9 +22,7 @@ def answers(
         if kind.probabilities is None:
             lacks = "has thresholds of its own" if kind.ranked else "gives no probabilities"
             raise TfbertError(f"The task {task.name} {lacks}, so drop --min_confidence.")
-        confidence = kind.probabilities(outputs)[
-            np.arange(len(outputs)), kind.decide(task, outputs)
-        ]
+        confidence = chances_of(kind.decide(task, outputs), kind.probabilities(outputs))
         abstained = (confidence < min_confidence).tolist()
         given = zip(columns["prediction"], abstained, strict=True)
         columns["prediction"] = [None if unsure else answer for answer, unsure in given]

@@ -33,6 +33,11 @@ def probability_columns(task: Task, chances: np.ndarray) -> Columns:
     return {PROBABILITY_OF + name: each for name, each in columns}
 
 
+def chances_of(predictions: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """Of each row's own answer, which with thresholds need not be the likeliest."""
+    return chances[np.arange(len(predictions)), predictions]
+
+
 def log_softmax(logits: np.ndarray, axis: int) -> np.ndarray:
     shifted = logits - logits.max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))

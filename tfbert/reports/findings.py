@@ -8,6 +8,7 @@ import pandas as pd
 
 from tfbert.console import counted
 from tfbert.kinds import kind_of
+from tfbert.kinds.decoding import chances_of
 from tfbert.runs.folder import CROSS_VALIDATION, SUSPECTS
 from tfbert.scoring.intervals import Estimate, bootstrap
 from tfbert.tables.arrays import as_array
@@ -88,7 +89,7 @@ def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarr
     if kind.probabilities is None:
         return None
     given = kind.decide(task, scored.outputs)
-    return kind.probabilities(scored.outputs)[np.arange(len(given)), given], given == scored.labels
+    return chances_of(given, kind.probabilities(scored.outputs)), given == scored.labels
 
 
 def verdict(findings: Findings) -> str:

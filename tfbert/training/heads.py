@@ -45,8 +45,7 @@ def start_heads(
     count, in_part = settings.head_fit_rows, settings.recipe == "fitted"
     known = {task: list(start.shared_outputs(run.model, task, in_part)) for task in run.tasks}
     tasks = [task for task in run.tasks if len(known[task]) < run.model.head(task.name).outputs]
-    tasks = [task for task in tasks if kind_of(task).fit_head]
-    tasks = tasks if count else []
+    tasks = [task for task in tasks if count and kind_of(task).fit_head]
     # Without dev, the temperature comes from the folds, even where test gives the score.
     without_dev = [task for task in tasks if not len(records.splits["dev"][task.name])]
     judged = [t for t in without_dev if not (known[t] or run.model.head(t.name).per_token)]

@@ -19,7 +19,7 @@ from tfbert.kinds.class_labels import (
 )
 from tfbert.kinds.classification import baselines, decoding, drawing
 from tfbert.kinds.confidence import logit_factor
-from tfbert.kinds.decoding import Columns, class_values
+from tfbert.kinds.decoding import Columns, chances_of, class_values
 from tfbert.kinds.interface import (
     LabelFeature,
     Ranked,
@@ -185,10 +185,6 @@ output_factor = logit_factor
 decide, answers, probabilities = decoding.decide, decoding.answers, decoding.probabilities
 
 
-def confidence_in(task: Task, outputs: np.ndarray) -> np.ndarray:
-    return probabilities(outputs)[np.arange(len(outputs)), decide(task, outputs)]
-
-
 def ranked(task: Task, outputs: np.ndarray, count: int) -> Ranked:
     return likeliest(task, probabilities(outputs), count)
 
@@ -271,7 +267,7 @@ def doubts(labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
 
 def mistakes(task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, np.ndarray]:
     predictions = decide(task, outputs)
-    confidence = confidence_in(task, outputs) * (labels != predictions)
+    confidence = chances_of(predictions, probabilities(outputs)) * (labels != predictions)
     if len(task.classes) == 2:
         return {
             f"Most confident false {name} (wrongly “{task.classes[answer]}”)": (
@@ -289,7 +285,7 @@ def show(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
     return {
         "true": spell(task, labels).tolist(),
         "predicted": spell(task, decide(task, outputs)).tolist(),
-        "probability": confidence_in(task, outputs).tolist(),
+        "probability": chances_of(decide(task, outputs), probabilities(outputs)).tolist(),
     }
 
 
