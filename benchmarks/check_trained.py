@@ -63,7 +63,6 @@ def their_answers(name: str, inputs: list) -> list:
 
 def agrees(name: str, pairs: list[tuple[str, str]], python: str, scratch: Path) -> bool:
     import tfbert
-    from tfbert.runs.opening import open_run
 
     task = open_run(name)[0].task(None)
     inputs = pairs if task.text[1:] else [(passage.split(". ")[0],) for _, passage in pairs]

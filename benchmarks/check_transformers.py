@@ -73,13 +73,11 @@ def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) ->
     import tensorflow as tf
 
     import tfbert
-    from tfbert.runs.opening import pretrained_text_setup
-    from tfbert.text.graph.wordpiece import fast_tokenizer
-    from tfbert.text.packing import Packed, pack
-    from tfbert.text.subwords import plain_tokenizer
+    from tfbert.models.packing import Packed, pack
+    from tfbert.runtime.tokenizer import tokenizer_for
 
     vocabulary = pretrained_text_setup(name)[0]
-    ours = [kind(vocabulary)(texts).to_list() for kind in (plain_tokenizer, fast_tokenizer)]
+    ours = [kind(vocabulary)(texts).to_list() for kind in (tokenizer_for, tokenizer_for)]
     different = sum(not a == b == c for a, b, c in zip(*ours, ids, strict=True))
     features = tfbert.load_tokenizer(name, max_seq_length=LENGTH)(pairs(texts))
     different += not np.array_equal(features["input_ids"], expected["input_ids"])

@@ -22,7 +22,7 @@ from common import megabytes, spread
 from huggingface_hub import hf_hub_download
 from turns import KEEP_MEMORY, header, row
 
-from tfbert.settings.common import as_flags
+from tfbert.settings import as_flags
 
 ROOT = Path(__file__).resolve().parents[1]
 _TRIALS = ROOT / "benchmarks/trials"

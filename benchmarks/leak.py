@@ -18,10 +18,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 import tfbert
-from tfbert.reports.baselines import learned_baselines
-from tfbert.runs.folder import read_run
-from tfbert.scoring.intervals import RESAMPLES, Estimate
-from tfbert.text.cleanup import cleaned
+from tfbert.jobs.report import _learned_baselines
+from tfbert.kinds.metrics import RESAMPLES, Estimate
+from tfbert.models.run import read_run
+from tfbert.runtime.tokenizer import cleaned
 
 
 def compared(right: np.ndarray, unseen: np.ndarray, groups: pd.Series) -> str:
@@ -55,7 +55,7 @@ def main() -> None:
     labels = train["label"].map(task.classes.index).to_numpy()
     answers = {
         name: np.take(task.classes, indices)
-        for name, indices in learned_baselines(task, learned, labels, asked, labels[:0]).items()
+        for name, indices in _learned_baselines(task, learned, labels, asked, labels[:0]).items()
     }
     # Repeated texts may simply be easier, which this one would show.
     answers["Majority class"] = np.full(len(rows), train["label"].mode()[0])

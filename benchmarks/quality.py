@@ -21,15 +21,12 @@ import peers
 
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
-from tfbert.console import table
+from tfbert.io.console import table
 from tfbert.kinds import kind_of
-from tfbert.kinds.confidence import calibration_error
-from tfbert.reports.baselines import stored_baselines
-from tfbert.reports.findings import BERT, assess, confidence_of
-from tfbert.runs.comparison import read_comparison
-from tfbert.runs.folder import is_finished, read_run
-from tfbert.runs.results import read_results
-from tfbert.settings.common import as_flags
+from tfbert.models.results import read_comparison, read_results, stored_baselines
+from tfbert.models.run import is_finished, read_run
+from tfbert.reports.findings import BERT, assess, calibration_error, confidence_of
+from tfbert.settings import as_flags
 
 SEEDS = (12345, 1, 2)
 ROWS = {
@@ -111,7 +108,7 @@ def scores(folder: Path) -> list[float]:
     if len(found) > 1:
         own = [kind_of(t).normalized(np.array(pair(n, t.metric))) for n, t in enumerate(run.tasks)]
         return [*np.mean(own, axis=0), *[np.nan] * 3]
-    first, second = kind_of(run.tasks[0]).METRICS
+    first, second = kind_of(run.tasks[0]).metrics
     sure = confidence_of(run.tasks[0], found[0].headline)
     return [*pair(0, first), *pair(0, second), calibration_error(*sure) if sure else np.nan]
 

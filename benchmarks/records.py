@@ -16,7 +16,7 @@ from pathlib import Path
 from common import FINE_FOODS_ROWS, in_new_process, varied_reviews, write_reviews
 
 import tfbert
-from tfbert.text.sentences import sentences
+from tfbert.runtime.tokenizer import sentences
 
 
 def ours(folder: Path, **flags: object) -> tuple[int, float]:

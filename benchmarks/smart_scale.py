@@ -15,11 +15,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import FinetuneSettings
-from tfbert.records.record_set import open_record_set
-from tfbert.runs.folder import read_run, read_weights
-from tfbert.runs.models import inference_model
-from tfbert.training.batches.finetuning import FinetuningBatches
-from tfbert.training.plan import finetuning_plan
+from tfbert.data.record_set import open_record_set
+from tfbert.models.inference import inference_model
+from tfbert.models.run import read_run, read_weights
+from tfbert.training.batches import FinetuningBatches
+from tfbert.training.recipe import finetuning_plan
 
 BATCHES = 4
 SCALES = [

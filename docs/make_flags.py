@@ -4,7 +4,7 @@ from dataclasses import MISSING, Field, fields
 from pathlib import Path
 
 from tfbert.cli import VERBS, help_of, importance
-from tfbert.settings.checks import choices
+from tfbert.settings import choices
 
 PAGE = Path(__file__).with_name("flags.md")
 _OPENING = """# Flags

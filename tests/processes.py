@@ -90,9 +90,9 @@ def signal_at(name, owner, method, call, argument=""):
 
 
 def signal_at_step(name, step):
-    from tfbert.training.trainer import Trainer
+    from tfbert.training.step import TrainStep
 
-    signal_at(name, Trainer, "step", step)
+    signal_at(name, TrainStep, "__call__", step)
 
 
 def kill_before_naming(file, call=1):

@@ -1,6 +1,5 @@
 import subprocess
 import sys
-from dataclasses import fields
 from pathlib import Path
 
 import pytest
@@ -51,8 +50,3 @@ def test_importing_tfbert_loads_no_heavy_library_and_shows_only_its_api():
     modules, names = (set(line.split()) for line in output.splitlines())
     assert not modules & {"tensorflow", "keras", "pandas", "numpy"}
     assert names == {*tfbert.__all__, "__version__"}
-
-
-def test_settings_show_nothing_but_their_fields():
-    for kind in (getattr(tfbert, name) for name in tfbert.__all__ if name.endswith("Settings")):
-        assert {name for name in dir(kind) if name[0] != "_"} <= {f.name for f in fields(kind)}

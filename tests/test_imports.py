@@ -39,9 +39,11 @@ def imported(module):
     names = set()
     for node in ast.walk(TREES[module]):
         if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{module} has a relative import"
-            inner = (f"{node.module}.{each.name}" for each in node.names)
-            names |= {name if name in TREES else node.module for name in inner}
+            # Only the runtime is copied under another name.
+            assert not node.level or package(module) == "runtime", module
+            outer = f"tfbert.runtime.{node.module}" if node.level else node.module
+            inner = (f"{outer}.{each.name}" for each in node.names)
+            names |= {name if name in TREES else outer for name in inner}
         elif isinstance(node, ast.Import):
             names |= {each.name for each in node.names}
     return names
@@ -60,12 +62,12 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_the_lower_floors_and_a_run_s_description_need_no_tensorflow_or_keras():
-    light = [m for m in TREES if package(m) in LIGHT and "graph" not in m.split(".")]
-    assert {"tfbert.tasks", "tfbert.tables.reading", "tfbert.kinds.regression"} <= set(light)
+    light = [m for m in TREES if package(m) in LIGHT]
+    assert {"tfbert.runtime.serving", "tfbert.kinds.regression"} <= set(light)
     program = f"""
-        import {", ".join(light)}
+        import tfbert.data.tables, {", ".join(light)}
         from pathlib import Path
-        from tfbert.runs.folder import read_run
+        from tfbert.models.run import read_run
         run = read_run(Path({str(ROOT / "tests/released/v1/run")!r}))
         print(*(task.name for task in run.tasks))
     """
@@ -80,8 +82,9 @@ def test_nothing_outside_kinds_asks_which_kind_a_task_is():
         is_name = isinstance(node, ast.Constant) and node.value in KINDS
         return is_name or (isinstance(node, ast.Attribute) and node.attr == "classes")
 
-    # These two declare a task's fields and their values. NumPy's types have a `kind` too.
-    declaring = {"tfbert.tasks", "tfbert.settings.choices"}
+    # These declare a task, and decode each kind's outputs. NumPy's types have a `kind` too.
+    declaring = {"tfbert.runtime.config", "tfbert.runtime.decoding", "tfbert.exports.savedmodel"}
+    declaring |= {"tfbert.data.tasks"}  # which guesses the kind of a table
     found = {
         (module, ast.unparse(node))
         for module, tree in TREES.items()

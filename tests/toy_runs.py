@@ -4,12 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests import toys
-from tfbert.configs.model import HeadConfig, ModelConfig
-from tfbert.configs.weights import model_shapes
-from tfbert.files import write_json
-from tfbert.runs.folder import Run, save_run, save_weights
-from tfbert.tasks import Task
-from tfbert.text.features import Layout
+from tfbert.io.files import write_json
+from tfbert.models.run import Run, save_run, save_weights
+from tfbert.pretrained.weights import model_shapes
+from tfbert.runtime.config import HeadConfig, ModelConfig, Task
+from tfbert.runtime.features import Layout
 
 TEA = Task("tea", clean="html", classes=("bad", "fair", "good"))
 SAME = Task("same", text=("a", "b"), classes=("0", "1"))

@@ -7,17 +7,20 @@ import string
 import zipfile
 
 import numpy as np
+import tensorflow as tf
 from safetensors.numpy import save_file
 
-from tfbert.configs.model import BertConfig, ModelConfig
-from tfbert.configs.weights import NSP, has_pooler
-from tfbert.model.attention import Places
-from tfbert.model.encoder import Encoder
-from tfbert.model.pretraining import PretrainingModel
-from tfbert.model.variables import from_weights
-from tfbert.text.features import Features
-from tfbert.text.tokenizer import Tokens
-from tfbert.text.vocabulary import Vocabulary
+from tfbert import FinetuneSettings
+from tfbert.exports.savedmodel import GraphWordPiece
+from tfbert.models.bert import Encoder, Places
+from tfbert.models.heads import PretrainingModel
+from tfbert.models.layers import from_weights
+from tfbert.models.load import open_model
+from tfbert.pretrained.weights import NSP, has_pooler
+from tfbert.runtime.config import BertConfig, ModelConfig
+from tfbert.runtime.features import Features
+from tfbert.runtime.tokenizer import Tokens
+from tfbert.runtime.vocabulary import Vocabulary
 
 CUES = {"bad": ["awful", "stale"], "fair": ["plain", "okay"], "good": ["great", "fresh"]}
 FILLERS = ["the", "tea", "soup", "was", "and", "very", "bread", "this", "is", "jam"]
@@ -62,6 +65,21 @@ def tokens(lists):
     return Tokens(
         np.int32([each for ids in lists for each in ids]), np.int32(list(map(len, lists)))
     )
+
+
+def loaded(model=None, **settings):
+    return open_model(FinetuneSettings(model=model, **settings)).load()
+
+
+def graph_tokenizer(*arguments):
+    """The SavedModel's, for lists of texts."""
+    tokenizer = GraphWordPiece(*arguments)
+
+    def tokenize(texts):
+        return Tokens(*(each.numpy() for each in tokenizer(tf.constant(texts, tf.string))))
+
+    tokenize.vocabulary = tokenizer.vocabulary
+    return tokenize
 
 
 def encoder(config, weights):

@@ -7,29 +7,29 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from tfbert.errors import TfbertError
-from tfbert.settings.distill import DistillSettings
-from tfbert.settings.grid import GridSettings
-from tfbert.settings.records import MakeRecordsSettings
-from tfbert.settings.training import FinetuneSettings, PretrainSettings
-from tfbert.settings.using import EvaluateSettings, ExportSettings, PredictSettings, ReportSettings
+from tfbert.runtime.errors import TfbertError
+from tfbert.settings.data import (
+    EvaluateSettings,
+    ExportSettings,
+    MakeRecordsSettings,
+    PredictSettings,
+    ReportSettings,
+)
+from tfbert.settings.training import (
+    DistillSettings,
+    FinetuneSettings,
+    GridSettings,
+    PretrainSettings,
+)
 
 if TYPE_CHECKING:
-    from tfbert.estimators.classifier import BertClassifier
-    from tfbert.estimators.embedder import BertEmbedder
-    from tfbert.estimators.regressor import BertRegressor
-    from tfbert.jobs.distill import distill
-    from tfbert.jobs.evaluate import evaluate
-    from tfbert.jobs.export import export
-    from tfbert.jobs.finetune import finetune
+    from tfbert.estimators import BertClassifier, BertEmbedder, BertRegressor
     from tfbert.jobs.grid import grid
-    from tfbert.jobs.load_encoder import load_encoder
-    from tfbert.jobs.load_run import TrainedModel, load_run
-    from tfbert.jobs.load_tokenizer import load_tokenizer
+    from tfbert.jobs.load import TrainedModel, load_encoder, load_run, load_tokenizer
     from tfbert.jobs.make_records import make_records
-    from tfbert.jobs.predict import predict
-    from tfbert.jobs.pretrain import pretrain
     from tfbert.jobs.report import report
+    from tfbert.jobs.train import distill, finetune, pretrain
+    from tfbert.jobs.use_run import evaluate, export, predict
 
 __version__ = "0.2.0"
 __all__ = [
@@ -60,16 +60,16 @@ __all__ = [
     "pretrain",
     "report",
 ]
-_MODULES = {
-    "BertClassifier": "estimators.classifier",
-    "BertEmbedder": "estimators.embedder",
-    "BertRegressor": "estimators.regressor",
-    "TrainedModel": "jobs.load_run",
+_MODULES = {  # of the names that have none of their own in `jobs`
+    **dict.fromkeys(("BertClassifier", "BertEmbedder", "BertRegressor"), "estimators"),
+    **dict.fromkeys(("TrainedModel", "load_encoder", "load_run", "load_tokenizer"), "jobs.load"),
+    **dict.fromkeys(("distill", "finetune", "pretrain"), "jobs.train"),
+    **dict.fromkeys(("evaluate", "export", "predict"), "jobs.use_run"),
 }
 
 # Keras opens a .keras file only once its classes are imported. With Keras loaded, that is quick.
 if _sys.modules.get("keras"):
-    _import_module("tfbert.model.multitask")
+    _import_module("tfbert.models.heads")
 
 
 def __getattr__(name: str) -> object:

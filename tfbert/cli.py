@@ -11,12 +11,10 @@ from importlib import import_module
 from typing import Any, NoReturn, get_args, get_origin
 
 import tfbert
-from tfbert import status
-from tfbert.errors import TfbertError, reason, redacted
-from tfbert.settings.checks import choices
-from tfbert.settings.common import TABLE_OPTIONS
-from tfbert.settings.grid import CELL_FIELDS
-from tfbert.settings.windows import WINDOW_FLAGS
+from tfbert.io.console import note_status
+from tfbert.runtime.errors import TfbertError, reason, redacted
+from tfbert.settings import TABLE_OPTIONS, WINDOW_FLAGS, choices
+from tfbert.settings.training import CELL_FIELDS, STUDY_FLAGS
 
 VERBS: dict[str, type] = {
     "make_records": tfbert.MakeRecordsSettings,
@@ -39,7 +37,7 @@ _FIRST = (
 )
 _LAST = {
     *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),
-    *(*TABLE_OPTIONS, *WINDOW_FLAGS, "overwrite"),
+    *(*TABLE_OPTIONS, *WINDOW_FLAGS, *STUDY_FLAGS, "overwrite"),
 }
 
 
@@ -84,7 +82,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Interrupted.", file=sys.stderr)
         return 130
     except Exception as error:
-        status.note("error", f"{reason(error)}.")
+        note_status("error", f"{reason(error)}.")
         raise
     return 0
 
@@ -109,7 +107,7 @@ def _job(verb: str) -> Any:
 
 
 def _failed(message: str) -> int:
-    status.note("error", message := redacted(message))
+    note_status("error", message := redacted(message))
     print(f"error: {message}", file=sys.stderr)
     return 2
 
@@ -120,9 +118,8 @@ def _parser() -> argparse.ArgumentParser:
     verbs = parser.add_subparsers(dest="verb", required=True)
     for name, kind in VERBS.items():
         # An abbreviation would stop working as soon as a new flag shared its letters.
-        verb = verbs.add_parser(
-            name, help=kind.__doc__, description=kind.__doc__, allow_abbrev=False
-        )
+        about = kind.__doc__
+        verb = verbs.add_parser(name, help=about, description=about, allow_abbrev=False)
         for field in sorted(fields(kind), key=importance):
             if field.name == "file":
                 verb.add_argument("file", help=field.metadata["help"])

@@ -8,8 +8,8 @@ from pathlib import Path
 
 sys.path[0] = sys.argv[1]
 
-from tfbert import console  # noqa: E402
-from tfbert.cli import main  # noqa: E402
+from tfbert import console
+from tfbert.cli import main
 
 _real = console.progress
 

@@ -35,12 +35,12 @@ def train(trial: Trial) -> None:
     )
     import tensorflow as tf
 
-    from tfbert.training.trainer import Trainer
+    from tfbert.training.step import TrainStep
 
-    real_step, shapes, seconds = Trainer.step, set(), []
+    real_step, shapes, seconds = TrainStep.step, set(), []
     began = last = compiling = 0.0
 
-    def step(trainer: Trainer, batches: list[Any], rate: float) -> object:
+    def step(trainer: TrainStep, batches: list[Any], rate: float) -> object:
         nonlocal began, last, compiling
         began, last = began or time.time(), last or time.perf_counter()
         result = real_step(trainer, batches, rate)
@@ -58,7 +58,7 @@ def train(trial: Trial) -> None:
         last = time.perf_counter()
         return result
 
-    with patch.object(Trainer, "step", step):
+    with patch.object(TrainStep, "step", step):
         job(settings)
 
 

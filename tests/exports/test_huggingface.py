@@ -13,7 +13,6 @@ from tests import toys
 from tests.outputs import weights
 from tests.toy_runs import PRICE, SAME, SHORT, TEA, make_run
 from tfbert.exports import huggingface
-from tfbert.runs.start import load_start
 
 EXPORT = ("export", "--format=huggingface", "--output_dir=out")
 
@@ -58,8 +57,8 @@ def test_a_pretraining_run_reads_back_with_its_heads(command, nsp, architecture)
     config = replace(toys.CONFIG, hidden_act="gelu_erf")
     run = make_run(tasks=(), config=config, mlm="tied", nsp=nsp)
     command(*EXPORT, "--run", run)
-    bert = load_start(tfbert.FinetuneSettings(model="out")).bert
-    assert (bert.config, bert.vocabulary) == (config, toys.VOCABULARY)
+    bert = toys.loaded("out")
+    assert (bert.config, bert.run.vocabulary) == (config, toys.VOCABULARY)
     np.testing.assert_equal(bert.weights, weights(run))
     assert written("config.json")["architectures"] == [architecture]
 

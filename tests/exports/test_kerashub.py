@@ -8,7 +8,6 @@ import tfbert
 from tests import toys
 from tests.outputs import weights
 from tests.toy_runs import PRICE, SAME, SHORT, TEA, make_run, printed_code
-from tfbert.runs.start import load_start
 
 pytestmark = pytest.mark.xla(False)
 
@@ -31,8 +30,8 @@ def test_keras_hub_gives_the_run_s_answers_and_tfbert_reads_it_back(command):
         expected = model.predict(ours, task=task).iloc[:, -got.shape[1] :]
         np.testing.assert_allclose(got, expected, atol=1e-5, rtol=1e-5)
 
-    bert = load_start(tfbert.FinetuneSettings(model="out")).bert
-    assert (bert.config, bert.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
+    bert = toys.loaded("out")
+    assert (bert.config, bert.run.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
     np.testing.assert_equal(bert.weights, {k: v for k, v in weights(run).items() if "bert/" in k})
 
 

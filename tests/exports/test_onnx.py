@@ -22,7 +22,7 @@ from packaging.requirements import Requirement
 
 import tfbert
 from tests import processes, toys
-from tests.families import models
+from tests.pretrained.families import models
 from tests.toy_runs import (
     ANSWER,
     AWKWARD,
@@ -35,7 +35,7 @@ from tests.toy_runs import (
     make_run,
     printed_code,
 )
-from tfbert.serving import predict
+from tfbert.runtime.serving import ServedModel
 
 pytestmark = pytest.mark.xla(False)
 
@@ -72,7 +72,7 @@ def assert_same(answers, frame):
 )
 def test_every_kind_head_and_pooling_answers_as_the_run_does(tasks, options):
     run = tfbert.load_run(make_run(tasks=tasks, **options))
-    alone, ours = predict.load(folder := exported("run")), tfbert.load_run(folder)
+    alone, ours = ServedModel(folder := exported("run")), tfbert.load_run(folder)
     onnx.checker.check_model(folder / "model.onnx", full_check=True)
     assert alone.tasks == ours.tasks == run.tasks
     for task in tasks:
@@ -92,10 +92,10 @@ def test_every_family_gives_its_keras_model_s_outputs(name, head):
     run = tfbert.load_run(source := models.copied(name, head))
     if run.tasks:
         data = list(zip(texts, texts[::-1], strict=True)) if "Question" in head else texts
-        assert_same(predict.load(exported(source))(data), run.predict(data))
-        assert len(predict.load(exported(source, "small", quantize="int8"))(data)) == len(data)
+        assert_same(ServedModel(exported(source))(data), run.predict(data))
+        assert len(ServedModel(exported(source, "small", quantize="int8"))(data)) == len(data)
     folder = exported(source, "encoder", encoder_only=True)
-    found = [each["embedding"] for each in predict.load(folder)(texts)]
+    found = [each["embedding"] for each in ServedModel(folder)(texts)]
     np.testing.assert_allclose(found, run.embed(texts), atol=2e-5)
     by_token = (model.embed(texts, pooling="none") for model in (tfbert.load_run(folder), run))
     pd.testing.assert_frame_equal(*map(pd.concat, by_token), atol=5e-5)
@@ -105,7 +105,7 @@ def test_an_encoder_keeps_its_run_s_clean_up_and_pooling(refused):
     expected = tfbert.load_run(make_run()).embed(TEXTS)
     model = tfbert.load_run(folder := exported("run", encoder_only=True))
     np.testing.assert_allclose(model.embed(TEXTS), expected, atol=2e-5)
-    found = [each["embedding"] for each in predict.load(folder)(TEXTS)]
+    found = [each["embedding"] for each in ServedModel(folder)(TEXTS)]
     np.testing.assert_allclose(found, expected, atol=2e-5)
     with pytest.raises(tfbert.TfbertError, match="by its own pooling"):
         model.embed(TEXTS, pooling="cls")
@@ -159,7 +159,7 @@ def test_int8_scores_itself_on_dev_as_evaluate_does(command, toy_run, toy_record
 
 
 def test_a_loss_in_int8_is_warned_of(command, toy_run, monkeypatch):
-    monkeypatch.setattr("tfbert.onnx_model.builder._LARGEST", 0.4)  # every weight rounds to 0
+    monkeypatch.setattr("tfbert.models.onnx_graph._LARGEST", 0.4)  # every weight rounds to 0
     printed = command("export", "--run", toy_run, "--format=onnx", "--quantize=int8")
     assert "warning: In int8, label loses 0." in printed
 
@@ -250,7 +250,7 @@ def test_threads_share_one_model_and_many_texts_keep_their_order(toy_run):
     texts = [text for text, _ in toys.reviews(2500)]
     expected, model = (
         tfbert.load_run(toy_run).predict(texts),
-        predict.load(exported(toy_run), threads=3),
+        ServedModel(exported(toy_run), threads=3),
     )
     assert_same(model(iter(texts)), expected)
     with ThreadPoolExecutor(8) as pool:
@@ -272,11 +272,11 @@ def test_threads_share_one_model_and_many_texts_keep_their_order(toy_run):
 )
 def test_other_input_gets_a_message(data, task, message):
     with pytest.raises(tfbert.TfbertError, match=message):
-        predict.load(exported(make_run(tasks=(TEA, SAME))))(data, task)
+        ServedModel(exported(make_run(tasks=(TEA, SAME))))(data, task)
 
 
 def test_a_missing_text_is_empty_and_half_an_emoji_is_mended():
-    model = predict.load(exported(make_run()))
+    model = ServedModel(exported(make_run()))
     assert model([None, float("nan"), "tea \ud83d"]) == model(["", "", "tea \ufffd"])
 
 
@@ -304,7 +304,7 @@ def test_what_an_export_cannot_do_is_refused(refused, toy_table):
 def test_in_int8_a_text_gets_the_same_answer_alone_as_among_others(options):
     config = replace(toys.CONFIG, hidden_size=64, intermediate_size=128, num_hidden_layers=3)
     run = make_run(tasks=(TOPICS,), config=config, scale=0.1, **options)
-    model, texts = predict.load(exported(run, quantize="int8")), [t for t, _ in toys.reviews(200)]
+    model, texts = ServedModel(exported(run, quantize="int8")), [t for t, _ in toys.reviews(200)]
 
     def chances(answers):
         return [list(each["probabilities"].values()) for each in answers]
@@ -317,7 +317,7 @@ def test_in_int8_a_text_gets_the_same_answer_alone_as_among_others(options):
 
 def test_a_model_too_large_for_float32_exports_in_int8(command, refused, toy_run, monkeypatch):
     size = (toy_run / "model.safetensors").stat().st_size
-    monkeypatch.setattr("tfbert.onnx_model.multitask._MOST_BYTES", size // 2)
+    monkeypatch.setattr("tfbert.models.onnx_graph._MOST_BYTES", size // 2)
     flags = "export", "--run", toy_run, "--format=onnx"
     assert "needs --quantize int8" in refused(*flags)
     expected = json.loads((toy_run / "metrics.json").read_text())["dev"]["label"]["accuracy"]
@@ -336,7 +336,7 @@ def test_predict_py_checks_its_files(name):
 
 
 def test_predict_py_answers_each_line_of_a_pipe_and_ends_quietly_on_a_closed_one():
-    expected = predict.load(exported(make_run()))(SHORT)
+    expected = ServedModel(exported(make_run()))(SHORT)
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     processes.STARTED.append(child := subprocess.Popen([sys.executable, "out/predict.py"], **pipes))
     for text, answer in zip(SHORT, expected, strict=True):

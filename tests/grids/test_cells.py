@@ -8,7 +8,7 @@ import pytest
 
 import tfbert
 from tests import toys
-from tfbert.grids.cells import read_grid
+from tfbert.grids import read_grid
 
 STUDIES = Path(__file__).parents[2] / "studies"
 

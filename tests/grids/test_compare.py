@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tfbert.grids.cells import Cell
-from tfbert.grids.compare import compare
-from tfbert.grids.report import conclusions, in_words
-from tfbert.grids.results import Result
-from tfbert.scoring.intervals import bootstrap
-from tfbert.tasks import Task
+from tfbert.grids import Cell
+from tfbert.grids.report import Result, compare_cells, conclusions, in_words
+from tfbert.kinds.metrics import bootstrap
+from tfbert.runtime.config import Task
 
 
 def result(choices, score, resamples=0.0):
@@ -21,7 +19,9 @@ def result(choices, score, resamples=0.0):
 
 def test_with_no_doubt_about_dev_an_effect_is_welch_s_test():
     a, b = [0.70, 0.72, 0.71], [0.75, 0.79, 0.72, 0.77]
-    comparison = compare([result({"x": n}, s) for n, own in (("a", a), ("b", b)) for s in own])
+    comparison = compare_cells(
+        [result({"x": n}, s) for n, own in (("a", a), ("b", b)) for s in own]
+    )
     [effect] = comparison.effects
     expected = stats.ttest_ind(b, a, equal_var=False).confidence_interval()
     assert effect.changes["overall"][1:3] == pytest.approx(expected)
@@ -41,7 +41,7 @@ def test_with_seeds_that_agree_the_size_of_dev_decides(rows, words):
         task = Task("t", classes=("0", "1"))
         accuracy = bootstrap(task, labels, own.astype(int), np.arange(rows))["accuracy"]
         results += [result({"x": name}, accuracy.value, accuracy.resamples - accuracy.value)] * 3
-    [effect] = compare(results).effects
+    [effect] = compare_cells(results).effects
     change, error = effect.changes["overall"], stats.sem(hits["b"] * 1.0 - hits["a"])
     assert change.value == pytest.approx(0.03)
     assert change.high - change.value == pytest.approx(1.96 * error, rel=0.07)
@@ -57,7 +57,7 @@ def test_noise_is_called_clear_about_once_in_twenty_or_less():
             for name, own in luck.items()
             for _ in range(3)
         ]
-        clear.append(compare(results).effects[0].changes["overall"].is_clear)
+        clear.append(compare_cells(results).effects[0].changes["overall"].is_clear)
     assert 0.01 < np.mean(clear) < 0.075
 
 
@@ -68,7 +68,7 @@ def test_an_effect_uses_only_cells_that_differ_in_nothing_else():
         for x, y in itertools.product("ab", "pqr")
         if (x, y) != ("a", "r")
     ]
-    comparison = compare(results)
+    comparison = compare_cells(results)
     found = {
         (e.choice, e.against): (e.pairs, e.changes["overall"].value) for e in comparison.effects
     }

@@ -10,12 +10,13 @@ from scipy import special
 
 import tfbert
 from tests import processes, toys
-from tests.families import models
 from tests.outputs import curves, metrics, weights
+from tests.pretrained.families import models
 from tests.toy_runs import TEA, make_run
-from tfbert.configs.weights import head_output
-from tfbert.training.distillation import teachers
-from tfbert.training.trainer import Trainer
+from tfbert.models.results import StudentComparison
+from tfbert.pretrained.weights import head_output
+from tfbert.training.step import TrainStep
+from tfbert.training.teacher import Teacher
 
 pytestmark = pytest.mark.xla(False)
 
@@ -50,13 +51,13 @@ def comparison(run):
 @pytest.fixture
 def labelled(monkeypatch):
     """The texts that any teacher is asked about."""
-    texts, real = [], teachers.Teacher.outputs
+    texts, real = [], Teacher.outputs
 
     def outputs(self, task, columns, *rest):
         texts.extend(columns[0])
         return real(self, task, columns, *rest)
 
-    monkeypatch.setattr(teachers.Teacher, "outputs", outputs)
+    monkeypatch.setattr(Teacher, "outputs", outputs)
     return texts
 
 
@@ -149,7 +150,7 @@ def test_no_dev_or_test_text_nor_a_copy_is_learned(
         "[tasks.label]\n" + "".join(f'{s} = "{s}.csv"\n' for s in ("train", "dev", "test"))
     )
     monkeypatch.setattr(
-        "tfbert.jobs.distill._compare", lambda *_: None
+        "tfbert.training.student._comparison", lambda *_: StudentComparison({}, {}, {})
     )  # it does read the test rows
     flags = (
         "--teacher",
@@ -176,13 +177,13 @@ def test_several_teachers_are_averaged_whatever_their_order_of_classes(
     make_run("a", tasks=(TEA,))
     make_run("b", tasks=(replace(TEA, classes=("GOOD", "bad", "fair")),), pooling="mean", scale=0.3)
     tfbert.export(tfbert.ExportSettings(run="b", format="onnx", output_dir="b-onnx"))
-    seen, real = [], Trainer.step
+    seen, real = [], TrainStep.__call__
 
     def step(trainer, batches, rate):
         seen.append((batches[0], result := real(trainer, batches, rate)))
         return result
 
-    monkeypatch.setattr(Trainer, "step", step)
+    monkeypatch.setattr(TrainStep, "__call__", step)
     flags = (
         "--model",
         toy_model,
@@ -277,7 +278,7 @@ def test_a_hub_teacher_can_give_its_lowest_layers(command, family):
 
 
 def test_int8_is_not_used_where_it_changes_the_answers(command, toy_model, toy_run, monkeypatch):
-    monkeypatch.setattr("tfbert.onnx_model.builder._LARGEST", 0.4)  # every weight rounds to 0
+    monkeypatch.setattr("tfbert.models.onnx_graph._LARGEST", 0.4)  # every weight rounds to 0
     printed = command("distill", "--teacher", toy_run, "--model", toy_model, *SHORT[:3])
     assert "labels in float32" in printed
     assert "but less exact" in printed

@@ -9,7 +9,7 @@ from safetensors.numpy import load_file
 
 from tests import toys
 from tests.outputs import curves, metrics, weights
-from tfbert.training.trainer import Trainer
+from tfbert.training.step import TrainStep
 
 pytestmark = pytest.mark.xla(False)
 
@@ -55,17 +55,15 @@ def test_it_keeps_the_best_weights_and_not_the_last(command, toy_model, tmp_path
 def test_the_mean_of_the_weights_is_kept_where_it_wins(
     command, toy_model, toy_records, monkeypatch
 ):
-    along, real_step = [], Trainer.step
+    along, real_step = [], TrainStep.__call__
 
     def step(trainer, *arguments):
         result = real_step(trainer, *arguments)
         along.append(trainer.weights())
         return result
 
-    monkeypatch.setattr(Trainer, "step", step)
-    monkeypatch.setattr(
-        "tfbert.training.evaluation.finetuning.overall", Mock(side_effect=[0.1, 0.9])
-    )
+    monkeypatch.setattr(TrainStep, "__call__", step)
+    monkeypatch.setattr("tfbert.training.evaluation.overall", Mock(side_effect=[0.1, 0.9]))
     flags = ("--num_train_steps=5", "--train_batch_size=1", "--output_dir=run")
     flags += ("--recipe=google", "--average_weights")
     printed = command("finetune", "--model", toy_model, "--records", toy_records, *flags)

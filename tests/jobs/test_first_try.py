@@ -15,6 +15,7 @@ from sklearn.linear_model import LogisticRegression
 import tfbert
 from tests import processes, toys
 from tests.outputs import curves, metrics, weights
+from tfbert.models.load import OpenModel
 from tfbert.training import auto
 
 pytestmark = pytest.mark.xla(False)
@@ -149,13 +150,11 @@ def test_top_k_and_min_confidence_add_columns(command, refused, toy_run, toy_tab
         model.predict(texts, top_k=0)
 
 
-def use_toy_options(good):
+def use_toy_options(good, patch=setattr):
     """Stands toy models in for those that --model auto chooses among."""
-    from tfbert.jobs import finetune
-
-    auto.OPTIONS = tuple(auto.Option(name, 1, 16) for name in ("./absent", "blind", good))
-    auto.OPTIONS += (auto.Option("huge", 10**6, 10**4),)
-    finetune.start_vocabulary = lambda _: toys.VOCABULARY
+    options = [auto.Option(name, 1, 16) for name in ("./absent", "blind", good)]
+    patch(auto, "OPTIONS", (*options, auto.Option("huge", 10**6, 10**4)))
+    patch(OpenModel, "vocabulary", toys.VOCABULARY)
 
 
 def test_auto_chooses_by_trial_and_resumes_with_its_plan(
@@ -180,8 +179,8 @@ def test_auto_chooses_by_trial_and_resumes_with_its_plan(
     assert "Passed over huge, which is too slow" in printed
     assert f"Chose {toy_run}" in printed
 
-    monkeypatch.setattr("tfbert.jobs.finetune.start_vocabulary", lambda _: toys.VOCABULARY)
-    monkeypatch.delattr(auto, "choose")
+    use_toy_options("x", monkeypatch.setattr)
+    monkeypatch.setattr(auto, "choose", pytest.fail)
     assert "other --minutes" in refused(*flags, "--minutes=5")
     assert "Resuming from step 3" in command(*flags)
     assert metrics("run")["test"]["overall"] > 0.9
@@ -198,7 +197,7 @@ def test_an_auto_run_without_steps_resumes_after_a_kill_in_its_report(
     printed = processes.finish(processes.start(*flags, prelude=prelude), -signal.SIGKILL)
     assert "leave the encoder frozen" in printed
     saved = weights("run")
-    monkeypatch.setattr("tfbert.jobs.finetune.start_vocabulary", lambda _: toys.VOCABULARY)
+    use_toy_options("x", monkeypatch.setattr)
     assert "Report: run/report.html" in command(*flags)
     np.testing.assert_equal(weights("run"), saved)
     assert "holds an earlier result" in refused(*flags)

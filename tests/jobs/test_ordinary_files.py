@@ -9,7 +9,7 @@ import pytest
 
 import tfbert
 from tests.toys import reviews, write_table
-from tfbert.runs import inference
+from tfbert.models import inference
 
 AWKWARD = ["NA", "null", "None", "", 'two\nlines, "quoted"; tea', "=tea"]
 ROWS = [*reviews(14), *zip(AWKWARD, ["good", "bad"] * 3, strict=True)]

@@ -11,8 +11,8 @@ import tfbert
 from tests import plain_bert
 from tests.toy_runs import ANSWER, make_run
 from tests.toys import TOKENS, reviews, write_table
-from tfbert.runs.folder import read_run, read_weights
-from tfbert.text.features import Features
+from tfbert.models.run import read_run, read_weights
+from tfbert.runtime.features import Features
 
 
 def test_predictions_are_the_padded_model_s_in_the_input_s_order(command, toy_run, tmp_path):

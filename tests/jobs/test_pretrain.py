@@ -10,13 +10,14 @@ from scipy.special import log_softmax
 import tfbert
 from tests import plain_bert, toys
 from tests.outputs import curves, features, metrics
-from tfbert.configs.model import ModelConfig
-from tfbert.records.record_set import open_record_set
-from tfbert.runs.folder import read_run
-from tfbert.runs.start import load_start
-from tfbert.text.features import Features
-from tfbert.training.batches.pretraining import PretrainingBatches
-from tfbert.training.plan import pretraining_plan
+from tfbert.data.record_set import open_record_set
+from tfbert.models.load import open_model
+from tfbert.models.run import read_run
+from tfbert.runtime.config import ModelConfig
+from tfbert.runtime.features import Features
+from tfbert.training.batches import PretrainingBatches
+from tfbert.training.first_weights import carried_over
+from tfbert.training.recipe import pretraining_plan
 
 
 @pytest.fixture(scope="module")
@@ -101,8 +102,10 @@ def test_adaptation_changes_only_the_embeddings_and_its_head(
 def test_a_config_and_a_vocabulary_start_from_random_weights(toy_model, capsys):
     Path("config.json").write_text(json.dumps(vars(toys.CONFIG) | {"hidden_act": "gelu"}))
     settings = {"bert_config_file": "config.json", "vocab_file": toy_model / "vocab.txt"}
-    start = load_start(tfbert.PretrainSettings(**settings))
-    _, weights = start.fitted(ModelConfig(start.bert.config, (), mlm="tied", nsp=True), (), seed=0)
+    start = open_model(tfbert.PretrainSettings(**settings)).load()
+    _, weights = carried_over(
+        start, ModelConfig(start.config, (), mlm="tied", nsp=True), (), seed=0
+    )
     assert "New weights: the encoder, the pooler, the MLM head, the NSP" in capsys.readouterr().out
     assert weights["bert/embeddings/word_embeddings"].std() == pytest.approx(0.0176, rel=0.1)
     with pytest.raises(tfbert.TfbertError, match="Name the model"):
@@ -118,7 +121,7 @@ def test_dynamic_masking_hides_other_tokens_of_the_same_texts(command, toy_model
     settings = tfbert.PretrainSettings(model="toy", dynamic_masking=dynamic, train_batch_size=1)
     model = ModelConfig(toys.CONFIG, (), mlm="tied")
     feed = PretrainingBatches(
-        records, model, pretraining_plan(settings, model, records), settings, 1
+        records, model, pretraining_plan(settings, toys.loaded(toy_model), records), 1
     )
 
     masks = []

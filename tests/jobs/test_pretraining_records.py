@@ -9,7 +9,7 @@ from scipy import stats
 
 from tests import toys
 from tests.outputs import features
-from tfbert.text.sentences import sentences
+from tfbert.runtime.tokenizer import sentences
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 NO_DEV = "--dev_share=0"
@@ -99,11 +99,11 @@ def test_the_random_rule_tosses_a_coin_for_each_token(make):
 
 
 def test_shards_are_shuffled_across_and_the_seed_fixes_every_byte(make, monkeypatch):
-    monkeypatch.setattr("tfbert.records.shards._SHARD_RECORDS", 150)
-    monkeypatch.setattr("tfbert.records.pretraining_writer._SHUFFLED_AT_ONCE", 100)
+    monkeypatch.setattr("tfbert.data.tfrecords._SHARD_RECORDS", 150)
+    monkeypatch.setattr("tfbert.data.pretraining._SHUFFLED_AT_ONCE", 100)
     manifests = []
     for seed, chunk in ((1, 200_000), (2, 200_000), (1, 50)):
-        monkeypatch.setattr("tfbert.records.corpus._CHUNK_CHARACTERS", chunk)
+        monkeypatch.setattr("tfbert.data.corpus._CHUNK_CHARACTERS", chunk)
         make(
             write_corpus(counting()),
             "--max_seq_length=9",

@@ -12,7 +12,7 @@ import tfbert
 from tests import processes
 from tests.outputs import metrics
 from tfbert.kinds import classification
-from tfbert.runs.folder import is_finished
+from tfbert.models.run import is_finished
 
 pytestmark = pytest.mark.xla(False)
 
@@ -62,7 +62,7 @@ def test_a_failed_baseline_is_told_and_can_be_fitted_later(
     command, refused, finetune, multitask_records
 ):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(classification, "learned_baselines", Mock(side_effect=MemoryError))
+        patch.setattr(classification.KIND, "learned_baselines", Mock(side_effect=MemoryError))
         printed = command(*finetune)
     assert "could not be fitted (MemoryError)" in printed
     assert "To try again: report --run run" in printed
@@ -78,7 +78,7 @@ def test_a_failed_baseline_is_told_and_can_be_fitted_later(
 
 def test_a_failed_page_leaves_the_model_and_the_summary(command, finetune):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tfbert.reports.plots.curves", Mock(side_effect=RuntimeError("no fonts")))
+        patch.setattr("tfbert.reports.page.curves_plot", Mock(side_effect=RuntimeError("no fonts")))
         printed = command(*finetune)
     assert "The report failed (RuntimeError: no fonts). The model in run is whole" in printed
     assert "Majority class" in printed
@@ -102,7 +102,7 @@ def test_a_kill_during_the_baselines_leaves_the_model(command, finetune):
 def test_a_folder_that_cannot_give_a_report_says_why_and_stays_as_it_is(refused, toy_run):
     for name in ("run", "unfinished-run"):
         shutil.copytree(Path(__file__).parents[1] / "released/v1" / name, name)
-    assert "release 1 did not keep" in refused("report", "--run=run")
+    assert "has no history.json" in refused("report", "--run=run")
     assert "has not finished" in refused("report", "--run=unfinished-run")
     assert Path("unfinished-run/checkpoint.safetensors").exists()
     shutil.copytree(toy_run, "damaged")
@@ -117,3 +117,29 @@ def test_baselines_can_be_skipped_and_fitted_later(command, toy_model, toy_recor
     assert "no learned baseline, because --baselines is false" in printed
     assert "TF-IDF, balanced" not in command("report", "--run=r")
     assert "TF-IDF, balanced" in command("report", "--run=r", "--overwrite")
+
+
+# As a run's report does: one thread limits BLAS for the baselines, while another imports.
+LIMITS_BESIDE_IMPORTS = """
+from threading import Event
+from threadpoolctl import threadpool_limits
+from tfbert.jobs.report import in_background
+
+begun, imported = Event(), Event()
+
+def limit():
+    while not imported.is_set():
+        with threadpool_limits(1, "blas"):
+            begun.set()
+
+limiting = in_background(limit)
+begun.wait()
+import matplotlib.figure, scipy.sparse
+imported.set()
+limiting.result()
+print("both ended")
+"""
+
+
+def test_limiting_blas_beside_an_import_does_not_deadlock():
+    assert processes.python(LIMITS_BESIDE_IMPORTS) == "both ended\n"

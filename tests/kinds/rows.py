@@ -1,9 +1,9 @@
 """A table's rows, as make_records would take them."""
 
 import tfbert
-from tfbert.datasets.rows import gather_rows
-from tfbert.datasets.seen import SeenTexts
-from tfbert.datasets.task_file import choose_dataset
+from tfbert.data.seen import SeenTexts
+from tfbert.data.splits import gather_rows
+from tfbert.data.tasks import choose_dataset
 
 
 def gathered(data, **flags):

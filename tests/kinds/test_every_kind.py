@@ -23,8 +23,8 @@ import tfbert
 from tests import toys
 from tests.outputs import curves, metrics
 from tfbert.kinds import KINDS
-from tfbert.settings.choices import KindName, Metric
-from tfbert.training.losses.tasks import LOSSES
+from tfbert.runtime.config import KindName, Metric
+from tfbert.runtime.decoding import DECODERS
 
 pytestmark = pytest.mark.xla(False)
 
@@ -162,10 +162,10 @@ def classifier(request, train):
     return train(request.param)
 
 
-def test_the_flags_the_losses_and_these_tests_know_every_kind():
+def test_the_flags_the_runtime_and_these_tests_know_every_kind():
     assert set(KINDS) == set(get_args(KindName)) == set(CASES)
-    assert {m for kind in KINDS.values() for m in kind.OBJECTIVES} == set(get_args(Metric))
-    assert {kind.LOSS for kind in KINDS.values()} <= set(LOSSES)
+    assert {m for kind in KINDS.values() for m in kind.objectives} == set(get_args(Metric))
+    assert all(isinstance(KINDS[name], type(DECODERS[name])) for name in KINDS)
 
 
 def test_it_learns_and_its_stored_scores_are_those_of_its_answers(trained):
@@ -197,10 +197,10 @@ def test_a_wrong_label_is_given_with_its_line(refused, trained):
 
 def test_its_report_has_baselines_intervals_plots_and_mistakes(trained):
     page, kind = html.unescape((trained.run / "report.html").read_text()), KINDS[trained.kind]
-    titles = [f"test {title}" for title in kind.METRICS.values()]
+    titles = [f"test {title}" for title in kind.metrics.values()]
     assert [
         each
-        for each in [*titles, f"<td>{CASES[trained.kind].baseline}", kind.ANSWERS_PLOT]
+        for each in [*titles, f"<td>{CASES[trained.kind].baseline}", kind.answers_plot]
         if each not in page
     ] == []
     rows = pd.read_parquet(trained.records / "label/test.parquet")

@@ -4,8 +4,9 @@ from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression, Ridge
 
-from tfbert.kinds.confidence import by_threshold, calibration_error, logit_factor
+from tfbert.kinds import classification
 from tfbert.kinds.linear import Linear, fit_ridge, fit_softmax
+from tfbert.reports.findings import by_threshold, calibration_error
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(300) % 3
@@ -34,14 +35,14 @@ def test_the_temperature_that_made_the_labels_is_found():
     rng = np.random.default_rng(0)
     logits = 2 * rng.normal(size=(20_000, 4))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    assert logit_factor(labels, 3 * logits) == pytest.approx(1 / 3, rel=0.03)
+    assert classification.KIND.calibration(labels, 3 * logits) == pytest.approx(1 / 3, rel=0.03)
 
 
 def test_a_few_right_answers_give_no_certainty():
     logits = np.eye(2)[[0, 1, 0, 1]]
-    assert softmax(logit_factor(np.array([0, 1, 0, 1]), logits) * logits[0])[0] == pytest.approx(
-        0.9, abs=1e-3
-    )
+    assert softmax(classification.KIND.calibration(np.array([0, 1, 0, 1]), logits) * logits[0])[
+        0
+    ] == pytest.approx(0.9, abs=1e-3)
 
 
 def test_calibration_error_and_thresholds():

@@ -16,11 +16,11 @@ import tfbert
 from tests import toys
 from tests.kinds.rows import gathered
 from tests.toy_runs import SHORT, TOPICS, make_run
-from tfbert.datasets.splits import assign_splits
-from tfbert.errors import TfbertError
+from tfbert.data.splits import assign_splits
 from tfbert.kinds import multilabel
 from tfbert.kinds.linear import Linear, fit_sigmoids
-from tfbert.kinds.multilabel.thresholds import choose_thresholds
+from tfbert.kinds.multilabel import choose_thresholds
+from tfbert.runtime.errors import TfbertError
 
 LABELS = [["food", "price"], ["food"], [], ["food", "price"], ["price", "staff"], ["staff"]]
 TEXTS = [f"text {n}" for n in range(len(LABELS))]
@@ -122,7 +122,7 @@ def test_an_unnamed_separator_is_suspected():
 def test_every_label_reaches_train(seed, count, share):
     labels = np.random.default_rng(seed).random((count, 12)) < share
     shares = {"dev": 0.45, "test": 0.45}
-    splits = assign_splits(np.arange(count), multilabel.strata(labels), shares, seed)
+    splits = assign_splits(np.arange(count), multilabel.KIND.strata(labels), shares, seed)
     np.testing.assert_equal(labels[splits == "train"].any(axis=0), labels.any(axis=0))
 
 
@@ -157,7 +157,9 @@ def test_the_head_s_fit_is_scikit_learn_s():
 def test_the_baseline_is_one_label_against_the_rest():
     texts = [text for text, _ in toys.reviews(400)]
     labels = (np.random.default_rng(0).random((300, 3)) < 0.4).astype(np.int8)
-    found = multilabel.learned_baselines(TOPICS, [texts[:300]], labels, [texts[300:]], labels[:0])
+    found = multilabel.KIND.learned_baselines(
+        TOPICS, [texts[:300]], labels, [texts[300:]], labels[:0]
+    )
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts[:300])
     theirs = OneVsRestClassifier(LogisticRegression(C=10, max_iter=300))
     theirs.fit(vectorizer.transform(texts[:300]), labels)

@@ -16,13 +16,13 @@ from tests import toys
 from tests.kinds.rows import gathered, texts
 from tests.outputs import features
 from tests.toy_runs import ANSWER, make_run
-from tfbert.errors import TfbertError
+from tfbert.io.files import read_vocabulary
 from tfbert.kinds import span
-from tfbert.kinds.span.scores import answer_scores
-from tfbert.tables.arrays import objects
-from tfbert.text.vocabulary_files import read_vocabulary
-from tfbert.text.windows import cut, windows_of
-from tfbert.text.wordpiece import WordPiece
+from tfbert.kinds.span import answer_scores
+from tfbert.runtime.cells import objects
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.features import cut_windows, windows_of
+from tfbert.runtime.tokenizer import WordPiece
 
 pytestmark = pytest.mark.xla(False)
 
@@ -113,12 +113,12 @@ def test_the_answers_are_run_squad_s(run_squad, case):
     windows = windows_of(task, WordPiece(read_vocabulary(vocab, True)), columns, length)
     owners = np.array([each.example_index for each in theirs])
     outputs = [
-        span.windowing.merge(task, columns[1][n], own, logits[owners == n])
+        span.KIND.merge(task, columns[1][n], own, logits[owners == n])
         for n, own in enumerate(windows)
     ]
 
     def both(name, file):
-        ours = (span.OWN_FILES[name](task, each) for each in outputs)
+        ours = (span.KIND.json_files[name](task, each) for each in outputs)
         return list(zip(ours, json.loads(Path(file).read_text()).values(), strict=True))
 
     # Theirs tidies the spaces, and takes whole words where it cannot find its tokens again.
@@ -138,7 +138,7 @@ def test_the_answers_are_run_squad_s(run_squad, case):
 @given(st.integers(1, 700), st.integers(5, 300), st.integers(1, 300))
 def test_a_token_s_home_is_the_window_with_the_most_context(run_squad, total, length, stride):
     task = replace(ANSWER, doc_stride=max(stride, total // 30))
-    found = cut(task, toys.VOCABULARY, length, np.ones(total, np.int32), None, None)
+    found = cut_windows(task, toys.VOCABULARY, length, np.ones(total, np.int32), None, None)
     spans = [pd.Series({"start": row[1], "length": (row >= 0).sum()}) for row in found.tokens]
     spans = list(pd.DataFrame(spans).itertuples())
     assert found.tokens.ravel()[found.homes].tolist() == list(range(total))
@@ -257,9 +257,9 @@ def test_dev_chooses_the_threshold_for_no_answer_unless_one_is_given():
     labels = objects({"text": ["tea"] * has_answer} for has_answer in (1, 1, 0, 1, 0, 0, 0))
     gaps = [1, 2, 2, 4, 6, 7, 9]
     outputs = objects({"best": [{"text": "tea", "score": 0}], "null_logits": [g, 0]} for g in gaps)
-    assert span.tuned(ANSWER, labels, outputs).null_score_diff_threshold == 5
+    assert span.KIND.tuned(ANSWER, labels, outputs).null_score_diff_threshold == 5
     given = replace(ANSWER, null_score_diff_threshold=0)
-    assert span.tuned(given, labels, outputs) == given
+    assert span.KIND.tuned(given, labels, outputs) == given
 
 
 def test_predict_writes_run_squad_s_file_and_takes_its_flags(command, refused):

@@ -15,13 +15,12 @@ from tests import plain_bert, toys
 from tests.kinds.rows import gathered, texts
 from tests.outputs import features, weights
 from tests.toy_runs import NAMES, make_run
-from tfbert.errors import TfbertError
 from tfbert.kinds import tagging
-from tfbert.kinds.tagging import schemes
-from tfbert.runs.folder import read_run
-from tfbert.tables.arrays import objects
-from tfbert.tables.cells import joined
-from tfbert.text.features import Features
+from tfbert.models.run import read_run
+from tfbert.runtime.cells import joined_words, objects
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.features import Features
+from tfbert.runtime.tags import as_bio, best_tags, entities, parted
 
 pytestmark = pytest.mark.xla(False)
 
@@ -171,15 +170,15 @@ def sequences(tags):
 @given(sequences(NAMES.classes))
 def test_the_scores_are_seqeval_s_even_of_invalid_sequences(rows):
     true, given = ([[pair[n] for pair in row] for row in rows] for n in (0, 1))
-    tallies = tagging.tally(NAMES, objects({"tags": tags} for tags in true), objects(given))
-    scores = tagging.from_sums(tallies.sum(axis=0)[None])
+    tallies = tagging.KIND.tally(NAMES, objects({"tags": tags} for tags in true), objects(given))
+    scores = tagging.KIND.from_sums(tallies.sum(axis=0)[None])
     assert scores["entity_f1"] == pytest.approx(f1_score(true, given))
     assert scores["accuracy"] == pytest.approx(accuracy_score(true, given))
 
 
 @given(st.lists(st.sampled_from(["O", *map("-".join, product("BIES", ["LOC", "PER"]))])))
 def test_every_scheme_keeps_seqeval_s_entities_as_bio(tags):
-    found = schemes.entities(NAMES.classes, schemes.as_bio(map(schemes.parted, tags)))
+    found = entities(NAMES.classes, as_bio(map(parted, tags)))
     assert [(kind, first, end - 1) for kind, first, end in found] == get_entities(tags)
 
 
@@ -192,7 +191,7 @@ def test_decoding_finds_the_best_of_all_valid_sequences(seed, count):
     scores, tags = np.random.default_rng(seed).normal(size=(count, 5)), np.array(NAMES.classes)
     valid = (list(p) for p in product(range(5), repeat=count) if is_valid(tags[list(p)]))
     best = max(valid, key=lambda path: scores[range(count), path].sum())
-    assert schemes.best_tags(NAMES.classes, scores).tolist() == best
+    assert best_tags(NAMES.classes, scores).tolist() == best
 
 
 def test_each_word_s_tag_is_at_its_first_piece_in_exactly_one_window(toy_model):
@@ -237,8 +236,10 @@ def test_plain_tags_are_a_padded_bert_s_likeliest_at_each_first_piece():
 def test_the_baseline_gives_each_word_its_commonest_tag():
     train = [["Rome", "is", "Rome"], ["Rome", "Bo", "in", "it"]]
     labels = objects({"tags": t} for t in (["B-LOC", "O", "B-PER"], ["B-LOC", "B-PER", "O", "O"]))
-    unseen = [[joined(["Bo", "new", "Rome"])]]
-    [found] = tagging.learned_baselines(NAMES, [[*map(joined, train)]], labels, unseen, ()).values()
+    unseen = [[joined_words(["Bo", "new", "Rome"])]]
+    [found] = tagging.KIND.learned_baselines(
+        NAMES, [[*map(joined_words, train)]], labels, unseen, ()
+    ).values()
     assert found.tolist() == [["B-PER", "O", "B-LOC"]]
 
 

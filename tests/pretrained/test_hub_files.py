@@ -14,7 +14,7 @@ from huggingface_hub import constants, hf_hub_download
 
 import tfbert
 from tests import toys
-from tfbert.serving import predict
+from tfbert.runtime.serving import ServedModel
 
 pytestmark = pytest.mark.xla(False)
 
@@ -65,7 +65,7 @@ def hub(request, monkeypatch):
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("cache").absolute()))
-    monkeypatch.setattr("tfbert.pretrained.hub_files.hf_hub_download", download)
+    monkeypatch.setattr("tfbert.pretrained.hub.hf_hub_download", download)
     monkeypatch.setattr("time.sleep", lambda seconds: None)  # between the library's tries
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         port = server.server_port
@@ -117,7 +117,7 @@ def test_the_default_prompt_stands_before_each_text_in_exports_too():
     for found in (
         tfbert.load_run(folder).embed(TEXTS),
         tfbert.load_run(onnx).embed(TEXTS),
-        [each["embedding"] for each in predict.load(onnx)(TEXTS)],
+        [each["embedding"] for each in ServedModel(onnx)(TEXTS)],
         served.signatures["serving_default"](text=tf.constant(TEXTS))["embedding"],
     ):
         np.testing.assert_allclose(found, expected, atol=1e-5)

@@ -13,21 +13,16 @@ from safetensors.numpy import save_file
 
 import tfbert
 from tests import toys
-from tests.families.models import INPUTS, copied, expected
-from tfbert import FinetuneSettings, TfbertError
-from tfbert.runs.start import load_start
-from tfbert.text.graph.wordpiece import GraphWordPiece
-from tfbert.text.subwords import plain_tokenizer
+from tests.pretrained.families.models import INPUTS, copied, expected
+from tests.toys import loaded
+from tfbert import TfbertError
+from tfbert.runtime.tokenizer import tokenizer_for
 
 pytestmark = pytest.mark.xla(False)
 
 TENSORS = toys.huggingface_tensors()
 QUERY = "encoder.layer.1.attention.self.query.weight"
 WORDS = TENSORS["embeddings.word_embeddings.weight"]
-
-
-def load(model, **settings):
-    return load_start(FinetuneSettings(model=model, **settings)).bert
 
 
 def saved(tensors=TENSORS, **options):
@@ -60,19 +55,19 @@ def offline_cache(tmp_path, monkeypatch):
 
 
 def test_old_names_and_the_zip_format_give_the_same_weights():
-    expected = load(saved()).weights
+    expected = loaded(saved()).weights
     old = {
         f"bert.{name}".replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta"): value
         for name, value in TENSORS.items()
     }
-    np.testing.assert_equal(load(as_torch(saved(), old)).weights, expected)
+    np.testing.assert_equal(loaded(as_torch(saved(), old)).weights, expected)
     kernel = expected["bert/encoder/layer_1/attention/self/query/kernel"]
     assert np.array_equal(kernel, TENSORS[QUERY].T)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_half_precision_becomes_float32(dtype):
-    weights = load(saved({name: value.astype(dtype) for name, value in TENSORS.items()})).weights
+    weights = loaded(saved({name: value.astype(dtype) for name, value in TENSORS.items()})).weights
     assert weights["bert/embeddings/word_embeddings"].dtype == np.float32
     np.testing.assert_allclose(
         weights["bert/embeddings/word_embeddings"], WORDS, rtol=0.01, atol=1e-6
@@ -86,7 +81,7 @@ def test_a_pickle_that_asks_for_code_is_refused_and_not_run():
 
     (as_torch(saved()) / "pytorch_model.bin").write_bytes(pickle.dumps(MakesFolder(), 2))
     with pytest.raises(TfbertError, match=r"asks for \w+\.mkdir, where only tensors may stand"):
-        load("m")
+        loaded("m")
     assert not Path("ran").exists()
 
 
@@ -95,18 +90,18 @@ def test_the_vocabulary_may_be_in_tokenizer_json():
     for name in ("vocab.txt", "tokenizer_config.json"):
         (folder / name).unlink()
     with pytest.raises(TfbertError, match="--vocab_file"):
-        load(folder)
+        loaded(folder)
     ids = dict(sorted(toys.VOCABULARY.ids.items()))
     tokenizer = {"normalizer": {"lowercase": False}, "model": {"type": "WordPiece", "vocab": ids}}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    assert load(folder).vocabulary == replace(toys.VOCABULARY, do_lower_case=False)
+    assert loaded(folder).run.vocabulary == replace(toys.VOCABULARY, do_lower_case=False)
 
 
 def test_weights_that_are_left_out_are_named(capsys):
     extra = {"classifier.bias": np.zeros(2), "embeddings.position_ids": np.arange(128)}
-    load(saved(TENSORS | extra | {"cls.predictions.decoder.weight": WORDS}))
+    loaded(saved(TENSORS | extra | {"cls.predictions.decoder.weight": WORDS}))
     assert capsys.readouterr().out == "Left out 1 weight of m: classifier/bias.\n"
-    load(saved(num_hidden_layers=1))
+    loaded(saved(num_hidden_layers=1))
     assert "warning: Left out 16 weights of m: bert/encoder/layer_1/" in capsys.readouterr().err
 
 
@@ -127,7 +122,7 @@ def test_weights_that_are_left_out_are_named(capsys):
 )
 def test_a_model_that_does_not_add_up_is_refused(options, message):
     with pytest.raises(TfbertError, match=message):
-        load(saved(**options))
+        loaded(saved(**options))
 
 
 @pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
@@ -135,14 +130,14 @@ def test_a_truncated_file_is_named(name):
     path = (saved() if name == "model.safetensors" else as_torch(saved())) / name
     path.write_bytes(path.read_bytes()[:-99])
     with pytest.raises(TfbertError, match=f"{name} is cut short"):
-        load("m")
+        loaded("m")
 
 
 def test_gelu_means_erf_except_in_the_named_sizes(offline_cache):
     name = "google/bert_uncased_L-4_H-256_A-4"
     toys.save_huggingface(offline_cache(name), hidden_act="gelu")
-    assert load(name).config.hidden_act == "gelu_erf"
-    assert load("mini").config.hidden_act == "gelu_tanh"
+    assert loaded(name).config.hidden_act == "gelu_erf"
+    assert loaded("mini").config.hidden_act == "gelu_tanh"
 
 
 def test_small_trains_offline_from_a_cache_without_safetensors(offline_cache, command):
@@ -165,35 +160,35 @@ def test_small_trains_offline_from_a_cache_without_safetensors(offline_cache, co
 )
 def test_a_model_that_cannot_be_had_gets_its_own_message(offline_cache, model, message):
     with pytest.raises(TfbertError, match=message):
-        load(model)
+        loaded(model)
 
 
 def test_a_name_that_the_hub_does_not_know_is_not_blamed_on_the_network(monkeypatch):
     def stand_in(repository, name, revision):
         raise errors.RepositoryNotFoundError("401", response=Mock(headers={}))
 
-    monkeypatch.setattr("tfbert.pretrained.hub_files.hf_hub_download", stand_in)
+    monkeypatch.setattr("tfbert.pretrained.hub.hf_hub_download", stand_in)
     with pytest.raises(TfbertError, match="neither a folder nor a model that Hugging Face shows"):
-        load("nobody/bert")
+        loaded("nobody/bert")
 
 
 def test_shards_give_the_same_weights():
-    expected, names = load(folder := saved()).weights, sorted(TENSORS)
+    expected, names = loaded(folder := saved()).weights, sorted(TENSORS)
     (folder / "model.safetensors").unlink()
     files = {name: f"model-0000{n % 2 + 1}-of-00002.safetensors" for n, name in enumerate(names)}
     for file in set(files.values()):
         save_file({name: TENSORS[name] for name in names if files[name] == file}, folder / file)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
-    np.testing.assert_equal(load(folder).weights, expected)
+    np.testing.assert_equal(loaded(folder).weights, expected)
     (folder / file).unlink()
     with pytest.raises(TfbertError, match=f"has no {file}"):
-        load(folder)
+        loaded(folder)
 
 
 def test_a_revision_is_taken_and_its_commit_recorded(offline_cache, command, toy_records):
     toys.save_huggingface(offline_cache("some/bert"), hidden_act="gelu")
     toys.save_huggingface(offline_cache("some/bert", "v2", "a" * 40), hidden_act="relu")
-    found = [load(name).config.hidden_act for name in ("hf://some/bert", f"some/bert@{'a' * 40}")]
+    found = [loaded(name).config.hidden_act for name in ("hf://some/bert", f"some/bert@{'a' * 40}")]
     assert found == ["gelu_erf", "relu"]
     flags = ("--num_train_steps=0", "--baselines=false", "--output_dir=run")
     command("finetune", "--model=some/bert@v2", "--records", toy_records, *flags)
@@ -245,8 +240,8 @@ def test_a_sentence_model_embeds_by_its_own_steps_unless_a_pooling_is_named():
 def test_a_changed_wordpiece_is_followed_also_in_a_graph(name, content, text, tokens):
     config = replace(toys.CONFIG, vocab_size=76)
     (saved(toys.huggingface_tensors(config), config=config) / name).write_text(json.dumps(content))
-    vocabulary = load("m").vocabulary
-    for tokenizer in (plain_tokenizer(vocabulary), GraphWordPiece(vocabulary)):
+    vocabulary = loaded("m").run.vocabulary
+    for tokenizer in (tokenizer_for(vocabulary), toys.graph_tokenizer(vocabulary)):
         assert [vocabulary.tokens[n] for n in tokenizer([text]).ids] == tokens.split()
 
 
@@ -261,7 +256,7 @@ def test_a_changed_wordpiece_is_followed_also_in_a_graph(name, content, text, to
 def test_a_tokenizer_that_cannot_be_followed_is_refused(options, message):
     (saved() / "tokenizer_config.json").write_text(json.dumps(options))
     with pytest.raises(TfbertError, match=message):
-        load("m")
+        loaded("m")
 
 
 def test_roberta_s_older_files_give_the_same_ids_and_no_frame_is_refused():
@@ -269,7 +264,7 @@ def test_roberta_s_older_files_give_the_same_ids_and_no_frame_is_refused():
     fields = json.loads((folder / "tokenizer.json").read_text())
     (folder / "tokenizer.json").write_text(json.dumps(fields | {"post_processor": None}))
     with pytest.raises(TfbertError, match="not as BERT or RoBERTa does"):
-        load(folder)
+        loaded(folder)
     for name in ("tokenizer.json", "tokenizer_config.json"):
         (folder / name).unlink()
     (folder / "vocab.json").write_text(json.dumps(fields["model"]["vocab"]))

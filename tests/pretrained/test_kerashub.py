@@ -3,17 +3,13 @@ import numpy as np
 import pytest
 
 from tests import toys
-from tfbert import FinetuneSettings, TfbertError
-from tfbert.runs.start import load_start
-from tfbert.text.packing import pack
+from tests.toys import loaded
+from tfbert import TfbertError
+from tfbert.models.packing import pack
 
 FEATURES = toys.random_features([16, 3, 9, 5])
 INPUTS = dict(zip(("token_ids", "padding_mask", "segment_ids"), FEATURES, strict=True))
 PACKED = pack(*FEATURES)
-
-
-def load(model, **settings):
-    return load_start(FinetuneSettings(model=model, **settings)).bert
 
 
 def randomised(model):
@@ -43,11 +39,11 @@ def test_a_preset_gives_keras_hub_s_outputs_and_its_vocabulary():
     theirs = randomised(backbone())
     theirs.save_to_preset("preset")
     with pytest.raises(TfbertError, match="--vocab_file"):
-        load("preset")
+        loaded("preset")
     keras_hub.models.BertTokenizer(list(toys.TOKENS), lowercase=True).save_to_preset("preset")
-    bert = load("preset")
+    bert = loaded("preset")
     assert_same_outputs(bert, theirs)
-    assert bert.vocabulary == toys.VOCABULARY
+    assert bert.run.vocabulary == toys.VOCABULARY
 
 
 def test_a_masked_lm_preset_brings_its_head():
@@ -55,14 +51,14 @@ def test_a_masked_lm_preset_brings_its_head():
     preprocessor = keras_hub.models.BertMaskedLMPreprocessor(tokenizer, 16)
     theirs = randomised(keras_hub.models.BertMaskedLM(backbone(), preprocessor))
     theirs.save_to_preset("preset")
-    bert, positions = load("preset"), np.full((4, 1), 2, np.int32)
+    bert, positions = loaded("preset"), np.full((4, 1), 2, np.int32)
     # Unlike its encoder, KerasHub's head has the erf GELU and a larger epsilon.
     np.testing.assert_allclose(
         toys.pretraining_logits(bert, PACKED, positions)["mlm"],
         theirs(INPUTS | {"mask_positions": positions})[:, 0],
         atol=5e-3,
     )
-    assert not bert.vocabulary.do_lower_case
+    assert not bert.run.vocabulary.do_lower_case
 
 
 def test_a_hugging_face_folder_gives_what_keras_hub_makes_of_it(tmp_path):
@@ -71,7 +67,7 @@ def test_a_hugging_face_folder_gives_what_keras_hub_makes_of_it(tmp_path):
         for name, value in toys.huggingface_tensors().items()
     }
     folder = toys.save_huggingface(tmp_path / "m", tensors)
-    assert_same_outputs(load(folder), keras_hub.models.BertBackbone.from_preset(str(folder)))
+    assert_same_outputs(loaded(folder), keras_hub.models.BertBackbone.from_preset(str(folder)))
 
 
 def test_a_size_can_come_from_kaggle(tmp_path, monkeypatch):
@@ -85,11 +81,11 @@ def test_a_size_can_come_from_kaggle(tmp_path, monkeypatch):
         return str(tmp_path / "preset" / path)
 
     monkeypatch.setattr("kagglehub.model_download", stand_in)
-    assert_same_outputs(load("tiny", hub="kerashub"), theirs)
+    assert_same_outputs(loaded("tiny", hub="kerashub"), theirs)
     for model, message in (
         ("bert_base_en", "Could not fetch the KerasHub preset bert_base_en"),
         ("mini", "--hub kerashub has no mini"),
         ("gpt2_base_en", "not a BERT"),
     ):
         with pytest.raises(TfbertError, match=message):
-            load(model, hub="kerashub")
+            loaded(model, hub="kerashub")

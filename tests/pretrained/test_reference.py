@@ -8,14 +8,12 @@ import pytest
 import tensorflow as tf
 
 from tests.outputs import curves
-from tests.toys import pretraining_logits
-from tfbert import FinetuneSettings, TfbertError, load_encoder
-from tfbert.records.masking import Masks
-from tfbert.records.serializing import serialize
-from tfbert.runs.folder import read_run
-from tfbert.runs.start import load_start
-from tfbert.text.features import Features
-from tfbert.text.packing import pack
+from tests.toys import loaded, pretraining_logits
+from tfbert import TfbertError, load_encoder
+from tfbert.data.tfrecords import Masks, serialize
+from tfbert.models.packing import pack
+from tfbert.models.run import read_run
+from tfbert.runtime.features import Features
 
 HAS_NSP = {
     "tf1_checkpoint": True,
@@ -23,10 +21,6 @@ HAS_NSP = {
     "hub_tf1_module": False,
     "hub_tf2_savedmodel": False,
 }
-
-
-def load(model=None, **settings):
-    return load_start(FinetuneSettings(model=model, **settings)).bert
 
 
 def writable_copy(folder):
@@ -48,7 +42,7 @@ def packed(expected):
 
 @pytest.mark.parametrize("name", HAS_NSP)
 def test_each_format_gives_the_original_outputs(reference, expected, packed, name, capsys):
-    bert = load(reference / name)
+    bert = loaded(reference / name)
     got = load_encoder(reference / name)(packed)
     tokens = got.pop("sequence_output")
     logits = pretraining_logits(bert, packed, expected["masked_lm_positions"])
@@ -63,7 +57,7 @@ def test_each_format_gives_the_original_outputs(reference, expected, packed, nam
     printed = capsys.readouterr()
     assert "Left out" not in printed.out + printed.err
     assert ("casing is not stated" in printed.out) == (not name.startswith("hub"))
-    assert (len(bert.vocabulary), bert.vocabulary.do_lower_case) == (296, True)
+    assert (len(bert.run.vocabulary), bert.run.vocabulary.do_lower_case) == (296, True)
     # This covers the key biases too, which no output shows.
     original = tf.train.load_checkpoint(str(reference / "tf1_checkpoint/bert_model.ckpt"))
     assert len(bert.weights) == (46 if HAS_NSP[name] else 44)
@@ -116,7 +110,7 @@ def test_a_truncated_file_is_named_as_such(reference, name, file):
     path = writable_copy(reference / name) / file
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     with pytest.raises(TfbertError, match="cut short or damaged"):
-        load(name)
+        loaded(name)
 
 
 def test_google_s_records_train_with_google_s_flags(command, reference):

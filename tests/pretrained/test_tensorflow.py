@@ -13,18 +13,13 @@ import pytest
 import tensorflow as tf
 
 from tests import toys
-from tfbert import FinetuneSettings, TfbertError
-from tfbert.configs.weights import encoder_shapes
-from tfbert.files import matching
-from tfbert.pretrained import sources
-from tfbert.runs.start import load_start
-from tfbert.text.vocabulary_files import save_vocabulary
+from tests.toys import loaded
+from tfbert import TfbertError
+from tfbert.io.files import matching, save_vocabulary
+from tfbert.pretrained import SIZES
+from tfbert.pretrained.weights import encoder_shapes
 
 WEIGHTS = toys.random_weights(encoder_shapes(toys.CONFIG))
-
-
-def load(model=None, **settings):
-    return load_start(FinetuneSettings(model=model, **settings)).bert
 
 
 def save_checkpoint(prefix, arrays):
@@ -52,8 +47,8 @@ def release():
     ],
 )
 def test_a_checkpoint_loads_without_its_optimizer(release, settings, capsys):
-    bert = load(**settings, do_lower_case=True)
-    assert (bert.config, bert.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
+    bert = loaded(**settings, do_lower_case=True)
+    assert (bert.config, bert.run.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
     np.testing.assert_equal(bert.weights, WEIGHTS)
     assert capsys.readouterr().out == ""
 
@@ -61,9 +56,9 @@ def test_a_checkpoint_loads_without_its_optimizer(release, settings, capsys):
 def test_among_several_checkpoints_only_the_state_file_chooses(release):
     save_checkpoint("bert/model.ckpt-10", {name: 2 * value for name, value in WEIGHTS.items()})
     with pytest.raises(TfbertError, match="several checkpoints"):
-        load("bert")
+        loaded("bert")
     Path("bert/checkpoint").write_text('model_checkpoint_path: "/elsewhere/model.ckpt-9"')
-    np.testing.assert_equal(load("bert").weights, WEIGHTS)
+    np.testing.assert_equal(loaded("bert").weights, WEIGHTS)
 
 
 def test_the_config_and_vocabulary_may_lie_elsewhere(release):
@@ -71,10 +66,10 @@ def test_the_config_and_vocabulary_may_lie_elsewhere(release):
     shutil.move("bert/bert_config.json", "c.json")
     flags = {"init_checkpoint": "bert/model.ckpt-9"}
     with pytest.raises(TfbertError, match="--bert_config_file"):
-        load(**flags)
+        loaded(**flags)
     with pytest.raises(TfbertError, match="--vocab_file"):
-        load(**flags, bert_config_file="c.json")
-    assert load(**flags, bert_config_file="c.json", vocab_file="v.txt").config == toys.CONFIG
+        loaded(**flags, bert_config_file="c.json")
+    assert loaded(**flags, bert_config_file="c.json", vocab_file="v.txt").config == toys.CONFIG
 
 
 def saved_model(weights):
@@ -117,13 +112,13 @@ def hub(tmp_path, monkeypatch):
 
 def test_a_handle_is_downloaded_once_and_its_config_worked_out(hub, monkeypatch):
     hub.archives["/bert/2"] = saved_model(WEIGHTS)
-    bert = load(f"{hub.url}/bert/2")
+    bert = loaded(f"{hub.url}/bert/2")
     assert vars(bert.config) == vars(toys.CONFIG) | {"hidden_act": "gelu_erf"}
-    assert (bert.vocabulary.tokens, bert.vocabulary.do_lower_case) == (toys.TOKENS, False)
+    assert (bert.run.vocabulary.tokens, bert.run.vocabulary.do_lower_case) == (toys.TOKENS, False)
     np.testing.assert_equal(bert.weights, WEIGHTS)
 
-    monkeypatch.setitem(sources.SIZES["tfhub"], "mini", f"{hub.url}/bert/2")
-    np.testing.assert_equal(load("mini", hub="tfhub").weights, WEIGHTS)
+    monkeypatch.setitem(SIZES["tfhub"], "mini", f"{hub.url}/bert/2")
+    np.testing.assert_equal(loaded("mini", hub="tfhub").weights, WEIGHTS)
 
 
 def test_each_failure_of_a_handle_has_its_own_message(hub):
@@ -132,11 +127,11 @@ def test_each_failure_of_a_handle_has_its_own_message(hub):
     messages = {"other": "not a BERT", "cut": "download a whole model", "absent": "no model at"}
     for path, message in messages.items():
         with pytest.raises(TfbertError, match=message):
-            load(f"{hub.url}/{path}")
+            loaded(f"{hub.url}/{path}")
 
 
 def test_brackets_in_a_folder_s_name_are_no_pattern(reference):
-    expected = load_start(FinetuneSettings(model=reference / "tf1_checkpoint")).bert.weights
+    expected = loaded(reference / "tf1_checkpoint").weights
     folder = shutil.copytree(reference / "tf1_checkpoint", "model[1]")
-    np.testing.assert_equal(load_start(FinetuneSettings(model=folder)).bert.weights, expected)
+    np.testing.assert_equal(loaded(folder).weights, expected)
     assert matching(Path(folder, "*.txt"), "--data") == [Path(folder, "vocab.txt")]

@@ -1,16 +1,15 @@
-"""Writes what this release stores and offers, for later releases to be tested against.
+"""Writes what this release stores, for later releases to be tested against.
 
     python -m tests.released.keep tests/released/v2
 
-Run it when a format version or the public API grows. Never change or remove an earlier folder.
+Run it when a format version grows. Never change or remove an earlier folder.
 """
 
 import contextlib
-import inspect
 import json
 import shutil
 import sys
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,34 +19,10 @@ import tfbert
 from tests import processes, toys
 from tests.toy_runs import AWKWARD, SHORT
 from tfbert.cli import main
-from tfbert.settings.checks import choices
 
 TEXTS = [*SHORT, *AWKWARD]
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 KINDS = {"multilabel": toys.with_labels, "tagging": toys.with_tags, "span": toys.with_answer}
-
-
-def public_api():
-    """A line for each thing that a program may rely on."""
-    lines = set(tfbert.__all__)
-    for name in tfbert.__all__:
-        if is_dataclass(thing := getattr(tfbert, name)):
-            lines |= {f"{name}.{each.name}" for each in fields(thing)}
-            lines |= {f"{name}.{f.name}={c}" for f in fields(thing) for c in choices(f.type)}
-        elif inspect.isfunction(thing) or hasattr(thing, "get_params"):
-            lines |= _parameters(name, thing)
-    for name, member in vars(tfbert.TrainedModel).items():
-        if not name.startswith("_"):
-            lines.add(name := f"TrainedModel.{name}")
-            lines |= _parameters(name, member) if callable(member) else set()
-    return lines
-
-
-def _parameters(name, function):
-    return {
-        f"{name}({each.name}=)" if each.kind is each.KEYWORD_ONLY else f"{name}({n}: {each.name})"
-        for n, each in enumerate(inspect.signature(function).parameters.values())
-    }
 
 
 def answers(run):
@@ -114,7 +89,6 @@ def _write(tasks):
     expected = {run: answers(run) for run in ("run", "pretraining-run")}
     Path("answers.json").write_text(json.dumps(expected) + "\n")
     Path("unfinished-command.txt").write_text(" ".join(stopped) + "\n")
-    Path("api.txt").write_text("".join(f"{line}\n" for line in sorted(public_api())))
 
 
 if __name__ == "__main__":

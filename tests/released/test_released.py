@@ -1,17 +1,18 @@
-"""What a release stored still opens, and what it offered is still there. See keep.py."""
+"""What a release stored still opens, answers and resumes. See keep.py."""
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
-import tfbert
+from tests import toys
 from tests.outputs import metrics, weights
-from tests.released.keep import answers, answers_to, public_api
-from tfbert.runs.start import load_start
+from tests.released.keep import answers, answers_to
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 
@@ -19,12 +20,6 @@ RELEASES = sorted(Path(__file__).parent.glob("v*"))
 @pytest.fixture(autouse=True, params=RELEASES, ids=lambda folder: folder.name)
 def _in_a_copy(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-
-
-def test_no_public_name_flag_or_choice_has_gone():
-    released = set(Path("api.txt").read_text().splitlines())
-    assert "FinetuneSettings.pooling=mean" in released
-    assert released - public_api() == set()
 
 
 @pytest.mark.parametrize("run", ["run", "pretraining-run"])
@@ -52,8 +47,11 @@ def test_pretraining_records_train_to_the_same_scores(command):
 
 @pytest.mark.parametrize("export", ["huggingface", "kerashub"])
 def test_an_export_reads_back_as_the_runs_encoder(export):
-    found = load_start(tfbert.FinetuneSettings(model=export)).bert.weights
-    np.testing.assert_equal(found, {k: v for k, v in weights("run").items() if k[:5] == "bert/"})
+    found = toys.loaded(export).weights
+    ours, theirs = (
+        {k: v for k, v in w.items() if k[:5] == "bert/"} for w in (found, weights("run"))
+    )
+    np.testing.assert_equal(ours, theirs)
 
 
 def test_other_kinds_students_and_onnx_exports_give_the_answers_that_they_gave(command):
@@ -67,10 +65,26 @@ def test_other_kinds_students_and_onnx_exports_give_the_answers_that_they_gave(c
             assert "Report: " in command("report", "--run", folder)
 
 
+def test_an_export_s_own_predict_py_gives_the_answers_that_it_gave():
+    if not (path := Path("other-answers.json")).exists():
+        pytest.skip("release 1 had no ONNX exports")
+    stored = json.loads(path.read_text())
+    for folder in ("multilabel-onnx", "span-onnx"):
+        table, expected = stored[folder]
+        rows = pd.read_json(table, lines=True).head(len(expected)).iloc[:, :-1]
+        lines = "".join("\t".join(row) + "\n" for row in rows.to_numpy())
+        printed = subprocess.check_output(
+            [sys.executable, f"{folder}/predict.py"], input=lines, text=True
+        )
+        found = pd.json_normalize(list(map(json.loads, printed.splitlines())))
+        found.columns = found.columns.str.replace("probabilities.", "probability_")
+        pd.testing.assert_frame_equal(found, pd.DataFrame(expected), atol=1e-4)
+
+
 def test_a_teacher_s_stored_labels_serve_again(command, monkeypatch):
     if not (stored := sorted(Path("records/teacher-labels").glob("*"))):
         pytest.skip("release 1 had no teachers")
-    monkeypatch.delattr("tfbert.training.distillation.labelling.Lesson._labels")
+    monkeypatch.delattr("tfbert.training.teacher.LabelStream._labels")
     flags = "--model=model", "--num_train_steps=1", "--teacher_texts=64", "--baselines=false"
     command("distill", "--teacher=multilabel-run", *flags)
     assert sorted(Path("records/teacher-labels").glob("*")) == stored

@@ -9,13 +9,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_fscore_support
 
 from tests.toys import reviews, write_table
+from tfbert.jobs.report import _learned_baselines, train_sample
 from tfbert.kinds import classification
-from tfbert.reports import baselines
-from tfbert.reports.baselines import learned_baselines, train_sample
+from tfbert.kinds.metrics import bootstrap
 from tfbert.reports.findings import Findings, SplitResult, verdict
-from tfbert.reports.finetuning import mistakes
-from tfbert.scoring.intervals import bootstrap
-from tfbert.tasks import Task
+from tfbert.reports.page import mistakes
+from tfbert.runtime.config import Task
 
 pytestmark = pytest.mark.xla(False)
 
@@ -56,7 +55,7 @@ def test_mistakes_are_ranked_and_supports_are_the_true_counts():
     result = scored([0, 0, 0, 1], [[9, 0, 0], [0, 5, 0], [0, 0, 1], [0, 0, 3]])
     lists = {title: list(map(int, each["row"])) for title, each in mistakes(TASK, result).items()}
     assert lists == {"Most confident mistakes": [1, 3, 2], "Furthest from the truth": [2, 1, 3]}
-    names, *columns = classification.breakdown(TASK, result.labels, result.outputs)[
+    names, *columns = classification.KIND.breakdown(TASK, result.labels, result.outputs)[
         "Classes"
     ].values()
     expected = precision_recall_fscore_support(
@@ -69,7 +68,7 @@ def test_mistakes_are_ranked_and_supports_are_the_true_counts():
 def test_the_baseline_answers_as_scikit_learn_s_usual_solver_does():
     texts, _ = zip(*reviews(400), strict=True)
     labels = np.random.default_rng(0).choice(3, 300, p=[0.6, 0.3, 0.1])
-    got = learned_baselines(TASK, [texts[:300]], labels, [texts[300:]], labels[:0])
+    got = _learned_baselines(TASK, [texts[:300]], labels, [texts[300:]], labels[:0])
     vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts[:300])
     for name, weights in (("TF-IDF", None), ("TF-IDF, balanced", "balanced")):
         model = LogisticRegression(C=10, max_iter=300, class_weight=weights)
@@ -78,14 +77,14 @@ def test_the_baseline_answers_as_scikit_learn_s_usual_solver_does():
 
 
 def test_a_sample_for_the_baseline_holds_even_a_class_of_one(monkeypatch):
-    monkeypatch.setattr(baselines, "MOST_ROWS", 5)
+    monkeypatch.setattr("tfbert.jobs.report.MOST_BASELINE_ROWS", 5)
     labels = np.repeat([0, 1, 2], [500, 1, 500])
     assert len(set(sample := train_sample(TASK, labels))) == 5
     assert set(labels[sample]) == {0, 1, 2}
 
 
 def test_a_baseline_on_a_sample_still_learns_and_is_named(command, toy_run, monkeypatch):
-    monkeypatch.setattr(baselines, "MOST_ROWS", 150)
+    monkeypatch.setattr("tfbert.jobs.report.MOST_BASELINE_ROWS", 150)
     printed = command("report", "--run", shutil.copytree(toy_run, "run"), "--overwrite")
     assert float(re.search(r"TF-IDF +([\d.]+)", printed)[1]) > 0.9
     assert "only 150 of the 320 train rows" in " ".join(printed.split())
@@ -113,6 +112,6 @@ def test_of_many_classes_the_worst_and_the_most_confused_come_first():
     labels = np.repeat(np.arange(15), 4)
     answers = labels.copy()
     answers[labels == 9], answers[0] = 3, 1
-    scores, pairs = classification.breakdown(task, labels, np.eye(16)[answers]).values()
+    scores, pairs = classification.KIND.breakdown(task, labels, np.eye(16)[answers]).values()
     assert (scores["class"][:2], scores["class"][-1]) == (["j", "d"], "p")
     assert list(zip(*pairs.values(), strict=True)) == [("j", "d", 4), ("a", "b", 1)]

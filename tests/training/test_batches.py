@@ -1,19 +1,19 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from sklearn.utils.class_weight import compute_sample_weight
 
 from tests.toys import CONFIG, VOCABULARY
-from tfbert.configs.model import HeadConfig, ModelConfig
-from tfbert.pretrained.bert import Pretrained
-from tfbert.records.record_set import open_record_set
-from tfbert.runs.start import Start
+from tfbert.data.record_set import open_record_set
+from tfbert.models.load import Model
+from tfbert.models.run import Run
+from tfbert.runtime.config import HeadConfig, ModelConfig
+from tfbert.runtime.features import Layout
 from tfbert.settings.training import FinetuneSettings
-from tfbert.training.batches.finetuning import FinetuningBatches
-from tfbert.training.batches.order import TemperedOrder
-from tfbert.training.plan import finetuning_plan
-from tfbert.training.recipe import with_recipe
+from tfbert.training.batches import FinetuningBatches, TemperedOrder
+from tfbert.training.recipe import finetuning_plan
 
 
 @pytest.fixture(scope="module")
@@ -26,18 +26,18 @@ def several(multitask_records):
     return open_record_set(multitask_records, VOCABULARY)
 
 
-def model(records, config=CONFIG):
-    return ModelConfig(
-        config, tuple(HeadConfig(task.name, len(task.classes) or 1) for task in records.tasks)
-    )
+def start(config=CONFIG):
+    run = Run(Path("toy"), ModelConfig(config, ()), (), VOCABULARY, Layout(16, "head"))
+    return Model("toy", run, {})
 
 
-def feed(records, replicas=1, **settings):
+def feed(records, replicas=1, **flags):
     """Every step's batches."""
-    settings = FinetuneSettings(model="toy", learning_rate=1e-3, **settings)
-    plan = finetuning_plan(settings, model(records), records)
-    batches = FinetuningBatches(records, model(records), plan, settings, replicas)
-    return list(map(batches, range(plan.schedule.steps)))
+    settings = FinetuneSettings(model="toy", recipe="google", **flags)
+    plan = finetuning_plan(settings, start(), records)
+    heads = tuple(HeadConfig(task.name, len(task.classes) or 1) for task in records.tasks)
+    batches = FinetuningBatches(records, ModelConfig(CONFIG, heads), plan, replicas)
+    return list(map(batches, range(plan.num_train_steps)))
 
 
 def examples(batches, task="label"):
@@ -116,8 +116,8 @@ def test_balanced_class_weights_are_scikit_learn_s(records):
 def test_a_larger_model_gets_a_lower_rate(records):
     shapes = [(2, 128), (4, 256), (4, 512), (12, 768)]
     configs = [replace(CONFIG, num_hidden_layers=n, hidden_size=width) for n, width in shapes]
-    starts = [Start("toy", Pretrained(config, VOCABULARY, {})) for config in configs]
-    rates = [with_recipe(FinetuneSettings(model="toy"), s, records).learning_rate for s in starts]
+    settings = FinetuneSettings(model="toy")
+    rates = [finetuning_plan(settings, start(each), records).learning_rate for each in configs]
     assert rates == sorted(set(rates), reverse=True)
     assert rates[0] > 1e-4 > rates[-1]
 

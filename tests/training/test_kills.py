@@ -11,7 +11,7 @@ import pytest
 from tests import processes, toys
 from tests.outputs import curves, metrics, steps_logged, weights
 from tfbert.cli import main
-from tfbert.training.trainer import Trainer
+from tfbert.training.step import TrainStep
 
 SCHEDULE = ["--num_train_steps=12", "--save_checkpoints_steps=4", "--eval_steps=3"]
 
@@ -88,13 +88,13 @@ def test_a_folder_in_use_is_refused_even_to_overwrite(refused, flags, unbroken):
 
 def test_records_that_change_under_a_run_stop_it(refused, flags, toy_records, monkeypatch):
     [shard] = shutil.copytree(toy_records, Path("own")).glob("label/train-*")
-    real_step = Trainer.step
+    real_step = TrainStep.__call__
 
     def step(*arguments):
         shard.write_bytes(shard.read_bytes())
         return real_step(*arguments)
 
-    monkeypatch.setattr(Trainer, "step", step)
+    monkeypatch.setattr(TrainStep, "__call__", step)
     assert f"{shard} changed during the run" in refused(*flags, "--records=own")
 
 

@@ -9,20 +9,20 @@ from scipy import special, stats
 
 from tests import plain_bert
 from tests.toys import CONFIG, random_features, random_weights
-from tfbert.configs.model import HeadConfig, ModelConfig
-from tfbert.configs.weights import model_shapes
-from tfbert.model.multitask import MultitaskModel
-from tfbert.model.variables import from_weights
-from tfbert.text.features import Layout
-from tfbert.text.packing import pack
-from tfbert.training.batches.batch import Batch, Targets
-from tfbert.training.losses import smart
-from tfbert.training.losses.objective import MultitaskObjective
-from tfbert.training.losses.tasks import TaskLoss
+from tfbert.kinds import KINDS
+from tfbert.models.heads import MultitaskModel
+from tfbert.models.layers import from_weights
+from tfbert.models.packing import pack
+from tfbert.pretrained.weights import model_shapes
+from tfbert.runtime.config import HeadConfig, ModelConfig
+from tfbert.runtime.features import Layout
+from tfbert.training import studies
+from tfbert.training.batches import Batch, Targets
+from tfbert.training.losses import TaskLoss
 
 MODEL = ModelConfig(CONFIG, (HeadConfig("a", 3), HeadConfig("b", 2), HeadConfig("c", 1)))
 WEIGHTS = {name: tf.constant(v) for name, v in random_weights(model_shapes(MODEL)).items()}
-LABELS_TERM = TaskLoss({"a": "cross_entropy", "b": "cross_entropy", "c": "squared_error"})
+LABELS_TERM = TaskLoss(dict.fromkeys("ab", KINDS["classification"]) | {"c": KINDS["regression"]})
 FEATURES = random_features([16, 3, 9, 5, 2, 7, 4])
 EXAMPLES = {"a": [0, 1, 2], "b": [3, 4], "c": [5, 6]}
 LABELS = {"a": np.array([2, 0, 1]), "b": np.array([1, 0]), "c": np.float32([1.5, -0.5])}
@@ -31,24 +31,24 @@ BATCH = Batch(
     pack(*FEATURES),
     {
         task: Targets(
-            np.int32(own),
+            np.int32(rows),
             tf.constant(LABELS[task]),
-            np.full(len(own), 1 / len(own), np.float32),
+            np.full(len(rows), 1 / len(rows), np.float32),
             np.float32(CLASS_WEIGHTS[task]),
         )
-        for task, own in EXAMPLES.items()
+        for task, rows in EXAMPLES.items()
     },
     dropout_seed=None,
     noise_seeds=np.arange(7, dtype=np.int32),
 )
 ONES = dict.fromkeys("abc", 1.0)
-RANDOM = smart.Smart(5.0, 0.3, None, {"a": "kl", "b": "squared", "c": "squared"})
+RANDOM = studies.Smart(5.0, 0.3, None, {"a": "kl", "b": "squared", "c": "squared"})
 
 
 def padded_outputs(perturbation=0):
     return {
-        task: plain_bert.outputs(WEIGHTS, MODEL, FEATURES, task, perturbation).numpy()[own]
-        for task, own in EXAMPLES.items()
+        task: plain_bert.outputs(WEIGHTS, MODEL, FEATURES, task, perturbation).numpy()[rows]
+        for task, rows in EXAMPLES.items()
     }
 
 
@@ -68,9 +68,12 @@ def unpacked(tokens):
     return padded
 
 
-def batch_loss(*terms, weights=ONES, own=None, batch=BATCH, dtype="float32"):
+def batch_loss(*terms, weights=ONES, learned=None, batch=BATCH, dtype="float32"):
     model = from_weights(WEIGHTS, MultitaskModel, MODEL, Layout(16, "head"), dtype=dtype)
-    return MultitaskObjective((LABELS_TERM, *terms), weights)(model, batch, own, shards=1)
+    terms = LABELS_TERM, *terms
+    if learned:
+        return studies.UncertaintyWeights(terms, "abc")(model, batch, learned, shards=1)
+    return studies.FixedWeights(terms, weights)(model, batch, {}, shards=1)
 
 
 def smart_terms(term, **options):
@@ -87,14 +90,17 @@ def test_the_weighted_sum(weights):
 def test_uncertainty_weights():
     sigmas = {"a": 0.5, "b": 1.0, "c": 3.0}
     learned = {f"heads/{t}/log_sigma": tf.math.log([sigma]) for t, sigma in sigmas.items()}
-    loss = batch_loss(weights=dict.fromkeys("abc"), own=learned)
+    loss = batch_loss(learned=learned)
     expected = sum(x / (2 * sigmas[t] ** 2) + np.log(sigmas[t]) for t, x in task_losses().items())
     assert float(loss.total) == pytest.approx(expected, rel=1e-5)
     assert float(loss.terms["a/loss_weight"]) == pytest.approx(2)
 
 
 def test_random_smart():
-    clean, moved = padded_outputs(), padded_outputs(0.3 * unpacked(smart.noise(BATCH, 16).numpy()))
+    clean, moved = (
+        padded_outputs(),
+        padded_outputs(0.3 * unpacked(studies.noise(BATCH, 16).numpy())),
+    )
     p, q = (special.softmax(each["a"], axis=1) for each in (clean, moved))
     expected = {
         "a": np.mean(stats.entropy(p, q, axis=1) + stats.entropy(q, p, axis=1)),
@@ -136,13 +142,13 @@ def test_any_term_joins_its_task_s_loss_and_gets_a_curve():
 
 
 def test_the_adversarial_step_beats_random_noise_of_the_same_norm(monkeypatch):
-    changes, ascended = [], smart.ascended
+    changes, ascended = [], studies.ascended
 
     def noted(*arguments):
         changes.append(ascended(*arguments))
         return changes[-1]
 
-    monkeypatch.setattr(smart, "ascended", noted)
+    monkeypatch.setattr(studies, "ascended", noted)
     adversarial = smart_terms(replace(RANDOM, noise=1e-4, step=0.05))
     change = changes[0].numpy()[BATCH.packed.example_ids.ravel() >= 0]
     assert np.abs(change).max(axis=1) == pytest.approx(0.05, abs=1e-3)
@@ -151,7 +157,7 @@ def test_the_adversarial_step_beats_random_noise_of_the_same_norm(monkeypatch):
 
 
 def test_the_noise_is_standard_normal_and_follows_its_example():
-    noise = unpacked(smart.noise(BATCH, 16).numpy())
+    noise = unpacked(studies.noise(BATCH, 16).numpy())
     assert stats.kstest(noise[FEATURES.input_mask == 1].ravel(), "norm").pvalue > 0.01
     alone = Batch(pack(*(each[2:3] for each in FEATURES)), {}, None, np.int32([2]))
-    np.testing.assert_allclose(smart.noise(alone, 16)[:9], noise[2, :9], atol=1e-6)
+    np.testing.assert_allclose(studies.noise(alone, 16)[:9], noise[2, :9], atol=1e-6)

@@ -10,31 +10,27 @@ import pytest
 import tfbert
 from tests import toys
 from tests.toy_runs import make_run
-from tfbert.records.record_set import open_record_set
-from tfbert.runs.start import load_start
-from tfbert.training.plan import finetuning_plan
-from tfbert.training.recipe import with_recipe
-from tfbert.training.setup import finetuning_model
+from tfbert.data.record_set import open_record_set
+from tfbert.training.first_weights import finetuning_model
+from tfbert.training.recipe import finetuning_plan
 
 
 @pytest.fixture
 def planned(toy_model, toy_records):
     def plan(records=toy_records, **flags):
-        settings = tfbert.FinetuneSettings(
-            **({} if "init_checkpoint" in flags else {"model": toy_model}) | flags
-        )
-        start = load_start(tfbert.FinetuneSettings(model=flags.get("model", toy_model)))
+        """The plan, and the model that it trains."""
+        named = {} if "init_checkpoint" in flags else {"model": toy_model}
+        start = toys.loaded(flags.get("model", toy_model))
         records = open_record_set(records, toys.VOCABULARY)
-        settings = with_recipe(settings, start, records)
-        model, _ = finetuning_model(settings, start, records)
-        return settings, model, finetuning_plan(settings, model, records)
+        plan = finetuning_plan(tfbert.FinetuneSettings(**named | flags), start, records)
+        return plan, finetuning_model(plan, start, records)[0]
 
     return plan
 
 
 @pytest.mark.parametrize("flags", [{"recipe": "google"}, {"init_checkpoint": "bert_model.ckpt"}])
 def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
-    settings, model, plan = planned(**flags)
+    plan, model = planned(**flags)
     steps = int(320 / 32 * 3.0)
     assert (plan.schedule.peak, plan.schedule.steps, plan.schedule.warmup_steps) == (5e-5, steps, 3)
     assert (model.pooling, model.head_dropout, model.encoder.hidden_dropout_prob) == (
@@ -42,7 +38,7 @@ def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
         0.1,
         0.1,
     )
-    assert (plan.head_rate_multiplier, plan.eval_steps, plan.trained) == (1, 0, ("",))
+    assert (plan.head_learning_rate, plan.eval_steps, plan.trained) == (None, 0, ("",))
     extras = (
         "head_fit_rows",
         "patience",
@@ -53,7 +49,7 @@ def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
         "token_dropout",
         "average_weights",
     )
-    assert not any(getattr(settings, name) for name in extras)
+    assert not any(getattr(plan, name) for name in extras)
 
 
 @pytest.mark.parametrize("recipe", ["fitted", "google"])
@@ -65,13 +61,13 @@ def test_every_flag_wins(planned, recipe):
         flags |= dict.fromkeys(
             ("calibrate", "correct_priors", "skip_copies", "average_weights"), switch
         )
-        settings, model, plan = planned(recipe=recipe, **flags)
-        assert {name: getattr(settings, name) for name in flags} == flags
-        assert (plan.schedule.steps, plan.head_rate_multiplier, model.head_dropout) == (7, 2, 0.3)
+        plan, model = planned(recipe=recipe, **flags)
+        assert {name: getattr(plan, name) for name in flags} == flags
+        assert (plan.schedule.steps, model.head_dropout) == (7, 0.3)
 
 
 def test_a_given_length_is_trained_to_its_end(planned):
-    assert planned()[2].patience > 0 == planned(num_train_epochs=2)[2].patience
+    assert planned()[0].patience > 0 == planned(num_train_epochs=2)[0].patience
 
 
 def test_copies_count_once_and_uneven_classes_keep_their_priors(planned, toy_model):
@@ -80,9 +76,9 @@ def test_copies_count_once_and_uneven_classes_keep_their_priors(planned, toy_mod
     records = tfbert.make_records(
         tfbert.MakeRecordsSettings(data=table, model=toy_model, dev_share=0.2, test_share=0)
     )
-    settings, _, plan = planned(records, num_train_epochs=1)
+    plan, _ = planned(records, num_train_epochs=1)
     assert plan.schedule.steps == 480 / 32
-    assert not settings.correct_priors
+    assert not plan.correct_priors
 
 
 def test_a_run_passes_on_its_pooling_and_head(planned):
@@ -105,8 +101,8 @@ def test_many_classes_get_a_plain_pooler_and_token_dropout(planned, toy_model):
     rows = [(f"text {n}", f"class {n % 11}") for n in range(660)]
     table = toys.write_table(Path("t.csv"), ["text", "label"], rows)
     records = tfbert.make_records(tfbert.MakeRecordsSettings(data=table, model=toy_model))
-    settings, few = planned(records)[0], planned()[0]
-    assert (settings.reset_pooler, settings.token_dropout) == (True, 0.15)
+    many, few = planned(records)[0], planned()[0]
+    assert (many.reset_pooler, many.token_dropout) == (True, 0.15)
     assert (few.reset_pooler, few.token_dropout) == (False, 0)
     assert not planned(records, model=make_run())[0].reset_pooler
 

@@ -12,11 +12,11 @@ import tensorflow as tf
 import tfbert
 from tests import toys
 from tests.outputs import curves, metrics, weights
-from tfbert.configs.weights import WORDS
-from tfbert.training import bfloat16, compiling, used_words
-from tfbert.training.distribution import devices, stopping
-from tfbert.training.distribution.cluster import Cluster
-from tfbert.training.trainer import Trainer
+from tfbert.pretrained.weights import WORDS
+from tfbert.training import distribute, first_weights
+from tfbert.training.distribute import Cluster
+from tfbert.training.plan import repays_steps, row_rounding
+from tfbert.training.step import TrainStep, rounded_product
 
 TINY = replace(toys.CONFIG, hidden_size=128)
 
@@ -36,13 +36,13 @@ def assert_same_weights(run, expected, tolerance):
 
 
 def test_xla_and_its_one_shape_train_the_same_weights(trained, monkeypatch):
-    rows, real = [], Trainer.step
+    rows, real = [], TrainStep.__call__
 
     def step(trainer, batches, rate):
         rows.append(len(batches[0].packed.input_ids))
         return real(trainer, batches, rate)
 
-    monkeypatch.setattr(Trainer, "step", step)
+    monkeypatch.setattr(TrainStep, "__call__", step)
     for xla in ("false", "true"):
         trained(xla, f"--xla={xla}", "--num_train_steps=10", "--eval_steps=0", "--dropout=0.1")
     assert len(set(rows[:10])) > 1
@@ -51,12 +51,14 @@ def test_xla_and_its_one_shape_train_the_same_weights(trained, monkeypatch):
 
 
 def test_tight_rows_train_and_score_as_whole_ones_do(trained, monkeypatch):
-    widths, real = [], Trainer.step
+    widths, real = [], TrainStep.__call__
     monkeypatch.setattr(
-        Trainer, "step", lambda *a: widths.append(a[1][0].packed.input_ids.shape[1]) or real(*a)
+        TrainStep,
+        "__call__",
+        lambda *a: widths.append(a[1][0].packed.input_ids.shape[1]) or real(*a),
     )
     for name, step in (("whole", 1000), ("tight", 1)):
-        monkeypatch.setattr("tfbert.text.packing._WIDTH_STEP", step)
+        monkeypatch.setattr("tfbert.models.packing._WIDTH_STEP", step)
         trained(name, "--xla=false", "--num_train_steps=10", "--eval_steps=0", "--smart=random")
     assert min(widths[10:]) < min(widths[:10])
     assert_same_weights("tight", "whole", 2e-5)
@@ -66,15 +68,15 @@ def test_tight_rows_train_and_score_as_whole_ones_do(trained, monkeypatch):
 
 
 @pytest.mark.parametrize("flags", [["--average_weights=false"], ["--layer_decay=0.5"]])
-def test_the_used_words_train_as_the_whole_table_does(trained, monkeypatch, toy_model, flags):
+def test_a_pruned_vocabulary_trains_as_the_whole_table_does(trained, monkeypatch, toy_model, flags):
     flags = [*flags, "--num_train_steps=8", "--eval_steps=0", "--weight_decay=5"]
     scores = iter([0.1, 0.9] * 2)  # so a mean is kept, where there is one
-    monkeypatch.setattr("tfbert.training.evaluation.finetuning.overall", lambda *_: next(scores))
+    monkeypatch.setattr("tfbert.training.evaluation.overall", lambda *_: next(scores))
     trained("whole", *flags)
-    monkeypatch.setattr(used_words, "LEAST_UNUSED", 1)
-    sizes, real = set(), Trainer.step
+    monkeypatch.setattr(first_weights, "LEAST_UNUSED", 1)
+    sizes, real = set(), TrainStep.__call__
     monkeypatch.setattr(
-        Trainer, "step", lambda *a: sizes.add(a[0].trained[WORDS].shape[0]) or real(*a)
+        TrainStep, "__call__", lambda *a: sizes.add(a[0].trained[WORDS].shape[0]) or real(*a)
     )
     trained("used", *flags)
     assert max(sizes) < len(toys.TOKENS) / 2
@@ -96,7 +98,7 @@ def test_a_rounded_product_and_its_gradients_are_those_of_rounded_operands(input
     def found(x, kernel):
         with tf.GradientTape() as tape:
             tape.watch([x, kernel])
-            y = bfloat16.rounded_product(x, kernel)
+            y = rounded_product(x, kernel)
         return y, *tape.gradient(y, [x, kernel], tf.constant(upstream))
 
     operands = np.float32 if outputs in (2, 77) else ml_dtypes.bfloat16  # a head is left exact
@@ -128,17 +130,19 @@ def test_half_precision_learns_as_float32_does(trained, precision):
 def test_a_cpu_gets_bfloat16_only_where_it_gains(
     monkeypatch, has_instructions, config, xla, expected
 ):
-    monkeypatch.setattr(bfloat16, "has_instructions", lambda: has_instructions)
-    plan = SimpleNamespace(settings=tfbert.FinetuneSettings(model="tiny"), xla=xla)
-    assert devices.choose_devices(plan, config, Cluster()).dtype == expected
+    monkeypatch.setattr(distribute, "has_bfloat16_instructions", lambda: has_instructions)
+    plan = SimpleNamespace(
+        settings=tfbert.FinetuneSettings(model="tiny"), compiles=xla, encoder=config
+    )
+    assert distribute.choose_devices(plan, Cluster()).dtype == expected
 
 
 def test_only_a_long_run_is_compiled_and_only_a_very_long_one_for_several_shapes():
-    assert not compiling.repays_steps(TINY, 300, 450)
-    assert compiling.repays_steps(TINY, 3000, 450)
-    assert compiling.repays_steps(TINY, 300, 6000)
+    assert not repays_steps(TINY, 300, 450)
+    assert repays_steps(TINY, 3000, 450)
+    assert repays_steps(TINY, 300, 6000)
     sample = [44, 47, 50, 53]
-    short, long = (compiling.row_rounding(TINY, steps, 128, sample) for steps in (300, 100_000))
+    short, long = (row_rounding(TINY, steps, 128, sample) for steps in (300, 100_000))
     assert len(set(map(short, sample))) == 1
     assert len(set(map(long, sample))) > 1
     assert all(short(rows) >= rows <= long(rows) for rows in range(1, 200))
@@ -154,9 +158,9 @@ def test_a_driver_without_libraries_gets_the_line_that_installs_them(trained, mo
 
 def test_workers_exchange_a_stop_every_few_seconds_and_not_at_every_step(monkeypatch):
     step, exchanges = 0, []
-    monkeypatch.setattr(stopping, "time", SimpleNamespace(monotonic=lambda: step / 8))
+    monkeypatch.setattr(distribute, "time", SimpleNamespace(monotonic=lambda: step / 8))
     cluster = SimpleNamespace(size=2, is_chief=True, sums=lambda *a: exchanges.append(step) or a)
-    must_stop = stopping.StopCheck(cluster)
+    must_stop = distribute.StopCheck(cluster)
     for step in range(1, 100):
         if must_stop(step >= 20):
             break

@@ -3,19 +3,19 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import ops
 from scipy import special, stats
 
 from tests import plain_bert, toys
 from tests.toy_runs import ANSWER, HEADS, NAMES, TOPICS
-from tfbert.configs.model import ModelConfig
-from tfbert.configs.weights import model_shapes
 from tfbert.kinds import kind_of
-from tfbert.model.multitask import MultitaskModel
-from tfbert.model.variables import from_weights
-from tfbert.text.features import Layout
-from tfbert.text.packing import Packed, pack, pad_examples
-from tfbert.training.losses.smart import divergence
-from tfbert.training.losses.tasks import LOSSES
+from tfbert.models.heads import MultitaskModel
+from tfbert.models.layers import from_weights
+from tfbert.models.packing import Packed, pack, pad_examples
+from tfbert.pretrained.weights import model_shapes
+from tfbert.runtime.config import ModelConfig
+from tfbert.runtime.features import Layout
+from tfbert.training.studies import divergence
 
 LENGTHS = [3, 16, 5, 4, 7]
 FEATURES = toys.random_features(LENGTHS)
@@ -69,7 +69,7 @@ def test_the_loss_and_smart_s_term_are_those_of_each_example_alone(task):
         padded = head.center + plain_bert.outputs(weights, config, FEATURES, task.name).numpy()
         plain.append([x[:n] if head.per_token else x for x, n in zip(padded, LENGTHS, strict=True)])
 
-    found = LOSSES[kind.LOSS](head, ours[0], pad_examples((labels,), 6)[0])
+    found = kind.training_loss(head, ours[0], pad_examples((labels,), 6)[0], ops)
     np.testing.assert_allclose(found[:5], list(map(loss, plain[0], labels)), 1e-4)
     assert np.isfinite(found[5])  # of the filler, whose weight is 0
     sums = [
@@ -77,4 +77,4 @@ def test_the_loss_and_smart_s_term_are_those_of_each_example_alone(task):
         for a, b in zip(*plain, strict=False)
     ]
     expected = np.divide(sums, 2 if task is ANSWER else 1)
-    np.testing.assert_allclose(divergence(kind.divergence(task), *ours)[:5], expected, 1e-3)
+    np.testing.assert_allclose(divergence(kind.divergence, *ours)[:5], expected, 1e-3)

@@ -1,41 +1,41 @@
 """A folder that Transformers opens, written without Transformers or PyTorch."""
 
+import json
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from safetensors.numpy import save
 
-from tfbert.configs.weights import ENCODER, MLM, NSP, POOLER, has_pooler
-from tfbert.exports import stock
-from tfbert.exports.contents import Contents, Exported
-from tfbert.exports.model_card import model_card
-from tfbert.files import write_json
+from tfbert import exports
+from tfbert.exports import Contents, Exported
+from tfbert.io.files import read_json, save_vocabulary, write_json
 from tfbert.kinds import kind_of
-from tfbert.pretrained.families import FAMILIES
-from tfbert.text.vocabulary_files import save_vocabulary
+from tfbert.models.run import METRICS_FILE, Run
+from tfbert.pretrained import is_size
+from tfbert.pretrained.huggingface import FAMILIES
+from tfbert.pretrained.weights import ENCODER, MLM, NSP, POOLER, has_pooler
+from tfbert.runtime.cells import Arrays
 
 
 def write(folder: Path, contents: Contents) -> Exported:
     run, has_linear_mlm = contents.run, contents.run.model.mlm == "linear"
     family = FAMILIES[run.model.encoder.family]
-    library = f"Transformers' {family.TITLE}"
+    library = f"Transformers' {family.title}"
     missing = ["linear MLM head"] if has_linear_mlm and not contents.encoder_only else []
-    stock.refuse_missing(library, contents, missing + stock.missing_parts(contents))
-    pad_id = stock.padding_id(library, run.vocabulary)
+    exports.refuse_missing(library, contents, missing + exports.missing_parts(contents))
+    pad_id = exports.padding_id(library, run.vocabulary)
     head, weights = _head(contents)
     in_windows = any(run.model.head(task.name).per_token for task in contents.tasks)
     truncation = "tail" if run.layout.truncation == "tail" and not in_windows else "head"
-    exported = Exported(
-        _code(family.CLASS + head, contents),
-        [*stock.preprocessing_notes(contents, truncation), *_notes(head, contents)],
-    )
+    notes = [*exports.preprocessing_notes(contents, truncation), *_notes(head, contents)]
+    exported = Exported(_code(family.class_name + head, contents), notes)
 
     tensors = family.write_weights(weights, head, pad_id)
     (folder / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
     config = family.write_config(run.model.encoder, pad_id, run.model.head_dropout)
-    config = {"architectures": [family.CLASS + head], **config, **_task_config(contents)}
+    config = {"architectures": [family.class_name + head], **config, **_task_config(contents)}
     write_json(folder / "config.json", config)
     save_vocabulary(run.vocabulary, folder)
     write_json(folder / "tokenizer_config.json", _tokenizer_config(contents, truncation))
@@ -43,14 +43,14 @@ def write(folder: Path, contents: Contents) -> Exported:
     return exported
 
 
-def _head(contents: Contents) -> tuple[str, dict[str, np.ndarray]]:
+def _head(contents: Contents) -> tuple[str, Arrays]:
     """How the name of Transformers' class ends, and its weights under our names."""
     weights = contents.weights
     encoder = {name: value for name, value in weights.items() if name.startswith(ENCODER)}
     if contents.encoder_only:
         return "Model", encoder
     if contents.tasks:
-        [task], (kernel, bias) = contents.tasks, stock.classifier(contents)
+        [task], (kernel, bias) = contents.tasks, exports.stock_classifier(contents)
         model, theirs = contents.run.model, kind_of(task).transformers_model(task)
         if not replace(model, heads=(model.head(task.name),)).reads_pooler:
             encoder = {k: v for k, v in encoder.items() if not k.startswith(POOLER)}
@@ -76,14 +76,14 @@ def _task_config(contents: Contents) -> dict[str, Any]:
 def _tokenizer_config(contents: Contents, truncation: str) -> dict[str, Any]:
     run, vocabulary = contents.run, contents.run.vocabulary
     if vocabulary.spec is None:
-        own = {"tokenizer_class": "BertTokenizer", "do_lower_case": vocabulary.do_lower_case}
+        tokenizer = {"tokenizer_class": "BertTokenizer", "do_lower_case": vocabulary.do_lower_case}
     else:
         ids = zip(("cls", "sep", "unk", "mask", "pad"), vocabulary.special, strict=False)
-        own = {f"{name}_token": vocabulary.tokens[n] for name, n in ids if n is not None}
-        own["tokenizer_class"] = "PreTrainedTokenizerFast"
+        tokenizer = {f"{name}_token": vocabulary.tokens[n] for name, n in ids if n is not None}
+        tokenizer["tokenizer_class"] = "PreTrainedTokenizerFast"
     segments = ["token_type_ids"] if run.model.encoder.type_vocab_size > 1 else []
     positions = run.model.encoder.max_position_embeddings
-    return own | {
+    return tokenizer | {
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         "model_max_length": run.layout.max_seq_length if contents.tasks else positions,
         "truncation_side": "left" if truncation == "tail" else "right",
@@ -116,3 +116,67 @@ model = {architecture}.from_pretrained(folder)
 pipeline("fill-mask", folder)("A {vocabulary.tokens[vocabulary.special.mask or 0]} text.")"""
     [task] = contents.tasks
     return kind_of(task).transformers_model(task).code
+
+
+def model_card(contents: Contents, exported: Exported) -> str:
+    run, config = contents.run, contents.run.model.encoder
+    tag = next((kind_of(t).transformers_model(t).pipeline_tag for t in contents.tasks), "fill-mask")
+    header = [
+        "library_name: transformers",
+        f"pipeline_tag: {'feature-extraction' if contents.encoder_only else tag}",
+        f"tags: [{config.family}, tfbert]",
+    ]
+    made = "copied"
+    if not run.source:
+        steps = run.settings["num_train_steps"]
+        made = f"{'fine-tuned' if run.tasks else 'pretrained'} for {steps:,} steps, starting"
+    parts = [
+        "\n".join(["---", *header, "---"]),
+        f"# {', '.join(task.name for task in contents.tasks) or 'BERT'}",
+        f"A {FAMILIES[config.family].title} of depth {config.num_hidden_layers} and width "
+        f"{config.hidden_size}, which tfbert {made} from {_origin(run)}.",
+    ]
+    for task in contents.tasks:
+        answer = kind_of(task).answer_in_words(task, _code_span)
+        parts.append(f"It reads {' and '.join(map(_code_span, task.text))}, and answers {answer}.")
+        parts += [] if run.source else _scores(run.folder, task.name)
+    parts.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')
+    if exported.notes:
+        parts += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _origin(run: Run) -> str:
+    """A card is for publishing, so it names a hub's model, and never a folder or a bucket."""
+    if run.source:
+        is_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", run.source)
+        is_public = is_name and not Path(run.source).exists()
+        return _code_span(run.source) if is_public else "another model"
+    model = run.settings["model"]
+    if model and (is_size(model) or run.model_commit):
+        return _code_span(model)
+    has_start = model or run.settings["init_checkpoint"] or run.settings.get("teacher")
+    return "another model" if has_start else "random weights"
+
+
+def _scores(run: Path, task: str) -> list[str]:
+    metrics = read_json(run / METRICS_FILE)
+    splits = {split: each[task] for split, each in metrics.items() if task in each}
+    if not splits:
+        return []
+    names = list(next(iter(splits.values())))
+    rows = [
+        ["Split", *names],
+        ["---"] * (len(names) + 1),
+        *([split, *(f"{each[name]:.3f}" for name in names)] for split, each in splits.items()),
+    ]
+    return [
+        "These scores are with tfbert's own preprocessing. Dev also chose the weights.",
+        "\n".join(f"| {' | '.join(row)} |" for row in rows),
+    ]
+
+
+def _code_span(text: str) -> str:
+    """A user's text as a code span, in which Markdown and HTML stay text."""
+    escaped = json.dumps(text, ensure_ascii=False)[1:-1].replace("`", "\\u0060")
+    return f"`{escaped}`"

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from tfbert.configs.model import BertConfig
-from tfbert.configs.weights import POOLER, has_pooler, new_weights, optional_shapes
-from tfbert.errors import TfbertError
-from tfbert.exports import stock
-from tfbert.exports.contents import Contents, Exported
+from tfbert import exports
+from tfbert.exports import Contents, Exported
+from tfbert.io.files import check_room
 from tfbert.kinds import kind_of
-from tfbert.outputs import check_room
-from tfbert.pretrained import kerashub
+from tfbert.pretrained.kerashub import PRESET_CONFIG_NAMES, kerashub_models, preset_weight_name
+from tfbert.pretrained.weights import POOLER, has_pooler, new_weights, optional_shapes
+from tfbert.runtime.config import BertConfig
+from tfbert.runtime.errors import TfbertError
 
 _LIBRARY = "KerasHub's BERT"
 _OTHER_BYTES = 16 * 2**20  # the vocabulary, a new pooler, and what HDF5 adds
@@ -28,18 +28,18 @@ def write(folder: Path, contents: Contents) -> Exported:
             "Use --format huggingface."
         )
     if config.hidden_act == "relu":
-        raise TfbertError(
-            f"{_LIBRARY} has no ReLU, which {run.folder} uses. Choose another format."
-        )
+        raise TfbertError(f"{_LIBRARY} has no ReLU, which {run.folder} uses. Use another format.")
     lacking = _missing_in_encoder(config)
     if not contents.encoder_only:
-        own = stock.missing_parts(contents) if contents.tasks else ["pretraining heads like BERT's"]
+        of_head = (
+            exports.missing_parts(contents) if contents.tasks else ["pretraining heads like BERT's"]
+        )
         if any(run.model.head(task.name).per_token for task in contents.tasks):
-            own = ["head that reads every token"]
-        stock.refuse_missing(_LIBRARY, contents, lacking + own)
-    stock.padding_id(_LIBRARY, run.vocabulary)
+            of_head = ["head that reads every token"]
+        exports.refuse_missing(_LIBRARY, contents, lacking + of_head)
+    exports.padding_id(_LIBRARY, run.vocabulary)
     notes = [f"{_LIBRARY} has no {part}, so the outputs differ a little." for part in lacking]
-    notes += [*stock.preprocessing_notes(contents, "head"), _TOKENIZER]
+    notes += [*exports.preprocessing_notes(contents, "head"), _TOKENIZER]
     if run.vocabulary.spec:
         notes.append("Its tokenizer lacks the run's added tokens, or its rules for accents.")
     for task in (task for task in contents.tasks if task.thresholds):
@@ -48,10 +48,10 @@ def write(folder: Path, contents: Contents) -> Exported:
         notes.append("The run has no pooler, so the preset's is new and untrained.")
 
     lower = run.vocabulary.do_lower_case
-    tokenizer = kerashub.models().BertTokenizer(
+    tokenizer = kerashub_models().BertTokenizer(
         list(run.vocabulary.tokens), lowercase=lower, strip_accents=lower
     )
-    prepare = kerashub.models().BertTextClassifierPreprocessor(tokenizer, run.layout.max_seq_length)
+    prepare = kerashub_models().BertTextClassifierPreprocessor(tokenizer, run.layout.max_seq_length)
     # HDF5 crashes the process when a write fails.
     check_room(folder, sum(each.nbytes for each in contents.weights.values()) + _OTHER_BYTES)
     if contents.encoder_only:
@@ -71,18 +71,18 @@ def _missing_in_encoder(config: BertConfig) -> list[str]:
 
 def _backbone(contents: Contents) -> Any:
     config = contents.run.model.encoder
-    backbone = kerashub.models().BertBackbone(
-        **{theirs: getattr(config, ours) for ours, theirs in kerashub.CONFIG_NAMES.items()}
+    backbone = kerashub_models().BertBackbone(
+        **{theirs: getattr(config, ours) for ours, theirs in PRESET_CONFIG_NAMES.items()}
     )
     weights = new_weights(optional_shapes(config)[POOLER], config, seed=0) | contents.weights
     for each in backbone.weights:
-        each.assign(weights[kerashub.our_name(each)].reshape(each.shape))
+        each.assign(weights[preset_weight_name(each)].reshape(each.shape))
     return backbone
 
 
 def _classifier(contents: Contents, preprocessor: Any) -> Any:
-    kernel, bias = stock.classifier(contents)
-    classifier = kerashub.models().BertTextClassifier(
+    kernel, bias = exports.stock_classifier(contents)
+    classifier = kerashub_models().BertTextClassifier(
         _backbone(contents), len(bias), preprocessor, dropout=contents.run.model.head_dropout
     )
     classifier.output_dense.set_weights([kernel, bias])
@@ -98,7 +98,7 @@ backbone(prepare(["A text."]))["sequence_output"]"""
     [task] = contents.tasks
     example = '(["A text."], ["Another."])' if len(task.text) == 2 else '["A text."]'
     kind = kind_of(task)
-    activation = f', activation="{kind.ACTIVATION}"' if kind.ACTIVATION else ""
+    activation = f', activation="{kind.activation}"' if kind.activation else ""
     return f"""\
 from keras_hub.models import TextClassifier
 classifier = TextClassifier.from_preset(folder{activation})

@@ -1,37 +1,41 @@
-"""The jobs that a grid needs: each record set and each pretrained encoder once, and every run."""
+"""The jobs that a grid needs, each once, and its folder's note of what each run was made from."""
 
 import hashlib
 import json
-from collections.abc import Iterable
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tfbert.console import warn
-from tfbert.datasets.sources import TaskSource
-from tfbert.datasets.task_file import choose_dataset, default_length
-from tfbert.errors import TfbertError, redacted
-from tfbert.files import sha256
-from tfbert.folders import files_in
-from tfbert.grids.cells import Cell, Values
-from tfbert.pretrained.sources import is_size
-from tfbert.records.manifest import MANIFEST_FILE
-from tfbert.runs.folder import is_finished
-from tfbert.runs.limits import Limits, check_limits, start_limits
-from tfbert.runs.start import as_run, start_vocabulary
-from tfbert.settings.common import NO_EFFECT_ON_RESULT, Settings, VocabularySettings, given
-from tfbert.settings.grid import PRETRAINING_RECORDS
-from tfbert.settings.records import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings, truncation_of
-from tfbert.settings.training import FinetuneSettings, PretrainSettings
-from tfbert.settings.windows import KIND_KEYS
-from tfbert.tables.options import table_options
-from tfbert.urls import shown
+from tfbert.data.manifest import MANIFEST_FILE
+from tfbert.data.tasks import TaskSource, choose_dataset, default_length
+from tfbert.grids import Cell, Values
+from tfbert.io.console import shown, warn
+from tfbert.io.files import check_output_folder, files_in, locked, sha256, whole_folder
+from tfbert.io.stored import read_versioned, write_versioned
+from tfbert.models.load import Limits, check_limits, open_model
+from tfbert.models.run import RUN_FILE, RUN_FOLDER, is_finished, run_in
+from tfbert.pretrained import is_size
+from tfbert.runtime.errors import TfbertError, listing, redacted
+from tfbert.settings import (
+    KIND_KEYS,
+    NO_EFFECT_ON_RESULT,
+    Settings,
+    VocabularySettings,
+    table_options,
+)
+from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings
+from tfbert.settings.training import PRETRAINING_RECORDS, FinetuneSettings, PretrainSettings
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
 _PRETRAINING_INHERITS = (*_VOCABULARY, "precision", "random_seed")
 # Contents stand in for the names of files.
 _NOT_COMPARED = {*NO_EFFECT_ON_RESULT, "data", "dataset", "vocab_file", "records"}
+BEST_FOLDER = "best"
+_CONTENTS = ("data", "tasks", "vocabulary", "model files")
 
 
 @dataclass(frozen=True)
@@ -117,9 +121,9 @@ def _trials(cell: Cell, seeds: int, root: Path, contents: Values) -> list[Trial]
 
 def _records(values: Values, contents: Values) -> Job:
     settings = _settings(MakeRecordsSettings, values)
-    depends_on = _compared(settings) | contents | {"truncation": truncation_of(settings)}
+    depends_on = _compared(settings) | contents | {"truncation": settings.truncation_mode}
     # Any model of the same vocabulary will do, except a run, which passes on its splits and length.
-    for name in (*_VOCABULARY, *(() if as_run(settings.model) else ["model files"])):
+    for name in (*_VOCABULARY, *(() if run_in(settings.model) else ["model files"])):
         depends_on.pop(name, None)
     is_usual = settings.max_seq_length == MAX_SEQ_LENGTH and "model files" not in depends_on
     if is_usual and default_length(choose_dataset(settings).sources) == MAX_SEQ_LENGTH:
@@ -127,13 +131,13 @@ def _records(values: Values, contents: Values) -> Job:
     return Job("make_records", settings, Path("records", _short_hash(depends_on)), depends_on)
 
 
-def _pretrained(cell: Values, own: Values, root: Path, contents: Values) -> Job:
+def _pretrained(cell: Values, step: Values, root: Path, contents: Values) -> Job:
     """The cell's model, trained further on the train split of the cell's data."""
     data = {k: v for k, v in cell.items() if k not in ("truncation", "head_length")}
-    of_records = {k: v for k, v in own.items() if k in PRETRAINING_RECORDS}
+    of_records = {k: v for k, v in step.items() if k in PRETRAINING_RECORDS}
     records = _records(data | of_records | {"pretraining": True}, contents)
     values = {k: v for k, v in cell.items() if k in _PRETRAINING_INHERITS}
-    values |= {k: v for k, v in own.items() if k not in of_records}
+    values |= {k: v for k, v in step.items() if k not in of_records}
     settings = _settings(PretrainSettings, values | {"records": root / records.folder})
     depends_on = records.depends_on | _compared(settings) | contents
     folder = Path("pretrained", _short_hash(depends_on))
@@ -167,9 +171,9 @@ def _read_with(source: TaskSource, cell: Cell) -> list[str]:
 
 def _model(settings: VocabularySettings) -> tuple[str, Limits | None]:
     """A hash of its vocabulary, and its limits."""
-    vocabulary = start_vocabulary(settings)
+    vocabulary = (model := open_model(settings)).vocabulary
     known_by = vocabulary.spec or [vocabulary.tokens, vocabulary.do_lower_case]
-    return _short_hash(known_by), start_limits(settings, vocabulary)
+    return _short_hash(known_by), model.limits(vocabulary)
 
 
 def _settings(kind: type, values: Values) -> Any:
@@ -180,7 +184,7 @@ def _settings(kind: type, values: Values) -> Any:
 
 def _compared(settings: Settings) -> Values:
     """Only what is given, so that a later release's new settings change nothing."""
-    values = {k: v for k, v in given(settings).items() if k not in _NOT_COMPARED}
+    values = {k: v for k, v in settings.given().items() if k not in _NOT_COMPARED}
     return json.loads(redacted(shown(json.dumps(values, default=str))))
 
 
@@ -191,3 +195,84 @@ def _digest(path: str | Path) -> str:
 
 def _short_hash(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+# --- The grid's folder
+
+
+GRID_FILE = "grid.json"
+
+
+@dataclass(frozen=True)
+class _GridFile:
+    runs: dict[str, Values]  # by folder
+
+
+def outdated(root: Path, plan: GridPlan, overwrite: bool) -> list[Job]:
+    """The runs in the folder that were made from other data or settings. Needs `overwrite`."""
+    check_output_folder(root, GRID_FILE, overwrite=True)
+    noted, jobs = _noted(root), []
+    begun = [t.job for t in plan.trials if (root / t.job.folder / RUN_FILE).exists()]
+    for job in begun:
+        if changes := _changes(noted.get(job.folder.as_posix(), {}), job.depends_on):
+            if not overwrite:
+                raise TfbertError(
+                    f"{root / job.folder} was made with {listing(changes)}. Choose another "
+                    "--output_dir, or add --overwrite to redo the runs that have changed."
+                )
+            jobs.append(job)
+    return jobs
+
+
+@contextmanager
+def locked_grid(root: Path, plan: GridPlan, overwrite: bool) -> Iterator[list[Job]]:
+    """Holds the folder, and yields the outdated runs. Each stays until it has been redone."""
+    root.mkdir(parents=True, exist_ok=True)
+    with locked(root):
+        stale = outdated(root, plan, overwrite)
+        _note(root, {t.job.folder: t.job.depends_on for t in plan.trials if t.job not in stale})
+        yield stale
+
+
+def redo(root: Path, job: Job, run: Callable[[], str]) -> str:
+    """Keeps the note true while `run` replaces an outdated run. Both return why that failed."""
+    before, described = _noted(root).get(job.folder.as_posix(), {}), root / job.folder / RUN_FILE
+    checksum, failure = sha256(described), "It was stopped."
+    _note(root, {job.folder: {}})  # so that after a kill the run matches no plan
+    try:
+        failure = run()
+    finally:
+        is_old = failure and sha256(described) == checksum
+        _note(root, {job.folder: before if is_old else job.depends_on})
+    return failure
+
+
+def keep_best(root: Path, run: Path) -> None:
+    """A copy, so that it can be moved, and outlives the rest."""
+    with whole_folder(root / BEST_FOLDER, RUN_FOLDER, overwrite=True) as partial:
+        for path in RUN_FOLDER.own_files(run):
+            (copy := partial / path.relative_to(run)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(path, copy)
+
+
+def _noted(root: Path) -> dict[str, Values]:
+    path = root / GRID_FILE
+    return read_versioned(path, "grid", _GridFile).runs if path.exists() else {}
+
+
+def _note(root: Path, runs: dict[Path, Values]) -> None:
+    noted = _noted(root) | {folder.as_posix(): values for folder, values in runs.items()}
+    write_versioned(root / GRID_FILE, "grid", {"runs": noted})
+
+
+def _changes(before: Values, now: Values) -> list[str]:
+    if not before:
+        return ["settings that are not known"]
+    changed = [name for name in before | now if before.get(name) != now.get(name)]
+    words = (
+        f"other {content}"
+        if (content := name.removeprefix("pretraining ")) in _CONTENTS
+        else f"{name} {before.get(name, 'unset')} (not {now.get(name, 'unset')})"
+        for name in changed
+    )
+    return list(dict.fromkeys(words))

@@ -1,18 +1,208 @@
-"""A grid's comparison in plain words, for the terminal and for its page."""
+"""Comparing a grid's cells, with intervals that allow for both the seeds and the dev set."""
 
+import itertools
+import shlex
 import textwrap
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib.figure import Figure
+from scipy import stats
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams import api as hparams
 
-from tfbert.console import counted, table
-from tfbert.errors import listing
-from tfbert.grids.cells import Grid
-from tfbert.grids.compare import Effect, GridComparison, Interval
-from tfbert.pages.html import write_html
-from tfbert.pages.images import as_image
-from tfbert.runs.folder import REPORT_FILE
+from tfbert.data.tables import write_table
+from tfbert.grids import Cell, Grid
+from tfbert.grids.plan import Trial
+from tfbert.io.console import table
+from tfbert.io.files import read_json
+from tfbert.models.results import remove_events, scalars, write_event
+from tfbert.models.run import DETAILS_FILE, METRICS_FILE, REPORT_FILE
+from tfbert.reports.page import write_html
+from tfbert.reports.plots import as_image
+from tfbert.runtime.cells import Arrays
+from tfbert.runtime.errors import counted, listing
+
+TABLE_FILE = "runs.csv"
+HPARAMS_FOLDER = "hparams"
+
+_MOST_CHOICES_PAIRED = 4  # on a longer axis, each is compared with the first alone
+
+
+@dataclass(frozen=True)
+class Result:
+    cell: Cell
+    seed: int
+    folder: Path  # inside the grid's
+    scores: dict[str, float]  # by tags such as dev/overall and test/stars/accuracy
+    resamples: Arrays  # of dev, by such a tag without its split
+    seconds: float
+    details: dict[str, Any]
+
+
+def without_details(root: Path, trials: Sequence[Trial]) -> dict[Path, str]:
+    """The runs whose report failed before it gave what a grid compares, each with what to do."""
+    return {
+        folder: f"Its report failed. To try again: report --run {shlex.quote(str(root / folder))}"
+        for folder in (trial.job.folder for trial in trials)
+        if not (root / folder / DETAILS_FILE).is_file()
+    }
+
+
+def read_result(root: Path, trial: Trial) -> Result:
+    folder = root / trial.job.folder
+    details = read_json(folder / DETAILS_FILE)
+    scores = _flat({"train": details["train"]} | read_json(folder / METRICS_FILE))
+    resamples = {tag: np.array(each) for tag, each in details.pop("dev_resamples").items()}
+    seconds = details["training_seconds"]
+    return Result(trial.cell, trial.seed, trial.job.folder, scores, resamples, seconds, details)
+
+
+def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
+    flat: dict[str, float] = {}
+    for key, value in tree.items():
+        tag = prefix + key
+        flat |= _flat(value, f"{tag}/") if isinstance(value, dict) else {tag: value}
+    return flat
+
+
+def write_runs_table(
+    root: Path, trials: Sequence[Trial], results: Sequence[Result], failures: Mapping[Path, str]
+) -> None:
+    """A row for every run, failed ones too."""
+    axes, by_folder = list(trials[0].cell.choices), {each.folder: each for each in results}
+    tags = list(dict.fromkeys(tag for result in results for tag in result.scores))
+
+    def row(trial: Trial) -> list[object]:
+        folder, result = trial.job.folder, by_folder.get(trial.job.folder)
+        numbers = {"training_seconds": result.seconds} | result.scores if result else {}
+        given = [trial.cell.name, *trial.cell.choices.values(), trial.seed, folder.as_posix()]
+        return [*given, *map(numbers.get, ["training_seconds", *tags]), failures.get(folder)]
+
+    header = ["cell", *axes, "seed", "folder", "training_seconds", *tags, "error"]
+    rows = map(row, sorted(trials, key=lambda trial: trial.cell.name))
+    write_table(root / TABLE_FILE, header, rows)
+
+
+def write_hparams(root: Path, results: Sequence[Result]) -> None:
+    """The seeds of a cell form one of TensorBoard's trials, which shows their mean."""
+    remove_events(root / HPARAMS_FOLDER)
+    for result in results:
+        folder, cell = root / HPARAMS_FOLDER / result.folder.relative_to("runs"), result.cell
+        start = hparams.hparams_pb(cell.choices or {"cell": cell.name}, trial_id=cell.name)
+        values = scalars(result.scores | {"training_seconds": result.seconds})
+        for summary in (Summary.FromString(start.SerializeToString()), values):
+            write_event(folder, summary, 0, time.time())
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """A cell and its finished runs."""
+
+    cell: Cell
+    runs: Sequence[Result]
+
+    def mean(self, tag: str) -> float:
+        return float(np.mean([run.scores.get(tag, np.nan) for run in self.runs]))
+
+    @property
+    def seconds(self) -> float:
+        return float(np.mean([run.seconds for run in self.runs]))
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+    covers_seeds: bool  # false if some cell has a single run
+
+    @property
+    def is_clear(self) -> bool:
+        return self.covers_seeds and not self.low <= 0 <= self.high
+
+
+@dataclass(frozen=True)
+class Effect:
+    axis: str
+    choice: str
+    against: str
+    pairs: int  # of cells that differ in nothing else
+    changes: dict[str, Interval]  # by dev metric
+
+    def __str__(self) -> str:
+        return f"{self.axis}: {self.choice} against {self.against}"
+
+
+def contrast(terms: Sequence[tuple[float, CellResult]], metric: str) -> Interval:
+    """A weighted sum of cells' mean dev scores, with its 95% interval.
+
+    The variance over dev sets comes from the bootstrap, whose draws all runs share. That over
+    seeds comes from few runs, so the quantile is Student's, at Satterthwaite's degrees of freedom.
+    """
+    value, resamples, by_seeds = 0.0, np.zeros(1), []
+    for weight, scored in terms:
+        scores = [run.scores[f"dev/{metric}"] for run in scored.runs]
+        value += weight * float(np.mean(scores))
+        resamples = resamples + weight * np.mean([run.resamples[metric] for run in scored.runs], 0)
+        if (count := len(scores)) > 1:
+            by_seeds.append((weight**2 * np.var(scores, ddof=1) / count, count - 1))
+    variance = resamples.var(ddof=1) + sum(part for part, _ in by_seeds)
+    doubt = sum(part**2 / degrees for part, degrees in by_seeds)
+    quantile = stats.t.ppf(0.975, variance**2 / doubt if doubt else np.inf)
+    reach = float(quantile * np.sqrt(variance))
+    return Interval(value, value - reach, value + reach, len(by_seeds) == len(terms))
+
+
+def effects(cells: Sequence[CellResult], metrics: Sequence[str]) -> list[Effect]:
+    """Each choice against the others of its axis, over pairs of cells that differ only there."""
+    by_choices = {frozenset(each.cell.choices.items()): each for each in cells}
+
+    def twin(choices: Mapping[str, str], axis: str, choice: str) -> CellResult | None:
+        return by_choices.get(frozenset({**choices, axis: choice}.items()))
+
+    found = []
+    for axis in cells[0].cell.choices:
+        choices = list(dict.fromkeys(each.cell.choices[axis] for each in cells))
+        for against, choice in itertools.combinations(choices, 2):
+            olds = (each for each in cells if each.cell.choices[axis] == against)
+            pairs = [(new, old) for old in olds if (new := twin(old.cell.choices, axis, choice))]
+            if pairs and (against == choices[0] or len(choices) <= _MOST_CHOICES_PAIRED):
+                weights = 1 / len(pairs), -1 / len(pairs)
+                terms = [term for pair in pairs for term in zip(weights, pair, strict=True)]
+                changes = {metric: contrast(terms, metric) for metric in metrics}
+                found.append(Effect(axis, choice, against, len(pairs), changes))
+    return found
+
+
+@dataclass(frozen=True)
+class GridComparison:
+    cells: list[CellResult]  # the best on dev first
+    metrics: list[str]  # that all cells have; the first is the one that ranks them
+    means: dict[str, Interval]  # of the first metric, by cell
+    gaps: dict[str, Interval]  # from the best cell, for each of the others
+    effects: list[Effect]
+
+    @property
+    def best_run(self) -> Result:
+        return max(self.cells[0].runs, key=lambda run: run.scores["dev/overall"])
+
+
+def compare_cells(results: Sequence[Result]) -> GridComparison:
+    by_name = {result.cell.name: result.cell for result in results}
+    cells = [CellResult(c, [r for r in results if r.cell.name == n]) for n, c in by_name.items()]
+    shared = [m for m in results[0].resamples if all(m in result.resamples for result in results)]
+    best, *others = ranked = sorted(cells, key=lambda each: -each.mean("dev/overall"))
+    means = {each.cell.name: contrast([(1, each)], "overall") for each in cells}
+    gaps = {each.cell.name: contrast([(1, each), (-1, best)], "overall") for each in others}
+    return GridComparison(ranked, shared, means, gaps, effects(cells, shared))
+
+
+# --- In plain words, for the terminal and for the page
+
 
 _CLEAR, _NOISE = "#1f6fb2", "#8c9bab"
 
@@ -20,7 +210,7 @@ _CLEAR, _NOISE = "#1f6fb2", "#8c9bab"
 def conclusions(comparison: GridComparison) -> list[str]:
     best, gaps = comparison.cells[0], comparison.gaps
     name, mean = best.cell.name, comparison.means[best.cell.name]
-    lines = [f"The best cell on dev is {name}, with an overall score of {shown(mean)}."]
+    lines = [f"The best cell on dev is {name}, with an overall score of {_with_interval(mean)}."]
     if not all(each.covers_seeds for each in comparison.means.values()):
         lines.append(
             "A cell with one run cannot show how much seeds differ. Its intervals cover the dev "
@@ -45,31 +235,26 @@ def in_words(effect: Effect) -> str:
     return "within noise" if change.covers_seeds else "needs more seeds"
 
 
-def shown(interval: Interval, sign: str = "") -> str:
+def _with_interval(interval: Interval, sign: str = "") -> str:
     value, low, high = (f"{number:{sign}.3f}" for number in interval[:3])
     return f"{value} ({low} to {high})"
 
 
-def summary(comparison: GridComparison) -> str:
-    cells = [["", "runs", "dev overall, with its 95% interval", "training"]] + [
-        [
-            each.cell.name,
-            str(len(each.runs)),
-            shown(comparison.means[each.cell.name]),
-            f"{each.seconds:,.0f} s",
-        ]
-        for each in comparison.cells
-    ]
+def grid_summary(comparison: GridComparison) -> str:
+    cells = [["", "runs", "dev overall, with its 95% interval", "training"]]
+    for each in comparison.cells:
+        mean = _with_interval(comparison.means[each.cell.name])
+        cells.append([each.cell.name, str(len(each.runs)), mean, f"{each.seconds:,.0f} s"])
     effects = [
-        [f"{e.axis}: {e.choice} against {e.against}", shown(e.changes["overall"], "+"), in_words(e)]
-        for e in comparison.effects
+        [str(each), _with_interval(each.changes["overall"], "+"), in_words(each)]
+        for each in comparison.effects
     ]
     parts = [table(cells), *([table(effects)] if effects else [])]
     parts.append(textwrap.fill(" ".join(conclusions(comparison)), 100, break_on_hyphens=False))
     return "\n" + "\n\n".join(parts)
 
 
-def write_report(
+def write_grid_report(
     root: Path, grid: Grid, comparison: GridComparison, failures: Mapping[str, str]
 ) -> None:
     tags = dict.fromkeys(tag for each in comparison.cells for tag in each.runs[0].scores)
@@ -82,7 +267,7 @@ def write_report(
         "cells_plot": _cells_plot(comparison),
         "effects_plot": comparison.effects and _effects_plot(comparison),
         "time_plot": _time_plot(comparison),
-        "shown": shown,
+        "shown": _with_interval,
         "in_words": in_words,
         "counted": counted,
     }
@@ -111,10 +296,7 @@ def _cells_plot(comparison: GridComparison) -> Figure:
 
 @as_image
 def _effects_plot(comparison: GridComparison) -> Figure:
-    changes = {
-        f"{each.axis}: {each.choice} against {each.against}": each.changes["overall"]
-        for each in comparison.effects
-    }
+    changes = {str(each): each.changes["overall"] for each in comparison.effects}
     colours = [_CLEAR if change.is_clear else _NOISE for change in changes.values()]
     figure = _bars(changes, colours, "change in dev overall; grey is not clear")
     figure.axes[0].axvline(0, color="#444", linestyle=":", linewidth=1)

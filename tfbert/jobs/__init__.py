@@ -1,4 +1,4 @@
-"""One function for each verb."""
+"""One function for each verb, and the loaders. Start reading at `train.py`."""
 
 import os
 

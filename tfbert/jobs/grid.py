@@ -1,27 +1,43 @@
 """grid: every cell of a file, with several seeds, and which of their differences are real."""
 
+import os
 import shlex
+import signal
+import subprocess
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from statistics import fmean
+from tempfile import NamedTemporaryFile, TemporaryDirectory
+from typing import IO
 
-from tfbert.console import counted, say
-from tfbert.errors import TfbertError, listing
-from tfbert.files import slug
-from tfbert.grids.cells import read_grid
-from tfbert.grids.compare import compare
-from tfbert.grids.folder import BEST_FOLDER, claimed, keep_best, outdated
-from tfbert.grids.plan import GridPlan, plan_grid
-from tfbert.grids.report import summary, write_report
-from tfbert.grids.results import read_result, without_details, write_hparams, write_table
-from tfbert.grids.running import command, run_jobs
-from tfbert.jobs.edge import takes_urls, with_copies
-from tfbert.outputs import unused_folder
-from tfbert.runs.folder import REPORT_FILE, RUNS_FOLDER
-from tfbert.settings.checks import DataFrame
-from tfbert.settings.grid import GridSettings
-from tfbert.tables import writing
-from tfbert.tables.frames import frame_table
+from tfbert.data.tables import frame_table, write_table
+from tfbert.grids import read_grid, report
+from tfbert.grids.plan import (
+    BEST_FOLDER,
+    GridPlan,
+    Job,
+    keep_best,
+    locked_grid,
+    outdated,
+    plan_grid,
+    redo,
+)
+from tfbert.io.console import STATUS_VARIABLE, new_notes, say, warn
+from tfbert.io.files import slug, unused_folder
+from tfbert.io.remote import send_outputs, takes_urls, with_copies
+from tfbert.models.run import BASELINES_CACHE_VARIABLE, REPORT_FILE, RUNS_FOLDER
+from tfbert.runtime.errors import TfbertError, counted, listing, redacted
+from tfbert.settings import DataFrame, as_flags
+from tfbert.settings.training import GridSettings
+
+_SECONDS_BETWEEN_LOOKS = 1
 
 
 @takes_urls("output_dir")
@@ -35,7 +51,7 @@ def grid(settings: GridSettings) -> Path:
     # Each job is a process of its own, which can only read a file.
     with TemporaryDirectory() as folder:
         table, path = frame_table(data), Path(folder, "data.parquet")
-        writing.write_table(path, table.header, (row for _, row in table.rows()))
+        write_table(path, table.header, (row for _, row in table.rows()))
         return _grid(replace(settings, base={**(settings.base or {}), "data": str(path)}))
 
 
@@ -48,25 +64,29 @@ def _grid(settings: GridSettings) -> Path:
     if settings.dry_run:
         return root
 
-    with claimed(root, plan, settings.overwrite) as stale:
+    with locked_grid(root, plan, settings.overwrite) as stale:
         say(f"To carry on after a stop, repeat the command with --output_dir {root}")
-        failed = run_jobs(root, plan.jobs(), stale)
-        failed |= {k: v for k, v in without_details(root, plan.trials).items() if k not in failed}
-        results = [read_result(root, each) for each in plan.trials if each.job.folder not in failed]
+        failed = _run_jobs(root, plan.jobs(), stale)
+        failed |= {
+            k: v for k, v in report.without_details(root, plan.trials).items() if k not in failed
+        }
+        results = [
+            report.read_result(root, each) for each in plan.trials if each.job.folder not in failed
+        ]
         failures = plan.unavailable | {
             f"{each.cell.name}, seed {each.seed}": failed[each.job.folder]
             for each in plan.trials
             if each.job.folder in failed
         }
-        write_table(root, plan.trials, results, failed)
+        report.write_runs_table(root, plan.trials, results, failed)
         if not results:
             raise TfbertError(f"Every run failed. The first: {next(iter(failed.values()))}")
-        comparison = compare(results)
-        write_hparams(root, results)
-        write_report(root, spec, comparison, failures)
+        comparison = report.compare_cells(results)
+        report.write_hparams(root, results)
+        report.write_grid_report(root, spec, comparison, failures)
         keep_best(root, root / comparison.best_run.folder)
 
-    say(summary(comparison))
+    say(report.grid_summary(comparison))
     say(f"\n{root / BEST_FOLDER} is that cell's best run on dev, seed {comparison.best_run.seed}.")
     say(comparison.best_run.details["summary"])
     say(f"Report: {root / REPORT_FILE}")
@@ -88,4 +108,100 @@ def _print_plan(root: Path, plan: GridPlan, settings: GridSettings) -> None:
     if done := len(jobs) - len(waiting):
         say(f"Of those, {root} has {done:,} already.")
     for job in waiting if settings.dry_run else ():
-        say(f"tfbert {shlex.join(command(root, job, job in stale))}")
+        say(f"tfbert {shlex.join(_command(root, job, job in stale))}")
+
+
+# --- Each job runs in a process of its own, so no memory stays, and no crash spreads
+
+
+LOGS_FOLDER = "logs"
+
+
+def _run_jobs(root: Path, jobs: Sequence[Job], stale: Sequence[Job]) -> dict[Path, str]:
+    """Runs what is not done, or is stale. Returns why each job that failed did, by its folder."""
+    waiting = [job for job in jobs if job in stale or not job.is_done(root)]
+    failures: dict[Path, str] = {}
+    seconds: dict[Path, list[float]] = defaultdict(list)  # by cell
+    with TemporaryDirectory() as scratch:
+        for number, job in enumerate(waiting):
+            if failed := [need.folder for need in job.needs if need.folder in failures]:
+                failures[job.folder] = failures[failed[0]]
+                continue
+            left = _time_left(waiting[number:], seconds)
+            say(f"[{number + 1}/{len(waiting)}] {job.verb} {job.folder}{left}")
+            start = time.monotonic()
+            run = partial(_run, root, job, job in stale, scratch)
+            if reason := redo(root, job, run) if job in stale else run():
+                failures[job.folder] = reason
+                warn(f"{job.folder} failed, and the grid goes on. {reason}")
+            elif job.verb == "finetune":
+                seconds[job.folder.parent].append(time.monotonic() - start)
+            send_outputs()
+    return failures
+
+
+def _command(root: Path, job: Job, overwrite: bool) -> list[str]:
+    """The job's verb and flags."""
+    words = [job.verb, *as_flags(job.settings.given() | {"output_dir": root / job.folder})]
+    return [*words, "--overwrite"] if overwrite else words
+
+
+def _run(root: Path, job: Job, overwrite: bool, scratch: str) -> str:
+    """Returns the reason for a failure, or else nothing. What the job prints goes to its log."""
+    words, log = _command(root, job, overwrite), root / LOGS_FOLDER / f"{job.folder}.log"
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("a", encoding="utf-8") as file, NamedTemporaryFile(dir=scratch) as notes:
+        print(redacted(f"tfbert {shlex.join(words)}"), file=file, flush=True)
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "tfbert", *words],
+            env=_environment(scratch) | {STATUS_VARIABLE: notes.name},
+            stdout=file,
+            stderr=subprocess.STDOUT,
+            process_group=0,  # so that Ctrl-C reaches it once; a second would cut its save short
+        ) as process:
+            try:
+                reason = _follow(process, notes)
+            except BaseException:
+                process.terminate()
+                process.wait()
+                raise
+    if process.returncode < 0:
+        reason = f"It was ended by {signal.Signals(-process.returncode).name}."
+    reason = reason or f"It ended with exit status {process.returncode}."
+    return f"{reason} See {log}" if process.returncode else ""
+
+
+def _follow(process: subprocess.Popen[bytes], notes: IO[bytes]) -> str:
+    """Shows the job's progress and warnings until it ends, and returns its error, if any."""
+    error, running = "", True
+    while running:
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_SECONDS_BETWEEN_LOOKS)
+        running = process.returncode is None
+        for topic, message in new_notes(notes):
+            if topic == "error":
+                error = message
+            elif topic == "saved":
+                send_outputs()
+            else:
+                say(f"  warning: {message}" if topic == "warning" else f"  {message}")
+    return error
+
+
+def _environment(scratch: str) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if k != "TF_CONFIG"}
+    paths = [str(Path(__file__).parents[2]), *filter(None, [inherited.get("PYTHONPATH")])]
+    # A cell's later seeds may reuse some of what XLA compiled for its first.
+    flags = f"--tf_xla_persistent_cache_directory={scratch} {inherited.get('TF_XLA_FLAGS', '')}"
+    added = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8"}
+    added |= {"TF_XLA_FLAGS": flags}
+    return inherited | added | {BASELINES_CACHE_VARIABLE: scratch}
+
+
+def _time_left(jobs: Sequence[Job], seconds: dict[Path, list[float]]) -> str:
+    """A run takes as long as its cell's others or, if it is the first, as the average cell."""
+    if not seconds:
+        return ""
+    means = {cell: fmean(each) for cell, each in seconds.items()}
+    total = sum(means.get(job.folder.parent, fmean(means.values())) for job in jobs)
+    return f" (about {timedelta(seconds=round(total))} left in all)"

@@ -1,14 +1,18 @@
-"""What several kinds draw and tabulate."""
+"""What several kinds draw, tabulate and mark for the report."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_ANNOTATED_CLASSES, _MOST_DRAWN_CLASSES, _MOST_POINTS = 12, 200, 3000
+
 _MOST_NAMED_TICKS = 40
+
+_SHOWN, _BEFORE = 500, 150  # characters
 
 
 def histogram(axes: "Axes", by_split: Mapping[str, np.ndarray], bins: int | list[float]) -> None:
@@ -35,6 +39,52 @@ def name_ticks(axes: "Axes", axis: str, names: Sequence[str]) -> None:
         axes.set_xticks(range(len(names)), names)
 
 
+def draw_scatter(axes: "Axes", title: str, true: np.ndarray, predicted: np.ndarray) -> None:
+    shown = np.random.default_rng(0).permutation(len(true))[:_MOST_POINTS]
+    axes.scatter(true[shown], predicted[shown], s=9, alpha=0.4, linewidths=0)
+    ends = [true.min(), true.max()]
+    axes.plot(ends, ends, color="#444", linestyle=":", linewidth=1)
+    sample = f" ({len(shown):,} at random)" if len(shown) < len(true) else ""
+    axes.set(title=f"{title}{sample}", xlabel="true", ylabel="predicted")
+
+
+def draw_classes(axes: "Axes", names: Sequence[str], by_split: Mapping[str, np.ndarray]) -> None:
+    drawn, places = _commonest(names, by_split["train"])
+    shown = {split: places[ids] for split, ids in by_split.items()}
+    histogram(axes, shown, [place - 0.5 for place in range(len(drawn) + 1)])
+    name_ticks(axes, "x", drawn)
+    if len(drawn) < len(names):
+        axes.set(xlabel=f"the {len(drawn)} commonest of {len(names):,} classes")
+
+
+def draw_confusion(
+    axes: "Axes", names: Sequence[str], true: np.ndarray, predicted: np.ndarray
+) -> None:
+    drawn, places = _commonest(names, true)
+    counts = np.zeros((len(drawn) + 1,) * 2, int)
+    np.add.at(counts, (places[true], places[predicted]), 1)
+    shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[:-1, :-1]
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
+    axes.figure.colorbar(image, label="share of the true class")
+    if len(names) <= MOST_ANNOTATED_CLASSES:
+        for (row, column), count in np.ndenumerate(counts[:-1, :-1]):
+            colour = "white" if shares[row, column] > 0.55 else "black"
+            axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
+    name_ticks(axes, "x", drawn)
+    name_ticks(axes, "y", drawn)
+    some = f" (the {len(drawn)} commonest classes)" if len(drawn) < len(names) else ""
+    axes.set(title=f"Confusion matrix{some}", xlabel="predicted", ylabel="true")
+
+
+def _commonest(names: Sequence[str], ids: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The commonest classes, in their own order, and each class's place among them or past them."""
+    counts = np.bincount(ids, minlength=len(names))
+    drawn = np.sort(np.argsort(-counts, kind="stable")[:_MOST_DRAWN_CLASSES])
+    places = np.full(len(names), len(drawn))
+    places[drawn] = range(len(drawn))
+    return [names[n] for n in drawn], places
+
+
 def scores_by_name(noun: str, names: Sequence[str], counts: np.ndarray) -> dict[str, list[Any]]:
     """A table, from the counts of correct, actual and predicted. The commonest come first."""
     order = np.argsort(-counts[1], kind="stable")
@@ -46,3 +96,22 @@ def scores_by_name(noun: str, names: Sequence[str], counts: np.ndarray) -> dict[
         "F1": (2 * correct / np.maximum(actual + predicted, 1)).tolist(),
         "support": actual.astype(int).tolist(),
     }
+
+
+class Marked(NamedTuple):
+    title: str
+    parts: list[tuple[str, str | None]]  # each with its mark's name, if it is marked
+
+
+def marked_text(
+    title: str, text: str, spans: Iterable[tuple[int, int, str]], focus: int = 0
+) -> Marked:
+    """Of a long text, it keeps the part around the character `focus`. `spans` are in order."""
+    done = max(0, min(focus - _BEFORE, len(text) - _SHOWN))
+    stop = done + _SHOWN
+    parts: list[tuple[str, str | None]] = [("…" if done else "", None)]
+    for start, end, name in spans:
+        if end > done and start < stop:
+            parts += [(text[done:start], None), (text[max(start, done) : min(end, stop)], name)]
+            done = end
+    return Marked(title, [*parts, (text[done:stop] + ("…" if stop < len(text) else ""), None)])

@@ -1,18 +1,25 @@
 """A BERT in a KerasHub preset, which KerasHub itself fetches and reads."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tfbert.configs.model import BertConfig
-from tfbert.configs.weights import MLM
-from tfbert.errors import TfbertError, first_line
-from tfbert.files import read_json
-from tfbert.pretrained.bert import Found, damaged, no_vocabulary, renamed, with_heads_merged
-from tfbert.pretrained.configs import not_a_bert
-from tfbert.text.vocabulary import Vocabulary
-from tfbert.text.vocabulary_files import make_vocabulary
+from tfbert.io.files import make_vocabulary, read_json
+from tfbert.pretrained.weights import (
+    MLM,
+    Found,
+    ModelSource,
+    damaged,
+    no_vocabulary,
+    not_a_bert,
+    renamed,
+    with_heads_merged,
+)
+from tfbert.runtime.config import BertConfig
+from tfbert.runtime.errors import TfbertError, first_line
+from tfbert.runtime.vocabulary import Vocabulary
 
-CONFIG_NAMES = {  # ours, and BertBackbone's
+PRESET_CONFIG_NAMES = {  # ours, and BertBackbone's
     "vocab_size": "vocabulary_size",
     "hidden_size": "hidden_dim",
     "num_hidden_layers": "num_layers",
@@ -40,25 +47,29 @@ _RENAMES = (
 )
 
 
-def models() -> Any:
+def kerashub_models() -> Any:
     import keras_hub  # slow to import, and seldom needed
 
     return keras_hub.models
 
 
-def our_name(weight: Any) -> str:
+def preset_weight_name(weight: Any) -> str:
     return renamed(weight.path, _RENAMES)
 
 
 def is_preset_name(name: str) -> bool:
-    return "_" in name and name in models().Backbone.presets
+    return "_" in name and name in kerashub_models().Backbone.presets
 
 
 def is_preset_folder(folder: Path) -> bool:
     return (folder / "config.json").is_file() and bool(_class_name(folder / "config.json"))
 
 
-def load_encoder(preset: str) -> Found:
+def preset_source(preset: str) -> ModelSource:
+    return ModelSource(partial(_vocabulary, preset), partial(_encoder, preset))
+
+
+def _encoder(preset: str) -> Found:
     task = Path(preset, "task.json")
     if task.is_file() and _class_name(task) == "BertMaskedLM":
         model = _from_preset("BertMaskedLM", preset)
@@ -66,14 +77,14 @@ def load_encoder(preset: str) -> Found:
     else:
         model = backbone = _from_preset("BertBackbone", preset)
     config = BertConfig(
-        **{ours: getattr(backbone, theirs) for ours, theirs in CONFIG_NAMES.items()},
+        **{ours: getattr(backbone, theirs) for ours, theirs in PRESET_CONFIG_NAMES.items()},
         attention_probs_dropout_prob=backbone.dropout,
     )
-    named = {our_name(weight): weight.numpy() for weight in model.weights}
+    named = {preset_weight_name(weight): weight.numpy() for weight in model.weights}
     return config, {name: with_heads_merged(name, value) for name, value in named.items()}
 
 
-def load_vocabulary(preset: str, do_lower_case: bool | None) -> Vocabulary:
+def _vocabulary(preset: str, do_lower_case: bool | None) -> Vocabulary:
     if Path(preset).is_dir() and not Path(preset, "tokenizer.json").is_file():
         _check_family(preset)
         raise no_vocabulary(preset)
@@ -90,14 +101,14 @@ def _check_family(preset: str) -> None:
     if Path(preset).is_dir():
         if (name := _class_name(Path(preset, "config.json"))) != "BertBackbone":
             raise not_a_bert(preset, f"it is a {name}")
-    elif is_preset_name(preset) and preset not in models().BertBackbone.presets:
+    elif is_preset_name(preset) and preset not in kerashub_models().BertBackbone.presets:
         raise not_a_bert(preset, "it is a KerasHub preset of another family")
 
 
 def _from_preset(class_name: str, preset: str) -> Any:
     _check_family(preset)
     try:
-        return getattr(models(), class_name).from_preset(preset)
+        return getattr(kerashub_models(), class_name).from_preset(preset)
     except Exception as error:  # from kagglehub, huggingface_hub, h5py or Keras
         if Path(preset).is_dir():
             raise damaged(f"The preset {preset}", error) from error

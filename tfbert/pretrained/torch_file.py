@@ -14,8 +14,9 @@ from typing import IO, Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
-from tfbert.errors import TfbertError
-from tfbert.pretrained.bert import damaged
+from tfbert.pretrained.weights import damaged
+from tfbert.runtime.cells import Arrays
+from tfbert.runtime.errors import TfbertError
 
 _STREAM_MAGIC = 0x1950A86A20F9469CFC6C
 _STORAGES = {
@@ -68,7 +69,7 @@ class _Unpickler(pickle.Unpickler):
         return key
 
 
-def read_torch_file(path: Path) -> dict[str, np.ndarray]:
+def read_torch_file(path: Path) -> Arrays:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
         file.seek(0)
@@ -86,7 +87,7 @@ def read_torch_file(path: Path) -> dict[str, np.ndarray]:
             raise damaged(path, error) from error
 
 
-def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
+def _read_zip(file: IO[bytes]) -> tuple[Any, Arrays]:
     """The format since PyTorch 1.6: one folder, with the pickle and a file for each storage."""
     with zipfile.ZipFile(file) as archive:
         folder = archive.namelist()[0].split("/")[0]
@@ -101,7 +102,7 @@ def _read_zip(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
         }
 
 
-def _read_stream(file: IO[bytes]) -> tuple[Any, dict[str, np.ndarray]]:
+def _read_stream(file: IO[bytes]) -> tuple[Any, Arrays]:
     """The older format: five pickles, and then each storage's length and elements."""
     magic, _version, _system = (_Unpickler(file).load() for _ in range(3))
     if magic != _STREAM_MAGIC:

@@ -1,1 +1,1 @@
-"""How good a run is, beside baselines: the HTML report and the terminal summary."""
+"""How good a run is, in words and on a page. All of it is made from the run's folder."""

@@ -1,24 +1,33 @@
-"""What there is to say about one task: scores beside baselines, and a verdict."""
+"""What there is to say of a run: scores beside baselines, a verdict, advice and a summary."""
 
-from collections.abc import Mapping
+import hashlib
+import shlex
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfbert.console import counted
+from tfbert.io.console import table
 from tfbert.kinds import kind_of
-from tfbert.kinds.decoding import chances_of
-from tfbert.runs.folder import CROSS_VALIDATION, SUSPECTS
-from tfbert.scoring.intervals import Estimate, bootstrap
-from tfbert.tables.arrays import as_array
-from tfbert.tasks import Task
+from tfbert.kinds.metrics import Estimate, bootstrap
+from tfbert.models.results import Kept, Point, Results
+from tfbert.models.run import CROSS_VALIDATION, SUSPECTS, Run
+from tfbert.runtime.cells import Arrays, as_array
+from tfbert.runtime.config import Task
+from tfbert.runtime.errors import counted
+from tfbert.settings import AUTO, as_flags
 
 BERT = "BERT"
 # The bootstrap knows only the examples it is given, so on fewer its intervals are too narrow.
 _ENOUGH_TEXTS = 30
 
 Comparison = dict[str, dict[str, Estimate]]  # by system, then by metric
+CONFIDENCE_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
 @dataclass(frozen=True)
@@ -34,7 +43,7 @@ class SplitResult:
 @dataclass(frozen=True)
 class Findings:
     task: Task
-    labels: dict[str, np.ndarray]  # by split
+    labels: Arrays  # by split
     scored: list[SplitResult]  # dev, then test, where they have records
     withheld: int = 0  # train rows that the baselines did not get
     lacking: str = ""  # why there is no learned baseline
@@ -46,10 +55,7 @@ class Findings:
 
 
 def assess(
-    task: Task,
-    tables: Mapping[str, pd.DataFrame],
-    baselines: pd.DataFrame | None,
-    wanted: bool = True,
+    task: Task, tables: Mapping[str, pd.DataFrame], baselines: pd.DataFrame | None, wanted: bool
 ) -> Findings:
     """From the tables that a run stores for the task, by split."""
     kind, scored, done = kind_of(task), [], 0
@@ -78,18 +84,17 @@ def assess(
 def lead(task: Task, scored: SplitResult) -> tuple[str, Estimate]:
     """The strongest baseline, and how far BERT is ahead of it."""
     estimates = {system: metrics[task.metric] for system, metrics in scored.systems.items()}
-    own = estimates.pop(BERT)
+    bert = estimates.pop(BERT)
     rival = max(estimates, key=lambda system: estimates[system].value)
-    return rival, own - estimates[rival]
+    return rival, bert - estimates[rival]
 
 
 def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarray] | None:
     """Each answer's probability and whether it is right, if the task has probabilities."""
-    kind = kind_of(task)
-    if kind.probabilities is None:
+    kind, outputs = kind_of(task), scored.outputs
+    if not kind.is_calibrated:
         return None
-    given = kind.decide(task, scored.outputs)
-    return chances_of(given, kind.probabilities(scored.outputs)), given == scored.labels
+    return kind.confidence(task, outputs), kind.decide(task, outputs) == scored.labels
 
 
 def verdict(findings: Findings) -> str:
@@ -106,7 +111,7 @@ def verdict(findings: Findings) -> str:
     else:
         words = "beats" if low > 0 and texts >= _ENOUGH_TEXTS else "is not clearly better than"
     sentences = [
-        f"BERT {words} the best baseline ({rival}): its {scored.split} {kind.METRICS[metric]} "
+        f"BERT {words} the best baseline ({rival}): its {scored.split} {kind.metrics[metric]} "
         f"differs by {gap.value:+.3f} ({low:+.3f} to {high:+.3f})."
     ]
     sentences += kind.remarks(findings.task, scored.outputs)
@@ -122,9 +127,7 @@ def verdict(findings: Findings) -> str:
             "They are those of a head on the frozen encoder, and leave out what fine-tuning adds."
         )
     if findings.task.thresholds and scored.split != "test":
-        sentences.append(
-            "The thresholds were chosen on these same rows, which flatters every score."
-        )
+        sentences.append("The thresholds were chosen on these rows, which flatters every score.")
     if findings.withheld:
         total = len(findings.labels["train"])
         sentences.append(
@@ -137,3 +140,175 @@ def verdict(findings: Findings) -> str:
             f"{scored.split} rows, which flatters every learned score."
         )
     return " ".join(sentences)
+
+
+# --- How far the probability of an answer can be believed
+
+
+_BINS = 10
+
+
+def calibration_error(confidence: np.ndarray, correct: np.ndarray) -> float:
+    """The mean gap between confidence and accuracy, over ten bins of equal width."""
+    counts, stated, found = confidence_bins(confidence, correct)
+    return float(counts @ abs(stated - found) / counts.sum())
+
+
+def by_threshold(confidence: np.ndarray, correct: np.ndarray) -> dict[str, list[str]]:
+    masks = {each: confidence >= each for each in (0, *CONFIDENCE_THRESHOLDS)}
+    kept = {each: rows for each, rows in masks.items() if rows.any()}
+    return {
+        "--min_confidence": [f"{each:g}" for each in kept],
+        "answered": [f"{rows.mean():.1%}" for rows in kept.values()],
+        "accuracy of those": [f"{correct[rows].mean():.3f}" for rows in kept.values()],
+    }
+
+
+def confidence_bins(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.ndarray, ...]:
+    """For each bin that has rows: their number, their mean confidence and their accuracy."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    counts, stated, found = (np.bincount(bins, each) for each in (None, confidence, correct))
+    used = counts > 0
+    return counts[used], stated[used] / counts[used], found[used] / counts[used]
+
+
+# --- The next command to try, where a run's scores or curves call for one
+
+
+_NOTABLE_GAIN, _NOTABLE_FALL = 0.005, 0.015  # of the overall dev score
+
+
+class Advice(NamedTuple):
+    reason: str
+    command: str
+
+
+def advise(run: Run, results: Results, findings: Sequence[Findings]) -> list[Advice]:
+    scored = [(each.task, each.headline) for each in findings if each.headline]
+    losing = [task.name for task, split in scored if lead(task, split)[1].value < 0]
+    minutes, steps = run.settings.get("minutes") or 0, run.settings["num_train_steps"]
+    verb, advice = "distill" if "teacher" in run.settings else "finetune", []
+    if losing and verb == "distill":
+        reason = (
+            f"A baseline wins on {', '.join(losing)}. If it beats the teacher too, train a "
+            "stronger one. Otherwise --unlabelled_data helps the most, and then more time:"
+        )
+        longer = {"minutes": f"{3 * minutes:g}"}
+        advice.append(Advice(reason, _changed(verb, results.flags, longer)))
+    elif losing:
+        more = {"model": AUTO, "minutes": f"{3 * minutes if minutes else 10:g}"}
+        command = ["finetune", *as_flags(more | {"records": run.settings["records"]})]
+        cure = "More time allows more training" if minutes else "A stronger encoder gains the most"
+        reason = f"A baseline wins on {', '.join(losing)}. {cure}:"
+        advice.append(Advice(reason, shlex.join(command)))
+
+    best: dict[int, float] = {}  # on dev, by step
+    for point in (point for point in results.history if point.split != "train" and point.step):
+        best[point.step] = max(best.get(point.step, 0), point.values["overall"])
+    if len(curve := list(best.values())) < 2 or not results.kept.step:
+        return advice
+    if curve[-1] - max(curve[:-1]) >= _NOTABLE_GAIN and not (losing and minutes):
+        longer = {"minutes": f"{2 * minutes:g}"} if minutes else {"num_train_steps": 2 * steps}
+        gain = curve[-1] - curve[-2]
+        reason = f"Dev was still improving at the end, by {gain:.3f}. Train longer:"
+        advice.append(Advice(reason, _changed(verb, results.flags, longer)))
+    elif max(curve) - curve[-1] >= _NOTABLE_FALL and not minutes:
+        peak = max(best, key=best.__getitem__)
+        shorter = {"num_train_steps": min(3 * peak // 2, max(best) * 3 // 4 + 1), "dropout": 0.1}
+        reason = (
+            f"It overfitted: dev fell by {max(curve) - curve[-1]:.3f} after step {peak:,}. "
+            "More rows help the most. Otherwise try a shorter run, with dropout:"
+        )
+        advice.append(Advice(reason, _changed(verb, results.flags, shorter)))
+    return advice
+
+
+def _changed(verb: str, flags: Sequence[str], changes: dict[str, Any]) -> str:
+    """The run's own command, with other values for some flags."""
+    dropped = {*changes, *(["num_train_epochs"] if "num_train_steps" in changes else [])}
+    if "minutes" in changes and verb == "distill":  # these would keep it from having an effect
+        dropped |= {"num_train_steps", "num_train_epochs", "teacher_texts"}
+    kept, name = [], ""
+    for word in flags:
+        name = word[2:].partition("=")[0] if word.startswith("--") else name
+        kept += [] if name in dropped else [word]
+    return shlex.join([verb, *kept, *as_flags(changes)])
+
+
+# --- For the terminal, and for a grid that compares the run with others
+
+
+def summary(
+    findings: Sequence[Findings], metrics: Mapping[str, Any], kept: Kept, advice: list[Advice]
+) -> str:
+    parts = [f"\n{kept_weights(kept)}"]
+    for each in findings:
+        if scored := each.headline:
+            rows = counted(len(scored.labels), f"{scored.split} row")
+            parts.append(f"{each.task.name}, on {rows}, with 95% intervals:")
+            parts[-1] += f"\n{score_table(scored.systems, kind_of(each.task).metrics)}"
+            if sure := confidence_of(each.task, scored):
+                parts[-1] += f"\n{calibration_sentence(*sure)}"
+        parts.append(textwrap.fill(verdict(each), 100, break_on_hyphens=False))
+    if len(findings) > 1:
+        parts += [f"Overall on {s}: {m['overall']:.3f}" for s, m in metrics.items() if m]
+    parts += [f"{textwrap.fill(each.reason, 100)}\n    {each.command}" for each in advice]
+    return "\n\n".join(parts) + "\n"
+
+
+def calibration_sentence(confidence: np.ndarray, correct: np.ndarray) -> str:
+    return (
+        f"Its mean confidence is {confidence.mean():.3f}, and its calibration error "
+        f"{calibration_error(confidence, correct):.3f}."
+    )
+
+
+def kept_weights(kept: Kept) -> str:
+    which = "the mean of the weights up to" if kept.averaged else "the weights of"
+    reason = "the best on dev" if kept.chosen_on_dev else "the last, as there is no dev split"
+    if not kept.step:
+        return "Kept the first weights, so the encoder is as it came."
+    return f"Kept {which} step {kept.step:,}, {reason}."
+
+
+def score_table(systems: Comparison, titles: Mapping[str, str]) -> str:
+    names = [titles.get(metric, metric) for metric in next(iter(systems.values()))]
+    rows = [["", *names], *([system, *map(str, each.values())] for system, each in systems.items())]
+    return table(rows)
+
+
+def details(results: Results, findings: Sequence[Findings], summary: str) -> dict[str, Any]:
+    train = [point for point in results.history if point.split == "train"]
+    dev = [(each.task, s) for each in findings for s in each.scored if s.split == "dev"]
+    resamples = {
+        f"{task.name}/{metric}": estimate.resamples
+        for task, scored in dev
+        for metric, estimate in scored.systems[BERT].items()
+    }
+    normalized = [kind_of(t).normalized(resamples[f"{t.name}/{t.metric}"]) for t, _ in dev]
+    resamples = {"overall": np.mean(normalized, axis=0)} | resamples if dev else {}
+    rows = b"".join(scored.rows["row"].to_numpy().tobytes() for _, scored in dev)
+    kept = max(results.kept.step, train[0].step if train else 0)
+    return {
+        "summary": summary,
+        "kept_step": results.kept.step,
+        "training_seconds": _seconds(train),
+        "train": _means([p for p in train if 0.9 * kept <= p.step <= kept]),
+        "dev_fingerprint": hashlib.sha256(rows).hexdigest(),
+        "dev_resamples": {tag: each.round(6).tolist() for tag, each in resamples.items()},
+    }
+
+
+def _seconds(train: Sequence[Point]) -> float:
+    """All steps at the median pace, which leaves out compilation, dev scores and pauses."""
+    paces = [(b.time - a.time) / (b.step - a.step) for a, b in pairwise(train)]
+    return float(np.median(paces or [0])) * train[-1].step if train else 0.0
+
+
+def _means(points: Sequence[Point]) -> dict[str, float]:
+    values = defaultdict(list)
+    for point in points:
+        for tag, value in point.values.items():
+            if "/" in tag or tag == "overall":
+                values[tag].append(value)
+    return {tag: float(np.mean(each)) for tag, each in values.items()}

@@ -1,13 +1,288 @@
-"""What the report.html of every run has."""
+"""A run's report.html: of fine-tuning, with a student's section, or of pretraining."""
 
+import textwrap
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from tfbert.pages.html import write_html
-from tfbert.reports import plots
-from tfbert.reports.summary import kept_weights
-from tfbert.runs.folder import REPORT_FILE, Run
-from tfbert.runs.results import Results
-from tfbert.scoring.intervals import RESAMPLES
+import jinja2
+import numpy as np
+import pandas as pd
+
+from tfbert.data.examples import texts_of
+from tfbert.io.console import say, shown, table
+from tfbert.io.files import read_json, whole_file, write_json
+from tfbert.kinds import kind_of
+from tfbert.kinds.metrics import RESAMPLES, masked_estimates
+from tfbert.models.results import (
+    BoundedScore,
+    Kept,
+    Outputs,
+    Results,
+    StudentComparison,
+    System,
+    read_comparison,
+    stored_baselines,
+    wants_baselines,
+)
+from tfbert.models.run import DETAILS_FILE, METRICS_FILE, REPORT_FILE, SUSPECTS, Run
+from tfbert.reports.findings import (
+    BERT,
+    Comparison,
+    Findings,
+    SplitResult,
+    advise,
+    assess,
+    by_threshold,
+    calibration_sentence,
+    confidence_of,
+    details,
+    kept_weights,
+    score_table,
+    summary,
+    verdict,
+)
+from tfbert.reports.plots import answers_plot, confidence_plot, curves_plot, labels_plot, speed_plot
+from tfbert.runtime.cells import as_array
+from tfbert.runtime.config import Task
+from tfbert.runtime.errors import counted
+
+_MISTAKES_SHOWN, _SUSPECTS_A_SPLIT = 10, 6
+_TERM_TITLES = {"loss_weight": "Learned weight, 1 / (2 s²)", "smart": "SMART's term, unweighted"}
+_ENOUGH_RECORDS = 30
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("tfbert.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_finetuning_report(run: Run, results: Results) -> None:
+    """The summary is printed first, so that a failure to draw the page does not lose it."""
+    metrics = read_json(run.folder / METRICS_FILE)
+    findings = [
+        assess(t, results.outputs[t.name], stored_baselines(run, t), wants_baselines(run))
+        for t in run.tasks
+    ]
+    advice = advise(run, results, findings)
+    say(text := summary(findings, metrics, results.kept, advice))
+    if comparison := read_comparison(run):
+        say(student_summary(comparison, findings))
+    write_json(run.folder / DETAILS_FILE, details(results, findings, text))
+
+    combined = {"overall": "Overall score"} if len(findings) > 1 else {}
+    if terms := _term_titles(run, results):
+        combined |= {"loss": "The loss that is minimised"}
+    fields = {
+        "metrics": metrics,
+        "advice": advice,
+        "baselines": list(dict.fromkeys(kind_of(task).baseline_method for task in run.tasks)),
+        "sections": [
+            _section(each, results) | {"student": comparison and student_section(comparison, each)}
+            for each in findings
+        ],
+        "leaks": comparison.leaks if comparison else (),
+        "combined_curves": _curves(results, combined, terms),
+    }
+    write_page("finetuning", run, results, fields)
+
+
+def mistakes(task: Task, scored: SplitResult) -> dict[str, dict[str, Any]]:
+    """The worst of each list that suits the task, by its title. Copies of a text count once."""
+    kind, lists = kind_of(task), {}
+    for title, badness in kind.mistakes(task, scored.labels, scored.outputs).items():
+        ranked = scored.rows.iloc[np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]]
+        rows = ranked.drop_duplicates("group").head(_MISTAKES_SHOWN)
+        labels, outputs = scored.labels[rows.index], scored.outputs[rows.index]
+        shown, given = kind.show(task, labels, outputs), zip(*texts_of(rows), strict=True)
+        texts = list(map(partial(kind.marked, task), given, labels, outputs))
+        lists[title] = {"row": list(map(str, rows["row"])), **shown, "text": texts}
+    return lists
+
+
+def _suspects(findings: Findings, train: pd.DataFrame | None) -> dict[str, Any]:
+    """The labels that the model disputes the most, in each split."""
+    task, kind = findings.task, kind_of(findings.task)
+    parts = {} if train is None else {"train": train}
+    rows = pd.concat(parts | {each.split: each.rows for each in findings.scored}, names=["split"])
+    rows = rows.assign(doubt=kind.doubts(as_array(rows["label"]), as_array(rows["output"])))
+    rows = rows[rows["doubt"] > 0].sort_values("doubt", ascending=False, kind="stable")
+    # Training has pulled the model towards the train labels, so those compete only with each other.
+    rows = rows.drop_duplicates("group").groupby("split", sort=False).head(_SUSPECTS_A_SPLIT)
+    if rows.empty:
+        return {"row": []}
+    rows = rows.reset_index("split").sort_values("split", ascending=False, kind="stable")
+    shown = kind.show(task, as_array(rows["label"]), as_array(rows["output"]))
+    texts = list(zip(*texts_of(rows), strict=True))
+    places = {"row": list(map(str, rows["row"])), "split": list(rows["split"])}
+    return {**places, **shown, "text": texts}
+
+
+def _term_titles(run: Run, results: Results) -> dict[str, str]:
+    """The titles of the curves that the loss has beside the tasks' scores, by their tags' ends."""
+    scores = {"loss", *(name for task in run.tasks for name in kind_of(task).metrics)}
+    tags = sorted({tag for point in results.history for tag in point.values if "/" in tag})
+    names = (tag.partition("/")[2] for tag in tags)
+    return {name: _TERM_TITLES.get(name, name) for name in names if name not in scores}
+
+
+def _curves(results: Results, titles: Mapping[str, str], by_task: Any = None) -> str | None:
+    """A run without steps has none."""
+    has_any = titles and any(point.step for point in results.history)
+    return curves_plot(results.history, titles, results.kept.step, by_task) if has_any else None
+
+
+def _section(findings: Findings, results: Results) -> dict[str, Any]:
+    task, scored, kind = findings.task, findings.headline, kind_of(findings.task)
+    titles = {f"{task.name}/{m}": title for m, title in {"loss": "loss", **kind.metrics}.items()}
+    section = {
+        "task": task,
+        "kind": kind,
+        "findings": findings,
+        "verdict": verdict(findings),
+        "curves": _curves(results, titles),
+        "histogram": len(findings.labels["train"]) and labels_plot(task, findings.labels),
+    }
+    if scored is None:
+        return section
+    if sure := confidence_of(task, scored):
+        section["confidence"] = {
+            "words": calibration_sentence(*sure),
+            "image": confidence_plot(*sure),
+            "table": by_threshold(*sure),
+        }
+        train = results.outputs[task.name].get(SUSPECTS)
+        section["suspects"] = _suspects(findings, train)
+        section["train_checked"] = 0 if train is None else train.attrs["checked"]
+    return section | {
+        "answers": answers_plot(task, scored.labels, scored.outputs),
+        "breakdown": kind.breakdown(task, scored.labels, scored.outputs),
+        "mistakes": mistakes(task, scored),
+    }
+
+
+# --- A student beside its teachers and the baselines: score, size and speed
+
+
+def student_summary(comparison: StudentComparison, findings: Sequence[Findings]) -> str:
+    parts = []
+    for each in findings:
+        if each.headline and (systems := _student_systems(comparison, each)):
+            columns = _student_columns(each, systems)
+            rows = [list(columns), *zip(*columns.values(), strict=True)]
+            title = f"{each.task.name}, beside its teacher, on {each.headline.split}"
+            parts.append(f"{title}:\n{table(rows)}")
+    return "".join(f"{part}\n\n" for part in [*parts, *comparison.leaks]).rstrip() + "\n"
+
+
+def student_section(comparison: StudentComparison, findings: Findings) -> dict[str, Any]:
+    section: dict[str, Any] = {"texts": comparison.texts[findings.task.name]}
+    if systems := _student_systems(comparison, findings):
+        metric = findings.task.metric
+        title = kind_of(findings.task).metrics[metric]
+        section["table"] = _student_columns(findings, systems)
+        section["image"] = speed_plot(systems, metric, title)
+    return section
+
+
+def _student_systems(comparison: StudentComparison, findings: Findings) -> list[System]:
+    """With the baseline that is best by the task's own metric."""
+    task, scored = findings.task, findings.headline
+    if scored is None or task.name not in comparison.systems:
+        return []
+    rivals = {name: each for name, each in scored.systems.items() if name != BERT}
+    name = max(rivals, key=lambda each: rivals[each][task.metric].value)
+    cost = comparison.baseline_costs.get(task.name)
+    cost = cost if cost and name.startswith(cost.name) else System(name, {}, None, None)
+    scores = {metric: BoundedScore(e.value, *e.interval) for metric, e in rivals[name].items()}
+    return [*comparison.systems[task.name], replace(cost, name=name, scores=scores)]
+
+
+def _student_columns(findings: Findings, systems: Sequence[System]) -> dict[str, list[str]]:
+    columns = {"": [each.name for each in systems]}
+    for metric in systems[0].scores:
+        scores = (each.scores[metric] for each in systems)
+        title = kind_of(findings.task).metrics[metric]
+        columns[title] = [f"{e.value:.3f} ({e.low:.3f} to {e.high:.3f})" for e in scores]
+    return columns | {
+        "MB": [f"{each.size / 1e6:,.1f}" if each.size else "" for each in systems],
+        "texts a second": [f"{e.texts_a_second:,.0f}" if e.texts_a_second else "" for e in systems],
+    }
+
+
+# --- What pretraining gained: MLM and NSP before and after
+
+
+BEFORE, AFTER = "Before", "After"
+
+
+@dataclass(frozen=True)
+class Gain:
+    split: str
+    records: int
+    heads: dict[str, Comparison]
+
+
+def gains_of(outputs: Outputs) -> list[Gain]:
+    """For dev and test, where they have records."""
+    gains = []
+    for split in ("dev", "test"):
+        if not (tables := [by_split[split] for by_split in outputs.values() if split in by_split]):
+            continue
+        heads: dict[str, Comparison] = defaultdict(dict)
+        for column in tables[0]:
+            head, when = column.split()
+            heads[head][when.capitalize()] = masked_estimates([as_array(t[column]) for t in tables])
+        gains.append(Gain(split, sum(map(len, tables)), dict(heads)))
+    return gains
+
+
+def pretraining_verdict(gains: Sequence[Gain]) -> str:
+    if not gains:
+        return "There are no dev or test records, so nothing is known about this model's quality."
+    last = gains[-1]
+    change = last.heads["mlm"][AFTER]["loss"] - last.heads["mlm"][BEFORE]["loss"]
+    low, high = change.interval
+    if last.records < _ENOUGH_RECORDS or low <= 0 <= high:
+        words = "did not clearly change"
+    else:
+        words = "lowered" if high < 0 else "raised"
+    return (
+        f"Pretraining {words} the {last.split} MLM loss: it differs by {change.value:+.3f} "
+        f"({low:+.3f} to {high:+.3f}). Only fine-tuning shows whether that helps a task."
+    )
+
+
+def pretraining_summary(gains: Sequence[Gain], kept: Kept) -> str:
+    tables = [
+        f"{head.upper()}, on {counted(each.records, f'{each.split} record')}, "
+        f"with 95% intervals:\n{score_table(systems, {})}"
+        for each in gains[-1:]
+        for head, systems in each.heads.items()
+    ]
+    parts = [f"\n{kept_weights(kept)}", *tables, textwrap.fill(pretraining_verdict(gains), 100)]
+    return "\n\n".join(parts) + "\n"
+
+
+def write_pretraining_report(run: Run, results: Results) -> None:
+    gains = gains_of(results.outputs)
+    say(pretraining_summary(gains, results.kept))
+    curves = {
+        head: _curves(results, {f"{head}/{name}": name for name in ("loss", "accuracy")})
+        for head in ("mlm", "nsp")[: 1 + run.model.nsp]
+    }
+    fields = {"verdict": pretraining_verdict(gains), "gains": gains, "curves": curves}
+    write_page("pretraining", run, results, fields)
+
+
+# --- What every page has. Whatever a field holds stays text.
+
 
 _TRAINING_CURVES = {
     "learning_rate": "Learning rate",
@@ -25,7 +300,12 @@ def write_page(template: str, run: Run, results: Results, fields: dict[str, Any]
         "devices": results.devices,
         "kept": kept_weights(results.kept),
         "resamples": f"{RESAMPLES:,}",
-        "training_curves": any(point.step for point in results.history)
-        and plots.curves(results.history, _TRAINING_CURVES, results.kept.step),
+        "training_curves": _curves(results, _TRAINING_CURVES),
     }
     write_html(run.folder / REPORT_FILE, template, shared | fields)
+
+
+def write_html(path: Path, template: str, fields: Mapping[str, Any]) -> None:
+    page = _TEMPLATES.get_template(f"{template}.html.jinja").render(fields)
+    with whole_file(path) as partial:
+        partial.write_text(shown(page), encoding="utf-8")

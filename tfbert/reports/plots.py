@@ -1,28 +1,57 @@
-"""The report's plots, each as a data URI."""
+"""The report's plots, each as a data URI, all in one style."""
 
-from collections.abc import Mapping, Sequence
+import base64
+import io
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import wraps
+from typing import ParamSpec
 
+import matplotlib as mpl
 import numpy as np
 from matplotlib import ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfbert.kinds import kind_of
-from tfbert.kinds.confidence import draw_coverage, draw_reliability
-from tfbert.pages.images import as_image
-from tfbert.runs.comparison import System
-from tfbert.runs.history import Point
-from tfbert.tasks import Task
+from tfbert.models.results import Point, System
+from tfbert.reports.findings import CONFIDENCE_THRESHOLDS, confidence_bins
+from tfbert.runtime.config import Task
+
+_STYLE = {
+    "svg.fonttype": "none",  # the browser draws the text, so labels in any script show
+    "text.parse_math": False,  # a label may hold a $
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+}
+
+P = ParamSpec("P")
 
 _COLOURS = {"train": "#8c9bab", "dev": "#1f6fb2", "dev_averaged": "#2f9e6e", "test": "#d1781f"}
 _HALF_PAGE = (4.7, 3.8)
 
 
+def as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
+    @wraps(draw)
+    def image(*args: P.args, **kwargs: P.kwargs) -> str:
+        svg = io.BytesIO()
+        with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            draw(*args, **kwargs).savefig(svg, format="svg", metadata={"Date": None})
+        return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+    return image
+
+
 @as_image
-def curves(
+def curves_plot(
     history: Sequence[Point],
     titles: Mapping[str, str],
     kept_step: int,
-    by_task: Mapping[str, str] | None = None,
+    by_task: dict[str, str] | None,
 ) -> Figure:
     """A panel of train and dev for each tag in `titles`, and one of all tasks for `by_task`."""
     figure = Figure(figsize=(9.6, 2.7))
@@ -35,9 +64,8 @@ def curves(
         axes.legend()
     for axes, (tag, title) in zip(panels, titles.items(), strict=False):
         for split in ("train", "dev", "dev_averaged"):
-            points = [
-                (p.step, p.values[tag]) for p in history if p.split == split and tag in p.values
-            ]
+            has_tag = (point for point in history if point.split == split and tag in point.values)
+            points = [(point.step, point.values[tag]) for point in has_tag]
             if points:
                 marker = "o" if split != "train" or len(points) == 1 else ""
                 style = {"color": _COLOURS[split], "marker": marker, "markersize": 3}
@@ -49,7 +77,7 @@ def curves(
 
 
 @as_image
-def labels(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
+def labels_plot(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure(figsize=_HALF_PAGE)
     axes = figure.subplots()
     axes.set_prop_cycle(color=[_COLOURS[split] for split in by_split])
@@ -61,23 +89,23 @@ def labels(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
 
 
 @as_image
-def answers(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Figure:
+def answers_plot(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Figure:
     figure = Figure(figsize=_HALF_PAGE)
     kind_of(task).draw_answers(figure.subplots(), task, labels, outputs)
     return figure
 
 
 @as_image
-def confidence(probabilities: np.ndarray, correct: np.ndarray) -> Figure:
+def confidence_plot(probabilities: np.ndarray, correct: np.ndarray) -> Figure:
     figure = Figure(figsize=(9.6, 3.2))
     left, right = figure.subplots(1, 2)
-    draw_coverage(left, probabilities, correct)
-    draw_reliability(right, probabilities, correct)
+    _draw_coverage(left, probabilities, correct)
+    _draw_reliability(right, probabilities, correct)
     return figure
 
 
 @as_image
-def score_against_speed(systems: Sequence[System], metric: str, title: str) -> Figure:
+def speed_plot(systems: Sequence[System], metric: str, title: str) -> Figure:
     figure = Figure(figsize=(9.6, 3.2))
     axes = figure.subplots()
     for each in systems:
@@ -95,3 +123,25 @@ def score_against_speed(systems: Sequence[System], metric: str, title: str) -> F
     axes.xaxis.set_minor_formatter(ticker.NullFormatter())
     figure.legend(loc="outside right center")
     return figure
+
+
+def _draw_coverage(axes: Axes, confidence: np.ndarray, correct: np.ndarray) -> None:
+    order = np.argsort(-confidence, kind="stable")
+    answered = np.arange(1, len(order) + 1)
+    shares, accuracy = 100 * answered / len(order), np.cumsum(correct[order]) / answered
+    shown = np.unique(np.linspace(len(order) // 50, len(order) - 1, 200).astype(int))
+    axes.plot(shares[shown], accuracy[shown], color="#1f6fb2")
+    for threshold in CONFIDENCE_THRESHOLDS[:-1]:
+        if (last := int((confidence >= threshold).sum()) - 1) >= shown[0]:
+            axes.plot(shares[last], accuracy[last], "o", color="#1f6fb2", markersize=4)
+            place = shares[last], accuracy[last]
+            axes.annotate(f"{threshold:g}", place, (4, 4), textcoords="offset points")
+    axes.set(title="Accuracy by threshold", xlabel="% answered", ylabel="accuracy", xlim=(0, 106))
+
+
+def _draw_reliability(axes: Axes, confidence: np.ndarray, correct: np.ndarray) -> None:
+    counts, stated, found = confidence_bins(confidence, correct)
+    axes.plot([0, 1], [0, 1], color="#444", linestyle=":", linewidth=1)
+    axes.scatter(stated, found, 10 + 300 * counts / counts.sum(), color="#1f6fb2", clip_on=False)
+    axes.set(title="Reliability (a dot's area is its rows)", xlabel="confidence", ylabel="accuracy")
+    axes.set(xlim=(0, 1), ylim=(0, 1))

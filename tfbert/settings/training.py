@@ -1,16 +1,32 @@
-"""The settings of finetune and pretrain."""
+"""The settings of the jobs that train: finetune, pretrain, distill and grid."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Any, Literal
 
-from tfbert.errors import TfbertError
-from tfbert.settings.checks import flag
-from tfbert.settings.choices import ClassWeights, HeadKind, Pooling, Precision
-from tfbert.settings.common import AUTO, MODELS, NO_EFFECT_ON_RESULT, ModelSettings, as_flags, given
-from tfbert.settings.records import DATA_FLAGS, DataSettings
-from tfbert.settings.windows import WindowSettings
+from tfbert.runtime.config import ClassWeights, HeadKind, Pooling, Precision
+from tfbert.runtime.errors import TfbertError
+from tfbert.settings import (
+    AUTO,
+    MODELS,
+    NO_EFFECT_ON_RESULT,
+    TABLE_OPTIONS,
+    DataFrame,
+    ModelSettings,
+    Settings,
+    WindowSettings,
+    as_flags,
+    flag,
+)
+from tfbert.settings.data import DATA_FLAGS, OF_PRETRAINING, DataSettings, MakeRecordsSettings
+
+DISTILL_MINUTES = 20.0
+
+# The grid places its own files, and --model takes the folder of a Google checkpoint.
+_NOT_IN_A_GRID = {"output_dir", "overwrite", "records", "init_checkpoint", "bert_config_file"}
+PRETRAINING_RECORDS = (*OF_PRETRAINING, "max_seq_length", "truncation", "head_length")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,9 +101,82 @@ class TrainingSettings(ModelSettings):
                 "--warmup_proportion and --num_warmup_steps both set the warm-up. Give only one."
             )
 
+    @property
+    def has_length(self) -> bool:
+        return self.num_train_steps is not None or self.num_train_epochs is not None
+
+    def storable(self) -> dict[str, Any]:
+        """In place of the settings that JSON could not hold."""
+        return {}
+
+    def as_typed(self, records: Path) -> list[str]:
+        """The flags that the user gave, with `records` for the data, for a report's commands."""
+        given, dropped = self.given() | self.storable(), {*NO_EFFECT_ON_RESULT, *self._of_data()}
+        kept = {k: v for k, v in given.items() if k not in dropped and v is not None}
+        return as_flags(kept | {"records": records})
+
+    def _of_data(self) -> tuple[str, ...]:
+        return DATA_FLAGS
+
 
 @dataclass(frozen=True, kw_only=True)
-class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
+class StudySettings(Settings):
+    """The two studies' methods, which `training/studies.py` has. All are off by default."""
+
+    head: HeadKind | None = flag(
+        None,
+        "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those. "
+        "Default: linear, or that of the run in --model.",
+    )
+    loss_weighting: Literal["sum", "fixed", "uncertainty"] = flag(
+        "fixed", "How tasks' losses add up: plainly, by their own weights, or by learned ones."
+    )
+    task_weights: dict[str, float] | None = flag(
+        None, "Fixed weights, each as TASK=N. Default: the task's, or else 1."
+    )
+    task_sampling: Literal["all", "size"] = flag(
+        "all", "A step takes a batch from all tasks, or from one that is drawn by its size."
+    )
+    sampling_temperature: float = flag(
+        1.0, "With T, a task's chance goes as its size to the power 1/T.", above=0
+    )
+    task_prefix: Literal["none", "word", "token"] = flag(
+        "none", "Name the task after [CLS], by a word of the vocabulary or by a new token."
+    )
+    smart: Literal["none", "random", "adversarial"] = flag(
+        "none", "Add SMART's term, which penalises changes under perturbed embeddings."
+    )
+    smart_weight: float = flag(5.0, "The weight of SMART's term.", at_least=0)
+    smart_noise: float | None = flag(
+        None, "The noise's deviation. Default: 0.1 for random, 1e-5 for adversarial.", above=0
+    )
+    smart_step: float = flag(1e-3, "The adversarial step, under the max norm.", above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for task, weight in (self.task_weights or {}).items():
+            if not 0 <= weight < math.inf:
+                raise TfbertError(f"--task_weights gives {task} {weight}. Use a number from 0 up.")
+        self._needs("task_weights", "loss_weighting", "fixed")
+        self._needs("sampling_temperature", "task_sampling", "size")
+        self._needs("smart_weight", "smart", "random", "adversarial")
+        self._needs("smart_noise", "smart", "random", "adversarial")
+        self._needs("smart_step", "smart", "adversarial")
+
+    def task_chances(self, rows: Mapping[str, int]) -> dict[str, float] | None:
+        """Each task's of being a step's only one. None is every task in every step."""
+        if self.task_sampling == "all":
+            return None
+        power, largest = 1 / self.sampling_temperature, max(rows.values())
+        odds = {task: (count / largest) ** power for task, count in rows.items()}
+        return {task: odd / sum(odds.values()) for task, odd in odds.items()}
+
+
+STUDY_FLAGS = tuple(each.name for each in fields(StudySettings) if each.name != "overwrite")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSettings):
     """Fine-tune a pretrained BERT on a table or a record set, and report how good it is."""
 
     model: str | Path | None = flag(None, f"`{AUTO}`, to have one chosen for --minutes; {MODELS}")
@@ -148,40 +237,12 @@ class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
     head_learning_rate: float | None = flag(
         None, "The heads' peak rate. Default: by the recipe.", above=0
     )
-    head: HeadKind | None = flag(
-        None,
-        "Each task's head. `mlp` has two hidden layers; `bert` adds a layer before those. "
-        "Default: linear, or that of the run in --model.",
-    )
     pooling: Pooling | None = flag(
         None,
         "What heads read: BERT's pooler, the [CLS] vector, or the mean of all tokens. "
         "Default: pooler, or that of the run in --model.",
     )
-    loss_weighting: Literal["sum", "fixed", "uncertainty"] = flag(
-        "fixed", "How tasks' losses add up: plainly, by their own weights, or by learned ones."
-    )
-    task_weights: dict[str, float] | None = flag(
-        None, "Fixed weights, each as TASK=N. Default: the task's, or else 1."
-    )
-    task_sampling: Literal["all", "size"] = flag(
-        "all", "A step takes a batch from all tasks, or from one that is drawn by its size."
-    )
-    sampling_temperature: float = flag(
-        1.0, "With T, a task's chance goes as its size to the power 1/T.", above=0
-    )
     swap_pairs: bool = flag(True, "Swap the texts of a symmetric pair at random, in training.")
-    task_prefix: Literal["none", "word", "token"] = flag(
-        "none", "Name the task after [CLS], by a word of the vocabulary or by a new token."
-    )
-    smart: Literal["none", "random", "adversarial"] = flag(
-        "none", "Add SMART's term, which penalises changes under perturbed embeddings."
-    )
-    smart_weight: float = flag(5.0, "The weight of SMART's term.", at_least=0)
-    smart_noise: float | None = flag(
-        None, "The noise's deviation. Default: 0.1 for random, 1e-5 for adversarial.", above=0
-    )
-    smart_step: float = flag(1e-3, "The adversarial step, under the max norm.", above=0)
     average_weights: bool | None = flag(
         None,
         "Also score the mean of the weights since the warm-up, and keep it if it is best. "
@@ -191,9 +252,6 @@ class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for task, weight in (self.task_weights or {}).items():
-            if not 0 <= weight < math.inf:
-                raise TfbertError(f"--task_weights gives {task} {weight}. Use a number from 0 up.")
         if self.head_fit_rows and self.head not in (None, "linear"):
             raise TfbertError("--head_fit_rows needs --head linear. Drop the one or the other.")
         for name in ("vocab_file", "do_lower_case", "bert_config_file", "hub"):
@@ -205,17 +263,13 @@ class FinetuneSettings(WindowSettings, TrainingSettings, DataSettings):
         self._check_budget()
         if not has_table and (idle := [name for name in self._of_data() if self._is_set(name)]):
             raise TfbertError(f"--{idle[0]} needs --data or --dataset. Records have it already.")
-        self._needs("task_weights", "loss_weighting", "fixed")
-        self._needs("sampling_temperature", "task_sampling", "size")
-        self._needs("smart_weight", "smart", "random", "adversarial")
-        self._needs("smart_noise", "smart", "random", "adversarial")
-        self._needs("smart_step", "smart", "adversarial")
+
+    @property
+    def recipe_name(self) -> str:
+        return self.recipe or ("google" if self.init_checkpoint else "fitted")
 
     def _check_budget(self) -> None:
         self._needs("minutes", "model", AUTO)
-
-    def _of_data(self) -> tuple[str, ...]:
-        return DATA_FLAGS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -249,24 +303,119 @@ class PretrainSettings(TrainingSettings):
         self._needs("masked_lm_prob", "dynamic_masking", True)
         self._needs("do_whole_word_mask", "dynamic_masking", True)
 
-    def _from_scratch(self) -> bool:
+    @property
+    def from_scratch(self) -> bool:
         nothing = self.model is None and self.init_checkpoint is None
         return nothing and self.bert_config_file is not None and self.vocab_file is not None
 
 
-F = TypeVar("F", bound=FinetuneSettings)
+@dataclass(frozen=True, kw_only=True)
+class DistillSettings(FinetuneSettings):
+    """Train a small model, the student, to give the answers of a large one, its teacher."""
+
+    teacher: str | Path | tuple[str | Path, ...] = flag(
+        MISSING, "A finished run, an ONNX export or a fine-tuned hub model. Several are averaged."
+    )
+    model: str | Path | None = flag(None, f"The student: {MODELS} Default: tiny.")
+    teacher_layers: int | None = flag(
+        None, "In place of --model: so many of the first teacher's lowest layers.", at_least=1
+    )
+    records: str | Path | None = flag(
+        None, "The labelled rows, for any tokenizer. Default: the teacher's own record set."
+    )
+    unlabelled_data: str | Path | DataFrame | None = flag(
+        None, "More texts, as a table with the task's text columns, or a .txt with one a line."
+    )
+    minutes: float | None = flag(
+        None, f"How long it may take, downloads aside. Default: {DISTILL_MINUTES:g}.", above=0
+    )
+    teacher_texts: int | None = flag(
+        None,
+        "About how many texts the teacher labels: first the real ones, and then new ones. "
+        "Default: by --minutes.",
+        at_least=1,
+    )
+    teacher_precision: Literal["auto", "float32", "int8"] = flag(
+        "auto", "`auto` is int8 where that is faster and gives nearly the same answers."
+    )
+    label_weight: float = flag(
+        0.3,
+        "A labelled row's own label counts this much, and the teacher the rest.",
+        at_least=0,
+        at_most=1,
+    )
+    teacher_temperature: float | None = flag(
+        None,
+        "Softens the teacher's probabilities of classes, so that the student also learns which "
+        "classes are near the right one. Default: 2 with over ten classes, and otherwise 1.",
+        at_least=1,
+    )
+    recipe: Literal["fitted"] | None = flag(None, "A student has only this one. Default: fitted.")
+    num_train_epochs: float | None = flag(
+        None, "Passes over all the student's texts. Default: by --minutes.", above=0
+    )
+
+    @property
+    def recipe_name(self) -> str:
+        return "fitted"
+
+    @property
+    def teachers(self) -> tuple[str | Path, ...]:
+        return self.teacher if isinstance(self.teacher, tuple) else (self.teacher,)
+
+    def storable(self) -> dict[str, Any]:
+        data = "DataFrame" if isinstance(self.unlabelled_data, DataFrame) else self.unlabelled_data
+        return {"teacher": tuple(map(str, self.teachers)), "unlabelled_data": data}
+
+    def _check_model(self) -> None:
+        if self.teacher == ():
+            raise TfbertError("--teacher is empty. Name a finished run or a fine-tuned hub model.")
+        if self.model == AUTO:
+            raise TfbertError("Only finetune can choose a model. Name the student, such as tiny.")
+        named = [n for n in ("model", "init_checkpoint", "teacher_layers") if self._is_set(n)]
+        if len(named) > 1:
+            raise TfbertError(f"--{named[0]} and --{named[1]} both name the student. Give one.")
+
+    def _check_budget(self) -> None:
+        """--minutes needs no other flag."""
+
+    def _of_data(self) -> tuple[str, ...]:
+        shared = ("text", *TABLE_OPTIONS) if self._is_set("unlabelled_data") else ()
+        return tuple(name for name in DATA_FLAGS if name not in shared)
 
 
-def recipe_of(settings: FinetuneSettings) -> str:
-    return settings.recipe or ("google" if settings.init_checkpoint else "fitted")
+CELL_FIELDS = {
+    each.name: each
+    for kind in (MakeRecordsSettings, FinetuneSettings)
+    for each in fields(kind)
+    if each.name not in {*_NOT_IN_A_GRID, *OF_PRETRAINING, "pretraining"}
+}
+PRETRAINING_NAMES = {*PRETRAINING_RECORDS, *(each.name for each in fields(PretrainSettings))} - {
+    *_NOT_IN_A_GRID,
+    *("model", "hub", "vocab_file", "do_lower_case"),
+}
 
 
-def on_records(settings: F, records: Path) -> F:
-    """With these records in place of the flags that made them."""
-    kept = {k: v for k, v in given(settings).items() if k not in (*DATA_FLAGS, "records")}
-    return type(settings)(**kept, records=records)
+@dataclass(frozen=True, kw_only=True)
+class GridSettings(Settings):
+    """Train every cell of a grid with several seeds, and say which differences are real."""
 
-
-def own_flags(settings: FinetuneSettings) -> list[str]:
-    """Those that the user gave, for the commands that a report suggests."""
-    return as_flags({k: v for k, v in given(settings).items() if k not in NO_EFFECT_ON_RESULT})
+    file: str | Path = flag(MISSING, "A TOML file with base settings, and axes or cells.")
+    output_dir: str | Path | None = flag(
+        None, "The grid's folder. A grid there carries on. Default: a new one under runs/."
+    )
+    seeds: int = flag(3, "Runs of each cell, with seeds from --random_seed up.", at_least=1)
+    base: dict[str, Any] | None = flag(None, "Settings that override the file's base settings.")
+    unset: tuple[str, ...] | None = flag(None, "Base settings to leave at their defaults.")
+    axis: dict[str, str] | None = flag(None, "Other values for an axis, each as AXIS=A,B.")
+    replace: dict[str, str] | None = flag(
+        None, "Another value wherever the file has this one, each as OLD=NEW, such as mini=tiny."
+    )
+    pretraining: dict[str, str] | None = flag(
+        None, "Settings that override those of every pretraining step, each as NAME=VALUE."
+    )
+    skip: tuple[str, ...] | None = flag(
+        None, "Leave out the cells with this name or this choice. A * stands for anything."
+    )
+    dry_run: bool = flag(False, "Check the grid and print its plan, and train nothing.")
+    overwrite: bool = flag(False, "Redo the runs whose data or settings have changed.")

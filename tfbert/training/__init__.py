@@ -1,1 +1,1 @@
-"""The training loop and its parts."""
+"""Training. `recipe` makes a plan, `trainer` carries it out, and `loop` takes its steps."""

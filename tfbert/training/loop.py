@@ -1,32 +1,66 @@
 """The training loop: steps, curves, dev scores, the best weights and checkpoints."""
 
+import json
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from tfbert import status
-from tfbert.buckets.copies import saved
-from tfbert.configs.weights import Weights
-from tfbert.console import progress, say
-from tfbert.errors import TfbertError
-from tfbert.runs.folder import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
-from tfbert.runs.history import History, Point
-from tfbert.runs.memory import if_out_of_memory
-from tfbert.threads import prefetch
-from tfbert.training.averaging import RunningMean
-from tfbert.training.batches.batch import AnyBatch
-from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
-from tfbert.training.distribution.devices import Devices
-from tfbert.training.distribution.signals import held_signals
-from tfbert.training.distribution.stopping import StopCheck
-from tfbert.training.evaluation.selection import Candidate, Evaluate, WeightAverage, better
-from tfbert.training.plan import TrainingPlan
-from tfbert.training.trainer import Trainer
-from tfbert.training.window import Window, check_finite, summarise
+import numpy as np
+import tensorflow as tf
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from tfbert.io.console import note_status, progress, say
+from tfbert.io.files import whole_file
+from tfbert.io.remote import send_outputs
+from tfbert.kinds.metrics import Scores, masked_scores, overall, score_records
+from tfbert.models.inference import if_out_of_memory
+from tfbert.models.results import History, Point
+from tfbert.models.run import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
+from tfbert.pretrained.weights import Weights
+from tfbert.runtime.cells import Arrays
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.pipeline import prefetch
+from tfbert.training.batches import AnyBatch
+from tfbert.training.distribute import Devices, StopCheck, held_signals
+from tfbert.training.evaluation import Evaluate, diverged
+from tfbert.training.losses import Objective
+from tfbert.training.plan import Plan
+from tfbert.training.step import StepResult, TrainStep
+
+_Steps = list[tuple[Sequence[AnyBatch], StepResult]]
 
 _TRAIN_POINTS, _MOST_STEPS_A_POINT = 60, 200
 _WEIGHTS_IN_MEAN = 100
+
+
+@dataclass(frozen=True)
+class Candidate:
+    step: int
+    averaged: bool
+    weights: Weights
+    sort_key: tuple[float, ...] = ()  # on dev; higher is better
+
+
+@dataclass(frozen=True)
+class WeightAverage:
+    """The mean of the weights along a run. It overfits later than the weights themselves."""
+
+    count: int = 0
+    weights: Weights = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    step: int
+    state: Weights
+    mean: WeightAverage
+    best: Candidate | None
+    history: list[Point]
 
 
 @dataclass(frozen=True)
@@ -40,14 +74,15 @@ class Outcome:
     "Raise --gradient_accumulation_steps, which keeps the update as it is. Or start another run "
     "with a lower --train_batch_size, a smaller --model, or records of a lower --max_seq_length.",
 )
-def train(
+def train_loop(
     run: Run,
     weights: Weights,
-    plan: TrainingPlan,
+    plan: Plan,
     devices: Devices,
+    objective: Objective,
     batches_of: Callable[[int], Sequence[AnyBatch]],
     evaluate: Evaluate | None,
-    after_first_step: Callable[[], object] = lambda: None,
+    after_first_step: Callable[[], object],
 ) -> Outcome | None:
     """Trains to the end of the schedule, from any checkpoint. Only the chief has an outcome."""
     say(f"Training on {devices.description}.")
@@ -55,14 +90,14 @@ def train(
     cluster = devices.cluster
     evaluate = evaluate if cluster.is_chief else None
     events = run.folder / TENSORBOARD_FOLDER if cluster.is_chief else None
-    if not plan.schedule.steps:
+    if not plan.num_train_steps:
         history, first = History(events), Candidate(0, False, weights)
         kept = better(None, [first], evaluate, history) if evaluate else first
         return Outcome(kept, history.points) if cluster.is_chief else None
-    trainer = Trainer(run, weights, plan, devices)
-    total, resumed = plan.schedule.steps, _resume(run, trainer, devices)
-    step, best = resumed.step, resumed.best
-    mean, must_stop = RunningMean(trainer.trained, resumed.mean), StopCheck(cluster)
+    train_step = TrainStep(run, weights, plan, devices, objective)
+    total, resumed = plan.num_train_steps, _resume(run, train_step, devices)
+    step, best, schedule = resumed.step, resumed.best, plan.schedule
+    mean, must_stop = RunningMean(train_step.trained, resumed.mean), StopCheck(cluster)
 
     def due(every: int) -> bool:
         return step == total or (every > 0 and step % every == 0)
@@ -72,17 +107,17 @@ def train(
     history = History(events, resumed.history)
     if evaluate and plan.scores_start and not step:
         best = better(None, [Candidate(0, False, weights)], evaluate, history)
-    window: Window = []
+    recent: _Steps = []
     stopping, ending = False, cluster.broadcast_json(_stalled(plan, step, history))
     note, clock = "compiling", time.perf_counter()
     with held_signals() as signalled, progress("Training", total, step) as advance:
         advance(0, note)
         for batches in prefetch(batches_of, range(step, step if ending else total)):
-            rate, step = plan.schedule.rate(step), step + 1
-            window.append((batches, trainer.step(batches, rate)))
+            rate, step = schedule.rate(step), step + 1
+            recent.append((batches, train_step(batches, rate)))
             if step == resumed.step + 1 and cluster.is_chief:
                 after_first_step()
-            averaging = plan.average_weights and step > plan.schedule.warmup_steps
+            averaging = plan.average_weights and step > schedule.warmup_steps
             if evaluate and averaging and step % mean_steps == 0:
                 mean.update()
             stopping = must_stop(signalled())
@@ -92,23 +127,23 @@ def train(
             saving = stopping or ending or due(plan.settings.save_checkpoints_steps)
 
             if not cluster.is_chief:
-                window, note = [], ""
+                recent, note = [], ""
             elif evaluating or saving or due(log_steps):
-                check_finite(window, step, devices)
-                scores, values = summarise(run, window, time.perf_counter() - clock)
+                check_finite(recent, step, devices)
+                scores, values = summarise(run, recent, time.perf_counter() - clock)
                 history.add("train", step, scores, values | {"learning_rate": rate})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
                 if evaluate and evaluating:
-                    candidates = [Candidate(step, False, now := trainer.weights())]
+                    candidates = [Candidate(step, False, now := train_step.weights())]
                     if mean.count > 1:
                         candidates.append(Candidate(step, True, {**now, **mean.on_host()}))
                     best = better(best, candidates, evaluate, history)
                 if saving or _stalled(plan, step, history):
                     average = WeightAverage(mean.count, mean.on_host())
-                    state = Checkpoint(step, trainer.state(), average, best, history.points)
+                    state = Checkpoint(step, train_step.state(), average, best, history.points)
                     save_checkpoint(run.folder / CHECKPOINT_FILE, state)
-                    saved()
-                window, clock = [], time.perf_counter()
+                    send_outputs()
+                recent, clock = [], time.perf_counter()
             advance(1, note)
             if stopping:
                 cluster.wait_for_chief()
@@ -124,28 +159,161 @@ def train(
         raise TfbertError("A signal, here or on another worker, stopped the run after a save.")
     if step < total:
         say(f"Stopped at step {step:,} of {total:,}, because {ending}.")
-    kept = best or Candidate(step, False, trainer.weights())
+    kept = best or Candidate(step, False, train_step.weights())
     return Outcome(kept, history.points) if cluster.is_chief else None
 
 
-def _stalled(plan: TrainingPlan, step: int, history: History) -> str:
+def _stalled(plan: Plan, step: int, history: History) -> str:
     """Why to stop here, if dev has stalled. A high rate hides gains, so the first half never is."""
     # Training often falls below a fitted head at first, so step 0 is no mark to beat.
     scored = [point for point in history.points if point.split != "train" and point.step]
     if not (scored and plan.patience and plan.eval_steps) or step % plan.eval_steps:
         return ""
     best = max(scored, key=lambda point: point.values["overall"]).step
-    has_stalled = step - best >= plan.patience * plan.eval_steps and 2 * step >= plan.schedule.steps
+    is_late = 2 * step >= plan.num_train_steps
+    has_stalled = is_late and step - best >= plan.patience * plan.eval_steps
     return f"dev has not improved since step {best:,}" if has_stalled else ""
 
 
-def _resume(run: Run, trainer: Trainer, devices: Devices) -> Checkpoint:
+def _resume(run: Run, train_step: TrainStep, devices: Devices) -> Checkpoint:
     """Where the run stands. Only the chief reads a checkpoint, so workers need share no disk."""
     path, checkpoint = run.folder / CHECKPOINT_FILE, Checkpoint(0, {}, WeightAverage(), None, [])
     if devices.cluster.is_chief and path.exists():
         checkpoint = read_checkpoint(path)
     if step := devices.cluster.broadcast_json(checkpoint.step):
-        trainer.restore(checkpoint.state or trainer.state())
+        train_step.restore(checkpoint.state or train_step.state())
         say(message := f"Resuming from step {step:,}.")
-        status.note("progress", message)
+        note_status("progress", message)
     return replace(checkpoint, step=step, state={})
+
+
+def better(
+    best: Candidate | None, candidates: Sequence[Candidate], evaluate: Evaluate, log: History
+) -> Candidate:
+    """Scores one step's candidates on dev, and returns the best so far."""
+    scored = []
+    for each in candidates:
+        result = evaluate(each.weights)
+        log.add("dev_averaged" if each.averaged else "dev", each.step, result.scores, result.totals)
+        scored.append((replace(each, sort_key=result.sort_key), result.summary))
+    new, summary = max(scored, key=lambda pair: pair[0].sort_key)
+    best = new if best is None or new.sort_key > best.sort_key else best
+    which = f"Step {new.step:,}{', averaged' if new.averaged else ''}"
+    say(f"{which}: {summary}{' (best)' if best is new else ''}")
+    return best
+
+
+class RunningMean:
+    """Of the trained weights. It stays on their device until it is scored or saved."""
+
+    def __init__(self, trained: Mapping[str, tf.Variable], earlier: WeightAverage) -> None:
+        self._trained, self.count = trained, earlier.count
+        self._means = {name: tf.Variable(earlier.weights[name]) for name in trained if self.count}
+        self._update = tf.function(self._included, [tf.TensorSpec([])], autograph=False)
+
+    def update(self) -> None:
+        if not self.count:  # a run that never averages needs no room for it
+            self._means = {k: tf.Variable(tf.zeros(v.shape)) for k, v in self._trained.items()}
+        self.count += 1
+        self._update(float(self.count))
+
+    def on_host(self) -> Weights:
+        return {name: mean.numpy() for name, mean in self._means.items()}
+
+    def _included(self, count: tf.Tensor) -> None:
+        for name, mean in self._means.items():
+            mean.assign_add((self._trained[name] - mean) / count)
+
+
+# --- The steps since the last point of the train curves
+
+
+def check_finite(recent: _Steps, last_step: int, devices: Devices) -> None:
+    for step, (_, result) in enumerate(recent, last_step - len(recent) + 1):
+        # In float16 an overflowing gradient is routine: the step is skipped, and the scale halved.
+        norm = 0.0 if devices.dtype == "float16" else float(result.gradient_norm)
+        if not math.isfinite(float(result.loss) + norm):
+            raise diverged(f"the loss or its gradient is NaN or infinite at step {step:,}")
+
+
+def summarise(run: Run, recent: _Steps, seconds: float) -> tuple[dict[str, Scores], Scores]:
+    """Scores on the recent training batches, with dropout on, and its other means."""
+    seen, examples = defaultdict(list), 0
+    for batches, result in recent:
+        for packed in (batch.packed for batch in batches):
+            examples += np.sum((packed.position_ids == 0) & (packed.example_ids >= 0))
+        # Among several workers, the chief has the outputs of the first shards only.
+        for batch, by_head in zip(batches, result.outputs, strict=False):
+            for head, (_, labels, loss_weights, _) in batch.targets.items():
+                arrays = labels, loss_weights, by_head[head].numpy()
+                seen[head].append([each[loss_weights > 0] for each in arrays])
+    scores, tasks = {}, {task.name: task for task in run.tasks}
+    for head, parts in seen.items():
+        labels, loss_weights, outputs = map(np.concatenate, zip(*parts, strict=True))
+        if head in tasks:
+            scores[head] = score_records(tasks[head], labels, outputs)
+        else:
+            scores[head] = masked_scores([loss_weights[:, None] * np.c_[outputs, loss_weights > 0]])
+    norms = [norm for _, result in recent if math.isfinite(norm := float(result.gradient_norm))]
+    terms = defaultdict(list)
+    for _, result in recent:
+        for tag, value in result.terms.items():
+            terms[tag].append(float(value))
+    return scores, {
+        **{tag: float(np.mean(values)) for tag, values in terms.items()},
+        "loss": float(np.mean([float(result.loss) for _, result in recent])),
+        # Where tasks are sampled, a few may miss one.
+        **({"overall": overall(run.tasks, scores)} if scores.keys() == tasks.keys() else {}),
+        "examples_per_second": float(examples / seconds),
+        **({"gradient_norm": float(np.mean(norms))} if norms else {}),
+    }
+
+
+# --- An unfinished run's state, in one file that is whole or absent
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    if not all(np.isfinite(each).all() for each in checkpoint.state.values()):
+        raise diverged(f"a weight is NaN or infinite at step {checkpoint.step:,}")
+    best, mean = checkpoint.best, checkpoint.mean
+    parts = {"state": checkpoint.state, "mean": mean.weights, "best": best.weights if best else {}}
+    arrays = {f"{part}/{k}": v for part, weights in parts.items() for k, v in weights.items()}
+    notes = {
+        "step": checkpoint.step,
+        "mean_count": mean.count,
+        "best": best and (best.step, best.averaged, best.sort_key),
+        "history": checkpoint.history,
+        "crc32": _crc32(arrays),
+    }
+    with whole_file(path) as partial:
+        partial.write_bytes(save(arrays, {"progress": json.dumps(notes)}))
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    parts: dict[str, Arrays] = defaultdict(dict)
+    damaged = TfbertError(f"{path} is damaged. Add --overwrite to start the run again.")
+    try:
+        with safe_open(path, "numpy") as file:
+            notes = json.loads(file.metadata()["progress"])
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118  (no dict)
+    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+        raise damaged from error
+    if notes.get("crc32") not in (None, _crc32(arrays)):
+        raise damaged
+    for key, array in arrays.items():
+        part, name = key.split("/", 1)
+        parts[part][name] = array
+    best = None
+    if notes["best"]:
+        step, averaged, score = notes["best"]
+        best = Candidate(step, averaged, parts["best"], tuple(score))
+    history = [Point(*point) for point in notes["history"]]
+    mean = WeightAverage(notes["mean_count"], parts["mean"])
+    return Checkpoint(notes["step"], parts["state"], mean, best, history)
+
+
+def _crc32(arrays: Weights) -> int:
+    value = 0
+    for name in sorted(arrays):
+        value = zlib.crc32(np.ascontiguousarray(arrays[name]).data, value)
+    return value

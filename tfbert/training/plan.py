@@ -1,67 +1,79 @@
-"""From settings to what the loop needs: the batches, the schedule and the loss."""
+"""A run's plan: its settings, with every open one decided, and what follows from them."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from tfbert.configs.model import ModelConfig
-from tfbert.configs.weights import EMBEDDINGS, HEADS, LINEAR_MLM, MLM, POOLER, block_scope
-from tfbert.console import counted
-from tfbert.errors import TfbertError, listing
-from tfbert.kinds import kind_of
-from tfbert.records.record_set import RecordSet
-from tfbert.settings.common import from_scratch
-from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
-from tfbert.tasks import Task
-from tfbert.training.compiling import repays_steps
-from tfbert.training.losses.objective import MultitaskObjective, Objective, Term
-from tfbert.training.losses.pretraining import PretrainingObjective
-from tfbert.training.losses.smart import Smart
-from tfbert.training.losses.tasks import TaskLoss
-from tfbert.training.optimizer import Schedule
-from tfbert.training.workload import workload
+import numpy as np
+import tensorflow as tf
 
-# Up to this many layers times width: the peak rate of pretraining.
-_PRETRAINING_RATES = ((2 * 128, 3e-4), (4 * 256, 1e-4), (8 * 512, 5e-5), (math.inf, 2e-5))
-_RATE_FROM_SCRATCH = 1e-4  # Google's, for base
+from tfbert.data.record_set import RecordSet
+from tfbert.kinds.linear import MOST_BASELINE_ROWS
+from tfbert.models.packing import rounded_rows
+from tfbert.runtime.config import BertConfig, HeadKind, Pooling
+from tfbert.runtime.errors import counted
+from tfbert.settings.training import (
+    FinetuneSettings,
+    PretrainSettings,
+    StudySettings,
+    TrainingSettings,
+)
+
 _BATCH_SIZE = 32
-# One pass over a small corpus is too few steps to learn anything.
-_ENOUGH_STEPS, _MOST_EPOCHS = 300, 30
-# Among many close dev scores the best is a lucky one, so there is about one an epoch.
-_MOST_EVALUATIONS, _MOST_STEPS_UNSCORED = 12, 1000
-# The authors' noise only starts an ascent. By itself it is far too small to have an effect.
-_SMART_NOISE = {"adversarial": 1e-5, "random": 0.1}
 
-S = TypeVar("S", bound=TrainingSettings)
+_SAMPLE_ROWS, _LEAST_FIT_ROWS = 512, 1024
+_OTHER_SECONDS, _BASELINE_TOKENS_A_SECOND = 22, 150_000
+# What fused ops save, for each value of a hidden state and for each weight that is updated.
+_SAVED_BY_VALUE, _SAVED_BY_VALUE_FORWARD, _SAVED_BY_WEIGHT = 6e-8, 2e-8, 8e-9
+_FLOP = 1 / 150e9
+_DEVIATIONS = 3  # of the row count, that a run's one shape has room for
+_SHAPES_SPARED = 2
 
 
 @dataclass(frozen=True)
-class TrainingPlan:
-    settings: TrainingSettings
-    schedule: Schedule
-    batch_sizes: dict[str, int]  # by task
-    task_chances: dict[str, float] | None  # of being a step's one task; None: every task, always
-    epochs: float
-    eval_steps: int
-    objective: Objective = field(default_factory=PretrainingObjective)
-    average_weights: bool = False
-    head_rate_multiplier: float = 1.0
-    trained: tuple[str, ...] = ("",)  # how the names of the weights that are not frozen start
-    patience: int = 0  # dev scores without a better one that end the run; 0 is any number
-    scores_start: bool = False  # whether the first weights may be the ones to keep
-    deadline: float = math.inf  # by `time.monotonic`, and so only for a single worker
-    xla: bool = True
+class Schedule:
+    """A linear fall from step 0, which the warm-up overrides at the start."""
 
-    def __str__(self) -> str:
-        if not self.schedule.steps:
-            return "No steps, so the encoder stays as it is"
-        sizes = [f"{size} {task}" for task, size in self.batch_sizes.items()]
-        batch = (" or " if self.task_chances else " + ").join(sizes)
-        return (
-            f"{counted(self.schedule.steps, 'step')} of {batch} examples "
-            f"({self.epochs:.3g} epochs), at a peak rate of {self.schedule.peak:g}"
-        )
+    peak: float
+    steps: int
+    warmup_steps: int
+
+    def rate(self, step: int) -> float:
+        if step < self.warmup_steps:
+            return self.peak * step / self.warmup_steps
+        return self.peak * (1 - step / self.steps)
+
+
+@dataclass(frozen=True)
+class Workload:
+    row_tokens: dict[str, float]  # the mean, by task
+    rows: dict[str, dict[str, int]]  # by split, and then by task
+
+    def tokens(self, split: str, most_rows: float = math.inf) -> float:
+        return sum(min(n, most_rows) * self.row_tokens[t] for t, n in self.rows[split].items())
+
+    def step_tokens(self, step_rows: Mapping[str, float]) -> float:
+        return sum(count * self.row_tokens[task] for task, count in step_rows.items())
+
+    @property
+    def least_tokens(self) -> float:
+        """What even a frozen encoder must read."""
+        return self.tokens("train", _LEAST_FIT_ROWS) + self.tokens("dev") + self.tokens("test")
+
+    @property
+    def other_seconds(self) -> float:
+        """Starting up, the baselines and the report."""
+        return _OTHER_SECONDS + self.tokens("train", MOST_BASELINE_ROWS) / _BASELINE_TOKENS_A_SECOND
+
+
+def workload(records: RecordSet) -> Workload:
+    means = {}
+    for task, train in records.splits["train"].items():
+        sample = np.unique(np.linspace(0, len(train) - 1, _SAMPLE_ROWS).astype(int))
+        means[task] = float(train.read(sample).input_mask.sum(axis=1).mean())
+    rows = {s: {t: len(part) for t, part in tasks.items()} for s, tasks in records.splits.items()}
+    return Workload(means, rows)
 
 
 @dataclass(frozen=True)
@@ -83,120 +95,133 @@ class Pace:
         return {task: size * chances[task] for task, size in self.batch_sizes.items()}
 
 
-def pace_of(settings: TrainingSettings, records: RecordSet) -> Pace:
-    sizes = {
-        t.name: settings.train_batch_size or t.batch_size or _BATCH_SIZE for t in records.tasks
-    }
-    skips = isinstance(settings, FinetuneSettings) and bool(settings.skip_copies)
-    rows = {task.name: len(records.train_rows(task, skips)) for task in records.tasks}
-    if not isinstance(settings, FinetuneSettings) or settings.task_sampling == "all":
-        return Pace(rows, sizes, None)
-    power, largest = 1 / settings.sampling_temperature, max(rows.values())
-    odds = {task: (count / largest) ** power for task, count in rows.items()}
-    return Pace(rows, sizes, {task: odd / sum(odds.values()) for task, odd in odds.items()})
+def pace_of(settings: TrainingSettings, records: RecordSet, skip_copies: bool) -> Pace:
+    given = settings.train_batch_size
+    sizes = {task.name: given or task.batch_size or _BATCH_SIZE for task in records.tasks}
+    rows = {task.name: len(records.train_rows(task, skip_copies)) for task in records.tasks}
+    chances = settings.task_chances(rows) if isinstance(settings, StudySettings) else None
+    return Pace(rows, sizes, chances)
 
 
-def finetuning_plan(
-    settings: FinetuneSettings, model: ModelConfig, records: RecordSet
-) -> TrainingPlan:
-    """`settings` have been through a recipe."""
-    if settings.correct_priors and not any(
-        kind_of(task).prior_shift and len(records.splits["dev"][task.name])
-        for task in records.tasks
-    ):
-        raise TfbertError("--correct_priors needs a task with classes and a dev split. Drop it.")
-    plan = _plan(settings, records)
-    tokens = workload(records).step_tokens(pace_of(settings, records).step_rows)
-    repays = repays_steps(model.encoder, plan.schedule.steps, tokens)
-    return replace(
-        plan,
-        xla=repays if settings.xla is None else settings.xla,
-        head_rate_multiplier=(settings.head_learning_rate or plan.schedule.peak)
-        / plan.schedule.peak,
-        objective=MultitaskObjective(_terms(settings, records), _task_weights(settings, records)),
-        average_weights=bool(settings.average_weights),
-        trained=_trained(settings.frozen_layers, model.encoder.num_hidden_layers),
-        patience=settings.patience or 0,
-        scores_start=bool(settings.head_fit_rows and plan.eval_steps),
-    )
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A field with the name of a flag has that flag's value. `settings` has the other flags."""
 
+    settings: TrainingSettings
+    encoder: BertConfig
+    work: Workload
+    pace: Pace
+    learning_rate: float
+    num_train_steps: int
+    eval_steps: int
+    head_learning_rate: float | None = None  # None is the encoder's
+    dropout: float | None = None  # None is the model's
+    patience: int = 0
+    average_weights: bool = False
+    trained: tuple[str, ...] = ("",)  # how the names of the weights that are not frozen start
+    deadline: float = math.inf  # by `time.monotonic`, and so only for a single worker
 
-def pretraining_plan(
-    settings: PretrainSettings, model: ModelConfig, records: RecordSet
-) -> TrainingPlan:
-    size = model.encoder.num_hidden_layers * model.encoder.hidden_size
-    rate = next(rate for most, rate in _PRETRAINING_RATES if size <= most)
-    if from_scratch(settings):
-        rate = max(rate, _RATE_FROM_SCRATCH)
-    # The records hold `dupe_factor` passes already.
-    epochs = max(1, min(_MOST_EPOCHS, _ENOUGH_STEPS / pace_of(settings, records).epoch_steps))
-    plan = _plan(with_length(settings, rate, epochs), records)
-    head = MLM if model.mlm == "tied" else LINEAR_MLM
-    return replace(plan, trained=(EMBEDDINGS, head)) if settings.task_adaptation else plan
+    @property
+    def schedule(self) -> Schedule:
+        warmup_steps = self.settings.num_warmup_steps
+        if warmup_steps is None:
+            warmup_steps = int(self.num_train_steps * self.settings.warmup_proportion)
+        return Schedule(self.learning_rate, self.num_train_steps, warmup_steps)
 
+    @property
+    def compiles(self) -> bool:
+        return self.settings.xla is not False
 
-def with_length(settings: S, rate: float, epochs: float) -> S:
-    """The settings with this rate and these epochs, where they give none."""
-    own = settings.num_train_epochs or (epochs if settings.num_train_steps is None else None)
-    return replace(settings, learning_rate=settings.learning_rate or rate, num_train_epochs=own)
+    @property
+    def scores_start(self) -> bool:
+        """Whether the first weights may be the ones to keep."""
+        return False
 
+    def flags(self) -> dict[str, Any]:
+        """The settings as they take effect, so they repeat the run even if a default changes."""
+        flags = vars(self.settings)
+        flags = flags | {name: value for name, value in vars(self).items() if name in flags}
+        if len(sizes := set(self.pace.batch_sizes.values())) == 1:
+            flags["train_batch_size"] = sizes.pop()
+        return flags
 
-def total_steps(settings: TrainingSettings, pace: Pace) -> int:
-    if settings.num_train_steps is not None:
-        return settings.num_train_steps
-    return max(1, int(pace.epoch_steps * (settings.num_train_epochs or 1) + 1e-9))
-
-
-def _plan(settings: TrainingSettings, records: RecordSet) -> TrainingPlan:
-    pace = pace_of(settings, records)
-    steps, eval_steps = total_steps(settings, pace), settings.eval_steps
-    if eval_steps is None:
-        # Train on at least twice the dev set's size between scores, so that scoring stays cheap.
-        dev_steps = sum(map(len, records.splits["dev"].values())) / sum(pace.step_rows.values())
-        wanted = min(pace.epoch_steps, _MOST_STEPS_UNSCORED)
-        eval_steps = math.ceil(max(wanted, steps / _MOST_EVALUATIONS, 2 * dev_steps))
-
-    warmup_steps = settings.num_warmup_steps
-    if warmup_steps is None:
-        warmup_steps = int(steps * settings.warmup_proportion)
-    schedule = Schedule(settings.learning_rate or 0, steps, warmup_steps)
-    epochs = steps / pace.epoch_steps
-    sizes, chances, xla = pace.batch_sizes, pace.task_chances, settings.xla is not False
-    return TrainingPlan(settings, schedule, sizes, chances, epochs, eval_steps, xla=xla)
-
-
-def _trained(frozen_layers: int | None, layers: int) -> tuple[str, ...]:
-    if (frozen_layers or 0) > layers:
-        raise TfbertError(f"--frozen_layers is {frozen_layers}, but the model has {layers}.")
-    if not frozen_layers:
-        return ("",)
-    return HEADS, POOLER, *(f"{block_scope(index)}/" for index in range(frozen_layers, layers))
-
-
-def _task_weights(settings: FinetuneSettings, records: RecordSet) -> Mapping[str, float | None]:
-    if settings.loss_weighting == "uncertainty":
-        return {task.name: None for task in records.tasks}
-    fixed = settings.loss_weighting == "fixed"
-    weights = {task.name: task.weight if fixed else 1.0 for task in records.tasks}
-    if unknown := [task for task in settings.task_weights or {} if task not in weights]:
-        raise TfbertError(
-            f"--task_weights names {unknown[0]!r}, but the tasks are {listing(weights, 50)}."
+    def __str__(self) -> str:
+        if not self.num_train_steps:
+            return "No steps, so the encoder stays as it is"
+        sizes = [f"{size} {task}" for task, size in self.pace.batch_sizes.items()]
+        batch = (" or " if self.pace.task_chances else " + ").join(sizes)
+        epochs = self.num_train_steps / self.pace.epoch_steps
+        return (
+            f"{counted(self.num_train_steps, 'step')} of {batch} examples "
+            f"({epochs:.3g} epochs), at a peak rate of {self.learning_rate:g}"
         )
-    return weights | (settings.task_weights or {})
 
 
-def _terms(settings: FinetuneSettings, records: RecordSet) -> tuple[Term, ...]:
-    def loss(task: Task) -> str:
-        kind, is_soft = kind_of(task), records.splits["train"][task.name].soft_labels is not None
-        return kind.SOFT_LABELS.loss if kind.SOFT_LABELS and is_soft else kind.LOSS
-
-    terms: list[Term] = [TaskLoss({task.name: loss(task) for task in records.tasks})]
-    if settings.smart != "none":
-        step = settings.smart_step if settings.smart == "adversarial" else None
-        divergences = {task.name: kind_of(task).divergence(task) for task in records.tasks}
-        terms.append(Smart(settings.smart_weight, smart_noise(settings), step, divergences))
-    return tuple(terms)
+@dataclass(frozen=True, kw_only=True)
+class PretrainingPlan(Plan):
+    settings: PretrainSettings
 
 
-def smart_noise(settings: FinetuneSettings) -> float:
-    return settings.smart_noise or _SMART_NOISE[settings.smart]
+@dataclass(frozen=True, kw_only=True)
+class FinetuningPlan(Plan):
+    settings: FinetuneSettings
+    recipe: str
+    pooling: Pooling = "pooler"
+    head: HeadKind = "linear"
+    head_fit_rows: int = 0
+    reset_pooler: bool = False
+    token_dropout: float = 0.0
+    frozen_layers: int | None = None
+    skip_copies: bool = False
+    calibrate: bool | None = None  # None, here and below, is decided for each task at the end
+    correct_priors: bool | None = None
+    null_score_diff_threshold: float | None = None
+    smart_noise: float | None = None
+    teacher_temperature: float = 1.0
+
+    @property
+    def compiles(self) -> bool:
+        tokens, given = self.work.step_tokens(self.pace.step_rows), self.settings.xla
+        return repays_steps(self.encoder, self.num_train_steps, tokens) if given is None else given
+
+    @property
+    def scores_start(self) -> bool:
+        return bool(self.head_fit_rows and self.eval_steps)
+
+
+# --- Whether XLA repays the seconds that it takes to compile, and for how many shapes. The seconds
+# are those of one layer on one CPU core, and only their ratios matter. Nothing here reads a clock,
+# so a run that resumes decides as it did before.
+
+
+_COMPILING_STEP, _COMPILING_FORWARD = 3.5, 0.6  # for one shape
+
+
+def repays_steps(config: BertConfig, steps: int, step_tokens: float) -> bool:
+    width = config.hidden_size
+    saved = step_tokens * width * _SAVED_BY_VALUE + 12 * width**2 * _SAVED_BY_WEIGHT
+    return _has_gpu() or steps * saved > _COMPILING_STEP
+
+
+def repays_reading(config: BertConfig, tokens: float) -> bool:
+    return _has_gpu() or tokens * config.hidden_size * _SAVED_BY_VALUE_FORWARD > _COMPILING_FORWARD
+
+
+def row_rounding(
+    config: BertConfig, steps: int, length: int, sample: Sequence[int]
+) -> Callable[[int], int]:
+    """Gives nearly all steps one shape, if the empty rows cost less than other shapes would.
+
+    `sample` has the rows that some steps need.
+    """
+    common = int(np.ceil(np.mean(sample) + _DEVIATIONS * np.std(sample)))
+    empty = common - np.mean(list(map(rounded_rows, sample)))
+    wasted = steps * empty * length * 72 * config.hidden_size**2 * _FLOP
+    if not _has_gpu() and wasted > _SHAPES_SPARED * _COMPILING_STEP:
+        return rounded_rows
+    return lambda rows: common if rows <= common else rounded_rows(rows)
+
+
+def _has_gpu() -> bool:
+    """There each op of its own waits for its launch, so XLA is always taken."""
+    return bool(tf.config.get_visible_devices("GPU"))

@@ -1,31 +1,35 @@
-"""The defaults of fine-tuning: Google's, or those that fit the model and the data.
+"""From settings to a plan. What the flags leave open is Google's, or fits the model and the data.
 
 docs/recipe.md has the rules in words, and the data sets that they were settled on.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 
-from tfbert.configs.model import BertConfig
-from tfbert.console import say
+from tfbert.data.record_set import RecordSet
+from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.pretrained.hub_files import UnreachableError
-from tfbert.records.record_set import RecordSet
-from tfbert.runs.start import Start
-from tfbert.settings.training import F, recipe_of
-from tfbert.tasks import Task
-from tfbert.training.plan import pace_of, total_steps, with_length
+from tfbert.models.load import Model
+from tfbert.pretrained.hub import UnreachableError
+from tfbert.pretrained.weights import EMBEDDINGS, HEADS, LINEAR_MLM, MLM, POOLER, block_scope
+from tfbert.runtime.config import BertConfig, Task
+from tfbert.runtime.errors import TfbertError
+from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
+from tfbert.training.plan import FinetuningPlan, Pace, Plan, PretrainingPlan, pace_of, workload
+from tfbert.training.studies import study_defaults
 
-_GOOGLE_RATE, _GOOGLE_EPOCHS = 5e-5, 3
-_PLAIN = {
-    **{"pooling": "pooler", "head": "linear", "head_fit_rows": 0, "patience": 0},
-    **{"reset_pooler": False, "token_dropout": 0.0},
-    **dict.fromkeys(("calibrate", "correct_priors", "skip_copies", "average_weights"), False),
-}
+Chosen = dict[str, Any]  # the open settings that have a value so far, by flag
+_LENGTHS = {"num_train_epochs", "num_train_steps"}
+
+# Google's script scores only its last weights, and leaves their outputs as they are.
+_GOOGLE: Chosen = {"learning_rate": 5e-5, "num_train_epochs": 3, "eval_steps": 0}
+_GOOGLE |= {"calibrate": False, "correct_priors": False}
+
 # Up to this many layers times width: the peak rates of the encoder and of the heads, and the
 # steps that a small table gets. Without bias correction, Adam's first few hundred steps are several
 # times their rate, which a strong encoder does not bear.
@@ -42,126 +46,169 @@ _FIT_ROWS, _FIT_ROWS_A_CLASS, _MOST_FIT_ROWS = 4096, 128, 16_384
 _PATIENCE, _EVALUATIONS = 3, 6
 _MOST_EPOCHS = 15
 
+# Up to this many layers times width: the peak rate of pretraining.
+_PRETRAINING_RATES = ((2 * 128, 3e-4), (4 * 256, 1e-4), (8 * 512, 5e-5), (math.inf, 2e-5))
+_RATE_FROM_SCRATCH = 1e-4  # Google's, for base
+# One pass over a small corpus is too few steps to learn anything.
+_ENOUGH_PRETRAINING_STEPS, _MOST_PRETRAINING_EPOCHS = 300, 30
 
-def with_recipe(
-    settings: F,
-    start: Start,
-    records: RecordSet,
-    unfinished: Mapping[str, Any] | None = None,
-) -> F:
-    """Fills in what the user left open. `unfinished` are the settings of a run to resume."""
-    if unfinished and not unfinished.get("recipe") and not settings.recipe:
-        return _as_in_release_1(settings, unfinished)
-    settings = filled(as_begun(settings, unfinished), recipe=recipe_of(settings))
-    if start.run and start.run.tasks:
-        settings = filled(settings, pooling=start.run.model.pooling, head=start.run.model.head_kind)
-    elif not settings.pooling and records.pools and (own := _own_pooling(start)):
-        say(
-            f"{start.name} was trained for {own} pooling, and should do better with "
-            f"--pooling {own}. The default is the pooler, which every export can hold."
-        )
-    if settings.recipe == "google":
-        # Google's script scores only its last weights.
-        plain = filled(settings, **_PLAIN, eval_steps=0)
-        if any(task.version_2_with_negative for task in records.tasks):
-            plain = filled(plain, null_score_diff_threshold=0.0)
-        return with_length(plain, _GOOGLE_RATE, _GOOGLE_EPOCHS)
-    return _fitted(settings, start, records)
+# Among many close dev scores the best is a lucky one, so there is about one an epoch.
+_MOST_EVALUATIONS, _MOST_STEPS_UNSCORED = 12, 1000
 
 
-def _own_pooling(start: Start) -> str | None:
-    try:
-        sentences = start.sentence_model()
-    except UnreachableError:  # it is only for a hint
-        return None
-    return sentences.pooling if sentences else None
+def finetuning_plan(
+    settings: FinetuneSettings, start: Model, records: RecordSet, *presets: Chosen
+) -> FinetuningPlan:
+    """A flag comes first, then each preset, such as auto's choices, and then the recipe."""
+    chosen, earlier = _stated(settings, FinetuningPlan), start.run
+    for preset in (*presets, {"recipe": settings.recipe_name}, study_defaults(settings)):
+        chosen = _with_defaults(chosen, **preset)
+    if earlier.tasks:
+        chosen = _with_defaults(chosen, pooling=earlier.model.pooling, head=earlier.model.head_kind)
+    elif "pooling" not in chosen and records.pools:
+        _hint_at_pooling(start)
+    chosen = _with_defaults(chosen, skip_copies=chosen["recipe"] == "fitted")
+    pace = pace_of(settings, records, chosen["skip_copies"])
+    if chosen["recipe"] == "fitted":
+        chosen = _fitted(chosen, start, records, pace)
+    else:
+        threshold = 0.0 if any(task.version_2_with_negative for task in records.tasks) else None
+        chosen = _with_defaults(chosen, **_GOOGLE, null_score_diff_threshold=threshold)
+    has_dev = (task for task in records.tasks if len(records.splits["dev"][task.name]))
+    if chosen.get("correct_priors") and not any(kind_of(task).is_calibrated for task in has_dev):
+        raise TfbertError("--correct_priors needs a task with classes and a dev split. Drop it.")
+    trained = _trained(chosen.get("frozen_layers"), start.config.num_hidden_layers)
+    return FinetuningPlan(**_fields(settings, chosen, start, records, pace), trained=trained)
 
 
-def _fitted(settings: F, start: Start, records: RecordSet) -> F:
-    has_length = settings.num_train_epochs is not None or settings.num_train_steps is not None
-    counts = {task: _class_counts(task, records) for task in records.tasks}
-    classes, config = max(map(len, counts.values())), start.bert.config
-    has_many = has_many_classes(records)
-    earlier = {task.name for task in start.run.tasks} if start.run else set()
-    train = records.splits["train"]
-    heads = [kind_of(task).head(task, train[task.name].labels) for task in records.tasks]
+def pretraining_plan(
+    settings: PretrainSettings, start: Model, records: RecordSet
+) -> PretrainingPlan:
+    size = start.config.num_hidden_layers * start.config.hidden_size
+    rate = next(rate for most, rate in _PRETRAINING_RATES if size <= most)
+    pace = pace_of(settings, records, skip_copies=False)
+    # The records hold `dupe_factor` passes already.
+    epochs = min(_MOST_PRETRAINING_EPOCHS, _ENOUGH_PRETRAINING_STEPS / pace.epoch_steps)
+    rate = max(rate, _RATE_FROM_SCRATCH) if settings.from_scratch else rate
+    chosen = _stated(settings, Plan)
+    chosen = _with_defaults(chosen, learning_rate=rate, num_train_epochs=max(1, epochs))
+    if "eval_steps" not in chosen:
+        # Train on at least twice the dev set's size between scores, so that scoring stays cheap.
+        least = max(total_steps(chosen, pace) / _MOST_EVALUATIONS, 2 * _dev_steps(records, pace))
+        chosen["eval_steps"] = math.ceil(max(min(pace.epoch_steps, _MOST_STEPS_UNSCORED), least))
+    if settings.task_adaptation:
+        chosen["trained"] = EMBEDDINGS, LINEAR_MLM if settings.mlm_head == "linear" else MLM
+    return PretrainingPlan(**_fields(settings, chosen, start, records, pace))
+
+
+def _fitted(chosen: Chosen, start: Model, records: RecordSet, pace: Pace) -> Chosen:
+    kinds, train = {task: kind_of(task) for task in records.tasks}, records.splits["train"]
+    classes = max(len(_class_counts(task, records)) for task in kinds)
+    has_many, earlier = has_many_classes(records), {task.name for task in start.run.tasks}
+    heads = [kind.head(task, train[task.name].labels) for task, kind in kinds.items()]
     is_wide = min((h.outputs for h in heads if not h.per_token), default=0) > _MANY_CLASSES
-    can_fit = any(kind_of(task).fit_head for task in records.tasks)
-    settings = filled(settings, pooling="pooler", head="linear", skip_copies=True)
-    settings = filled(
-        settings,
-        head_fit_rows=fit_rows(classes) if settings.head == "linear" and can_fit else 0,
-        patience=0 if has_length else _PATIENCE,
+    reads_pooler = chosen.get("pooling", "pooler") == "pooler" and start.config.pooler == "tanh"
+    can_fit = chosen.get("head", "linear") == "linear" and any(k.can_probe for k in kinds.values())
+
+    _, rate, head_rate, enough_steps = rates_by_size(start.config)
+    rate *= _FASTER_FOR_MANY if has_many else 1
+    if earlier >= {task.name for task in kinds}:
+        rate, head_rate = rate * _SLOWER_WHEN_TRAINED, head_rate * _SLOWER_WHEN_TRAINED
+    # The more a label says, the longer it takes to learn, and the later it is overfitted.
+    epochs = max(_LEAST_EPOCHS, 1 + _EPOCHS_A_BIT * math.log2(min(classes, _MANY_CLASSES)))
+    epochs = _EPOCHS_FOR_MANY if has_many else max(epochs, *(k.epochs for k in kinds.values()))
+    epochs = _LEAST_EPOCHS if sum(pace.rows.values()) >= _MANY_ROWS else epochs
+    fit_rows = min(max(_FIT_ROWS, _FIT_ROWS_A_CLASS * classes), _MOST_FIT_ROWS)
+    enough = enough_steps * max(kind.steps_factor for kind in kinds.values())
+
+    chosen = _with_defaults(
+        chosen,
+        learning_rate=float(f"{rate:.2g}"),
+        head_learning_rate=float(f"{head_rate:.2g}"),
+        num_train_epochs=max(epochs, min(_MOST_EPOCHS, enough / pace.epoch_steps)),
+        head_fit_rows=fit_rows if can_fit else 0,
+        patience=0 if chosen.keys() & _LENGTHS else _PATIENCE,
         average_weights=True,
         dropout=0.0,
         # NSP has taught the pooler to keep little, and many classes need much.
-        reset_pooler=is_wide
-        and not earlier
-        and settings.pooling == "pooler"
-        and config.pooler == "tanh",
+        reset_pooler=is_wide and reads_pooler and not earlier,
         # Many classes each hang on a few words. With few classes, it only slowed the learning.
         token_dropout=_TOKEN_DROPOUT if has_many else 0.0,
     )
-    _, rate, head_rate, enough_steps = _by_size(config)
-    pace = pace_of(settings, records)
-    rate *= _FASTER_FOR_MANY if has_many else 1
-    if earlier >= {task.name for task in records.tasks}:
-        rate, head_rate = rate * _SLOWER_WHEN_TRAINED, head_rate * _SLOWER_WHEN_TRAINED
-    rate, head_rate = (float(f"{each:.2g}") for each in (rate, head_rate))
-    # The more a label says, the longer it takes to learn, and the later it is overfitted.
-    epochs = max(_LEAST_EPOCHS, 1 + _EPOCHS_A_BIT * math.log2(min(classes, _MANY_CLASSES)))
-    epochs = _EPOCHS_FOR_MANY if has_many else max(epochs, *_own(records, "epochs"))
-    epochs = _LEAST_EPOCHS if sum(pace.rows.values()) >= _MANY_ROWS else epochs
-    epochs = max(
-        epochs, min(_MOST_EPOCHS, enough_steps * max(_own(records, "steps")) / pace.epoch_steps)
-    )
-    settings = with_length(settings, rate, epochs)
-    dev_steps = sum(map(len, records.splits["dev"].values())) / sum(pace.step_rows.values())
-    steps = total_steps(settings, pace)
-    scores = max(1, min(_EVALUATIONS, int(steps / max(4 * dev_steps, 1))))
-    return filled(settings, head_learning_rate=head_rate, eval_steps=math.ceil(steps / scores))
+    steps = total_steps(chosen, pace)
+    scores = max(1, min(_EVALUATIONS, int(steps / max(4 * _dev_steps(records, pace), 1))))
+    return _with_defaults(chosen, eval_steps=math.ceil(steps / scores))
+
+
+def _stated(settings: TrainingSettings, plan: type[Plan]) -> Chosen:
+    names = {each.name for each in fields(plan)} | _LENGTHS
+    return {k: v for k, v in vars(settings).items() if k in names and v is not None}
+
+
+def _with_defaults(chosen: Chosen, **defaults: Any) -> Chosen:
+    """Epochs and steps say one thing, so either keeps the other's default out."""
+    taken = _LENGTHS if chosen.keys() & _LENGTHS else ()
+    return {k: v for k, v in defaults.items() if v is not None and k not in taken} | chosen
+
+
+def _fields(
+    settings: TrainingSettings, chosen: Chosen, start: Model, records: RecordSet, pace: Pace
+) -> Chosen:
+    """Those of a plan, once the records are known to fit the model."""
+    length, positions = records.layout.max_seq_length, start.config.max_position_embeddings
+    if settings.max_seq_length not in (None, length):
+        raise TfbertError(
+            f"--max_seq_length is {settings.max_seq_length}, but {records.path} has length "
+            f"{length}. Drop the flag, or give it to make_records."
+        )
+    if length > positions:
+        raise TfbertError(
+            f"{records.path} has length {length}, but the model has only {positions} positions. "
+            f"Run make_records again with --max_seq_length {positions} or less."
+        )
+    encoder = start.config
+    if (rate := chosen.get("dropout")) is not None:
+        encoder = replace(encoder, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
+    rest = {"settings": settings, "encoder": encoder, "work": workload(records), "pace": pace}
+    flags = {name: value for name, value in chosen.items() if name not in _LENGTHS}
+    return flags | rest | {"num_train_steps": total_steps(chosen, pace)}
+
+
+def total_steps(chosen: Mapping[str, Any], pace: Pace) -> int:
+    if (steps := chosen.get("num_train_steps")) is not None:
+        return steps
+    return max(1, int(pace.epoch_steps * chosen["num_train_epochs"] + 1e-9))
+
+
+def _dev_steps(records: RecordSet, pace: Pace) -> float:
+    return sum(map(len, records.splits["dev"].values())) / sum(pace.step_rows.values())
+
+
+def _hint_at_pooling(start: Model) -> None:
+    with suppress(UnreachableError):
+        if (sentences := start.sentence_model()) and (pooling := sentences.pooling):
+            say(
+                f"{start.name} was trained for {pooling} pooling, and should do better with "
+                f"--pooling {pooling}. The default is the pooler, which every export can hold."
+            )
+
+
+def _trained(frozen_layers: int | None, layers: int) -> tuple[str, ...]:
+    if (frozen_layers or 0) > layers:
+        raise TfbertError(f"--frozen_layers is {frozen_layers}, but the model has {layers}.")
+    if not frozen_layers:
+        return ("",)
+    return HEADS, POOLER, *(f"{block_scope(index)}/" for index in range(frozen_layers, layers))
 
 
 def has_many_classes(records: RecordSet) -> bool:
     return all(len(_class_counts(task, records)) > _MANY_CLASSES for task in records.tasks)
 
 
-def _by_size(config: BertConfig) -> tuple[float, float, float, int]:
+def rates_by_size(config: BertConfig) -> tuple[float, float, float, int]:
     return next(row for row in _BY_SIZE if config.num_hidden_layers * config.hidden_size <= row[0])
-
-
-def rates_for(config: BertConfig) -> tuple[float, float]:
-    """The peak rates of the encoder and of the heads."""
-    return _by_size(config)[1:3]
-
-
-def _own(records: RecordSet, name: str) -> list[float]:
-    return [kind_of(task).RECIPE.get(name, 1) for task in records.tasks]
-
-
-def fit_rows(classes: int) -> int:
-    return min(max(_FIT_ROWS, _FIT_ROWS_A_CLASS * classes), _MOST_FIT_ROWS)
 
 
 def _class_counts(task: Task, records: RecordSet) -> np.ndarray:
     counts = np.bincount(kind_of(task).class_ids(records.splits["train"][task.name].labels))
     return counts[counts > 0]
-
-
-def as_begun(settings: F, unfinished: Mapping[str, Any] | None) -> F:
-    """A run of release 2 has values where the recipe now leaves these open, and keeps them."""
-    return filled(
-        settings, **{k: (unfinished or {}).get(k) for k in ("calibrate", "correct_priors")}
-    )
-
-
-def _as_in_release_1(settings: F, stored: Mapping[str, Any]) -> F:
-    """Such a run has no recipe, and ends as it would have ended."""
-    names = ["learning_rate", "eval_steps"]
-    names += [] if settings.num_train_epochs else ["num_train_steps"]
-    own = {name: stored.get(name) for name in names}
-    return filled(settings, **_PLAIN | {"average_weights": True}, **own)
-
-
-def filled(settings: F, **defaults: Any) -> F:
-    return replace(settings, **{k: v for k, v in defaults.items() if getattr(settings, k) is None})

@@ -1,129 +1,229 @@
-"""One training step, on any number of replicas.
+"""From a plan to a saved run. Fine-tuning, distillation and pretraining all take this one way."""
 
-Keras's `fit` cannot run XLA under MirroredStrategy, and it clips before the replicas' gradients
-are summed. Here XLA compiles the gradients and the update, and the all-reduce stands between them.
-"""
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from tfbert.data.record_set import RecordSet
+from tfbert.data.seen import save_seen
+from tfbert.io.console import say
+from tfbert.io.files import new_folder, slug, write_json
+from tfbert.kinds import kind_of
+from tfbert.models.inference import SpreadPredictor, inference_model
+from tfbert.models.load import Model
+from tfbert.models.results import Kept, Results, save_results
+from tfbert.models.run import (
+    CHECKPOINT_FILE,
+    METRICS_FILE,
+    RUNS_FOLDER,
+    SEEN_FILE,
+    Conventions,
+    Run,
+    described,
+    differences,
+    in_its_place,
+    is_saved,
+    locked_run,
+    save_weights,
+)
+from tfbert.pretrained.weights import WORDS, Weights, fingerprint
+from tfbert.runtime.config import ModelConfig
+from tfbert.runtime.errors import TfbertError, listing, redacted
+from tfbert.settings.data import DATA_FLAGS
+from tfbert.training.batches import AnyBatch, FinetuningBatches, PretrainingBatches
+from tfbert.training.calibration import Closing, calibrated, checked_rows
+from tfbert.training.distribute import Cluster, Devices, choose_devices
+from tfbert.training.evaluation import PretrainingEvaluator, TaskEvaluator
+from tfbert.training.first_weights import finetuning_model, pretraining_model, pruned, unpruned
+from tfbert.training.linear_probe import LinearProbe, started_heads
+from tfbert.training.loop import Outcome, train_loop
+from tfbert.training.losses import MultitaskObjective, Objective, PretrainingObjective, TaskLoss
+from tfbert.training.plan import FinetuningPlan, Plan, PretrainingPlan, repays_reading, workload
+from tfbert.training.studies import with_study_losses
 
-import keras
-import numpy as np
-import tensorflow as tf
 
-from tfbert.configs.weights import Weights
-from tfbert.model.multitask import MultitaskModel
-from tfbert.model.pretraining import PretrainingModel
-from tfbert.model.products import PLAIN, multiplying_by
-from tfbert.model.randomness import Tensor
-from tfbert.model.variables import from_weights, named_variables
-from tfbert.runs.folder import Run
-from tfbert.training.batches.batch import AnyBatch, batch_spec
-from tfbert.training.bfloat16 import rounded_product
-from tfbert.training.distribution.devices import Devices
-from tfbert.training.losses.objective import Loss
-from tfbert.training.optimizer import Adam, rate_multiplier
-from tfbert.training.plan import TrainingPlan
+@dataclass
+class Trainer(ABC):
+    """A subclass has the model, the objective, the batches and the scoring."""
 
+    plan: Plan
+    start: Model
+    records: RecordSet
+    cluster: Cluster
+    conventions: Conventions = field(default_factory=Conventions)
+    decided: Mapping[str, Any] = field(default_factory=dict)  # by the job, in place of some flags
 
-class StepResult(NamedTuple):
-    """Tensors, so that the next step need not wait for this one's values."""
+    def __post_init__(self) -> None:
+        self.model, self.weights = self._model()
+        self.objective = self._objective()
 
-    loss: Tensor
-    terms: dict[str, Tensor]  # parts of the loss, by their curves' tags
-    gradient_norm: Tensor
-    outputs: tuple[dict[str, Tensor], ...]  # by shard, on this worker; then by task
-
-
-class Trainer:
-    """Trains a Keras model. It holds the optimizer's state, and the objective's own weights."""
-
-    def __init__(self, run: Run, weights: Weights, plan: TrainingPlan, devices: Devices) -> None:
-        settings, self._objective = plan.settings, plan.objective
-        self._strategy = devices.strategy
-        self._cluster = devices.cluster
-        self._shards = devices.shards
-        self._any_length = not plan.xla
-        depth, decay = run.model.encoder.num_hidden_layers, settings.layer_decay
-        only_products = devices.dtype == "bfloat16" and not devices.has_gpu
-        self._product = rounded_product if only_products else PLAIN
-        with self._strategy.scope():
-            self.model = _model(run, weights, "float32" if only_products else devices.dtype)
-            variables = named_variables(self.model)
-            self._own = {k: tf.Variable(v) for k, v in plan.objective.initial_weights().items()}
-            self._weights = {name: each.value for name, each in variables.items()} | self._own
-            self.trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
-            multipliers = {
-                name: rate_multiplier(name, depth, decay, plan.head_rate_multiplier)
-                for name in self.trained
-            }
-            self._optimizer = Adam(
-                self.trained, settings.weight_decay, multipliers, devices.dtype == "float16"
+    @contextmanager
+    def locked(self) -> Iterator[Run]:
+        """The run, whose folder is the chief's alone until the block ends."""
+        settings, cluster, records = self.plan.settings, self.cluster, self.records
+        folder = settings.output_dir or (cluster.is_chief and new_folder(RUNS_FOLDER, self._name()))
+        run = Run(
+            folder=Path(cluster.broadcast_json(str(folder))),
+            model=self.model,
+            tasks=records.tasks if self.model.heads else (),
+            vocabulary=records.vocabulary,
+            layout=records.layout,
+            settings=self._stored_settings(),
+            fingerprints=self._fingerprints(),
+            model_commit=self.start.run.model_commit if self.start.run.source else None,
+            conventions=self.conventions,
+        )
+        if found := differences(cluster.broadcast_json(described(run)), described(run)):
+            raise TfbertError(
+                f"The chief has {listing(found)}. Give every worker the same command and files."
             )
-        # Such as a pooler under mean pooling, which stays for the runs that start from this one.
-        self._unused = {name: v for name, v in weights.items() if name not in self._weights}
-        self._variables = self._weights | self._optimizer.state
-        self._compiled_gradients, self._compiled_update = (
-            tf.function(each, jit_compile=plan.xla, autograph=False)
-            for each in (self._gradients, self._optimizer.update)
+        inputs = [records.path, *map(Path, [self.start.name, *run.settings.get("teacher", ())])]
+        lock = locked_run(run, settings.overwrite, inputs) if cluster.is_chief else nullcontext(run)
+        with lock as placed:
+            yield placed
+
+    def train(self, run: Run, after_first_step: Callable[[], object]) -> Run | None:
+        """Returns the saved run, in its last place. Only the chief has one."""
+        plan, cluster = self.plan, self.cluster
+        if cluster.broadcast_json(cluster.is_chief and is_saved(run)):
+            say("Resuming after the last step. The model is saved, and only its report is missing.")
+            return run if cluster.is_chief else None
+        devices = choose_devices(plan, cluster)
+        weights = self._first_weights(run)
+        batches, evaluator = self._batches(devices), self._evaluator(weights, devices)
+        evaluate = evaluator.evaluate if self.records.has("dev") else None
+        outcome = train_loop(
+            run, weights, plan, devices, self.objective, batches, evaluate, after_first_step
         )
-        self._steps: dict[tuple[str, ...], Callable[..., StepResult]] = {}
+        if outcome is None:
+            return None
+        closing = self._closing(outcome.kept.weights, evaluator)
+        return self._save(replace(run, tasks=closing.tasks), devices, outcome, closing)
 
-    def step(self, batches: Sequence[AnyBatch], rate: float) -> StepResult:
-        """Trains on a batch in shards: one or more for each replica, which takes them in turn."""
-        tasks = tuple(batches[0].targets)
-        if tasks not in self._steps:
-            specs = [batch_spec(batch, self._any_length) for batch in batches]
-            signature = [specs, tf.TensorSpec([], tf.float32)]
-            self._steps[tasks] = tf.function(self._step, signature, autograph=False)
-        return self._steps[tasks](batches, rate)
+    @abstractmethod
+    def _model(self) -> tuple[ModelConfig, Weights]: ...
 
-    def weights(self) -> dict[str, np.ndarray]:
-        return self._unused | {name: each.numpy() for name, each in self._weights.items()}
+    @abstractmethod
+    def _objective(self) -> Objective: ...
 
-    def state(self) -> dict[str, np.ndarray]:
-        """The weights, and all else that the next step depends on."""
-        return {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
+    @abstractmethod
+    def _batches(self, devices: Devices) -> Callable[[int], Sequence[AnyBatch]]: ...
 
-    def restore(self, state: Weights) -> None:
-        """Gives every worker the chief's `state`."""
-        for name, variable in self._variables.items():
-            variable.assign(self._cluster.broadcast(state[name]))
+    @abstractmethod
+    def _evaluator(self, weights: Weights, devices: Devices) -> Any: ...
 
-    def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
-        strategy, count = self._strategy, self._shards // self._strategy.num_replicas_in_sync
-        per_replica = strategy.experimental_distribute_values_from_function(
-            lambda context: batches[context.replica_id_in_sync_group * count :][:count]
+    @abstractmethod
+    def _closing(self, weights: Weights, evaluator: Any) -> Closing: ...
+
+    def _first_weights(self, run: Run) -> Weights:
+        return self.weights
+
+    def _name(self) -> str:
+        """For a new folder. A handle ends in its version, which says little."""
+        name = self.start.name
+        path = re.sub(r"/\d+/?$", "", redacted(name)) if "://" in name else name
+        suffix = "-pretrained" if self.model.mlm else ""
+        return slug(f"{self.records.name}-{Path(path).resolve().name}{suffix}")
+
+    def _fingerprints(self) -> dict[str, str]:
+        return {"records": self.records.fingerprint, "first_weights": fingerprint(self.weights)}
+
+    def _stored_settings(self) -> dict[str, Any]:
+        length = self.records.layout.max_seq_length
+        records = {"records": self.records.path, "max_seq_length": length}
+        return {
+            name: redacted(str(value)) if isinstance(value, Path | str) else value
+            for name, value in (self.plan.flags() | records | dict(self.decided)).items()
+            if name not in ("overwrite", "output_dir", "num_train_epochs", *DATA_FLAGS)
+        }
+
+    def _save(self, run: Run, devices: Devices, outcome: Outcome, closing: Closing) -> Run:
+        """The model, and all that the report needs."""
+        records, kept = self.records, outcome.kept
+        if not self.plan.num_train_steps:  # which wrote no checkpoint, to show that a report is due
+            (run.folder / CHECKPOINT_FILE).touch()
+        save_seen(run.folder / SEEN_FILE, records.seen)
+        run = save_weights(run, closing.weights)
+        results = Results(
+            records.description,
+            devices.description,
+            Kept(kept.step, kept.averaged, bool(kept.sort_key)),
+            outcome.history,
+            closing.tables,
+            records.warnings,
+            list(map(redacted, self.plan.settings.as_typed(records.path))),
         )
-        results = strategy.experimental_local_results(
-            strategy.run(self._replica_step, (per_replica, rate))
+        save_results(run, results)
+        write_json(run.folder / METRICS_FILE, closing.metrics)
+        return in_its_place(run)
+
+
+@dataclass
+class Finetuner(Trainer):
+    plan: FinetuningPlan
+    probe: LinearProbe | None = None  # that has read some rows already
+
+    @property
+    def stepped(self) -> RecordSet:
+        """The records whose train split the steps read."""
+        return self.records
+
+    def _model(self) -> tuple[ModelConfig, Weights]:
+        return finetuning_model(self.plan, self.start, self.records)
+
+    def _objective(self) -> Objective:
+        loss = TaskLoss({task.name: kind_of(task) for task in self.records.tasks})
+        return with_study_losses(MultitaskObjective((loss,)), self.plan, self.records.tasks)
+
+    def _first_weights(self, run: Run) -> Weights:
+        weights, probe = self.weights, None if self.model.added_ids else self.probe
+        if self.conventions.prunes_vocabulary:
+            weights = pruned(weights, self.model, self.records, self.stepped)
+        weights, self._folded = started_heads(
+            run, weights, self.start, self.records, self.plan, self.cluster, probe
         )
-        return results[0]._replace(outputs=tuple(part for each in results for part in each.outputs))
+        return weights
 
-    def _replica_step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
-        sums: Any = ()
-        outputs = []
-        for batch in batches:
-            # Left to run side by side, the shards would need the whole batch's memory.
-            with tf.control_dependencies(tf.nest.flatten(sums)):
-                gradients, loss = self._compiled_gradients(batch)
-            own = gradients, loss.total, loss.terms
-            sums = tf.nest.map_structure(tf.add, sums, own) if sums else own
-            outputs.append(loss.outputs)
-        gradients, total, terms = tf.distribute.get_replica_context().all_reduce("SUM", sums)
-        return StepResult(total, terms, self._compiled_update(gradients, rate), tuple(outputs))
+    def _batches(self, devices: Devices) -> FinetuningBatches:
+        return FinetuningBatches(self.stepped, self.model, self.plan, devices.shards)
 
-    def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
-        with tf.GradientTape() as tape, multiplying_by(self._product):
-            loss = self._objective(self.model, batch, self._own, self._shards)
-            scaled = loss.total * self._optimizer.loss_scale
-        # As in the original, a weight that the loss does not reach is left alone.
-        gradients = tape.gradient(scaled, self.trained).items()
-        return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss
+    def _evaluator(self, weights: Weights, devices: Devices) -> TaskEvaluator:
+        plan, work, steps = self.plan, workload(self.records), self.plan.num_train_steps
+        scores = (steps / plan.eval_steps if plan.eval_steps else 1) * (1 + plan.average_weights)
+        checked = checked_rows(steps * max(plan.pace.batch_sizes.values()))
+        tokens = scores * work.tokens("dev") + work.tokens("test") + work.tokens("train", checked)
+        devices_of_worker = devices.strategy.extended.worker_devices
+        make = partial(inference_model, self.model, self.records.layout, weights)
+        size, xla = plan.settings.eval_batch_size, repays_reading(plan.encoder, tokens)
+        predict = SpreadPredictor(make, devices_of_worker, size, xla)
+        return TaskEvaluator(self.records, predict)
+
+    def _closing(self, weights: Weights, evaluator: TaskEvaluator) -> Closing:
+        closing = calibrated(weights, self.records, evaluator, self._folded, self.plan)
+        return closing._replace(weights=unpruned(closing.weights, self.weights[WORDS]))
 
 
-def _model(run: Run, weights: Weights, dtype: str) -> keras.Model:
-    policy = dtype if dtype == "float32" else f"mixed_{dtype}"
-    if run.model.mlm:
-        return from_weights(weights, PretrainingModel, run.model, dtype=policy)
-    return from_weights(weights, MultitaskModel, run.model, run.layout, dtype=policy)
+@dataclass
+class Pretrainer(Trainer):
+    plan: PretrainingPlan
+
+    def _model(self) -> tuple[ModelConfig, Weights]:
+        return pretraining_model(self.plan, self.start, self.records)
+
+    def _objective(self) -> Objective:
+        return PretrainingObjective()
+
+    def _batches(self, devices: Devices) -> PretrainingBatches:
+        return PretrainingBatches(self.records, self.model, self.plan, devices.shards)
+
+    def _evaluator(self, weights: Weights, devices: Devices) -> PretrainingEvaluator:
+        size = self.plan.settings.eval_batch_size
+        return PretrainingEvaluator(self.model, weights, self.records, size)
+
+    def _closing(self, weights: Weights, evaluator: PretrainingEvaluator) -> Closing:
+        return Closing(weights, *evaluator.results(self.weights, weights))

@@ -4,14 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from tfbert.configs.model import BertConfig
-from tfbert.configs.weights import POOLER, Weights
-from tfbert.pretrained.configs import parse_config
-from tfbert.pretrained.families import bert
-
-TITLE, CLASS, HAS_NSP = "DistilBERT", "DistilBert", False
+from tfbert.pretrained.families import Family, respelled, their_tensors
+from tfbert.pretrained.weights import POOLER, Weights, parse_config
+from tfbert.runtime.cells import Arrays
+from tfbert.runtime.config import BertConfig
 
 _FIELDS = {  # BERT's name, and theirs
     "hidden_size": "dim",
@@ -42,23 +38,23 @@ _PARTS = (  # BERT's, and theirs
 )
 
 
-def read_config(source: str, fields: Mapping[str, Any]) -> BertConfig:
-    own = {ours: fields[theirs] for ours, theirs in _FIELDS.items() if theirs in fields}
-    config = parse_config(source, {**fields, **own, "model_type": "bert"}, "gelu_erf")
-    return replace(config, family="distilbert", type_vocab_size=0, pooler="relu")
+class DistilBert(Family):
+    title, class_name, has_nsp = "DistilBERT", "DistilBert", False
 
+    def read_config(self, source: str, fields: Mapping[str, Any]) -> BertConfig:
+        renamed = {ours: fields[theirs] for ours, theirs in _FIELDS.items() if theirs in fields}
+        config = parse_config(source, {**fields, **renamed, "model_type": "bert"}, "gelu_erf")
+        return replace(config, family="distilbert", type_vocab_size=0, pooler="relu")
 
-def read_weights(source: str, tensors: Weights, config: BertConfig) -> dict[str, np.ndarray]:
-    return bert.read_weights(source, bert.respelled(tensors, [p[::-1] for p in _PARTS]), config)
+    def read_weights(self, source: str, tensors: Weights, config: BertConfig) -> Arrays:
+        return super().read_weights(source, respelled(tensors, [p[::-1] for p in _PARTS]), config)
 
+    def write_config(self, config: BertConfig, pad_id: int, head_dropout: float) -> dict[str, Any]:
+        fields = super().write_config(config, pad_id, head_dropout)
+        del fields["type_vocab_size"], fields["layer_norm_eps"]
+        return {_FIELDS.get(name, name): value for name, value in fields.items()}
 
-def write_config(config: BertConfig, pad_id: int, head_dropout: float) -> dict[str, Any]:
-    fields = bert.write_config(config, pad_id, head_dropout)
-    del fields["type_vocab_size"], fields["layer_norm_eps"]
-    return {_FIELDS.get(name, name): value for name, value in fields.items()}
-
-
-def write_weights(weights: Weights, head: str, pad_id: int) -> dict[str, np.ndarray]:
-    if head != "ForSequenceClassification":
-        weights = {name: value for name, value in weights.items() if not name.startswith(POOLER)}
-    return bert.respelled(bert.their_tensors(weights), _PARTS, "distilbert." * (head == "Model"))
+    def write_weights(self, weights: Weights, head: str, pad_id: int) -> Arrays:
+        if head != "ForSequenceClassification":
+            weights = {k: v for k, v in weights.items() if not k.startswith(POOLER)}
+        return respelled(their_tensors(weights), _PARTS, "distilbert." * (head == "Model"))

@@ -1,1 +1,0 @@
-"""A model without its code: its shape, and the names of its weights."""

@@ -1,0 +1,267 @@
+"""Pretraining records by the official recipe: pairing, masking, and a shuffle in fixed memory.
+
+A record's texts are spans of the corpus. Those go to one scratch file, and from there each to a
+random pile. A pile fits in memory, where it is shuffled. Only then are tokens read and masked.
+"""
+
+import random
+import zlib
+from bisect import bisect_left
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+from typing import get_args
+
+import numpy as np
+
+from tfbert.data.corpus import Corpus, Documents
+from tfbert.data.manifest import Masking, PretrainingRecipe, SplitEntry, TaskEntry
+from tfbert.data.tfrecords import Masks, ShardWriter, serialize
+from tfbert.io.console import progress
+from tfbert.runtime.config import SPLITS
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.features import Features, Layout, head_lengths, kept_lengths, lay_out
+from tfbert.runtime.pipeline import CORES, prefetch
+from tfbert.runtime.tokenizer import Tokens, continues_a_word
+from tfbert.runtime.vocabulary import Vocabulary
+
+# Where one record's A and B start and end, in tokens, and whether B is random. For MLM alone, B is
+# empty.
+Spans = tuple[int, int, int, int, int]
+
+_SHUFFLED_AT_ONCE = 100_000
+_CHUNK_RECORDS = 1024
+_SPANS = np.dtype((np.int64, len(get_args(Spans))))
+
+
+def write_pretraining_task(
+    folder: Path,
+    documents: Documents,
+    vocabulary: Vocabulary,
+    layout: Layout,
+    recipe: PretrainingRecipe,
+    seed: int,
+) -> TaskEntry:
+    corpus, name, mask = documents.corpus, documents.task.name, Masker(vocabulary, recipe.masking)
+    _check_train(documents, recipe)
+    folder.mkdir()
+
+    def encode(work: tuple[np.ndarray, np.random.Generator]) -> tuple[list[bytes], int, int]:
+        spans, rng = work
+        features, cut = lay_out_spans(corpus, spans, vocabulary, layout, rng)
+        features, masks = mask(features, rng)
+        labels = {"next_sentence_labels": spans[:, -1]} if recipe.next_sentence else {}
+        records = serialize(features._asdict() | masks._asdict() | labels)
+        return records, int(cut.sum()), int(spans[:, -1].sum())
+
+    entries = {}
+    for split in SPLITS:
+        rng = np.random.default_rng([seed, zlib.crc32(f"{name}/{split}".encode())])
+        spool = corpus.tokens_file.with_name(split)
+        count = _write_spans(spool, documents, split, layout, recipe, int(rng.integers(2**63)))
+        shards, truncated, random_next = ShardWriter(folder, split, count), 0, 0
+        # Each chunk has a generator of its own, so the threads' timing changes nothing.
+        work = ((spans, rng.spawn(1)[0]) for spans in _shuffled(spool, count, rng))
+        with progress(f"Writing {name} {split}", count) as advance:
+            for records, cut, randoms in prefetch(encode, work, CORES):
+                shards.write(records)
+                truncated, random_next = truncated + cut, random_next + randoms
+                advance(len(records), "")
+        entries[split] = SplitEntry(
+            documents.sources[split],
+            count,
+            truncated,
+            leaked=0,
+            shards=shards.checksums,
+            documents=len(documents.splits[split]),
+            random_next=random_next if recipe.next_sentence else None,
+        )
+    return TaskEntry(documents.task, 0, entries, corpus.warnings)
+
+
+def _check_train(documents: Documents, recipe: PretrainingRecipe) -> None:
+    source = documents.sources["train"]
+    distinct = len(np.unique(documents.corpus.keys[documents.splits["train"]]))
+    if distinct == 0:
+        raise TfbertError(f"{source} gives no text to train on. Check the file and its column.")
+    if distinct == 1 and recipe.next_sentence:
+        raise TfbertError(
+            f"{source} gives only one document to train on, and NSP draws its random sentences "
+            "from another. Put a blank line between documents, or add --next_sentence false."
+        )
+
+
+def _write_spans(
+    spool: Path,
+    documents: Documents,
+    split: str,
+    layout: Layout,
+    recipe: PretrainingRecipe,
+    seed: int,
+) -> int:
+    corpus, chosen, others = documents.corpus, documents.splits[split], None
+    if recipe.next_sentence:
+        # A dev split of one document may borrow from train. Train never borrows.
+        pools = (documents.splits[each] for each in (split, "train"))
+        distinct = (pool[np.unique(corpus.keys[pool], return_index=True)[1]] for pool in pools)
+        others = next(pool for pool in distinct if len(pool) > 1)
+    pairing = Pairing(corpus, others, layout.max_seq_length, recipe.short_seq_prob, seed)
+    passes = recipe.dupe_factor if split == "train" else 1
+    with spool.open("wb") as file, progress(f"Pairing {split}", passes * len(chosen)) as advance:
+        for _ in range(passes):
+            for start in range(0, len(chosen), _CHUNK_RECORDS):
+                some = chosen[start : start + _CHUNK_RECORDS].tolist()
+                numbers = chain.from_iterable(chain.from_iterable(map(pairing.spans, some)))
+                while len(block := np.fromiter(islice(numbers, 100_000), np.int64)):
+                    file.write(block.tobytes())
+                advance(len(some), "")
+        return file.tell() // _SPANS.itemsize
+
+
+def _shuffled(spool: Path, count: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """The spans in a uniformly random order, a chunk at a time."""
+    piles = [spool.with_suffix(f".{n}") for n in range(-(-count // _SHUFFLED_AT_ONCE))]
+    with spool.open("rb") as file:
+        while len(spans := np.fromfile(file, _SPANS, _SHUFFLED_AT_ONCE)):
+            sizes = rng.multinomial(len(spans), np.full(len(piles), 1 / len(piles)))
+            parts = np.split(rng.permutation(spans), np.cumsum(sizes)[:-1])
+            for pile, part in zip(piles, parts, strict=True):
+                with pile.open("ab") as pile_file:
+                    pile_file.write(part.tobytes())
+    for pile in piles:
+        spans = rng.permutation(np.fromfile(pile, _SPANS))
+        yield from (spans[n : n + _CHUNK_RECORDS] for n in range(0, len(spans), _CHUNK_RECORDS))
+
+
+class Pairing:
+    """`others` are distinct documents to draw a random B from, or None for MLM alone."""
+
+    def __init__(
+        self, corpus: Corpus, others: np.ndarray | None, length: int, short_prob: float, seed: int
+    ) -> None:
+        self._corpus, self._short_prob, self._draw = corpus, short_prob, random.Random(seed).random
+        self._room = length - (2 if others is None else 3)
+        # A memoryview gives up one number several times faster than its array does.
+        self._starts, self._documents = corpus.sentence_starts.data, corpus.document_starts.data
+        self._keys, self._others = corpus.keys.data, () if others is None else others.data
+
+    def spans(self, document: int) -> Iterator[Spans]:
+        """One pass over a document."""
+        draw, starts, target = self._draw, self._starts, self._room
+        if draw() < self._short_prob:
+            target = 2 + int(draw() * (target - 1))
+
+        first, last = self._documents[document], self._documents[document + 1]
+        while first < last:
+            end = bisect_left(starts, starts[first] + target, first + 1, last)
+            if not self._others:
+                yield starts[first], starts[end], 0, 0, 0
+                first = end
+                continue
+            middle = first + 1 + int(draw() * (end - first - 1))
+            if middle < end and draw() < 0.5:
+                yield starts[first], starts[middle], starts[middle], starts[end], 0
+                first = end
+            else:
+                b, b_end = self._random_run(document, target - (starts[middle] - starts[first]))
+                is_next = middle < last and self._same(middle, b)
+                yield starts[first], starts[middle], starts[b], starts[b_end], not is_next
+                first = middle  # the sentences that A left go back
+
+    def _random_run(self, document: int, target: int) -> tuple[int, int]:
+        """Where some sentences start and end, in a document that is no copy of this one."""
+        keys, others, draw = self._keys, self._others, self._draw
+        while keys[other := others[int(draw() * len(others))]] == keys[document]:
+            pass
+        first, last = self._documents[other], self._documents[other + 1]
+        first += int(draw() * (last - first))
+        return first, bisect_left(self._starts, self._starts[first] + target, first + 1, last)
+
+    def _same(self, one: int, other: int) -> bool:
+        """Whether two sentences have the same tokens. Another document may quote the next one."""
+        starts = self._starts
+        size = starts[one + 1] - starts[one]
+        if size != starts[other + 1] - starts[other]:
+            return False
+        tokens = self._corpus.read(np.array([starts[one], starts[other]]), np.array([size, size]))
+        return tokens[:size].tobytes() == tokens[size:].tobytes()
+
+
+def lay_out_spans(
+    corpus: Corpus,
+    spans: np.ndarray,
+    vocabulary: Vocabulary,
+    layout: Layout,
+    rng: np.random.Generator,
+) -> tuple[Features, np.ndarray]:
+    """Features for rows of `Spans`, with whether each was truncated."""
+    starts, ends = spans[:, [0, 2]], spans[:, [1, 3]]
+    lengths = ends - starts
+    keep = np.stack(kept_lengths(lengths[:, 0], lengths[:, 1], layout), axis=1)
+    if layout.truncation == "random":
+        # Each token that has to go is taken from the front or the back, on a coin's toss.
+        starts, heads = starts + rng.binomial(lengths - keep, 0.5), keep
+    else:
+        heads = head_lengths(keep, layout)
+    tails = keep - heads
+    # Only the tokens that stay are read.
+    runs, sizes = np.stack([starts, ends - tails], -1), np.stack([heads, tails], -1)
+    texts = [Tokens(corpus.read(runs[:, n], sizes[:, n]), np.int32(keep[:, n])) for n in (0, 1)]
+    return lay_out(texts, vocabulary, layout)[0], (keep < lengths).any(axis=1)
+
+
+class Masker:
+    def __init__(self, vocabulary: Vocabulary, masking: Masking) -> None:
+        if vocabulary.special.mask is None:
+            raise TfbertError("The vocabulary has no [MASK], which MLM needs. Use the model's own.")
+        self._special, self._masking = vocabulary.special, masking
+        self._continues = continues_a_word(vocabulary)
+
+    def __call__(self, features: Features, rng: np.random.Generator) -> tuple[Features, Masks]:
+        ids = features.input_ids
+        rows, positions = np.nonzero(self._choose(features, rng))
+        slots = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        shape = len(ids), self._masking.max_predictions_per_seq
+        masks = Masks(*(np.zeros(shape, dtype) for dtype in (np.int32, np.int32, np.float32)))
+        for array, values in zip(masks, (positions, ids[rows, positions], 1), strict=True):
+            array[rows, slots] = values
+
+        chance, shown = rng.random(len(rows)), ids.copy()
+        shown[rows, positions] = np.select(
+            [chance < 0.8, chance < 0.9],
+            [self._special.mask or 0, ids[rows, positions]],
+            rng.integers(len(self._continues), size=len(rows)),
+        )
+        return features._replace(input_ids=shown), masks
+
+    def _choose(self, features: Features, rng: np.random.Generator) -> np.ndarray:
+        """Takes each record's words in a random order, passing over those that no longer fit."""
+        ids, masking = features.input_ids, self._masking
+        is_text = (features.input_mask == 1) & (ids != self._special.cls)
+        is_text &= ids != self._special.sep
+        wanted = np.rint(features.input_mask.sum(axis=1, keepdims=True) * masking.masked_lm_prob)
+        room = np.clip(wanted, 1, masking.max_predictions_per_seq).astype(np.int32)
+
+        # A word is known by the place of its first piece, counted through the whole batch.
+        places = np.arange(ids.size).reshape(ids.shape)
+        words, sizes = places, is_text.ravel().astype(np.int32)
+        if masking.do_whole_word_mask:
+            joins = self._continues[ids] & np.roll(is_text, 1, axis=1)
+            words = np.maximum.accumulate(np.where(joins, 0, places), axis=1)
+            sizes = np.bincount(words[is_text], minlength=ids.size).astype(np.int32)
+
+        order = rng.permuted(places, axis=1)
+        waiting, taken = sizes[order], np.zeros(ids.size, bool)
+        while (fitting := waiting * (waiting <= room)).any():
+            takes = (fitting > 0) & (np.cumsum(fitting, axis=1, dtype=np.int32) <= room)
+            taken[order[takes]] = True
+            room = room - (fitting * takes).sum(axis=1, keepdims=True, dtype=np.int32)
+            waiting = fitting * ~takes
+        return taken[words] & is_text
+
+
+def unmasked(features: Features, masks: Masks) -> Features:
+    rows, slots = np.nonzero(masks.masked_lm_weights)
+    ids = features.input_ids.copy()
+    ids[rows, masks.masked_lm_positions[rows, slots]] = masks.masked_lm_ids[rows, slots]
+    return features._replace(input_ids=ids)

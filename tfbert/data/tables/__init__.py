@@ -1,0 +1,325 @@
+"""Reading and writing a table, in whichever format its file has. Each format has a file here.
+
+Those that take only a few lines stand below: a DataFrame, a folder for each class, and fastText's.
+"""
+
+import codecs
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from tfbert.data.tables.conll import CONLL_SUFFIXES, is_conll, read_conll
+from tfbert.data.tables.delimited import read_delimited, write_csv
+from tfbert.data.tables.excel import (
+    EXCEL_SUFFIXES,
+    check_fits_a_sheet,
+    read_workbook,
+    write_workbook,
+)
+from tfbert.data.tables.json_files import (
+    JSON_SUFFIXES,
+    is_squad,
+    read_json_table,
+    read_squad,
+    write_json_rows,
+)
+from tfbert.data.tables.parquet import PARQUET_SUFFIXES, read_parquet, write_parquet
+from tfbert.data.tables.source import (
+    ARCHIVE_SUFFIXES,
+    COMPRESSED,
+    Source,
+    is_hidden,
+    only_table,
+    other_files,
+)
+from tfbert.data.tables.table import (
+    Cells,
+    MissingColumnsError,
+    Rows,
+    Table,
+    empty_table,
+    find_header,
+    warn_of_mended,
+)
+from tfbert.io.console import say, warn
+from tfbert.io.files import whole_file
+from tfbert.runtime.cells import CellError, mended, objects
+from tfbert.runtime.config import TEXT_COLUMNS
+from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.settings import DataFrame, TableOptions
+
+_TABLES = (".csv", ".tsv", *PARQUET_SUFFIXES, *EXCEL_SUFFIXES, *JSON_SUFFIXES, *CONLL_SUFFIXES)
+UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zst", ".7z", ".rar", *ARCHIVE_SUFFIXES)
+
+_NO_TEXT = re.compile(
+    r"readme(\.\w+)?|.*\.(pdf|png|jpe?g|gif|bmp|tiff?|webp|docx?|odt|pptx?|mp[34]|wav)", re.I
+)
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
+# With a separator in it, the word is rather the first cells of a table without a header.
+_PLAIN_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
+
+FRAME = Path("DataFrame")  # stands for a file's name, in messages and manifests
+
+
+def has_table_name(path: Path) -> bool:
+    return Source(path).suffix in (*_TABLES, *ARCHIVE_SUFFIXES)
+
+
+def read_table(
+    data: str | Path | DataFrame,
+    names: Sequence[str],
+    options: TableOptions = TableOptions(),  # noqa: B008  (it is frozen)
+    implied: Sequence[str] = ("text", "label"),
+) -> Table:
+    """The table that has the named columns.
+
+    `implied` names the texts and the label in a format that has just those, and no header.
+    """
+    if isinstance(data, DataFrame):
+        table = frame_table(data)
+    else:
+        table = _read_path(Path(data), names, options, implied)
+    table = replace(table, options=options)
+    if next(table.rows(), None) is None:
+        raise empty_table(table.path)
+    if options.columns and table.header != list(options.columns):
+        raise TfbertError(f"{table.path} names its own columns, so drop --columns.")
+    if find_header([table.header], names) is None:
+        raise MissingColumnsError(table.path, [table.header], names, is_sure=True)
+    if not _is_utf8(options.encoding):
+        _show_a_row(table, names[0])
+    return table
+
+
+def source_of(path: Path) -> Source:
+    """The file or, of an archive, its one table."""
+    return only_table(path, _TABLES) if Source(path).suffix in ARCHIVE_SUFFIXES else Source(path)
+
+
+def _read_path(
+    path: Path, names: Sequence[str], options: TableOptions, implied: Sequence[str]
+) -> Table:
+    text, label = implied[0], implied[-1]
+    if path.is_dir():
+        return read_class_folders(path, options.encoding, text, label, has_table_name)
+    if not path.is_file():
+        problem = "is a pipe, and a table is read twice" if path.exists() else "does not exist"
+        raise TfbertError(f"{path} {problem}. Give --data the path of a table's file.")
+    source = source_of(path)
+    source.unpacked_size()  # for its limit
+    if source.member and (others := other_files(source)):
+        say(f"{path}: reading {source.member}, and not {listing(others, 5)}.")
+    if source.suffix in UNREAD:
+        raise TfbertError(f"{path} is a {source.suffix} file. Save the table as .csv or .xlsx.")
+    if source.suffix in PARQUET_SUFFIXES:
+        return read_parquet(source)
+    if source.suffix in EXCEL_SUFFIXES:
+        return read_workbook(source, names, options)
+    if is_squad(source, options.encoding):
+        return read_squad(source, options.encoding, implied)
+    if source.suffix in JSON_SUFFIXES:
+        return read_json_table(source, names, options)
+    if is_conll(source, names, options):
+        return read_conll(source, names, options, text, label)
+    if not options.is_delimited and is_fasttext(source, options.encoding):
+        return read_fasttext(source, options.encoding, text, label)
+    return read_delimited(source, names, options)
+
+
+def _is_utf8(encoding: str) -> bool:
+    try:
+        return codecs.lookup(encoding).name.startswith("utf-8")
+    except LookupError:
+        return True  # a format that got this far has no use for it
+
+
+def _show_a_row(table: Table, column: str) -> None:
+    """Many encodings decode any bytes, so only a reader can tell whether it is the right one."""
+    chunk = next(table.chunks([column]))
+    texts = list(zip(chunk.places, chunk.columns[0], strict=True))
+    place, text = next((each for each in texts if not each[1].isascii()), texts[0])
+    start = max(0, next((n for n, c in enumerate(text) if not c.isascii()), 0) - 40)
+    say(f"As {table.options.encoding}, {table.place(place)} reads {text[start : start + 100]!r}.")
+
+
+def write_table(path: Path, header: Sequence[str], rows: Cells, count: int = 0) -> None:
+    """`count` is the number of rows, for a format that has a limit."""
+    suffix, changes = Source(path).suffix, Counter[str]()
+    if suffix == ".xlsx":
+        check_fits_a_sheet(count, len(header))
+    elif suffix in (*UNREAD, ".xlsm"):
+        warn(f"{path} will hold CSV, as tfbert writes no {suffix}. It writes .xlsx and .parquet.")
+    with whole_file(path) as partial, ExitStack() as stack:
+        file: Any = stack.enter_context(partial.open("wb"))
+        if compress := COMPRESSED.get(path.suffix.lower()):
+            file = stack.enter_context(compress(file, "wb"))
+        if suffix in PARQUET_SUFFIXES:
+            write_parquet(file, _unique(header), rows, partial.parent)
+        elif suffix in JSON_SUFFIXES:
+            write_json_rows(file, _unique(header), rows, is_array=suffix == ".json")
+        elif suffix == ".xlsx":
+            changes = write_workbook(file, header, rows)
+        else:
+            changes = write_csv(file, header, rows, "\t" if suffix == ".tsv" else ",")
+    for change, cells in changes.items():
+        say(f"{path}: {counted(cells, 'cell')} {change}. Parquet and JSON Lines change none.")
+
+
+def holds_lists(path: Path) -> bool:
+    return Source(path).suffix in (*PARQUET_SUFFIXES, *JSON_SUFFIXES)
+
+
+def _unique(header: Sequence[str]) -> list[str]:
+    """A second `name` is `name.1`, as in pandas."""
+    names: list[str] = []
+    for name in header:
+        free, number = name, 0
+        while free in names or (number and free in header):
+            free = f"{name}.{(number := number + 1)}"
+        names.append(free)
+    return names
+
+
+def read_class_folders(
+    folder: Path, encoding: str, text: str, label: str, is_table: Callable[[Path], bool]
+) -> Table:
+    found = [each.relative_to(folder) for p in ("*", "*/*") for each in sorted(folder.glob(p))]
+    hidden = [name for name in found if is_hidden(name) and not is_hidden(name.parent)]
+    found = [name for name in found if not is_hidden(name)]
+    if tables := [name for name in found if is_table(folder / name)]:
+        raise TfbertError(
+            f"{folder} is a folder that holds tables ({listing(tables, 5)}). "
+            "Give --data one of them, or name them in a task file."
+        )
+    inside = [name for name in found if len(name.parts) == 2]
+    if nested := [name for name in inside if (folder / name).is_dir()]:
+        raise TfbertError(
+            f"{folder} has folders within folders, such as {nested[0]}. Give --data one that "
+            f"holds a folder for each class, such as {folder / nested[0].parent}."
+        )
+    unread = [name for name in inside if _NO_TEXT.fullmatch(name.name)]
+    inside = [name for name in inside if not _NO_TEXT.fullmatch(name.name)]
+    if not inside:
+        raise TfbertError(
+            f"{folder} is a folder with no classes in it. Give --data a table's file, or a folder "
+            "that holds a folder of text files for each class."
+        )
+    top, classes = [n for n in found if len(n.parts) == 1], {name.parent for name in inside}
+    files = [name for name in top if (folder / name).is_file()]
+    if files:
+        say(f"{folder}: left out {counted(len(files), 'file')} of no class: {listing(files, 4)}.")
+    if hidden:
+        say(f"{folder}: left out {counted(len(hidden), 'hidden file')}: {listing(hidden, 4)}.")
+    if unread:
+        count = counted(len(unread), "file")
+        warn(f"{folder}: left out {count} that cannot be a text of a class: {listing(unread, 4)}.")
+    if empty := [name for name in top if name not in classes and name not in files]:
+        warn(f"{folder}: there is no text in {listing(empty)}, and so no such class.")
+
+    def rows() -> Rows:
+        for number, name in enumerate(inside, 1):
+            content = "".join(Source(folder / name).lines(encoding)).strip()
+            yield number, (name.as_posix(), content, name.parts[0])
+
+    header = ["path" if "file" in (text.lower(), label.lower()) else "file", text, label]
+    return Table(folder, "file", header, rows, place_names=list(map(str, inside)))
+
+
+def is_fasttext(source: Source, encoding: str) -> bool:
+    return bool(_PLAIN_FASTTEXT_LABEL.search(next(filter(str.strip, source.lines(encoding)), "")))
+
+
+def read_fasttext(source: Source, encoding: str, text: str, label: str) -> Table:
+    def rows() -> Rows:
+        for number, line in enumerate(source.lines(encoding), 1):
+            labels = list(dict.fromkeys(_FASTTEXT_LABEL.findall(line)))
+            rest = _FASTTEXT_LABEL.sub("", line).strip()
+            cells = [rest, labels if labels[1:] else "".join(labels)]
+            yield number, cells if line.strip() else ()
+
+    return Table(source.path, "line", [text, label], rows)
+
+
+def frame_table(frame: pd.DataFrame) -> Table:
+    """As in a Parquet file, an index that has a name counts as a column."""
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    frame = frame.reset_index(named) if named else frame
+    cells = frame.astype(object).to_numpy(copy=True)
+    cells[pd.isna(cells)] = None
+    changed = {}
+    for place, row in enumerate(map(tuple, cells), 1):
+        try:
+            if (new := mended(row)) is not row:
+                changed[place] = new
+        except CellError as error:
+            raise TfbertError(f"{FRAME}, row {place} {error}. Flatten it.") from None
+
+    def rows() -> Rows:
+        return ((n, changed.get(n, row)) for n, row in enumerate(map(tuple, cells), 1))
+
+    table = Table(FRAME, "row", list(map(str, frame.columns.tolist())), rows)
+    warn_of_mended(table, list(changed))
+    return table
+
+
+# --- Texts as a caller hands them over in Python: strings, pairs of strings or a DataFrame
+
+
+Data: TypeAlias = Iterable[str] | Iterable[Sequence[str]] | pd.DataFrame
+
+
+def framed(
+    data: Data, names: Sequence[str], has_words: bool = False
+) -> tuple[pd.DataFrame, Sequence[str]]:
+    """The data as a DataFrame, and its text columns. `names` are those of one that is given.
+
+    With `has_words`, a list is the words of one text, and not a pair.
+    """
+    if isinstance(data, pd.DataFrame):
+        return data, names
+    if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
+        raise TfbertError(
+            f"The data is a {type(data).__name__}. Give a list of strings or pairs, or a DataFrame."
+        )
+
+    def cells(each: Any) -> tuple[Any, ...]:
+        if not pd.api.types.is_list_like(each):
+            return (each,)
+        return (list(each),) if has_words else tuple(each)
+
+    rows = list(map(cells, data))
+    widths = set(map(len, rows)) or {1}
+    if widths not in ({1}, {2}) or any(isinstance(cell, bytes) for row in rows for cell in row):
+        raise TfbertError("Give a list in which all are strings, or all are pairs of strings.")
+    index, names = data.index if isinstance(data, pd.Series) else None, TEXT_COLUMNS[: widths.pop()]
+    array = objects(cell for row in rows for cell in row).reshape(-1, len(names))
+    return pd.DataFrame(array, index, pd.Index(names, object), object), names
+
+
+def text_chunks(
+    frame: pd.DataFrame, names: Sequence[str], has_words: bool = False
+) -> Iterator[list[list[str]]]:
+    """The named columns as text, some rows at a time."""
+    if len(frame):
+        table = read_table(frame, names, TableOptions(has_words=has_words))
+        yield from (chunk.columns for chunk in table.chunks(names))
+
+
+def as_frame(columns: Mapping[str, Sequence[Any]], index: pd.Index) -> pd.DataFrame:
+    """pandas' own constructor takes longer for 77 columns of floats than the model for a text."""
+    cells = list(columns.values())
+    floats = [n for n, column in enumerate(cells) if len(column) and type(column[0]) is float]
+    values = np.array([cells[n] for n in floats]).reshape(len(floats), len(index))
+    frame = pd.DataFrame(values.T, index, np.array(floats, int), copy=False)
+    for place in sorted(set(range(len(cells))) - set(floats)):
+        frame.insert(place, place, cells[place])
+    frame.columns = pd.Index(list(columns))
+    return frame

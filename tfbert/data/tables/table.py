@@ -1,0 +1,167 @@
+"""A table in any format: a header among its first rows, and rows that are read in chunks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfbert.data.tables.source import too_long
+from tfbert.io.console import say, warn
+from tfbert.runtime.cells import MOST_CHARACTERS, CellError, label_cell, text_cell, words_cell
+from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.settings import TableOptions
+
+Cells = Iterable[Sequence[object]]  # the rows of a table to write
+
+CHUNK_ROWS, _CHUNK_CHARACTERS = 2048, 2_000_000
+
+# Each with its place in the file, from 1. A row with nothing in it has no cells.
+Rows = Iterator[tuple[int, Sequence[object]]]
+
+HEADER_SEARCH_ROWS = 50
+
+
+class Chunk(NamedTuple):
+    places: Sequence[int]
+    rows: Sequence[Sequence[object]]  # every cell, as the file has it
+    columns: list[list[str]]  # the columns that were asked for, as text
+    blanks: Sequence[int]  # the places of empty rows above these
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    unit: str  # what a row's place counts, such as "line" or "row"
+    header: list[str]
+    all_rows: Callable[[], Rows]
+    options: TableOptions = TableOptions()  # noqa: RUF009  (it is frozen)
+    place_names: Sequence[str] = ()  # where a number would not find the row
+    holds_only_text: bool = False  # so no cell is a list
+
+    def rows(self) -> Rows:
+        return ((place, row) for place, row in self.all_rows() if row)
+
+    def chunks(self, text: Sequence[str], label: str | None = None) -> Iterator[Chunk]:
+        """Long texts make short chunks, so a chunk's memory is bounded."""
+        as_is = not self.options.has_words
+        wanted = [(self.index(name), text_cell if as_is else words_cell) for name in text]
+        wanted += [] if label is None else [(self.index(label), label_cell)]
+        pending: list[tuple[Any, ...]] = []
+        blanks, size = [], 0
+        for place, row in self.all_rows():
+            if not row:
+                blanks.append(place)
+                continue
+            texts = [
+                cell
+                if isinstance(cell := row[n], str) and as_is
+                else self._converted(read, cell, n, place)
+                for n, read in wanted
+            ]
+            if (longest := max(map(len, texts))) > MOST_CHARACTERS:
+                raise too_long(f"{self.place(place)}: a cell")
+            pending.append((place, row, *texts))
+            size += longest
+            if len(pending) == CHUNK_ROWS or size > _CHUNK_CHARACTERS:
+                yield _chunk(pending, blanks)
+                pending, blanks, size = [], [], 0
+        if pending:
+            yield _chunk(pending, blanks)
+
+    def column(self, name: str) -> list[str]:
+        return [cell for chunk in self.chunks([name]) for cell in chunk.columns[0]]
+
+    def place(self, row: int) -> str:
+        return f"{self.path}, {self.places([row])}"
+
+    def places(self, rows: Iterable[int]) -> str:
+        """Such as "line 3, 8"."""
+        names = (self.place_names[n - 1] if self.place_names else n for n in rows)
+        return f"{self.unit} {listing(names, 5)}"
+
+    def index(self, name: str) -> int:
+        found = matches(self.header, name)
+        if len(found) > 1:
+            raise TfbertError(f"{self.path} has {len(found)} columns called {name!r}. Rename one.")
+        return found[0]
+
+    def _converted(self, read: Callable[[Any, str], str], cell: Any, n: int, place: int) -> str:
+        try:
+            return read(cell, self.options.encoding)
+        except CellError as error:
+            raise TfbertError(f"{self.place(place)}: {self.header[n]!r} {error}.") from None
+
+
+def warn_of_mended(table: Table, places: Sequence[int]) -> None:
+    if places:
+        warn(
+            f"{table.path}: read half of a surrogate pair as U+FFFD in "
+            f"{counted(len(places), 'row')} ({table.places(places)})."
+        )
+
+
+def _chunk(pending: Sequence[tuple[Any, ...]], blanks: Sequence[int]) -> Chunk:
+    places, rows, *columns = zip(*pending, strict=True)
+    return Chunk(places, rows, list(map(list, columns)), blanks)
+
+
+def matches(header: Sequence[object], name: str) -> list[int]:
+    """Where `name` stands. Case and outer spaces count only when they tell columns apart."""
+    exact = [i for i, cell in enumerate(header) if str(cell) == name]
+    key = name.strip().casefold()
+    return exact or [i for i, cell in enumerate(header) if str(cell).strip().casefold() == key]
+
+
+def find_header(rows: Sequence[Sequence[object]], names: Sequence[str]) -> int | None:
+    """The first row that holds all the names. Any rows above it are a title."""
+    return next((i for i, row in enumerate(rows) if all(matches(row, n) for n in names)), None)
+
+
+def print_title(path: Path, unit: str, header: int, above: Sequence[Sequence[object]]) -> None:
+    if count := sum(not is_empty(row) for row in above):
+        say(f"{path}: the header is {unit} {header}. Left out {counted(count, unit)} above it.")
+
+
+def is_empty(row: Sequence[object]) -> bool:
+    return not any(str(cell).strip() for cell in row)
+
+
+def refuse_second_header(path: Path, first: Sequence[object], columns: Sequence[str]) -> None:
+    if find_header([first], columns) is not None:
+        raise TfbertError(f"{path} has a header of its own, so drop --columns.")
+
+
+class MissingColumnsError(TfbertError):
+    def __init__(
+        self,
+        path: Path,
+        rows: Sequence[Sequence[object]],
+        names: Sequence[str],
+        is_sure: bool = False,
+        first_line: str | None = None,
+    ) -> None:
+        """The one row `is_sure` to be the header. Only a delimited file has a `first_line`."""
+        # Where no row has any of the names, the widest near the top is most likely the header.
+        header = max(rows, key=lambda row: sum(bool(matches(row, n)) for n in names))
+        if not (is_known := any(matches(header, name) for name in names)):
+            header = max(rows[:5], key=lambda row: sum(cell != "" for cell in row))
+        self.header = header
+        self.missing = [name for name in names if not matches(header, name)]
+        parts = [f"{path} has no column {' or '.join(map(repr, self.missing))}."]
+        shown = listing((repr(str(cell)[:40]) for cell in header), 20)
+        if is_unsplit := first_line is not None and len(rows[0]) == 1 and not is_known:
+            parts.append(f"Line 1 is {str(first_line).strip()[:100]!r}.")
+            parts.append("If it holds several columns, give --separator what stands between them.")
+            parts += [f"If it is a title, the columns are {shown}."] if header[1:] else []
+        else:
+            parts.append(f"Its columns are {shown}.")
+        parts.append("--text and --label, or the task file, name the columns to use.")
+        if not (is_sure or is_known):
+            parts.append("If the file has no header, name all its columns with --columns.")
+        if first_line is not None and not (is_unsplit or is_known):
+            parts.append("If it is split in the wrong places, give --separator.")
+        super().__init__(" ".join(parts))
+
+
+def empty_table(path: Path) -> TfbertError:
+    return TfbertError(f"{path} has no rows. A table needs a header, and rows below it.")

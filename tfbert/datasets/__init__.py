@@ -1,1 +1,0 @@
-"""From a task file or flags to each task's rows, labelled and split."""

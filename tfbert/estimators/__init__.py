@@ -1,1 +1,0 @@
-"""scikit-learn's estimators, over the same jobs as the command line."""

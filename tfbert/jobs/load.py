@@ -1,0 +1,256 @@
+"""load_run, load_encoder and load_tokenizer: models and their features, to use from Python."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tfbert.data.tables import Data, as_frame, framed, text_chunks
+from tfbert.io.console import warn
+from tfbert.io.remote import local_copies, local_model
+from tfbert.kinds import kind_of
+from tfbert.models.load import Model, at_length, open_model
+from tfbert.pretrained.weights import has_pooler
+from tfbert.runtime.cells import Arrays
+from tfbert.runtime.config import (
+    TEXT_COLUMNS,
+    Clean,
+    EmbeddingPooling,
+    SentenceModel,
+    Task,
+    columns,
+)
+from tfbert.runtime.decoding import Embedding, Forward
+from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.features import Features, Layout, featurize
+from tfbert.runtime.pipeline import Pipeline
+from tfbert.runtime.tokenizer import Tokenizer, tokenizer_for
+from tfbert.settings import choices
+from tfbert.settings.data import PredictSettings
+
+if TYPE_CHECKING:
+    import keras
+
+
+def load_run(
+    run: str | Path, *, eval_batch_size: int = 128, max_seq_length: int | None = None
+) -> "TrainedModel":
+    """Opens a run, an ONNX export, a fine-tuned hub model or, for `embed`, any pretrained model.
+
+    load_run("runs/reviews-tiny").predict(["My favourite tea."])
+    """
+    if eval_batch_size < 1:
+        raise TfbertError(f"eval_batch_size is {eval_batch_size}, and must be at least 1.")
+    with local_copies():
+        model = open_model(local_model(run)).load(embeds=True)
+        graph = model.onnx() if model.run.is_export else None
+    layout = at_length(model.run.layout, max_seq_length, model.config.max_position_embeddings)
+    model = replace(model, run=replace(model.run, layout=layout), graph=graph)
+    return TrainedModel(model, eval_batch_size)
+
+
+class TrainedModel:
+    """What `load_run` returns. It keeps what it compiles, so only the first calls are slow.
+
+    It holds the whole model, so it needs the folder no more, and can be pickled.
+    """
+
+    def __init__(self, model: Model, batch_size: int) -> None:
+        self._model, self._run, self._batch_size = model, model.run, batch_size
+        self._pipelines: dict[str | None, Pipeline] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return TrainedModel, (self._model, self._batch_size)
+
+    def __repr__(self) -> str:
+        return f"<tfbert.TrainedModel of {self._run.name}, with the tasks {self.tasks}>"
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """The names of the run's tasks. A model that is only pretrained has none."""
+        return tuple(task.name for task in self._run.tasks)
+
+    @cached_property
+    def keras_model(self) -> "keras.Model":
+        """A copy of the run's model, from `load_tokenizer`'s features to `{TASK: logits}`."""
+        from tfbert.models.heads import MultitaskModel
+        from tfbert.models.layers import from_weights
+
+        if self._run.is_export:
+            raise TfbertError(f"{self._run.name} is an ONNX export. Its run has the Keras model.")
+        if not self.tasks:
+            raise TfbertError(
+                f"{self._run.name} is only pretrained, so it has no heads. Use load_encoder."
+            )
+        return from_weights(self._model.weights, MultitaskModel, self._run.model, self._run.layout)
+
+    def predict(
+        self,
+        data: Data,
+        *,
+        task: str | None = None,
+        text: str | Sequence[str] | None = None,
+        top_k: int | None = None,
+        min_confidence: float | None = None,
+    ) -> pd.DataFrame:
+        """`prediction`, and any `probability_CLASS` for each class, under the index of `data`.
+
+        `data` is strings, pairs of strings or a DataFrame, whose columns are the task's or `text`.
+        A tagger also takes a list of words in place of a string, and then gives a tag for each.
+        `top_k` adds the likeliest answers. Under `min_confidence`, `prediction` is missing.
+
+            model.predict(["My favourite tea."], top_k=3)
+        """
+        if (top_k, min_confidence) != (None, None):  # for its checks
+            asked: dict[str, Any] = {"top_k": top_k, "min_confidence": min_confidence}
+            PredictSettings(run="", data="", output_file="", **asked)
+        chosen = self._run.task(task).reading(text)
+        frame, names = framed(data, chosen.text, kind_of(chosen).reading.has_words)
+        if len(frame) and len(names) != len(chosen.text) and not chosen.takes_either:
+            takes = "pairs, each as a tuple of two strings" if chosen.text[1:] else "single strings"
+            raise TfbertError(f"The task {chosen.name} takes {takes}.")
+        parts = self._outputs(chosen, frame, names)
+        outputs = np.concatenate([self._run.no_outputs(chosen), *parts])
+        found = kind_of(chosen).columns(chosen, outputs, top_k, min_confidence)
+        if min_confidence is not None:  # or a gap would turn whole numbers into floats
+            found["prediction"] = pd.array(found["prediction"])
+        return as_frame(found, frame.index)
+
+    def embed(
+        self,
+        data: Data,
+        *,
+        pooling: EmbeddingPooling | None = None,
+        text: str | Sequence[str] | None = None,
+        layers: int | Sequence[int] | None = None,
+    ) -> Any:
+        """An array of the encoder's float32 vector for each text or pair.
+
+        `pooling` is by default the run's, or a sentence-transformers model's own, with its prompt
+        and normalisation. "none" gives a list of DataFrames, each with a row for each token.
+        `layers` are counted from 0, or from -1 for the last, which is the default. The vectors of
+        several stand side by side.
+
+            model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
+        """
+        if pooling not in (None, *choices(EmbeddingPooling)):
+            allowed = listing(choices(EmbeddingPooling))
+            raise TfbertError(f"pooling is {pooling!r}. Use one of: {allowed}.")
+        run, depth = self._run, self._run.model.encoder.num_hidden_layers
+        chosen = _layer_indices(layers, depth)
+        if run.is_export and (run.tasks or layers is not None or pooling not in (None, "none")):
+            raise TfbertError(
+                "An ONNX export gives vectors only if it was made with --encoder_only, and then "
+                'from its last layer, by its own pooling or by "none". For others, load its run.'
+            )
+        sentences = run.sentence_model if pooling is None and layers is None else None
+        if sentences and sentences.lacking:
+            raise TfbertError(
+                f"In sentence-transformers, {run.name} has {sentences.lacking}, which tfbert "
+                "lacks. For the encoder's own vectors, name a `pooling`."
+            )
+        is_last = chosen == (depth - 1,)
+        usual_pooling = run.default_pooling
+        pooling = pooling or (usual_pooling if is_last or usual_pooling != "pooler" else "mean")
+        if pooling == "pooler" and not (run.is_export or has_pooler(self._model.weights)):
+            raise TfbertError(f"{run.name} has no pooler. Use the pooling mean or cls.")
+        if pooling == "pooler" and not is_last:
+            raise TfbertError("The pooler reads only the last layer. Use the pooling mean or cls.")
+        usual = run.tasks[0].text if len(run.tasks) == 1 else TEXT_COLUMNS[:1]
+        frame, names = framed(data, columns(text) or usual)
+        if len(names) > 2:
+            raise TfbertError(f"{run.name} cannot read {counted(len(names), 'text')} at once.")
+        parts = self._outputs(None, frame, names, Embedding(pooling, chosen), sentences)
+        if pooling == "none":
+            return [pd.DataFrame(vectors, tokens) for part in parts for vectors, tokens in part]
+        nothing = np.zeros((0, run.model.encoder.hidden_size * len(chosen)), np.float32)
+        vectors = np.concatenate([nothing, *parts])
+        if sentences and sentences.normalizes:
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return vectors
+
+    @cached_property
+    def _forward(self) -> Forward:
+        # `keras_model` works on any back end, so TensorFlow waits until here.
+        return self._model.forward(self._batch_size)
+
+    def _outputs(
+        self,
+        task: Task | None,
+        frame: pd.DataFrame,
+        names: Sequence[str],
+        embedding: Embedding | None = None,
+        sentences: SentenceModel | None = None,
+    ) -> list[np.ndarray]:
+        if (key := task.name if task else None) not in self._pipelines:
+            self._pipelines[key] = self._model.pipeline(self._forward, task)
+        has_words = bool(task and kind_of(task).reading.has_words)
+        texts = text_chunks(frame, names, has_words)
+        chunks = ((None, sentences.prompted(each) if sentences else each) for each in texts)
+        return [outputs for _, outputs in self._pipelines[key](chunks, embedding)]
+
+
+def _layer_indices(layers: Any, depth: int) -> tuple[int, ...]:
+    given = list(np.ravel(-1 if layers is None else layers))
+    if not given or not all(isinstance(n, Integral) and -depth <= int(n) < depth for n in given):
+        raise TfbertError(f"layers is {layers!r}. Give whole numbers from {-depth} to {depth - 1}.")
+    return tuple(int(n) % depth for n in given)
+
+
+def load_encoder(model: str | Path) -> "keras.Model":
+    """The encoder of anything that --model takes. It gives `sequence_output` and `pooled_output`.
+
+    load_encoder("tiny")(load_tokenizer("tiny")(["My favourite tea."]))["pooled_output"]
+    """
+    from tfbert.models.bert import Encoder
+    from tfbert.models.layers import from_weights
+
+    with local_copies():
+        loaded = open_model(local_model(model)).load()
+    run, weights = loaded.run, loaded.weights
+    if run.is_export:
+        raise TfbertError(f"{run.name} is an ONNX export, and holds no Keras model. Name its run.")
+    if not has_pooler(weights):
+        warn(f"{run.name} has no pooler, so its encoder gives no `pooled_output`.")
+    return from_weights(weights, Encoder, run.model.encoder, has_pooler(weights))
+
+
+def load_tokenizer(
+    model: str | Path, *, max_seq_length: int | None = None, task: str | None = None
+) -> Callable[[Data], dict[str, np.ndarray]]:
+    """A function from strings, or pairs of them, to `input_ids`, `input_mask` and `segment_ids`.
+
+    That of a run cleans and truncates texts as its records were, or as those of its `task`.
+
+        load_tokenizer("tiny")(["My favourite tea."])["input_ids"]
+    """
+    with local_copies():
+        opened = open_model(local_model(model))
+        if not (run := opened.run) and task is not None:
+            raise TfbertError(f"{model} is only pretrained, and has no task {task!r}. Drop `task`.")
+        vocabulary, layout = opened.vocabulary, opened.layout(max_seq_length)
+    clean: Clean = "none"
+    if run:
+        needs_task = task is not None or len({each.clean for each in run.tasks}) > 1
+        clean = run.clean(run.task(task) if needs_task else None)
+    return partial(_features, tokenizer_for(vocabulary, clean), layout)
+
+
+def _features(tokenizer: Tokenizer, layout: Layout, data: Data) -> Arrays:
+    frame, _ = framed(data, TEXT_COLUMNS)
+    if frame.shape[1] not in (1, 2):
+        raise TfbertError(
+            f"The DataFrame has {frame.shape[1]} columns. Give one of texts, or two for pairs."
+        )
+    names = TEXT_COLUMNS[: frame.shape[1]]
+    chunks = list(text_chunks(frame.set_axis(names, axis=1), names)) or [[[]]]
+    parts = (featurize(tokenizer, texts, layout)[0] for texts in chunks)
+    ids, mask, segments = map(np.concatenate, zip(*parts, strict=True))
+    # Records are padded with 0, but Transformers knows the padding by its own id.
+    pad = tokenizer.vocabulary.stated and tokenizer.vocabulary.stated.pad
+    return Features(np.where(mask, ids, pad or 0), mask, segments)._asdict()

@@ -1,0 +1,292 @@
+"""One class for each text or pair. A label is an index into the task's classes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, sparse, special
+
+from tfbert.io.console import say
+from tfbert.kinds import base
+from tfbert.kinds.base import Kind, LabelFeature, Ranked, TransformersModel
+from tfbert.kinds.labels import (
+    LabelError,
+    Where,
+    are_numbers,
+    check_count,
+    distinct_classes,
+    review_classes,
+    short_names,
+    task_indices,
+)
+from tfbert.kinds.linear import Linear, fit_softmax, tfidf_classifiers
+from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, draw_classes, draw_confusion
+from tfbert.runtime.cells import MOST_CLASSES, Arrays
+from tfbert.runtime.config import HeadConfig, Task, Texts
+from tfbert.runtime.decoding import ClassDecoder, Columns, softmax
+from tfbert.runtime.errors import listing
+from tfbert.runtime.features import Array
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+_CONFUSED_PAIRS, _DEV_ROWS_FOR_THRESHOLDS = 10, 200
+# 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
+_STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
+_MOST_FACTOR = 20  # by which calibration may scale the logits, either way
+
+
+class Classification(ClassDecoder, Kind):
+    metrics = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
+    objectives = ("accuracy", "macro_f1")
+    is_calibrated = True
+    divergence = ""  # the task's own `smart_divergence`
+    activation = "softmax"
+    answers_plot = "Confusion matrix"
+
+    # --- Labels and records
+
+    def check(self, keys: Mapping[str, Any]) -> str | None:
+        return None
+
+    def fitted(self, task: Task, cells: Sequence[str]) -> Task:
+        check_count(task, len(classes := distinct_classes(cells)), MOST_CLASSES, "classes")
+        return replace(task, classes=classes)
+
+    def parse(self, task: Task, cells: Sequence[str]) -> np.ndarray:
+        ids = task_indices(task, cells)
+        labels = [ids[cell] for cell in cells]
+        if None in labels:
+            raise LabelError(
+                labels.index(None),
+                f"is not among those of the training rows ({listing(task.classes)}). "
+                "Correct it, train with examples of it, or name it with --missing_label",
+            )
+        return np.array(labels, np.int64)
+
+    def review(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+        return review_classes(task, rows, where)
+
+    def spell(self, task: Task, labels: np.ndarray) -> np.ndarray:
+        return np.array(task.classes, object)[labels]
+
+    def class_ids(self, labels: np.ndarray) -> np.ndarray:
+        return labels
+
+    def describe(self, task: Task) -> str:
+        return f"classes {short_names(task.classes)}"
+
+    def label_feature(self, task: Task, max_seq_length: int) -> LabelFeature:
+        return LabelFeature("label_ids", np.int32)
+
+    def from_records(self, task: Task, targets: np.ndarray) -> Task:
+        if targets.min() < 0:
+            raise LabelError(int(targets.argmin()), "Label ids start at 0")
+        check_count(task, int(targets.max()) + 1, MOST_CLASSES, "classes")
+        return replace(task, classes=tuple(map(str, range(targets.max() + 1))))
+
+    # --- Training
+
+    def training_loss(self, head: HeadConfig, outputs: Array, targets: Array, ops: Any) -> Array:
+        return ops.sparse_categorical_crossentropy(targets, outputs, from_logits=True)
+
+    def fit_head(
+        self, head: HeadConfig, vectors: np.ndarray, targets: np.ndarray, start: Linear, free: Any
+    ) -> Linear:
+        return fit_softmax(vectors, targets, start, free)
+
+    def calibration(self, labels: np.ndarray, outputs: np.ndarray, weights: Any = None) -> float:
+        """One over the temperature that gives the lowest loss (Guo et al., 2017)."""
+        logits = outputs.astype(np.float64)
+        true = logits[np.arange(len(labels)), labels]
+        # A few right answers prove no certainty, so one row's worth of each label is doubted.
+        doubt = 1 / (len(labels) + 1)
+        target = (1 - doubt) * true + doubt * logits.mean(axis=1)
+
+        def loss(log_factor: float) -> float:
+            factor = np.exp(log_factor)
+            losses = special.logsumexp(factor * logits, axis=1) - factor * target
+            return float(np.average(losses, weights=weights))
+
+        bound = np.log(_MOST_FACTOR)
+        return float(np.exp(optimize.minimize_scalar(loss, bounds=(-bound, bound)).x))
+
+    def prior_shift(
+        self, task: Task, train: np.ndarray, dev: np.ndarray, outputs: np.ndarray
+    ) -> np.ndarray:
+        """The weakest logit adjustment (Menon et al., 2021) that is best by both metrics."""
+        rarity = _rarity(task, train)
+        strength = self._best_strength(task, dev, outputs, rarity, self.objectives)
+        say(f"{task.name}: dev chose to correct the class priors with strength {strength:.1f}.")
+        return strength * rarity
+
+    def balanced(self, task: Task, train: np.ndarray, dev: np.ndarray, outputs: np.ndarray) -> Task:
+        """Macro-F1 gains if rare classes are named more readily. Accuracy only loses by that."""
+        if task.metric != "macro_f1" or len(dev) < _DEV_ROWS_FOR_THRESHOLDS:
+            return task
+        rarity = _rarity(task, train)
+        strength = self._best_strength(task, dev, outputs, rarity, [task.metric])
+        thresholds = tuple(np.exp(-strength * rarity).tolist()) if strength else ()
+        return replace(task, thresholds=thresholds)
+
+    def _best_strength(
+        self, task: Task, dev: np.ndarray, outputs: np.ndarray, shift: Any, metrics: Sequence[str]
+    ) -> float:
+        def score(strength: float) -> float:
+            sums = self.tally(task, dev, self.decide(task, outputs + strength * shift)).sum(axis=0)
+            return sum(self.from_sums(sums[None])[name][0] for name in metrics)
+
+        return max(_STRENGTHS, key=score)
+
+    # --- Distillation
+
+    def soft_of_outputs(self, outputs: np.ndarray) -> np.ndarray:
+        return softmax(outputs)
+
+    def soft_of_labels(self, task: Task, labels: np.ndarray) -> np.ndarray:
+        return labels[:, None] == np.arange(len(task.classes))
+
+    def softened(self, taught: np.ndarray, temperature: float) -> tuple[np.ndarray, float]:
+        powers = taught ** (1 / temperature)
+        return powers / powers.sum(axis=1, keepdims=True), temperature
+
+    def hardened(self, soft: np.ndarray) -> np.ndarray:
+        return soft.argmax(axis=1)
+
+    def soft_loss(self, head: HeadConfig, outputs: Array, soft: Array, ops: Any) -> Array:
+        return -ops.sum(soft * ops.log_softmax(outputs), axis=1)
+
+    # --- Answers and scores
+
+    def ranked(self, task: Task, outputs: np.ndarray, count: int) -> Ranked:
+        return base.likeliest(task, softmax(outputs), count)
+
+    def confidence(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+        """With thresholds, the answer need not be the likeliest class."""
+        return softmax(outputs)[np.arange(len(outputs)), self.decide(task, outputs)]
+
+    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+        one_hot = sparse.eye_array(len(task.classes), format="csr")
+        actual, predicted = one_hot[labels], one_hot[predictions]
+        return sparse.hstack([actual * predicted, actual, predicted], format="csr")
+
+    def from_sums(self, sums: np.ndarray) -> Arrays:
+        correct, actual, predicted = np.split(sums, 3, axis=1)
+        # As in scikit-learn, a class that is neither present nor predicted does not count.
+        f1 = 2 * correct / np.maximum(actual + predicted, 1)
+        return {
+            "accuracy": correct.sum(axis=1) / actual.sum(axis=1),
+            "macro_f1": f1.sum(axis=1) / np.count_nonzero(actual + predicted, axis=1),
+        }
+
+    def losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        log_probabilities = special.log_softmax(outputs.astype(np.float64), axis=1)
+        return -log_probabilities[np.arange(len(labels)), labels]
+
+    # --- The report
+
+    def constant_baseline(self, labels: np.ndarray, count: int) -> Arrays:
+        return {"Majority class": np.full(count, np.bincount(labels).argmax())}
+
+    def learned_baselines(
+        self, task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
+    ) -> Arrays:
+        return tfidf_classifiers(train, labels, unseen)
+
+    def remarks(self, task: Task, outputs: np.ndarray) -> list[str]:
+        first, *others = self.spell(task, np.unique(self.decide(task, outputs)))
+        if others or len(outputs) == 1:
+            return []
+        return [f"It answers {first!r} to everything{base.TRY_MORE}"]
+
+    def breakdown(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
+        predictions = self.decide(task, outputs)
+        correct, actual, predicted = np.split(self.tally(task, labels, predictions).sum(axis=0), 3)
+        f1, order = 2 * correct / np.maximum(actual + predicted, 1), np.arange(len(task.classes))
+        if is_long := len(task.classes) > MOST_ANNOTATED_CLASSES:
+            order = np.lexsort((-actual, f1, actual == 0))
+        scores: Columns = {
+            "class": self.spell(task, order).tolist(),
+            "precision": (correct / np.maximum(predicted, 1))[order].tolist(),
+            "recall": (correct / np.maximum(actual, 1))[order].tolist(),
+            "F1": f1[order].tolist(),
+            "support": actual[order].astype(int).tolist(),
+        }
+        if not is_long:
+            return {"Classes": scores}
+        wrong = np.c_[labels, predictions][labels != predictions]
+        pairs, counts = np.unique(wrong, axis=0, return_counts=True)
+        worst = np.argsort(-counts, kind="stable")[:_CONFUSED_PAIRS]
+        confused: Columns = {
+            "true": self.spell(task, pairs[worst, 0]).tolist(),
+            "predicted": self.spell(task, pairs[worst, 1]).tolist(),
+            "rows": counts[worst].tolist(),
+        }
+        return {"Classes, the worst first": scores, "Most confused pairs": confused}
+
+    def doubts(self, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """The log odds of the answer against the label, where the answer is over a half."""
+        odds = outputs.max(axis=1) - outputs[np.arange(len(labels)), labels]
+        return odds * (softmax(outputs).max(axis=1) > 0.5)
+
+    def mistakes(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Arrays:
+        predictions = self.decide(task, outputs)
+        confidence = self.confidence(task, outputs) * (labels != predictions)
+        if len(task.classes) == 2:
+            return {
+                f"Most confident false {name} (wrongly “{task.classes[answer]}”)": (
+                    confidence * (predictions == answer)
+                )
+                for answer, name in ((1, "positives"), (0, "negatives"))
+            }
+        lists = {"Most confident mistakes": confidence}
+        if are_numbers(task.classes):  # confidence only breaks ties
+            lists["Furthest from the truth"] = abs(labels - predictions) + confidence / 2
+        return lists
+
+    def show(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
+        return {
+            "true": self.spell(task, labels).tolist(),
+            "predicted": self.spell(task, self.decide(task, outputs)).tolist(),
+            "probability": self.confidence(task, outputs).tolist(),
+        }
+
+    def draw_labels(self, axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
+        draw_classes(axes, task.classes, by_split)
+
+    def draw_answers(self, axes: "Axes", task: Task, labels: np.ndarray, outputs: Any) -> None:
+        draw_confusion(axes, task.classes, labels, self.decide(task, outputs))
+
+    # --- Exports
+
+    def served(self, task: Task, outputs: Any, ops: Any) -> dict[str, Any]:
+        names = ops.convert_to_tensor(task.classes, "string")
+        scores = outputs - np.log(task.thresholds or 1, dtype=np.float32)
+        prediction = ops.take(names, ops.argmax(scores, axis=1), axis=0)
+        return {"probabilities": ops.softmax(outputs), "prediction": prediction}
+
+    def transformers_model(self, task: Task) -> TransformersModel:
+        model = base.sequence_classifier(task, "single_label_classification")
+        if not task.thresholds:
+            return model
+        thresholds = dict(zip(task.classes, task.thresholds, strict=True))
+        note = (
+            "For its macro-F1, the run answers with the class whose score, divided by its entry "
+            "under `thresholds` in config.json, is the highest."
+        )
+        return model._replace(config={**model.config, "thresholds": thresholds}, notes=[note])
+
+    def answer_in_words(self, task: Task, quote: Callable[[str], str]) -> str:
+        return f"one of {', '.join(map(quote, task.classes))}"
+
+
+KIND = Classification()
+
+
+def _rarity(task: Task, train: np.ndarray) -> np.ndarray:
+    counts = np.bincount(train, minlength=len(task.classes))
+    # A class without a train example was never learned, and gains nothing.
+    return -np.log(np.where(counts, counts / counts.max(), 1))

@@ -1,1 +1,0 @@
-"""HTML pages that need no network and run no script, and the images in them."""

@@ -1,1 +1,0 @@
-"""Record sets: writing, reading and packing."""

@@ -1,0 +1,174 @@
+"""From chunks of texts to a model's outputs, with a count of what the model could not read."""
+
+import os
+import unicodedata
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import TypeVar
+
+import numpy as np
+
+from .cells import objects
+from .config import Task, Texts
+from .decoding import Decoder, Embedding, Encoded, Forward
+from .features import Features, Layout
+from .tokenizer import Tokenizer, Tokens
+from .vocabulary import Vocabulary
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+# A container or `taskset` may leave a process fewer cores than the machine has.
+_AFFINITY = getattr(os, "sched_getaffinity", None)
+ALL_CORES = len(_AFFINITY(0)) if _AFFINITY else os.cpu_count() or 1
+CORES = min(8, ALL_CORES)  # beyond that, the Python around the ops is the limit
+_DEPTH = 4
+_VECTORS_AT_ONCE = 256  # examples, whose vectors for every token are in memory
+
+_MUCH_UNKNOWN = 0.05
+_SAMPLE_TEXTS, _SAMPLE_CHARACTERS = 200, 500
+_MULTILINGUAL, _MULTILINGUAL_TOKENS = "google-bert/bert-base-multilingual-cased", 119_547
+# The first words of Unicode's names for the letters that its vocabulary spells.
+MULTILINGUAL_SCRIPTS = {
+    *("LATIN", "GREEK", "CYRILLIC", "ARMENIAN", "GEORGIAN", "HEBREW", "ARABIC", "DEVANAGARI"),
+    *("BENGALI", "GURMUKHI", "GUJARATI", "TAMIL", "TELUGU", "KANNADA", "MALAYALAM", "THAI"),
+    *("MYANMAR", "CJK", "HIRAGANA", "KATAKANA", "HANGUL"),
+}
+
+
+def prefetch(function: Callable[[A], B], items: Iterable[A], workers: int = 1) -> Iterator[B]:
+    """Like `map`, on other threads. Unlike an executor's, it takes only a few items at a time."""
+    items = iter(items)
+    if len(first := list(islice(items, 2))) < 2:  # a thread would only slow a short request down
+        yield from map(function, first)
+        return
+    with ThreadPoolExecutor(workers) as pool:
+        waiting: deque[Future[B]] = deque()
+        for item in chain(first, items):
+            waiting.append(pool.submit(function, item))
+            if len(waiting) > max(workers, _DEPTH):
+                yield waiting.popleft().result()
+        for future in waiting:
+            yield future.result()
+
+
+class Pipeline:
+    """Without a task, it gives embeddings. `warn` hears once of each of `topics`."""
+
+    def __init__(
+        self,
+        forward: Forward,
+        tokenizer: Tokenizer,
+        layout: Layout,
+        task: Task | None,
+        decoder: Decoder,
+        warn: Callable[[str], None] | None = None,
+        topics: Iterable[str] = ("unknown", "cut"),
+    ) -> None:
+        self._forward, self._tokenizer, self._layout = forward, tokenizer, layout
+        self._task, self._decoder, self._warn = task, decoder, warn
+        self._untold = set(topics if warn else ())
+
+    def __call__(
+        self, chunks: Iterable[tuple[A, Texts]], embedding: Embedding | None = None
+    ) -> Iterator[tuple[A, np.ndarray]]:
+        """Replaces each chunk's texts by their outputs. The next are tokenized meanwhile."""
+        task, vocabulary = self._task or Task("embedding"), self._tokenizer.vocabulary
+        unknown, cut = UnknownTokens(vocabulary), np.zeros(2, int)
+
+        def encode(chunk: tuple[A, Texts]) -> tuple[A, Encoded]:
+            encoded = self._decoder.encode(task, self._tokenizer, chunk[1], self._layout)
+            if "unknown" in self._untold:
+                unknown.add(encoded.texts, encoded.tokens)
+            return chunk[0], encoded
+
+        for rows, encoded in prefetch(encode, chunks):
+            cut += encoded.cut
+            if self._task:
+                yield rows, self._decoder.outputs(task, self._forward, encoded)
+            else:
+                yield rows, self._vectors(encoded.features, embedding or Embedding("mean"))
+        for message in unknown.warnings():
+            self._warn_once("unknown", message)
+        if cut[0]:
+            limit = self._decoder.cut_limit(task, vocabulary, self._layout)
+            self._warn_once("cut", cut_warning(cut[0], cut[1], *limit))
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if self._warn and topic in self._untold:
+            self._untold.discard(topic)  # or a server's log would fill with it
+            self._warn(message)
+
+    def _vectors(self, features: Features, wanted: Embedding) -> np.ndarray:
+        """Without pooling, each example's vectors and tokens. Those come a few at a time."""
+        if wanted.pooling != "none":
+            return self._forward(features, wanted)
+        tokens, found = self._tokenizer.vocabulary.tokens, []
+        for start in range(0, len(features.input_ids), _VECTORS_AT_ONCE):
+            some = Features(*(each[start : start + _VECTORS_AT_ONCE] for each in features))
+            padded, sizes = self._forward(some, wanted), some.input_mask.sum(axis=1)
+            for ids, vectors, size in zip(some.input_ids, padded, sizes, strict=True):
+                found.append((vectors[:size].copy(), [tokens[n] for n in ids[:size]]))
+        return objects(found)
+
+
+def cut_warning(cut: int, total: int, noun: str, length: int) -> str:
+    limit = "max_query_length" if noun == "questions" else "max_seq_length"
+    message = f"Cut {cut:,} of {total:,} {noun} to the {length} tokens that the model reads."
+    return f"{message} With a higher {limit}, it would read more."
+
+
+@dataclass
+class UnknownTokens:
+    """A running count of [UNK]."""
+
+    vocabulary: Vocabulary
+    tokens: int = 0
+    unknown: int = 0
+    texts: int = 0
+    unread: int = 0  # texts of which half or more is unknown
+    sample: list[str] = field(default_factory=list)
+
+    def add(self, texts: Texts, tokens: Sequence[Tokens]) -> None:
+        for column, (ids, lengths) in zip(texts, tokens, strict=True):
+            places = np.flatnonzero(ids == self.vocabulary.unknown_id)
+            owners = lengths.cumsum().searchsorted(places, "right")
+            unknown = np.bincount(owners, minlength=len(lengths))
+            self.tokens += len(ids)
+            self.unknown += len(places)
+            self.texts += len(lengths)
+            self.unread += int(((2 * unknown >= lengths) & (lengths > 0)).sum())
+            room = _SAMPLE_TEXTS - len(self.sample)
+            self.sample += [column[n][:_SAMPLE_CHARACTERS] for n in np.flatnonzero(unknown)[:room]]
+
+    def warnings(self) -> list[str]:
+        share = self.unknown / max(self.tokens, 1)
+        if max(share, self.unread / max(self.texts, 1)) < _MUCH_UNKNOWN:
+            return []
+        return [
+            f"{share:.0%} of the tokens are [UNK], which the model cannot read, and "
+            f"{self.unread:,} of {self.texts:,} texts are mostly that. {self._cure()}"
+        ]
+
+    def _cure(self) -> str:
+        unspelled = (c for text in self.sample for c in text if not self._is_spelled(c))
+        names = (unicodedata.name(c, "unnamed") if c.isalpha() else "" for c in unspelled)
+        scripts = Counter(name.partition(" ")[0] for name in names)
+        if not scripts:
+            return "Check the text's encoding, and that it has spaces between its words."
+        if not (script := scripts.most_common(1)[0][0]):
+            return "They are mostly emoji or other symbols. Write out those that matter as words."
+        name = "Chinese characters" if script == "CJK" else f"the {script.title()} script"
+        if script in MULTILINGUAL_SCRIPTS and len(self.vocabulary) < _MULTILINGUAL_TOKENS:
+            return f"Use a model that reads {name}: --model {_MULTILINGUAL}, or --model auto."
+        return f"Use a --model whose vocabulary has {name}."
+
+    def _is_spelled(self, character: str) -> bool:
+        if unicodedata.category(character)[0] in "CMZ":  # these never stand alone
+            return True
+        if self.vocabulary.do_lower_case:
+            character = unicodedata.normalize("NFD", character.lower())[0]
+        return character in self.vocabulary.ids

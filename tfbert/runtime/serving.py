@@ -1,0 +1,252 @@
+"""Answers from an ONNX export: its session, its model, and the command of its predict.py."""
+
+import argparse
+import hashlib
+import json
+import os
+import sys
+import warnings
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from .cells import MOST_CHARACTERS, CellError, mended, plain, text_cell
+from .config import (
+    AT_PADDING,
+    EMBEDDING,
+    EXPORT_FILE,
+    EXPORT_VERSION,
+    HIDDEN_STATES,
+    INPUTS,
+    MODEL_FILE,
+    ModelConfig,
+    SentenceModel,
+    Task,
+    Texts,
+    logits_name,
+)
+from .decoding import DECODERS, PROBABILITY_OF, Decoder, Embedding
+from .errors import TfbertError, listing, not_of_the_export
+from .features import Features, Layout, for_head
+from .pipeline import ALL_CORES, Pipeline
+from .tokenizer import tokenizer_for
+from .vocabulary import TOKENIZER_FILE, from_tokenizer_fields
+
+_CHUNK = 1024  # texts that are tokenized, and sorted by length, together
+
+_BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
+# Up to this width, a product is too small to divide, so each core takes batches of its own.
+_NARROW = 256
+
+
+class ServedModel:
+    """What the `load` of an export's predict.py returns. Threads can share it."""
+
+    def __init__(self, folder: Path, threads: int | None = None) -> None:
+        fields = _description(folder)
+        self._config, layout = ModelConfig.from_json(fields["model"]), Layout(**fields["layout"])
+        self._sentences = SentenceModel(None, prompt=fields.get("prompt", ""))
+        tasks: list[Task | None] = list(map(Task.from_json, fields["tasks"]))
+        path = folder / TOKENIZER_FILE
+        vocabulary = from_tokenizer_fields(path, json.loads(path.read_bytes()))
+        session = Session(folder / MODEL_FILE, self._config, layout, threads)
+        self._tasks = {task.name: task for task in tasks if task}
+        self._pipelines = {
+            task: Pipeline(
+                session,
+                tokenizer_for(vocabulary, task.clean if task else fields["clean"]),
+                layout,
+                task,
+                DECODERS[task.kind] if task else Decoder(),
+                lambda message: warnings.warn(message, stacklevel=4),
+                topics=["cut"],  # a request is too few texts to judge the share of [UNK] by
+            )
+            for task in tasks or [None]
+        }
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """Their names. An export of the encoder alone has none."""
+        return tuple(self._tasks)
+
+    def __call__(self, texts: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
+        """A dict for each text or pair: `prediction` and any `probabilities`, or `embedding`.
+
+        A tagger also takes a list of words in place of a text, and then gives a tag for each.
+        """
+        if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
+            raise TfbertError(f"Give a list of texts, and not a {type(texts).__name__}.")
+        chosen, answers = self._task(task), []
+        rest = iter(texts)
+        columns = (self._columns(chosen, c) for c in iter(lambda: list(islice(rest, _CHUNK)), []))
+        chunks = ((None, self._sentences.prompted(each)) for each in columns)
+        for _, outputs in self._pipelines[chosen](chunks):
+            answers += _answers(chosen, outputs)
+        return answers
+
+    def _task(self, name: str | None) -> Task | None:
+        if name is None and len(self._pipelines) == 1:
+            return next(iter(self._pipelines))
+        if name not in self._tasks:
+            problem = "has several tasks" if name is None else f"has no task {name!r}"
+            raise TfbertError(
+                f"The model {problem}. Its tasks are: {listing(self.tasks) or 'none'}."
+            )
+        return self._tasks[name]
+
+    def _columns(self, task: Task | None, examples: list[Any]) -> Texts:
+        widths = {len(task.text)} if task and not task.takes_either else {1, 2}
+        has_words = task and widths == {1} and self._config.head(task.name).per_token
+        rows = [
+            each if isinstance(each, list | tuple) and not has_words else [each]
+            for each in map(plain, examples)
+        ]
+        if len(found := set(map(len, rows))) > 1 or not found <= widths:
+            takes = " or ".join(("single texts", "pairs of texts")[n - 1] for n in sorted(widths))
+            raise TfbertError(f"The model takes a list of {takes}.")
+        try:
+            return [
+                [text_cell(mended(t), "utf-8") for t in column]
+                for column in zip(*rows, strict=True)
+            ]
+        except CellError:
+            raise TfbertError("Give each text as a string.") from None
+
+
+def _description(folder: Path) -> dict[str, Any]:
+    """export.json, once the files are known to be those that it describes."""
+    try:
+        fields = json.loads((folder / EXPORT_FILE).read_bytes())
+        if fields.get("target") != "onnx" or fields["format_version"] > EXPORT_VERSION:
+            raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
+        checksums = {name: fields["checksums"][name] for name in (MODEL_FILE, TOKENIZER_FILE)}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise not_of_the_export(folder / EXPORT_FILE) from error
+    for name, checksum in checksums.items():
+        if not (path := folder / name).is_file():
+            raise not_of_the_export(path)
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
+                raise not_of_the_export(path)
+    return fields
+
+
+def _answers(task: Task | None, outputs: np.ndarray) -> list[dict[str, Any]]:
+    if task is None:
+        return [{"embedding": vector} for vector in outputs.tolist()]
+    columns, start = DECODERS[task.kind].answers(task, outputs), PROBABILITY_OF
+    names = [name for name in columns if name.startswith(start)]
+    classes, chances = [name[len(start) :] for name in names], list(map(columns.pop, names))
+    if names:
+        columns["probabilities"] = _rows(classes, chances)
+    return _rows(columns, columns.values())
+
+
+def _rows(keys: Collection[str], columns: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+class Session:
+    """A `Forward`. It changes nothing when it is called, so threads can share it."""
+
+    def __init__(
+        self, graph: Path | bytes, model: ModelConfig, layout: Layout, threads: int | None = None
+    ) -> None:
+        self._model, self._layout, threads = model, layout, threads or ALL_CORES
+        self._workers = threads if model.encoder.hidden_size <= _NARROW else 1
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads // self._workers
+        options.enable_mem_pattern = False  # it plans for each shape, and ours seldom repeat
+        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._inputs = {each.name: INPUTS.index(each.name) for each in self._session.get_inputs()}
+
+    def __call__(self, features: Features, wanted: str | Embedding) -> np.ndarray:
+        if isinstance(wanted, str):
+            head, name = self._model.head(wanted), logits_name(self._model, wanted)
+            features = for_head(features, self._model, wanted, self._layout)
+            width, per_token = head.outputs, head.per_token
+        else:
+            width, per_token = self._model.encoder.hidden_size, wanted.pooling == "none"
+            name = HIDDEN_STATES if per_token else EMBEDDING
+        lengths = _padded(features.input_mask.sum(axis=1))
+        shape = features.input_ids.shape if per_token else lengths.shape
+        outputs = np.empty((*shape, width), np.float32)
+
+        def run(rows: np.ndarray) -> None:
+            part = rows, slice(lengths[rows[0]])
+            inputs = {k: features[n][part].astype(np.int64) for k, n in self._inputs.items()}
+            [outputs[part if per_token else rows]] = self._session.run([name], inputs)
+
+        batches = _batches(lengths)
+        if self._workers > 1 and len(batches) > 1:
+            with ThreadPoolExecutor(self._workers) as pool:
+                list(pool.map(run, batches))
+        else:
+            list(map(run, batches))
+        if per_token:
+            outputs[features.input_mask == 0] = AT_PADDING
+        return outputs
+
+
+def _padded(lengths: np.ndarray) -> np.ndarray:
+    """Up to an eighth longer, so that more rows share a length.
+
+    A row's padding must depend on that row alone. With other padding its sums would round
+    otherwise, and int8 can turn a last bit into a whole step.
+    """
+    steps = 2 ** np.maximum(np.log2(lengths).astype(int) - 3, 1)
+    return -(-lengths // steps) * steps
+
+
+def _batches(lengths: np.ndarray) -> list[np.ndarray]:
+    """Rows of one length, the longest first."""
+    order = np.argsort(-lengths, kind="stable")
+    alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else []
+    return [
+        batch
+        for rows in alike
+        for batch in np.array_split(
+            rows, -(-len(rows) // max(_BATCH_TOKENS // lengths[rows[0]], 1))
+        )
+    ]
+
+
+def _lines_as_they_come(descriptor: int) -> Iterator[list[str]]:
+    """All that have arrived, together. A program may wait for an answer before it asks again."""
+    waiting = bytearray()
+    while block := os.read(descriptor, 2**20):
+        waiting += block
+        if b"\n" in block:
+            *lines, waiting = waiting.split(b"\n")
+            yield [line.decode("utf-8-sig").rstrip("\r") for line in lines]
+        if len(waiting) > 4 * MOST_CHARACTERS:
+            raise TfbertError(f"A line is longer than the limit of {MOST_CHARACTERS:,} characters.")
+    if waiting:
+        yield [waiting.decode("utf-8-sig").rstrip("\r")]
+
+
+def main(folder: Path, description: str) -> None:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("texts", nargs="*", help="Default: the lines of the input, in UTF-8.")
+    parser.add_argument("--task", help="Which of the model's tasks. Default: its only one.")
+    flags = parser.parse_args()
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        task = (model := ServedModel(folder))._task(flags.task)
+        for lines in [flags.texts] if flags.texts else _lines_as_they_come(0):
+            texts = [line.split("\t", 1) for line in lines] if task and task.text[1:] else lines
+            print(*map(json.dumps, model(texts, flags.task)), sep="\n", flush=True)
+    except BrokenPipeError:
+        # The reader has all that it wants. Python would fail again, as it flushes at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (TfbertError, UnicodeError, OSError) as error:
+        parser.exit(2, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130)

@@ -1,1 +1,0 @@
-"""From texts to answers, with no TensorFlow. ONNX exports get a copy of this code."""

@@ -1,1 +1,0 @@
-"""Reading and writing tables, in the formats that people save them in."""

@@ -1,1 +1,0 @@
-"""From texts to the features that BERT reads."""

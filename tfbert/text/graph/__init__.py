@@ -1,1 +1,0 @@
-"""The clean-up and the tokenizer in TensorFlow ops. Nothing else in `text` imports these."""

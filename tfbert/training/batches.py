@@ -1,0 +1,332 @@
+"""Each step's batch. It depends on the seed and the step alone, so a run can start anywhere."""
+
+import math
+import zlib
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.data.manifest import Masking
+from tfbert.data.pretraining import Masker, unmasked
+from tfbert.data.record_set import RecordSet
+from tfbert.data.tfrecords import Masks
+from tfbert.kinds import kind_of
+from tfbert.models.packing import Packed, pack, pack_tightly, pad_examples, shard
+from tfbert.runtime.config import ModelConfig, Task
+from tfbert.runtime.features import Features, Layout, for_head, text_lengths
+from tfbert.settings.training import PretrainSettings
+from tfbert.training.plan import FinetuningPlan, PretrainingPlan, row_rounding
+
+_SAMPLED_STEPS = 24
+
+
+class Targets(NamedTuple):
+    """One head's part of a batch."""
+
+    examples: Any  # which of the packed examples are the head's; in pretraining, which places
+    labels: Any
+    loss_weights: Any  # one over the task's count of labels on all replicas, or 0 for filler
+    class_weights: Any  # that of each example's class
+
+
+class Batch(NamedTuple):
+    """All tasks' examples share the packed rows."""
+
+    packed: Packed
+    targets: dict[str, Targets]
+    dropout_seed: Any
+    noise_seeds: Any  # one for each example, for SMART
+    soft_labels: dict[str, Any] = {}  # noqa: RUF012  (by task, where a teacher gave them)
+
+
+class MaskedBatch(NamedTuple):
+    """For pretraining, whose heads are `mlm` and `nsp`."""
+
+    packed: Packed
+    targets: dict[str, Targets]
+    dropout_seed: Any
+    places: Any  # (rows, n): where in each row the last layer runs
+
+
+AnyBatch = Batch | MaskedBatch
+
+
+def batch_spec(batch: AnyBatch, any_length: bool = False) -> AnyBatch:
+    """Leaves open the sizes that differ between batches, so that a step is traced only once."""
+
+    def spec(array: Any, is_open: bool = False) -> tf.TensorSpec:
+        return tf.TensorSpec([None] * array.ndim if is_open else array.shape, array.dtype)
+
+    length = None if any_length else batch.packed.input_ids.shape[1]
+    tokens = tf.TensorSpec([None, length], tf.int32)
+    packed = Packed(tokens, tokens, tokens, tokens, *map(spec, batch.packed[4:]))
+    fixed = tf.nest.map_structure(spec, batch)._replace(packed=packed)
+    if isinstance(batch, Batch):
+        return fixed
+    mlm = Targets(*(spec(each, is_open=True) for each in batch.targets["mlm"]))
+    places = spec(batch.places, is_open=True)
+    return fixed._replace(targets=fixed.targets | {"mlm": mlm}, places=places)
+
+
+def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
+
+
+def dropout_seeds(seed: int, step: int, count: int) -> np.ndarray:
+    return generator(seed, "dropout", step).integers(2**31, size=count, dtype=np.int32)
+
+
+class Order:
+    """One task's records without end, in a new order on each pass."""
+
+    def __init__(self, task: str, records: int, batch_size: int, seed: int) -> None:
+        self._task, self._records, self._size, self._seed = task, records, batch_size, seed
+        self._epoch, self._order = -1, np.zeros(0, np.int64)
+
+    def batch(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of a batch's records, and the pass that each belongs to."""
+        start = number * self._size
+        epochs, places = np.divmod(np.arange(start, start + self._size), self._records)
+        indices = [self._pass(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
+        return np.concatenate(indices), epochs
+
+    def _pass(self, epoch: int) -> np.ndarray:
+        if epoch != self._epoch:
+            rng = generator(self._seed, f"order/{self._task}", epoch)
+            self._epoch, self._order = epoch, self._shuffled(rng)
+        return self._order
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(self._records)
+
+
+class TemperedOrder(Order):
+    """Passes of the same length, which leave out some of a common class and repeat a rare one."""
+
+    def __init__(
+        self, task: str, labels: np.ndarray, batch_size: int, seed: int, temperature: float
+    ) -> None:
+        super().__init__(task, len(labels), batch_size, seed)
+        self._members = [np.flatnonzero(labels == each) for each in np.unique(labels)]
+        odds = np.array(list(map(len, self._members))) ** (1 / temperature)
+        ends = np.round(np.cumsum(odds) / odds.sum() * len(labels)).astype(int)
+        self._counts = np.diff(ends, prepend=0)
+
+    def _shuffled(self, rng: np.random.Generator) -> np.ndarray:
+        # Within a pass, no record comes twice before all of its class have come once.
+        drawn = map(np.resize, map(rng.permutation, self._members), self._counts)
+        return rng.permutation(np.concatenate(list(drawn)))
+
+
+class _Examples(NamedTuple):
+    """A task's examples for one step, before they are sharded."""
+
+    features: Features
+    labels: np.ndarray
+    class_weights: np.ndarray
+    noise_seeds: np.ndarray
+    size: int  # the count of labels, over which the loss is a mean
+    soft_labels: np.ndarray | None
+
+
+class _Stream:
+    def __init__(
+        self, task: Task, model: ModelConfig, records: RecordSet, plan: FinetuningPlan
+    ) -> None:
+        settings, size, self._kind = plan.settings, plan.pace.batch_sizes[task.name], kind_of(task)
+        self._name, self._model, self._layout = task.name, model, records.layout
+        self._records, self._seed = records.splits["train"][task.name], settings.random_seed
+        # A student's transfer set has soft labels, and no copies.
+        skips_copies = plan.skip_copies and self._records.soft_labels is None
+        self._rows = records.train_rows(task, skips_copies)
+        self._order = Order(task.name, len(self._rows), size, self._seed)
+        self._classes = self._kind.class_ids(self._records.labels)
+        classes = self._classes[self._rows]
+        if classes.any() and (temperature := settings.class_temperature) != 1:
+            self._order = TemperedOrder(task.name, classes, size, self._seed, temperature)
+        self._swaps = task.symmetric and settings.swap_pairs
+        self._token_dropout = 0 if self._kind.per_token else plan.token_dropout
+        counts = np.bincount(classes)
+        self._class_weights = np.ones(len(counts), np.float32)
+        if (settings.class_weights or task.class_weights) == "balanced":
+            present = np.count_nonzero(counts)
+            self._class_weights[:] = counts.sum() / (present * np.maximum(counts, 1))
+
+    def draw(self, batch: int) -> _Examples:
+        indices = self._rows[self._order.batch(batch)[0]]
+        rng = generator(self._seed, f"examples/{self._name}", batch)
+        noise_seeds = rng.integers(2**31, size=len(indices), dtype=np.int32)
+        features, labels = self._records.read(indices), self._records.labels[indices]
+        if self._swaps:
+            features = swapped(features, rng.random(len(indices)) < 0.5, self._layout)
+        if self._token_dropout:
+            chosen = rng.random(features.input_ids.shape) < self._token_dropout
+            features = without_tokens(features, chosen, self._layout)
+        features = for_head(features, self._model, self._name, self._layout)
+        count = self._kind.label_count(labels)
+        weights = self._class_weights[self._classes[indices]]
+        soft = None if self._records.soft_labels is None else self._records.soft_labels[indices]
+        return _Examples(features, labels, weights, noise_seeds, count, soft)
+
+
+class FinetuningBatches:
+    def __init__(
+        self, records: RecordSet, model: ModelConfig, plan: FinetuningPlan, shards: int
+    ) -> None:
+        self._seed, self._shards = plan.settings.random_seed, shards
+        self._streams = {task.name: _Stream(task, model, records, plan) for task in records.tasks}
+        steps, tasks = plan.num_train_steps, len(self._streams)
+        self._takes_part = np.ones((steps, tasks), bool)
+        if plan.pace.task_chances is not None:
+            chances = list(plan.pace.task_chances.values())
+            chosen = generator(self._seed, "tasks", 0).choice(tasks, steps, p=chances)
+            self._takes_part = chosen[:, None] == np.arange(tasks)
+        self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
+        # Dropout's masks and a token's label go by its place in a row of the whole length.
+        per_token = any(head.per_token for head in model.heads)
+        self._is_tight = not (plan.compiles or model.has_dropout or per_token)
+        self._rounding: Callable[[int], int] = int
+        if plan.compiles and steps:
+            sample = [len(self(n)[0].packed.input_ids) for n in range(min(steps, _SAMPLED_STEPS))]
+            length = records.layout.max_seq_length
+            self._rounding = row_rounding(model.encoder, steps * shards, length, sample)
+
+    def __call__(self, step: int) -> list[Batch]:
+        """The step's global batch, in shards."""
+        drawn = {
+            task: stream.draw(self._batch_numbers[step, n])
+            for n, (task, stream) in enumerate(self._streams.items())
+            if self._takes_part[step, n]
+        }
+        seeds = dropout_seeds(self._seed, step, self._shards)
+        return [self._shard(drawn, index, seed) for index, seed in enumerate(seeds)]
+
+    def _shard(self, drawn: dict[str, _Examples], index: int, dropout_seed: np.int32) -> Batch:
+        inputs, targets, soft_labels, start = [], {}, {}, 0
+        for task, (features, labels, class_weights, noise_seeds, size, soft) in drawn.items():
+            loss_weights = np.full(len(labels), 1 / size, np.float32)
+            arrays = labels, loss_weights, class_weights, *features, noise_seeds
+            part = shard(arrays, index, self._shards)
+            end = start + len(part[0])
+            targets[task] = Targets(np.arange(start, end, dtype=np.int32), *part[:3])
+            inputs.append(part[3:])
+            if soft is not None:
+                [soft_labels[task]] = shard((soft,), index, self._shards)
+            start = end
+        ids, mask, segments, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
+        joined = Features(ids, mask, segments)
+        packed = pack_tightly(joined) if self._is_tight else pack(*joined, self._rounding)
+        return Batch(packed, targets, dropout_seed, noise_seeds, soft_labels)
+
+
+def swapped(features: Features, chosen: np.ndarray, layout: Layout) -> Features:
+    """Makes `[CLS] b [SEP] a [SEP]` of the chosen examples. A single text stays as it is."""
+    ids, mask, segments = features
+    (a, b), gap = text_lengths(features, layout), layout.separators
+    place = np.arange(ids.shape[1])
+    moves = chosen[:, None] & (b > 0) & (place > 0) & (place <= a + gap + b)
+    moved = np.select([place <= b, place <= b + gap], [place + a + gap, a + 1], place - b - gap)
+    source = np.where(moves, moved, place)
+    segments = np.where(moves & (layout.sep_id is None), place > b + 1, segments)
+    return Features(np.take_along_axis(ids, source, axis=1), mask, segments.astype(mask.dtype))
+
+
+def without_tokens(features: Features, chosen: np.ndarray, layout: Layout) -> Features:
+    """Leaves out the chosen tokens, and closes the gaps. [CLS] and [SEP] always stay."""
+    a, _ = text_lengths(features, layout)
+    place, total = np.arange(chosen.shape[1]), features.input_mask.sum(axis=1, keepdims=True)
+    is_between = (place > a) & (place <= a + layout.separators)
+    is_dropped = chosen & (place > 0) & ~is_between & (place < total - 1)
+    source = np.argsort(is_dropped, axis=1, kind="stable")
+    return Features(*(np.take_along_axis(each * ~is_dropped, source, axis=1) for each in features))
+
+
+class PretrainingBatches:
+    def __init__(
+        self, records: RecordSet, model: ModelConfig, plan: PretrainingPlan, shards: int
+    ) -> None:
+        settings = plan.settings
+        self._records, self._nsp = records.splits["train"], model.nsp
+        self._seed, self._shards = settings.random_seed, shards
+        self._orders = {
+            task: Order(task, len(train), plan.pace.batch_sizes[task], self._seed)
+            for task, train in self._records.items()
+        }
+        self._masked_share = max(train.masked_share for train in self._records.values())
+        self._mask = None
+        if settings.dynamic_masking and records.masking:
+            self._mask = Masker(records.vocabulary, _fresh_masking(records.masking, settings))
+
+    def __call__(self, step: int) -> list[MaskedBatch]:
+        """The step's global batch, in shards."""
+        drawn, batches = [self._draw(task, step) for task in self._records], []
+        for index, seed in enumerate(dropout_seeds(self._seed, step, self._shards)):
+            parts = (shard(arrays, index, self._shards) for arrays in drawn)
+            joined = list(map(np.concatenate, zip(*parts, strict=True)))
+            nsp = (joined[6], joined[7]) if self._nsp else None
+            features, masks = Features(*joined[:3]), Masks(*joined[3:6])
+            batches.append(masked_batch(features, masks, nsp, self._masked_share, seed))
+        return batches
+
+    def _draw(self, task: str, step: int) -> tuple[np.ndarray, ...]:
+        indices, epochs = self._orders[task].batch(step)
+        features, masks = self._records[task].read_masked(indices)
+        if self._mask and epochs.any():
+            rng = generator(self._seed, f"masks/{task}", step)
+            fresh_features, fresh_masks = self._mask(unmasked(features, masks), rng)
+            for old, new in zip((*features, *masks), (*fresh_features, *fresh_masks), strict=True):
+                old[epochs > 0] = new[epochs > 0]
+        # The official loss: the weighted sum over the weights' sum, and the mean of NSP.
+        weights = masks.masked_lm_weights
+        masks = masks._replace(masked_lm_weights=weights / (weights.sum() + np.float32(1e-5)))
+        loss_weights = np.full(len(indices), 1 / len(indices), np.float32)
+        return *features, *masks, self._records[task].labels[indices], loss_weights
+
+
+def _fresh_masking(stored: Masking, settings: PretrainSettings) -> Masking:
+    given = {name: getattr(settings, name) for name in ("masked_lm_prob", "do_whole_word_mask")}
+    return replace(stored, **{name: value for name, value in given.items() if value is not None})
+
+
+def masked_batch(
+    features: Features,
+    masks: Masks,
+    nsp: tuple[np.ndarray, np.ndarray] | None,
+    masked_share: float,
+    dropout_seed: np.int32,
+) -> MaskedBatch:
+    """The masks' weights are their loss weights. `nsp` has labels, and their loss weights."""
+    packed = pack(*features)
+    row_count, length = packed.input_ids.shape
+    examples, slots = np.nonzero(masks.masked_lm_weights)
+    positions, labels, loss_weights = (each[examples, slots] for each in masks)
+    if nsp:
+        real = np.flatnonzero(nsp[1])
+        examples, positions = np.r_[examples, real], np.r_[positions, 0 * real]
+
+    rows = packed.rows[examples]
+    by_row = np.argsort(rows, kind="stable")
+    columns = np.empty_like(rows)
+    columns[by_row] = np.arange(len(rows)) - np.searchsorted(rows[by_row], rows[by_row])
+    # Both sizes follow from the row count nearly always, so XLA compiles no more shapes for them.
+    width = _round_up(columns.max(initial=0) + 1, max(1, length // 4))
+    size = _round_up(math.ceil(1.02 * masked_share * row_count * length) + 1, 8)
+    size += _round_up(max(0, len(labels) - size), max(8, size // 8))
+    places = np.zeros((row_count, width), np.int32)
+    places[rows, columns] = packed.starts[examples] + positions
+
+    chosen = (rows * width + columns).astype(np.int32)
+    mlm = chosen[: len(labels)], labels, loss_weights, np.ones_like(loss_weights)
+    targets = {"mlm": Targets(*pad_examples(mlm, size))}
+    if nsp:
+        at_cls = np.zeros(len(packed.rows), np.int32)
+        at_cls[real] = chosen[len(labels) :]
+        targets["nsp"] = Targets(at_cls, *nsp, np.ones_like(nsp[1]))
+    return MaskedBatch(packed, targets, dropout_seed, places)
+
+
+def _round_up(number: int, step: int) -> int:
+    return int(-(-number // step) * step)

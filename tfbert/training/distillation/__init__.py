@@ -1,1 +1,0 @@
-"""What distillation adds to fine-tuning: teachers, the texts that they label, and the student."""

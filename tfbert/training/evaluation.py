@@ -1,0 +1,203 @@
+"""A model's outputs and scores on dev and test, in fine-tuning and in pretraining."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tfbert.data.record_set import RecordSet
+from tfbert.data.tables.table import CHUNK_ROWS
+from tfbert.data.tfrecords import Masks, Records
+from tfbert.kinds import kind_of
+from tfbert.kinds.metrics import Scores, Tallies, masked_scores, overall, score
+from tfbert.models.heads import PretrainingModel
+from tfbert.models.inference import SpreadPredictor, if_out_of_memory
+from tfbert.models.layers import Tensor, from_weights, set_weights
+from tfbert.models.packing import pad_examples
+from tfbert.models.results import Outputs
+from tfbert.pretrained.weights import Weights
+from tfbert.runtime.cells import Arrays, as_column
+from tfbert.runtime.config import ModelConfig, Task
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.features import Features
+from tfbert.runtime.pipeline import prefetch
+from tfbert.training.batches import MaskedBatch, batch_spec, masked_batch
+from tfbert.training.losses import masked_loss
+
+
+class Evaluation(NamedTuple):
+    """How good some weights are on dev."""
+
+    scores: dict[str, Scores]  # by head
+    totals: Scores
+    sort_key: tuple[float, ...]  # higher is better
+    summary: str
+
+
+Evaluate = Callable[[Weights], Evaluation]
+
+
+def diverged(cause: str) -> TfbertError:
+    return TfbertError(
+        f"Training diverged: {cause}. Any checkpoint in the run's folder is from before that. "
+        "Start again with a lower --learning_rate, or with --precision float32."
+    )
+
+
+class _Best(NamedTuple):
+    sort_key: tuple[float, ...]
+    weights: Weights
+    outputs: Arrays
+
+
+class TaskEvaluator:
+    def __init__(self, records: RecordSet, predict: SpreadPredictor) -> None:
+        self._records, self._predict = records, predict
+        self._best: _Best | None = None  # the run stores these dev outputs
+        self._labels = cache(records.labels)
+
+    def outputs(self, weights: Weights, split: str) -> Arrays:
+        """Those of each task that has records in the split."""
+        if split == "dev" and self._best and self._best.weights is weights:
+            return self._best.outputs
+        self._predict.set_weights(weights)
+        parts = self._records.splits[split]
+        return {t.name: self._outputs(t, split) for t in self._records.tasks if len(parts[t.name])}
+
+    def _outputs(self, task: Task, split: str) -> np.ndarray:
+        kind, parts = kind_of(task), self._records.encoded(split, task)
+        outputs = np.concatenate([kind.outputs(task, self._predict, each) for each in parts])
+        with np.errstate(invalid="ignore"):
+            losses = kind.losses(task, self._labels(split, task), outputs)
+        if not np.isfinite(losses).all():
+            raise diverged(f"an output on {split} is NaN or infinite")
+        return outputs
+
+    def train_outputs(self, weights: Weights, task: str, indices: np.ndarray) -> np.ndarray:
+        self._predict.set_weights(weights)
+        read = self._records.splits["train"][task].read
+        chunks = (indices[n : n + CHUNK_ROWS] for n in range(0, len(indices), CHUNK_ROWS))
+        return np.concatenate([self._predict(read(each), task) for each in chunks])
+
+    def _tuned(self, task: Task, dev: Mapping[str, np.ndarray]) -> Task:
+        """With the thresholds that suit these dev outputs, if it has any."""
+        if task.name not in dev:
+            return task
+        return kind_of(task).tuned(task, self._labels("dev", task), dev[task.name])
+
+    def scores(self, tasks: Sequence[Task], outputs: Arrays, split: str) -> dict[str, Scores]:
+        """`tasks` are the records' own, with any thresholds."""
+        return {
+            stored.name: score(task, self._labels(split, stored), outputs[stored.name])
+            for stored, task in zip(self._records.tasks, tasks, strict=True)
+            if stored.name in outputs
+        }
+
+    def evaluate(self, weights: Weights) -> Evaluation:
+        outputs = self.outputs(weights, "dev")
+        scores = self.scores([self._tuned(t, outputs) for t in self._records.tasks], outputs, "dev")
+        tasks = [task for task in self._records.tasks if task.name in scores]
+        total, loss = overall(tasks, scores), math.fsum(each["loss"] for each in scores.values())
+        words = [f"dev loss {loss:.3f}"]
+        words += [f"{t.name} {t.metric} {scores[t.name][t.metric]:.3f}" for t in tasks]
+        words += [f"overall {total:.3f}"] if len(tasks) > 1 else []
+        # A small dev set often ties, and then the lower loss wins.
+        result = Evaluation(scores, {"overall": total}, (total, -loss), ", ".join(words))
+        if self._best is None or result.sort_key > self._best.sort_key:
+            self._best = _Best(result.sort_key, weights, outputs)
+        return result
+
+
+def with_rows(
+    records: RecordSet, outputs: Mapping[str, Mapping[str, np.ndarray]]
+) -> dict[str, dict[str, pd.DataFrame]]:
+    """Outputs by split and task, as the run stores them: with all that its report shows."""
+    tables = {}
+    for task in records.tasks:
+        labels = {split: as_column(records.labels(split, task)) for split in records.splits}
+        tables[task.name] = {"train": pd.DataFrame({"label": labels["train"]})}
+        splits = [split for split, by_task in outputs.items() if task.name in by_task]
+        train_groups = records.train_groups(task) if splits else ()
+        for split in splits:
+            rows = records.rows(split, task)
+            tables[task.name][split] = rows.assign(
+                leaked=rows["group"].isin(train_groups),
+                label=labels[split],
+                output=as_column(outputs[split][task.name]),
+            )
+    return tables
+
+
+class PretrainingEvaluator:
+    def __init__(
+        self, model: ModelConfig, weights: Weights, records: RecordSet, batch_size: int
+    ) -> None:
+        self._model = from_weights(weights, PretrainingModel, model, dtype="float32")
+        self._records, self._size = records, batch_size
+        self._compiled = tf.function(self._outputs, jit_compile=True, autograph=False)
+
+    @if_out_of_memory("Scoring", "Lower --eval_batch_size.")
+    def tallies(self, weights: Weights, split: str) -> dict[str, Tallies]:
+        """By head. A split without records has none."""
+        set_weights(self._model, weights)
+        by_head = defaultdict(list)
+        for part in filter(len, self._records.splits[split].values()):
+            for head, sums in self._tally(part).items():
+                if not np.isfinite(sums).all():
+                    raise diverged(f"an output on {split} is NaN or infinite")
+                by_head[head].append(sums)
+        return dict(by_head)
+
+    def evaluate(self, weights: Weights) -> Evaluation:
+        tallies = self.tallies(weights, "dev")
+        scores = {head: masked_scores(each) for head, each in tallies.items()}
+        loss = sum(len(tallies[head]) * each["loss"] for head, each in scores.items())
+        words = (
+            f"{head.upper()} loss {each['loss']:.3f} and accuracy {each['accuracy']:.3f}"
+            for head, each in scores.items()
+        )
+        return Evaluation(scores, {"loss": loss}, (-loss,), f"dev {', '.join(words)}")
+
+    def results(self, before: Weights, after: Weights) -> tuple[Outputs, dict[str, Any]]:
+        """Each record's tallies, in columns such as `mlm before`, and the scores `after`."""
+        tables: dict[str, dict[str, pd.DataFrame]] = {task.name: {} for task in self._records.tasks}
+        metrics: dict[str, Any] = {"dev": {}, "test": {}}
+        for split in filter(self._records.has, metrics):
+            both = {"before": self.tallies(before, split), "after": self.tallies(after, split)}
+            columns = {f"{h} {when}": v for when, heads in both.items() for h, v in heads.items()}
+            tasks = (task for task, part in self._records.splits[split].items() if len(part))
+            for n, task in enumerate(tasks):
+                tables[task][split] = pd.DataFrame({k: list(v[n]) for k, v in columns.items()})
+            scores = {head: masked_scores(each) for head, each in both["after"].items()}
+            metrics[split] = scores | {"overall": fmean(s["accuracy"] for s in scores.values())}
+        return tables, metrics
+
+    def _tally(self, records: Records) -> Arrays:
+        def make_batch(indices: np.ndarray) -> MaskedBatch:
+            features, masks = records.read_masked(indices)
+            nsp = records.labels[indices], np.ones(len(indices), np.float32)
+            full = pad_examples((*features, *masks, *nsp), self._size)
+            labels = (full[6], full[7]) if self._model.config.nsp else None
+            features, masks = Features(*full[:3]), Masks(*full[3:6])
+            return masked_batch(features, masks, labels, records.masked_share, np.int32(0))
+
+        parts, function = defaultdict(list), None
+        for batch in prefetch(make_batch, records.batches(self._size)):
+            function = function or self._compiled.get_concrete_function(batch_spec(batch))
+            owners = np.take_along_axis(batch.packed.example_ids, batch.places, axis=1).ravel()
+            for head, outputs in function(tf.nest.map_structure(tf.constant, batch)).items():
+                chosen, _, loss_weights, _ = batch.targets[head]
+                sums = np.zeros((self._size, 3))
+                values = loss_weights[:, None] * np.c_[outputs, loss_weights > 0]
+                np.add.at(sums, owners[chosen], values)
+                parts[head].append(sums)
+        return {head: np.concatenate(each)[: len(records)] for head, each in parts.items()}
+
+    def _outputs(self, batch: MaskedBatch) -> dict[str, Tensor]:
+        return masked_loss(self._model, batch, seed=None).outputs

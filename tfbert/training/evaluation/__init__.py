@@ -1,1 +1,0 @@
-"""Scoring weights on dev and test, and choosing which to keep."""
