@@ -63,8 +63,9 @@ def their_answers(name: str, inputs: list) -> list:
 
 def agrees(name: str, pairs: list[tuple[str, str]], python: str, scratch: Path) -> bool:
     import tfbert
+    from tfbert.models.load import open_model
 
-    task = open_run(name)[0].task(None)
+    task = open_model(name, is_trained=True).load().run.task(None)
     inputs = pairs if task.text[1:] else [(passage.split(". ")[0],) for _, passage in pairs]
     ours = tfbert.load_run(name).predict([each if each[1:] else each[0] for each in inputs])
     folder = name

@@ -73,12 +73,12 @@ def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) ->
     import tensorflow as tf
 
     import tfbert
+    from tfbert.models.load import open_model
     from tfbert.models.packing import Packed, pack
     from tfbert.runtime.tokenizer import tokenizer_for
 
-    vocabulary = pretrained_text_setup(name)[0]
-    ours = [kind(vocabulary)(texts).to_list() for kind in (tokenizer_for, tokenizer_for)]
-    different = sum(not a == b == c for a, b, c in zip(*ours, ids, strict=True))
+    ours = tokenizer_for(open_model(name).vocabulary)(texts).to_list()
+    different = sum(a != b for a, b in zip(ours, ids, strict=True))
     features = tfbert.load_tokenizer(name, max_seq_length=LENGTH)(pairs(texts))
     different += not np.array_equal(features["input_ids"], expected["input_ids"])
 

@@ -17,9 +17,11 @@ import tensorflow as tf
 from tfbert import FinetuneSettings
 from tfbert.data.record_set import open_record_set
 from tfbert.models.inference import inference_model
-from tfbert.models.run import read_run, read_weights
+from tfbert.models.load import open_model
 from tfbert.training.batches import FinetuningBatches
+from tfbert.training.losses import MultitaskObjective
 from tfbert.training.recipe import finetuning_plan
+from tfbert.training.studies import with_study_losses
 
 BATCHES = 4
 SCALES = [
@@ -31,15 +33,17 @@ SCALES = [
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--run", type=Path, required=True)
-    run = read_run(parser.parse_args().run)
+    start = open_model(parser.parse_args().run).load()
+    run = start.run
     records = open_record_set(Path(run.settings["records"]), run.vocabulary)
-    model = inference_model(run, read_weights(run))
+    model = inference_model(run.model, run.layout, start.weights)
     for flags in SCALES:
         settings = FinetuneSettings(model=run.folder, learning_rate=1e-4, **flags)
-        plan = finetuning_plan(settings, run.model, records)
-        batches = FinetuningBatches(records, run.model, plan, settings, shards=1)
+        plan = finetuning_plan(settings, start, records)
+        objective = with_study_losses(MultitaskObjective(()), plan, run.tasks)
+        batches = FinetuningBatches(records, run.model, plan, shards=1)
         tensors = (tf.nest.map_structure(tf.constant, batches(n)[0]) for n in range(BATCHES))
-        terms = [plan.objective(model, each, {}, 1).terms for each in tensors]
+        terms = [objective(model, each, {}, 1).terms for each in tensors]
         print(flags, *(f"{tag} {np.mean([each[tag] for each in terms]):.0e}" for tag in terms[0]))
 
 

@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 from dataclasses import replace
@@ -12,17 +13,27 @@ os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"
 # Toy models spend their time compiling, not computing.
 os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # idle ones would spin, and two workers share the cores
+
 import pytest
 from hypothesis import settings
 
 import tfbert
 from tests import processes, toys
 from tfbert.cli import main
+from tfbert.jobs import grid
 
 SHARED = Path(__file__).parents[2] / "shared"
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    processes.compile_graphs(False)
+    # Tracing makes many objects, and each collection would visit all that the imports made.
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 @pytest.fixture(autouse=True)
@@ -34,19 +45,23 @@ def _own_folder(tmp_path, monkeypatch):
 def _no_process_outlives_its_test():
     yield
     while processes.STARTED:
-        with processes.STARTED.pop() as process:
+        if (process := processes.STARTED.pop()).poll() is None:
             process.kill()
+            process.communicate(timeout=60)
 
 
 @pytest.fixture(autouse=True)
-def _xla_only_where_it_matters(request, monkeypatch):
-    """Compiling takes most of a toy run's time. Tests of other things are marked to do without."""
-    marker = request.node.get_closest_marker("xla")
-    if marker and not marker.args[0]:
-        import tensorflow as tf
+def _xla_only_where_it_matters(request):
+    """Compiling takes most of a toy run's time, so tests of other things do without."""
+    processes.compile_graphs(bool(request.node.get_closest_marker("xla")))
+    yield
+    processes.compile_graphs(False)
 
-        function = tf.function
-        monkeypatch.setattr(tf, "function", lambda *a, jit_compile=None, **k: function(*a, **k))
+
+@pytest.fixture(autouse=True)
+def _plots_only_where_they_matter(request, monkeypatch):
+    if not request.node.get_closest_marker("plots"):
+        processes.draw_no_plots(monkeypatch.setattr)
 
 
 @pytest.fixture(scope="session")
@@ -152,6 +167,16 @@ def pretraining_records(multitask_records, toy_model):
             output_dir=multitask_records.parent / "pretraining",
         )
     )
+
+
+@pytest.fixture
+def grid_in_this_process(monkeypatch):
+    """For tests of what a grid's jobs read and write, whose processes would be most of the time."""
+
+    def run(root, job, overwrite, _):
+        return "It failed." if main(grid._command(root, job, overwrite)) else ""
+
+    monkeypatch.setattr(grid, "_run", run)
 
 
 @pytest.fixture

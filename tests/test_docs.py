@@ -1,12 +1,16 @@
 import inspect
 import re
 import shlex
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import tfbert
 from docs import make_flags
+from tests import toys
+from tests.toy_runs import NAMES, make_run
 from tfbert import cli
 
 ROOT = Path(__file__).parents[1]
@@ -38,6 +42,33 @@ def test_every_command_in_the_docs_has_real_flags():
     assert len(commands) > 40
     for verb, rest in commands:
         cli._parser().parse_args([verb, *shlex.split(rest.replace("SEED", "1"), comments=True)])
+
+
+def examples(page):
+    """Its Python, but for what needs another library, or has its own test in test_keras.py."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    return [b for b in blocks if not re.search("from transformers|from fastapi|keras.Model", b)]
+
+
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def test_the_python_examples_run(page, toy_model, monkeypatch):
+    """With toys for the models, and with the files and names that the page takes for granted."""
+    texts, labels = zip(*toys.reviews(40), strict=True)
+    pd.DataFrame({"body": texts, "stars": labels}).to_csv("reviews.csv")
+    run, code = make_run("runs/reviews-tiny"), "\n".join(examples(page))
+    make_run("runs/names", tasks=(NAMES,))
+    for folder in set(re.findall(r'"out/(\w+)"', code)):
+        format = "onnx" if folder == "model" else folder
+        tfbert.export(tfbert.ExportSettings(run=run, format=format, output_dir=f"out/{folder}"))
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    code = re.sub('"(tiny|sentence-transformers/.*?)"', repr(str(toy_model)), code)
+    exec(code, {"texts": texts, "tfbert": tfbert})
+
+
+def test_every_name_that_the_docs_show_is_public():
+    shown = set(re.findall(r"tfbert\.(\w+)\(", "".join(page.read_text() for page in PAGES)))
+    assert "load_run" in shown
+    assert shown <= set(tfbert.__all__)
 
 
 def test_every_public_function_and_estimator_shows_an_example():

@@ -24,7 +24,7 @@ from tests.outputs import metrics
 from tests.toy_runs import SHORT, make_run
 from tfbert import BertClassifier, BertEmbedder, BertRegressor
 
-pytestmark = [pytest.mark.xla(False), pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 TEXTS, LABELS = map(np.array, zip(*toys.reviews(240), strict=True))
 NEW_TEXTS, NEW_LABELS = map(np.array, zip(*toys.reviews(60, seed=1), strict=True))

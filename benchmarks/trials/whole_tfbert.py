@@ -4,12 +4,13 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 sys.path[0] = sys.argv[1]
 
-from tfbert import console
-from tfbert.cli import main
+main = import_module("tfbert.cli").main
+console = sys.modules.get("tfbert.io.console") or import_module("tfbert.console")  # in release 1
 
 _real = console.progress
 

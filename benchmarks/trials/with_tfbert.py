@@ -20,9 +20,8 @@ _STEPS = 3000  # a run of a usual length, which the last round breaks off
 def train(trial: Trial) -> None:
     job = tfbert.pretrain if trial.work == "mlm" else tfbert.finetune
     kind = tfbert.PretrainSettings if trial.work == "mlm" else tfbert.FinetuneSettings
-    # The peers train with dropout too. Release 1, as a peer, has no recipes.
-    own = {"recipe": "google"} if hasattr(kind, "recipe") else {}
-    own |= {"baselines": False} if own else {}  # which would be fitted beside the timed steps
+    # The peers train with dropout too. The baselines would be fitted beside the timed steps.
+    more = {} if trial.work == "mlm" else {"recipe": "google", "baselines": False}
     settings = kind(
         model=trial.model,
         records=trial.folder / trial.work,
@@ -31,13 +30,13 @@ def train(trial: Trial) -> None:
         num_train_steps=_STEPS,
         overwrite=True,
         precision=trial.precision,
-        **own,
+        **more,
     )
     import tensorflow as tf
 
     from tfbert.training.step import TrainStep
 
-    real_step, shapes, seconds = TrainStep.step, set(), []
+    real_step, shapes, seconds = TrainStep.__call__, set(), []
     began = last = compiling = 0.0
 
     def step(trainer: TrainStep, batches: list[Any], rate: float) -> object:
@@ -58,7 +57,7 @@ def train(trial: Trial) -> None:
         last = time.perf_counter()
         return result
 
-    with patch.object(TrainStep, "step", step):
+    with patch.object(TrainStep, "__call__", step):
         job(settings)
 
 
@@ -71,12 +70,10 @@ def predict(trial: Trial) -> None:
         eval_batch_size=BATCH,
         overwrite=True,
     )
-    from tfbert.jobs import predict as module
+    from tfbert.models.load import Model
 
     # Later calls find the tokenizer and the model as the first one built and compiled them.
-    names = "forward_of", "pipeline_of", "inference_model", "Pipeline"  # the last two of release 1
-    kept = {name: _once(getattr(module, name)) for name in names if hasattr(module, name)}
-    with patch.multiple(module, **kept):
+    with patch.multiple(Model, forward=_once(Model.forward), pipeline=_once(Model.pipeline)):
         take_turns(lambda: job(settings))
 
 

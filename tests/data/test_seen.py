@@ -15,8 +15,6 @@ from tests.outputs import metrics
 from tfbert.data.seen import copy_keys, seen_in
 from tfbert.runtime.config import Task
 
-pytestmark = pytest.mark.xla(False)
-
 ROWS = pd.DataFrame(toys.reviews(700), columns=["text", "label"]).drop_duplicates("text")
 OLD, NEW, NEWER = ROWS[:300], ROWS[300:400], ROWS[400:500]
 QUICK = ("--num_train_steps=0", "--baselines=false")

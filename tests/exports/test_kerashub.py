@@ -2,14 +2,11 @@ from dataclasses import replace
 
 import keras_hub
 import numpy as np
-import pytest
 
 import tfbert
 from tests import toys
 from tests.outputs import weights
 from tests.toy_runs import PRICE, SAME, SHORT, TEA, make_run, printed_code
-
-pytestmark = pytest.mark.xla(False)
 
 EXPORT = ("export", "--format=kerashub", "--output_dir=out", "--overwrite")
 LONG = " ".join(toys.FILLERS * 3)

@@ -37,8 +37,6 @@ from tests.toy_runs import (
 )
 from tfbert.runtime.serving import ServedModel
 
-pytestmark = pytest.mark.xla(False)
-
 TEXTS = [*SHORT, *AWKWARD]
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 EVERY_KIND = (TEA, SAME, PRICE, TOPICS, NAMES, ANSWER)

@@ -12,8 +12,6 @@ import tfbert
 from tests import toys
 from tests.toy_runs import AWKWARD, PRICE, SAME, SHORT, TEA, make_run, printed_code
 
-pytestmark = pytest.mark.xla(False)
-
 TEXTS = [*SHORT, *AWKWARD, *(text for text, _ in toys.reviews(60))]
 EXPORT = ("export", "--format=savedmodel", "--output_dir=out")
 

@@ -13,8 +13,6 @@ import tfbert
 from tests import toys
 from tests.toy_runs import ANSWER, AWKWARD, NAMES, SHORT, make_run
 
-pytestmark = pytest.mark.xla(False)
-
 TEXTS = [*SHORT, *AWKWARD, "Thé\u0301 ≠ İs 한글, (jam)…", " ".join(SHORT * 30)]
 PLAIN = replace(NAMES, name="names", classes=("O", "W", "X", "Y", "Z"))
 

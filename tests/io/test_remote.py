@@ -22,8 +22,6 @@ from tests.outputs import weights
 from tests.toy_runs import SHORT, make_run
 from tfbert.io.console import COPIES
 
-pytestmark = pytest.mark.xla(False)
-
 QUICK = ("--num_train_steps=6", "--save_checkpoints_steps=2", "--baselines=false")
 MEMORY = fsspec.filesystem("memory")
 
@@ -122,6 +120,7 @@ def test_every_job_reads_and_writes_urls(bucket, command, toy_model, toy_table):
     )
 
 
+@pytest.mark.usefixtures("grid_in_this_process")
 def test_a_grid_carries_on_in_a_bucket(bucket, command, toy_model, toy_table):
     put(toy_table, f"{bucket}/reviews.csv"), put(toy_model, f"{bucket}/toy")
     base = 'data = "reviews.csv"\nmodel = "toy"\nnum_train_steps = 2\nbaselines = false\n'

@@ -10,7 +10,7 @@ from scipy import special
 
 import tfbert
 from tests import processes, toys
-from tests.outputs import curves, metrics, weights
+from tests.outputs import metrics, weights
 from tests.pretrained.families import models
 from tests.toy_runs import TEA, make_run
 from tfbert.models.results import StudentComparison
@@ -18,25 +18,12 @@ from tfbert.pretrained.weights import head_output
 from tfbert.training.step import TrainStep
 from tfbert.training.teacher import Teacher
 
-pytestmark = pytest.mark.xla(False)
-
 SHORT = (
     "--num_train_steps=2",
     "--teacher_texts=900",
     "--baselines=false",
     "--teacher_precision=float32",
 )
-ROWS = {
-    "stars": lambda text, label: {"text": text, "label": label},
-    "price": lambda text, label: {
-        "text": text,
-        "label": {"bad": 10.5, "fair": 30, "good": 45}[label],
-    },
-    "topics": toys.with_labels,
-    "names": toys.with_tags,
-    "answer": toys.with_answer,
-}
-KINDS = ("classification", "regression", "multilabel", "tagging", "span")
 
 
 def stored_labels(task="label"):
@@ -59,49 +46,6 @@ def labelled(monkeypatch):
 
     monkeypatch.setattr(Teacher, "outputs", outputs)
     return texts
-
-
-def test_a_student_with_another_tokenizer_learns_every_kind_from_one_teacher(command, toy_model):
-    tasks = []
-    for (name, row), kind in zip(ROWS.items(), KINDS, strict=True):
-        toys.write_lines(Path(f"{name}.jsonl"), [row(*each) for each in toys.reviews(300)])
-        tasks.append(f'[tasks.{name}]\ntrain = "{name}.jsonl"\nkind = "{kind}"\nbatch_size = 8\n')
-    Path("tasks.toml").write_text("".join(tasks))
-    schedule = "--learning_rate=5e-3", "--num_train_steps=400", "--pooling=mean", "--eval_steps=0"
-    data = "--dataset=tasks.toml", "--max_seq_length=24", "--baselines=false"
-    command("finetune", "--model", toy_model, *data, *schedule, "--output_dir=teacher")
-    # Its ids differ, and it spells three of the words letter by letter.
-    tokens = [each for each in reversed(toys.TOKENS) if each not in ("was", "and", "jam")]
-    config = replace(toys.CONFIG, num_hidden_layers=1)
-    toys.save_huggingface(Path("other"), toys.huggingface_tensors(config, 0.1), config, tokens)
-
-    flags = (
-        "--teacher_texts=4000",
-        "--label_weight=0",
-        "--train_batch_size=8",
-        "--output_dir=student",
-    )
-    printed = command("distill", "--teacher=teacher", "--model=other", *schedule, *flags)
-    assert "Making it again, with the same splits" in printed
-    assert "warning" not in printed
-    assert Path("student/vocab.txt").read_text().split() == tokens
-    found, own = comparison("student"), metrics("student")["test"]
-    for task in json.loads(Path("student/run.json").read_text())["tasks"]:
-        name, metric = task["name"], task["metric"]
-        teacher, student, int8 = (
-            each["scores"][metric]["value"] for each in found["systems"][name]
-        )
-        assert teacher == pytest.approx(metrics("teacher")["test"][name][metric])
-        assert student == pytest.approx(own[name][metric])
-        assert min(student, int8) > 0.85, name
-        assert found["texts"][name]["new"] > 200
-    assert "stars/accuracy" in curves("student", "dev")
-
-    Path("student/report.html").unlink()
-    assert "Student, int8" in command("report", "--run=student")
-    assert Path("student/report.html").read_text().count("Score against texts a second") == 5
-    command("export", "--run=student", "--format=onnx", "--output_dir=out")
-    assert tfbert.load_run("out").predict(["great tea"], task="stars")["prediction"][0] == "good"
 
 
 def test_unlabelled_texts_teach_what_the_labelled_rows_lack(command, toy_model, toy_run):
@@ -129,6 +73,7 @@ def test_unlabelled_texts_teach_what_the_labelled_rows_lack(command, toy_model, 
     assert with_them > 0.9
     assert without < 0.7
     assert comparison("with")["baseline_costs"]["label"]["size"] > 0
+    assert "Student, int8" in command("report", "--run=with")
 
 
 def test_no_dev_or_test_text_nor_a_copy_is_learned(
@@ -284,7 +229,7 @@ def test_int8_is_not_used_where_it_changes_the_answers(command, toy_model, toy_r
     assert "but less exact" in printed
 
 
-@pytest.mark.xla(True)
+@pytest.mark.xla
 def test_a_stopped_run_keeps_its_plan_and_ends_as_a_whole_one(
     command, refused, toy_model, toy_run, labelled
 ):

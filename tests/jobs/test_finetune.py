@@ -11,8 +11,6 @@ from tests import toys
 from tests.outputs import curves, metrics, weights
 from tfbert.training.step import TrainStep
 
-pytestmark = pytest.mark.xla(False)
-
 
 def test_it_learns_and_writes_its_scores(toy_run):
     scores = metrics(toy_run)

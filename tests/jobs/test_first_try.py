@@ -18,8 +18,6 @@ from tests.outputs import curves, metrics, weights
 from tfbert.models.load import OpenModel
 from tfbert.training import auto
 
-pytestmark = pytest.mark.xla(False)
-
 KERNEL = "heads/label/output/kernel"
 
 

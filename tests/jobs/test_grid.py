@@ -27,6 +27,7 @@ pretraining = "more"
 
 [pretraining.more]
 dupe_factor = 1
+xla = false
 train_batch_size = 1
 num_train_steps = 1
 
@@ -54,6 +55,7 @@ def _a_moved_copy(finished, tmp_path):
     shutil.copytree(finished, tmp_path, dirs_exist_ok=True)
 
 
+@pytest.mark.xla
 def test_a_run_is_what_its_command_gives_and_the_table_has_its_scores(command):
     runs = pd.read_csv("out/runs.csv")
     assert runs["seed"].tolist() == [12345, 12346]
@@ -134,15 +136,16 @@ def test_a_run_whose_redoing_fails_stays_with_the_user_s_files(command, refused)
 
 
 def test_a_stopped_grid_saves_its_run_and_resumes_it(command):
-    flags = (*FLAGS[:3], "--seeds=1", "--axis", "num_train_steps=1500", "--skip=*1e-09")
+    flags = (*FLAGS[:3], "--seeds=1", "--axis", "num_train_steps=600", "--skip=*1e-09")
     process = processes.start(*flags)
-    events = Path("out/runs/learning_rate=0.01,num_train_steps=1500/seed-12345/tensorboard")
+    events = Path("out/runs/learning_rate=0.01,num_train_steps=600/seed-12345/tensorboard")
     processes.wait_for(events, process)
     os.kill(process.pid, signal.SIGINT)
     processes.finish(process, 130)
     assert "Resuming from step" in command(*flags)
 
 
+@pytest.mark.usefixtures("grid_in_this_process")
 def test_a_dataframe_is_a_grid_s_data_as_its_file_is():
     settings = tfbert.GridSettings(
         file="g.toml",

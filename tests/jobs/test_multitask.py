@@ -13,8 +13,6 @@ from tests.outputs import curves, metrics
 from tfbert.training.loop import read_checkpoint
 from tfbert.training.plan import Schedule
 
-pytestmark = pytest.mark.xla(False)
-
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory, toy_model, multitask_records):

@@ -14,8 +14,6 @@ from tests.outputs import metrics
 from tfbert.kinds import classification
 from tfbert.models.run import is_finished
 
-pytestmark = pytest.mark.xla(False)
-
 
 @pytest.fixture
 def finetune(toy_model, toy_records):
@@ -35,6 +33,7 @@ def assert_usable(run="run"):
     assert len(tfbert.load_run(run).predict(["tea"])) == 1
 
 
+@pytest.mark.plots
 def test_the_folder_alone_gives_the_same_report_without_tensorflow(command, finetune):
     summary = command(*finetune).partition("Making its report.\n")[2].replace("run/", "moved/run/")
     first, details = page(), Path("run/details.json").read_text()
@@ -48,6 +47,7 @@ def test_the_folder_alone_gives_the_same_report_without_tensorflow(command, fine
     assert (page("moved/run"), Path("moved/run/details.json").read_text()) == (first, details)
 
 
+@pytest.mark.plots
 def test_a_pretraining_report_is_made_again_too(command, toy_model, pretraining_records):
     flags = ("--num_train_steps=1", "--train_batch_size=1", "--output_dir=run")
     command("pretrain", "--model", toy_model, "--records", pretraining_records, *flags)

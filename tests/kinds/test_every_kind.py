@@ -4,6 +4,7 @@ import html
 import json
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple, get_args
@@ -26,7 +27,7 @@ from tfbert.kinds import KINDS
 from tfbert.runtime.config import KindName, Metric
 from tfbert.runtime.decoding import DECODERS
 
-pytestmark = pytest.mark.xla(False)
+pytestmark = pytest.mark.plots
 
 
 class Case(NamedTuple):
@@ -275,16 +276,16 @@ def test_the_thresholds_of_several_labels_are_stored_and_reach_the_exports(comma
     assert config["problem_type"] == "multi_label_classification"
 
 
-@pytest.mark.xla(True)
-def test_one_run_trains_every_kind_together(command, toy_model):
+@pytest.mark.xla
+def test_one_run_learns_every_kind_and_teaches_a_student_with_another_tokenizer(command, toy_model):
     for kind, case in CASES.items():
         toys.write_lines(Path(f"{kind}.jsonl"), [case.row(*each) for each in toys.reviews(300)])
     tasks = (f'[tasks.{kind}]\nkind = "{kind}"\ntrain = "{kind}.jsonl"\n' for kind in CASES)
     Path("tasks.toml").write_text("".join(tasks))
     command(
         *("finetune", "--dataset=tasks.toml", "--model", toy_model, "--output_dir=run"),
-        *("--max_seq_length=16", "--doc_stride=4", "--train_batch_size=4", "--pooling=mean"),
-        *("--learning_rate=4e-3", "--num_train_steps=500", "--task_prefix=token"),
+        *("--max_seq_length=24", "--doc_stride=4", "--train_batch_size=4", "--pooling=mean"),
+        *("--learning_rate=4e-3", "--num_train_steps=500", "--eval_steps=0", "--task_prefix=token"),
         *("--token_dropout=0.05", "--baselines=false"),
     )
     scores = metrics("run")["test"]
@@ -292,3 +293,42 @@ def test_one_run_trains_every_kind_together(command, toy_model):
     model = tfbert.load_run("run")
     [[entity]] = model.predict(["This jam is STALE."], task="tagging")["prediction"]
     assert entity == {"text": "STALE", "type": "bad", "start": 12, "end": 17}
+
+    # Its ids differ, and it spells three of the words letter by letter.
+    tokens = [each for each in reversed(toys.TOKENS) if each not in ("was", "and", "jam")]
+    config = replace(toys.CONFIG, num_hidden_layers=1)
+    toys.save_huggingface(Path("other"), toys.huggingface_tensors(config, 0.1), config, tokens)
+
+    schedule = "--learning_rate=5e-3", "--num_train_steps=400", "--pooling=mean", "--eval_steps=0"
+    flags = (
+        "--teacher_texts=4000",
+        "--label_weight=0",
+        "--train_batch_size=8",
+        "--output_dir=student",
+    )
+    printed = command("distill", "--teacher=run", "--model=other", *schedule, *flags)
+    assert "Making it again, with the same splits" in printed
+    assert "warning" not in printed
+    assert Path("student/vocab.txt").read_text().split() == tokens
+    found, scores = (
+        json.loads(Path("student/comparison.json").read_text()),
+        metrics("student")["test"],
+    )
+    for task in json.loads(Path("student/run.json").read_text())["tasks"]:
+        name, metric = task["name"], task["metric"]
+        teacher, student, int8 = (
+            each["scores"][metric]["value"] for each in found["systems"][name]
+        )
+        assert teacher == pytest.approx(metrics("run")["test"][name][metric])
+        assert student == pytest.approx(scores[name][metric])
+        assert min(student, int8) > 0.85, name
+        assert found["texts"][name]["new"] > 200
+    assert "classification/accuracy" in curves("student", "dev")
+
+    assert "Student, int8" in printed
+    assert Path("student/report.html").read_text().count("Score against texts a second") == 5
+    command("export", "--run=student", "--format=onnx", "--output_dir=out")
+    assert (
+        tfbert.load_run("out").predict(["great tea"], task="classification")["prediction"][0]
+        == "good"
+    )

@@ -11,7 +11,7 @@ from tests.outputs import features
 from tfbert.kinds import KINDS, regression
 from tfbert.kinds.base import Kind, LabelFeature
 
-pytestmark = pytest.mark.xla(False)
+pytestmark = pytest.mark.plots
 
 POINTS = {"bad": "-1/1", "fair": "0/-1", "good": "1/0"}
 

@@ -24,8 +24,6 @@ from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import cut_windows, windows_of
 from tfbert.runtime.tokenizer import WordPiece
 
-pytestmark = pytest.mark.xla(False)
-
 ALL_FOR_TRAIN = {"dev_share": 0, "test_share": 0}
 
 

@@ -22,8 +22,6 @@ from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features
 from tfbert.runtime.tags import as_bio, best_tags, entities, parted
 
-pytestmark = pytest.mark.xla(False)
-
 WORDS = [["Ann", "Lee", "met", "Bo", "Cy", "in", "Rome"], ["#", "#tbt", "New", "York"]]
 BIO = [["B-PER", "I-PER", "O", "B-PER", "B-PER", "O", "B-LOC"], ["O", "O", "B-LOC", "I-LOC"]]
 IOB1 = [["I-PER", "I-PER", "O", "I-PER", "B-PER", "O", "I-LOC"], ["O", "O", "I-LOC", "I-LOC"]]

@@ -8,8 +8,6 @@ from tfbert.models.inference import inference_model
 from tfbert.models.run import read_run, read_weights
 from tfbert.runtime.features import Features, Layout
 
-pytestmark = pytest.mark.xla(False)
-
 
 @pytest.mark.parametrize("batch_size", [1, 7, 128])
 def test_requests_of_any_size_meet_four_shapes_and_get_the_padded_outputs(batch_size, monkeypatch):

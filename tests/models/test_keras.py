@@ -31,6 +31,7 @@ def on_top(encoder, layer, output="pooled_output"):
     return keras.Model(inputs, layer(encoder(inputs)[output]))
 
 
+@pytest.mark.xla
 def test_the_manual_s_example_learns_and_its_file_opens_in_a_new_process(toy_model, capsys):
     manual = (Path(__file__).parents[2] / "docs/keras.md").read_text()
     example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
@@ -69,6 +70,7 @@ def test_a_summary_names_the_parts_and_counts_the_weights(capsys):
 @pytest.mark.parametrize(
     "options", [{}, {"prefix_id": 9, "head_kind": "bert", "pooling": "mean"}], ids=["plain", "rich"]
 )
+@pytest.mark.xla
 def test_a_run_s_keras_model_gives_predict_s_answers_also_from_a_file(options):
     run = make_run(tasks=(TEA, PRICE), **options)
     trained = tfbert.load_run(run)

@@ -16,8 +16,6 @@ import tfbert
 from tests import toys
 from tfbert.runtime.serving import ServedModel
 
-pytestmark = pytest.mark.xla(False)
-
 TEXTS = ["great tea", "jam"]
 
 

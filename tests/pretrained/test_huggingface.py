@@ -18,8 +18,6 @@ from tests.toys import loaded
 from tfbert import TfbertError
 from tfbert.runtime.tokenizer import tokenizer_for
 
-pytestmark = pytest.mark.xla(False)
-
 TENSORS = toys.huggingface_tensors()
 QUERY = "encoder.layer.1.attention.self.query.weight"
 WORDS = TENSORS["embeddings.word_embeddings.weight"]

@@ -64,6 +64,7 @@ def test_each_format_gives_the_original_outputs(reference, expected, packed, nam
     np.testing.assert_equal(bert.weights, {key: original.get_tensor(key) for key in bert.weights})
 
 
+@pytest.mark.xla
 def test_ten_steps_of_pretrain_follow_the_original(command, reference, expected, packed):
     names = [*Features._fields, *Masks._fields, "next_sentence_labels"]
     with tf.io.TFRecordWriter("batch.tfrecord") as writer:

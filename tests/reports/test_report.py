@@ -16,7 +16,7 @@ from tfbert.reports.findings import Findings, SplitResult, verdict
 from tfbert.reports.page import mistakes
 from tfbert.runtime.config import Task
 
-pytestmark = pytest.mark.xla(False)
+pytestmark = pytest.mark.plots
 
 TASK = Task("t", classes=("1", "2", "3"))
 

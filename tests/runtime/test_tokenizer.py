@@ -80,11 +80,11 @@ def test_awkward_texts_get_the_recorded_ids(reference, tokenizer, google):
     assert ids.to_list() == [case["ids"] for case in cases]
 
 
-def test_every_real_review_gets_the_original_ids(shared, original, tokenizer, google, tmp_path):
+def test_every_real_review_gets_the_original_ids(shared, original, google, tmp_path):
     texts = pd.read_csv(shared / "data/finefoods/Reviews.csv")["Text"].unique().tolist()
-    ours, theirs = both(original, tokenizer, google, tmp_path)
+    ours, theirs = both(original, WordPiece, google, tmp_path)
     assert len(texts) > 17_000
-    assert ours(texts) == theirs(texts)
+    assert ours(texts) == theirs(texts) == toys.graph_tokenizer(google)(texts).to_list()
 
 
 @pytest.mark.parametrize("do_lower_case", [True, False])

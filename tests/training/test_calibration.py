@@ -67,7 +67,6 @@ def test_the_shift_can_undo_training_on_balanced_classes():
     assert undoing[1] == pytest.approx(correcting[1] - np.log(9))
 
 
-@pytest.mark.xla(False)
 def test_by_default_only_macro_f1_moves_the_answers_and_nothing_the_probabilities(
     command, toy_run, tmp_path
 ):
@@ -98,7 +97,6 @@ def test_by_default_only_macro_f1_moves_the_answers_and_nothing_the_probabilitie
     assert tfbert.load_run("onnx").predict(texts)["prediction"].equals(tuned["prediction"])
 
 
-@pytest.mark.xla(False)
 @pytest.mark.parametrize("head", ["linear", "mlp"])
 def test_a_lucky_little_dev_split_gives_no_confidence_in_coin_flips(command, toy_model, head):
     """Dev has the labels that the model will give, as if it had been right ten times by chance."""

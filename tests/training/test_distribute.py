@@ -11,6 +11,8 @@ from tests import processes, toys
 from tests.outputs import curves, weights
 from tfbert.cli import main
 
+pytestmark = pytest.mark.xla
+
 EVERY_METHOD = [
     *("--head=mlp", "--loss_weighting=uncertainty", "--class_weights=balanced"),
     *("--smart=adversarial", "--smart_noise=0.01", "--smart_step=0.05", "--task_prefix=token"),
@@ -34,7 +36,7 @@ def commands(toy_model, toy_records, multitask_records, pretraining_records):
             *finetune,
             f"--records={multitask_records}",
             three,
-            *("--recipe=google", "--learning_rate=3e-4", "--xla"),
+            *("--recipe=google", "--learning_rate=3e-4"),
             *EVERY_METHOD,
         ],
         "pretraining": ["pretrain", *both, f"--records={pretraining_records}", three],
@@ -44,6 +46,7 @@ def commands(toy_model, toy_records, multitask_records, pretraining_records):
 @pytest.fixture(scope="module")
 def alone(commands, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
+    processes.compile_graphs(True)  # as in the runs that these are compared with
     for work, flags in commands.items():
         assert main([*flags, f"--output_dir={folder / work}"]) == 0
     return folder
@@ -64,7 +67,7 @@ def as_on_google_cloud():
 
 
 def start_all(commands, prelude="", **options):
-    """One process runs the commands in turn, since starting TensorFlow is most of the time."""
+    """One process runs the commands in turn, since workers take a while to find each other."""
     *earlier, last = ([*flags, f"--output_dir={work}"] for work, flags in commands.items())
     prelude += f"\nfrom tfbert.cli import main\nfor each in {earlier}: assert main(each) == 0"
     return processes.start(*last, prelude=prelude, **options)
@@ -82,7 +85,7 @@ def test_two_replicas_and_two_workers_train_the_same_weights_as_one(commands, al
         Path(folder).mkdir()
     split = start_all(commands, "split_the_cpu()", cwd="split")
     workers = [
-        start_all(commands, cwd=folder, TF_CONFIG=config)
+        start_all(commands, cwd=folder, is_fresh=folder == "other", TF_CONFIG=config)
         for folder, config in zip(("chief", "other"), as_on_google_cloud(), strict=True)
     ]
     assert processes.finish(split).count("2 replicas") == 3

@@ -67,6 +67,7 @@ def test_pretraining_resumes_with_the_same_fresh_masks(command, toy_model, toy_t
     given = ["--pretraining", "--dupe_factor=1", "--max_seq_length=16", f"--model={toy_model}"]
     command("make_records", "--data=few.txt", "--next_sentence=false", *given)
     flags = ["pretrain", f"--model={toy_model}", "--dynamic_masking", "--train_batch_size=1"]
+    flags.append("--xla=false")
     killed = processes.start(
         *flags, *SCHEDULE, "--output_dir=run", prelude="signal_at_step('SIGKILL', 7)"
     )
@@ -77,7 +78,7 @@ def test_pretraining_resumes_with_the_same_fresh_masks(command, toy_model, toy_t
 
 
 def test_a_folder_in_use_is_refused_even_to_overwrite(refused, flags, unbroken):
-    first = processes.start(*flags, prelude="signal_at_step('SIGSTOP', 6)")
+    first = processes.start(*flags, prelude="signal_at_step('SIGSTOP', 6)", is_fresh=True)
     os.waitpid(first.pid, os.WUNTRACED)
     assert "Another command is writing run" in refused(*flags)
     assert "Another command is writing run" in refused(*flags, "--overwrite")
@@ -98,6 +99,7 @@ def test_records_that_change_under_a_run_stop_it(refused, flags, toy_records, mo
     assert f"{shard} changed during the run" in refused(*flags, "--records=own")
 
 
+@pytest.mark.xla
 def test_too_little_memory_names_the_flags_to_change(flags, toy_run, tmp_path_factory):
     table = tmp_path_factory.mktemp("large") / "texts.csv"
     toys.write_table(table, ["text", "label"], toys.reviews(400) * 6)

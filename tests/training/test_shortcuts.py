@@ -35,6 +35,7 @@ def assert_same_weights(run, expected, tolerance):
         np.testing.assert_allclose(weights(run)[name], value, atol=tolerance, err_msg=name)
 
 
+@pytest.mark.xla
 def test_xla_and_its_one_shape_train_the_same_weights(trained, monkeypatch):
     rows, real = [], TrainStep.__call__
 
@@ -89,6 +90,7 @@ def test_a_pruned_vocabulary_trains_as_the_whole_table_does(trained, monkeypatch
 @pytest.mark.parametrize(
     ("inputs", "outputs"), [(128, 256), (256, 128), (16, 16), (128, 77), (128, 2)]
 )
+@pytest.mark.xla
 def test_a_rounded_product_and_its_gradients_are_those_of_rounded_operands(inputs, outputs):
     rng = np.random.default_rng(0)
     shapes = (300, inputs), (inputs, outputs), (300, outputs)
@@ -108,6 +110,7 @@ def test_a_rounded_product_and_its_gradients_are_those_of_rounded_operands(input
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.xla
 def test_half_precision_learns_as_float32_does(trained, precision):
     flags = "--num_train_steps=60", "--learning_rate=3e-3", "--pooling=mean", "--eval_steps=0"
     trained("exact", *flags)

@@ -29,6 +29,7 @@ from tfbert.runtime.features import Features
 from tfbert.runtime.pipeline import prefetch
 from tfbert.training.batches import MaskedBatch, batch_spec, masked_batch
 from tfbert.training.losses import masked_loss
+from tfbert.training.plan import Plan
 
 
 class Evaluation(NamedTuple):
@@ -136,11 +137,11 @@ def with_rows(
 
 class PretrainingEvaluator:
     def __init__(
-        self, model: ModelConfig, weights: Weights, records: RecordSet, batch_size: int
+        self, model: ModelConfig, weights: Weights, records: RecordSet, plan: Plan
     ) -> None:
         self._model = from_weights(weights, PretrainingModel, model, dtype="float32")
-        self._records, self._size = records, batch_size
-        self._compiled = tf.function(self._outputs, jit_compile=True, autograph=False)
+        self._records, self._size = records, plan.settings.eval_batch_size
+        self._compiled = tf.function(self._outputs, jit_compile=plan.compiles, autograph=False)
 
     @if_out_of_memory("Scoring", "Lower --eval_batch_size.")
     def tallies(self, weights: Weights, split: str) -> dict[str, Tallies]:

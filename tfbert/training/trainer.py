@@ -222,8 +222,7 @@ class Pretrainer(Trainer):
         return PretrainingBatches(self.records, self.model, self.plan, devices.shards)
 
     def _evaluator(self, weights: Weights, devices: Devices) -> PretrainingEvaluator:
-        size = self.plan.settings.eval_batch_size
-        return PretrainingEvaluator(self.model, weights, self.records, size)
+        return PretrainingEvaluator(self.model, weights, self.records, self.plan)
 
     def _closing(self, weights: Weights, evaluator: PretrainingEvaluator) -> Closing:
         return Closing(weights, *evaluator.results(self.weights, weights))

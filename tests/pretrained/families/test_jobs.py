@@ -25,8 +25,6 @@ from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.training import auto, first_weights
 from tfbert.training.batches import swapped, without_tokens
 
-pytestmark = pytest.mark.xla(False)
-
 QUICK = ("--train_batch_size=4", "--baselines=false")
 
 
@@ -40,7 +38,7 @@ def vocabulary(name):
         "distilbert",
         "roberta",
         "xlm-roberta",
-        pytest.param("modernbert", marks=pytest.mark.xla(True)),
+        pytest.param("modernbert", marks=pytest.mark.xla),
     ],
 )
 def test_it_is_pretrained_further_and_fine_tuned_on_every_kind(command, refused, name):

@@ -17,8 +17,6 @@ from tests.pretrained.families.models import INPUTS, MODELS, NAMES, copied, expe
 from tfbert.models.packing import Packed, pack
 from tfbert.runtime.tokenizer import tokenizer_for
 
-pytestmark = pytest.mark.xla(False)
-
 THEIRS = {"input_ids": "input_ids", "input_mask": "attention_mask", "segment_ids": "token_type_ids"}
 
 

@@ -1,6 +1,6 @@
 """What a table of 250,000 words costs in fine-tuning, beside the same layers with 30,000.
 
-    python benchmarks/used_words.py
+    python benchmarks/pruning.py
 
 Each run is a whole command on the bundled sample, in a process of its own.
 """
@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 ROOT = Path(__file__).resolve().parents[1]
 ENGLISH = "sentence-transformers/all-MiniLM-L12-v2"
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-WHOLE_TABLE = "from tfbert.training import used_words; used_words.LEAST_UNUSED = 10**9"
+WHOLE_TABLE = "from tfbert.training import first_weights; first_weights.LEAST_UNUSED = 10**9"
 RUNS = {
     "30,000 words": (ENGLISH, "pass"),
     "250,000 words": (MULTILINGUAL, "pass"),
