@@ -99,7 +99,7 @@ def scores(folder: Path) -> list[float]:
     """BERT's and the best baseline's two metrics, or their overall scores, and the calibration."""
     run = read_run(folder)
     results = read_results(run)
-    found = [assess(t, results.outputs[t.name], stored_baselines(run, t)) for t in run.tasks]
+    found = [assess(t, results.outputs[t.name], stored_baselines(run, t), True) for t in run.tasks]
 
     def pair(index: int, metric: str) -> list[float]:
         values = {name: each[metric].value for name, each in found[index].headline.systems.items()}
