@@ -22,8 +22,8 @@ from tfbert.io.files import matching
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import SPLITS, Clean, Task
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.runtime.pipeline import CORES, UnknownTokens, prefetch
-from tfbert.runtime.tokenizer import Tokens, cleaned, sentences, tokenizer_for, with_line_breaks
+from tfbert.runtime.pipeline import UnknownTokens
+from tfbert.runtime.tokenizer import cleaned, sentences, tokenizer_for, with_line_breaks
 from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.settings.data import MakeRecordsSettings
 
@@ -59,18 +59,15 @@ def tokenize_corpus(
     """`sentences` come in order, each with a number for its document."""
     tokenize, unknown = tokenizer_for(vocabulary, clean), UnknownTokens(vocabulary)
 
-    def encode(chunk: list[tuple[int, str]]) -> tuple[np.ndarray, Sequence[str], Tokens]:
-        owners, texts = zip(*chunk, strict=True)
-        return np.array(owners), texts, tokenize(texts)
-
     folder.mkdir()
     document_starts, numbers, keys = array("q"), array("q"), bytearray()
     digest, tokens_before, sentences_before = hashlib.blake2b(digest_size=8), 0, 0
     with (folder / "tokens").open("wb") as tokens, (folder / "starts").open("wb") as starts:
         starts.write(np.int64(0).tobytes())
-        for numbered, texts, found in prefetch(encode, _sentence_chunks(sentences), CORES):
-            unknown.add([texts], [found])
-            ids, owners = found.ids, numbered[found.lengths > 0]
+        for chunk in _sentence_chunks(sentences):
+            numbered, texts = zip(*chunk, strict=True)
+            unknown.add([texts], [found := tokenize(texts)])
+            ids, owners = found.ids, np.array(numbered)[found.lengths > 0]
             lengths = found.lengths[found.lengths > 0]
             bounds = np.concatenate([[0], np.cumsum(lengths)])
             tokens.write(ids.tobytes())

@@ -30,7 +30,7 @@ from tfbert.runtime.config import SPLITS, TEXT_COLUMNS
 from tfbert.runtime.decoding import Encoded
 from tfbert.runtime.errors import TfbertError, counted
 from tfbert.runtime.features import Layout
-from tfbert.runtime.pipeline import UnknownTokens, prefetch
+from tfbert.runtime.pipeline import UnknownTokens
 from tfbert.runtime.tokenizer import cleaned, tokenizer_for
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -61,7 +61,7 @@ def write_task(
     with TemporaryFile(dir=folder) as spool, ExitStack() as stack:
         advance = stack.enter_context(progress(f"Writing {task.name}", len(rows.frame)))
         keep_rows, spooled = stack.enter_context(_row_files(folder, rows)), []
-        for part, encoded, targets in chain.from_iterable(prefetch(encode, rows.chunks())):
+        for part, encoded, targets in chain.from_iterable(map(encode, rows.chunks())):
             split = part["split"].iloc[0]
             features = encoded.features._asdict() | _label_features(label, targets)
             features |= kind.other_features(counts[split], len(targets))

@@ -29,7 +29,8 @@ CJK = (
 )
 # What stands between spaces. To Python a few control characters are spaces, and BERT deletes them.
 _WORD = re.compile(rf"[{CJK}]|(?:[^\s{CJK}]+|[\v\f\x1c-\x1f\x85])+")
-_CACHED_WORDS, _LONGEST_CACHED = 2**16, 40
+_ASCII_PART = re.compile("[{0}]|[^{0}]+".format(re.escape(string.punctuation)))
+_CACHED_WORDS, _LONGEST_CACHED = 2**17, 40
 
 # How Unigram and byte-level BPE write the space before a word, and the latter a line break or tab.
 _WORD_STARTS = ("▁", "Ġ", "Ċ", "ĉ")
@@ -45,7 +46,7 @@ CLOSING = rf"{_SPACE}*/?>"
 NUMBERED = r"&#([0-9]{1,7}|[xX][0-9A-Fa-f]{1,6});"
 NAMED = {f"&{name};": point for name, point in (name2codepoint | {"apos": 39}).items()}
 
-_OPENING, _CLOSING = re.compile(OPENING), re.compile(CLOSING)
+_OPENING, _CLOSING, _BARE_TAG = map(re.compile, (OPENING, CLOSING, OPENING + CLOSING))
 _ATTRIBUTES = [re.compile(ATTRIBUTE + value) for value in VALUES]
 _ENTITY = re.compile(rf"{NUMBERED}|&\w+;")
 
@@ -108,6 +109,7 @@ class WordPiece:
     def __init__(self, vocabulary: Vocabulary, clean: Clean = "none") -> None:
         self.vocabulary, self._clean = vocabulary, clean
         self._ids, self._offsets = _WordCache(self._id_bytes), _WordCache(self._places)
+        self._part_ids = _WordCache(self._spelled)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
         look_up = self._ids.__getitem__
@@ -126,7 +128,13 @@ class WordPiece:
         ]
 
     def _id_bytes(self, word: str) -> bytes:
-        return array("i", [match[0] for match in self._matches(self._normalized(word))]).tobytes()
+        """Most new words are known ones with other marks beside them, so parts are cached too."""
+        if not (text := self._normalized(word)).isascii():
+            return self._spelled(text)
+        return b"".join(map(self._part_ids.__getitem__, _ASCII_PART.findall(text)))
+
+    def _spelled(self, text: str) -> bytes:
+        return array("i", [match[0] for match in self._matches(text)]).tobytes()
 
     def _places(self, word: str) -> list[Offsets]:
         text = self._normalized(word)
@@ -240,6 +248,8 @@ def clean_texts(task: Task, texts: Texts) -> Texts:
 
 
 def _without_tags(text: str) -> str:
+    if "=" not in text:  # so no tag has attributes
+        return _BARE_TAG.sub(" ", text)
     parts, done = [], 0
     for opening in _OPENING.finditer(text):
         if opening.start() >= done and (end := _tag_end(text, opening.end())):
