@@ -73,12 +73,17 @@ def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) ->
     import tensorflow as tf
 
     import tfbert
+    from tfbert.exports.savedmodel import GraphWordPiece
     from tfbert.models.load import open_model
     from tfbert.models.packing import Packed, pack
     from tfbert.runtime.tokenizer import tokenizer_for
 
-    ours = tokenizer_for(open_model(name).vocabulary)(texts).to_list()
-    different = sum(a != b for a, b in zip(ours, ids, strict=True))
+    vocabulary = open_model(name).vocabulary
+    ours = in_graph = tokenizer_for(vocabulary)(texts).to_list()
+    if vocabulary.rules:  # so a SavedModel can hold it
+        found = GraphWordPiece(vocabulary)(tf.constant(texts))
+        in_graph = tf.RaggedTensor.from_row_lengths(*found).to_list()
+    different = sum(not a == b == c for a, b, c in zip(ours, in_graph, ids, strict=True))
     features = tfbert.load_tokenizer(name, max_seq_length=LENGTH)(pairs(texts))
     different += not np.array_equal(features["input_ids"], expected["input_ids"])
 

@@ -82,9 +82,11 @@ def test_nothing_outside_kinds_asks_which_kind_a_task_is():
         is_name = isinstance(node, ast.Constant) and node.value in KINDS
         return is_name or (isinstance(node, ast.Attribute) and node.attr == "classes")
 
-    # These declare a task, and decode each kind's outputs. NumPy's types have a `kind` too.
-    declaring = {"tfbert.runtime.config", "tfbert.runtime.decoding", "tfbert.exports.savedmodel"}
-    declaring |= {"tfbert.data.tasks"}  # which guesses the kind of a table
+    # These two declare a task, and each kind's decoder. NumPy's types have a `kind` too.
+    declaring = {"tfbert.runtime.config", "tfbert.runtime.decoding"}
+    # The SavedModel decodes tags again, and a table's format or lists may imply a kind.
+    allowed = {("tfbert.exports.savedmodel", "task.classes")}
+    allowed |= {("tfbert.data.tasks", repr(name)) for name in ("multilabel", "tagging", "span")}
     found = {
         (module, ast.unparse(node))
         for module, tree in TREES.items()
@@ -93,7 +95,7 @@ def test_nothing_outside_kinds_asks_which_kind_a_task_is():
     }
     declaring |= {m for m in TREES if package(m) == "estimators"}  # each stands for its kinds
     assert ("tfbert.kinds.classification", "task.classes") in found
-    assert [(m, code) for m, code in found if package(m) != "kinds" and m not in declaring] == []
+    assert {(m, c) for m, c in found if package(m) != "kinds" and m not in declaring} == allowed
 
 
 def test_no_two_classes_share_a_name():

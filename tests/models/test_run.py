@@ -135,6 +135,16 @@ def test_a_value_of_the_wrong_type_is_named():
         read_run(path.parent)
 
 
+def test_a_stored_whole_number_keeps_its_spelling_which_a_teacher_s_digest_covers():
+    path = make_run() / "run.json"
+    stored = path.read_text()
+    path.write_text(stored.replace('"weight": 1.0', '"weight": 2'))
+    assert repr(read_run(path.parent).tasks[0].weight) == "2"
+    path.write_text(stored.replace('"weight": 1.0', '"weight": "2"'))
+    with pytest.raises(tfbert.TfbertError, match=r"`tasks\[0].weight` cannot be '2'"):
+        read_run(path.parent)
+
+
 def test_a_checkpoint_with_a_changed_byte_is_refused():
     state = {"w": np.ones(8, np.float32)}
     save_checkpoint(path := Path("c"), Checkpoint(1, state, WeightAverage(), None, []))

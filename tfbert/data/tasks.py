@@ -243,8 +243,8 @@ def implied_kind(keys: Mapping[str, Any], data: object) -> KindName | None:
     if (source := source_of(data)).suffix in CONLL_SUFFIXES:
         return "tagging"
     # Some of SQuAD's columns may serve another kind too.
-    has_own = len(columns(keys.get("text"))) == 1 or keys.get("label") in ("title", "id")
-    return "span" if not has_own and is_squad(source, keys.get("encoding", "utf-8")) else None
+    names_others = len(columns(keys.get("text"))) == 1 or keys.get("label") in ("title", "id")
+    return "span" if not names_others and is_squad(source, keys.get("encoding", "utf-8")) else None
 
 
 def kind_of_lists(table: Table, task: Task) -> KindName | None:

@@ -16,7 +16,7 @@ from tfbert.models.layers import Tensor, from_weights, named_variables
 from tfbert.models.packing import a_row_each
 from tfbert.models.run import Run
 from tfbert.runtime.config import AT_PADDING, TEXT_COLUMNS, Clean, SentenceModel, Task
-from tfbert.runtime.decoding import TagDecoder, candidates
+from tfbert.runtime.decoding import SpanDecoder, TagDecoder, candidates
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Windows, cut_windows, lay_out
 from tfbert.runtime.tags import OUTSIDE, inside_of, is_bio, repaired, transitions, type_of
@@ -100,7 +100,10 @@ def _signatures(run: Run, model: MultitaskModel, task: Task) -> dict[str, Any]:
         windows = cut_windows(task, run.vocabulary, length, *tokens, question, ops)
         return windows, _outputs(model, task, windows.features)
 
-    return (_tag_signatures if isinstance(kind, TagDecoder) else _span_signatures)(task, read)
+    for decoder, signatures in ((TagDecoder, _tag_signatures), (SpanDecoder, _span_signatures)):
+        if isinstance(kind, decoder):
+            return signatures(task, read)
+    raise TfbertError(f"A SavedModel cannot decode the answers of {task.name}. Use --format onnx.")
 
 
 def _signature(

@@ -1,6 +1,6 @@
 """The JSON files that describe an output: their format versions, checks and migrations.
 
-An older file is brought up to today's version as it is read, so no other code knows of those.
+An older file is brought up to today's version as it is read, so its readers see only that.
 """
 
 import hashlib

@@ -30,7 +30,7 @@ _EXAMPLE_CONFIG = (
 _LEAST_BFLOAT16_WIDTH = 128  # narrower products gain less than their casts cost
 _BFLOAT16_GAIN = 1.3  # the least that was measured, from that width on
 
-_SECONDS_BETWEEN_CHECKS, _MOST_STEPS_UNCHECKED = 2.0, 100  # between checks
+_SECONDS_BETWEEN_CHECKS, _MOST_STEPS_UNCHECKED = 2.0, 100
 
 
 @dataclass(frozen=True)
