@@ -1,4 +1,4 @@
-"""Measures how much a split by row inflates accuracy, for runs and for TF-IDF.
+"""Measures how much a split by row inflates accuracy, for runs and for their baseline.
 
     python benchmarks/leak.py RUN [RUN ...]
 
@@ -18,10 +18,10 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 import tfbert
-from tfbert.jobs.report import _learned_baselines
+from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import RESAMPLES, Estimate
 from tfbert.models.run import read_run
-from tfbert.runtime.tokenizer import cleaned
+from tfbert.runtime.tokenizer import tokenizer_for
 
 
 def compared(right: np.ndarray, unseen: np.ndarray, groups: pd.Series) -> str:
@@ -51,12 +51,11 @@ def main() -> None:
     unseen = ~rows["group"].isin(train["group"]).to_numpy()
     print(f"{unseen.sum():,} of {len(rows):,} rows have no copy in train.")
 
-    learned, asked = ([cleaned(list(part["text"]), task.clean)] for part in (train, rows))
+    learned, asked = ([list(part["text"])] for part in (train, rows))
     labels = train["label"].map(task.classes.index).to_numpy()
-    answers = {
-        name: np.take(task.classes, indices)
-        for name, indices in _learned_baselines(task, learned, labels, asked, labels[:0]).items()
-    }
+    tokenizer = tokenizer_for(runs[0].vocabulary, task.clean)
+    found = kind_of(task).learned_baselines(task, tokenizer, learned, labels, asked, labels[:0])
+    answers = {name: np.take(task.classes, indices) for name, indices in found.items()}
     # Repeated texts may simply be easier, which this one would show.
     answers["Majority class"] = np.full(len(rows), train["label"].mode()[0])
     for run in runs:

@@ -1,9 +1,9 @@
-"""Scores the defaults on test rows, beside the best baseline. Each run is a whole command.
+"""Scores the defaults on test rows, beside their parts and a tuned TF-IDF.
 
     python benchmarks/quality.py --data FOLDER
 
-FOLDER holds banking77/train.csv, finefoods/Reviews.csv, the course's files in cs224n/, and the
-files that TASKS names.
+FOLDER holds banking77/train.csv, finefoods/Reviews.csv, the course's files in cs224n/, the files
+that TASKS names, and for each of the SUITE a folder in suite/, with train.csv.xz and test.csv.xz.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import pandas as pd
 import peers
+from trials.peer import accuracy, tfidf
 
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
@@ -25,11 +26,16 @@ from tfbert.io.console import table
 from tfbert.kinds import kind_of
 from tfbert.models.results import read_comparison, read_results, stored_baselines
 from tfbert.models.run import is_finished, read_run
-from tfbert.reports.findings import BERT, assess, calibration_error, confidence_of
+from tfbert.reports.findings import BERT_ALONE, assess, calibration_error, confidence_of
+from tfbert.runtime.tokenizer import cleaned
 from tfbert.settings import as_flags
 
 SEEDS = (12345, 1, 2)
+SUITE = ("trec", "hwu64", "tweet_emotion", "phrasebank", "subjectivity", "ohsumed", "imdb_long")
+ON_THE_SUITE = {"tiny": "--model tiny", "auto": "--model auto --minutes 3"}
+WITH_TFIDF = (*SUITE, "banking77", "few", "finefoods")
 ROWS = {
+    **{f"{name}-{model}": flags for model, flags in ON_THE_SUITE.items() for name in SUITE},
     "banking77-tiny": "--model tiny",
     "banking77-auto": "--model auto --minutes 5",
     "few-tiny": "--model tiny",
@@ -45,10 +51,7 @@ ROWS = {
 _MINILM = "--model sentence-transformers/all-MiniLM-L6-v2 --pooling mean"
 # Each teacher's flags, or the study that has them, and then those of `distill`.
 STUDENTS = {
-    "banking77-distilled": (
-        f"{_MINILM} --num_train_epochs 4 --average_weights false",
-        "--minutes 14 --pooling mean",
-    ),
+    "banking77-distilled": ("--model auto --minutes 5", "--minutes 7 --pooling mean"),
     "few-distilled": (
         f"{_MINILM} --frozen_layers 3",
         "--minutes 6 --unlabelled_data unlabelled.csv",
@@ -64,6 +67,7 @@ TASKS = {
     },
     "wnut17": {"train": "wnut17train.conll", "test": "emerging.dev.conll", "dev_share": 0.1},
     "xquad": {"train": "xquad.en.json", "test": "xquad.en.json"},
+    **{name: {"train": "train.csv.xz", "test": "test.csv.xz", "dev_share": 0.1} for name in SUITE},
 }
 
 
@@ -78,7 +82,7 @@ def data_flags(name: str, data: Path, folder: Path, seed: int) -> list[object]:
     if name in TASKS:
         keys = (f"{key} = {json.dumps(value)}\n" for key, value in TASKS[name].items())
         (folder / f"{name}.toml").write_text(f"[tasks.{name}]\n{''.join(keys)}")
-        return ["--dataset", f"{name}.toml", "--data", data / name]
+        return ["--dataset", f"{name}.toml", "--data", data / ("suite" * (name in SUITE)) / name]
     if name == "finefoods":
         return ["--dataset", name, "--data", data / "finefoods/Reviews.csv"]
     if name != "few":
@@ -95,39 +99,55 @@ def data_flags(name: str, data: Path, folder: Path, seed: int) -> list[object]:
     return ["--dataset", "few.toml"]
 
 
-def scores(folder: Path) -> list[float]:
-    """BERT's and the best baseline's two metrics, or their overall scores, and the calibration."""
+def scores(folder: Path) -> dict[str, float]:
+    """By the first metric, or the overall score: the model's, its encoder's and its baseline's."""
     run = read_run(folder)
     results = read_results(run)
     found = [assess(t, results.outputs[t.name], stored_baselines(run, t), True) for t in run.tasks]
 
-    def pair(index: int, metric: str) -> list[float]:
-        values = {name: each[metric].value for name, each in found[index].headline.systems.items()}
-        return [values.pop(BERT), max(values.values())]
+    def three(index: int, metric: str) -> np.ndarray:
+        scored = found[index].headline
+        own = scored.systems[scored.own]
+        alone = scored.systems.get(BERT_ALONE, own)
+        best = max(each[metric].value for each in scored.baselines.values())
+        return np.array([own[metric].value, alone[metric].value, best])
 
+    names = "score", "encoder", "baseline"
     if len(found) > 1:
-        own = [kind_of(t).normalized(np.array(pair(n, t.metric))) for n, t in enumerate(run.tasks)]
-        return [*np.mean(own, axis=0), *[np.nan] * 3]
+        each = [kind_of(t).normalized(three(n, t.metric)) for n, t in enumerate(run.tasks)]
+        return dict(zip(names, np.mean(each, axis=0), strict=True))
     first, second = kind_of(run.tasks[0]).metrics
     sure = confidence_of(run.tasks[0], found[0].headline)
-    return [*pair(0, first), *pair(0, second), calibration_error(*sure) if sure else np.nan]
+    error = calibration_error(*sure) if sure else np.nan
+    more = {"second": three(0, second)[0], "calibration": error}
+    return dict(zip(names, three(0, first), strict=True)) | more
 
 
-def others(folder: Path) -> list[float]:
-    """Of a student: the same two figures for its int8 export, and for its teacher."""
+def tuned_tfidf(folder: Path, kept: Path) -> float:
+    """scikit-learn's accuracy, from the run's train rows, on the test rows that it scored."""
+    if not kept.exists():
+        run = read_run(folder / "run")
+        [task] = run.tasks
+        train = pd.read_parquet(folder / run.settings["records"] / task.name / "train.parquet")
+        test = read_results(run).outputs[task.name]["test"]
+        test["label"] = np.array(task.classes)[test["label"]]
+        for each in (train, test):
+            each["text"] = cleaned(each["text"], task.clean)
+        kept.write_text(json.dumps(accuracy(tfidf(folder, train, train[:0]), test)))
+    return json.loads(kept.read_text())
+
+
+def of_a_student(folder: Path) -> dict[str, float]:
+    """The first figure again, for its int8 export and for its teacher."""
     run = read_run(folder)
     systems = read_comparison(run).systems
 
-    def figures(place: int) -> list[float]:
-        scores = {task: systems[task.name][place].scores for task in run.tasks}
-        if len(scores) == 1:
-            return [each.value for each in scores[run.tasks[0]].values()]
-        return [
-            np.mean([kind_of(t).normalized(own[t.metric].value) for t, own in scores.items()]),
-            np.nan,
-        ]
+    def figure(place: int) -> float:
+        own = [systems[task.name][place].scores[task.metric].value for task in run.tasks]
+        each = [kind_of(task).normalized(value) for task, value in zip(run.tasks, own, strict=True)]
+        return np.mean(each) if each[1:] else own[0]
 
-    return [*figures(-1), *figures(0)]
+    return {"int8": figure(-1), "teacher": figure(0)}
 
 
 def train(row: str, data: Path, folder: Path, seed: int) -> float:
@@ -152,10 +172,48 @@ def teacher_flags(row: str) -> list[str]:
     return as_flags({name: value for name, value in base.items() if name != "dataset"})
 
 
+def measured(row: str, data: Path, home: Path, splits: int) -> dict[str, float]:
+    """The means over the splits, and the seconds of the longest command."""
+    name, results = row.split("-")[0], []
+    # The suite has its own test files, and a teacher of a study takes up to an hour.
+    is_once = name in SUITE or STUDENTS.get(row, " ")[0].endswith(".toml")
+    for seed in SEEDS[: 1 if is_once else splits]:
+        folder = home / f"{row}-{seed}"
+        if not (timing := folder / "seconds.json").exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            timing.write_text(json.dumps(train(row, data, folder, seed)))
+        found = scores(folder / "run") | (of_a_student(folder / "run") if row in STUDENTS else {})
+        if name in WITH_TFIDF:
+            found["TF-IDF"] = tuned_tfidf(folder, home / f"{name}-{seed}-tfidf.json")
+        results.append(found | {"seconds": json.loads(timing.read_text())})
+        print(row, seed, *(f"{k} {v:.3f}," for k, v in results[-1].items()), file=sys.stderr)
+    frame = pd.DataFrame(results)
+    return {"splits": len(frame), **frame.mean(), "seconds": frame["seconds"].max()}
+
+
+def print_results(results: pd.DataFrame) -> None:
+    """A line for each row, and for the suite's mean and its worst gap, where all of it has run."""
+    gaps = []
+    for model in ON_THE_SUITE:
+        if set(rows := [f"{name}-{model}" for name in SUITE]) <= set(results.index):
+            suite = results.loc[rows]
+            results.loc[f"suite's mean, {model}"] = suite.mean()
+            lead = suite["score"] - suite["TF-IDF"]
+            gaps.append(f"The least lead over TF-IDF is {lead.min():+.3f}, on {lead.idxmin()}.")
+
+    def cell(name: str, value: float) -> str:
+        return "" if np.isnan(value) else f"{value:.{0 if name in ('splits', 'seconds') else 3}f}"
+
+    lines = [[row, *(cell(*each) for each in own.items())] for row, own in results.iterrows()]
+    print(table([["", *results], *lines]), *gaps, sep="\n", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--rows", nargs="+", choices=ROWS | STUDENTS, default=[*ROWS, *STUDENTS])
+    groups = {f"suite-{model}": [f"{name}-{model}" for name in SUITE] for model in ON_THE_SUITE}
+    names = [*ROWS, *STUDENTS]
+    parser.add_argument("--rows", nargs="+", choices=[*names, *groups], default=names)
     parser.add_argument("--splits", type=int, choices=(1, 2, 3), default=3)
     parser.add_argument(
         "--keep", type=Path, help="a folder for the runs, where finished ones count"
@@ -163,26 +221,13 @@ def main() -> None:
     parser.add_argument("--pytorch", help="the python of the peers' environment, to run those too")
     parser.add_argument("--plot", type=Path, help="an image file for the comparison with them")
     flags = parser.parse_args()
-    titles = ["score", "baseline", "second", "baseline", "calibration"]
-    lines = [["", "splits", *titles, "int8", "second", "teacher", "second", "longest"]]
+    rows = [row for each in flags.rows for row in groups.get(each, [each])]
     with TemporaryDirectory() as scratch:
-        for row in flags.rows:
-            results = []
-            # A teacher of a study takes up to an hour, so it is trained once.
-            for seed in SEEDS[: 1 if STUDENTS.get(row, " ")[0].endswith(".toml") else flags.splits]:
-                folder = Path(flags.keep or scratch, f"{row}-{seed}").resolve()
-                if not (timing := folder / "seconds.json").exists():
-                    folder.mkdir(parents=True, exist_ok=True)
-                    timing.write_text(json.dumps(train(row, flags.data.resolve(), folder, seed)))
-                more = others(folder / "run") if row in STUDENTS else [np.nan] * 4
-                results.append([*scores(folder / "run"), *more, json.loads(timing.read_text())])
-                print(row, seed, *(f"{each:.3f}" for each in results[-1]), file=sys.stderr)
-            means = ["" if np.isnan(x) else f"{x:.3f}" for x in np.mean(results, axis=0)[:-1]]
-            lines.append([row, str(len(results)), *means, f"{max(r[-1] for r in results):.0f} s"])
-        print(table(lines), flush=True)
+        home = Path(flags.keep or scratch).resolve()
+        results = {row: measured(row, flags.data.resolve(), home, flags.splits) for row in rows}
+        print_results(pd.DataFrame(results).T)
         compared = {f"{data}-{model}" for data in peers.DATA for model in peers.MODELS}
-        if flags.pytorch and compared <= set(flags.rows):
-            home = Path(flags.keep or scratch).resolve()
+        if flags.pytorch and compared <= set(rows):
             folders = {row: home / f"{row}-{SEEDS[0]}" for row in compared}
             peers.compare(folders, str(Path(flags.pytorch).absolute()), flags.plot)
 

@@ -157,7 +157,8 @@ def _run(settings: FinetuneSettings, home: str, is_kept: bool) -> Path:
     splits = manifest.tasks[0].splits.values()
     cut, total = sum(each.truncated for each in splits), sum(each.records for each in splits)
     if cut:  # make_records only prints the count, and an estimator prints nothing
-        warn(cut_warning(cut, total, "texts", manifest.layout.max_seq_length))
+        has_ngrams = settings.ngrams is not False and settings.recipe_name == "fitted"
+        warn(cut_warning(cut, total, "texts", manifest.layout.max_seq_length, has_ngrams))
     return finetune_on(replace(settings, output_dir=run), Path(records), is_kept)
 
 

@@ -84,7 +84,7 @@ def test_given_splits_lose_the_trained_rows_and_count_them(command, first, toy_m
     if verb == "distill":
         start = ["--teacher", first, "--model", toy_model, "--num_train_steps=2"]
         start += ["--teacher_texts=64"]
-    command(verb, *start, "--records=other", "--output_dir=run")
+    command(verb, *start, "--records=other", "--ngrams=false", "--output_dir=run")
 
     fresh = test[~is_trained]
     assert scored("run", "test") == set(fresh["text"])

@@ -156,9 +156,11 @@ def test_int8_scores_itself_on_dev_as_evaluate_does(command, toy_run, toy_record
     assert "warning" not in printed
 
 
-def test_a_loss_in_int8_is_warned_of(command, toy_run, monkeypatch):
+def test_a_loss_in_int8_is_warned_of(command, toy_run, toy_records, monkeypatch):
+    flags = "--records", toy_records, "--num_train_steps=0", "--ngrams=false", "--output_dir=run"
+    command("finetune", "--model", toy_run, *flags)
     monkeypatch.setattr("tfbert.models.onnx_graph._LARGEST", 0.4)  # every weight rounds to 0
-    printed = command("export", "--run", toy_run, "--format=onnx", "--quantize=int8")
+    printed = command("export", "--run=run", "--format=onnx", "--quantize=int8")
     assert "warning: In int8, label loses 0." in printed
 
 

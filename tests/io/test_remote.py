@@ -112,7 +112,7 @@ def test_every_job_reads_and_writes_urls(bucket, command, toy_model, toy_table):
     assert list(found["prediction"]) == list(tfbert.load_run(onnx).predict(found)["prediction"])
     scores = json.loads(MEMORY.cat(f"{bucket}/scores.json"))
     assert scores["overall"] == pytest.approx(np.mean(found["prediction"] == found["label"]))
-    assert MEMORY.exists(f"{run}/outputs/tea/baselines.parquet")
+    assert MEMORY.exists(f"{onnx}/ngrams.npz")
     assert COPIES not in printed
     assert [name for name in MEMORY.find(bucket) if COPIES.encode() in MEMORY.cat(name)] == []
     assert (

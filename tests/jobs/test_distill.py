@@ -72,7 +72,7 @@ def test_unlabelled_texts_teach_what_the_labelled_rows_lack(command, toy_model, 
     without, with_them = (metrics(run)["test"]["overall"] for run in ("without", "with"))
     assert with_them > 0.9
     assert without < 0.7
-    assert comparison("with")["baseline_costs"]["label"]["size"] > 0
+
     assert "Student, int8" in command("report", "--run=with")
 
 

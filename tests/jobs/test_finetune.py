@@ -38,7 +38,7 @@ def test_it_keeps_the_best_weights_and_not_the_last(command, toy_model, tmp_path
     command("make_records", "--dataset=t.toml", "--model", toy_model, "--max_seq_length=16")
     printed = command(
         *("finetune", "--model", toy_model, "--learning_rate=3e-3", "--train_batch_size=8"),
-        *("--num_train_steps=600", "--eval_steps=20"),
+        *("--num_train_steps=600", "--eval_steps=20", "--average_weights", "--ngrams=false"),
     )
     curve, averaged = (
         list(curves("runs/t-toy", split)["overall"].values()) for split in ("dev", "dev_averaged")

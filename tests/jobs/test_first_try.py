@@ -27,6 +27,7 @@ def table(rows, name="t.csv"):
 
 def test_a_head_starts_as_the_fit_to_the_frozen_vectors(command, toy_model, toy_table):
     flags = ["--data", toy_table, "--model", toy_model, "--max_seq_length=16", "--pooling=mean"]
+    flags.append("--ngrams=false")
     command("finetune", *flags, "--num_train_steps=0", "--calibrate=false", "--output_dir=run")
     train = pd.read_parquet("records/reviews/label/train.parquet").drop_duplicates("text")
     model = tfbert.load_run("run")
@@ -49,7 +50,7 @@ def test_a_few_rows_are_all_trained_on_and_cross_validated(command, toy_model):
     printed = command("finetune", *flags, "--num_train_steps=2", "--output_dir=run")
     assert "45 train, 0 dev, 0 test" in printed
     assert "on 45 cross-validation rows" in printed
-    assert "TF-IDF, balanced" in printed
+    assert "N-grams alone" in printed
     rows = pd.read_parquet("run/outputs/label/cross-validation.parquet")
     assert set(rows["fold"].value_counts()) == {9}
     accuracy = (np.stack(rows["output"]).argmax(axis=1) == rows["label"]).mean()

@@ -77,12 +77,11 @@ def test_a_run_is_what_its_command_gives_and_the_table_has_its_scores(command):
     )
     second = Path("out", runs["folder"][1])
     np.testing.assert_equal(weights("by-hand"), weights(second))
-    # The grid's second run has its baselines from the first run's fit.
     fresh, reused = (
         json.loads(Path(folder, "details.json").read_text())["summary"]
         for folder in ("by-hand", second)
     )
-    assert "TF-IDF" in fresh
+    assert "N-grams alone" in fresh
     assert reused.partition("--records")[0] == fresh.partition("--records")[0]
 
 

@@ -10,8 +10,8 @@ from sklearn.metrics import accuracy_score, f1_score
 import tfbert
 from tests import plain_bert
 from tests.toy_runs import ANSWER, make_run
-from tests.toys import TOKENS, reviews, write_table
-from tfbert.models.run import read_run, read_weights
+from tests.toys import TOKENS, reviews, tokens, write_table
+from tfbert.models.run import read_ngrams, read_run, read_weights
 from tfbert.runtime.features import Features
 
 
@@ -29,7 +29,9 @@ def test_predictions_are_the_padded_model_s_in_the_input_s_order(command, toy_ru
         row[: len(kept)] = list(map(TOKENS.index, kept))
     run = read_run(toy_run)
     features = Features(ids, ids > 0, 0 * ids)
-    expected = softmax(plain_bert.outputs(read_weights(run), run.model, features, "label"), axis=1)
+    encoder = plain_bert.outputs(read_weights(run), run.model, features, "label")
+    head, whole = read_ngrams(run)["label"], [list(map(TOKENS.index, t.split())) for t in texts]
+    expected = softmax(head.encoder_weight * encoder + head.ngram_weight * head([tokens(whole)]), 1)
 
     got = pd.read_csv("o.csv", dtype={"id": str}, keep_default_na=False)
     classes = np.array(["bad", "fair", "good"])

@@ -43,7 +43,7 @@ def test_the_folder_alone_gives_the_same_report_without_tensorflow(command, fine
     shutil.move("run", "moved/run")
     program = "from tfbert.cli import main; exit(main(['report', '--run', 'moved/run']))"
     assert processes.python(program, without=["tensorflow", "keras"]) == summary
-    assert "TF-IDF" in summary
+    assert "N-grams alone" in summary
     assert (page("moved/run"), Path("moved/run/details.json").read_text()) == (first, details)
 
 
@@ -63,7 +63,7 @@ def test_a_failed_baseline_is_told_and_can_be_fitted_later(
 ):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(classification.KIND, "learned_baselines", Mock(side_effect=MemoryError))
-        printed = command(*finetune)
+        printed = command(*finetune, "--ngrams=false")
     assert "could not be fitted (MemoryError)" in printed
     assert "To try again: report --run run" in printed
     assert "no learned baseline, because it could not be fitted" in page()
@@ -73,7 +73,7 @@ def test_a_failed_baseline_is_told_and_can_be_fitted_later(
     assert "records does not exist. Check --records" in command("report", "--run=run")
     assert "was not trained on" in refused("report", "--run=run", "--records", multitask_records)
     assert "warning" not in command("report", "--run=run", "--records=elsewhere")
-    assert "<td>TF-IDF" in page()
+    assert "<td>N-grams alone" in page()
 
 
 def test_a_failed_page_leaves_the_model_and_the_summary(command, finetune):
@@ -91,11 +91,13 @@ def test_a_failed_page_leaves_the_model_and_the_summary(command, finetune):
 
 def test_a_kill_during_the_baselines_leaves_the_model(command, finetune):
     prelude = "kill_before_naming('baselines.parquet')"
-    printed = processes.finish(processes.start(*finetune, prelude=prelude), -signal.SIGKILL)
+    printed = processes.finish(
+        processes.start(*finetune, "--ngrams=false", prelude=prelude), -signal.SIGKILL
+    )
     assert "Saved the model in run" in printed
     assert_usable()
     command("report", "--run=run")
-    assert "<td>TF-IDF" in page()
+    assert "<td>N-grams alone" in page()
     assert is_finished(Path("run"))
 
 
@@ -112,18 +114,25 @@ def test_a_folder_that_cannot_give_a_report_says_why_and_stays_as_it_is(refused,
 
 
 def test_baselines_can_be_skipped_and_fitted_later(command, toy_model, toy_records):
-    flags = ["--model", toy_model, "--records", toy_records, "--num_train_steps=1"]
+    flags = [
+        "--model",
+        toy_model,
+        "--records",
+        toy_records,
+        "--num_train_steps=1",
+        "--ngrams=false",
+    ]
     printed = " ".join(command("finetune", *flags, "--baselines=false", "--output_dir=r").split())
     assert "no learned baseline, because --baselines is false" in printed
-    assert "TF-IDF, balanced" not in command("report", "--run=r")
-    assert "TF-IDF, balanced" in command("report", "--run=r", "--overwrite")
+    assert "N-grams alone" not in command("report", "--run=r")
+    assert "N-grams alone" in command("report", "--run=r", "--overwrite")
 
 
 # As a run's report does: one thread limits BLAS for the baselines, while another imports.
 LIMITS_BESIDE_IMPORTS = """
 from threading import Event
 from threadpoolctl import threadpool_limits
-from tfbert.jobs.report import in_background
+from tfbert.runtime.pipeline import in_background
 
 begun, imported = Event(), Event()
 

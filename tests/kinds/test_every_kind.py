@@ -35,7 +35,7 @@ class Case(NamedTuple):
     scores: Callable  # of labels and predictions, by other code than ours
     bad_label: object
     complaint: str
-    baseline: str = "TF-IDF"
+    baseline: str = "N-grams alone"
     numbers: Callable | None = None  # from a head's outputs to the numbers that `predict` writes
 
 
@@ -108,6 +108,11 @@ class Trained(NamedTuple):
     @property
     def numbers(self):
         return self.answers.select_dtypes("float")
+
+    def of_the_encoder(self):
+        """What `numbers` would be without the n-grams."""
+        features = tfbert.load_tokenizer(self.run)(self.test["text"])
+        return CASES[self.kind].numbers(tfbert.load_run(self.run).keras_model(features)["label"])
 
     @property
     def tolerance(self):
@@ -235,23 +240,27 @@ def test_its_savedmodel_gives_its_answers(command, classifier):
     )
 
 
-def test_its_kerashub_preset_gives_its_answers(command, classifier):
+def test_its_kerashub_preset_gives_its_encoder_s_answers(command, classifier):
     command("export", "--run", classifier.run, "--format=kerashub", "--output_dir=out")
     outputs = keras_hub.models.TextClassifier.from_preset("out").predict(
         classifier.test["text"].tolist()
     )
     np.testing.assert_allclose(
-        CASES[classifier.kind].numbers(outputs), classifier.numbers, atol=classifier.tolerance
+        CASES[classifier.kind].numbers(outputs),
+        classifier.of_the_encoder(),
+        atol=classifier.tolerance,
     )
 
 
-def test_its_transformers_folder_gives_its_answers(command, classifier):
+def test_its_transformers_folder_gives_its_encoder_s_answers(command, classifier):
     command("export", "--run", classifier.run, "--format=huggingface", "--output_dir=out")
     vectors = tfbert.load_run("out").embed(classifier.test["text"], pooling="pooler")
     tensors = load_file("out/model.safetensors")
     outputs = vectors @ tensors["classifier.weight"].T + tensors["classifier.bias"]
     np.testing.assert_allclose(
-        CASES[classifier.kind].numbers(outputs), classifier.numbers, atol=classifier.tolerance
+        CASES[classifier.kind].numbers(outputs),
+        classifier.of_the_encoder(),
+        atol=classifier.tolerance,
     )
     assert len(json.loads(Path("out/config.json").read_text())["id2label"]) == outputs.shape[1]
 
@@ -272,7 +281,8 @@ def test_the_thresholds_of_several_labels_are_stored_and_reach_the_exports(comma
     )
     assert [[n.decode() for n in row if n] for row in served["prediction"].numpy()] == expected
     config = json.loads(Path("huggingface/config.json").read_text())
-    assert config["thresholds"] == dict(zip(task["classes"], task["thresholds"], strict=True))
+    own = json.loads((trained.run / "run.json").read_text())["encoder_parts"]["label"]["thresholds"]
+    assert config["thresholds"] == dict(zip(task["classes"], own, strict=True))
     assert config["problem_type"] == "multi_label_classification"
 
 

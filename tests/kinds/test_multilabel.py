@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
 from sklearn.multiclass import OneVsRestClassifier
@@ -152,18 +151,6 @@ def test_the_head_s_fit_is_scikit_learn_s():
     found = fit_sigmoids(x, labels, zeros, np.arange(2), center=-1)(x) - 1
     theirs = OneVsRestClassifier(LogisticRegression(C=10, tol=1e-8)).fit(x, labels)
     np.testing.assert_allclose(found, theirs.decision_function(x), atol=0.02)
-
-
-def test_the_baseline_is_one_label_against_the_rest():
-    texts = [text for text, _ in toys.reviews(400)]
-    labels = (np.random.default_rng(0).random((300, 3)) < 0.4).astype(np.int8)
-    found = multilabel.KIND.learned_baselines(
-        TOPICS, [texts[:300]], labels, [texts[300:]], labels[:0]
-    )
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts[:300])
-    theirs = OneVsRestClassifier(LogisticRegression(C=10, max_iter=300))
-    theirs.fit(vectorizer.transform(texts[:300]), labels)
-    assert np.mean(found["TF-IDF"] == theirs.predict(vectorizer.transform(texts[300:]))) > 0.97
 
 
 def test_a_csv_file_holds_the_lists_as_json_beside_the_likeliest(command, refused):

@@ -76,7 +76,9 @@ def test_it_goes_from_a_table_to_a_report_and_answers(command, toy_model, monkey
     )
     page = Path("run/report.html").read_text()
     assert [
-        part for part in ("<td>Origin", "<td>TF-IDF", "Furthest", "true y") if part not in page
+        part
+        for part in ("<td>Origin", "<td>N-grams alone", "Furthest", "true y")
+        if part not in page
     ] == []
     command("predict", "--run=run", "--data", table, "--output_file=out.csv")
     out = pd.read_csv("out.csv")

@@ -236,7 +236,7 @@ def test_the_baseline_gives_each_word_its_commonest_tag():
     labels = objects({"tags": t} for t in (["B-LOC", "O", "B-PER"], ["B-LOC", "B-PER", "O", "O"]))
     unseen = [[joined_words(["Bo", "new", "Rome"])]]
     [found] = tagging.KIND.learned_baselines(
-        NAMES, [[*map(joined_words, train)]], labels, unseen, ()
+        NAMES, None, [[*map(joined_words, train)]], labels, unseen, ()
     ).values()
     assert found.tolist() == [["B-PER", "O", "B-LOC"]]
 

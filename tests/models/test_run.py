@@ -112,13 +112,15 @@ def test_every_missing_key_is_named(toy_run, pretraining_records):
     run = shutil.copytree(toy_run, Path("run"))
     records = shutil.copytree(pretraining_records, Path("records"))
     for path, read in (
-        (run / "run.json", lambda: read_weights(read_run(run))),
+        (run / "run.json", lambda: toys.loaded(run)),
         (run / "history.json", lambda: read_results(read_run(run))),
         (records / "manifest.json", lambda: read_manifest(records)),
     ):
         whole = path.read_text()
         cases = list(
-            without_each_key(json.loads(whole), {"settings", "shards", "values", "outputs"})
+            without_each_key(
+                json.loads(whole), {"settings", "shards", "values", "outputs", "scores"}
+            )
         )
         assert len(cases) > 10
         for key, changed in cases:

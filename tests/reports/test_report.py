@@ -1,15 +1,12 @@
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import precision_recall_fscore_support
 
-from tests.toys import reviews, write_table
-from tfbert.jobs.report import _learned_baselines, train_sample
+from tests.toys import VOCABULARY, write_table
+from tfbert.data.record_set import open_record_set
 from tfbert.kinds import classification
 from tfbert.kinds.metrics import bootstrap
 from tfbert.reports.findings import Findings, SplitResult, verdict
@@ -65,35 +62,34 @@ def test_mistakes_are_ranked_and_supports_are_the_true_counts():
     np.testing.assert_allclose(columns, expected)
 
 
-def test_the_baseline_answers_as_scikit_learn_s_usual_solver_does():
-    texts, _ = zip(*reviews(400), strict=True)
-    labels = np.random.default_rng(0).choice(3, 300, p=[0.6, 0.3, 0.1])
-    got = _learned_baselines(TASK, [texts[:300]], labels, [texts[300:]], labels[:0])
-    vectorizer = TfidfVectorizer(ngram_range=(1, 2), min_df=2, sublinear_tf=True).fit(texts[:300])
-    for name, weights in (("TF-IDF", None), ("TF-IDF, balanced", "balanced")):
-        model = LogisticRegression(C=10, max_iter=300, class_weight=weights)
-        model.fit(vectorizer.transform(texts[:300]), labels)
-        assert np.mean(got[name] == model.predict(vectorizer.transform(texts[300:]))) >= 0.98
+def test_a_sample_for_the_ngrams_holds_even_a_class_of_one(
+    command, toy_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("tfbert.data.record_set._SAMPLE_BYTES", 45)
+    rows = [(f"text {n:03}", "rare" if n == 500 else n % 2) for n in range(1000)]
+    flags = "--data", write_table(tmp_path / "t.csv", ["text", "label"], rows), "--output_dir=r"
+    command("make_records", *flags, "--model", toy_model, "--dev_share=0", "--test_share=0")
+    records = open_record_set(tmp_path / "r", VOCABULARY)
+    sample, withheld = records.train_sample(task := records.tasks[0])
+    assert (len(set(sample)), withheld) == (5, 995)
+    assert set(records.labels("train", task)[sample]) == {0, 1, 2}
 
 
-def test_a_sample_for_the_baseline_holds_even_a_class_of_one(monkeypatch):
-    monkeypatch.setattr("tfbert.jobs.report.MOST_BASELINE_ROWS", 5)
-    labels = np.repeat([0, 1, 2], [500, 1, 500])
-    assert len(set(sample := train_sample(TASK, labels))) == 5
-    assert set(labels[sample]) == {0, 1, 2}
-
-
-def test_a_baseline_on_a_sample_still_learns_and_is_named(command, toy_run, monkeypatch):
-    monkeypatch.setattr("tfbert.jobs.report.MOST_BASELINE_ROWS", 150)
-    printed = command("report", "--run", shutil.copytree(toy_run, "run"), "--overwrite")
-    assert float(re.search(r"TF-IDF +([\d.]+)", printed)[1]) > 0.9
-    assert "only 150 of the 320 train rows" in " ".join(printed.split())
+@pytest.mark.parametrize("ngrams", [True, False])
+def test_ngrams_on_a_sample_still_learn_and_are_named(
+    command, toy_model, toy_records, monkeypatch, ngrams
+):
+    monkeypatch.setattr("tfbert.data.record_set._SAMPLE_BYTES", 5000)
+    flags = "--model", toy_model, "--records", toy_records, "--num_train_steps=0"
+    printed = command("finetune", *flags, f"--ngrams={ngrams}")
+    assert float(re.search(r"N-grams alone +([\d.]+)", printed)[1]) > 0.9
+    assert re.search(r"only 1\d\d of the 320 train rows", " ".join(printed.split()))
 
 
 def test_the_page_has_every_part_and_fetches_nothing(toy_run):
     page = (toy_run / "report.html").read_text(encoding="utf-8")
     parts = ["Label histogram", "Curves", "precision", "Confusion matrix", "confident mistakes"]
-    assert [part for part in [*parts, "Majority class", "TF-IDF"] if part not in page] == []
+    assert [part for part in [*parts, "Majority class", "N-grams"] if part not in page] == []
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
 
 

@@ -1,17 +1,22 @@
 """Plans for a budget of time, from costs that are given and not measured."""
 
+import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import tfbert
 from tests import toys
+from tests.outputs import weights
 from tfbert.data.record_set import open_record_set
+from tfbert.models.load import OpenModel
 from tfbert.runtime.config import ModelConfig
+from tfbert.training import auto
 from tfbert.training.auto import Costs, fit_into
-from tfbert.training.plan import workload
+from tfbert.training.plan import Budget, workload
 from tfbert.training.recipe import finetuning_plan
 
 COSTS = Costs(replace(toys.CONFIG, num_hidden_layers=12), token=1e-3, compiling=0.5, flop=0)
@@ -58,3 +63,86 @@ def test_a_head_that_cannot_be_fitted_gets_some_steps_in_any_time(toy_model):
     flags = {"data": table, "kind": "span", "model": toy_model}
     folder = tfbert.make_records(tfbert.MakeRecordsSettings(**flags))
     assert planned(toy_model, folder, 1).num_train_steps > 0
+
+
+def test_the_warm_up_s_pace_decides_the_length_and_no_rate_before_it(plan):
+    first = plan(60, num_train_steps=100).within(Budget(50, 5, most_steps=300, dev_seconds=1))
+    first = replace(first, eval_steps=50)
+    timed = [9.0, *[0.2] * 5, 7.0, *[0.2] * 3]  # two of the steps compiled a shape
+    later = first.at_pace(timed, now=20)
+    assert (later.num_train_steps, later.eval_steps) == (pytest.approx(10 + 28 / 0.2, abs=1), 75)
+    assert [later.schedule.rate(n) for n in range(10)] == [
+        first.schedule.rate(n) for n in range(10)
+    ]
+    assert first.at_pace(timed, now=-900).num_train_steps == 300
+    assert first.at_pace(timed, now=900).num_train_steps == 20
+
+
+@pytest.fixture
+def choose(command, toy_model, monkeypatch):
+    """Runs auto with a toy, on a machine of some speed, and returns its output and settings."""
+    monkeypatch.setattr(auto, "OPTIONS", (auto.Option(str(toy_model), 1, 16),))
+    monkeypatch.setattr(auto, "_LENGTHS", (8, 12, 16, 24))
+
+    monkeypatch.setattr(OpenModel, "vocabulary", toys.VOCABULARY)
+
+    def run(flops, *flags):
+        monkeypatch.setattr(auto, "matrix_flops", lambda: flops)
+        printed = command("finetune", "--model=auto", *flags, "--output_dir=run", "--overwrite")
+        return printed, json.loads(Path("run/run.json").read_text())["settings"]
+
+    return run
+
+
+def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
+    choose, command, toy_records, monkeypatch
+):
+    flags = {"pooling": "mean", "head_fit_rows": 64, "num_train_steps": 30, "eval_steps": 10}
+    monkeypatch.setattr(auto, "fit_into", lambda *_: (flags | {"patience": 0}, 0))
+    printed, settings = choose(1e11, "--minutes=60", "--records", toy_records)
+    assert f"the time allows {settings['num_train_steps']} steps" in printed
+    assert settings["num_train_steps"] > 30
+    names = "model", "records", "num_warmup_steps", "patience", *flags
+    command("finetune", *(f"--{name}={settings[name]}" for name in names), "--output_dir=again")
+    np.testing.assert_equal(weights("again"), weights("run"))
+
+
+def test_the_length_is_the_longest_that_the_time_affords_and_that_texts_need(toy_model):
+    def lengths(words, is_open=True):
+        rows = [(f"{text} {'tea ' * words}", label) for text, label in toys.reviews(100)]
+        table = toys.write_table(Path("t.csv"), ["text", "label"], rows)
+        tensors = toys.huggingface_tensors(
+            config := replace(toys.CONFIG, max_position_embeddings=256)
+        )
+        model = toys.save_huggingface(Path(f"long-{words}-{is_open}"), tensors, config)
+        folder = tfbert.make_records(tfbert.MakeRecordsSettings(data=table, model=model))
+        reading = auto._Reading(open_record_set(folder, toys.VOCABULARY), is_open)
+        # Train's 80 rows and dev's 10 are read three times, and test's 10 once.
+        return [reading.length_for(auto.FALLBACK, 280 * each) for each in (1, 70, 130, 10_000)]
+
+    assert lengths(400) == [48, 64, 128, 256]
+    assert lengths(0) == lengths(400, is_open=False) == [128] * 4
+
+
+def test_a_table_s_records_are_made_again_at_the_chosen_length(choose, toy_table, monkeypatch):
+    monkeypatch.setattr(auto._Reading, "length_for", lambda *_: 8)
+    _, settings = choose(1e11, "--data", toy_table, "--num_train_steps=0")
+    assert tfbert.load_tokenizer("run")(["tea"])["input_ids"].shape == (1, 8)
+    first, again = (Path(f, "label/test.parquet") for f in ("records/reviews", settings["records"]))
+    assert first != again
+    assert first.read_bytes() == again.read_bytes()
+
+
+def test_the_large_model_is_taken_only_with_the_time_the_memory_and_the_rows(
+    choose, toy_records, monkeypatch
+):
+    toys.save_huggingface(Path("large"))
+    monkeypatch.setattr(auto, "LARGE", auto.LARGE._replace(name="large"))
+    flags = "--records", toy_records, "--num_train_steps=0"
+    assert "large, which needs thousands of rows" in choose(1e15, *flags)[0]
+    monkeypatch.setattr(auto, "_LARGE_ROWS", 100)
+    assert "large, which would need about" in choose(1e9, *flags)[0]
+    monkeypatch.setattr(auto, "memory_bytes", lambda: 8e9)
+    assert "large, which needs more memory" in choose(1e15, *flags)[0]
+    monkeypatch.setattr(auto, "memory_bytes", lambda: 32e9)
+    assert choose(1e15, *flags)[1]["model"] == "large"

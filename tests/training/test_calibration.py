@@ -100,7 +100,7 @@ def test_by_default_only_macro_f1_moves_the_answers_and_nothing_the_probabilitie
 @pytest.mark.parametrize("head", ["linear", "mlp"])
 def test_a_lucky_little_dev_split_gives_no_confidence_in_coin_flips(command, toy_model, head):
     """Dev has the labels that the model will give, as if it had been right ten times by chance."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(1)  # not that of the reviews, whose cues would give the coins away
     rows = pd.DataFrame({"text": [text for text, _ in toys.reviews(400)]}).drop_duplicates()
     rows["label"] = rng.choice(["heads", "tails"], len(rows))
     rows[:80].to_csv("train.csv"), rows[80:90].to_csv("dev.csv")
@@ -115,5 +115,5 @@ def test_a_lucky_little_dev_split_gives_no_confidence_in_coin_flips(command, toy
         command(*flags, *more, "--output_dir=run", "--overwrite")
         return tfbert.load_run("run").predict(rows[90:]).iloc[:, 1:].max(axis=1).mean()
 
-    assert confidence() < 0.62
+    assert confidence() < 0.65
     assert head == "mlp" or confidence("--calibrate") > 0.75

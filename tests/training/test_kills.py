@@ -19,7 +19,7 @@ SCHEDULE = ["--num_train_steps=12", "--save_checkpoints_steps=4", "--eval_steps=
 @pytest.fixture(scope="module")
 def flags(toy_model, toy_records):
     given = [f"--model={toy_model}", f"--records={toy_records}", "--train_batch_size=1"]
-    return ["finetune", *given, *SCHEDULE, "--output_dir=run"]
+    return ["finetune", *given, *SCHEDULE, "--average_weights", "--output_dir=run"]
 
 
 @pytest.fixture(scope="module")

@@ -48,6 +48,7 @@ def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
         "reset_pooler",
         "token_dropout",
         "average_weights",
+        "ngrams",
     )
     assert not any(getattr(plan, name) for name in extras)
 
@@ -97,13 +98,12 @@ def test_a_model_that_asks_for_mean_pooling_keeps_the_pooler_and_says_so(
     assert "--pooling mean" in capsys.readouterr().out
 
 
-def test_many_classes_get_a_plain_pooler_and_token_dropout(planned, toy_model):
+def test_many_classes_get_a_plain_pooler(planned, toy_model):
     rows = [(f"text {n}", f"class {n % 11}") for n in range(660)]
     table = toys.write_table(Path("t.csv"), ["text", "label"], rows)
     records = tfbert.make_records(tfbert.MakeRecordsSettings(data=table, model=toy_model))
     many, few = planned(records)[0], planned()[0]
-    assert (many.reset_pooler, many.token_dropout) == (True, 0.15)
-    assert (few.reset_pooler, few.token_dropout) == (False, 0)
+    assert (many.reset_pooler, few.reset_pooler) == (True, False)
     assert not planned(records, model=make_run())[0].reset_pooler
 
     flags = {"records": records, "num_train_steps": 0, "baselines": False}

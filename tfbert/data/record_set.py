@@ -44,6 +44,7 @@ RECORDS_FOLDER = Path("records")
 _NAMES = {"finetuning": "fine-tuning", "pretraining": "pretraining"}
 _MAKE = {"finetuning": "make_records", "pretraining": "make_records --pretraining"}
 _READ_AT_ONCE = 4096
+_SAMPLE_BYTES, _ROWS_FOR_LENGTH = 40_000_000, 1024  # of text; a fit to that takes a gigabyte
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,21 @@ class RecordSet:
             return np.arange(len(labels))
         keys = pd.DataFrame(labels.reshape(len(labels), -1)).assign(group=self.train_groups(task))
         return np.flatnonzero(~keys.duplicated())
+
+    def train_sample(self, task: Task) -> tuple[np.ndarray, int]:
+        """The examples that a linear model has room for, of every class, and the others' count."""
+        kind, labels = kind_of(task), self.labels("train", task)
+        rows = np.arange(len(labels)) if kind.has_windows else self.train_rows(task, True)
+        rows = np.random.default_rng(0).permutation(rows)
+        some = texts_of(self.rows("train", task, np.sort(rows[:_ROWS_FOR_LENGTH])))
+        length = sum(len(text.encode()) for column in some for text in column) / max(
+            len(some[0]), 1
+        )
+        is_repeat = pd.Series(kind.class_ids(labels)[rows]).duplicated().to_numpy()
+        kept = rows[np.argsort(is_repeat, kind="stable")][
+            : max(int(_SAMPLE_BYTES / (length + 1)), 2)
+        ]
+        return np.sort(kept), len(rows) - len(kept)
 
     def train_groups(self, task: Task) -> pd.Series:
         """The `group` of every train record, without the memory that its text takes."""

@@ -7,17 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.io.files import FolderFormat, files_in
+from tfbert.io.files import FolderFormat, files_in, read_json
 from tfbert.io.stored import export_files, write_versioned
-from tfbert.models.run import RUN_FOLDER, Run
+from tfbert.kinds import kind_of
+from tfbert.models.run import METRICS_FILE, RUN_FOLDER, Run
 from tfbert.pretrained.weights import head_output
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import EXPORT_FILE, ModelConfig, Quantization, SentenceModel, Task
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.settings import WINDOW_FLAGS
 
 EXPORT_FOLDER = FolderFormat(EXPORT_FILE, export_files)
+_FOR_THE_WHOLE = "For all of it, use --format onnx, or train with --ngrams false."
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,7 @@ class Contents:
     tasks: tuple[Task, ...]  # none for a pretraining run, or the encoder alone
     encoder_only: bool
     quantize: Quantization = "none"
+    ngrams: Mapping[str, NgramHead] = field(default_factory=dict)  # by task, if the format has them
 
     @property
     def model(self) -> ModelConfig:
@@ -63,6 +67,20 @@ def embedding_notes(contents: Contents) -> list[str]:
     notes = [f"It returns `embedding`, by the pooling {contents.model.pooling}."]
     if lacking := contents.sentence_model.lacking:
         notes.append(f"It lacks {lacking}, which the model has in sentence-transformers.")
+    return notes
+
+
+def encoder_part_notes(contents: Contents, holder: str, cure: str = _FOR_THE_WHOLE) -> list[str]:
+    """For each task that has n-grams, which `holder` lacks: what its encoder scores by itself."""
+    run, notes = contents.run, []
+    for task in (task for task in contents.tasks if task.name in run.encoder_parts):
+        which = f" of {task.name}" if contents.tasks[1:] else ""
+        note = f"{holder} holds the encoder's part{which}, calibrated by itself, and no n-grams."
+        for split, scores in list(run.encoder_parts[task.name].scores.items())[:1]:
+            whole = read_json(run.folder / METRICS_FILE)[split][task.name][task.metric]
+            title = f"{split} {kind_of(task).metrics[task.metric]}"
+            note += f" Its {title} is {scores[task.metric]:.3f}, and the whole model's {whole:.3f}."
+        notes.append(f"{note} {cure}")
     return notes
 
 

@@ -29,7 +29,8 @@ def write(folder: Path, contents: Contents) -> Exported:
     head, weights = _head(contents)
     in_windows = any(run.model.head(task.name).per_token for task in contents.tasks)
     truncation = "tail" if run.layout.truncation == "tail" and not in_windows else "head"
-    notes = [*exports.preprocessing_notes(contents, truncation), *_notes(head, contents)]
+    notes = exports.encoder_part_notes(contents, "It")
+    notes += [*exports.preprocessing_notes(contents, truncation), *_notes(head, contents)]
     exported = Exported(_code(family.class_name + head, contents), notes)
 
     tensors = family.write_weights(weights, head, pad_id)
@@ -139,7 +140,7 @@ def model_card(contents: Contents, exported: Exported) -> str:
     for task in contents.tasks:
         answer = kind_of(task).answer_in_words(task, _code_span)
         parts.append(f"It reads {' and '.join(map(_code_span, task.text))}, and answers {answer}.")
-        parts += [] if run.source else _scores(run.folder, task.name)
+        parts += [] if run.source else _scores(run, task.name)
     parts.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')
     if exported.notes:
         parts += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]
@@ -159,9 +160,11 @@ def _origin(run: Run) -> str:
     return "another model" if has_start else "random weights"
 
 
-def _scores(run: Path, task: str) -> list[str]:
-    metrics = read_json(run / METRICS_FILE)
+def _scores(run: Run, task: str) -> list[str]:
+    metrics = read_json(run.folder / METRICS_FILE)
     splits = {split: each[task] for split, each in metrics.items() if task in each}
+    if part := run.encoder_parts.get(task):
+        splits = part.scores
     if not splits:
         return []
     names = list(next(iter(splits.values())))

@@ -39,6 +39,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         exports.refuse_missing(_LIBRARY, contents, lacking + of_head)
     exports.padding_id(_LIBRARY, run.vocabulary)
     notes = [f"{_LIBRARY} has no {part}, so the outputs differ a little." for part in lacking]
+    notes += exports.encoder_part_notes(contents, "It")
     notes += [*exports.preprocessing_notes(contents, "head"), _TOKENIZER]
     if run.vocabulary.spec:
         notes.append("Its tokenizer lacks the run's added tokens, or its rules for accents.")

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfbert.data.examples import texts_of
 from tfbert.data.manifest import records_of_run
-from tfbert.exports import Contents, Exported, embedding_notes, require_answers
+from tfbert.exports import Contents, Exported, embedding_notes, encoder_part_notes, require_answers
 from tfbert.io.console import warn
 from tfbert.io.files import sha256, wordpiece_fields, write_json
 from tfbert.kinds import kind_of
@@ -21,6 +21,7 @@ from tfbert.models.run import Run
 from tfbert.runtime.cells import as_array
 from tfbert.runtime.config import MODEL_FILE, Task, Texts, logits_name
 from tfbert.runtime.errors import counted
+from tfbert.runtime.ngrams import NGRAMS_FILE, heads_as_bytes
 from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
 
@@ -71,17 +72,25 @@ def write(folder: Path, contents: Contents) -> Exported:
     (folder / "requirements.txt").write_text(_REQUIREMENTS)
     _write_code(folder)
 
+    checked = [MODEL_FILE, TOKENIZER_FILE]
+    if contents.ngrams:
+        (folder / NGRAMS_FILE).write_bytes(heads_as_bytes(contents.ngrams))
+        checked.append(NGRAMS_FILE)
     notes = embedding_notes(contents)
+    notes += encoder_part_notes(contents, MODEL_FILE, f"predict.py adds those, from {NGRAMS_FILE}.")
     if contents.quantize == "int8":
         exported = replace(run, model=model, tasks=tasks)
-        notes += _try_int8(Model(run.name, exported, contents.weights), graph)
+        notes += _try_int8(
+            Model(run.name, exported, contents.weights, ngrams=contents.ngrams), graph
+        )
     fields = {
         "tasks": list(map(asdict, tasks)),
         "model": asdict(model),
         "clean": run.clean(None),
         "prompt": contents.sentence_model.prompt,
         "quantize": contents.quantize,
-        "checksums": {name: sha256(folder / name) for name in (MODEL_FILE, TOKENIZER_FILE)},
+        "checksums": {name: sha256(folder / name) for name in checked},
+        "encoder_parts": {name: asdict(run.encoder_parts[name]) for name in contents.ngrams},
     }
     example = '("A text.", "Another.")' if tasks and tasks[0].text[1:] else '"A text."'
     choice = f", task={tasks[0].name!r}" if tasks[1:] else ""

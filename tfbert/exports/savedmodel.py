@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from tfbert.runtime.config import AT_PADDING, TEXT_COLUMNS, Clean, SentenceModel
 from tfbert.runtime.decoding import SpanDecoder, TagDecoder, candidates
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Windows, cut_windows, lay_out
+from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.tags import OUTSIDE, inside_of, is_bio, repaired, transitions, type_of
 from tfbert.runtime.tokenizer import (
     ATTRIBUTE,
@@ -61,10 +63,12 @@ def write(folder: Path, contents: Contents) -> Exported:
     signatures = {
         task.name + suffix: function
         for task in tasks
-        for suffix, function in _signatures(run, model, task).items()
+        for suffix, function in _signatures(
+            run, model, task, contents.ngrams.get(task.name)
+        ).items()
     }
     if len(tasks) < 2:  # among several tasks, any default would be a guess
-        alone = None if tasks else _signature(run, model, None, contents.sentence_model)
+        alone = None if tasks else _signature(run, model, None, None, contents.sentence_model)
         signatures[_DEFAULT] = alone or signatures[tasks[0].name]
     root = tf.Module()
     root.weights = {name: variable.value for name, variable in named_variables(model).items()}
@@ -87,11 +91,13 @@ model.signatures["{name}"]({", ".join(f'{each}=tf.constant(["A text."])' for eac
     return Exported(code, embedding_notes(contents))
 
 
-def _signatures(run: Run, model: MultitaskModel, task: Task) -> dict[str, Any]:
+def _signatures(
+    run: Run, model: MultitaskModel, task: Task, head: NgramHead | None
+) -> dict[str, Any]:
     """By what follows the task's name. For windows, `read` takes one example's strings."""
     kind = kind_of(task)
     if not kind.has_windows:
-        return {"": _signature(run, model, task)}
+        return {"": _signature(run, model, task, head)}
     tokenizer, length = GraphWordPiece(run.vocabulary), run.layout.max_seq_length
 
     def read(*texts: Tensor) -> tuple[Windows, Tensor]:
@@ -107,7 +113,11 @@ def _signatures(run: Run, model: MultitaskModel, task: Task) -> dict[str, Any]:
 
 
 def _signature(
-    run: Run, model: MultitaskModel, task: Task | None, sentences: SentenceModel | None = None
+    run: Run,
+    model: MultitaskModel,
+    task: Task | None,
+    head: NgramHead | None,
+    sentences: SentenceModel | None = None,
 ) -> Any:
     tokenizer = GraphWordPiece(run.vocabulary, run.clean(task))
 
@@ -119,6 +129,8 @@ def _signature(
         with tf.control_dependencies([same_size]):
             tokens = list(map(tokenizer, texts))
         outputs = _outputs(model, task, lay_out(tokens, run.vocabulary, run.layout, ops)[0])
+        if head:
+            outputs = head.joined(outputs, _ngram_outputs(head, tokens))
         if sentences and sentences.normalizes:
             outputs = tf.math.l2_normalize(outputs, axis=1)
         return kind_of(task).served(task, outputs, ops) if task else {"embedding": outputs}
@@ -151,6 +163,37 @@ def _outputs(model: MultitaskModel, task: Task | None, features: Features) -> Te
 
     width = config.head(task.name).outputs if task else config.encoder.hidden_size
     empty = tf.zeros([count, length, width] if per_token else [count, width])
+    return tf.while_loop(lambda start, _: start < count, step, (0, empty), parallel_iterations=1)[1]
+
+
+# NumPy's functions, as far as the n-gram head uses them. Those of `keras.ops` lack some.
+_AS_NUMPY = SimpleNamespace(
+    **{name: getattr(tf, name) for name in ("cumsum", "minimum", "ones_like", "reshape", "sqrt")},
+    arange=lambda count: tf.range(count, dtype=tf.int64),
+    array=tf.cast,
+    bincount=lambda places, values, count: tf.math.unsorted_segment_sum(values, places, count),
+    concatenate=lambda parts: tf.concat(list(parts), 0),
+    log1p=tf.math.log1p,
+    repeat=lambda values, counts: tf.repeat(values, counts, axis=0),
+    searchsorted=lambda keys, wanted: tf.searchsorted(keys, wanted, out_type=tf.int64),
+    size=lambda values: tf.size(values, tf.int64),
+    take=tf.gather,
+    unique=lambda values, return_inverse: tf.unique(values, tf.int64),
+    where=lambda mask, a, b: tf.where(mask, tf.cast(a, tf.int64), tf.cast(b, tf.int64)),
+)
+
+
+def _ngram_outputs(head: NgramHead, texts: Sequence[Tokens]) -> Tensor:
+    columns = [tf.RaggedTensor.from_row_lengths(*each) for each in texts]
+    count, size = tf.size(texts[0].lengths), head.batch_size
+
+    def step(start: Tensor, outputs: Tensor) -> tuple[Tensor, Tensor]:
+        rows = (each[start : start + size] for each in columns)
+        found = head.of_batch([Tokens(r.values, r.row_lengths()) for r in rows], _AS_NUMPY)
+        places = start + tf.range(tf.shape(found)[0])[:, None]
+        return start + size, tf.tensor_scatter_nd_update(outputs, places, found)
+
+    empty = tf.zeros([count, len(head.bias)])
     return tf.while_loop(lambda start, _: start < count, step, (0, empty), parallel_iterations=1)[1]
 
 

@@ -21,7 +21,7 @@ from tfbert.runtime.vocabulary import VOCAB_FILE
 T = TypeVar("T")
 _Values = dict[str, Any]
 
-VERSIONS = {"record set": 2, "run": 4, "export": EXPORT_VERSION}
+VERSIONS = {"record set": 2, "run": 5, "export": EXPORT_VERSION}
 VERSIONS |= dict.fromkeys(("history", "comparison", "grid"), 1)
 _LAYOUT_2 = {"separators": 1, "sep_id": None}
 _ENCODER_2 = {
@@ -29,6 +29,11 @@ _ENCODER_2 = {
     **{"rotary_theta": 0.0, "global_every": 1, "local_reach": 0, "local_theta": 0.0},
     **{"pooler": "tanh", "pooler_reads": "cls"},
 }
+# The flags of fine-tuning whose defaults changed.
+_SETTLED_AGAIN = (
+    *("average_weights", "token_dropout", "learning_rate"),
+    *("num_train_steps", "eval_steps", "patience"),
+)
 # Some models round their embedding table up, so a vocabulary may be a little shorter.
 _LEAST_SHARE_OF_TABLE = 0.9
 
@@ -141,6 +146,10 @@ def _migrate_run(values: _Values, version: int, folder: Path) -> None:
         values["checksums"] = _checksums_of_version_1(values, folder)
     if version < 4:
         values["conventions"] = _conventions(values["settings"], bool(values["tasks"]))
+    if version < 5:
+        values["encoder_parts"], conventions = {}, values["conventions"]
+        settled = {name: values["settings"].get(name) for name in _SETTLED_AGAIN}
+        conventions["defaults"] = settled | conventions["defaults"] | {"ngrams": False}
 
 
 def _conventions(settings: _Values, has_tasks: bool) -> _Values:

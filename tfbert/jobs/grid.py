@@ -32,7 +32,7 @@ from tfbert.grids.plan import (
 from tfbert.io.console import STATUS_VARIABLE, new_notes, say, warn
 from tfbert.io.files import slug, unused_folder
 from tfbert.io.remote import send_outputs, takes_urls, with_copies
-from tfbert.models.run import BASELINES_CACHE_VARIABLE, REPORT_FILE, RUNS_FOLDER
+from tfbert.models.run import REPORT_FILE, RUNS_FOLDER
 from tfbert.runtime.errors import TfbertError, counted, listing, redacted
 from tfbert.settings import DataFrame, as_flags
 from tfbert.settings.training import GridSettings
@@ -195,7 +195,7 @@ def _environment(scratch: str) -> dict[str, str]:
     flags = f"--tf_xla_persistent_cache_directory={scratch} {inherited.get('TF_XLA_FLAGS', '')}"
     added = {"PYTHONPATH": os.pathsep.join(paths), "PYTHONIOENCODING": "utf-8"}
     added |= {"TF_XLA_FLAGS": flags}
-    return inherited | added | {BASELINES_CACHE_VARIABLE: scratch}
+    return inherited | added
 
 
 def _time_left(jobs: Sequence[Job], seconds: dict[Path, list[float]]) -> str:

@@ -77,7 +77,10 @@ class TrainedModel:
 
     @cached_property
     def keras_model(self) -> "keras.Model":
-        """A copy of the run's model, from `load_tokenizer`'s features to `{TASK: logits}`."""
+        """A copy of the encoder and heads, from `load_tokenizer`'s features to `{TASK: logits}`.
+
+        It is calibrated by itself, and lacks the n-grams that `predict` adds.
+        """
         from tfbert.models.heads import MultitaskModel
         from tfbert.models.layers import from_weights
 

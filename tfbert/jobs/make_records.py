@@ -72,10 +72,19 @@ def records_settings(
     return MakeRecordsSettings(**flags)
 
 
-def remade(records: Path, settings: VocabularySettings) -> Path:
-    """The same rows and splits, for this model's tokenizer."""
-    say(f"{records} was made for another tokenizer. Making it again, with the same splits.")
-    return _once(_write(MakeRecordsSettings(data=records, **settings.given())))
+def remade(
+    records: Path, settings: VocabularySettings, length: int | None = None, beside: bool = False
+) -> Path:
+    """The same rows and splits, for this model's tokenizer and any other length.
+
+    They go to the usual folder, or else `beside` these.
+    """
+    other = "tokenizer" if length is None else "tokenizer or length"
+    say(f"{records} was made for another {other}. Making it again, with the same splits.")
+    folder = files.unused_folder(records.parent, records.name) if beside else None
+    flags: dict[str, Any] = {"data": records, "max_seq_length": length, "output_dir": folder}
+    written = _write(MakeRecordsSettings(**settings.given() | flags))
+    return written if beside else _once(written)
 
 
 def _once(folder: Path) -> Path:

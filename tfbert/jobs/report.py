@@ -1,8 +1,6 @@
 """report: how good a run is beside the baselines, from its folder. Training ends with it too."""
 
-import os
 import shlex
-import threading
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
@@ -11,38 +9,34 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import joblib
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from tfbert.data.examples import texts_of
 from tfbert.io.console import say, warn
 from tfbert.io.files import locked
 from tfbert.io.remote import stored_path, takes_urls
 from tfbert.kinds import kind_of
-from tfbert.kinds.linear import MOST_BASELINE_ROWS
 from tfbert.models.results import has_baselines, read_results, save_outputs, wants_baselines
 from tfbert.models.run import (
-    BASELINES_CACHE_VARIABLE,
     BASELINES_TABLE,
     CROSS_VALIDATION,
+    NGRAMS_COLUMN,
     REPORT_FILE,
+    SUSPECTS,
     Run,
     mark_finished,
     read_run,
 )
-from tfbert.runtime.cells import Arrays, as_array, as_column
+from tfbert.runtime.cells import as_array, as_column
 from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.errors import TfbertError, reason
-from tfbert.runtime.pipeline import B
-from tfbert.runtime.tokenizer import clean_texts
+from tfbert.runtime.pipeline import in_background
+from tfbert.runtime.tokenizer import Tokenizer, clean_texts, tokenizer_for
 from tfbert.settings.data import ReportSettings
 
 if TYPE_CHECKING:  # a report of stored baselines needs no TensorFlow
     from tfbert.data.record_set import RecordSet
-
-_ONE_FIT_AT_A_TIME = threading.Lock()  # each may take a gigabyte
 
 
 @takes_urls("run")
@@ -69,10 +63,11 @@ class PendingReport:
         self._baselines: dict[str, Future[pd.DataFrame]] = {}
 
     def begin(self) -> None:
-        splits, wanted = self._records.splits, wants_baselines(self._run)
-        for task in self._run.tasks:
-            if wanted and any(len(splits[split][task.name]) for split in ("dev", "test")):
-                self._baselines[task.name] = in_background(partial(self._fit, task))
+        run, records = self._run, self._records
+        for task in run.tasks if wants_baselines(run) else ():
+            has_own = run.settings["ngrams"] and kind_of(task).takes_ngrams
+            if not has_own and any(len(records.splits[s][task.name]) for s in ("dev", "test")):
+                self._baselines[task.name] = in_background(partial(fit_baselines, task, records))
         in_background(partial(import_module, "tfbert.reports.page"))
 
     def finish(self, run: Run) -> None:
@@ -87,10 +82,6 @@ class PendingReport:
             )
         mark_finished(run)
 
-    def _fit(self, task: Task) -> pd.DataFrame:
-        with _ONE_FIT_AT_A_TIME, threadpool_limits(1, "blas"):  # the cores are training's
-            return fit_baselines(task, self._records, None)
-
 
 def _make_report(
     run: Run,
@@ -104,7 +95,10 @@ def _make_report(
     results = read_results(run)
     for task in run.tasks:
         outputs, is_wanted = results.outputs[task.name], asked or wants_baselines(run)
-        if outputs.keys() - {"train"} and (refit or (is_wanted and not has_baselines(run, task))):
+        scored = [rows for split, rows in outputs.items() if split not in ("train", SUSPECTS)]
+        if any(NGRAMS_COLUMN not in rows for rows in scored) and (
+            refit or (is_wanted and not has_baselines(run, task))
+        ):
             try:
                 if begun and task.name in begun:
                     table = begun[task.name].result()
@@ -150,34 +144,23 @@ def _command(run: Run) -> str:
     return shlex.join(["report", "--run", str(run.folder)])
 
 
-def in_background(function: Callable[[], B]) -> Future[B]:
-    """Unlike an executor's thread, this one does not hold up a process that is told to end."""
-    future: Future[B] = Future()
-
-    def work() -> None:
-        try:
-            future.set_result(function())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work, daemon=True).start()
-    return future
+# --- The baselines of a task without n-grams. A run keeps their answers, and not the train texts.
 
 
-# --- The baselines that learn from the train texts. A run keeps their answers, and not those texts.
-
-
-def fit_baselines(task: Task, records: "RecordSet", folded: pd.DataFrame | None) -> pd.DataFrame:
+def fit_baselines(
+    task: Task, records: "RecordSet", folded: pd.DataFrame | None = None
+) -> pd.DataFrame:
     """`folded` are the rows of the run's cross-validation, if it has one."""
-    labels = records.labels("train", task)
+    labels, tokenizer = records.labels("train", task), tokenizer_for(records.vocabulary)
+    predicted, withheld = partial(_predicted, task, tokenizer), 0
     if folded is None:
-        sample = train_sample(task, labels)
+        sample, withheld = records.train_sample(task)
         splits = [split for split in ("dev", "test") if len(records.splits[split][task.name])]
         unseen = pd.concat(records.rows(split, task) for split in splits)
         train, dev = records.rows("train", task, sample), records.labels("dev", task)
         truth = np.concatenate([records.labels(split, task) for split in splits])
         texts = _baseline_texts(task, train, labels[sample]), _baseline_texts(task, unseen, truth)
-        frame = _predicted(task, texts[0], labels[sample], texts[1], dev).set_axis(unseen.index)
+        frame = predicted(texts[0], labels[sample], texts[1], dev).set_axis(unseen.index)
     else:
         parts = []
         for _, held in folded.groupby("fold"):
@@ -185,11 +168,11 @@ def fit_baselines(task: Task, records: "RecordSet", folded: pd.DataFrame | None)
             known, truth = as_array(rest["label"]), as_array(held["label"])
             # BERT's thresholds come from the held-out rows too.
             texts = _baseline_texts(task, rest, known), _baseline_texts(task, held, truth)
-            found = _predicted(task, texts[0], known, texts[1], truth)
+            found = predicted(texts[0], known, texts[1], truth)
             parts.append(found.set_axis(held.index))
         # A baseline that could not be fitted in some fold is left out.
         frame = pd.concat(parts, join="inner").sort_index()
-    frame.attrs["train_rows"] = len(sample if folded is None else labels)
+    frame.attrs["train_rows"] = len(labels) - withheld
     return frame
 
 
@@ -198,24 +181,18 @@ def _baseline_texts(task: Task, rows: pd.DataFrame, labels: np.ndarray) -> Texts
 
 
 def _predicted(
-    task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
+    task: Task,
+    tokenizer: Tokenizer,
+    train: Texts,
+    labels: np.ndarray,
+    unseen: Texts,
+    dev: np.ndarray,
 ) -> pd.DataFrame:
-    # Without BERT's thresholds, so that a grid's runs share one fit.
-    task = replace(task, thresholds=(), null_score_diff_threshold=None)
+    task = replace(task, thresholds=(), null_score_diff_threshold=None)  # which are BERT's
     can_learn = (labels != labels[0]).any()
-    found = _learned_baselines(task, train, labels, unseen, dev) if can_learn else {}
+    found = (
+        kind_of(task).learned_baselines(task, tokenizer, train, labels, unseen, dev)
+        if can_learn
+        else {}
+    )
     return pd.DataFrame({k: as_column(each) for k, each in found.items()}, range(len(unseen[0])))
-
-
-def train_sample(task: Task, labels: np.ndarray) -> np.ndarray:
-    """Which train rows the baselines learn from: all or, of too many, some with every class."""
-    firsts = np.unique(kind_of(task).class_ids(labels), return_index=True)[1]
-    order = pd.unique(np.r_[firsts, np.random.default_rng(0).permutation(len(labels))])
-    return np.sort(order[:MOST_BASELINE_ROWS])
-
-
-@joblib.Memory(os.environ.get(BASELINES_CACHE_VARIABLE), verbose=0).cache
-def _learned_baselines(
-    task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
-) -> Arrays:
-    return kind_of(task).learned_baselines(task, train, labels, unseen, dev)

@@ -2,7 +2,7 @@
 
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -48,7 +48,7 @@ def finetune(settings: FinetuneSettings) -> Path:
 
 def finetune_on(settings: FinetuneSettings, path: Path | None, with_report: bool = True) -> Path:
     """`path` has the records of --data, if they are made already."""
-    began, decided = time.monotonic(), {}
+    began, decided, is_own = time.monotonic(), {}, path is not None
     with joined_cluster() as cluster:
         unfinished, conventions = _unfinished(settings, cluster)
         path = path or _records_path(settings) or find_record_set(None, "finetuning")
@@ -59,9 +59,10 @@ def finetune_on(settings: FinetuneSettings, path: Path | None, with_report: bool
             if unfinished and unfinished.get("minutes") != minutes:
                 raise _another_run(settings, "with another --model or other --minutes")
             records, is_multilingual = _records_for_auto(settings, path)
-            records = records.without_trained(SeenTexts(), keeps_copies)
-            choosing = partial(auto.choose, settings, records, began, is_multilingual)
+            suited = _suiting(settings, records, is_own)
+            choosing = partial(auto.choose, settings, records, suited, began, is_multilingual)
             choice = auto.shared_choice(choosing, unfinished, cluster)
+            records = suited(choice.start, choice.length).without_trained(SeenTexts(), keeps_copies)
             decided = {"model": choice.start.name, "minutes": minutes}
         else:
             choice = auto.Choice(open_model(settings).load())
@@ -70,7 +71,7 @@ def finetune_on(settings: FinetuneSettings, path: Path | None, with_report: bool
         start = with_hub_head_for(choice.start, records.tasks if conventions.takes_hub_head else ())
         plan = finetuning_plan(settings, start, records, choice.flags, conventions.defaults)
         records = records.with_flags(plan.flags())  # the recipe may have set a task's key
-        plan = replace(plan, deadline=choice.deadline)
+        plan = plan.within(choice.budget) if choice.budget and plan.num_train_steps else plan
         trainer = Finetuner(plan, start, records, cluster, conventions, decided, probe=choice.probe)
         return _train(trainer, with_report)
 
@@ -164,7 +165,7 @@ def _records_path(
     settings: FinetuneSettings, model: str | Path | None = None, teachers: Sequence[Run] = ()
 ) -> Path | None:
     """Those that the flags name. A table's are made for `model`, or else for --model."""
-    if settings.data is not None or settings.dataset is not None:
+    if settings.has_table:
         return records_for(settings, model, teachers)
     return None if settings.records is None else find_record_set(settings.records, "finetuning")
 
@@ -188,6 +189,21 @@ def _records_for_auto(settings: FinetuneSettings, path: Path) -> tuple[RecordSet
             return records.with_flags(vars(settings)), is_multilingual
         path = remade(path, VocabularySettings(model=model))
     return open_record_set(path, vocabulary).with_flags(vars(settings)), is_multilingual
+
+
+def _suiting(
+    settings: FinetuneSettings, records: RecordSet, beside: bool
+) -> Callable[[Model, int], RecordSet]:
+    """A function to the same rows, as records for a model and a length. It makes each only once."""
+    made = {(records.vocabulary, records.layout.max_seq_length): records}
+
+    def suited(start: Model, length: int) -> RecordSet:
+        if (key := (start.run.vocabulary, length)) not in made:
+            path = remade(records.path, VocabularySettings(model=start.name), length, beside)
+            made[key] = open_record_set(path, key[0]).with_flags(vars(settings))
+        return made[key]
+
+    return suited
 
 
 def _student_records(settings: DistillSettings, teachers: list[Teacher], start: Model) -> RecordSet:

@@ -22,7 +22,7 @@ from tfbert.kinds import kind_of, labelled_by, with_flags
 from tfbert.kinds.metrics import bootstrap, mean_loss, with_overall
 from tfbert.models.load import open_model
 from tfbert.models.run import RUNS_FOLDER, seen_by
-from tfbert.reports.findings import score_table
+from tfbert.reports.findings import BERT, WITH_NGRAMS, score_table
 from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.decoding import Columns
 from tfbert.runtime.errors import TfbertError, counted
@@ -33,7 +33,7 @@ from tfbert.settings.data import EvaluateSettings, ExportSettings, PredictSettin
 # No task's name has a space, so these keys are free.
 _TRAINED, _WITHOUT_TRAINED = "trained rows", "without trained rows"
 
-_HOLD_ALL_TASKS = ("onnx", "savedmodel")
+_HOLD_ALL = ("onnx", "savedmodel")  # every task, with its n-grams
 
 
 @takes_urls("output_file")
@@ -144,12 +144,13 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     table, seen = open_table(settings.data, task, table_options(vars(settings))), seen_by(model.run)
     rows = _predicted(table, task, pipeline, seen)
 
-    metrics = _scores(task, rows, f"{counted(len(rows.labels), 'row')} of {table.path}")
+    name = WITH_NGRAMS if task.name in model.ngrams else BERT
+    metrics = _scores(task, rows, name, f"{counted(len(rows.labels), 'row')} of {table.path}")
     if trained := int(rows.is_trained.sum()):
         say(f"\nThe model has trained on the texts of {trained:,} of these rows.")
         others = _Predicted(*(each[~rows.is_trained] for each in rows))
         title = f"the other {counted(len(others.labels), 'row')}"
-        scores = _scores(task, others, title) if len(others.labels) else {}
+        scores = _scores(task, others, name, title) if len(others.labels) else {}
         metrics |= {_TRAINED: trained, _WITHOUT_TRAINED: scores}
     if seen.unknown:
         say(cannot_be_told(seen))
@@ -177,14 +178,14 @@ def _predicted(table: Table, task: Task, pipeline: Pipeline, seen: SeenTexts) ->
     return _Predicted(labels, groups, *map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _scores(task: Task, rows: _Predicted, title: str) -> dict[str, Any]:
+def _scores(task: Task, rows: _Predicted, name: str, title: str) -> dict[str, Any]:
     """It prints them too."""
     kind, labels = kind_of(task), rows.labels
-    predictions = {"BERT": rows.predictions} | kind.constant_baseline(labels, len(labels))
-    systems = {name: bootstrap(task, labels, p, rows.groups) for name, p in predictions.items()}
+    predictions = {name: rows.predictions} | kind.constant_baseline(labels, len(labels))
+    systems = {n: bootstrap(task, labels, p, rows.groups) for n, p in predictions.items()}
     say(f"{task.name}, on {title}, with 95% intervals:")
     say(score_table(systems, kind.metrics))
-    scores = {name: estimate.value for name, estimate in systems["BERT"].items()}
+    scores = {metric: estimate.value for metric, estimate in systems[name].items()}
     return with_overall([task], {task.name: scores | {"loss": mean_loss(rows.losses)}})
 
 
@@ -198,9 +199,13 @@ def export(settings: ExportSettings) -> Path:
     if (run := model.run).is_export:
         raise TfbertError(f"{run.folder} is an export itself. Give --run the run that made it.")
     tasks = () if settings.encoder_only else run.tasks
-    if settings.task is not None or (tasks and settings.format not in _HOLD_ALL_TASKS):
+    if settings.task is not None or (tasks and settings.format not in _HOLD_ALL):
         tasks = (run.task(settings.task),)
-    contents = Contents(run, dict(model.weights), tasks, settings.encoder_only, settings.quantize)
+    heads = {task.name: model.ngrams[task.name] for task in tasks if task.name in model.ngrams}
+    if settings.format not in _HOLD_ALL:
+        tasks, heads = tuple(map(run.without_ngrams, tasks)), {}
+    flags = settings.encoder_only, settings.quantize
+    contents = Contents(run, dict(model.weights), tasks, *flags, heads)
     name = slug(f"{run.folder.resolve().name}-{settings.format}")
     folder = Path(settings.output_dir or unused_folder(RUNS_FOLDER, name))
 

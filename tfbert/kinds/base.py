@@ -7,7 +7,7 @@ row for each example. `targets` are labels as records hold them, with a row for 
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,7 +16,8 @@ import pandas as pd
 from scipy import sparse
 
 from tfbert.kinds.labels import Where, class_key
-from tfbert.kinds.linear import Linear, fit_ridge, tfidf_ridge
+from tfbert.kinds.linear import Linear, fit_ridge
+from tfbert.kinds.ngrams import NGRAMS_ALONE, Output, fit_ngram_head, ngram_outputs, ridge
 from tfbert.kinds.plots import draw_scatter, histogram
 from tfbert.runtime.cells import Arrays, objects
 from tfbert.runtime.config import HeadConfig, Metric, Task, Texts
@@ -90,10 +91,15 @@ class Kind(Decoder, ABC):
     divergence = "squared"  # how SMART compares two outputs
     activation: str | None = None  # Keras's name for what turns outputs into probabilities
     answers_plot = "Predicted against true"  # the title of what `draw_answers` draws
-    baseline_method = "The TF-IDF baselines are linear models on words and word pairs."
+    baseline_method = "The n-grams are a linear model on all of a text's tokens and their pairs."
     why_no_confidence = "gives no probabilities"
     # By how a JSON file's name ends: what `predict` writes there of an output, under the row's id.
     json_files: Mapping[str, Callable[[Task, Any], Any]] = {}
+
+    @property
+    def takes_ngrams(self) -> bool:
+        """Whether an n-gram head, which answers once for a whole example, can join its head."""
+        return not (self.has_windows or self.per_token)
 
     # --- Labels
 
@@ -196,6 +202,14 @@ class Kind(Decoder, ABC):
     ) -> Linear:
         """A head's last layer, fitted to what it reads. Only the `free` outputs leave `start`."""
         return fit_ridge(vectors, (targets - head.center) / head.scale)
+
+    def fit_ngrams(self, task: Task, x: sparse.csr_array, labels: np.ndarray) -> Iterator[Output]:
+        """For each of the head's outputs, a linear model on these features of the n-grams."""
+        return ridge(x, labels)
+
+    def calibration_losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        """Of unseen rows. The weights of the encoder and of the n-grams minimise their mean."""
+        return self.losses(task, labels, outputs)
 
     def calibration(self, labels: np.ndarray, outputs: np.ndarray, weights: Any = None) -> float:
         """The factor for the outputs that suits these unseen labels."""
@@ -305,10 +319,22 @@ class Kind(Decoder, ABC):
         """`count` predictions that read no text, under the baseline's name."""
 
     def learned_baselines(
-        self, task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
+        self,
+        task: Task,
+        tokenizer: Tokenizer,
+        train: Texts,
+        labels: np.ndarray,
+        unseen: Texts,
+        dev: np.ndarray,
     ) -> Arrays:
         """Predictions for `unseen`, by baseline. Its first rows have the `dev` labels."""
-        return tfidf_ridge(train, labels, unseen)
+        if not (head := fit_ngram_head(task, tokenizer, train, labels, self.fit_ngrams)):
+            return {}
+        outputs = ngram_outputs(head, tokenizer, unseen)
+        if len(dev):
+            on_dev = outputs[: len(dev)]
+            task = self.balanced(self.tuned(task, dev, on_dev), labels, dev, on_dev)
+        return {NGRAMS_ALONE: self.decide(task, outputs)}
 
     def remarks(self, task: Task, outputs: np.ndarray) -> list[str]:
         """Sentences for the verdict."""

@@ -1,6 +1,6 @@
 """One class for each text or pair. A label is an index into the task's classes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,10 +21,11 @@ from tfbert.kinds.labels import (
     short_names,
     task_indices,
 )
-from tfbert.kinds.linear import Linear, fit_softmax, tfidf_classifiers
+from tfbert.kinds.linear import Linear, fit_softmax
+from tfbert.kinds.ngrams import Output, machines
 from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, draw_classes, draw_confusion
 from tfbert.runtime.cells import MOST_CLASSES, Arrays
-from tfbert.runtime.config import HeadConfig, Task, Texts
+from tfbert.runtime.config import HeadConfig, Task
 from tfbert.runtime.decoding import ClassDecoder, Columns, softmax
 from tfbert.runtime.errors import listing
 from tfbert.runtime.features import Array
@@ -98,17 +99,22 @@ class Classification(ClassDecoder, Kind):
     ) -> Linear:
         return fit_softmax(vectors, targets, start, free)
 
+    def fit_ngrams(self, task: Task, x: sparse.csr_array, labels: np.ndarray) -> Iterator[Output]:
+        members = [np.flatnonzero(labels == each) for each in range(len(task.classes))]
+        if len(members) != 2:
+            return machines(x, members)
+        [second] = machines(x, members[1:])
+        return iter((second.negated(), second))
+
+    def calibration_losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
+        return _doubting_losses(labels, outputs)
+
     def calibration(self, labels: np.ndarray, outputs: np.ndarray, weights: Any = None) -> float:
         """One over the temperature that gives the lowest loss (Guo et al., 2017)."""
         logits = outputs.astype(np.float64)
-        true = logits[np.arange(len(labels)), labels]
-        # A few right answers prove no certainty, so one row's worth of each label is doubted.
-        doubt = 1 / (len(labels) + 1)
-        target = (1 - doubt) * true + doubt * logits.mean(axis=1)
 
         def loss(log_factor: float) -> float:
-            factor = np.exp(log_factor)
-            losses = special.logsumexp(factor * logits, axis=1) - factor * target
+            losses = _doubting_losses(labels, np.exp(log_factor) * logits)
             return float(np.average(losses, weights=weights))
 
         bound = np.log(_MOST_FACTOR)
@@ -190,11 +196,6 @@ class Classification(ClassDecoder, Kind):
 
     def constant_baseline(self, labels: np.ndarray, count: int) -> Arrays:
         return {"Majority class": np.full(count, np.bincount(labels).argmax())}
-
-    def learned_baselines(
-        self, task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
-    ) -> Arrays:
-        return tfidf_classifiers(train, labels, unseen)
 
     def remarks(self, task: Task, outputs: np.ndarray) -> list[str]:
         first, *others = self.spell(task, np.unique(self.decide(task, outputs)))
@@ -284,6 +285,12 @@ class Classification(ClassDecoder, Kind):
 
 
 KIND = Classification()
+
+
+def _doubting_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:
+    """A few right answers prove no certainty, so one row's worth of each label is doubted."""
+    true, doubt = logits[np.arange(len(labels)), labels], 1 / (len(labels) + 1)
+    return special.logsumexp(logits, axis=1) - (1 - doubt) * true - doubt * logits.mean(axis=1)
 
 
 def _rarity(task: Task, train: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +24,8 @@ from tfbert.kinds.labels import (
     task_indices,
     tidy,
 )
-from tfbert.kinds.linear import ROW_WEIGHT, Linear, fit_sigmoids, tfidf
+from tfbert.kinds.linear import Linear, fit_sigmoids
+from tfbert.kinds.ngrams import Output, machines
 from tfbert.kinds.plots import name_ticks, scores_by_name
 from tfbert.runtime import decoding
 from tfbert.runtime.cells import (
@@ -35,7 +36,7 @@ from tfbert.runtime.cells import (
     as_text,
     structured,
 )
-from tfbert.runtime.config import HeadConfig, Task, Texts
+from tfbert.runtime.config import HeadConfig, Task
 from tfbert.runtime.decoding import Columns, MultilabelDecoder
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.features import Array
@@ -52,8 +53,6 @@ _YES = {"true", "yes", "y", "x"}
 _NO = {"false", "no", "n"}
 _BLANK = {"", "null", "nan", "#n/a", "<na>"}  # as programs write a missing value
 
-_ROWS_IN_ALL, _LEAST_RIVALS = 5_000_000, 2000  # so that thousands of labels take minutes
-_NEVER = 30.0
 
 _GRID = np.linspace(-6, 3, 91)  # log odds
 _SMOOTHING = 4  # steps of the grid
@@ -120,10 +119,6 @@ class Multilabel(MultilabelDecoder, Kind):
     divergence = "binary_kl"
     activation = "sigmoid"
     answers_plot = "F1 of each label"
-    baseline_method = (
-        "For several labels, TF-IDF has a linear model for each, and its thresholds are chosen on "
-        "dev as BERT's are."
-    )
     why_no_confidence = "has thresholds of its own"
 
     # --- Labels and records
@@ -201,6 +196,9 @@ class Multilabel(MultilabelDecoder, Kind):
     ) -> Linear:
         return fit_sigmoids(vectors, targets, start, free, head.center)
 
+    def fit_ngrams(self, task: Task, x: sparse.csr_array, labels: np.ndarray) -> Iterator[Output]:
+        return machines(x, [np.flatnonzero(column) for column in labels.T])
+
     def tuned(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
         thresholds = choose_thresholds(labels, outputs, task.metric == "micro_f1")
         return replace(task, thresholds=tuple(thresholds.round(4).tolist()))
@@ -238,29 +236,6 @@ class Multilabel(MultilabelDecoder, Kind):
     def constant_baseline(self, labels: np.ndarray, count: int) -> Arrays:
         commonest = np.arange(labels.shape[1]) == labels.sum(axis=0).argmax()
         return {"Commonest label": np.tile(commonest, (count, 1))}
-
-    def learned_baselines(
-        self, task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
-    ) -> Arrays:
-        from sklearn.linear_model import LogisticRegression  # slow to import
-
-        if (features := tfidf(train, unseen)) is None:
-            return {}
-        (x, new), rng = features, np.random.default_rng(0)
-        most = max(_LEAST_RIVALS, _ROWS_IN_ALL // labels.shape[1])
-
-        def logits(has: np.ndarray) -> np.ndarray:
-            if has.all() or not has.any():
-                return np.full(new.shape[0], _NEVER if has.any() else -_NEVER)
-            rivals = rng.permutation(np.flatnonzero(~has))
-            rows = np.r_[np.flatnonzero(has), rivals[:most]]
-            model = LogisticRegression(solver="newton-cg", tol=1e-5, max_iter=300)
-            model.fit(x[rows], has[rows], sample_weight=np.full(len(rows), ROW_WEIGHT))
-            return model.decision_function(new) + np.log(min(1, most / len(rivals)))
-
-        found = np.stack([logits(column > 0) for column in labels.T], axis=1)
-        thresholds = choose_thresholds(dev, found[: len(dev)], task.metric == "micro_f1")
-        return {"TF-IDF": found >= special.logit(thresholds)}
 
     def remarks(self, task: Task, outputs: np.ndarray) -> list[str]:
         if self.decide(task, outputs).any():

@@ -283,7 +283,13 @@ class Span(SpanDecoder, Windowed):
         return {"No answer": objects([""] * count)}
 
     def learned_baselines(
-        self, task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
+        self,
+        task: Task,
+        tokenizer: Tokenizer,
+        train: Texts,
+        labels: np.ndarray,
+        unseen: Texts,
+        dev: np.ndarray,
     ) -> Arrays:
         known = [each for passage in set(train[1]) for each in sentences(passage)]
         counts = Counter(word for each in known for word in _word_set(each))

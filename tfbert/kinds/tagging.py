@@ -316,7 +316,13 @@ class Tagging(TagDecoder, Windowed):
         return {"Commonest tag": objects([[_commonest(labels)]] * count)}
 
     def learned_baselines(
-        self, task: Task, train: Texts, labels: np.ndarray, unseen: Texts, dev: np.ndarray
+        self,
+        task: Task,
+        tokenizer: Tokenizer,
+        train: Texts,
+        labels: np.ndarray,
+        unseen: Texts,
+        dev: np.ndarray,
     ) -> Arrays:
         seen: dict[str, Counter[str]] = defaultdict(Counter)
         for text, label in zip(train[0], labels, strict=True):

@@ -2,7 +2,8 @@
 
 import re
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from tfbert.io.console import progress, warn
 from tfbert.io.files import read_vocabulary, sha256
 from tfbert.io.stored import read_versioned, require_keys
 from tfbert.kinds import imported_task, kind_of
-from tfbert.models.run import RUN_FILE, Run, read_run, read_weights, run_in
+from tfbert.models.run import RUN_FILE, Run, read_ngrams, read_run, read_weights, run_in
 from tfbert.pretrained import POSITIONS_OF_SIZES, find_source, is_size
 from tfbert.pretrained.hub import commit_of
 from tfbert.pretrained.huggingface import FAMILIES, hub_fields, hub_max_length, hub_sentence_model
@@ -46,6 +47,7 @@ from tfbert.runtime.config import (
 from tfbert.runtime.decoding import Decoder, Forward
 from tfbert.runtime.errors import TfbertError, not_of_the_export
 from tfbert.runtime.features import Layout
+from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
 from tfbert.runtime.pipeline import Pipeline
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
@@ -67,6 +69,7 @@ class Model:
     weights: Weights
     hub_name: str | None = None  # of a model that may be one of sentence-transformers'
     graph: bytes | None = None  # an export's file, once that has been read
+    ngrams: Mapping[str, NgramHead] = field(default_factory=dict)  # by task
 
     @property
     def config(self) -> BertConfig:
@@ -107,7 +110,8 @@ class Model:
         """To a task's outputs, or else to embeddings."""
         run, decoder = self.run, kind_of(task) if task else Decoder()
         tokenizer = tokenizer_for(run.vocabulary, run.clean(task))
-        return Pipeline(forward, tokenizer, run.layout, task, decoder, None if is_quiet else warn)
+        head, tell = self.ngrams.get(task.name) if task else None, None if is_quiet else warn
+        return Pipeline(forward, tokenizer, run.layout, task, decoder, tell, ngrams=head)
 
     def timed_outputs(self, forward: Forward, task: Task, texts: Texts) -> tuple[np.ndarray, float]:
         """The outputs, and the texts a second."""
@@ -234,7 +238,9 @@ class OpenModel:
             )
         weights = {} if run.is_export else read_weights(run)
         check_vocabulary_fits(self.name, run.model.encoder, self.vocabulary)
-        return Model(self.name, replace(run, vocabulary=self.vocabulary), weights)
+        # A new run may read this one by another tokenizer, whose ids the n-grams do not know.
+        heads = read_ngrams(run) if self.vocabulary == run.vocabulary else {}
+        return Model(self.name, replace(run, vocabulary=self.vocabulary), weights, ngrams=heads)
 
     def _headless(self, config: BertConfig, sentences: SentenceModel | None) -> Run:
         length = sentences.max_seq_length if sentences else None
@@ -319,7 +325,8 @@ class _ExportFile:
 def _read_export(folder: Path) -> Run:
     stored = read_versioned(folder / EXPORT_FILE, "export", _ExportFile)
     require_keys(folder / EXPORT_FILE, "checksums", stored.checksums, (MODEL_FILE, TOKENIZER_FILE))
-    for path in (folder / MODEL_FILE, folder / TOKENIZER_FILE):
+    names = MODEL_FILE, TOKENIZER_FILE, *stored.checksums.keys() & {NGRAMS_FILE}
+    for path in (folder / name for name in names):
         if not path.is_file() or sha256(path) != stored.checksums[path.name]:
             raise not_of_the_export(path)
     return Run(

@@ -27,12 +27,14 @@ from tfbert.runtime.config import (
     SPLITS,
     Clean,
     ModelConfig,
+    Number,
     Pooling,
     SentenceModel,
     Task,
 )
 from tfbert.runtime.errors import TfbertError, listing, redacted
 from tfbert.runtime.features import Layout
+from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead, heads_as_bytes, heads_from_bytes
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary
 from tfbert.settings import AUTO, NO_EFFECT_ON_RESULT, ModelSettings
 
@@ -48,10 +50,11 @@ OUTPUTS_FOLDER = "outputs"
 REPORT_FILE = "report.html"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 TENSORBOARD_FOLDER = "tensorboard"
-# A grid names a scratch folder in this variable, so that its runs share one fit of the baselines.
-BASELINES_CACHE_VARIABLE = "_TFBERT_BASELINES"
+
 OWN_EVENTS = "events.out.tfevents.*.tfbert"
 BASELINES_TABLE, CROSS_VALIDATION, SUSPECTS = "baselines", "cross-validation", "suspects"
+# Beside a row's `output`: the prediction of each part by itself, where a task has fitted n-grams.
+ENCODER_COLUMN, NGRAMS_COLUMN = "encoder_prediction", "ngram_prediction"
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,14 @@ class Conventions:
     defaults: dict[str, Any] = field(default_factory=dict)  # by flag
     prunes_vocabulary: bool = True
     takes_hub_head: bool = True
+
+
+@dataclass(frozen=True)
+class EncoderPart:
+    """A task's encoder and head without its n-grams, as some exports hold them."""
+
+    thresholds: tuple[Number, ...]
+    scores: dict[str, dict[str, float]]  # by split, and then by metric
 
 
 @dataclass(frozen=True)
@@ -76,6 +87,7 @@ class Description:
     checksums: dict[str, str]
     model_commit: str | None
     conventions: Conventions
+    encoder_parts: dict[str, EncoderPart]
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,7 @@ class Run:
     checksums: dict[str, str] = field(default_factory=dict)  # by file
     model_commit: str | None = None  # of the hub's model that it started from
     conventions: Conventions = field(default_factory=Conventions)
+    encoder_parts: dict[str, EncoderPart] = field(default_factory=dict)  # of tasks with n-grams
     sentence_model: SentenceModel | None = None  # of a pretrained model that is one
     is_export: bool = False  # an ONNX export that stands in for a run, and has no weights
     export_clean: Clean = "none"  # that of such an export's embeddings
@@ -121,6 +134,11 @@ class Run:
             raise TfbertError(f"{self.name} {problem}. Give --task one of: {listing(names, 50)}.")
         return self.tasks[names.index(name)]
 
+    def without_ngrams(self, task: Task) -> Task:
+        """The task, with the thresholds that suit its encoder's part alone."""
+        part = self.encoder_parts.get(task.name)
+        return replace(task, thresholds=part.thresholds) if part else task
+
     def no_outputs(self, task: Task) -> np.ndarray:
         """The task's outputs for no examples."""
         head = self.model.head(task.name)
@@ -146,7 +164,7 @@ def _run_files(folder: Path) -> list[str | Path]:
     return [
         files.vocabulary_file(folder).name,
         *(WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
-        *(COMPARISON_FILE, CHECKPOINT_FILE, SEEN_FILE),
+        *(COMPARISON_FILE, CHECKPOINT_FILE, SEEN_FILE, NGRAMS_FILE),
         *(path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern)),
     ]
 
@@ -157,7 +175,8 @@ RUN_FOLDER = FolderFormat(RUN_FILE, _run_files)
 def described(run: Run) -> dict[str, Any]:
     lower = run.vocabulary.do_lower_case
     shared = run.model, run.tasks, run.layout, lower, run.settings, run.fingerprints
-    return asdict(Description(*shared, run.checksums, run.model_commit, run.conventions))
+    more = run.checksums, run.model_commit, run.conventions, run.encoder_parts
+    return asdict(Description(*shared, *more))
 
 
 def save_run(run: Run) -> None:
@@ -207,12 +226,14 @@ def read_run(folder: Path) -> Run:
     return Run(folder, vocabulary=vocabulary, **shared)
 
 
-def save_weights(run: Run, weights: Weights) -> Run:
-    data = save(dict(weights))
-    run = replace(run, checksums={WEIGHTS_FILE: _digest(data)})
+def save_weights(run: Run, weights: Weights, ngrams: Mapping[str, NgramHead] | None = None) -> Run:
+    contents = {NGRAMS_FILE: heads_as_bytes(ngrams)} if ngrams else {}
+    contents[WEIGHTS_FILE] = save(dict(weights))  # last, as it marks the run as trained
+    run = replace(run, checksums={name: _digest(data) for name, data in contents.items()})
     save_run(run)
-    with files.whole_file(run.folder / WEIGHTS_FILE) as partial:
-        partial.write_bytes(data)
+    for name, data in contents.items():
+        with files.whole_file(run.folder / name) as partial:
+            partial.write_bytes(data)
     return run
 
 
@@ -235,6 +256,21 @@ def read_weights(run: Run) -> Arrays:
         raise TfbertError(f"{path} is cut short or damaged. Copy the run again.") from error
     _check_weights(path, weights, run.model)
     return weights
+
+
+def read_ngrams(run: Run) -> dict[str, NgramHead]:
+    """By task. An export has the same file."""
+    if run.encoder_parts:
+        require_keys(run.folder / RUN_FILE, "checksums", run.checksums, (NGRAMS_FILE,))
+    if NGRAMS_FILE not in run.checksums:
+        return {}
+    if not (path := run.folder / NGRAMS_FILE).is_file():
+        raise TfbertError(f"{path} is missing, and is a part of the model. Copy the run again.")
+    _check_checksum(path, _digest(data := path.read_bytes()), run.checksums[NGRAMS_FILE])
+    heads = heads_from_bytes(data)
+    if not run.is_export:
+        require_keys(run.folder / RUN_FILE, "encoder_parts", run.encoder_parts, tuple(heads))
+    return heads
 
 
 def _digest(data: bytes) -> str:
@@ -297,7 +333,11 @@ def locked_run(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[Ru
             )
         else:  # any weights that it has saved stay usable until it saves them again
             stored = read_description(folder)
-            run = replace(run, tasks=stored.tasks, checksums=stored.checksums)
+            saved: dict[str, Any] = {
+                "checksums": stored.checksums,
+                "encoder_parts": stored.encoder_parts,
+            }
+            run = replace(run, tasks=stored.tasks, **saved)
         save_run(run)
         yield run
 

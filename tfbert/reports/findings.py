@@ -15,14 +15,15 @@ import pandas as pd
 from tfbert.io.console import table
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Estimate, bootstrap
+from tfbert.kinds.ngrams import NGRAMS_ALONE
 from tfbert.models.results import Kept, Point, Results
-from tfbert.models.run import CROSS_VALIDATION, SUSPECTS, Run
+from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, Run
 from tfbert.runtime.cells import Arrays, as_array
 from tfbert.runtime.config import Task
 from tfbert.runtime.errors import counted
 from tfbert.settings import AUTO, as_flags
 
-BERT = "BERT"
+BERT, WITH_NGRAMS, BERT_ALONE = "BERT", "BERT with n-grams", "BERT alone"
 # The bootstrap knows only the examples it is given, so on fewer its intervals are too narrow.
 _ENOUGH_TEXTS = 30
 
@@ -36,8 +37,16 @@ class SplitResult:
     rows: pd.DataFrame
     labels: np.ndarray
     outputs: np.ndarray
-    systems: Comparison
+    systems: Comparison  # the run's own comes first
     leaked: int
+
+    @property
+    def own(self) -> str:
+        return next(iter(self.systems))
+
+    @property
+    def baselines(self) -> Comparison:
+        return {k: v for k, v in self.systems.items() if k not in (self.own, BERT_ALONE)}
 
 
 @dataclass(frozen=True)
@@ -65,28 +74,31 @@ def assess(
     for split, rows in ((split, rows) for split, rows in tables.items() if split != "train"):
         outputs, groups = as_array(rows["output"]), rows["group"].to_numpy()
         truth = as_array(rows["label"])
+        parts = {BERT_ALONE: ENCODER_COLUMN, NGRAMS_ALONE: NGRAMS_COLUMN}
         predictions = {
-            BERT: kind.decide(task, outputs),
+            WITH_NGRAMS if ENCODER_COLUMN in rows else BERT: kind.decide(task, outputs),
+            **{name: as_array(rows[column]) for name, column in parts.items() if column in rows},
             **{name: each[done : done + len(rows)] for name, each in learned.items()},
             **kind.constant_baseline(labels["train"], len(rows)),
         }
         systems = {n: bootstrap(task, truth, p, groups) for n, p in predictions.items()}
         scored.append(SplitResult(split, rows, truth, outputs, systems, rows["leaked"].sum()))
         done += len(rows)
+    if (withheld := tables["train"].attrs.get("withheld")) is not None:
+        return Findings(task, labels, scored, withheld)
     if baselines is None:
         cause = "it could not be fitted" if wanted else "--baselines is false"
         return Findings(task, labels, scored, lacking=cause)
     withheld = len(labels["train"]) - baselines.attrs["train_rows"]
-    lacking = "" if learned else "no word stands in two training texts"
+    lacking = "" if learned else "no token stands in two training texts"
     return Findings(task, labels, scored, withheld, lacking)
 
 
 def lead(task: Task, scored: SplitResult) -> tuple[str, Estimate]:
-    """The strongest baseline, and how far BERT is ahead of it."""
-    estimates = {system: metrics[task.metric] for system, metrics in scored.systems.items()}
-    bert = estimates.pop(BERT)
+    """The strongest baseline, and how far the run is ahead of it."""
+    estimates = {system: metrics[task.metric] for system, metrics in scored.baselines.items()}
     rival = max(estimates, key=lambda system: estimates[system].value)
-    return rival, bert - estimates[rival]
+    return rival, scored.systems[scored.own][task.metric] - estimates[rival]
 
 
 def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarray] | None:
@@ -111,9 +123,13 @@ def verdict(findings: Findings) -> str:
     else:
         words = "beats" if low > 0 and texts >= _ENOUGH_TEXTS else "is not clearly better than"
     sentences = [
-        f"BERT {words} the best baseline ({rival}): its {scored.split} {kind.metrics[metric]} "
-        f"differs by {gap.value:+.3f} ({low:+.3f} to {high:+.3f})."
+        f"{scored.own} {words} the best baseline ({rival}): its {scored.split} "
+        f"{kind.metrics[metric]} differs by {gap.value:+.3f} ({low:+.3f} to {high:+.3f})."
     ]
+    if BERT_ALONE in scored.systems:
+        alone = scored.systems[BERT_ALONE][metric] - scored.systems[rival][metric]
+        adds = "That is what BERT adds" if words == "beats" else "So BERT adds nothing clear here"
+        sentences.append(f"{adds}. By itself, it differs from that baseline by {alone.value:+.3f}.")
     sentences += kind.remarks(findings.task, scored.outputs)
     if findings.lacking:
         sentences.append(f"There is no learned baseline, because {findings.lacking}.")
@@ -283,7 +299,7 @@ def details(results: Results, findings: Sequence[Findings], summary: str) -> dic
     resamples = {
         f"{task.name}/{metric}": estimate.resamples
         for task, scored in dev
-        for metric, estimate in scored.systems[BERT].items()
+        for metric, estimate in scored.systems[scored.own].items()
     }
     normalized = [kind_of(t).normalized(resamples[f"{t.name}/{t.metric}"]) for t, _ in dev]
     resamples = {"overall": np.mean(normalized, axis=0)} | resamples if dev else {}

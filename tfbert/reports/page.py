@@ -30,7 +30,6 @@ from tfbert.models.results import (
 )
 from tfbert.models.run import DETAILS_FILE, METRICS_FILE, REPORT_FILE, SUSPECTS, Run
 from tfbert.reports.findings import (
-    BERT,
     Comparison,
     Findings,
     SplitResult,
@@ -196,7 +195,7 @@ def _student_systems(comparison: StudentComparison, findings: Findings) -> list[
     task, scored = findings.task, findings.headline
     if scored is None or task.name not in comparison.systems:
         return []
-    rivals = {name: each for name, each in scored.systems.items() if name != BERT}
+    rivals = scored.baselines
     name = max(rivals, key=lambda each: rivals[each][task.metric].value)
     cost = comparison.baseline_costs.get(task.name)
     cost = cost if cost and name.startswith(cost.name) else System(name, {}, None, None)

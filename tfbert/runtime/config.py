@@ -36,7 +36,7 @@ MODEL_FILE, EXPORT_FILE = "model.onnx", "export.json"
 GRAPH_FILE = "saved_model.pb"
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # in the order of `Features`
 HIDDEN_STATES, EMBEDDING = "last_hidden_state", "sentence_embedding"
-EXPORT_VERSION = 3  # of the export's format
+EXPORT_VERSION = 4  # of the export's format
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """From chunks of texts to a model's outputs, with a count of what the model could not read."""
 
 import os
+import threading
 import unicodedata
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +16,7 @@ from .cells import objects
 from .config import Task, Texts
 from .decoding import Decoder, Embedding, Encoded, Forward
 from .features import Features, Layout
+from .ngrams import NgramHead
 from .tokenizer import Tokenizer, Tokens
 from .vocabulary import Vocabulary
 
@@ -55,6 +57,20 @@ def prefetch(function: Callable[[A], B], items: Iterable[A], workers: int = 1) -
             yield future.result()
 
 
+def in_background(function: Callable[[], B]) -> Future[B]:
+    """Unlike an executor's thread, this one does not hold up a process that is told to end."""
+    future: Future[B] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, daemon=True).start()
+    return future
+
+
 class Pipeline:
     """Without a task, it gives embeddings. `warn` hears once of each of `topics`."""
 
@@ -67,10 +83,11 @@ class Pipeline:
         decoder: Decoder,
         warn: Callable[[str], None] | None = None,
         topics: Iterable[str] = ("unknown", "cut"),
+        ngrams: NgramHead | None = None,
     ) -> None:
         self._forward, self._tokenizer, self._layout = forward, tokenizer, layout
         self._task, self._decoder, self._warn = task, decoder, warn
-        self._untold = set(topics if warn else ())
+        self._untold, self._ngrams = set(topics if warn else ()), ngrams
 
     def __call__(
         self, chunks: Iterable[tuple[A, Texts]], embedding: Embedding | None = None
@@ -79,23 +96,24 @@ class Pipeline:
         task, vocabulary = self._task or Task("embedding"), self._tokenizer.vocabulary
         unknown, cut = UnknownTokens(vocabulary), np.zeros(2, int)
 
-        def encode(chunk: tuple[A, Texts]) -> tuple[A, Encoded]:
+        def encode(chunk: tuple[A, Texts]) -> tuple[A, Encoded, np.ndarray | None]:
             encoded = self._decoder.encode(task, self._tokenizer, chunk[1], self._layout)
             if "unknown" in self._untold:
                 unknown.add(encoded.texts, encoded.tokens)
-            return chunk[0], encoded
+            return chunk[0], encoded, self._ngrams(encoded.tokens) if self._ngrams else None
 
-        for rows, encoded in prefetch(encode, chunks):
+        for rows, encoded, own in prefetch(encode, chunks):
             cut += encoded.cut
             if self._task:
-                yield rows, self._decoder.outputs(task, self._forward, encoded)
+                outputs = self._decoder.outputs(task, self._forward, encoded)
+                yield rows, self._ngrams.joined(outputs, own) if self._ngrams else outputs
             else:
                 yield rows, self._vectors(encoded.features, embedding or Embedding("mean"))
         for message in unknown.warnings():
             self._warn_once("unknown", message)
         if cut[0]:
             limit = self._decoder.cut_limit(task, vocabulary, self._layout)
-            self._warn_once("cut", cut_warning(cut[0], cut[1], *limit))
+            self._warn_once("cut", cut_warning(cut[0], cut[1], *limit, bool(self._ngrams)))
 
     def _warn_once(self, topic: str, message: str) -> None:
         if self._warn and topic in self._untold:
@@ -115,10 +133,13 @@ class Pipeline:
         return objects(found)
 
 
-def cut_warning(cut: int, total: int, noun: str, length: int) -> str:
+def cut_warning(cut: int, total: int, noun: str, length: int, has_ngrams: bool) -> str:
     limit = "max_query_length" if noun == "questions" else "max_seq_length"
-    message = f"Cut {cut:,} of {total:,} {noun} to the {length} tokens that the model reads."
-    return f"{message} With a higher {limit}, it would read more."
+    reader = "the encoder reads. The n-grams read all" if has_ngrams else "the model reads"
+    message = f"Cut {cut:,} of {total:,} {noun} to the {length} tokens that {reader}."
+    return (
+        f"{message} With a higher {limit}, {'the encoder' if has_ngrams else 'it'} would read more."
+    )
 
 
 @dataclass

@@ -33,6 +33,7 @@ from .config import (
 from .decoding import DECODERS, PROBABILITY_OF, Decoder, Embedding
 from .errors import TfbertError, listing, not_of_the_export
 from .features import Features, Layout, for_head
+from .ngrams import NGRAMS_FILE, heads_from_bytes
 from .pipeline import ALL_CORES, Pipeline
 from .tokenizer import tokenizer_for
 from .vocabulary import TOKENIZER_FILE, from_tokenizer_fields
@@ -55,6 +56,8 @@ class ServedModel:
         path = folder / TOKENIZER_FILE
         vocabulary = from_tokenizer_fields(path, json.loads(path.read_bytes()))
         session = Session(folder / MODEL_FILE, self._config, layout, threads)
+        has_ngrams = NGRAMS_FILE in fields["checksums"]
+        heads = heads_from_bytes((folder / NGRAMS_FILE).read_bytes()) if has_ngrams else {}
         self._tasks = {task.name: task for task in tasks if task}
         self._pipelines = {
             task: Pipeline(
@@ -65,6 +68,7 @@ class ServedModel:
                 DECODERS[task.kind] if task else Decoder(),
                 lambda message: warnings.warn(message, stacklevel=4),
                 topics=["cut"],  # a request is too few texts to judge the share of [UNK] by
+                ngrams=heads.get(task.name) if task else None,
             )
             for task in tasks or [None]
         }
@@ -124,7 +128,8 @@ def _description(folder: Path) -> dict[str, Any]:
         fields = json.loads((folder / EXPORT_FILE).read_bytes())
         if fields.get("target") != "onnx" or fields["format_version"] > EXPORT_VERSION:
             raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
-        checksums = {name: fields["checksums"][name] for name in (MODEL_FILE, TOKENIZER_FILE)}
+        names = MODEL_FILE, TOKENIZER_FILE, *fields["checksums"].keys() & {NGRAMS_FILE}
+        checksums = {name: fields["checksums"][name] for name in names}
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise not_of_the_export(folder / EXPORT_FILE) from error
     for name, checksum in checksums.items():

@@ -38,7 +38,9 @@ class TrainingSettings(ModelSettings):
         None, "The run's folder. An unfinished run there resumes. Default: a new one under runs/."
     )
     max_seq_length: int | None = flag(
-        None, "Tokens in a record. Default: that of the records, or of make_records.", at_least=1
+        None,
+        "Tokens in a record. Default: that of the records, of make_records, or of --model auto.",
+        at_least=1,
     )
     train_batch_size: int | None = flag(
         None,
@@ -104,6 +106,10 @@ class TrainingSettings(ModelSettings):
     @property
     def has_length(self) -> bool:
         return self.num_train_steps is not None or self.num_train_epochs is not None
+
+    @property
+    def has_warmup(self) -> bool:
+        return self._is_set("num_warmup_steps") or self._is_set("warmup_proportion")
 
     def storable(self) -> dict[str, Any]:
         """In place of the settings that JSON could not hold."""
@@ -202,7 +208,8 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     )
     token_dropout: float | None = flag(
         None,
-        "The share of tokens that training leaves out of each text. Default: by the recipe.",
+        "The share of tokens that training leaves out of each text. Default: 0, except for a "
+        "student of over ten classes.",
         at_least=0,
         below=1,
     )
@@ -246,23 +253,37 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     average_weights: bool | None = flag(
         None,
         "Also score the mean of the weights since the warm-up, and keep it if it is best. "
-        "Default: by the recipe.",
+        "Default: false.",
     )
-    baselines: bool = flag(True, "Fit TF-IDF models too, to compare the result with.")
+    ngrams: bool | None = flag(
+        None,
+        "Add a linear model of all of a text's tokens and their pairs to the encoder's answer. "
+        "Default: true, except under --recipe google.",
+    )
+    baselines: bool = flag(True, "Where a task has no n-grams, fit a simple model to compare with.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.head_fit_rows and self.head not in (None, "linear"):
             raise TfbertError("--head_fit_rows needs --head linear. Drop the one or the other.")
+        if self.ngrams and self.recipe_name == "google":
+            raise TfbertError(
+                "Google's recipe has no n-grams. Drop --ngrams, or add --recipe fitted."
+            )
         for name in ("vocab_file", "do_lower_case", "bert_config_file", "hub"):
             if self.model == AUTO and self._is_set(name):
                 raise TfbertError(f"--model auto chooses the model, so drop --{name}.")
-        has_table = self._is_set("data") or self._is_set("dataset")
-        if has_table and self.records is not None:
+        if self.has_table and self.records is not None:
             raise TfbertError("--records and --data or --dataset both name the data. Give one.")
         self._check_budget()
-        if not has_table and (idle := [name for name in self._of_data() if self._is_set(name)]):
+        if not self.has_table and (
+            idle := [name for name in self._of_data() if self._is_set(name)]
+        ):
             raise TfbertError(f"--{idle[0]} needs --data or --dataset. Records have it already.")
+
+    @property
+    def has_table(self) -> bool:
+        return self._is_set("data") or self._is_set("dataset")
 
     @property
     def recipe_name(self) -> str:

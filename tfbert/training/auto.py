@@ -1,14 +1,17 @@
-"""--model auto: choosing the encoder, and how much of it to train, for a budget of time."""
+"""--model auto: choosing the encoder, the length and the training, for a budget of time."""
 
 import math
+import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
+from tfbert.data.examples import texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.data.splits import has_few_rows
 from tfbert.io.console import say, warn
@@ -18,59 +21,73 @@ from tfbert.models.load import Model, open_model
 from tfbert.pretrained.weights import MULTILINGUAL_MINILM
 from tfbert.runtime.config import BertConfig, ModelConfig, Precision
 from tfbert.runtime.errors import TfbertError, counted
+from tfbert.runtime.features import full_lengths
+from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.settings import ModelSettings
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.calibration import checked_rows
 from tfbert.training.distribute import Cluster, bfloat16_gain
-from tfbert.training.first_weights import pruned
 from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, Timing, cross_validated, folds_of
-from tfbert.training.plan import FinetuningPlan, workload
-from tfbert.training.recipe import Chosen, finetuning_plan
+from tfbert.training.plan import Budget, FinetuningPlan, pace_of, workload
+from tfbert.training.recipe import Chosen, finetuning_plan, recipe_epochs
 
 MINUTES = 10.0
+GRACE = 0.1  # of the budget
 # What a plan consists of, beside the recipe's defaults.
 _CHOSEN = (
-    *("pooling", "head_fit_rows", "frozen_layers", "eval_steps"),
-    *("average_weights", "patience", "num_train_steps"),
+    *("pooling", "head_fit_rows", "frozen_layers", "eval_steps", "average_weights", "patience"),
+    *("num_train_steps", "num_warmup_steps"),
 )
 _SHARE_OF_PEAK = 0.55  # that an encoder reaches, of the speed of one large matrix product
-_SHARE_FOR_TRIALS, _MOST_SHARE_TO_READ = 0.1, 0.6
+_SHARE_FOR_TRIALS, _MOST_SHARE_TO_READ, _LEAST_FIT_ROWS = 0.1, 0.6, 1024
 _LEAST_TRIAL_ROWS, _MOST_TRIAL_ROWS, _TRIAL_FOLDS = 256, 2048, 3
-GRACE = 0.1  # of the budget
 _CLEARLY_BETTER = 0.98  # times the loss of a faster encoder
+_LENGTHS, _SAMPLE_ROWS = (48, 64, 96, 128, 192, 256), 512
+_HARDLY_MORE = 1.1  # times the tokens of another length
+# More rows gain more than more of each row, until there are so many. Each is read about 3 times.
+_ENOUGH_ROWS, _ENOUGH_ROWS_A_CLASS, _PASSES = 2048, 128, 3
+_LARGE_ROWS, _LARGE_BYTES, _LARGE_SHARE = 2000, 15e9, 0.85
 _UPDATE_FLOPS = 350  # what updating one weight costs, as it waits for memory
 _TRAINING_COMPILES = 8  # times the compiling of one forward shape
-_FORWARD_COMPILES = 3
-_SHARE_FOR_FIT, _SHARE_FOR_DEV = 0.2, 0.1
-_LEAST_STEPS = 30
+_FORWARD_COMPILES = 2
+_SHARE_FOR_FIT, _SHARE_FOR_DEV, _MOST_SCORES = 0.2, 0.1, 3
+_LEAST_STEPS, _MOST_STEPS = 30, 1.5  # the latter times the recipe's
 
 
 class Option(NamedTuple):
     name: str
     layers: int
     width: int
+    longest: int = _LENGTHS[-1]  # a step's memory grows with the length
+    squares: float = 12  # a layer's weights, over the square of its width
+
+    def token_seconds(self, flops: float) -> float:
+        return 2 * self.squares * self.layers * self.width**2 / (_SHARE_OF_PEAK * flops)
 
 
-# From the fastest up. All have one vocabulary, so one record set serves.
+# From the fastest up. These have one vocabulary.
 FALLBACK = Option("tiny", 2, 128)
 OPTIONS = (
     Option("sentence-transformers/all-MiniLM-L6-v2", 6, 384),
     Option("intfloat/e5-small-v2", 12, 384),
 )
 MULTILINGUAL = Option(MULTILINGUAL_MINILM, 12, 384)
+LARGE = Option("answerdotai/ModernBERT-base", 22, 768, 128, 8.5)
 
 
 @dataclass(frozen=True)
 class Choice:
     start: Model
+    length: int = 0  # of its records
     flags: Chosen = field(default_factory=dict)  # that the time has decided
     probe: LinearProbe | None = None  # with the vectors of its trial
-    deadline: float = math.inf  # of training, by `time.monotonic`
+    budget: Budget | None = None
 
 
 @dataclass(frozen=True)
 class _Trial:
     start: Model
+    length: int
     probe: LinearProbe
     loss: float
     rows: int
@@ -86,54 +103,151 @@ def shared_choice(
         if choice and cluster.size == 1:
             return choice
         # Workers' clocks differ, so among several the plan alone holds.
-        stored = cluster.broadcast_json(choice and choice.flags | {"model": choice.start.name})
+        named = choice and {"model": choice.start.name, "max_seq_length": choice.length}
+        stored = cluster.broadcast_json(choice and named and choice.flags | named)
     start = open_model(ModelSettings(model=stored["model"])).load()
-    return Choice(start, {name: stored.get(name) for name in _CHOSEN})
+    return Choice(start, stored["max_seq_length"], {name: stored.get(name) for name in _CHOSEN})
+
+
+class _Reading:
+    """How many tokens the rows have, at each length that may be chosen."""
+
+    def __init__(self, records: RecordSet, is_open: bool) -> None:
+        work, layout = workload(records), records.layout
+        self.by_length, self._own = {layout.max_seq_length: work}, layout.max_seq_length
+        classes = max(len(kind_of(task).output_names(task)) for task in records.tasks)
+        self._enough = max(_ENOUGH_ROWS, _ENOUGH_ROWS_A_CLASS * classes)
+        if not is_open or any(kind_of(task).has_windows for task in records.tasks):
+            return
+        whole = {}
+        for task in records.tasks:
+            some = np.linspace(0, work.rows["train"][task.name] - 1, _SAMPLE_ROWS).astype(int)
+            texts = texts_of(records.rows("train", task, np.unique(some)))
+            tokens = list(map(tokenizer_for(records.vocabulary, task.clean), texts))
+            whole[task.name] = full_lengths(tokens, layout)
+        least = _LENGTHS[0] * max(len(task.text) for task in records.tasks)
+        for length in (each for each in _LENGTHS if each >= least):
+            means = {task: float(np.minimum(each, length).mean()) for task, each in whole.items()}
+            self.by_length[length] = replace(work, row_tokens=means)
+
+    def length_for(self, option: Option, tokens: float) -> int:
+        """The longest at which reading so many tokens is enough to learn from.
+
+        It is the records' own, unless another makes a difference.
+        """
+        needed = {
+            length: _PASSES * (work.tokens("train", self._enough) + work.tokens("dev"))
+            + work.tokens("test")
+            for length, work in self.by_length.items()
+            if length <= max(option.longest, self._own)
+        }
+        best = max((n for n in needed if needed[n] <= tokens), default=min(needed))
+        low, high = sorted((needed[best], needed[self._own]))
+        return best if high > _HARDLY_MORE * low else self._own
+
+    def least_tokens(self, length: int) -> float:
+        """What even a frozen encoder must read."""
+        work = self.by_length[length]
+        return work.tokens("train", _LEAST_FIT_ROWS) + work.tokens("dev") + work.tokens("test")
 
 
 def choose(
-    settings: FinetuneSettings, records: RecordSet, began: float, is_multilingual: bool
+    settings: FinetuneSettings,
+    records: RecordSet,
+    suited: Callable[[Model, int], RecordSet],
+    began: float,
+    is_multilingual: bool,
 ) -> Choice:
-    """Tries each encoder that the time allows on some rows, and plans the best one's training."""
-    minutes, work, flops = settings.minutes or MINUTES, workload(records), matrix_flops()
-    end = began + 60 * minutes - work.other_seconds
+    """Tries each encoder that the time allows on some rows, and plans the best one's training.
 
-    def token_seconds(option: Option) -> float:
-        return 24 * option.layers * option.width**2 / (_SHARE_OF_PEAK * flops)
-
-    left = end - time.monotonic()
+    `suited` gives the same rows as records for a model and a length.
+    """
+    minutes, flops = settings.minutes or MINUTES, matrix_flops()
+    end = began + 60 * minutes - workload(records).other_seconds
+    is_open = settings.max_seq_length is None and settings.has_table
+    reading, left = _Reading(records, is_open), end - time.monotonic()
     say(f"This machine does {flops / 1e9:,.0f} GFLOP/s. Choosing a model for {minutes:g} min.")
+
+    def length_of(option: Option) -> int:
+        return reading.length_for(option, left / option.token_seconds(flops))
+
     options = []
     for option in () if is_multilingual else OPTIONS:
-        if work.least_tokens * token_seconds(option) <= _MOST_SHARE_TO_READ * left:
+        seconds = reading.least_tokens(length_of(option)) * option.token_seconds(flops)
+        if seconds <= _MOST_SHARE_TO_READ * left:
             options.append(option)
         else:
             say(f"Passed over {option.name}, which is too slow for this data in that time.")
-    clock = time.monotonic()
     can_compare = any(kind_of(task).can_probe for task in records.tasks)
+    clock, starts = time.monotonic(), {}
+    if not is_multilingual and _allows_large(settings, records, left, flops):
+        starts = _loaded([LARGE], 1)
     # An English model is no fallback for other languages, however short the time.
     last = MULTILINGUAL if is_multilingual else FALLBACK
-    starts = _loaded(options, len(options) if can_compare else 1) or _loaded([last], 1)
+    starts = starts or _loaded(options, len(options) if can_compare else 1) or _loaded([last], 1)
     if not starts:
         raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
     end += time.monotonic() - clock
 
-    row_seconds = sum(map(token_seconds, starts)) * sum(work.row_tokens.values())
+    row_seconds = sum(
+        each.token_seconds(flops) * sum(reading.by_length[length_of(each)].row_tokens.values())
+        for each in starts
+    )
     rows = int(np.clip(_SHARE_FOR_TRIALS * left / row_seconds, _LEAST_TRIAL_ROWS, _MOST_TRIAL_ROWS))
     rows = rows if len(starts) > 1 else _LEAST_TRIAL_ROWS
-    best, *others = (_trial(start, records, settings, rows) for start in starts.values())
+    trials = (_trial(v, length_of(k), records, suited, settings, rows) for k, v in starts.items())
+    best, *others = trials
     for trial in others:
         best = trial if trial.loss < _CLEARLY_BETTER * best.loss else best
     why = "no slower one had a clearly lower loss" if others else "it is the only one left"
-    if not can_compare and options[1:]:
+    if LARGE in starts:
+        why = "the time and the memory allow all of its training"
+    elif not can_compare and options[1:]:
         why = "it is the fastest, and this task cannot be tried on a frozen encoder"
-    say(f"Chose {best.start.name}, because {why}.")
-    costs = Costs.measured(best.probe.timings, best.probe.config, flops)
+    say(f"Chose {best.start.name}, at {best.length} tokens, because {why}.")
+
+    records = suited(best.start, best.length)
+    used = np.unique(np.concatenate([r.used_ids for r in records.splits["train"].values()]))
+    costs = Costs.measured(
+        best.probe.timings, replace(best.start.config, vocab_size=len(used)), flops
+    )
     wanted = finetuning_plan(settings, best.start, records, {"pooling": "mean"})
     flags, reserve = fit_into(end - time.monotonic(), wanted, records, costs, best.rows)
-    # The plan should hold. The deadline is for a machine that has become slower since.
-    deadline = math.inf if settings.has_length else end - reserve + GRACE * 60 * minutes
-    return Choice(best.start, flags, best.probe, deadline)
+    most, dev = int(_MOST_STEPS * wanted.num_train_steps), costs.token * wanted.work.tokens("dev")
+    budget = None if settings.has_length else Budget(end - reserve, GRACE * 60 * minutes, most, dev)
+    return Choice(best.start, best.length, flags, best.probe, budget)
+
+
+def _allows_large(
+    settings: FinetuneSettings, records: RecordSet, left: float, flops: float
+) -> bool:
+    """It was not trained to give vectors, so it wins only with all its training, on enough rows."""
+    train, pace = records.splits["train"], pace_of(settings, records, skip_copies=False)
+    has_few = all(has_few_rows(task, train[task.name].labels) for task in records.tasks)
+    config = BertConfig(0, LARGE.width, LARGE.layers, 1, int((LARGE.squares - 4) / 2 * LARGE.width))
+    costs, work = Costs(config, LARGE.token_seconds(flops), 0, 1 / flops), workload(records)
+    steps = recipe_epochs(records, pace) * pace.epoch_steps
+    seconds = steps * costs.step(work.step_tokens(pace.step_rows), 0, settings.precision)
+    seconds += costs.token * (_MOST_SCORES * work.tokens("dev") + work.tokens("test"))
+    if seconds > _LARGE_SHARE * left:
+        cause = f"would need about {math.ceil(seconds / _LARGE_SHARE / 60) + 1:,} min"
+    elif has_few or sum(pace.rows.values()) < _LARGE_ROWS or not records.has("dev"):
+        cause = "needs thousands of rows, and a dev split"
+    elif memory_bytes() < _LARGE_BYTES or records.layout.max_seq_length > 3 * LARGE.longest:
+        cause = "needs more memory"
+    elif not records.has_manifest:
+        cause = "needs the texts, for its own tokenizer"
+    else:
+        return True
+    say(f"Passed over {LARGE.name}, which {cause}.")
+    return False
+
+
+def memory_bytes() -> int:
+    """The machine's, or its container's."""
+    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = path.read_text().strip() if (path := Path("/sys/fs/cgroup/memory.max")).exists() else ""
+    return min(whole, int(limit)) if limit.isdigit() else whole
 
 
 def _loaded(options: list[Option], most: int) -> dict[Option, Model]:
@@ -146,10 +260,21 @@ def _loaded(options: list[Option], most: int) -> dict[Option, Model]:
     return starts
 
 
-def _trial(start: Model, records: RecordSet, settings: FinetuneSettings, count: int) -> _Trial:
+def _trial(
+    start: Model,
+    length: int,
+    records: RecordSet,
+    suited: Callable[[Model, int], RecordSet],
+    settings: FinetuneSettings,
+    count: int,
+) -> _Trial:
     """How well the frozen encoder does, by cross-validation on train rows."""
-    model = ModelConfig(start.config, (), settings.pooling or "mean")
-    probe = LinearProbe(model, pruned(start.weights, model, records), records, settings.random_seed)
+    if start.run.vocabulary != records.vocabulary:
+        records = suited(start, length)
+    model, like = ModelConfig(start.config, (), settings.pooling or "mean"), None
+    if length != records.layout.max_seq_length:  # only the chosen one's records are made
+        like = replace(records.layout, max_seq_length=length)
+    probe = LinearProbe(model, start.weights, records, settings.random_seed, layout=like)
     scores, total = {}, 0
     for task in records.tasks:
         kind, (vectors, labels) = kind_of(task), probe.vectors(task, count)
@@ -162,14 +287,14 @@ def _trial(start: Model, records: RecordSet, settings: FinetuneSettings, count: 
         scores[task.name] = score_records(task, labels, factor * outputs)
         total += min(len(labels), -(-count // PROBE_BATCH) * PROBE_BATCH, len(train))
     if not scores:
-        return _Trial(start, probe, math.inf, count)
+        return _Trial(start, length, probe, math.inf, count)
     # Losses of different tasks have different units, which a geometric mean does not mind.
     loss = float(np.exp(np.mean([np.log(each["loss"] + 1e-9) for each in scores.values()])))
     say(
-        f"{start.name}, frozen, on {counted(total, 'train row')}: "
+        f"{start.name}, frozen, on {counted(total, 'train row')} of up to {length} tokens: "
         f"loss {loss:.3f}, score {overall(records.tasks, scores):.3f}."
     )
-    return _Trial(start, probe, loss, count)
+    return _Trial(start, length, probe, loss, count)
 
 
 # --- Fitting a run into some seconds: the rows for the heads, the layers and the steps
@@ -209,7 +334,7 @@ class Costs:
 def fit_into(
     seconds: float, wanted: FinetuningPlan, records: RecordSet, costs: Costs, rows_read: int
 ) -> tuple[Chosen, float]:
-    """The flags that cut the recipe's plan down to the time, and the seconds needed after it."""
+    """The flags that fit the recipe's plan to the time, and the seconds needed after its steps."""
     given, work, pace = wanted.settings, wanted.work, wanted.pace
     layers = costs.config.num_hidden_layers
     dev, test = (costs.token * work.tokens(split) for split in ("dev", "test"))
@@ -224,7 +349,7 @@ def fit_into(
 
     rows = given.head_fit_rows
     rows = fit_rows(_SHARE_FOR_FIT * seconds, wanted.head_fit_rows) if rows is None else rows
-    scores = int(np.clip(_SHARE_FOR_DEV * seconds / max(dev, 1e-3), 1, 4))
+    scores = int(np.clip(_SHARE_FOR_DEV * seconds / max(dev, 1e-3), 1, _MOST_SCORES))
     tokens = work.step_tokens(pace.step_rows)
     left = seconds - reading(rows) - scores * dev - _TRAINING_COMPILES * costs.compiling
 
@@ -239,28 +364,30 @@ def fit_into(
     most, frozen, train = wanted.num_train_steps, given.frozen_layers, records.splits["train"]
     has_few = all(has_few_rows(task, train[task.name].labels) for task in records.tasks)
     if frozen is None:
-        frozen = 0 if affordable(0) >= most and not has_few else layers // 2
-    steps = most if given.has_length else min(most, affordable(frozen))
-    limit = "The time allows no more." if steps < most else "That is all that the recipe asks."
+        enough = (n for n in range(layers // 2) if affordable(n) >= most and not has_few)
+        frozen = next(enough, layers // 2)
+    steps = most if given.has_length else min(int(_MOST_STEPS * most), affordable(frozen))
+    limit = "The time allows no more." if steps == affordable(frozen) else "More would not help."
     if given.has_length:
-        pass
+        limit = "That is the length that you gave."
     elif not all(kind_of(task).can_probe for task in records.tasks):
         steps = max(steps, min(most, _LEAST_STEPS))  # without steps, such a head stays random
-    elif rows and has_few and not (records.has("dev") or wanted.token_dropout):
+    elif rows and has_few and not records.has("dev"):
         steps, limit = 0, "So few rows would be learned by heart, with no dev split to show it."
     elif rows and steps < min(most, _LEAST_STEPS):
         steps, rows = 0, given.head_fit_rows or fit_rows(seconds - checking(0), rows * 8)
 
     part = f"its top {counted(layers - frozen, 'layer')}" if frozen else "all of it"
-    words = f"train {part} for {counted(steps, 'step')}" if steps else "leave the encoder frozen"
+    words = (
+        f"train {part} for about {counted(steps, 'step')}" if steps else "leave the encoder frozen"
+    )
     fit = counted(sum(min(rows, count) for count in pace.rows.values()), "row")
     words = f"fit the heads to {fit}, and {words}" if rows else words
     opening = f"With {wanted.pooling} pooling," if records.pools else "The plan is to"
     say(f"{opening} {words}. {limit}")
     flags = {"pooling": wanted.pooling, "head_fit_rows": rows, "frozen_layers": frozen}
     flags |= {"num_train_steps": steps, "eval_steps": math.ceil(steps / scores)}
-    flags |= {"average_weights": False, "patience": wanted.patience}
-    return flags, dev + test + checking(steps)
+    return flags | {"patience": wanted.patience}, test + checking(steps)
 
 
 def matrix_flops() -> float:

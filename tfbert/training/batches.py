@@ -179,10 +179,10 @@ class FinetuningBatches:
         self._seed, self._shards = plan.settings.random_seed, shards
         self._streams = {task.name: _Stream(task, model, records, plan) for task in records.tasks}
         steps, tasks = plan.num_train_steps, len(self._streams)
-        self._takes_part = np.ones((steps, tasks), bool)
+        self._takes_part = np.ones((plan.most_steps, tasks), bool)
         if plan.pace.task_chances is not None:
             chances = list(plan.pace.task_chances.values())
-            chosen = generator(self._seed, "tasks", 0).choice(tasks, steps, p=chances)
+            chosen = generator(self._seed, "tasks", 0).choice(tasks, plan.most_steps, p=chances)
             self._takes_part = chosen[:, None] == np.arange(tasks)
         self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
         # Dropout's masks and a token's label go by its place in a row of the whole length.

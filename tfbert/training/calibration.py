@@ -1,32 +1,41 @@
 """From the kept weights to all that a fine-tuning run stores: temperatures, thresholds and scores.
 
-A temperature and any priors go into the head's last layer, so nothing that reads a run knows of
-them.
+A temperature and any priors go into the head's last layer, so the encoder is calibrated by itself.
+The n-grams then join it, with two weights that are fitted on the same rows.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from tfbert.data.record_set import RecordSet
+from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import score, with_overall
+from tfbert.kinds.linear import fit_sum
+from tfbert.kinds.metrics import Scores, score, with_overall
 from tfbert.models.results import Outputs
-from tfbert.models.run import CROSS_VALIDATION, SUSPECTS
+from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, EncoderPart
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import as_array, as_column
-from tfbert.runtime.config import Task
-from tfbert.training.evaluation import TaskEvaluator, with_rows
+from tfbert.runtime.cells import Arrays, as_array, as_column
+from tfbert.runtime.config import HeadConfig, ModelConfig, Task
+from tfbert.runtime.ngrams import NgramHead
+from tfbert.training.evaluation import TaskEvaluator, scored_rows
 from tfbert.training.linear_probe import fit_order, has_small_dev, rescaled_head
+from tfbert.training.ngrams import NgramFit, NgramFits
 from tfbert.training.plan import FinetuningPlan
 
 Folded = Mapping[str, pd.DataFrame]  # the linear probe's cross-validated rows, by task
 # The folds have many rows, but are those of a weaker model, so together they count as only so many.
 _FOLDS_WORTH = 50
 _ROWS_FOR_SPREAD = 1024
-
+# Of the encoder or of the n-grams. A few dev rows cannot show that a model should be much surer.
+_MOST_WEIGHT, _MOST_WEIGHT_FROM_FEW, _LEAST_WEIGHT = 20, 1, 1e-3
+_MOST_OUTPUTS_WEIGHED, _NEARLY_NOTHING = 1_000_000, 1e-6
 _LEAST_CHECKED, _MOST_CHECKED, _SUSPECTS_KEPT = 512, 20_000, 20
 _SHARE_OF_TRAINED = 0.15  # which takes about a twentieth of the time of training
 
@@ -36,107 +45,224 @@ class Closing(NamedTuple):
     tables: Outputs
     metrics: dict[str, Any]
     tasks: tuple[Task, ...] = ()  # with their thresholds
+    ngrams: Mapping[str, NgramHead] = {}  # by task, like the next
+    encoder_parts: Mapping[str, EncoderPart] = {}
+
+
+class _Answers(NamedTuple):
+    """Of a task's whole model, or of one part."""
+
+    task: Task  # with the thresholds that suit them
+    outputs: Arrays  # on dev, test and the folds, where the task has them
+
+    def predictions(self, split: str) -> Any:
+        return as_column(kind_of(self.task).decide(self.task, self.outputs[split]))
+
+
+class _Judge:
+    """Fits a task's outputs to rows that it has not learned: those of dev, the folds, or both."""
+
+    def __init__(
+        self, task: Task, records: RecordSet, folded: pd.DataFrame | None, plan: FinetuningPlan
+    ) -> None:
+        self._task, self._kind, self._plan = task, kind_of(task), plan
+        self._train = records.splits["train"][task.name].labels
+        splits = (s for s in ("dev", "test") if len(records.splits[s][task.name]))
+        self._labels = {split: records.labels(split, task) for split in splits}
+        self._labels |= {} if folded is None else {CROSS_VALIDATION: as_array(folded["label"])}
+        self.splits = [split for split in self._labels if split != "test"]
+        self._has_few = folded is None and has_small_dev(task, records, plan)
+
+    def calibration(self, outputs: Arrays) -> tuple[float, Any]:
+        """A factor for the outputs, and what to add to them."""
+        if not self.splits:
+            return 1, 0
+        if not self._kind.is_calibrated:  # it has no temperature, so a line is fitted
+            if self._plan.calibrate is False:
+                return 1, 0
+            [slope], intercept, _ = self._best_sum([outputs])
+            return slope, intercept
+        factor = self._factor(self._rows(outputs))
+        if not (self._plan.correct_priors and "dev" in outputs):
+            return factor, 0
+        dev = self._labels["dev"], factor * outputs["dev"]
+        shift = self._kind.prior_shift(self._task, self._train, *dev)
+        again = self._factor(factor * self._rows(outputs) + shift)
+        return again * factor, again * shift
+
+    def weighed(self, encoder: Arrays, fit: NgramFit) -> tuple[float, NgramHead]:
+        """The lowest loss that the two reach together, and the head with those weights."""
+        (a, b), shift, loss = self._best_sum([encoder, fit.outputs])
+        return loss, replace(fit.head, encoder_weight=a, ngram_weight=b, shift=shift)
+
+    def answers(self, outputs: Arrays) -> _Answers:
+        task = self._task
+        for split in self.splits[:1]:
+            task = self._kind.tuned(task, self._labels[split], outputs[split])
+        if "dev" in outputs and self._plan.correct_priors is None:
+            task = self._kind.balanced(task, self._train, self._labels["dev"], outputs["dev"])
+        return _Answers(task, outputs)
+
+    def scores(self, answers: _Answers) -> dict[str, Scores]:
+        """By split. The folds give a score only where nothing else does."""
+        splits = [s for s in self._labels if s != CROSS_VALIDATION] or list(self._labels)
+        return {s: score(answers.task, self._labels[s], answers.outputs[s]) for s in splits}
+
+    def _factor(self, outputs: np.ndarray) -> float:
+        if self._plan.calibrate is False:
+            return 1
+        factor = self._kind.calibration(self._rows(self._labels), outputs, self._row_weights())
+        # So few rows can show that a model is too sure, but not the opposite.
+        return min(factor, 1) if self._has_few else factor
+
+    def _best_sum(self, parts: Sequence[Arrays]) -> tuple[list[float], float, float]:
+        labels, *outputs = map(self._rows, (self._labels, *parts))
+        # Training on even classes would be undone, if the common ones decided here.
+        classes = self._kind.class_ids(labels)
+        sizes = np.bincount(classes)[classes]
+        weights = self._row_weights() / sizes ** self._evenness()
+        # Out of its fold, a class's only row is of a class that neither part has met.
+        is_folded = np.arange(len(labels)) >= len(self._labels.get("dev", ()))
+        weights[is_folded & (sizes == 1)] *= _NEARLY_NOTHING
+        most = max(_MOST_OUTPUTS_WEIGHED // outputs[0].shape[1], _ROWS_FOR_SPREAD)
+        some = np.random.default_rng(0).permutation(len(labels))[:most]
+        labels, weights = labels[some], weights[some]
+
+        def loss(summed: np.ndarray) -> float:
+            losses = self._kind.calibration_losses(self._task, labels, summed)
+            return float(np.average(losses, weights=weights))
+
+        limit = _MOST_WEIGHT_FROM_FEW if self._has_few else _MOST_WEIGHT
+        # An encoder by itself keeps its order of the rows, however little that is worth.
+        least = 0 if parts[1:] else 1 / _MOST_WEIGHT
+        return fit_sum([each[some] for each in outputs], loss, (least, limit))
+
+    def _rows(self, by_split: Arrays) -> np.ndarray:
+        return np.concatenate([by_split[split] for split in self.splits])
+
+    def _row_weights(self) -> np.ndarray:
+        sizes = {split: len(self._labels[split]) for split in self.splits}
+        each = [1 if split == "dev" else min(_FOLDS_WORTH / n, 1) for split, n in sizes.items()]
+        return np.repeat(each, list(sizes.values()))
+
+    def _evenness(self) -> float:
+        """From 0, for classes as they come, to 1, for training in which all weigh the same."""
+        settings = self._plan.settings
+        is_balanced = (settings.class_weights or self._task.class_weights) == "balanced"
+        return 1 if is_balanced else 1 - 1 / settings.class_temperature
 
 
 def calibrated(
+    model: ModelConfig,
     weights: Weights,
     records: RecordSet,
     evaluator: TaskEvaluator,
     folded: Folded,
+    ngrams: NgramFits,
     plan: FinetuningPlan,
 ) -> Closing:
-    outputs = {split: dict(evaluator.outputs(weights, split)) for split in ("dev", "test")}
-    weights = dict(weights)
-    seed, tasks, scores = plan.settings.random_seed, [], {}
+    raw = {split: evaluator.outputs(weights, split) for split in ("dev", "test")}
+    weights, tasks, tables, heads, parts = dict(weights), [], {}, {}, {}
+    scores: dict[str, dict[str, Scores]] = {"dev": {}, "test": {}}
     for task in records.tasks:
-        kind, rows = kind_of(task), folded.get(task.name)
-        if kind.is_calibrated and (task.name in outputs["dev"] or rows is not None):
-            if rows is not None and task.name not in outputs["dev"] and plan.num_train_steps:
-                some = fit_order(records, task, seed)[: min(len(rows), _ROWS_FOR_SPREAD)]
-                rows = _as_spread_as(rows, evaluator.train_outputs(weights, task.name, some))
-            factor, shift = _calibration(task, records, outputs["dev"].get(task.name), rows, plan)
-            weights |= rescaled_head(weights, task.name, factor, shift)
-            for by_task in (each for each in outputs.values() if task.name in each):
-                by_task[task.name] = (factor * by_task[task.name] + shift).astype(np.float32)
-        tasks.append(_with_thresholds(task, records, outputs["dev"].get(task.name), rows, plan))
+        name, folds = task.name, folded.get(task.name)
+        judge = _Judge(task, records, folds, plan)
+        on_train = partial(_on_train, evaluator, weights, records, task, plan.settings.random_seed)
+        outputs = {split: each[name] for split, each in raw.items() if name in each}
+        if folds is not None:
+            outputs[CROSS_VALIDATION] = _on_its_scale(task, folds, outputs, on_train, plan)
+        fits = ngrams[name].result() if name in ngrams else []
+        if kind_of(task).is_calibrated or fits:
+            factor, shift = judge.calibration(outputs)
+            weights |= _rescaled(weights, model.head(name), factor, shift)
+            outputs = {s: (factor * each + shift).astype(np.float32) for s, each in outputs.items()}
+        whole = encoder = judge.answers(outputs)
+        alone: dict[str, _Answers] = {}
+        fit, head = _joined(task, judge, outputs, fits)
+        if fit:
+            alone[NGRAMS_COLUMN] = judge.answers(fit.outputs)
+        if fit and head:
+            whole = judge.answers({s: head.joined(v, fit.outputs[s]) for s, v in outputs.items()})
+            alone[ENCODER_COLUMN], heads[name] = encoder, head
+            parts[name] = EncoderPart(encoder.task.thresholds, judge.scores(encoder))
 
-    metrics = {s: with_overall(tasks, evaluator.scores(tasks, outputs[s], s)) for s in outputs}
-    tables = with_rows(records, outputs)
-    for task in tasks:
-        is_scored, rows = len(tables[task.name]) > 1, folded.get(task.name)
-        if is_scored and kind_of(task).is_calibrated:
-            count = checked_rows(plan.num_train_steps * plan.pace.batch_sizes[task.name])
-            indices = fit_order(records, task, seed)[:count]
-            found = evaluator.train_outputs(weights, task.name, indices)
-            tables[task.name][SUSPECTS] = _suspects(records, task, indices, found)
-        elif not is_scored and rows is not None:
-            labels, found = _labels_and_outputs(rows)
-            found = found * _factor(task, labels, found, plan)
-            tables[task.name][CROSS_VALIDATION] = rows.assign(output=as_column(found))
-            scores[task.name] = score(task, labels, found)
-    if scores:
-        metrics[CROSS_VALIDATION] = with_overall(records.tasks, scores)
-    return Closing(weights, tables, metrics, tuple(tasks))
+        tasks.append(whole.task)
+        tables[name] = {"train": pd.DataFrame({"label": as_column(records.labels("train", task))})}
+        tables[name]["train"].attrs = {"withheld": fit.withheld or 0} if fit else {}
+        for split, found in judge.scores(whole).items():
+            scores.setdefault(split, {})[name] = found
+            rows = folded[name] if split == CROSS_VALIDATION else scored_rows(records, split, task)
+            columns = {column: each.predictions(split) for column, each in alone.items()}
+            tables[name][split] = rows.assign(output=as_column(whole.outputs[split]), **columns)
+        if kind_of(task).is_calibrated and outputs.keys() - {CROSS_VALIDATION}:
+            count = checked_rows(plan.num_train_steps * plan.pace.batch_sizes[name])
+            tables[name][SUSPECTS] = _suspects(records, task, *on_train(count))
+    metrics = {split: with_overall(tasks, each) for split, each in scores.items()}
+    return Closing(weights, tables, metrics, tuple(tasks), heads, parts)
 
 
-def _calibration(
-    task: Task,
+def _joined(
+    task: Task, judge: _Judge, encoder: Arrays, fits: Sequence[NgramFit]
+) -> tuple[NgramFit | None, NgramHead | None]:
+    """The best of the fits, and its head with its weights, unless those leave it out."""
+    if not fits:
+        return None, None
+    if not judge.splits:
+        if fits[-1].withheld is None:  # an earlier run has weighed it
+            return fits[-1], fits[-1].head
+        say(f"{task.name}: left out the n-grams, as no dev split or folds can weigh them.")
+        return fits[0], None
+    weighed = ((*judge.weighed(encoder, fit), fit) for fit in fits)
+    _, head, fit = min(weighed, key=itemgetter(0))
+    if head.ngram_weight < _LEAST_WEIGHT:
+        say(f"{task.name}: left out the n-grams, which add nothing to the encoder.")
+        return fit, None
+    if kind_of(task).is_calibrated:  # the sum gets a temperature and priors as the encoder did
+        outputs = {split: head.joined(encoder[split], fit.outputs[split]) for split in encoder}
+        factor, shift = judge.calibration(outputs)
+        shift += factor * head.shift
+        a, b = factor * head.encoder_weight, factor * head.ngram_weight
+        head = replace(head, encoder_weight=a, ngram_weight=b, shift=shift)
+    whose = "the n-grams" if fit.withheld is not None else "the earlier run's n-grams"
+    a, b = head.encoder_weight, head.ngram_weight
+    say(f"{task.name}: the encoder has the weight {a:.2f}, and {whose} {b:.2f}.")
+    return fit, head
+
+
+def _rescaled(weights: Weights, head: HeadConfig, factor: float, shift: Any) -> Weights:
+    """As `rescaled_head`, for outputs that also have the head's centre and scale."""
+    inner = ((factor - 1) * head.center + shift) / head.scale
+    return rescaled_head(weights, head.task, factor, inner)
+
+
+def _on_train(
+    evaluator: TaskEvaluator,
+    weights: Weights,
     records: RecordSet,
-    outputs: np.ndarray | None,
-    folded: pd.DataFrame | None,
-    plan: FinetuningPlan,
-) -> tuple[float, np.ndarray]:
-    """A factor for the outputs and what to add to them, from those on dev, the folds, or both."""
-    kind, dev = kind_of(task), records.labels("dev", task)
-    if outputs is None:
-        return _factor(task, *_labels_and_outputs(folded), plan), np.zeros(1)
-
-    def factor_for(outputs: np.ndarray) -> float:
-        if not has_small_dev(task, records, plan):
-            return _factor(task, dev, outputs, plan)
-        if folded is None:  # so few rows can show that a model is too sure, but not the opposite
-            return min(kind.calibration(dev, outputs), 1)
-        labels, more = _labels_and_outputs(_as_spread_as(folded, outputs))
-        weights = np.r_[np.ones(len(dev)), np.full(len(more), min(_FOLDS_WORTH / len(more), 1))]
-        return kind.calibration(np.r_[dev, labels], np.r_[outputs, more], weights)
-
-    factor = factor_for(outputs)
-    if not plan.correct_priors:
-        return factor, np.zeros(outputs.shape[1])
-    shift = kind.prior_shift(task, records.labels("train", task), dev, factor * outputs)
-    again = factor_for(factor * outputs + shift)
-    return again * factor, again * shift
-
-
-def _factor(task: Task, labels: np.ndarray, outputs: np.ndarray, plan: FinetuningPlan) -> float:
-    return 1 if plan.calibrate is False else kind_of(task).calibration(labels, outputs)
-
-
-def _as_spread_as(folded: pd.DataFrame, trained: np.ndarray) -> pd.DataFrame:
-    """The folds' outputs on the trained head's scale, so that their temperature suits it."""
-    outputs = as_array(folded["output"])
-    spread, wanted = (max(float(each.std(axis=1).mean()), 1e-6) for each in (outputs, trained))
-    return folded.assign(output=as_column(outputs * wanted / spread))
-
-
-def _with_thresholds(
     task: Task,
-    records: RecordSet,
-    outputs: np.ndarray | None,
-    folded: pd.DataFrame | None,
+    seed: int,
+    count: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """So many train rows, and the encoder's outputs for them."""
+    indices = fit_order(records, task, seed)[:count]
+    return indices, evaluator.train_outputs(weights, task.name, indices)
+
+
+def _on_its_scale(
+    task: Task,
+    folds: pd.DataFrame,
+    trained: Arrays,
+    on_train: Callable[[int], tuple[np.ndarray, np.ndarray]],
     plan: FinetuningPlan,
-) -> Task:
-    kind = kind_of(task)
-    if outputs is None:
-        return task if folded is None else kind.tuned(task, *_labels_and_outputs(folded))
-    task = kind.tuned(task, dev := records.labels("dev", task), outputs)
-    if plan.correct_priors is not None:
-        return task
-    return kind.balanced(task, records.splits["train"][task.name].labels, dev, outputs)
-
-
-def _labels_and_outputs(rows: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
-    return as_array(rows["label"]), as_array(rows["output"])
+) -> np.ndarray:
+    """The folds' outputs, as spread as the trained head's, so that one temperature suits both."""
+    outputs, like = as_array(folds["output"]), trained.get("dev")
+    if not kind_of(task).is_calibrated or plan.calibrate is False:
+        return outputs
+    if like is None:
+        like = on_train(min(len(folds), _ROWS_FOR_SPREAD))[1] if plan.num_train_steps else outputs
+    spread, wanted = (max(float(each.std(axis=1).mean()), 1e-6) for each in (outputs, like))
+    return outputs * wanted / spread
 
 
 # --- The train rows whose labels the model disputes, even after it was trained on them

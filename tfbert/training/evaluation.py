@@ -115,24 +115,11 @@ class TaskEvaluator:
         return result
 
 
-def with_rows(
-    records: RecordSet, outputs: Mapping[str, Mapping[str, np.ndarray]]
-) -> dict[str, dict[str, pd.DataFrame]]:
-    """Outputs by split and task, as the run stores them: with all that its report shows."""
-    tables = {}
-    for task in records.tasks:
-        labels = {split: as_column(records.labels(split, task)) for split in records.splits}
-        tables[task.name] = {"train": pd.DataFrame({"label": labels["train"]})}
-        splits = [split for split, by_task in outputs.items() if task.name in by_task]
-        train_groups = records.train_groups(task) if splits else ()
-        for split in splits:
-            rows = records.rows(split, task)
-            tables[task.name][split] = rows.assign(
-                leaked=rows["group"].isin(train_groups),
-                label=labels[split],
-                output=as_column(outputs[split][task.name]),
-            )
-    return tables
+def scored_rows(records: RecordSet, split: str, task: Task) -> pd.DataFrame:
+    """Those of dev or test, as a run stores them beside their outputs."""
+    rows = records.rows(split, task)
+    is_leaked = rows["group"].isin(records.train_groups(task))
+    return rows.assign(leaked=is_leaked, label=as_column(records.labels(split, task)))
 
 
 class PretrainingEvaluator:

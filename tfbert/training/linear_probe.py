@@ -5,6 +5,7 @@ It starts a run's new heads, and its folds give a score where dev is small or ab
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -20,10 +21,11 @@ from tfbert.models.inference import Predictor, inference_model
 from tfbert.models.load import Model
 from tfbert.models.run import CHECKPOINT_FILE, Run
 from tfbert.pretrained.weights import WORDS, Weights, head_output
-from tfbert.runtime.cells import Arrays, as_column
+from tfbert.runtime.cells import Arrays, as_column, in_chunks
 from tfbert.runtime.config import HeadConfig, ModelConfig, Task
 from tfbert.runtime.decoding import Embedding
-from tfbert.runtime.features import for_head
+from tfbert.runtime.features import Features, Layout, featurize, for_head
+from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.training.batches import generator
 from tfbert.training.distribute import Cluster
 from tfbert.training.first_weights import known_outputs
@@ -51,10 +53,18 @@ class LinearProbe:
     """Gives the vectors of a task's train rows, in one random order, and keeps them."""
 
     def __init__(
-        self, model: ModelConfig, weights: Weights, records: RecordSet, seed: int, xla: bool = True
+        self,
+        model: ModelConfig,
+        weights: Weights,
+        records: RecordSet,
+        seed: int,
+        xla: bool = True,
+        layout: Layout | None = None,
     ) -> None:
+        """With a `layout`, it reads the records' texts anew, and cuts them in that way."""
+        self._layout = layout or records.layout
         self._model, self._records, self._seed = model, records, seed
-        encoder = inference_model(ModelConfig(model.encoder, ()), records.layout, weights)
+        encoder = inference_model(ModelConfig(model.encoder, ()), self._layout, weights)
         self._predict = Predictor(encoder, PROBE_BATCH, xla)
         self._batches: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         # As large as what is trained of it.
@@ -69,8 +79,8 @@ class LinearProbe:
         kind, starts = kind_of(task), range(len(done) * PROBE_BATCH, len(rows), PROBE_BATCH)
         wanted = Embedding("none", None, True) if kind.per_token else Embedding(self._model.pooling)
         with progress(f"Reading {task.name}", len(starts)) as advance:
-            for some in (rows[start : start + PROBE_BATCH] for start in starts):
-                features = for_head(train.read(some), self._model, task.name, self._records.layout)
+            for some, read in self._features(task, rows[starts.start :]):
+                features = for_head(read, self._model, task.name, self._layout)
                 clock = time.monotonic()
                 found = self._predict(features, wanted), train.labels[some]
                 seconds = time.monotonic() - clock
@@ -80,6 +90,17 @@ class LinearProbe:
         batches = done[: -(-len(rows) // PROBE_BATCH)]
         vectors, labels = map(np.concatenate, zip(*batches, strict=True))
         return vectors, labels
+
+    def _features(self, task: Task, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Features]]:
+        batches = [rows[start : start + PROBE_BATCH] for start in range(0, len(rows), PROBE_BATCH)]
+        if self._layout == self._records.layout or not batches:
+            return zip(
+                batches, map(self._records.splits["train"][task.name].read, batches), strict=True
+            )
+        tokenizer = tokenizer_for(self._records.vocabulary, task.clean)
+        chunks = in_chunks(texts_of(self._records.rows("train", task, rows)), PROBE_BATCH)
+        features = (featurize(tokenizer, texts, self._layout)[0] for _, texts in chunks)
+        return zip(batches, features, strict=True)
 
 
 def fit_order(records: RecordSet, task: Task, seed: int) -> np.ndarray:
@@ -91,7 +112,8 @@ def fit_order(records: RecordSet, task: Task, seed: int) -> np.ndarray:
 
 def has_small_dev(task: Task, records: RecordSet, plan: FinetuningPlan) -> bool:
     """Whether calibration needs the folds too. With --calibrate, dev alone decides."""
-    is_open = plan.calibrate is None and kind_of(task).is_calibrated
+    kind = kind_of(task)
+    is_open = plan.calibrate is None and (kind.is_calibrated or (plan.ngrams and kind.takes_ngrams))
     return is_open and 0 < len(records.splits["dev"][task.name]) < _ENOUGH_DEV_ROWS
 
 

@@ -6,8 +6,10 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -23,13 +25,13 @@ from tfbert.models.results import History, Point
 from tfbert.models.run import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.cells import Arrays
-from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.errors import TfbertError, counted
 from tfbert.runtime.pipeline import prefetch
 from tfbert.training.batches import AnyBatch
 from tfbert.training.distribute import Devices, StopCheck, held_signals
 from tfbert.training.evaluation import Evaluate, diverged
 from tfbert.training.losses import Objective
-from tfbert.training.plan import Plan
+from tfbert.training.plan import TIMED_STEPS, Plan
 from tfbert.training.step import StepResult, TrainStep
 
 _Steps = list[tuple[Sequence[AnyBatch], StepResult]]
@@ -69,6 +71,11 @@ class Outcome:
     history: list[Point]
 
 
+class Hooks(NamedTuple):
+    after_first_step: Callable[[], object]
+    replanned: Callable[[Plan], object]  # once the warm-up has shown how many steps fit the time
+
+
 @if_out_of_memory(
     "Training",
     "Raise --gradient_accumulation_steps, which keeps the update as it is. Or start another run "
@@ -82,7 +89,7 @@ def train_loop(
     objective: Objective,
     batches_of: Callable[[int], Sequence[AnyBatch]],
     evaluate: Evaluate | None,
-    after_first_step: Callable[[], object],
+    hooks: Hooks,
 ) -> Outcome | None:
     """Trains to the end of the schedule, from any checkpoint. Only the chief has an outcome."""
     say(f"Training on {devices.description}.")
@@ -110,18 +117,26 @@ def train_loop(
     recent: _Steps = []
     stopping, ending = False, cluster.broadcast_json(_stalled(plan, step, history))
     note, clock = "compiling", time.perf_counter()
-    with held_signals() as signalled, progress("Training", total, step) as advance:
+    pacer = _Pacer(plan) if plan.budget and not step else None
+    with held_signals() as signalled, ExitStack() as bar:
+        advance = bar.enter_context(progress("Training", total, step))
         advance(0, note)
-        for batches in prefetch(batches_of, range(step, step if ending else total)):
+        for batches in prefetch(batches_of, range(step, step if ending else plan.most_steps)):
             rate, step = schedule.rate(step), step + 1
             recent.append((batches, train_step(batches, rate)))
             if step == resumed.step + 1 and cluster.is_chief:
-                after_first_step()
+                hooks.after_first_step()
+            if pacer and (new := pacer.after(recent[-1][1])):
+                hooks.replanned(plan := new)
+                total, schedule, pacer = plan.num_train_steps, plan.schedule, None
+                bar.close()
+                say(f"At this pace, the time allows {counted(total, 'step')}.")
+                advance = bar.enter_context(progress("Training", total, step - 1))
             averaging = plan.average_weights and step > schedule.warmup_steps
             if evaluate and averaging and step % mean_steps == 0:
                 mean.update()
             stopping = must_stop(signalled())
-            if time.monotonic() > plan.deadline:
+            if plan.budget and time.monotonic() > plan.budget.end + plan.budget.grace:
                 ending = "the time is up"
             evaluating = evaluate and (ending or due(plan.eval_steps))
             saving = stopping or ending or due(plan.settings.save_checkpoints_steps)
@@ -152,7 +167,7 @@ def train_loop(
                 break
             if plan.patience and due(plan.eval_steps):
                 ending = ending or cluster.broadcast_json(_stalled(plan, step, history))
-            if ending:
+            if ending or step == total:
                 break
 
     if stopping and step < total:
@@ -161,6 +176,24 @@ def train_loop(
         say(f"Stopped at step {step:,} of {total:,}, because {ending}.")
     kept = best or Candidate(step, False, train_step.weights())
     return Outcome(kept, history.points) if cluster.is_chief else None
+
+
+class _Pacer:
+    """Times the steps of the warm-up."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._times = plan, [time.monotonic()]
+
+    def after(self, result: StepResult) -> Plan | None:
+        """At the end of the warm-up, the plan for the rest."""
+        if len(self._times) > (steps := self._plan.schedule.warmup_steps) or steps < TIMED_STEPS:
+            return None
+        float(result.loss)  # a GPU may not have finished the step
+        self._times.append(time.monotonic())
+        is_last = len(self._times) > steps
+        return (
+            self._plan.at_pace(np.diff(self._times).tolist(), self._times[-1]) if is_last else None
+        )
 
 
 def _stalled(plan: Plan, step: int, history: History) -> str:

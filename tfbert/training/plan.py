@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import tensorflow as tf
 
 from tfbert.data.record_set import RecordSet
-from tfbert.kinds.linear import MOST_BASELINE_ROWS
 from tfbert.models.packing import rounded_rows
 from tfbert.runtime.config import BertConfig, HeadKind, Pooling
 from tfbert.runtime.errors import counted
@@ -22,13 +21,14 @@ from tfbert.settings.training import (
 
 _BATCH_SIZE = 32
 
-_SAMPLE_ROWS, _LEAST_FIT_ROWS = 512, 1024
-_OTHER_SECONDS, _BASELINE_TOKENS_A_SECOND = 22, 150_000
+_SAMPLE_ROWS = 512
+_OTHER_SECONDS, _NGRAM_TOKENS_A_SECOND, _MOST_NGRAM_SECONDS = 12, 500_000, 40
 # What fused ops save, for each value of a hidden state and for each weight that is updated.
 _SAVED_BY_VALUE, _SAVED_BY_VALUE_FORWARD, _SAVED_BY_WEIGHT = 6e-8, 2e-8, 8e-9
 _FLOP = 1 / 150e9
 _DEVIATIONS = 3  # of the row count, that a run's one shape has room for
 _SHAPES_SPARED = 2
+TIMED_STEPS, _COMPILED_IF_SLOWER = 8, 3  # the least that show a pace; times their median
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,11 @@ class Workload:
         return sum(count * self.row_tokens[task] for task, count in step_rows.items())
 
     @property
-    def least_tokens(self) -> float:
-        """What even a frozen encoder must read."""
-        return self.tokens("train", _LEAST_FIT_ROWS) + self.tokens("dev") + self.tokens("test")
-
-    @property
     def other_seconds(self) -> float:
-        """Starting up, the baselines and the report."""
-        return _OTHER_SECONDS + self.tokens("train", MOST_BASELINE_ROWS) / _BASELINE_TOKENS_A_SECOND
+        """Starting up, the n-grams and the report."""
+        return _OTHER_SECONDS + min(
+            self.tokens("train") / _NGRAM_TOKENS_A_SECOND, _MOST_NGRAM_SECONDS
+        )
 
 
 def workload(records: RecordSet) -> Workload:
@@ -103,6 +100,16 @@ def pace_of(settings: TrainingSettings, records: RecordSet, skip_copies: bool) -
     return Pace(rows, sizes, chances)
 
 
+@dataclass(frozen=True)
+class Budget:
+    """The time for a run's steps. It goes by `time.monotonic`, and so only one worker has one."""
+
+    end: float  # of the steps and the dev scores
+    grace: float  # seconds after that, at which a machine that has become slower is stopped
+    most_steps: int
+    dev_seconds: float  # of one score
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """A field with the name of a flag has that flag's value. `settings` has the other flags."""
@@ -114,16 +121,17 @@ class Plan:
     learning_rate: float
     num_train_steps: int
     eval_steps: int
+    num_warmup_steps: int | None = None  # None is by --warmup_proportion
     head_learning_rate: float | None = None  # None is the encoder's
     dropout: float | None = None  # None is the model's
     patience: int = 0
     average_weights: bool = False
     trained: tuple[str, ...] = ("",)  # how the names of the weights that are not frozen start
-    deadline: float = math.inf  # by `time.monotonic`, and so only for a single worker
+    budget: Budget | None = None
 
     @property
     def schedule(self) -> Schedule:
-        warmup_steps = self.settings.num_warmup_steps
+        warmup_steps = self.num_warmup_steps
         if warmup_steps is None:
             warmup_steps = int(self.num_train_steps * self.settings.warmup_proportion)
         return Schedule(self.learning_rate, self.num_train_steps, warmup_steps)
@@ -136,6 +144,33 @@ class Plan:
     def scores_start(self) -> bool:
         """Whether the first weights may be the ones to keep."""
         return False
+
+    @property
+    def most_steps(self) -> int:
+        return max(self.num_train_steps, self.budget.most_steps if self.budget else 0)
+
+    def within(self, budget: Budget) -> Self:
+        """A plan whose length `at_pace` may change. Its warm-up is fixed, and can be timed."""
+        warmup = self.schedule.warmup_steps
+        if not self.settings.has_warmup:
+            warmup = max(warmup, min(TIMED_STEPS, self.num_train_steps // 2))
+        return replace(self, budget=budget, num_warmup_steps=warmup)
+
+    def at_pace(self, step_seconds: Sequence[float], now: float) -> Self:
+        """The plan that fills the budget, after a warm-up whose steps took so long.
+
+        No rate so far has depended on the length. So the run is one that had it from the start.
+        """
+        if not self.budget:
+            return self
+        seconds, done = np.array(step_seconds), len(step_seconds)
+        each = seconds[seconds <= _COMPILED_IF_SLOWER * np.median(seconds)].mean()
+        scores = math.ceil(self.num_train_steps / self.eval_steps) if self.eval_steps else 1
+        left = self.budget.end - now - scores * self.budget.dev_seconds
+        steps = min(int(max(done + left / each, 2 * done)), self.most_steps)
+        is_open = self.eval_steps and self.settings.eval_steps is None
+        every = max(math.ceil(steps / scores), done + 1) if is_open else self.eval_steps
+        return replace(self, num_train_steps=steps, eval_steps=every)
 
     def flags(self) -> dict[str, Any]:
         """The settings as they take effect, so they repeat the run even if a default changes."""
@@ -173,6 +208,7 @@ class FinetuningPlan(Plan):
     token_dropout: float = 0.0
     frozen_layers: int | None = None
     skip_copies: bool = False
+    ngrams: bool = False
     calibrate: bool | None = None  # None, here and below, is decided for each task at the end
     correct_priors: bool | None = None
     null_score_diff_threshold: float | None = None

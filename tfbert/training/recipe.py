@@ -1,6 +1,6 @@
 """From settings to a plan. What the flags leave open is Google's, or fits the model and the data.
 
-docs/recipe.md has the rules in words, and the data sets that they were settled on.
+docs/recipe.md has the rules in words, and what they were settled on.
 """
 
 import math
@@ -39,7 +39,8 @@ _BY_SIZE = (
     (12 * 384, 4e-5, 5e-4, 100),
     (math.inf, 2e-5, 5e-4, 100),
 )
-_MANY_CLASSES, _FASTER_FOR_MANY, _EPOCHS_FOR_MANY, _TOKEN_DROPOUT = 10, 5 / 3, 8, 0.15
+_MANY_CLASSES = 10
+_SMALLEST_FOR_CLASSES = 1 / 2  # of its rate. At the whole, it learns a small table by heart
 _LEAST_EPOCHS, _EPOCHS_A_BIT, _MANY_ROWS = 2, 0.7, 50_000
 _SLOWER_WHEN_TRAINED = 1 / 3
 _FIT_ROWS, _FIT_ROWS_A_CLASS, _MOST_FIT_ROWS = 4096, 128, 16_384
@@ -103,37 +104,36 @@ def pretraining_plan(
 
 def _fitted(chosen: Chosen, start: Model, records: RecordSet, pace: Pace) -> Chosen:
     kinds, train = {task: kind_of(task) for task in records.tasks}, records.splits["train"]
-    classes = max(len(_class_counts(task, records)) for task in kinds)
-    has_many, earlier = has_many_classes(records), {task.name for task in start.run.tasks}
+    classes = [len(_class_counts(task, records)) for task in kinds]
+    has_many_rows = sum(pace.rows.values()) >= _MANY_ROWS
+    earlier = {task.name for task in start.run.tasks}
     heads = [kind.head(task, train[task.name].labels) for task, kind in kinds.items()]
     is_wide = min((h.outputs for h in heads if not h.per_token), default=0) > _MANY_CLASSES
     reads_pooler = chosen.get("pooling", "pooler") == "pooler" and start.config.pooler == "tanh"
     can_fit = chosen.get("head", "linear") == "linear" and any(k.can_probe for k in kinds.values())
 
-    _, rate, head_rate, enough_steps = rates_by_size(start.config)
-    rate *= _FASTER_FOR_MANY if has_many else 1
+    size, rate, head_rate, enough_steps = rates_by_size(start.config)
+    if size == _BY_SIZE[0][0] and min(classes) > 1 and not has_many_rows:
+        rate *= _SMALLEST_FOR_CLASSES
     if earlier >= {task.name for task in kinds}:
         rate, head_rate = rate * _SLOWER_WHEN_TRAINED, head_rate * _SLOWER_WHEN_TRAINED
-    # The more a label says, the longer it takes to learn, and the later it is overfitted.
-    epochs = max(_LEAST_EPOCHS, 1 + _EPOCHS_A_BIT * math.log2(min(classes, _MANY_CLASSES)))
-    epochs = _EPOCHS_FOR_MANY if has_many else max(epochs, *(k.epochs for k in kinds.values()))
-    epochs = _LEAST_EPOCHS if sum(pace.rows.values()) >= _MANY_ROWS else epochs
-    fit_rows = min(max(_FIT_ROWS, _FIT_ROWS_A_CLASS * classes), _MOST_FIT_ROWS)
+
+    fit_rows = min(max(_FIT_ROWS, _FIT_ROWS_A_CLASS * max(classes)), _MOST_FIT_ROWS)
     enough = enough_steps * max(kind.steps_factor for kind in kinds.values())
 
     chosen = _with_defaults(
         chosen,
         learning_rate=float(f"{rate:.2g}"),
         head_learning_rate=float(f"{head_rate:.2g}"),
-        num_train_epochs=max(epochs, min(_MOST_EPOCHS, enough / pace.epoch_steps)),
+        num_train_epochs=max(
+            recipe_epochs(records, pace), min(_MOST_EPOCHS, enough / pace.epoch_steps)
+        ),
         head_fit_rows=fit_rows if can_fit else 0,
         patience=0 if chosen.keys() & _LENGTHS else _PATIENCE,
-        average_weights=True,
+        ngrams=True,
         dropout=0.0,
         # NSP has taught the pooler to keep little, and many classes need much.
         reset_pooler=is_wide and reads_pooler and not earlier,
-        # Many classes each hang on a few words. With few classes, it only slowed the learning.
-        token_dropout=_TOKEN_DROPOUT if has_many else 0.0,
     )
     steps = total_steps(chosen, pace)
     scores = max(1, min(_EVALUATIONS, int(steps / max(4 * _dev_steps(records, pace), 1))))
@@ -199,6 +199,14 @@ def _trained(frozen_layers: int | None, layers: int) -> tuple[str, ...]:
     if not frozen_layers:
         return ("",)
     return HEADS, POOLER, *(f"{block_scope(index)}/" for index in range(frozen_layers, layers))
+
+
+def recipe_epochs(records: RecordSet, pace: Pace) -> float:
+    """The more a label says, the longer it takes to learn, and the later it is overfitted."""
+    if sum(pace.rows.values()) >= _MANY_ROWS:
+        return _LEAST_EPOCHS
+    bits = max(math.log2(len(_class_counts(task, records))) for task in records.tasks)
+    return max(_LEAST_EPOCHS, 1 + _EPOCHS_A_BIT * bits, *(kind_of(t).epochs for t in records.tasks))
 
 
 def has_many_classes(records: RecordSet) -> bool:

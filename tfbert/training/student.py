@@ -15,8 +15,8 @@ from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.tfrecords import Records
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
-from tfbert.kinds.linear import MOST_BASELINE_ROWS, tfidf_cost
 from tfbert.kinds.metrics import bootstrap
+from tfbert.kinds.ngrams import NGRAMS_ALONE, ngram_outputs
 from tfbert.models.load import Model, open_model
 from tfbert.models.results import (
     BoundedScore,
@@ -26,13 +26,14 @@ from tfbert.models.results import (
     read_outputs,
     save_comparison,
 )
-from tfbert.models.run import Run, read_weights
+from tfbert.models.run import Run, read_ngrams, read_weights
 from tfbert.pretrained.weights import Weights, block_index, block_scope
 from tfbert.runtime.cells import as_array, in_chunks, joined_texts, taken
 from tfbert.runtime.config import ModelConfig, Task, Texts
 from tfbert.runtime.errors import TfbertError, reason
 from tfbert.runtime.features import Features
-from tfbert.runtime.tokenizer import clean_texts, tokenizer_for
+from tfbert.runtime.ngrams import heads_as_bytes
+from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.settings import ModelSettings
 from tfbert.settings.training import DISTILL_MINUTES, DistillSettings
 from tfbert.training.auto import GRACE, Costs, matrix_flops
@@ -41,7 +42,7 @@ from tfbert.training.distribute import Cluster
 from tfbert.training.evaluation import TaskEvaluator
 from tfbert.training.first_weights import pruned
 from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, rescaled_head
-from tfbert.training.plan import FinetuningPlan, pace_of, workload
+from tfbert.training.plan import Budget, FinetuningPlan, pace_of, workload
 from tfbert.training.recipe import Chosen, has_many_classes, rates_by_size, total_steps
 from tfbert.training.teacher import LabelStream, Teacher, spelling_keys
 from tfbert.training.trainer import Finetuner
@@ -127,38 +128,42 @@ def on_transfer_set(
         factor = 2 ** round(math.log2(_STEP_TOKENS / work.step_tokens(pace.step_rows)))
         factor = int(np.clip(factor, 1, _MOST_BATCHES))
         pace = replace(pace, batch_sizes={k: factor * v for k, v in pace.batch_sizes.items()})
-    plan = replace(plan, work=work, pace=pace)
+    plan, budget = replace(plan, work=work, pace=pace), None
     if settings.has_length:
         steps = total_steps(vars(settings), pace)
     elif unfinished:
         steps = unfinished["num_train_steps"]
+        plan = replace(plan, num_warmup_steps=unfinished["num_warmup_steps"])
     else:
-        steps = _affordable_steps(plan, start, transfer, seconds) if cluster.is_chief else 0
-        if (steps := cluster.broadcast_json(steps)) < _LEAST_STEPS:
+        steps, token = _affordable(plan, start, transfer, seconds) if cluster.is_chief else (0, 0)
+        most = int(max(_MOST_EPOCHS * pace.epoch_steps, _ENOUGH_STEPS))
+        if (steps := cluster.broadcast_json(min(steps, most))) < _LEAST_STEPS:
             warn(f"--minutes is too short for this student. It takes {_LEAST_STEPS} steps anyway.")
             steps = _LEAST_STEPS
         elif cluster.size == 1:  # several workers' clocks differ
             grace = GRACE * 60 * (settings.minutes or DISTILL_MINUTES)
-            plan = replace(plan, deadline=began + seconds + grace)
+            end = began + seconds - token * (work.tokens("test") + work.tokens("dev"))
+            budget = Budget(end, grace, most, token * work.tokens("dev"))
     every = math.ceil(steps / _EVALUATIONS) if settings.eval_steps is None else settings.eval_steps
-    return replace(plan, num_train_steps=steps, eval_steps=every)
+    plan = replace(plan, num_train_steps=steps, eval_steps=every)
+    return plan.within(budget) if budget else plan
 
 
-def _affordable_steps(
+def _affordable(
     plan: FinetuningPlan, start: Model, transfer: RecordSet, seconds: float
-) -> int:
-    """As many as fit into the time, by the speed of the student's encoder on this machine."""
+) -> tuple[int, float]:
+    """The steps that fit into the time on this machine, and its seconds to read a token."""
     model = ModelConfig(start.config, (), "mean" if plan.pooling == "mean" else "cls")
     weights = pruned(start.weights, model, transfer)
     probe = LinearProbe(model, weights, transfer, plan.settings.random_seed)
     for task in transfer.tasks:
         probe.vectors(task, _TIMED_ROWS)
     costs, work = Costs.measured(probe.timings, probe.config, matrix_flops()), plan.work
-    scored = 2 * _EVALUATIONS * work.tokens("dev") + work.tokens("test")
+    scored = _EVALUATIONS * work.tokens("dev") + work.tokens("test")
     seconds -= costs.token * scored + _COMPILES * costs.compiling
     tokens = work.step_tokens(plan.pace.step_rows) * (1 - plan.token_dropout)
     step = costs.step(tokens, plan.frozen_layers or 0, plan.settings.precision)
-    return int(min(seconds / step, max(_MOST_EPOCHS * plan.pace.epoch_steps, _ENOUGH_STEPS)))
+    return int(seconds / step), costs.token
 
 
 # --- The transfer set: all that the student trains on, in its own tokens
@@ -213,28 +218,31 @@ def _transferred(
     )
 
 
-# --- The score, size and speed of the teachers, the student and TF-IDF, on the same rows
+# --- The score, size and speed of the teachers, the student and its n-grams, on the same rows
 
 
 def _comparison(run: Run, records: RecordSet, streams: Sequence[LabelStream]) -> StudentComparison:
-    systems, costs, weights = {}, {}, read_weights(run)
+    systems, costs, weights, heads = {}, {}, read_weights(run), read_ngrams(run)
     for task, stream in zip(run.tasks, streams, strict=True):
         split = next((s for s in ("test", "dev") if len(records.splits[s][task.name])), None)
         if split is None:
             continue
         rows, head = _ComparedRows(run, task, split), run.model.head(task.name)
-        student = Model(run.name, replace(run, model=replace(run.model, heads=(head,))), weights)
+        alone = replace(run, model=replace(run.model, heads=(head,)))
+        student = Model(run.name, alone, weights, ngrams=heads)
         systems[task.name] = [*map(rows.of_teacher, stream.teachers), *rows.of_student(student)]
-        if run.settings["baselines"] and not head.per_token:
-            train = [column[:MOST_BASELINE_ROWS] for column in stream.real.labelled]
-            sample = clean_texts(task, rows.some(_ROWS_FOR_SPEED))
-            if cost := tfidf_cost(train, sample, head.outputs):
-                costs[task.name] = System("TF-IDF", {}, *cost)
+        if task.name in heads:
+            costs[task.name] = rows.cost_of_ngrams(student)
     return StudentComparison({each.task.name: each.counts() for each in streams}, systems, costs)
 
 
+def _ngram_bytes(model: Model, task: Task) -> int:
+    head = model.ngrams.get(task.name)
+    return len(heads_as_bytes({task.name: head})) if head else 0
+
+
 class _ComparedRows:
-    """One split of one task. Sizes and speeds are those of ONNX files, on the CPU."""
+    """One split of one task. Sizes and speeds are those of ONNX exports, on the CPU."""
 
     def __init__(self, run: Run, task: Task, split: str) -> None:
         self._task, self._split, self._rows = task, split, read_outputs(run, task.name, split)
@@ -250,7 +258,8 @@ class _ComparedRows:
             outputs = teacher.outputs(self._task, self._texts, teacher.exact())
         sample = self.some(_ROWS_FOR_TEACHERS_SPEED)
         speed = model.timed_outputs(model.session(graph), model.run.task(task.name), sample)[1]
-        return System(f"Teacher, {teacher.name}", self._scores(task, outputs), len(graph), speed)
+        size = len(graph) + _ngram_bytes(model, task)
+        return System(f"Teacher, {teacher.name}", self._scores(task, outputs), size, speed)
 
     def of_student(self, model: Model) -> Iterator[System]:
         for name, is_int8 in (("Student", False), ("Student, int8", True)):
@@ -258,7 +267,16 @@ class _ComparedRows:
             texts = self._texts if is_int8 else self.some(_ROWS_FOR_SPEED)
             outputs, speed = model.timed_outputs(model.session(graph), self._task, texts)
             outputs = outputs if is_int8 else as_array(self._rows["output"])
-            yield System(name, self._scores(self._task, outputs), len(graph), speed)
+            size = len(graph) + _ngram_bytes(model, self._task)
+            yield System(name, self._scores(self._task, outputs), size, speed)
+
+    def cost_of_ngrams(self, model: Model) -> System:
+        task, texts, began = self._task, self.some(_ROWS_FOR_SPEED), time.perf_counter()
+        ngram_outputs(
+            model.ngrams[task.name], tokenizer_for(model.run.vocabulary, task.clean), texts
+        )
+        speed = len(texts[0]) / (time.perf_counter() - began)
+        return System(NGRAMS_ALONE, {}, _ngram_bytes(model, task), speed)
 
     def _stored(self, teacher: Run) -> np.ndarray | None:
         """The outputs that a teacher's run has kept for these very rows."""

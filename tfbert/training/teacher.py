@@ -35,6 +35,7 @@ from tfbert.runtime.config import TEXT_COLUMNS, Task, Texts
 from tfbert.runtime.decoding import Embedding, Forward
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.features import Features, featurize
+from tfbert.runtime.ngrams import NGRAMS_FILE
 from tfbert.runtime.tokenizer import CJK, clean_texts, sentences, tokenizer_for
 from tfbert.settings import table_options
 from tfbert.settings.training import DistillSettings
@@ -91,7 +92,7 @@ class Teacher:
         """Of all that decides its answers."""
         weights = self.run.checksums if self.run.is_export else fingerprint(self.model.weights)
         parts = weights, self.run.model, self.run.layout, list(map(asdict, self.run.tasks))
-        text = repr((*parts, self._precision)).encode()
+        text = (repr((*parts, self._precision)) + self.run.checksums.get(NGRAMS_FILE, "")).encode()
         return hashlib.sha256(text + self.run.vocabulary.to_bytes()).hexdigest()
 
     def exact(self) -> Forward:
@@ -107,10 +108,12 @@ class Teacher:
             forward = self._forward = self._forward or self._fast(task, texts)
 
         def reordered(features: Features, wanted: str | Embedding) -> np.ndarray:
-            return forward(features, wanted)[..., order]
+            outputs = forward(features, wanted)
+            return (head.joined(outputs, head(encoded.tokens)) if head else outputs)[..., order]
 
         kind, tokenizer = kind_of(taught), self._tokenizer(taught.clean)
         encoded = kind.encode(taught, tokenizer, texts, self.run.layout)
+        head = self.model.ngrams.get(taught.name)
         return kind.outputs(taught, reordered, encoded)
 
     def _fast(self, task: Task, texts: Texts) -> Forward:

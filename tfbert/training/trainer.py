@@ -29,6 +29,7 @@ from tfbert.models.run import (
     in_its_place,
     is_saved,
     locked_run,
+    save_run,
     save_weights,
 )
 from tfbert.pretrained.weights import WORDS, Weights, fingerprint
@@ -41,8 +42,9 @@ from tfbert.training.distribute import Cluster, Devices, choose_devices
 from tfbert.training.evaluation import PretrainingEvaluator, TaskEvaluator
 from tfbert.training.first_weights import finetuning_model, pretraining_model, pruned, unpruned
 from tfbert.training.linear_probe import LinearProbe, started_heads
-from tfbert.training.loop import Outcome, train_loop
+from tfbert.training.loop import Hooks, Outcome, train_loop
 from tfbert.training.losses import MultitaskObjective, Objective, PretrainingObjective, TaskLoss
+from tfbert.training.ngrams import begin_fits
 from tfbert.training.plan import FinetuningPlan, Plan, PretrainingPlan, repays_reading, workload
 from tfbert.training.studies import with_study_losses
 
@@ -97,13 +99,19 @@ class Trainer(ABC):
         weights = self._first_weights(run)
         batches, evaluator = self._batches(devices), self._evaluator(weights, devices)
         evaluate = evaluator.evaluate if self.records.has("dev") else None
-        outcome = train_loop(
-            run, weights, plan, devices, self.objective, batches, evaluate, after_first_step
-        )
+
+        def replanned(plan: Plan) -> None:
+            nonlocal run
+            self.plan = plan
+            save_run(run := replace(run, settings=self._stored_settings()))
+
+        hooks = Hooks(after_first_step, replanned)
+        outcome = train_loop(run, weights, plan, devices, self.objective, batches, evaluate, hooks)
         if outcome is None:
             return None
         closing = self._closing(outcome.kept.weights, evaluator)
-        return self._save(replace(run, tasks=closing.tasks), devices, outcome, closing)
+        run = replace(run, tasks=closing.tasks, encoder_parts=dict(closing.encoder_parts))
+        return self._save(run, devices, outcome, closing)
 
     @abstractmethod
     def _model(self) -> tuple[ModelConfig, Weights]: ...
@@ -148,7 +156,7 @@ class Trainer(ABC):
         if not self.plan.num_train_steps:  # which wrote no checkpoint, to show that a report is due
             (run.folder / CHECKPOINT_FILE).touch()
         save_seen(run.folder / SEEN_FILE, records.seen)
-        run = save_weights(run, closing.weights)
+        run = save_weights(run, closing.weights, closing.ngrams)
         results = Results(
             records.description,
             devices.description,
@@ -187,6 +195,8 @@ class Finetuner(Trainer):
         weights, self._folded = started_heads(
             run, weights, self.start, self.records, self.plan, self.cluster, probe
         )
+        wanted = self.plan.ngrams and self.cluster.is_chief
+        self._ngrams = begin_fits(self.records, self.start, self._folded) if wanted else {}
         return weights
 
     def _batches(self, devices: Devices) -> FinetuningBatches:
@@ -204,7 +214,8 @@ class Finetuner(Trainer):
         return TaskEvaluator(self.records, predict)
 
     def _closing(self, weights: Weights, evaluator: TaskEvaluator) -> Closing:
-        closing = calibrated(weights, self.records, evaluator, self._folded, self.plan)
+        fitted = self._folded, self._ngrams
+        closing = calibrated(self.model, weights, self.records, evaluator, *fitted, self.plan)
         return closing._replace(weights=unpruned(closing.weights, self.weights[WORDS]))
 
 

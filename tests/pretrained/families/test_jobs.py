@@ -172,6 +172,7 @@ def test_auto_takes_a_multilingual_encoder_and_trains_only_the_rows_that_it_read
         "--frozen_layers=0",
         "--weight_decay=0",
         "--head_fit_rows=0",
+        "--ngrams=false",
         *QUICK,
     )
     printed = command("finetune", "--model=auto", *flags, "--output_dir=run")

@@ -1,0 +1,222 @@
+"""A run whose n-grams join its encoder, on texts whose cue stands where the encoder cannot see."""
+
+import html
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy import special
+from sklearn.metrics import f1_score
+
+import tfbert
+from tests import processes, toys
+from tests.outputs import metrics, weights
+
+FILLER = " ".join(toys.FILLERS)
+TASKS = """
+[tasks.tea]
+train = "t.jsonl"
+[tasks.pair]
+train = "t.jsonl"
+text = ["other", "text"]
+[tasks.price]
+train = "t.jsonl"
+label = "price"
+kind = "regression"
+[tasks.topics]
+train = "t.jsonl"
+label = "topics"
+kind = "multilabel"
+"""
+NAMES = "tea", "pair", "price", "topics"
+QUICK = "--max_seq_length=16", "--num_train_steps=0", "--pooling=pooler"
+
+
+def rows(count, seed=0):
+    others = toys.reviews(count, seed + 1)
+    return [
+        {
+            **{"text": f"{FILLER} {text} {FILLER}", "other": other, "label": label},
+            **{"price": 900 + 50 * len(label) + 80 * (label == "good"), "topics": [label, "all"]},
+        }
+        for (text, label), (other, _) in zip(toys.reviews(count, seed), others, strict=True)
+    ]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, toy_model):
+    folder = tmp_path_factory.mktemp("joined")
+    toys.write_lines(folder / "t.jsonl", rows(1100))
+    (folder / "t.toml").write_text(TASKS)
+    given = {"dataset": folder / "t.toml", "model": toy_model, "max_seq_length": 16}
+    records = tfbert.make_records(
+        tfbert.MakeRecordsSettings(**given, output_dir=folder / "records")
+    )
+    flags = {"model": toy_model, "records": records, "num_train_steps": 2}
+    return tfbert.finetune(tfbert.FinetuneSettings(**flags, output_dir=folder / "run"))
+
+
+def stored(run, task, split="dev"):
+    return pd.read_parquet(Path(run, "outputs", task, f"{split}.parquet"))
+
+
+def description(run):
+    return json.loads(Path(run, "run.json").read_text())
+
+
+def test_every_task_reads_the_whole_text_and_the_report_says_what_bert_adds(run):
+    parts = description(run)["encoder_parts"]
+    for task in description(run)["tasks"]:
+        name, metric = task["name"], task["metric"]
+        assert metrics(run)["test"][name][metric] > 0.95
+        assert parts[name]["scores"]["test"][metric] < 0.7
+    page = html.unescape((run / "report.html").read_text())
+    for words in ("<td>BERT with n-grams", "<td>BERT alone", "<td>N-grams alone", "adds nothing"):
+        assert page.count(words) == len(NAMES), words
+    assert "beats" not in page
+
+
+def test_every_way_to_an_answer_gives_the_stored_outputs(command, run):
+    for name in ("onnx", "savedmodel"):
+        command("export", "--run", run, "--format", name, "--output_dir", name)
+    program = (
+        "import json, sys; sys.path.insert(0, 'onnx'); import predict; model = predict.load();"
+        "print(json.dumps({k: model(v, k) for k, v in json.load(open('in.json')).items()}))"
+    )
+    # The SavedModel takes its rows in batches, and these are more than one.
+    extra = pd.DataFrame({"text": ["", "茶", "great"] * 400, "text_b": ["okay", "", ""] * 400})
+    given = {n: pd.concat([stored(run, n), extra]).filter(like="text") for n in NAMES}
+    given = {n: each if n == "pair" else each[["text"]] for n, each in given.items()}
+    Path("in.json").write_text(json.dumps({n: v.to_numpy().tolist() for n, v in given.items()}))
+    printed = processes.python(program, without=["tensorflow", "scipy", "sklearn"])
+    served, signatures = (
+        json.loads(printed.splitlines()[-1]),
+        tf.saved_model.load("savedmodel").signatures,
+    )
+    own, export = pickle.loads(pickle.dumps(tfbert.load_run(run))), tfbert.load_run("onnx")
+    links = {"price": np.asarray, "topics": special.expit}
+    for name, texts in given.items():
+        ours, theirs = (
+            each.predict(texts, task=name, text=list(texts)).select_dtypes("float").to_numpy()
+            for each in (own, export)
+        )
+        outputs = np.stack(stored(run, name)["output"])
+        expected = links.get(name, lambda each: special.softmax(each, axis=1))(outputs)
+        graph = signatures[name](**{key: tf.constant(column) for key, column in texts.items()})
+        graph = graph.get("probabilities", graph["prediction"]).numpy().reshape(len(texts), -1)
+        script = [
+            list(e.get("probabilities", {"": e["prediction"]}).values()) for e in served[name]
+        ]
+        np.testing.assert_allclose(ours[: len(expected)], expected, rtol=1e-5, atol=1e-5)
+        for found in (theirs, graph, script):
+            np.testing.assert_allclose(found, ours, rtol=1e-5, atol=1e-5)
+
+
+def test_other_exports_hold_the_encoder_with_its_own_thresholds_and_score(command, run):
+    dev = stored(run, "topics")
+    features = tfbert.load_tokenizer(run)(dev["text"])
+    chances = special.expit(tfbert.load_run(run).keras_model(features)["topics"].numpy())
+    for name in ("huggingface", "kerashub"):
+        printed = command(
+            "export", "--run", run, "--task=topics", "--format", name, "--output_dir", name
+        )
+        [task] = json.loads(Path(name, "export.json").read_text())["tasks"]
+        score = f1_score(np.stack(dev["label"]), chances >= task["thresholds"], average="macro")
+        assert f"Its dev macro-F1 is {score:.3f}, and the whole" in " ".join(printed.split())
+        assert not Path(name, "ngrams.npz").exists()
+    assert f"| dev | {score:.3f} |" in Path("huggingface/README.md").read_text()
+    # Calibrated by itself, an encoder that knows nothing gives each label about its share.
+    np.testing.assert_allclose(chances.mean(axis=0), np.stack(dev["label"]).mean(axis=0), atol=0.1)
+
+
+def test_a_lost_or_changed_table_is_refused(command, refused, run, toy_table):
+    command("export", "--run", run, "--format=onnx", "--task=tea", "--output_dir=onnx")
+    shutil.copytree(run, "run")
+    flags = "--data", toy_table, "--task=tea", "--output_file=o.csv"
+    shutil.copy("onnx/ngrams.npz", "run")
+    assert "ngrams.npz is cut short, damaged or from" in refused("predict", "--run=run", *flags)
+    for folder in ("run", "onnx"):
+        Path(folder, "ngrams.npz").unlink()
+        assert "ngrams.npz" in refused("predict", "--run", folder, *flags)
+
+
+def test_without_ngrams_the_encoder_is_the_same_and_they_are_only_a_baseline(
+    command, refused, toy_model
+):
+    flags = "finetune", "--model", toy_model, "--data", toys.write_lines(Path("t.jsonl"), rows(300))
+    command(*flags, *QUICK, "--output_dir=run")
+    encoder = weights("run")
+    printed = command(*flags, *QUICK, "--ngrams=false", "--output_dir=run", "--overwrite")
+    assert "BERT is worse than the best baseline (N-grams alone)" in printed
+    np.testing.assert_equal(weights("run"), encoder)
+    command(*flags, *QUICK, "--recipe=google", "--output_dir=google")
+    assert not list(Path().glob("*/ngrams.npz"))
+    assert "no n-grams" in refused(*flags, "--recipe=google", "--ngrams")
+
+
+def test_ngrams_that_mislead_on_dev_get_no_weight_and_are_not_stored(command, toy_model):
+    swap = {"good": "bad", "bad": "fair", "fair": "good"}
+    toys.write_lines(Path("train.jsonl"), rows(200))
+    toys.write_lines(Path("dev.jsonl"), [e | {"label": swap[e["label"]]} for e in rows(200, 7)])
+    Path("t.toml").write_text('[tasks.t]\ntrain = "train.jsonl"\ndev = "dev.jsonl"\n')
+    printed = command(
+        "finetune", "--model", toy_model, "--dataset=t.toml", *QUICK, "--output_dir=r"
+    )
+    assert "left out the n-grams, which add nothing" in printed
+    assert "N-grams alone" in printed
+    assert not Path("r/ngrams.npz").exists()
+
+
+def test_without_dev_the_folds_weigh_them_and_no_row_scores_itself(command, toy_model):
+    table = pd.DataFrame(rows(66))[["text", "label"]].drop_duplicates("text")
+    flags = "finetune", "--model", toy_model, *QUICK, "--dev_share=0", "--test_share=0"
+    table.to_csv("cues.csv")
+    table.assign(label=np.random.default_rng(1).permutation(table["label"])).to_csv("coins.csv")
+    for name in ("cues", "coins"):
+        command(*flags, f"--data={name}.csv", "--output_dir", name)
+    assert metrics("cues")["cross-validation"]["overall"] > 0.9
+    assert metrics("coins")["cross-validation"]["overall"] < 0.55
+    new = pd.DataFrame(rows(50, 9))
+    assert (tfbert.load_run("cues").predict(new)["prediction"] == new["label"]).mean() > 0.9
+
+
+def test_classes_of_one_row_do_not_decide_the_weights(shared):
+    """Their folds favoured the n-grams, which had 0.20 by themselves, and the sum had 0.26."""
+    table = pd.read_csv(shared / "data/suite/hwu64/train.csv.xz").sample(frac=1, random_state=1)
+    table[:100].to_csv("t.csv")
+    flags = {"model": "tiny", "data": "t.csv", "num_train_steps": 0}
+    model, new = tfbert.load_run(tfbert.finetune(tfbert.FinetuneSettings(**flags))), table[-600:]
+    assert (model.predict(new)["prediction"] == new["label"]).mean() > 0.29
+
+
+def test_retraining_on_a_few_rows_keeps_the_ngrams_that_know_more(command, run):
+    few = [row for row in rows(300, 11) if "great" not in row["text"]][:30]
+    toys.write_lines(Path("train.jsonl"), few), toys.write_lines(Path("dev.jsonl"), rows(300, 13))
+    Path("t.toml").write_text('[tasks.tea]\ntrain = "train.jsonl"\ndev = "dev.jsonl"\n')
+    printed = command("finetune", "--model", run, "--dataset=t.toml", *QUICK, "--output_dir=r")
+    assert "the earlier run's n-grams" in printed
+    assert metrics("r")["dev"]["overall"] > 0.95
+
+
+def test_a_teacher_labels_with_its_ngrams_and_a_student_has_its_own(command, run, toy_model):
+    flags = "--teacher_texts=1", "--num_train_steps=1", "--teacher_precision=float32"
+    command("distill", "--teacher", run, "--model", toy_model, *flags, "--output_dir=student")
+    [shard] = Path("records/teacher-labels").glob("tea-*/00000.parquet")
+    taught = pd.read_parquet(shard)
+    expected = tfbert.load_run(run).predict(taught["text"], task="tea").iloc[:, 1:]
+    np.testing.assert_allclose(np.stack(taught["label"]), expected, atol=1e-4)
+    found = json.loads(Path("student/comparison.json").read_text())
+    assert min(each["scores"]["accuracy"]["value"] for each in found["systems"]["tea"]) > 0.95
+    assert 0 < found["baseline_costs"]["tea"]["size"] < Path("student/ngrams.npz").stat().st_size
+
+
+def test_an_estimator_has_them_too(toy_model):
+    train, new = (pd.DataFrame(rows(300, seed)) for seed in (0, 5))
+    model = tfbert.BertClassifier(toy_model, max_seq_length=16, settings={"num_train_steps": 0})
+    with pytest.warns(UserWarning, match="The n-grams read all"):
+        assert model.fit(train["text"], train["label"]).score(new["text"], new["label"]) > 0.95
