@@ -61,11 +61,16 @@ FORMATS = {
 
 def agrees(run: str, name: str, python: str, texts: list[str], scratch: Path) -> bool:
     import tfbert
+    from tfbert.runtime.decoding import softmax
 
     folder = tfbert.export(tfbert.ExportSettings(run=run, format=name, output_dir=scratch / name))
     (scratch / "texts.json").write_text(json.dumps(texts))
     subprocess.run([python, "-I", __file__, name, folder], check=True)
-    expected = tfbert.load_run(run).predict(texts).iloc[:, 1:].to_numpy()
+    model = tfbert.load_run(run)
+    expected = model.predict(texts).iloc[:, 1:].to_numpy()
+    if name != "savedmodel":  # the others hold the encoder's part
+        [logits] = model.keras_model.predict(tfbert.load_tokenizer(run)(texts), verbose=0).values()
+        expected = softmax(logits)
     gap = np.abs(np.load(scratch / "answers.npy") - expected).max()
     print(f"{name}: on {len(texts):,} texts, probabilities differ by at most {gap:.1e}")
     return gap < TOLERANCE

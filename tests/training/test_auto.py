@@ -124,13 +124,20 @@ def test_the_length_is_the_longest_that_the_time_affords_and_that_texts_need(toy
     assert lengths(0) == lengths(400, is_open=False) == [128] * 4
 
 
-def test_a_table_s_records_are_made_again_at_the_chosen_length(choose, toy_table, monkeypatch):
+def test_a_table_s_records_are_made_again_at_the_chosen_length(
+    choose, command, toy_table, monkeypatch
+):
     monkeypatch.setattr(auto._Reading, "length_for", lambda *_: 8)
     _, settings = choose(1e11, "--data", toy_table, "--num_train_steps=0")
     assert tfbert.load_tokenizer("run")(["tea"])["input_ids"].shape == (1, 8)
     first, again = (Path(f, "label/test.parquet") for f in ("records/reviews", settings["records"]))
     assert first != again
     assert first.read_bytes() == again.read_bytes()
+
+    Path("run/checkpoint.safetensors").touch()  # as after a kill during the report
+    monkeypatch.setattr(auto, "choose", pytest.fail)
+    flags = "--model=auto", "--data", toy_table, "--num_train_steps=0", "--output_dir=run"
+    assert "Resuming after the last step" in command("finetune", *flags)
 
 
 def test_the_large_model_is_taken_only_with_the_time_the_memory_and_the_rows(

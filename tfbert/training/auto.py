@@ -46,7 +46,8 @@ _LENGTHS, _SAMPLE_ROWS = (48, 64, 96, 128, 192, 256), 512
 _HARDLY_MORE = 1.1  # times the tokens of another length
 # More rows gain more than more of each row, until there are so many. Each is read about 3 times.
 _ENOUGH_ROWS, _ENOUGH_ROWS_A_CLASS, _PASSES = 2048, 128, 3
-_LARGE_ROWS, _LARGE_BYTES, _LARGE_SHARE = 2000, 15e9, 0.85
+_LARGE_ROWS, _LARGE_SHARE = 2000, 0.85
+_LARGE_BYTES, _LARGE_BYTES_A_TOKEN = 14e9, 1.5e6  # the latter for each token of a step
 _UPDATE_FLOPS = 350  # what updating one weight costs, as it waits for memory
 _TRAINING_COMPILES = 8  # times the compiling of one forward shape
 _FORWARD_COMPILES = 2
@@ -226,14 +227,17 @@ def _allows_large(
     has_few = all(has_few_rows(task, train[task.name].labels) for task in records.tasks)
     config = BertConfig(0, LARGE.width, LARGE.layers, 1, int((LARGE.squares - 4) / 2 * LARGE.width))
     costs, work = Costs(config, LARGE.token_seconds(flops), 0, 1 / flops), workload(records)
-    steps = recipe_epochs(records, pace) * pace.epoch_steps
-    seconds = steps * costs.step(work.step_tokens(pace.step_rows), 0, settings.precision)
+    steps, tokens = (
+        recipe_epochs(records, pace) * pace.epoch_steps,
+        work.step_tokens(pace.step_rows),
+    )
+    seconds = steps * costs.step(tokens, 0, settings.precision)
     seconds += costs.token * (_MOST_SCORES * work.tokens("dev") + work.tokens("test"))
     if seconds > _LARGE_SHARE * left:
         cause = f"would need about {math.ceil(seconds / _LARGE_SHARE / 60) + 1:,} min"
     elif has_few or sum(pace.rows.values()) < _LARGE_ROWS or not records.has("dev"):
         cause = "needs thousands of rows, and a dev split"
-    elif memory_bytes() < _LARGE_BYTES or records.layout.max_seq_length > 3 * LARGE.longest:
+    elif memory_bytes() < _LARGE_BYTES + _LARGE_BYTES_A_TOKEN * tokens:
         cause = "needs more memory"
     elif not records.has_manifest:
         cause = "needs the texts, for its own tokenizer"
