@@ -35,7 +35,7 @@ MINUTES = 10.0
 GRACE = 0.1  # of the budget
 # What a plan consists of, beside the recipe's defaults.
 _CHOSEN = (
-    *("pooling", "head_fit_rows", "frozen_layers", "eval_steps", "average_weights", "patience"),
+    *("pooling", "head_fit_rows", "frozen_layers", "eval_steps", "patience"),
     *("num_train_steps", "num_warmup_steps"),
 )
 _SHARE_OF_PEAK = 0.55  # that an encoder reaches, of the speed of one large matrix product

@@ -22,7 +22,7 @@ from tfbert.models.results import Outputs
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, EncoderPart
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.cells import Arrays, as_array, as_column
-from tfbert.runtime.config import HeadConfig, ModelConfig, Task
+from tfbert.runtime.config import ModelConfig, Task
 from tfbert.runtime.ngrams import NgramHead
 from tfbert.training.evaluation import TaskEvaluator, scored_rows
 from tfbert.training.linear_probe import fit_order, has_small_dev, rescaled_head
@@ -174,7 +174,7 @@ def calibrated(
         fits = ngrams[name].result() if name in ngrams else []
         if kind_of(task).is_calibrated or fits:
             factor, shift = judge.calibration(outputs)
-            weights |= _rescaled(weights, model.head(name), factor, shift)
+            weights |= rescaled_head(weights, model.head(name), factor, shift)
             outputs = {s: (factor * each + shift).astype(np.float32) for s, each in outputs.items()}
         whole = encoder = judge.answers(outputs)
         alone: dict[str, _Answers] = {}
@@ -227,12 +227,6 @@ def _joined(
     a, b = head.encoder_weight, head.ngram_weight
     say(f"{task.name}: the encoder has the weight {a:.2f}, and {whose} {b:.2f}.")
     return fit, head
-
-
-def _rescaled(weights: Weights, head: HeadConfig, factor: float, shift: Any) -> Weights:
-    """As `rescaled_head`, for outputs that also have the head's centre and scale."""
-    inner = ((factor - 1) * head.center + shift) / head.scale
-    return rescaled_head(weights, head.task, factor, inner)
 
 
 def _on_train(

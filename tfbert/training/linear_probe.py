@@ -147,7 +147,7 @@ def started_heads(
         for task in () if has_later_weights else tasks:
             weights |= _fitted_head(probe, task, model.head(task.name), weights, rows, known[task])
             if plan.num_train_steps and kind_of(task).is_calibrated and not known[task]:
-                weights |= rescaled_head(weights, task.name, _DAMPING)
+                weights |= rescaled_head(weights, model.head(task.name), _DAMPING)
         for task in judged:
             most = rows if task in without_dev else min(rows, _ROWS_TO_JUDGE)
             if (found := _cross_validation(run, probe, records, task, most, seed)) is not None:
@@ -156,10 +156,11 @@ def started_heads(
     return weights | {name: cluster.broadcast(weights[name]) for name in names}, folded
 
 
-def rescaled_head(weights: Weights, task: str, factor: float, shift: Any = 0) -> Weights:
-    """The last layer whose outputs are so many times this one's, plus `shift`."""
-    kernel, bias = head_output(task)
-    changed = {kernel: factor * weights[kernel], bias: factor * weights[bias] + shift}
+def rescaled_head(weights: Weights, head: HeadConfig, factor: float, shift: Any = 0) -> Weights:
+    """The last layer with which the head's outputs are so many times as large, plus `shift`."""
+    kernel, bias = head_output(head.task)
+    added = ((factor - 1) * head.center + shift) / head.scale
+    changed = {kernel: factor * weights[kernel], bias: factor * weights[bias] + added}
     return {name: each.astype(np.float32) for name, each in changed.items()}
 
 

@@ -84,7 +84,8 @@ class Distiller(Finetuner):
     def _closing(self, weights: Weights, evaluator: TaskEvaluator) -> Closing:
         for task, records in self.transfer.splits["train"].items():
             if records.temperature != 1:  # a student of softened labels is as much too unsure
-                weights = {**weights, **rescaled_head(weights, task, records.temperature)}
+                head = self.model.head(task)
+                weights = {**weights, **rescaled_head(weights, head, records.temperature)}
         return super()._closing(weights, evaluator)
 
 
