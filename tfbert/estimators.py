@@ -36,7 +36,7 @@ from tfbert.io.console import quietly, shown, warn
 from tfbert.io.remote import local_copies, local_output, with_copies
 from tfbert.jobs.load import load_run
 from tfbert.kinds.labels import class_key, tidy
-from tfbert.runtime.config import TEXT_COLUMNS, Pooling, Task
+from tfbert.runtime.config import Pooling, Task, text_columns
 from tfbert.runtime.errors import listing
 from tfbert.runtime.pipeline import cut_warning
 from tfbert.settings.training import FinetuneSettings
@@ -47,12 +47,13 @@ _FLAGS = (
 )
 _SET_BY_FIT = {
     *("data", "dataset", "records", "text", "label", "kind", "test_share", "random_seed"),
-    *("output_dir", "overwrite"),
+    *("dev_data", "test_data", "time_column", "group_column", "output_dir", "overwrite"),
 }
+_MOST_COLUMNS = 256  # that 512 tokens have room for
 
 
 class TextEstimator(BaseEstimator):
-    """It reads a text for each row, or two."""
+    """It reads a text for each row, or several."""
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -64,21 +65,21 @@ class TextEstimator(BaseEstimator):
         """Under the names that a task's columns have by default."""
         if isinstance(X, str | bytes):
             raise ValueError("X is one string. Give a list of them.")
-        frame = framed(X, ())[0]
-        names = list(frame.columns) if isinstance(X, pd.DataFrame) else None
+        frame, given = framed(X, ())
+        names = None if given else list(frame.columns)
         if reset:
             self._columns, self._width = names, frame.shape[1]
         elif names and self._columns and names != self._columns:
             raise ValueError(f"X has the columns {names}, but fit had {self._columns}.")
-        if frame.shape[1] not in (1, 2):
-            raise ValueError(f"X has {frame.shape[1]} columns. Give one, or two for pairs.")
+        if not frame.shape[1]:
+            raise ValueError("X has no columns. Give one of texts, or several.")
         cells = frame.to_numpy(object)
         if others := [cell for cell in cells[~pd.isna(cells)] if not isinstance(cell, str)]:
             raise ValueError(f"X holds {others[0]!r:.40}, which is no string. Give the raw texts.")
         if len(frame) and frame.shape[1] != self._width:
             raise ValueError(f"X has {frame.shape[1]} texts a row, but fit had {self._width}.")
         filled = np.where(pd.isna(cells), "", cells)
-        return pd.DataFrame(filled, columns=TEXT_COLUMNS[: frame.shape[1]])
+        return pd.DataFrame(filled, columns=text_columns(frame.shape[1]))
 
 
 class FinetunedEstimator(TextEstimator):
@@ -187,7 +188,7 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
                 raise ValueError("y has a column for each label, and so must hold only 0 and 1.")
             classes, dtype = np.arange(marks.shape[1]), marks.dtype
             given = y.columns if isinstance(y, pd.DataFrame) else classes
-            names = _class_names(given, TEXT_COLUMNS)
+            names = _class_names(given, text_columns(_MOST_COLUMNS))
             ids, task = marks.astype(int), Task("label", kind="multilabel")
             labels = pd.DataFrame(ids, columns=names)
         else:

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tfbert.data.seen import copy_keys
+from tfbert.data.seen import copy_keys, main_texts
 from tfbert.data.tables import read_table
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import Chunk, MissingColumnsError, Table, matches
@@ -20,7 +20,7 @@ from tfbert.io.console import warn
 from tfbert.kinds import kind_of
 from tfbert.kinds.labels import LabelError, Where, as_number, tidy
 from tfbert.runtime.cells import CellError, as_text, joined_texts
-from tfbert.runtime.config import TEXT_COLUMNS, Task, Texts
+from tfbert.runtime.config import Task, Texts, text_columns
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.pipeline import prefetch
 from tfbert.runtime.tokenizer import cleaned
@@ -67,7 +67,10 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
             names = chunk.columns[-1]
         elif with_labels:
             names, notes = _label_cells(table, task, chunk)
-        copies = copy_keys([cleaned(column, task.clean) for column in texts])
+        copies = keys = copy_keys(clean := [cleaned(column, task.clean) for column in texts])
+        if reading.grouped_by or task.main_text is not None:
+            keys = copy_keys(main_texts(task, clean)[reading.grouped_by or slice(None)])
+        read = texts if texts[2:] else texts[:1]
         spilled = np.zeros(len(chunk.places), bool)
         for n in unnamed:
             spilled |= [bool(as_text(row[n]).strip()) for row in chunk.rows]
@@ -76,8 +79,8 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
             np.fromiter(map(sys.intern, map(str, names)), object),
             np.fromiter(notes, object),
             copies,
-            copy_keys(texts[reading.grouped_by]) if reading.grouped_by else copies,
-            np.array([not text or text.isspace() for text in texts[0]]),
+            keys,
+            np.array([not any(map(str.strip, row)) for row in zip(*read, strict=True)]),
             spilled,
         )
 
@@ -118,7 +121,7 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
 
 
 def with_texts(table: Table, task: Task, rows: pd.DataFrame) -> Iterator[RowsWithTexts]:
-    """Chunks of these surveyed rows, each with its one or two columns of texts."""
+    """Chunks of these surveyed rows, each with its columns of texts."""
     wanted, done = rows["row"].to_numpy(), 0
     for chunk in table.chunks(task.text):
         end = np.searchsorted(wanted, chunk.places[-1], side="right")
@@ -131,8 +134,18 @@ def with_texts(table: Table, task: Task, rows: pd.DataFrame) -> Iterator[RowsWit
 
 
 def texts_of(rows: pd.DataFrame) -> list[list[str]]:
-    """One list of texts, or two for pairs."""
-    return [rows[column].tolist() for column in TEXT_COLUMNS if column in rows]
+    """A list for each column of texts."""
+    return [rows[column].tolist() for column in text_columns(rows.shape[1]) if column in rows]
+
+
+def by_column(texts: Texts) -> dict[str, Sequence[str]]:
+    """The other way round."""
+    return dict(zip(text_columns(len(texts)), texts, strict=True))
+
+
+def blocks_of(rows: pd.DataFrame) -> np.ndarray:
+    """A number that stored rows share if they are no independent evidence, as copies are not."""
+    return rows["block" if "block" in rows else "group"].to_numpy()
 
 
 def label_values(table: Table, rows: pd.DataFrame, task: Task) -> np.ndarray:
@@ -178,7 +191,7 @@ def row_names(table: Table, places: Iterable[int]) -> str:
 def unlabelled_texts(
     data: str | Path | DataFrame, tasks: Sequence[Task], options: TableOptions
 ) -> dict[str, list[list[str]]]:
-    """Each such task's one or two columns. Any other column, a label too, is not read."""
+    """Each such task's columns. Any other column, a label too, is not read."""
     found, errors = {}, []
     for task in tasks:
         try:
@@ -267,5 +280,6 @@ def _conflicts(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
     return [
         f"Copies of {counted(mixed['copies'].nunique(), 'text')} have different labels, such as "
         f"{labels} ({where(first)}). So any model gets {wrong / len(rows):.0%} of the rows wrong. "
-        f"Correct them, or check that {task.text[0]!r} holds all that decides the label."
+        f"Correct them, or check that {' with '.join(map(repr, task.text))} holds all that decides "
+        "the label."
     ]

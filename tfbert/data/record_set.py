@@ -14,7 +14,7 @@ import pandas as pd
 import tensorflow as tf
 from pyarrow.dataset import dataset
 
-from tfbert.data.examples import texts_of
+from tfbert.data.examples import by_column, texts_of
 from tfbert.data.manifest import MANIFEST_FILE, Manifest, Masking, Purpose, read_manifest
 from tfbert.data.seen import (
     SeenTexts,
@@ -32,7 +32,7 @@ from tfbert.io.stored import altered
 from tfbert.kinds import bare_task, kind_of, kind_of_features, with_flags
 from tfbert.kinds.labels import LabelError
 from tfbert.runtime.cells import objects
-from tfbert.runtime.config import SPLITS, TEXT_COLUMNS, Task
+from tfbert.runtime.config import SPLITS, Task
 from tfbert.runtime.decoding import Encoded
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Layout
@@ -75,7 +75,7 @@ class RecordSet:
         return any(map(len, self.splits[split].values()))
 
     def rows(self, split: str, task: Task, only: np.ndarray | None = None) -> pd.DataFrame:
-        """The `row`, `text` (and `text_b`) and `group` of copies of each example, or of some."""
+        """The `row`, the texts, the `group` of copies and any `block` of each example, or some."""
         places, chosen = only, self.chosen.get((split, task.name))
         if chosen is not None:
             places = chosen if only is None else chosen[only]
@@ -149,7 +149,7 @@ class RecordSet:
                     if rows.any()
                 ]
                 records = records.only(split, task, np.flatnonzero(~is_earlier & ~is_copy))
-                seen.append(seen_in(split, texts))
+                seen.append(seen_in(task, split, texts))
         if earlier.unknown and (records.has("dev") or records.has("test")):
             notes.append(cannot_be_told(earlier))
         for note in notes:
@@ -160,7 +160,7 @@ class RecordSet:
     def _train_texts(self, task: Task) -> Iterable[SeenTexts]:
         if self.has_manifest:
             return seen_in_records(self.path, task, "train")
-        return [seen_in("train", texts_of(self.rows("train", task)))]
+        return [seen_in(task, "train", texts_of(self.rows("train", task)))]
 
     def with_flags(self, flags: Mapping[str, Any]) -> "RecordSet":
         """The same records, whose tasks have the keys that a job's flags set."""
@@ -413,5 +413,4 @@ def _spelled_rows(
         for segment, column in enumerate(texts):
             for row, keep in zip(ids, is_text & (segments == segment), strict=True):
                 column.append(spelled(vocabulary, row[keep].tolist()))
-    named = dict(zip(TEXT_COLUMNS, texts, strict=False))
-    return pd.DataFrame({"row": indices + 1, **named, "group": copy_keys(texts)})
+    return pd.DataFrame({"row": indices + 1, **by_column(texts), "group": copy_keys(texts)})

@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyarrow.dataset import dataset
 from pyarrow.parquet import ParquetWriter
 
-from tfbert.data.examples import RowsWithTexts, row_names, texts_of
+from tfbert.data.examples import RowsWithTexts, by_column, row_names, texts_of
 from tfbert.data.manifest import MANIFEST_FILE, Manifest, SplitEntry, TaskEntry, read_manifest
 from tfbert.data.record_set import RecordSet, open_record_set, stored_vocabulary
 from tfbert.data.splits import TaskRows
@@ -26,7 +26,7 @@ from tfbert.io.files import sha256
 from tfbert.kinds import kind_of
 from tfbert.kinds.base import LabelFeature
 from tfbert.runtime.cells import Arrays, as_array, as_column, objects, taken
-from tfbert.runtime.config import SPLITS, TEXT_COLUMNS
+from tfbert.runtime.config import SPLITS, text_columns
 from tfbert.runtime.decoding import Encoded
 from tfbert.runtime.errors import TfbertError, counted
 from tfbert.runtime.features import Layout
@@ -48,7 +48,7 @@ def write_task(
 
     def encode(chunk: RowsWithTexts) -> list[tuple[pd.DataFrame, Encoded, np.ndarray]]:
         """Each split's part."""
-        frame, found = chunk[0].assign(**dict(zip(TEXT_COLUMNS, chunk[1], strict=False))), []
+        frame, found = chunk[0].assign(**by_column(chunk[1])), []
         for places in frame.groupby("split").indices.values():
             labels = as_array((part := frame.iloc[places])["label_id"])
             texts = kind.as_labelled(taken(chunk[1], places), labels)
@@ -111,9 +111,10 @@ def _label_features(label: LabelFeature, targets: np.ndarray) -> Arrays:
 @contextmanager
 def _row_files(folder: Path, rows: TaskRows) -> Iterator[Callable[[str, pd.DataFrame], None]]:
     """Yields a function that adds some rows, with their texts, to a split's Parquet file."""
-    texts = dict.fromkeys(TEXT_COLUMNS[: len(rows.task.text)], pa.string())
+    texts = dict.fromkeys(text_columns(len(rows.task.text)), pa.string())
     label = pa.infer_type(rows.frame["label"].tolist())  # of all, as the first may be empty lists
-    schema = pa.schema({"row": pa.int64(), **texts, "label": label, "group": pa.int64()})
+    groups = {name: pa.int64() for name in ("group", "block") if name in rows.frame}
+    schema = pa.schema({"row": pa.int64(), **texts, "label": label, **groups})
     with ExitStack() as stack:
         files = {
             split: stack.enter_context(ParquetWriter(folder / f"{split}.parquet", schema))
@@ -180,7 +181,7 @@ def _stored_task_rows(records: RecordSet, entry: TaskEntry) -> StoredRows:
     sources = {split: part.source for split, part in entry.splits.items()}
     tables = {s: Table(Path(name), "row", [], lambda: iter(())) for s, name in sources.items()}
     warnings = tuple(w for w in entry.warnings if not any(part in w for part in _OF_THE_TOKENS))
-    return StoredRows(task, tables, frame, entry.unlabelled_rows, warnings, sources)
+    return StoredRows(task, tables, frame, entry.unlabelled_rows, warnings, sources=sources)
 
 
 def train_samples(path: Path, count: int) -> list[list[str]]:
@@ -189,6 +190,6 @@ def train_samples(path: Path, count: int) -> list[list[str]]:
     for entry in read_manifest(path).tasks:
         table = dataset(path / entry.task.name / "train.parquet")
         chosen = np.unique(np.linspace(0, table.count_rows() - 1, count).astype(int))
-        rows = table.take(chosen, columns=list(TEXT_COLUMNS[: len(entry.task.text)])).to_pandas()
+        rows = table.take(chosen, columns=list(text_columns(len(entry.task.text)))).to_pandas()
         samples.append([t for column in texts_of(rows) for t in cleaned(column, entry.task.clean)])
     return samples

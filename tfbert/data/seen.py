@@ -16,7 +16,7 @@ from pyarrow import ArrowException
 from pyarrow.parquet import ParquetFile
 
 from tfbert.io.files import whole_file
-from tfbert.runtime.config import SPLITS, TEXT_COLUMNS, Task, Texts
+from tfbert.runtime.config import SPLITS, Task, Texts, text_columns
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.tokenizer import CJK, cleaned
 
@@ -32,6 +32,7 @@ PART = "part of train"
 ROLES = (*SPLITS, PART)
 _NO_KEYS = np.zeros(0, np.int64)
 _ROWS_AT_ONCE = 8192
+_SHORT = 24  # characters
 
 
 def copy_keys(texts: Sequence[Sequence[str]]) -> np.ndarray:
@@ -50,6 +51,21 @@ def _plain(text: str) -> str:
     return _IDLE_SPACE.sub("", " ".join(text.casefold().split()))
 
 
+def main_texts(task: Task, texts: Texts) -> Texts:
+    """What makes rows copies. One review under two products' names is still one review."""
+    if (main := task.main_text) is None:
+        return texts
+    return [[row[main] if row[main].strip() else " ".join(row) for row in zip(*texts, strict=True)]]
+
+
+def main_column(texts: Texts) -> int | None:
+    """That with the most distinct text. A pair has one only if the other is just a few words."""
+    sizes = [np.median([len(text) for text in column]) for column in texts]
+    if len(texts) < 2 or (len(texts) == 2 and not min(sizes) <= _SHORT < max(sizes) / 2):
+        return None
+    return int(np.argmax([sum(map(len, set(column))) for column in texts]))
+
+
 @dataclass(frozen=True)
 class SeenTexts:
     keys: Mapping[str, np.ndarray] = field(default_factory=dict)  # sorted, by role
@@ -64,7 +80,7 @@ class SeenTexts:
         found = np.full(len(texts[0]), None, object)
         if self.is_empty:
             return found
-        texts = [cleaned(column, task.clean) for column in texts]
+        texts = main_texts(task, [cleaned(column, task.clean) for column in texts])
         if texts[1:]:
             for column in texts:
                 is_filled = np.array([bool(text.strip()) for text in column], bool)
@@ -83,11 +99,11 @@ class SeenTexts:
         return known[known.searchsorted(keys).clip(max=len(known) - 1)] == keys
 
 
-def seen_in(split: str, texts: Texts) -> SeenTexts:
+def seen_in(task: Task, split: str, texts: Texts) -> SeenTexts:
     """As they are and without their HTML, since a later task may have another clean-up."""
     marked = [row for row in zip(*texts, strict=True) if any("<" in t or "&" in t for t in row)]
     forms = [texts, [cleaned([row[n] for row in marked], "html") for n in range(len(texts))]]
-    keys = {split: np.unique(np.concatenate(list(map(copy_keys, forms))))}
+    keys = {split: np.unique(np.concatenate([copy_keys(main_texts(task, f)) for f in forms]))}
     if split == "train" and texts[1:]:
         keys[PART] = np.unique(copy_keys([[text for form in forms for c in form for text in c]]))
     return SeenTexts(keys)
@@ -130,5 +146,5 @@ def read_seen(path: Path) -> SeenTexts:
 
 def seen_in_records(records: Path, task: Task, split: str) -> Iterator[SeenTexts]:
     with ParquetFile(records / task.name / f"{split}.parquet") as file:
-        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=TEXT_COLUMNS[: len(task.text)]):
-            yield seen_in(split, [column.to_pylist() for column in batch.columns])
+        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=text_columns(len(task.text))):
+            yield seen_in(task, split, [column.to_pylist() for column in batch.columns])

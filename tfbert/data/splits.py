@@ -1,11 +1,13 @@
-"""A task's rows, checked and split, ready to be written. Copies of a text stay together."""
+"""A task's rows, checked and split: at random with copies together, by group, or by time."""
 
+import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from tfbert.data.dates import date_columns, read_dates
 from tfbert.data.examples import (
     RowsWithTexts,
     label_values,
@@ -20,10 +22,11 @@ from tfbert.data.tables.table import MissingColumnsError, Table, find_header
 from tfbert.data.tasks import TaskSource, with_train_table
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.runtime.cells import as_array, as_column
-from tfbert.runtime.config import Task
-from tfbert.runtime.errors import TfbertError, counted
-from tfbert.settings.data import MakeRecordsSettings
+from tfbert.kinds.labels import NO_VALUE, class_key, tidy
+from tfbert.runtime.cells import as_array, as_column, as_text, objects
+from tfbert.runtime.config import SPLITS, Task
+from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.settings.data import SPLIT_COLUMNS, MakeRecordsSettings
 
 _FEW_A_CLASS, _FEW_IN_ALL = 25, 4096
 
@@ -37,6 +40,7 @@ class TaskRows:
     frame: pd.DataFrame  # each row's `table`, `row` and `split`, and its label if it needs one
     unlabelled: int  # rows left out for that
     warnings: tuple[str, ...] = ()
+    note: str = ""  # of how it was split, unless at random
 
     def source(self, split: str) -> str:
         return self.tables.get(split, self.tables["train"]).path.name
@@ -72,14 +76,22 @@ def has_few_rows(task: Task, labels: np.ndarray) -> bool:
 def spare_few_rows(rows: TaskRows, source: TaskSource, may_act: bool) -> TaskRows:
     """With a few rows a class, dev and test would cost much and tell little."""
     can_fold = source.has_default_splits and not kind_of(rows.task).has_windows
-    if not (can_fold and has_few_rows(rows.task, as_array(rows.frame["label_id"]))):
+    frame, is_pool = rows.frame, rows.frame["table"] == "train"
+    if not (can_fold and has_few_rows(rows.task, as_array(frame["label_id"][is_pool]))):
         return rows
     few = f"{rows.task.name} has only a few rows a class"
     if not may_act:
-        say(f"{few}. With --dev_share 0 --test_share 0, finetune uses all and cross-validates.")
+        flags = " ".join(f"--{split}_share 0" for split in source.shares)
+        say(f"{few}. With {flags}, finetune uses all and cross-validates.")
         return rows
-    say(f"{few}, so all are for training, and the score comes from cross-validation.")
-    return replace(rows, frame=rows.frame.assign(split="train", leaked=False))
+    score = "the score comes from cross-validation" if is_pool.all() else "none for dev"
+    say(f"{few}, so all are for training, and {score}.")
+    return replace(rows, frame=_with_leaks(frame.assign(split=frame["table"])))
+
+
+def _with_leaks(rows: pd.DataFrame) -> pd.DataFrame:
+    in_train = rows["split"] == "train"
+    return rows.assign(leaked=~in_train & rows["key"].isin(rows["key"][in_train]))
 
 
 def _gather_examples(
@@ -114,13 +126,15 @@ def _gather_examples(
     rows = _joined(parts)
     rows["label"] = kind.spell(task, as_array(rows["label_id"]))
     warnings = tuple(review_rows(task, tables, rows))
-    pool = _with_earlier_splits(train, task, rows[rows["table"] == "train"], seen)
-    strata = kind.strata(labels)
-    rows.loc[pool.index, "split"] = _splits(pool, strata, source, settings, earlier)
-    in_train = rows["split"] == "train"
-    rows["group"] = rows["key"].factorize()[0]
-    rows["leaked"] = ~in_train & rows["key"].isin(rows["key"][in_train])
-    return TaskRows(task, tables, rows, total - len(rows), warnings)
+    pool = _pool(train, task, rows, source, seen)
+    rows.loc[pool.index, "split"] = _splits(pool, kind.strata(labels), source, settings, earlier)
+    note = _note(train, pool.assign(split=rows["split"]), source)
+    if note:
+        warnings += _untrained_classes(task, rows)
+    rows["group"] = rows["key" if task.main_text is None else "copies"].factorize()[0]
+    if "group_column" in source.keys or task.main_text is not None:
+        rows["block"] = rows["unit"].factorize()[0]
+    return TaskRows(task, tables, _with_leaks(rows), total - len(rows), warnings, note)
 
 
 def _is_hidden(task: Task, labels: pd.Series) -> bool:
@@ -145,7 +159,7 @@ def _gather_texts(
         raise MissingColumnsError(train.path, [train.header], task.label_names, is_sure=True)
     rows = _joined({split: survey(t, task, has_labels[split]) for split, t in tables.items()})
 
-    pool = _with_earlier_splits(train, task, rows[rows["table"] == "train"], seen)
+    pool = _pool(train, task, rows, source, seen)
     if (has_label := pool["label"] != "").any():
         pool = pool[has_label]
         known = kind_of(task).fitted(task, pool["label"].tolist())
@@ -165,6 +179,60 @@ def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(named, ignore_index=True)
 
 
+def _pool(
+    table: Table, task: Task, rows: pd.DataFrame, source: TaskSource, seen: SeenTexts
+) -> pd.DataFrame:
+    """The rows to split, with any `time`. All `rows` get the `unit` that stays in one split."""
+    is_pool, rows["unit"] = rows["table"] == "train", rows["key"]
+    if column := source.keys.get("group_column"):
+        cells = table.cells(column, "--group_column")
+        names = tidy([as_text(cells[place]) for place in rows["row"][is_pool]])
+        is_blank = np.array([not name or name.casefold() in NO_VALUE for name in names])
+        groups = pd.util.hash_array(objects(map(class_key, names))).view(np.int64)
+        rows.loc[is_pool, "unit"] = np.where(is_blank, rows["key"][is_pool], groups)
+        if is_blank.any():
+            say(f"{table.path}: {counted(is_blank.sum(), 'row')} without a {column!r} stand alone.")
+    pool = _with_earlier_splits(table, task, rows[is_pool], seen)
+    if column := source.keys.get("time_column"):
+        pool["time"] = read_dates(table, column, "--time_column")[pool["row"]].to_numpy()
+    return pool
+
+
+def _note(table: Table, pool: pd.DataFrame, source: TaskSource) -> str:
+    """Says how the rows were split or, of a random split, that it could have been by time."""
+    parts = {s: rows for s in SPLITS if len(rows := pool[pool["split"] == s])}
+    if column := source.keys.get("time_column"):
+        ends = {split: rows["time"].dropna().agg(["min", "max"]) for split, rows in parts.items()}
+        spans = (f"{s} is from {a:%Y-%m-%d} to {b:%Y-%m-%d}" for s, (a, b) in ends.items())
+        note = f"Split by {column!r}: {listing(spans)}."
+        if undated := pool["time"].isna().sum():
+            note += f" Train also has the {counted(undated, 'row')} without a date."
+    elif column := source.keys.get("group_column"):
+        sizes = (f"{s} has {counted(rows['unit'].nunique(), 'group')}" for s, rows in parts.items())
+        note = f"Split by {column!r}: {listing(sizes)}."
+    else:
+        read = set(map(table.index, (*source.task.text, *source.task.label_names)))
+        others = [n for n in range(len(table.header)) if n not in read and len(parts) > 1]
+        for column in date_columns(table, others)[:1]:
+            flag = shlex.join(["--time_column", column])
+            say(f"The split is random, but {column!r} has dates. To test on later rows: {flag}")
+        return ""
+    say(note)
+    return note
+
+
+def _untrained_classes(task: Task, rows: pd.DataFrame) -> tuple[str, ...]:
+    if kind_of(task).has_windows or not task.classes:
+        return ()
+    names = rows["label"].explode().dropna()
+    if (unmet := names[~names.isin(names[rows["split"] == "train"])]).empty:
+        return ()
+    return (
+        f"No train row has {listing(map(repr, unmet.unique()))}, so the model cannot be right in "
+        f"{counted(unmet.index.nunique(), 'dev or test row')}.",
+    )
+
+
 def _with_earlier_splits(
     table: Table, task: Task, pool: pd.DataFrame, seen: SeenTexts
 ) -> pd.DataFrame:
@@ -174,7 +242,7 @@ def _with_earlier_splits(
     found = np.concatenate([seen.splits_of(task, t) for _, t in with_texts(table, task, pool)])
     before = np.full(len(pool), None, object)
     for split in ("test", "dev", "train"):  # one trained row takes its whole group to train
-        before[pool["key"].isin(pool["key"][found == split])] = split
+        before[pool["unit"].isin(pool["unit"][found == split])] = split
     if trained := int((before == "train").sum()):
         say(
             f"{task.name}: train gets the {counted(trained, 'row')} that a model trained on before."
@@ -190,20 +258,70 @@ def _splits(
     earlier: Sequence[TaskRows],
 ) -> np.ndarray:
     before, seed = pool["before"].tolist(), settings.random_seed
-    if settings.split_by == "row":
+    if settings.split_by == "row" and not source.keys.keys() & set(SPLIT_COLUMNS):
         return assign_splits(np.arange(len(pool)), strata, source.shares, seed, before)
-    # The encoder is shared, so a text that several tasks read gets the same split in each.
+    placed = _placed(earlier)
+    others = [
+        placed.get(a) or placed.get(b) for a, b in zip(pool["unit"], pool["key"], strict=True)
+    ]
+    if "time" in pool:  # what was an earlier run's future may be the past by now
+        splits = _by_time(pool["time"], source.shares, source.keys["time_column"])
+        splits = np.where(pd.isna(objects(others)), splits, objects(others))
+        return np.where(pool["before"] == "train", "train", splits)
+    given = [old if old == "train" else new or old for old, new in zip(before, others, strict=True)]
+    groups = pool["unit"].factorize()[0]
+    splits = assign_splits(groups, strata, source.shares, seed, given)
+    if column := source.keys.get("group_column"):
+        _fill_empty_splits(splits, groups, pd.isna(objects(given)), source.shares, column)
+    return splits
+
+
+def _placed(earlier: Sequence[TaskRows]) -> dict[int, str]:
+    """The encoder is shared, so a text or a group that several tasks read has one split in all."""
     placed: dict[int, str] = {}
     for rows in (each.frame for each in earlier):
         # As in fine-tuning, rows without a label have no say, unless the task has no others.
         has_label = rows["label"] != ""
         rows = rows[has_label] if has_label.any() else rows
-        for key, split in zip(rows["key"], rows["split"], strict=True):
+        rows = rows.sort_values("split", key=lambda split: split != "train", kind="stable")
+        for unit, key, split in zip(rows["unit"], rows["key"], rows["split"], strict=True):
+            placed.setdefault(unit, split)
             placed.setdefault(key, split)
-    pairs = zip(before, map(placed.get, pool["key"]), strict=True)
-    given = [old if old == "train" else new or old for old, new in pairs]
-    groups = pool["key"].factorize()[0]
-    return assign_splits(groups, strata, source.shares, seed, given)
+    return placed
+
+
+def _by_time(times: pd.Series, shares: Mapping[str, float], column: str) -> np.ndarray:
+    """Rows of one moment stay together, so each split gets the nearest to its share."""
+    splits, counts = np.full(len(times), "train", object), times.value_counts().sort_index()[::-1]
+    wanted = [split for split in ("test", "dev") if shares.get(split)]
+    if len(counts) <= len(wanted):
+        raise TfbertError(
+            f"{column!r} has {counted(len(counts), 'different date')}, and each of the "
+            f"{len(wanted) + 1} splits needs its own. Name another --time_column, or drop it."
+        )
+    for later, split in enumerate(wanted):
+        sums = counts.cumsum()[: len(counts) - len(wanted) + later]
+        taken = int(np.argmin(abs(sums - shares[split] * len(times)))) + 1
+        splits[times.isin(counts.index[:taken])], counts = split, counts[taken:]
+    return splits
+
+
+def _fill_empty_splits(
+    splits: np.ndarray,
+    groups: np.ndarray,
+    is_free: np.ndarray,
+    shares: Mapping[str, float],
+    column: str,
+) -> None:
+    """Where every group is larger than a split's share, the smallest goes there."""
+    for split in (s for s in ("test", "dev") if shares.get(s) and s not in splits):
+        if len(set(groups[splits == "train"])) < 2:
+            raise TfbertError(
+                f"{column!r} has {counted(len(set(groups)), 'group')}, which is too few to give "
+                f"{split} its own. Name another --group_column, or add --{split}_share 0."
+            )
+        if len(free := pd.Series(groups[is_free & (splits == "train")]).value_counts()):
+            splits[groups == free.idxmin()] = split
 
 
 def assign_splits(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.data.examples import open_table
+from tfbert.data.seen import main_column
 from tfbert.data.tables import source_of
 from tfbert.data.tables.conll import CONLL_SUFFIXES
 from tfbert.data.tables.json_files import is_squad
@@ -18,12 +19,13 @@ from tfbert.runtime.cells import CellError, as_text, structured
 from tfbert.runtime.config import SPLITS, KindName, Task, columns
 from tfbert.runtime.errors import TfbertError, first_line, listing
 from tfbert.runtime.tags import OUTSIDE
-from tfbert.settings import KIND_KEYS, DataFrame, TableOptions, table_options
+from tfbert.settings import KIND_KEYS, TABLE_FLAGS, DataFrame, TableOptions, table_options
 from tfbert.settings.data import (
     ALSO_FLAGS,
     FILE_KEYS,
     FOR_ALL_TASKS,
     MAX_SEQ_LENGTH,
+    SPLIT_COLUMNS,
     TASK_KEYS,
     MakeRecordsSettings,
     check_keys,
@@ -61,15 +63,23 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
     flags = {key: value for key, value in settings.given().items() if key in ALSO_FLAGS}
     if not settings.text:
         flags.pop("text", None)
-    data = Path(settings.data) if isinstance(settings.data, str) else settings.data
-    if isinstance(data, Path) and not data.exists():
-        raise TfbertError(f"{data} does not exist. Check the path given to --data.")
+    for name in TABLE_FLAGS:
+        if isinstance(table := getattr(settings, name), str | Path):
+            flags[name] = Path(table)
+            if not flags[name].exists():
+                raise TfbertError(f"{table} does not exist. Check the path given to --{name}.")
+    data = flags.pop("data", settings.data)
     if settings.dataset is None and data is not None:
         name = slug(label).lower() if isinstance(label := flags.get("label"), str) else ""
         name = "label" if name in ("", "overall") else name
-        source = _source(name, flags, {"train": data}, "The flags")
+        source = _source(name, flags, {"train": data} | _ready(flags), "The flags")
         return Dataset(named_after(data) if isinstance(data, Path) else "data", "", (source,))
     return _read_task_file(_find(str(settings.dataset or "sample")), data, flags)
+
+
+def _ready(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """What `dev_data` and `test_data` name, by split."""
+    return {split: keys[key] for split in SPLITS if (key := f"{split}_data") in keys}
 
 
 def named_after(path: Path) -> str:
@@ -112,7 +122,8 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
 
     sources = []
     for name, keys in tasks.items():
-        names = {split: keys[split] for split in SPLITS if split in keys}
+        names = {split: keys[split] for split in SPLITS if split in keys} | _ready(keys)
+        names = {split: file for split, file in names.items() if split not in _ready(flags)}
         files: _Files
         if isinstance(data, DataFrame) or (data is not None and not data.is_dir()):
             if len({each.get("train") for each in tasks.values()}) > 1 or set(names) - {"train"}:
@@ -135,7 +146,7 @@ def _read_task_file(path: Path, data: Path | DataFrame | None, flags: dict[str, 
         has = KINDS[_with_kind(keys, files).get("kind", Task.kind)].reading.keys
         lacks = set(KIND_KEYS) - set(has) if len(tasks) > 1 else set()
         taken = {key: value for key, value in flags.items() if key not in lacks}
-        source = _source(name, keys | taken, files, places[name])
+        source = _source(name, keys | taken, files | _ready(flags), places[name])
         sources.append(source if builtin else replace(source, place=places[name]))
     with_flags([source.task for source in sources], flags)
     return Dataset(slug(path.stem) or "tasks", top.get("description", ""), tuple(sources))
@@ -169,21 +180,28 @@ def _source(name: str, keys: dict[str, Any], files: _Files, place: str) -> TaskS
     values = {each.name: keys[each.name] for each in fields(Task) if each.name in keys}
     values.update(text=columns(keys.get("text", text)), label=label, metric=metric)
     task = labelled_by(Task(name, **values), keys.get("label"))
-    if task.symmetric and len(task.text) < 2:
+    if task.symmetric and len(task.text) != 2:
         raise TfbertError(f"{place}: only a pair can be symmetric. Name two text columns.")
     if problem := KINDS[kind].check(keys):
         raise TfbertError(f"{place}: {problem}.")
 
-    shares = {}
+    # Whoever names a dev or test file has chosen the splits. Only --test_data leaves dev open.
+    shares, takes_shares = {}, len(files) == 1 or "test_data" in keys
     for split in ("dev", "test"):
         if split not in files:
-            # Whoever names a dev or test file has chosen the splits, so no more is taken unasked.
-            shares[split] = keys.get(f"{split}_share", 0.1 if len(files) == 1 else 0.0)
+            shares[split] = keys.get(f"{split}_share", 0.1 if takes_shares else 0.0)
         elif f"{split}_share" in keys:
             raise TfbertError(f"{place}: {split} has both a file and a share. Give only one.")
     if sum(shares.values()) >= 1:
         raise TfbertError(f"{place}: dev_share and test_share leave no train rows. Lower them.")
-    is_default = len(files) == 1 and not keys.keys() & {"dev_share", "test_share"}
+    if len(named := [key for key in SPLIT_COLUMNS if key in keys]) > 1:
+        raise TfbertError(
+            f"{place}: time_column and group_column each decide the splits. Give the one that is "
+            "most like the model's use: later rows, or other groups."
+        )
+    if named and not any(shares.values()):
+        raise TfbertError(f"{place}: no share is taken from train, so {named[0]} has no effect.")
+    is_default = any(shares.values()) and not keys.keys() & {"dev_share", "test_share", *named}
     return TaskSource(task, files, shares, table_options(keys), None, is_default, keys)
 
 
@@ -216,6 +234,11 @@ def with_train_table(source: TaskSource, with_labels: bool = True) -> tuple[Task
         table = open_table(source.files["train"], source.task, source.options, with_labels)
         names = *named.task.text, named.task.label
         say(f"{table.path}: reading the columns {', '.join(map(repr, names))}.")
+    if source.task.text[1:] and not kind_of(source.task).has_windows:
+        main = main_column(next(table.chunks(source.task.text)).columns)
+        source = with_keys(
+            source, {} if main is None or source.task.symmetric else {"main_text": main}
+        )
     if "kind" in source.keys or not matches(table.header, source.task.label):
         return source, table
     if kind := kind_of_lists(table, source.task):

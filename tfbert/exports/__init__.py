@@ -122,6 +122,8 @@ def missing_parts(contents: Contents) -> list[str]:
             parts.append(f"--pooling {model.pooling}")
         if model.prefix_id(task.name) is not None:
             parts.append("task prefix")
+        if task.text[2:]:
+            parts.append(f"input of {len(task.text)} text columns")
     return parts
 
 

@@ -35,7 +35,7 @@ _PREDICT = f'''\
     model(["My favourite tea."])
 
 As a command, it takes texts as arguments, or one on each line of its input, and prints a line of
-JSON for each. A tab stands between the two texts of a pair.
+JSON for each. A row of several columns is a JSON object, or has tabs between its texts.
 """
 
 from pathlib import Path
@@ -92,7 +92,9 @@ def write(folder: Path, contents: Contents) -> Exported:
         "checksums": {name: sha256(folder / name) for name in checked},
         "encoder_parts": {name: asdict(run.encoder_parts[name]) for name in contents.ngrams},
     }
-    example = '("A text.", "Another.")' if tasks and tasks[0].text[1:] else '"A text."'
+    example = '"A text."'
+    if tasks and tasks[0].text[1:]:
+        example = json.dumps(dict.fromkeys(tasks[0].text, "A text."), ensure_ascii=False)
     choice = f", task={tasks[0].name!r}" if tasks[1:] else ""
     code = f"""\
 import sys

@@ -1,5 +1,7 @@
 """A SavedModel from raw strings to answers, with all of the preprocessing in its graph."""
 
+import keyword
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -16,7 +18,7 @@ from tfbert.models.heads import MultitaskModel
 from tfbert.models.layers import Tensor, from_weights, named_variables
 from tfbert.models.packing import a_row_each
 from tfbert.models.run import Run
-from tfbert.runtime.config import AT_PADDING, TEXT_COLUMNS, Clean, SentenceModel, Task
+from tfbert.runtime.config import AT_PADDING, Clean, SentenceModel, Task, text_columns
 from tfbert.runtime.decoding import SpanDecoder, TagDecoder, candidates
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Windows, cut_windows, lay_out
@@ -79,7 +81,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         raise OSError(f"Could not write the SavedModel: {cause}") from error
 
     name = _DEFAULT if _DEFAULT in signatures else tasks[0].name
-    inputs = TEXT_COLUMNS[: len(tasks[0].text) if tasks else 1]
+    inputs = _input_names(tasks[0] if tasks else None)
     code = f"""\
 import tensorflow as tf
 import tensorflow_text  # registers the tokenizer's ops
@@ -89,6 +91,16 @@ model.signatures["{name}"]({", ".join(f'{each}=tf.constant(["A text."])' for eac
         names = ", ".join(name for name in signatures if name != _DEFAULT)
         return Exported(code, [f"Its signatures are {names}."])
     return Exported(code, embedding_notes(contents))
+
+
+def _input_names(task: Task | None) -> Sequence[str]:
+    """Three or more columns keep their own names, as far as a keyword argument can."""
+    if not (task and task.text[2:]):
+        return text_columns(len(task.text) if task else 1)
+    names = [re.sub(r"\W+", "_", name.strip(), flags=re.ASCII) for name in task.text]
+    are_usable = all(name[:1].isalpha() and not keyword.iskeyword(name.lower()) for name in names)
+    are_distinct = len({name.lower() for name in names}) == len(names)
+    return names if are_usable and are_distinct else text_columns(len(names))
 
 
 def _signatures(
@@ -119,13 +131,13 @@ def _signature(
     head: NgramHead | None,
     sentences: SentenceModel | None = None,
 ) -> Any:
-    tokenizer = GraphWordPiece(run.vocabulary, run.clean(task))
+    tokenizer, inputs = GraphWordPiece(run.vocabulary, run.clean(task)), _input_names(task)
 
     def serve(*texts: Tensor) -> dict[str, Tensor]:
         if sentences and sentences.prompt:
             texts = (sentences.prompt + texts[0],)
-        message = "text and text_b must hold as many strings."
-        same_size = tf.assert_equal(tf.size(texts[0]), tf.size(texts[-1]), message)
+        message = f"{' and '.join(inputs)} must hold as many strings."
+        same_size = tf.assert_equal(tf.size(texts[0]), list(map(tf.size, texts)), message)
         with tf.control_dependencies([same_size]):
             tokens = list(map(tokenizer, texts))
         outputs = _outputs(model, task, lay_out(tokens, run.vocabulary, run.layout, ops)[0])
@@ -135,7 +147,6 @@ def _signature(
             outputs = tf.math.l2_normalize(outputs, axis=1)
         return kind_of(task).served(task, outputs, ops) if task else {"embedding": outputs}
 
-    inputs = TEXT_COLUMNS[: len(task.text) if task else 1]
     specs = (tf.TensorSpec([None], tf.string, each) for each in inputs)
     return tf.function(serve, autograph=False).get_concrete_function(*specs)
 
@@ -290,7 +301,7 @@ def _span_signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
         pairs = tf.stack([questions, passages], axis=1)
         return tf.map_fn(answer, pairs, fn_output_signature=types, parallel_iterations=2)
 
-    specs = (tf.TensorSpec([None], tf.string, name) for name in TEXT_COLUMNS)
+    specs = (tf.TensorSpec([None], tf.string, name) for name in _input_names(task))
     return {"": tf.function(serve, autograph=False).get_concrete_function(*specs)}
 
 

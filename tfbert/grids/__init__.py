@@ -14,6 +14,7 @@ from tfbert.io.console import warn
 from tfbert.io.files import read_toml
 from tfbert.io.remote import as_url, beside
 from tfbert.runtime.errors import TfbertError, listing, redacted
+from tfbert.settings import TABLE_FLAGS
 from tfbert.settings.training import CELL_FIELDS, PRETRAINING_NAMES, GridSettings
 
 Values = dict[str, Any]  # by setting
@@ -21,7 +22,7 @@ _PARTS = {"description": str, "base": dict, "axes": dict, "cells": list, "pretra
 _CELL_NAMES = {*CELL_FIELDS, "pretraining"}
 # Two ways to say one thing. A later layer's takes the place of an earlier one's.
 _RIVALS = ({"num_train_epochs", "num_train_steps"}, {"warmup_proportion", "num_warmup_steps"})
-_PATHS = ("data", "dataset", "model", "vocab_file")
+_PATHS = (*TABLE_FLAGS, "dataset", "model", "vocab_file")
 
 
 class _Option(NamedTuple):

@@ -23,17 +23,18 @@ from tfbert.runtime.errors import TfbertError, listing, redacted
 from tfbert.settings import (
     KIND_KEYS,
     NO_EFFECT_ON_RESULT,
+    TABLE_FLAGS,
     Settings,
     VocabularySettings,
     table_options,
 )
-from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings
+from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, SPLIT_COLUMNS, MakeRecordsSettings
 from tfbert.settings.training import PRETRAINING_RECORDS, FinetuneSettings, PretrainSettings
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
 _PRETRAINING_INHERITS = (*_VOCABULARY, "precision", "random_seed")
 # Contents stand in for the names of files.
-_NOT_COMPARED = {*NO_EFFECT_ON_RESULT, "data", "dataset", "vocab_file", "records"}
+_NOT_COMPARED = {*NO_EFFECT_ON_RESULT, *TABLE_FLAGS, "dataset", "vocab_file", "records"}
 BEST_FOLDER = "best"
 _CONTENTS = ("data", "tasks", "vocabulary", "model files")
 
@@ -165,7 +166,9 @@ def _read_with(source: TaskSource, cell: Cell) -> list[str]:
     """What else decides the rows. It is left out where it can be, so older grids carry on."""
     folders = [path for path in source.files.values() if Path(str(path)).is_dir()]
     names = [str(name) for path in folders for name in files_in(Path(str(path)))]
-    names += [f"{key}={source.keys[key]}" for key in KIND_KEYS if key in source.keys]
+    names += [
+        f"{key}={source.keys[key]}" for key in (*KIND_KEYS, *SPLIT_COLUMNS) if key in source.keys
+    ]
     return names if source.options == table_options(cell.values) else [repr(source.options), *names]
 
 

@@ -19,11 +19,19 @@ from urllib.parse import unquote, urlsplit
 from tfbert.io.console import COPIES, SCHEME, note_status, say, shown, warn
 from tfbert.io.files import checkpoint_prefix, foreign_folder, unused_folder
 from tfbert.runtime.errors import TfbertError, reason, redacted
-from tfbert.settings import Settings
+from tfbert.settings import TABLE_FLAGS, Settings
 
 _Job = TypeVar("_Job", bound=Callable[..., Any])
 
-_FILES = ("data", "dataset", "records", "unlabelled_data", "vocab_file", "bert_config_file", "file")
+_FILES = (
+    *TABLE_FLAGS,
+    "unlabelled_data",
+    "dataset",
+    "records",
+    "vocab_file",
+    "bert_config_file",
+    "file",
+)
 _MODELS = ("model", "init_checkpoint", "run", "teacher")
 
 _HUBS = ("http", "https", "hf", "kaggle", "modelscope")  # whose models have loaders of their own

@@ -21,7 +21,7 @@ from tfbert.runtime.vocabulary import VOCAB_FILE
 T = TypeVar("T")
 _Values = dict[str, Any]
 
-VERSIONS = {"record set": 2, "run": 5, "export": EXPORT_VERSION}
+VERSIONS = {"record set": 3, "run": 5, "export": EXPORT_VERSION}
 VERSIONS |= dict.fromkeys(("history", "comparison", "grid"), 1)
 _LAYOUT_2 = {"separators": 1, "sep_id": None}
 _ENCODER_2 = {
@@ -133,6 +133,8 @@ def _migrate_record_set(values: _Values, version: int, folder: Path) -> None:
             entry["warnings"] = []
             for split in entry["splits"].values():
                 split["rows"] = None
+    for entry in values["tasks"] if version < 3 else ():
+        entry["task"]["main_text"] = None
 
 
 def _migrate_run(values: _Values, version: int, folder: Path) -> None:
@@ -150,6 +152,8 @@ def _migrate_run(values: _Values, version: int, folder: Path) -> None:
         values["encoder_parts"], conventions = {}, values["conventions"]
         settled = {name: values["settings"].get(name) for name in _SETTLED_AGAIN}
         conventions["defaults"] = settled | conventions["defaults"] | {"ngrams": False}
+        for task in values["tasks"]:
+            task["main_text"] = None
 
 
 def _conventions(settings: _Values, has_tasks: bool) -> _Values:
@@ -190,6 +194,10 @@ def _checksums_of_version_1(values: _Values, folder: Path) -> dict[str, str]:
 def _migrate_export(values: _Values, version: int, folder: Path) -> None:
     if version < 3:
         values["prompt"] = ""
+    if version < 4:
+        values["encoder_parts"] = {}
+        for task in values["tasks"]:
+            task["main_text"] = None
 
 
 _MIGRATIONS = {"record set": _migrate_record_set, "run": _migrate_run, "export": _migrate_export}

@@ -34,7 +34,7 @@ from tfbert.io.files import slug, unused_folder
 from tfbert.io.remote import send_outputs, takes_urls, with_copies
 from tfbert.models.run import REPORT_FILE, RUNS_FOLDER
 from tfbert.runtime.errors import TfbertError, counted, listing, redacted
-from tfbert.settings import DataFrame, as_flags
+from tfbert.settings import TABLE_FLAGS, DataFrame, as_flags
 from tfbert.settings.training import GridSettings
 
 _SECONDS_BETWEEN_LOOKS = 1
@@ -46,13 +46,13 @@ def grid(settings: GridSettings) -> Path:
 
     grid(GridSettings(file="rates.toml", seeds=3, base={"data": "reviews.csv"}))
     """
-    if not isinstance(data := (settings.base or {}).get("data"), DataFrame):
-        return _grid(settings)
+    base = dict(settings.base or {})
     # Each job is a process of its own, which can only read a file.
     with TemporaryDirectory() as folder:
-        table, path = frame_table(data), Path(folder, "data.parquet")
-        write_table(path, table.header, (row for _, row in table.rows()))
-        return _grid(replace(settings, base={**(settings.base or {}), "data": str(path)}))
+        for name in (name for name in TABLE_FLAGS if isinstance(base.get(name), DataFrame)):
+            table, base[name] = frame_table(base[name]), str(Path(folder, f"{name}.parquet"))
+            write_table(Path(base[name]), table.header, (row for _, row in table.rows()))
+        return _grid(replace(settings, base=base))
 
 
 def _grid(settings: GridSettings) -> Path:

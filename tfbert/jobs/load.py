@@ -18,15 +18,15 @@ from tfbert.models.load import Model, at_length, open_model
 from tfbert.pretrained.weights import has_pooler
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import (
-    TEXT_COLUMNS,
     Clean,
     EmbeddingPooling,
     SentenceModel,
     Task,
     columns,
+    text_columns,
 )
 from tfbert.runtime.decoding import Embedding, Forward
-from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.features import Features, Layout, featurize
 from tfbert.runtime.pipeline import Pipeline
 from tfbert.runtime.tokenizer import Tokenizer, tokenizer_for
@@ -103,7 +103,7 @@ class TrainedModel:
     ) -> pd.DataFrame:
         """`prediction`, and any `probability_CLASS` for each class, under the index of `data`.
 
-        `data` is strings, pairs of strings or a DataFrame, whose columns are the task's or `text`.
+        `data` is strings, tuples, or dicts or a DataFrame with the task's columns or `text`.
         A tagger also takes a list of words in place of a string, and then gives a tag for each.
         `top_k` adds the likeliest answers. Under `min_confidence`, `prediction` is missing.
 
@@ -114,8 +114,12 @@ class TrainedModel:
             PredictSettings(run="", data="", output_file="", **asked)
         chosen = self._run.task(task).reading(text)
         frame, names = framed(data, chosen.text, kind_of(chosen).reading.has_words)
-        if len(frame) and len(names) != len(chosen.text) and not chosen.takes_either:
-            takes = "pairs, each as a tuple of two strings" if chosen.text[1:] else "single strings"
+        if len(frame) and len(names) not in chosen.widths:
+            takes = (
+                f"{chosen.examples}, each as a tuple or a dict"
+                if chosen.text[1:]
+                else "single strings"
+            )
             raise TfbertError(f"The task {chosen.name} takes {takes}.")
         parts = self._outputs(chosen, frame, names)
         outputs = np.concatenate([self._run.no_outputs(chosen), *parts])
@@ -164,10 +168,8 @@ class TrainedModel:
             raise TfbertError(f"{run.name} has no pooler. Use the pooling mean or cls.")
         if pooling == "pooler" and not is_last:
             raise TfbertError("The pooler reads only the last layer. Use the pooling mean or cls.")
-        usual = run.tasks[0].text if len(run.tasks) == 1 else TEXT_COLUMNS[:1]
+        usual = run.tasks[0].text if len(run.tasks) == 1 else text_columns(1)
         frame, names = framed(data, columns(text) or usual)
-        if len(names) > 2:
-            raise TfbertError(f"{run.name} cannot read {counted(len(names), 'text')} at once.")
         parts = self._outputs(None, frame, names, Embedding(pooling, chosen), sentences)
         if pooling == "none":
             return [pd.DataFrame(vectors, tokens) for part in parts for vectors, tokens in part]
@@ -241,16 +243,20 @@ def load_tokenizer(
     if run:
         needs_task = task is not None or len({each.clean for each in run.tasks}) > 1
         clean = run.clean(run.task(task) if needs_task else None)
-    return partial(_features, tokenizer_for(vocabulary, clean), layout)
+    return partial(_features, tokenizer_for(vocabulary, clean), layout, run.tasks if run else ())
 
 
-def _features(tokenizer: Tokenizer, layout: Layout, data: Data) -> Arrays:
-    frame, _ = framed(data, TEXT_COLUMNS)
-    if frame.shape[1] not in (1, 2):
+def _features(tokenizer: Tokenizer, layout: Layout, tasks: Sequence[Task], data: Data) -> Arrays:
+    frame, _ = framed(data, ())
+    # The columns of a task are known by name, so the order of a dict's keys does not matter.
+    if own := next((t.text for t in tasks if t.text[2:] and set(t.text) <= set(frame)), None):
+        frame = frame[list(own)]
+    if frame.shape[1] not in (1, 2, *(len(task.text) for task in tasks)):
         raise TfbertError(
-            f"The DataFrame has {frame.shape[1]} columns. Give one of texts, or two for pairs."
+            f"The data has {frame.shape[1]} columns. Give one of texts, two for pairs, or those "
+            "that the model was trained on."
         )
-    names = TEXT_COLUMNS[: frame.shape[1]]
+    names = text_columns(frame.shape[1])
     chunks = list(text_chunks(frame.set_axis(names, axis=1), names)) or [[[]]]
     parts = (featurize(tokenizer, texts, layout)[0] for texts in chunks)
     ids, mask, segments = map(np.concatenate, zip(*parts, strict=True))

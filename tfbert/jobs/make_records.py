@@ -36,8 +36,8 @@ from tfbert.pretrained.weights import MULTILINGUAL_MINILM
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Layout
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings import AUTO, OF_RECORDS, VocabularySettings
-from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, MakeRecordsSettings
+from tfbert.settings import AUTO, OF_RECORDS, TABLE_FLAGS, VocabularySettings
+from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, SPLIT_COLUMNS, MakeRecordsSettings
 from tfbert.settings.training import FinetuneSettings
 
 
@@ -114,6 +114,10 @@ def _write(
         return _write_again(Path(str(settings.data)), settings)
     text_files = corpus.find_text_files(settings)
     if text_files:
+        if idle := [
+            name for name in (*SPLIT_COLUMNS, *TABLE_FLAGS[1:]) if name in settings.given()
+        ]:
+            raise TfbertError(f"--{idle[0]} is for a table, and --data is plain text. Drop it.")
         source = text_files[0].parent if text_files[1:] else text_files[0]
         dataset = Dataset(named_after(source), "", ())
     else:
@@ -130,14 +134,16 @@ def _write(
     if not settings.pretraining:
         pairs = zip(tasks, dataset.sources, strict=True)
         tasks = [spare_few_rows(rows, source, cross_validates) for rows, source in pairs]
+    notes = dict.fromkeys(filter(None, [dataset.description, *(rows.note for rows in tasks)]))
+    dataset = replace(dataset, description=" ".join(notes))
     earlier = next((run for run in runs if not run.source), None)
     return _store(folder, dataset, tasks, text_files, settings, earlier)
 
 
 def _write_again(records: Path, settings: MakeRecordsSettings) -> Path:
     """The new records keep the old ones' layout, except where a flag changes it."""
-    fixed = (*DATA_FLAGS, "pretraining")
-    if flags := [name for name in settings.given() if name in fixed and name != "data"]:
+    fixed = {*DATA_FLAGS, "pretraining"} - {"data", "truncation", "head_length"}
+    if flags := [name for name in settings.given() if name in fixed]:
         raise TfbertError(f"{records} is a record set, whose rows are fixed. Drop --{flags[0]}.")
     manifest, tasks = stored_rows(records)
     old, changed = manifest.layout, with_flags([rows.task for rows in tasks], vars(settings))

@@ -20,7 +20,7 @@ from tfbert.models.load import Model, open_model
 from tfbert.models.run import Conventions, Run, seen_by, unfinished_run
 from tfbert.pretrained import needs_multilingual
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import AUTO, VocabularySettings
+from tfbert.settings import AUTO, TABLE_FLAGS, VocabularySettings
 from tfbert.settings.training import (
     DISTILL_MINUTES,
     DistillSettings,
@@ -121,7 +121,9 @@ def distill(settings: DistillSettings) -> Path:
         left = max(end - time.monotonic(), 1)
         most = settings.teacher_texts or (unfinished or {}).get("teacher_texts")
         count, spent = label_texts(streams, most, _TEACHERS_SHARE * left, cluster)
-        seen = all_seen([records.seen, *(seen_in("train", s.labelled()[0]) for s in streams)])
+        seen = all_seen(
+            [records.seen, *(seen_in(s.task, "train", s.labelled()[0]) for s in streams)]
+        )
         transfer = student.transfer_set(
             records, streams, plan.teacher_temperature, settings.label_weight
         )
@@ -147,7 +149,8 @@ def _unfinished(
     settings: FinetuneSettings, cluster: Cluster, *more_inputs: object
 ) -> tuple[dict[str, Any] | None, Conventions]:
     """The settings and conventions of any run to resume. Only the chief reads its folder."""
-    inputs, stored = [settings.model, settings.records, settings.data, *more_inputs], None
+    inputs, stored = [settings.model, settings.records, *more_inputs], None
+    inputs += [getattr(settings, name) for name in TABLE_FLAGS]
     if cluster.is_chief:
         stored = unfinished_run(settings.output_dir, settings.overwrite, inputs)
     shared = cluster.broadcast_json(stored and [stored.settings, vars(stored.conventions)])

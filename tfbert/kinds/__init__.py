@@ -9,7 +9,7 @@ import numpy as np
 
 from tfbert.kinds.base import Kind
 from tfbert.kinds.labels import task_indices
-from tfbert.runtime.config import TEXT_COLUMNS, KindName, Task
+from tfbert.runtime.config import KindName, Task, text_columns
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.tags import OUTSIDE, has_entities
 from tfbert.settings import KIND_KEYS, WINDOW_FLAGS
@@ -49,7 +49,7 @@ def owners(key: str) -> str:
 
 def aligned(taught: Task, task: Task) -> tuple[Task, list[int] | slice] | None:
     """The teacher's task with the student's classes, and which of its outputs those are."""
-    if taught.kind != task.kind or not (taught.takes_either or len(taught.text) == len(task.text)):
+    if taught.kind != task.kind or len(task.text) not in taught.widths:
         return None
     if not task.classes:
         return taught, slice(None)
@@ -107,7 +107,7 @@ def imported_task(fields: Mapping[str, Any], outputs: int) -> tuple[Task, list[i
         task = replace(_hub_task("classification"), classes=names, thresholds=thresholds)
     is_cross_encoder = any(key in fields for key in _OF_CROSS_ENCODERS)
     has_pairs = is_cross_encoder or "entailment" in map(str.lower, names)
-    return replace(task, text=TEXT_COLUMNS if has_pairs else task.text), order
+    return replace(task, text=text_columns(2) if has_pairs else task.text), order
 
 
 def _hub_task(kind: KindName) -> Task:

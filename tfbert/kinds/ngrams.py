@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ def fit_ngram_head(
     """None if the labels are all alike, or if no n-gram stands in two texts."""
     with _ONE_AT_A_TIME, threadpool_limits(1, "blas"):  # the other cores are training's
         tokens = list(map(tokenizer, texts))
-        keys, idf = _table(tokens)
+        keys, idf = _table(tokens, task.main_text)
         if len(keys) == 1 or (labels == labels[0]).all():
             return None
         x = _features(tokens, keys, idf, task.symmetric)
@@ -67,10 +68,15 @@ def ngram_outputs(head: NgramHead, tokenizer: Tokenizer, texts: Texts) -> np.nda
     return np.concatenate(list(map(head, chunks)))
 
 
-def _table(texts: Sequence[Tokens]) -> tuple[np.ndarray, np.ndarray]:
-    """The commonest n-grams and their IDF. Texts of the same tokens count as one."""
-    each = (np.split(column.ids, column.lengths.cumsum()[:-1]) for column in texts)
-    distinct = dict.fromkeys(ids.tobytes() for column in each for ids in column)
+def _table(texts: Sequence[Tokens], main: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """The commonest n-grams and their IDF. Texts of the same tokens count as one.
+
+    A product's name or the like counts once for each main text that it stands beside.
+    """
+    each = [[ids.tobytes() for ids in np.split(c.ids, c.lengths.cumsum()[:-1])] for c in texts]
+    beside = repeat(b"") if main is None else each[main]
+    pairs = dict.fromkeys(pair for column in each for pair in zip(column, beside, strict=False))
+    distinct = [text for text, _ in pairs]
     lengths = np.fromiter(map(len, distinct), np.int32) // 4
     tokens = Tokens(np.frombuffer(b"".join(distinct), np.int32), lengths)
     found = [pd.unique(ngram_keys(some)) % KEYS for [some] in batches([tokens], _AT_ONCE)]
@@ -79,7 +85,7 @@ def _table(texts: Sequence[Tokens]) -> tuple[np.ndarray, np.ndarray]:
     kept = kept[counts[kept] >= _LEAST_TEXTS]
     idf = 1 + np.log((1 + len(lengths)) / (1 + np.r_[counts[kept], 1]))
     # An unknown n-gram says nothing of a text. If both texts of a pair have it, it says much.
-    idf[-1] *= len(texts) > 1
+    idf[-1] *= len(texts) == 2
     return np.r_[keys[kept], KEYS], idf.astype(np.float32)
 
 

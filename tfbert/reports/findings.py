@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tfbert.data.examples import blocks_of
 from tfbert.io.console import table
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Estimate, bootstrap
@@ -72,7 +73,7 @@ def assess(
     labels = {s: as_array(rows["label"]) for s, rows in tables.items() if s != CROSS_VALIDATION}
     learned = {} if baselines is None else {name: as_array(baselines[name]) for name in baselines}
     for split, rows in ((split, rows) for split, rows in tables.items() if split != "train"):
-        outputs, groups = as_array(rows["output"]), rows["group"].to_numpy()
+        outputs, groups = as_array(rows["output"]), blocks_of(rows)
         truth = as_array(rows["label"])
         parts = {BERT_ALONE: ENCODER_COLUMN, NGRAMS_ALONE: NGRAMS_COLUMN}
         predictions = {
@@ -116,7 +117,7 @@ def verdict(findings: Findings) -> str:
         return "There are no dev or test records, so nothing is known about this model's quality."
     rival, gap = lead(findings.task, scored)
     low, high = gap.interval
-    texts = scored.rows["group"].nunique()
+    texts = len(set(blocks_of(scored.rows)))
 
     if gap.value <= 0:
         words = "is worse than" if high < 0 and texts >= _ENOUGH_TEXTS else "is no better than"
@@ -134,7 +135,8 @@ def verdict(findings: Findings) -> str:
     if findings.lacking:
         sentences.append(f"There is no learned baseline, because {findings.lacking}.")
     if texts < _ENOUGH_TEXTS:
-        sentences.append(f"With {counted(texts, 'text')}, even the intervals mean little.")
+        noun = "group" if "block" in scored.rows else "text"
+        sentences.append(f"With {counted(texts, noun)}, even the intervals mean little.")
     if scored.split == "dev":
         sentences.append("There is no test split, and dev chose the weights, which flatters BERT.")
     if scored.split == CROSS_VALIDATION:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import takewhile
 from typing import Any, Literal, Self
 
-from .errors import TfbertError
+from .errors import TfbertError, listing
 
 KindName = Literal["classification", "regression", "multilabel", "tagging", "span"]
 Metric = Literal["accuracy", "macro_f1", "pearson", "micro_f1", "entity_f1", "f1", "exact_match"]
@@ -21,9 +21,8 @@ Precision = Literal["auto", "float32", "bfloat16", "float16"]
 Quantization = Literal["none", "int8"]
 
 SPLITS = ("train", "dev", "test")
-TEXT_COLUMNS = ("text", "text_b")  # what stored rows and exports call a task's texts
 
-Texts = Sequence[Sequence[str]]  # one column of texts, or two
+Texts = Sequence[Sequence[str]]  # a column of texts, or several
 
 # A stored whole number stays one when it is read, because a teacher's digest covers its spelling.
 Number = int | float
@@ -70,6 +69,9 @@ class Task:
     version_2_with_negative: bool | None = field(default=None, repr=False)
     null_score_diff_threshold: Number | None = field(default=None, repr=False)
 
+    # Of several columns, that which makes rows copies of each other. None is all of them together.
+    main_text: int | None = field(default=None, repr=False)
+
     # A head from the hub, which was not trained by our rules. It is read as Transformers reads it.
     is_imported: bool = field(default=False, repr=False)
 
@@ -77,6 +79,17 @@ class Task:
     def takes_either(self) -> bool:
         """Texts or pairs. A hub's classifier does not say which it was trained on."""
         return self.is_imported and self.kind not in ("tagging", "span")
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        """The numbers of text columns that it can read."""
+        return (1, 2) if self.takes_either else (len(self.text),)
+
+    @property
+    def examples(self) -> str:
+        """What it reads, for a message."""
+        count = len(self.text)
+        return {1: "single texts", 2: "pairs of texts"}.get(count, f"rows of {count} texts")
 
     @property
     def label_names(self) -> tuple[str, ...]:
@@ -103,14 +116,21 @@ class Task:
 
     def reading(self, text: str | Sequence[str] | None) -> Self:
         """The task for a table whose text columns have other names, if any are given."""
-        if text and len(columns(text)) != len(self.text) and not self.takes_either:
-            takes = "pairs, so give --text two columns" if self.text[1:] else "one text column"
+        if text and len(columns(text)) not in self.widths:
+            takes = "one text column" + ", or two for pairs" * self.takes_either
+            if 1 not in self.widths:
+                takes = f"{self.examples}, so give --text a column for each of {listing(self.text)}"
             raise TfbertError(f"The task {self.name} takes {takes}.")
         return replace(self, text=columns(text) or self.text)
 
 
 def columns(text: str | Sequence[str] | None) -> tuple[str, ...]:
     return (text,) if isinstance(text, str) else tuple(text or ())
+
+
+def text_columns(count: int) -> tuple[str, ...]:
+    """What stored rows and exports call so many columns of texts."""
+    return ("text", "text_b", *(f"text_{n}" for n in range(3, count + 1)))[:count]
 
 
 @dataclass(frozen=True)

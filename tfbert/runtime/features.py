@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .config import ModelConfig, Task, Texts, Truncation
+from .errors import TfbertError
 from .tokenizer import Tokenizer, Tokens
 from .vocabulary import Vocabulary
 
@@ -51,6 +52,8 @@ def lay_out(
     texts: Sequence[Tokens], vocabulary: Vocabulary, layout: Layout, ops: Any = np
 ) -> tuple[Features, Array]:
     """Joins token ids. As in the original, a second text without tokens makes a single text."""
+    if texts[2:]:
+        return _lay_out_columns(texts, vocabulary, layout, ops)
     length_a = texts[0].lengths
     length_b = texts[1].lengths if texts[1:] else 0 * length_a
     keep_a, keep_b = kept_lengths(length_a, length_b, layout, ops)
@@ -71,8 +74,41 @@ def lay_out(
     return features, keep_a + keep_b < length_a + length_b
 
 
+def _lay_out_columns(
+    texts: Sequence[Tokens], vocabulary: Vocabulary, layout: Layout, ops: Any
+) -> tuple[Features, Array]:
+    """Three or more are one segment. Even an empty column has its [SEP], so each has its place."""
+    if (room := layout.max_seq_length - 1 - len(texts)) < len(texts):
+        raise TfbertError(
+            f"{len(texts)} text columns need a --max_seq_length of at least {2 * len(texts) + 1}."
+        )
+    lengths = ops.stack([column.lengths for column in texts], axis=1)
+    keep = fair_shares(lengths, len(texts), room, ops)
+    seps = ops.cumsum(keep + 1, axis=1, dtype="int32")
+    place = ops.arange(layout.max_seq_length, dtype="int32")[None]
+    ids = ops.array(place == 0, "int32") * vocabulary.cls_id
+    for n, column in enumerate(texts):
+        sep = seps[:, n, None]
+        ids = ids + _kept_ids(column, keep[:, n], place - sep + keep[:, n, None], layout, ops)
+        ids = ops.where(place == sep, vocabulary.sep_id, ids)
+    mask = ops.array(place <= seps[:, -1:], "int32")
+    return Features(ids, mask, 0 * mask), ops.any(keep < lengths, axis=1)
+
+
+def fair_shares(lengths: Array, count: int, room: int, ops: Any = np) -> Array:
+    """Where it ends if the longest of `count` columns loses a token until all fit."""
+    ascending = ops.sort(lengths, axis=1)
+    shorter = ops.cumsum(ascending, axis=1, dtype="int32") - ascending
+    level = ops.max((room - shorter) // (count - ops.arange(count, dtype="int32")), axis=1)
+    keep = ops.minimum(lengths, level[:, None])
+    is_cut, spare = ops.array(keep < lengths, "int32"), room - ops.sum(keep, axis=1)
+    return keep + ops.where(ops.cumsum(is_cut, axis=1, dtype="int32") <= spare[:, None], is_cut, 0)
+
+
 def full_lengths(texts: Sequence[Tokens], layout: Layout) -> np.ndarray:
     """How long each record would be, if nothing were cut."""
+    if texts[2:]:
+        return np.sum([column.lengths + 1 for column in texts], axis=0) + 1
     second = texts[1].lengths if texts[1:] else 0
     return texts[0].lengths + 2 + second + layout.separators * np.minimum(second, 1)
 

@@ -51,7 +51,7 @@ class NgramHead:
         return min(max(_OUTPUTS_AT_ONCE // len(self.bias), 16), 1024)
 
     def __call__(self, texts: Sequence[Tokens]) -> np.ndarray:
-        """Its own outputs, for one column of texts or for two."""
+        """Its own outputs, for one column of texts or for several."""
         parts = map(self.of_batch, batches(texts, self.batch_size))
         return np.concatenate([np.zeros((0, len(self.bias)), np.float32), *parts])
 
@@ -87,7 +87,7 @@ def ngram_keys(tokens: Tokens, ops: Any = np) -> Array:
 
 
 def feature_count(keys: np.ndarray, columns: int) -> int:
-    return len(keys) if columns == 1 else 3 * len(keys) + 2
+    return 3 * len(keys) + 2 if columns == 2 else len(keys) * (columns + (columns > 2))
 
 
 def entries(
@@ -97,7 +97,15 @@ def entries(
 
     A pair's are what both texts have of each n-gram, what the first has beyond that, and what the
     second has. The last two are the texts' cosines, by their tokens and by their pairs of tokens.
+
+    Of more columns, each has features of its own, so that a short one counts as much as a long one.
+    Those of the whole row come first.
     """
+    if texts[2:]:
+        each = [entries([column], keys, idf, symmetric, ops) for column in texts]
+        own = [e._replace(columns=e.columns + n * len(keys)) for n, e in enumerate(each, 1)]
+        rows, columns, values = map(ops.concatenate, zip(*each, *own, strict=True))
+        return Entries(rows, columns, values / len(texts) ** 0.5)
     found = [ngram_keys(column, ops) for column in texts]
     distinct, places = ops.unique(ops.concatenate(found), return_inverse=True)
     rows, wanted, size = distinct // KEYS, distinct % KEYS, len(keys)

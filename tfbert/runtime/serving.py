@@ -6,7 +6,7 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from .cells import MOST_CHARACTERS, CellError, mended, plain, text_cell
+from .cells import MOST_CHARACTERS, CellError, mended, plain, structured, text_cell
 from .config import (
     AT_PADDING,
     EMBEDDING,
@@ -79,8 +79,9 @@ class ServedModel:
         return tuple(self._tasks)
 
     def __call__(self, texts: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
-        """A dict for each text or pair: `prediction` and any `probabilities`, or `embedding`.
+        """A dict for each row: `prediction` and any `probabilities`, or `embedding`.
 
+        A row is a text, a dict with the task's columns, or a tuple of their texts in that order.
         A tagger also takes a list of words in place of a text, and then gives a tag for each.
         """
         if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
@@ -104,15 +105,20 @@ class ServedModel:
         return self._tasks[name]
 
     def _columns(self, task: Task | None, examples: list[Any]) -> Texts:
-        widths = {len(task.text)} if task and not task.takes_either else {1, 2}
-        has_words = task and widths == {1} and self._config.head(task.name).per_token
-        rows = [
-            each if isinstance(each, list | tuple) and not has_words else [each]
-            for each in map(plain, examples)
-        ]
-        if len(found := set(map(len, rows))) > 1 or not found <= widths:
-            takes = " or ".join(("single texts", "pairs of texts")[n - 1] for n in sorted(widths))
-            raise TfbertError(f"The model takes a list of {takes}.")
+        names, widths = (task.text, task.widths) if task else (("text",), (1, 2))
+        has_words = task and widths == (1,) and self._config.head(task.name).per_token
+
+        def cells(example: Any) -> Sequence[Any]:
+            if isinstance(example, Mapping):
+                return [_cell(example, name, names) for name in names]
+            return example if isinstance(example, list | tuple) and not has_words else [example]
+
+        rows = [cells(plain(each)) for each in examples]
+        if len(found := set(map(len, rows))) > 1 or not found <= set(widths):
+            takes = task.examples if task and not widths[1:] else "single texts or pairs of texts"
+            raise TfbertError(
+                f"The model takes a list of {takes}, or of dicts with the keys {listing(names)}."
+            )
         try:
             return [
                 [text_cell(mended(t), "utf-8") for t in column]
@@ -120,6 +126,17 @@ class ServedModel:
             ]
         except CellError:
             raise TfbertError("Give each text as a string.") from None
+
+
+def _cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
+    """As in a table's header, case and outer spaces count only where they tell keys apart."""
+    alike = [key for key in row if str(key).strip().casefold() == name.strip().casefold()]
+    if name not in row and len(alike) != 1:
+        raise TfbertError(
+            f"A row has no key {name!r}. The model reads {listing(map(repr, names))}, and any of "
+            "them may be empty."
+        )
+    return row[name if name in row else alike[0]]
 
 
 def _description(folder: Path) -> dict[str, Any]:
@@ -235,6 +252,16 @@ def _lines_as_they_come(descriptor: int) -> Iterator[list[str]]:
         yield [waiting.decode("utf-8-sig").rstrip("\r")]
 
 
+def _row(line: str, width: int) -> Any:
+    """A text of a single column may look like JSON, and is still a text."""
+    if width == 1:
+        return line
+    try:
+        return row if isinstance(row := structured(line), dict) else line.split("\t", width - 1)
+    except CellError as error:
+        raise TfbertError(f"A line {error}.") from None
+
+
 def main(folder: Path, description: str) -> None:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -246,7 +273,7 @@ def main(folder: Path, description: str) -> None:
     try:
         task = (model := ServedModel(folder))._task(flags.task)
         for lines in [flags.texts] if flags.texts else _lines_as_they_come(0):
-            texts = [line.split("\t", 1) for line in lines] if task and task.text[1:] else lines
+            texts = [_row(line, len(task.text) if task else 1) for line in lines]
             print(*map(json.dumps, model(texts, flags.task)), sep="\n", flush=True)
     except BrokenPipeError:
         # The reader has all that it wants. Python would fail again, as it flushes at its exit.

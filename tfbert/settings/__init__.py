@@ -40,6 +40,7 @@ MODELS = (
     "tiny, mini, small, medium or base; a Hugging Face NAME or NAME@REVISION, a TF Hub handle or a "
     "KerasHub preset; or the folder of any of those, of a Google checkpoint, or of a run."
 )
+TABLE_FLAGS = ("data", "dev_data", "test_data")  # each names a table, for a split in turn
 TABLE_OPTIONS = ("encoding", "columns", "separator", "quote", "missing_label")
 # These decide what a record holds. The others decide only how outputs are read.
 OF_RECORDS = ("doc_stride", "max_query_length")
@@ -137,7 +138,7 @@ class Settings:
 @dataclass(frozen=True, kw_only=True)
 class TableSettings(Settings):
     text: str | tuple[str, ...] | None = flag(
-        None, "The text column, or two for pairs. Default: the task's, or else `text`."
+        None, "The text column, two for pairs, or any number. Default: the task's, or else `text`."
     )
     encoding: str = flag("utf-8", "The table's text encoding.")
     columns: str | tuple[str, ...] | None = flag(
@@ -157,11 +158,6 @@ class TableSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (count := len(columns(self.text))) > 2:
-            raise TfbertError(
-                f"--text names {count} columns. Give one, or two for pairs. "
-                "Put a name that has spaces in quotes."
-            )
         if problem := dialect_problem(self.separator, self.quote):
             raise TfbertError(f"--{problem}.")
 

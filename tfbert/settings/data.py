@@ -35,9 +35,13 @@ OF_PRETRAINING = (
     *("short_seq_prob", "do_whole_word_mask"),
 )
 
+SPLIT_COLUMNS = ("time_column", "group_column")
 # As flags, these work with several tasks too.
-FOR_ALL_TASKS = ("dev_share", "test_share", *TABLE_OPTIONS, *KIND_KEYS)
-ALSO_FLAGS = ("text", "label", "kind", "metric", "clean", "symmetric", *FOR_ALL_TASKS)
+FOR_ALL_TASKS = ("dev_share", "test_share", *SPLIT_COLUMNS, *TABLE_OPTIONS, *KIND_KEYS)
+ALSO_FLAGS = (
+    *("text", "label", "kind", "metric", "clean", "symmetric", "dev_data", "test_data"),
+    *FOR_ALL_TASKS,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +57,18 @@ class DataSettings(LabelSettings):
         "folder with a folder for each class, the folder of a task's files, or a record set to "
         "make again. For --pretraining, also text with a sentence a line: a file, a folder or a "
         "quoted pattern.",
+    )
+    dev_data: str | Path | DataFrame | None = flag(
+        None, "A table of dev rows. Default: a share of --data."
+    )
+    test_data: str | Path | DataFrame | None = flag(
+        None, "A table of test rows. Default: a share of --data, unless there is --dev_data."
+    )
+    time_column: str | None = flag(
+        None, "A column of dates. Test gets the latest rows, and dev those before them."
+    )
+    group_column: str | None = flag(
+        None, "A column such as a customer's or a product's, whose rows stay in one split."
     )
     kind: KindName | None = flag(
         None,
@@ -75,6 +91,14 @@ class DataSettings(LabelSettings):
     split_by: Literal["text", "row"] = flag(
         "text", "`text` keeps copies of a text in one split. `row` lets them leak, and counts them."
     )
+    truncation: Truncation | None = flag(
+        None,
+        "Which tokens of a long text stay. Default: as in a run in --model, or else head+tail. "
+        "For pretraining, random.",
+    )
+    head_length: int | None = flag(
+        None, "Tokens that head+tail keeps from the start. Default: half of the room.", at_least=0
+    )
 
 
 DATA_FLAGS = tuple(each.name for each in fields(DataSettings) if each.name != "overwrite")
@@ -89,14 +113,6 @@ class MakeRecordsSettings(WindowSettings, VocabularySettings, DataSettings):
         "Tokens in a record, with [CLS] and [SEP]. Default: that of a run in --model, or else 128, "
         "or 384 for answers in passages.",
         at_least=5,
-    )
-    truncation: Truncation | None = flag(
-        None,
-        "Which tokens of a long text stay. Default: as in a run in --model, or else head+tail. "
-        "For pretraining, random.",
-    )
-    head_length: int | None = flag(
-        None, "Tokens that head+tail keeps from the start. Default: half of the room.", at_least=0
     )
     pretraining: bool = flag(False, "Write records for `pretrain`, which need no labels.")
     next_sentence: bool = flag(True, "Pair texts for NSP. Without it, records are for MLM alone.")
@@ -239,9 +255,8 @@ def check_keys(table: Any, known: Mapping[str, Field[Any]], place: str) -> None:
         if key in TABLE_OPTIONS or (key == "label_separator" and value):
             continue
         names = value if isinstance(value, list) else [value]
-        is_too_long = len(names) > 2 and key != "label"
-        if not names or is_too_long or not all(str(name).strip() for name in names):
-            wanted = "a column's name, or a list of two" if key == "text" else "filled in"
+        if not names or not all(str(name).strip() for name in names):
+            wanted = "a column's name, or a list of names" if key == "text" else "filled in"
             raise TfbertError(f"{place}: `{key}` is {value!r}, and must be {wanted}.")
     if problem := dialect_problem(table.get("separator"), table.get("quote")):
         raise TfbertError(f"{place}: {problem}.")

@@ -126,7 +126,9 @@ class _Reading:
             texts = texts_of(records.rows("train", task, np.unique(some)))
             tokens = list(map(tokenizer_for(records.vocabulary, task.clean), texts))
             whole[task.name] = full_lengths(tokens, layout)
-        least = _LENGTHS[0] * max(len(task.text) for task in records.tasks)
+        # A column after the second is mostly a short one.
+        columns = max(len(task.text) for task in records.tasks)
+        least = _LENGTHS[0] * min(columns, 2 + (columns - 2) / 4)
         for length in (each for each in _LENGTHS if each >= least):
             means = {task: float(np.minimum(each, length).mean()) for task, each in whole.items()}
             self.by_length[length] = replace(work, row_tokens=means)
@@ -165,7 +167,7 @@ def choose(
     """
     minutes, flops = settings.minutes or MINUTES, matrix_flops()
     end = began + 60 * minutes - workload(records).other_seconds
-    is_open = settings.max_seq_length is None and settings.has_table
+    is_open = settings.max_seq_length is settings.head_length is None and settings.has_table
     reading, left = _Reading(records, is_open), end - time.monotonic()
     say(f"This machine does {flops / 1e9:,.0f} GFLOP/s. Choosing a model for {minutes:g} min.")
 

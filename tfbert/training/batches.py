@@ -164,7 +164,7 @@ class _Stream:
             features = swapped(features, rng.random(len(indices)) < 0.5, self._layout)
         if self._token_dropout:
             chosen = rng.random(features.input_ids.shape) < self._token_dropout
-            features = without_tokens(features, chosen, self._layout)
+            features = without_tokens(features, chosen)
         features = for_head(features, self._model, self._name, self._layout)
         count = self._kind.label_count(labels)
         weights = self._class_weights[self._classes[indices]]
@@ -234,12 +234,11 @@ def swapped(features: Features, chosen: np.ndarray, layout: Layout) -> Features:
     return Features(np.take_along_axis(ids, source, axis=1), mask, segments.astype(mask.dtype))
 
 
-def without_tokens(features: Features, chosen: np.ndarray, layout: Layout) -> Features:
+def without_tokens(features: Features, chosen: np.ndarray) -> Features:
     """Leaves out the chosen tokens, and closes the gaps. [CLS] and [SEP] always stay."""
-    a, _ = text_lengths(features, layout)
     place, total = np.arange(chosen.shape[1]), features.input_mask.sum(axis=1, keepdims=True)
-    is_between = (place > a) & (place <= a + layout.separators)
-    is_dropped = chosen & (place > 0) & ~is_between & (place < total - 1)
+    is_sep = features.input_ids == np.take_along_axis(features.input_ids, total - 1, axis=1)
+    is_dropped = chosen & (place > 0) & ~is_sep & (place < total)
     source = np.argsort(is_dropped, axis=1, kind="stable")
     return Features(*(np.take_along_axis(each * ~is_dropped, source, axis=1) for each in features))
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import texts_of
+from tfbert.data.examples import blocks_of, texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.io.console import progress
 from tfbert.kinds import kind_of
@@ -189,9 +189,9 @@ def _cross_validation(
     rows = records.rows("train", task, fit_order(records, task, seed)[: len(labels)])
     is_new = ~records.seen_before.is_trained(task, texts_of(rows))
     vectors, labels, rows = vectors[is_new], labels[is_new], rows[is_new].reset_index(drop=True)
-    if rows["group"].nunique() < _LEAST_TEXTS:
+    if len(set(blocks_of(rows))) < _LEAST_TEXTS:
         return None
-    folds = folds_of(task, labels, rows["group"].to_numpy())
+    folds = folds_of(task, labels, blocks_of(rows))
     outputs = cross_validated(task, run.model.head(task.name), vectors, labels, folds)
     return rows.assign(leaked=False, label=as_column(labels), output=as_column(outputs), fold=folds)
 

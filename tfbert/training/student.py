@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import texts_of
+from tfbert.data.examples import blocks_of, texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.tfrecords import Records
@@ -289,5 +289,5 @@ class _ComparedRows:
 
     def _scores(self, decider: Task, outputs: np.ndarray) -> dict[str, BoundedScore]:
         predictions = kind_of(decider).decide(decider, outputs)
-        found = bootstrap(self._task, self._labels, predictions, self._rows["group"].to_numpy())
+        found = bootstrap(self._task, self._labels, predictions, blocks_of(self._rows))
         return {name: BoundedScore(each.value, *each.interval) for name, each in found.items()}

@@ -21,9 +21,9 @@ import pandas as pd
 import tensorflow as tf
 from pyarrow import ArrowException
 
-from tfbert.data.examples import texts_of, unlabelled_texts
+from tfbert.data.examples import by_column, texts_of, unlabelled_texts
 from tfbert.data.record_set import RECORDS_FOLDER, RecordSet
-from tfbert.data.seen import copy_keys
+from tfbert.data.seen import copy_keys, main_texts
 from tfbert.io.console import progress, say, warn
 from tfbert.io.files import slug, whole_file
 from tfbert.kinds import aligned, kind_of
@@ -31,7 +31,7 @@ from tfbert.models.load import open_model
 from tfbert.models.results import TextCounts
 from tfbert.pretrained.weights import fingerprint
 from tfbert.runtime.cells import Words, as_array, as_column, joined_texts, joined_words, taken
-from tfbert.runtime.config import TEXT_COLUMNS, Task, Texts
+from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.decoding import Embedding, Forward
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.features import Features, featurize
@@ -91,7 +91,8 @@ class Teacher:
     def digest(self) -> str:
         """Of all that decides its answers."""
         weights = self.run.checksums if self.run.is_export else fingerprint(self.model.weights)
-        parts = weights, self.run.model, self.run.layout, list(map(asdict, self.run.tasks))
+        tasks = [{k: v for k, v in asdict(t).items() if k != "main_text"} for t in self.run.tasks]
+        parts = weights, self.run.model, self.run.layout, tasks
         text = (repr((*parts, self._precision)) + self.run.checksums.get(NGRAMS_FILE, "")).encode()
         return hashlib.sha256(text + self.run.vocabulary.to_bytes()).hexdigest()
 
@@ -295,7 +296,7 @@ def shard_file(folder: Path, number: int) -> Path:
 
 
 def write_shard(path: Path, shard: Shard) -> None:
-    columns = dict(zip(TEXT_COLUMNS, shard.texts, strict=False))
+    columns = by_column(shard.texts)
     frame = pd.DataFrame(columns | {"label": as_column(shard.labels)})
     frame.attrs = {"format_version": _LABELS_VERSION, "seconds": shard.seconds}
     with whole_file(path) as partial:
@@ -336,7 +337,7 @@ def spelling_keys(texts: Texts) -> Keys:
 def _grouped_texts(records: RecordSet, task: Task, split: str) -> Texts:
     """What rows that must share a split have in common, such as the passage of some questions."""
     texts = clean_texts(task, texts_of(records.rows(split, task)))
-    return texts[kind_of(task).reading.grouped_by or slice(None)]
+    return main_texts(task, texts)[kind_of(task).reading.grouped_by or slice(None)]
 
 
 def is_held_out(texts: Texts, held_out: Keys) -> np.ndarray:

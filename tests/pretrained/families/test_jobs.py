@@ -110,7 +110,7 @@ def test_a_pair_is_cut_swapped_thinned_and_prefixed_around_its_own_separators(na
 
     expected = laid_out(second, first) if b else found
     np.testing.assert_equal(swapped(found, np.array([True]), layout), expected)
-    thinned = without_tokens(found, np.ones((1, 16), bool), layout)
+    thinned = without_tokens(found, np.ones((1, 16), bool))
     assert thinned.input_ids[thinned.input_mask == 1].tolist() == [own.cls_id, *between, own.sep_id]
     shorter = laid_out(first, second, 15)
     assert prefixed(found, 7, layout).input_ids[0].tolist() == [

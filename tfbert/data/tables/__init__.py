@@ -51,7 +51,7 @@ from tfbert.data.tables.table import (
 from tfbert.io.console import say, warn
 from tfbert.io.files import whole_file
 from tfbert.runtime.cells import CellError, mended, objects
-from tfbert.runtime.config import TEXT_COLUMNS
+from tfbert.runtime.config import text_columns
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import DataFrame, TableOptions
 
@@ -270,16 +270,18 @@ def frame_table(frame: pd.DataFrame) -> Table:
     return table
 
 
-# --- Texts as a caller hands them over in Python: strings, pairs of strings or a DataFrame
+# --- Texts as a caller hands them over in Python: strings, tuples of them, dicts or a DataFrame
 
 
-Data: TypeAlias = Iterable[str] | Iterable[Sequence[str]] | pd.DataFrame
+Data: TypeAlias = (
+    Iterable[str] | Iterable[Sequence[str]] | Iterable[Mapping[str, Any]] | pd.DataFrame
+)
 
 
 def framed(
     data: Data, names: Sequence[str], has_words: bool = False
 ) -> tuple[pd.DataFrame, Sequence[str]]:
-    """The data as a DataFrame, and its text columns. `names` are those of one that is given.
+    """The data as a DataFrame, and its text columns. `names` are those of one, or of dicts.
 
     With `has_words`, a list is the words of one text, and not a pair.
     """
@@ -287,7 +289,8 @@ def framed(
         return data, names
     if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
         raise TfbertError(
-            f"The data is a {type(data).__name__}. Give a list of strings or pairs, or a DataFrame."
+            f"The data is a {type(data).__name__}. Give a list of strings, pairs or dicts, or a "
+            "DataFrame."
         )
 
     def cells(each: Any) -> tuple[Any, ...]:
@@ -295,11 +298,18 @@ def framed(
             return (each,)
         return (list(each),) if has_words else tuple(each)
 
-    rows = list(map(cells, data))
+    index, items = data.index if isinstance(data, pd.Series) else None, list[Any](data)
+    if items and all(isinstance(each, Mapping) for each in items):
+        return pd.DataFrame(items, index, dtype=object), names
+    rows = list(map(cells, items))
     widths = set(map(len, rows)) or {1}
-    if widths not in ({1}, {2}) or any(isinstance(cell, bytes) for row in rows for cell in row):
-        raise TfbertError("Give a list in which all are strings, or all are pairs of strings.")
-    index, names = data.index if isinstance(data, pd.Series) else None, TEXT_COLUMNS[: widths.pop()]
+    others = (isinstance(cell, bytes | Mapping) for row in (items, *rows) for cell in row)
+    if len(widths) > 1 or widths == {0} or any(others):
+        raise TfbertError(
+            "Give a list in which all are strings, all are dicts, or all are tuples of as many "
+            "strings, such as pairs."
+        )
+    names = text_columns(widths.pop())
     array = objects(cell for row in rows for cell in row).reshape(-1, len(names))
     return pd.DataFrame(array, index, pd.Index(names, object), object), names
 

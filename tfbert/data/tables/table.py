@@ -71,6 +71,14 @@ class Table:
     def column(self, name: str) -> list[str]:
         return [cell for chunk in self.chunks([name]) for cell in chunk.columns[0]]
 
+    def cells(self, name: str, flag: str) -> dict[int, Any]:
+        """The column that a flag names, as the file has it, by each row's place."""
+        if not matches(self.header, name):
+            known = listing(map(repr, self.header), 20)
+            raise TfbertError(f"{self.path} has no column {name!r}, for {flag}. It has {known}.")
+        index = self.index(name)
+        return {place: row[index] for place, row in self.rows()}
+
     def place(self, row: int) -> str:
         return f"{self.path}, {self.places([row])}"
 
