@@ -16,8 +16,9 @@ from tests import toys
 from tfbert.kinds import classification, kind_of, ngrams
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs
+from tfbert.runtime.cells import parts_as_bytes, parts_from_bytes
 from tfbert.runtime.config import Task
-from tfbert.runtime.ngrams import heads_as_bytes, heads_from_bytes
+from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.tokenizer import WordPiece
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -74,7 +75,7 @@ def test_an_answer_is_the_same_alone_among_others_and_from_the_file(columns):
     )
     new = [noise(1100, rng, words=25) for _ in range(columns)]
     together = ngram_outputs(head, TOKENIZER, new)
-    stored = heads_from_bytes(heads_as_bytes({"a/b": head}))["a/b"]
+    stored = parts_from_bytes(parts_as_bytes({"a/b": head}), NgramHead)["a/b"]
     for row in range(0, 1100, 37):
         [alone] = ngram_outputs(stored, TOKENIZER, [column[row : row + 1] for column in new])
         np.testing.assert_equal(alone, together[row])
@@ -147,7 +148,7 @@ def test_a_full_head_of_77_classes_leaves_tiny_s_int8_folder_under_8_mb():
     texts = [noise(6000, rng, words=450, most=300)]
     head = fit_ngram_head(classes(77), TOKENIZER, texts, np.arange(6000) % 77, dense)
     assert len(head.keys) > 100_000
-    assert len(heads_as_bytes({"t": head})) < 2.7e6
+    assert len(parts_as_bytes({"t": head})) < 2.7e6
 
 
 def test_pruning_and_int8_keep_each_output_s_largest_weights(monkeypatch):

@@ -5,9 +5,11 @@ The texts stay in the file until they are needed.
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import pandas as pd
@@ -36,6 +38,7 @@ _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
 _NOTABLE_SHARE_IN_CONFLICT = 0.01
 
 
+T = TypeVar("T")
 RowsWithTexts = tuple[pd.DataFrame, Texts]
 
 
@@ -149,9 +152,14 @@ def blocks_of(rows: pd.DataFrame) -> np.ndarray:
 
 
 def label_values(table: Table, rows: pd.DataFrame, task: Task) -> np.ndarray:
+    return parsed(table, rows, partial(kind_of(task).parse, task))
+
+
+def parsed(table: Table, rows: pd.DataFrame, parse: Callable[[Sequence[str]], T]) -> T:
+    """The rows' labels. A fault in one gets its place."""
     cells = rows["label"].tolist()
     try:
-        return kind_of(task).parse(task, cells)
+        return parse(cells)
     except LabelError as error:
         place = table.place(rows["row"].iloc[error.index])
         label = error.part or cells[error.index]

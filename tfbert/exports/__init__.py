@@ -15,6 +15,7 @@ from tfbert.pretrained.weights import head_output
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import EXPORT_FILE, ModelConfig, Quantization, SentenceModel, Task
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.familiarity import Familiar
 from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.settings import WINDOW_FLAGS
@@ -31,6 +32,7 @@ class Contents:
     encoder_only: bool
     quantize: Quantization = "none"
     ngrams: Mapping[str, NgramHead] = field(default_factory=dict)  # by task, if the format has them
+    familiar: Mapping[str, Familiar] = field(default_factory=dict)
 
     @property
     def model(self) -> ModelConfig:

@@ -18,10 +18,11 @@ from tfbert.models.load import Model
 from tfbert.models.onnx_graph import file_size, onnx_bytes
 from tfbert.models.results import outputs_file, read_outputs
 from tfbert.models.run import Run
-from tfbert.runtime.cells import as_array
+from tfbert.runtime.cells import as_array, parts_as_bytes
 from tfbert.runtime.config import MODEL_FILE, Task, Texts, logits_name
 from tfbert.runtime.errors import counted
-from tfbert.runtime.ngrams import NGRAMS_FILE, heads_as_bytes
+from tfbert.runtime.familiarity import FAMILIAR_FILE
+from tfbert.runtime.ngrams import NGRAMS_FILE
 from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
 
@@ -73,9 +74,10 @@ def write(folder: Path, contents: Contents) -> Exported:
     _write_code(folder)
 
     checked = [MODEL_FILE, TOKENIZER_FILE]
-    if contents.ngrams:
-        (folder / NGRAMS_FILE).write_bytes(heads_as_bytes(contents.ngrams))
-        checked.append(NGRAMS_FILE)
+    for name, parts in {NGRAMS_FILE: contents.ngrams, FAMILIAR_FILE: contents.familiar}.items():
+        if parts:
+            (folder / name).write_bytes(parts_as_bytes(parts))
+            checked.append(name)
     notes = embedding_notes(contents)
     notes += encoder_part_notes(contents, MODEL_FILE, f"predict.py adds those, from {NGRAMS_FILE}.")
     if contents.quantize == "int8":

@@ -1,6 +1,6 @@
 """load_run, load_encoder and load_tokenizer: models and their features, to use from Python."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -14,6 +14,7 @@ from tfbert.data.tables import Data, as_frame, framed, text_chunks
 from tfbert.io.console import warn
 from tfbert.io.remote import local_copies, local_model
 from tfbert.kinds import kind_of
+from tfbert.models.familiarity import Drift
 from tfbert.models.load import Model, at_length, open_model
 from tfbert.pretrained.weights import has_pooler
 from tfbert.runtime.cells import Arrays
@@ -28,7 +29,7 @@ from tfbert.runtime.config import (
 from tfbert.runtime.decoding import Embedding, Forward
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.features import Features, Layout, featurize
-from tfbert.runtime.pipeline import Pipeline
+from tfbert.runtime.pipeline import Answered, Pipeline
 from tfbert.runtime.tokenizer import Tokenizer, tokenizer_for
 from tfbert.settings import choices
 from tfbert.settings.data import PredictSettings
@@ -100,12 +101,16 @@ class TrainedModel:
         text: str | Sequence[str] | None = None,
         top_k: int | None = None,
         min_confidence: float | None = None,
+        explain: bool = False,
+        unfamiliar: bool = False,
     ) -> pd.DataFrame:
         """`prediction`, and any `probability_CLASS` for each class, under the index of `data`.
 
         `data` is strings, tuples, or dicts or a DataFrame with the task's columns or `text`.
         A tagger also takes a list of words in place of a string, and then gives a tag for each.
         `top_k` adds the likeliest answers. Under `min_confidence`, `prediction` is missing.
+        `explain` adds `evidence`, the words that weighed most. `unfamiliar` marks the texts that
+        are far from all that was trained on.
 
             model.predict(["My favourite tea."], top_k=3)
         """
@@ -121,9 +126,21 @@ class TrainedModel:
                 else "single strings"
             )
             raise TfbertError(f"The task {chosen.name} takes {takes}.")
-        parts = self._outputs(chosen, frame, names)
-        outputs = np.concatenate([self._run.no_outputs(chosen), *parts])
-        found = kind_of(chosen).columns(chosen, outputs, top_k, min_confidence)
+        pipeline, outputs = self._pipeline(chosen), [self._run.no_outputs(chosen)]
+        more = explain, unfamiliar
+        added = {
+            name: list[Any]() for name in pipeline.added_columns(Answered([[]], outputs[0]), *more)
+        }
+        drift = Drift(chosen, pipeline.familiar)
+        for part in self._answered(chosen, frame, names):
+            outputs.append(part.outputs)
+            drift.add(part)
+            for name, cells in pipeline.added_columns(part, *more).items():
+                added[name] += cells
+        for message in drift.warnings():
+            warn(message)
+        found = kind_of(chosen).columns(chosen, np.concatenate(outputs), top_k, min_confidence)
+        found |= added
         if min_confidence is not None:  # or a gap would turn whole numbers into floats
             found["prediction"] = pd.array(found["prediction"])
         return as_frame(found, frame.index)
@@ -170,7 +187,8 @@ class TrainedModel:
             raise TfbertError("The pooler reads only the last layer. Use the pooling mean or cls.")
         usual = run.tasks[0].text if len(run.tasks) == 1 else text_columns(1)
         frame, names = framed(data, columns(text) or usual)
-        parts = self._outputs(None, frame, names, Embedding(pooling, chosen), sentences)
+        found = self._answered(None, frame, names, Embedding(pooling, chosen), sentences)
+        parts = [each.outputs for each in found]
         if pooling == "none":
             return [pd.DataFrame(vectors, tokens) for part in parts for vectors, tokens in part]
         nothing = np.zeros((0, run.model.encoder.hidden_size * len(chosen)), np.float32)
@@ -184,20 +202,23 @@ class TrainedModel:
         # `keras_model` works on any back end, so TensorFlow waits until here.
         return self._model.forward(self._batch_size)
 
-    def _outputs(
+    def _pipeline(self, task: Task | None) -> Pipeline:
+        if (key := task.name if task else None) not in self._pipelines:
+            self._pipelines[key] = self._model.pipeline(self._forward, task)
+        return self._pipelines[key]
+
+    def _answered(
         self,
         task: Task | None,
         frame: pd.DataFrame,
         names: Sequence[str],
         embedding: Embedding | None = None,
         sentences: SentenceModel | None = None,
-    ) -> list[np.ndarray]:
-        if (key := task.name if task else None) not in self._pipelines:
-            self._pipelines[key] = self._model.pipeline(self._forward, task)
+    ) -> Iterator[Answered]:
         has_words = bool(task and kind_of(task).reading.has_words)
         texts = text_chunks(frame, names, has_words)
         chunks = ((None, sentences.prompted(each) if sentences else each) for each in texts)
-        return [outputs for _, outputs in self._pipelines[key](chunks, embedding)]
+        return (found for _, found in self._pipeline(task)(chunks, embedding))
 
 
 def _layer_indices(layers: Any, depth: int) -> tuple[int, ...]:

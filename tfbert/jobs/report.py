@@ -65,10 +65,11 @@ class PendingReport:
     def begin(self) -> None:
         run, records = self._run, self._records
         for task in run.tasks if wants_baselines(run) else ():
-            has_own = run.settings["ngrams"] and kind_of(task).takes_ngrams
+            has_own = run.settings["ngrams"] and kind_of(task).answers_once
             if not has_own and any(len(records.splits[s][task.name]) for s in ("dev", "test")):
                 self._baselines[task.name] = in_background(partial(fit_baselines, task, records))
-        in_background(partial(import_module, "tfbert.reports.page"))
+        modules = "reports.page", "models.onnx_graph", "runtime.serving"
+        in_background(lambda: [import_module(f"tfbert.{name}") for name in modules])
 
     def finish(self, run: Run) -> None:
         """The model is saved by now, and no failure here may hide that."""

@@ -7,15 +7,15 @@ row for each example. `targets` are labels as records hold them, with a row for 
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tfbert.kinds.labels import Where, class_key
+from tfbert.kinds.labels import Where, check_count, class_key, distinct_classes, task_indices
 from tfbert.kinds.linear import Linear, fit_ridge
 from tfbert.kinds.ngrams import NGRAMS_ALONE, Output, fit_ngram_head, ngram_outputs, ridge
 from tfbert.kinds.plots import draw_scatter, histogram
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+_MOST_UNKNOWN = 1000
 TRY_MORE = ", so try more steps or another --learning_rate."  # ends a remark
 Ranked = list[tuple[list[Any], list[float]]]  # by rank: each example's answer and its probability
 
@@ -48,6 +49,14 @@ class LabelCell(NamedTuple):
 
     text: str
     note: str = ""  # of anything that was mended or left out; it follows "In 3 rows, "
+
+
+class NewLabels(NamedTuple):
+    """Those of a table that a model is judged on."""
+
+    task: Task  # any classes that only the table has come after its own
+    labels: np.ndarray
+    unknown: Mapping[int, Sequence[str]] = {}  # by row, the classes that the model lacks
 
 
 @dataclass(frozen=True)
@@ -97,8 +106,8 @@ class Kind(Decoder, ABC):
     json_files: Mapping[str, Callable[[Task, Any], Any]] = {}
 
     @property
-    def takes_ngrams(self) -> bool:
-        """Whether an n-gram head, which answers once for a whole example, can join its head."""
+    def answers_once(self) -> bool:
+        """Whether it has one answer for a whole example, as n-grams and evidence need."""
         return not (self.has_windows or self.per_token)
 
     # --- Labels
@@ -119,6 +128,16 @@ class Kind(Decoder, ABC):
     @abstractmethod
     def parse(self, task: Task, cells: Sequence[str]) -> np.ndarray:
         """Labels, from their cells. Raises a `LabelError` for the first that is not valid."""
+
+    def parse_new(self, task: Task, cells: Sequence[str]) -> NewLabels:
+        """As `parse`, but a class that the task lacks is one more that it gets wrong."""
+        return NewLabels(task, self.parse(task, cells))
+
+    def padded(self, task: Task, values: np.ndarray, filler: float) -> np.ndarray:
+        """Outputs or predictions, with a column for each class that `parse_new` has added."""
+        if values.ndim != 2 or (more := len(task.classes) - values.shape[1]) <= 0:
+            return values
+        return np.pad(values, [(0, 0), (0, more)], constant_values=filler)
 
     def is_constant(self, labels: np.ndarray) -> bool:
         return bool((labels == labels[0]).all())
@@ -141,6 +160,10 @@ class Kind(Decoder, ABC):
     def strata(self, labels: np.ndarray) -> np.ndarray:
         """The groups that a split must balance."""
         return self.class_ids(labels)
+
+    def class_rows(self, task: Task, labels: np.ndarray) -> Arrays:
+        """The rows of each class, or of whatever else has words of its own."""
+        return {}
 
     def describe(self, task: Task) -> str:
         return task.kind
@@ -302,6 +325,21 @@ class Kind(Decoder, ABC):
     def losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         """Each example's plain loss or, beside their sum, the count of its several."""
 
+    def errors(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        """How wrong each prediction is. At 0, it is right."""
+        return abs(labels - predictions.astype(float)).reshape(len(labels), -1).sum(axis=1)
+
+    def answer_sums(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+        """For each output, the sum of its answers and that of their squares."""
+        answers = self.decide(task, outputs).astype(float).reshape(outputs.shape)
+        return np.array([answers.sum(axis=0), (answers**2).sum(axis=0)])
+
+    def shift_in_words(self, task: Task, output: int, now: float, before: float) -> str:
+        """Of the mean answer of one output."""
+        if not task.classes:
+            return f"their mean is {now:.4g}, and was {before:.4g} on dev"
+        return f"{now:.0%} of the rows get {task.classes[output]!r}, and {before:.0%} of dev did"
+
     def normalized(self, value: Any) -> Any:
         """The task's own metric on a scale of 0 to 1, for the overall score."""
         return value
@@ -406,6 +444,10 @@ class Windowed(WindowDecoder, Kind):
         examples = zip(encoded.texts[0], encoded.windows, labels, strict=True)
         return np.concatenate([self.window_targets(task, tokenizer, *each) for each in examples])
 
+    def errors(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        scores = self.from_sums(self.tally(task, labels, predictions).toarray())
+        return 1 - np.mean(list(scores.values()), axis=0)
+
     def other_features(self, first: int, count: int) -> Arrays:
         return {"unique_ids": 1_000_000_000 + first + np.arange(count)}  # as in run_squad.py
 
@@ -437,3 +479,12 @@ def likeliest(task: Task, chances: np.ndarray, count: int) -> Ranked:
     values, order = class_values(task), np.argsort(-chances, axis=1, kind="stable")[:, :count]
     best = np.take_along_axis(chances, order, axis=1).T.tolist()
     return [([values[n] for n in ids], chance) for ids, chance in zip(order.T, best, strict=True)]
+
+
+def widened(task: Task, names: Collection[str], threshold: float) -> tuple[Task, set[str]]:
+    """The task with these classes too, and those of the names that it lacked."""
+    unknown = {name for name, index in task_indices(task, names).items() if index is None}
+    more = distinct_classes(name for name in names if name in unknown)
+    check_count(task, len(more), _MOST_UNKNOWN, "classes that the model does not know")
+    thresholds = (*task.thresholds, *[threshold] * len(more)) if task.thresholds else ()
+    return replace(task, classes=task.classes + more, thresholds=thresholds), unknown

@@ -10,11 +10,12 @@ from scipy import optimize, sparse, special
 
 from tfbert.io.console import say
 from tfbert.kinds import base
-from tfbert.kinds.base import Kind, LabelFeature, Ranked, TransformersModel
+from tfbert.kinds.base import Kind, LabelFeature, NewLabels, Ranked, TransformersModel
 from tfbert.kinds.labels import (
     LabelError,
     Where,
     are_numbers,
+    as_number,
     check_count,
     distinct_classes,
     review_classes,
@@ -68,6 +69,12 @@ class Classification(ClassDecoder, Kind):
             )
         return np.array(labels, np.int64)
 
+    def parse_new(self, task: Task, cells: Sequence[str]) -> NewLabels:
+        task, unknown = base.widened(task, cells, 1)
+        labels = self.parse(task, cells)
+        rows = {n: [task.classes[labels[n]]] for n, cell in enumerate(cells) if cell in unknown}
+        return NewLabels(task, labels, rows)
+
     def review(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
         return review_classes(task, rows, where)
 
@@ -76,6 +83,9 @@ class Classification(ClassDecoder, Kind):
 
     def class_ids(self, labels: np.ndarray) -> np.ndarray:
         return labels
+
+    def class_rows(self, task: Task, labels: np.ndarray) -> Arrays:
+        return {task.classes[n]: np.flatnonzero(labels == n) for n in np.unique(labels)}
 
     def describe(self, task: Task) -> str:
         return f"classes {short_names(task.classes)}"
@@ -192,6 +202,12 @@ class Classification(ClassDecoder, Kind):
         log_probabilities = special.log_softmax(outputs.astype(np.float64), axis=1)
         return -log_probabilities[np.arange(len(labels)), labels]
 
+    def errors(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return (labels != predictions).astype(float)
+
+    def answer_sums(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+        return np.tile(np.bincount(self.decide(task, outputs), minlength=outputs.shape[1]), (2, 1))
+
     # --- The report
 
     def constant_baseline(self, labels: np.ndarray, count: int) -> Arrays:
@@ -245,7 +261,10 @@ class Classification(ClassDecoder, Kind):
             }
         lists = {"Most confident mistakes": confidence}
         if are_numbers(task.classes):  # confidence only breaks ties
-            lists["Furthest from the truth"] = abs(labels - predictions) + confidence / 2
+            ranks = np.argsort(np.argsort([as_number(name) or 0 for name in task.classes]))
+            lists["Furthest from the truth"] = (
+                abs(ranks[labels] - ranks[predictions]) + confidence / 2
+            )
         return lists
 
     def show(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:

@@ -7,6 +7,8 @@ import numpy as np
 from scipy import optimize, special
 from threadpoolctl import threadpool_limits
 
+from tfbert.runtime.familiarity import distances
+
 # Both are for vectors that are centred and have a mean length of 1.
 _SOFTMAX_PENALTY, _RIDGE_PENALTY = 0.1, 1.0
 _MOST_ITERATIONS = 100
@@ -119,3 +121,14 @@ def fit_sum(
     best = optimize.minimize(lambda v: np.log(loss_at(v) + floor), start, bounds=bounds)
     weights, shift = best.x[:-1], means[0] + spread * best.x[-1]
     return weights.tolist(), float(shift - means @ weights), loss_at(best.x)
+
+
+def k_means(vectors: np.ndarray, count: int, rounds: int = 10) -> tuple[np.ndarray, np.ndarray]:
+    """Centres, and each vector's. Unlike scikit-learn's, they do not depend on the cores."""
+    centres = vectors[np.random.default_rng(0).permutation(len(vectors))[:count]]
+    for _ in range(rounds):
+        owners = distances(vectors, centres).argmin(axis=1)
+        members = (owners == np.arange(len(centres))[:, None]).astype(vectors.dtype)
+        sizes = members.sum(axis=1, keepdims=True)
+        centres = np.where(sizes, members @ vectors / np.maximum(sizes, 1), centres)
+    return centres, owners

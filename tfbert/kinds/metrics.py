@@ -68,8 +68,10 @@ class Estimate:
         return Estimate(self.value - other.value, self.resamples - other.resamples)
 
     def __str__(self) -> str:
-        low, high = self.interval
-        return f"{self.value:.3f} ({low:.3f} to {high:.3f})"
+        return format(self)
+
+    def __format__(self, sign: str) -> str:
+        return "{} ({} to {})".format(*(f"{n:{sign}.3f}" for n in (self.value, *self.interval)))
 
 
 def bootstrap(

@@ -11,7 +11,15 @@ import pandas as pd
 from scipy import ndimage, sparse, special
 
 from tfbert.kinds import base
-from tfbert.kinds.base import Kind, LabelCell, LabelFeature, Ranked, Reading, TransformersModel
+from tfbert.kinds.base import (
+    Kind,
+    LabelCell,
+    LabelFeature,
+    NewLabels,
+    Ranked,
+    Reading,
+    TransformersModel,
+)
 from tfbert.kinds.labels import (
     LabelError,
     Where,
@@ -150,6 +158,12 @@ class Multilabel(MultilabelDecoder, Kind):
                 labels[row, ids[name]] = 1
         return labels
 
+    def parse_new(self, task: Task, cells: Sequence[str]) -> NewLabels:
+        rows = list(map(json.loads, cells))
+        task, unknown = base.widened(task, [name for row in rows for name in row], 0.5)
+        found = {n: sorted(names) for n, row in enumerate(rows) if (names := unknown & set(row))}
+        return NewLabels(task, self.parse(task, cells), found)
+
     def review(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
         found = review_names(rows, rows["label"], where, "label")
         sizes, seen = rows["label"].map(len), set().union(*rows["label"])
@@ -167,6 +181,9 @@ class Multilabel(MultilabelDecoder, Kind):
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
         return rarest_first([column.nonzero()[0] for column in labels.T], len(labels))
+
+    def class_rows(self, task: Task, labels: np.ndarray) -> Arrays:
+        return dict(zip(task.classes, map(np.flatnonzero, labels.T), strict=True))
 
     def describe(self, task: Task) -> str:
         return f"any of the labels {short_names(task.classes)}"
@@ -263,7 +280,7 @@ class Multilabel(MultilabelDecoder, Kind):
         }
 
     def draw_labels(self, axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
-        drawn = np.argsort(-by_split["train"].sum(axis=0), kind="stable")[:_MOST_DRAWN]
+        drawn = np.argsort(-next(iter(by_split.values())).sum(axis=0), kind="stable")[:_MOST_DRAWN]
         width = 0.8 / len(by_split)
         for n, (split, labels) in enumerate(by_split.items()):
             places = np.arange(len(drawn)) - 0.4 + width * (n + 0.5)

@@ -49,7 +49,7 @@ def draw_scatter(axes: "Axes", title: str, true: np.ndarray, predicted: np.ndarr
 
 
 def draw_classes(axes: "Axes", names: Sequence[str], by_split: Mapping[str, np.ndarray]) -> None:
-    drawn, places = _commonest(names, by_split["train"])
+    drawn, places = _commonest(names, next(iter(by_split.values())))
     shown = {split: places[ids] for split, ids in by_split.items()}
     histogram(axes, shown, [place - 0.5 for place in range(len(drawn) + 1)])
     name_ticks(axes, "x", drawn)

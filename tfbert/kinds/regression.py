@@ -53,6 +53,10 @@ class Regression(Kind):
     def strata(self, labels: np.ndarray) -> np.ndarray:
         return labels > labels.mean()  # the two halves, so that train is never constant
 
+    def class_rows(self, task: Task, labels: np.ndarray) -> Arrays:
+        low, high = np.array_split(np.argsort(labels, kind="stable"), 4)[::3]
+        return {"the lowest quarter": low, "the highest quarter": high}
+
     def head(self, task: Task, targets: np.ndarray) -> HeadConfig:
         # A power of ten leaves the usual scales, such as 0 to 5, and their losses as they are.
         scale = 10.0 ** round(math.log10(targets.std(dtype=np.float64)))

@@ -16,7 +16,14 @@ import pandas as pd
 from scipy import sparse
 
 from tfbert.kinds import base
-from tfbert.kinds.base import LabelCell, LabelFeature, Reading, TransformersModel, Windowed
+from tfbert.kinds.base import (
+    LabelCell,
+    LabelFeature,
+    NewLabels,
+    Reading,
+    TransformersModel,
+    Windowed,
+)
 from tfbert.kinds.labels import (
     LabelError,
     Where,
@@ -190,29 +197,33 @@ class Tagging(TagDecoder, Windowed):
         return replace(task, classes=(OUTSIDE, *(bio_tag(p, t) for t in types for p in "BI")))
 
     def parse(self, task: Task, cells: Sequence[str]) -> np.ndarray:
+        _, labels, unknown = self.parse_new(task, cells)
+        tagged = sum(tag != OUTSIDE for label in labels for tag in label["tags"])
+        if sum(map(len, unknown.values())) > _MOST_UNKNOWN * tagged:
+            problem = f"is not among those of the training rows ({listing(task.classes)})"
+            row = min(unknown)
+            raise LabelError(row, f"{problem}. Correct it, or train with it", unknown[row][0])
+        return labels
+
+    def parse_new(self, task: Task, cells: Sequence[str]) -> NewLabels:
         labels, has_bio = super().parse(task, cells), is_bio(task.classes)
         tags = {tag for label in labels for tag in label["tags"]}
         parts = {tag: parted(tag) if has_bio else ("", tag) for tag in tags}
         types = _types(task)
         ids = class_indices(types, (part[1] for part in parts.values() if part))
         known = {name: types[index] for name, index in ids.items() if index is not None}
-        unknown, tagged = [], 0
+        unknown: dict[int, list[str]] = {}
         for row, label in enumerate(labels):
             named = []
             for tag in label["tags"]:
                 if (part := parts[tag]) is None:
                     problem = "lacks a prefix such as B- or I-, which the others have"
                     raise LabelError(row, problem, tag)
-                if OUTSIDE not in part:
-                    tagged += 1
-                    unknown += [] if part[1] in known else [(row, tag)]
+                if OUTSIDE not in part and part[1] not in known:
+                    unknown.setdefault(row, []).append(tag)
                 named.append((part[0], known.get(part[1], part[1])))
             label["tags"] = as_bio(named) if has_bio else [name for _, name in named]
-        if len(unknown) > _MOST_UNKNOWN * tagged:
-            problem = f"is not among those of the training rows ({listing(task.classes)})"
-            row, tag = unknown[0]
-            raise LabelError(row, f"{problem}. Correct it, or train with it", tag)
-        return labels
+        return NewLabels(task, labels, unknown)
 
     def review(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
         if len(task.classes) < 2:

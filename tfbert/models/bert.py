@@ -292,7 +292,7 @@ class Encoder(keras.Model):
         if examples is None:
             examples = ops.arange(ops.shape(packed.rows)[0])
         if (self.config.pooler_reads if pooling == "pooler" else pooling) == "mean":
-            x = _mean(block(x, packed, seed=seed), packed, examples)
+            x = mean_of_tokens(block(x, packed, seed=seed), packed, examples)
         else:
             at = Places(ops.take(packed.starts, examples)[:, None], ops.take(packed.rows, examples))
             x = block(x, packed, at, seed)
@@ -372,7 +372,7 @@ def unpacked(x: Tensor, packed: Packed, examples: Tensor | None, padding: float)
     return ops.where((is_own & (columns < length))[..., None], ops.take(x, index, axis=0), padding)
 
 
-def _mean(x: Tensor, packed: Packed, examples: Tensor) -> Tensor:
+def mean_of_tokens(x: Tensor, packed: Packed, examples: Tensor) -> Tensor:
     members = ops.equal(examples[:, None], ops.reshape(packed.example_ids, [1, -1]))
     members = ops.cast(members, "float32")
     weights = members / ops.maximum(ops.sum(members, axis=1, keepdims=True), 1.0)

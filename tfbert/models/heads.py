@@ -9,7 +9,15 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from tfbert.models.bert import Encoder, Inputs, Places, TransformerBlock, keras_options, unpacked
+from tfbert.models.bert import (
+    Encoder,
+    Inputs,
+    Places,
+    TransformerBlock,
+    keras_options,
+    mean_of_tokens,
+    unpacked,
+)
 from tfbert.models.layers import Dense, Layer, LayerNorm, Tensor, activation, dropout
 from tfbert.models.packing import Packed, a_row_each
 from tfbert.pretrained.weights import LINEAR_MLM, MLM, NSP, head_scope
@@ -82,6 +90,15 @@ class MultitaskModel(keras.Model):
             packed = a_row_each(self._prefixed(features, prefix_id), ops)
             outputs |= self._outputs(packed, alike, seed, perturbation)
         return outputs
+
+    def with_vectors(self, packed: Packed, task: str) -> Tensor:
+        """What `WithVectors` asks for, in one pass."""
+        encoder, [head] = self.encoder, (each for each in self.heads if each.head.task == task)
+        hidden = encoder.below_last(packed)
+        lower = mean_of_tokens(hidden.x, packed, ops.arange(ops.shape(packed.rows)[0]))
+        hidden = hidden._replace(x=encoder.last(hidden)) if head.block else hidden
+        upper = encoder.pool(hidden, self.config.pooling, block=head.block)
+        return ops.concatenate([head(upper), lower, upper], axis=1)
 
     def _prefixed(self, features: Features, prefix_id: int | None) -> Features:
         if prefix_id is None:

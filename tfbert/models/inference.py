@@ -13,7 +13,7 @@ from tfbert.models.layers import Tensor, from_weights, set_weights
 from tfbert.models.packing import BatchShape, Packed, pack_by_length, pack_into
 from tfbert.pretrained.weights import Weights, has_pooler
 from tfbert.runtime.config import AT_PADDING, ModelConfig
-from tfbert.runtime.decoding import Embedding
+from tfbert.runtime.decoding import Wanted, WithVectors
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Layout, for_head
 from tfbert.runtime.pipeline import prefetch
@@ -52,9 +52,10 @@ class Predictor:
         self._function = cache(self._traced)
 
     @if_out_of_memory("Predicting", "Lower --eval_batch_size.")
-    def __call__(self, features: Features, wanted: str | Embedding) -> np.ndarray:
+    def __call__(self, features: Features, wanted: Wanted) -> np.ndarray:
         """Each record's outputs for a task, or its vectors."""
-        features = for_head(features, self.model.config, wanted, self.model.layout)
+        task = wanted.task if isinstance(wanted, WithVectors) else wanted
+        features = for_head(features, self.model.config, task, self.model.layout)
         length, function = features.input_ids.shape[1], self._function(wanted)
         order, parts = [], []
         for chosen, packed in self._batches(features):
@@ -81,7 +82,7 @@ class Predictor:
         is_long = for_long.rows == for_short.rows and fit <= for_long.examples
         return pack_into(features, [for_long if is_long else for_short])
 
-    def _traced(self, wanted: str | Embedding) -> Callable[..., Tensor]:
+    def _traced(self, wanted: Wanted) -> Callable[..., Tensor]:
         """It takes two arrays in place of six, since TensorFlow spends 0.1 ms on each."""
 
         def outputs(tokens: Tensor, places: Tensor) -> Tensor:
@@ -91,9 +92,11 @@ class Predictor:
         function = tf.function(outputs, jit_compile=self._xla, autograph=False)
         return function.get_concrete_function(*(tf.TensorSpec(s, tf.int32) for s in shapes))
 
-    def _outputs(self, packed: Packed, wanted: str | Embedding) -> Tensor:
+    def _outputs(self, packed: Packed, wanted: Wanted) -> Tensor:
         if isinstance(wanted, str):
             return self.model(packed, examples={wanted: None})[wanted]
+        if isinstance(wanted, WithVectors):
+            return self.model.with_vectors(packed, wanted.task)
         layers = wanted.layers or [len(self.model.encoder.blocks) - 1]
         vectors = self.model.encoder.embed(packed, wanted.pooling, layers)
         return self.model.encoder.for_token_heads(vectors) if wanted.for_token_heads else vectors
@@ -122,7 +125,7 @@ class SpreadPredictor:
         for each in self._predictors.values():
             set_weights(each.model, weights)
 
-    def __call__(self, features: Features, wanted: str | Embedding) -> np.ndarray:
+    def __call__(self, features: Features, wanted: Wanted) -> np.ndarray:
         def outputs(share: tuple[str, np.ndarray]) -> np.ndarray:
             device, rows = share
             with tf.device(device):

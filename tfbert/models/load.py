@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +13,16 @@ from tfbert.io.console import progress, warn
 from tfbert.io.files import read_vocabulary, sha256
 from tfbert.io.stored import read_versioned, require_keys
 from tfbert.kinds import imported_task, kind_of
-from tfbert.models.run import RUN_FILE, Run, read_ngrams, read_run, read_weights, run_in
+from tfbert.models.run import (
+    RUN_FILE,
+    EncoderPart,
+    Run,
+    read_ngrams,
+    read_parts,
+    read_run,
+    read_weights,
+    run_in,
+)
 from tfbert.pretrained import POSITIONS_OF_SIZES, find_source, is_size
 from tfbert.pretrained.hub import commit_of
 from tfbert.pretrained.huggingface import FAMILIES, hub_fields, hub_max_length, hub_sentence_model
@@ -46,6 +55,7 @@ from tfbert.runtime.config import (
 )
 from tfbert.runtime.decoding import Decoder, Forward
 from tfbert.runtime.errors import TfbertError, not_of_the_export
+from tfbert.runtime.familiarity import FAMILIAR_FILE, Familiar
 from tfbert.runtime.features import Layout
 from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
 from tfbert.runtime.pipeline import Pipeline
@@ -69,7 +79,8 @@ class Model:
     weights: Weights
     hub_name: str | None = None  # of a model that may be one of sentence-transformers'
     graph: bytes | None = None  # an export's file, once that has been read
-    ngrams: Mapping[str, NgramHead] = field(default_factory=dict)  # by task
+    ngrams: Mapping[str, NgramHead] = field(default_factory=dict)  # by task, like the next
+    familiar: Mapping[str, Familiar] = field(default_factory=dict)
 
     @property
     def config(self) -> BertConfig:
@@ -82,7 +93,7 @@ class Model:
     def forward(self, batch_size: int = 128) -> Forward:
         """By Keras or, for an export, by ONNX Runtime. Each loads only its own library."""
         if self.run.is_export:
-            return self.session(self.graph or self.run.folder / MODEL_FILE)
+            return self.session(self.graph or self.run.folder / MODEL_FILE, self.familiar)
         from tfbert.models.inference import Predictor, inference_model
 
         return Predictor(inference_model(self.run.model, self.run.layout, self.weights), batch_size)
@@ -95,10 +106,10 @@ class Model:
             return (self.run.folder / MODEL_FILE).read_bytes()
         return onnx_bytes(self.run.model, self.weights, is_int8 or not fits_onnx(self.weights))
 
-    def session(self, graph: Path | bytes) -> Forward:
+    def session(self, graph: Path | bytes, with_vectors: Collection[str] = ()) -> Forward:
         from tfbert.runtime.serving import Session
 
-        return Session(graph, self.run.model, self.run.layout)
+        return Session(graph, self.run.model, self.run.layout, with_vectors=with_vectors)
 
     def float32_forward(self) -> Forward:
         """On the CPU: by ONNX Runtime or, for a model too large for its file, by Keras."""
@@ -107,20 +118,23 @@ class Model:
         return self.session(self.onnx()) if fits_onnx(self.weights) else self.forward()
 
     def pipeline(self, forward: Forward, task: Task | None, is_quiet: bool = False) -> Pipeline:
-        """To a task's outputs, or else to embeddings."""
+        """To a task's outputs, or else to embeddings. A quiet one judges no text unfamiliar."""
         run, decoder = self.run, kind_of(task) if task else Decoder()
         tokenizer = tokenizer_for(run.vocabulary, run.clean(task))
         head, tell = self.ngrams.get(task.name) if task else None, None if is_quiet else warn
-        return Pipeline(forward, tokenizer, run.layout, task, decoder, tell, ngrams=head)
+        familiar = self.familiar.get(task.name) if task and not is_quiet else None
+        shared = forward, tokenizer, run.layout, task, decoder, tell
+        usual = run.model.head(task.name).center if task else 0
+        return Pipeline(*shared, ngrams=head, familiar=familiar, usual=usual)
 
     def timed_outputs(self, forward: Forward, task: Task, texts: Texts) -> tuple[np.ndarray, float]:
         """The outputs, and the texts a second."""
         pipeline, count = self.pipeline(forward, task, is_quiet=True), len(texts[0])
         parts, began = [], time.perf_counter()
         with progress("Predicting", count) as advance:
-            for _, outputs in pipeline(in_chunks(texts, _TIMED_AT_ONCE)):
-                parts.append(outputs)
-                advance(len(outputs), "")
+            for _, found in pipeline(in_chunks(texts, _TIMED_AT_ONCE)):
+                parts.append(found.outputs)
+                advance(len(found.outputs), "")
         return np.concatenate(parts), count / (time.perf_counter() - began)
 
 
@@ -239,8 +253,10 @@ class OpenModel:
         weights = {} if run.is_export else read_weights(run)
         check_vocabulary_fits(self.name, run.model.encoder, self.vocabulary)
         # A new run may read this one by another tokenizer, whose ids the n-grams do not know.
-        heads = read_ngrams(run) if self.vocabulary == run.vocabulary else {}
-        return Model(self.name, replace(run, vocabulary=self.vocabulary), weights, ngrams=heads)
+        if self.vocabulary != run.vocabulary:
+            return Model(self.name, replace(run, vocabulary=self.vocabulary), weights)
+        familiar = read_parts(run, FAMILIAR_FILE, Familiar)
+        return Model(self.name, run, weights, ngrams=read_ngrams(run), familiar=familiar)
 
     def _headless(self, config: BertConfig, sentences: SentenceModel | None) -> Run:
         length = sentences.max_seq_length if sentences else None
@@ -320,12 +336,13 @@ class _ExportFile:
     clean: Clean
     checksums: dict[str, str]
     prompt: str
+    encoder_parts: dict[str, EncoderPart]
 
 
 def _read_export(folder: Path) -> Run:
     stored = read_versioned(folder / EXPORT_FILE, "export", _ExportFile)
     require_keys(folder / EXPORT_FILE, "checksums", stored.checksums, (MODEL_FILE, TOKENIZER_FILE))
-    names = MODEL_FILE, TOKENIZER_FILE, *stored.checksums.keys() & {NGRAMS_FILE}
+    names = MODEL_FILE, TOKENIZER_FILE, *stored.checksums.keys() & {NGRAMS_FILE, FAMILIAR_FILE}
     for path in (folder / name for name in names):
         if not path.is_file() or sha256(path) != stored.checksums[path.name]:
             raise not_of_the_export(path)
@@ -336,6 +353,7 @@ def _read_export(folder: Path) -> Run:
         read_vocabulary(folder / TOKENIZER_FILE, None),
         stored.layout,
         checksums=stored.checksums,
+        encoder_parts=stored.encoder_parts,
         sentence_model=SentenceModel(stored.model.pooling, prompt=stored.prompt),
         is_export=True,
         export_clean=stored.clean,

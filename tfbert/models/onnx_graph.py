@@ -33,6 +33,7 @@ from tfbert.runtime.config import (
     HeadConfig,
     ModelConfig,
     logits_name,
+    vectors_name,
 )
 from tfbert.runtime.errors import TfbertError
 
@@ -68,6 +69,7 @@ class GraphBuilder:
         self._outputs: list[onnx.ValueInfoProto] = []
         self._norms: dict[Value, _Norm] = {}  # by their outputs
         self._activations: set[Value] = set()
+        self._kept: set[Value] = set()
         self._normed_bytes = cache(self._bytes_of_norm)
 
     def input(self, name: str) -> Value:
@@ -78,6 +80,11 @@ class GraphBuilder:
     def output(self, name: str, value: Value, shape: _Dimensions) -> None:
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+
+    def keep(self, name: str, value: Value) -> None:
+        """A tensor that is no output, until a session asks for it."""
+        self._nodes.append(helper.make_node("Identity", [value], [name]))
+        self._kept.add(name)
 
     def op(self, kind: str, *inputs: Any, **attributes: Any) -> Value:
         """An input that is no `Value` becomes a constant."""
@@ -174,7 +181,7 @@ class GraphBuilder:
         return self.op("Reshape", whole, self.op("Shape", x)), zero, scales
 
     def model(self) -> onnx.ModelProto:
-        needed, nodes = {each.name for each in self._outputs}, []
+        needed, nodes = {each.name for each in self._outputs} | self._kept, []
         for node in reversed(self._nodes):  # int8 leaves some norms unread
             if needed.intersection(node.output):
                 needed.update(node.input)
@@ -363,8 +370,9 @@ def onnx_bytes(
     has_own_blocks = model.head_kind == "bert" and bool(model.heads)
     last = block_scope(config.num_hidden_layers - 1)
     x = encoder.embeddings()
-    for index in range(config.num_hidden_layers - (not has_own_blocks)):
+    for index in range(config.num_hidden_layers - 1):
         x = encoder.block(x, block_scope(index))
+    lower, x = encoder.mean(x), encoder.block(x, last) if has_own_blocks else x
 
     def last_block(head: HeadConfig) -> str:
         return f"{head_scope(head.task)}/layer" if has_own_blocks else last
@@ -386,6 +394,8 @@ def onnx_bytes(
         shape = (*(("batch", "sequence") if head.per_token else ("batch",)), head.outputs)
         logits = _head(graph, encoder, model, head, vectors)
         graph.output(logits_name(model, head.task), logits, shape)
+        if not head.per_token:
+            graph.keep(vectors_name(head.task), graph.op("Concat", lower, vectors, axis=1))
     if not model.heads:
         vectors = graph.op("LpNormalization", pooled(last)) if normalizes else pooled(last)
         graph.output(HIDDEN_STATES, tokens(last), ["batch", "sequence", config.hidden_size])

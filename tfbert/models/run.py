@@ -1,11 +1,11 @@
 """The run folder, which holds all that prediction needs: its files, their checks, and its lock."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from pyarrow import ArrowException
@@ -21,7 +21,7 @@ from tfbert.io.remote import stored_path
 from tfbert.io.stored import altered, not_its_own, read_versioned, require_keys, write_versioned
 from tfbert.pretrained import is_size
 from tfbert.pretrained.weights import WORDS, Weights, head_output, model_shapes
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.cells import Arrays, parts_as_bytes, parts_from_bytes
 from tfbert.runtime.config import (
     EXPORT_FILE,
     SPLITS,
@@ -33,10 +33,13 @@ from tfbert.runtime.config import (
     Task,
 )
 from tfbert.runtime.errors import TfbertError, listing, redacted
+from tfbert.runtime.familiarity import FAMILIAR_FILE, Familiar
 from tfbert.runtime.features import Layout
-from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead, heads_as_bytes, heads_from_bytes
+from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary
 from tfbert.settings import AUTO, NO_EFFECT_ON_RESULT, ModelSettings
+
+T = TypeVar("T")
 
 RUNS_FOLDER = Path("runs")
 RUN_FILE = "run.json"
@@ -164,7 +167,7 @@ def _run_files(folder: Path) -> list[str | Path]:
     return [
         files.vocabulary_file(folder).name,
         *(WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
-        *(COMPARISON_FILE, CHECKPOINT_FILE, SEEN_FILE, NGRAMS_FILE),
+        *(COMPARISON_FILE, CHECKPOINT_FILE, SEEN_FILE, NGRAMS_FILE, FAMILIAR_FILE),
         *(path.relative_to(folder) for pattern in patterns for path in folder.glob(pattern)),
     ]
 
@@ -226,8 +229,14 @@ def read_run(folder: Path) -> Run:
     return Run(folder, vocabulary=vocabulary, **shared)
 
 
-def save_weights(run: Run, weights: Weights, ngrams: Mapping[str, NgramHead] | None = None) -> Run:
-    contents = {NGRAMS_FILE: heads_as_bytes(ngrams)} if ngrams else {}
+def save_weights(
+    run: Run,
+    weights: Weights,
+    ngrams: Mapping[str, NgramHead] | None = None,
+    familiar: Mapping[str, Familiar] | None = None,
+) -> Run:
+    parts = {NGRAMS_FILE: ngrams, FAMILIAR_FILE: familiar}
+    contents = {name: parts_as_bytes(each) for name, each in parts.items() if each}
     contents[WEIGHTS_FILE] = save(dict(weights))  # last, as it marks the run as trained
     run = replace(run, checksums={name: _digest(data) for name, data in contents.items()})
     save_run(run)
@@ -259,18 +268,21 @@ def read_weights(run: Run) -> Arrays:
 
 
 def read_ngrams(run: Run) -> dict[str, NgramHead]:
-    """By task. An export has the same file."""
     if run.encoder_parts:
         require_keys(run.folder / RUN_FILE, "checksums", run.checksums, (NGRAMS_FILE,))
-    if NGRAMS_FILE not in run.checksums:
-        return {}
-    if not (path := run.folder / NGRAMS_FILE).is_file():
-        raise TfbertError(f"{path} is missing, and is a part of the model. Copy the run again.")
-    _check_checksum(path, _digest(data := path.read_bytes()), run.checksums[NGRAMS_FILE])
-    heads = heads_from_bytes(data)
-    if not run.is_export:
-        require_keys(run.folder / RUN_FILE, "encoder_parts", run.encoder_parts, tuple(heads))
+    heads = read_parts(run, NGRAMS_FILE, NgramHead)
+    require_keys(run.folder / RUN_FILE, "encoder_parts", run.encoder_parts, tuple(heads))
     return heads
+
+
+def read_parts(run: Run, name: str, part: Callable[..., T]) -> dict[str, T]:
+    """By task. An export has the same files."""
+    if name not in run.checksums:
+        return {}
+    if not (path := run.folder / name).is_file():
+        raise TfbertError(f"{path} is missing, and is a part of the model. Copy the run again.")
+    _check_checksum(path, _digest(data := path.read_bytes()), run.checksums[name])
+    return parts_from_bytes(data, part)
 
 
 def _digest(data: bytes) -> str:

@@ -25,6 +25,7 @@ from tfbert.runtime.errors import counted
 from tfbert.settings import AUTO, as_flags
 
 BERT, WITH_NGRAMS, BERT_ALONE = "BERT", "BERT with n-grams", "BERT alone"
+NEW = "new"  # the rows of `evaluate`, in place of a split's name
 # The bootstrap knows only the examples it is given, so on fewer its intervals are too narrow.
 _ENOUGH_TEXTS = 30
 
@@ -44,6 +45,13 @@ class SplitResult:
     @property
     def own(self) -> str:
         return next(iter(self.systems))
+
+    @property
+    def title(self) -> str:
+        return "the new rows" if self.split == NEW else self.split
+
+    def named(self, metric: str) -> str:
+        return metric if self.split == NEW else f"{self.split} {metric}"
 
     @property
     def baselines(self) -> Comparison:
@@ -95,6 +103,11 @@ def assess(
     return Findings(task, labels, scored, withheld, lacking)
 
 
+def distinct(rows: pd.DataFrame) -> pd.DataFrame:
+    """The first of each text's copies, or of each group."""
+    return rows[~pd.Index(blocks_of(rows)).duplicated()]
+
+
 def lead(task: Task, scored: SplitResult) -> tuple[str, Estimate]:
     """The strongest baseline, and how far the run is ahead of it."""
     estimates = {system: metrics[task.metric] for system, metrics in scored.baselines.items()}
@@ -110,28 +123,31 @@ def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarr
     return kind.confidence(task, outputs), kind.decide(task, outputs) == scored.labels
 
 
+def judgement(gap: Estimate, texts: int) -> str:
+    """What one system is to another that it is so far ahead of, on so many independent texts."""
+    low, high = gap.interval
+    if gap.value <= 0:
+        return "is worse than" if high < 0 and texts >= _ENOUGH_TEXTS else "is no better than"
+    return "beats" if low > 0 and texts >= _ENOUGH_TEXTS else "is not clearly better than"
+
+
 def verdict(findings: Findings) -> str:
     """BERT against the strongest baseline, on the task's own metric, in plain words."""
     scored, metric, kind = findings.headline, findings.task.metric, kind_of(findings.task)
     if scored is None:
         return "There are no dev or test records, so nothing is known about this model's quality."
     rival, gap = lead(findings.task, scored)
-    low, high = gap.interval
     texts = len(set(blocks_of(scored.rows)))
-
-    if gap.value <= 0:
-        words = "is worse than" if high < 0 and texts >= _ENOUGH_TEXTS else "is no better than"
-    else:
-        words = "beats" if low > 0 and texts >= _ENOUGH_TEXTS else "is not clearly better than"
+    words = judgement(gap, texts)
     sentences = [
-        f"{scored.own} {words} the best baseline ({rival}): its {scored.split} "
-        f"{kind.metrics[metric]} differs by {gap.value:+.3f} ({low:+.3f} to {high:+.3f})."
+        f"{scored.own} {words} the best baseline ({rival}): its "
+        f"{scored.named(kind.metrics[metric])} differs by {gap:+}."
     ]
     if BERT_ALONE in scored.systems:
         alone = scored.systems[BERT_ALONE][metric] - scored.systems[rival][metric]
         adds = "That is what BERT adds" if words == "beats" else "So BERT adds nothing clear here"
         sentences.append(f"{adds}. By itself, it differs from that baseline by {alone.value:+.3f}.")
-    sentences += kind.remarks(findings.task, scored.outputs)
+    sentences += [] if scored.split == NEW else kind.remarks(findings.task, scored.outputs)
     if findings.lacking:
         sentences.append(f"There is no learned baseline, because {findings.lacking}.")
     if texts < _ENOUGH_TEXTS:
@@ -144,7 +160,7 @@ def verdict(findings: Findings) -> str:
             "There is no dev or test split, so these scores are from five folds of the train rows. "
             "They are those of a head on the frozen encoder, and leave out what fine-tuning adds."
         )
-    if findings.task.thresholds and scored.split != "test":
+    if findings.task.thresholds and scored.split not in ("test", NEW):
         sentences.append("The thresholds were chosen on these rows, which flatters every score.")
     if findings.withheld:
         total = len(findings.labels["train"])

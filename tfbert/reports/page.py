@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ from tfbert.io.console import say, shown, table
 from tfbert.io.files import read_json, whole_file, write_json
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import RESAMPLES, masked_estimates
+from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, Marked, marked_text
+from tfbert.models.load import Model, open_model
 from tfbert.models.results import (
     BoundedScore,
     Kept,
@@ -39,19 +42,23 @@ from tfbert.reports.findings import (
     calibration_sentence,
     confidence_of,
     details,
+    distinct,
     kept_weights,
     score_table,
     summary,
     verdict,
 )
 from tfbert.reports.plots import answers_plot, confidence_plot, curves_plot, labels_plot, speed_plot
-from tfbert.runtime.cells import as_array
+from tfbert.runtime.cells import as_array, as_column
 from tfbert.runtime.config import Task
 from tfbert.runtime.errors import counted
+from tfbert.runtime.evidence import places_of
+from tfbert.runtime.tokenizer import clean_texts
 
 _MISTAKES_SHOWN, _SUSPECTS_A_SPLIT = 10, 6
 _TERM_TITLES = {"loss_weight": "Learned weight, 1 / (2 s²)", "smart": "SMART's term, unweighted"}
 _ENOUGH_RECORDS = 30
+_DELETIONS, _EVIDENCE_FLOPS = 16, 6e11  # which take a few seconds
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tfbert.reports"),
@@ -75,6 +82,7 @@ def write_finetuning_report(run: Run, results: Results) -> None:
         say(student_summary(comparison, findings))
     write_json(run.folder / DETAILS_FILE, details(results, findings, text))
 
+    model = open_model(run.folder).load()
     combined = {"overall": "Overall score"} if len(findings) > 1 else {}
     if terms := _term_titles(run, results):
         combined |= {"loss": "The loss that is minimised"}
@@ -83,7 +91,8 @@ def write_finetuning_report(run: Run, results: Results) -> None:
         "advice": advice,
         "baselines": list(dict.fromkeys(kind_of(task).baseline_method for task in run.tasks)),
         "sections": [
-            _section(each, results) | {"student": comparison and student_section(comparison, each)}
+            _section(each, results, model)
+            | {"student": comparison and student_section(comparison, each)}
             for each in findings
         ],
         "leaks": comparison.leaks if comparison else (),
@@ -92,34 +101,85 @@ def write_finetuning_report(run: Run, results: Results) -> None:
     write_page("finetuning", run, results, fields)
 
 
-def mistakes(task: Task, scored: SplitResult) -> dict[str, dict[str, Any]]:
+def mistakes(
+    task: Task, scored: SplitResult, model: Model | None = None
+) -> dict[str, dict[str, Any]]:
     """The worst of each list that suits the task, by its title. Copies of a text count once."""
-    kind, lists = kind_of(task), {}
+    kind, worst, lists = kind_of(task), {}, {}
     for title, badness in kind.mistakes(task, scored.labels, scored.outputs).items():
         ranked = scored.rows.iloc[np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]]
-        rows = ranked.drop_duplicates("group").head(_MISTAKES_SHOWN)
+        worst[title] = distinct(ranked).head(_MISTAKES_SHOWN)
+    # The lists take turns, in case there is no time for all.
+    order = [n for turn in zip_longest(*(r.index for r in worst.values())) for n in turn]
+    places = list(dict.fromkeys(n for n in order if n is not None))
+    marked = _with_evidence(model, task, scored, places) if model and kind.answers_once else {}
+    for title, rows in worst.items():
         labels, outputs = scored.labels[rows.index], scored.outputs[rows.index]
         shown, given = kind.show(task, labels, outputs), zip(*texts_of(rows), strict=True)
-        texts = list(map(partial(kind.marked, task), given, labels, outputs))
-        lists[title] = {"row": list(map(str, rows["row"])), **shown, "text": texts}
+        texts = map(marked.get, rows.index, map(partial(kind.marked, task), given, labels, outputs))
+        lists[title] = {"row": list(map(str, rows["row"])), **shown, "text": list(texts)}
     return lists
+
+
+def _with_evidence(
+    model: Model, task: Task, scored: SplitResult, places: list[int]
+) -> dict[int, list[Marked]]:
+    """The texts of the first of these rows, with the words marked that weighed most."""
+    texts, config = clean_texts(task, texts_of(scored.rows.iloc[places])), model.config
+    words = np.array([len(" ".join(row).split()) for row in zip(*texts, strict=True)], int)
+    tokens = np.minimum(words, 2 * _DELETIONS) * np.minimum(
+        1.4 * words, model.run.layout.max_seq_length
+    )
+    a_token = 24 * config.num_hidden_layers * config.hidden_size**2
+    if not (count := int((a_token * tokens.cumsum() <= _EVIDENCE_FLOPS).sum())):
+        return {}
+    # `task` may have classes that the model lacks.
+    own, texts = model.run.task(task.name), [column[:count] for column in texts]
+    outputs = scored.outputs[places[:count], : model.run.model.head(own.name).outputs]
+    forward = model.forward() if model.run.is_export else model.float32_forward()
+    found = model.pipeline(forward, own, is_quiet=True).evidence(texts, outputs, _DELETIONS)
+
+    def marked(text: str, words: Sequence[str]) -> Marked:
+        [(focus, _), *_] = [*places_of(words[:1], text), (0, 0)]
+        return marked_text("", text, [(*place, "") for place in places_of(words, text)], focus)
+
+    return {places[n]: [marked(column[n], found[n]) for column in texts] for n in range(count)}
+
+
+def _words_table(train: pd.DataFrame | None) -> dict[str, list[str]] | None:
+    if train is None or not (words := train.attrs.get("words")):
+        return None
+    order = list(words)
+    if len(order) > MOST_ANNOTATED_CLASSES:  # the likeliest leaks first
+        order.sort(key=lambda name: words[name][0][2] - words[name][0][1])
+    firsts = (words[name][0] for name in order)
+    return {
+        "class": order,
+        "words": [", ".join(word[:30] for word, *_ in words[name]) for name in order],
+        "the first stands in": [f"{a:.0%} of its rows, {b:.0%} of others" for _, a, b in firsts],
+    }
 
 
 def _suspects(findings: Findings, train: pd.DataFrame | None) -> dict[str, Any]:
     """The labels that the model disputes the most, in each split."""
     task, kind = findings.task, kind_of(findings.task)
     parts = {} if train is None else {"train": train}
-    rows = pd.concat(parts | {each.split: each.rows for each in findings.scored}, names=["split"])
+    for each in findings.scored:
+        parts[each.split] = each.rows.assign(
+            label=as_column(each.labels), output=as_column(each.outputs)
+        )
+    rows = pd.concat(parts, names=["split"])
     rows = rows.assign(doubt=kind.doubts(as_array(rows["label"]), as_array(rows["output"])))
     rows = rows[rows["doubt"] > 0].sort_values("doubt", ascending=False, kind="stable")
     # Training has pulled the model towards the train labels, so those compete only with each other.
-    rows = rows.drop_duplicates("group").groupby("split", sort=False).head(_SUSPECTS_A_SPLIT)
+    rows = distinct(rows).groupby("split", sort=False).head(_SUSPECTS_A_SPLIT)
     if rows.empty:
         return {"row": []}
     rows = rows.reset_index("split").sort_values("split", ascending=False, kind="stable")
     shown = kind.show(task, as_array(rows["label"]), as_array(rows["output"]))
-    texts = list(zip(*texts_of(rows), strict=True))
+    texts = list(zip(*clean_texts(task, texts_of(rows)), strict=True))
     places = {"row": list(map(str, rows["row"])), "split": list(rows["split"])}
+    places = places if len(parts) > 1 else {"row": places["row"]}
     return {**places, **shown, "text": texts}
 
 
@@ -137,16 +197,27 @@ def _curves(results: Results, titles: Mapping[str, str], by_task: Any = None) ->
     return curves_plot(results.history, titles, results.kept.step, by_task) if has_any else None
 
 
-def _section(findings: Findings, results: Results) -> dict[str, Any]:
+def _section(findings: Findings, results: Results, model: Model) -> dict[str, Any]:
+    task, tables = findings.task, results.outputs[findings.task.name]
+    metrics = {"loss": "loss", **kind_of(task).metrics}
+    curves = _curves(results, {f"{task.name}/{m}": title for m, title in metrics.items()})
+    return task_section(findings, tables, model) | {"curves": curves}
+
+
+def task_section(
+    findings: Findings, tables: Mapping[str, pd.DataFrame], model: Model
+) -> dict[str, Any]:
+    """What a page shows of a task's answers. `tables` are any that its run stores."""
     task, scored, kind = findings.task, findings.headline, kind_of(findings.task)
-    titles = {f"{task.name}/{m}": title for m, title in {"loss": "loss", **kind.metrics}.items()}
+    has_labels = all(map(len, findings.labels.values()))
     section = {
         "task": task,
         "kind": kind,
         "findings": findings,
         "verdict": verdict(findings),
-        "curves": _curves(results, titles),
-        "histogram": len(findings.labels["train"]) and labels_plot(task, findings.labels),
+        "histogram": has_labels and labels_plot(task, findings.labels),
+        "words": _words_table(tables.get("train")),
+        **dict.fromkeys(("curves", "student")),
     }
     if scored is None:
         return section
@@ -156,13 +227,13 @@ def _section(findings: Findings, results: Results) -> dict[str, Any]:
             "image": confidence_plot(*sure),
             "table": by_threshold(*sure),
         }
-        train = results.outputs[task.name].get(SUSPECTS)
+        train = tables.get(SUSPECTS)
         section["suspects"] = _suspects(findings, train)
         section["train_checked"] = 0 if train is None else train.attrs["checked"]
     return section | {
         "answers": answers_plot(task, scored.labels, scored.outputs),
         "breakdown": kind.breakdown(task, scored.labels, scored.outputs),
-        "mistakes": mistakes(task, scored),
+        "mistakes": mistakes(task, scored, model),
     }
 
 
@@ -206,9 +277,8 @@ def _student_systems(comparison: StudentComparison, findings: Findings) -> list[
 def _student_columns(findings: Findings, systems: Sequence[System]) -> dict[str, list[str]]:
     columns = {"": [each.name for each in systems]}
     for metric in systems[0].scores:
-        scores = (each.scores[metric] for each in systems)
         title = kind_of(findings.task).metrics[metric]
-        columns[title] = [f"{e.value:.3f} ({e.low:.3f} to {e.high:.3f})" for e in scores]
+        columns[title] = [str(each.scores[metric]) for each in systems]
     return columns | {
         "MB": [f"{each.size / 1e6:,.1f}" if each.size else "" for each in systems],
         "texts a second": [f"{e.texts_a_second:,.0f}" if e.texts_a_second else "" for e in systems],
@@ -253,8 +323,8 @@ def pretraining_verdict(gains: Sequence[Gain]) -> str:
     else:
         words = "lowered" if high < 0 else "raised"
     return (
-        f"Pretraining {words} the {last.split} MLM loss: it differs by {change.value:+.3f} "
-        f"({low:+.3f} to {high:+.3f}). Only fine-tuning shows whether that helps a task."
+        f"Pretraining {words} the {last.split} MLM loss: it differs by {change:+}. "
+        "Only fine-tuning shows whether that helps a task."
     )
 
 

@@ -5,17 +5,17 @@ import io
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
-from matplotlib import ticker
+from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfbert.kinds import kind_of
-from tfbert.models.results import Point, System
-from tfbert.reports.findings import CONFIDENCE_THRESHOLDS, confidence_bins
+from tfbert.models.results import BoundedScore, Point, System
+from tfbert.reports.findings import CONFIDENCE_THRESHOLDS, NEW, confidence_bins
 from tfbert.runtime.config import Task
 
 _STYLE = {
@@ -30,7 +30,13 @@ _STYLE = {
 
 P = ParamSpec("P")
 
-_COLOURS = {"train": "#8c9bab", "dev": "#1f6fb2", "dev_averaged": "#2f9e6e", "test": "#d1781f"}
+_COLOURS = {
+    "train": "#8c9bab",
+    "dev": "#1f6fb2",
+    "dev_averaged": "#2f9e6e",
+    "test": "#d1781f",
+    NEW: "#d1781f",
+}
 _HALF_PAGE = (4.7, 3.8)
 
 
@@ -122,6 +128,28 @@ def speed_plot(systems: Sequence[System], metric: str, title: str) -> Figure:
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.xaxis.set_minor_formatter(ticker.NullFormatter())
     figure.legend(loc="outside right center")
+    return figure
+
+
+@as_image
+def time_plot(
+    starts: Sequence[Any],
+    scores: Mapping[str, Sequence[BoundedScore]],
+    sizes: Sequence[int],
+    title: str,
+) -> Figure:
+    """For each run, its score in each period, which starts then and has so many rows."""
+    figure = Figure(figsize=(9.6, 3.6))
+    axes, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    for name, each in scores.items():
+        value, low, high = np.array([(e.value, e.low, e.high) for e in each]).T
+        [line] = axes.plot(starts, value, marker="o", markersize=3, label=name[-45:])
+        axes.fill_between(starts, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
+    axes.set(ylabel=title)
+    figure.legend(loc="outside upper center", ncols=min(len(scores), 3))
+    below.vlines(starts, 0, sizes, color=_COLOURS["train"], linewidth=6)
+    below.set(ylabel="rows", ylim=(0, None))
+    below.xaxis.set_major_formatter(dates.ConciseDateFormatter(below.xaxis.get_major_locator()))
     return figure
 
 

@@ -1,10 +1,11 @@
 """A table's cells, which can be anything: as text, as arrays, and the most that they may hold."""
 
 import ast
+import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+T = TypeVar("T")
 Arrays = dict[str, np.ndarray]  # by name
 
 MOST_CHARACTERS = 10_000_000  # in a cell or a line: War and Peace, three times over
@@ -182,3 +184,23 @@ def joined_texts(*parts: Texts) -> list[list[str]]:
 def in_chunks(texts: Texts, size: int) -> Iterator[tuple[slice, Texts]]:
     for start in range(0, len(texts[0]), size):
         yield (rows := slice(start, start + size)), [column[rows] for column in texts]
+
+
+def parts_as_bytes(parts: Mapping[str, Any]) -> bytes:
+    """A file of a run or an export, with a dataclass of arrays and numbers for each task."""
+    arrays: dict[str, Any] = {
+        f"{task}/{name}": value
+        for task, part in parts.items()
+        for name, value in vars(part).items()
+    }
+    np.savez_compressed(file := io.BytesIO(), **arrays)
+    return file.getvalue()
+
+
+def parts_from_bytes(data: bytes, part: Callable[..., T]) -> dict[str, T]:
+    fields: dict[str, dict[str, Any]] = {}
+    with np.load(io.BytesIO(data)) as arrays:
+        for key, value in arrays.items():
+            task, _, name = key.rpartition("/")
+            fields.setdefault(task, {})[name] = value if value.ndim else value.item()
+    return {task: part(**each) for task, each in fields.items()}

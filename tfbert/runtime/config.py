@@ -247,5 +247,9 @@ class ModelConfig:
         return cls(encoder, tuple(HeadConfig(**head) for head in rest.pop("heads")), **rest)
 
 
+def vectors_name(task: str) -> str:
+    return f"{task}/vectors"
+
+
 def logits_name(model: ModelConfig, task: str) -> str:
     return f"{task}_logits" if model.heads[1:] else "logits"

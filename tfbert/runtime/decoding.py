@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .cells import Words, objects
-from .config import EmbeddingPooling, KindName, Task, Texts
+from .config import AT_PADDING, EmbeddingPooling, KindName, Task, Texts
 from .features import (
     Array,
     Features,
@@ -43,8 +43,15 @@ class Embedding(NamedTuple):
     for_token_heads: bool = False
 
 
+class WithVectors(NamedTuple):
+    """A task's outputs are wanted, and after them the two vectors that `Familiar` judges."""
+
+    task: str
+
+
+Wanted = str | Embedding | WithVectors
 # A model with dropout off. It gives each record's outputs for the named task, or its vectors.
-Forward = Callable[[Features, str | Embedding], np.ndarray]
+Forward = Callable[[Features, Wanted], np.ndarray]
 
 
 class Encoded(NamedTuple):
@@ -83,6 +90,10 @@ class Decoder:
         """What `predict` gives."""
         return {"prediction": self.decide(task, outputs).tolist()}
 
+    def support(self, task: Task, outputs: np.ndarray, given: np.ndarray, usual: float) -> Any:
+        """How strongly these back the answers of the `given` outputs. `usual` is a mean label."""
+        return outputs[:, 0] * np.sign(given[:, 0] - usual)
+
 
 class ClassDecoder(Decoder):
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
@@ -94,6 +105,12 @@ class ClassDecoder(Decoder):
         names = [values[index] for index in self.decide(task, outputs)]
         return {"prediction": names, **_probability_columns(task, softmax(outputs))}
 
+    def support(self, task: Task, outputs: np.ndarray, given: np.ndarray, usual: float) -> Any:
+        """The log odds, which still move where a probability is nearly 1."""
+        is_answer = self.decide(task, given)[:, None] == np.arange(outputs.shape[1])
+        others = np.logaddexp.reduce(np.where(is_answer, AT_PADDING, outputs), axis=1)
+        return outputs[is_answer] - others
+
 
 class MultilabelDecoder(Decoder):
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
@@ -102,6 +119,9 @@ class MultilabelDecoder(Decoder):
     def answers(self, task: Task, outputs: np.ndarray) -> Columns:
         names = listed_labels(class_values(task), self.decide(task, outputs)).tolist()
         return {"prediction": names, **_probability_columns(task, sigmoid(outputs))}
+
+    def support(self, task: Task, outputs: np.ndarray, given: np.ndarray, usual: float) -> Any:
+        return (outputs * self.decide(task, given)).sum(axis=1)
 
 
 class WindowDecoder(Decoder, ABC):

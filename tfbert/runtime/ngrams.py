@@ -4,8 +4,7 @@ Its outputs are added to the encoder's. `ops` is NumPy, or the same functions of
 training, prediction and every export follow one rule.
 """
 
-import io
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -44,6 +43,7 @@ class NgramHead:
     encoder_weight: float = 0.0
     ngram_weight: float = 1.0
     shift: Any = 0.0
+    thresholds: Any = ()  # that suit the n-grams alone
 
     @property
     def batch_size(self) -> int:
@@ -151,23 +151,3 @@ def batches(texts: Sequence[Tokens], size: int) -> Iterator[list[Tokens]]:
             Tokens(column.ids[at[first] : at[last]], column.lengths[first:last])
             for column, at in zip(texts, starts, strict=True)
         ]
-
-
-def heads_as_bytes(heads: Mapping[str, NgramHead]) -> bytes:
-    """The file of a run or an export, which has these heads by their tasks."""
-    arrays: dict[str, Any] = {
-        f"{task}/{name}": value
-        for task, head in heads.items()
-        for name, value in vars(head).items()
-    }
-    np.savez_compressed(file := io.BytesIO(), **arrays)
-    return file.getvalue()
-
-
-def heads_from_bytes(data: bytes) -> dict[str, NgramHead]:
-    fields: dict[str, dict[str, Any]] = {}
-    with np.load(io.BytesIO(data)) as arrays:
-        for key, value in arrays.items():
-            task, _, name = key.rpartition("/")
-            fields.setdefault(task, {})[name] = value if value.ndim else value.item()
-    return {task: NgramHead(**each) for task, each in fields.items()}

@@ -7,17 +7,21 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from .cells import objects
+from .cells import in_chunks, objects
 from .config import Task, Texts
-from .decoding import Decoder, Embedding, Encoded, Forward
+from .decoding import Columns, Decoder, Embedding, Encoded, Forward, WindowDecoder, WithVectors
+from .errors import TfbertError
+from .evidence import evidence
+from .familiarity import Familiar
 from .features import Features, Layout
 from .ngrams import NgramHead
-from .tokenizer import Tokenizer, Tokens
+from .tokenizer import Tokenizer, Tokens, clean_texts
 from .vocabulary import Vocabulary
 
 A = TypeVar("A")
@@ -28,6 +32,7 @@ _AFFINITY = getattr(os, "sched_getaffinity", None)
 ALL_CORES = len(_AFFINITY(0)) if _AFFINITY else os.cpu_count() or 1
 CORES = min(8, ALL_CORES)  # beyond that, the Python around the ops is the limit
 _DEPTH = 4
+_EXPLAINED_AT_ONCE = 32
 _VECTORS_AT_ONCE = 256  # examples, whose vectors for every token are in memory
 
 _MUCH_UNKNOWN = 0.05
@@ -71,6 +76,15 @@ def in_background(function: Callable[[], B]) -> Future[B]:
     return future
 
 
+class Answered(NamedTuple):
+    """Some rows, and what a model has made of them."""
+
+    texts: Texts
+    outputs: np.ndarray  # of the whole model, or else its embeddings
+    parts: tuple[np.ndarray, ...] = ()  # of the encoder and of the n-grams, where it has both
+    unfamiliar: np.ndarray | None = None
+
+
 class Pipeline:
     """Without a task, it gives embeddings. `warn` hears once of each of `topics`."""
 
@@ -84,36 +98,83 @@ class Pipeline:
         warn: Callable[[str], None] | None = None,
         topics: Iterable[str] = ("unknown", "cut"),
         ngrams: NgramHead | None = None,
+        familiar: Familiar | None = None,
+        usual: float = 0,
     ) -> None:
+        """`usual` is the centre of the task's head."""
         self._forward, self._tokenizer, self._layout = forward, tokenizer, layout
         self._task, self._decoder, self._warn = task, decoder, warn
         self._untold, self._ngrams = set(topics if warn else ()), ngrams
+        self.familiar, self._usual = familiar, usual
 
     def __call__(
         self, chunks: Iterable[tuple[A, Texts]], embedding: Embedding | None = None
-    ) -> Iterator[tuple[A, np.ndarray]]:
-        """Replaces each chunk's texts by their outputs. The next are tokenized meanwhile."""
+    ) -> Iterator[tuple[A, Answered]]:
+        """Answers each chunk's texts. The next are tokenized meanwhile."""
         task, vocabulary = self._task or Task("embedding"), self._tokenizer.vocabulary
         unknown, cut = UnknownTokens(vocabulary), np.zeros(2, int)
 
-        def encode(chunk: tuple[A, Texts]) -> tuple[A, Encoded, np.ndarray | None]:
+        def encode(chunk: tuple[A, Texts]) -> tuple[A, Texts, Encoded, np.ndarray | None]:
             encoded = self._decoder.encode(task, self._tokenizer, chunk[1], self._layout)
             if "unknown" in self._untold:
                 unknown.add(encoded.texts, encoded.tokens)
-            return chunk[0], encoded, self._ngrams(encoded.tokens) if self._ngrams else None
+            return *chunk, encoded, self._ngrams(encoded.tokens) if self._ngrams else None
 
-        for rows, encoded, own in prefetch(encode, chunks):
+        for rows, texts, encoded, own in prefetch(encode, chunks):
             cut += encoded.cut
             if self._task:
-                outputs = self._decoder.outputs(task, self._forward, encoded)
-                yield rows, self._ngrams.joined(outputs, own) if self._ngrams else outputs
+                yield rows, self._answered(task, texts, encoded, own)
             else:
-                yield rows, self._vectors(encoded.features, embedding or Embedding("mean"))
+                vectors = self._vectors(encoded.features, embedding or Embedding("mean"))
+                yield rows, Answered(texts, vectors)
         for message in unknown.warnings():
             self._warn_once("unknown", message)
         if cut[0]:
             limit = self._decoder.cut_limit(task, vocabulary, self._layout)
             self._warn_once("cut", cut_warning(cut[0], cut[1], *limit, bool(self._ngrams)))
+
+    def _answered(self, task: Task, texts: Texts, encoded: Encoded, own: Any) -> Answered:
+        if not self.familiar:
+            outputs = self._decoder.outputs(task, self._forward, encoded)
+        else:
+            both = self._forward(encoded.features, WithVectors(task.name))
+            outputs, vectors = np.split(both, [-2 * len(self.familiar.mean)], axis=1)
+        whole = self._ngrams.joined(outputs, own) if self._ngrams else outputs
+        is_far = self.familiar.is_far(encoded.features, vectors, whole) if self.familiar else None
+        return Answered(texts, whole, (outputs, own) if self._ngrams else (), is_far)
+
+    def added_columns(self, found: Answered, explain: bool, unfamiliar: bool) -> Columns:
+        task, columns = self._task or Task("embedding"), Columns()
+        if (explain or unfamiliar) and (not self._task or isinstance(self._decoder, WindowDecoder)):
+            raise TfbertError(
+                f"The task {task.name} gives no class, labels or number for a whole text, so it "
+                f"has no --{'explain' if explain else 'unfamiliar'}. Drop it."
+            )
+        if unfamiliar and not self.familiar:
+            raise TfbertError(
+                f"The model has no summary of the train texts of {task.name}, which --unfamiliar "
+                "needs. It is from a hub or an earlier release, or had too few rows. Fine-tune it."
+            )
+        if explain:
+            columns["evidence"] = self.evidence(found.texts, found.outputs)
+        if unfamiliar:
+            columns["unfamiliar"] = [] if found.unfamiliar is None else found.unfamiliar.tolist()
+        return columns
+
+    def evidence(self, texts: Texts, outputs: np.ndarray, width: int = 32) -> list[list[str]]:
+        """For each row, the words that weighed most for the answer that it has in `outputs`."""
+        task, found = self._task or Task("embedding"), []
+
+        def losses(given: np.ndarray, changed: Texts, rows: np.ndarray) -> np.ndarray:
+            encoded = self._decoder.encode(task, self._tokenizer, changed, self._layout)
+            own = self._ngrams(encoded.tokens) if self._ngrams else None
+            both = given[rows], self._answered(task, changed, encoded, own).outputs
+            before, after = (self._decoder.support(task, e, both[0], self._usual) for e in both)
+            return before - after
+
+        for rows, some in in_chunks(clean_texts(task, texts), _EXPLAINED_AT_ONCE):
+            found += evidence(partial(losses, outputs[rows]), some, width)
+        return found
 
     def _warn_once(self, topic: str, message: str) -> None:
         if self._warn and topic in self._untold:

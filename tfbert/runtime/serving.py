@@ -6,8 +6,9 @@ import json
 import os
 import sys
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,15 @@ from typing import Any
 import numpy as np
 import onnxruntime
 
-from .cells import MOST_CHARACTERS, CellError, mended, plain, structured, text_cell
+from .cells import (
+    MOST_CHARACTERS,
+    CellError,
+    mended,
+    parts_from_bytes,
+    plain,
+    structured,
+    text_cell,
+)
 from .config import (
     AT_PADDING,
     EMBEDDING,
@@ -29,11 +38,13 @@ from .config import (
     Task,
     Texts,
     logits_name,
+    vectors_name,
 )
-from .decoding import DECODERS, PROBABILITY_OF, Decoder, Embedding
+from .decoding import DECODERS, PROBABILITY_OF, Columns, Decoder, Embedding, Wanted, WithVectors
 from .errors import TfbertError, listing, not_of_the_export
+from .familiarity import FAMILIAR_FILE, Familiar
 from .features import Features, Layout, for_head
-from .ngrams import NGRAMS_FILE, heads_from_bytes
+from .ngrams import NGRAMS_FILE, NgramHead
 from .pipeline import ALL_CORES, Pipeline
 from .tokenizer import tokenizer_for
 from .vocabulary import TOKENIZER_FILE, from_tokenizer_fields
@@ -49,40 +60,65 @@ class ServedModel:
     """What the `load` of an export's predict.py returns. Threads can share it."""
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
-        fields = _description(folder)
-        self._config, layout = ModelConfig.from_json(fields["model"]), Layout(**fields["layout"])
+        self._folder, self._threads, self._fields = (
+            folder,
+            threads,
+            (fields := _description(folder)),
+        )
+        self._config = ModelConfig.from_json(fields["model"])
         self._sentences = SentenceModel(None, prompt=fields.get("prompt", ""))
-        tasks: list[Task | None] = list(map(Task.from_json, fields["tasks"]))
-        path = folder / TOKENIZER_FILE
+        self._tasks = {task.name: task for task in map(Task.from_json, fields["tasks"])}
+        self._pipelines = self._opened({})
+
+    def _opened(self, familiar: Mapping[str, Familiar]) -> dict[Task | None, Pipeline]:
+        path, layout = self._folder / TOKENIZER_FILE, Layout(**self._fields["layout"])
         vocabulary = from_tokenizer_fields(path, json.loads(path.read_bytes()))
-        session = Session(folder / MODEL_FILE, self._config, layout, threads)
-        has_ngrams = NGRAMS_FILE in fields["checksums"]
-        heads = heads_from_bytes((folder / NGRAMS_FILE).read_bytes()) if has_ngrams else {}
-        self._tasks = {task.name: task for task in tasks if task}
-        self._pipelines = {
+        session = Session(self._folder / MODEL_FILE, self._config, layout, self._threads, familiar)
+        heads, tasks = self._parts(NGRAMS_FILE, NgramHead), list[Task | None](self._tasks.values())
+        return {
             task: Pipeline(
                 session,
-                tokenizer_for(vocabulary, task.clean if task else fields["clean"]),
+                tokenizer_for(vocabulary, task.clean if task else self._fields["clean"]),
                 layout,
                 task,
                 DECODERS[task.kind] if task else Decoder(),
                 lambda message: warnings.warn(message, stacklevel=4),
                 topics=["cut"],  # a request is too few texts to judge the share of [UNK] by
                 ngrams=heads.get(task.name) if task else None,
+                familiar=familiar.get(task.name) if task else None,
+                usual=self._config.head(task.name).center if task else 0,
             )
             for task in tasks or [None]
         }
+
+    @cached_property
+    def _judging(self) -> dict[Task | None, Pipeline]:
+        """These have a session of their own, so they are opened only for `unfamiliar`."""
+        _description(self._folder, self._fields)
+        return self._opened(self._parts(FAMILIAR_FILE, Familiar))
+
+    def _parts(self, name: str, part: Callable[..., Any]) -> dict[str, Any]:
+        has_file = name in self._fields["checksums"]
+        return parts_from_bytes((self._folder / name).read_bytes(), part) if has_file else {}
 
     @property
     def tasks(self) -> tuple[str, ...]:
         """Their names. An export of the encoder alone has none."""
         return tuple(self._tasks)
 
-    def __call__(self, texts: Iterable[Any], task: str | None = None) -> list[dict[str, Any]]:
+    def __call__(
+        self,
+        texts: Iterable[Any],
+        task: str | None = None,
+        *,
+        explain: bool = False,
+        unfamiliar: bool = False,
+    ) -> list[dict[str, Any]]:
         """A dict for each row: `prediction` and any `probabilities`, or `embedding`.
 
         A row is a text, a dict with the task's columns, or a tuple of their texts in that order.
         A tagger also takes a list of words in place of a text, and then gives a tag for each.
+        `explain` adds `evidence`, and `unfamiliar` a key of that name.
         """
         if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
             raise TfbertError(f"Give a list of texts, and not a {type(texts).__name__}.")
@@ -90,8 +126,10 @@ class ServedModel:
         rest = iter(texts)
         columns = (self._columns(chosen, c) for c in iter(lambda: list(islice(rest, _CHUNK)), []))
         chunks = ((None, self._sentences.prompted(each)) for each in columns)
-        for _, outputs in self._pipelines[chosen](chunks):
-            answers += _answers(chosen, outputs)
+        pipeline = (self._judging if unfamiliar else self._pipelines)[chosen]
+        for _, found in pipeline(chunks):
+            added = pipeline.added_columns(found, explain, unfamiliar)
+            answers += _answers(chosen, found.outputs, added)
         return answers
 
     def _task(self, name: str | None) -> Task | None:
@@ -139,13 +177,17 @@ def _cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
     return row[name if name in row else alike[0]]
 
 
-def _description(folder: Path) -> dict[str, Any]:
+def _description(folder: Path, known: dict[str, Any] | None = None) -> dict[str, Any]:
     """export.json, once the files are known to be those that it describes."""
     try:
-        fields = json.loads((folder / EXPORT_FILE).read_bytes())
+        fields = known or json.loads((folder / EXPORT_FILE).read_bytes())
         if fields.get("target") != "onnx" or fields["format_version"] > EXPORT_VERSION:
             raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
-        names = MODEL_FILE, TOKENIZER_FILE, *fields["checksums"].keys() & {NGRAMS_FILE}
+        names = (
+            MODEL_FILE,
+            TOKENIZER_FILE,
+            *fields["checksums"].keys() & {NGRAMS_FILE, FAMILIAR_FILE},
+        )
         checksums = {name: fields["checksums"][name] for name in names}
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise not_of_the_export(folder / EXPORT_FILE) from error
@@ -158,7 +200,7 @@ def _description(folder: Path) -> dict[str, Any]:
     return fields
 
 
-def _answers(task: Task | None, outputs: np.ndarray) -> list[dict[str, Any]]:
+def _answers(task: Task | None, outputs: np.ndarray, added: Columns) -> list[dict[str, Any]]:
     if task is None:
         return [{"embedding": vector} for vector in outputs.tolist()]
     columns, start = DECODERS[task.kind].answers(task, outputs), PROBABILITY_OF
@@ -166,7 +208,7 @@ def _answers(task: Task | None, outputs: np.ndarray) -> list[dict[str, Any]]:
     classes, chances = [name[len(start) :] for name in names], list(map(columns.pop, names))
     if names:
         columns["probabilities"] = _rows(classes, chances)
-    return _rows(columns, columns.values())
+    return _rows([*columns, *added], [*columns.values(), *added.values()])
 
 
 def _rows(keys: Collection[str], columns: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
@@ -177,8 +219,17 @@ class Session:
     """A `Forward`. It changes nothing when it is called, so threads can share it."""
 
     def __init__(
-        self, graph: Path | bytes, model: ModelConfig, layout: Layout, threads: int | None = None
+        self,
+        graph: Path | bytes,
+        model: ModelConfig,
+        layout: Layout,
+        threads: int | None = None,
+        with_vectors: Collection[str] = (),
     ) -> None:
+        """`with_vectors` are the tasks that it can give those for."""
+        if with_vectors:
+            graph = graph.read_bytes() if isinstance(graph, Path) else graph
+            graph += b"".join(_as_output(vectors_name(task)) for task in with_vectors)
         self._model, self._layout, threads = model, layout, threads or ALL_CORES
         self._workers = threads if model.encoder.hidden_size <= _NARROW else 1
         options = onnxruntime.SessionOptions()
@@ -187,14 +238,17 @@ class Session:
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
         self._inputs = {each.name: INPUTS.index(each.name) for each in self._session.get_inputs()}
 
-    def __call__(self, features: Features, wanted: str | Embedding) -> np.ndarray:
-        if isinstance(wanted, str):
-            head, name = self._model.head(wanted), logits_name(self._model, wanted)
-            features = for_head(features, self._model, wanted, self._layout)
-            width, per_token = head.outputs, head.per_token
-        else:
+    def __call__(self, features: Features, wanted: Wanted) -> np.ndarray:
+        if isinstance(wanted, Embedding):
             width, per_token = self._model.encoder.hidden_size, wanted.pooling == "none"
-            name = HIDDEN_STATES if per_token else EMBEDDING
+            names = [HIDDEN_STATES if per_token else EMBEDDING]
+        else:
+            task = wanted if isinstance(wanted, str) else wanted.task
+            head, names = self._model.head(task), [logits_name(self._model, task)]
+            features = for_head(features, self._model, task, self._layout)
+            width, per_token = head.outputs, head.per_token
+        if isinstance(wanted, WithVectors):
+            names, width = [*names, vectors_name(task)], width + 2 * self._model.encoder.hidden_size
         lengths = _padded(features.input_mask.sum(axis=1))
         shape = features.input_ids.shape if per_token else lengths.shape
         outputs = np.empty((*shape, width), np.float32)
@@ -202,7 +256,10 @@ class Session:
         def run(rows: np.ndarray) -> None:
             part = rows, slice(lengths[rows[0]])
             inputs = {k: features[n][part].astype(np.int64) for k, n in self._inputs.items()}
-            [outputs[part if per_token else rows]] = self._session.run([name], inputs)
+            found = self._session.run(names, inputs)
+            outputs[part if per_token else rows] = (
+                np.concatenate(found, -1) if found[1:] else found[0]
+            )
 
         batches = _batches(lengths)
         if self._workers > 1 and len(batches) > 1:
@@ -213,6 +270,19 @@ class Session:
         if per_token:
             outputs[features.input_mask == 0] = AT_PADDING
         return outputs
+
+
+def _as_output(name: str) -> bytes:
+    """What makes a graph's tensor an output, when it follows the graph's file.
+
+    Protocol buffers merge, so this is a model whose `graph` (7) has an `output` (12) with a `name`
+    (1). The file itself lists only the logits, as other runtimes expect.
+    """
+    message = name.encode()
+    for number in (1, 12, 7):
+        high, low = divmod(len(message), 128)
+        message = bytes([number << 3 | 2, *([low | 128, high] if high else [low])]) + message
+    return message
 
 
 def _padded(lengths: np.ndarray) -> np.ndarray:
@@ -268,13 +338,16 @@ def main(folder: Path, description: str) -> None:
     )
     parser.add_argument("texts", nargs="*", help="Default: the lines of the input, in UTF-8.")
     parser.add_argument("--task", help="Which of the model's tasks. Default: its only one.")
+    parser.add_argument("--explain", action="store_true", help="Add the words that weighed most.")
+    parser.add_argument("--unfamiliar", action="store_true", help="Mark texts unlike the trained.")
     flags = parser.parse_args()
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     try:
         task = (model := ServedModel(folder))._task(flags.task)
         for lines in [flags.texts] if flags.texts else _lines_as_they_come(0):
             texts = [_row(line, len(task.text) if task else 1) for line in lines]
-            print(*map(json.dumps, model(texts, flags.task)), sep="\n", flush=True)
+            answers = model(texts, flags.task, explain=flags.explain, unfamiliar=flags.unfamiliar)
+            print(*map(json.dumps, answers), sep="\n", flush=True)
     except BrokenPipeError:
         # The reader has all that it wants. Python would fail again, as it flushes at its exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

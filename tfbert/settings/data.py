@@ -30,6 +30,7 @@ from tfbert.settings import (
 )
 
 MAX_SEQ_LENGTH = 128
+_RUN = "A finished run's folder, an ONNX export, or a fine-tuned Hugging Face model."
 OF_PRETRAINING = (
     *("next_sentence", "dupe_factor", "masked_lm_prob", "max_predictions_per_seq"),
     *("short_seq_prob", "do_whole_word_mask"),
@@ -147,9 +148,6 @@ class MakeRecordsSettings(WindowSettings, VocabularySettings, DataSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class _UseSettings(WindowSettings, TableSettings):
-    run: str | Path = flag(
-        MISSING, "A finished run's folder, an ONNX export, or a fine-tuned Hugging Face model."
-    )
     data: str | Path | DataFrame = flag(MISSING, "A table, in any format that make_records reads.")
     task: str | None = flag(None, "Which of the run's tasks. Default: its only one.")
     eval_batch_size: int = flag(128, "Examples in a batch.", at_least=1)
@@ -157,15 +155,33 @@ class _UseSettings(WindowSettings, TableSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class EvaluateSettings(_UseSettings, LabelSettings):
-    """Score a run on a table of labelled texts."""
+    """Score a run on a table of labelled texts, or compare several."""
 
-    output_file: str | Path | None = flag(None, "A JSON file for the scores.")
+    run: str | Path | tuple[str | Path, ...] = flag(
+        MISSING, f"{_RUN} Any others are compared with the first."
+    )
+    by: str | tuple[str, ...] | None = flag(
+        None, "Columns whose values are each scored apart. One of dates gives a curve over time."
+    )
+    output_file: str | Path | None = flag(
+        None, "An .html file for the report, or a JSON file for the scores."
+    )
+
+    @property
+    def runs(self) -> tuple[str | Path, ...]:
+        return self.run if isinstance(self.run, tuple) else (self.run,)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 < len(self.runs) == len(set(map(str, self.runs))):
+            raise TfbertError("--run must name a run, or several that differ.")
 
 
 @dataclass(frozen=True, kw_only=True)
 class PredictSettings(_UseSettings):
     """Write a run's answer for every row of a table."""
 
+    run: str | Path = flag(MISSING, _RUN)
     output_file: str | Path = flag(
         MISSING,
         "The file to write: CSV, or by its name .tsv, .parquet, .jsonl, .json or .xlsx. For "
@@ -177,6 +193,10 @@ class PredictSettings(_UseSettings):
     )
     min_confidence: float | None = flag(
         None, "Leave a prediction empty if its probability is lower.", at_least=0, at_most=1
+    )
+    explain: bool = flag(False, "Add `evidence`: the words that weighed most for each answer.")
+    unfamiliar: bool = flag(
+        False, "Add `unfamiliar`, which marks texts that are far from all that was trained on."
     )
 
 

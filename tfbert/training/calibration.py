@@ -13,17 +13,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from tfbert.data.examples import texts_of
 from tfbert.data.record_set import RecordSet
+from tfbert.data.seen import main_texts
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.metrics import Scores, score, with_overall
+from tfbert.models.familiarity import Sample, summarised
 from tfbert.models.results import Outputs
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, EncoderPart
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays, as_array, as_column
+from tfbert.runtime.cells import Arrays, as_array, as_column, taken
 from tfbert.runtime.config import ModelConfig, Task
+from tfbert.runtime.evidence import strongest_words
+from tfbert.runtime.familiarity import Familiar
 from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.tokenizer import clean_texts
 from tfbert.training.evaluation import TaskEvaluator, scored_rows
 from tfbert.training.linear_probe import fit_order, has_small_dev, rescaled_head
 from tfbert.training.ngrams import NgramFit, NgramFits
@@ -37,6 +43,7 @@ _ROWS_FOR_SPREAD = 1024
 _MOST_WEIGHT, _MOST_WEIGHT_FROM_FEW, _LEAST_WEIGHT = 20, 1, 1e-3
 _MOST_OUTPUTS_WEIGHED, _NEARLY_NOTHING = 1_000_000, 1e-6
 _LEAST_CHECKED, _MOST_CHECKED, _SUSPECTS_KEPT = 512, 20_000, 20
+_MOST_COUNTED, _MOST_CHARACTERS, _MOST_CLASSES = 20_000, 3_000_000, 200
 _SHARE_OF_TRAINED = 0.15  # which takes about a twentieth of the time of training
 
 
@@ -47,6 +54,7 @@ class Closing(NamedTuple):
     tasks: tuple[Task, ...] = ()  # with their thresholds
     ngrams: Mapping[str, NgramHead] = {}  # by task, like the next
     encoder_parts: Mapping[str, EncoderPart] = {}
+    familiar: Mapping[str, Familiar] = {}
 
 
 class _Answers(NamedTuple):
@@ -161,8 +169,9 @@ def calibrated(
     ngrams: NgramFits,
     plan: FinetuningPlan,
 ) -> Closing:
-    raw = {split: evaluator.outputs(weights, split) for split in ("dev", "test")}
-    weights, tasks, tables, heads, parts = dict(weights), [], {}, {}, {}
+    on_dev, vectors = evaluator.outputs(weights, "dev")
+    raw = {"dev": on_dev, "test": evaluator.outputs(weights, "test")[0]}
+    weights, tasks, tables, heads, parts, familiar = dict(weights), [], {}, {}, {}, {}
     scores: dict[str, dict[str, Scores]] = {"dev": {}, "test": {}}
     for task in records.tasks:
         name, folds = task.name, folded.get(task.name)
@@ -183,7 +192,8 @@ def calibrated(
             alone[NGRAMS_COLUMN] = judge.answers(fit.outputs)
         if fit and head:
             whole = judge.answers({s: head.joined(v, fit.outputs[s]) for s, v in outputs.items()})
-            alone[ENCODER_COLUMN], heads[name] = encoder, head
+            heads[name] = replace(head, thresholds=alone[NGRAMS_COLUMN].task.thresholds)
+            alone[ENCODER_COLUMN] = encoder
             parts[name] = EncoderPart(encoder.task.thresholds, judge.scores(encoder))
 
         tasks.append(whole.task)
@@ -194,11 +204,16 @@ def calibrated(
             rows = folded[name] if split == CROSS_VALIDATION else scored_rows(records, split, task)
             columns = {column: each.predictions(split) for column, each in alone.items()}
             tables[name][split] = rows.assign(output=as_column(whole.outputs[split]), **columns)
+        if not kind_of(task).answers_once:
+            continue
+        tables[name]["train"].attrs["words"] = _strongest_words(records, task)
+        checked = on_train(checked_rows(plan.num_train_steps * plan.pace.batch_sizes[name]))
         if kind_of(task).is_calibrated and outputs.keys() - {CROSS_VALIDATION}:
-            count = checked_rows(plan.num_train_steps * plan.pace.batch_sizes[name])
-            tables[name][SUSPECTS] = _suspects(records, task, *on_train(count))
+            tables[name][SUSPECTS] = _suspects(records, task, *checked[:2])
+        if summary := _familiar(records, whole, vectors.get(name), *checked):
+            familiar[name] = summary
     metrics = {split: with_overall(tasks, each) for split, each in scores.items()}
-    return Closing(weights, tables, metrics, tuple(tasks), heads, parts)
+    return Closing(weights, tables, metrics, tuple(tasks), heads, parts, familiar)
 
 
 def _joined(
@@ -236,17 +251,17 @@ def _on_train(
     task: Task,
     seed: int,
     count: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """So many train rows, and the encoder's outputs for them."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """So many train rows, the encoder's outputs for them, and the vectors of the first."""
     indices = fit_order(records, task, seed)[:count]
-    return indices, evaluator.train_outputs(weights, task.name, indices)
+    return indices, *evaluator.train_outputs(weights, task, indices)
 
 
 def _on_its_scale(
     task: Task,
     folds: pd.DataFrame,
     trained: Arrays,
-    on_train: Callable[[int], tuple[np.ndarray, np.ndarray]],
+    on_train: Callable[[int], tuple[np.ndarray, ...]],
     plan: FinetuningPlan,
 ) -> np.ndarray:
     """The folds' outputs, as spread as the trained head's, so that one temperature suits both."""
@@ -259,7 +274,7 @@ def _on_its_scale(
     return outputs * wanted / spread
 
 
-# --- The train rows whose labels the model disputes, even after it was trained on them
+# --- What a run keeps of its train rows: labels that the model disputes, and two summaries
 
 
 def checked_rows(examples_trained: float) -> int:
@@ -277,3 +292,40 @@ def _suspects(
     rows = rows.assign(label=as_column(labels[worst]), output=as_column(outputs[worst]))
     rows.attrs["checked"] = len(indices)
     return rows
+
+
+def _familiar(
+    records: RecordSet,
+    whole: _Answers,
+    dev_vectors: np.ndarray | None,
+    indices: np.ndarray,
+    outputs: np.ndarray,
+    vectors: np.ndarray,
+) -> Familiar | None:
+    """`indices` are some train rows, with their outputs and the vectors of the first."""
+    task, count = whole.task, len(vectors)
+    train, dev = (records.splits[split][task.name] for split in ("train", "dev"))
+    # One row of each class came first, and any rows that are held out should be like the rest.
+    order = np.random.default_rng(0).permutation(count)
+    sample = Sample(train.read(indices[order]), vectors[order], outputs[order])
+    others = np.setdiff1d(records.train_rows(task, skip_copies=True), indices[:count])
+    others = others[:: len(others) // _MOST_COUNTED + 1]
+    more = train.read(others) if len(others) else sample.only(slice(0)).features
+    unseen = sample.only(slice(0))
+    if dev_vectors is not None:
+        rows = np.arange(len(dev_vectors))
+        unseen = Sample(dev.read(rows), dev_vectors, whole.outputs["dev"][rows])
+    return summarised(task, records.vocabulary, sample, more, unseen)
+
+
+def _strongest_words(records: RecordSet, task: Task) -> dict[str, Any]:
+    """Of a sample of the rows, without copies."""
+    rows = np.random.default_rng(0).permutation(records.train_rows(task, skip_copies=True))
+    texts = texts_of(records.rows("train", task, rows[:_MOST_COUNTED]))
+    is_first = ~pd.Index(main_texts(task, texts)[0]).duplicated() | (task.main_text is None)
+    sizes = is_first * np.sum([list(map(len, column)) for column in texts], axis=0)
+    some = np.flatnonzero(is_first[: sizes.cumsum().searchsorted(_MOST_CHARACTERS) + 1])
+    members = kind_of(task).class_rows(task, records.labels("train", task)[rows[some]])
+    commonest = set(sorted(members, key=lambda name: -len(members[name]))[:_MOST_CLASSES])
+    members = {name: own for name, own in members.items() if name in commonest}
+    return strongest_words(clean_texts(task, taken(texts, some)), members)

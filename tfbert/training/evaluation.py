@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -24,12 +24,15 @@ from tfbert.models.results import Outputs
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.cells import Arrays, as_column
 from tfbert.runtime.config import ModelConfig, Task
+from tfbert.runtime.decoding import Encoded, WithVectors
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features
 from tfbert.runtime.pipeline import prefetch
 from tfbert.training.batches import MaskedBatch, batch_spec, masked_batch
 from tfbert.training.losses import masked_loss
 from tfbert.training.plan import Plan
+
+_MOST_VECTORS = 8192
 
 
 class Evaluation(NamedTuple):
@@ -55,6 +58,7 @@ class _Best(NamedTuple):
     sort_key: tuple[float, ...]
     weights: Weights
     outputs: Arrays
+    vectors: Arrays
 
 
 class TaskEvaluator:
@@ -63,28 +67,34 @@ class TaskEvaluator:
         self._best: _Best | None = None  # the run stores these dev outputs
         self._labels = cache(records.labels)
 
-    def outputs(self, weights: Weights, split: str) -> Arrays:
-        """Those of each task that has records in the split."""
+    def outputs(self, weights: Weights, split: str) -> tuple[Arrays, Arrays]:
+        """Those of each task that has records in the split, and its vectors."""
         if split == "dev" and self._best and self._best.weights is weights:
-            return self._best.outputs
+            return self._best.outputs, self._best.vectors
         self._predict.set_weights(weights)
-        parts = self._records.splits[split]
-        return {t.name: self._outputs(t, split) for t in self._records.tasks if len(parts[t.name])}
+        outputs, vectors = {}, {}
+        for task in (t for t in self._records.tasks if len(self._records.splits[split][t.name])):
+            parts = (self._read(task, each) for each in self._records.encoded(split, task))
+            outputs[task.name], vectors[task.name] = _gathered(parts)
+            with np.errstate(invalid="ignore"):
+                losses = kind_of(task).losses(task, self._labels(split, task), outputs[task.name])
+            if not np.isfinite(losses).all():
+                raise diverged(f"an output on {split} is NaN or infinite")
+        return outputs, vectors
 
-    def _outputs(self, task: Task, split: str) -> np.ndarray:
-        kind, parts = kind_of(task), self._records.encoded(split, task)
-        outputs = np.concatenate([kind.outputs(task, self._predict, each) for each in parts])
-        with np.errstate(invalid="ignore"):
-            losses = kind.losses(task, self._labels(split, task), outputs)
-        if not np.isfinite(losses).all():
-            raise diverged(f"an output on {split} is NaN or infinite")
-        return outputs
+    def _read(self, task: Task, encoded: Encoded) -> Sequence[np.ndarray]:
+        if not (kind := kind_of(task)).answers_once:
+            return kind.outputs(task, self._predict, encoded), np.zeros((0, 0))
+        both = self._predict(encoded.features, WithVectors(task.name))
+        return np.split(both, [len(kind.output_names(task))], axis=1)
 
-    def train_outputs(self, weights: Weights, task: str, indices: np.ndarray) -> np.ndarray:
+    def train_outputs(
+        self, weights: Weights, task: Task, indices: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         self._predict.set_weights(weights)
-        read = self._records.splits["train"][task].read
-        chunks = (indices[n : n + CHUNK_ROWS] for n in range(0, len(indices), CHUNK_ROWS))
-        return np.concatenate([self._predict(read(each), task) for each in chunks])
+        read = self._records.splits["train"][task.name].read
+        chunks = (read(indices[n : n + CHUNK_ROWS]) for n in range(0, len(indices), CHUNK_ROWS))
+        return _gathered(self._read(task, Encoded(f, f.input_mask.sum(axis=1))) for f in chunks)
 
     def _tuned(self, task: Task, dev: Mapping[str, np.ndarray]) -> Task:
         """With the thresholds that suit these dev outputs, if it has any."""
@@ -101,7 +111,7 @@ class TaskEvaluator:
         }
 
     def evaluate(self, weights: Weights) -> Evaluation:
-        outputs = self.outputs(weights, "dev")
+        outputs, vectors = self.outputs(weights, "dev")
         scores = self.scores([self._tuned(t, outputs) for t in self._records.tasks], outputs, "dev")
         tasks = [task for task in self._records.tasks if task.name in scores]
         total, loss = overall(tasks, scores), math.fsum(each["loss"] for each in scores.values())
@@ -111,8 +121,17 @@ class TaskEvaluator:
         # A small dev set often ties, and then the lower loss wins.
         result = Evaluation(scores, {"overall": total}, (total, -loss), ", ".join(words))
         if self._best is None or result.sort_key > self._best.sort_key:
-            self._best = _Best(result.sort_key, weights, outputs)
+            self._best = _Best(result.sort_key, weights, outputs, vectors)
         return result
+
+
+def _gathered(parts: Iterable[Sequence[np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    """All outputs, and the vectors of the first rows."""
+    outputs, vectors = [], list[np.ndarray]()
+    for some, theirs in parts:
+        outputs.append(some.copy())
+        vectors += [theirs] if sum(map(len, vectors)) < _MOST_VECTORS else []
+    return np.concatenate(outputs), np.concatenate(vectors)
 
 
 def scored_rows(records: RecordSet, split: str, task: Task) -> pd.DataFrame:

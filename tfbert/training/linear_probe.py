@@ -113,7 +113,7 @@ def fit_order(records: RecordSet, task: Task, seed: int) -> np.ndarray:
 def has_small_dev(task: Task, records: RecordSet, plan: FinetuningPlan) -> bool:
     """Whether calibration needs the folds too. With --calibrate, dev alone decides."""
     kind = kind_of(task)
-    is_open = plan.calibrate is None and (kind.is_calibrated or (plan.ngrams and kind.takes_ngrams))
+    is_open = plan.calibrate is None and (kind.is_calibrated or (plan.ngrams and kind.answers_once))
     return is_open and 0 < len(records.splits["dev"][task.name]) < _ENOUGH_DEV_ROWS
 
 

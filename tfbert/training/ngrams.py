@@ -37,7 +37,7 @@ def begin_fits(records: RecordSet, start: Model, folded: Mapping[str, pd.DataFra
     return {
         task.name: in_background(partial(_fits, task, records, start, folded.get(task.name)))
         for task in records.tasks
-        if kind_of(task).takes_ngrams
+        if kind_of(task).answers_once
     }
 
 

@@ -58,10 +58,9 @@ class Workload:
 
     @property
     def other_seconds(self) -> float:
-        """Starting up, the n-grams and the report."""
-        return _OTHER_SECONDS + min(
-            self.tokens("train") / _NGRAM_TOKENS_A_SECOND, _MOST_NGRAM_SECONDS
-        )
+        """Starting up, the n-grams and the report, whose evidence takes longer in long texts."""
+        ngrams = min(self.tokens("train") / _NGRAM_TOKENS_A_SECOND, _MOST_NGRAM_SECONDS)
+        return _OTHER_SECONDS + ngrams + min(max(self.row_tokens.values()) / 20, 5)
 
 
 def workload(records: RecordSet) -> Workload:

@@ -28,11 +28,10 @@ from tfbert.models.results import (
 )
 from tfbert.models.run import Run, read_ngrams, read_weights
 from tfbert.pretrained.weights import Weights, block_index, block_scope
-from tfbert.runtime.cells import as_array, in_chunks, joined_texts, taken
+from tfbert.runtime.cells import as_array, in_chunks, joined_texts, parts_as_bytes, taken
 from tfbert.runtime.config import ModelConfig, Task, Texts
 from tfbert.runtime.errors import TfbertError, reason
 from tfbert.runtime.features import Features
-from tfbert.runtime.ngrams import heads_as_bytes
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.settings import ModelSettings
 from tfbert.settings.training import DISTILL_MINUTES, DistillSettings
@@ -239,7 +238,7 @@ def _comparison(run: Run, records: RecordSet, streams: Sequence[LabelStream]) ->
 
 def _ngram_bytes(model: Model, task: Task) -> int:
     head = model.ngrams.get(task.name)
-    return len(heads_as_bytes({task.name: head})) if head else 0
+    return len(parts_as_bytes({task.name: head})) if head else 0
 
 
 class _ComparedRows:

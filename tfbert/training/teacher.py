@@ -32,7 +32,7 @@ from tfbert.models.results import TextCounts
 from tfbert.pretrained.weights import fingerprint
 from tfbert.runtime.cells import Words, as_array, as_column, joined_texts, joined_words, taken
 from tfbert.runtime.config import Task, Texts
-from tfbert.runtime.decoding import Embedding, Forward
+from tfbert.runtime.decoding import Forward, Wanted
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.features import Features, featurize
 from tfbert.runtime.ngrams import NGRAMS_FILE
@@ -108,7 +108,7 @@ class Teacher:
         if forward is None:
             forward = self._forward = self._forward or self._fast(task, texts)
 
-        def reordered(features: Features, wanted: str | Embedding) -> np.ndarray:
+        def reordered(features: Features, wanted: Wanted) -> np.ndarray:
             outputs = forward(features, wanted)
             return (head.joined(outputs, head(encoded.tokens)) if head else outputs)[..., order]
 

@@ -156,7 +156,7 @@ class Trainer(ABC):
         if not self.plan.num_train_steps:  # which wrote no checkpoint, to show that a report is due
             (run.folder / CHECKPOINT_FILE).touch()
         save_seen(run.folder / SEEN_FILE, records.seen)
-        run = save_weights(run, closing.weights, closing.ngrams)
+        run = save_weights(run, closing.weights, closing.ngrams, closing.familiar)
         results = Results(
             records.description,
             devices.description,
