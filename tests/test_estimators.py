@@ -146,7 +146,7 @@ def test_an_embedder_gives_the_vectors_of_embed_under_names(frozen):
     [
         ("one text", {}, "X is one string"),
         (np.ones((240, 1)), {}, "which is no string"),
-        (pd.DataFrame(dict.fromkeys("abc", TEXTS)), {}, "X has 3 columns"),
+        (pd.DataFrame(index=range(240)), {}, "X has no columns"),
         (TEXTS[:7], {}, "inconsistent numbers of samples"),
         (TEXTS, {"test_share": 0.1, "lr": 1}, "cannot hold lr, test_share"),
     ],

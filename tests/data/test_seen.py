@@ -191,11 +191,11 @@ def test_damaged_hashes_are_never_taken_for_none(refused, first):
 
 def test_a_text_is_known_under_another_clean_up_and_beside_another_column():
     single, pair = Task("t", clean="html"), Task("t", text=("a", "b"))
-    seen = seen_in("train", [["tea<br>jam", "soup", ""]])
+    seen = seen_in(Task("any"), "train", [["tea<br>jam", "soup", ""]])
     assert seen.is_trained(single, [["Tea <p> jam", "tea"]]).tolist() == [True, False]
     texts = [["title", "title", "title"], ["soup", "bread", ""]]
     assert seen.is_trained(pair, texts).tolist() == [True, False, False]
-    seen = seen_in("train", [["title"], ["soup"]])
+    seen = seen_in(Task("any"), "train", [["title"], ["soup"]])
     assert seen.is_trained(single, [["soup", "bread"]]).tolist() == [True, False]
     np.testing.assert_equal(seen.is_trained(pair, texts), [True, False, False])
 

@@ -265,7 +265,7 @@ def test_threads_share_one_model_and_many_texts_keep_their_order(toy_run):
         (pd.DataFrame({"text": ["tea"]}), "tea", "not a DataFrame"),
         ([("a", "b")], "tea", "a list of single texts"),
         (["a", ("a", "b")], "same", "a list of pairs"),
-        ([{"text": "a"}], "tea", "Give each text as a string"),
+        ([{"text": {"a": 1}}], "tea", "Give each text as a string"),
         (["a"], None, "several tasks. Its tasks are: tea, same"),
         (["a"], "other", "no task 'other'"),
     ],

@@ -118,7 +118,7 @@ def test_a_flag_that_cannot_work_is_refused(refused, toy_model, multitask_record
         ("weight = 2", "weight = inf", "[tasks.tea]: `weight` is inf"),
         ("weight = 2", "dev_share = 1", "`dev_share` is 1, and must be at least 0 and below 1"),
         ("weight = 2", 'prefix = " "', "[tasks.tea]: `prefix` is ' '"),
-        ("weight = 2", 'text = ["a", "b", "c"]', "a column's name, or a list of two"),
+        ("weight = 2", "text = []", "a column's name, or a list of names"),
         ("batch_size = 8", "batch_size = true", "`batch_size` is True, and must be a whole number"),
         ("weight = 2", "symmetric = true", "[tasks.tea]: only a pair"),
         ("weight = 2", "weight = ", "is not valid TOML: Invalid value (at line 6"),

@@ -56,7 +56,6 @@ def test_evaluate_scores_what_predict_answers(command, toy_run, tmp_path):
 def test_bad_input_gets_one_message(refused, toy_run, tmp_path):
     table = write_table(tmp_path / "t.csv", ["text", "label"], [("tea", "good"), ("jam", "odd")])
     flags = ("--run", toy_run, "--data", table)
-    assert "line 3: the label 'odd' is not among" in refused("evaluate", *flags)
     assert "has no task 'x'" in refused("evaluate", *flags, "--task=x")
     assert "takes one text column" in refused("evaluate", *flags, "--text", "a", "b")
     assert "--overwrite" in refused("predict", *flags, "--output_file", table)

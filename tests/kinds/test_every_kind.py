@@ -198,7 +198,9 @@ def test_a_wrong_label_is_given_with_its_line(refused, trained):
     case = CASES[trained.kind]
     row = case.row("great tea", "good")
     table = toys.write_lines(Path("t.jsonl"), [row, row | {list(row)[-1]: case.bad_label}])
-    assert case.complaint in refused("evaluate", "--run", trained.run, "--data", table)
+    good = toys.write_lines(Path("train.jsonl"), [row, case.row("stale tea jam", "bad")])
+    flags = "--model", trained.run, "--data", good, "--dev_data", table, "--kind", trained.kind
+    assert case.complaint in refused("make_records", *flags)
 
 
 def test_its_report_has_baselines_intervals_plots_and_mistakes(trained):
@@ -212,7 +214,8 @@ def test_its_report_has_baselines_intervals_plots_and_mistakes(trained):
     rows = pd.read_parquet(trained.records / "label/test.parquet")
     plain = re.sub(r"</?mark>| <small>.*?</small>", "", page)
     assert sum(f">{text}</div>" in plain for text in rows.get("text_b", rows["text"])) >= 2
-    assert ("<mark>" in page) == (trained.kind not in WHOLE_TEXTS)
+    assert "<mark>" in page
+    assert ("strongest words" in page) == (trained.kind in WHOLE_TEXTS)
     resamples = json.loads((trained.run / "details.json").read_text())["dev_resamples"]
     low, high = np.percentile(resamples["overall"], [2.5, 97.5])
     assert low < metrics(trained.run)["dev"]["overall"] < high

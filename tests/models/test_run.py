@@ -123,7 +123,8 @@ def test_every_missing_key_is_named(toy_run, pretraining_records):
             )
         )
         assert len(cases) > 10
-        for key, changed in cases:
+        # A run of too few rows has no such file.
+        for key, changed in (case for case in cases if "familiar" not in case[0]):
             path.write_text(json.dumps(changed))
             with pytest.raises(tfbert.TfbertError, match=f"{path.name}.*{key}`"):
                 read()

@@ -222,14 +222,13 @@ def _note(table: Table, pool: pd.DataFrame, source: TaskSource) -> str:
 
 
 def _untrained_classes(task: Task, rows: pd.DataFrame) -> tuple[str, ...]:
-    if kind_of(task).has_windows or not task.classes:
+    is_train = (rows["split"] == "train").to_numpy()
+    members = kind_of(task).class_rows(task, as_array(rows["label_id"])).items()
+    if not (unmet := {name: own for name, own in members if len(own) and not is_train[own].any()}):
         return ()
-    names = rows["label"].explode().dropna()
-    if (unmet := names[~names.isin(names[rows["split"] == "train"])]).empty:
-        return ()
+    count = counted(len(set().union(*unmet.values())), "dev or test row")
     return (
-        f"No train row has {listing(map(repr, unmet.unique()))}, so the model cannot be right in "
-        f"{counted(unmet.index.nunique(), 'dev or test row')}.",
+        f"No train row has {listing(map(repr, unmet))}, so the model cannot be right in {count}.",
     )
 
 
