@@ -47,7 +47,9 @@ def deletions(model: tfbert.TrainedModel, texts: pd.Series) -> list[float]:
     found, rng = model.predict(texts, explain=True), np.random.default_rng(0)
     variants = []
     for text, words in zip(texts, found["evidence"], strict=True):
-        others = rng.permutation([word for word in words_in([text]) if word not in words])
+        others = rng.permutation(
+            [word for word in words_in([text]) if word not in map(str.lower, words)]
+        )
         variants.append(list(without_words(text, [(), words, others[: len(words)]])))
     names = [f"probability_{each}" for each in found["prediction"]]
     tables = (model.predict(list(each)) for each in zip(*variants, strict=True))

@@ -77,7 +77,7 @@ def test_deleting_the_evidence_costs_far_more_than_deleting_other_words(model):
     assert found["evidence"].str[0][:20].tolist() == cues
     is_told = found["prediction"][20:] == [toys.cue_of(text)[1] for text in ALIKE[:10]]
     assert is_told.any()
-    assert all(cues[n - 20] in found["evidence"][n] for n in is_told.index[is_told])
+    assert all(cues[n - 20].upper() in found["evidence"][n] for n in is_told.index[is_told])
 
     def probability(deleted):
         rest = [

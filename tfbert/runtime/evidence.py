@@ -28,7 +28,8 @@ def words_in(row: Sequence[str]) -> list[str]:
 
 
 def places_of(words: Collection[str], text: str) -> list[tuple[int, int]]:
-    return [found.span() for found in _WORD.finditer(text) if found[0].lower() in words]
+    wanted = {word.lower() for word in words}
+    return [found.span() for found in _WORD.finditer(text) if found[0].lower() in wanted]
 
 
 def without_words(text: str, groups: Sequence[Collection[str]]) -> Iterator[str]:
@@ -38,7 +39,7 @@ def without_words(text: str, groups: Sequence[Collection[str]]) -> Iterator[str]
         places.setdefault(parts[n].lower(), []).append(n)
     for group in groups:
         rest = list(parts)
-        for n in chain.from_iterable(places.get(word, ()) for word in group):
+        for n in chain.from_iterable(places.get(word.lower(), ()) for word in group):
             rest[n] = ""
         yield "".join(rest)
 
@@ -65,7 +66,12 @@ def evidence(losses: Losses, texts: Texts, width: int) -> list[list[str]]:
                 found[n] = ranked[: (costs > max(_LEAST_SHARE * costs.max(), 0)).sum()][
                     :_MOST_WORDS
                 ]
-    return found
+    return list(map(_as_spelled, found, zip(*texts, strict=True)))
+
+
+def _as_spelled(words: Sequence[str], row: Sequence[str]) -> list[str]:
+    first = {word.lower(): word for word in reversed(_WORD.findall(" ".join(row)))}
+    return [first.get(word, word) for word in words]
 
 
 def _groups(words: Sequence[str], most: int) -> list[Sequence[str]]:
