@@ -14,6 +14,7 @@ from tests import toys
 from tests.toy_runs import ANSWER, AWKWARD, NAMES, SHORT, make_run
 
 TEXTS = [*SHORT, *AWKWARD, "Thé\u0301 ≠ İs 한글, (jam)…", " ".join(SHORT * 30)]
+TEXTS += ["さくらです tea ตัวอย่าง, jam がっこう・ひと"]
 PLAIN = replace(NAMES, name="names", classes=("O", "W", "X", "Y", "Z"))
 
 

@@ -274,3 +274,9 @@ def test_predict_writes_run_squad_s_file_and_takes_its_flags(command, refused):
     )
     out.drop(columns="id").to_csv("t.csv")
     assert "under its `id`" in refused(*flags, "--data=t.csv", "--output_file=b/predictions.json")
+
+
+def test_answers_without_spaces_are_scored_by_character():
+    assert answer_scores(["石河北岸"], "青石河北岸。") == (pytest.approx(8 / 9), 0)
+    assert answer_scores(["「さくら」"], "さくら") == (1, 1)
+    assert answer_scores(["3 个 iPhone"], "3个iphone 5")[0] == pytest.approx(6 / 7)

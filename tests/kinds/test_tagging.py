@@ -15,12 +15,14 @@ from tests import plain_bert, toys
 from tests.kinds.rows import gathered, texts
 from tests.outputs import features, weights
 from tests.toy_runs import NAMES, make_run
-from tfbert.kinds import tagging
+from tfbert.kinds import KINDS, tagging
 from tfbert.models.run import read_run
 from tfbert.runtime.cells import joined_words, objects
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features
+from tfbert.runtime.features import Features, windows_of
 from tfbert.runtime.tags import as_bio, best_tags, entities, parted
+from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.vocabulary import Vocabulary
 
 WORDS = [["Ann", "Lee", "met", "Bo", "Cy", "in", "Rome"], ["#", "#tbt", "New", "York"]]
 BIO = [["B-PER", "I-PER", "O", "B-PER", "B-PER", "O", "B-LOC"], ["O", "O", "B-LOC", "I-LOC"]]
@@ -135,7 +137,7 @@ def test_spans_that_tags_cannot_hold_are_counted(capsys):
         (["a", "b"], ["O"], "row 2: 'label' has 1 tag for 2 words"),
         (["a", "b"], ["O", "PER"], "row 2: the label 'PER' lacks a prefix"),
         ("a b", [[2, 9, "PER"]], "row 2: .* but its text has 'b' there"),
-        ("a b", [{"start": 0, "end": 1, "type": "X", "text": "b"}], "its text has 'a' there"),
+        ("a b", [{"start": 0, "end": 1, "type": "X", "text": "c"}], "its text has 'a' there"),
         ("a b", [{"start": 0}], "needs a start, an end and a type"),
     ],
 )
@@ -245,3 +247,15 @@ def test_wnut_has_its_published_counts(shared):
     rows = gathered(shared / "data/wnut17/wnut17train.conll")
     tags = [label["tags"] for label in rows.frame["label"]]
     assert (len(tags), sum(map(len, tags)), len(get_entities(tags))) == (3394, 62730, 1975)
+
+
+def test_characters_within_one_piece_learn_once_and_stay_one_entity():
+    vocabulary = Vocabulary((*toys.TOKENS, "さく", "##ら", "##です"), do_lower_case=False)
+    text, tokenizer, kind = "さくらです", tokenizer_for(vocabulary), KINDS["tagging"]
+    [windows] = windows_of(NAMES, tokenizer, [[text]], 8)
+    label = {"tags": ["B-PER", "I-PER", "I-PER", "O", "O"]}
+    [targets] = kind.window_targets(NAMES, tokenizer, text, windows, label)
+    assert [NAMES.classes[n - 1] for n in targets[1:4]] == ["B-PER", "I-PER", "O"]
+    logits = 5 * np.eye(5, dtype=np.float32)[targets - 1][None]
+    [entity] = kind.merge(NAMES, text, windows, logits)["entities"]
+    assert entity == {"text": "さくら", "type": "PER", "start": 0, "end": 3}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfbert.data.tables.table import Table
+from tfbert.data.tables.table import ROWS_TO_SEE, Table
 from tfbert.kinds.labels import NO_VALUE
 from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import TfbertError
@@ -26,7 +26,6 @@ _ZONE_NAME = r"(?<=:\d\d| [AP]M) (?!GMT|OCT)[A-Z]{1,3}T\b"
 _ORDERS = {"day first": (2, 1, 0), "month first": (2, 0, 1), "year first": (0, 1, 2)}
 # Numbers are dates only under such a heading, unless the user says that they are.
 _NAMED_LIKE_DATES = re.compile(r"time(stamp)?$|date|created|posted|_at$|^(ts|day|year)$", re.I)
-_ROWS_TO_SEE = 200
 
 
 class _DateError(ValueError):
@@ -47,7 +46,7 @@ def read_dates(table: Table, column: str, flag: str) -> pd.Series:
 
 def date_columns(table: Table, among: Sequence[int]) -> list[str]:
     """Those of these columns whose first rows plainly hold dates."""
-    rows, found = [row for _, row in islice(table.rows(), _ROWS_TO_SEE)], []
+    rows, found = [row for _, row in islice(table.rows(), ROWS_TO_SEE)], []
     for n in among:
         cells = pd.Series([_text(row[n])[:60] for row in rows], dtype=str)
         filled = cells[~cells.str.lower().isin(_BLANK)]

@@ -20,8 +20,9 @@ from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import Chunk, MissingColumnsError, Table, matches
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
+from tfbert.kinds.base import LabelReader
 from tfbert.kinds.labels import LabelError, Where, as_number, tidy
-from tfbert.runtime.cells import CellError, as_text, joined_texts
+from tfbert.runtime.cells import CellError, as_text, joined_texts, objects
 from tfbert.runtime.config import Task, Texts, text_columns
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.pipeline import prefetch
@@ -46,7 +47,10 @@ def open_table(
     data: str | Path | DataFrame, task: Task, options: TableOptions, with_labels: bool = True
 ) -> Table:
     names = [*task.text, *task.label_names] if with_labels else task.text
-    options = replace(options, has_words=kind_of(task).reading.has_words)
+    kind = kind_of(task)
+    options = replace(
+        options, has_words=kind.reading.has_words, takes_names=partial(kind.takes_names, task)
+    )
     return read_table(data, names, options, implied=(*task.text, task.label))
 
 
@@ -59,6 +63,7 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
     """
     reading = kind_of(task).reading
     is_plain = with_labels and not reading.label
+    read_label = reading.label(_cells(table, task)) if reading.label and with_labels else None
     # An index often has no name either, but it stands first.
     after_text = range(min(map(table.index, task.text)), len(table.header))
     unnamed = [n for n in after_text if _NO_NAME.fullmatch(table.header[n].strip())]
@@ -68,8 +73,8 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
         names = notes = [""] * len(chunk.places)
         if is_plain:
             names = chunk.columns[-1]
-        elif with_labels:
-            names, notes = _label_cells(table, task, chunk)
+        elif read_label:
+            names, notes = _label_cells(table, task, chunk, read_label)
         copies = keys = copy_keys(clean := [cleaned(column, task.clean) for column in texts])
         if reading.grouped_by or task.main_text is not None:
             keys = copy_keys(main_texts(task, clean)[reading.grouped_by or slice(None)])
@@ -80,7 +85,9 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
         return (
             np.array(chunk.places),
             np.fromiter(map(sys.intern, map(str, names)), object),
-            np.fromiter(notes, object),
+            objects(
+                own or table.notes.get(n, "") for n, own in zip(chunk.places, notes, strict=True)
+            ),
             copies,
             keys,
             np.array([not any(map(str.strip, row)) for row in zip(*read, strict=True)]),
@@ -166,7 +173,16 @@ def parsed(table: Table, rows: pd.DataFrame, parse: Callable[[Sequence[str]], T]
         raise TfbertError(f"{place}: the label {label[:60]!r} {error}.") from error
 
 
-def _label_cells(table: Table, task: Task, chunk: Chunk) -> tuple[list[str], list[str]]:
+def _cells(table: Table, task: Task) -> Iterator[tuple[str, object]]:
+    """Each row's last text, and its label as the file has it."""
+    index = table.index(task.label_names[0])
+    for chunk in table.chunks(task.text):
+        yield from zip(chunk.columns[-1], (row[index] for row in chunk.rows), strict=True)
+
+
+def _label_cells(
+    table: Table, task: Task, chunk: Chunk, read: LabelReader
+) -> tuple[list[str], list[str]]:
     """Each row's label, and its note."""
     reading, marks = kind_of(task).reading, table.options.missing_label
     label_columns = list(map(table.index, task.label_names))
@@ -177,8 +193,8 @@ def _label_cells(table: Table, task: Task, chunk: Chunk) -> tuple[list[str], lis
         is_missing = marks and "" in tidy([t for c in cells if (t := as_text(c).strip())], marks)
         cells += [row[found[0]] if found else None for found in sides]
         try:
-            if reading.label and not is_missing:
-                label, note = reading.label(task, texts, cells)
+            if not is_missing:
+                label, note = read(task, texts, cells)
         except CellError as error:
             subject = "the row" if task.label_columns else repr(task.label)
             raise TfbertError(f"{table.place(place)}: {subject} {error}.") from None

@@ -10,12 +10,13 @@ from tfbert.data.seen import main_column
 from tfbert.data.tables import source_of
 from tfbert.data.tables.conll import CONLL_SUFFIXES
 from tfbert.data.tables.json_files import is_squad
-from tfbert.data.tables.table import MissingColumnsError, Table, matches
+from tfbert.data.tables.parquet import saved_splits
+from tfbert.data.tables.table import ROWS_TO_SEE, MissingColumnsError, Table, matches
 from tfbert.io.console import say
 from tfbert.io.files import read_toml, slug
 from tfbert.io.remote import beside
 from tfbert.kinds import KINDS, kind_of, labelled_by, owners, with_flags
-from tfbert.runtime.cells import CellError, as_text, structured
+from tfbert.runtime.cells import TOO_DEEP, CellError, as_text, label_list, structured
 from tfbert.runtime.config import SPLITS, KindName, Task, columns
 from tfbert.runtime.errors import TfbertError, first_line, listing
 from tfbert.runtime.tags import OUTSIDE
@@ -34,7 +35,7 @@ from tfbert.settings.data import (
 _BUILTIN = Path(__file__).parent / "builtin"
 
 _Files = dict[str, Path | DataFrame]  # by split
-_ROWS_TO_SEE, _FEW_TAGS = 200, 50
+_FEW_TAGS = 50
 _SHARE_OF_SLIPS = 0.05  # of rows, in which a label may stand twice by mistake
 
 
@@ -72,9 +73,22 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
     if settings.dataset is None and data is not None:
         name = slug(label).lower() if isinstance(label := flags.get("label"), str) else ""
         name = "label" if name in ("", "overall") else name
-        source = _source(name, flags, {"train": data} | _ready(flags), "The flags")
+        table, flags = _with_saved_splits(data, flags)
+        source = _source(name, flags, {"train": table} | _ready(flags), "The flags")
         return Dataset(named_after(data) if isinstance(data, Path) else "data", "", (source,))
     return _read_task_file(_find(str(settings.dataset or "sample")), data, flags)
+
+
+def _with_saved_splits(data: Any, flags: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """A folder of splits gives the train table, and any other that the flags leave open."""
+    if not isinstance(data, Path) or "train" not in (splits := saved_splits(data)):
+        return data, flags
+    held_out = (s for s in ("dev", "test") if s in splits and f"{s}_share" not in flags)
+    ready = {f"{split}_data": splits[split] for split in held_out} | flags
+    used = [splits["train"], *_ready(ready).values()]
+    if unread := [path.name for path in splits.values() if not any(path is each for each in used)]:
+        say(f"{data}: not reading {listing(unread)}.")
+    return splits["train"], ready
 
 
 def _ready(keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -234,6 +248,12 @@ def with_train_table(source: TaskSource, with_labels: bool = True) -> tuple[Task
         table = open_table(source.files["train"], source.task, source.options, with_labels)
         names = *named.task.text, named.task.label
         say(f"{table.path}: reading the columns {', '.join(map(repr, names))}.")
+    roles = {
+        k: v for k, v in table.usual.items() if k not in source.keys and not source.task.text[1:]
+    }
+    if (named := with_keys(source, roles)).task != source.task:
+        source, names = named, (*named.task.text, named.task.label)
+        say(f"{table.path}: reading the columns {', '.join(map(repr, names))}.")
     if source.task.text[1:] and not kind_of(source.task).has_windows:
         main = main_column(next(table.chunks(source.task.text)).columns)
         source = with_keys(
@@ -241,7 +261,7 @@ def with_train_table(source: TaskSource, with_labels: bool = True) -> tuple[Task
         )
     if "kind" in source.keys or not matches(table.header, source.task.label):
         return source, table
-    if kind := kind_of_lists(table, source.task):
+    if kind := "multilabel" if table.is_multilabel else kind_of_lists(table, source.task):
         say(f"{table.path} has lists under {source.task.label!r}, so its --kind is {kind}.")
         source = with_keys(source, {"kind": kind})
     options = replace(table.options, has_words=kind_of(source.task).reading.has_words)
@@ -274,23 +294,27 @@ def kind_of_lists(table: Table, task: Task) -> KindName | None:
     """By its labels, where some are lists of several."""
     text, label = table.index(task.text[0]), table.index(task.label)
     seen: list[tuple[Any, list[Any]]] = []
-    has_several = False
+    has_several = has_words = is_wrapped = False
     for number, (place, row) in enumerate(table.rows()):
         try:
-            value = structured(row[label])
+            value = label_list(row[label])
             words = structured(row[text]) if isinstance(value, list) else None
         except CellError as error:
-            raise TfbertError(f"{table.place(place)} {error}. Flatten it.") from None
+            raise TfbertError(
+                f"{table.place(place)} {error}{'. Flatten it' * (str(error) == TOO_DEEP)}."
+            ) from None
         if isinstance(value, list):
             is_several = len(value) > 1 or _has_spans(value)
-            if value and (len(seen) < _ROWS_TO_SEE or is_several):
+            if value and (len(seen) < ROWS_TO_SEE or is_several):
                 seen.append((words, value))
             has_several |= is_several
-        elif table.holds_only_text and as_text(value).strip():
-            return None  # among other words, one such as [0, 5] is a class's name
-        if has_several and number >= _ROWS_TO_SEE:
+            is_wrapped |= is_several and as_text(row[label]).lstrip().startswith("{")
+        else:
+            has_words |= table.holds_only_text and bool(as_text(value).strip())
+        if (has_several or has_words) and number >= ROWS_TO_SEE:
             break
-    if not has_several:
+    # Among other words, one such as [0, 5] is a class's name.
+    if not has_several or (has_words and not is_wrapped):
         return None
     are_tags = any(_has_spans(tags) for _, tags in seen) or _are_tags(seen)
     return "tagging" if are_tags and len(task.text) == 1 else "multilabel"

@@ -23,7 +23,15 @@ from tfbert.runtime.decoding import SpanDecoder, TagDecoder, candidates
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Windows, cut_windows, lay_out
 from tfbert.runtime.ngrams import NgramHead
-from tfbert.runtime.tags import OUTSIDE, inside_of, is_bio, repaired, transitions, type_of
+from tfbert.runtime.tags import (
+    OUTSIDE,
+    continuations,
+    inside_of,
+    is_bio,
+    repaired,
+    transitions,
+    type_of,
+)
 from tfbert.runtime.tokenizer import (
     ATTRIBUTE,
     CJK,
@@ -33,6 +41,7 @@ from tfbert.runtime.tokenizer import (
     NUMBERED,
     OPENING,
     SPACES,
+    UNSPACED,
     VALUES,
     Tokens,
 )
@@ -41,7 +50,6 @@ from tfbert.runtime.vocabulary import Vocabulary
 _DEFAULT = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 _STEP = 32  # examples at a time, so that a request of any size fits in memory
 _SPACES = r"[^\PZ ]|[\t\n\r]"
-_WORDS_BY_THEMSELVES = rf"[\pP[:punct:]{CJK}]"
 # Deleted from every text first, so it is free to stand for a word that cannot be spelled.
 _UNSPELLABLE = "\ufffd"
 _FIRST_STAND_IN = 0xF0000  # of the private characters that stand for added tokens
@@ -222,6 +230,10 @@ def _tag_signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
         has_piece = tf.gather(starts, pieces) < words[:, 1]
         places = tf.gather(tf.pad(windows.homes, [(0, 1)]), pieces)
         logits = tf.gather(tf.reshape(outputs, [-1, len(task.classes)]), places)
+        before = tf.concat([[-1], tf.where(has_piece, pieces, -1)], 0)[:-1]
+        inner = tf.where(has_piece & (pieces == before))
+        continued = tf.gather_nd(logits, inner)[:, :, None] + continuations(task.classes)
+        logits = tf.tensor_scatter_nd_update(logits, inner, tf.reduce_max(continued, axis=1))
         logits = tf.where(has_piece[:, None], logits, 0.0)
         return tf.argmax(logits, 1, tf.int32) if task.is_imported else _best_tags(task, logits)
 
@@ -376,7 +388,7 @@ class GraphWordPiece:
         with tf.init_scope():
             forms = self._normalized(tf.constant(rules.added_normalized, tf.string)).numpy()
         texts = self._with_stand_ins(texts, rules.added_normalized, [f.decode() for f in forms])
-        alone = _WORDS_BY_THEMSELVES if rules.splits_chinese else r"[\pP[:punct:]]"
+        alone = rf"[\pP[:punct:]{CJK}]" if rules.splits_chinese else r"[\pP[:punct:]]"
         return tf.strings.regex_replace(texts, alone, r" \0 ")
 
     def _with_stand_ins(self, texts: Tensor, tokens: Sequence[str], forms: Sequence[str]) -> Tensor:
@@ -396,7 +408,7 @@ def graph_word_offsets(text: Tensor) -> Tensor:
     """`word_offsets`, as a tensor of shape (words, 2)."""
     characters = tf.strings.unicode_split(text, "UTF-8")
     is_space = tf.strings.regex_full_match(characters, f"[{SPACES}]")
-    is_alone = tf.strings.regex_full_match(characters, _WORDS_BY_THEMSELVES)
+    is_alone = tf.strings.regex_full_match(characters, rf"[\pP[:punct:]{UNSPACED}]")
     parts = tf.concat([[True], is_space | is_alone, [True]], 0)
     starts, lasts = (tf.where(~is_space & (is_alone | each)) for each in (parts[:-2], parts[2:]))
     return tf.cast(tf.concat([starts, lasts + 1], axis=1), tf.int32)

@@ -121,7 +121,7 @@ def _tasks(models: Sequence[Model], settings: EvaluateSettings) -> list[Task]:
 
 def _cells(table: Table, column: str) -> pd.Series:
     """Its dates, or else its texts, by each row's place."""
-    cells = table.cells(column, "--by")
+    cells = (table := table.with_nested([column])).cells(column, "--by")
     if date_columns(table, [table.index(column)]):
         return read_dates(table, column, "--by")
     return pd.Series(list(map(as_text, cells.values())), list(cells), object)

@@ -7,7 +7,7 @@ row for each example. `targets` are labels as records hold them, with a row for 
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -59,6 +59,10 @@ class NewLabels(NamedTuple):
     unknown: Mapping[int, Sequence[str]] = {}  # by row, the classes that the model lacks
 
 
+# From a task, a row's texts, and its label's and side columns' cells. It may raise `CellError`.
+LabelReader = Callable[[Task, Sequence[str], Sequence[Any]], LabelCell]
+
+
 @dataclass(frozen=True)
 class Reading:
     """How a kind's tables are read. The defaults suit a label that is one word or number."""
@@ -66,8 +70,8 @@ class Reading:
     # The usual names of each text column and then of the label's. The first is the default.
     columns: Sequence[Sequence[str]] = (("text",), ("label",))
     side_columns: Sequence[str] = ()  # which belong to the label, where a table has them
-    # From a task, a row's texts, and its label's and side columns' cells. It may raise `CellError`.
-    label: Callable[[Task, Sequence[str], Sequence[Any]], LabelCell] | None = None
+    # Gives a table's reader. It may first look through each row's last text and its label's cell.
+    label: Callable[[Iterable[tuple[str, Any]]], LabelReader] | None = None
     unlabelled_hint: str = ""  # follows the count of rows without a label
     has_words: bool = False  # a text may be a list of words
     grouped_by: slice | None = None  # rows that share these texts stay in one split; None is all
@@ -120,6 +124,11 @@ class Kind(Decoder, ABC):
         if wanted and not self.divergence.endswith(wanted):
             return f"{keys['kind']} has no {wanted} divergence. Drop that key"
         return None
+
+    def takes_names(self, task: Task, names: Sequence[str]) -> bool:
+        """Whether a file's label ids should become these names, which it gives for them."""
+        known = task_indices(replace(task, is_imported=False), names)
+        return not task.classes or any(index is not None for index in known.values())
 
     def fitted(self, task: Task, cells: Sequence[str]) -> Task:
         """The task with what its train labels decide, such as its classes."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfbert.runtime.cells import CellError, label_cell
 from tfbert.runtime.config import Task
 from tfbert.runtime.errors import TfbertError, counted, listing
 
@@ -25,7 +26,7 @@ _LONG_NAME_WORDS = 8
 _RARE = 0.1  # a slip is at most this common, beside the right spelling
 _FAIR_SHARE = 0.15  # of the rows, for a -1 that is one end of a scale
 _NO_LABEL_MARKS = {"-1", "-", "--", "?", "unlabeled", "unlabelled", "unsup", *NO_VALUE} - {"none"}
-_BETWEEN_LABELS = re.compile(r"\s*[,;|]\s*")
+_BETWEEN_LABELS = ("[,;|]", "#", "/", r"\+", "&", " ")
 
 _At = Callable[[list[str]], str]  # from some classes to their lines
 _Findings = Iterator[tuple[list[str], str]]  # each with the classes that it is about
@@ -52,9 +53,9 @@ def as_number(cell: str) -> float | None:
 
 
 def tidy(cells: Sequence[str], missing: Sequence[str] = ()) -> list[str]:
-    """One spelling for `5`, `5.0` and ` 5`. The empty string marks a missing label."""
+    """One spelling for `5`, `5.0`, ` 5` and `[5]`. The empty string marks a missing label."""
     marks = {_without_zeros(mark.strip()).casefold() for mark in missing}
-    names = {cell: _without_zeros(cell.strip()) for cell in set(cells)}
+    names = {cell: _without_zeros(_alone(cell).strip()) for cell in set(cells)}
     names = {cell: "" if name.casefold() in marks else name for cell, name in names.items()}
     # Among numbers, NA is a missing value. Among words, it may well be a class.
     others = [name for name in names.values() if name and name.casefold() not in NO_VALUE]
@@ -65,6 +66,14 @@ def tidy(cells: Sequence[str], missing: Sequence[str] = ()) -> list[str]:
 
 def missing_label_flag(marks: Iterable[str]) -> str:
     return shlex.join(["--missing_label", *marks])
+
+
+def _alone(cell: str) -> str:
+    """The label in a list of one or none, as a CSV file may hold it."""
+    try:
+        return label_cell(cell, "utf-8") if cell.lstrip().startswith(("[", "{")) else cell
+    except CellError:
+        return cell
 
 
 def _without_zeros(name: str) -> str:
@@ -101,7 +110,7 @@ def check_count(task: Task, count: int, most: int, noun: str) -> None:
 
 
 def class_indices(classes: Sequence[str], names: Iterable[str]) -> dict[str, int | None]:
-    by_key = {class_key(name): index for index, name in enumerate(classes)}
+    by_key = {class_key(_alone(name)): index for index, name in enumerate(classes)}
     # A run of release 1 may hold two classes that are now one, and each keeps its own rows.
     exact = {name: index for index, name in enumerate(classes)}
     return {name: exact.get(name, by_key.get(class_key(name))) for name in set(names)}
@@ -202,21 +211,26 @@ def _several_labels(task: Task, counts: pd.Series) -> str:
     """Cells such as `food,price`, whose parts are labels by themselves too."""
     if all(re.fullmatch(r"\d+(,5)?", name) for name in counts.index):  # half stars
         return ""
-    parts = {
-        name: [each.strip("'\"") for each in _BETWEEN_LABELS.split(name.strip("[]{}() "))]
-        for name in counts.index
-    }
-    alone = {each[0] for each in parts.values() if len(each) == 1}
-    several = [name for name, each in parts.items() if each[1:] and alone.issuperset(each)]
-    several += [name for name, each in parts.items() if each[1:] and re.match(r"\[.*]$", name)]
-    several = list(dict.fromkeys(several))
-    if not several or 2 * len(several) < sum(len(each) > 1 for each in parts.values()):
-        return ""
-    return (
-        f"{task.label!r} seems to hold several labels in a cell, such as {_quoted(several[:3])}, "
-        f"and each combination is taken as one of {len(counts):,} classes. If a text can "
-        "have several, add --kind multilabel."
-    )
+    for between in _BETWEEN_LABELS:
+        parts = {
+            name: [each.strip("'\" ") for each in re.split(between, name.strip("[]{}() "))]
+            for name in counts.index
+        }
+        alone = {each[0] for each in parts.values() if len(each) == 1}
+        several = [
+            name
+            for name, each in parts.items()
+            if each[1:] and (alone.issuperset(each) or re.fullmatch(r"\[.*]|\{.*]}", name, re.S))
+        ]
+        if several and 2 * len(several) >= sum(len(each) > 1 for each in parts.values()):
+            is_usual = between == _BETWEEN_LABELS[0] or several[0][0] in "[{"
+            flag = ["--kind", "multilabel"] if is_usual else ["--label_separator", between[-1]]
+            return (
+                f"{task.label!r} seems to hold several labels in a cell, such as "
+                f"{_quoted(several[:3])}, and each combination is taken as one of {len(counts):,} "
+                f"classes. If a text can have several, add {shlex.join(flag)}."
+            )
+    return ""
 
 
 def _no_classes(task: Task, counts: pd.Series) -> str:

@@ -42,7 +42,7 @@ from tfbert.runtime.cells import (
     Arrays,
     CellError,
     as_text,
-    structured,
+    label_list,
 )
 from tfbert.runtime.config import HeadConfig, Task
 from tfbert.runtime.decoding import Columns, MultilabelDecoder
@@ -69,7 +69,7 @@ _EVIDENCE = 10  # rows of a label, at which its own threshold counts as much as 
 
 def _read_labels(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelCell:
     """An empty list, or a 0, says that a text lacks a label. Empty cells say nothing."""
-    value = cells if task.label_columns else structured(cells[0])
+    value = cells if task.label_columns else label_list(cells[0])
     if isinstance(value, dict):  # such as spaCy's `cats`
         marks = value
     elif task.label_columns:
@@ -86,6 +86,12 @@ def _listed(task: Task, value: Any) -> list[str]:
     if isinstance(value, list):
         if any(isinstance(each, list | dict) for each in value):
             raise CellError("holds lists or objects. For spans of the text, use --kind tagging")
+        numbers = [each for each in value if isinstance(each, int | float)]
+        if any(each % 1 for each in numbers) or (len(numbers) > 2 and set(numbers) <= {0, 1}):
+            raise CellError(
+                f"holds {str(value)[:40]}. Give the labels' names or, in every row, a 0 or a 1 for "
+                "each label"
+            )
         names = list(map(as_text, value))
     else:
         given = task.label_separator
@@ -119,7 +125,7 @@ class Multilabel(MultilabelDecoder, Kind):
     objectives = ("macro_f1", "micro_f1")
     reading = Reading(
         columns=(("text",), ("label", "labels", "tags")),
-        label=_read_labels,
+        label=lambda _: _read_labels,
         unlabelled_hint="For a text with none of the labels, write [], or 0 in a label's column.",
         keys=("label_separator",),
     )

@@ -24,6 +24,9 @@ class Regression(Kind):
     metrics = {"pearson": "Pearson r", "rmse": "RMSE"}
     objectives = ("pearson",)
 
+    def takes_names(self, task: Task, names: Sequence[str]) -> bool:
+        return False
+
     def parse(self, task: Task, cells: Sequence[str]) -> np.ndarray:
         labels = list(map(as_number, cells))
         if None in labels:

@@ -27,7 +27,7 @@ from tfbert.runtime.config import HeadConfig, Task, Texts
 from tfbert.runtime.decoding import Columns, Encoded, SpanDecoder
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Array, Windows, by_example
-from tfbert.runtime.tokenizer import CJK, Tokenizer, sentences
+from tfbert.runtime.tokenizer import UNSPACED, Tokenizer, sentences
 from tfbert.settings import WINDOW_FLAGS
 
 if TYPE_CHECKING:
@@ -39,14 +39,18 @@ _SIZES = {"no answer": 0, "1 word": 1, "2 or 3 words": 3, "4 to 7 words": 7, "mo
 _LONGEST_DRAWN = 15
 
 # The original's words, except that it takes a whole Chinese passage for one.
-_SPACED_WORD = re.compile(f"[{CJK}]|[^ \t\r\n\u202f{CJK}]+")
+_SPACED_WORD = re.compile(f"[{UNSPACED}]|[^ \t\r\n\u202f{UNSPACED}]+")
 
 _MOVED = "an answer is not at its offset, and was taken from the nearest place that has it"
 _ABSENT = "the answer is not in the passage, so the question was left out"
 
-_NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+# As in SQuAD's script. Where words have no spaces, each character is one, as in MLQA's.
+_PUNCTUATION = re.compile(
+    f"[{re.escape(string.punctuation)}\u3001-\u3003\u3008-\u301f\u30fb\uff01-\uff0f\uff1a-\uff20]"
+)
+_SCORED_WORD = re.compile(rf"[{UNSPACED}]|[^\s{UNSPACED}]+")
 
-_PLAIN_WORD = re.compile(r"\w+")
+_PLAIN_WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 _NEARNESS = 8  # words, over which a shared word's pull falls to 1/e
 
 
@@ -84,7 +88,10 @@ def _given(passage: str, cell: Any, offset: Any) -> list[tuple[str, int | None]]
     ]
     if any("text" not in each for each in answers):
         raise CellError("holds an object without `text`. Give each answer its `text`")
-    found = [(as_text(each["text"]), _offset(each.get("answer_start"))) for each in answers]
+    found = [
+        (as_text(each["text"]), _offset(each.get("answer_start", each.get("start"))))
+        for each in answers
+    ]
     return [each for each in found if each[0].strip()]
 
 
@@ -115,7 +122,7 @@ class Span(SpanDecoder, Windowed):
     reading = Reading(
         (("question",), ("context", "passage", "paragraph"), ("answers", "answer", "label")),
         side_columns=("answer_start",),
-        label=_read_answers,
+        label=lambda _: _read_answers,
         grouped_by=slice(1, 2),
         keys=WINDOW_FLAGS,
         max_seq_length=384,
@@ -409,7 +416,9 @@ def _word_set(text: str) -> set[str]:
 
 
 def _sizes(labels: np.ndarray) -> np.ndarray:
-    return np.array([len(y["text"][0].split()) if len(y["text"]) else 0 for y in labels])
+    return np.array(
+        [len(_SCORED_WORD.findall(y["text"][0])) if len(y["text"]) else 0 for y in labels]
+    )
 
 
 def _covering(offsets: np.ndarray, start: int, end: int) -> tuple[int, int]:
@@ -419,7 +428,7 @@ def _covering(offsets: np.ndarray, start: int, end: int) -> tuple[int, int]:
 
 
 def _scored_words(text: str) -> list[str]:
-    return re.sub(r"\b(an?|the)\b", " ", text.lower().translate(_NO_PUNCTUATION)).split()
+    return _SCORED_WORD.findall(re.sub(r"\b(an?|the)\b", " ", _PUNCTUATION.sub("", text.lower())))
 
 
 def answer_scores(answers: Iterable[str], prediction: str) -> tuple[float, float]:

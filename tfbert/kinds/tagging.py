@@ -7,9 +7,11 @@ import json
 import re
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,6 +21,7 @@ from tfbert.kinds import base
 from tfbert.kinds.base import (
     LabelCell,
     LabelFeature,
+    LabelReader,
     NewLabels,
     Reading,
     TransformersModel,
@@ -68,6 +71,7 @@ from tfbert.runtime.tags import (
     is_bio,
     parted,
     type_of,
+    with_prefixes,
 )
 from tfbert.runtime.tokenizer import Tokenizer
 
@@ -79,24 +83,45 @@ if TYPE_CHECKING:
 _MOST_UNKNOWN = 0.01
 
 # What annotation tools call the parts of a span.
-_START, _END = ("start", "start_offset", "begin"), ("end", "end_offset")
+SPAN_START, _END = ("start", "start_offset", "begin"), ("end", "end_offset")
+SPAN_ENDS = ("span", "offsets")
 _TYPE = ("type", "label", "labels", "entity_group", "entity", "tag")
+_TWO_UNITS = re.compile("[\U00010000-\U0010ffff]")
+_IN_UTF16 = "offsets in UTF-16, which counts an emoji twice, were moved to the words that they mean"
+_MOVED = "a span is not at its offsets, and was moved to the nearest words that it quotes"
 
 Offsets = Sequence[tuple[int, int]]
 
 
-def _read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelCell:
+class _Given(NamedTuple):
+    """A span as a file has it."""
+
+    start: int
+    end: int
+    type: str
+    quoted: str | None  # its own copy of its words
+
+
+def _reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
+    """A browser counts an emoji as two characters. The whole file shows whether its offsets do."""
+    votes = 0
+    for text, cell in (row for row in rows if _TWO_UNITS.search(row[0])):
+        with suppress(CellError):  # reading the row names the fault
+            for span in _spans(_items(cell)) or ():
+                votes += _fits(text, _from_utf16(text, span)) - _fits(text, span)
+    return partial(_read_tags, in_utf16=votes > 0)
+
+
+def _read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any], in_utf16: bool) -> LabelCell:
     [text], value = texts, structured(cells[0])
     if isinstance(value, dict) and value.keys() == {"tags", "starts", "ends"}:  # a record set's own
         return _cell(list(value["tags"]), list(zip(value["starts"], value["ends"], strict=True)))
-    if isinstance(value, dict):
-        value = structured(value["entities"]) if "entities" in value else _transposed(value)
-    elif not isinstance(value, list):
-        value = as_text(value).split() or None
-    if value is None or (not value and isinstance(text, Words)):
+    if (value := _items(value)) is None or (not value and isinstance(text, Words)):
         return LabelCell("")
-    if all(isinstance(structured(each), list | dict) for each in value):
-        return _from_spans(text, [_span(text, structured(each)) for each in value])
+    if (spans := _spans(value)) is not None:
+        placed = [_placed(text, span, in_utf16) for span in spans]
+        note = next((note for _, note in placed if note), "")
+        return _from_spans(text, [span[:3] for span, _ in placed], note)
     tags = [as_text(each).strip() for each in value]
     spaced = (match.span() for match in re.finditer(r"\S+", text))
     words = text.offsets if isinstance(text, Words) else list(spaced)
@@ -106,6 +131,19 @@ def _read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelC
             "Give each word one tag"
         )
     return _cell(tags, words)
+
+
+def _items(cell: Any) -> list[Any] | None:
+    """Its tags or its spans."""
+    if isinstance(value := structured(cell), dict):
+        return structured(value["entities"]) if "entities" in value else _transposed(value)
+    return value if isinstance(value, list) else as_text(value).split() or None
+
+
+def _spans(items: list[Any] | None) -> list[_Given] | None:
+    if items is None or not all(isinstance(structured(each), list | dict) for each in items):
+        return None
+    return [_span(structured(each)) for each in items]
 
 
 def _cell(tags: list[str], words: Offsets, note: str = "") -> LabelCell:
@@ -120,29 +158,58 @@ def _transposed(columns: Mapping[str, Any]) -> list[Any]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=False)]
 
 
-def _span(text: str, given: Any) -> tuple[int, int, str]:
-    parts = given
-    if isinstance(given, dict):
-        parts = [next((given[k] for k in ks if k in given), None) for ks in (_START, _END, _TYPE)]
-    try:
+def _span(given: Any) -> _Given:
+    parts, quoted = given, None
+    with suppress(ValueError, TypeError, IndexError):
+        if isinstance(given, dict):
+            keys = given | (given["value"] if isinstance(given.get("value"), dict) else {})
+            first, last, both, name = (
+                next((keys[k] for k in ks if keys.get(k) is not None), None)
+                for ks in (SPAN_START, _END, SPAN_ENDS, _TYPE)
+            )
+            first, last = structured(both) if first is None else (first, last)
+            parts, quoted = [first, last, name], keys.get("text")
         start, end, name = int(parts[0]), int(parts[1]), structured(parts[2])
         [name] = name if isinstance(name, list) else [name]
-    except (ValueError, TypeError, IndexError):
-        name = None
-    if not (type_ := as_text(name).strip()):
-        raise CellError(f"has the span {str(given)[:80]}. Each needs a start, an end and a type")
-    quoted = given.get("text") if isinstance(given, dict) else None
-    is_other = quoted is not None and str(quoted).strip() != text[start:end].strip()
-    if not 0 <= start < end <= len(text) or not text[start:end].strip() or is_other:
-        raise CellError(
-            f"has the span {str(given)[:80]}, but its text has {text[start:end][:40]!r} there. "
-            "Count characters from 0, and end a span after its last"
-        )
-    return start, end, type_
+        if type_ := as_text(name).strip():
+            return _Given(start, end, type_, None if quoted is None else str(quoted).strip())
+    raise CellError(f"has the span {str(given)[:80]}. Each needs a start, an end and a type")
 
 
-def _from_spans(text: str, spans: list[tuple[int, int, str]]) -> LabelCell:
-    words, note = words_of(text), ""
+def _from_utf16(text: str, span: _Given) -> _Given:
+    ends = [match.end() + n for n, match in enumerate(_TWO_UNITS.finditer(text), 1)]
+    start, end = (offset - bisect_right(ends, offset) for offset in span[:2])
+    return span._replace(start=start, end=end)
+
+
+def _is_there(text: str, span: _Given) -> bool:
+    found = text[span.start : span.end].strip()
+    return 0 <= span.start < span.end <= len(text) and bool(found) and span.quoted in (None, found)
+
+
+def _fits(text: str, span: _Given) -> int:
+    """How likely it is that a person chose it: it is there, and it has a word's start and end."""
+    starts, ends = ({word[n] for word in words_of(text)} for n in (0, 1))
+    return _is_there(text, span) * (1 + (span.start in starts) + (span.end in ends))
+
+
+def _placed(text: str, span: _Given, in_utf16: bool) -> tuple[_Given, str]:
+    """In characters, with a note if it has moved."""
+    meant = _from_utf16(text, span) if in_utf16 else span
+    if _is_there(text, meant):
+        return meant, "" if meant == span else _IN_UTF16
+    if span.quoted and (found := list(re.finditer(re.escape(span.quoted), text))):
+        start, end = min(found, key=lambda match: abs(match.start() - meant.start)).span()
+        return span._replace(start=start, end=end), _MOVED
+    raise CellError(
+        f"has the span {[each for each in span if each is not None]}, but its text has "
+        f"{text[meant.start : meant.end][:40]!r} there. Count characters from 0, and end a span "
+        "after its last"
+    )
+
+
+def _from_spans(text: str, spans: list[tuple[int, int, str]], note: str) -> LabelCell:
+    words = words_of(text)
     starts, ends = ([word[n] for word in words] for n in (0, 1))
     tags = [OUTSIDE] * len(words)
     for start, end, type_ in sorted(set(spans), key=lambda span: (span[0] - span[1], span)):
@@ -164,7 +231,7 @@ class Tagging(TagDecoder, Windowed):
             ("text", "tokens", "words", "sentence", "word", "token"),
             ("label", "tags", "ner_tags", "labels", "entities", "spans", "tag"),
         ),
-        label=_read_tags,
+        label=_reader,
         has_words=True,
         keys=("doc_stride",),
     )
@@ -187,6 +254,8 @@ class Tagging(TagDecoder, Windowed):
     def fitted(self, task: Task, cells: Sequence[str]) -> Task:
         tags = Counter(tag for cell in cells for tag in json.loads(cell)["tags"])
         check_count(task, len(tags), MOST_TAGS, "tags")
+        usual = with_prefixes(tags)
+        tags = Counter(usual.get(tag, tag) for tag in tags.elements())
         if not has_prefixes(tags):
             classes = distinct_classes(tags.elements())
             classes = tuple(sorted(classes, key=lambda tag: tag != OUTSIDE))
@@ -208,7 +277,8 @@ class Tagging(TagDecoder, Windowed):
     def parse_new(self, task: Task, cells: Sequence[str]) -> NewLabels:
         labels, has_bio = super().parse(task, cells), is_bio(task.classes)
         tags = {tag for label in labels for tag in label["tags"]}
-        parts = {tag: parted(tag) if has_bio else ("", tag) for tag in tags}
+        usual = with_prefixes(tags)
+        parts = {tag: parted(usual.get(tag, tag)) if has_bio else ("", tag) for tag in tags}
         types = _types(task)
         ids = class_indices(types, (part[1] for part in parts.values() if part))
         known = {name: types[index] for name, index in ids.items() if index is not None}
@@ -230,8 +300,8 @@ class Tagging(TagDecoder, Windowed):
             raise TfbertError(f"Every word has the same tag under {task.label!r}. Check it.")
         if max(len(label["tags"]) for label in rows["label"]) == 1:
             raise TfbertError(
-                "Every row is a single word, and tagging needs whole sentences. Save them as "
-                "CoNLL, with an empty line after each, or as lists of words and of tags."
+                "Every row is a single word, and nothing shows where a sentence ends. Add a column "
+                "with each sentence's number, or an empty row after each."
             )
         if are_numbers(task.classes):
             cure = "Entities need names: B-PER."
@@ -261,10 +331,11 @@ class Tagging(TagDecoder, Windowed):
     def window_targets(
         self, task: Task, tokenizer: Tokenizer, text: str, windows: Windows, label: Any
     ) -> np.ndarray:
-        has_piece, places = first_pieces(text, windows)
+        has_piece, places, is_inner = first_pieces(text, windows)
         ids = {tag: index for index, tag in enumerate(task.classes, 1)}
         result = np.zeros(windows.tokens.shape, np.int16)
-        result.flat[places] = np.array([ids.get(tag, 0) for tag in label["tags"]], int)[has_piece]
+        targets = np.array([ids.get(tag, 0) for tag in label["tags"]], int)[has_piece]
+        result.flat[places[~is_inner]] = targets[~is_inner]
         return result
 
     def from_records(self, task: Task, targets: np.ndarray) -> Task:

@@ -29,6 +29,11 @@ MOST_ROWS_TIMES_LABELS = 10**9  # each row has a byte for every label
 TOO_DEEP = f"has lists or objects nested deeper than the limit of {MOST_DEPTH} levels"
 
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
+# A string, a mark or a word. NumPy's names for types match too, outside the group.
+_LITERAL = re.compile(
+    r"""(?:np\.\w+|array|list)(?=\()|,\s*dtype=[^)]*+|"""
+    r"""([bu]?'(?:[^'\\]|\\.)*+'|[bu]?"(?:[^"\\]|\\.)*+"|[^][{}(),:\s'"]++|\S)"""
+)
 _NO_BRACKET = bytes(set(range(256)) - set(b"[]{}\n"))
 
 
@@ -70,18 +75,55 @@ def joined_words(words: Sequence[str]) -> Words:
 
 
 def structured(cell: object) -> Any:
-    """The cell as a list or a dict, also where a CSV file holds JSON's or Python's text for one."""
+    """The cell as a list or a dict, also from its text in JSON, or as Python or NumPy print it."""
     value = plain(cell)
     if isinstance(value, str) and (text := value.strip())[:1] + text[-1:] in ("[]", "{}"):
         if too_deep_at(text):
             raise CellError(TOO_DEEP)
-        for read in (json.loads, ast.literal_eval):
+        for read in (json.loads, _printed):
             try:
                 value = read(text)
                 break
-            except (ValueError, SyntaxError, TypeError, RecursionError):
+            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
                 continue
+        if isinstance(value, list) and ... in value:
+            if value[3:-3] == [...]:
+                raise CellError("holds a long list that NumPy has cut short. Save it as JSON")
+            return cell
     return list(value) if isinstance(value, tuple | set) else value
+
+
+def _printed(text: str) -> Any:
+    """NumPy leaves the commas out, and Python would then join neighbouring strings into one."""
+    parts = [","]
+    for part in filter(None, _LITERAL.findall(text)):
+        has_gap = parts[-1] not in "[{(,:" and part not in "]}),:"
+        parts += [",", part] if has_gap else [part]
+    return ast.literal_eval("".join(parts[1:]))
+
+
+def label_list(cell: object) -> Any:
+    """As `structured`. An object that only wraps a list of names is that list."""
+    value = structured(cell)
+    inner = structured(*value.values()) if isinstance(value, dict) and len(value) == 1 else None
+    return inner if isinstance(inner, list) and all(isinstance(n, str) for n in inner) else value
+
+
+def nested(cell: object, path: Sequence[str]) -> Any:
+    """What stands under these keys in turn, or None. In a list, a key is an index or an item's."""
+    if not path:
+        return cell
+    if isinstance(value := structured(cell), list):
+        if not re.fullmatch(r"-?[0-9]+", path[0]):
+            return [nested(each, path) for each in value]
+        is_there = -len(value) <= int(path[0]) < len(value)
+        return nested(value[int(path[0])], path[1:]) if is_there else None
+    for size in range(len(path), 0, -1) if isinstance(value, dict) else ():  # a key may hold dots
+        wanted = ".".join(path[:size])
+        alike = (key for key in value if str(key).strip().casefold() == wanted.strip().casefold())
+        if (key := wanted if wanted in value else next(alike, None)) is not None:
+            return nested(value[key], path[size:])
+    return None
 
 
 def plain(cell: Any) -> Any:
@@ -131,7 +173,7 @@ def words_cell(cell: object, encoding: str) -> str:
 
 
 def label_cell(cell: object, encoding: str) -> str:
-    if isinstance(value := plain(cell), list | tuple | set):
+    if isinstance(value := label_list(cell), list):
         if len(value) > 1:
             raise CellError(
                 f"holds several labels ({as_text(cell)[:60]}), and this task takes one for each "

@@ -26,7 +26,7 @@ from .features import (
     question_room,
     windows_of,
 )
-from .tags import best_tags, entities, repaired
+from .tags import best_tags, continuations, entities, repaired
 from .tokenizer import Tokenizer, Tokens, word_offsets
 from .vocabulary import Vocabulary
 
@@ -157,9 +157,11 @@ class TagDecoder(WindowDecoder):
 
     def merge(self, task: Task, text: str, windows: Windows, outputs: np.ndarray) -> Any:
         """A word that the tokenizer drops, such as a control character, favours no tag."""
-        has_piece, places = first_pieces(text, windows)
+        has_piece, places, is_inner = first_pieces(text, windows)
         logits = np.zeros((len(has_piece), len(task.classes)), np.float32)
-        logits[has_piece] = outputs.reshape(-1, len(task.classes))[places]
+        own = outputs.reshape(-1, len(task.classes))[places]
+        own[is_inner] = (own[is_inner, :, None] + continuations(task.classes)).max(axis=1)
+        logits[has_piece] = own
         output = decoded_tags(task, logits)
         if isinstance(text, Words):
             return output
@@ -271,12 +273,15 @@ def words_of(text: str) -> Sequence[tuple[int, int]]:
     return text.offsets if isinstance(text, Words) else word_offsets(text)
 
 
-def first_pieces(text: str, windows: Windows) -> tuple[np.ndarray, np.ndarray]:
-    """Which words have a piece at all, and where the first piece of each of those stands."""
+def first_pieces(text: str, windows: Windows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Which words have a piece at all, and where the first piece of each of those stands.
+
+    Last, which of those share it with the word before, as characters of Japanese may.
+    """
     starts, ends = np.array(words_of(text), np.int64).reshape(-1, 2).T
     pieces = np.searchsorted(windows.offsets[:, 1], starts, side="right")
     has_piece = np.r_[windows.offsets[:, 0], len(text)][pieces] < ends
-    return has_piece, windows.homes[pieces[has_piece]]
+    return has_piece, windows.homes[pieces[has_piece]], np.diff(pieces[has_piece], prepend=-1) == 0
 
 
 def decoded_tags(task: Task, logits: np.ndarray) -> dict[str, Any]:

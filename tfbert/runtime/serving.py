@@ -20,6 +20,7 @@ from .cells import (
     MOST_CHARACTERS,
     CellError,
     mended,
+    nested,
     parts_from_bytes,
     plain,
     structured,
@@ -169,6 +170,8 @@ class ServedModel:
 def _cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
     """As in a table's header, case and outer spaces count only where they tell keys apart."""
     alike = [key for key in row if str(key).strip().casefold() == name.strip().casefold()]
+    if name not in row and not alike and (inner := nested(row, name.split("."))) is not None:
+        return inner
     if name not in row and len(alike) != 1:
         raise TfbertError(
             f"A row has no key {name!r}. The model reads {listing(map(repr, names))}, and any of "

@@ -1,7 +1,7 @@
 """Tags and the entities that they spell. Every scheme of prefixes is turned into BIO."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 OUTSIDE = "O"
 # E, L and M end or continue an entity, and S and U are one by themselves.
 _PREFIXED = re.compile(r"([BIESLUM])(?:[-_](.+))?", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(.+)[-_]([BIESLUM])")
 
 
 class Entity(NamedTuple):
@@ -32,6 +33,15 @@ def parted(tag: str) -> tuple[str, str] | None:
     if match := _PREFIXED.fullmatch(tag):
         return match[1].upper(), match[2] or ""
     return (OUTSIDE, "") if tag.upper() == OUTSIDE else None
+
+
+def with_prefixes(tags: Collection[str]) -> dict[str, str]:
+    """Where most are like ORG-B, each one's usual form. Among those, a dash is outside."""
+    found = {tag: match for tag in tags if (match := _SUFFIXED.fullmatch(tag))}
+    has_a_start = any(match[2] == "B" for match in found.values())
+    if has_prefixes(tags) or not has_a_start or 2 * len(found) < len(set(tags) - {OUTSIDE, "-"}):
+        return {}
+    return {tag: f"{match[2]}-{match[1]}" for tag, match in found.items()} | {"-": OUTSIDE}
 
 
 def bio_tag(prefix: str, type_: str) -> str:
@@ -92,6 +102,13 @@ def transitions(classes: tuple[str, ...]) -> np.ndarray:
     """(before, after): 0 where the one tag may follow the other. A text starts as after tag 0."""
     is_free = np.array([not (is_bio(classes) and tag[0] == "I") for tag in classes])
     return np.where(is_free | inside_of(classes), 0, -np.inf).astype(np.float32)
+
+
+@cache
+def continuations(classes: tuple[str, ...]) -> np.ndarray:
+    """(a piece's tag, that of a later word within it): 0 where the one continues the other."""
+    is_kept = np.diag([not is_bio(classes) or tag == OUTSIDE for tag in classes])
+    return np.where(is_kept | inside_of(classes), 0, -20).astype(np.float32)
 
 
 def best_tags(classes: tuple[str, ...], scores: np.ndarray) -> np.ndarray:

@@ -27,6 +27,9 @@ CJK = (
     "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
     "\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
 )
+# Scripts that put no spaces between words, so a label may start or end at any character: those of
+# Chinese, kana, Thai, Lao, Burmese and Khmer.
+UNSPACED = f"{CJK}\u3005\u3041-\u30ff\uff66-\uff9f\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 # What stands between spaces. To Python a few control characters are spaces, and BERT deletes them.
 _WORD = re.compile(rf"[{CJK}]|(?:[^\s{CJK}]+|[\v\f\x1c-\x1f\x85])+")
 _ASCII_PART = re.compile("[{0}]|[^{0}]+".format(re.escape(string.punctuation)))
@@ -279,7 +282,7 @@ def _decoded(entity: re.Match[str]) -> str:
 
 
 def word_offsets(text: str) -> list[tuple[int, int]]:
-    """Where BERT sees words: between spaces, with each punctuation mark by itself."""
+    """Between spaces. A punctuation mark is a word, and so is an `UNSPACED` character."""
     return [word.span() for word in _word_pattern(text.isascii()).finditer(text)]
 
 
@@ -287,7 +290,7 @@ def word_offsets(text: str) -> list[tuple[int, int]]:
 def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
     characters = () if is_ascii else map(chr, range(128, sys.maxunicode + 1))
     marks = "".join(each for each in characters if unicodedata.category(each).startswith("P"))
-    alone = re.escape(string.punctuation) + marks + CJK
+    alone = re.escape(string.punctuation) + marks + UNSPACED
     return re.compile(f"[{alone}]|[^{alone}{SPACES}]+")
 
 

@@ -6,7 +6,7 @@ Nothing here loads TensorFlow, so --help and mistakes in flags need not wait for
 
 import math
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import MISSING, Field, dataclass, field, fields
 from numbers import Integral, Real
 from os import PathLike
@@ -296,6 +296,8 @@ class TableOptions:
     quote: str | None = None  # a character, or "none"
     missing_label: tuple[str, ...] = ()
     has_words: bool = False  # the task's texts may be lists of words, or have a word on each line
+    # Whether label ids should become the names that a file gives for them.
+    takes_names: Callable[[Sequence[str]], bool] = field(default=bool, repr=False, compare=False)
 
     @property
     def is_delimited(self) -> bool:

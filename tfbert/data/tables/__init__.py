@@ -9,6 +9,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -30,7 +32,16 @@ from tfbert.data.tables.json_files import (
     read_squad,
     write_json_rows,
 )
-from tfbert.data.tables.parquet import PARQUET_SUFFIXES, read_parquet, write_parquet
+from tfbert.data.tables.parquet import (
+    PARQUET_SUFFIXES,
+    SAVED_SPLITS,
+    SAVED_STATE,
+    read_arrow,
+    read_parquet,
+    read_saved_dataset,
+    write_parquet,
+)
+from tfbert.data.tables.shapes import as_sentences, descended, inner_rows, with_named_marks
 from tfbert.data.tables.source import (
     ARCHIVE_SUFFIXES,
     COMPRESSED,
@@ -44,10 +55,12 @@ from tfbert.data.tables.table import (
     MissingColumnsError,
     Rows,
     Table,
+    dotted,
     empty_table,
-    find_header,
+    matches,
     warn_of_mended,
 )
+from tfbert.data.tables.tools import adapted, is_of_a_tool
 from tfbert.io.console import say, warn
 from tfbert.io.files import whole_file
 from tfbert.runtime.cells import CellError, mended, objects
@@ -55,7 +68,15 @@ from tfbert.runtime.config import text_columns
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import DataFrame, TableOptions
 
-_TABLES = (".csv", ".tsv", *PARQUET_SUFFIXES, *EXCEL_SUFFIXES, *JSON_SUFFIXES, *CONLL_SUFFIXES)
+_TABLES = (
+    ".csv",
+    ".tsv",
+    ".arrow",
+    *PARQUET_SUFFIXES,
+    *EXCEL_SUFFIXES,
+    *JSON_SUFFIXES,
+    *CONLL_SUFFIXES,
+)
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zst", ".7z", ".rar", *ARCHIVE_SUFFIXES)
 
 _NO_TEXT = re.compile(
@@ -79,24 +100,75 @@ def read_table(
     options: TableOptions = TableOptions(),  # noqa: B008  (it is frozen)
     implied: Sequence[str] = ("text", "label"),
 ) -> Table:
-    """The table that has the named columns.
+    """The table that has the named columns, with a row for each example.
 
     `implied` names the texts and the label in a format that has just those, and no header.
     """
-    if isinstance(data, DataFrame):
-        table = frame_table(data)
-    else:
-        table = _read_path(Path(data), names, options, implied)
-    table = replace(table, options=options)
+    table, label = replace(_read(data, names, options, implied), options=options), implied[-1]
     if next(table.rows(), None) is None:
         raise empty_table(table.path)
     if options.columns and table.header != list(options.columns):
         raise TfbertError(f"{table.path} names its own columns, so drop --columns.")
-    if find_header([table.header], names) is None:
-        raise MissingColumnsError(table.path, [table.header], names, is_sure=True)
+    if not (table.holds_only_text or is_of_a_tool(table.header) or _has_text(table, names[0])):
+        table = descended(table, names)
+    table = adapted(table.with_nested([*names, label]), label)
+    # An export's own columns stand in for the default ones.
+    own = {role: table.index(name) for role, name in table.usual.items() if not table.has(role)}
+    table = table.with_columns({k: partial(_cell_at, n) for k, n in own.items() if k in names})
+    _require(table, names)
+    if len(implied) == 2:
+        table = as_sentences(table, names[0], label)
+    if table.has(label):
+        table = with_named_marks(table, names[0], label)
     if not _is_utf8(options.encoding):
         _show_a_row(table, names[0])
     return table
+
+
+def _read(
+    data: str | Path | DataFrame,
+    names: Sequence[str],
+    options: TableOptions,
+    implied: Sequence[str],
+) -> Table:
+    if isinstance(data, DataFrame):
+        return frame_table(data)
+    try:
+        return _read_path(Path(data), names, options, implied)
+    except MissingColumnsError as error:
+        header = [str(cell) for cell in error.header if str(cell).strip()]
+        roots = (root for name in error.missing for root, _ in dotted(name))
+        if not is_of_a_tool(header) and not any(matches(header, root) for root in roots):
+            raise
+    return _read_path(Path(data), header, options, implied)
+
+
+def _has_text(table: Table, name: str) -> bool:
+    """Under that name, or within an object. A list of texts would be several rows."""
+    inner = table.with_nested([name])
+    is_listed = inner is not table and any(isinstance(c, list) for c in inner.first_cells(name))
+    return inner.has(name) and not is_listed
+
+
+def _cell_at(index: int, place: int, row: Sequence[Any]) -> Any:
+    return row[index]
+
+
+def _require(table: Table, names: Sequence[str]) -> None:
+    if table.has(*names):
+        return
+    first = dict(zip(table.header, next(table.rows())[1], strict=True))
+    keys = [
+        f"{name}.{key}" for name, cell in first.items() if isinstance(cell, dict) for key in cell
+    ]
+    keys += [
+        f"{path}.{key}"
+        for path, row in islice(inner_rows(first), 1)
+        for key in row
+        if key[:1] != "/"
+    ]
+    hint = f"A name with dots reaches within a cell: {listing(keys)}." if keys else ""
+    raise MissingColumnsError(table.path, [table.header], names, is_sure=True, hint=hint)
 
 
 def source_of(path: Path) -> Source:
@@ -108,6 +180,8 @@ def _read_path(
     path: Path, names: Sequence[str], options: TableOptions, implied: Sequence[str]
 ) -> Table:
     text, label = implied[0], implied[-1]
+    if (path / SAVED_SPLITS).is_file() or (path / SAVED_STATE).is_file():
+        return read_saved_dataset(path, options)
     if path.is_dir():
         return read_class_folders(path, options.encoding, text, label, has_table_name)
     if not path.is_file():
@@ -120,7 +194,9 @@ def _read_path(
     if source.suffix in UNREAD:
         raise TfbertError(f"{path} is a {source.suffix} file. Save the table as .csv or .xlsx.")
     if source.suffix in PARQUET_SUFFIXES:
-        return read_parquet(source)
+        return read_parquet(source, options)
+    if source.suffix == ".arrow":
+        return read_arrow(path, [source], options)
     if source.suffix in EXCEL_SUFFIXES:
         return read_workbook(source, names, options)
     if is_squad(source, options.encoding):
@@ -241,7 +317,9 @@ def read_fasttext(source: Source, encoding: str, text: str, label: str) -> Table
     def rows() -> Rows:
         for number, line in enumerate(source.lines(encoding), 1):
             labels = list(dict.fromkeys(_FASTTEXT_LABEL.findall(line)))
-            rest = _FASTTEXT_LABEL.sub("", line).strip()
+            rest = (
+                _FASTTEXT_LABEL.sub("", line).partition(" __comment__")[0].strip()
+            )  # as doccano adds
             cells = [rest, labels if labels[1:] else "".join(labels)]
             yield number, cells if line.strip() else ()
 
@@ -319,7 +397,8 @@ def text_chunks(
 ) -> Iterator[list[list[str]]]:
     """The named columns as text, some rows at a time."""
     if len(frame):
-        table = read_table(frame, names, TableOptions(has_words=has_words))
+        table = replace(frame_table(frame), options=TableOptions(has_words=has_words))
+        _require(table := table.with_nested(names), names)
         yield from (chunk.columns for chunk in table.chunks(names))
 
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from tfbert.data.tables.source import Source
-from tfbert.data.tables.table import Rows, Table, empty_table, find_header, matches
+from tfbert.data.tables.table import ROWS_TO_SEE, Rows, Table, empty_table, find_header, matches
 from tfbert.io.console import say
 from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.tags import OUTSIDE, has_prefixes, with_prefixes
 from tfbert.settings import TableOptions
 
 CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
@@ -70,7 +71,7 @@ def read_conll(
     if comments:
         count = counted(len(comments), "comment")
         say(f"{source.path}: passed over {count} (line {listing(comments, 5)}).")
-    top = [words for _, words in islice(sentences(), 20)]
+    top = [words for _, words in islice(sentences(), ROWS_TO_SEE)]
     has_header = not options.columns and find_header(top[0][:1], names) is not None and width > 1
     is_conllu = source.suffix == ".conllu" and width == len(_CONLLU)
     if options.columns and len(options.columns) != width:
@@ -78,7 +79,7 @@ def read_conll(
     if options.columns or has_header:
         header = list(options.columns or top[0][0])
     else:
-        header = _implied_header(top, is_conllu, text, label)
+        header = _implied_header(source, top, is_conllu, text, label)
 
     def rows() -> Rows:
         for n, (place, words) in enumerate(sentences()):
@@ -127,18 +128,31 @@ def _survey(source: Source, options: TableOptions) -> tuple[int, Callable[[list[
 
 
 def _implied_header(
-    top: Sequence[Sequence[Sequence[str]]], is_conllu: bool, text: str, label: str
+    source: Source, top: Sequence[Sequence[Sequence[str]]], is_conllu: bool, text: str, label: str
 ) -> list[str]:
-    """The word comes first, or after its number. The tag comes last, or is CoNLL-U's `upos`."""
+    """The word comes first, or after its number. CoNLL-U's tag is its `upos`."""
     width = len(top[0][0])
-    numbers = [(cells[0], str(n)) for words in top for n, cells in enumerate(words, 1)]
+    numbers = [(cells[0], str(n)) for words in top[:20] for n, cells in enumerate(words, 1)]
     is_numbered = width > 2 and all(found == number for found, number in numbers)
     header = list(_CONLLU) if is_conllu else [f"column_{n + 1}" for n in range(width)]
     if width > 1 and not matches(header, label):
-        header[_CONLLU.index("upos") if is_conllu else -1] = label
+        header[_CONLLU.index("upos") if is_conllu else _tag_column(source, top)] = label
     if not matches(header, text):
         header[1 if is_conllu or is_numbered else 0] = text
     return header
+
+
+def _tag_column(source: Source, top: Sequence[Sequence[Sequence[str]]]) -> int:
+    """The last, unless it has no entities and another has."""
+    _, *columns = map(set, zip(*(cells for words in top for cells in words), strict=True))
+    tagged = [n for n, tags in enumerate(columns, 1) if has_prefixes(tags) or with_prefixes(tags)]
+    if not tagged or tagged[-1] == len(columns) or OUTSIDE in columns[-1]:
+        return -1
+    names = [f"column_{n + 1}" for n in tagged]
+    if names[1:]:
+        raise TfbertError(f"{source.path} has tags in {listing(names)}. Name one with --label.")
+    say(f"{source.path}: reading the tags of {names[0]}. --label names another column.")
+    return tagged[0]
 
 
 def _lines(source: Source, options: TableOptions) -> _Lines:

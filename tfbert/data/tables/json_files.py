@@ -9,10 +9,12 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
+from tfbert.data.tables.shapes import inner_rows
 from tfbert.data.tables.source import Source, too_deep
 from tfbert.data.tables.table import Cells, Rows, Table, find_header, matches, warn_of_mended
+from tfbert.data.tables.tools import is_of_a_tool
 from tfbert.runtime.cells import MOST_CHARACTERS, as_text, mended, plain, too_deep_at
-from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.errors import TfbertError
 from tfbert.settings import TableOptions
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -33,7 +35,7 @@ def read_json_table(source: Source, names: Sequence[str], options: TableOptions)
         return _table(source.path, "line", lambda: _lines(source, options))
     text = source.document(options.encoding)
     try:
-        items = _items(source.path, json.loads(text), names, options.columns)
+        items = _items(json.loads(text), names, options.columns)
     except ValueError as error:
         raise TfbertError(f"{source.path} is not valid JSON ({error}). Correct it.") from error
     mend = bool(_SURROGATE.search(text))
@@ -88,7 +90,7 @@ def _object(
     return place, fields, fields is not value
 
 
-def _items(path: Path, document: Any, names: Sequence[str], columns: Sequence[str]) -> list[Any]:
+def _items(document: Any, names: Sequence[str], columns: Sequence[str]) -> list[Any]:
     """The rows of an array, of an object that wraps one, or of any layout that pandas writes."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
@@ -105,11 +107,15 @@ def _items(path: Path, document: Any, names: Sequence[str], columns: Sequence[st
     if isinstance(document.get("columns"), list) and isinstance(arrays.get("data", [0])[0], list):
         return [dict(zip(document["columns"], row, strict=True)) for row in arrays["data"]]
     named = {k: v for k, v in arrays.items() if matches(columns or list(v[0]), names[0])}
-    if len(named) > 1:
-        raise TfbertError(f"{path} holds several tables ({listing(named)}). Save one by itself.")
-    if arrays:
+    if len(named) == 1 or (len(arrays) == 1 and is_of_a_tool(list(next(iter(arrays.values()))[0]))):
         return next(iter((named or arrays).values()))
-    return values if all(isinstance(each, dict) for each in values) else [document]
+    are_rows = all(isinstance(each, dict) for each in values)
+    if are_rows and any(matches(list(each), names[0].partition(".")[0]) for each in values):
+        return values
+    leaf = names[0].rpartition(".")[2]
+    if any(matches(list(row), leaf) for _, row in inner_rows(document)):
+        return [document]  # in which the rows are found later
+    return next(iter(arrays.values()), values if are_rows else [document])
 
 
 def is_squad(source: Source, encoding: str) -> bool:

@@ -75,7 +75,8 @@ class Source:
             raise TfbertError(
                 f"{self.path}, line {self._undecodable_line(encoding) if is_placed else 1} is not "
                 f"{encoding} text. Name the encoding that it was saved in with --encoding. A wrong "
-                "one may garble the text without an error, so check the row that is then shown."
+                "one may garble the text without an error, so check the row that is then shown. If "
+                "the rest of the file reads well, that line may hold half of an emoji. Delete it."
             ) from error
         except LookupError as error:
             if type(error) is not LookupError:

@@ -1,13 +1,23 @@
 """A table in any format: a header among its first rows, and rows that are read in chunks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert.data.tables.source import too_long
 from tfbert.io.console import say, warn
-from tfbert.runtime.cells import MOST_CHARACTERS, CellError, label_cell, text_cell, words_cell
+from tfbert.runtime.cells import (
+    MOST_CHARACTERS,
+    CellError,
+    as_text,
+    label_cell,
+    nested,
+    text_cell,
+    words_cell,
+)
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import TableOptions
 
@@ -18,7 +28,7 @@ CHUNK_ROWS, _CHUNK_CHARACTERS = 2048, 2_000_000
 # Each with its place in the file, from 1. A row with nothing in it has no cells.
 Rows = Iterator[tuple[int, Sequence[object]]]
 
-HEADER_SEARCH_ROWS = 50
+HEADER_SEARCH_ROWS, ROWS_TO_SEE = 50, 200
 
 
 class Chunk(NamedTuple):
@@ -37,6 +47,10 @@ class Table:
     options: TableOptions = TableOptions()  # noqa: RUF009  (it is frozen)
     place_names: Sequence[str] = ()  # where a number would not find the row
     holds_only_text: bool = False  # so no cell is a list
+    # What a tool's export says of itself. A note follows "in 3 rows, ", and is under a row's place.
+    usual: Mapping[str, str] = field(default_factory=dict)  # the columns of its `text` and `label`
+    notes: Mapping[int, str] = field(default_factory=dict)
+    is_multilabel: bool = False
 
     def rows(self) -> Rows:
         return ((place, row) for place, row in self.all_rows() if row)
@@ -73,11 +87,48 @@ class Table:
 
     def cells(self, name: str, flag: str) -> dict[int, Any]:
         """The column that a flag names, as the file has it, by each row's place."""
-        if not matches(self.header, name):
+        if not (table := self.with_nested([name])).has(name):
             known = listing(map(repr, self.header), 20)
             raise TfbertError(f"{self.path} has no column {name!r}, for {flag}. It has {known}.")
+        index = table.index(name)
+        return {place: row[index] for place, row in table.rows()}
+
+    def has(self, *names: str) -> bool:
+        return all(matches(self.header, name) for name in names)
+
+    def first_cells(self, name: str) -> list[Any]:
+        """Of a column's first rows, those that hold anything."""
         index = self.index(name)
-        return {place: row[index] for place, row in self.rows()}
+        cells = (row[index] for _, row in islice(self.rows(), ROWS_TO_SEE))
+        return [cell for cell in cells if as_text(cell).strip()]
+
+    def with_columns(self, columns: Mapping[str, Callable[[int, Sequence[Any]], Any]]) -> "Table":
+        """Each is made from a row's place and its cells, and replaces any column of its name."""
+        header = [*self.header, *(name for name in columns if name not in self.header)]
+        made = [(header.index(name), make) for name, make in columns.items()]
+
+        def rows() -> Rows:
+            for place, row in self.all_rows():
+                cells = [*row, *[None] * (len(header) - len(row))] if row else []
+                try:
+                    for index, make in made if row else ():
+                        cells[index] = make(place, row)
+                except CellError as error:
+                    raise TfbertError(f"{self.place(place)}: {header[index]!r} {error}.") from None
+                yield place, cells
+
+        return replace(self, header=header, all_rows=rows, holds_only_text=False) if made else self
+
+    def with_nested(self, names: Iterable[str]) -> "Table":
+        """With a column for each name such as `data.content` that leads to anything."""
+        table = self
+        for name in (name for name in names if "." in name and not self.has(name)):
+            for root, path in (each for each in dotted(name) if self.has(each[0])):
+                wider = table.with_columns({name: partial(_inside, self.index(root), path)})
+                if any(_holds_any(row[-1]) for _, row in wider.rows()):
+                    table = wider
+                    break
+        return table
 
     def place(self, row: int) -> str:
         return f"{self.path}, {self.places([row])}"
@@ -98,6 +149,27 @@ class Table:
             return read(cell, self.options.encoding)
         except CellError as error:
             raise TfbertError(f"{self.place(place)}: {self.header[n]!r} {error}.") from None
+
+
+def usual_columns(texts: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
+    """For a table's `usual`: of each, that with the default name, or else the only one."""
+    choices = {"text": texts, "label": labels}
+    chosen = {role: [role] if role in names else names for role, names in choices.items()}
+    return {role: names[0] for role, names in chosen.items() if len(names) == 1}
+
+
+def dotted(name: str) -> list[tuple[str, list[str]]]:
+    """Each way to read a name as a column's and some keys within it."""
+    parts = name.split(".")
+    return [(".".join(parts[:n]), parts[n:]) for n in range(len(parts) - 1, 0, -1)]
+
+
+def _inside(index: int, path: Sequence[str], place: int, row: Sequence[Any]) -> Any:
+    return nested(row[index], path)
+
+
+def _holds_any(value: Any) -> bool:
+    return any(map(_holds_any, value)) if isinstance(value, list) else value is not None
 
 
 def warn_of_mended(table: Table, places: Sequence[int]) -> None:
@@ -147,12 +219,14 @@ class MissingColumnsError(TfbertError):
         names: Sequence[str],
         is_sure: bool = False,
         first_line: str | None = None,
+        hint: str = "",
     ) -> None:
         """The one row `is_sure` to be the header. Only a delimited file has a `first_line`."""
         # Where no row has any of the names, the widest near the top is most likely the header.
         header = max(rows, key=lambda row: sum(bool(matches(row, n)) for n in names))
         if not (is_known := any(matches(header, name) for name in names)):
-            header = max(rows[:5], key=lambda row: sum(cell != "" for cell in row))
+            # A header's first cell is empty above an index.
+            header = max(rows[:5], key=lambda row: (sum(c != "" for c in row[1:]), any(row)))
         self.header = header
         self.missing = [name for name in names if not matches(header, name)]
         parts = [f"{path} has no column {' or '.join(map(repr, self.missing))}."]
@@ -164,6 +238,7 @@ class MissingColumnsError(TfbertError):
         else:
             parts.append(f"Its columns are {shown}.")
         parts.append("--text and --label, or the task file, name the columns to use.")
+        parts += [hint] if hint else []
         if not (is_sure or is_known):
             parts.append("If the file has no header, name all its columns with --columns.")
         if first_line is not None and not (is_unsplit or is_known):
