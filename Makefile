@@ -29,6 +29,7 @@ benchmark: $(VENV)/.installed $(PEER)/.installed
 	$(BIN)/python benchmarks/command.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 
 quality: $(VENV)/.installed $(PEER)/.installed
+	$(BIN)/python benchmarks/few_labels.py --data "$(DATA_FOLDER)"
 	$(BIN)/python benchmarks/quality.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 
 $(PEER)/.installed: benchmarks/trials/requirements.txt

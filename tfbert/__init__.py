@@ -14,6 +14,7 @@ from tfbert.settings.data import (
     MakeRecordsSettings,
     PredictSettings,
     ReportSettings,
+    ReviewSettings,
 )
 from tfbert.settings.training import (
     DistillSettings,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from tfbert.jobs.load import TrainedModel, load_encoder, load_run, load_tokenizer
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.report import report
+    from tfbert.jobs.review import review
     from tfbert.jobs.train import distill, finetune, pretrain
     from tfbert.jobs.use_run import export, predict
 
@@ -46,6 +48,7 @@ __all__ = [
     "PredictSettings",
     "PretrainSettings",
     "ReportSettings",
+    "ReviewSettings",
     "TfbertError",
     "TrainedModel",
     "distill",
@@ -60,6 +63,7 @@ __all__ = [
     "predict",
     "pretrain",
     "report",
+    "review",
 ]
 _MODULES = {  # of the names that have none of their own in `jobs`
     **dict.fromkeys(("BertClassifier", "BertEmbedder", "BertRegressor"), "estimators"),

@@ -21,6 +21,7 @@ VERBS: dict[str, type] = {
     "finetune": tfbert.FinetuneSettings,
     "pretrain": tfbert.PretrainSettings,
     "distill": tfbert.DistillSettings,
+    "review": tfbert.ReviewSettings,
     "evaluate": tfbert.EvaluateSettings,
     "predict": tfbert.PredictSettings,
     "report": tfbert.ReportSettings,
@@ -33,7 +34,7 @@ _NOT_FOR_TENSORFLOW = ("jax", "sklearn", "matplotlib", "boto3")
 # The order of --help, after the required flags.
 _FIRST = (
     *("run", "dataset", "data", "text", "label", "model", "minutes", "records", "task"),
-    *("unlabelled_data", "output_dir"),
+    *("classes", "unlabelled_data", "output_dir"),
 )
 _LAST = {
     *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),

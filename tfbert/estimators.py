@@ -47,7 +47,7 @@ _FLAGS = (
 )
 _SET_BY_FIT = {
     *("data", "dataset", "records", "text", "label", "kind", "test_share", "random_seed"),
-    *("dev_data", "test_data", "time_column", "group_column", "output_dir", "overwrite"),
+    *("dev_data", "test_data", "classes", "time_column", "group_column", "output_dir", "overwrite"),
 }
 _MOST_COLUMNS = 256  # that 512 tokens have room for
 

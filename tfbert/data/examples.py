@@ -16,13 +16,12 @@ import pandas as pd
 
 from tfbert.data.seen import copy_keys, main_texts
 from tfbert.data.tables import read_table
-from tfbert.data.tables.source import Source
-from tfbert.data.tables.table import Chunk, MissingColumnsError, Table, matches
+from tfbert.data.tables.table import Chunk, Table, matches
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
 from tfbert.kinds.base import LabelReader
 from tfbert.kinds.labels import LabelError, Where, as_number, tidy
-from tfbert.runtime.cells import CellError, as_text, joined_texts, objects
+from tfbert.runtime.cells import CellError, as_text, objects
 from tfbert.runtime.config import Task, Texts, text_columns
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.pipeline import prefetch
@@ -102,8 +101,8 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
     return texts.assign(row=places, copies=copies, key=keys, empty=empty, spilled=spilled)
 
 
-def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
-    """The surveyed rows that have a label. Warns of what it leaves out."""
+def labelled(table: Table, rows: pd.DataFrame, task: Task, has_use: bool = False) -> pd.DataFrame:
+    """The surveyed rows that have a label. Warns of the others, unless the caller `has_use`."""
     for note, noted in rows[rows["note"] != ""].groupby("note"):
         names = row_names(table, noted["row"])
         warn(f"{table.path}: in {counted(len(noted), 'row')}, {note} ({names}).")
@@ -115,11 +114,8 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
             f"The column {task.label!r} of {table.path} is empty. "
             "Name the column that holds the labels, or use `predict` for a table without them."
         )
-    if (blank := unlabelled & (rows["note"] == "")).any():
-        warn(
-            f"{table.path}: left out {counted(blank.sum(), 'row')} without a label "
-            f"({table.places(rows['row'][blank])}). {kind_of(task).reading.unlabelled_hint}".strip()
-        )
+    if not has_use:
+        warn_of_unlabelled(table, rows, task)
     rows = rows[~unlabelled].reset_index(drop=True)
     _refuse_non_examples(table, rows, task.label)
     if rows["empty"].any():
@@ -128,6 +124,14 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task) -> pd.DataFrame:
             f"({table.places(rows['row'][rows['empty']])})."
         )
     return rows
+
+
+def warn_of_unlabelled(table: Table, rows: pd.DataFrame, task: Task) -> None:
+    if (blank := (rows["label"] == "") & (rows["note"] == "")).any():
+        warn(
+            f"{table.path}: left out {counted(blank.sum(), 'row')} without a label "
+            f"({table.places(rows['row'][blank])}). {kind_of(task).reading.unlabelled_hint}".strip()
+        )
 
 
 def with_texts(table: Table, task: Task, rows: pd.DataFrame) -> Iterator[RowsWithTexts]:
@@ -156,6 +160,11 @@ def by_column(texts: Texts) -> dict[str, Sequence[str]]:
 def blocks_of(rows: pd.DataFrame) -> np.ndarray:
     """A number that stored rows share if they are no independent evidence, as copies are not."""
     return rows["block" if "block" in rows else "group"].to_numpy()
+
+
+def is_scored(rows: pd.DataFrame) -> np.ndarray:
+    """All stored rows but those that `review` chose, which are harder than the rest."""
+    return ~rows["chosen"].to_numpy() if "chosen" in rows else np.ones(len(rows), bool)
 
 
 def label_values(table: Table, rows: pd.DataFrame, task: Task) -> np.ndarray:
@@ -210,28 +219,6 @@ def row_names(table: Table, places: Iterable[int]) -> str:
     wanted = set(places)
     ids = (as_text(row[found[0]]) for place, row in table.rows() if place in wanted)
     return f"id {listing(ids, _MOST_IDS)}"
-
-
-def unlabelled_texts(
-    data: str | Path | DataFrame, tasks: Sequence[Task], options: TableOptions
-) -> dict[str, list[list[str]]]:
-    """Each such task's columns. Any other column, a label too, is not read."""
-    found, errors = {}, []
-    for task in tasks:
-        try:
-            chunks = open_table(data, task, options, False).chunks(task.text)
-            found[task.name] = joined_texts(*(each.columns for each in chunks))
-        except TfbertError as error:
-            errors.append(error)
-    if found and all(isinstance(error, MissingColumnsError) for error in errors):
-        return found
-    singles = [task.name for task in tasks if len(task.text) == 1]
-    is_lines = isinstance(data, str | Path) and Source(Path(data)).suffix == ".txt"
-    if found or not (singles and is_lines and Path(str(data)).is_file()) or options.is_delimited:
-        raise next((e for e in errors if not isinstance(e, MissingColumnsError)), errors[0])
-    lines = Source(Path(str(data))).lines(options.encoding)
-    texts = [text for line in lines if (text := line.strip())]
-    return {name: [texts] for name in singles}
 
 
 def _refuse_non_examples(table: Table, rows: pd.DataFrame, column: str) -> None:

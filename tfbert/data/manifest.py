@@ -15,7 +15,8 @@ from tfbert.runtime.config import SPLITS, Task
 from tfbert.runtime.errors import counted
 from tfbert.runtime.features import Layout
 
-MANIFEST_FILE = "manifest.json"
+RECORDS_FOLDER = Path("records")
+MANIFEST_FILE, POOL_FILE = "manifest.json", "unlabelled.parquet"
 
 Purpose = Literal["finetuning", "pretraining"]
 
@@ -44,15 +45,26 @@ class SplitEntry:
 
 
 @dataclass(frozen=True)
+class PoolEntry:
+    """What teaches beside the labels."""
+
+    rows: int  # unlabelled
+    sha256: str
+    descriptions: dict[str, str]  # by class
+    has_labels: bool  # or else the train rows are the classes' names
+
+
+@dataclass(frozen=True)
 class TaskEntry:
     task: Task
     unlabelled_rows: int
     splits: dict[str, SplitEntry]
     warnings: tuple[str, ...] = ()  # about the data
+    pool: PoolEntry | None = None
 
     def checksums(self) -> dict[Path, str]:
         """The SHA-256 of each of the task's files, by its path in the record set."""
-        files: dict[str, str] = {}
+        files = {POOL_FILE: self.pool.sha256} if self.pool else {}
         for split, part in self.splits.items():
             files |= part.shards
             files |= {f"{split}.parquet": part.rows_sha256} if part.rows_sha256 else {}
@@ -127,6 +139,12 @@ def print_counts(manifest: Manifest) -> None:
             windows = counted(sum(split.records for split in splits.values()), "window")
             rest = f"rows, in {windows} of up to {length} tokens"
         say(f"{task.name} ({contents}): {sizes} {rest}.")
+        if entry.pool and not entry.pool.has_labels:
+            texts = counted(entry.pool.rows, "unlabelled text")
+            say(f"{task.name} has no labels. It learns from its classes' names and {texts}.")
+            continue
+        if entry.pool and entry.pool.rows:
+            say(f"{task.name} also learns from {counted(entry.pool.rows, 'unlabelled text')}.")
 
         for split, loss in (("dev", "choose the best weights"), ("test", "have a test score")):
             if not splits[split].records and (split == "dev" or not manifest.pretraining):

@@ -15,7 +15,16 @@ import tensorflow as tf
 from pyarrow.dataset import dataset
 
 from tfbert.data.examples import by_column, texts_of
-from tfbert.data.manifest import MANIFEST_FILE, Manifest, Masking, Purpose, read_manifest
+from tfbert.data.manifest import (
+    MANIFEST_FILE,
+    POOL_FILE,
+    RECORDS_FOLDER,
+    Manifest,
+    Masking,
+    PoolEntry,
+    Purpose,
+    read_manifest,
+)
 from tfbert.data.seen import (
     SeenTexts,
     all_seen,
@@ -26,6 +35,7 @@ from tfbert.data.seen import (
 )
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.tfrecords import Records, RecordShape, damaged_records, scan
+from tfbert.data.unlabelled import Pool
 from tfbert.io.console import say, warn
 from tfbert.io.files import matching, read_vocabulary, sha256, slug, vocabulary_file
 from tfbert.io.stored import altered
@@ -40,7 +50,6 @@ from tfbert.runtime.tokenizer import spelled, tokenizer_for
 from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.settings import OF_RECORDS
 
-RECORDS_FOLDER = Path("records")
 _NAMES = {"finetuning": "fine-tuning", "pretraining": "pretraining"}
 _MAKE = {"finetuning": "make_records", "pretraining": "make_records --pretraining"}
 _READ_AT_ONCE = 4096
@@ -61,6 +70,7 @@ class RecordSet:
     has_manifest: bool
     warnings: tuple[str, ...] = ()  # what make_records said of the data
     splits_by_row: bool = False  # so dev and test hold copies of train rows on purpose
+    unlabelled: Mapping[str, PoolEntry] = field(default_factory=dict)  # by task
     chosen: Mapping[tuple[str, str], np.ndarray] = field(default_factory=dict)  # see `only`
     # Those of the models that a run starts from or learns from, and then with these records' own.
     seen_before: SeenTexts = field(default_factory=SeenTexts)
@@ -73,6 +83,17 @@ class RecordSet:
 
     def has(self, split: str) -> bool:
         return any(map(len, self.splits[split].values()))
+
+    def has_labels(self, task: Task) -> bool:
+        """Otherwise its train rows are its classes' names."""
+        return task.name not in self.unlabelled or self.unlabelled[task.name].has_labels
+
+    def pool(self, task: Task, most: int | None = None) -> Pool:
+        """With up to so many of the task's unlabelled texts."""
+        if not (entry := self.unlabelled.get(task.name)):
+            return Pool([[] for _ in task.text], {})
+        texts = texts_of(pd.read_parquet(self.path / task.name / POOL_FILE)[:most])
+        return Pool(texts, entry.descriptions, entry.has_labels)
 
     def rows(self, split: str, task: Task, only: np.ndarray | None = None) -> pd.DataFrame:
         """The `row`, the texts, the `group` of copies and any `block` of each example, or some."""
@@ -269,6 +290,7 @@ def open_record_set(
         has_manifest=True,
         warnings=manifest.warnings,
         splits_by_row=manifest.split_by == "row",
+        unlabelled={entry.task.name: entry.pool for entry in manifest.tasks if entry.pool},
     )
 
 

@@ -16,11 +16,20 @@ from pyarrow.dataset import dataset
 from pyarrow.parquet import ParquetWriter
 
 from tfbert.data.examples import RowsWithTexts, by_column, row_names, texts_of
-from tfbert.data.manifest import MANIFEST_FILE, Manifest, SplitEntry, TaskEntry, read_manifest
+from tfbert.data.manifest import (
+    MANIFEST_FILE,
+    POOL_FILE,
+    Manifest,
+    PoolEntry,
+    SplitEntry,
+    TaskEntry,
+    read_manifest,
+)
 from tfbert.data.record_set import RecordSet, open_record_set, stored_vocabulary
 from tfbert.data.splits import TaskRows
 from tfbert.data.tables.table import CHUNK_ROWS, Table
 from tfbert.data.tfrecords import ShardWriter, serialize
+from tfbert.data.unlabelled import Pool
 from tfbert.io.console import progress
 from tfbert.io.files import sha256
 from tfbert.kinds import kind_of
@@ -98,7 +107,13 @@ def write_task(
     for (table, note), places in lost.items():
         names = row_names(rows.tables[table], sorted(places))
         warnings.append(f"In {counted(len(places), 'row')} ({names}), {note}.")
-    return TaskEntry(task, rows.unlabelled, splits, tuple(warnings))
+    pool = _write_pool(folder / POOL_FILE, rows.pool) if rows.pool else None
+    return TaskEntry(task, rows.unlabelled, splits, tuple(warnings), pool)
+
+
+def _write_pool(path: Path, pool: Pool) -> PoolEntry:
+    pd.DataFrame(by_column(pool.texts), dtype=str).to_parquet(path, index=False)
+    return PoolEntry(len(pool.texts[0]), sha256(path), dict(pool.descriptions), pool.has_labels)
 
 
 def _label_features(label: LabelFeature, targets: np.ndarray) -> Arrays:
@@ -114,6 +129,7 @@ def _row_files(folder: Path, rows: TaskRows) -> Iterator[Callable[[str, pd.DataF
     texts = dict.fromkeys(text_columns(len(rows.task.text)), pa.string())
     label = pa.infer_type(rows.frame["label"].tolist())  # of all, as the first may be empty lists
     groups = {name: pa.int64() for name in ("group", "block") if name in rows.frame}
+    groups |= {"chosen": pa.bool_()} if "chosen" in rows.frame else {}
     schema = pa.schema({"row": pa.int64(), **texts, "label": label, **groups})
     with ExitStack() as stack:
         files = {
@@ -181,7 +197,8 @@ def _stored_task_rows(records: RecordSet, entry: TaskEntry) -> StoredRows:
     sources = {split: part.source for split, part in entry.splits.items()}
     tables = {s: Table(Path(name), "row", [], lambda: iter(())) for s, name in sources.items()}
     warnings = tuple(w for w in entry.warnings if not any(part in w for part in _OF_THE_TOKENS))
-    return StoredRows(task, tables, frame, entry.unlabelled_rows, warnings, sources=sources)
+    pool = records.pool(task) if entry.pool else None
+    return StoredRows(task, tables, frame, entry.unlabelled_rows, warnings, "", pool, sources)
 
 
 def train_samples(path: Path, count: int) -> list[list[str]]:
@@ -191,5 +208,7 @@ def train_samples(path: Path, count: int) -> list[list[str]]:
         table = dataset(path / entry.task.name / "train.parquet")
         chosen = np.unique(np.linspace(0, table.count_rows() - 1, count).astype(int))
         rows = table.take(chosen, columns=list(text_columns(len(entry.task.text)))).to_pandas()
+        if entry.pool:
+            rows = pd.concat([rows, pd.read_parquet(path / entry.task.name / POOL_FILE)[:count]])
         samples.append([t for column in texts_of(rows) for t in cleaned(column, entry.task.clean)])
     return samples

@@ -15,20 +15,33 @@ from tfbert.data.examples import (
     open_table,
     review_rows,
     survey,
+    warn_of_unlabelled,
     with_texts,
 )
 from tfbert.data.seen import SeenTexts
 from tfbert.data.tables.table import MissingColumnsError, Table, find_header
 from tfbert.data.tasks import TaskSource, with_train_table
-from tfbert.io.console import say
+from tfbert.data.unlabelled import (
+    RANDOM,
+    Pool,
+    by_class,
+    described_classes,
+    names_table,
+    pool_texts,
+    reasons,
+    unlabelled_texts,
+)
+from tfbert.io.console import say, warn
 from tfbert.kinds import kind_of
 from tfbert.kinds.labels import NO_VALUE, class_key, tidy
 from tfbert.runtime.cells import as_array, as_column, as_text, objects
 from tfbert.runtime.config import SPLITS, Task
 from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.settings import TableOptions
 from tfbert.settings.data import SPLIT_COLUMNS, MakeRecordsSettings
 
 _FEW_A_CLASS, _FEW_IN_ALL = 25, 4096
+_FEW_BESIDE_TEXTS = 300  # labels, up to which unlabelled texts teach, whatever the classes
 
 _MOST_HELD_OUT = 0.5  # of the rows that are still free, to make up for those that are not
 
@@ -41,6 +54,7 @@ class TaskRows:
     unlabelled: int  # rows left out for that
     warnings: tuple[str, ...] = ()
     note: str = ""  # of how it was split, unless at random
+    pool: Pool | None = None
 
     def source(self, split: str) -> str:
         return self.tables.get(split, self.tables["train"]).path.name
@@ -77,7 +91,9 @@ def spare_few_rows(rows: TaskRows, source: TaskSource, may_act: bool) -> TaskRow
     """With a few rows a class, dev and test would cost much and tell little."""
     can_fold = source.has_default_splits and not kind_of(rows.task).has_windows
     frame, is_pool = rows.frame, rows.frame["table"] == "train"
-    if not (can_fold and has_few_rows(rows.task, as_array(frame["label_id"][is_pool]))):
+    has_texts = bool(rows.pool and rows.pool.texts[0])
+    has_few = has_texts or has_few_rows(rows.task, as_array(frame["label_id"][is_pool]))
+    if not (can_fold and has_few) or (rows.pool and not rows.pool.has_labels):
         return rows
     few = f"{rows.task.name} has only a few rows a class"
     if not may_act:
@@ -97,12 +113,20 @@ def _with_leaks(rows: pd.DataFrame) -> pd.DataFrame:
 def _gather_examples(
     source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows], seen: SeenTexts
 ) -> TaskRows:
-    source, train = with_train_table(source)
-    task, tables, parts, total = source.task, {}, {}, 0
+    named = described_classes(source.keys.get("classes"))
+    source, given = with_train_table(source, with_labels=not named or "label" in source.keys)
+    task, kind, tables, parts, total = source.task, kind_of(source.task), {}, {}, 0
+    if not kind.takes_hints and (named or settings.unlabelled_data is not None):
+        flag = "--classes" if named else "--unlabelled_data"
+        raise TfbertError(f"{flag} is for one class a text, and {task.name} is {task.kind}.")
+    every = survey(given, task, given.has(*task.label_names))
+    train, has_labels = given, not named or bool((every["label"] != "").any())
+    if not has_labels:
+        train, source = names_table(task, named), replace(source, shares={}, keys={})
     for split, path in source.files.items():
         try:
             table = train if split == "train" else open_table(path, task, source.options)
-            rows = survey(table, task)
+            rows = every if table is given else survey(table, task)
         except MissingColumnsError as error:
             if split != "test" or error.missing != list(task.label_names):
                 raise
@@ -110,31 +134,64 @@ def _gather_examples(
         if rows is None or (split == "test" and _is_hidden(task, rows["label"])):
             say(f"{path} has no labels, so it gives no test records. Use it with `predict`.")
         else:
-            tables[split], parts[split] = table, labelled(table, rows, task)
+            tables[split], parts[split] = table, labelled(table, rows, task, table is given)
             total += len(rows)
 
-    kind = kind_of(task)
-    task = kind.fitted(task, parts["train"]["label"].tolist())
+    task = kind.fitted(task, [*parts["train"]["label"], *named])
     for split, part in parts.items():
         part["label_id"] = as_column(label_values(tables[split], part, task))
     labels = as_array(parts["train"]["label_id"])
-    if kind.is_constant(labels):
+    if kind.is_constant(labels) and not named:
         raise TfbertError(
             f"Every row of {train.path} has the label {parts['train']['label'][0][:60]!r}, so "
             f"there is nothing to learn. Check that {task.label!r} is the label column."
         )
     rows = _joined(parts)
     rows["label"] = kind.spell(task, as_array(rows["label_id"]))
-    warnings = tuple(review_rows(task, tables, rows))
-    pool = _pool(train, task, rows, source, seen)
-    rows.loc[pool.index, "split"] = _splits(pool, kind.strata(labels), source, settings, earlier)
-    note = _note(train, pool.assign(split=rows["split"]), source)
+    warnings = tuple(review_rows(task, tables, rows)) if has_labels else ()
+    free = _to_split(train, task, rows, source, seen)
+    rows.loc[free.index, "split"] = _splits(free, kind.strata(labels), source, settings, earlier)
+    note = _note(train, free.assign(split=rows["split"]), source)
     if note:
         warnings += _untrained_classes(task, rows)
     rows["group"] = rows["key" if task.main_text is None else "copies"].factorize()[0]
     if "group_column" in source.keys or task.main_text is not None:
         rows["block"] = rows["unit"].factorize()[0]
-    return TaskRows(task, tables, _with_leaks(rows), total - len(rows), warnings, note)
+    blank, texts = every[every["label"] == ""], [list[str]() for _ in task.text]
+    if kind.takes_hints:
+        texts = _unlabelled(task, given, blank, rows, settings, source.options, has_labels)
+    if not texts[0]:
+        warn_of_unlabelled(given, every, task)
+    pool = Pool(texts, by_class(task, named), has_labels) if named or texts[0] else None
+    return TaskRows(task, tables, _with_leaks(rows), total - len(rows), warnings, note, pool)
+
+
+def _unlabelled(
+    task: Task,
+    table: Table,
+    blank: pd.DataFrame,
+    rows: pd.DataFrame,
+    settings: MakeRecordsSettings,
+    options: TableOptions,
+    has_labels: bool,
+) -> list[list[str]]:
+    """The texts of the table's `blank` rows and of --unlabelled_data, where labels are few."""
+    labels, more = as_array(rows["label_id"][rows["table"] == "train"]), settings.unlabelled_data
+    has_few = len(labels) <= _FEW_BESIDE_TEXTS or has_few_rows(task, labels)
+    if more is not None and not has_few:
+        warn(f"{task.name} has too many labels to gain by --unlabelled_data. `distill` can use it.")
+    # A few gaps among the labels are no reason to train in another way.
+    if not has_few or (more is None and has_labels and len(blank) < len(labels)):
+        return [[] for _ in task.text]
+    parts = [texts for _, texts in with_texts(table, task, blank)]
+    parts += [] if more is None else [unlabelled_texts(more, [task], options)[task.name]]
+    texts, count = pool_texts(task, parts, rows["key"]), sum(len(each[0]) for each in parts)
+    if not (has_labels or texts[0]):
+        raise TfbertError(f"{table.path} has no texts to learn from. Check --text.")
+    if len(texts[0]) < count:
+        left_out = counted(count - len(texts[0]), "unlabelled row")
+        say(f"{task.name}: passed over {left_out}, as empty, copies of other rows, or too many.")
+    return list(map(list, texts))
 
 
 def _is_hidden(task: Task, labels: pd.Series) -> bool:
@@ -159,7 +216,7 @@ def _gather_texts(
         raise MissingColumnsError(train.path, [train.header], task.label_names, is_sure=True)
     rows = _joined({split: survey(t, task, has_labels[split]) for split, t in tables.items()})
 
-    pool = _pool(train, task, rows, source, seen)
+    pool = _to_split(train, task, rows, source, seen)
     if (has_label := pool["label"] != "").any():
         pool = pool[has_label]
         known = kind_of(task).fitted(task, pool["label"].tolist())
@@ -179,7 +236,7 @@ def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(named, ignore_index=True)
 
 
-def _pool(
+def _to_split(
     table: Table, task: Task, rows: pd.DataFrame, source: TaskSource, seen: SeenTexts
 ) -> pd.DataFrame:
     """The rows to split, with any `time`. All `rows` get the `unit` that stays in one split."""
@@ -193,6 +250,11 @@ def _pool(
         if is_blank.any():
             say(f"{table.path}: {counted(is_blank.sum(), 'row')} without a {column!r} stand alone.")
     pool = _with_earlier_splits(table, task, rows[is_pool], seen)
+    if picked := [n for n, why in reasons(table).items() if why != RANDOM]:
+        rows["chosen"] = is_pool & rows["row"].isin(picked) & (rows["label"] != "")
+        pool.loc[pool["key"].isin(rows["key"][rows["chosen"]]), "before"] = "train"
+        pool["chosen"], count = rows["chosen"], counted(rows["chosen"].sum(), "row")
+        say(f"{task.name}: the {count} that review chose are no fair sample, and are not scored.")
     if column := source.keys.get("time_column"):
         pool["time"] = read_dates(table, column, "--time_column")[pool["row"]].to_numpy()
     return pool
@@ -269,7 +331,8 @@ def _splits(
         return np.where(pool["before"] == "train", "train", splits)
     given = [old if old == "train" else new or old for old, new in zip(before, others, strict=True)]
     groups = pool["unit"].factorize()[0]
-    splits = assign_splits(groups, strata, source.shares, seed, given)
+    most = 1 if "chosen" in pool else _MOST_HELD_OUT  # the others were labelled to be scored on
+    splits = assign_splits(groups, strata, source.shares, seed, given, most)
     if column := source.keys.get("group_column"):
         _fill_empty_splits(splits, groups, pd.isna(objects(given)), source.shares, column)
     return splits
@@ -329,6 +392,7 @@ def assign_splits(
     shares: Mapping[str, float],
     seed: int,
     placed: Sequence[str | None] = (),
+    most_held_out: float = _MOST_HELD_OUT,
 ) -> np.ndarray:
     """Each row's split. A group stays whole, every class reaches train, and the rest is train.
 
@@ -348,7 +412,7 @@ def assign_splits(
 
     room = {split: round(share * len(groups)) for split, share in shares.items()}
     # Where most rows are bound to train, dev and test must not take all that is new.
-    free = sizes[pd.isna(given)].sum() * max(_MOST_HELD_OUT / (sum(shares.values()) or 1), 1)
+    free = sizes[pd.isna(given)].sum() * max(most_held_out / (sum(shares.values()) or 1), 1)
     for split, share in shares.items():
         room[split] = min(room[split], sizes[given == split].sum() + round(share * free))
     splits = np.full(len(sizes), "train", dtype=object)

@@ -70,6 +70,7 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
             if not flags[name].exists():
                 raise TfbertError(f"{table} does not exist. Check the path given to --{name}.")
     data = flags.pop("data", settings.data)
+    flags.pop("unlabelled_data", None)
     if settings.dataset is None and data is not None:
         name = slug(label).lower() if isinstance(label := flags.get("label"), str) else ""
         name = "label" if name in ("", "overall") else name

@@ -154,10 +154,11 @@ def _contents(cell: Cell, digest: Any) -> Values:
     weighted = _settings(FinetuneSettings, cell.values).task_weights or {}
     if unknown := weighted.keys() - tasks:
         raise TfbertError(f"`task_weights` names {min(unknown)!r}, which is no task.")
-    model = cell.values["model"]
+    model, files = cell.values["model"], [each.files for each in sources]
+    files += [{"unlabelled": more}] if (more := cell.values.get("unlabelled_data")) else []
     return {
         "tasks": _short_hash([(repr(s.task), s.shares, *_read_with(s, cell)) for s in sources]),
-        "data": _short_hash([{k: digest(v) for k, v in each.files.items()} for each in sources]),
+        "data": _short_hash([{k: digest(v) for k, v in each.items()} for each in files]),
         **({} if is_size(model) or not Path(model).exists() else {"model files": digest(model)}),
     }
 
@@ -167,7 +168,9 @@ def _read_with(source: TaskSource, cell: Cell) -> list[str]:
     folders = [path for path in source.files.values() if Path(str(path)).is_dir()]
     names = [str(name) for path in folders for name in files_in(Path(str(path)))]
     names += [
-        f"{key}={source.keys[key]}" for key in (*KIND_KEYS, *SPLIT_COLUMNS) if key in source.keys
+        f"{key}={source.keys[key]}"
+        for key in (*KIND_KEYS, *SPLIT_COLUMNS, "classes")
+        if key in source.keys
     ]
     return names if source.options == table_options(cell.values) else [repr(source.options), *names]
 

@@ -25,7 +25,6 @@ _Job = TypeVar("_Job", bound=Callable[..., Any])
 
 _FILES = (
     *TABLE_FLAGS,
-    "unlabelled_data",
     "dataset",
     "records",
     "vocab_file",

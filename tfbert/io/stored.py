@@ -134,7 +134,7 @@ def _migrate_record_set(values: _Values, version: int, folder: Path) -> None:
             for split in entry["splits"].values():
                 split["rows"] = None
     for entry in values["tasks"] if version < 3 else ():
-        entry["task"]["main_text"] = None
+        entry["task"]["main_text"] = entry["pool"] = None
 
 
 def _migrate_run(values: _Values, version: int, folder: Path) -> None:

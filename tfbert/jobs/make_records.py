@@ -12,6 +12,7 @@ from tfbert.data import corpus
 from tfbert.data.manifest import (
     MANIFEST_FILE,
     RECORD_SET_FOLDER,
+    RECORDS_FOLDER,
     Manifest,
     Masking,
     PretrainingRecipe,
@@ -20,10 +21,11 @@ from tfbert.data.manifest import (
     write_manifest,
 )
 from tfbert.data.pretraining import write_pretraining_task
-from tfbert.data.record_set import RECORDS_FOLDER, is_intact
+from tfbert.data.record_set import is_intact
 from tfbert.data.record_writer import is_record_set, stored_rows, write_task
 from tfbert.data.seen import all_seen
 from tfbert.data.splits import TaskRows, gather_rows, spare_few_rows
+from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.tasks import Dataset, choose_dataset, default_length, named_after
 from tfbert.io import files
 from tfbert.io.console import say
@@ -65,11 +67,11 @@ def records_for(
 def records_settings(
     settings: FinetuneSettings, model: str | Path | None = None
 ) -> MakeRecordsSettings:
-    names = {*DATA_FLAGS, *(each.name for each in fields(VocabularySettings)), "max_seq_length"}
+    names = {*(each.name for each in fields(VocabularySettings)), "max_seq_length"}
     names |= {*OF_RECORDS, "version_2_with_negative", "random_seed"}
     flags = {k: v for k, v in settings.given().items() if k in names - {"overwrite"}}
     flags["model"] = model or settings.model or settings.init_checkpoint
-    return MakeRecordsSettings(**flags)
+    return MakeRecordsSettings(**flags, **settings.data_flags())
 
 
 def remade(
@@ -115,7 +117,9 @@ def _write(
     text_files = corpus.find_text_files(settings)
     if text_files:
         if idle := [
-            name for name in (*SPLIT_COLUMNS, *TABLE_FLAGS[1:]) if name in settings.given()
+            name
+            for name in (*SPLIT_COLUMNS, *TABLE_FLAGS[1:], "classes")
+            if name in settings.given()
         ]:
             raise TfbertError(f"--{idle[0]} is for a table, and --data is plain text. Drop it.")
         source = text_files[0].parent if text_files[1:] else text_files[0]
@@ -126,7 +130,9 @@ def _write(
     folder = Path(settings.output_dir or files.unused_folder(RECORDS_FOLDER, name))
     files.check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
     tables = [file for source in dataset.sources for file in source.files.values()]
-    files.check_inputs_stay(folder, RECORD_SET_FOLDER, [*text_files, *tables])
+    files.check_inputs_stay(
+        folder, RECORD_SET_FOLDER, [*text_files, *tables, settings.unlabelled_data]
+    )
     if dataset.description:
         say(dataset.description)
     runs = [run for run in (run_in(settings.model), *teachers) if run]
@@ -224,7 +230,8 @@ def _layout(
 
 def _first_texts(rows: TaskRows) -> list[str]:
     _, columns = next(rows.chunks())
-    return [text for column in columns for text in column]
+    more = rows.pool.texts if rows.pool else ()
+    return [text for column in (*columns, *more) for text in column[:CHUNK_ROWS]]
 
 
 def _write_pretraining(

@@ -66,7 +66,11 @@ class PendingReport:
         run, records = self._run, self._records
         for task in run.tasks if wants_baselines(run) else ():
             has_own = run.settings["ngrams"] and kind_of(task).answers_once
-            if not has_own and any(len(records.splits[s][task.name]) for s in ("dev", "test")):
+            if (
+                records.has_labels(task)
+                and not has_own
+                and any(len(records.splits[s][task.name]) for s in ("dev", "test"))
+            ):
                 self._baselines[task.name] = in_background(partial(fit_baselines, task, records))
         modules = "reports.page", "models.onnx_graph", "runtime.serving"
         in_background(lambda: [import_module(f"tfbert.{name}") for name in modules])
@@ -97,6 +101,7 @@ def _make_report(
     for task in run.tasks:
         outputs, is_wanted = results.outputs[task.name], asked or wants_baselines(run)
         scored = [rows for split, rows in outputs.items() if split not in ("train", SUSPECTS)]
+        scored = [] if "overview" in outputs["train"].attrs else scored  # no labels to fit any to
         if any(NGRAMS_COLUMN not in rows for rows in scored) and (
             refit or (is_wanted and not has_baselines(run, task))
         ):

@@ -104,8 +104,7 @@ def distill(settings: DistillSettings) -> Path:
         settings = replace(settings, model=settings.model or "tiny")
     minutes = settings.minutes or DISTILL_MINUTES
     with joined_cluster() as cluster:
-        inputs = *settings.teachers, settings.unlabelled_data
-        unfinished, conventions = _unfinished(settings, cluster, *inputs)
+        unfinished, conventions = _unfinished(settings, cluster, *settings.teachers)
         if unfinished and ("teacher" not in unfinished or unfinished["minutes"] != minutes):
             raise _another_run(settings, "without a teacher, or with other --minutes")
         teachers = [Teacher(name, settings.teacher_precision) for name in settings.teachers]

@@ -7,7 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tfbert.data.examples import open_table
-from tfbert.data.tables import holds_lists, write_table
+from tfbert.data.tables import holds_lists, renamed_where_taken, write_table
 from tfbert.data.tables.table import Table, matches
 from tfbert.exports import EXPORT_FOLDER, Contents, model_files, write_description
 from tfbert.io.console import progress, say, warn
@@ -79,7 +79,7 @@ def predict(settings: PredictSettings) -> Path:
         entries = (entry(task, each) for _, found in outputs() for each in found.outputs)
         write_json(output_file, dict(zip(ids, entries, strict=True)))
     else:
-        header = [*_renamed_where_taken(table.header, added), *added]
+        header = [*renamed_where_taken(table.header, added), *added]
         write_table(output_file, header, rows(), total)
     say(f"Wrote {counted(total, 'prediction')} to {output_file}.")
     if settings.min_confidence is not None:
@@ -101,16 +101,6 @@ def _ids(table: Table, output_file: Path) -> list[str]:
             f"{table.path} has one of its own. Add them, or write another file, such as out.jsonl."
         )
     return ids
-
-
-def _renamed_where_taken(header: list[str], taken: Sequence[str]) -> list[str]:
-    for name in (name for name in taken if name in header):
-        free = name
-        while free in header:
-            free = f"input_{free}"
-        warn(f"The input's own column {name!r} is written as {free!r}.")
-        header = [free if each == name else each for each in header]
-    return header
 
 
 @takes_urls("output_dir")

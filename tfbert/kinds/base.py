@@ -99,6 +99,7 @@ class Kind(Decoder, ABC):
     has_windows = False  # an example is several records, as in `Windowed`
     per_token = False  # the head reads every token, and a target stands at its token's place
     can_probe = True  # `fit_head` works
+    takes_hints = False  # its classes' names and unlabelled texts can teach its head
     is_calibrated = False  # an answer has a probability, which `calibration` makes true
     epochs, steps_factor = 1.0, 1.0  # the recipe's least epochs, and its steps for a small table
     divergence = "squared"  # how SMART compares two outputs
@@ -321,6 +322,10 @@ class Kind(Decoder, ABC):
     def confidence(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """The probability of each answer."""
         raise TfbertError(f"The task {task.name} {self.why_no_confidence}. Drop --min_confidence.")
+
+    def margins(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+        """How far each answer is from being another. `review` asks about the smallest."""
+        return np.zeros(len(outputs))
 
     @abstractmethod
     def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:

@@ -44,7 +44,7 @@ _MOST_FACTOR = 20  # by which calibration may scale the logits, either way
 class Classification(ClassDecoder, Kind):
     metrics = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
     objectives = ("accuracy", "macro_f1")
-    is_calibrated = True
+    is_calibrated = takes_hints = True
     divergence = ""  # the task's own `smart_divergence`
     activation = "softmax"
     answers_plot = "Confusion matrix"
@@ -183,6 +183,9 @@ class Classification(ClassDecoder, Kind):
     def confidence(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """With thresholds, the answer need not be the likeliest class."""
         return softmax(outputs)[np.arange(len(outputs)), self.decide(task, outputs)]
+
+    def margins(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+        return np.ptp(np.sort(outputs, axis=1)[:, -2:], axis=1)
 
     def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
         one_hot = sparse.eye_array(len(task.classes), format="csr")

@@ -1,17 +1,17 @@
 """Dense linear models: on an encoder's vectors, to start a head, and on the parts of a model."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, sparse, special
 from threadpoolctl import threadpool_limits
 
 from tfbert.runtime.familiarity import distances
 
 # Both are for vectors that are centred and have a mean length of 1.
 _SOFTMAX_PENALTY, _RIDGE_PENALTY = 0.1, 1.0
-_MOST_ITERATIONS = 100
+_MOST_ITERATIONS, _MOST_DISTANCES = 100, 10_000_000
 
 # From logits, which it may overwrite: their summed loss, and its gradient.
 _Loss = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -25,8 +25,17 @@ class Linear(NamedTuple):
         return vectors @ self.kernel + self.bias
 
 
+def no_weights(inputs: int, outputs: int) -> Linear:
+    return Linear(np.zeros((inputs, outputs), np.float32), np.zeros(outputs, np.float32))
+
+
 def fit_softmax(
-    vectors: np.ndarray, labels: np.ndarray, offsets: Linear, free: np.ndarray
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    offsets: Linear,
+    free: np.ndarray,
+    weights: Any = 1,
+    iterations: int = _MOST_ITERATIONS,
 ) -> Linear:
     """Logistic regression, added to `offsets`. Only the `free` classes change."""
     rows = np.arange(len(labels))
@@ -37,9 +46,10 @@ def fit_softmax(
         errors = np.exp(logits, out=logits)
         errors /= (sums := errors.sum(axis=1))[:, None]
         errors[rows, labels] -= 1
-        return (np.log(sums) - true).sum(dtype=np.float64), errors
+        errors *= np.reshape(weights, (-1, 1))
+        return (weights * (np.log(sums) - true)).sum(dtype=np.float64), errors
 
-    return _fit(vectors, loss, offsets, free)
+    return _fit(vectors, loss, offsets, free, iterations)
 
 
 def fit_sigmoids(
@@ -55,7 +65,13 @@ def fit_sigmoids(
     return _fit(vectors, loss, offsets, free)
 
 
-def _fit(vectors: np.ndarray, loss: _Loss, offsets: Linear, free: np.ndarray) -> Linear:
+def _fit(
+    vectors: np.ndarray,
+    loss: _Loss,
+    offsets: Linear,
+    free: np.ndarray,
+    iterations: int = _MOST_ITERATIONS,
+) -> Linear:
     x, center, length = _standardized(vectors)
     x, fixed = np.c_[x, np.ones(len(x), np.float32)], offsets(vectors)
     # A class without a row would push its bias down without end.
@@ -69,7 +85,7 @@ def _fit(vectors: np.ndarray, loss: _Loss, offsets: Linear, free: np.ndarray) ->
         value += (penalties * weights**2).sum() / 2
         return value / len(x), ((x.T @ errors)[:, free] + penalties * weights).ravel() / len(x)
 
-    options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7}
+    options = {"maxiter": iterations, "ftol": 1e-7}
     start = np.zeros(x.shape[1] * len(free))
     # NumPy and SciPy each bring threads for products, which would spin in each other's way.
     with threadpool_limits(1, "blas"):
@@ -126,9 +142,10 @@ def fit_sum(
 def k_means(vectors: np.ndarray, count: int, rounds: int = 10) -> tuple[np.ndarray, np.ndarray]:
     """Centres, and each vector's. Unlike scikit-learn's, they do not depend on the cores."""
     centres = vectors[np.random.default_rng(0).permutation(len(vectors))[:count]]
+    blocks = np.array_split(vectors, len(vectors) * len(centres) // _MOST_DISTANCES + 1)
     for _ in range(rounds):
-        owners = distances(vectors, centres).argmin(axis=1)
-        members = (owners == np.arange(len(centres))[:, None]).astype(vectors.dtype)
-        sizes = members.sum(axis=1, keepdims=True)
+        owners = np.concatenate([distances(block, centres).argmin(axis=1) for block in blocks])
+        members = sparse.eye_array(len(centres), dtype=vectors.dtype, format="csr")[owners].T
+        sizes = members.sum(axis=1)[:, None]
         centres = np.where(sizes, members @ vectors / np.maximum(sizes, 1), centres)
     return centres, owners

@@ -237,6 +237,9 @@ class Multilabel(MultilabelDecoder, Kind):
     def ranked(self, task: Task, outputs: np.ndarray, count: int) -> Ranked:
         return base.likeliest(task, decoding.sigmoid(outputs), count)
 
+    def margins(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+        return abs(outputs - special.logit(decoding.label_thresholds(task))).min(axis=1)
+
     def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
         actual, predicted = (sparse.csr_array(each).astype(float) for each in (labels, predictions))
         return sparse.hstack([actual * predicted, actual, predicted], format="csr")

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from tfbert.runtime.cells import in_chunks
+from tfbert.runtime.cells import in_chunks, taken
 from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.ngrams import KEYS, NgramHead, batches, entries, feature_count, ngram_keys
 from tfbert.runtime.tokenizer import Tokenizer, Tokens
@@ -66,6 +66,24 @@ def fit_ngram_head(
 def ngram_outputs(head: NgramHead, tokenizer: Tokenizer, texts: Texts) -> np.ndarray:
     chunks = (list(map(tokenizer, some)) for _, some in in_chunks(texts, _AT_ONCE))
     return np.concatenate(list(map(head, chunks)))
+
+
+def out_of_fold(
+    task: Task,
+    tokenizer: Tokenizer,
+    texts: Texts,
+    labels: np.ndarray,
+    folds: np.ndarray,
+    fit: Fit,
+    blank: np.ndarray,
+) -> np.ndarray:
+    """Each row's outputs, from a fit to the other folds, or else the `blank` ones."""
+    outputs = np.tile(blank.astype(np.float32), (len(labels), 1))
+    for held in (folds == fold for fold in np.unique(folds)):
+        rest = taken(texts, np.flatnonzero(~held))
+        if head := fit_ngram_head(task, tokenizer, rest, labels[~held], fit):
+            outputs[held] = ngram_outputs(head, tokenizer, taken(texts, np.flatnonzero(held)))
+    return outputs
 
 
 def _table(texts: Sequence[Tokens], main: int | None) -> tuple[np.ndarray, np.ndarray]:

@@ -38,6 +38,7 @@ NSP = "cls/seq_relationship"
 LINEAR_MLM = "heads/mlm/output"
 ENCODER, EMBEDDINGS, HEADS = "bert/", "bert/embeddings/", "heads/"  # how names start
 
+E5_SMALL = "intfloat/e5-small-v2"
 MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import blocks_of
+from tfbert.data.examples import blocks_of, is_scored
 from tfbert.io.console import table
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Estimate, bootstrap
@@ -21,7 +21,7 @@ from tfbert.models.results import Kept, Point, Results
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, Run
 from tfbert.runtime.cells import Arrays, as_array
 from tfbert.runtime.config import Task
-from tfbert.runtime.errors import counted
+from tfbert.runtime.errors import counted, listing
 from tfbert.settings import AUTO, as_flags
 
 BERT, WITH_NGRAMS, BERT_ALONE = "BERT", "BERT with n-grams", "BERT alone"
@@ -65,6 +65,8 @@ class Findings:
     scored: list[SplitResult]  # dev, then test, where they have records
     withheld: int = 0  # train rows that the baselines did not get
     lacking: str = ""  # why there is no learned baseline
+    # Without labels: by class, how many texts it gets, and its surest and least sure ones.
+    overview: Mapping[str, Any] | None = None
 
     @property
     def headline(self) -> SplitResult | None:
@@ -81,18 +83,21 @@ def assess(
     labels = {s: as_array(rows["label"]) for s, rows in tables.items() if s != CROSS_VALIDATION}
     learned = {} if baselines is None else {name: as_array(baselines[name]) for name in baselines}
     for split, rows in ((split, rows) for split, rows in tables.items() if split != "train"):
+        places, done = done + np.flatnonzero(is_scored(rows)), done + len(rows)
+        rows = rows[is_scored(rows)].reset_index(drop=True)
         outputs, groups = as_array(rows["output"]), blocks_of(rows)
         truth = as_array(rows["label"])
         parts = {BERT_ALONE: ENCODER_COLUMN, NGRAMS_ALONE: NGRAMS_COLUMN}
         predictions = {
             WITH_NGRAMS if ENCODER_COLUMN in rows else BERT: kind.decide(task, outputs),
             **{name: as_array(rows[column]) for name, column in parts.items() if column in rows},
-            **{name: each[done : done + len(rows)] for name, each in learned.items()},
+            **{name: each[places] for name, each in learned.items()},
             **kind.constant_baseline(labels["train"], len(rows)),
         }
         systems = {n: bootstrap(task, truth, p, groups) for n, p in predictions.items()}
         scored.append(SplitResult(split, rows, truth, outputs, systems, rows["leaked"].sum()))
-        done += len(rows)
+    if overview := tables["train"].attrs.get("overview"):
+        return Findings(task, labels, scored, lacking="there are no labels", overview=overview)
     if (withheld := tables["train"].attrs.get("withheld")) is not None:
         return Findings(task, labels, scored, withheld)
     if baselines is None:
@@ -134,6 +139,12 @@ def judgement(gap: Estimate, texts: int) -> str:
 def verdict(findings: Findings) -> str:
     """BERT against the strongest baseline, on the task's own metric, in plain words."""
     scored, metric, kind = findings.headline, findings.task.metric, kind_of(findings.task)
+    if scored is None and findings.overview:
+        return (
+            "The model has seen no label, so it has no score, and its probabilities are not "
+            "calibrated. For a score, run `review` on the texts, label the rows on top, and give "
+            "that file to `finetune`, which also learns from them."
+        )
     if scored is None:
         return "There are no dev or test records, so nothing is known about this model's quality."
     rival, gap = lead(findings.task, scored)
@@ -158,8 +169,10 @@ def verdict(findings: Findings) -> str:
     if scored.split == CROSS_VALIDATION:
         sentences.append(
             "There is no dev or test split, so these scores are from five folds of the train rows. "
-            "They are those of a head on the frozen encoder, and leave out what fine-tuning adds."
+            "They are those of a head on the frozen encoder, and leave out any later fine-tuning."
         )
+    if "chosen" in scored.rows:
+        sentences.append("The rows that `review` chose were learned from, and are not scored.")
     if findings.task.thresholds and scored.split not in ("test", NEW):
         sentences.append("The thresholds were chosen on these rows, which flatters every score.")
     if findings.withheld:
@@ -283,6 +296,10 @@ def summary(
             parts[-1] += f"\n{score_table(scored.systems, kind_of(each.task).metrics)}"
             if sure := confidence_of(each.task, scored):
                 parts[-1] += f"\n{calibration_sentence(*sure)}"
+        if each.overview:
+            sizes = sorted(each.overview.items(), key=lambda item: -item[1][0])
+            shown = listing(f"{name} {size:,}" for name, (size, _, _) in sizes)
+            parts.append(textwrap.fill(f"Of the unlabelled texts, the classes get: {shown}.", 100))
         parts.append(textwrap.fill(verdict(each), 100, break_on_hyphens=False))
     if len(findings) > 1:
         parts += [f"Overall on {s}: {m['overall']:.3f}" for s, m in metrics.items() if m]

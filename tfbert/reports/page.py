@@ -146,6 +146,13 @@ def _with_evidence(
     return {places[n]: [marked(column[n], found[n]) for column in texts] for n in range(count)}
 
 
+def _overview_table(overview: Mapping[str, Any]) -> dict[str, list[Any]]:
+    names = sorted(overview, key=lambda name: -overview[name][0])
+    sizes, surest, least = map(list, zip(*map(overview.__getitem__, names), strict=True))
+    shares = [f"{size:,} ({size / sum(sizes):.0%})" for size in sizes]
+    return {"class": names, "texts": shares, "its surest": surest, "its least sure": least}
+
+
 def _words_table(train: pd.DataFrame | None) -> dict[str, list[str]] | None:
     if train is None or not (words := train.attrs.get("words")):
         return None
@@ -209,7 +216,7 @@ def task_section(
 ) -> dict[str, Any]:
     """What a page shows of a task's answers. `tables` are any that its run stores."""
     task, scored, kind = findings.task, findings.headline, kind_of(findings.task)
-    has_labels = all(map(len, findings.labels.values()))
+    has_labels = all(map(len, findings.labels.values())) and not findings.overview
     section = {
         "task": task,
         "kind": kind,
@@ -217,6 +224,7 @@ def task_section(
         "verdict": verdict(findings),
         "histogram": has_labels and labels_plot(task, findings.labels),
         "words": _words_table(tables.get("train")),
+        "overview": findings.overview and _overview_table(findings.overview),
         **dict.fromkeys(("curves", "student")),
     }
     if scored is None:

@@ -40,7 +40,7 @@ MODELS = (
     "tiny, mini, small, medium or base; a Hugging Face NAME or NAME@REVISION, a TF Hub handle or a "
     "KerasHub preset; or the folder of any of those, of a Google checkpoint, or of a run."
 )
-TABLE_FLAGS = ("data", "dev_data", "test_data")  # each names a table, for a split in turn
+TABLE_FLAGS = ("data", "dev_data", "test_data", "unlabelled_data")  # each names a table
 TABLE_OPTIONS = ("encoding", "columns", "separator", "quote", "missing_label")
 # These decide what a record holds. The others decide only how outputs are read.
 OF_RECORDS = ("doc_stride", "max_query_length")

@@ -16,6 +16,7 @@ from tfbert.runtime.config import (
 )
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.settings import (
+    AUTO,
     KIND_KEYS,
     TABLE_OPTIONS,
     DataFrame,
@@ -30,6 +31,9 @@ from tfbert.settings import (
 )
 
 MAX_SEQ_LENGTH = 128
+_CLASSES = (
+    "The classes, each as NAME or NAME=DESCRIPTION. With few labels or none, these teach too."
+)
 _RUN = "A finished run's folder, an ONNX export, or a fine-tuned Hugging Face model."
 OF_PRETRAINING = (
     *("next_sentence", "dupe_factor", "masked_lm_prob", "max_predictions_per_seq"),
@@ -40,7 +44,7 @@ SPLIT_COLUMNS = ("time_column", "group_column")
 # As flags, these work with several tasks too.
 FOR_ALL_TASKS = ("dev_share", "test_share", *SPLIT_COLUMNS, *TABLE_OPTIONS, *KIND_KEYS)
 ALSO_FLAGS = (
-    *("text", "label", "kind", "metric", "clean", "symmetric", "dev_data", "test_data"),
+    *("text", "label", "kind", "metric", "clean", "symmetric", "classes", "dev_data", "test_data"),
     *FOR_ALL_TASKS,
 )
 
@@ -64,6 +68,10 @@ class DataSettings(LabelSettings):
     )
     test_data: str | Path | DataFrame | None = flag(
         None, "A table of test rows. Default: a share of --data, unless there is --dev_data."
+    )
+    classes: str | tuple[str, ...] | None = flag(None, _CLASSES)
+    unlabelled_data: str | Path | DataFrame | None = flag(
+        None, "More texts, as a table with the task's text columns, or a .txt with one a line."
     )
     time_column: str | None = flag(
         None, "A column of dates. Test gets the latest rows, and dev those before them."
@@ -198,6 +206,26 @@ class PredictSettings(_UseSettings):
     unfamiliar: bool = flag(
         False, "Add `unfamiliar`, which marks texts that are far from all that was trained on."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewSettings(LabelSettings):
+    """Write a table again, with the rows on top that most need a label or a second look."""
+
+    data: str | Path | DataFrame = flag(MISSING, "A table, with all of its labels, some or none.")
+    output_file: str | Path = flag(
+        MISSING, "The file to write: CSV, or by its name .tsv, .parquet, .jsonl, .json or .xlsx."
+    )
+    rows: int = flag(100, "How many rows a person will look at.", at_least=1)
+    classes: str | tuple[str, ...] | None = flag(None, _CLASSES)
+    model: str | Path = flag(
+        AUTO, "Whose vectors to judge by. `auto` is E5-small, or a multilingual MiniLM."
+    )
+    kind: Literal["classification", "multilabel"] | None = flag(
+        None, "What a label is. Default: what its lists of labels show, or else classification."
+    )
+    clean: Clean = flag("none", "Clean-up of the text.")
+    random_seed: int = flag(12345, "Seeds the random share.", at_least=0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -289,6 +289,10 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     def recipe_name(self) -> str:
         return self.recipe or ("google" if self.init_checkpoint else "fitted")
 
+    def data_flags(self) -> dict[str, Any]:
+        """Those that were given, and that are for the records."""
+        return {name: value for name, value in self.given().items() if name in DATA_FLAGS}
+
     def _check_budget(self) -> None:
         self._needs("minutes", "model", AUTO)
 
@@ -344,9 +348,6 @@ class DistillSettings(FinetuneSettings):
     records: str | Path | None = flag(
         None, "The labelled rows, for any tokenizer. Default: the teacher's own record set."
     )
-    unlabelled_data: str | Path | DataFrame | None = flag(
-        None, "More texts, as a table with the task's text columns, or a .txt with one a line."
-    )
     minutes: float | None = flag(
         None, f"How long it may take, downloads aside. Default: {DISTILL_MINUTES:g}.", above=0
     )
@@ -384,6 +385,9 @@ class DistillSettings(FinetuneSettings):
     def teachers(self) -> tuple[str | Path, ...]:
         return self.teacher if isinstance(self.teacher, tuple) else (self.teacher,)
 
+    def data_flags(self) -> dict[str, Any]:
+        return {k: v for k, v in super().data_flags().items() if k != "unlabelled_data"}
+
     def storable(self) -> dict[str, Any]:
         data = "DataFrame" if isinstance(self.unlabelled_data, DataFrame) else self.unlabelled_data
         return {"teacher": tuple(map(str, self.teachers)), "unlabelled_data": data}
@@ -402,7 +406,7 @@ class DistillSettings(FinetuneSettings):
 
     def _of_data(self) -> tuple[str, ...]:
         shared = ("text", *TABLE_OPTIONS) if self._is_set("unlabelled_data") else ()
-        return tuple(name for name in DATA_FLAGS if name not in shared)
+        return tuple(name for name in DATA_FLAGS if name not in (*shared, "unlabelled_data"))
 
 
 CELL_FIELDS = {

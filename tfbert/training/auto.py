@@ -16,18 +16,19 @@ from tfbert.data.record_set import RecordSet
 from tfbert.data.splits import has_few_rows
 from tfbert.io.console import say, warn
 from tfbert.kinds import kind_of
+from tfbert.kinds.frozen import cross_validated, folds_of, plain_fit
 from tfbert.kinds.metrics import overall, score_records
 from tfbert.models.load import Model, open_model
-from tfbert.pretrained.weights import MULTILINGUAL_MINILM
-from tfbert.runtime.config import BertConfig, ModelConfig, Precision
+from tfbert.pretrained.weights import E5_SMALL, MULTILINGUAL_MINILM
+from tfbert.runtime.config import BertConfig, ModelConfig, Precision, Task
 from tfbert.runtime.errors import TfbertError, counted
-from tfbert.runtime.features import full_lengths
+from tfbert.runtime.features import featurize, full_lengths
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.settings import ModelSettings
 from tfbert.settings.training import FinetuneSettings
 from tfbert.training.calibration import checked_rows
 from tfbert.training.distribute import Cluster, bfloat16_gain
-from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, Timing, cross_validated, folds_of
+from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, Timing
 from tfbert.training.plan import Budget, FinetuningPlan, pace_of, workload
 from tfbert.training.recipe import Chosen, finetuning_plan, recipe_epochs
 
@@ -52,6 +53,7 @@ _UPDATE_FLOPS = 350  # what updating one weight costs, as it waits for memory
 _TRAINING_COMPILES = 8  # times the compiling of one forward shape
 _FORWARD_COMPILES = 2
 _SHARE_FOR_FIT, _SHARE_FOR_DEV, _MOST_SCORES = 0.2, 0.1, 3
+_SHARE_FOR_TEXTS, _MOST_TEXTS = 0.75, 10_000  # unlabelled ones
 _LEAST_STEPS, _MOST_STEPS = 30, 1.5  # the latter times the recipe's
 
 
@@ -70,7 +72,7 @@ class Option(NamedTuple):
 FALLBACK = Option("tiny", 2, 128)
 OPTIONS = (
     Option("sentence-transformers/all-MiniLM-L6-v2", 6, 384),
-    Option("intfloat/e5-small-v2", 12, 384),
+    Option(E5_SMALL, 12, 384),
 )
 MULTILINGUAL = Option(MULTILINGUAL_MINILM, 12, 384)
 LARGE = Option("answerdotai/ModernBERT-base", 22, 768, 128, 8.5)
@@ -171,6 +173,9 @@ def choose(
     reading, left = _Reading(records, is_open), end - time.monotonic()
     say(f"This machine does {flops / 1e9:,.0f} GFLOP/s. Choosing a model for {minutes:g} min.")
 
+    if all(_has_texts(task, records) for task in records.tasks) and not settings.has_length:
+        return _for_few_labels(settings, records, left, flops, is_multilingual)
+
     def length_of(option: Option) -> int:
         return reading.length_for(option, left / option.token_seconds(flops))
 
@@ -219,6 +224,42 @@ def choose(
     most, dev = int(_MOST_STEPS * wanted.num_train_steps), costs.token * wanted.work.tokens("dev")
     budget = None if settings.has_length else Budget(end - reserve, GRACE * 60 * minutes, most, dev)
     return Choice(best.start, best.length, flags, best.probe, budget)
+
+
+def _has_texts(task: Task, records: RecordSet) -> bool:
+    return task.name in records.unlabelled and records.unlabelled[task.name].rows > 0
+
+
+def _for_few_labels(
+    settings: FinetuneSettings, records: RecordSet, left: float, flops: float, is_multilingual: bool
+) -> Choice:
+    """Few labels cannot tell encoders apart, so it is the best that has time for enough texts."""
+    tokens, work = 0.0, workload(records)
+    for task in records.tasks:
+        texts = records.pool(task, _SAMPLE_ROWS).texts
+        features = featurize(tokenizer_for(records.vocabulary, task.clean), texts, records.layout)[
+            0
+        ]
+        tokens += features.input_mask.sum(axis=1).mean()
+    others = 2 * work.tokens("train") + 2 * work.tokens("dev") + work.tokens("test")
+
+    def rows(option: Option) -> int:
+        affordable = _SHARE_FOR_TEXTS * left / option.token_seconds(flops)
+        return int((affordable - others) / tokens) - checked_rows(0)
+
+    most = max(each.rows for each in records.unlabelled.values())
+    options = [each for each in OPTIONS[::-1] if rows(each) >= min(most, _LEAST_FIT_ROWS)]
+    options = [MULTILINGUAL] if is_multilingual else [*dict.fromkeys([*options, OPTIONS[0]])]
+    if not (starts := _loaded(options, 1)):
+        raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
+    [(option, start)] = starts.items()
+    count = settings.head_fit_rows or int(np.clip(rows(option), _LEAST_FIT_ROWS, _MOST_TEXTS))
+    say(
+        f"Chose {start.name}. It stays frozen, and reads {min(count, most):,} of the "
+        f"{counted(most, 'unlabelled text')}."
+    )
+    flags = {"pooling": "mean", "head_fit_rows": count, "num_train_steps": 0}
+    return Choice(start, records.layout.max_seq_length, flags)
 
 
 def _allows_large(
@@ -288,7 +329,8 @@ def _trial(
             continue
         train = records.splits["train"][task.name].labels
         folds = folds_of(task, labels, np.arange(len(labels)), _TRIAL_FOLDS)
-        outputs = cross_validated(task, kind.head(task, train), vectors, labels, folds)
+        head = kind.head(task, train)
+        outputs = cross_validated(plain_fit(task, head), head, vectors, labels, folds)
         factor = kind.calibration(labels, outputs)
         scores[task.name] = score_records(task, labels, factor * outputs)
         total += min(len(labels), -(-count // PROBE_BATCH) * PROBE_BATCH, len(train))

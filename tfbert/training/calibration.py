@@ -6,14 +6,14 @@ The n-grams then join it, with two weights that are fitted on the same rows.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import texts_of
+from tfbert.data.examples import is_scored, texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.data.seen import main_texts
 from tfbert.io.console import say
@@ -28,8 +28,9 @@ from tfbert.runtime.cells import Arrays, as_array, as_column, taken
 from tfbert.runtime.config import ModelConfig, Task
 from tfbert.runtime.evidence import strongest_words
 from tfbert.runtime.familiarity import Familiar
+from tfbert.runtime.features import featurize
 from tfbert.runtime.ngrams import NgramHead
-from tfbert.runtime.tokenizer import clean_texts
+from tfbert.runtime.tokenizer import clean_texts, tokenizer_for
 from tfbert.training.evaluation import TaskEvaluator, scored_rows
 from tfbert.training.linear_probe import fit_order, has_small_dev, rescaled_head
 from tfbert.training.ngrams import NgramFit, NgramFits
@@ -79,6 +80,7 @@ class _Judge:
         self._labels = {split: records.labels(split, task) for split in splits}
         self._labels |= {} if folded is None else {CROSS_VALIDATION: as_array(folded["label"])}
         self.splits = [split for split in self._labels if split != "test"]
+        self._scored = {} if folded is None else {CROSS_VALIDATION: is_scored(folded)}
         self._has_few = folded is None and has_small_dev(task, records, plan)
 
     def calibration(self, outputs: Arrays) -> tuple[float, Any]:
@@ -114,7 +116,12 @@ class _Judge:
     def scores(self, answers: _Answers) -> dict[str, Scores]:
         """By split. The folds give a score only where nothing else does."""
         splits = [s for s in self._labels if s != CROSS_VALIDATION] or list(self._labels)
-        return {s: score(answers.task, self._labels[s], answers.outputs[s]) for s in splits}
+        rows = {s: self._scored.get(s, np.ones(len(self._labels[s]), bool)) for s in splits}
+        return {
+            split: score(answers.task, self._labels[split][each], answers.outputs[split][each])
+            for split, each in rows.items()
+            if each.any()
+        }
 
     def _factor(self, outputs: np.ndarray) -> float:
         if self._plan.calibrate is False:
@@ -207,10 +214,13 @@ def calibrated(
         if not kind_of(task).answers_once:
             continue
         tables[name]["train"].attrs["words"] = _strongest_words(records, task)
-        checked = on_train(checked_rows(plan.num_train_steps * plan.pace.batch_sizes[name]))
-        if kind_of(task).is_calibrated and outputs.keys() - {CROSS_VALIDATION}:
-            tables[name][SUSPECTS] = _suspects(records, task, *checked[:2])
-        if summary := _familiar(records, whole, vectors.get(name), *checked):
+        count = checked_rows(plan.num_train_steps * plan.pace.batch_sizes[name])
+        checked, has_scores = cache(partial(on_train, count)), outputs.keys() - {CROSS_VALIDATION}
+        if kind_of(task).is_calibrated and has_scores and records.has_labels(task):
+            tables[name][SUSPECTS] = _suspects(records, task, *checked()[:2])
+        sample = _unlabelled_sample(records, task, evaluator, weights)
+        sample = sample or _train_sample(records, task, *checked())
+        if summary := _familiar(records, whole, vectors.get(name), *sample):
             familiar[name] = summary
     metrics = {split: with_overall(tasks, each) for split, each in scores.items()}
     return Closing(weights, tables, metrics, tuple(tasks), heads, parts, familiar)
@@ -298,24 +308,40 @@ def _familiar(
     records: RecordSet,
     whole: _Answers,
     dev_vectors: np.ndarray | None,
-    indices: np.ndarray,
-    outputs: np.ndarray,
-    vectors: np.ndarray,
+    sample: Sample,
+    read: np.ndarray,
 ) -> Familiar | None:
-    """`indices` are some train rows, with their outputs and the vectors of the first."""
-    task, count = whole.task, len(vectors)
+    """The `sample` holds the train rows that were `read`, or else unlabelled ones."""
+    task, unseen = whole.task, sample.only(slice(0))
     train, dev = (records.splits[split][task.name] for split in ("train", "dev"))
-    # One row of each class came first, and any rows that are held out should be like the rest.
-    order = np.random.default_rng(0).permutation(count)
-    sample = Sample(train.read(indices[order]), vectors[order], outputs[order])
-    others = np.setdiff1d(records.train_rows(task, skip_copies=True), indices[:count])
+    others = np.setdiff1d(records.train_rows(task, skip_copies=True), read)
     others = others[:: len(others) // _MOST_COUNTED + 1]
-    more = train.read(others) if len(others) else sample.only(slice(0)).features
-    unseen = sample.only(slice(0))
+    more = train.read(others) if len(others) else unseen.features
     if dev_vectors is not None:
         rows = np.arange(len(dev_vectors))
         unseen = Sample(dev.read(rows), dev_vectors, whole.outputs["dev"][rows])
     return summarised(task, records.vocabulary, sample, more, unseen)
+
+
+def _train_sample(
+    records: RecordSet, task: Task, indices: np.ndarray, outputs: np.ndarray, vectors: np.ndarray
+) -> tuple[Sample, np.ndarray]:
+    # One row of each class came first, and any rows that are held out should be like the rest.
+    order = np.random.default_rng(0).permutation(len(vectors))
+    features = records.splits["train"][task.name].read(indices[order])
+    return Sample(features, vectors[order], outputs[order]), indices[order]
+
+
+def _unlabelled_sample(
+    records: RecordSet, task: Task, evaluator: TaskEvaluator, weights: Weights
+) -> tuple[Sample, np.ndarray] | None:
+    """Where those texts are more than the labelled ones, they show better what is usual."""
+    texts = records.pool(task, _LEAST_CHECKED).texts
+    if len(texts[0]) <= min(len(records.labels("train", task)), _LEAST_CHECKED - 1):
+        return None
+    features = featurize(tokenizer_for(records.vocabulary, task.clean), texts, records.layout)[0]
+    outputs, vectors = evaluator.outputs_of(weights, task, [features])
+    return Sample(features, vectors, outputs), np.zeros(0, int)
 
 
 def _strongest_words(records: RecordSet, task: Task) -> dict[str, Any]:

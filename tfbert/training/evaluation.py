@@ -91,9 +91,14 @@ class TaskEvaluator:
     def train_outputs(
         self, weights: Weights, task: Task, indices: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        self._predict.set_weights(weights)
         read = self._records.splits["train"][task.name].read
         chunks = (read(indices[n : n + CHUNK_ROWS]) for n in range(0, len(indices), CHUNK_ROWS))
+        return self.outputs_of(weights, task, chunks)
+
+    def outputs_of(
+        self, weights: Weights, task: Task, chunks: Iterable[Features]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        self._predict.set_weights(weights)
         return _gathered(self._read(task, Encoded(f, f.input_mask.sum(axis=1))) for f in chunks)
 
     def _tuned(self, task: Task, dev: Mapping[str, np.ndarray]) -> Task:

@@ -5,24 +5,29 @@ It starts a run's new heads, and its folds give a score where dev is small or ab
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 from tfbert.data.examples import blocks_of, texts_of
 from tfbert.data.record_set import RecordSet
+from tfbert.data.splits import has_few_rows
 from tfbert.io.console import progress
 from tfbert.kinds import kind_of
+from tfbert.kinds.frozen import Fit, Hints, cross_validated, folds_of, name_texts, plain_fit
 from tfbert.kinds.linear import Linear
 from tfbert.models.inference import Predictor, inference_model
 from tfbert.models.load import Model
 from tfbert.models.run import CHECKPOINT_FILE, Run
+from tfbert.models.vectors import KeptVectors, hints_for
 from tfbert.pretrained.weights import WORDS, Weights, head_output
 from tfbert.runtime.cells import Arrays, as_column, in_chunks
-from tfbert.runtime.config import HeadConfig, ModelConfig, Task
+from tfbert.runtime.config import HeadConfig, ModelConfig, Task, Texts
 from tfbert.runtime.decoding import Embedding
 from tfbert.runtime.features import Features, Layout, featurize, for_head
 from tfbert.runtime.tokenizer import tokenizer_for
@@ -32,7 +37,7 @@ from tfbert.training.first_weights import known_outputs
 from tfbert.training.plan import FinetuningPlan, repays_reading, workload
 
 PROBE_BATCH = 64  # fixed, so that the vectors, and so the run, do not depend on --eval_batch_size
-_FOLDS = 5
+_SHOWN = 3  # of a class's texts, at each end
 _MOST_LOGITS = 30_000_000  # a fit holds a few arrays of rows times outputs
 
 # A fit's weights are large, so the encoder's first steps would throw its logits about. Scaling
@@ -42,6 +47,8 @@ _LEAST_TEXTS = 4  # to cross-validate
 _ROWS_TO_JUDGE = 1024  # beside a small dev split
 # A smaller dev split is often lucky, and has chosen the weights too. See docs/recipe.md.
 _ENOUGH_DEV_ROWS = 100
+
+_Read = Callable[[int], tuple[np.ndarray, np.ndarray]]  # so many train rows' vectors and labels
 
 
 class Timing(NamedTuple):
@@ -117,6 +124,12 @@ def has_small_dev(task: Task, records: RecordSet, plan: FinetuningPlan) -> bool:
     return is_open and 0 < len(records.splits["dev"][task.name]) < _ENOUGH_DEV_ROWS
 
 
+class Started(NamedTuple):
+    weights: Arrays  # with fitted heads
+    folded: dict[str, pd.DataFrame]  # the cross-validated rows of the tasks that need those
+    overviews: dict[str, Any]  # of how a task without labels divides its texts
+
+
 def started_heads(
     run: Run,
     weights: Weights,
@@ -125,11 +138,9 @@ def started_heads(
     plan: FinetuningPlan,
     cluster: Cluster,
     probe: LinearProbe | None,
-) -> tuple[Weights, dict[str, pd.DataFrame]]:
-    """The weights with fitted heads, and the cross-validated rows of the tasks that need those.
-
-    `probe` is one of this very encoder that has read some rows already.
-    """
+    whole: Weights,
+) -> Started:
+    """`probe` is one of this very encoder that has read some rows. `whole` has no word pruned."""
     model, in_part, seed = run.model, plan.recipe == "fitted", plan.settings.random_seed
     known = {task: list(known_outputs(start, model, task, in_part)) for task in run.tasks}
     tasks = [task for task in run.tasks if len(known[task]) < model.head(task.name).outputs]
@@ -139,21 +150,76 @@ def started_heads(
     judged = [task for task in without_dev if not known[task] and not kind_of(task).has_windows]
     if "teacher" not in run.settings:  # a student is far better than a probe of its encoder
         judged += [task for task in run.tasks if has_small_dev(task, records, plan)]
-    weights, folded, rows = dict(weights), {}, plan.head_fit_rows or _ROWS_TO_JUDGE
-    if cluster.is_chief and (tasks or judged):
+    judged = [task for task in judged if records.has_labels(task)]
+    started, rows = Started(dict(weights), {}, {}), plan.head_fit_rows or _ROWS_TO_JUDGE
+    has_later_weights = plan.num_train_steps and (run.folder / CHECKPOINT_FILE).exists()
+    encoder = replace(start, weights=whole)
+
+    @cache
+    def reader() -> LinearProbe:
         xla = repays_reading(model.encoder, workload(records).tokens("train", rows))
-        probe = probe or LinearProbe(model, weights, records, seed, xla)
-        has_later_weights = plan.num_train_steps and (run.folder / CHECKPOINT_FILE).exists()
-        for task in () if has_later_weights else tasks:
-            weights |= _fitted_head(probe, task, model.head(task.name), weights, rows, known[task])
+        return probe or LinearProbe(model, weights, records, seed, xla)
+
+    def probed(task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
+        return reader().vectors(task, count)
+
+    for task in dict.fromkeys([*tasks, *judged] if cluster.is_chief else ()):
+        head, hints = model.head(task.name), None
+        read: _Read = partial(probed, task)
+        if task in tasks and not known[task] and _takes_hints(run, task, records):
+            hints, read = _with_hints(run, task, encoder, records, rows, seed)
+        if task in tasks and not has_later_weights:
+            started.weights.update(
+                _fitted_head(read, task, head, weights, rows, known[task], hints)
+            )
             if plan.num_train_steps and kind_of(task).is_calibrated and not known[task]:
-                weights |= rescaled_head(weights, model.head(task.name), _DAMPING)
-        for task in judged:
+                started.weights.update(rescaled_head(started.weights, head, _DAMPING))
+        if hints and not records.has_labels(task):
+            outputs = Linear(*map(started.weights.__getitem__, head_output(task.name)))(hints.pool)
+            started.overviews[task.name] = _overview(task, records.pool(task, rows).texts, outputs)
+        if task in judged:
             most = rows if task in without_dev else min(rows, _ROWS_TO_JUDGE)
-            if (found := _cross_validation(run, probe, records, task, most, seed)) is not None:
-                folded[task.name] = found
-    names = [name for task in tasks for name in head_output(task.name)]
-    return weights | {name: cluster.broadcast(weights[name]) for name in names}, folded
+            fit = hints.fit if hints else plain_fit(task, head)
+            if (
+                found := _cross_validation(records, task, head, *read(most), fit, seed)
+            ) is not None:
+                started.folded[task.name] = found
+    for name in (name for task in tasks for name in head_output(task.name)):
+        started.weights[name] = cluster.broadcast(started.weights[name])
+    return started
+
+
+def _takes_hints(run: Run, task: Task, records: RecordSet) -> bool:
+    if not kind_of(task).takes_hints or run.model.added_ids or "teacher" in run.settings:
+        return False
+    has_names = name_texts(task, {}) and has_few_rows(task, records.labels("train", task))
+    return task.name in records.unlabelled or bool(has_names)
+
+
+def _with_hints(
+    run: Run, task: Task, encoder: Model, records: RecordSet, most: int, seed: int
+) -> tuple[Hints, _Read]:
+    """And the vectors of the labelled rows, which `review` may have kept too."""
+    on_gpu = bool(tf.config.list_logical_devices("GPU"))
+    kept = KeptVectors(encoder, run.model.pooling, records.layout, task.clean, on_gpu)
+    hints = hints_for(task, records.pool(task, most), kept)
+    rows = fit_order(records, task, seed)[: most * records.has_labels(task)]
+    vectors = kept(texts_of(records.rows("train", task, rows)), keeps=bool(len(hints.pool)))
+    return hints, lambda count: (vectors[:count], records.labels("train", task)[rows[:count]])
+
+
+def _overview(task: Task, texts: Texts, outputs: np.ndarray) -> dict[str, Any]:
+    """For each class: how many of the texts it gets, and its surest and its least sure ones."""
+    kind, found = kind_of(task), {}
+    members, confidence = (
+        kind.class_rows(task, kind.decide(task, outputs)),
+        kind.confidence(task, outputs),
+    )
+    for name in kind.output_names(task):
+        rows = members.get(name, np.zeros(0, int))
+        ranked = [" ".join(c[n] for c in texts)[:300] for n in rows[np.argsort(-confidence[rows])]]
+        found[name] = len(rows), ranked[:_SHOWN], ranked[_SHOWN:][::-1][:_SHOWN]
+    return found
 
 
 def rescaled_head(weights: Weights, head: HeadConfig, factor: float, shift: Any = 0) -> Weights:
@@ -165,51 +231,40 @@ def rescaled_head(weights: Weights, head: HeadConfig, factor: float, shift: Any 
 
 
 def _fitted_head(
-    probe: LinearProbe, task: Task, head: HeadConfig, weights: Weights, count: int, known: list[int]
+    read: _Read,
+    task: Task,
+    head: HeadConfig,
+    weights: Weights,
+    count: int,
+    known: list[int],
+    hints: Hints | None,
 ) -> Arrays:
     """The head's last layer, in which the `known` outputs stay as they are in `weights`."""
-    names = head_output(task.name)
-    most = _MOST_LOGITS // head.outputs
-    vectors, labels = (each[:most] for each in probe.vectors(task, min(count, most)))
-    start = Linear(*(weights[name] for name in names)) if known else _zeros(vectors, head)
-    free = np.setdiff1d(range(head.outputs), known)
-    return dict(zip(names, kind_of(task).fit_head(head, vectors, labels, start, free), strict=True))
-
-
-def _zeros(vectors: np.ndarray, head: HeadConfig) -> Linear:
-    shape = vectors.shape[1], head.outputs
-    return Linear(np.zeros(shape, np.float32), np.zeros(head.outputs, np.float32))
+    names, most = head_output(task.name), _MOST_LOGITS // head.outputs
+    vectors, labels = (each[:most] for each in read(min(count, most)))
+    if known:
+        start, free = Linear(*(weights[n] for n in names)), np.setdiff1d(range(head.outputs), known)
+        fitted = kind_of(task).fit_head(head, vectors, labels, start, free)
+    else:
+        fitted = (hints.fit if hints else plain_fit(task, head))(vectors, labels)
+    return dict(zip(names, fitted, strict=True))
 
 
 def _cross_validation(
-    run: Run, probe: LinearProbe, records: RecordSet, task: Task, count: int, seed: int
+    records: RecordSet,
+    task: Task,
+    head: HeadConfig,
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    fit: Fit,
+    seed: int,
 ) -> pd.DataFrame | None:
     """Of the rows that the encoder has not been trained on, if there are enough."""
-    vectors, labels = probe.vectors(task, count)
     rows = records.rows("train", task, fit_order(records, task, seed)[: len(labels)])
     is_new = ~records.seen_before.is_trained(task, texts_of(rows))
     vectors, labels, rows = vectors[is_new], labels[is_new], rows[is_new].reset_index(drop=True)
     if len(set(blocks_of(rows))) < _LEAST_TEXTS:
         return None
     folds = folds_of(task, labels, blocks_of(rows))
-    outputs = cross_validated(task, run.model.head(task.name), vectors, labels, folds)
+    outputs = cross_validated(fit, head, vectors, labels, folds)
     return rows.assign(leaked=False, label=as_column(labels), output=as_column(outputs), fold=folds)
-
-
-def cross_validated(
-    task: Task, head: HeadConfig, vectors: np.ndarray, labels: np.ndarray, folds: np.ndarray
-) -> np.ndarray:
-    """Each row's outputs, from a fit to the other folds."""
-    outputs = np.zeros((len(labels), head.outputs), np.float32)
-    for held in (folds == fold for fold in np.unique(folds)):
-        start, free = _zeros(vectors, head), np.arange(head.outputs)
-        fit = kind_of(task).fit_head(head, vectors[~held], labels[~held], start, free)
-        outputs[held] = head.center + head.scale * fit(vectors[held])
-    return outputs
-
-
-def folds_of(task: Task, labels: np.ndarray, groups: np.ndarray, count: int = _FOLDS) -> np.ndarray:
-    """Each class is dealt round the folds, and copies of a text stay together."""
-    _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
-    order = np.lexsort((firsts, kind_of(task).class_ids(labels)[firsts]))
-    return (np.argsort(order) % count)[groups]

@@ -5,20 +5,19 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
 from tfbert.data.examples import texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.kinds import kind_of
-from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs
+from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs, out_of_fold
 from tfbert.models.load import Model
 from tfbert.models.run import CROSS_VALIDATION
 from tfbert.runtime.cells import Arrays, as_array
 from tfbert.runtime.config import Task
 from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.pipeline import in_background
-from tfbert.runtime.tokenizer import Tokenizer, tokenizer_for
+from tfbert.runtime.tokenizer import tokenizer_for
 
 
 class NgramFit(NamedTuple):
@@ -56,7 +55,9 @@ def _fits(
     if head := fit_ngram_head(task, tokenizer, train, labels[sample], kind_of(task).fit_ngrams):
         found.append(NgramFit(head, outputs(head), withheld))
         if folded is not None:
-            found[0].outputs[CROSS_VALIDATION] = _out_of_fold(task, tokenizer, folded, head)
+            rows = texts_of(folded), as_array(folded["label"]), folded["fold"].to_numpy()
+            held_out = out_of_fold(task, tokenizer, *rows, kind_of(task).fit_ngrams, head.bias)
+            found[0].outputs[CROSS_VALIDATION] = held_out
     # A few new rows cannot teach all that the earlier ones did.
     if (head := start.ngrams.get(task.name)) and _serves(start, task):
         unseen |= {} if folded is None else {CROSS_VALIDATION: texts_of(folded)}
@@ -67,15 +68,3 @@ def _fits(
 def _serves(start: Model, task: Task) -> bool:
     earlier = start.run.task(task.name)
     return earlier.has_same_answers(task) and len(earlier.text) == len(task.text)
-
-
-def _out_of_fold(
-    task: Task, tokenizer: Tokenizer, rows: pd.DataFrame, whole: NgramHead
-) -> np.ndarray:
-    """Each row's outputs, from a fit to the other folds."""
-    outputs = np.tile(whole.bias.astype(np.float32), (len(rows), 1))
-    for _, held in rows.groupby("fold"):
-        rest, fit = rows.drop(held.index), kind_of(task).fit_ngrams
-        if head := fit_ngram_head(task, tokenizer, texts_of(rest), as_array(rest["label"]), fit):
-            outputs[held.index] = ngram_outputs(head, tokenizer, texts_of(held))
-    return outputs

@@ -15,11 +15,17 @@ from tfbert.data.record_set import RecordSet
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.models.load import Model
+from tfbert.models.run import Run
 from tfbert.pretrained.hub import UnreachableError
 from tfbert.pretrained.weights import EMBEDDINGS, HEADS, LINEAR_MLM, MLM, POOLER, block_scope
 from tfbert.runtime.config import BertConfig, Task
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings.training import FinetuneSettings, PretrainSettings, TrainingSettings
+from tfbert.settings.training import (
+    DistillSettings,
+    FinetuneSettings,
+    PretrainSettings,
+    TrainingSettings,
+)
 from tfbert.training.plan import FinetuningPlan, Pace, Plan, PretrainingPlan, pace_of, workload
 from tfbert.training.studies import study_defaults
 
@@ -64,6 +70,10 @@ def finetuning_plan(
     chosen, earlier = _stated(settings, FinetuningPlan), start.run
     for preset in (*presets, {"recipe": settings.recipe_name}, study_defaults(settings)):
         chosen = _with_defaults(chosen, **preset)
+    if not all(map(records.has_labels, records.tasks)) and not isinstance(
+        settings, DistillSettings
+    ):
+        chosen = _without_labels(chosen, records, earlier)
     if earlier.tasks:
         chosen = _with_defaults(chosen, pooling=earlier.model.pooling, head=earlier.model.head_kind)
     elif "pooling" not in chosen and records.pools:
@@ -138,6 +148,19 @@ def _fitted(chosen: Chosen, start: Model, records: RecordSet, pace: Pace) -> Cho
     steps = total_steps(chosen, pace)
     scores = max(1, min(_EVALUATIONS, int(steps / max(4 * _dev_steps(records, pace), 1))))
     return _with_defaults(chosen, eval_steps=math.ceil(steps / scores))
+
+
+def _without_labels(chosen: Chosen, records: RecordSet, earlier: Run) -> Chosen:
+    """There is nothing to take steps on, so all is in the fit of a new linear head."""
+    chosen = _with_defaults(chosen, num_train_steps=0, pooling="mean", ngrams=False, head="linear")
+    needed = {"num_train_steps": 0, "ngrams": False, "recipe": "fitted", "head": "linear"}
+    wrong = [name for name, value in needed.items() if chosen.get(name) != value]
+    if wrong := wrong + ["head_fit_rows"] * (chosen.get("head_fit_rows") == 0):
+        flag = "num_train_epochs" if "num_train_epochs" in chosen else wrong[0]
+        raise TfbertError(f"Without labels, only a linear head is fitted. Drop --{flag}.")
+    if records.tasks[1:] or records.tasks[0].name in (task.name for task in earlier.tasks):
+        raise TfbertError("A task without labels trains by itself, from a model that lacks it.")
+    return chosen
 
 
 def _stated(settings: TrainingSettings, plan: type[Plan]) -> Chosen:

@@ -21,9 +21,11 @@ import pandas as pd
 import tensorflow as tf
 from pyarrow import ArrowException
 
-from tfbert.data.examples import by_column, texts_of, unlabelled_texts
-from tfbert.data.record_set import RECORDS_FOLDER, RecordSet
+from tfbert.data.examples import by_column, texts_of
+from tfbert.data.manifest import RECORDS_FOLDER
+from tfbert.data.record_set import RecordSet
 from tfbert.data.seen import copy_keys, main_texts
+from tfbert.data.unlabelled import unlabelled_texts
 from tfbert.io.console import progress, say, warn
 from tfbert.io.files import slug, whole_file
 from tfbert.kinds import aligned, kind_of
@@ -244,6 +246,9 @@ def label_streams(
     if (data := settings.unlabelled_data) is not None:
         tasks = [task.reading(settings.text) for task in taught] if len(taught) == 1 else taught
         unlabelled = unlabelled_texts(data, tasks, table_options(vars(settings)))
+    for task in (task for task in taught if task.name in records.unlabelled):
+        own = records.pool(task).texts
+        unlabelled[task.name] = joined_texts(own, unlabelled.get(task.name, [[] for _ in own]))
     seed = settings.random_seed
     return [LabelStream(real, teachers, seed) for real in real_texts(records, unlabelled)]
 

@@ -190,10 +190,10 @@ class Finetuner(Trainer):
 
     def _first_weights(self, run: Run) -> Weights:
         weights, probe = self.weights, None if self.model.added_ids else self.probe
-        if self.conventions.prunes_vocabulary:
+        if self.conventions.prunes_vocabulary and not self.records.unlabelled:
             weights = pruned(weights, self.model, self.records, self.stepped)
-        weights, self._folded = started_heads(
-            run, weights, self.start, self.records, self.plan, self.cluster, probe
+        weights, self._folded, self._overviews = started_heads(
+            run, weights, self.start, self.records, self.plan, self.cluster, probe, self.weights
         )
         wanted = self.plan.ngrams and self.cluster.is_chief
         self._ngrams = begin_fits(self.records, self.start, self._folded) if wanted else {}
@@ -216,6 +216,8 @@ class Finetuner(Trainer):
     def _closing(self, weights: Weights, evaluator: TaskEvaluator) -> Closing:
         fitted = self._folded, self._ngrams
         closing = calibrated(self.model, weights, self.records, evaluator, *fitted, self.plan)
+        for task, overview in self._overviews.items():
+            closing.tables[task]["train"].attrs["overview"] = overview
         return closing._replace(weights=unpruned(closing.weights, self.weights[WORDS]))
 
 

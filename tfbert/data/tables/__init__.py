@@ -253,6 +253,16 @@ def holds_lists(path: Path) -> bool:
     return Source(path).suffix in (*PARQUET_SUFFIXES, *JSON_SUFFIXES)
 
 
+def renamed_where_taken(header: list[str], taken: Sequence[str]) -> list[str]:
+    for name in (name for name in taken if name in header):
+        free = name
+        while free in header:
+            free = f"input_{free}"
+        warn(f"The input's own column {name!r} is written as {free!r}.")
+        header = [free if each == name else each for each in header]
+    return header
+
+
 def _unique(header: Sequence[str]) -> list[str]:
     """A second `name` is `name.1`, as in pandas."""
     names: list[str] = []

@@ -14,6 +14,7 @@ from tfbert.data.tables.table import (
     HEADER_SEARCH_ROWS,
     Cells,
     MissingColumnsError,
+    Rows,
     Table,
     empty_table,
     find_header,
@@ -236,3 +237,15 @@ def write_csv(file: IO[bytes], header: Sequence[str], rows: Cells, separator: st
     writer.writerows(map(safe, row) for row in chain([header], rows))
     lines.detach()
     return changes
+
+
+def as_before_writing(table: Table) -> Table:
+    """Without the marks that `write_csv` has put before what looks like a formula."""
+
+    def plain(cell: Any) -> str:
+        return cell[1:] if cell and cell[0] == "'" and _FORMULA.match(cell, 1) else cell
+
+    def rows() -> Rows:
+        return ((place, list(map(plain, row))) for place, row in table.all_rows())
+
+    return replace(table, header=list(map(plain, table.header)), all_rows=rows)

@@ -10,9 +10,12 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tfbert.data.tables.delimited import as_before_writing
 from tfbert.data.tables.table import Table, find_header, usual_columns
 from tfbert.runtime.cells import as_text, nested, structured
 from tfbert.runtime.errors import TfbertError
+
+REVIEW_COLUMNS = ("suggested_label", "reason")
 
 _DISAGREED = "the annotators differ, and the commonest answer or else the latest was taken"
 _REPEATED = "the answer is another one for a text above, and was settled with that"
@@ -24,6 +27,8 @@ def is_of_a_tool(header: Sequence[object]) -> bool:
 
 def adapted(table: Table, label: str) -> Table:
     """`label` is the column that the task asks for."""
+    if table.has(*REVIEW_COLUMNS):  # a plain table already, whose labels a person has changed since
+        return as_before_writing(table) if table.holds_only_text else table
     for keys, adapt in _TOOLS.items():
         if table.has(*keys) and (found := adapt(table, label)):
             return found

@@ -1,0 +1,253 @@
+"""review: a table again, with the rows on top where a person's time helps the most."""
+
+import itertools
+import json
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from tfbert.data.examples import label_values, open_table, survey
+from tfbert.data.tables import holds_lists, renamed_where_taken, write_table
+from tfbert.data.tables.table import Table
+from tfbert.data.tables.tools import REVIEW_COLUMNS
+from tfbert.data.tasks import choose_dataset, with_train_table
+from tfbert.data.unlabelled import (
+    DISPUTED,
+    RANDOM,
+    TYPICAL,
+    UNCERTAIN,
+    Pool,
+    by_class,
+    described_classes,
+    reasons,
+)
+from tfbert.io.console import say
+from tfbert.io.files import check_output_file
+from tfbert.io.remote import takes_urls
+from tfbert.kinds import kind_of
+from tfbert.kinds.base import widened
+from tfbert.kinds.frozen import Hints, cross_validated, folds_of, plain_fit
+from tfbert.kinds.linear import fit_sum, k_means
+from tfbert.kinds.ngrams import out_of_fold
+from tfbert.models.load import Model, open_model
+from tfbert.models.vectors import VECTORS_FOLDER, KeptVectors, hints_for
+from tfbert.pretrained import needs_multilingual
+from tfbert.pretrained.weights import E5_SMALL, MULTILINGUAL_MINILM
+from tfbert.runtime.cells import joined_texts, taken
+from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.familiarity import unit
+from tfbert.runtime.features import Layout
+from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.settings import AUTO, VocabularySettings, as_flags
+from tfbert.settings.data import MAX_SEQ_LENGTH, DataSettings, MakeRecordsSettings, ReviewSettings
+
+_RANDOM_SHARE, _CANDIDATES, _MOST_CLUSTERED = 0.2, 5, 20_000
+_LEAST_TO_DISPUTE = 20  # labelled texts
+
+
+class _Rows(NamedTuple):
+    """All of a table's."""
+
+    task: Task
+    frame: pd.DataFrame  # as `survey` gives it
+    texts: Texts
+    labelled: np.ndarray  # which rows are
+    labels: np.ndarray  # of those
+
+
+@takes_urls("output_file")
+def review(settings: ReviewSettings) -> Path:
+    """Writes every row, with `suggested_label` and `reason`, and returns that file.
+
+    review(ReviewSettings(data="texts.csv", rows=100, output_file="next.csv"))
+    """
+    output = Path(settings.output_file)
+    check_output_file(output, settings.overwrite, [settings.data])
+    named = described_classes(settings.classes)
+    table, rows = _read(settings, list(named))
+    task, kind, frame = rows.task, kind_of(rows.task), rows.frame
+    model = _encoder(settings, rows.texts)
+    layout = Layout(min(MAX_SEQ_LENGTH, model.config.max_position_embeddings), "head+tail")
+    kept = KeptVectors(model, "mean", layout.of(model.run.vocabulary), task.clean)
+    vectors = kept(rows.texts)
+
+    # A text needs one label, however often it stands.
+    is_open = (frame["label"] == "") & ~frame["empty"] & ~frame["key"].duplicated()
+    free = np.flatnonzero(is_open & ~frame["key"].isin(frame["key"][rows.labelled]))
+    hints = hints_for(task, Pool([[] for _ in task.text], by_class(task, named)), kept)
+    outputs = _outputs(rows, vectors, free, hints)
+    doubted, is_disputed = np.zeros(0, int), np.zeros(0, bool)
+    if outputs is not None and frame["key"][rows.labelled].nunique() >= _LEAST_TO_DISPUTE:
+        outputs[rows.labelled] = unseen = _out_of_fold(rows, vectors, model)
+        task = kind.tuned(task, rows.labels, unseen)
+        order = np.argsort(-kind.losses(task, rows.labels, unseen), kind="stable")
+        is_disputed = kind.errors(task, rows.labels, kind.decide(task, unseen))[order] > 0
+        doubted = rows.labelled[order]
+
+    # Labels get their share of the person's time, as far as they are disputed.
+    share = min(int(is_disputed.sum()), settings.rows * len(rows.labelled) // len(frame))
+    count, rng = (
+        min(settings.rows - share, len(free)),
+        np.random.default_rng([settings.random_seed, len(free)]),
+    )
+    knows_enough = outputs is not None and len(rows.labelled) >= outputs.shape[1]
+    margins = kind.margins(task, outputs) if outputs is not None and knows_enough else None
+    top = dict.fromkeys(doubted[is_disputed][: settings.rows - count].tolist(), DISPUTED)
+    top |= _to_label(vectors, free, margins, count, rng)
+    next_ones = [n for n in doubted.tolist() if n not in top][: settings.rows - len(top)]
+
+    suggestions = None if outputs is None else kind.spell(task, kind.decide(task, outputs))
+    _write(output, table, rows, top, next_ones, suggestions)
+    _advise(output, task, top, settings)
+    return output
+
+
+def _read(settings: ReviewSettings, names: Sequence[str]) -> tuple[Table, _Rows]:
+    shared = {each.name for each in fields(DataSettings)} - {"overwrite", "classes"}
+    flags = {name: value for name, value in settings.given().items() if name in shared}
+    source, _ = with_train_table(choose_dataset(MakeRecordsSettings(**flags)).sources[0], False)
+    task, kind = source.task, kind_of(source.task)
+    if not kind.answers_once:
+        raise TfbertError(f"review is for classes and labels, and {task.label!r} is {task.kind}.")
+    table = open_table(source.files["train"], task, source.options, with_labels=False)
+    frame = survey(table, task, table.has(*task.label_names))
+    labelled = np.flatnonzero(frame["label"] != "")
+    task = widened(kind.fitted(task, frame["label"][labelled].tolist()), names, 0.5)[0]
+    texts = joined_texts(*(chunk.columns for chunk in table.chunks(task.text)))
+    return table, _Rows(
+        task, frame, texts, labelled, label_values(table, frame.iloc[labelled], task)
+    )
+
+
+def _encoder(settings: ReviewSettings, texts: Texts) -> Model:
+    name = settings.model
+    if name == AUTO:
+        sample = [text for column in texts for text in column[:: len(column) // 1000 + 1]]
+        is_english = not needs_multilingual([sample], open_model(E5_SMALL).vocabulary)
+        name = E5_SMALL if is_english else MULTILINGUAL_MINILM
+    model = open_model(VocabularySettings(model=name)).load()
+    say(f"Judging by the vectors of {model.name}, which are kept in {VECTORS_FOLDER}.")
+    return model
+
+
+def _outputs(rows: _Rows, vectors: np.ndarray, free: np.ndarray, hints: Hints) -> np.ndarray | None:
+    """For every row, from all labels and any names. None if those are not enough."""
+    task, kind, known = rows.task, kind_of(rows.task), vectors[rows.labelled]
+    has_variety = len(rows.labels) > 1 and not kind.is_constant(rows.labels)
+    if has_variety and not kind.takes_hints:
+        head = kind.head(task, rows.labels)
+        return head.center + plain_fit(task, head)(known, rows.labels)(vectors)
+    if has_variety:
+        return hints.fit(known, rows.labels)(vectors)
+    if not len(hints.named) or not len(free):
+        return None
+    pool = vectors[free[:: len(free) // _MOST_CLUSTERED + 1]]
+    logits = hints._replace(pool=pool).fit(known[:0], np.zeros(0, int))(vectors)
+    return special.logit(special.softmax(logits, axis=1).clip(1e-6, 1 - 1e-6))
+
+
+def _out_of_fold(rows: _Rows, vectors: np.ndarray, model: Model) -> np.ndarray:
+    """The labelled rows' outputs, from a head and from n-grams that have not seen them."""
+    task, kind, labels = rows.task, kind_of(rows.task), rows.labels
+    folds = folds_of(task, labels, rows.frame["key"].to_numpy()[rows.labelled])
+    head, tokenizer = kind.head(task, labels), tokenizer_for(model.run.vocabulary, task.clean)
+    texts, blank = taken(rows.texts, rows.labelled), np.zeros(head.outputs)
+    parts = [
+        cross_validated(plain_fit(task, head), head, vectors[rows.labelled], labels, folds),
+        out_of_fold(task, tokenizer, texts, labels, folds, kind.fit_ngrams, blank),
+    ]
+    some = slice(None, None, len(labels) // _MOST_CLUSTERED + 1)
+
+    def loss(outputs: np.ndarray) -> float:
+        return float(kind.calibration_losses(task, labels[some], outputs).mean())
+
+    (a, b), shift, _ = fit_sum([each[some] for each in parts], loss, (0.05, 20))
+    return a * parts[0] + b * parts[1] + shift
+
+
+def _to_label(
+    vectors: np.ndarray,
+    free: np.ndarray,
+    margins: np.ndarray | None,
+    count: int,
+    rng: np.random.Generator,
+) -> dict[int, str]:
+    """Some of the `free` rows, with the reasons. They are mixed, so any first part is of use."""
+    random, rest = np.split(rng.permutation(free), [math.ceil(_RANDOM_SHARE * count)])
+    wanted, why = count - len(random), TYPICAL if margins is None else UNCERTAIN
+    if margins is None:
+        rest = rest[: max(_MOST_CLUSTERED, _CANDIDATES * wanted)]
+    else:
+        rest = rest[np.argsort(margins[rest], kind="stable")[: _CANDIDATES * wanted]]
+    chosen = (
+        rest[_spread(unit(vectors[rest] - vectors.mean(axis=0)), wanted)] if wanted else rest[:0]
+    )
+    reasons = dict.fromkeys(random.tolist(), RANDOM) | dict.fromkeys(chosen.tolist(), why)
+    return {row: reasons[row] for row in rng.permutation(np.r_[random, chosen]).tolist()}
+
+
+def _spread(vectors: np.ndarray, count: int) -> np.ndarray:
+    """So many that differ from each other: the nearest to each centre of k-means."""
+    centres, owners = k_means(vectors, count)
+    order = np.argsort(np.linalg.norm(vectors - centres[owners], axis=1), kind="stable")
+    return order[np.argsort(pd.Index(owners[order]).duplicated(), kind="stable")[:count]]
+
+
+def _write(
+    output: Path, table: Table, rows: _Rows, top: dict[int, str], then: list[int], suggestions: Any
+) -> None:
+    """A labelled row keeps why it was first chosen, which decides whether it may be scored."""
+    places, labelled, earlier = (
+        rows.frame["row"].tolist(),
+        set(rows.labelled.tolist()),
+        reasons(table),
+    )
+    own = [table.index(name) for name in REVIEW_COLUMNS] if table.has(*REVIEW_COLUMNS) else []
+    kept = [n for n in range(len(table.header)) if n not in own]
+    added = [name for name in rows.task.label_names if not table.has(name)]
+    header = renamed_where_taken([table.header[n] for n in kept], REVIEW_COLUMNS)
+    numbers = {place: n for n, place in enumerate(places)}
+
+    def written(n: int, row: Sequence[object]) -> list[object]:
+        was = f"was {earlier[places[n]]}" if n in labelled and places[n] in earlier else ""
+        suggested = None if suggestions is None else suggestions[n]
+        if isinstance(suggested, list) and not holds_lists(output):
+            suggested = json.dumps(suggested, ensure_ascii=False)
+        reason = ", ".join(filter(None, [top.get(n), was]))
+        return [*(row[k] for k in kept), *[None] * len(added), suggested, reason]
+
+    def all_rows() -> Iterator[Sequence[object]]:
+        first: dict[int, Sequence[object]] = dict.fromkeys([*top, *then], ())
+        first |= {n: row for place, row in table.rows() if (n := numbers[place]) in first}
+        yield from itertools.starmap(written, first.items())
+        yield from (
+            written(n, r) for place, r in table.rows() if (n := numbers[place]) not in first
+        )
+
+    write_table(output, [*header, *added, *REVIEW_COLUMNS], all_rows(), len(places))
+
+
+def _advise(output: Path, task: Task, top: dict[int, str], settings: ReviewSettings) -> None:
+    counts = listing(f"{count:,} {reason}" for reason, count in Counter(top.values()).items())
+    if not top:
+        say(f"Wrote {output}. Every text has a label, and none is disputed.")
+        return
+    flags = {"data": output, "text": task.text, "label": task.label_names, "kind": task.kind}
+    usual = {"text": ("text",), "label": ("label",), "kind": Task.kind}
+    flags = {name: value for name, value in flags.items() if value != usual.get(name)}
+    again = ("label_separator", "missing_label", "clean", *["classes"] * kind_of(task).takes_hints)
+    flags |= {name: value for name, value in settings.given().items() if name in again}
+    say(
+        f"Wrote {output}. On top are {counted(len(top), 'row')}: {counts}.\n"
+        f"Fill in or correct {listing(map(repr, task.label_names))} there. Then review that file, "
+        f"or: {shlex.join(['finetune', '--model=auto', *as_flags(flags)])}"
+    )
