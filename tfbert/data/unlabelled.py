@@ -84,10 +84,10 @@ def pool_texts(task: Task, parts: Sequence[Texts], labelled: pd.Series) -> Texts
     return taken(texts, np.random.default_rng(0).permutation(rows)[:_MOST_TEXTS])
 
 
-def reasons(table: Table) -> dict[int, str]:
-    """In a file that `review` wrote, why each row was first put on top, by its place."""
+def reasons(table: Table, among: Sequence[str] = (TYPICAL, UNCERTAIN, RANDOM)) -> dict[int, str]:
+    """In a file that `review` wrote, why each row has been on top, by its place."""
     cells = table.cells(REVIEW_COLUMNS[1], "review") if table.has(*REVIEW_COLUMNS) else {}
-    found = {n: re.search(f"{TYPICAL}|{UNCERTAIN}|{RANDOM}", as_text(c)) for n, c in cells.items()}
+    found = {n: re.search("|".join(among), as_text(cell)) for n, cell in cells.items()}
     return {place: match[0] for place, match in found.items() if match}
 
 

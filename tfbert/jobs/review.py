@@ -90,15 +90,15 @@ def review(settings: ReviewSettings) -> Path:
         outputs[rows.labelled] = unseen = _out_of_fold(rows, vectors, model)
         task = kind.tuned(task, rows.labels, unseen)
         order = np.argsort(-kind.losses(task, rows.labels, unseen), kind="stable")
+        # A person has looked at those that an earlier round disputed.
+        order = order[~frame["row"][rows.labelled[order]].isin(reasons(table, [DISPUTED]))]
         is_disputed = kind.errors(task, rows.labels, kind.decide(task, unseen))[order] > 0
         doubted = rows.labelled[order]
 
     # Labels get their share of the person's time, as far as they are disputed.
     share = min(int(is_disputed.sum()), settings.rows * len(rows.labelled) // len(frame))
-    count, rng = (
-        min(settings.rows - share, len(free)),
-        np.random.default_rng([settings.random_seed, len(free)]),
-    )
+    count = min(settings.rows - share, len(free))
+    rng = np.random.default_rng([settings.random_seed, len(free)])
     knows_enough = outputs is not None and len(rows.labelled) >= outputs.shape[1]
     margins = kind.margins(task, outputs) if outputs is not None and knows_enough else None
     top = dict.fromkeys(doubted[is_disputed][: settings.rows - count].tolist(), DISPUTED)
@@ -188,9 +188,8 @@ def _to_label(
         rest = rest[: max(_MOST_CLUSTERED, _CANDIDATES * wanted)]
     else:
         rest = rest[np.argsort(margins[rest], kind="stable")[: _CANDIDATES * wanted]]
-    chosen = (
-        rest[_spread(unit(vectors[rest] - vectors.mean(axis=0)), wanted)] if wanted else rest[:0]
-    )
+    centred = unit(vectors[rest] - vectors.mean(axis=0))
+    chosen = rest[_spread(centred, wanted)] if wanted else rest[:0]
     reasons = dict.fromkeys(random.tolist(), RANDOM) | dict.fromkeys(chosen.tolist(), why)
     return {row: reasons[row] for row in rng.permutation(np.r_[random, chosen]).tolist()}
 
@@ -206,23 +205,22 @@ def _write(
     output: Path, table: Table, rows: _Rows, top: dict[int, str], then: list[int], suggestions: Any
 ) -> None:
     """A labelled row keeps why it was first chosen, which decides whether it may be scored."""
-    places, labelled, earlier = (
-        rows.frame["row"].tolist(),
-        set(rows.labelled.tolist()),
-        reasons(table),
-    )
+    places, labelled = rows.frame["row"].tolist(), set(rows.labelled.tolist())
+    earlier = reasons(table), reasons(table, [DISPUTED])
     own = [table.index(name) for name in REVIEW_COLUMNS] if table.has(*REVIEW_COLUMNS) else []
     kept = [n for n in range(len(table.header)) if n not in own]
     added = [name for name in rows.task.label_names if not table.has(name)]
     header = renamed_where_taken([table.header[n] for n in kept], REVIEW_COLUMNS)
     numbers = {place: n for n, place in enumerate(places)}
+    separator = rows.task.label_separator
 
     def written(n: int, row: Sequence[object]) -> list[object]:
-        was = f"was {earlier[places[n]]}" if n in labelled and places[n] in earlier else ""
+        was = [f"was {each[places[n]]}" for each in earlier if n in labelled and places[n] in each]
         suggested = None if suggestions is None else suggestions[n]
         if isinstance(suggested, list) and not holds_lists(output):
-            suggested = json.dumps(suggested, ensure_ascii=False)
-        reason = ", ".join(filter(None, [top.get(n), was]))
+            joined = separator and separator.join(suggested)
+            suggested = joined or json.dumps(suggested, ensure_ascii=False)
+        reason = ", ".join(filter(None, [top.get(n), *was]))
         return [*(row[k] for k in kept), *[None] * len(added), suggested, reason]
 
     def all_rows() -> Iterator[Sequence[object]]:
@@ -239,7 +237,7 @@ def _write(
 def _advise(output: Path, task: Task, top: dict[int, str], settings: ReviewSettings) -> None:
     counts = listing(f"{count:,} {reason}" for reason, count in Counter(top.values()).items())
     if not top:
-        say(f"Wrote {output}. Every text has a label, and none is disputed.")
+        say(f"Wrote {output}. Every text has a label, and no more are disputed.")
         return
     flags = {"data": output, "text": task.text, "label": task.label_names, "kind": task.kind}
     usual = {"text": ("text",), "label": ("label",), "kind": Task.kind}

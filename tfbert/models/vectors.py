@@ -31,19 +31,26 @@ class KeptVectors:
     """A text is known by its tokens, and an encoder by its weights, so none is ever stale."""
 
     def __init__(
-        self, model: Model, pooling: Pooling, layout: Layout, clean: Clean, on_gpu: bool = False
+        self,
+        model: Model,
+        pooling: Pooling,
+        layout: Layout,
+        clean: Clean,
+        on_gpu: bool = False,
+        keeps: bool = True,
     ) -> None:
         parts = ("bert/embeddings", "bert/encoder", *[POOLER] * (pooling == "pooler"))
         weights = {name: each for name, each in model.weights.items() if name.startswith(parts)}
         config = ModelConfig(model.config, (), pooling)
         self._model = Model(model.name, replace(model.run, model=config, layout=layout), weights)
-        self._tokenizer, self._on_gpu = tokenizer_for(model.run.vocabulary, clean), on_gpu
+        self._tokenizer = tokenizer_for(model.run.vocabulary, clean)
+        self._on_gpu, self._keeps = on_gpu, keeps
 
-    def __call__(self, texts: Texts, keeps: bool = True) -> np.ndarray:
+    def __call__(self, texts: Texts) -> np.ndarray:
         """In half precision, as they are kept, so that a second round gives what the first did."""
         count, layout = len(texts[0]), self._model.run.layout
         vectors = np.zeros((count, self._model.config.hidden_size), np.float32)
-        known, stored = self._stored if keeps else (pd.Index([]), vectors)
+        known, stored = self._stored if self._keeps else (pd.Index([]), vectors)
         with progress("Reading", count) as advance:
             for rows, some in in_chunks(texts, _AT_ONCE):
                 features = featurize(self._tokenizer, some, layout)[0]
@@ -51,10 +58,9 @@ class KeptVectors:
                 is_new = (places := known.get_indexer(keys)) < 0
                 vectors[rows][~is_new] = stored[places[~is_new]]
                 if is_new.any():
-                    vectors[rows][is_new] = new = self._read(
-                        Features(*(f[is_new] for f in features))
-                    )
-                    if keeps:
+                    new = self._read(Features(*(each[is_new] for each in features)))
+                    vectors[rows][is_new] = new
+                    if self._keeps:
                         self._keep(keys[is_new], new)
                 advance(len(keys), "")
         return vectors
@@ -100,7 +106,7 @@ def _keys(features: Features) -> np.ndarray:
 
 def hints_for(task: Task, pool: Pool, vectors: KeptVectors) -> Hints:
     """The vectors of the classes' names, and of the unlabelled texts."""
-    names, keeps = name_texts(task, pool.descriptions), bool(pool.texts[0])
+    names = name_texts(task, pool.descriptions)
     columns = [list(names.values()), *([""] * len(names) for _ in task.text[1:])]
     count = len(kind_of(task).output_names(task))
-    return Hints(count, list(names), vectors(columns, keeps), vectors(pool.texts, keeps))
+    return Hints(count, list(names), vectors(columns), vectors(pool.texts))

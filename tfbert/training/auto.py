@@ -236,10 +236,8 @@ def _for_few_labels(
     """Few labels cannot tell encoders apart, so it is the best that has time for enough texts."""
     tokens, work = 0.0, workload(records)
     for task in records.tasks:
-        texts = records.pool(task, _SAMPLE_ROWS).texts
-        features = featurize(tokenizer_for(records.vocabulary, task.clean), texts, records.layout)[
-            0
-        ]
+        tokenizer = tokenizer_for(records.vocabulary, task.clean)
+        features, _ = featurize(tokenizer, records.pool(task, _SAMPLE_ROWS).texts, records.layout)
         tokens += features.input_mask.sum(axis=1).mean()
     others = 2 * work.tokens("train") + 2 * work.tokens("dev") + work.tokens("test")
 

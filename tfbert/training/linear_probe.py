@@ -201,10 +201,11 @@ def _with_hints(
 ) -> tuple[Hints, _Read]:
     """And the vectors of the labelled rows, which `review` may have kept too."""
     on_gpu = bool(tf.config.list_logical_devices("GPU"))
-    kept = KeptVectors(encoder, run.model.pooling, records.layout, task.clean, on_gpu)
-    hints = hints_for(task, records.pool(task, most), kept)
+    pool, reading = records.pool(task, most), (run.model.pooling, records.layout, task.clean)
+    kept = KeptVectors(encoder, *reading, on_gpu, keeps=bool(pool.texts[0]))
+    hints = hints_for(task, pool, kept)
     rows = fit_order(records, task, seed)[: most * records.has_labels(task)]
-    vectors = kept(texts_of(records.rows("train", task, rows)), keeps=bool(len(hints.pool)))
+    vectors = kept(texts_of(records.rows("train", task, rows)))
     return hints, lambda count: (vectors[:count], records.labels("train", task)[rows[:count]])
 
 
