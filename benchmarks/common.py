@@ -8,6 +8,7 @@ import os
 import random
 import resource
 import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -35,6 +36,14 @@ def _quietly(function: Callable[..., Any], *arguments: object) -> tuple[Any, flo
 
 def megabytes(usage: resource.struct_rusage) -> float:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+
+
+def release_2(folder: Path) -> Path:
+    """A new folder with its code, from git's history."""
+    archive = subprocess.check_output(["git", "archive", "2647a10"], cwd=Path(__file__).parents[1])
+    folder.mkdir()
+    subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
+    return folder
 
 
 def spread(values: list[float], digits: int = 0) -> str:

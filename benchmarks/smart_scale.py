@@ -42,7 +42,7 @@ def main() -> None:
         plan = finetuning_plan(settings, start, records)
         objective = with_study_losses(MultitaskObjective(()), plan, run.tasks)
         batches = FinetuningBatches(records, run.model, plan, shards=1)
-        tensors = (tf.nest.map_structure(tf.constant, batches(n)[0]) for n in range(BATCHES))
+        tensors = (tf.nest.map_structure(tf.constant, each[0]) for each in batches(range(BATCHES)))
         terms = [objective(model, each, {}, 1).terms for each in tensors]
         print(flags, *(f"{tag} {np.mean([each[tag] for each in terms]):.0e}" for tag in terms[0]))
 

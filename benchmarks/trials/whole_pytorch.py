@@ -43,14 +43,15 @@ def main(folder: str, data: str, steps: int) -> None:
     rng, count = np.random.default_rng(0), len(splits["train"][1])
     order = np.resize(rng.permutation(count), (steps // _GROUP, _GROUP * _BATCH))
     groups = (rng.permutation(by_length("train", each).reshape(_GROUP, -1)) for each in order)
-    for step, rows in enumerate(rows for group in groups for rows in group):
+    ends = []
+    for rows in (rows for group in groups for rows in group):
         torch.nn.functional.cross_entropy(*forward("train", rows)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0, foreach=True)
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-        if not step:
-            Path("first_step").write_text(str(time.time()))
+        ends.append(time.time())
+    Path("steps.json").write_text(json.dumps(ends))
 
     model.eval()
     metrics = {}

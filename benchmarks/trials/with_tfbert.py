@@ -37,22 +37,24 @@ def train(trial: Trial) -> None:
     from tfbert.training.step import TrainStep
 
     real_step, shapes, seconds = TrainStep.__call__, set(), []
-    began = last = compiling = 0.0
+    began = last = compiling = untimed = 0.0
 
-    def step(trainer: TrainStep, batches: list[Any], rate: float) -> object:
-        nonlocal began, last, compiling
+    def step(trainer: TrainStep, steps: list[Any], rates: list[float]) -> object:
+        nonlocal began, last, compiling, untimed
         began, last = began or time.time(), last or time.perf_counter()
-        result = real_step(trainer, batches, rate)
-        float(result.gradient_norm)
-        # From one step's end to the next is all that the loop does.
+        result = real_step(trainer, steps, rates)
+        result.gradient_norm.numpy()
+        # From one call's end to the next is all that the loop does.
         elapsed = time.perf_counter() - last
-        if (shape := tuple(each.shape for each in tf.nest.flatten(batches))) in shapes:
-            seconds.append(elapsed)
+        found = {tuple(each.shape for each in tf.nest.flatten(batches)) for batches in steps}
+        if found <= shapes:
+            seconds.extend([elapsed / len(steps)] * len(steps))
         else:
-            shapes.add(shape)
-            compiling += elapsed
-        if len(seconds) == trial.steps:
-            end_turn(sum(seconds), began, compiling - len(shapes) * sum(seconds) / trial.steps)
+            shapes.update(found)
+            compiling, untimed = compiling + elapsed, untimed + len(steps)
+        if len(seconds) >= trial.steps:
+            each = sum(seconds) / len(seconds)
+            end_turn(each * trial.steps, began, compiling - untimed * each)
             seconds.clear()
         last = time.perf_counter()
         return result

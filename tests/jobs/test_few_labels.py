@@ -32,7 +32,7 @@ def encoder(tmp_path_factory):
 @pytest.fixture
 def finetune(command, encoder, monkeypatch):
     monkeypatch.setattr(auto, "OPTIONS", (auto.Option(str(encoder), 1, 16),))
-    monkeypatch.setattr(auto, "matrix_flops", lambda: 1e11)
+    monkeypatch.setattr(auto, "matrix_flops", lambda _: 1e11)
     monkeypatch.setattr(OpenModel, "vocabulary", toys.VOCABULARY)
     return lambda *flags: command("finetune", "--model=auto", "--output_dir=run", *flags)
 

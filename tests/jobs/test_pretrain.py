@@ -125,7 +125,7 @@ def test_dynamic_masking_hides_other_tokens_of_the_same_texts(command, toy_model
     )
 
     masks = []
-    for [batch] in map(feed, range(20)):
+    for [batch] in feed(range(20)):
         chosen, labels, shares, _ = batch.targets["mlm"]
         masks.append(tuple(batch.places.ravel()[chosen[shares > 0]]))
         ids = batch.packed.input_ids[0].copy()

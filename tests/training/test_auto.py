@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 import tfbert
 from tests import toys
@@ -16,6 +17,7 @@ from tfbert.models.load import OpenModel
 from tfbert.runtime.config import ModelConfig
 from tfbert.training import auto
 from tfbert.training.auto import Costs, fit_into
+from tfbert.training.linear_probe import Timing
 from tfbert.training.plan import Budget, workload
 from tfbert.training.recipe import finetuning_plan
 
@@ -87,7 +89,7 @@ def choose(command, toy_model, monkeypatch):
     monkeypatch.setattr(OpenModel, "vocabulary", toys.VOCABULARY)
 
     def run(flops, *flags):
-        monkeypatch.setattr(auto, "matrix_flops", lambda: flops)
+        monkeypatch.setattr(auto, "matrix_flops", lambda _: flops)
         printed = command("finetune", "--model=auto", *flags, "--output_dir=run", "--overwrite")
         return printed, json.loads(Path("run/run.json").read_text())["settings"]
 
@@ -153,3 +155,30 @@ def test_the_large_model_is_taken_only_with_the_time_the_memory_and_the_rows(
     assert "large, which needs more memory" in choose(1e15, *flags)[0]
     monkeypatch.setattr(auto, "memory_bytes", lambda: 32e9)
     assert choose(1e15, *flags)[1]["model"] == "large"
+
+
+def test_a_gpu_s_slow_first_batch_is_not_taken_for_the_cost_of_each_compiling(
+    toy_model, toy_records
+):
+    costs = Costs.measured([Timing(1000, 15), *[Timing(1000, 0.003)] * 9], COSTS.config, 1e13)
+    records = open_record_set(toy_records, toys.VOCABULARY)
+    wanted = finetuning_plan(tfbert.FinetuneSettings(model="m"), toys.loaded(toy_model), records)
+    flags, _ = fit_into(180 - 15 - 20, wanted, records, costs, 64)
+    assert flags["frozen_layers"] == 0
+    assert flags["num_train_steps"] >= wanted.num_train_steps
+
+
+def test_without_xla_nothing_is_compiled(choose, command, toy_model, toy_records, monkeypatch):
+    asked, real = set(), tf.function
+
+    def function(*arguments, jit_compile=None, **options):
+        asked.add(bool(jit_compile))
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(tf, "function", function)
+    monkeypatch.setattr("tfbert.training.plan._has_gpu", lambda: True)
+    flags = "--xla=false", "--num_train_steps=2"
+    choose(1e11, "--records", toy_records, *flags)
+    flags = "--xla=false", "--minutes=0.01", "--teacher_texts=64", "--baselines=false"
+    command("distill", "--teacher=run", "--model", toy_model, *flags)
+    assert asked == {False}

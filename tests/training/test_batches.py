@@ -37,7 +37,7 @@ def feed(records, replicas=1, **flags):
     plan = finetuning_plan(settings, start(), records)
     heads = tuple(HeadConfig(task.name, len(task.classes) or 1) for task in records.tasks)
     batches = FinetuningBatches(records, ModelConfig(CONFIG, heads), plan, replicas)
-    return list(map(batches, range(plan.num_train_steps)))
+    return batches(range(plan.num_train_steps))
 
 
 def examples(batches, task="label"):
@@ -125,7 +125,7 @@ def test_a_larger_model_gets_a_lower_rate(records):
 def test_a_class_temperature_evens_the_classes_out_and_repeats_as_little_as_it_can():
     labels = np.repeat([0, 2], [90, 10])
     order = TemperedOrder("t", labels, 100, seed=0, temperature=2)
-    first, second = (np.bincount(order.batch(n)[0], minlength=100) for n in (0, 1))
+    first, second = (np.bincount(order.batches([n])[0], minlength=100) for n in (0, 1))
     # The square roots of 90 and 10 are as 3 to 1.
     assert (first[:90].sum(), set(first[:90]), set(first[90:])) == (75, {0, 1}, {2, 3})
     assert (first != second).any()

@@ -17,8 +17,7 @@ from tfbert.pretrained.weights import model_shapes
 from tfbert.runtime.config import HeadConfig, ModelConfig
 from tfbert.runtime.features import Layout
 from tfbert.training import studies
-from tfbert.training.batches import Batch, Targets
-from tfbert.training.losses import TaskLoss
+from tfbert.training.losses import Batch, Targets, TaskLoss
 
 MODEL = ModelConfig(CONFIG, (HeadConfig("a", 3), HeadConfig("b", 2), HeadConfig("c", 1)))
 WEIGHTS = {name: tf.constant(v) for name, v in random_weights(model_shapes(MODEL)).items()}

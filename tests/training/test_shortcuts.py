@@ -39,9 +39,9 @@ def assert_same_weights(run, expected, tolerance):
 def test_xla_and_its_one_shape_train_the_same_weights(trained, monkeypatch):
     rows, real = [], TrainStep.__call__
 
-    def step(trainer, batches, rate):
-        rows.append(len(batches[0].packed.input_ids))
-        return real(trainer, batches, rate)
+    def step(trainer, steps, rates):
+        rows.extend(len(batches[0].packed.input_ids) for batches in steps)
+        return real(trainer, steps, rates)
 
     monkeypatch.setattr(TrainStep, "__call__", step)
     for xla in ("false", "true"):
@@ -56,7 +56,7 @@ def test_tight_rows_train_and_score_as_whole_ones_do(trained, monkeypatch):
     monkeypatch.setattr(
         TrainStep,
         "__call__",
-        lambda *a: widths.append(a[1][0].packed.input_ids.shape[1]) or real(*a),
+        lambda *a: widths.append(a[1][0][0].packed.input_ids.shape[1]) or real(*a),
     )
     for name, step in (("whole", 1000), ("tight", 1)):
         monkeypatch.setattr("tfbert.models.packing._WIDTH_STEP", step)

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-import tensorflow as tf
 
 from tfbert.training.distribute import best_dtype
+from tfbert.training.optimizer import Adam, rate_multiplier
 from tfbert.training.plan import Schedule
-from tfbert.training.step import Adam, rate_multiplier
 
 
 def test_the_rate_warms_up_and_then_joins_a_fall_from_step_zero():
@@ -16,14 +15,15 @@ def test_the_rate_warms_up_and_then_joins_a_fall_from_step_zero():
 def test_updates_follow_the_formula(size):
     rng = np.random.default_rng(0)
     expected = {"kernel": rng.normal(size=(3, 2)), "bias": rng.normal(size=2)}
-    variables = {name: tf.Variable(value, dtype=tf.float32) for name, value in expected.items()}
     shares = {"kernel": 0.5, "bias": 1.0}
-    adam = Adam(variables, 0.01, shares, scale_loss=False)
+    adam = Adam(0.01, shares)
+    now = {name: np.float32(value) for name, value in expected.items()} | adam.first_state(expected)
     m, v = dict.fromkeys(expected, 0), dict.fromkeys(expected, 0)
 
     for _ in range(5):
         gradients = {name: rng.normal(0, size, value.shape) for name, value in expected.items()}
-        got = adam.update({k: tf.constant(g, tf.float32) for k, g in gradients.items()}, 0.1)
+        new, got = adam.update(now, {k: np.float32(g) for k, g in gradients.items()}, 0.1)
+        now |= new
         norm = np.sqrt(sum(np.sum(g**2) for g in gradients.values()))
         assert float(got) == pytest.approx(norm, rel=1e-5)
         for name, gradient in gradients.items():
@@ -31,17 +31,18 @@ def test_updates_follow_the_formula(size):
             v[name] = 0.999 * v[name] + 0.001 * (gradient / max(norm, 1)) ** 2
             decay = 0.01 * expected[name] if name == "kernel" else 0
             expected[name] -= 0.1 * shares[name] * (m[name] / (np.sqrt(v[name]) + 1e-6) + decay)
-            np.testing.assert_allclose(variables[name].numpy(), expected[name], atol=1e-5)
+            np.testing.assert_allclose(now[name], expected[name], atol=1e-5)
 
 
 def test_a_float16_overflow_skips_the_step_and_halves_the_scale():
-    weight = tf.Variable([1.0])
-    adam = Adam({"w": weight}, 0.0, {"w": 1.0}, scale_loss=True)
-    scale = float(adam.loss_scale)
-    adam.update({"w": tf.constant([np.inf])}, 0.1)
-    assert (weight.numpy()[0], float(adam.loss_scale)) == (1, scale / 2)
-    assert float(adam.update({"w": tf.constant([0.25 * scale / 2])}, 0.1)) == 0.25
-    assert weight.numpy()[0] == pytest.approx(1 - 0.1 * 0.1 / 0.001**0.5, abs=1e-4)
+    adam, now = Adam(0.0, {"w": 1.0}, scales_loss=True), {"w": np.float32([1])}
+    now |= adam.first_state(now)
+    scale = float(now["loss_scale"])
+    now |= adam.update(now, {"w": np.float32([np.inf])}, 0.1)[0]
+    assert (float(now["w"][0]), float(now["loss_scale"])) == (1, scale / 2)
+    new, norm = adam.update(now, {"w": np.float32([0.25 * scale / 2])}, 0.1)
+    assert float(norm) == 0.25
+    assert float(new["w"][0]) == pytest.approx(1 - 0.1 * 0.1 / 0.001**0.5, abs=1e-4)
 
 
 def test_layer_decay_compounds_downwards():

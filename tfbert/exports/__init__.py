@@ -33,6 +33,7 @@ class Contents:
     quantize: Quantization = "none"
     ngrams: Mapping[str, NgramHead] = field(default_factory=dict)  # by task, if the format has them
     familiar: Mapping[str, Familiar] = field(default_factory=dict)
+    early_exit: bool = False
 
     @property
     def model(self) -> ModelConfig:

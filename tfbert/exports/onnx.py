@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,16 +16,18 @@ from tfbert.io.console import warn
 from tfbert.io.files import sha256, wordpiece_fields, write_json
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import score
+from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs
 from tfbert.models.load import Model
 from tfbert.models.onnx_graph import file_size, onnx_bytes
 from tfbert.models.results import outputs_file, read_outputs
-from tfbert.models.run import Run
+from tfbert.models.run import EncoderPart, Run
 from tfbert.runtime.cells import as_array, parts_as_bytes
 from tfbert.runtime.config import MODEL_FILE, Task, Texts, logits_name
-from tfbert.runtime.errors import counted
+from tfbert.runtime.decoding import Forward
+from tfbert.runtime.errors import TfbertError, counted
 from tfbert.runtime.familiarity import FAMILIAR_FILE
-from tfbert.runtime.ngrams import NGRAMS_FILE
-from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS
+from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
+from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS, tokenizer_for
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
 
 _PACKAGE = "tfbert_serving"  # the runtime's name there, so that it can stand beside tfbert
@@ -73,18 +77,23 @@ def write(folder: Path, contents: Contents) -> Exported:
     (folder / "requirements.txt").write_text(_REQUIREMENTS)
     _write_code(folder)
 
+    notes = embedding_notes(contents)
+    notes += encoder_part_notes(contents, MODEL_FILE, f"predict.py adds those, from {NGRAMS_FILE}.")
+    own = replace(run, model=model, tasks=tasks)
+    exported = Model(run.name, own, contents.weights, ngrams=contents.ngrams)
+    if contents.quantize == "int8" or contents.early_exit:
+        dev = {task: rows for task in tasks if (rows := _dev_rows(run, task))}
+        forward = exported.session(graph)
+        notes += _try_int8(exported, forward, dev) if contents.quantize == "int8" else []
+        if contents.early_exit:
+            exported, more = _with_early_exits(exported, forward, dev)
+            notes += more
+
     checked = [MODEL_FILE, TOKENIZER_FILE]
-    for name, parts in {NGRAMS_FILE: contents.ngrams, FAMILIAR_FILE: contents.familiar}.items():
+    for name, parts in {NGRAMS_FILE: exported.ngrams, FAMILIAR_FILE: contents.familiar}.items():
         if parts:
             (folder / name).write_bytes(parts_as_bytes(parts))
             checked.append(name)
-    notes = embedding_notes(contents)
-    notes += encoder_part_notes(contents, MODEL_FILE, f"predict.py adds those, from {NGRAMS_FILE}.")
-    if contents.quantize == "int8":
-        exported = replace(run, model=model, tasks=tasks)
-        notes += _try_int8(
-            Model(run.name, exported, contents.weights, ngrams=contents.ngrams), graph
-        )
     fields = {
         "tasks": list(map(asdict, tasks)),
         "model": asdict(model),
@@ -92,7 +101,11 @@ def write(folder: Path, contents: Contents) -> Exported:
         "prompt": contents.sentence_model.prompt,
         "quantize": contents.quantize,
         "checksums": {name: sha256(folder / name) for name in checked},
-        "encoder_parts": {name: asdict(run.encoder_parts[name]) for name in contents.ngrams},
+        "encoder_parts": {
+            t.name: asdict(run.encoder_parts.get(t.name) or EncoderPart(t.thresholds, {}))
+            for t in tasks
+            if t.name in exported.ngrams
+        },
     }
     example = '"A text."'
     if tasks and tasks[0].text[1:]:
@@ -121,36 +134,23 @@ def _write_code(folder: Path) -> None:
         shutil.copyfile(module, folder / _PACKAGE / module.name)
 
 
-# --- What int8 costs and gains: both graphs answer the run's dev rows
+# --- What int8 and an early exit cost and gain: the export answers the run's dev rows both ways
 
 
-_MOST_ROWS = 2048
+_MOST_ROWS, _LEAST_ROWS_TO_EXIT = 2048, 100
+_Rows = tuple[Texts, np.ndarray]  # with their labels
 
 
-def _try_int8(model: Model, quantized: bytes) -> list[str]:
+def _try_int8(model: Model, rounded: Forward, dev: Mapping[Task, _Rows]) -> list[str]:
     """Sentences for the user. `model` has the export's own tasks and heads."""
-    run = model.run
-    sizes = len(quantized) / 1e6, file_size(model.weights, is_int8=False) / 1e6
+    sizes = (file_size(model.weights, is_int8) / 1e6 for is_int8 in (True, False))
     notes = ["int8 takes {:.1f} MB, and float32 {:.1f} MB.".format(*sizes)]
-    found = {task: rows for task in run.tasks if (rows := _dev_rows(run, task))}
-    if found:
-        forwards = model.float32_forward(), model.session(quantized)
-    for task, (texts, labels) in found.items():
+    exact = model.float32_forward() if dev else rounded
+    for task, (texts, labels) in dev.items():
         texts = kind_of(task).as_labelled(texts, labels)
-        (exact, slow), (rounded, fast) = (model.timed_outputs(f, task, texts) for f in forwards)
-        before, after = (score(task, labels, each)[task.metric] for each in (exact, rounded))
-        title = kind_of(task).metrics[task.metric]
-        notes.append(
-            f"{task.name}, on {counted(len(labels), 'dev row')}: {title} {after:.4f} in int8 "
-            f"and {before:.4f} in float32 ({after - before:+.4f}), at "
-            f"{fast:,.0f} and {slow:,.0f} texts a second."
-        )
-        if round(lost := before - after, 6) > _NOTABLE_LOSS:
-            warn(
-                f"In int8, {task.name} loses {lost:.4f} of its {title} on dev. "
-                "To keep it, export without --quantize."
-            )
-    if unscored := [task.name for task in run.tasks if task not in found]:
+        both = (model.timed_outputs(forward, task, texts) for forward in (rounded, exact))
+        notes.append(_compared(task, labels, ("in int8", "in float32"), *both))
+    if unscored := [task.name for task in model.run.tasks if task not in dev]:
         notes.append(
             f"No dev rows of {', '.join(unscored)} were found, so int8 was not scored there. "
             "Compare `evaluate` on this export with `evaluate` on the run."
@@ -158,17 +158,74 @@ def _try_int8(model: Model, quantized: bytes) -> list[str]:
     return notes
 
 
-def _dev_rows(run: Run, task: Task) -> tuple[Texts, np.ndarray] | None:
-    """The run's own copy or, without one, its records', if those are still where they were."""
+def _compared(
+    task: Task, labels: np.ndarray, ways: tuple[str, str], *timed: tuple[np.ndarray, float]
+) -> str:
+    """The first way is the faster one."""
+    after, before = (score(task, labels, outputs)[task.metric] for outputs, _ in timed)
+    title, (fast, slow) = kind_of(task).metrics[task.metric], (speed for _, speed in timed)
+    if round(lost := before - after, 6) > _NOTABLE_LOSS:
+        warn(f"{task.name} loses {lost:.4f} of its {title} on dev {ways[0]}. Export it {ways[1]}.")
+    return (
+        f"{task.name}, on {counted(len(labels), 'dev row')}: {title} {after:.4f} {ways[0]} and "
+        f"{before:.4f} {ways[1]} ({after - before:+.4f}), at {fast:,.0f} and {slow:,.0f} texts a "
+        "second."
+    )
+
+
+def _with_early_exits(
+    model: Model, forward: Forward, dev: Mapping[Task, _Rows]
+) -> tuple[Model, list[str]]:
+    notes, causes = [], {}
+    for task in model.run.tasks:
+        if not (kind := kind_of(task)).exits_early:
+            causes[task] = f"is for one class a text, and {task.name} is {task.kind}"
+        elif task not in dev or len(dev[task][1]) < _LEAST_ROWS_TO_EXIT:
+            causes[task] = f"needs {_LEAST_ROWS_TO_EXIT} dev rows of {task.name}, to choose it on"
+        elif not (head := model.ngrams.get(task.name) or _refitted(model.run, task)):
+            causes[task] = (
+                f"needs n-grams of {task.name}. Train with --ngrams, and keep the records"
+            )
+        else:
+            (texts, labels), tokenizer = dev[task], tokenizer_for(model.run.vocabulary, task.clean)
+            whole = model.timed_outputs(forward, task, texts)
+            own = ngram_outputs(head, tokenizer, texts)
+            margin, scale = kind.early_exit(task, own, whole[0])
+            head = replace(head, exit_margin=margin, exit_scale=scale)
+            model = replace(model, ngrams={**model.ngrams, task.name: head})
+            early, ways = model.timed_outputs(forward, task, texts), ("with the exit", "without")
+            share = f"The n-grams answer {1 - head.early(own)[1].mean():.0%} of the texts early."
+            notes.append(f"{_compared(task, labels, ways, early, whole)} {share}")
+    if not notes:
+        raise TfbertError(f"--early_exit {next(iter(causes.values()))}.")
+    return model, notes + [f"An early exit {cause}." for cause in causes.values()]
+
+
+def _refitted(run: Run, task: Task) -> NgramHead | None:
+    """A run leaves out n-grams that add nothing to its encoder. They can still answer early."""
+    if not (records := run.settings.get("ngrams") and _records(run)):
+        return None
+    rows, tokenizer = records.train_sample(task)[0], tokenizer_for(run.vocabulary, task.clean)
+    train = texts_of(records.rows("train", task, rows)), records.labels("train", task)[rows]
+    head = fit_ngram_head(task, tokenizer, *train, kind_of(task).fit_ngrams)
+    return head and replace(head, encoder_weight=1, ngram_weight=0)
+
+
+def _records(run: Run) -> Any:
+    """The run's, if they are still where they were."""
+    if path := records_of_run(run.settings, run.fingerprints):
+        from tfbert.data.record_set import open_record_set  # loads TensorFlow
+
+        return open_record_set(path, run.vocabulary)
+    return None
+
+
+def _dev_rows(run: Run, task: Task) -> _Rows | None:
+    """The run's own copy or, without one, its records'."""
     if outputs_file(run, task.name, "dev").is_file():
         rows = read_outputs(run, task.name, "dev")
         labels = as_array(rows["label"])
-    elif path := records_of_run(run.settings, run.fingerprints):
-        from tfbert.data.record_set import open_record_set  # loads TensorFlow
-
-        records = open_record_set(path, run.vocabulary)
-        if not len(labels := records.labels("dev", task)):
-            return None
+    elif (records := _records(run)) and len(labels := records.labels("dev", task)):
         rows = records.rows("dev", task)
     else:
         return None

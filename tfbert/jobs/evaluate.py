@@ -167,8 +167,8 @@ def _judged(
 
 def _systems(model: Model, task: Task) -> dict[str, Task]:
     """The whole model and then any parts, each with the thresholds that suit it."""
-    if not (head := model.ngrams.get(task.name)):
-        return {BERT: task}
+    if not (head := model.ngrams.get(task.name)) or head.exits:
+        return {WITH_NGRAMS if head else BERT: task}
     alone = replace(task, thresholds=tuple(head.thresholds))
     return {WITH_NGRAMS: task, BERT_ALONE: model.run.without_ngrams(task), NGRAMS_ALONE: alone}
 

@@ -132,7 +132,7 @@ class TrainedModel:
             name: list[Any]() for name in pipeline.added_columns(Answered([[]], outputs[0]), *more)
         }
         drift = Drift(chosen, pipeline.familiar)
-        for part in self._answered(chosen, frame, names):
+        for part in self._answered(chosen, frame, names, unfamiliar=unfamiliar):
             outputs.append(part.outputs)
             drift.add(part)
             for name, cells in pipeline.added_columns(part, *more).items():
@@ -214,11 +214,12 @@ class TrainedModel:
         names: Sequence[str],
         embedding: Embedding | None = None,
         sentences: SentenceModel | None = None,
+        unfamiliar: bool = False,
     ) -> Iterator[Answered]:
         has_words = bool(task and kind_of(task).reading.has_words)
         texts = text_chunks(frame, names, has_words)
         chunks = ((None, sentences.prompted(each) if sentences else each) for each in texts)
-        return (found for _, found in self._pipeline(task)(chunks, embedding))
+        return (found for _, found in self._pipeline(task)(chunks, embedding, unfamiliar))
 
 
 def _layer_indices(layers: Any, depth: int) -> tuple[int, ...]:

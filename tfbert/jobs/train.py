@@ -107,7 +107,8 @@ def distill(settings: DistillSettings) -> Path:
         unfinished, conventions = _unfinished(settings, cluster, *settings.teachers)
         if unfinished and ("teacher" not in unfinished or unfinished["minutes"] != minutes):
             raise _another_run(settings, "without a teacher, or with other --minutes")
-        teachers = [Teacher(name, settings.teacher_precision) for name in settings.teachers]
+        how = settings.teacher_precision, settings.xla is not False
+        teachers = [Teacher(name, *how) for name in settings.teachers]
         start, began = student.first_model(settings), time.monotonic()
         earlier = all_seen(seen_by(run) for run in (start.run, *(t.run for t in teachers)))
         records = _student_records(settings, teachers, start).without_trained(earlier, False)

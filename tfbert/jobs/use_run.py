@@ -59,7 +59,7 @@ def predict(settings: PredictSettings) -> Path:
     def outputs() -> Iterator[tuple[Sequence[Sequence[object]], Answered]]:
         chunks = ((chunk.rows, chunk.columns) for chunk in table.chunks(task.text))
         with progress("Predicting", total) as advance:
-            for given, answered in pipeline(chunks):
+            for given, answered in pipeline(chunks, unfamiliar=settings.unfamiliar):
                 drift.add(answered)
                 yield given, answered
                 advance(len(given), "")
@@ -120,7 +120,9 @@ def export(settings: ExportSettings) -> Path:
         tasks, heads = tuple(map(run.without_ngrams, tasks)), {}
     flags = settings.encoder_only, settings.quantize
     familiar = {t.name: model.familiar[t.name] for t in tasks if t.name in model.familiar}
-    contents = Contents(run, dict(model.weights), tasks, *flags, heads, familiar)
+    contents = Contents(
+        run, dict(model.weights), tasks, *flags, heads, familiar, settings.early_exit
+    )
     name = slug(f"{run.folder.resolve().name}-{settings.format}")
     folder = Path(settings.output_dir or unused_folder(RUNS_FOLDER, name))
 

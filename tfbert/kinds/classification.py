@@ -30,6 +30,7 @@ from tfbert.runtime.config import HeadConfig, Task
 from tfbert.runtime.decoding import ClassDecoder, Columns, softmax
 from tfbert.runtime.errors import listing
 from tfbert.runtime.features import Array
+from tfbert.runtime.ngrams import margins
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -38,13 +39,14 @@ if TYPE_CHECKING:
 _CONFUSED_PAIRS, _DEV_ROWS_FOR_THRESHOLDS = 10, 200
 # 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
 _STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
+_LOST_BY_EXIT = 0.002  # the accuracy that an early exit may be expected to cost
 _MOST_FACTOR = 20  # by which calibration may scale the logits, either way
 
 
 class Classification(ClassDecoder, Kind):
     metrics = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
     objectives = ("accuracy", "macro_f1")
-    is_calibrated = takes_hints = True
+    is_calibrated = takes_hints = exits_early = True
     divergence = ""  # the task's own `smart_divergence`
     activation = "softmax"
     answers_plot = "Confusion matrix"
@@ -130,6 +132,23 @@ class Classification(ClassDecoder, Kind):
         bound = np.log(_MOST_FACTOR)
         return float(np.exp(optimize.minimize_scalar(loss, bounds=(-bound, bound)).x))
 
+    def early_exit(self, task: Task, own: np.ndarray, whole: np.ndarray) -> tuple[float, float]:
+        """By the whole model's probabilities. Labels would show only a few rows' luck."""
+        chances, leads, rows = softmax(whole), margins(own), np.arange(len(own))
+
+        def scale(some: np.ndarray) -> float:
+            def loss(log_factor: float) -> float:
+                logs = special.log_softmax(np.exp(log_factor) * own[some], axis=1)
+                return -(chances[some] * logs).sum(dtype=np.float64)
+
+            bound = np.log(_MOST_FACTOR)
+            return float(np.exp(optimize.minimize_scalar(loss, bounds=(-bound, bound)).x))
+
+        theirs, ours = (chances[rows, self.decide(task, v)] for v in (whole, scale(rows) * own))
+        order = np.argsort(-leads, kind="stable")
+        sure = order[np.abs(theirs - ours)[order].cumsum() <= _LOST_BY_EXIT * len(rows)]
+        return (float(leads[sure[-1]]), scale(sure)) if len(sure) else (float(leads.max() + 1), 1)
+
     def prior_shift(
         self, task: Task, train: np.ndarray, dev: np.ndarray, outputs: np.ndarray
     ) -> np.ndarray:
@@ -185,7 +204,7 @@ class Classification(ClassDecoder, Kind):
         return softmax(outputs)[np.arange(len(outputs)), self.decide(task, outputs)]
 
     def margins(self, task: Task, outputs: np.ndarray) -> np.ndarray:
-        return np.ptp(np.sort(outputs, axis=1)[:, -2:], axis=1)
+        return margins(outputs)
 
     def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
         one_hot = sparse.eye_array(len(task.classes), format="csr")

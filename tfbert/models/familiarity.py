@@ -97,9 +97,9 @@ class Drift:
 
     def add(self, found: Answered) -> None:
         if found.unfamiliar is not None:
-            self._rows += len(found.outputs)
+            self._rows += len(outputs := found.outputs[found.judged])
             self._far += int(found.unfamiliar.sum())
-            self._answers += kind_of(self._task).answer_sums(self._task, found.outputs)
+            self._answers += kind_of(self._task).answer_sums(self._task, outputs)
 
     def warnings(self) -> list[str]:
         if not self._familiar or self._rows < _ENOUGH_ROWS:

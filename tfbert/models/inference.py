@@ -1,5 +1,6 @@
 """A Keras model's outputs, with dropout off, on one device or on several."""
 
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -37,6 +38,26 @@ def if_out_of_memory(work: str, cure: str) -> Iterator[None]:
         raise TfbertError(f"{work} ran out of memory. {cure}") from error
 
 
+_EXACT_CALLS, _LOCK = list[bool](), threading.Lock()
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """From Ampere on, TensorFlow would round float32 products to 10 bits.
+
+    The switch is the whole process's, so the last call to end leaves it as the first one found it.
+    """
+    switch = tf.config.experimental.enable_tensor_float_32_execution
+    with _LOCK:
+        _EXACT_CALLS.append(tf.config.experimental.tensor_float_32_execution_enabled())
+        switch(False)
+    try:
+        yield
+    finally:
+        with _LOCK:
+            switch(_EXACT_CALLS.pop() and not _EXACT_CALLS)
+
+
 def inference_model(model: ModelConfig, layout: Layout, weights: Weights) -> MultitaskModel:
     """In float32, whatever Keras's global policy, and with any pooler, for embeddings."""
     pooler = has_pooler(weights)
@@ -52,6 +73,7 @@ class Predictor:
         self._function = cache(self._traced)
 
     @if_out_of_memory("Predicting", "Lower --eval_batch_size.")
+    @without_tf32()
     def __call__(self, features: Features, wanted: Wanted) -> np.ndarray:
         """Each record's outputs for a task, or its vectors."""
         task = wanted.task if isinstance(wanted, WithVectors) else wanted

@@ -90,13 +90,14 @@ class Model:
         """Only embeddings need its files, so training does not fail for them."""
         return hub_sentence_model(self.hub_name) if self.hub_name else None
 
-    def forward(self, batch_size: int = 128) -> Forward:
+    def forward(self, batch_size: int = 128, xla: bool = True) -> Forward:
         """By Keras or, for an export, by ONNX Runtime. Each loads only its own library."""
         if self.run.is_export:
             return self.session(self.graph or self.run.folder / MODEL_FILE, self.familiar)
         from tfbert.models.inference import Predictor, inference_model
 
-        return Predictor(inference_model(self.run.model, self.run.layout, self.weights), batch_size)
+        model = inference_model(self.run.model, self.run.layout, self.weights)
+        return Predictor(model, batch_size, xla)
 
     def onnx(self, is_int8: bool = False) -> bytes:
         """In int8 also where float32 is too large for the file."""
@@ -115,7 +116,7 @@ class Model:
         """On the CPU: by ONNX Runtime or, for a model too large for its file, by Keras."""
         from tfbert.models.onnx_graph import fits_onnx
 
-        return self.session(self.onnx()) if fits_onnx(self.weights) else self.forward()
+        return self.session(self.onnx()) if fits_onnx(self.weights) else self.forward(xla=False)
 
     def pipeline(self, forward: Forward, task: Task | None, is_quiet: bool = False) -> Pipeline:
         """To a task's outputs, or else to embeddings. A quiet one judges no text unfamiliar."""

@@ -36,22 +36,28 @@ def rounded_rows(rows: int) -> int:
     return -(-rows // step) * step
 
 
-def pack(
-    input_ids: np.ndarray,
-    input_mask: np.ndarray,
-    segment_ids: np.ndarray,
-    rounding: Callable[[int], int] = rounded_rows,
-) -> Packed:
-    rows, starts = _first_fit(input_mask, len(input_ids))
-    count = min(len(input_ids), rounding(int(rows.max()) + 1))
-    return _placed(Features(input_ids, input_mask, segment_ids), rows, starts, count)
+def pack(input_ids: np.ndarray, input_mask: np.ndarray, segment_ids: np.ndarray) -> Packed:
+    return pack_each(Features(input_ids[None], input_mask[None], segment_ids[None]))[0]
 
 
-def pack_tightly(features: Features) -> Packed:
-    """In rows about as long as the longest example, for code that takes any shape."""
-    width = -(-int(features.input_mask.sum(axis=1).max(initial=1)) // _WIDTH_STEP) * _WIDTH_STEP
-    ids, mask, segments = (each[:, :width] for each in features)
-    return pack(ids, mask, segments, int)
+def pack_each(
+    batches: Features, rounding: Callable[[int], int] | None = rounded_rows
+) -> list[Packed]:
+    """Many batches at once, from arrays of the shape (batches, examples, length).
+
+    Without `rounding`, rows are about as long as the longest example, for code of any shape.
+    """
+    (_, examples, length), lengths = batches.input_mask.shape, batches.input_mask.sum(axis=2)
+    widths = np.full(len(lengths), length)
+    if rounding is None:
+        widths = widths.clip(max=-(-lengths.max(axis=1, initial=1) // _WIDTH_STEP) * _WIDTH_STEP)
+    rows, starts = _first_fits(lengths, widths)
+    counts = [min(examples, (rounding or int)(each + 1)) for each in rows.max(axis=1).tolist()]
+    tokens = _placed(batches, lengths, rows, starts, max(counts))
+    return [
+        Packed._make([*tokens[:, n, :count, :width], rows[n], starts[n]])
+        for n, (count, width) in enumerate(zip(counts, widths.tolist(), strict=True))
+    ]
 
 
 def pack_by_length(features: Features, tokens: int) -> Iterator[tuple[np.ndarray, Packed]]:
@@ -60,7 +66,7 @@ def pack_by_length(features: Features, tokens: int) -> Iterator[tuple[np.ndarray
     order = np.argsort(lengths, kind="stable")
     numbers = lengths[order].cumsum() // tokens
     for chosen in np.split(order, np.flatnonzero(np.diff(numbers)) + 1):
-        yield chosen, pack_tightly(Features(*(each[chosen] for each in features)))
+        yield chosen, pack_each(Features(*(each[None, chosen] for each in features)), None)[0]
 
 
 def pack_into(
@@ -77,8 +83,9 @@ def pack_into(
         shape = max(shapes, key=lambda s: fitting[s] / (_CALL + s.rows + _EXAMPLE * s.examples))
         chosen = np.flatnonzero((rows >= done) & (rows < done + fitting[shape]))
         parts = (*(each[chosen] for each in features), rows[chosen] - done, starts[chosen])
-        *padded, new_rows, new_starts = pad_examples(parts, shape.examples)
-        yield chosen, _placed(Features(*padded), new_rows, new_starts, shape.rows)
+        ids, mask, segments, at, start = (v[None] for v in pad_examples(parts, shape.examples))
+        tokens = _placed(Features(ids, mask, segments), mask.sum(axis=2), at, start, shape.rows)
+        yield chosen, Packed._make([*tokens[:, 0], at[0], start[0]])
         done += fitting[shape]
 
 
@@ -94,24 +101,33 @@ def _first_fit(input_mask: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarra
     return rows, starts
 
 
-def _placed(features: Features, rows: np.ndarray, starts: np.ndarray, count: int) -> Packed:
-    input_ids, input_mask, segment_ids = features
-    length, lengths = input_ids.shape[1], input_mask.sum(axis=1)
-    examples, positions = np.nonzero(np.arange(length) < lengths[:, None])
+def _first_fits(lengths: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The same for many batches side by side, which takes hardly longer than for one."""
+    rows, starts, used = np.zeros((3, *lengths.shape), np.int32)
+    each = np.arange(len(lengths))
+    for examples in np.argsort(-lengths, axis=1, kind="stable").T:
+        sizes = lengths[each, examples]
+        row = np.argmax(used <= (widths - sizes)[:, None], axis=1)
+        rows[each, examples], starts[each, examples] = row, used[each, row]
+        used[each, row] += sizes
+    return rows, starts
 
-    def place(values: np.ndarray, padding: int) -> np.ndarray:
-        packed = np.full((count, length), padding, np.int32)
-        packed[rows[examples], starts[examples] + positions] = values
-        return packed
 
-    return Packed(
-        input_ids=place(input_ids[examples, positions], 0),
-        segment_ids=place(segment_ids[examples, positions], 0),
-        position_ids=place(positions, 0),
-        example_ids=place(examples, -1),
-        rows=rows,
-        starts=starts,
-    )
+def _placed(
+    batches: Features, lengths: np.ndarray, rows: np.ndarray, starts: np.ndarray, count: int
+) -> np.ndarray:
+    """The first four arrays of `Packed`, as one of the shape (4, batches, count, length)."""
+    (size, examples, length), lengths = batches.input_ids.shape, lengths.ravel()
+    owners = np.repeat(np.arange(len(lengths)), lengths)
+    positions = np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
+    firsts = ((np.arange(size)[:, None] * count + rows) * length + starts).ravel()
+    sources, places = owners * length + positions, firsts[owners] + positions
+    packed = np.zeros((4, size * count * length), np.int32)
+    packed[3] = -1
+    values = batches.input_ids.take(sources), batches.segment_ids.take(sources), positions
+    for array, each in zip(packed, (*values, owners % examples), strict=True):
+        array[places] = each
+    return packed.reshape(4, size, count, length)
 
 
 def a_row_each(features: Features, ops: Any = np) -> Packed:
@@ -128,7 +144,10 @@ def pad_examples(arrays: tuple[np.ndarray, ...], count: int) -> tuple[np.ndarray
     return tuple(map(np.concatenate, zip(arrays, zeros, strict=True)))
 
 
-def shard(arrays: tuple[np.ndarray, ...], index: int, shards: int) -> tuple[np.ndarray, ...]:
-    """One of several parts of a batch, all of which have the same size."""
-    count = -(-len(arrays[0]) // shards)
-    return pad_examples(tuple(each[index::shards] for each in arrays), count)
+def sharded(array: np.ndarray, steps: int, shards: int) -> np.ndarray:
+    """Deals each step's examples out to parts of one size. The result has a row for each part."""
+    array = array.reshape(steps, -1, *array.shape[1:])
+    if filler := -array.shape[1] % shards:
+        array = np.pad(array, [(0, 0), (0, filler), *[(0, 0)] * (array.ndim - 2)])
+    dealt = array.reshape(steps, -1, shards, *array.shape[2:]).swapaxes(1, 2)
+    return dealt.reshape(steps * shards, *dealt.shape[2:])

@@ -37,6 +37,7 @@ class KeptVectors:
         layout: Layout,
         clean: Clean,
         on_gpu: bool = False,
+        xla: bool = True,
         keeps: bool = True,
     ) -> None:
         parts = ("bert/embeddings", "bert/encoder", *[POOLER] * (pooling == "pooler"))
@@ -44,7 +45,7 @@ class KeptVectors:
         config = ModelConfig(model.config, (), pooling)
         self._model = Model(model.name, replace(model.run, model=config, layout=layout), weights)
         self._tokenizer = tokenizer_for(model.run.vocabulary, clean)
-        self._on_gpu, self._keeps = on_gpu, keeps
+        self._on_gpu, self._xla, self._keeps = on_gpu, xla, keeps
 
     def __call__(self, texts: Texts) -> np.ndarray:
         """In half precision, as they are kept, so that a second round gives what the first did."""
@@ -70,7 +71,7 @@ class KeptVectors:
 
     @cached_property
     def _forward(self) -> Forward:
-        return self._model.forward() if self._on_gpu else self._model.float32_forward()
+        return self._model.forward(xla=self._xla) if self._on_gpu else self._model.float32_forward()
 
     @cached_property
     def _folder(self) -> Path:

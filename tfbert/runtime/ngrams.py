@@ -4,6 +4,7 @@ Its outputs are added to the encoder's. `ops` is NumPy, or the same functions of
 training, prediction and every export follow one rule.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -44,6 +45,13 @@ class NgramHead:
     ngram_weight: float = 1.0
     shift: Any = 0.0
     thresholds: Any = ()  # that suit the n-grams alone
+    # An export's early exit: where the best class leads by so much, they answer alone, so scaled.
+    exit_margin: float = math.inf
+    exit_scale: float = 1.0
+
+    @property
+    def exits(self) -> bool:
+        return self.exit_margin < math.inf
 
     @property
     def batch_size(self) -> int:
@@ -73,6 +81,15 @@ class NgramHead:
         """The whole model's outputs, from the encoder's and this head's."""
         whole = float(self.encoder_weight) * encoder + float(self.ngram_weight) * own
         return whole + np.asarray(self.shift, np.float32)
+
+    def early(self, own: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The outputs of early answers, and which rows need the encoder instead."""
+        return np.float32(self.exit_scale) * own, margins(own) < self.exit_margin
+
+
+def margins(logits: np.ndarray) -> np.ndarray:
+    """How far each row's best class leads the next."""
+    return np.ptp(np.partition(logits, -2, axis=1)[:, -2:], axis=1)
 
 
 def ngram_keys(tokens: Tokens, ops: Any = np) -> Array:

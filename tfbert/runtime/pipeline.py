@@ -6,9 +6,11 @@ import unicodedata
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -27,12 +29,22 @@ from .vocabulary import Vocabulary
 A = TypeVar("A")
 B = TypeVar("B")
 
-# A container or `taskset` may leave a process fewer cores than the machine has.
-_AFFINITY = getattr(os, "sched_getaffinity", None)
-ALL_CORES = len(_AFFINITY(0)) if _AFFINITY else os.cpu_count() or 1
+
+def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """`taskset`, or a container's quota, may leave a process fewer than the machine has."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):  # v2, and v1
+        with suppress(OSError, ValueError):  # without a limit, the quota is `max` or -1
+            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            return min(cores, max(quota // period, 1)) if quota > 0 else cores
+    return cores
+
+
+ALL_CORES = usable_cores()
 CORES = min(8, ALL_CORES)  # beyond that, the Python around the ops is the limit
 _DEPTH = 4
-_EXPLAINED_AT_ONCE = 32
+_EXPLAINED_AT_ONCE, _JUDGED_EVERY = 32, 10
 _VECTORS_AT_ONCE = 256  # examples, whose vectors for every token are in memory
 
 _MUCH_UNKNOWN = 0.05
@@ -82,7 +94,8 @@ class Answered(NamedTuple):
     texts: Texts
     outputs: np.ndarray  # of the whole model, or else its embeddings
     parts: tuple[np.ndarray, ...] = ()  # of the encoder and of the n-grams, where it has both
-    unfamiliar: np.ndarray | None = None
+    unfamiliar: np.ndarray | None = None  # for each of the rows that were judged
+    judged: slice = slice(None)
 
 
 class Pipeline:
@@ -108,9 +121,15 @@ class Pipeline:
         self.familiar, self._usual = familiar, usual
 
     def __call__(
-        self, chunks: Iterable[tuple[A, Texts]], embedding: Embedding | None = None
+        self,
+        chunks: Iterable[tuple[A, Texts]],
+        embedding: Embedding | None = None,
+        unfamiliar: bool = False,
     ) -> Iterator[tuple[A, Answered]]:
-        """Answers each chunk's texts. The next are tokenized meanwhile."""
+        """Answers each chunk's texts. The next are tokenized meanwhile.
+
+        With `unfamiliar`, every text is judged, even under an early exit.
+        """
         task, vocabulary = self._task or Task("embedding"), self._tokenizer.vocabulary
         unknown, cut = UnknownTokens(vocabulary), np.zeros(2, int)
 
@@ -123,7 +142,7 @@ class Pipeline:
         for rows, texts, encoded, own in prefetch(encode, chunks):
             cut += encoded.cut
             if self._task:
-                yield rows, self._answered(task, texts, encoded, own)
+                yield rows, self._answered(task, texts, encoded, own, unfamiliar)
             else:
                 vectors = self._vectors(encoded.features, embedding or Embedding("mean"))
                 yield rows, Answered(texts, vectors)
@@ -133,7 +152,11 @@ class Pipeline:
             limit = self._decoder.cut_limit(task, vocabulary, self._layout)
             self._warn_once("cut", cut_warning(cut[0], cut[1], *limit, bool(self._ngrams)))
 
-    def _answered(self, task: Task, texts: Texts, encoded: Encoded, own: Any) -> Answered:
+    def _answered(
+        self, task: Task, texts: Texts, encoded: Encoded, own: Any, unfamiliar: bool = False
+    ) -> Answered:
+        if self._ngrams and self._ngrams.exits:
+            return self._early(task, texts, encoded.features, self._ngrams, own, unfamiliar)
         if not self.familiar:
             outputs = self._decoder.outputs(task, self._forward, encoded)
         else:
@@ -142,6 +165,22 @@ class Pipeline:
         whole = self._ngrams.joined(outputs, own) if self._ngrams else outputs
         is_far = self.familiar.is_far(encoded.features, vectors, whole) if self.familiar else None
         return Answered(texts, whole, (outputs, own) if self._ngrams else (), is_far)
+
+    def _early(
+        self, task: Task, texts: Texts, features: Features, head: NgramHead, own: Any, judges: bool
+    ) -> Answered:
+        """Judging takes the encoder. So unless it `judges` all, a sample shows any drift."""
+        whole, is_open = head.early(own)
+        if is_open.any():
+            outputs = self._forward(Features(*(each[is_open] for each in features)), task.name)
+            whole[is_open] = head.joined(outputs, own[is_open])
+        if not self.familiar:
+            return Answered(texts, whole)
+        judged = slice(None, None, 1 if judges else _JUDGED_EVERY)
+        some = Features(*(each[judged] for each in features))
+        vectors = self._forward(some, WithVectors(task.name))[:, -2 * len(self.familiar.mean) :]
+        is_far = self.familiar.is_far(some, vectors, whole[judged])
+        return Answered(texts, whole, (), is_far, judged)
 
     def added_columns(self, found: Answered, explain: bool, unfamiliar: bool) -> Columns:
         task, columns = self._task or Task("embedding"), Columns()

@@ -1,11 +1,13 @@
 """Answers from an ONNX export: its session, its model, and the command of its predict.py."""
 
 import argparse
+import ctypes
 import hashlib
 import json
 import os
 import sys
 import warnings
+import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
@@ -128,7 +130,7 @@ class ServedModel:
         columns = (self._columns(chosen, c) for c in iter(lambda: list(islice(rest, _CHUNK)), []))
         chunks = ((None, self._sentences.prompted(each)) for each in columns)
         pipeline = (self._judging if unfamiliar else self._pipelines)[chosen]
-        for _, found in pipeline(chunks):
+        for _, found in pipeline(chunks, unfamiliar=unfamiliar):
             added = pipeline.added_columns(found, explain, unfamiliar)
             answers += _answers(chosen, found.outputs, added)
         return answers
@@ -218,6 +220,19 @@ def _rows(keys: Collection[str], columns: Iterable[Sequence[Any]]) -> list[dict[
     return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
+_SESSIONS = weakref.WeakSet[Any]()
+
+
+def _never_free_sessions() -> None:
+    """After a fork, a session works on without its threads. Freeing it would wait for them."""
+    for session in _SESSIONS:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_never_free_sessions)
+
+
 class Session:
     """A `Forward`. It changes nothing when it is called, so threads can share it."""
 
@@ -239,6 +254,7 @@ class Session:
         options.intra_op_num_threads = threads // self._workers
         options.enable_mem_pattern = False  # it plans for each shape, and ours seldom repeat
         self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        _SESSIONS.add(self._session)
         self._inputs = {each.name: INPUTS.index(each.name) for each in self._session.get_inputs()}
 
     def __call__(self, features: Features, wanted: Wanted) -> np.ndarray:

@@ -253,6 +253,9 @@ class ExportSettings(Settings):
         "none",
         "`int8` makes an ONNX export a quarter of the size, and faster, and scores it on dev.",
     )
+    early_exit: bool = flag(
+        False, "In an ONNX export, the n-grams answer alone where they are sure, which is faster."
+    )
     output_dir: str | Path | None = flag(None, "Default: a new folder under runs/.")
     task: str | None = flag(
         None, "Which of the run's tasks. Default: its only one, or in ONNX and a SavedModel all."
@@ -263,6 +266,8 @@ class ExportSettings(Settings):
         super().__post_init__()
         self._needs("task", "encoder_only", False)
         self._needs("quantize", "format", "onnx")
+        self._needs("early_exit", "format", "onnx")
+        self._needs("early_exit", "encoder_only", False)
 
 
 # --- The keys of a task file. They are checked as flags are, and some of them are flags too.

@@ -78,7 +78,8 @@ class TrainingSettings(ModelSettings):
         "auto", "What to compute in. `auto` is half precision where the processor gains by it."
     )
     xla: bool | None = flag(
-        None, "Compile the training step. Default: on a GPU, or for a run long enough to repay it."
+        None,
+        "Compile the steps; false compiles nothing. Default: on a GPU, or where that repays.",
     )
     eval_steps: int | None = flag(
         None,

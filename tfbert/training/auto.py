@@ -29,7 +29,7 @@ from tfbert.settings.training import FinetuneSettings
 from tfbert.training.calibration import checked_rows
 from tfbert.training.distribute import Cluster, bfloat16_gain
 from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, Timing
-from tfbert.training.plan import Budget, FinetuningPlan, pace_of, workload
+from tfbert.training.plan import COMPILING_FORWARD, Budget, FinetuningPlan, pace_of, workload
 from tfbert.training.recipe import Chosen, finetuning_plan, recipe_epochs
 
 MINUTES = 10.0
@@ -51,7 +51,7 @@ _LARGE_ROWS, _LARGE_SHARE = 2000, 0.85
 _LARGE_BYTES, _LARGE_BYTES_A_TOKEN = 14e9, 1.5e6  # the latter for each token of a step
 _UPDATE_FLOPS = 350  # what updating one weight costs, as it waits for memory
 _TRAINING_COMPILES = 8  # times the compiling of one forward shape
-_FORWARD_COMPILES = 2
+_FORWARD_COMPILES, _LEAST_COMPILING = 2, 1.5  # the latter in seconds
 _SHARE_FOR_FIT, _SHARE_FOR_DEV, _MOST_SCORES = 0.2, 0.1, 3
 _SHARE_FOR_TEXTS, _MOST_TEXTS = 0.75, 10_000  # unlabelled ones
 _LEAST_STEPS, _MOST_STEPS = 30, 1.5  # the latter times the recipe's
@@ -167,7 +167,7 @@ def choose(
 
     `suited` gives the same rows as records for a model and a length.
     """
-    minutes, flops = settings.minutes or MINUTES, matrix_flops()
+    minutes, flops = settings.minutes or MINUTES, matrix_flops(settings.xla is not False)
     end = began + 60 * minutes - workload(records).other_seconds
     is_open = settings.max_seq_length is settings.head_length is None and settings.has_table
     reading, left = _Reading(records, is_open), end - time.monotonic()
@@ -319,7 +319,8 @@ def _trial(
     model, like = ModelConfig(start.config, (), settings.pooling or "mean"), None
     if length != records.layout.max_seq_length:  # only the chosen one's records are made
         like = replace(records.layout, max_seq_length=length)
-    probe = LinearProbe(model, start.weights, records, settings.random_seed, layout=like)
+    xla = settings.xla is not False
+    probe = LinearProbe(model, start.weights, records, settings.random_seed, xla, like)
     scores, total = {}, 0
     for task in records.tasks:
         kind, (vectors, labels) = kind_of(task), probe.vectors(task, count)
@@ -365,7 +366,10 @@ class Costs:
         layer_flops = 8 * config.hidden_size**2 + 4 * config.hidden_size * config.intermediate_size
         token = min(float(np.median(paces)), 3 * config.num_hidden_layers * layer_flops / flops)
         token = float(np.median(paces)) if len(paces) > 6 else token
-        return cls(config, token, max(timings[0].seconds - token * timings[0].tokens, 0), 1 / flops)
+        # On a GPU, the first batch also loads its libraries, which no later compiling does again.
+        first = max(timings[0].seconds - token * timings[0].tokens, 0)
+        most = _LEAST_COMPILING + COMPILING_FORWARD / 2 * config.num_hidden_layers
+        return cls(config, token, min(first, most), 1 / flops)
 
     def step(self, tokens: float, frozen: int, precision: Precision) -> float:
         config, width = self.config, self.config.hidden_size
@@ -436,10 +440,10 @@ def fit_into(
     return flags | {"patience": wanted.patience}, test + checking(steps)
 
 
-def matrix_flops() -> float:
+def matrix_flops(xla: bool) -> float:
     """On the device that will train, with products of the size that a batch has."""
     a, b = tf.ones((4096, 384)), tf.ones((384, 1536))
-    product = tf.function(lambda x: tf.reduce_max(tf.matmul(x, b)), jit_compile=True)
+    product = tf.function(lambda x: tf.reduce_max(tf.matmul(x, b)), jit_compile=xla)
     seconds = []
     for _ in range(8):
         clock = time.perf_counter()

@@ -1,74 +1,30 @@
-"""Each step's batch. It depends on the seed and the step alone, so a run can start anywhere."""
+"""Each step's batch. It depends on the seed and the step alone, so a run can start anywhere.
+
+The batches of many steps are made together, as NumPy's calls cost more than their work on one.
+"""
 
 import math
 import zlib
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
 from tfbert.data.manifest import Masking
 from tfbert.data.pretraining import Masker, unmasked
 from tfbert.data.record_set import RecordSet
 from tfbert.data.tfrecords import Masks
 from tfbert.kinds import kind_of
-from tfbert.models.packing import Packed, pack, pack_tightly, pad_examples, shard
+from tfbert.models.packing import pack, pack_each, pad_examples, sharded
 from tfbert.runtime.config import ModelConfig, Task
 from tfbert.runtime.features import Features, Layout, for_head, text_lengths
 from tfbert.settings.training import PretrainSettings
+from tfbert.training.losses import Batch, MaskedBatch, Targets
 from tfbert.training.plan import FinetuningPlan, PretrainingPlan, row_rounding
 
 _SAMPLED_STEPS = 24
-
-
-class Targets(NamedTuple):
-    """One head's part of a batch."""
-
-    examples: Any  # which of the packed examples are the head's; in pretraining, which places
-    labels: Any
-    loss_weights: Any  # one over the task's count of labels on all replicas, or 0 for filler
-    class_weights: Any  # that of each example's class
-
-
-class Batch(NamedTuple):
-    """All tasks' examples share the packed rows."""
-
-    packed: Packed
-    targets: dict[str, Targets]
-    dropout_seed: Any
-    noise_seeds: Any  # one for each example, for SMART
-    soft_labels: dict[str, Any] = {}  # noqa: RUF012  (by task, where a teacher gave them)
-
-
-class MaskedBatch(NamedTuple):
-    """For pretraining, whose heads are `mlm` and `nsp`."""
-
-    packed: Packed
-    targets: dict[str, Targets]
-    dropout_seed: Any
-    places: Any  # (rows, n): where in each row the last layer runs
-
-
-AnyBatch = Batch | MaskedBatch
-
-
-def batch_spec(batch: AnyBatch, any_length: bool = False) -> AnyBatch:
-    """Leaves open the sizes that differ between batches, so that a step is traced only once."""
-
-    def spec(array: Any, is_open: bool = False) -> tf.TensorSpec:
-        return tf.TensorSpec([None] * array.ndim if is_open else array.shape, array.dtype)
-
-    length = None if any_length else batch.packed.input_ids.shape[1]
-    tokens = tf.TensorSpec([None, length], tf.int32)
-    packed = Packed(tokens, tokens, tokens, tokens, *map(spec, batch.packed[4:]))
-    fixed = tf.nest.map_structure(spec, batch)._replace(packed=packed)
-    if isinstance(batch, Batch):
-        return fixed
-    mlm = Targets(*(spec(each, is_open=True) for each in batch.targets["mlm"]))
-    places = spec(batch.places, is_open=True)
-    return fixed._replace(targets=fixed.targets | {"mlm": mlm}, places=places)
 
 
 def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
@@ -86,10 +42,10 @@ class Order:
         self._task, self._records, self._size, self._seed = task, records, batch_size, seed
         self._epoch, self._order = -1, np.zeros(0, np.int64)
 
-    def batch(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        """The indices of a batch's records, and the pass that each belongs to."""
-        start = number * self._size
-        epochs, places = np.divmod(np.arange(start, start + self._size), self._records)
+    def batches(self, numbers: Sequence[int] | np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of these batches' records, and the pass that each belongs to."""
+        counted = (np.asarray(numbers)[:, None] * self._size + np.arange(self._size)).ravel()
+        epochs, places = np.divmod(counted, self._records)
         indices = [self._pass(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs)]
         return np.concatenate(indices), epochs
 
@@ -122,13 +78,10 @@ class TemperedOrder(Order):
 
 
 class _Examples(NamedTuple):
-    """A task's examples for one step, before they are sharded."""
+    """A task's examples for some steps. Each array has a row for each shard of each step."""
 
-    features: Features
-    labels: np.ndarray
-    class_weights: np.ndarray
-    noise_seeds: np.ndarray
-    size: int  # the count of labels, over which the loss is a mean
+    inputs: list[np.ndarray]  # the features, and the seeds of SMART's noise
+    targets: list[np.ndarray]  # those of `Targets`, from the labels on
     soft_labels: np.ndarray | None
 
 
@@ -155,21 +108,33 @@ class _Stream:
             present = np.count_nonzero(counts)
             self._class_weights[:] = counts.sum() / (present * np.maximum(counts, 1))
 
-    def draw(self, batch: int) -> _Examples:
-        indices = self._rows[self._order.batch(batch)[0]]
-        rng = generator(self._seed, f"examples/{self._name}", batch)
-        noise_seeds = rng.integers(2**31, size=len(indices), dtype=np.int32)
+    def draw(self, batches: np.ndarray, shards: int) -> _Examples:
+        indices, steps = self._rows[self._order.batches(batches)[0]], len(batches)
+        generators = [generator(self._seed, f"examples/{self._name}", n) for n in batches]
+        size = len(indices) // steps
+
+        def chances(*shape: int) -> np.ndarray:
+            return np.concatenate([each.random((size, *shape)) for each in generators])
+
+        def dealt(*arrays: np.ndarray) -> list[np.ndarray]:
+            return [sharded(each, steps, shards) for each in arrays]
+
+        noise_seeds = [each.integers(2**31, size=size, dtype=np.int32) for each in generators]
         features, labels = self._records.read(indices), self._records.labels[indices]
         if self._swaps:
-            features = swapped(features, rng.random(len(indices)) < 0.5, self._layout)
+            features = swapped(features, chances() < 0.5, self._layout)
         if self._token_dropout:
-            chosen = rng.random(features.input_ids.shape) < self._token_dropout
+            chosen = chances(features.input_ids.shape[1]) < self._token_dropout
             features = without_tokens(features, chosen)
         features = for_head(features, self._model, self._name, self._layout)
-        count = self._kind.label_count(labels)
-        weights = self._class_weights[self._classes[indices]]
-        soft = None if self._records.soft_labels is None else self._records.soft_labels[indices]
-        return _Examples(features, labels, weights, noise_seeds, count, soft)
+        shares = [1 / self._kind.label_count(each) for each in np.split(labels, steps)]
+        weights = np.repeat(shares, size).astype(np.float32)
+        soft = self._records.soft_labels
+        return _Examples(
+            dealt(*features, np.concatenate(noise_seeds)),
+            dealt(labels, weights, self._class_weights[self._classes[indices]]),
+            None if soft is None else dealt(soft[indices])[0],
+        )
 
 
 class FinetuningBatches:
@@ -187,39 +152,46 @@ class FinetuningBatches:
         self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
         # Dropout's masks and a token's label go by its place in a row of the whole length.
         per_token = any(head.per_token for head in model.heads)
-        self._is_tight = not (plan.compiles or model.has_dropout or per_token)
-        self._rounding: Callable[[int], int] = int
+        is_tight = not (plan.compiles or model.has_dropout or per_token)
+        self._rounding: Callable[[int], int] | None = None if is_tight else int
         if plan.compiles and steps:
-            sample = [len(self(n)[0].packed.input_ids) for n in range(min(steps, _SAMPLED_STEPS))]
+            first = self(range(min(steps, _SAMPLED_STEPS)))
+            sample = [len(each[0].packed.input_ids) for each in first]
             length = records.layout.max_seq_length
             self._rounding = row_rounding(model.encoder, steps * shards, length, sample)
 
-    def __call__(self, step: int) -> list[Batch]:
-        """The step's global batch, in shards."""
-        drawn = {
-            task: stream.draw(self._batch_numbers[step, n])
-            for n, (task, stream) in enumerate(self._streams.items())
-            if self._takes_part[step, n]
-        }
-        seeds = dropout_seeds(self._seed, step, self._shards)
-        return [self._shard(drawn, index, seed) for index, seed in enumerate(seeds)]
+    def __call__(self, steps: range) -> list[list[Batch]]:
+        """Each step's global batch, in shards."""
+        alike, found = defaultdict(list), dict[int, list[Batch]]()
+        for step in steps:
+            alike[self._takes_part[step].tobytes()].append(step)
+        for some in alike.values():
+            found |= zip(some, self._of_the_same_tasks(some), strict=True)
+        return [found[step] for step in steps]
 
-    def _shard(self, drawn: dict[str, _Examples], index: int, dropout_seed: np.int32) -> Batch:
-        inputs, targets, soft_labels, start = [], {}, {}, 0
-        for task, (features, labels, class_weights, noise_seeds, size, soft) in drawn.items():
-            loss_weights = np.full(len(labels), 1 / size, np.float32)
-            arrays = labels, loss_weights, class_weights, *features, noise_seeds
-            part = shard(arrays, index, self._shards)
-            end = start + len(part[0])
-            targets[task] = Targets(np.arange(start, end, dtype=np.int32), *part[:3])
-            inputs.append(part[3:])
-            if soft is not None:
-                [soft_labels[task]] = shard((soft,), index, self._shards)
-            start = end
-        ids, mask, segments, noise_seeds = map(np.concatenate, zip(*inputs, strict=True))
-        joined = Features(ids, mask, segments)
-        packed = pack_tightly(joined) if self._is_tight else pack(*joined, self._rounding)
-        return Batch(packed, targets, dropout_seed, noise_seeds, soft_labels)
+    def _of_the_same_tasks(self, steps: list[int]) -> list[list[Batch]]:
+        drawn = {
+            task: stream.draw(self._batch_numbers[steps, n], self._shards)
+            for n, (task, stream) in enumerate(self._streams.items())
+            if self._takes_part[steps[0], n]
+        }
+        inputs = zip(*(each.inputs for each in drawn.values()), strict=True)
+        *features, noise_seeds = (np.concatenate(each, axis=1) for each in inputs)
+        ends = np.cumsum([each.targets[0].shape[1] for each in drawn.values()])
+        own = dict(zip(drawn, np.split(np.arange(ends[-1], dtype=np.int32), ends), strict=False))
+        seeds = np.concatenate([dropout_seeds(self._seed, step, self._shards) for step in steps])
+        soft = {t: each.soft_labels for t, each in drawn.items() if each.soft_labels is not None}
+        shards = [
+            Batch(
+                packed,
+                {t: Targets(own[t], *(v[n] for v in each.targets)) for t, each in drawn.items()},
+                seeds[n],
+                noise_seeds[n],
+                {task: labels[n] for task, labels in soft.items()},
+            )
+            for n, packed in enumerate(pack_each(Features(*features), self._rounding))
+        ]
+        return [shards[n : n + self._shards] for n in range(0, len(shards), self._shards)]
 
 
 def swapped(features: Features, chosen: np.ndarray, layout: Layout) -> Features:
@@ -259,19 +231,21 @@ class PretrainingBatches:
         if settings.dynamic_masking and records.masking:
             self._mask = Masker(records.vocabulary, _fresh_masking(records.masking, settings))
 
-    def __call__(self, step: int) -> list[MaskedBatch]:
-        """The step's global batch, in shards."""
-        drawn, batches = [self._draw(task, step) for task in self._records], []
-        for index, seed in enumerate(dropout_seeds(self._seed, step, self._shards)):
-            parts = (shard(arrays, index, self._shards) for arrays in drawn)
-            joined = list(map(np.concatenate, zip(*parts, strict=True)))
-            nsp = (joined[6], joined[7]) if self._nsp else None
-            features, masks = Features(*joined[:3]), Masks(*joined[3:6])
+    def __call__(self, steps: range) -> list[list[MaskedBatch]]:
+        """Each step's global batch, in shards."""
+        return list(map(self._of_step, steps))
+
+    def _of_step(self, step: int) -> list[MaskedBatch]:
+        drawn = [[sharded(a, 1, self._shards) for a in self._draw(t, step)] for t in self._records]
+        arrays, batches = [np.concatenate(each, axis=1) for each in zip(*drawn, strict=True)], []
+        for seed, *own in zip(dropout_seeds(self._seed, step, self._shards), *arrays, strict=True):
+            nsp = (own[6], own[7]) if self._nsp else None
+            features, masks = Features(*own[:3]), Masks(*own[3:6])
             batches.append(masked_batch(features, masks, nsp, self._masked_share, seed))
         return batches
 
     def _draw(self, task: str, step: int) -> tuple[np.ndarray, ...]:
-        indices, epochs = self._orders[task].batch(step)
+        indices, epochs = self._orders[task].batches([step])
         features, masks = self._records[task].read_masked(indices)
         if self._mask and epochs.any():
             rng = generator(self._seed, f"masks/{task}", step)

@@ -17,7 +17,7 @@ from tfbert.data.tfrecords import Masks, Records
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Scores, Tallies, masked_scores, overall, score
 from tfbert.models.heads import PretrainingModel
-from tfbert.models.inference import SpreadPredictor, if_out_of_memory
+from tfbert.models.inference import SpreadPredictor, if_out_of_memory, without_tf32
 from tfbert.models.layers import Tensor, from_weights, set_weights
 from tfbert.models.packing import pad_examples
 from tfbert.models.results import Outputs
@@ -28,9 +28,10 @@ from tfbert.runtime.decoding import Encoded, WithVectors
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features
 from tfbert.runtime.pipeline import prefetch
-from tfbert.training.batches import MaskedBatch, batch_spec, masked_batch
-from tfbert.training.losses import masked_loss
+from tfbert.training.batches import masked_batch
+from tfbert.training.losses import MaskedBatch, masked_loss
 from tfbert.training.plan import Plan
+from tfbert.training.step import batch_spec
 
 _MOST_VECTORS = 8192
 
@@ -155,6 +156,7 @@ class PretrainingEvaluator:
         self._compiled = tf.function(self._outputs, jit_compile=plan.compiles, autograph=False)
 
     @if_out_of_memory("Scoring", "Lower --eval_batch_size.")
+    @without_tf32()
     def tallies(self, weights: Weights, split: str) -> dict[str, Tallies]:
         """By head. A split without records has none."""
         set_weights(self._model, weights)

@@ -34,7 +34,7 @@ from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.training.batches import generator
 from tfbert.training.distribute import Cluster
 from tfbert.training.first_weights import known_outputs
-from tfbert.training.plan import FinetuningPlan, repays_reading, workload
+from tfbert.training.plan import FinetuningPlan, compiles_reading, workload
 
 PROBE_BATCH = 64  # fixed, so that the vectors, and so the run, do not depend on --eval_batch_size
 _SHOWN = 3  # of a class's texts, at each end
@@ -65,7 +65,7 @@ class LinearProbe:
         weights: Weights,
         records: RecordSet,
         seed: int,
-        xla: bool = True,
+        xla: bool,
         layout: Layout | None = None,
     ) -> None:
         """With a `layout`, it reads the records' texts anew, and cuts them in that way."""
@@ -157,7 +157,8 @@ def started_heads(
 
     @cache
     def reader() -> LinearProbe:
-        xla = repays_reading(model.encoder, workload(records).tokens("train", rows))
+        tokens = workload(records).tokens("train", rows)
+        xla = compiles_reading(plan.settings, model.encoder, tokens)
         return probe or LinearProbe(model, weights, records, seed, xla)
 
     def probed(task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -200,9 +201,9 @@ def _with_hints(
     run: Run, task: Task, encoder: Model, records: RecordSet, most: int, seed: int
 ) -> tuple[Hints, _Read]:
     """And the vectors of the labelled rows, which `review` may have kept too."""
-    on_gpu = bool(tf.config.list_logical_devices("GPU"))
+    on_gpu, xla = bool(tf.config.list_logical_devices("GPU")), run.settings["xla"] is not False
     pool, reading = records.pool(task, most), (run.model.pooling, records.layout, task.clean)
-    kept = KeptVectors(encoder, *reading, on_gpu, keeps=bool(pool.texts[0]))
+    kept = KeptVectors(encoder, *reading, on_gpu, xla, keeps=bool(pool.texts[0]))
     hints = hints_for(task, pool, kept)
     rows = fit_order(records, task, seed)[: most * records.has_labels(task)]
     vectors = kept(texts_of(records.rows("train", task, rows)))

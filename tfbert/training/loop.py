@@ -4,10 +4,11 @@ import json
 import math
 import time
 import zlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,14 +28,13 @@ from tfbert.pretrained.weights import Weights
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.errors import TfbertError, counted
 from tfbert.runtime.pipeline import prefetch
-from tfbert.training.batches import AnyBatch
 from tfbert.training.distribute import Devices, StopCheck, held_signals
 from tfbert.training.evaluation import Evaluate, diverged
-from tfbert.training.losses import Objective
+from tfbert.training.losses import AnyBatch, Objective
 from tfbert.training.plan import TIMED_STEPS, Plan
-from tfbert.training.step import StepResult, TrainStep
+from tfbert.training.step import StepResults, Steps, TrainStep
 
-_Steps = list[tuple[Sequence[AnyBatch], StepResult]]
+_Calls = list[tuple[Steps, StepResults]]
 
 _TRAIN_POINTS, _MOST_STEPS_A_POINT = 60, 200
 _WEIGHTS_IN_MEAN = 100
@@ -87,7 +87,7 @@ def train_loop(
     plan: Plan,
     devices: Devices,
     objective: Objective,
-    batches_of: Callable[[int], Sequence[AnyBatch]],
+    batches_of: Callable[[range], Steps],
     evaluate: Evaluate | None,
     hooks: Hooks,
 ) -> Outcome | None:
@@ -114,16 +114,25 @@ def train_loop(
     history = History(events, resumed.history)
     if evaluate and plan.scores_start and not step:
         best = better(None, [Candidate(0, False, weights)], evaluate, history)
-    recent: _Steps = []
+    recent: _Calls = []
     stopping, ending = False, cluster.broadcast_json(_stalled(plan, step, history))
     note, clock = "compiling", time.perf_counter()
-    pacer = _Pacer(plan) if plan.budget and not step else None
+    pacer = (
+        _Pacer(plan) if plan.budget and not step and schedule.warmup_steps >= TIMED_STEPS else None
+    )
+    at_once = cluster.broadcast_json(plan.steps_at_once(devices.has_gpu))
+    supply = _Supply(batches_of, range(step, plan.most_steps), plan.steps_made_together)
     with held_signals() as signalled, ExitStack() as bar:
         advance = bar.enter_context(progress("Training", total, step))
         advance(0, note)
-        for batches in prefetch(batches_of, range(step, step if ending else plan.most_steps)):
-            rate, step = schedule.rate(step), step + 1
-            recent.append((batches, train_step(batches, rate)))
+        while step < total and not ending:
+            # A call ends where anything is due. The first is one step, which compiles.
+            periods = [total, log_steps, plan.eval_steps, plan.settings.save_checkpoints_steps]
+            periods += [mean_steps * plan.average_weights, int(step == resumed.step)]
+            periods += [pacer.period, schedule.warmup_steps] if pacer else []
+            steps = supply.take(min(at_once, *(n - step % n for n in periods if n)))
+            rates = list(map(schedule.rate, range(step, step := step + len(steps))))
+            recent.append((steps, train_step(steps, rates)))
             if step == resumed.step + 1 and cluster.is_chief:
                 hooks.after_first_step()
             if pacer and (new := pacer.after(recent[-1][1])):
@@ -131,7 +140,7 @@ def train_loop(
                 total, schedule, pacer = plan.num_train_steps, plan.schedule, None
                 bar.close()
                 say(f"At this pace, the time allows {counted(total, 'step')}.")
-                advance = bar.enter_context(progress("Training", total, step - 1))
+                advance = bar.enter_context(progress("Training", total, step - len(steps)))
             averaging = plan.average_weights and step > schedule.warmup_steps
             if evaluate and averaging and step % mean_steps == 0:
                 mean.update()
@@ -146,7 +155,7 @@ def train_loop(
             elif evaluating or saving or due(log_steps):
                 check_finite(recent, step, devices)
                 scores, values = summarise(run, recent, time.perf_counter() - clock)
-                history.add("train", step, scores, values | {"learning_rate": rate})
+                history.add("train", step, scores, values | {"learning_rate": rates[-1]})
                 note = f"loss {values['loss']:.3f}, {values['examples_per_second']:,.0f} examples/s"
                 if evaluate and evaluating:
                     candidates = [Candidate(step, False, now := train_step.weights())]
@@ -159,7 +168,7 @@ def train_loop(
                     save_checkpoint(run.folder / CHECKPOINT_FILE, state)
                     send_outputs()
                 recent, clock = [], time.perf_counter()
-            advance(1, note)
+            advance(len(steps), note)
             if stopping:
                 cluster.wait_for_chief()
                 how = "without --overwrite, and with" if plan.settings.overwrite else "with"
@@ -167,8 +176,6 @@ def train_loop(
                 break
             if plan.patience and due(plan.eval_steps):
                 ending = ending or cluster.broadcast_json(_stalled(plan, step, history))
-            if ending or step == total:
-                break
 
     if stopping and step < total:
         raise TfbertError("A signal, here or on another worker, stopped the run after a save.")
@@ -178,22 +185,37 @@ def train_loop(
     return Outcome(kept, history.points) if cluster.is_chief else None
 
 
+class _Supply:
+    """The steps' batches, which another thread makes ahead."""
+
+    def __init__(self, batches_of: Callable[[range], Steps], steps: range, size: int) -> None:
+        self._blocks = prefetch(
+            batches_of, (steps[n : n + size] for n in range(0, len(steps), size))
+        )
+        self._ready = deque[Sequence[AnyBatch]]()
+
+    def take(self, most: int) -> Steps:
+        """Up to so many, for one call, so all have the same tasks."""
+        while len(self._ready) < most:
+            self._ready += next(self._blocks)
+        tasks = self._ready[0][0].targets.keys()
+        alike = takewhile(lambda each: each[0].targets.keys() == tasks, islice(self._ready, most))
+        return [self._ready.popleft() for _ in list(alike)]
+
+
 class _Pacer:
-    """Times the steps of the warm-up."""
+    """Times the steps of the warm-up, in at least so many calls as show a pace."""
 
     def __init__(self, plan: Plan) -> None:
-        self._plan, self._times = plan, [time.monotonic()]
+        self._plan, self._clock, self._seconds = plan, time.monotonic(), list[float]()
+        self.period = plan.schedule.warmup_steps // TIMED_STEPS
 
-    def after(self, result: StepResult) -> Plan | None:
+    def after(self, results: StepResults) -> Plan | None:
         """At the end of the warm-up, the plan for the rest."""
-        if len(self._times) > (steps := self._plan.schedule.warmup_steps) or steps < TIMED_STEPS:
-            return None
-        float(result.loss)  # a GPU may not have finished the step
-        self._times.append(time.monotonic())
-        is_last = len(self._times) > steps
-        return (
-            self._plan.at_pace(np.diff(self._times).tolist(), self._times[-1]) if is_last else None
-        )
+        count, now = len(results.loss.numpy()), time.monotonic()  # the values wait for a GPU
+        self._seconds += [(now - self._clock) / count] * count
+        self._clock, is_last = now, len(self._seconds) == self._plan.schedule.warmup_steps
+        return self._plan.at_pace(self._seconds, now) if is_last else None
 
 
 def _stalled(plan: Plan, step: int, history: History) -> str:
@@ -261,44 +283,43 @@ class RunningMean:
 # --- The steps since the last point of the train curves
 
 
-def check_finite(recent: _Steps, last_step: int, devices: Devices) -> None:
-    for step, (_, result) in enumerate(recent, last_step - len(recent) + 1):
-        # In float16 an overflowing gradient is routine: the step is skipped, and the scale halved.
-        norm = 0.0 if devices.dtype == "float16" else float(result.gradient_norm)
-        if not math.isfinite(float(result.loss) + norm):
-            raise diverged(f"the loss or its gradient is NaN or infinite at step {step:,}")
+def check_finite(recent: _Calls, last_step: int, devices: Devices) -> None:
+    sums = np.concatenate([results.loss for _, results in recent])
+    # In float16 an overflowing gradient is routine: the step is skipped, and the scale halved.
+    if devices.dtype != "float16":
+        sums += np.concatenate([results.gradient_norm for _, results in recent])
+    if not np.isfinite(sums).all():
+        step = last_step - len(sums) + 1 + np.isfinite(sums).argmin()
+        raise diverged(f"the loss or its gradient is NaN or infinite at step {step:,}")
 
 
-def summarise(run: Run, recent: _Steps, seconds: float) -> tuple[dict[str, Scores], Scores]:
+def summarise(run: Run, recent: _Calls, seconds: float) -> tuple[dict[str, Scores], Scores]:
     """Scores on the recent training batches, with dropout on, and its other means."""
-    seen, examples = defaultdict(list), 0
-    for batches, result in recent:
-        for packed in (batch.packed for batch in batches):
-            examples += np.sum((packed.position_ids == 0) & (packed.example_ids >= 0))
+    seen, numbers, examples = defaultdict(list), defaultdict[str, list[float]](list), 0
+    for steps, (loss, terms, norms, outputs) in recent:
+        for tag, values in (terms | {"loss": loss, "gradient_norm": norms}).items():
+            numbers[tag] += filter(math.isfinite, values.numpy().tolist())
+        for packed in (batch.packed for batches in steps for batch in batches):
+            examples += int(np.count_nonzero(packed.example_ids[packed.position_ids == 0] >= 0))
         # Among several workers, the chief has the outputs of the first shards only.
-        for batch, by_head in zip(batches, result.outputs, strict=False):
-            for head, (_, labels, loss_weights, _) in batch.targets.items():
-                arrays = labels, loss_weights, by_head[head].numpy()
+        for shard, by_head in enumerate(outputs):
+            for head, values in by_head.items():
+                own = (batches[shard].targets[head][1:3] for batches in steps)
+                labels, loss_weights = map(np.concatenate, zip(*own, strict=True))
+                arrays = labels, loss_weights, values.numpy()
                 seen[head].append([each[loss_weights > 0] for each in arrays])
     scores, tasks = {}, {task.name: task for task in run.tasks}
     for head, parts in seen.items():
-        labels, loss_weights, outputs = map(np.concatenate, zip(*parts, strict=True))
+        labels, loss_weights, found = map(np.concatenate, zip(*parts, strict=True))
         if head in tasks:
-            scores[head] = score_records(tasks[head], labels, outputs)
+            scores[head] = score_records(tasks[head], labels, found)
         else:
-            scores[head] = masked_scores([loss_weights[:, None] * np.c_[outputs, loss_weights > 0]])
-    norms = [norm for _, result in recent if math.isfinite(norm := float(result.gradient_norm))]
-    terms = defaultdict(list)
-    for _, result in recent:
-        for tag, value in result.terms.items():
-            terms[tag].append(float(value))
+            scores[head] = masked_scores([loss_weights[:, None] * np.c_[found, loss_weights > 0]])
     return scores, {
-        **{tag: float(np.mean(values)) for tag, values in terms.items()},
-        "loss": float(np.mean([float(result.loss) for _, result in recent])),
+        **{tag: float(np.mean(values)) for tag, values in numbers.items() if values},
         # Where tasks are sampled, a few may miss one.
         **({"overall": overall(run.tasks, scores)} if scores.keys() == tasks.keys() else {}),
         "examples_per_second": float(examples / seconds),
-        **({"gradient_norm": float(np.mean(norms))} if norms else {}),
     }
 
 

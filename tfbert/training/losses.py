@@ -1,4 +1,7 @@
-"""What a step minimises: the sum of each task's terms, or the official loss of pretraining."""
+"""What a step minimises: the sum of each task's terms, or the official loss of pretraining.
+
+Like the model and the optimizer, it runs on any of Keras's back ends.
+"""
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -6,17 +9,47 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-import tensorflow as tf
 from keras import ops
 
 from tfbert.kinds.base import Kind
 from tfbert.models.bert import Places
 from tfbert.models.heads import MultitaskModel, PretrainingModel
 from tfbert.models.layers import Tensor
+from tfbert.models.packing import Packed
 from tfbert.runtime.cells import Arrays
-from tfbert.training.batches import Batch, MaskedBatch
 
 ByName = dict[str, Tensor]
+
+
+class Targets(NamedTuple):
+    """One head's part of a batch."""
+
+    examples: Any  # which of the packed examples are the head's; in pretraining, which places
+    labels: Any
+    loss_weights: Any  # one over the task's count of labels on all replicas, or 0 for filler
+    class_weights: Any  # that of each example's class
+
+
+class Batch(NamedTuple):
+    """All tasks' examples share the packed rows."""
+
+    packed: Packed
+    targets: dict[str, Targets]
+    dropout_seed: Any
+    noise_seeds: Any  # one for each example, for SMART
+    soft_labels: dict[str, Any] = {}  # noqa: RUF012  (by task, where a teacher gave them)
+
+
+class MaskedBatch(NamedTuple):
+    """For pretraining, whose heads are `mlm` and `nsp`."""
+
+    packed: Packed
+    targets: dict[str, Targets]
+    dropout_seed: Any
+    places: Any  # (rows, n): where in each row the last layer runs
+
+
+AnyBatch = Batch | MaskedBatch
 
 
 class Loss(NamedTuple):
@@ -67,7 +100,7 @@ class TaskLoss:
                 each = kind.soft_loss(head, outputs[task], batch.soft_labels[task], ops)
             else:
                 each = kind.training_loss(head, outputs[task], labels, ops)
-            return tf.reduce_sum(loss_weights * class_weights * each)
+            return ops.sum(loss_weights * class_weights * each)
 
         return {task: loss(task) for task in outputs}
 
@@ -85,9 +118,9 @@ class MultitaskObjective(Objective):
                 losses[task].append(term.weight * value)
                 if term.name:
                     curves[f"{task}/{term.name}"] = value
-        parts = [self.weighted(t, tf.add_n(each), learned, shards) for t, each in losses.items()]
+        parts = [self.weighted(t, sum(each), learned, shards) for t, each in losses.items()]
         curves |= {tag: value for part in parts for tag, value in part.terms.items()}
-        return Loss(tf.add_n([part.total for part in parts]), curves, outputs)
+        return Loss(sum(part.total for part in parts), curves, outputs)
 
     def weighted(self, task: str, loss: Tensor, learned: ByName, shards: int) -> Loss:
         """What a task's loss adds to the total."""
@@ -106,9 +139,9 @@ def masked_loss(model: PretrainingModel, batch: MaskedBatch, seed: Tensor | None
     for head, logits in model(batch.packed, Places(batch.places), chosen, seed).items():
         _, labels, loss_weights, _ = batch.targets[head]
         # Spelled out, the loss and the hits share their passes over the logits.
-        top = tf.stop_gradient(tf.reduce_max(logits, axis=1))
-        margins = tf.gather(logits, labels, batch_dims=1) - top
-        losses = tf.math.log(tf.reduce_sum(tf.exp(logits - top[:, None]), axis=1)) - margins
-        total += tf.reduce_sum(loss_weights * losses)
-        outputs[head] = tf.stack([losses, tf.cast(margins == 0, tf.float32)], axis=1)
+        top = ops.stop_gradient(ops.max(logits, axis=1))
+        margins = ops.take_along_axis(logits, labels[:, None], axis=1)[:, 0] - top
+        losses = ops.log(ops.sum(ops.exp(logits - top[:, None]), axis=1)) - margins
+        total += ops.sum(loss_weights * losses)
+        outputs[head] = ops.stack([losses, ops.cast(margins == 0, "float32")], axis=1)
     return Loss(total, {}, outputs)

@@ -25,7 +25,8 @@ _SAMPLE_ROWS = 512
 _OTHER_SECONDS, _NGRAM_TOKENS_A_SECOND, _MOST_NGRAM_SECONDS = 12, 500_000, 40
 # What fused ops save, for each value of a hidden state and for each weight that is updated.
 _SAVED_BY_VALUE, _SAVED_BY_VALUE_FORWARD, _SAVED_BY_WEIGHT = 6e-8, 2e-8, 8e-9
-_FLOP = 1 / 150e9
+_FLOP, _GPU_FLOP, _LEAST_STEP_SECONDS = 1 / 150e9, 1 / 5e12, 0.01
+_EXAMPLES_TOGETHER = 2048
 _DEVIATIONS = 3  # of the row count, that a run's one shape has room for
 _SHAPES_SPARED = 2
 TIMED_STEPS, _COMPILED_IF_SLOWER = 8, 3  # the least that show a pace; times their median
@@ -148,6 +149,17 @@ class Plan:
     def most_steps(self) -> int:
         return max(self.num_train_steps, self.budget.most_steps if self.budget else 0)
 
+    @property
+    def steps_made_together(self) -> int:
+        return max(int(_EXAMPLES_TOGETHER // sum(self.pace.step_rows.values())), 1)
+
+    def steps_at_once(self, has_gpu: bool) -> int:
+        """As many as take about a second on a slow device, since a signal waits for their end."""
+        weights = 12 * self.encoder.num_hidden_layers * self.encoder.hidden_size**2
+        flops = 6 * weights * self.work.step_tokens(self.pace.step_rows)
+        seconds = flops * (_GPU_FLOP if has_gpu else _FLOP) + _LEAST_STEP_SECONDS
+        return max(int(1 / seconds), 1)
+
     def within(self, budget: Budget) -> Self:
         """A plan whose length `at_pace` may change. Its warm-up is fixed, and can be timed."""
         warmup = self.schedule.warmup_steps
@@ -229,7 +241,7 @@ class FinetuningPlan(Plan):
 # so a run that resumes decides as it did before.
 
 
-_COMPILING_STEP, _COMPILING_FORWARD = 3.5, 0.6  # for one shape
+_COMPILING_STEP, COMPILING_FORWARD = 3.5, 0.6  # for one shape
 
 
 def repays_steps(config: BertConfig, steps: int, step_tokens: float) -> bool:
@@ -238,8 +250,9 @@ def repays_steps(config: BertConfig, steps: int, step_tokens: float) -> bool:
     return _has_gpu() or steps * saved > _COMPILING_STEP
 
 
-def repays_reading(config: BertConfig, tokens: float) -> bool:
-    return _has_gpu() or tokens * config.hidden_size * _SAVED_BY_VALUE_FORWARD > _COMPILING_FORWARD
+def compiles_reading(settings: TrainingSettings, config: BertConfig, tokens: float) -> bool:
+    repays = tokens * config.hidden_size * _SAVED_BY_VALUE_FORWARD > COMPILING_FORWARD
+    return settings.xla is not False and (repays or _has_gpu())
 
 
 def row_rounding(

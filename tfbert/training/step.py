@@ -1,7 +1,10 @@
-"""One training step, on any number of replicas, with the official optimizer.
+"""Training steps, on any number of replicas.
 
 Keras's `fit` cannot run XLA under MirroredStrategy, and it clips before the replicas' gradients
 are summed. Here XLA compiles the gradients and the update, and the all-reduce stands between them.
+
+TensorFlow spends 0.1 ms on each array that it is given, which would leave a GPU waiting. So a call
+takes the batches of many steps, stacked, and loops over them in its graph.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -13,28 +16,27 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.models.heads import MultitaskModel, PretrainingModel
+from tfbert.models.inference import without_tf32
 from tfbert.models.layers import PLAIN, Tensor, from_weights, multiplying_by, named_variables
+from tfbert.models.packing import Packed
 from tfbert.models.run import Run
-from tfbert.pretrained.weights import EMBEDDINGS, HEADS, Weights, block_index
+from tfbert.pretrained.weights import Weights
 from tfbert.runtime.cells import Arrays
-from tfbert.training.batches import AnyBatch, batch_spec
 from tfbert.training.distribute import Devices
-from tfbert.training.losses import Loss, Objective
+from tfbert.training.losses import AnyBatch, Batch, Loss, Objective, Targets
+from tfbert.training.optimizer import LOSS_SCALE, Adam, rate_multiplier
 from tfbert.training.plan import Plan
 
-_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-6
-_MAX_NORM = 1.0
-# A float16 loss scale halves on overflow, and otherwise doubles in the course of 1,000 steps.
-_FIRST_SCALE, _SCALE_GROWTH = 2.0**12, 2 ** (1 / 1000)
+Steps = Sequence[Sequence[AnyBatch]]  # each a batch in shards: one or more for each replica
 
 
-class StepResult(NamedTuple):
-    """Tensors, so that the next step need not wait for this one's values."""
+class StepResults(NamedTuple):
+    """Of some steps. They are tensors, so that the next steps need not wait for their values."""
 
-    loss: Tensor
+    loss: Tensor  # (steps,), like the next two
     terms: dict[str, Tensor]  # parts of the loss, by their curves' tags
     gradient_norm: Tensor
-    outputs: tuple[dict[str, Tensor], ...]  # by shard, on this worker; then by task
+    outputs: tuple[dict[str, Tensor], ...]  # by shard, on this worker; by task; then end to end
 
 
 class TrainStep:
@@ -59,24 +61,28 @@ class TrainStep:
             self._weights = {name: each.value for name, each in variables.items()} | self._learned
             self.trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
             rates = {name: rate_multiplier(name, depth, decay, head_share) for name in self.trained}
-            scales_loss = devices.dtype == "float16"
-            self._optimizer = Adam(self.trained, settings.weight_decay, rates, scales_loss)
+            self._optimizer = Adam(settings.weight_decay, rates, devices.dtype == "float16")
+            state = self._optimizer.first_state(self.trained)
+            self._variables = self._weights | {k: tf.Variable(v) for k, v in state.items()}
         # Such as a pooler under mean pooling, which stays for the runs that start from this one.
         self._unused = {name: v for name, v in weights.items() if name not in self._weights}
-        self._variables = self._weights | self._optimizer.state
         compiled = partial(tf.function, jit_compile=plan.compiles, autograph=False)
         self._compiled_gradients = compiled(self._gradients)
-        self._compiled_update = compiled(self._optimizer.update)
-        self._steps: dict[tuple[str, ...], Callable[..., StepResult]] = {}
+        self._compiled_update = compiled(self._update)
+        self._loops: dict[tuple[str, ...], Callable[..., StepResults]] = {}
 
-    def __call__(self, batches: Sequence[AnyBatch], rate: float) -> StepResult:
-        """Trains on a batch in shards: one or more for each replica, which takes them in turn."""
-        tasks = tuple(batches[0].targets)
-        if tasks not in self._steps:
-            specs = [batch_spec(batch, self._any_length) for batch in batches]
-            signature = [specs, tf.TensorSpec([], tf.float32)]
-            self._steps[tasks] = tf.function(self._step, signature, autograph=False)
-        return self._steps[tasks](batches, rate)
+    @without_tf32()
+    def __call__(self, steps: Steps, rates: Sequence[float]) -> StepResults:
+        """The steps have the same tasks. How they are divided among calls changes nothing."""
+        like = steps[0][0]
+        if (tasks := tuple(like.targets)) not in self._loops:
+            specs = batch_spec(like, self._any_length)
+            arrays = [tf.TensorSpec([None, *s.shape], s.dtype) for s in tf.nest.flatten(specs)]
+            signature = arrays, tf.TensorSpec([None] * 3, tf.int32), tf.TensorSpec([None])
+            loop = tf.function(partial(self._loop, specs), autograph=False)
+            self._loops[tasks] = loop.get_concrete_function(*signature)
+        stacked = _stacked([batch for batches in steps for batch in batches])
+        return self._loops[tasks](*stacked, np.array(rates, np.float32))
 
     def weights(self) -> Arrays:
         return self._unused | {name: each.numpy() for name, each in self._weights.items()}
@@ -90,7 +96,23 @@ class TrainStep:
         for name, variable in self._variables.items():
             variable.assign(self._cluster.broadcast(state[name]))
 
-    def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
+    def _loop(self, specs: Any, arrays: list[Tensor], shapes: Tensor, rates: Tensor) -> StepResults:
+        # Traced first by itself, the step shows what it returns, and so what the loop has to keep.
+        traced = tf.function(self._step, autograph=False)
+        step = traced.get_concrete_function([specs] * self._shards, tf.TensorSpec([]))
+
+        def take_step(n: Tensor, kept: list[tf.TensorArray]) -> tuple[Tensor, list[tf.TensorArray]]:
+            shards = (n * self._shards + index for index in range(self._shards))
+            results = step([_unstacked(specs, arrays, shapes, each) for each in shards], rates[n])
+            pairs = zip(kept, tf.nest.flatten(results), strict=True)
+            return n + 1, [array.write(n, value) for array, value in pairs]
+
+        count, like = tf.size(rates), step.structured_outputs
+        kept = [tf.TensorArray(v.dtype, count, infer_shape=False) for v in tf.nest.flatten(like)]
+        _, kept = tf.while_loop(lambda n, _: n < count, take_step, (0, kept), parallel_iterations=1)
+        return tf.nest.pack_sequence_as(like, [array.concat() for array in kept])
+
+    def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResults:
         strategy, count = self._strategy, self._shards // self._strategy.num_replicas_in_sync
         per_replica = strategy.experimental_distribute_values_from_function(
             lambda context: batches[context.replica_id_in_sync_group * count :][:count]
@@ -99,7 +121,7 @@ class TrainStep:
         results = strategy.experimental_local_results(by_replica)
         return results[0]._replace(outputs=tuple(part for each in results for part in each.outputs))
 
-    def _replica_step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResult:
+    def _replica_step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResults:
         sums: Any = ()
         outputs = []
         for batch in batches:
@@ -110,15 +132,22 @@ class TrainStep:
             sums = tf.nest.map_structure(tf.add, sums, part) if sums else part
             outputs.append(loss.outputs)
         gradients, total, terms = tf.distribute.get_replica_context().all_reduce("SUM", sums)
-        return StepResult(total, terms, self._compiled_update(gradients, rate), tuple(outputs))
+        norm, terms = self._compiled_update(gradients, rate), {k: v[None] for k, v in terms.items()}
+        return StepResults(total[None], terms, norm[None], tuple(outputs))
 
     def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
         with tf.GradientTape() as tape, multiplying_by(self._product):
             loss = self._objective(self.model, batch, self._learned, self._shards)
-            scaled = loss.total * self._optimizer.loss_scale
+            scaled = loss.total * self._variables[LOSS_SCALE]
         # As in the original, a weight that the loss does not reach is left alone.
         gradients = tape.gradient(scaled, self.trained).items()
         return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss
+
+    def _update(self, gradients: Mapping[str, Tensor], rate: Tensor) -> Tensor:
+        new, norm = self._optimizer.update(self._variables, gradients, rate)
+        for name, value in new.items():
+            self._variables[name].assign(value)
+        return norm
 
 
 def _model(run: Run, weights: Weights, dtype: str) -> keras.Model:
@@ -128,63 +157,48 @@ def _model(run: Run, weights: Weights, dtype: str) -> keras.Model:
     return from_weights(weights, MultitaskModel, run.model, run.layout, dtype=policy)
 
 
-class Adam:
-    """Adam with decoupled weight decay and a clipped global norm.
-
-    It is not Keras's AdamW, which corrects the moments' bias and so takes much smaller early steps.
-    """
-
-    def __init__(
-        self,
-        weights: Mapping[str, tf.Variable],
-        weight_decay: float,
-        rate_multipliers: Mapping[str, float],
-        scale_loss: bool,
-    ) -> None:
-        self._weights = weights
-        self._weight_decay = weight_decay
-        self._rate_multipliers = rate_multipliers
-        self._scale_loss = scale_loss
-        self.loss_scale = tf.Variable(_FIRST_SCALE if scale_loss else 1.0)
-        self.state = {"loss_scale": self.loss_scale} | {
-            f"{name}/{moment}": tf.Variable(tf.zeros(weight.shape))
-            for name, weight in weights.items()
-            for moment in ("adam_m", "adam_v")
-        }
-
-    def update(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor) -> tf.Tensor:
-        """Takes the gradients of `loss * loss_scale`, and returns their norm before clipping."""
-        scale = self.loss_scale.read_value()
-        norm = tf.linalg.global_norm(list(gradients.values())) / scale
-        factor = _MAX_NORM / tf.maximum(norm, _MAX_NORM) / scale
-        finite = tf.math.is_finite(norm)
-
-        for name, gradient in gradients.items():
-            weight = self._weights[name]
-            m, v = self.state[f"{name}/adam_m"], self.state[f"{name}/adam_v"]
-            gradient = gradient * factor
-            next_m = _BETA_1 * m + (1 - _BETA_1) * gradient
-            next_v = _BETA_2 * v + (1 - _BETA_2) * gradient * gradient
-            change = next_m / (tf.sqrt(next_v) + _EPSILON)
-            if weight.shape.rank > 1:  # so not a norm or a bias
-                change += self._weight_decay * weight
-            next_weight = weight - rate * self._rate_multipliers[name] * change
-            for variable, value in ((m, next_m), (v, next_v), (weight, next_weight)):
-                variable.assign(tf.where(finite, value, variable) if self._scale_loss else value)
-
-        if self._scale_loss:
-            self.loss_scale.assign(scale * tf.where(finite, _SCALE_GROWTH, 0.5))
-        return norm
+# --- Handing batches to a graph
 
 
-def rate_multiplier(name: str, num_layers: int, layer_decay: float, head_share: float = 1) -> float:
-    """The top layer and the pooler train at the full rate. Each layer down takes a share."""
-    if name.startswith(HEADS):
-        return head_share
-    if name.startswith(EMBEDDINGS):
-        return layer_decay**num_layers
-    index = block_index(name)
-    return 1.0 if index is None else layer_decay ** (num_layers - 1 - index)
+def batch_spec(batch: AnyBatch, any_length: bool = False) -> AnyBatch:
+    """Leaves open the sizes that differ between batches, so that a step is traced only once."""
+
+    def spec(array: Any, is_open: bool = False) -> tf.TensorSpec:
+        return tf.TensorSpec([None] * array.ndim if is_open else array.shape, array.dtype)
+
+    length = None if any_length else batch.packed.input_ids.shape[1]
+    tokens = tf.TensorSpec([None, length], tf.int32)
+    packed = Packed(tokens, tokens, tokens, tokens, *map(spec, batch.packed[4:]))
+    fixed = tf.nest.map_structure(spec, batch)._replace(packed=packed)
+    if isinstance(batch, Batch):
+        return fixed
+    mlm = Targets(*(spec(each, is_open=True) for each in batch.targets["mlm"]))
+    places = spec(batch.places, is_open=True)
+    return fixed._replace(targets=fixed.targets | {"mlm": mlm}, places=places)
+
+
+def _stacked(batches: Sequence[AnyBatch]) -> tuple[list[np.ndarray], np.ndarray]:
+    """Each array of all batches, padded to the largest, and the first two sizes that each had."""
+    columns = list(zip(*map(tf.nest.flatten, batches), strict=True))
+    arrays, shapes = [], np.zeros((len(columns), len(batches), 2), np.int32)
+    for column, sizes in zip(columns, shapes, strict=True):
+        found = [each.shape for each in column]
+        sizes[:, : len(found[0])] = [each[:2] for each in found]
+        if len(set(found)) == 1:
+            arrays.append(np.array(column))
+            continue
+        arrays.append(np.zeros((len(column), *np.max(found, axis=0)), column[0].dtype))
+        for room, each in zip(arrays[-1], column, strict=True):
+            room[tuple(map(slice, each.shape))] = each
+    return arrays, shapes
+
+
+def _unstacked(specs: AnyBatch, arrays: list[Tensor], shapes: Tensor, n: Tensor) -> AnyBatch:
+    found = []
+    for index, (spec, array) in enumerate(zip(tf.nest.flatten(specs), arrays, strict=True)):
+        cuts = (slice(None if size else shapes[index, n, k]) for k, size in enumerate(spec.shape))
+        found.append(tf.ensure_shape(array[n, *cuts], spec.shape))
+    return tf.nest.pack_sequence_as(specs, found)
 
 
 # --- bfloat16 on a CPU, where only the large matrix products gain from it. XLA has no other

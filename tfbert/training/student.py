@@ -155,10 +155,11 @@ def _affordable(
     """The steps that fit into the time on this machine, and its seconds to read a token."""
     model = ModelConfig(start.config, (), "mean" if plan.pooling == "mean" else "cls")
     weights = pruned(start.weights, model, transfer)
-    probe = LinearProbe(model, weights, transfer, plan.settings.random_seed)
+    xla = plan.settings.xla is not False
+    probe = LinearProbe(model, weights, transfer, plan.settings.random_seed, xla)
     for task in transfer.tasks:
         probe.vectors(task, _TIMED_ROWS)
-    costs, work = Costs.measured(probe.timings, probe.config, matrix_flops()), plan.work
+    costs, work = Costs.measured(probe.timings, probe.config, matrix_flops(xla)), plan.work
     scored = _EVALUATIONS * work.tokens("dev") + work.tokens("test")
     seconds -= costs.token * scored + _COMPILES * costs.compiling
     tokens = work.step_tokens(plan.pace.step_rows) * (1 - plan.token_dropout)

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from tfbert.data.record_set import RecordSet
 from tfbert.io.console import say
@@ -23,8 +24,7 @@ from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.settings.training import FinetuneSettings
-from tfbert.training.batches import Batch
-from tfbert.training.losses import ByName, Loss, MultitaskObjective
+from tfbert.training.losses import Batch, ByName, Loss, MultitaskObjective
 from tfbert.training.plan import FinetuningPlan
 
 # The authors' noise only starts an ascent. By itself it is far too small to have an effect.
@@ -125,7 +125,7 @@ class UncertaintyWeights(MultitaskObjective):
 
     def weighted(self, task: str, loss: Tensor, learned: ByName, shards: int) -> Loss:
         log_sigma = learned[f"{head_scope(task)}/log_sigma"][0]
-        weight = tf.exp(-2 * log_sigma) / 2
+        weight = ops.exp(-2 * log_sigma) / 2
         curves = {f"{task}/loss_weight": weight / shards}
         return Loss(weight * loss + log_sigma / shards, curves, {})
 

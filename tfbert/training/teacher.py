@@ -60,9 +60,10 @@ _LONG_WORDS, _MOST_SENTENCES = 48, 2
 
 
 class Teacher:
-    def __init__(self, name: str | Path, precision: str) -> None:
+    def __init__(self, name: str | Path, precision: str, xla: bool) -> None:
         self.model = open_model(name, is_trained=True).load()
         self.run, self.name, self._precision = self.model.run, self.model.run.name, precision
+        self._xla = xla
         if not self.run.tasks:
             raise TfbertError(f"{self.name} has no task to teach. Run: finetune --model {name}")
         self._tasks: dict[str, tuple[Task, list[int] | slice]] = {}
@@ -101,7 +102,7 @@ class Teacher:
     def exact(self) -> Forward:
         """In float32, on a GPU where there is one."""
         if self.run.is_export or tf.config.list_logical_devices("GPU"):
-            return self.model.forward()
+            return self.model.forward(xla=self._xla)
         return self.model.float32_forward()
 
     def outputs(self, task: Task, texts: Texts, forward: Forward | None = None) -> np.ndarray:

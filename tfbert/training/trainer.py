@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -36,7 +36,7 @@ from tfbert.pretrained.weights import WORDS, Weights, fingerprint
 from tfbert.runtime.config import ModelConfig
 from tfbert.runtime.errors import TfbertError, listing, redacted
 from tfbert.settings.data import DATA_FLAGS
-from tfbert.training.batches import AnyBatch, FinetuningBatches, PretrainingBatches
+from tfbert.training.batches import FinetuningBatches, PretrainingBatches
 from tfbert.training.calibration import Closing, calibrated, checked_rows
 from tfbert.training.distribute import Cluster, Devices, choose_devices
 from tfbert.training.evaluation import PretrainingEvaluator, TaskEvaluator
@@ -45,7 +45,8 @@ from tfbert.training.linear_probe import LinearProbe, started_heads
 from tfbert.training.loop import Hooks, Outcome, train_loop
 from tfbert.training.losses import MultitaskObjective, Objective, PretrainingObjective, TaskLoss
 from tfbert.training.ngrams import begin_fits
-from tfbert.training.plan import FinetuningPlan, Plan, PretrainingPlan, repays_reading, workload
+from tfbert.training.plan import FinetuningPlan, Plan, PretrainingPlan, compiles_reading, workload
+from tfbert.training.step import Steps
 from tfbert.training.studies import with_study_losses
 
 
@@ -120,7 +121,7 @@ class Trainer(ABC):
     def _objective(self) -> Objective: ...
 
     @abstractmethod
-    def _batches(self, devices: Devices) -> Callable[[int], Sequence[AnyBatch]]: ...
+    def _batches(self, devices: Devices) -> Callable[[range], Steps]: ...
 
     @abstractmethod
     def _evaluator(self, weights: Weights, devices: Devices) -> Any: ...
@@ -209,7 +210,10 @@ class Finetuner(Trainer):
         tokens = scores * work.tokens("dev") + work.tokens("test") + work.tokens("train", checked)
         devices_of_worker = devices.strategy.extended.worker_devices
         make = partial(inference_model, self.model, self.records.layout, weights)
-        size, xla = plan.settings.eval_batch_size, repays_reading(plan.encoder, tokens)
+        size, xla = (
+            plan.settings.eval_batch_size,
+            compiles_reading(plan.settings, plan.encoder, tokens),
+        )
         predict = SpreadPredictor(make, devices_of_worker, size, xla)
         return TaskEvaluator(self.records, predict)
 

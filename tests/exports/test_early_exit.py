@@ -1,0 +1,120 @@
+"""An export whose n-grams answer the easy texts, and how it shares a machine."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfbert
+from tests import processes, toys
+from tests.toy_runs import NAMES, TEA, make_run
+from tfbert.kinds import kind_of
+from tfbert.runtime.pipeline import usable_cores
+from tfbert.runtime.serving import ServedModel, Session
+
+
+def reviews(count, seed):
+    """Half have one cue. The others have two, of which the first counts, as n-grams cannot see."""
+    rows, others = toys.reviews(count, seed), toys.reviews(count, seed + 1)
+    hard = [(f"{a} {b}", label) for (a, label), (b, _) in zip(rows, others, strict=True)]
+    return pd.DataFrame([*rows[::2], *hard[1::2]], columns=["text", "label"])
+
+
+@pytest.fixture(scope="module")
+def run(toy_model, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("early")
+    flags = {"data": reviews(1500, 0), "dev_share": 0.3, "max_seq_length": 24}
+    records = tfbert.MakeRecordsSettings(model=toy_model, output_dir=folder / "records", **flags)
+    flags = {"num_train_steps": 300, "learning_rate": 1e-2, "pooling": "mean", "eval_steps": 0}
+    flags |= {"records": tfbert.make_records(records), "output_dir": folder / "run"}
+    return tfbert.finetune(tfbert.FinetuneSettings(model=toy_model, **flags))
+
+
+def test_easy_texts_skip_the_encoder_and_the_answers_stay_as_good(command, run, monkeypatch):
+    flags = "--format=onnx", "--quantize=int8", "--early_exit", "--output_dir=out"
+    assert "of the texts early" in " ".join(command("export", "--run", run, *flags).split())
+    rows, read, real = reviews(1000, 7), [], Session.__call__
+    monkeypatch.setattr(Session, "__call__", lambda *a: read.append(len(a[1][0])) or real(*a))
+    early, whole = (tfbert.load_run(each).predict(rows) for each in ("out", run))
+    assert 200 < sum(read) < 850
+    is_right = early["prediction"] == rows["label"]
+    assert is_right.mean() > np.mean(whole["prediction"] == rows["label"]) - 0.01
+    confidence = early.filter(like="probability").max(axis=1)
+    assert confidence[:500].mean() == pytest.approx(is_right[:500].mean(), abs=0.03)
+
+    model, texts = ServedModel(Path("out")), list(rows["text"][::25])
+    ways = [model([text])[0] for text in texts], model(texts), model(texts, unfamiliar=True)
+    for answers in ways:
+        found = [list(each["probabilities"].values()) for each in answers]
+        np.testing.assert_allclose(found, early.filter(like="probability")[::25], atol=1e-5)
+    marked = tfbert.load_run("out").predict(rows, unfamiliar=True)["unfamiliar"]
+    assert list(marked[::25]) == [each["unfamiliar"] for each in ways[-1]]
+    scores = tfbert.evaluate(tfbert.EvaluateSettings(run="out", data=rows, output_file="a.html"))
+    assert scores["label"]["accuracy"]["value"] == pytest.approx(is_right.mean())
+
+
+def test_a_run_that_left_its_n_grams_out_gets_them_again(command, run, toy_model, monkeypatch):
+    monkeypatch.setattr("tfbert.training.calibration._LEAST_WEIGHT", 100)
+    flags = "--model", run, "--records", run.parent / "records", "--num_train_steps=0"
+    assert "left out the n-grams" in command("finetune", *flags, "--output_dir=plain")
+    command("export", "--run=plain", "--format=onnx", "--early_exit", "--output_dir=out")
+    early, whole = (tfbert.load_run(each).predict(reviews(200, 7)) for each in ("out", "plain"))
+    is_same = np.isclose(early["probability_good"], whole["probability_good"], 1e-4, 0)
+    assert 0.2 < is_same.mean() < 0.8
+    assert np.mean(early["prediction"] == whole["prediction"]) > 0.97
+
+
+def test_the_exit_stops_before_the_rows_where_the_n_grams_cost_accuracy():
+    own = np.c_[np.arange(100, 0, -1) / 10, np.zeros(100), np.zeros(100)]
+    whole = 2 * np.where(np.arange(100)[:, None] < 60, own, own[:, [1, 0, 2]])
+    margin, scale = kind_of(TEA).early_exit(TEA, own, whole)
+    assert (margin, scale) == pytest.approx((4.1, 2), abs=0.01)
+
+
+def test_what_cannot_exit_early_is_refused_with_the_cause(refused, toy_run):
+    flags = "export", "--format=onnx", "--early_exit", "--run"
+    assert "names is tagging" in refused(*flags, make_run(tasks=(NAMES,)))
+    assert "needs 100 dev rows" in refused(*flags, toy_run)
+    assert "--format onnx" in refused(*flags, toy_run, "--format=savedmodel")
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "200000 100000\n"}, 2),
+        ({"cpu.max": "50000 100000\n"}, 1),
+        ({"cpu.max": "max 100000\n"}, 32),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 32),
+        ({}, 32),
+    ],
+)
+def test_a_container_s_quota_limits_the_threads(files, cores, monkeypatch):
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
+    Path("cpu").mkdir()
+    for name, text in files.items():
+        Path(name).write_text(text)
+    assert usable_cores(Path()) == cores
+
+
+def test_a_worker_that_is_forked_after_loading_answers_and_ends(command):
+    command("export", "--run", make_run(), "--format=onnx", "--output_dir=out")
+    program = """
+        import os, signal, sys, time
+        os.environ.pop("ORT_DISABLE_TELEMETRY", None)
+        sys.path.insert(0, "out")
+        import predict, tfbert_serving.serving
+
+        tfbert_serving.serving._NARROW = 0  # as for a wide model, whose session has threads
+        model = predict.load("out", threads=2)
+        expected = model(["great tea"] * 99)
+        time.sleep(0.3)
+        if not os.fork():
+            signal.alarm(20)
+            is_same = model(["great tea"] * 99) == expected
+            del model
+            sys.exit(not is_same)
+        print(os.wait()[1])
+    """
+    assert processes.python(program, ["tensorflow"]) == "0\n"
