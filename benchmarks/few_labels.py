@@ -116,7 +116,7 @@ def main() -> None:
                 draws = [measured(name, data, seed) for seed in range(flags.draws)]
             results[name] = pd.DataFrame(draws).mean()
             print(name, *(f"{k} {v:.3f}," for k, v in results[name].items()), file=sys.stderr)
-    frame = pd.DataFrame(results).T
+    frame = pd.DataFrame(list(results.values()), list(results))
     frame.loc["mean"] = frame.mean()
     cells = frame.map(lambda value: "" if np.isnan(value) else f"{value:.3f}")
     print(table([["", *frame], *([name, *row] for name, row in cells.iterrows())]))

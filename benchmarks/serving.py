@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from common import in_new_process, megabytes, spread
+from common import in_new_process, megabytes, release_2, spread
 from turns import Contender, header, row, start
 
 _TRIALS = Path(__file__).with_name("trials")
@@ -56,11 +56,25 @@ def prepare(folder: Path, data: str) -> list[str]:
             tfbert.export(
                 tfbert.ExportSettings(run=run, quantize="int8" if name == "int8" else "none", **how)
             )
+    frame[_COMPARED:].to_csv(folder / "reviews.csv")
+    export_by_release_2(folder)
     expected, *found = (
         tfbert.load_run(folder / "tiny" / name).predict(reviews[:_COMPARED])["prediction"]
         for name in ("run", "float32", "int8")
     )
     return [f"{(each == expected).mean():.2%}" for each in found]
+
+
+def export_by_release_2(folder: Path) -> None:
+    """It had no n-grams. Its speed does not depend on its training."""
+    scripts = release_2(folder / "checkout") / "scripts"
+    table = "--data=reviews.csv --text=Text --label=Score --baselines=false"
+    for verb, flags in {
+        "finetune": f"{table} --model=tiny --num_train_steps=0 --output_dir=old",
+        "export": "--run=old --format=onnx --quantize=int8 --output_dir=tiny/release_2",
+    }.items():
+        command = [sys.executable, scripts / f"{verb}.py", *flags.split()]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
 def speeds(
@@ -116,16 +130,28 @@ def main() -> None:
         export = folder / "tiny/int8"
         size = sum(each.stat().st_size for each in export.rglob("*") if each.is_file())
 
-        print(header("Reviews/s", "int8", "PyTorch", "Stock int8", "Times PyTorch", "Times stock"))
+        print(
+            header(
+                "Reviews/s",
+                "int8",
+                "PyTorch",
+                "Stock int8",
+                "Times PyTorch",
+                "Times stock",
+                "Times release 2",
+            )
+        )
         for name, total in _REVIEWS.items():
             pythons = {"ours": own, "pytorch": theirs, "stock": theirs}
+            pythons |= {"release_2": own} if name == "tiny" else {}
             found = speeds(pythons, folder / name, "reviews.json", total, total, flags.rounds)
             print(
                 row(
                     name,
-                    *map(spread, found.values()),
+                    *(spread(found[each]) for each in ("ours", "pytorch", "stock")),
                     times(found, "pytorch"),
                     times(found, "stock"),
+                    times(found, "release_2") if "release_2" in found else "",
                 )
             )
 

@@ -86,6 +86,7 @@ def test_nothing_outside_kinds_asks_which_kind_a_task_is():
     declaring = {"tfbert.runtime.config", "tfbert.runtime.decoding"}
     # The SavedModel decodes tags again, and a table's format or lists may imply a kind.
     allowed = {("tfbert.exports.savedmodel", "task.classes")}
+    allowed |= {("tfbert.jobs.review", "settings.classes")}  # the flag
     allowed |= {("tfbert.data.tasks", repr(name)) for name in ("multilabel", "tagging", "span")}
     found = {
         (module, ast.unparse(node))

@@ -1,8 +1,10 @@
 """The command line: a verb for each job, and a flag for each of its settings."""
 
 import argparse
+import ctypes
 import gc
 import os
+import platform
 import signal
 import sys
 from collections.abc import Sequence
@@ -31,6 +33,7 @@ VERBS: dict[str, type] = {
 _WITH_TENSORFLOW = ("make_records", "finetune", "pretrain", "distill")
 # TensorFlow and Keras import these wherever they are installed, for features that we do not use.
 _NOT_FOR_TENSORFLOW = ("jax", "sklearn", "matplotlib", "boto3")
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # in malloc.h
 # The order of --help, after the required flags.
 _FIRST = (
     *("run", "dataset", "data", "text", "label", "model", "minutes", "records", "task"),
@@ -92,6 +95,9 @@ def _job(verb: str) -> Any:
     """Imports it in a way that only a program which owns its process may."""
     if verb not in _WITH_TENSORFLOW or "tensorflow" in sys.modules:
         return getattr(tfbert, verb)
+    if platform.libc_ver()[0] == "glibc":  # it would hand each step's buffers back to the kernel
+        for option, size in ((_MMAP_THRESHOLD, 2**25), (_TRIM_THRESHOLD, 2**27)):
+            ctypes.CDLL(None).mallopt(option, size)
     gc.disable()  # the imports make a million objects that stay, and each collection visits all
     try:
         import_module("tfbert.jobs")

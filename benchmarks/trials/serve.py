@@ -13,11 +13,19 @@ from trial import LENGTH, take_turns, timed
 Answer = Callable[[list[str]], object]
 
 
-def ours(folder: Path) -> Answer:
-    sys.path.insert(0, str(folder / "int8"))
+def ours(folder: Path, name: str = "int8") -> Answer:
+    sys.path.insert(0, str(folder / name))
     import predict
 
-    return predict.load(folder / "int8")
+    return predict.load(folder / name)
+
+
+def early(folder: Path) -> Answer:
+    return ours(folder, "early")
+
+
+def release_2(folder: Path) -> Answer:
+    return ours(folder, "release_2")
 
 
 def run(folder: Path) -> Answer:
@@ -43,6 +51,23 @@ def pytorch(folder: Path) -> Answer:
         return model(torch.from_numpy(ids), torch.from_numpy(ids > 0)).logits.numpy()
 
     return _in_sorted_batches(folder, logits)
+
+
+def encoder(folder: Path) -> Answer:
+    """PyTorch with mean pooling, at the run's length. A linear head would add no time to see."""
+    import torch
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained(folder / "huggingface")
+    length = json.loads((folder / "int8/export.json").read_text())["layout"]["max_seq_length"]
+
+    @torch.inference_mode()
+    def vectors(ids: np.ndarray) -> np.ndarray:
+        mask = torch.from_numpy(ids > 0)
+        states = model(torch.from_numpy(ids), mask).last_hidden_state
+        return ((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)).numpy()
+
+    return _in_sorted_batches(folder, vectors, length, 64)
 
 
 def stock(folder: Path) -> Answer:
@@ -74,20 +99,22 @@ def _transformers_model(folder: Path, **options: str) -> Callable:
     return AutoModelForSequenceClassification.from_pretrained(folder / "huggingface", **options)
 
 
-def _in_sorted_batches(folder: Path, logits: Callable[[np.ndarray], np.ndarray]) -> Answer:
+def _in_sorted_batches(
+    folder: Path, logits: Callable[[np.ndarray], np.ndarray], length: int = LENGTH, tried: int = 512
+) -> Answer:
     """With the batch size that is fastest here."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder / "huggingface")
 
     def answer(texts: list[str], size: int) -> None:
-        ids = sorted(tokenizer(texts, truncation=True, max_length=LENGTH)["input_ids"], key=len)
+        ids = sorted(tokenizer(texts, truncation=True, max_length=length)["input_ids"], key=len)
         for rows in (ids[start : start + size] for start in range(0, len(ids), size)):
             odds = np.exp(logits(np.array([r + [0] * (len(rows[-1]) - len(r)) for r in rows])))
             (odds / odds.sum(axis=1, keepdims=True)).tolist()
 
-    sample = json.loads((folder.parent / "reviews.json").read_text())[-512:]
-    answer(sample[:64], 8)
+    sample = json.loads(Path(sys.argv[3]).read_text())[-tried:]
+    answer(sample[: tried // 8], 8)
     best = min((4, 8, 16, 64), key=lambda size: timed(lambda: answer(sample, size)))
     return lambda texts: answer(texts, best)
 

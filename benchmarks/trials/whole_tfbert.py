@@ -28,7 +28,7 @@ def _free_step() -> None:
         if options.get("seed") is None:  # it is being scored
             return real(model, packed, examples=examples, **options)
         bias = model.heads[0].weights[-1]
-        return {task: tf.zeros([len(rows), 1]) + bias for task, rows in examples.items()}
+        return {task: tf.zeros([*rows.shape, 1]) + bias for task, rows in examples.items()}
 
     modules = (each for name, each in sys.modules.items() if name.startswith("tfbert."))
     kind = next(each.MultitaskModel for each in modules if hasattr(each, "MultitaskModel"))

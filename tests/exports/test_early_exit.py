@@ -51,7 +51,7 @@ def test_easy_texts_skip_the_encoder_and_the_answers_stay_as_good(command, run, 
     marked = tfbert.load_run("out").predict(rows, unfamiliar=True)["unfamiliar"]
     assert list(marked[::25]) == [each["unfamiliar"] for each in ways[-1]]
     scores = tfbert.evaluate(tfbert.EvaluateSettings(run="out", data=rows, output_file="a.html"))
-    assert scores["label"]["accuracy"]["value"] == pytest.approx(is_right.mean())
+    assert scores["label"]["accuracy"] == pytest.approx(is_right.mean())
 
 
 def test_a_run_that_left_its_n_grams_out_gets_them_again(command, run, toy_model, monkeypatch):

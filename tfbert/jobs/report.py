@@ -72,8 +72,7 @@ class PendingReport:
                 and any(len(records.splits[s][task.name]) for s in ("dev", "test"))
             ):
                 self._baselines[task.name] = in_background(partial(fit_baselines, task, records))
-        modules = "reports.page", "models.onnx_graph", "runtime.serving"
-        in_background(lambda: [import_module(f"tfbert.{name}") for name in modules])
+        in_background(partial(import_module, "tfbert.reports.page"))
 
     def finish(self, run: Run) -> None:
         """The model is saved by now, and no failure here may hide that."""

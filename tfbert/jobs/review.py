@@ -116,7 +116,7 @@ def _read(settings: ReviewSettings, names: Sequence[str]) -> tuple[Table, _Rows]
     flags = {name: value for name, value in settings.given().items() if name in shared}
     source, _ = with_train_table(choose_dataset(MakeRecordsSettings(**flags)).sources[0], False)
     task, kind = source.task, kind_of(source.task)
-    if not kind.answers_once:
+    if not kind.has_margins:
         raise TfbertError(f"review is for classes and labels, and {task.label!r} is {task.kind}.")
     table = open_table(source.files["train"], task, source.options, with_labels=False)
     frame = survey(table, task, table.has(*task.label_names))

@@ -100,6 +100,7 @@ class Kind(Decoder, ABC):
     per_token = False  # the head reads every token, and a target stands at its token's place
     can_probe = True  # `fit_head` works
     takes_hints = False  # its classes' names and unlabelled texts can teach its head
+    has_margins = False  # `margins` works, so `review` can choose rows
     exits_early = False  # `early_exit` works
     is_calibrated = False  # an answer has a probability, which `calibration` makes true
     epochs, steps_factor = 1.0, 1.0  # the recipe's least epochs, and its steps for a small table
@@ -326,7 +327,7 @@ class Kind(Decoder, ABC):
 
     def margins(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """How far each answer is from being another. `review` asks about the smallest."""
-        return np.zeros(len(outputs))
+        raise NotImplementedError
 
     def early_exit(self, task: Task, own: np.ndarray, whole: np.ndarray) -> tuple[float, float]:
         """From the n-grams' outputs and the whole model's: the margin and the scale of an exit."""

@@ -46,7 +46,7 @@ _MOST_FACTOR = 20  # by which calibration may scale the logits, either way
 class Classification(ClassDecoder, Kind):
     metrics = {"accuracy": "accuracy", "macro_f1": "macro-F1"}
     objectives = ("accuracy", "macro_f1")
-    is_calibrated = takes_hints = exits_early = True
+    is_calibrated = takes_hints = has_margins = exits_early = True
     divergence = ""  # the task's own `smart_divergence`
     activation = "softmax"
     answers_plot = "Confusion matrix"

@@ -130,6 +130,7 @@ class Multilabel(MultilabelDecoder, Kind):
         keys=("label_separator",),
     )
     epochs, steps_factor = 3.0, 5.0  # a rare label comes up in few steps
+    has_margins = True
     divergence = "binary_kl"
     activation = "sigmoid"
     answers_plot = "F1 of each label"

@@ -11,16 +11,19 @@ import tensorflow as tf
 
 from tfbert.models.heads import MultitaskModel
 from tfbert.models.layers import Tensor, from_weights, set_weights
+from tfbert.models.onnx_graph import onnx_bytes
 from tfbert.models.packing import BatchShape, Packed, pack_by_length, pack_into
 from tfbert.pretrained.weights import Weights, has_pooler
-from tfbert.runtime.config import AT_PADDING, ModelConfig
+from tfbert.runtime.config import AT_PADDING, BertConfig, ModelConfig
 from tfbert.runtime.decoding import Wanted, WithVectors
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Layout, for_head
 from tfbert.runtime.pipeline import prefetch
+from tfbert.runtime.serving import Session
 
 # The tokens in a batch, for each of its examples. A CPU is fastest on what fits in its cache.
 _TOKENS = {"CPU": 16, "GPU": 128}
+_LIGHT_WIDTH = 256
 _SHORT = 32  # one text of up to so many tokens has a shape of its own
 
 if keras.backend.backend() != "tensorflow":
@@ -157,3 +160,27 @@ class SpreadPredictor:
         parts = min(len(self._predictors), -(-count // self._batch_size))
         shares = zip(self._predictors, np.array_split(np.arange(count), parts), strict=False)
         return np.concatenate(list(prefetch(outputs, shares, parts)))
+
+
+def is_light(encoder: BertConfig) -> bool:
+    """Its ops are so small that, on one CPU, ONNX Runtime takes a third of TensorFlow's time."""
+    return encoder.hidden_size <= _LIGHT_WIDTH and len(tf.config.list_logical_devices()) == 1
+
+
+class OnnxPredictor:
+    """In `SpreadPredictor`'s place, for a light model. `whole` restores a pruned vocabulary."""
+
+    def __init__(
+        self, model: ModelConfig, layout: Layout, whole: Callable[[Weights], Weights]
+    ) -> None:
+        self._model, self._layout, self._whole = model, layout, whole
+        self._weights: Weights | None = None
+
+    def set_weights(self, weights: Weights) -> None:
+        if weights is not self._weights:
+            graph, self._weights = onnx_bytes(self._model, self._whole(weights)), weights
+            pooled = [head.task for head in self._model.heads if not head.per_token]
+            self._session = Session(graph, self._model, self._layout, with_vectors=pooled)
+
+    def __call__(self, features: Features, wanted: Wanted) -> np.ndarray:
+        return self._session(features, wanted)

@@ -27,6 +27,14 @@ VECTORS_FOLDER, _VERSION = RECORDS_FOLDER / "vectors", 1
 _AT_ONCE = 2048
 
 
+def bare_encoder(model: Model, pooling: Pooling, layout: Layout) -> Model:
+    """With only the weights that its vectors depend on."""
+    parts = ("bert/embeddings", "bert/encoder", *[POOLER] * (pooling == "pooler"))
+    weights = {name: each for name, each in model.weights.items() if name.startswith(parts)}
+    config = ModelConfig(model.config, (), pooling)
+    return Model(model.name, replace(model.run, model=config, layout=layout), weights)
+
+
 class KeptVectors:
     """A text is known by its tokens, and an encoder by its weights, so none is ever stale."""
 
@@ -40,10 +48,7 @@ class KeptVectors:
         xla: bool = True,
         keeps: bool = True,
     ) -> None:
-        parts = ("bert/embeddings", "bert/encoder", *[POOLER] * (pooling == "pooler"))
-        weights = {name: each for name, each in model.weights.items() if name.startswith(parts)}
-        config = ModelConfig(model.config, (), pooling)
-        self._model = Model(model.name, replace(model.run, model=config, layout=layout), weights)
+        self._model = bare_encoder(model, pooling, layout)
         self._tokenizer = tokenizer_for(model.run.vocabulary, clean)
         self._on_gpu, self._xla, self._keeps = on_gpu, xla, keeps
 

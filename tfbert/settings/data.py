@@ -221,8 +221,8 @@ class ReviewSettings(LabelSettings):
     model: str | Path = flag(
         AUTO, "Whose vectors to judge by. `auto` is E5-small, or a multilingual MiniLM."
     )
-    kind: Literal["classification", "multilabel"] | None = flag(
-        None, "What a label is. Default: what its lists of labels show, or else classification."
+    kind: KindName | None = flag(
+        None, "One class a text, or several labels. Default: what the labels show."
     )
     clean: Clean = flag("none", "Clean-up of the text.")
     random_seed: int = flag(12345, "Seeds the random share.", at_least=0)

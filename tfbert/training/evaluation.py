@@ -17,7 +17,7 @@ from tfbert.data.tfrecords import Masks, Records
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Scores, Tallies, masked_scores, overall, score
 from tfbert.models.heads import PretrainingModel
-from tfbert.models.inference import SpreadPredictor, if_out_of_memory, without_tf32
+from tfbert.models.inference import OnnxPredictor, SpreadPredictor, if_out_of_memory, without_tf32
 from tfbert.models.layers import Tensor, from_weights, set_weights
 from tfbert.models.packing import pad_examples
 from tfbert.models.results import Outputs
@@ -63,7 +63,7 @@ class _Best(NamedTuple):
 
 
 class TaskEvaluator:
-    def __init__(self, records: RecordSet, predict: SpreadPredictor) -> None:
+    def __init__(self, records: RecordSet, predict: SpreadPredictor | OnnxPredictor) -> None:
         self._records, self._predict = records, predict
         self._best: _Best | None = None  # the run stores these dev outputs
         self._labels = cache(records.labels)

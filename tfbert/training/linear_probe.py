@@ -17,14 +17,15 @@ import tensorflow as tf
 from tfbert.data.examples import blocks_of, texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.data.splits import has_few_rows
+from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.io.console import progress
 from tfbert.kinds import kind_of
 from tfbert.kinds.frozen import Fit, Hints, cross_validated, folds_of, name_texts, plain_fit
 from tfbert.kinds.linear import Linear
-from tfbert.models.inference import Predictor, inference_model
+from tfbert.models.inference import Predictor, inference_model, is_light
 from tfbert.models.load import Model
 from tfbert.models.run import CHECKPOINT_FILE, Run
-from tfbert.models.vectors import KeptVectors, hints_for
+from tfbert.models.vectors import KeptVectors, bare_encoder, hints_for
 from tfbert.pretrained.weights import WORDS, Weights, head_output
 from tfbert.runtime.cells import Arrays, as_column, in_chunks
 from tfbert.runtime.config import HeadConfig, ModelConfig, Task, Texts
@@ -162,7 +163,9 @@ def started_heads(
         return probe or LinearProbe(model, weights, records, seed, xla)
 
     def probed(task: Task, count: int) -> tuple[np.ndarray, np.ndarray]:
-        return reader().vectors(task, count)
+        if probe or kind_of(task).per_token or not is_light(model.encoder):
+            return reader().vectors(task, count)
+        return _by_onnx_runtime(run, encoder, records, task, count, seed)
 
     for task in dict.fromkeys([*tasks, *judged] if cluster.is_chief else ()):
         head, hints = model.head(task.name), None
@@ -188,6 +191,19 @@ def started_heads(
     for name in (name for task in tasks for name in head_output(task.name)):
         started.weights[name] = cluster.broadcast(started.weights[name])
     return started
+
+
+def _by_onnx_runtime(
+    run: Run, encoder: Model, records: RecordSet, task: Task, count: int, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """What `LinearProbe.vectors` gives, in a third of the time."""
+    model, train = run.model, records.splits["train"][task.name]
+    forward = bare_encoder(encoder, model.pooling, records.layout).float32_forward()
+    rows, parts = fit_order(records, task, seed)[: -(-count // PROBE_BATCH) * PROBE_BATCH], []
+    for some in np.array_split(rows, len(rows) // CHUNK_ROWS + 1):
+        features = for_head(train.read(some), model, task.name, records.layout)
+        parts.append(forward(features, Embedding(model.pooling)))
+    return kind_of(task).probed(np.concatenate(parts), train.labels[rows])
 
 
 def _takes_hints(run: Run, task: Task, records: RecordSet) -> bool:

@@ -14,7 +14,7 @@ from tfbert.data.seen import save_seen
 from tfbert.io.console import say
 from tfbert.io.files import new_folder, slug, write_json
 from tfbert.kinds import kind_of
-from tfbert.models.inference import SpreadPredictor, inference_model
+from tfbert.models.inference import OnnxPredictor, SpreadPredictor, inference_model, is_light
 from tfbert.models.load import Model
 from tfbert.models.results import Kept, Results, save_results
 from tfbert.models.run import (
@@ -204,6 +204,9 @@ class Finetuner(Trainer):
         return FinetuningBatches(self.stepped, self.model, self.plan, devices.shards)
 
     def _evaluator(self, weights: Weights, devices: Devices) -> TaskEvaluator:
+        if is_light(self.model.encoder):
+            light = OnnxPredictor(self.model, self.records.layout, self._whole)
+            return TaskEvaluator(self.records, light)
         plan, work, steps = self.plan, workload(self.records), self.plan.num_train_steps
         scores = (steps / plan.eval_steps if plan.eval_steps else 1) * (1 + plan.average_weights)
         checked = checked_rows(steps * max(plan.pace.batch_sizes.values()))
@@ -216,6 +219,9 @@ class Finetuner(Trainer):
         )
         predict = SpreadPredictor(make, devices_of_worker, size, xla)
         return TaskEvaluator(self.records, predict)
+
+    def _whole(self, weights: Weights) -> Weights:
+        return unpruned(weights, self.weights[WORDS].copy())
 
     def _closing(self, weights: Weights, evaluator: TaskEvaluator) -> Closing:
         fitted = self._folded, self._ngrams
