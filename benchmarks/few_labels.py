@@ -20,8 +20,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import tfbert
 from tfbert.io.console import table
+from tfbert.models.frozen import KeptVectors
 from tfbert.models.load import open_model
-from tfbert.models.vectors import KeptVectors
 from tfbert.pretrained.weights import head_output
 from tfbert.runtime.tokenizer import tokenizer_for
 

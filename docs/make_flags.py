@@ -1,9 +1,10 @@
 """Writes flags.md from the settings: python -m docs.make_flags"""
 
 from dataclasses import MISSING, Field, fields
+from itertools import chain
 from pathlib import Path
 
-from tfbert.cli import VERBS, help_of, importance
+from tfbert.cli import VERBS, grouped, help_of
 from tfbert.settings import choices
 
 PAGE = Path(__file__).with_name("flags.md")
@@ -19,7 +20,7 @@ def page() -> str:
     parts, first_verbs = [_OPENING], {}
     for verb, settings in VERBS.items():
         rows, shared = [], {}
-        for each in sorted(fields(settings), key=importance):
+        for each in chain.from_iterable(grouped(fields(settings)).values()):
             if (first := first_verbs.setdefault(row := _row(each), verb)) == verb:
                 rows.append(row)
             else:

@@ -1,10 +1,14 @@
+import re
 import subprocess
 import sys
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import tfbert
+from tests.outputs import metrics
+from tfbert.cli import VERBS, _parsed, main
 
 SCRIPTS = sorted((Path(__file__).parents[1] / "scripts").glob("*.py"))
 
@@ -16,10 +20,28 @@ def test_help_works_from_any_folder_without_loading_tensorflow(script):
     assert f"usage: tfbert {script.stem}" in result.stdout
     assert "tfbert.settings" in result.stderr
     assert "tensorflow" not in result.stderr
-    usage, *flags = result.stdout.split("\n  --")
-    optional = [flag for flag in flags if f"[--{flag.split()[0]} " in usage]
-    assert optional
-    assert [flag for flag in optional if "Default:" not in flag] == []
+    assert len(result.stdout.splitlines()) < 70
+
+
+@pytest.mark.parametrize("verb", VERBS)
+def test_help_all_has_every_flag_once_and_the_example_is_valid(verb, capsys):
+    with pytest.raises(SystemExit):
+        main([verb, "--help_all"])
+    printed = capsys.readouterr().out
+    names = {each.name for each in fields(VERBS[verb])} - {"file", "base"}
+    listed = re.findall(r"^  --(\w+)", printed, re.MULTILINE)
+    assert len(listed) == len(set(listed))
+    assert names <= set(listed)
+    [example] = re.findall(rf"^  tfbert ({verb} .*)", printed, re.MULTILINE)
+    assert _parsed(example.split())["verb"] == verb
+
+
+def test_data_takes_a_task_file_or_a_record_set(command, toy_model, multitask_records):
+    flags = "--model", toy_model, "--num_train_steps=0", "--max_seq_length=16"
+    command("finetune", "--records", multitask_records, *flags, "--output_dir=a")
+    for data in (multitask_records, multitask_records.parent / "tasks.toml"):
+        command("finetune", "--data", data, *flags, "--output_dir=b", "--overwrite")
+        assert metrics("b") == metrics("a")
 
 
 @pytest.mark.parametrize(
@@ -28,7 +50,12 @@ def test_help_works_from_any_folder_without_loading_tensorflow(script):
         (["finetune"], "--model"),
         (["finetune", "--model=tiny", "--learning_rate=nan"], "must be above 0"),
         (["finetune", "--model=tiny", "--pooling=max"], "invalid choice"),
-        (["finetune", "--model=tiny", "--learn=1"], "unrecognized arguments: --learn"),
+        (
+            ["finetune", "--model=tiny", "--learn=1"],
+            "Did you mean --learning_rate? See `tfbert finet",
+        ),
+        (["export", "--run=a", "--format=onnx", "--quantise"], "Did you mean --quantize?"),
+        (["finetune", "t.csv"], "has no use for t.csv"),
         (["finetune", "--model=tiny", "--num_train_steps=1", "--num_train_epochs=1"], "only one"),
         (["make_records", "--do_lower_case=maybe"], "neither true nor false"),
         (["make_records", "--head_length=127"], "room for 126"),

@@ -41,7 +41,7 @@ def test_every_command_in_the_docs_has_real_flags():
     commands = re.findall(r"^    (?:tfbert |python scripts/)(\w+)(?:\.py)?(.*)", text, re.MULTILINE)
     assert len(commands) > 40
     for verb, rest in commands:
-        cli._parser().parse_args([verb, *shlex.split(rest.replace("SEED", "1"), comments=True)])
+        cli._parsed([verb, *shlex.split(rest.replace("SEED", "1"), comments=True)])
 
 
 def examples(page):

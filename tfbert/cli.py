@@ -7,8 +7,9 @@ import os
 import platform
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, Field, fields
+from difflib import get_close_matches
 from importlib import import_module
 from typing import Any, NoReturn, get_args, get_origin
 
@@ -16,6 +17,7 @@ import tfbert
 from tfbert.io.console import note_status
 from tfbert.runtime.errors import TfbertError, reason, redacted
 from tfbert.settings import TABLE_OPTIONS, WINDOW_FLAGS, choices
+from tfbert.settings.data import OF_PRETRAINING
 from tfbert.settings.training import CELL_FIELDS, STUDY_FLAGS
 
 VERBS: dict[str, type] = {
@@ -34,14 +36,54 @@ _WITH_TENSORFLOW = ("make_records", "finetune", "pretrain", "distill")
 # TensorFlow and Keras import these wherever they are installed, for features that we do not use.
 _NOT_FOR_TENSORFLOW = ("jax", "sklearn", "matplotlib", "boto3")
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # in malloc.h
-# The order of --help, after the required flags.
-_FIRST = (
-    *("run", "dataset", "data", "text", "label", "model", "minutes", "records", "task"),
-    *("classes", "unlabelled_data", "output_dir"),
-)
-_LAST = {
-    *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file"),
-    *(*TABLE_OPTIONS, *WINDOW_FLAGS, *STUDY_FLAGS, "overwrite"),
+
+EXAMPLES = {
+    "make_records": "--data reviews.csv --text body --label stars",
+    "finetune": "--model auto --data reviews.csv --text body --label stars",
+    "pretrain": "--model tiny --records records/reviews-pretraining",
+    "distill": "--teacher runs/large --model tiny",
+    "review": "--data texts.csv --classes billing delivery --output_file next.csv",
+    "evaluate": "--run runs/a --data new.csv --output_file page.html",
+    "predict": "--run runs/a --data new.csv --output_file answers.csv",
+    "report": "--run runs/a",
+    "grid": "studies/finefoods-methods.toml --data Reviews.csv",
+    "export": "--run runs/a --format onnx --quantize int8",
+}
+# --help shows the first group, and --help_all the others too.
+_MOST_USED, _OTHERS = "most used", "more"
+_GROUPS = {
+    _MOST_USED: (
+        *("file", "run", "teacher", "data", "text", "label", "classes", "time_column", "model"),
+        *("minutes", "max_seq_length", "num_train_epochs", "learning_rate", "pretraining", "rows"),
+        *("task", "by", "explain", "unfamiliar", "format", "quantize", "early_exit", "seeds"),
+        *("output_file", "output_dir", "overwrite"),
+    ),
+    "other data": ("dataset", "records", "dev_data", "test_data", "unlabelled_data"),
+    "reading a table": (*TABLE_OPTIONS, "label_separator", "clean"),
+    "the task and its splits": (
+        *("kind", "metric", "symmetric", "group_column", "dev_share", "test_share", "split_by"),
+        "random_seed",
+    ),
+    "long texts and answers": ("truncation", "head_length", *WINDOW_FLAGS),
+    "the model": (
+        *("hub", "vocab_file", "do_lower_case", "init_checkpoint", "bert_config_file", "pooling"),
+        *("reset_pooler", "head_fit_rows", "frozen_layers", "ngrams", "baselines"),
+    ),
+    "training": (
+        *("recipe", "train_batch_size", "num_train_steps", "warmup_proportion", "num_warmup_steps"),
+        *("head_learning_rate", "weight_decay", "layer_decay", "dropout", "token_dropout"),
+        *("swap_pairs", "skip_copies", "average_weights", "eval_steps", "patience"),
+    ),
+    "uneven classes and confidence": (
+        *("class_weights", "class_temperature", "correct_priors", "calibrate", "top_k"),
+        "min_confidence",
+    ),
+    "speed and memory": (
+        *("precision", "xla", "gradient_accumulation_steps", "eval_batch_size"),
+        "save_checkpoints_steps",
+    ),
+    "the two studies' methods": STUDY_FLAGS,
+    "pretraining": (*OF_PRETRAINING, "task_adaptation", "mlm_head", "dynamic_masking"),
 }
 
 
@@ -64,7 +106,7 @@ class _Pairs(argparse.Action):
 def main(arguments: Sequence[str] | None = None) -> int:
     """Runs one verb, and returns the exit status."""
     try:
-        flags = vars(_parser().parse_args(arguments))
+        flags = _parsed(sys.argv[1:] if arguments is None else arguments)
         verb = flags.pop("verb")
         if verb == "grid":
             flags["base"] = {name: flags.pop(name) for name in CELL_FIELDS if name in flags}
@@ -119,37 +161,68 @@ def _failed(message: str) -> int:
     return 2
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsed(arguments: Sequence[str]) -> dict[str, Any]:
     parser = _Parser(prog="tfbert", description="The BERT recipe on TensorFlow 2 and Keras 3.")
     parser.add_argument("--version", action="version", version=f"tfbert {tfbert.__version__}")
-    verbs = parser.add_subparsers(dest="verb", required=True)
-    for name, kind in VERBS.items():
-        # An abbreviation would stop working as soon as a new flag shared its letters.
-        about = kind.__doc__
-        verb = verbs.add_parser(name, help=about, description=about, allow_abbrev=False)
-        for field in sorted(fields(kind), key=importance):
+    verbs = parser.add_subparsers(dest="verb", required=True, metavar="VERB")
+    known = {name: _add_verb(verbs, name, "--help_all" in arguments) for name in VERBS}
+    flags, unknown = parser.parse_known_args(arguments)
+    if not unknown:
+        return vars(flags)
+    word = unknown[0].partition("=")[0]
+    near = [each for each in known[flags.verb] if each.startswith(word) and word[2:]]
+    near = near or get_close_matches(word, known[flags.verb], 1)
+    raise TfbertError(
+        f"{flags.verb} has no {'flag' if word.startswith('-') else 'use for'} {word}. "
+        + (f"Did you mean {near[0]}? " if near else "")
+        + f"See `tfbert {flags.verb} --help`."
+    )
+
+
+def _add_verb(verbs: Any, name: str, shows_all: bool) -> list[str]:
+    """Returns its flags."""
+    about, own = VERBS[name].__doc__, {each.name: each for each in fields(VERBS[name])}
+    base = own.pop("base", None)
+    verb = verbs.add_parser(
+        name,
+        help=about,
+        usage=f"%(prog)s {'FILE ' * ('file' in own)}[FLAGS]",
+        description=f"{about}\n\n  tfbert {name} {EXAMPLES[name]}",
+        epilog=base and "A flag of finetune or make_records overrides the file's base settings.",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # it would stop working as soon as a new flag shared its letters
+    )
+    verb.add_argument("--help_all", action="help", help="show every flag, in groups")
+    groups = grouped(((CELL_FIELDS if base else {}) | own).values())
+    for title, members in groups.items():
+        is_shown = shows_all or title == _MOST_USED
+        group = verb.add_argument_group(title) if is_shown else verb
+        for field in members:
+            options = _options(field)
+            if not (is_shown and (shows_all or field.name in own)):
+                options["help"] = argparse.SUPPRESS
+            if base and field.name == "label":  # several words would swallow a file that follows
+                options |= {"nargs": None, "action": "store"}
             if field.name == "file":
-                verb.add_argument("file", help=field.metadata["help"])
-            elif field.name == "base":
-                group = verb.add_argument_group("base settings", field.metadata["help"])
-                for each in sorted(CELL_FIELDS.values(), key=importance):
-                    options = _options(each)
-                    if each.name == "label":  # several words would swallow a file that follows
-                        options |= {"nargs": None, "action": "store"}
-                    group.add_argument(f"--{each.name}", **options)
+                group.add_argument("file", metavar="FILE", help=help_of(field))
             else:
-                verb.add_argument(f"--{field.name}", **_options(field))
-    return parser
+                group.add_argument(f"--{field.name}", **options)
+    return [f"--{field.name}" for members in groups.values() for field in members]
 
 
-def importance(field: Field[Any]) -> tuple[bool, int, bool]:
-    place = _FIRST.index(field.name) if field.name in _FIRST else len(_FIRST)
-    return field.default is not MISSING, place, field.name in _LAST
+def grouped(flags: Iterable[Field[Any]]) -> dict[str, list[Field[Any]]]:
+    left = {each.name: each for each in flags}
+    first = (*_GROUPS[_MOST_USED], *["records"] * ("data" not in left))
+    groups = {
+        title: [left.pop(name) for name in names if name in left]
+        for title, names in (_GROUPS | {_MOST_USED: first}).items()
+    }
+    return {k: v for k, v in (groups | {_OTHERS: list(left.values())}).items() if v}
 
 
 def help_of(field: Field[Any]) -> str:
     text = field.metadata["help"]
-    if field.default is MISSING or (field.default is None and "Default: " in text):
+    if field.default in (MISSING, None):
         return text
     return f"{text} Default: {str(field.default).lower()}."
 
@@ -157,7 +230,7 @@ def help_of(field: Field[Any]) -> str:
 def _options(field: Field[Any]) -> dict[str, Any]:
     options: dict[str, Any] = {"help": help_of(field), "default": argparse.SUPPRESS}
     if field.default is MISSING:
-        options["required"] = True
+        options |= {"required": True, "help": f"Required. {options['help']}"}
 
     types = (field.type, *get_args(field.type))
     if allowed := choices(field.type):

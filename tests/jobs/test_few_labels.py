@@ -9,8 +9,8 @@ import pytest
 
 import tfbert
 from tests import toys
+from tfbert.models.frozen import KeptVectors
 from tfbert.models.load import OpenModel
-from tfbert.models.vectors import KeptVectors
 from tfbert.training import auto
 
 CLASSES = "--classes", "bad=awful stale", "fair=plain okay", "good=great fresh"

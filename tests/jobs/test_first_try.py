@@ -113,15 +113,21 @@ def test_the_report_s_command_runs_and_its_suspects_are_the_wrong_labels(command
 
     history = json.loads((path := Path("run/history.json")).read_text())
     point = history["history"][0]
-    for scores, words in (((0.5, 0.6), "still improving"), ((0.6, 0.5), "overfitted")):
+    for scores, losses, words in (
+        ((0.5, 0.9), (1, 0.5), ["still improving"]),
+        ((0.5, 0.9), (0.5, 1), []),  # the loss disagrees
+        ((0.5, 0.5 + 1 / 30), (1, 0.5), []),  # one dev row
+        ((0.9, 0.5), (0.5, 1), ["overfitted"]),
+    ):
         points = [
-            point | {"step": 2 * n + 2, "values": {"overall": s}} for n, s in enumerate(scores)
+            point | {"step": step, "values": {"overall": score, "label/loss": loss}}
+            for step, score, loss in zip((2, 4), scores, losses, strict=True)
         ]
         path.write_text(
             json.dumps(history | {"history": points, "kept": history["kept"] | {"step": 2}})
         )
         printed = command("report", "--run=run")
-        assert words in printed
+        assert re.findall("still improving|overfitted", printed) == words
     verb, *suggested = shlex.split(re.findall(r"    (finetune .*)", printed)[-1])
     assert "3 steps of" in command(verb, *suggested)
 

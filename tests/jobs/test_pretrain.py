@@ -77,7 +77,7 @@ def test_finetune_goes_on_from_it_and_predict_says_to(
 ):
     flags = ("--num_train_steps=1", "--warmup_proportion=1", "--output_dir=next")
     printed = command("finetune", "--model", run, "--records", toy_records, *flags)
-    assert "New weights: the label head." in printed
+    assert "New weights: the head of the task." in printed
     before, after = (load_file(Path(each, "model.safetensors")) for each in (run, "next"))
     encoder = [name for name in before if name.startswith("bert/")]
     np.testing.assert_equal([after[name] for name in encoder], [before[name] for name in encoder])

@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,9 @@ from tests.toys import VOCABULARY, write_table
 from tfbert.data.record_set import open_record_set
 from tfbert.kinds import classification
 from tfbert.kinds.metrics import bootstrap
-from tfbert.reports.findings import Findings, SplitResult, verdict
+from tfbert.models.results import Kept, Results
+from tfbert.models.run import read_run
+from tfbert.reports.findings import Findings, SplitResult, advise, opening, verdict
 from tfbert.reports.page import mistakes
 from tfbert.runtime.config import Task
 
@@ -23,6 +26,7 @@ def scored(labels, outputs, baseline=None):
     answers = {"BERT": outputs.argmax(1), "TF-IDF": labels if baseline is None else baseline}
     systems = {name: bootstrap(TASK, labels, each, groups) for name, each in answers.items()}
     rows = pd.DataFrame({"row": groups, "text": "tea", "group": groups})
+    rows.attrs["unit"] = "row"
     return SplitResult("test", rows, labels, outputs, systems, leaked=0)
 
 
@@ -40,12 +44,63 @@ def test_the_verdict_is_plain(right, words):
         return np.repeat([0, 1], [right, 200 - right])
 
     result = scored([0] * 200, np.eye(3)[answers(right)], baseline=answers(150))
-    assert f"BERT {words} the best baseline (TF-IDF)" in verdict(Findings(TASK, {}, [result]))
+    assert f"BERT {words} the best baseline (TF-IDF)" in opening([Findings(TASK, {}, [result])])
+
+
+@pytest.mark.parametrize(
+    ("right", "width", "words", "command"),
+    [
+        (120, 128, "A baseline wins.", "--model=auto"),
+        (149, 128, "not clearly ahead", "--model=auto"),
+        (149, 384, "more labelled rows", ""),
+        (180, 128, None, None),
+    ],
+)
+def test_advice_follows_the_evidence(toy_run, right, width, words, command):
+    answers = [np.repeat([0, 1], [count, 200 - count]) for count in (right, 150)]
+    result = scored([0] * 200, np.eye(3)[answers[0]], baseline=answers[1])
+    run = read_run(toy_run)
+    encoder = replace(run.model.encoder, hidden_size=width)
+    run = replace(run, model=replace(run.model, encoder=encoder))
+    advice = advise(
+        run, Results("", "", Kept(0, False, True), [], {}), [Findings(TASK, {}, [result])]
+    )
+    assert len(advice) == bool(words)
+    for each in advice:
+        assert words in each.reason
+        assert "".join(re.findall(r"--model\S*", each.command)) == command
+
+
+def test_the_page_opens_with_the_verdict_and_has_the_best_scores_in_bold(toy_run):
+    page = (toy_run / "report.html").read_text(encoding="utf-8")
+    tone, sentence = re.search(r'</h1>\s*<p class="verdict opening (\w+)">(.*?)</p>', page).groups()
+    assert (tone == "good") == (" beats " in sentence)
+    assert ". " not in sentence
+    rows = re.findall(r"<tr>(.*?)</tr>", page.split("<table>")[1].split("</table>")[0], re.DOTALL)
+    cells = [re.findall(r'<td( class="strong")?>([\d.]+)', row) for row in rows[1:]]
+    assert len(cells) >= 3
+    for column in zip(*cells, strict=True):
+        best = max(value for _, value in column)
+        assert [bool(bold) for bold, _ in column] == [value == best for _, value in column]
+
+
+@pytest.mark.parametrize(("name", "unit"), [("t.csv", "line"), ("t.parquet", "row")])
+def test_a_place_in_the_file_says_what_it_counts(command, toy_model, tmp_path, name, unit):
+    frame = pd.DataFrame({"text": [f"tea\nno {n}" for n in range(400)], "label": ["a", "b"] * 200})
+    getattr(frame, f"to_{name[2:]}")(name, index=False)
+    command(
+        "finetune", "--model", toy_model, "--data", name, "--num_train_steps=0", "--output_dir=r"
+    )
+    command("evaluate", "--run=r", "--data", name, "--output_file=page.html")
+    for page in ("r/report.html", "page.html"):
+        assert set(
+            re.findall(r"<tr><th>([a-z ]+)</th><th>(?:true|split)", (tmp_path / page).read_text())
+        ) == {unit}
 
 
 def test_a_constant_answer_is_pointed_out():
     result = scored([0, 1, 2], np.eye(3)[[2, 2, 2]])
-    assert "answers '3' to everything" in verdict(Findings(TASK, {}, [result]))
+    assert "answers '3' to everything" in verdict(Findings(TASK, {}, [result]))[1]
 
 
 def test_mistakes_are_ranked_and_supports_are_the_true_counts():

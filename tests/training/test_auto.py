@@ -28,7 +28,7 @@ def planned(model, folder, seconds, **flags):
     settings, start = tfbert.FinetuneSettings(model=model, **flags), toys.loaded(model)
     start = replace(start, run=replace(start.run, model=ModelConfig(COSTS.config, ())))
     records = open_record_set(folder, toys.VOCABULARY)
-    chosen, _ = fit_into(seconds, finetuning_plan(settings, start, records), records, COSTS, 64)
+    chosen, *_ = fit_into(seconds, finetuning_plan(settings, start, records), records, COSTS, 64)
     return finetuning_plan(settings, start, records, chosen)
 
 

@@ -27,7 +27,7 @@ def test_a_head_for_other_classes_is_new(toy_run, capsys):
     task = replace(start.run.tasks[0], classes=("x", "y", "z"))
     _, weights = carried_over(start, start.run.model, [task], seed=1)
     assert not weights["heads/label/output/bias"].any()
-    assert capsys.readouterr().out == "New weights: the label head.\n"
+    assert capsys.readouterr().out == "New weights: the head of the task.\n"
 
 
 def test_a_missing_pooler_is_new_and_named(tmp_path, capsys):

@@ -66,6 +66,7 @@ def test_tf32_is_off_for_steps_and_scores_and_then_as_it_was(
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: found.add((name, is_on())) or real(*a))
 
+    monkeypatch.setattr("tfbert.models.inference._LIGHT_WIDTH", 0)  # as on a GPU
     spy(Predictor, "_batches")
     spy(TrainStep, "_step")
     command("finetune", "--model", toy_model, "--records", toy_records, "--num_train_steps=1")

@@ -127,10 +127,12 @@ def table_documents(scratch: Path, rows: TaskRows, vocabulary: Vocabulary) -> Do
 
     corpus = tokenize_corpus(scratch / task.name, numbered(), vocabulary, "none")
     if empty := len(rows.frame) * width - len(corpus.keys):
-        warn(f"{task.name}: left out {counted(empty, 'text')} with no tokens.")
+        warn(task.about(f"left out {counted(empty, 'text')} with no tokens."))
     in_split = {split: (rows.frame["split"] == split).to_numpy() for split in SPLITS}
     splits = {split: np.flatnonzero(in_split[split][corpus.numbers // width]) for split in SPLITS}
-    return Documents(task, corpus, splits, {split: rows.source(split) for split in SPLITS})
+    return Documents(
+        task, corpus, splits, {split: rows.source(split).path.name for split in SPLITS}
+    )
 
 
 def text_file_documents(
@@ -164,7 +166,7 @@ def without_held_out(tasks: Sequence[Documents]) -> list[Documents]:
         is_copy = np.isin(each.corpus.keys[train], held_out)
         if is_copy.any():
             count = counted(is_copy.sum(), "train text")
-            say(f"{each.task.name}: left out {count} with a copy in dev or test.")
+            say(each.task.about(f"left out {count} with a copy in dev or test."))
         result.append(replace(each, splits=each.splits | {"train": train[~is_copy]}))
     return result
 

@@ -18,6 +18,7 @@ from tfbert.data.seen import copy_keys, main_texts
 from tfbert.data.tables import read_table
 from tfbert.data.tables.table import Chunk, Table, matches
 from tfbert.io.console import warn
+from tfbert.io.stored import UNKNOWN_UNIT
 from tfbert.kinds import kind_of
 from tfbert.kinds.base import LabelReader
 from tfbert.kinds.labels import LabelError, Where, as_number, tidy
@@ -160,6 +161,12 @@ def by_column(texts: Texts) -> dict[str, Sequence[str]]:
 def blocks_of(rows: pd.DataFrame) -> np.ndarray:
     """A number that stored rows share if they are no independent evidence, as copies are not."""
     return rows["block" if "block" in rows else "group"].to_numpy()
+
+
+def places_in_file(rows: pd.DataFrame) -> dict[str, list[str]]:
+    """A column for a page, headed by what its numbers count. A text may take several lines."""
+    unit = rows.attrs.get("unit", UNKNOWN_UNIT).rpartition(" at ")[2]
+    return {unit: list(map(str, rows["row"]))}
 
 
 def is_scored(rows: pd.DataFrame) -> np.ndarray:

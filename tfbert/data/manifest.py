@@ -42,6 +42,7 @@ class SplitEntry:
     documents: int | None = None  # in pretraining records
     random_next: int | None = None  # records whose second text is a random one
     rows: int | None = None  # if a row has several records
+    unit: str = "row"  # what the number of a row's place counts, such as the file's lines
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ class Manifest:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return tuple(f"{e.task.name}: {message}" for e in self.tasks for message in e.warnings)
+        named = len(self.tasks) > 1
+        return tuple(f"{e.task.name}: " * named + each for e in self.tasks for each in e.warnings)
 
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
@@ -138,23 +140,25 @@ def print_counts(manifest: Manifest) -> None:
         if splits["train"].rows is not None:
             windows = counted(sum(split.records for split in splits.values()), "window")
             rest = f"rows, in {windows} of up to {length} tokens"
-        say(f"{task.name} ({contents}): {sizes} {rest}.")
+        say(f"The {task.title} ({contents}): {sizes} {rest}.")
         if entry.pool and not entry.pool.has_labels:
             texts = counted(entry.pool.rows, "unlabelled text")
-            say(f"{task.name} has no labels. It learns from its classes' names and {texts}.")
+            say(f"The {task.title} has no labels. It learns from its classes' names and {texts}.")
             continue
         if entry.pool and entry.pool.rows:
-            say(f"{task.name} also learns from {counted(entry.pool.rows, 'unlabelled text')}.")
+            say(f"The {task.title} also learns from {counted(entry.pool.rows, 'unlabelled text')}.")
 
         for split, loss in (("dev", "choose the best weights"), ("test", "have a test score")):
             if not splits[split].records and (split == "dev" or not manifest.pretraining):
-                say(f"{task.name} has an empty {split} split, so it will not {loss}.")
+                say(f"The {task.title} has an empty {split} split, so it will not {loss}.")
             if leaked := splits[split].leaked:
                 tell = warn if leaked > _NOTABLE_LEAK * rows[split] else say
                 effect = "flatters" if manifest.split_by == "row" else "finetune leaves out of"
                 tell(
-                    f"{task.name}: train holds a copy of {counted(leaked, f'{split} row')} "
-                    f"of {rows[split]:,}, which {effect} the {split} score."
+                    task.about(
+                        f"train holds a copy of {counted(leaked, f'{split} row')} "
+                        f"of {rows[split]:,}, which {effect} the {split} score."
+                    )
                 )
         if manifest.pretraining and manifest.pretraining.next_sentence:
             _print_random_share(entry, manifest.pretraining)

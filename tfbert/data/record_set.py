@@ -71,6 +71,9 @@ class RecordSet:
     warnings: tuple[str, ...] = ()  # what make_records said of the data
     splits_by_row: bool = False  # so dev and test hold copies of train rows on purpose
     unlabelled: Mapping[str, PoolEntry] = field(default_factory=dict)  # by task
+    units: Mapping[tuple[str, str], str] = field(
+        default_factory=dict
+    )  # of `row`, by split and task
     chosen: Mapping[tuple[str, str], np.ndarray] = field(default_factory=dict)  # see `only`
     # Those of the models that a run starts from or learns from, and then with these records' own.
     seen_before: SeenTexts = field(default_factory=SeenTexts)
@@ -102,10 +105,13 @@ class RecordSet:
             places = chosen if only is None else chosen[only]
         if self.has_manifest:
             table = dataset(self.path / task.name / f"{split}.parquet")
-            return (table.to_table() if places is None else table.take(places)).to_pandas()
+            rows = (table.to_table() if places is None else table.take(places)).to_pandas()
+            rows.attrs["unit"] = self.units[split, task.name]
+            return rows
         records = self.splits[split][task.name]
         only = np.arange(len(records)) if only is None else only
         rows = _spelled_rows(records, only, self.vocabulary, len(task.text))
+        rows.attrs["unit"] = "record"
         return rows if places is None else rows.assign(row=places + 1)
 
     def labels(self, split: str, task: Task) -> np.ndarray:
@@ -164,8 +170,10 @@ class RecordSet:
                 is_copy &= not (keeps_copies or self.splits_by_row)
                 causes = ("an earlier model trained on", is_earlier), ("train holds too", is_copy)
                 notes += [
-                    f"{task.name}: the scores leave out {rows.sum():,} of the {len(rows):,} "
-                    f"{split} rows, whose texts {cause}."
+                    task.about(
+                        f"the scores leave out {rows.sum():,} of the {len(rows):,} "
+                        f"{split} rows, whose texts {cause}."
+                    )
                     for cause, rows in causes
                     if rows.any()
                 ]
@@ -288,6 +296,7 @@ def open_record_set(
         splits,
         fingerprint=sha256(path / MANIFEST_FILE),
         has_manifest=True,
+        units={(s, e.task.name): part.unit for e in manifest.tasks for s, part in e.splits.items()},
         warnings=manifest.warnings,
         splits_by_row=manifest.split_by == "row",
         unlabelled={entry.task.name: entry.pool for entry in manifest.tasks if entry.pool},

@@ -4,7 +4,7 @@ import pickle
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -92,13 +92,14 @@ def write_task(
     in_split = {split: rows.frame["split"] == split for split in SPLITS}
     splits = {
         split: SplitEntry(
-            rows.source(split),
+            rows.source(split).path.name,
             counts[split],
             truncated=int((needed[split] > length).sum()),
             leaked=int(rows.frame["leaked"][in_split[split]].sum()),
             shards=shards[split].checksums,
             rows_sha256=sha256(folder / f"{split}.parquet"),
             rows=int(in_split[split].sum()) if kind.has_windows else None,
+            unit=rows.source(split).unit,
         )
         for split in SPLITS
     }
@@ -164,11 +165,6 @@ _OF_THE_TOKENS = ("[UNK]", "--max_seq_length")  # such warnings do not hold for 
 class StoredRows(TaskRows):
     """Their frame has the texts too."""
 
-    sources: dict[str, str] = field(default_factory=dict)
-
-    def source(self, split: str) -> str:
-        return self.sources[split]
-
     def chunks(self) -> Iterator[RowsWithTexts]:
         for start in range(0, len(self.frame), CHUNK_ROWS):
             yield (part := self.frame.iloc[start : start + CHUNK_ROWS]), texts_of(part)
@@ -194,11 +190,12 @@ def _stored_task_rows(records: RecordSet, entry: TaskEntry) -> StoredRows:
         parts.append(table.to_pandas().assign(**added, label_id=label_ids))
     frame = pd.concat(parts, ignore_index=True)
     frame["leaked"] = (frame["split"] != "train") & frame["group"].isin(parts[0]["group"])
-    sources = {split: part.source for split, part in entry.splits.items()}
-    tables = {s: Table(Path(name), "row", [], lambda: iter(())) for s, name in sources.items()}
+    tables = {
+        s: Table(Path(e.source), e.unit, [], lambda: iter(())) for s, e in entry.splits.items()
+    }
     warnings = tuple(w for w in entry.warnings if not any(part in w for part in _OF_THE_TOKENS))
     pool = records.pool(task) if entry.pool else None
-    return StoredRows(task, tables, frame, entry.unlabelled_rows, warnings, "", pool, sources)
+    return StoredRows(task, tables, frame, entry.unlabelled_rows, warnings, "", pool)
 
 
 def train_samples(path: Path, count: int) -> list[list[str]]:

@@ -56,8 +56,8 @@ class TaskRows:
     note: str = ""  # of how it was split, unless at random
     pool: Pool | None = None
 
-    def source(self, split: str) -> str:
-        return self.tables.get(split, self.tables["train"]).path.name
+    def source(self, split: str) -> Table:
+        return self.tables.get(split, self.tables["train"])
 
     def chunks(self) -> Iterator[RowsWithTexts]:
         """All of `frame`, a part at a time, with the texts."""
@@ -95,7 +95,7 @@ def spare_few_rows(rows: TaskRows, source: TaskSource, may_act: bool) -> TaskRow
     has_few = has_texts or has_few_rows(rows.task, as_array(frame["label_id"][is_pool]))
     if not (can_fold and has_few) or (rows.pool and not rows.pool.has_labels):
         return rows
-    few = f"{rows.task.name} has only a few rows a class"
+    few = f"The {rows.task.title} has only a few rows a class"
     if not may_act:
         flags = " ".join(f"--{split}_share 0" for split in source.shares)
         say(f"{few}. With {flags}, finetune uses all and cross-validates.")
@@ -118,7 +118,7 @@ def _gather_examples(
     task, kind, tables, parts, total = source.task, kind_of(source.task), {}, {}, 0
     if not kind.takes_hints and (named or settings.unlabelled_data is not None):
         flag = "--classes" if named else "--unlabelled_data"
-        raise TfbertError(f"{flag} is for one class a text, and {task.name} is {task.kind}.")
+        raise TfbertError(f"{flag} is for one class a text, and the {task.title} is {task.kind}.")
     every = survey(given, task, given.has(*task.label_names))
     train, has_labels = given, not named or bool((every["label"] != "").any())
     if not has_labels:
@@ -179,7 +179,7 @@ def _unlabelled(
     labels, more = as_array(rows["label_id"][rows["table"] == "train"]), settings.unlabelled_data
     has_few = len(labels) <= _FEW_BESIDE_TEXTS or has_few_rows(task, labels)
     if more is not None and not has_few:
-        warn(f"{task.name} has too many labels to gain by --unlabelled_data. `distill` can use it.")
+        warn(f"The {task.title} has too many labels to gain by --unlabelled_data. Try `distill`.")
     # A few gaps among the labels are no reason to train in another way.
     if not has_few or (more is None and has_labels and len(blank) < len(labels)):
         return [[] for _ in task.text]
@@ -190,7 +190,7 @@ def _unlabelled(
         raise TfbertError(f"{table.path} has no texts to learn from. Check --text.")
     if len(texts[0]) < count:
         left_out = counted(count - len(texts[0]), "unlabelled row")
-        say(f"{task.name}: passed over {left_out}, as empty, copies of other rows, or too many.")
+        say(task.about(f"passed over {left_out}, as empty, copies of other rows, or too many."))
     return list(map(list, texts))
 
 
@@ -254,7 +254,7 @@ def _to_split(
         rows["chosen"] = is_pool & rows["row"].isin(picked) & (rows["label"] != "")
         pool.loc[pool["key"].isin(rows["key"][rows["chosen"]]), "before"] = "train"
         pool["chosen"], count = rows["chosen"], counted(rows["chosen"].sum(), "row")
-        say(f"{task.name}: the {count} that review chose are no fair sample, and are not scored.")
+        say(task.about(f"the {count} that review chose are no fair sample, and are not scored."))
     if column := source.keys.get("time_column"):
         pool["time"] = read_dates(table, column, "--time_column")[pool["row"]].to_numpy()
     return pool
@@ -305,9 +305,7 @@ def _with_earlier_splits(
     for split in ("test", "dev", "train"):  # one trained row takes its whole group to train
         before[pool["unit"].isin(pool["unit"][found == split])] = split
     if trained := int((before == "train").sum()):
-        say(
-            f"{task.name}: train gets the {counted(trained, 'row')} that a model trained on before."
-        )
+        say(task.about(f"train gets the {counted(trained, 'row')} that a model trained on before."))
     return pool.assign(before=pd.Series(before, pool.index, object))
 
 

@@ -16,8 +16,7 @@ from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import MissingColumnsError, Table
 from tfbert.data.tables.tools import REVIEW_COLUMNS
 from tfbert.kinds import kind_of
-from tfbert.kinds.frozen import name_texts
-from tfbert.kinds.labels import class_indices, class_key, tidy
+from tfbert.kinds.labels import class_indices, class_key, name_texts, tidy
 from tfbert.runtime.cells import as_text, joined_texts, taken
 from tfbert.runtime.config import Task, Texts, columns
 from tfbert.runtime.errors import TfbertError, listing

@@ -77,7 +77,7 @@ def encoder_part_notes(contents: Contents, holder: str, cure: str = _FOR_THE_WHO
     """For each task that has n-grams, which `holder` lacks: what its encoder scores by itself."""
     run, notes = contents.run, []
     for task in (task for task in contents.tasks if task.name in run.encoder_parts):
-        which = f" of {task.name}" if contents.tasks[1:] else ""
+        which = f" of the {task.title}" if contents.tasks[1:] else ""
         note = f"{holder} holds the encoder's part{which}, calibrated by itself, and no n-grams."
         for split, scores in list(run.encoder_parts[task.name].scores.items())[:1]:
             whole = read_json(run.folder / METRICS_FILE)[split][task.name][task.metric]

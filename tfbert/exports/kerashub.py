@@ -44,7 +44,9 @@ def write(folder: Path, contents: Contents) -> Exported:
     if run.vocabulary.spec:
         notes.append("Its tokenizer lacks the run's added tokens, or its rules for accents.")
     for task in (task for task in contents.tasks if task.thresholds):
-        notes.append(f"It lacks the thresholds by which {task.name} answers. export.json has them.")
+        notes.append(
+            f"It lacks the thresholds by which the {task.title} answers. export.json has them."
+        )
     if not has_pooler(contents.weights):
         notes.append("The run has no pooler, so the preset's is new and untrained.")
 

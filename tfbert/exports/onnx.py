@@ -165,9 +165,13 @@ def _compared(
     after, before = (score(task, labels, outputs)[task.metric] for outputs, _ in timed)
     title, (fast, slow) = kind_of(task).metrics[task.metric], (speed for _, speed in timed)
     if round(lost := before - after, 6) > _NOTABLE_LOSS:
-        warn(f"{task.name} loses {lost:.4f} of its {title} on dev {ways[0]}. Export it {ways[1]}.")
+        warn(
+            f"The {task.title} loses {lost:.4f} of its {title} on dev {ways[0]}. "
+            f"Export it {ways[1]}."
+        )
     return (
-        f"{task.name}, on {counted(len(labels), 'dev row')}: {title} {after:.4f} {ways[0]} and "
+        f"The {task.title}, on {counted(len(labels), 'dev row')}: "
+        f"{title} {after:.4f} {ways[0]} and "
         f"{before:.4f} {ways[1]} ({after - before:+.4f}), at {fast:,.0f} and {slow:,.0f} texts a "
         "second."
     )
@@ -179,12 +183,14 @@ def _with_early_exits(
     notes, causes = [], {}
     for task in model.run.tasks:
         if not (kind := kind_of(task)).exits_early:
-            causes[task] = f"is for one class a text, and {task.name} is {task.kind}"
+            causes[task] = f"is for one class a text, and the {task.title} is {task.kind}"
         elif task not in dev or len(dev[task][1]) < _LEAST_ROWS_TO_EXIT:
-            causes[task] = f"needs {_LEAST_ROWS_TO_EXIT} dev rows of {task.name}, to choose it on"
+            causes[task] = (
+                f"needs {_LEAST_ROWS_TO_EXIT} dev rows of the {task.title}, to choose it on"
+            )
         elif not (head := model.ngrams.get(task.name) or _refitted(model.run, task)):
             causes[task] = (
-                f"needs n-grams of {task.name}. Train with --ngrams, and keep the records"
+                f"needs n-grams of the {task.title}. Train with --ngrams, and keep the records"
             )
         else:
             (texts, labels), tokenizer = dev[task], tokenizer_for(model.run.vocabulary, task.clean)

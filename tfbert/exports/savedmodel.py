@@ -129,7 +129,9 @@ def _signatures(
     for decoder, signatures in ((TagDecoder, _tag_signatures), (SpanDecoder, _span_signatures)):
         if isinstance(kind, decoder):
             return signatures(task, read)
-    raise TfbertError(f"A SavedModel cannot decode the answers of {task.name}. Use --format onnx.")
+    raise TfbertError(
+        f"A SavedModel cannot decode the answers of the {task.title}. Use --format onnx."
+    )
 
 
 def _signature(

@@ -3,7 +3,6 @@
 import itertools
 import shlex
 import textwrap
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,20 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.figure import Figure
 from scipy import stats
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams import api as hparams
 
 from tfbert.data.tables import write_table
 from tfbert.grids import Cell, Grid
 from tfbert.grids.plan import Trial
 from tfbert.io.console import table
-from tfbert.io.files import read_json
-from tfbert.models.results import remove_events, scalars, write_event
-from tfbert.models.run import DETAILS_FILE, METRICS_FILE, REPORT_FILE
+from tfbert.io.files import read_json, remove_files
+from tfbert.models.run import DETAILS_FILE, METRICS_FILE, OWN_EVENTS, REPORT_FILE
 from tfbert.reports.page import write_html
 from tfbert.reports.plots import as_image
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.errors import counted, listing
+from tfbert.training.tensorboard import write_trial
 
 TABLE_FILE = "runs.csv"
 HPARAMS_FOLDER = "hparams"
@@ -90,13 +87,11 @@ def write_runs_table(
 
 def write_hparams(root: Path, results: Sequence[Result]) -> None:
     """The seeds of a cell form one of TensorBoard's trials, which shows their mean."""
-    remove_events(root / HPARAMS_FOLDER)
+    remove_files(root, (root / HPARAMS_FOLDER).rglob(OWN_EVENTS))
     for result in results:
         folder, cell = root / HPARAMS_FOLDER / result.folder.relative_to("runs"), result.cell
-        start = hparams.hparams_pb(cell.choices or {"cell": cell.name}, trial_id=cell.name)
-        values = scalars(result.scores | {"training_seconds": result.seconds})
-        for summary in (Summary.FromString(start.SerializeToString()), values):
-            write_event(folder, summary, 0, time.time())
+        scores = result.scores | {"training_seconds": result.seconds}
+        write_trial(folder, cell.name, cell.choices or {"cell": cell.name}, scores)
 
 
 @dataclass(frozen=True)

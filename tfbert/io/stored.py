@@ -23,6 +23,7 @@ _Values = dict[str, Any]
 
 VERSIONS = {"record set": 3, "run": 5, "export": EXPORT_VERSION}
 VERSIONS |= dict.fromkeys(("history", "comparison", "grid"), 1)
+UNKNOWN_UNIT = "line or row"  # of a place in a table, which earlier releases did not store
 _LAYOUT_2 = {"separators": 1, "sep_id": None}
 _ENCODER_2 = {
     **{"family": "bert", "has_biases": True, "pre_norm": False, "gated": False},
@@ -135,6 +136,8 @@ def _migrate_record_set(values: _Values, version: int, folder: Path) -> None:
                 split["rows"] = None
     for entry in values["tasks"] if version < 3 else ():
         entry["task"]["main_text"] = entry["pool"] = None
+        for split in entry["splits"].values():
+            split["unit"] = UNKNOWN_UNIT
 
 
 def _migrate_run(values: _Values, version: int, folder: Path) -> None:

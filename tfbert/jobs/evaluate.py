@@ -159,6 +159,7 @@ def _judged(
 
     frame, whole = pd.concat(frames), {name: np.concatenate(each) for name, each in parts.items()}
     frame = frame.assign(group=frame.pop("key").factorize()[0], is_known=~frame.index.isin(unknown))
+    frame.attrs["unit"] = table.unit
     notes = [_unknown_classes(table, rows, unknown)] if unknown else []
     notes += drift.warnings() + ([cannot_be_told(seen)] if seen.unknown else [])
     losses, outputs = whole.pop("losses"), whole.pop("outputs")
@@ -188,7 +189,7 @@ def _scores_of_run(run: Judged, table: Table, is_alone: bool) -> dict[str, Any]:
 
     def scores(run: Judged, title: str) -> dict[str, Any]:
         if is_alone:
-            say(f"{run.task.name}, on {title}, with 95% intervals:")
+            say(run.task.about(f"on {title}, with 95% intervals:"))
             say(score_table(run.findings.scored[0].systems, kind_of(run.task).metrics))
         found = {metric: estimate.value for metric, estimate in run.estimates.items()}
         # The loss of a class that the model lacks would be infinite.
@@ -230,7 +231,7 @@ def _print(
     say(f"\n{fill(description)}\n")
     if changes:
         say(printed(side_by_side(runs, changes)) + "\n")
-    for words in [each.words for each in changes] or [verdict(runs[0].findings)]:
+    for words in [each.words for each in changes] or [" ".join(verdict(runs[0].findings))]:
         say(fill(words))
     metric = kind_of(runs[0].task).metrics[runs[0].task.metric]
     for each in slices:

@@ -114,7 +114,7 @@ def _make_report(
                 save_outputs(run, task.name, BASELINES_TABLE, table)
             except Exception as error:  # BERT's own scores are still worth a report
                 warn(
-                    f"The baselines of {task.name} could not be fitted ({reason(error)}). The "
+                    f"The baselines of the {task.title} could not be fitted ({reason(error)}). The "
                     f"model is not affected. To try again: {_command(run)}"
                 )
     (page.write_finetuning_report if run.tasks else page.write_pretraining_report)(run, results)

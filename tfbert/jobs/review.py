@@ -34,11 +34,18 @@ from tfbert.io.files import check_output_file
 from tfbert.io.remote import takes_urls
 from tfbert.kinds import kind_of
 from tfbert.kinds.base import widened
-from tfbert.kinds.frozen import Hints, cross_validated, folds_of, plain_fit
 from tfbert.kinds.linear import fit_sum, k_means
 from tfbert.kinds.ngrams import out_of_fold
+from tfbert.models.frozen import (
+    VECTORS_FOLDER,
+    Hints,
+    KeptVectors,
+    cross_validated,
+    folds_of,
+    hints_for,
+    plain_fit,
+)
 from tfbert.models.load import Model, open_model
-from tfbert.models.vectors import VECTORS_FOLDER, KeptVectors, hints_for
 from tfbert.pretrained import needs_multilingual
 from tfbert.pretrained.weights import E5_SMALL, MULTILINGUAL_MINILM
 from tfbert.runtime.cells import joined_texts, taken

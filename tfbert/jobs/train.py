@@ -63,7 +63,7 @@ def finetune_on(settings: FinetuneSettings, path: Path | None, with_report: bool
             choosing = partial(auto.choose, settings, records, suited, began, is_multilingual)
             choice = auto.shared_choice(choosing, unfinished, cluster)
             records = suited(choice.start, choice.length).without_trained(SeenTexts(), keeps_copies)
-            decided = {"model": choice.start.name, "minutes": minutes}
+            decided = {"model": choice.start.name, "minutes": minutes, "reasons": choice.reasons}
         else:
             choice = auto.Choice(open_model(settings).load())
             records = _open_records(settings, path, choice.start, settings)

@@ -18,7 +18,7 @@ from scipy import sparse
 from tfbert.kinds.labels import Where, check_count, class_key, distinct_classes, task_indices
 from tfbert.kinds.linear import Linear, fit_ridge
 from tfbert.kinds.ngrams import NGRAMS_ALONE, Output, fit_ngram_head, ngram_outputs, ridge
-from tfbert.kinds.plots import draw_scatter, histogram
+from tfbert.kinds.plots import Confusion, draw_confusion, draw_scatter, histogram
 from tfbert.runtime.cells import Arrays, objects
 from tfbert.runtime.config import HeadConfig, Metric, Task, Texts
 from tfbert.runtime.decoding import Columns, Decoder, Encoded, WindowDecoder, class_values
@@ -319,11 +319,11 @@ class Kind(Decoder, ABC):
 
     def ranked(self, task: Task, outputs: np.ndarray, count: int) -> Ranked:
         """So many of the likeliest answers."""
-        raise TfbertError(f"The task {task.name} gives no probabilities, so drop --top_k.")
+        raise TfbertError(f"The {task.title} gives no probabilities, so drop --top_k.")
 
     def confidence(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """The probability of each answer."""
-        raise TfbertError(f"The task {task.name} {self.why_no_confidence}. Drop --min_confidence.")
+        raise TfbertError(f"The {task.title} {self.why_no_confidence}. Drop --min_confidence.")
 
     def margins(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """How far each answer is from being another. `review` asks about the smallest."""
@@ -421,8 +421,14 @@ class Kind(Decoder, ABC):
     def draw_labels(self, axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
         histogram(axes, by_split, 10)
 
+    def confusion(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Confusion | None:
+        return None
+
     def draw_answers(self, axes: "Axes", task: Task, labels: np.ndarray, outputs: Any) -> None:
-        draw_scatter(axes, self.answers_plot, labels, self.decide(task, outputs))
+        if confusion := self.confusion(task, labels, outputs):
+            draw_confusion(axes, *confusion)
+        else:
+            draw_scatter(axes, self.answers_plot, labels, self.decide(task, outputs))
 
     # --- Exports
 

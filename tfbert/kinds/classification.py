@@ -24,7 +24,7 @@ from tfbert.kinds.labels import (
 )
 from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.ngrams import Output, machines
-from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, draw_classes, draw_confusion
+from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, Confusion, draw_classes
 from tfbert.runtime.cells import MOST_CLASSES, Arrays
 from tfbert.runtime.config import HeadConfig, Task
 from tfbert.runtime.decoding import ClassDecoder, Columns, softmax
@@ -155,7 +155,7 @@ class Classification(ClassDecoder, Kind):
         """The weakest logit adjustment (Menon et al., 2021) that is best by both metrics."""
         rarity = _rarity(task, train)
         strength = self._best_strength(task, dev, outputs, rarity, self.objectives)
-        say(f"{task.name}: dev chose to correct the class priors with strength {strength:.1f}.")
+        say(task.about(f"dev chose to correct the class priors with strength {strength:.1f}."))
         return strength * rarity
 
     def balanced(self, task: Task, train: np.ndarray, dev: np.ndarray, outputs: np.ndarray) -> Task:
@@ -299,8 +299,8 @@ class Classification(ClassDecoder, Kind):
     def draw_labels(self, axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
         draw_classes(axes, task.classes, by_split)
 
-    def draw_answers(self, axes: "Axes", task: Task, labels: np.ndarray, outputs: Any) -> None:
-        draw_confusion(axes, task.classes, labels, self.decide(task, outputs))
+    def confusion(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Confusion:
+        return task.classes, labels, self.decide(task, outputs)
 
     # --- Exports
 

@@ -5,7 +5,7 @@ import re
 import shlex
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,9 @@ NO_VALUE = frozenset({"na", "n/a", "#n/a", "nan", "null", "none"})
 
 Where = Callable[[Any], str]  # from some rows of a task to their file and lines, for a message
 
+_SAYS_NOTHING = re.compile(
+    r"\b(labels?|class|category|cluster|topic|group|type|[a-z])\b|[\d\W]", re.I
+)
 _MANY_CLASSES = 20
 _LONG_NAME_WORDS = 8
 _RARE = 0.1  # a slip is at most this common, beside the right spelling
@@ -304,3 +307,14 @@ def _near_spellings(counts: pd.Series, at: _At) -> _Findings:
             f"These are different classes, but nearly match: {shown} ({at(list(pairs))}). "
             "If they are one, spell them alike.",
         )
+
+
+def name_texts(task: Task, descriptions: Mapping[str, str]) -> dict[int, str]:
+    """What stands for each class, by its index. One such as `0` or `LABEL_3` has nothing."""
+    found = {}
+    for index, name in enumerate(task.classes):
+        words = " ".join(re.sub(r"[_-]|(?<=[a-z])(?=[A-Z][a-z])", " ", name).split())
+        is_telling = bool(_SAYS_NOTHING.sub("", re.sub(r"\d", " ", words)))
+        if text := ": ".join(filter(None, [words * is_telling, descriptions.get(name)])):
+            found[index] = text
+    return found if len(found) > 1 else {}

@@ -8,6 +8,8 @@ import numpy as np
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Confusion = tuple[Sequence[str], np.ndarray, np.ndarray]  # names, and true and predicted indices
+
 MOST_ANNOTATED_CLASSES, _MOST_DRAWN_CLASSES, _MOST_POINTS = 12, 200, 3000
 
 _MOST_NAMED_TICKS = 40
@@ -57,17 +59,25 @@ def draw_classes(axes: "Axes", names: Sequence[str], by_split: Mapping[str, np.n
         axes.set(xlabel=f"the {len(drawn)} commonest of {len(names):,} classes")
 
 
-def draw_confusion(
-    axes: "Axes", names: Sequence[str], true: np.ndarray, predicted: np.ndarray
-) -> None:
+def confusion_counts(
+    names: Sequence[str], true: np.ndarray, predicted: np.ndarray
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The commonest classes, their counts, and those as shares of each true class."""
     drawn, places = _commonest(names, true)
     counts = np.zeros((len(drawn) + 1,) * 2, int)
     np.add.at(counts, (places[true], places[predicted]), 1)
-    shares = (counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))[:-1, :-1]
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    return drawn, counts[:-1, :-1], shares[:-1, :-1]
+
+
+def draw_confusion(
+    axes: "Axes", names: Sequence[str], true: np.ndarray, predicted: np.ndarray
+) -> None:
+    drawn, counts, shares = confusion_counts(names, true, predicted)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.figure.colorbar(image, label="share of the true class")
     if len(names) <= MOST_ANNOTATED_CLASSES:
-        for (row, column), count in np.ndenumerate(counts[:-1, :-1]):
+        for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
     name_ticks(axes, "x", drawn)

@@ -39,7 +39,13 @@ from tfbert.kinds.labels import (
     short_names,
 )
 from tfbert.kinds.linear import Linear, fit_softmax
-from tfbert.kinds.plots import Marked, draw_classes, draw_confusion, marked_text, scores_by_name
+from tfbert.kinds.plots import (
+    Confusion,
+    Marked,
+    draw_classes,
+    marked_text,
+    scores_by_name,
+)
 from tfbert.runtime.cells import (
     MOST_TAGS,
     Arrays,
@@ -456,13 +462,13 @@ class Tagging(TagDecoder, Windowed):
         draw_classes(axes, list(ids), known)
         axes.set(ylabel=f"% of the split's {'entities' if has_entities(task.classes) else 'words'}")
 
-    def draw_answers(self, axes: "Axes", task: Task, labels: np.ndarray, outputs: Any) -> None:
+    def confusion(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Confusion:
         """Of each word's type."""
         types = _types(task)
         ids = {tag: types.index(type_of(task.classes, tag)) for tag in task.classes}
         pairs = (zip(*pair, strict=True) for pair in _pairs(labels, self.decide(task, outputs)))
         found = np.reshape([(ids[a], ids[b]) for row in pairs for a, b in row if a in ids], (-1, 2))
-        draw_confusion(axes, types, *found.astype(int).T)
+        return types, found[:, 0].astype(int), found[:, 1].astype(int)
 
     # --- Exports
 

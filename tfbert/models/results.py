@@ -1,6 +1,5 @@
 """What training leaves for the report: its curves, its outputs, and a student's comparison."""
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,20 +7,15 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 from pyarrow import ArrowException
-from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
 
-from tfbert.io.files import remove_files, whole_file
+from tfbert.io.files import whole_file
 from tfbert.io.stored import read_versioned, write_versioned
-from tfbert.kinds.metrics import Scores
 from tfbert.models.run import (
     BASELINES_TABLE,
     COMPARISON_FILE,
     HISTORY_FILE,
     METRICS_FILE,
     OUTPUTS_FOLDER,
-    OWN_EVENTS,
     Run,
     check_trained,
 )
@@ -37,50 +31,6 @@ class Point(NamedTuple):
     step: int
     time: float
     values: dict[str, float]
-
-
-class History:
-    """TensorBoard gets a run for each split, so that train and dev share a chart."""
-
-    def __init__(self, folder: Path | None, earlier: Sequence[Point] = ()) -> None:
-        self.points: list[Point] = []
-        self._folder = folder
-        # Events after the checkpoint would fork the curves, so they are written afresh from it.
-        if folder:
-            remove_events(folder)
-        for point in earlier:
-            self._write(point)
-
-    def add(self, split: str, step: int, scores: Mapping[str, Scores], others: Scores) -> None:
-        by_task = {f"{task}/{k}": v for task, each in scores.items() for k, v in each.items()}
-        self._write(Point(split, step, time.time(), by_task | dict(others)))
-
-    def _write(self, point: Point) -> None:
-        self.points.append(point)
-        if self._folder:
-            summary = scalars(point.values)
-            write_event(self._folder / point.split, summary, point.step, point.time)
-
-
-def scalars(values: Mapping[str, float]) -> Summary:
-    return Summary(value=[Summary.Value(tag=k, simple_value=v) for k, v in values.items()])
-
-
-def write_event(folder: Path, summary: Summary, step: int, wall_time: float) -> None:
-    """Appends at once. TensorBoard's writer works on a thread, where a full disk goes unseen."""
-    folder.mkdir(parents=True, exist_ok=True)
-    events = [Event(wall_time=wall_time, step=step, summary=summary)]
-    if not (path := next(folder.glob(OWN_EVENTS), None)):
-        # A TensorBoard that is already running reads on in files with later names.
-        path = folder / f"events.out.tfevents.{int(time.time())}.tfbert"
-        events.insert(0, Event(wall_time=wall_time, file_version="brain.Event:2"))
-    with path.open("ab") as file:
-        for event in events:
-            RecordWriter(file).write(event.SerializeToString())
-
-
-def remove_events(folder: Path) -> None:
-    remove_files(folder.parent, folder.rglob(OWN_EVENTS))
 
 
 class Kept(NamedTuple):

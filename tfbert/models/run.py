@@ -54,7 +54,7 @@ REPORT_FILE = "report.html"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 TENSORBOARD_FOLDER = "tensorboard"
 
-OWN_EVENTS = "events.out.tfevents.*.tfbert"
+OWN_EVENTS, PROJECTOR_FILES = "events.out.tfevents.*.tfbert", "projector_*"
 BASELINES_TABLE, CROSS_VALIDATION, SUSPECTS = "baselines", "cross-validation", "suspects"
 # Beside a row's `output`: the prediction of each part by itself, where a task has fitted n-grams.
 ENCODER_COLUMN, NGRAMS_COLUMN = "encoder_prediction", "ngram_prediction"
@@ -163,7 +163,7 @@ class Run:
 def _run_files(folder: Path) -> list[str | Path]:
     tables = *SPLITS, BASELINES_TABLE, CROSS_VALIDATION, SUSPECTS
     patterns = [f"{OUTPUTS_FOLDER}/*/{name}.parquet" for name in tables]
-    patterns.append(f"{TENSORBOARD_FOLDER}/*/{OWN_EVENTS}")
+    patterns += [f"{TENSORBOARD_FOLDER}/*/{name}" for name in (OWN_EVENTS, PROJECTOR_FILES)]
     return [
         files.vocabulary_file(folder).name,
         *(WEIGHTS_FILE, METRICS_FILE, DETAILS_FILE, HISTORY_FILE, REPORT_FILE),
@@ -317,7 +317,7 @@ def _check_weights(path: Path, weights: Weights, model: ModelConfig) -> None:
 _FREE_SETTINGS = {
     *NO_EFFECT_ON_RESULT,
     *(each.name for each in fields(ModelSettings)),
-    *("records", "max_seq_length", "minutes", "teacher", "unlabelled_data"),
+    *("records", "max_seq_length", "minutes", "reasons", "teacher", "unlabelled_data"),
 }
 
 

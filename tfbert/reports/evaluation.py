@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import texts_of
+from tfbert.data.examples import places_in_file, texts_of
 from tfbert.io.console import table
 from tfbert.kinds import kind_of
 from tfbert.kinds.labels import class_key, tidy
@@ -150,6 +150,7 @@ def _slice_score(run: Judged, rows: Any) -> BoundedScore:
 class Change(NamedTuple):
     name: str
     gap: Estimate
+    standing: str
     words: str
     classes: dict[str, list[Any]]
     rows: dict[str, dict[str, Any]]  # by how they have changed
@@ -178,7 +179,7 @@ def compared(first: Judged, other: Judged) -> Change:
         "worse": _changed_rows(first, other, order[gains[order] < 0]),
     }
     by_class = {str(name): shown[name].tolist() for name in shown if len(shown)}
-    return Change(other.name, gap, " ".join(sentences), by_class, rows)
+    return Change(other.name, gap, words, " ".join(sentences), by_class, rows)
 
 
 def _class_changes(first: Judged, other: Judged) -> pd.DataFrame:
@@ -216,7 +217,7 @@ def _changed_rows(first: Judged, other: Judged, order: np.ndarray) -> dict[str, 
     given = zip(*clean_texts(other.task, texts_of(rows)), strict=True)
     marked = partial(kind.marked, other.task)
     texts = list(map(marked, given, other.labels[rows.index], other.outputs[rows.index]))
-    return {"row": list(map(str, rows["row"])), **answers, "text": texts}
+    return {**places_in_file(rows), **answers, "text": texts}
 
 
 def side_by_side(runs: Sequence[Judged], changes: Sequence[Change]) -> dict[str, list[str]]:

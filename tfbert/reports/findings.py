@@ -19,12 +19,15 @@ from tfbert.kinds.metrics import Estimate, bootstrap
 from tfbert.kinds.ngrams import NGRAMS_ALONE
 from tfbert.models.results import Kept, Point, Results
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, Run
+from tfbert.pretrained import is_size
 from tfbert.runtime.cells import Arrays, as_array
 from tfbert.runtime.config import Task
 from tfbert.runtime.errors import counted, listing
 from tfbert.settings import AUTO, as_flags
 
 BERT, WITH_NGRAMS, BERT_ALONE = "BERT", "BERT with n-grams", "BERT alone"
+NO_SCORE = "There are no dev or test records, so nothing is known about this model's quality."
+BEATS, WORSE = "beats", "is worse than"
 NEW = "new"  # the rows of `evaluate`, in place of a split's name
 # The bootstrap knows only the examples it is given, so on fewer its intervals are too narrow.
 _ENOUGH_TEXTS = 30
@@ -132,31 +135,50 @@ def judgement(gap: Estimate, texts: int) -> str:
     """What one system is to another that it is so far ahead of, on so many independent texts."""
     low, high = gap.interval
     if gap.value <= 0:
-        return "is worse than" if high < 0 and texts >= _ENOUGH_TEXTS else "is no better than"
-    return "beats" if low > 0 and texts >= _ENOUGH_TEXTS else "is not clearly better than"
+        return WORSE if high < 0 and texts >= _ENOUGH_TEXTS else "is no better than"
+    return BEATS if low > 0 and texts >= _ENOUGH_TEXTS else "is not clearly better than"
 
 
-def verdict(findings: Findings) -> str:
-    """BERT against the strongest baseline, on the task's own metric, in plain words."""
+def standing(findings: Findings) -> str | None:
+    """The judgement against the strongest baseline, if there is a score."""
+    if scored := findings.headline:
+        return judgement(lead(findings.task, scored)[1], len(set(blocks_of(scored.rows))))
+    return None
+
+
+def opening(findings: Sequence[Findings]) -> str:
+    """The verdict on a whole run, in one sentence."""
+    if len(findings) == 1:
+        return verdict(findings[0])[0]
+    tasks = defaultdict(list)
+    for each in findings:
+        words = standing(each)
+        tasks[f"{words} the best baseline" if words else "has no score"].append(each.task.name)
+    return f"The model {', and '.join(f'{k} on {listing(v)}' for k, v in tasks.items())}."
+
+
+def verdict(findings: Findings) -> list[str]:
+    """BERT against the strongest baseline, on the task's own metric, and then what to mind."""
     scored, metric, kind = findings.headline, findings.task.metric, kind_of(findings.task)
     if scored is None and findings.overview:
-        return (
+        return [
             "The model has seen no label, so it has no score, and its probabilities are not "
-            "calibrated. For a score, run `review` on the texts, label the rows on top, and give "
-            "that file to `finetune`, which also learns from them."
-        )
+            "calibrated.",
+            "For a score, run `review` on the texts, label the rows on top, and give that file to "
+            "`finetune`, which also learns from them.",
+        ]
     if scored is None:
-        return "There are no dev or test records, so nothing is known about this model's quality."
+        return [NO_SCORE]
     rival, gap = lead(findings.task, scored)
-    texts = len(set(blocks_of(scored.rows)))
-    words = judgement(gap, texts)
+    value = scored.systems[scored.own][metric].value
+    texts, words = len(set(blocks_of(scored.rows))), standing(findings)
     sentences = [
         f"{scored.own} {words} the best baseline ({rival}): its "
-        f"{scored.named(kind.metrics[metric])} differs by {gap:+}."
+        f"{scored.named(kind.metrics[metric])} is {value:.3f}, which differs by {gap:+}."
     ]
     if BERT_ALONE in scored.systems:
         alone = scored.systems[BERT_ALONE][metric] - scored.systems[rival][metric]
-        adds = "That is what BERT adds" if words == "beats" else "So BERT adds nothing clear here"
+        adds = "That is what BERT adds" if words == BEATS else "So BERT adds nothing clear here"
         sentences.append(f"{adds}. By itself, it differs from that baseline by {alone.value:+.3f}.")
     sentences += [] if scored.split == NEW else kind.remarks(findings.task, scored.outputs)
     if findings.lacking:
@@ -186,7 +208,7 @@ def verdict(findings: Findings) -> str:
             f"Train holds a copy of {scored.leaked:,} of the {len(scored.labels):,} "
             f"{scored.split} rows, which flatters every learned score."
         )
-    return " ".join(sentences)
+    return sentences
 
 
 # --- How far the probability of an answer can be believed
@@ -222,52 +244,79 @@ def confidence_bins(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.nda
 # --- The next command to try, where a run's scores or curves call for one
 
 
-_NOTABLE_GAIN, _NOTABLE_FALL = 0.005, 0.015  # of the overall dev score
+_NOTABLE_GAIN, _NOTABLE_FALL, _NOTABLE_ROWS = 0.005, 0.015, 3  # of the overall dev score
+_AUTO_WIDTH = 384  # the least of the encoders that --model auto takes
 
 
 class Advice(NamedTuple):
     reason: str
-    command: str
+    command: str = ""
 
 
 def advise(run: Run, results: Results, findings: Sequence[Findings]) -> list[Advice]:
-    scored = [(each.task, each.headline) for each in findings if each.headline]
-    losing = [task.name for task, split in scored if lead(task, split)[1].value < 0]
-    minutes, steps = run.settings.get("minutes") or 0, run.settings["num_train_steps"]
-    verb, advice = "distill" if "teacher" in run.settings else "finetune", []
-    if losing and verb == "distill":
-        reason = (
-            f"A baseline wins on {', '.join(losing)}. If it beats the teacher too, train a "
-            "stronger one. Otherwise --unlabelled_data helps the most, and then more time:"
-        )
-        longer = {"minutes": f"{3 * minutes:g}"}
-        advice.append(Advice(reason, _changed(verb, results.flags, longer)))
-    elif losing:
-        more = {"model": AUTO, "minutes": f"{3 * minutes if minutes else 10:g}"}
-        command = ["finetune", *as_flags(more | {"records": run.settings["records"]})]
-        cure = "More time allows more training" if minutes else "A stronger encoder gains the most"
-        reason = f"A baseline wins on {', '.join(losing)}. {cure}:"
-        advice.append(Advice(reason, shlex.join(command)))
+    verb = "distill" if "teacher" in run.settings else "finetune"
+    behind = _against_baselines(run, verb, results.flags, findings)
+    if behind and run.settings.get("minutes"):  # which has advised more time already
+        return [behind]
+    return list(filter(None, [behind, _by_the_curves(run, verb, results, findings)]))
 
-    best: dict[int, float] = {}  # on dev, by step
+
+def _against_baselines(
+    run: Run, verb: str, flags: Sequence[str], findings: Sequence[Findings]
+) -> Advice | None:
+    judged = [f for f in findings if f.headline and len(f.headline.labels) >= _ENOUGH_TEXTS]
+    worse = [each.task.name for each in judged if standing(each) == WORSE]
+    if not (names := worse or [each.task.name for each in judged if standing(each) != BEATS]):
+        return None
+    fact = "A baseline wins" if worse else "The model is not clearly ahead of a baseline"
+    fact += f" on {listing(names)}." if findings[1:] else "."
+    minutes = run.settings.get("minutes") or 0
+    if verb == "distill":
+        cure = (
+            "If the teacher is no better, train a stronger one. Otherwise --unlabelled_data helps "
+            "the most, and then more time:"
+        )
+        return Advice(f"{fact} {cure}", _changed(verb, flags, {"minutes": f"{3 * minutes:g}"}))
+    if minutes and (run.settings.get("frozen_layers") or not run.settings["num_train_steps"]):
+        cure = "Some of the encoder stayed frozen, and more time may allow its training:"
+        return Advice(f"{fact} {cure}", _changed(verb, flags, {"minutes": f"{3 * minutes:g}"}))
+    is_weak = run.model.encoder.hidden_size < _AUTO_WIDTH or is_size(run.settings["model"] or "")
+    if is_weak and not minutes:
+        command = as_flags({"model": AUTO, "records": run.settings["records"]})
+        return Advice(f"{fact} A stronger encoder gains the most:", shlex.join([verb, *command]))
+    return Advice(f"{fact} The encoder is a strong one, so more labelled rows help the most.")
+
+
+def _by_the_curves(
+    run: Run, verb: str, results: Results, findings: Sequence[Findings]
+) -> Advice | None:
+    """Only where dev's score moved by more than a few rows, and its loss agrees."""
+    best: dict[int, Point] = {}  # on dev, by step
     for point in (point for point in results.history if point.split != "train" and point.step):
-        best[point.step] = max(best.get(point.step, 0), point.values["overall"])
-    if len(curve := list(best.values())) < 2 or not results.kept.step:
-        return advice
-    if curve[-1] - max(curve[:-1]) >= _NOTABLE_GAIN and not (losing and minutes):
+        best[point.step] = max(
+            best.get(point.step, point), point, key=lambda p: p.values["overall"]
+        )
+    if len(best) < 2 or not results.kept.step:
+        return None
+    curve = [point.values["overall"] for point in best.values()]
+    losses = [sum(p.values.get(f"{t.name}/loss", 0) for t in run.tasks) for p in best.values()]
+    rows = sum(len(each.labels.get("dev", ())) for each in findings)
+    noise, minutes = _NOTABLE_ROWS / max(rows, 1), run.settings.get("minutes")
+    gain, fall = curve[-1] - max(curve[:-1]), max(curve) - curve[-1]
+    if gain >= max(_NOTABLE_GAIN, noise) and losses[-1] < min(losses[:-1]):
+        steps = run.settings["num_train_steps"]
         longer = {"minutes": f"{2 * minutes:g}"} if minutes else {"num_train_steps": 2 * steps}
-        gain = curve[-1] - curve[-2]
-        reason = f"Dev was still improving at the end, by {gain:.3f}. Train longer:"
-        advice.append(Advice(reason, _changed(verb, results.flags, longer)))
-    elif max(curve) - curve[-1] >= _NOTABLE_FALL and not minutes:
-        peak = max(best, key=best.__getitem__)
+        reason = f"Dev was still improving at the end, by {gain:.3f}, and its loss falling."
+        return Advice(f"{reason} Train longer:", _changed(verb, results.flags, longer))
+    if fall >= max(_NOTABLE_FALL, noise) and losses[-1] > min(losses) and not minutes:
+        peak = list(best)[curve.index(max(curve))]
         shorter = {"num_train_steps": min(3 * peak // 2, max(best) * 3 // 4 + 1), "dropout": 0.1}
         reason = (
-            f"It overfitted: dev fell by {max(curve) - curve[-1]:.3f} after step {peak:,}. "
+            f"It overfitted: dev fell by {fall:.3f} after step {peak:,}. "
             "More rows help the most. Otherwise try a shorter run, with dropout:"
         )
-        advice.append(Advice(reason, _changed(verb, results.flags, shorter)))
-    return advice
+        return Advice(reason, _changed(verb, results.flags, shorter))
+    return None
 
 
 def _changed(verb: str, flags: Sequence[str], changes: dict[str, Any]) -> str:
@@ -292,7 +341,7 @@ def summary(
     for each in findings:
         if scored := each.headline:
             rows = counted(len(scored.labels), f"{scored.split} row")
-            parts.append(f"{each.task.name}, on {rows}, with 95% intervals:")
+            parts.append(each.task.about(f"on {rows}, with 95% intervals:"))
             parts[-1] += f"\n{score_table(scored.systems, kind_of(each.task).metrics)}"
             if sure := confidence_of(each.task, scored):
                 parts[-1] += f"\n{calibration_sentence(*sure)}"
@@ -300,10 +349,10 @@ def summary(
             sizes = sorted(each.overview.items(), key=lambda item: -item[1][0])
             shown = listing(f"{name} {size:,}" for name, (size, _, _) in sizes)
             parts.append(textwrap.fill(f"Of the unlabelled texts, the classes get: {shown}.", 100))
-        parts.append(textwrap.fill(verdict(each), 100, break_on_hyphens=False))
+        parts.append(textwrap.fill(" ".join(verdict(each)), 100, break_on_hyphens=False))
     if len(findings) > 1:
         parts += [f"Overall on {s}: {m['overall']:.3f}" for s, m in metrics.items() if m]
-    parts += [f"{textwrap.fill(each.reason, 100)}\n    {each.command}" for each in advice]
+    parts += [f"{textwrap.fill(each.reason, 100)}\n    {each.command}".rstrip() for each in advice]
     return "\n\n".join(parts) + "\n"
 
 

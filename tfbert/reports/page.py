@@ -1,5 +1,6 @@
 """A run's report.html: of fine-tuning, with a student's section, or of pretraining."""
 
+import shlex
 import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,7 +14,7 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import texts_of
+from tfbert.data.examples import places_in_file, texts_of
 from tfbert.io.console import say, shown, table
 from tfbert.io.files import read_json, whole_file, write_json
 from tfbert.kinds import kind_of
@@ -33,6 +34,9 @@ from tfbert.models.results import (
 )
 from tfbert.models.run import DETAILS_FILE, METRICS_FILE, REPORT_FILE, SUSPECTS, Run
 from tfbert.reports.findings import (
+    BEATS,
+    NO_SCORE,
+    WORSE,
     Comparison,
     Findings,
     SplitResult,
@@ -43,8 +47,11 @@ from tfbert.reports.findings import (
     confidence_of,
     details,
     distinct,
+    judgement,
     kept_weights,
+    opening,
     score_table,
+    standing,
     summary,
     verdict,
 )
@@ -57,7 +64,6 @@ from tfbert.runtime.tokenizer import clean_texts
 
 _MISTAKES_SHOWN, _SUSPECTS_A_SPLIT = 10, 6
 _TERM_TITLES = {"loss_weight": "Learned weight, 1 / (2 s²)", "smart": "SMART's term, unweighted"}
-_ENOUGH_RECORDS = 30
 _DELETIONS, _EVIDENCE_FLOPS = 16, 6e11  # which take a few seconds
 
 _TEMPLATES = jinja2.Environment(
@@ -67,6 +73,7 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.filters["tone"] = lambda words: {BEATS: "good", WORSE: "bad"}.get(words, "unclear")
 
 
 def write_finetuning_report(run: Run, results: Results) -> None:
@@ -87,6 +94,11 @@ def write_finetuning_report(run: Run, results: Results) -> None:
     if terms := _term_titles(run, results):
         combined |= {"loss": "The loss that is minimised"}
     fields = {
+        "opening": opening(findings),
+        "standing": min(
+            map(standing, findings), key=lambda words: (words != WORSE, words == BEATS)
+        ),
+        "folder": shlex.quote(str(run.folder)),
         "metrics": metrics,
         "advice": advice,
         "baselines": list(dict.fromkeys(kind_of(task).baseline_method for task in run.tasks)),
@@ -117,7 +129,7 @@ def mistakes(
         labels, outputs = scored.labels[rows.index], scored.outputs[rows.index]
         shown, given = kind.show(task, labels, outputs), zip(*texts_of(rows), strict=True)
         texts = map(marked.get, rows.index, map(partial(kind.marked, task), given, labels, outputs))
-        lists[title] = {"row": list(map(str, rows["row"])), **shown, "text": list(texts)}
+        lists[title] = {**places_in_file(rows), **shown, "text": list(texts)}
     return lists
 
 
@@ -181,12 +193,12 @@ def _suspects(findings: Findings, train: pd.DataFrame | None) -> dict[str, Any]:
     # Training has pulled the model towards the train labels, so those compete only with each other.
     rows = distinct(rows).groupby("split", sort=False).head(_SUSPECTS_A_SPLIT)
     if rows.empty:
-        return {"row": []}
+        return {"text": []}
     rows = rows.reset_index("split").sort_values("split", ascending=False, kind="stable")
     shown = kind.show(task, as_array(rows["label"]), as_array(rows["output"]))
     texts = list(zip(*clean_texts(task, texts_of(rows)), strict=True))
-    places = {"row": list(map(str, rows["row"])), "split": list(rows["split"])}
-    places = places if len(parts) > 1 else {"row": places["row"]}
+    rows.attrs = findings.scored[-1].rows.attrs
+    places = places_in_file(rows) | ({"split": list(rows["split"])} if len(parts) > 1 else {})
     return {**places, **shown, "text": texts}
 
 
@@ -222,6 +234,7 @@ def task_section(
         "kind": kind,
         "findings": findings,
         "verdict": verdict(findings),
+        "standing": standing(findings),
         "histogram": has_labels and labels_plot(task, findings.labels),
         "words": _words_table(tables.get("train")),
         "overview": findings.overview and _overview_table(findings.overview),
@@ -254,7 +267,7 @@ def student_summary(comparison: StudentComparison, findings: Sequence[Findings])
         if each.headline and (systems := _student_systems(comparison, each)):
             columns = _student_columns(each, systems)
             rows = [list(columns), *zip(*columns.values(), strict=True)]
-            title = f"{each.task.name}, beside its teacher, on {each.headline.split}"
+            title = f"The {each.task.title}, beside its teacher, on {each.headline.split}"
             parts.append(f"{title}:\n{table(rows)}")
     return "".join(f"{part}\n\n" for part in [*parts, *comparison.leaks]).rstrip() + "\n"
 
@@ -320,17 +333,15 @@ def gains_of(outputs: Outputs) -> list[Gain]:
     return gains
 
 
-def pretraining_verdict(gains: Sequence[Gain]) -> str:
+def pretraining_verdict(gains: Sequence[Gain]) -> tuple[str | None, str]:
+    """How the model stands to the one that it started from, and that in a sentence."""
     if not gains:
-        return "There are no dev or test records, so nothing is known about this model's quality."
+        return None, NO_SCORE
     last = gains[-1]
-    change = last.heads["mlm"][AFTER]["loss"] - last.heads["mlm"][BEFORE]["loss"]
-    low, high = change.interval
-    if last.records < _ENOUGH_RECORDS or low <= 0 <= high:
-        words = "did not clearly change"
-    else:
-        words = "lowered" if high < 0 else "raised"
-    return (
+    before, after = (last.heads["mlm"][when]["loss"] for when in (BEFORE, AFTER))
+    judged, change = judgement(before - after, last.records), after - before
+    words = {BEATS: "lowered", WORSE: "raised"}.get(judged, "did not clearly change")
+    return judged, (
         f"Pretraining {words} the {last.split} MLM loss: it differs by {change:+}. "
         "Only fine-tuning shows whether that helps a task."
     )
@@ -343,7 +354,7 @@ def pretraining_summary(gains: Sequence[Gain], kept: Kept) -> str:
         for each in gains[-1:]
         for head, systems in each.heads.items()
     ]
-    parts = [f"\n{kept_weights(kept)}", *tables, textwrap.fill(pretraining_verdict(gains), 100)]
+    parts = [f"\n{kept_weights(kept)}", *tables, textwrap.fill(pretraining_verdict(gains)[1], 100)]
     return "\n\n".join(parts) + "\n"
 
 
@@ -354,7 +365,8 @@ def write_pretraining_report(run: Run, results: Results) -> None:
         head: _curves(results, {f"{head}/{name}": name for name in ("loss", "accuracy")})
         for head in ("mlm", "nsp")[: 1 + run.model.nsp]
     }
-    fields = {"verdict": pretraining_verdict(gains), "gains": gains, "curves": curves}
+    judged, words = pretraining_verdict(gains)
+    fields = {"opening": words, "standing": judged, "gains": gains, "curves": curves}
     write_page("pretraining", run, results, fields)
 
 

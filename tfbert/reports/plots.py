@@ -60,14 +60,14 @@ def curves_plot(
     by_task: dict[str, str] | None,
 ) -> Figure:
     """A panel of train and dev for each tag in `titles`, and one of all tasks for `by_task`."""
-    figure = Figure(figsize=(9.6, 2.7))
+    figure = Figure(figsize=(9.6, 2.9))
     panels = figure.subplots(1, len(titles) + len(by_task or {}), squeeze=False)[0]
     for axes, (name, title) in zip(panels[len(titles) :], (by_task or {}).items(), strict=True):
         for tag in dict.fromkeys(t for p in history for t in p.values if t.endswith(f"/{name}")):
             points = [(p.step, p.values[tag]) for p in history if tag in p.values]
             axes.plot(*zip(*points, strict=True), label=tag.split("/")[0])
         axes.set(title=title, xlabel="step")
-        axes.legend()
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
     for axes, (tag, title) in zip(panels, titles.items(), strict=False):
         for split in ("train", "dev", "dev_averaged"):
             has_tag = (point for point in history if point.split == split and tag in point.values)
@@ -78,7 +78,7 @@ def curves_plot(
                 axes.plot(*zip(*points, strict=True), label=split.replace("_", ", "), **style)
         axes.axvline(kept_step, color="#444", linestyle=":", linewidth=1, label="kept")
         axes.set(title=title, xlabel="step")
-    panels[0].legend()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 
 
@@ -87,10 +87,11 @@ def labels_plot(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure(figsize=_HALF_PAGE)
     axes = figure.subplots()
     axes.set_prop_cycle(color=[_COLOURS[split] for split in by_split])
-    axes.set(title="Labels", xlabel="" if task.label_columns else task.label)
+    axes.set(
+        title="Labels", xlabel="" if task.label_columns or task.label == "label" else task.label
+    )
     kind_of(task).draw_labels(axes, task, by_split)
-    axes.margins(y=0.25)
-    axes.legend(ncols=3, loc="upper center", columnspacing=1, handlelength=1, fontsize=8)
+    figure.legend(ncols=3, loc="outside lower center", columnspacing=1, handlelength=1)
     return figure
 
 

@@ -76,6 +76,19 @@ class Task:
     is_imported: bool = field(default=False, repr=False)
 
     @property
+    def title(self) -> str:
+        """For a sentence, after "the". Most tasks have the default name, which would read oddly."""
+        return "task" if self.name == Task.label else f"task {self.name}"
+
+    def about(self, message: str) -> str:
+        """As a sentence, after any name of its own."""
+        return (
+            message[0].upper() + message[1:]
+            if self.name == Task.label
+            else f"{self.name}: {message}"
+        )
+
+    @property
     def takes_either(self) -> bool:
         """Texts or pairs. A hub's classifier does not say which it was trained on."""
         return self.is_imported and self.kind not in ("tagging", "span")

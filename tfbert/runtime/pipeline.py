@@ -186,13 +186,14 @@ class Pipeline:
         task, columns = self._task or Task("embedding"), Columns()
         if (explain or unfamiliar) and (not self._task or isinstance(self._decoder, WindowDecoder)):
             raise TfbertError(
-                f"The task {task.name} gives no class, labels or number for a whole text, so it "
+                f"The {task.title} gives no class, labels or number for a whole text, so it "
                 f"has no --{'explain' if explain else 'unfamiliar'}. Drop it."
             )
         if unfamiliar and not self.familiar:
             raise TfbertError(
-                f"The model has no summary of the train texts of {task.name}, which --unfamiliar "
-                "needs. It is from a hub or an earlier release, or had too few rows. Fine-tune it."
+                f"The model has no summary of the train texts of the {task.title}, which "
+                "--unfamiliar needs. It is from a hub or an earlier release, or had too few rows. "
+                "Fine-tune it."
             )
         if explain:
             columns["evidence"] = self.evidence(found.texts, found.outputs)

@@ -53,15 +53,13 @@ ALSO_FLAGS = (
 class DataSettings(LabelSettings):
     dataset: str | Path | None = flag(
         None,
-        "A built-in data set (cs224n, finefoods, sample) or a TOML task file. "
+        "A built-in data set (cs224n, finefoods, sample) or a task file, whose files --data holds. "
         "Default: the table in --data, or in make_records the sample.",
     )
     data: str | Path | DataFrame | None = flag(
         None,
-        "A table (CSV, TSV, JSON, Parquet, Excel, fastText, CoNLL or SQuAD), an archive of one, a "
-        "folder with a folder for each class, the folder of a task's files, or a record set to "
-        "make again. For --pretraining, also text with a sentence a line: a file, a folder or a "
-        "quoted pattern.",
+        "A table (CSV, Excel, JSON, Parquet, a labelling tool's export and more), a TOML task "
+        "file, or a record set. For --pretraining, also plain text with a sentence a line.",
     )
     dev_data: str | Path | DataFrame | None = flag(
         None, "A table of dev rows. Default: a share of --data."
@@ -108,6 +106,13 @@ class DataSettings(LabelSettings):
     head_length: int | None = flag(
         None, "Tokens that head+tail keeps from the start. Default: half of the room.", at_least=0
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        is_path = isinstance(self.data, str | Path)
+        if is_path and self.dataset is None and str(self.data).lower().endswith(".toml"):
+            object.__setattr__(self, "dataset", self.data)
+            object.__setattr__(self, "data", None)
 
 
 DATA_FLAGS = tuple(each.name for each in fields(DataSettings) if each.name != "overwrite")

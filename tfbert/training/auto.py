@@ -16,12 +16,12 @@ from tfbert.data.record_set import RecordSet
 from tfbert.data.splits import has_few_rows
 from tfbert.io.console import say, warn
 from tfbert.kinds import kind_of
-from tfbert.kinds.frozen import cross_validated, folds_of, plain_fit
 from tfbert.kinds.metrics import overall, score_records
+from tfbert.models.frozen import cross_validated, folds_of, plain_fit
 from tfbert.models.load import Model, open_model
 from tfbert.pretrained.weights import E5_SMALL, MULTILINGUAL_MINILM
 from tfbert.runtime.config import BertConfig, ModelConfig, Precision, Task
-from tfbert.runtime.errors import TfbertError, counted
+from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.features import featurize, full_lengths
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.settings import ModelSettings
@@ -85,6 +85,13 @@ class Choice:
     flags: Chosen = field(default_factory=dict)  # that the time has decided
     probe: LinearProbe | None = None  # with the vectors of its trial
     budget: Budget | None = None
+    reasons: Sequence[str] = ()  # what it chose and passed over, for the report
+
+
+class _Reasons(list[str]):
+    def tell(self, reason: str) -> None:
+        say(reason)
+        self.append(reason)
 
 
 @dataclass(frozen=True)
@@ -107,9 +114,11 @@ def shared_choice(
             return choice
         # Workers' clocks differ, so among several the plan alone holds.
         named = choice and {"model": choice.start.name, "max_seq_length": choice.length}
-        stored = cluster.broadcast_json(choice and named and choice.flags | named)
+        reasons = {"reasons": choice.reasons if choice else ()}
+        stored = cluster.broadcast_json(choice and named and choice.flags | named | reasons)
     start = open_model(ModelSettings(model=stored["model"])).load()
-    return Choice(start, stored["max_seq_length"], {name: stored.get(name) for name in _CHOSEN})
+    flags = {name: stored.get(name) for name in _CHOSEN}
+    return Choice(start, stored["max_seq_length"], flags, reasons=stored.get("reasons", ()))
 
 
 class _Reading:
@@ -179,21 +188,25 @@ def choose(
     def length_of(option: Option) -> int:
         return reading.length_for(option, left / option.token_seconds(flops))
 
-    options = []
+    options, reasons = [], _Reasons()
     for option in () if is_multilingual else OPTIONS:
         seconds = reading.least_tokens(length_of(option)) * option.token_seconds(flops)
         if seconds <= _MOST_SHARE_TO_READ * left:
             options.append(option)
         else:
-            say(f"Passed over {option.name}, which is too slow for this data in that time.")
+            reasons.tell(
+                f"Passed over {option.name}, which is too slow for this data in that time."
+            )
     can_compare = any(kind_of(task).can_probe for task in records.tasks)
     clock, starts = time.monotonic(), {}
-    if not is_multilingual and _allows_large(settings, records, left, flops):
-        starts = _loaded([LARGE], 1)
+    if not is_multilingual and (cause := _against_large(settings, records, left, flops)):
+        reasons.tell(f"Passed over {LARGE.name}, which {cause}.")
+    elif not is_multilingual:
+        starts = _loaded([LARGE], 1, reasons)
     # An English model is no fallback for other languages, however short the time.
     last = MULTILINGUAL if is_multilingual else FALLBACK
-    starts = starts or _loaded(options, len(options) if can_compare else 1) or _loaded([last], 1)
-    if not starts:
+    starts = starts or _loaded(options, len(options) if can_compare else 1, reasons)
+    if not (starts := starts or _loaded([last], 1, reasons)):
         raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
     end += time.monotonic() - clock
 
@@ -207,12 +220,15 @@ def choose(
     best, *others = trials
     for trial in others:
         best = trial if trial.loss < _CLEARLY_BETTER * best.loss else best
-    why = "no slower one had a clearly lower loss" if others else "it is the only one left"
+    rivals = listing(each.name for each in starts.values() if each is not best.start)
+    why = f"{rivals} did not do clearly better in a trial" if others else "it is the only one left"
+    if others and best.start is not next(iter(starts.values())):
+        why = f"it did clearly better than {rivals} in a trial"
     if LARGE in starts:
         why = "the time and the memory allow all of its training"
     elif not can_compare and options[1:]:
         why = "it is the fastest, and this task cannot be tried on a frozen encoder"
-    say(f"Chose {best.start.name}, at {best.length} tokens, because {why}.")
+    reasons.tell(f"Chose {best.start.name}, at {best.length} tokens, because {why}.")
 
     records = suited(best.start, best.length)
     used = np.unique(np.concatenate([r.used_ids for r in records.splits["train"].values()]))
@@ -220,10 +236,11 @@ def choose(
         best.probe.timings, replace(best.start.config, vocab_size=len(used)), flops
     )
     wanted = finetuning_plan(settings, best.start, records, {"pooling": "mean"})
-    flags, reserve = fit_into(end - time.monotonic(), wanted, records, costs, best.rows)
+    flags, reserve, words = fit_into(end - time.monotonic(), wanted, records, costs, best.rows)
+    reasons.tell(words)
     most, dev = int(_MOST_STEPS * wanted.num_train_steps), costs.token * wanted.work.tokens("dev")
     budget = None if settings.has_length else Budget(end - reserve, GRACE * 60 * minutes, most, dev)
-    return Choice(best.start, best.length, flags, best.probe, budget)
+    return Choice(best.start, best.length, flags, best.probe, budget, reasons)
 
 
 def _has_texts(task: Task, records: RecordSet) -> bool:
@@ -248,21 +265,21 @@ def _for_few_labels(
     most = max(each.rows for each in records.unlabelled.values())
     options = [each for each in OPTIONS[::-1] if rows(each) >= min(most, _LEAST_FIT_ROWS)]
     options = [MULTILINGUAL] if is_multilingual else [*dict.fromkeys([*options, OPTIONS[0]])]
-    if not (starts := _loaded(options, 1)):
+    if not (starts := _loaded(options, 1, reasons := _Reasons())):
         raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
     [(option, start)] = starts.items()
     count = settings.head_fit_rows or int(np.clip(rows(option), _LEAST_FIT_ROWS, _MOST_TEXTS))
-    say(
+    reasons.tell(
         f"Chose {start.name}. It stays frozen, and reads {min(count, most):,} of the "
         f"{counted(most, 'unlabelled text')}."
     )
     flags = {"pooling": "mean", "head_fit_rows": count, "num_train_steps": 0}
-    return Choice(start, records.layout.max_seq_length, flags)
+    return Choice(start, records.layout.max_seq_length, flags, reasons=reasons)
 
 
-def _allows_large(
+def _against_large(
     settings: FinetuneSettings, records: RecordSet, left: float, flops: float
-) -> bool:
+) -> str | None:
     """It was not trained to give vectors, so it wins only with all its training, on enough rows."""
     train, pace = records.splits["train"], pace_of(settings, records, skip_copies=False)
     has_few = all(has_few_rows(task, train[task.name].labels) for task in records.tasks)
@@ -275,17 +292,12 @@ def _allows_large(
     seconds = steps * costs.step(tokens, 0, settings.precision)
     seconds += costs.token * (_MOST_SCORES * work.tokens("dev") + work.tokens("test"))
     if seconds > _LARGE_SHARE * left:
-        cause = f"would need about {math.ceil(seconds / _LARGE_SHARE / 60) + 1:,} min"
-    elif has_few or sum(pace.rows.values()) < _LARGE_ROWS or not records.has("dev"):
-        cause = "needs thousands of rows, and a dev split"
-    elif memory_bytes() < _LARGE_BYTES + _LARGE_BYTES_A_TOKEN * tokens:
-        cause = "needs more memory"
-    elif not records.has_manifest:
-        cause = "needs the texts, for its own tokenizer"
-    else:
-        return True
-    say(f"Passed over {LARGE.name}, which {cause}.")
-    return False
+        return f"would need about {math.ceil(seconds / _LARGE_SHARE / 60) + 1:,} min"
+    if has_few or sum(pace.rows.values()) < _LARGE_ROWS or not records.has("dev"):
+        return "needs thousands of rows, and a dev split"
+    if memory_bytes() < _LARGE_BYTES + _LARGE_BYTES_A_TOKEN * tokens:
+        return "needs more memory"
+    return None if records.has_manifest else "needs the texts, for its own tokenizer"
 
 
 def memory_bytes() -> int:
@@ -295,13 +307,14 @@ def memory_bytes() -> int:
     return min(whole, int(limit)) if limit.isdigit() else whole
 
 
-def _loaded(options: list[Option], most: int) -> dict[Option, Model]:
+def _loaded(options: list[Option], most: int, reasons: _Reasons) -> dict[Option, Model]:
     starts: dict[Option, Model] = {}
     for option in (each for each in options if len(starts) < most):
         try:
             starts[option] = open_model(ModelSettings(model=option.name)).load()
         except TfbertError as error:
             warn(f"Passed over {option.name}, which could not be had. {error}")
+            reasons.append(f"Passed over {option.name}, which could not be had.")
     return starts
 
 
@@ -383,8 +396,8 @@ class Costs:
 
 def fit_into(
     seconds: float, wanted: FinetuningPlan, records: RecordSet, costs: Costs, rows_read: int
-) -> tuple[Chosen, float]:
-    """The flags that fit the recipe's plan to the time, and the seconds needed after its steps."""
+) -> tuple[Chosen, float, str]:
+    """Flags that fit the recipe's plan to the time, the seconds after its steps, and the why."""
     given, work, pace = wanted.settings, wanted.work, wanted.pace
     layers = costs.config.num_hidden_layers
     dev, test = (costs.token * work.tokens(split) for split in ("dev", "test"))
@@ -434,10 +447,13 @@ def fit_into(
     fit = counted(sum(min(rows, count) for count in pace.rows.values()), "row")
     words = f"fit the heads to {fit}, and {words}" if rows else words
     opening = f"With {wanted.pooling} pooling," if records.pools else "The plan is to"
-    say(f"{opening} {words}. {limit}")
     flags = {"pooling": wanted.pooling, "head_fit_rows": rows, "frozen_layers": frozen}
     flags |= {"num_train_steps": steps, "eval_steps": math.ceil(steps / scores)}
-    return flags | {"patience": wanted.patience}, test + checking(steps)
+    return (
+        flags | {"patience": wanted.patience},
+        test + checking(steps),
+        f"{opening} {words}. {limit}",
+    )
 
 
 def matrix_flops(xla: bool) -> float:

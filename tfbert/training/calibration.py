@@ -5,6 +5,7 @@ The n-grams then join it, with two weights that are fitted on the same rows.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cache, partial
 from operator import itemgetter
@@ -20,7 +21,9 @@ from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.metrics import Scores, score, with_overall
+from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs, out_of_fold
 from tfbert.models.familiarity import Sample, summarised
+from tfbert.models.load import Model
 from tfbert.models.results import Outputs
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, EncoderPart
 from tfbert.pretrained.weights import Weights
@@ -30,10 +33,10 @@ from tfbert.runtime.evidence import strongest_words
 from tfbert.runtime.familiarity import Familiar
 from tfbert.runtime.features import featurize
 from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.pipeline import in_background
 from tfbert.runtime.tokenizer import clean_texts, tokenizer_for
 from tfbert.training.evaluation import TaskEvaluator, scored_rows
 from tfbert.training.linear_probe import fit_order, has_small_dev, rescaled_head
-from tfbert.training.ngrams import NgramFit, NgramFits
 from tfbert.training.plan import FinetuningPlan
 
 Folded = Mapping[str, pd.DataFrame]  # the linear probe's cross-validated rows, by task
@@ -56,6 +59,62 @@ class Closing(NamedTuple):
     ngrams: Mapping[str, NgramHead] = {}  # by task, like the next
     encoder_parts: Mapping[str, EncoderPart] = {}
     familiar: Mapping[str, Familiar] = {}
+    vectors: Mapping[str, np.ndarray] = {}  # that each head reads, of its first dev rows
+
+
+# --- The n-gram heads, which another thread fits while the encoder trains
+
+
+class NgramFit(NamedTuple):
+    """A head that may join a task's encoder."""
+
+    head: NgramHead
+    outputs: Arrays  # on dev, test and the folds, where the task has them
+    withheld: int | None  # train rows that it had no room for; None for an earlier run's head
+
+
+NgramFits = Mapping[str, Future[list[NgramFit]]]  # by task
+
+
+def begin_fits(records: RecordSet, start: Model, folded: Folded) -> NgramFits:
+    return {
+        task.name: in_background(partial(_fits, task, records, start, folded.get(task.name)))
+        for task in records.tasks
+        if kind_of(task).answers_once
+    }
+
+
+def _fits(
+    task: Task, records: RecordSet, start: Model, folded: pd.DataFrame | None
+) -> list[NgramFit]:
+    """A new head, if one can be fitted, and then that of the run which this one starts from."""
+    tokenizer, found = tokenizer_for(records.vocabulary, task.clean), []
+    unseen = {split: texts_of(records.rows(split, task)) for split in ("dev", "test")}
+
+    def outputs(head: NgramHead) -> Arrays:
+        return {s: ngram_outputs(head, tokenizer, texts) for s, texts in unseen.items() if texts[0]}
+
+    sample, withheld = records.train_sample(task)
+    train, labels = texts_of(records.rows("train", task, sample)), records.labels("train", task)
+    if head := fit_ngram_head(task, tokenizer, train, labels[sample], kind_of(task).fit_ngrams):
+        found.append(NgramFit(head, outputs(head), withheld))
+        if folded is not None:
+            rows = texts_of(folded), as_array(folded["label"]), folded["fold"].to_numpy()
+            held_out = out_of_fold(task, tokenizer, *rows, kind_of(task).fit_ngrams, head.bias)
+            found[0].outputs[CROSS_VALIDATION] = held_out
+    # A few new rows cannot teach all that the earlier ones did.
+    if (head := start.ngrams.get(task.name)) and _serves(start, task):
+        unseen |= {} if folded is None else {CROSS_VALIDATION: texts_of(folded)}
+        found.append(NgramFit(head, outputs(head), None))
+    return found
+
+
+def _serves(start: Model, task: Task) -> bool:
+    earlier = start.run.task(task.name)
+    return earlier.has_same_answers(task) and len(earlier.text) == len(task.text)
+
+
+# --- Calibrating the encoder, and weighing it against the n-grams
 
 
 class _Answers(NamedTuple):
@@ -223,7 +282,8 @@ def calibrated(
         if summary := _familiar(records, whole, vectors.get(name), *sample):
             familiar[name] = summary
     metrics = {split: with_overall(tasks, each) for split, each in scores.items()}
-    return Closing(weights, tables, metrics, tuple(tasks), heads, parts, familiar)
+    read = {name: each[:, -model.encoder.hidden_size :] for name, each in vectors.items()}
+    return Closing(weights, tables, metrics, tuple(tasks), heads, parts, familiar, read)
 
 
 def _joined(
@@ -235,12 +295,12 @@ def _joined(
     if not judge.splits:
         if fits[-1].withheld is None:  # an earlier run has weighed it
             return fits[-1], fits[-1].head
-        say(f"{task.name}: left out the n-grams, as no dev split or folds can weigh them.")
+        say(task.about("left out the n-grams, as no dev split or folds can weigh them."))
         return fits[0], None
     weighed = ((*judge.weighed(encoder, fit), fit) for fit in fits)
     _, head, fit = min(weighed, key=itemgetter(0))
     if head.ngram_weight < _LEAST_WEIGHT:
-        say(f"{task.name}: left out the n-grams, which add nothing to the encoder.")
+        say(task.about("left out the n-grams, which add nothing to the encoder."))
         return fit, None
     if kind_of(task).is_calibrated:  # the sum gets a temperature and priors as the encoder did
         outputs = {split: head.joined(encoder[split], fit.outputs[split]) for split in encoder}
@@ -250,7 +310,7 @@ def _joined(
         head = replace(head, encoder_weight=a, ngram_weight=b, shift=shift)
     whose = "the n-grams" if fit.withheld is not None else "the earlier run's n-grams"
     a, b = head.encoder_weight, head.ngram_weight
-    say(f"{task.name}: the encoder has the weight {a:.2f}, and {whose} {b:.2f}.")
+    say(task.about(f"the encoder has the weight {a:.2f}, and {whose} {b:.2f}."))
     return fit, head
 
 

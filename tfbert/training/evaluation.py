@@ -32,6 +32,7 @@ from tfbert.training.batches import masked_batch
 from tfbert.training.losses import MaskedBatch, masked_loss
 from tfbert.training.plan import Plan
 from tfbert.training.step import batch_spec
+from tfbert.training.tensorboard import pictures
 
 _MOST_VECTORS = 8192
 
@@ -43,6 +44,7 @@ class Evaluation(NamedTuple):
     totals: Scores
     sort_key: tuple[float, ...]  # higher is better
     summary: str
+    pictures: Iterable[Any] = ()  # for TensorBoard, and drawn only when they are read
 
 
 Evaluate = Callable[[Weights], Evaluation]
@@ -118,14 +120,25 @@ class TaskEvaluator:
 
     def evaluate(self, weights: Weights) -> Evaluation:
         outputs, vectors = self.outputs(weights, "dev")
-        scores = self.scores([self._tuned(t, outputs) for t in self._records.tasks], outputs, "dev")
+        tuned = [self._tuned(task, outputs) for task in self._records.tasks]
+        labels = {task.name: self._labels("dev", task) for task in self._records.tasks}
+        scores = self.scores(tuned, outputs, "dev")
         tasks = [task for task in self._records.tasks if task.name in scores]
         total, loss = overall(tasks, scores), math.fsum(each["loss"] for each in scores.values())
         words = [f"dev loss {loss:.3f}"]
-        words += [f"{t.name} {t.metric} {scores[t.name][t.metric]:.3f}" for t in tasks]
+        words += [
+            f"{t.name} " * (len(tasks) > 1) + f"{t.metric} {scores[t.name][t.metric]:.3f}"
+            for t in tasks
+        ]
         words += [f"overall {total:.3f}"] if len(tasks) > 1 else []
         # A small dev set often ties, and then the lower loss wins.
-        result = Evaluation(scores, {"overall": total}, (total, -loss), ", ".join(words))
+        drawn = (
+            p
+            for t in tuned
+            if t.name in scores
+            for p in pictures(t, labels[t.name], outputs[t.name])
+        )
+        result = Evaluation(scores, {"overall": total}, (total, -loss), ", ".join(words), drawn)
         if self._best is None or result.sort_key > self._best.sort_key:
             self._best = _Best(result.sort_key, weights, outputs, vectors)
         return result

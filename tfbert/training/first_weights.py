@@ -118,7 +118,9 @@ def carried_over(
     new = {name: shape for name, shape in shapes.items() if name not in weights}
     parts = list({words: None for at, words in _PARTS.items() for k in new if k.startswith(at)})
     parts += ["a linear MLM head"] if model.mlm == "linear" else []
-    parts += [f"the {head.task} head" for head in heads if head.task not in shared]
+    parts += [
+        f"the head of the {Task(head.task).title}" for head in heads if head.task not in shared
+    ]
     carried = [
         head.task + (f" ({count} of its {head.outputs} outputs)" if count < head.outputs else "")
         for head in heads

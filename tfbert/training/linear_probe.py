@@ -20,12 +20,21 @@ from tfbert.data.splits import has_few_rows
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.io.console import progress
 from tfbert.kinds import kind_of
-from tfbert.kinds.frozen import Fit, Hints, cross_validated, folds_of, name_texts, plain_fit
+from tfbert.kinds.labels import name_texts
 from tfbert.kinds.linear import Linear
+from tfbert.models.frozen import (
+    Fit,
+    Hints,
+    KeptVectors,
+    bare_encoder,
+    cross_validated,
+    folds_of,
+    hints_for,
+    plain_fit,
+)
 from tfbert.models.inference import Predictor, inference_model, is_light
 from tfbert.models.load import Model
 from tfbert.models.run import CHECKPOINT_FILE, Run
-from tfbert.models.vectors import KeptVectors, bare_encoder, hints_for
 from tfbert.pretrained.weights import WORDS, Weights, head_output
 from tfbert.runtime.cells import Arrays, as_column, in_chunks
 from tfbert.runtime.config import HeadConfig, ModelConfig, Task, Texts

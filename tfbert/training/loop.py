@@ -22,7 +22,7 @@ from tfbert.io.files import whole_file
 from tfbert.io.remote import send_outputs
 from tfbert.kinds.metrics import Scores, masked_scores, overall, score_records
 from tfbert.models.inference import if_out_of_memory
-from tfbert.models.results import History, Point
+from tfbert.models.results import Point
 from tfbert.models.run import CHECKPOINT_FILE, TENSORBOARD_FOLDER, Run
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.cells import Arrays
@@ -33,6 +33,7 @@ from tfbert.training.evaluation import Evaluate, diverged
 from tfbert.training.losses import AnyBatch, Objective
 from tfbert.training.plan import TIMED_STEPS, Plan
 from tfbert.training.step import StepResults, Steps, TrainStep
+from tfbert.training.tensorboard import History
 
 _Calls = list[tuple[Steps, StepResults]]
 
@@ -250,11 +251,12 @@ def better(
     for each in candidates:
         result = evaluate(each.weights)
         log.add("dev_averaged" if each.averaged else "dev", each.step, result.scores, result.totals)
-        scored.append((replace(each, sort_key=result.sort_key), result.summary))
-    new, summary = max(scored, key=lambda pair: pair[0].sort_key)
+        scored.append((replace(each, sort_key=result.sort_key), result))
+    new, result = max(scored, key=lambda pair: pair[0].sort_key)
+    log.add_pictures(new.step, result.pictures)
     best = new if best is None or new.sort_key > best.sort_key else best
     which = f"Step {new.step:,}{', averaged' if new.averaged else ''}"
-    say(f"{which}: {summary}{' (best)' if best is new else ''}")
+    say(f"{which}: {result.summary}{' (best)' if best is new else ''}")
     return best
 
 

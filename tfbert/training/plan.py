@@ -195,7 +195,7 @@ class Plan:
         if not self.num_train_steps:
             return "No steps, so the encoder stays as it is"
         sizes = [f"{size} {task}" for task, size in self.pace.batch_sizes.items()]
-        batch = (" or " if self.pace.task_chances else " + ").join(sizes)
+        batch = (" or " if self.pace.task_chances else " + ").join(sizes).removesuffix(" label")
         epochs = self.num_train_steps / self.pace.epoch_steps
         return (
             f"{counted(self.num_train_steps, 'step')} of {batch} examples "

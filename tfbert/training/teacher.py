@@ -242,7 +242,7 @@ def label_streams(
         teacher.take_on(records.tasks)
     taught = [task for task in records.tasks if any(each.teaches(task) for each in teachers)]
     for task in (task for task in records.tasks if task not in taught):
-        say(f"No teacher has the task {task.name}, so it is learned from its labels alone.")
+        say(f"No teacher has the {task.title}, so it is learned from its labels alone.")
     unlabelled = {}
     if (data := settings.unlabelled_data) is not None:
         tasks = [task.reading(settings.text) for task in taught] if len(taught) == 1 else taught
@@ -263,7 +263,7 @@ def label_texts(
     _label_until(streams, count, seconds)
     for stream in (each for each in streams if each.teachers):
         counts = stream.counts()
-        say(f"{stream.task.name}: {counts}. The teacher's labels are kept in {stream.folder}.")
+        say(stream.task.about(f"{counts}. The teacher's labels are kept in {stream.folder}."))
         if unread := len(stream.real.unlabelled[0]) - counts.unlabelled:
             texts = counted(unread, "unlabelled text")
             warn(f"The teacher did not get to {texts}. Raise --minutes.")
@@ -363,9 +363,11 @@ def _of_task(
     texts, rows = kind_of(task).as_labelled(texts, labels), rows[rows < len(labels)]
     is_leaked = is_held_out(texts, held_out)
     if is_leaked.all():
-        raise TfbertError(f"Every train row of {task.name} is in dev or test too. Split it anew.")
+        raise TfbertError(
+            f"Every train row of the {task.title} is in dev or test too. Split it anew."
+        )
     if is_leaked.any():
-        say(f"{task.name}: left out {counted(is_leaked.sum(), 'train row')} of dev or test.")
+        say(task.about(f"left out {counted(is_leaked.sum(), 'train row')} of dev or test."))
     rows = rows[~is_leaked[rows]]
 
     more = clean_texts(task, given or [[] for _ in texts])
@@ -375,9 +377,11 @@ def _of_task(
     kept = np.flatnonzero(~(is_held | is_copy | is_empty))
     if given:
         say(
-            f"{task.name}: took {counted(len(kept), 'unlabelled text')}, and left out "
-            f"{is_held.sum():,} of dev or test and {len(keys) - len(kept) - is_held.sum():,} that "
-            "are empty or copies."
+            task.about(
+                f"took {counted(len(kept), 'unlabelled text')}, and left out "
+                f"{is_held.sum():,} of dev or test and {len(keys) - len(kept) - is_held.sum():,} "
+                "that are empty or copies."
+            )
         )
     return RealTexts(task, taken(texts, rows), labels[rows], taken(more, kept), held_out, digest)
 

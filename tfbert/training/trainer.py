@@ -35,19 +35,20 @@ from tfbert.models.run import (
 from tfbert.pretrained.weights import WORDS, Weights, fingerprint
 from tfbert.runtime.config import ModelConfig
 from tfbert.runtime.errors import TfbertError, listing, redacted
+from tfbert.settings import NO_EFFECT_ON_RESULT
 from tfbert.settings.data import DATA_FLAGS
 from tfbert.training.batches import FinetuningBatches, PretrainingBatches
-from tfbert.training.calibration import Closing, calibrated, checked_rows
+from tfbert.training.calibration import Closing, begin_fits, calibrated, checked_rows
 from tfbert.training.distribute import Cluster, Devices, choose_devices
 from tfbert.training.evaluation import PretrainingEvaluator, TaskEvaluator
 from tfbert.training.first_weights import finetuning_model, pretraining_model, pruned, unpruned
 from tfbert.training.linear_probe import LinearProbe, started_heads
 from tfbert.training.loop import Hooks, Outcome, train_loop
 from tfbert.training.losses import MultitaskObjective, Objective, PretrainingObjective, TaskLoss
-from tfbert.training.ngrams import begin_fits
 from tfbert.training.plan import FinetuningPlan, Plan, PretrainingPlan, compiles_reading, workload
 from tfbert.training.step import Steps
 from tfbert.training.studies import with_study_losses
+from tfbert.training.tensorboard import write_closing
 
 
 @dataclass
@@ -168,6 +169,10 @@ class Trainer(ABC):
             list(map(redacted, self.plan.settings.as_typed(records.path))),
         )
         save_results(run, results)
+        given = self.plan.settings.given().keys() - NO_EFFECT_ON_RESULT
+        write_closing(
+            run, kept.step, closing.tables, closing.metrics, closing.vectors, sorted(given)
+        )
         write_json(run.folder / METRICS_FILE, closing.metrics)
         return in_its_place(run)
 

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from tfbert.kinds.frozen import Hints, name_texts
+from tfbert.kinds.labels import name_texts
 from tfbert.kinds.linear import fit_softmax, no_weights
+from tfbert.models.frozen import Hints
 from tfbert.runtime.config import Task
 
 CLASSES, WIDTH = 6, 32
