@@ -1,66 +1,70 @@
-"""Score against speed on Banking77, beside other ways to classify texts. quality.py runs it."""
+"""Score against speed over the suite, beside other ways to classify texts. quality.py runs it."""
 
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from turns import KEEP_MEMORY, header, row
 
 _ROOT = Path(__file__).resolve().parents[1]
-DATA, MODELS = ("banking77", "few"), ("auto", "tiny")
+_OURS = {  # the row of quality.py, and the export's flags
+    "tfbert, auto": ("auto", []),
+    "tfbert, auto, early exit": ("auto", ["--early_exit"]),
+    "tfbert, tiny": ("tiny", []),
+}
 _PEERS = {"PyTorch": "pytorch", "SetFit": "setfit", "TF-IDF": "tfidf", "fastText": "fasttext"}
 
 
-class Result(NamedTuple):
-    accuracy: float
-    texts_a_second: float
-    seconds: float  # of training
-    test_rows: int
-
-    @property
-    def reach(self) -> float:
-        """Half of the accuracy's 95% interval."""
-        return 1.96 * (self.accuracy * (1 - self.accuracy) / self.test_rows) ** 0.5
-
-
-def compare(folders: dict[str, Path], python: str, plot: Path | None) -> None:
-    """`folders` hold finished rows of quality.py, all on one split. `python` has the peers."""
-    results: dict[str, list[Result]] = {}
-    for model in MODELS:
-        results[f"tfbert, {model}"] = [_own(folders[f"{data}-{model}"]) for data in DATA]
-    for title, name in _PEERS.items():
-        results[title] = [_trial(python, name, folders[f"{data}-tiny"]) for data in DATA]
-    print(header("", "Accuracy", "From ten rows a class", "Texts a second", "Training, minutes"))
-    for title, (whole, few) in results.items():
-        costs = f"{whole.texts_a_second:,.0f}", f"{whole.seconds / 60:.1f}"
-        print(row(title, f"{whole.accuracy:.3f}", f"{few.accuracy:.3f}", *costs))
+def compare(folders: dict[str, dict[str, Path]], python: str, plot: Path | None) -> None:
+    """`folders` hold quality.py's finished rows, by data set and model. `python` has the peers."""
+    found = {}
+    for data, own in folders.items():
+        for title, (model, flags) in _OURS.items():
+            found[title, data] = _own(own[model], flags)
+        for title, name in _PEERS.items():
+            found[title, data] = _trial(python, name, own["tiny"], name)
+    frame = pd.DataFrame(found.values(), found.keys(), ["accuracy", "speed", "seconds"])
+    by_tool = frame.groupby(level=0, sort=False)
+    means = by_tool.mean().assign(speed=by_tool["speed"].agg(lambda v: np.exp(np.log(v).mean())))
+    print(header("", *folders, "Mean", "Texts a second", "Minutes"))
+    for title, mean in means.iterrows():
+        scores = (f"{each:.3f}" for each in (*frame["accuracy"][title], mean["accuracy"]))
+        print(row(title, *scores, f"{mean['speed']:,.0f}", f"{mean['seconds'] / 60:.1f}"))
     if plot:
-        _figure(results).savefig(plot, dpi=120)
+        _figure(means).savefig(plot, dpi=120)
 
 
-def _own(folder: Path) -> Result:
+def _own(folder: Path, flags: list[str]) -> list[float]:
     """The run's int8 export. Its training time is that of the whole command, with its report."""
-    flags = "--run=run --format=onnx --quantize=int8 --output_dir=int8 --overwrite"
-    _output([sys.executable, _ROOT / "scripts/export.py", *flags.split()], folder)
+    if not (folder / f"{(name := 'export' + ''.join(flags))}.json").exists():
+        how = "--run=run --format=onnx --quantize=int8 --output_dir=served --overwrite"
+        _output([sys.executable, _ROOT / "scripts/export.py", *how.split(), *flags], folder)
+    score, speed, _ = _trial(sys.executable, "export", folder, name)
+    return [score, speed, json.loads((folder / "seconds.json").read_text())]
+
+
+def _trial(python: str, name: str, folder: Path, kept_as: str) -> list[float]:
+    if not (kept := folder / f"{kept_as}.json").exists():
+        _write_splits(folder)
+        command = [python, _ROOT / "benchmarks/trials/peer.py", name, folder]
+        kept.write_text(_output(command, folder))
+        print(folder.name, kept_as, kept.read_text(), end="", file=sys.stderr, flush=True)
+    return json.loads(kept.read_text())
+
+
+def _write_splits(folder: Path) -> None:
+    """The run's rows. Of dev and test, those are the ones without a copy in train."""
+    records = json.loads((folder / "run/run.json").read_text())["settings"]["records"]
     for split in ("train", "dev", "test"):
-        files = folder.glob(f"records/*/*/{split}.parquet")
-        parts = [pd.DataFrame(columns=["text", "label"]), *map(pd.read_parquet, files)]
-        pd.concat(parts)[["text", "label"]].to_csv(folder / f"{split}.split.csv", index=False)
-    seconds = json.loads((folder / "seconds.json").read_text())
-    return _trial(sys.executable, "export", folder)._replace(seconds=seconds)
-
-
-def _trial(python: str, name: str, folder: Path) -> Result:
-    if not (kept := folder / f"{name}.json").exists():
-        kept.write_text(
-            _output([python, _ROOT / "benchmarks/trials/peer.py", name, folder], folder)
-        )
-    return Result(*json.loads(kept.read_text()), len(pd.read_csv(folder / "test.split.csv")))
+        [rows] = map(pd.read_parquet, (folder / records).glob(f"*/{split}.parquet"))
+        for scored in map(pd.read_parquet, folder.glob(f"run/outputs/*/{split}.parquet")):
+            rows = rows[rows["row"].isin(scored["row"])] if "row" in scored else rows
+        rows[["text", "label"]].to_csv(folder / f"{split}.split.csv", index=False)
 
 
 def _output(command: list[str | Path], folder: Path) -> str:
@@ -71,21 +75,15 @@ def _output(command: list[str | Path], folder: Path) -> str:
     return done.stdout
 
 
-def _figure(results: dict[str, list[Result]]) -> Figure:
-    figure = Figure(figsize=(9, 3.3), layout="constrained")
-    titles = "Banking77, from all train rows", "From ten rows a class"
-    for n, (axes, title) in enumerate(zip(figure.subplots(1, 2), titles, strict=True)):
-        for (name, own), marker in zip(results.items(), "oo^vsD", strict=True):
-            point = own[0].texts_a_second, own[n].accuracy, own[n].reach
-            axes.errorbar(*point, fmt=marker, ecolor="#ccc", label=None if n else name)
-        axes.set(
-            xscale="log",
-            xlabel="texts a second",
-            ylabel="test accuracy, with 95% interval",
-            title=title,
-        )
-        axes.xaxis.set_major_formatter("{x:,g}")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.3)
-    figure.legend(loc="outside right center", frameon=False)
+def _figure(means: pd.DataFrame) -> Figure:
+    axes = (figure := Figure(figsize=(7, 3.6), layout="constrained")).subplots()
+    for name, each in means.iterrows():
+        point, colour = (each["speed"], each["accuracy"]), "#1f6fb2" if name in _OURS else "#5c6875"
+        axes.plot(*point, "o", color=colour)
+        axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center", color=colour)
+    axes.set(xscale="log", xlabel="texts a second, on two cores", ylabel="mean test accuracy")
+    axes.margins(0.12)
+    axes.xaxis.set_major_formatter("{x:,g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.3)
     return figure

@@ -226,9 +226,8 @@ def main() -> None:
         home = Path(flags.keep or scratch).resolve()
         results = {row: measured(row, flags.data.resolve(), home, flags.splits) for row in rows}
         print_results(pd.DataFrame(results).T)
-        compared = {f"{data}-{model}" for data in peers.DATA for model in peers.MODELS}
-        if flags.pytorch and compared <= set(rows):
-            folders = {row: home / f"{row}-{SEEDS[0]}" for row in compared}
+        if flags.pytorch and all(set(group) <= set(rows) for group in groups.values()):
+            folders = {d: {m: home / f"{d}-{m}-{SEEDS[0]}" for m in ON_THE_SUITE} for d in SUITE}
             peers.compare(folders, str(Path(flags.pytorch).absolute()), flags.plot)
 
 

@@ -52,7 +52,7 @@ def test_retraining_keeps_each_old_row_in_its_split_and_the_run_s_layout(command
     data = saved("more.csv", OLD.assign(text=OLD["text"].str.upper()), NEW)
     printed = command("finetune", "--model", first, "--data", data, *QUICK, "--output_dir=second")
     before, after = splits(first), splits("second")
-    assert "train gets the 240 rows that a model trained on before" in printed
+    assert "Train gets the 240 rows that a model trained on before" in printed
     assert {s: len(texts) for s, texts in after.items()} == {"train": 320, "dev": 40, "test": 40}
     assert all({text.upper() for text in before[s]} <= after[s] for s in before)
     layout = json.loads(Path("second/run.json").read_text())["layout"]

@@ -161,7 +161,7 @@ def test_a_loss_in_int8_is_warned_of(command, toy_run, toy_records, monkeypatch)
     command("finetune", "--model", toy_run, *flags)
     monkeypatch.setattr("tfbert.models.onnx_graph._LARGEST", 0.4)  # every weight rounds to 0
     printed = command("export", "--run=run", "--format=onnx", "--quantize=int8")
-    assert "warning: label loses 0." in printed
+    assert "warning: The task loses 0." in printed
 
 
 def test_a_run_of_release_1_is_scored_on_its_records_if_they_are_there(command):

@@ -106,9 +106,9 @@ def test_no_dev_or_test_text_nor_a_copy_is_learned(
         "--unlabelled_data=u.csv",
     )
     printed = command("distill", *flags, *SHORT)
-    assert "the scores leave out 1 of the 16 test rows" in printed
+    assert "The scores leave out 1 of the 16 test rows" in printed
     assert (
-        "took 1 unlabelled text, and left out 30 of dev or test and 31 that are empty or" in printed
+        "Took 1 unlabelled text, and left out 30 of dev or test and 31 that are empty or" in printed
     )
     assert "30 labelled, 1 unlabelled and" in printed
     assert len(labelled) == len(set(labelled)) > 60
@@ -124,8 +124,8 @@ def test_several_teachers_are_averaged_whatever_their_order_of_classes(
     tfbert.export(tfbert.ExportSettings(run="b", format="onnx", output_dir="b-onnx"))
     seen, real = [], TrainStep.__call__
 
-    def step(trainer, batches, rate):
-        seen.append((batches[0], result := real(trainer, batches, rate)))
+    def step(trainer, steps, rates):
+        seen.append((steps[0][0], result := real(trainer, steps, rates)))
         return result
 
     monkeypatch.setattr(TrainStep, "__call__", step)
@@ -163,7 +163,7 @@ def test_several_teachers_are_averaged_whatever_their_order_of_classes(
     assert len(targets) > 100
     logs = special.log_softmax(result.outputs[0]["label"].numpy(), axis=1)
     loss = -(batch.soft_labels["label"] * logs).sum(axis=1).mean()
-    assert float(result.loss) == pytest.approx(loss, rel=1e-5)
+    assert float(result.loss[0]) == pytest.approx(loss, rel=1e-5)
 
 
 def test_a_student_of_softened_labels_has_its_outputs_scaled_back(command, toy_model, toy_run):

@@ -130,7 +130,7 @@ def test_chosen_rows_are_learned_from_and_never_scored(finetune):
     rows.to_csv("t.csv", index=False)
     printed = finetune("--data=t.csv")
     assert "90 train" in printed
-    assert "on 30 cross-validation rows" in printed
+    assert "On 30 cross-validation rows" in printed
 
 
 def test_with_only_chosen_rows_there_is_no_score(finetune):

@@ -78,7 +78,7 @@ def test_records_without_a_manifest_train_as_they_are(command, toy_model, toy_re
     flags = ("--num_train_steps=1", "--precision=bfloat16", "--output_dir=run")
     printed = command("finetune", "--model", toy_model, "--records=google", *flags)
     assert "mixed bfloat16" in printed
-    assert "on 40 dev rows" in printed
+    assert "On 40 dev rows" in printed
     assert metrics("run")["test"] == {}
 
 

@@ -49,7 +49,7 @@ def test_a_few_rows_are_all_trained_on_and_cross_validated(command, toy_model):
     assert "--dev_share 0 --test_share 0" in command("make_records", *flags, "--output_dir=r")
     printed = command("finetune", *flags, "--num_train_steps=2", "--output_dir=run")
     assert "45 train, 0 dev, 0 test" in printed
-    assert "on 45 cross-validation rows" in printed
+    assert "On 45 cross-validation rows" in printed
     assert "N-grams alone" in printed
     rows = pd.read_parquet("run/outputs/label/cross-validation.parquet")
     assert set(rows["fold"].value_counts()) == {9}
@@ -71,7 +71,7 @@ def test_a_new_class_leaves_the_others_as_they_were(command, toy_run, toy_model)
         "--calibrate=false",
     ]
     printed = command("finetune", "--model", toy_run, *flags, "--output_dir=run")
-    assert "the head of label (3 of its 4 outputs)" in printed
+    assert "the head of the task (3 of its 4 outputs)" in printed
     np.testing.assert_equal(weights("run")[KERNEL][:, [0, 2, 3]], weights(toy_run)[KERNEL])
     assert metrics("run")["test"]["overall"] > 0.9
 
@@ -187,7 +187,11 @@ def test_auto_chooses_by_trial_and_resumes_with_its_plan(
     use_toy_options("x", monkeypatch.setattr)
     monkeypatch.setattr(auto, "choose", pytest.fail)
     assert "other --minutes" in refused(*flags, "--minutes=5")
-    assert "Resuming from step 3" in command(*flags)
+    saved = re.search(r"Saved step (\d+)\.", printed)[1]
+    assert f"Resuming from step {saved}." in command(*flags)
+    said = re.findall("<li>(.*?)</li>", Path("run/report.html").read_text())
+    assert "Passed over ./absent, which could not be had." in said
+    assert any(each.startswith(f"Chose {toy_run}") for each in said)
     assert metrics("run")["test"]["overall"] > 0.9
 
 

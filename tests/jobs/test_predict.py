@@ -88,7 +88,7 @@ def test_a_dataframe_may_hold_arrays_and_broken_emoji(toy_run, capsys):
 def test_the_flags_for_a_table_work_in_evaluate_and_predict(command, toy_run):
     Path("t.txt").write_text("good@great tea\n?@the jam\nbad@stale jam\n")
     flags = ["--run", toy_run, "--data=t.txt", "--columns", "label", "text", "--separator=@"]
-    assert "on 2 rows" in command("evaluate", *flags, "--missing_label=?")
+    assert "On 2 rows" in command("evaluate", *flags, "--missing_label=?")
     command("predict", *flags, "--output_file=o.jsonl")
     assert pd.read_json("o.jsonl", lines=True)["label"].tolist() == ["good", "?", "bad"]
 

@@ -55,7 +55,7 @@ def test_a_pretraining_report_is_made_again_too(command, toy_model, pretraining_
     Path("run/report.html").unlink()
     assert tfbert.report(tfbert.ReportSettings(run="run")) == Path("run/report.html")
     assert page() == first
-    assert f"<td>{metrics('run')['test']['mlm']['loss']:.3f}" in first
+    assert f">{metrics('run')['test']['mlm']['loss']:.3f}" in first
 
 
 def test_a_failed_baseline_is_told_and_can_be_fitted_later(

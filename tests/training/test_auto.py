@@ -99,8 +99,8 @@ def choose(command, toy_model, monkeypatch):
 def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
     choose, command, toy_records, monkeypatch
 ):
-    flags = {"pooling": "mean", "head_fit_rows": 64, "num_train_steps": 30, "eval_steps": 10}
-    monkeypatch.setattr(auto, "fit_into", lambda *_: (flags | {"patience": 0}, 0))
+    flags = {"pooling": "mean", "head_fit_rows": 256, "num_train_steps": 30, "eval_steps": 10}
+    monkeypatch.setattr(auto, "fit_into", lambda *_: (flags | {"patience": 0}, 0, ""))
     printed, settings = choose(1e11, "--minutes=60", "--records", toy_records)
     assert f"the time allows {settings['num_train_steps']} steps" in printed
     assert settings["num_train_steps"] > 30
@@ -163,7 +163,7 @@ def test_a_gpu_s_slow_first_batch_is_not_taken_for_the_cost_of_each_compiling(
     costs = Costs.measured([Timing(1000, 15), *[Timing(1000, 0.003)] * 9], COSTS.config, 1e13)
     records = open_record_set(toy_records, toys.VOCABULARY)
     wanted = finetuning_plan(tfbert.FinetuneSettings(model="m"), toys.loaded(toy_model), records)
-    flags, _ = fit_into(180 - 15 - 20, wanted, records, costs, 64)
+    flags, *_ = fit_into(180 - 15 - 20, wanted, records, costs, 64)
     assert flags["frozen_layers"] == 0
     assert flags["num_train_steps"] >= wanted.num_train_steps
 

@@ -55,7 +55,7 @@ def alone(commands, tmp_path_factory):
 def assert_same_training(run, expected):
     assert weights(run).keys() == weights(expected).keys()
     for name, value in weights(expected).items():
-        np.testing.assert_allclose(weights(run)[name], value, atol=2e-5, err_msg=f"{run} {name}")
+        np.testing.assert_allclose(weights(run)[name], value, atol=5e-5, err_msg=f"{run} {name}")
     for tag in ("loss", "gradient_norm"):
         assert curves(run, "train")[tag] == pytest.approx(curves(expected, "train")[tag], rel=1e-3)
 

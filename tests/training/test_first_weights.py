@@ -16,7 +16,7 @@ def test_a_run_goes_on_with_its_head_and_a_fresh_schedule(command, toy_run, toy_
     # The one step has the rate 0, as the first step of any warm-up has.
     flags = ("--num_train_steps=1", "--warmup_proportion=1", "--recipe=google", "--output_dir=next")
     printed = command("finetune", "--model", toy_run, *flags)
-    assert "New weights: none. Carried over: the head of label." in printed
+    assert "New weights: none. Carried over: the head of the task." in printed
     assert "Kept the weights of step 1," in printed
     np.testing.assert_equal(*(load_file(Path(r, "model.safetensors")) for r in (toy_run, "next")))
     assert json.loads(Path("next/metrics.json").read_text())["dev"]["overall"] > 0.9
@@ -37,7 +37,7 @@ def test_a_missing_pooler_is_new_and_named(tmp_path, capsys):
         start, ModelConfig(toys.CONFIG, (HeadConfig("a", 2),)), [Task("a")], seed=1
     )
     assert weights["bert/pooler/dense/kernel"].std() == pytest.approx(0.0176, rel=0.15)
-    assert capsys.readouterr().out == "New weights: the pooler, the a head.\n"
+    assert capsys.readouterr().out == "New weights: the pooler, the head of the task a.\n"
 
 
 def test_a_run_cannot_overwrite_its_own_start(refused, toy_run, toy_records):

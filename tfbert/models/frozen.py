@@ -68,7 +68,7 @@ def folds_of(task: Task, labels: np.ndarray, groups: np.ndarray, count: int = _F
 class Hints(NamedTuple):
     """What teaches classes beside the labels. `fit` is a `Fit`."""
 
-    classes: int
+    outputs: int
     named: Sequence[int]
     names: np.ndarray  # the vectors of those classes' names
     pool: np.ndarray  # of unlabelled texts
@@ -78,7 +78,7 @@ class Hints(NamedTuple):
         names, name_weights = self._name_rows(vectors, labels)
         x, y = np.r_[vectors, names], np.r_[labels, self.named].astype(int)
         weights = np.r_[np.ones(len(labels)), name_weights].astype(np.float32)
-        start, every = no_weights(x.shape[1], self.classes), np.arange(self.classes)
+        start, every = no_weights(x.shape[1], self.outputs), np.arange(self.outputs)
         head = fit_softmax(x, y, start, every, weights)
         for _ in range(_ROUNDS if len(self.pool) else 0):
             rows, answers, worth = _surer(head(self.pool))

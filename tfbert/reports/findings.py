@@ -245,6 +245,7 @@ def confidence_bins(confidence: np.ndarray, correct: np.ndarray) -> tuple[np.nda
 
 
 _NOTABLE_GAIN, _NOTABLE_FALL, _NOTABLE_ROWS = 0.005, 0.015, 3  # of the overall dev score
+_NEARLY_ALL = 0.99
 _AUTO_WIDTH = 384  # the least of the encoders that --model auto takes
 
 
@@ -264,7 +265,7 @@ def advise(run: Run, results: Results, findings: Sequence[Findings]) -> list[Adv
 def _against_baselines(
     run: Run, verb: str, flags: Sequence[str], findings: Sequence[Findings]
 ) -> Advice | None:
-    judged = [f for f in findings if f.headline and len(f.headline.labels) >= _ENOUGH_TEXTS]
+    judged = list(filter(_could_gain, findings))
     worse = [each.task.name for each in judged if standing(each) == WORSE]
     if not (names := worse or [each.task.name for each in judged if standing(each) != BEATS]):
         return None
@@ -285,6 +286,14 @@ def _against_baselines(
         command = as_flags({"model": AUTO, "records": run.settings["records"]})
         return Advice(f"{fact} A stronger encoder gains the most:", shlex.join([verb, *command]))
     return Advice(f"{fact} The encoder is a strong one, so more labelled rows help the most.")
+
+
+def _could_gain(findings: Findings) -> bool:
+    """Whether a better model could show that it is one."""
+    task, scored = findings.task, findings.headline
+    if not scored or len(scored.labels) < _ENOUGH_TEXTS:
+        return False
+    return kind_of(task).normalized(scored.systems[scored.own][task.metric].value) < _NEARLY_ALL
 
 
 def _by_the_curves(

@@ -122,7 +122,8 @@ def carried_over(
         f"the head of the {Task(head.task).title}" for head in heads if head.task not in shared
     ]
     carried = [
-        head.task + (f" ({count} of its {head.outputs} outputs)" if count < head.outputs else "")
+        f"the {Task(head.task).title}"
+        + (f" ({count} of its {head.outputs} outputs)" if count < head.outputs else "")
         for head in heads
         if (count := len(shared.get(head.task, ())))
     ]

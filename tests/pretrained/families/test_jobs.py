@@ -209,7 +209,7 @@ def test_a_trained_head_starts_the_task_that_has_its_labels(command, toy_table):
         QUICK[1],
     )
     printed = command(*flags, "--label=mood", "--calibrate=false", "--output_dir=run")
-    assert "New weights: none. Carried over: the head of mood." in printed
+    assert "New weights: none. Carried over: the head of the task mood." in printed
     theirs = load_file(model / "model.safetensors")["classifier.weight"]
     np.testing.assert_equal(weights("run")["heads/mood/output/kernel"], theirs[[1, 2, 0]].T)
     assert "whose answers no task here has" in command(*flags, "--label=size")
