@@ -52,15 +52,16 @@ def measured(name: str, flags: argparse.Namespace, home: Path) -> dict[str, floa
         folder.mkdir(parents=True, exist_ok=True)
         quality.train(f"{name}-auto", flags.data.resolve(), folder, quality.SEEDS[0])
     for export, how in _EXPORTS.items():
-        words = "--run=run", *how.split(), f"--output_dir={export}", "--overwrite"
-        quality.tfbert(folder, "export", *words)
+        if not (folder / export).exists():
+            quality.tfbert(folder, "export", "--run=run", *how.split(), f"--output_dir={export}")
     test = pd.read_csv(flags.data / f"suite/{name}/test.csv.xz", dtype=str)
     (before, error, _), (after, its_error, read) = (
         scores(folder / e, test) for e in ("int8", "early")
     )
     texts = test["text"].sample(frac=1, random_state=0)
     (home / "texts.json").write_text(json.dumps(texts.tolist()))
-    count = int(_TOKENS_IN_A_ROUND / min(texts.str.len().mean() / 4, 96)) // 2
+    count = int(_TOKENS_IN_A_ROUND / min(texts.str.len().mean() / 4, 96))
+    count = min(count, len(texts) // (flags.rounds + 2))  # each round has new texts
     pythons = dict.fromkeys(("ours", "early"), sys.executable) | {"encoder": flags.pytorch}
     found = pd.DataFrame(speeds(pythons, folder, "texts.json", count, count, flags.rounds))
     early, whole, peer = (1 / (1 / found[each]).mean() for each in ("early", "ours", "encoder"))

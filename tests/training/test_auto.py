@@ -99,7 +99,8 @@ def choose(command, toy_model, monkeypatch):
 def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
     choose, command, toy_records, monkeypatch
 ):
-    flags = {"pooling": "mean", "head_fit_rows": 256, "num_train_steps": 30, "eval_steps": 10}
+    flags = {"pooling": "mean", "head_fit_rows": 64, "num_train_steps": 30, "eval_steps": 10}
+    monkeypatch.setattr("tfbert.models.inference._LIGHT_WIDTH", 0)  # as auto's encoders are not
     monkeypatch.setattr(auto, "fit_into", lambda *_: (flags | {"patience": 0}, 0, ""))
     printed, settings = choose(1e11, "--minutes=60", "--records", toy_records)
     assert f"the time allows {settings['num_train_steps']} steps" in printed

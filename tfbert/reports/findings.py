@@ -154,7 +154,7 @@ def opening(findings: Sequence[Findings]) -> str:
     for each in findings:
         words = standing(each)
         tasks[f"{words} the best baseline" if words else "has no score"].append(each.task.name)
-    return f"The model {', and '.join(f'{k} on {listing(v)}' for k, v in tasks.items())}."
+    return f"The model {'; it '.join(f'{k} on {listing(v)}' for k, v in tasks.items())}."
 
 
 def verdict(findings: Findings) -> list[str]:
@@ -178,8 +178,8 @@ def verdict(findings: Findings) -> list[str]:
     ]
     if BERT_ALONE in scored.systems:
         alone = scored.systems[BERT_ALONE][metric] - scored.systems[rival][metric]
-        adds = "That is what BERT adds" if words == BEATS else "So BERT adds nothing clear here"
-        sentences.append(f"{adds}. By itself, it differs from that baseline by {alone.value:+.3f}.")
+        adds = "BERT adds to the n-grams" if words == BEATS else "BERT adds nothing clear here"
+        sentences.append(f"{adds}. By itself, it differs from the baseline by {alone.value:+.3f}.")
     sentences += [] if scored.split == NEW else kind.remarks(findings.task, scored.outputs)
     if findings.lacking:
         sentences.append(f"There is no learned baseline, because {findings.lacking}.")

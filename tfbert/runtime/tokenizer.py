@@ -32,6 +32,7 @@ CJK = (
 UNSPACED = f"{CJK}\u3005\u3041-\u30ff\uff66-\uff9f\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
 # What stands between spaces. To Python a few control characters are spaces, and BERT deletes them.
 _WORD = re.compile(rf"[{CJK}]|(?:[^\s{CJK}]+|[\v\f\x1c-\x1f\x85])+")
+_NOT_SPLIT = re.compile(rf"[{CJK}\v\f\x1c-\x1f\x85]")  # without these, `split` finds those words
 _ASCII_PART = re.compile("[{0}]|[^{0}]+".format(re.escape(string.punctuation)))
 _CACHED_WORDS, _LONGEST_CACHED = 2**17, 40
 
@@ -181,7 +182,7 @@ class WordPiece:
 
 
 def _words(text: str) -> list[str]:
-    return text.split() if _is_plain(text) else _WORD.findall(text)
+    return text.split() if _is_plain(text) or not _NOT_SPLIT.search(text) else _WORD.findall(text)
 
 
 def _is_plain(text: str) -> bool:
