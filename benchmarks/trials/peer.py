@@ -56,14 +56,16 @@ def fasttext(folder: Path, train: pd.DataFrame, dev: pd.DataFrame) -> Answer:
         return " ".join(re.findall(r"\w+|[^\w\s]", text.lower()))
 
     def fit(rows: pd.DataFrame, settings: dict[str, float]) -> Answer:
-        lines = "__label__" + rows["label"] + " " + rows["text"].map(plain) + "\n"
+        ids, classes = pd.factorize(rows["label"])  # its labels cannot hold a space
+        lines = (f"__label__{n} {plain(text)}\n" for n, text in zip(ids, rows["text"], strict=True))
         (path := folder / "fasttext.txt").write_text("".join(lines), encoding="utf-8")
         # Each thread fills a tenth of the first weights, so fewer than 11 leave some unset.
         model = fasttext.train_supervised(
             str(path), bucket=200_000, thread=11, verbose=0, **settings
         )
         return lambda texts: [
-            label.removeprefix("__label__") for [label] in model.predict(list(map(plain, texts)))[0]
+            classes[int(label.removeprefix("__label__"))]
+            for [label] in model.predict(list(map(plain, texts)))[0]
         ]
 
     train = train.sample(frac=1, random_state=0)  # it reads its file in order
