@@ -1,6 +1,6 @@
 """Writes what this release stores, for later releases to be tested against.
 
-    python -m tests.released.keep tests/released/v2
+    python -m tests.released.keep tests/released/v3
 
 Run it when a format version grows. Never change or remove an earlier folder.
 """
@@ -41,11 +41,13 @@ def answers_to(folder, table):
 
 
 def do(command, *more):
+    if command.startswith(("finetune", "pretrain", "distill")):
+        more = *more, "--precision=float32"  # or other processors would train other weights
     assert main([*command.split(), *more]) == 0
 
 
 def _write_other_kinds():
-    """A run and an ONNX export of each, and a student in int8."""
+    """A run and an ONNX export of each, a student in int8, and an early exit."""
     expected = {}
     for kind, row in KINDS.items():
         table = f"{kind}.jsonl"
@@ -60,6 +62,12 @@ def _write_other_kinds():
     do(f"distill {student} --output_dir student-run")
     do("export --run student-run --format onnx --quantize int8 --output_dir student-onnx")
     expected |= dict.fromkeys(("student-run", "student-onnx"), "multilabel.jsonl")
+    toys.write_lines(Path("early.jsonl"), [{"text": t, "label": y} for t, y in toys.reviews(400)])
+    making = "make_records --data early.jsonl --model model --max_seq_length 16 --dev_share 0.3"
+    do(making, "--output_dir=early-records")
+    do("finetune --model model --records early-records --num_train_steps 4 --output_dir early-run")
+    do("export --run early-run --format onnx --early_exit --output_dir early-onnx")
+    expected |= dict.fromkeys(("early-run", "early-onnx"), "early.jsonl")
     stored = {folder: [table, answers_to(folder, table)] for folder, table in expected.items()}
     Path("other-answers.json").write_text(json.dumps(stored) + "\n")
 
@@ -76,7 +84,7 @@ def _write(tasks):
         "finetune --model pretraining-run --records records --num_train_steps 6 --eval_steps 2"
     )
     do(finetune, "--output_dir=run")
-    stopped = [*finetune.split(), "--output_dir=unfinished-run"]
+    stopped = [*finetune.split(), "--output_dir=unfinished-run", "--precision=float32"]
     processes.finish(processes.start(*stopped, prelude="signal_at_step('SIGINT', 3)"), 130)
     for kind in ("huggingface", "kerashub"):
         do(f"export --run run --task tea --format {kind} --output_dir {kind}")
