@@ -36,7 +36,8 @@ def assert_usable(run="run"):
 @pytest.mark.plots
 def test_the_folder_alone_gives_the_same_report_without_tensorflow(command, finetune):
     summary = command(*finetune).partition("Making its report.\n")[2].replace("run/", "moved/run/")
-    first, details = page(), Path("run/details.json").read_text()
+    first = page().replace("--run run ", "--run moved/run ")
+    details = Path("run/details.json").read_text()
     for name in ("report.html", "details.json"):
         Path("run", name).unlink()
     shutil.rmtree("records")

@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -47,15 +48,16 @@ def commands(toy_model, toy_records, multitask_records, pretraining_records):
 def alone(commands, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     processes.compile_graphs(True)  # as in the runs that these are compared with
-    for work, flags in commands.items():
-        assert main([*flags, f"--output_dir={folder / work}"]) == 0
+    with patch("tfbert.models.inference._LIGHT_WIDTH", 0):  # ONNX Runtime rounds otherwise
+        for work, flags in commands.items():
+            assert main([*flags, f"--output_dir={folder / work}"]) == 0
     return folder
 
 
 def assert_same_training(run, expected):
     assert weights(run).keys() == weights(expected).keys()
     for name, value in weights(expected).items():
-        np.testing.assert_allclose(weights(run)[name], value, atol=5e-5, err_msg=f"{run} {name}")
+        np.testing.assert_allclose(weights(run)[name], value, atol=2e-5, err_msg=f"{run} {name}")
     for tag in ("loss", "gradient_norm"):
         assert curves(run, "train")[tag] == pytest.approx(curves(expected, "train")[tag], rel=1e-3)
 

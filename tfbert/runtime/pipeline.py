@@ -1,5 +1,6 @@
 """From chunks of texts to a model's outputs, with a count of what the model could not read."""
 
+import atexit
 import os
 import threading
 import unicodedata
@@ -43,7 +44,7 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 
 ALL_CORES = usable_cores()
 CORES = min(8, ALL_CORES)  # beyond that, the Python around the ops is the limit
-_DEPTH = 4
+_DEPTH, _SECONDS_AT_EXIT = 4, 3
 _EXPLAINED_AT_ONCE, _JUDGED_EVERY = 32, 10
 _VECTORS_AT_ONCE = 256  # examples, whose vectors for every token are in memory
 
@@ -75,7 +76,10 @@ def prefetch(function: Callable[[A], B], items: Iterable[A], workers: int = 1) -
 
 
 def in_background(function: Callable[[], B]) -> Future[B]:
-    """Unlike an executor's thread, this one does not hold up a process that is told to end."""
+    """Unlike an executor's thread, this one holds up a process's end for only a few seconds.
+
+    Those let it finish any import. Python can hang if it shuts down in the midst of one.
+    """
     future: Future[B] = Future()
 
     def work() -> None:
@@ -83,8 +87,12 @@ def in_background(function: Callable[[], B]) -> Future[B]:
             future.set_result(function())
         except BaseException as error:
             future.set_exception(error)
+        finally:
+            atexit.unregister(wait)
 
-    threading.Thread(target=work, daemon=True).start()
+    thread = threading.Thread(target=work, daemon=True)
+    atexit.register(wait := partial(thread.join, _SECONDS_AT_EXIT))
+    thread.start()
     return future
 
 
