@@ -199,9 +199,10 @@ def _add_verb(verbs: Any, name: str, shows_all: bool) -> list[str]:
         group = verb.add_argument_group(title) if is_shown else verb
         for field in members:
             options = _options(field)
-            if not (is_shown and (shows_all or field.name in own)):
+            is_of_cells = field.name not in own  # a grid's short help has only its own flags
+            if not is_shown or (is_of_cells and not shows_all):
                 options["help"] = argparse.SUPPRESS
-            if base and field.name == "label":  # several words would swallow a file that follows
+            if is_of_cells and field.name == "label":  # several words would swallow the file
                 options |= {"nargs": None, "action": "store"}
             if field.name == "file":
                 group.add_argument("file", metavar="FILE", help=help_of(field))
