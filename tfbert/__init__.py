@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from tfbert.jobs.train import distill, finetune, pretrain
     from tfbert.jobs.use_run import export, predict
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BertClassifier",
     "BertEmbedder",

@@ -31,10 +31,9 @@ from sklearn.utils.validation import (
 
 from tfbert.data.manifest import read_manifest
 from tfbert.data.splits import has_few_rows
-from tfbert.data.tables import framed
 from tfbert.io.console import quietly, shown, warn
 from tfbert.io.remote import local_copies, local_output, with_copies
-from tfbert.jobs.load import load_run
+from tfbert.jobs.load import framed, load_run
 from tfbert.kinds.labels import class_key, tidy
 from tfbert.runtime.config import Pooling, Task, text_columns
 from tfbert.runtime.errors import listing

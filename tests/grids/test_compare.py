@@ -24,10 +24,10 @@ def test_with_no_doubt_about_dev_an_effect_is_welch_s_test():
     )
     [effect] = comparison.effects
     expected = stats.ttest_ind(b, a, equal_var=False).confidence_interval()
-    assert effect.changes["overall"][1:3] == pytest.approx(expected)
-    assert comparison.means["a"][1:3] == pytest.approx(
-        stats.ttest_1samp(a, 0).confidence_interval()
-    )
+    change = effect.changes["overall"]
+    assert (change.low, change.high) == pytest.approx(expected)
+    mean = comparison.means["a"]
+    assert (mean.low, mean.high) == pytest.approx(stats.ttest_1samp(a, 0).confidence_interval())
     assert comparison.best_run.scores["dev/overall"] == 0.79
 
 

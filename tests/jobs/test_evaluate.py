@@ -13,7 +13,7 @@ from sklearn.metrics import f1_score
 
 import tfbert
 from tests import toys
-from tests.toy_runs import NAMES, PRICE, TEA, TOPICS, make_run
+from tests.toy_runs import ANSWER, NAMES, PRICE, TEA, TOPICS, make_run
 
 WORST = "<script>worst</script>"
 
@@ -93,6 +93,14 @@ def test_unknown_labels_and_tags_are_missed_ones(capsys):
     said = capsys.readouterr().err
     assert "does not know 'z' (2)" in said
     assert "does not know 'B-FOOD' (1)" in said
+
+
+def test_two_runs_that_find_answers_are_compared():
+    rows = pd.DataFrame([toys.with_answer(*row) for row in toys.reviews(20)])
+    runs = make_run("a", (ANSWER,)), make_run("b", (ANSWER,), scale=0.1)
+    first, second = (evaluate(run, rows)["answer"]["f1"] for run in runs)
+    gap = evaluate(runs, rows)["other runs"]["b"]["paired difference"]
+    assert gap["value"] == pytest.approx(second - first)
 
 
 @pytest.mark.plots

@@ -134,6 +134,15 @@ def test_a_run_whose_redoing_fails_stays_with_the_user_s_files(command, refused)
         assert (folder / "notes.txt").read_text() == folder.name
 
 
+def test_a_run_from_before_the_ngrams_does_not_pass_for_one_with_them(command, refused):
+    run, flags = "runs/learning_rate=0.01/seed-12345", (*FLAGS, "--dry_run")
+    noted = json.loads(Path("out/grid.json").read_text())
+    assert "has 5 already" in command(*flags)  # Google's recipe is as it was
+    noted["runs"][run]["recipe"] = "fitted"
+    Path("out/grid.json").write_text(json.dumps(noted))
+    assert f"{run} was made with ngrams unset (not True)." in refused(*flags, "--unset=recipe")
+
+
 def test_a_stopped_grid_saves_its_run_and_resumes_it(command):
     flags = (*FLAGS[:3], "--seeds=1", "--axis", "num_train_steps=600", "--skip=*1e-09")
     process = processes.start(*flags)

@@ -63,6 +63,7 @@ def test_each_fault_in_the_labels_gets_one_warning(labels, expected):
         *(["A+", "A-", "A", "C", "C++"] * 2, ["none", "some"] * 3, ["3", "3,5", "5"] * 2),
         *(["happy"] * 40 + ["unhappy"] * 2, ["cold", "gold"] * 3, [*range(50)] * 3),
         *(["Arts, crafts", "Home, garden", "Toys"] * 2, ["level 1"] * 40 + ["level 2"] * 2),
+        ["billing", "billing", "delivery", "returns"],
     ],
 )
 def test_labels_that_only_look_odd_get_none(labels):

@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toys
+from tfbert.data.corpus import with_line_breaks
 from tfbert.exports.savedmodel import GraphWordPiece, clean_up, graph_word_offsets
 from tfbert.io.files import read_vocabulary, save_vocabulary
 from tfbert.pretrained import find_source
@@ -21,7 +22,6 @@ from tfbert.runtime.tokenizer import (
     WordPiece,
     cleaned,
     sentences,
-    with_line_breaks,
     word_offsets,
 )
 from tfbert.runtime.vocabulary import Vocabulary

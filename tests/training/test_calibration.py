@@ -117,3 +117,15 @@ def test_a_lucky_little_dev_split_gives_no_confidence_in_coin_flips(command, toy
 
     assert confidence() < 0.65
     assert head == "mlp" or confidence("--calibrate") > 0.75
+
+
+def test_every_task_s_disputed_train_rows_have_calibrated_outputs(command, toy_model):
+    toys.write_table(Path("t.csv"), ["text", "label"], toys.reviews(120))
+    Path("two.toml").write_text('[tasks.a]\ntrain = "t.csv"\n[tasks.b]\ntrain = "t.csv"\n')
+    flags = "--data=two.toml", "--max_seq_length=16", "--num_train_steps=2", "--ngrams=false"
+    command("finetune", "--model", toy_model, *flags, "--calibrate", "--output_dir=run")
+    for task in "ab":
+        rows = pd.read_parquet(f"run/outputs/{task}/suspects.parquet")
+        chances = tfbert.load_run("run").predict(rows["text"], task=task).iloc[:, 1:]
+        stored = tf.nn.softmax(np.stack(rows["output"])).numpy()
+        assert stored == pytest.approx(chances.to_numpy(), abs=1e-4)

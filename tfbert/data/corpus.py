@@ -6,6 +6,7 @@ a line, and a blank line between documents.
 
 import hashlib
 import os
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import SPLITS, Clean, Task
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.pipeline import UnknownTokens
-from tfbert.runtime.tokenizer import cleaned, sentences, tokenizer_for, with_line_breaks
+from tfbert.runtime.tokenizer import cleaned, sentences, tokenizer_for
 from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.settings.data import MakeRecordsSettings
 
@@ -32,6 +33,7 @@ _ID_BYTES = 4
 
 # No fine-tuning records share the split of text files, so they need no test split.
 _TEXT_DEV_SHARE = 0.05
+_HTML_BREAK = re.compile(r"(?=</?(?:br|p|div|li|h[1-6])\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,8 @@ def tokenize_corpus(
             sentences_before += len(lengths)
     document_starts.append(sentences_before)
     mapped = np.asarray(np.memmap(folder / "starts", np.int64, "r"))
-    starts_at, given, hashes = (
-        np.frombuffer(a, np.int64) for a in (document_starts, numbers, keys)
-    )
+    starts_at, given = np.array(document_starts), np.array(numbers)
+    hashes = np.frombuffer(keys, np.int64)
     return Corpus(folder / "tokens", mapped, starts_at, given, hashes, tuple(unknown.warnings()))
 
 
@@ -130,9 +131,13 @@ def table_documents(scratch: Path, rows: TaskRows, vocabulary: Vocabulary) -> Do
         warn(task.about(f"left out {counted(empty, 'text')} with no tokens."))
     in_split = {split: (rows.frame["split"] == split).to_numpy() for split in SPLITS}
     splits = {split: np.flatnonzero(in_split[split][corpus.numbers // width]) for split in SPLITS}
-    return Documents(
-        task, corpus, splits, {split: rows.source(split).path.name for split in SPLITS}
-    )
+    sources = {split: rows.source(split).path.name for split in SPLITS}
+    return Documents(task, corpus, splits, sources)
+
+
+def with_line_breaks(html: str) -> str:
+    """Marks where HTML starts a new line, before clean-up takes the tags away."""
+    return _HTML_BREAK.sub("\n", html) if "<" in html else html
 
 
 def text_file_documents(

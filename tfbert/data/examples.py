@@ -48,9 +48,8 @@ def open_table(
 ) -> Table:
     names = [*task.text, *task.label_names] if with_labels else task.text
     kind = kind_of(task)
-    options = replace(
-        options, has_words=kind.reading.has_words, takes_names=partial(kind.takes_names, task)
-    )
+    takes_names = partial(kind.takes_names, task)
+    options = replace(options, has_words=kind.reading.has_words, takes_names=takes_names)
     return read_table(data, names, options, implied=(*task.text, task.label))
 
 
@@ -82,17 +81,10 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
         spilled = np.zeros(len(chunk.places), bool)
         for n in unnamed:
             spilled |= [bool(as_text(row[n]).strip()) for row in chunk.rows]
-        return (
-            np.array(chunk.places),
-            np.fromiter(map(sys.intern, map(str, names)), object),
-            objects(
-                own or table.notes.get(n, "") for n, own in zip(chunk.places, notes, strict=True)
-            ),
-            copies,
-            keys,
-            np.array([not any(map(str.strip, row)) for row in zip(*read, strict=True)]),
-            spilled,
-        )
+        cells = objects(map(sys.intern, map(str, names)))
+        notes = [own or table.notes.get(n, "") for n, own in zip(chunk.places, notes, strict=True)]
+        empty = np.array([not any(map(str.strip, row)) for row in zip(*read, strict=True)])
+        return np.array(chunk.places), cells, objects(notes), copies, keys, empty, spilled
 
     chunks = table.chunks(task.text, task.label if is_plain else None)
     parts = zip(*prefetch(describe, chunks), strict=True)
@@ -118,7 +110,11 @@ def labelled(table: Table, rows: pd.DataFrame, task: Task, has_use: bool = False
     if not has_use:
         warn_of_unlabelled(table, rows, task)
     rows = rows[~unlabelled].reset_index(drop=True)
-    _refuse_non_examples(table, rows, task.label)
+    for row, what in _non_examples(table, rows, task.label):
+        raise TfbertError(
+            f"{table.place(row['row'])}, with the label {row['label'][:60]!r}, looks like {what} "
+            "and not like an example. Delete it, or name its label with --missing_label."
+        )
     if rows["empty"].any():
         warn(
             f"{table.path}: kept {counted(rows['empty'].sum(), 'row')} with an empty text "
@@ -226,16 +222,6 @@ def row_names(table: Table, places: Iterable[int]) -> str:
     wanted = set(places)
     ids = (as_text(row[found[0]]) for place, row in table.rows() if place in wanted)
     return f"id {listing(ids, _MOST_IDS)}"
-
-
-def _refuse_non_examples(table: Table, rows: pd.DataFrame, column: str) -> None:
-    """`rows` has the `row` and the `label` of each labelled row."""
-    if found := next(_non_examples(table, rows, column), None):
-        row, what = found
-        raise TfbertError(
-            f"{table.place(row['row'])}, with the label {row['label'][:60]!r}, looks like {what} "
-            "and not like an example. Delete it, or name its label with --missing_label."
-        )
 
 
 def _non_examples(table: Table, rows: pd.DataFrame, column: str) -> Iterator[tuple[pd.Series, str]]:

@@ -154,12 +154,8 @@ def print_counts(manifest: Manifest) -> None:
             if leaked := splits[split].leaked:
                 tell = warn if leaked > _NOTABLE_LEAK * rows[split] else say
                 effect = "flatters" if manifest.split_by == "row" else "finetune leaves out of"
-                tell(
-                    task.about(
-                        f"train holds a copy of {counted(leaked, f'{split} row')} "
-                        f"of {rows[split]:,}, which {effect} the {split} score."
-                    )
-                )
+                some = f"{counted(leaked, f'{split} row')} of {rows[split]:,}"
+                tell(task.about(f"train holds a copy of {some}, which {effect} the {split} score."))
         if manifest.pretraining and manifest.pretraining.next_sentence:
             _print_random_share(entry, manifest.pretraining)
     for message in manifest.warnings:

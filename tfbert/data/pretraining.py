@@ -4,7 +4,9 @@ A record's texts are spans of the corpus. Those go to one scratch file, and from
 random pile. A pile fits in memory, where it is shuffled. Only then are tokens read and masked.
 """
 
+import json
 import random
+import re
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -22,8 +24,8 @@ from tfbert.runtime.config import SPLITS
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Layout, head_lengths, kept_lengths, lay_out
 from tfbert.runtime.pipeline import CORES, prefetch
-from tfbert.runtime.tokenizer import Tokens, continues_a_word
-from tfbert.runtime.vocabulary import Vocabulary
+from tfbert.runtime.tokenizer import CJK, Tokens
+from tfbert.runtime.vocabulary import Vocabulary, is_wordpiece
 
 # Where one record's A and B start and end, in tokens, and whether B is random. For MLM alone, B is
 # empty.
@@ -32,6 +34,9 @@ Spans = tuple[int, int, int, int, int]
 _SHUFFLED_AT_ONCE = 100_000
 _CHUNK_RECORDS = 1024
 _SPANS = np.dtype((np.int64, len(get_args(Spans))))
+# How Unigram and byte-level BPE write the space before a word, and the latter a line break or tab.
+_WORD_STARTS = ("▁", "Ġ", "Ċ", "ĉ")
+_PART_OF_A_WORD = re.compile(rf"(?![{CJK}])[^\x00-/:-@\[-`{{-\x7f\u2000-\u206f\u3000-\u303f]")
 
 
 def write_pretraining_task(
@@ -215,7 +220,7 @@ class Masker:
         if vocabulary.special.mask is None:
             raise TfbertError("The vocabulary has no [MASK], which MLM needs. Use the model's own.")
         self._special, self._masking = vocabulary.special, masking
-        self._continues = continues_a_word(vocabulary)
+        self._continues = _continues_a_word(vocabulary)
 
     def __call__(self, features: Features, rng: np.random.Generator) -> tuple[Features, Masks]:
         ids = features.input_ids
@@ -258,6 +263,16 @@ class Masker:
             room = room - (fitting * takes).sum(axis=1, keepdims=True, dtype=np.int32)
             waiting = fitting * ~takes
         return taken[words] & is_text
+
+
+def _continues_a_word(vocabulary: Vocabulary) -> np.ndarray:
+    """For each token. As in BERT, a punctuation mark or a Chinese character is a word itself."""
+    tokens = vocabulary.tokens
+    if vocabulary.spec is None or is_wordpiece(json.loads(vocabulary.spec)):
+        return np.array([token.startswith("##") for token in tokens])
+    return np.array(
+        [not t.startswith(_WORD_STARTS) and bool(_PART_OF_A_WORD.match(t)) for t in tokens]
+    )
 
 
 def unmasked(features: Features, masks: Masks) -> Features:

@@ -46,8 +46,8 @@ from tfbert.runtime.config import SPLITS, Task
 from tfbert.runtime.decoding import Encoded
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, Layout
-from tfbert.runtime.tokenizer import spelled, tokenizer_for
-from tfbert.runtime.vocabulary import Vocabulary
+from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.vocabulary import Vocabulary, compiled_tokenizer
 from tfbert.settings import OF_RECORDS
 
 _NAMES = {"finetuning": "fine-tuning", "pretraining": "pretraining"}
@@ -71,10 +71,9 @@ class RecordSet:
     warnings: tuple[str, ...] = ()  # what make_records said of the data
     splits_by_row: bool = False  # so dev and test hold copies of train rows on purpose
     unlabelled: Mapping[str, PoolEntry] = field(default_factory=dict)  # by task
-    units: Mapping[tuple[str, str], str] = field(
-        default_factory=dict
-    )  # of `row`, by split and task
-    chosen: Mapping[tuple[str, str], np.ndarray] = field(default_factory=dict)  # see `only`
+    # By split and task: what `row` counts, and any examples that `only` has chosen.
+    units: Mapping[tuple[str, str], str] = field(default_factory=dict)
+    chosen: Mapping[tuple[str, str], np.ndarray] = field(default_factory=dict)
     # Those of the models that a run starts from or learns from, and then with these records' own.
     seen_before: SeenTexts = field(default_factory=SeenTexts)
     seen: SeenTexts = field(default_factory=SeenTexts)
@@ -84,8 +83,15 @@ class RecordSet:
         """Whether some task reads one vector for each example."""
         return not all(kind_of(task).per_token for task in self.tasks)
 
-    def has(self, split: str) -> bool:
-        return any(map(len, self.splits[split].values()))
+    def has(self, split: str, task: Task | None = None) -> bool:
+        """Whether the split has records, of this task or of any."""
+        return any(len(self.splits[split][each.name]) for each in ([task] if task else self.tasks))
+
+    def scored_splits(self, task: Task) -> list[str]:
+        return [split for split in ("dev", "test") if self.has(split, task)]
+
+    def train(self, task: Task) -> Records:
+        return self.splits["train"][task.name]
 
     def has_labels(self, task: Task) -> bool:
         """Otherwise its train rows are its classes' names."""
@@ -148,12 +154,9 @@ class RecordSet:
         if not kind_of(task).has_windows or not len(examples):
             places, labels = records.places[examples], records.labels[examples]
             records = replace(records, places=places, labels=labels)
-        chosen = {
-            **self.chosen,
-            key: self.chosen[key][examples] if key in self.chosen else examples,
-        }
+        examples = self.chosen[key][examples] if key in self.chosen else examples
         splits = self.splits | {split: self.splits[split] | {task.name: records}}
-        return replace(self, splits=splits, chosen=chosen)
+        return replace(self, splits=splits, chosen={**self.chosen, key: examples})
 
     def without_trained(self, earlier: SeenTexts, keeps_copies: bool) -> "RecordSet":
         """The same without the dev and test rows that an earlier model has trained on.
@@ -204,7 +207,7 @@ class RecordSet:
 
     def train_rows(self, task: Task, skip_copies: bool) -> np.ndarray:
         """The train records, or only the first of those that have one text and one label."""
-        labels = self.splits["train"][task.name].labels
+        labels = self.train(task).labels
 
         if not skip_copies or kind_of(task).has_windows:
             return np.arange(len(labels))
@@ -217,13 +220,10 @@ class RecordSet:
         rows = np.arange(len(labels)) if kind.has_windows else self.train_rows(task, True)
         rows = np.random.default_rng(0).permutation(rows)
         some = texts_of(self.rows("train", task, np.sort(rows[:_ROWS_FOR_LENGTH])))
-        length = sum(len(text.encode()) for column in some for text in column) / max(
-            len(some[0]), 1
-        )
+        size = sum(len(text.encode()) for column in some for text in column)
+        room = max(int(_SAMPLE_BYTES / (size / max(len(some[0]), 1) + 1)), 2)
         is_repeat = pd.Series(kind.class_ids(labels)[rows]).duplicated().to_numpy()
-        kept = rows[np.argsort(is_repeat, kind="stable")][
-            : max(int(_SAMPLE_BYTES / (length + 1)), 2)
-        ]
+        kept = rows[np.argsort(is_repeat, kind="stable")][:room]
         return np.sort(kept), len(rows) - len(kept)
 
     def train_groups(self, task: Task) -> pd.Series:
@@ -262,16 +262,14 @@ def open_record_set(
     manifest = read_manifest(path)
     _check_purpose(path, manifest.purpose, purpose)
     _check_files(path, manifest)
+    masking = manifest.pretraining.masking if manifest.pretraining else None
     if (stored := stored_vocabulary(path)) != vocabulary:
-        flags = (
-            ["--pretraining", "--data", "DATA"] if manifest.pretraining else ["--data", str(path)]
-        )
+        flags = ["--pretraining", "--data", "DATA"] if masking else ["--data", str(path)]
         raise TfbertError(
             f"{path} was made with another vocabulary ({_describe(stored)}) than the model's "
             f"({_describe(vocabulary)}). To make it again for this model: "
             + shlex.join(["make_records", *flags, *model_flags])
         )
-    masking = manifest.pretraining.masking if manifest.pretraining else None
     length = manifest.layout.max_seq_length
     splits: dict[str, dict[str, Records]] = {split: {} for split in SPLITS}
     for entry in manifest.tasks:
@@ -443,5 +441,12 @@ def _spelled_rows(
         is_text = (mask == 1) & ~np.isin(ids, special)
         for segment, column in enumerate(texts):
             for row, keep in zip(ids, is_text & (segments == segment), strict=True):
-                column.append(spelled(vocabulary, row[keep].tolist()))
+                column.append(_spelled(vocabulary, row[keep].tolist()))
     return pd.DataFrame({"row": indices + 1, **by_column(texts), "group": copy_keys(texts)})
+
+
+def _spelled(vocabulary: Vocabulary, ids: list[int]) -> str:
+    """A text that has about these tokens."""
+    if vocabulary.rules:
+        return " ".join(vocabulary.tokens[index] for index in ids).replace(" ##", "")
+    return compiled_tokenizer(vocabulary.spec or "").decode(ids)

@@ -19,7 +19,7 @@ from tfbert.data.examples import (
     with_texts,
 )
 from tfbert.data.seen import SeenTexts
-from tfbert.data.tables.table import MissingColumnsError, Table, find_header
+from tfbert.data.tables.table import MissingColumnsError, Table
 from tfbert.data.tasks import TaskSource, with_train_table
 from tfbert.data.unlabelled import (
     RANDOM,
@@ -211,7 +211,7 @@ def _gather_texts(
         split: train if split == "train" else open_table(path, task, source.options, False)
         for split, path in source.files.items()
     }
-    has_labels = {s: find_header([t.header], task.label_names) == 0 for s, t in tables.items()}
+    has_labels = {s: t.has(*task.label_names) for s, t in tables.items()}
     if settings.label and not has_labels["train"]:
         raise MissingColumnsError(train.path, [train.header], task.label_names, is_sure=True)
     rows = _joined({split: survey(t, task, has_labels[split]) for split, t in tables.items()})
@@ -289,9 +289,8 @@ def _untrained_classes(task: Task, rows: pd.DataFrame) -> tuple[str, ...]:
     if not (unmet := {name: own for name, own in members if len(own) and not is_train[own].any()}):
         return ()
     count = counted(len(set().union(*unmet.values())), "dev or test row")
-    return (
-        f"No train row has {listing(map(repr, unmet))}, so the model cannot be right in {count}.",
-    )
+    names = listing(map(repr, unmet))
+    return (f"No train row has {names}, so the model cannot be right in {count}.",)
 
 
 def _with_earlier_splits(
@@ -320,9 +319,8 @@ def _splits(
     if settings.split_by == "row" and not source.keys.keys() & set(SPLIT_COLUMNS):
         return assign_splits(np.arange(len(pool)), strata, source.shares, seed, before)
     placed = _placed(earlier)
-    others = [
-        placed.get(a) or placed.get(b) for a, b in zip(pool["unit"], pool["key"], strict=True)
-    ]
+    units = zip(pool["unit"], pool["key"], strict=True)
+    others = [placed.get(unit) or placed.get(key) for unit, key in units]
     if "time" in pool:  # what was an earlier run's future may be the past by now
         splits = _by_time(pool["time"], source.shares, source.keys["time_column"])
         splits = np.where(pd.isna(objects(others)), splits, objects(others))

@@ -239,27 +239,22 @@ def _from_kaggle(handle: str, file: str) -> Path:
 
 def with_train_table(source: TaskSource, with_labels: bool = True) -> tuple[TaskSource, Table]:
     """The task, and its train table."""
+    asked, data = source.task, source.files["train"]
     try:
-        table = open_table(source.files["train"], source.task, source.options, with_labels)
+        table = open_table(data, asked, source.options, with_labels)
     except MissingColumnsError as error:
-        named = with_keys(source, _usual_columns(source, error))
-        if named.task == source.task:
+        if (source := with_keys(source, _usual_columns(source, error))).task == asked:
             raise
-        source = named
-        table = open_table(source.files["train"], source.task, source.options, with_labels)
-        names = *named.task.text, named.task.label
-        say(f"{table.path}: reading the columns {', '.join(map(repr, names))}.")
-    roles = {
-        k: v for k, v in table.usual.items() if k not in source.keys and not source.task.text[1:]
-    }
-    if (named := with_keys(source, roles)).task != source.task:
-        source, names = named, (*named.task.text, named.task.label)
+        table = open_table(data, source.task, source.options, with_labels)
+    if not source.task.text[1:]:
+        source = with_keys(source, {k: v for k, v in table.usual.items() if k not in source.keys})
+    if source.task != asked:
+        names = *source.task.text, source.task.label
         say(f"{table.path}: reading the columns {', '.join(map(repr, names))}.")
     if source.task.text[1:] and not kind_of(source.task).has_windows:
         main = main_column(next(table.chunks(source.task.text)).columns)
-        source = with_keys(
-            source, {} if main is None or source.task.symmetric else {"main_text": main}
-        )
+        if main is not None and not source.task.symmetric:
+            source = with_keys(source, {"main_text": main})
     if "kind" in source.keys or not matches(table.header, source.task.label):
         return source, table
     if kind := "multilabel" if table.is_multilabel else kind_of_lists(table, source.task):
@@ -301,9 +296,8 @@ def kind_of_lists(table: Table, task: Task) -> KindName | None:
             value = label_list(row[label])
             words = structured(row[text]) if isinstance(value, list) else None
         except CellError as error:
-            raise TfbertError(
-                f"{table.place(place)} {error}{'. Flatten it' * (str(error) == TOO_DEEP)}."
-            ) from None
+            cure = " Flatten it." if str(error) == TOO_DEEP else ""
+            raise TfbertError(f"{table.place(place)} {error}.{cure}") from None
         if isinstance(value, list):
             is_several = len(value) > 1 or _has_spans(value)
             if value and (len(seen) < ROWS_TO_SEE or is_several):

@@ -44,19 +44,14 @@ def described_classes(given: str | Sequence[str] | None) -> dict[str, str]:
             f"--classes is {listing(map(repr, columns(given)))}. Give two or more different names, "
             "with spaces between them, and put one that has a space in quotes."
         )
-    return {
-        name: description.strip() for name, (_, _, description) in zip(names, parts, strict=True)
-    }
+    return {name: each[2].strip() for name, each in zip(names, parts, strict=True)}
 
 
 def by_class(task: Task, descriptions: Mapping[str, str]) -> dict[str, str]:
     """Under the task's own spellings."""
     names = kind_of(task).output_names(task)
-    return {
-        names[n]: descriptions[k]
-        for k, n in class_indices(names, descriptions).items()
-        if n is not None
-    }
+    places = class_indices(names, descriptions)
+    return {names[n]: descriptions[given] for given, n in places.items() if n is not None}
 
 
 def names_table(task: Task, descriptions: Mapping[str, str]) -> Table:

@@ -31,9 +31,9 @@ class Contents:
     tasks: tuple[Task, ...]  # none for a pretraining run, or the encoder alone
     encoder_only: bool
     quantize: Quantization = "none"
+    early_exit: bool = False
     ngrams: Mapping[str, NgramHead] = field(default_factory=dict)  # by task, if the format has them
     familiar: Mapping[str, Familiar] = field(default_factory=dict)
-    early_exit: bool = False
 
     @property
     def model(self) -> ModelConfig:

@@ -31,10 +31,10 @@ def write(folder: Path, contents: Contents) -> Exported:
         raise TfbertError(f"{_LIBRARY} has no ReLU, which {run.folder} uses. Use another format.")
     lacking = _missing_in_encoder(config)
     if not contents.encoder_only:
-        of_head = (
-            exports.missing_parts(contents) if contents.tasks else ["pretraining heads like BERT's"]
-        )
-        if any(run.model.head(task.name).per_token for task in contents.tasks):
+        of_head = exports.missing_parts(contents)
+        if not contents.tasks:
+            of_head = ["pretraining heads like BERT's"]
+        elif any(run.model.head(task.name).per_token for task in contents.tasks):
             of_head = ["head that reads every token"]
         exports.refuse_missing(_LIBRARY, contents, lacking + of_head)
     exports.padding_id(_LIBRARY, run.vocabulary)
@@ -44,9 +44,7 @@ def write(folder: Path, contents: Contents) -> Exported:
     if run.vocabulary.spec:
         notes.append("Its tokenizer lacks the run's added tokens, or its rules for accents.")
     for task in (task for task in contents.tasks if task.thresholds):
-        notes.append(
-            f"It lacks the thresholds by which the {task.title} answers. export.json has them."
-        )
+        notes.append(f"It lacks the thresholds of the {task.title}. export.json has them.")
     if not has_pooler(contents.weights):
         notes.append("The run has no pooler, so the preset's is new and untrained.")
 

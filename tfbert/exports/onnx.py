@@ -165,16 +165,11 @@ def _compared(
     after, before = (score(task, labels, outputs)[task.metric] for outputs, _ in timed)
     title, (fast, slow) = kind_of(task).metrics[task.metric], (speed for _, speed in timed)
     if round(lost := before - after, 6) > _NOTABLE_LOSS:
-        warn(
-            f"The {task.title} loses {lost:.4f} of its {title} on dev {ways[0]}. "
-            f"Export it {ways[1]}."
-        )
-    return (
-        f"The {task.title}, on {counted(len(labels), 'dev row')}: "
-        f"{title} {after:.4f} {ways[0]} and "
-        f"{before:.4f} {ways[1]} ({after - before:+.4f}), at {fast:,.0f} and {slow:,.0f} texts a "
-        "second."
-    )
+        cure = f"Export it {ways[1]}."
+        warn(f"The {task.title} loses {lost:.4f} of its {title} on dev {ways[0]}. {cure}")
+    scores = f"{title} {after:.4f} {ways[0]} and {before:.4f} {ways[1]} ({after - before:+.4f})"
+    speeds = f"{fast:,.0f} and {slow:,.0f} texts a second"
+    return f"The {task.title}, on {counted(len(labels), 'dev row')}: {scores}, at {speeds}."
 
 
 def _with_early_exits(
@@ -182,16 +177,13 @@ def _with_early_exits(
 ) -> tuple[Model, list[str]]:
     notes, causes = [], {}
     for task in model.run.tasks:
-        if not (kind := kind_of(task)).exits_early:
-            causes[task] = f"is for one class a text, and the {task.title} is {task.kind}"
+        kind, title = kind_of(task), task.title
+        if not kind.exits_early:
+            causes[task] = f"is for one class a text, and the {title} is {task.kind}"
         elif task not in dev or len(dev[task][1]) < _LEAST_ROWS_TO_EXIT:
-            causes[task] = (
-                f"needs {_LEAST_ROWS_TO_EXIT} dev rows of the {task.title}, to choose it on"
-            )
+            causes[task] = f"needs {_LEAST_ROWS_TO_EXIT} dev rows of the {title}, to choose it on"
         elif not (head := model.ngrams.get(task.name) or _refitted(model.run, task)):
-            causes[task] = (
-                f"needs n-grams of the {task.title}. Train with --ngrams, and keep the records"
-            )
+            causes[task] = f"needs n-grams of the {title}. Train with --ngrams and keep the records"
         else:
             (texts, labels), tokenizer = dev[task], tokenizer_for(model.run.vocabulary, task.clean)
             whole = model.timed_outputs(forward, task, texts)

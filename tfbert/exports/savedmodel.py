@@ -70,13 +70,10 @@ def write(folder: Path, contents: Contents) -> Exported:
     pooler = config.pooling == "pooler" and not tasks
     weights, layout = contents.weights, run.layout
     model = from_weights(weights, MultitaskModel, config, layout, pooler, dtype="float32")
-    signatures = {
-        task.name + suffix: function
-        for task in tasks
-        for suffix, function in _signatures(
-            run, model, task, contents.ngrams.get(task.name)
-        ).items()
-    }
+    signatures: dict[str, Any] = {}
+    for task in tasks:
+        own = _signatures(run, model, task, contents.ngrams.get(task.name))
+        signatures |= {task.name + suffix: function for suffix, function in own.items()}
     if len(tasks) < 2:  # among several tasks, any default would be a guess
         alone = None if tasks else _signature(run, model, None, None, contents.sentence_model)
         signatures[_DEFAULT] = alone or signatures[tasks[0].name]
@@ -129,9 +126,7 @@ def _signatures(
     for decoder, signatures in ((TagDecoder, _tag_signatures), (SpanDecoder, _span_signatures)):
         if isinstance(kind, decoder):
             return signatures(task, read)
-    raise TfbertError(
-        f"A SavedModel cannot decode the answers of the {task.title}. Use --format onnx."
-    )
+    raise TfbertError(f"A SavedModel cannot decode the kind {task.kind}. Use --format onnx.")
 
 
 def _signature(

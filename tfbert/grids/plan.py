@@ -102,8 +102,9 @@ def _trials(cell: Cell, seeds: int, root: Path, contents: Values) -> list[Trial]
     records = _records(cell.values, contents)
     values, needs = cell.values | {"records": root / records.folder}, [records]
     first = _settings(FinetuneSettings, values)
-    # Runs from before there were recipes had other defaults, and must not pass for today's.
-    depends_on = {"recipe": "fitted"} | records.depends_on | _compared(first) | contents
+    # Runs of earlier releases had other defaults, and must not be compared with today's.
+    defaults = {"recipe": "fitted"} | ({"ngrams": True} if first.recipe_name == "fitted" else {})
+    depends_on = defaults | records.depends_on | _compared(first) | contents
 
     if cell.pretraining is not None:
         pretrained = _pretrained(cell.values, cell.pretraining, root, contents)
@@ -167,11 +168,8 @@ def _read_with(source: TaskSource, cell: Cell) -> list[str]:
     """What else decides the rows. It is left out where it can be, so older grids carry on."""
     folders = [path for path in source.files.values() if Path(str(path)).is_dir()]
     names = [str(name) for path in folders for name in files_in(Path(str(path)))]
-    names += [
-        f"{key}={source.keys[key]}"
-        for key in (*KIND_KEYS, *SPLIT_COLUMNS, "classes")
-        if key in source.keys
-    ]
+    keys = *KIND_KEYS, *SPLIT_COLUMNS, "classes"
+    names += [f"{key}={source.keys[key]}" for key in keys if key in source.keys]
     return names if source.options == table_options(cell.values) else [repr(source.options), *names]
 
 

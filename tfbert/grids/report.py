@@ -2,11 +2,10 @@
 
 import itertools
 import shlex
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -15,8 +14,9 @@ from scipy import stats
 from tfbert.data.tables import write_table
 from tfbert.grids import Cell, Grid
 from tfbert.grids.plan import Trial
-from tfbert.io.console import table
+from tfbert.io.console import table, wrapped
 from tfbert.io.files import read_json, remove_files
+from tfbert.kinds.metrics import BoundedScore
 from tfbert.models.run import DETAILS_FILE, METRICS_FILE, OWN_EVENTS, REPORT_FILE
 from tfbert.reports.page import write_html
 from tfbert.reports.plots import as_image
@@ -109,10 +109,8 @@ class CellResult:
         return float(np.mean([run.seconds for run in self.runs]))
 
 
-class Interval(NamedTuple):
-    value: float
-    low: float
-    high: float
+@dataclass(frozen=True)
+class Interval(BoundedScore):
     covers_seeds: bool  # false if some cell has a single run
 
     @property
@@ -205,7 +203,7 @@ _CLEAR, _NOISE = "#1f6fb2", "#8c9bab"
 def conclusions(comparison: GridComparison) -> list[str]:
     best, gaps = comparison.cells[0], comparison.gaps
     name, mean = best.cell.name, comparison.means[best.cell.name]
-    lines = [f"The best cell on dev is {name}, with an overall score of {_with_interval(mean)}."]
+    lines = [f"The best cell on dev is {name}, with an overall score of {mean}."]
     if not all(each.covers_seeds for each in comparison.means.values()):
         lines.append(
             "A cell with one run cannot show how much seeds differ. Its intervals cover the dev "
@@ -230,22 +228,17 @@ def in_words(effect: Effect) -> str:
     return "within noise" if change.covers_seeds else "needs more seeds"
 
 
-def _with_interval(interval: Interval, sign: str = "") -> str:
-    value, low, high = (f"{number:{sign}.3f}" for number in interval[:3])
-    return f"{value} ({low} to {high})"
-
-
 def grid_summary(comparison: GridComparison) -> str:
     cells = [["", "runs", "dev overall, with its 95% interval", "training"]]
     for each in comparison.cells:
-        mean = _with_interval(comparison.means[each.cell.name])
+        mean = str(comparison.means[each.cell.name])
         cells.append([each.cell.name, str(len(each.runs)), mean, f"{each.seconds:,.0f} s"])
     effects = [
-        [str(each), _with_interval(each.changes["overall"], "+"), in_words(each)]
+        [str(each), format(each.changes["overall"], "+"), in_words(each)]
         for each in comparison.effects
     ]
     parts = [table(cells), *([table(effects)] if effects else [])]
-    parts.append(textwrap.fill(" ".join(conclusions(comparison)), 100, break_on_hyphens=False))
+    parts.append(wrapped(" ".join(conclusions(comparison))))
     return "\n" + "\n\n".join(parts)
 
 
@@ -262,7 +255,7 @@ def write_grid_report(
         "cells_plot": _cells_plot(comparison),
         "effects_plot": comparison.effects and _effects_plot(comparison),
         "time_plot": _time_plot(comparison),
-        "shown": _with_interval,
+        "shown": format,
         "in_words": in_words,
         "counted": counted,
     }

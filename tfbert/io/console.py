@@ -6,6 +6,7 @@ import os
 import re
 import sys
 import tempfile
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -55,6 +56,11 @@ def warn(message: str) -> None:
         warnings.warn(message, stacklevel=2)
     else:
         print(f"warning: {message}", file=sys.stderr, flush=True)
+
+
+def wrapped(text: str) -> str:
+    """A paragraph for a terminal. Paths and flags stay whole, so that they can be copied."""
+    return textwrap.fill(text, 100, break_on_hyphens=False, break_long_words=False)
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:

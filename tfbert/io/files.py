@@ -30,8 +30,6 @@ from tfbert.runtime.vocabulary import (
     from_tokenizer_fields,
 )
 
-_READY = ".ready.partial"  # the same once it is whole
-
 
 def slug(name: str) -> str:
     """A name that is safe for a folder."""
@@ -197,14 +195,14 @@ def same_file(paths: Iterable[Path], inputs: Iterable[object]) -> Path | None:
 
 
 @contextmanager
-def locked(path: Path, shown: Path | None = None) -> Iterator[None]:
+def locked(path: Path, name: Path | None = None) -> Iterator[None]:
     """Keeps other writers away. The lock ends with the process, however that ends."""
     with _opened(path) as descriptor:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise TfbertError(
-                f"Another command is writing {shown or path}. Wait for it, or write elsewhere."
+                f"Another command is writing {name or path}. Wait for it, or write elsewhere."
             ) from None
         yield
 
@@ -256,6 +254,7 @@ def _opened(path: Path) -> Iterator[int]:
 
 
 STAGING = ".new.partial"  # inside a folder, its replacement while that is written
+_READY = ".ready.partial"  # the same once it is whole
 
 
 @dataclass(frozen=True)

@@ -23,14 +23,7 @@ from tfbert.settings import TABLE_FLAGS, Settings
 
 _Job = TypeVar("_Job", bound=Callable[..., Any])
 
-_FILES = (
-    *TABLE_FLAGS,
-    "dataset",
-    "records",
-    "vocab_file",
-    "bert_config_file",
-    "file",
-)
+_FILES = (*TABLE_FLAGS, "dataset", "records", "vocab_file", "bert_config_file", "file")
 _MODELS = ("model", "init_checkpoint", "run", "teacher")
 
 _HUBS = ("http", "https", "hf", "kaggle", "modelscope")  # whose models have loaders of their own
@@ -246,8 +239,8 @@ def copy_name(url: str) -> Path:
     parts = ("_" if part == ".." else part for part in rest.split("/"))
     if public == url:
         return Path(scheme, *parts)
-    secrets = url.partition("@")[0] if "?" not in url else url
-    return Path(f"_{hashlib.sha256(secrets.encode()).hexdigest()[:12]}", scheme, *parts)
+    secret = url.partition("@")[0] if "?" not in url else url
+    return Path(f"_{hashlib.sha256(secret.encode()).hexdigest()[:12]}", scheme, *parts)
 
 
 def files_at(url: str) -> list[str]:

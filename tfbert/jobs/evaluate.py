@@ -1,6 +1,5 @@
 """evaluate: how one run or several do on a table of labelled texts."""
 
-import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -16,18 +15,17 @@ from tfbert.data.examples import by_column, labelled, open_table, parsed, survey
 from tfbert.data.seen import cannot_be_told
 from tfbert.data.tables.table import Table
 from tfbert.exports import model_files
-from tfbert.io.console import progress, say, warn
+from tfbert.io.console import progress, say, warn, wrapped
 from tfbert.io.files import check_output_file, read_json, write_json
 from tfbert.io.remote import takes_urls
 from tfbert.kinds import kind_of, labelled_by, with_flags
 from tfbert.kinds.metrics import mean_loss, with_overall
 from tfbert.kinds.ngrams import NGRAMS_ALONE
-from tfbert.models.familiarity import Drift
 from tfbert.models.load import Model, open_model
-from tfbert.models.results import BoundedScore
 from tfbert.models.run import METRICS_FILE, seen_by
 from tfbert.reports.evaluation import (
     Change,
+    Drift,
     Judged,
     Slices,
     compared,
@@ -59,11 +57,8 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """
     output = None if settings.output_file is None else Path(settings.output_file)
     if output:
-        inputs = [
-            settings.data,
-            *(file for run in settings.runs for file in model_files(Path(run))),
-        ]
-        check_output_file(output, settings.overwrite, inputs)
+        files = [file for run in settings.runs for file in model_files(Path(run))]
+        check_output_file(output, settings.overwrite, [settings.data, *files])
     has_page = bool(output and output.suffix.lower() in (".html", ".htm"))
     models = [open_model(run, is_trained=True).load() for run in settings.runs]
     tasks = _tasks(models, settings)
@@ -93,8 +88,7 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     for name, each in scores.items():
         each |= {f"by {found.column}": found.of_run(name) for found in slices}
     for change in changes:
-        gap = BoundedScore(change.gap.value, *change.gap.interval)
-        scores[change.name]["paired difference"] = vars(gap)
+        scores[change.name]["paired difference"] = vars(change.gap.bounded)
     metrics = scores.pop(runs[0].name) | ({_OTHER_RUNS: scores} if changes else {})
     if output and has_page:
         fields = {"name": tables[0].path.name, "description": description, "warnings": warnings}
@@ -139,19 +133,16 @@ def _judged(
 
     def chunks() -> Iterator[tuple[pd.DataFrame, Texts]]:
         for part, texts in with_texts(table, task, rows[["row", "key"]]):
-            part = part.assign(
-                role=seen.splits_of(task, texts), **by_column(texts) if keeps_all else {}
-            )
+            kept = by_column(texts) if keeps_all else {}
+            part = part.assign(role=seen.splits_of(task, texts), **kept)
             yield part, kind.as_labelled(texts, labels[part.index])
 
     with progress("Predicting", len(rows)) as advance:
         for part, found in pipeline(chunks()):
             drift.add(found)
             outputs = kind.padded(wide, found.outputs, AT_PADDING)
-            for (name, own), each in zip(
-                systems.items(), (found.outputs, *found.parts), strict=True
-            ):
-                parts[name].append(kind.padded(wide, np.array(kind.decide(own, each)), 0))
+            for name, each in zip(systems, (found.outputs, *found.parts), strict=True):
+                parts[name].append(kind.padded(wide, np.array(kind.decide(systems[name], each)), 0))
             parts["losses"].append(kind.losses(wide, labels[part.index], outputs))
             parts["outputs"].append(outputs if keeps_all else np.zeros((len(part), 0)))
             frames.append(part)
@@ -209,8 +200,8 @@ def _scores_of_run(run: Judged, table: Table, is_alone: bool) -> dict[str, Any]:
 
 def _description(runs: Sequence[Judged], table: Table, total: int) -> str:
     """Which rows were scored, and what each run scored before."""
-    count, sentences = len(runs[0].labels), []
-    sentences.append(f"These scores are of {counted(count, 'row')} of {table.path}.")
+    count = len(runs[0].labels)
+    sentences = [f"These scores are of {counted(count, 'row')} of {table.path}."]
     if count < total:
         sentences.append(f"They leave out the {total - count:,} that were trained on.")
     if dev := int(np.any([run.rows["role"] == "dev" for run in runs], axis=0).sum()):
@@ -227,12 +218,11 @@ def _description(runs: Sequence[Judged], table: Table, total: int) -> str:
 def _print(
     runs: Sequence[Judged], changes: Sequence[Change], slices: Sequence[Slices], description: str
 ) -> None:
-    fill = partial(textwrap.fill, width=100, break_on_hyphens=False, break_long_words=False)
-    say(f"\n{fill(description)}\n")
+    say(f"\n{wrapped(description)}\n")
     if changes:
         say(printed(side_by_side(runs, changes)) + "\n")
     for words in [each.words for each in changes] or [" ".join(verdict(runs[0].findings))]:
-        say(fill(words))
+        say(wrapped(words))
     metric = kind_of(runs[0].task).metrics[runs[0].task.metric]
     for each in slices:
         order = "" if each.starts else ", the worst first"

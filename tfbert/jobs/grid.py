@@ -67,12 +67,9 @@ def _grid(settings: GridSettings) -> Path:
     with locked_grid(root, plan, settings.overwrite) as stale:
         say(f"To carry on after a stop, repeat the command with --output_dir {root}")
         failed = _run_jobs(root, plan.jobs(), stale)
-        failed |= {
-            k: v for k, v in report.without_details(root, plan.trials).items() if k not in failed
-        }
-        results = [
-            report.read_result(root, each) for each in plan.trials if each.job.folder not in failed
-        ]
+        finished = [each for each in plan.trials if each.job.folder not in failed]
+        failed |= report.without_details(root, finished)
+        results = [report.read_result(root, t) for t in finished if t.job.folder not in failed]
         failures = plan.unavailable | {
             f"{each.cell.name}, seed {each.seed}": failed[each.job.folder]
             for each in plan.trials

@@ -1,23 +1,23 @@
 """load_run, load_encoder and load_tokenizer: models and their features, to use from Python."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from tfbert.data.tables import Data, as_frame, framed, text_chunks
+from tfbert.data.tables import frame_table, require_columns
 from tfbert.io.console import warn
 from tfbert.io.remote import local_copies, local_model
 from tfbert.kinds import kind_of
-from tfbert.models.familiarity import Drift
 from tfbert.models.load import Model, at_length, open_model
 from tfbert.pretrained.weights import has_pooler
-from tfbert.runtime.cells import Arrays
+from tfbert.reports.evaluation import Drift
+from tfbert.runtime.cells import Arrays, objects
 from tfbert.runtime.config import (
     Clean,
     EmbeddingPooling,
@@ -31,11 +31,13 @@ from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.features import Features, Layout, featurize
 from tfbert.runtime.pipeline import Answered, Pipeline
 from tfbert.runtime.tokenizer import Tokenizer, tokenizer_for
-from tfbert.settings import choices
+from tfbert.settings import TableOptions, choices
 from tfbert.settings.data import PredictSettings
 
 if TYPE_CHECKING:
     import keras
+
+Data: TypeAlias = Iterable[str | Sequence[str] | Mapping[str, Any]] | pd.DataFrame
 
 
 def load_run(
@@ -120,22 +122,17 @@ class TrainedModel:
         chosen = self._run.task(task).reading(text)
         frame, names = framed(data, chosen.text, kind_of(chosen).reading.has_words)
         if len(frame) and len(names) not in chosen.widths:
-            takes = (
-                f"{chosen.examples}, each as a tuple or a dict"
-                if chosen.text[1:]
-                else "single strings"
-            )
+            several = f"{chosen.examples}, each as a tuple or a dict"
+            takes = several if chosen.text[1:] else "single strings"
             raise TfbertError(f"The task {chosen.name} takes {takes}.")
         pipeline, outputs = self._pipeline(chosen), [self._run.no_outputs(chosen)]
-        more = explain, unfamiliar
-        added = {
-            name: list[Any]() for name in pipeline.added_columns(Answered([[]], outputs[0]), *more)
-        }
+        more = partial(pipeline.added_columns, explain=explain, unfamiliar=unfamiliar)
+        added = {name: list[Any]() for name in more(Answered([[]], outputs[0]))}
         drift = Drift(chosen, pipeline.familiar)
         for part in self._answered(chosen, frame, names, unfamiliar=unfamiliar):
             outputs.append(part.outputs)
             drift.add(part)
-            for name, cells in pipeline.added_columns(part, *more).items():
+            for name, cells in more(part).items():
                 added[name] += cells
         for message in drift.warnings():
             warn(message)
@@ -143,7 +140,7 @@ class TrainedModel:
         found |= added
         if min_confidence is not None:  # or a gap would turn whole numbers into floats
             found["prediction"] = pd.array(found["prediction"])
-        return as_frame(found, frame.index)
+        return _as_frame(found, frame.index)
 
     def embed(
         self,
@@ -217,7 +214,7 @@ class TrainedModel:
         unfamiliar: bool = False,
     ) -> Iterator[Answered]:
         has_words = bool(task and kind_of(task).reading.has_words)
-        texts = text_chunks(frame, names, has_words)
+        texts = _text_chunks(frame, names, has_words)
         chunks = ((None, sentences.prompted(each) if sentences else each) for each in texts)
         return (found for _, found in self._pipeline(task)(chunks, embedding, unfamiliar))
 
@@ -279,9 +276,70 @@ def _features(tokenizer: Tokenizer, layout: Layout, tasks: Sequence[Task], data:
             "that the model was trained on."
         )
     names = text_columns(frame.shape[1])
-    chunks = list(text_chunks(frame.set_axis(names, axis=1), names)) or [[[]]]
+    chunks = list(_text_chunks(frame.set_axis(names, axis=1), names)) or [[[]]]
     parts = (featurize(tokenizer, texts, layout)[0] for texts in chunks)
     ids, mask, segments = map(np.concatenate, zip(*parts, strict=True))
     # Records are padded with 0, but Transformers knows the padding by its own id.
     pad = tokenizer.vocabulary.stated and tokenizer.vocabulary.stated.pad
     return Features(np.where(mask, ids, pad or 0), mask, segments)._asdict()
+
+
+# --- Texts as a caller hands them over in Python: strings, tuples of them, dicts or a DataFrame
+
+
+def framed(
+    data: Data, names: Sequence[str], has_words: bool = False
+) -> tuple[pd.DataFrame, Sequence[str]]:
+    """The data as a DataFrame, and its text columns. `names` are those of one, or of dicts.
+
+    With `has_words`, a list is the words of one text, and not a pair.
+    """
+    if isinstance(data, pd.DataFrame):
+        return data, names
+    if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
+        raise TfbertError(
+            f"The data is a {type(data).__name__}. Give a list of strings, pairs or dicts, or a "
+            "DataFrame."
+        )
+
+    def cells(each: Any) -> tuple[Any, ...]:
+        if not pd.api.types.is_list_like(each):
+            return (each,)
+        return (list(each),) if has_words else tuple(each)
+
+    index, items = data.index if isinstance(data, pd.Series) else None, list[Any](data)
+    if items and all(isinstance(each, Mapping) for each in items):
+        return pd.DataFrame(items, index, dtype=object), names
+    rows = list(map(cells, items))
+    widths = set(map(len, rows)) or {1}
+    others = (isinstance(cell, bytes | Mapping) for row in (items, *rows) for cell in row)
+    if len(widths) > 1 or widths == {0} or any(others):
+        raise TfbertError(
+            "Give a list in which all are strings, all are dicts, or all are tuples of as many "
+            "strings, such as pairs."
+        )
+    names = text_columns(widths.pop())
+    array = objects(cell for row in rows for cell in row).reshape(-1, len(names))
+    return pd.DataFrame(array, index, pd.Index(names, object), object), names
+
+
+def _text_chunks(
+    frame: pd.DataFrame, names: Sequence[str], has_words: bool = False
+) -> Iterator[list[list[str]]]:
+    """The named columns as text, some rows at a time."""
+    if len(frame):
+        table = replace(frame_table(frame), options=TableOptions(has_words=has_words))
+        require_columns(table := table.with_nested(names), names)
+        yield from (chunk.columns for chunk in table.chunks(names))
+
+
+def _as_frame(columns: Mapping[str, Sequence[Any]], index: pd.Index) -> pd.DataFrame:
+    """pandas' own constructor takes longer for 77 columns of floats than the model for a text."""
+    cells = list(columns.values())
+    floats = [n for n, column in enumerate(cells) if len(column) and type(column[0]) is float]
+    values = np.array([cells[n] for n in floats]).reshape(len(floats), len(index))
+    frame = pd.DataFrame(values.T, index, np.array(floats, int), copy=False)
+    for place in sorted(set(range(len(cells))) - set(floats)):
+        frame.insert(place, place, cells[place])
+    frame.columns = pd.Index(list(columns))
+    return frame

@@ -116,11 +116,8 @@ def _write(
         return _write_again(Path(str(settings.data)), settings)
     text_files = corpus.find_text_files(settings)
     if text_files:
-        if idle := [
-            name
-            for name in (*SPLIT_COLUMNS, *TABLE_FLAGS[1:], "classes")
-            if name in settings.given()
-        ]:
+        of_tables = *SPLIT_COLUMNS, *TABLE_FLAGS[1:], "classes"
+        if idle := [name for name in of_tables if name in settings.given()]:
             raise TfbertError(f"--{idle[0]} is for a table, and --data is plain text. Drop it.")
         source = text_files[0].parent if text_files[1:] else text_files[0]
         dataset = Dataset(named_after(source), "", ())
@@ -130,9 +127,8 @@ def _write(
     folder = Path(settings.output_dir or files.unused_folder(RECORDS_FOLDER, name))
     files.check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
     tables = [file for source in dataset.sources for file in source.files.values()]
-    files.check_inputs_stay(
-        folder, RECORD_SET_FOLDER, [*text_files, *tables, settings.unlabelled_data]
-    )
+    inputs = [*text_files, *tables, settings.unlabelled_data]
+    files.check_inputs_stay(folder, RECORD_SET_FOLDER, inputs)
     if dataset.description:
         say(dataset.description)
     runs = [run for run in (run_in(settings.model), *teachers) if run]

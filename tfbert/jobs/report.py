@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.examples import texts_of
+from tfbert.data.manifest import Purpose
 from tfbert.io.console import say, warn
 from tfbert.io.files import locked
 from tfbert.io.remote import stored_path, takes_urls
@@ -66,11 +67,7 @@ class PendingReport:
         run, records = self._run, self._records
         for task in run.tasks if wants_baselines(run) else ():
             has_own = run.settings["ngrams"] and kind_of(task).answers_once
-            if (
-                records.has_labels(task)
-                and not has_own
-                and any(len(records.splits[s][task.name]) for s in ("dev", "test"))
-            ):
+            if records.has_labels(task) and records.scored_splits(task) and not has_own:
                 self._baselines[task.name] = in_background(partial(fit_baselines, task, records))
         in_background(partial(import_module, "tfbert.reports.page"))
 
@@ -98,19 +95,17 @@ def _make_report(
 
     results = read_results(run)
     for task in run.tasks:
-        outputs, is_wanted = results.outputs[task.name], asked or wants_baselines(run)
+        outputs = results.outputs[task.name]
+        is_due = refit or ((asked or wants_baselines(run)) and not has_baselines(run, task))
         scored = [rows for split, rows in outputs.items() if split not in ("train", SUSPECTS)]
         scored = [] if "overview" in outputs["train"].attrs else scored  # no labels to fit any to
-        if any(NGRAMS_COLUMN not in rows for rows in scored) and (
-            refit or (is_wanted and not has_baselines(run, task))
-        ):
+        if is_due and any(NGRAMS_COLUMN not in rows for rows in scored):
             try:
                 if begun and task.name in begun:
                     table = begun[task.name].result()
                 else:
-                    table = fit_baselines(
-                        task, _as_scored(records(), task, outputs), outputs.get(CROSS_VALIDATION)
-                    )
+                    own = _as_scored(records(), task, outputs)
+                    table = fit_baselines(task, own, outputs.get(CROSS_VALIDATION))
                 save_outputs(run, task.name, BASELINES_TABLE, table)
             except Exception as error:  # BERT's own scores are still worth a report
                 warn(
@@ -134,7 +129,6 @@ def _as_scored(records: "RecordSet", task: Task, outputs: Mapping[str, Any]) -> 
 
 def _own_records(run: Run, given: str | Path | None) -> "RecordSet":
     # Only a fit of the baselines waits for TensorFlow.
-    from tfbert.data.manifest import Purpose
     from tfbert.data.record_set import find_record_set, open_record_set
 
     purpose: Purpose = "finetuning" if run.tasks else "pretraining"
@@ -160,7 +154,7 @@ def fit_baselines(
     predicted, withheld = partial(_predicted, task, tokenizer), 0
     if folded is None:
         sample, withheld = records.train_sample(task)
-        splits = [split for split in ("dev", "test") if len(records.splits[split][task.name])]
+        splits = records.scored_splits(task)
         unseen = pd.concat(records.rows(split, task) for split in splits)
         train, dev = records.rows("train", task, sample), records.labels("dev", task)
         truth = np.concatenate([records.labels(split, task) for split in splits])
@@ -194,10 +188,7 @@ def _predicted(
     dev: np.ndarray,
 ) -> pd.DataFrame:
     task = replace(task, thresholds=(), null_score_diff_threshold=None)  # which are BERT's
-    can_learn = (labels != labels[0]).any()
-    found = (
-        kind_of(task).learned_baselines(task, tokenizer, train, labels, unseen, dev)
-        if can_learn
-        else {}
-    )
+    found = {}
+    if (labels != labels[0]).any():
+        found = kind_of(task).learned_baselines(task, tokenizer, train, labels, unseen, dev)
     return pd.DataFrame({k: as_column(each) for k, each in found.items()}, range(len(unseen[0])))

@@ -130,9 +130,8 @@ def _read(settings: ReviewSettings, names: Sequence[str]) -> tuple[Table, _Rows]
     labelled = np.flatnonzero(frame["label"] != "")
     task = widened(kind.fitted(task, frame["label"][labelled].tolist()), names, 0.5)[0]
     texts = joined_texts(*(chunk.columns for chunk in table.chunks(task.text)))
-    return table, _Rows(
-        task, frame, texts, labelled, label_values(table, frame.iloc[labelled], task)
-    )
+    labels = label_values(table, frame.iloc[labelled], task)
+    return table, _Rows(task, frame, texts, labelled, labels)
 
 
 def _encoder(settings: ReviewSettings, texts: Texts) -> Model:
@@ -234,9 +233,9 @@ def _write(
         first: dict[int, Sequence[object]] = dict.fromkeys([*top, *then], ())
         first |= {n: row for place, row in table.rows() if (n := numbers[place]) in first}
         yield from itertools.starmap(written, first.items())
-        yield from (
-            written(n, r) for place, r in table.rows() if (n := numbers[place]) not in first
-        )
+        for place, row in table.rows():
+            if numbers[place] not in first:
+                yield written(numbers[place], row)
 
     write_table(output, [*header, *added, *REVIEW_COLUMNS], all_rows(), len(places))
 

@@ -121,19 +121,16 @@ def distill(settings: DistillSettings) -> Path:
         left = max(end - time.monotonic(), 1)
         most = settings.teacher_texts or (unfinished or {}).get("teacher_texts")
         count, spent = label_texts(streams, most, _TEACHERS_SHARE * left, cluster)
-        seen = all_seen(
-            [records.seen, *(seen_in(s.task, "train", s.labelled()[0]) for s in streams)]
-        )
-        transfer = student.transfer_set(
-            records, streams, plan.teacher_temperature, settings.label_weight
-        )
+        taught = [seen_in(each.task, "train", each.labelled()[0]) for each in streams]
+        records = replace(records, seen=all_seen([records.seen, *taught]))
+        temperature = plan.teacher_temperature
+        transfer = student.transfer_set(records, streams, temperature, settings.label_weight)
         # Labels that were stored count as time spent, so a second student trains as the first did.
         left = min(max(left - spent, (1 - _TEACHERS_SHARE) * left), end - time.monotonic())
         plan = student.on_transfer_set(plan, start, transfer, left, unfinished, cluster)
         decided = settings.storable() | {"minutes": minutes, "teacher_texts": count}
-        shared = plan, start, replace(records, seen=seen), cluster, conventions, decided
-        trainer = student.Distiller(*shared, streams=streams, transfer=transfer)
-        return _train(trainer)
+        shared = plan, start, records, cluster, conventions, decided
+        return _train(student.Distiller(*shared, streams=streams, transfer=transfer))
 
 
 def _train(trainer: Trainer, with_report: bool = True) -> Path:

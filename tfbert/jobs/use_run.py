@@ -10,13 +10,13 @@ from tfbert.data.examples import open_table
 from tfbert.data.tables import holds_lists, renamed_where_taken, write_table
 from tfbert.data.tables.table import Table, matches
 from tfbert.exports import EXPORT_FOLDER, Contents, model_files, write_description
-from tfbert.io.console import progress, say, warn
+from tfbert.io.console import progress, say, warn, wrapped
 from tfbert.io.files import check_output_file, slug, unused_folder, whole_folder, write_json
 from tfbert.io.remote import takes_urls
 from tfbert.kinds import kind_of, with_flags
-from tfbert.models.familiarity import Drift
 from tfbert.models.load import open_model
 from tfbert.models.run import RUNS_FOLDER
+from tfbert.reports.evaluation import Drift
 from tfbert.runtime.decoding import Columns
 from tfbert.runtime.errors import TfbertError, counted
 from tfbert.runtime.pipeline import Answered
@@ -39,12 +39,10 @@ def predict(settings: PredictSettings) -> Path:
     [task] = with_flags([model.run.task(settings.task).reading(settings.text)], vars(settings))
 
     pipeline = model.pipeline(model.forward(settings.eval_batch_size), task)
-    drift = Drift(task, pipeline.familiar)
+    kind, drift = kind_of(task), Drift(task, pipeline.familiar)
 
     def answer(found: Answered) -> Columns:
-        columns = kind_of(task).columns(
-            task, found.outputs, settings.top_k, settings.min_confidence
-        )
+        columns = kind.columns(task, found.outputs, settings.top_k, settings.min_confidence)
         return columns | pipeline.added_columns(found, settings.explain, settings.unfamiliar)
 
     added, abstentions = list(answer(Answered([[]], model.run.no_outputs(task)))), []
@@ -73,7 +71,7 @@ def predict(settings: PredictSettings) -> Path:
             for row, *answered in zip(given, *columns.values(), strict=True):
                 yield *row, *answered
 
-    files = kind_of(task).json_files
+    files = kind.json_files
     if entry := next((files[end] for end in files if output_file.name.lower().endswith(end)), None):
         ids = _ids(table, output_file)
         entries = (entry(task, each) for _, found in outputs() for each in found.outputs)
@@ -118,11 +116,9 @@ def export(settings: ExportSettings) -> Path:
     heads = {task.name: model.ngrams[task.name] for task in tasks if task.name in model.ngrams}
     if settings.format not in _HOLD_ALL:
         tasks, heads = tuple(map(run.without_ngrams, tasks)), {}
-    flags = settings.encoder_only, settings.quantize
+    flags = settings.encoder_only, settings.quantize, settings.early_exit
     familiar = {t.name: model.familiar[t.name] for t in tasks if t.name in model.familiar}
-    contents = Contents(
-        run, dict(model.weights), tasks, *flags, heads, familiar, settings.early_exit
-    )
+    contents = Contents(run, dict(model.weights), tasks, *flags, heads, familiar)
     name = slug(f"{run.folder.resolve().name}-{settings.format}")
     folder = Path(settings.output_dir or unused_folder(RUNS_FOLDER, name))
 
@@ -134,5 +130,5 @@ def export(settings: ExportSettings) -> Path:
     say(f"Wrote {folder}. To load it:\n")
     say(textwrap.indent(f"folder = {str(folder)!r}\n{exported.code}\n", "    "))
     for note in exported.notes:
-        say(textwrap.fill(note, 100, break_on_hyphens=False))
+        say(wrapped(note))
     return folder

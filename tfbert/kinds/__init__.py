@@ -111,4 +111,4 @@ def imported_task(fields: Mapping[str, Any], outputs: int) -> tuple[Task, list[i
 
 
 def _hub_task(kind: KindName) -> Task:
-    return Task("label", kind=kind, metric=KINDS[kind].objectives[0], is_imported=True)
+    return replace(bare_task(kind, 0), is_imported=True)

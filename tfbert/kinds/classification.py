@@ -24,7 +24,14 @@ from tfbert.kinds.labels import (
 )
 from tfbert.kinds.linear import Linear, fit_softmax
 from tfbert.kinds.ngrams import Output, machines
-from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, Confusion, draw_classes
+from tfbert.kinds.plots import (
+    MOST_ANNOTATED_CLASSES,
+    Confusion,
+    draw_classes,
+    f1_scores,
+    macro_f1,
+    scores_by_name,
+)
 from tfbert.runtime.cells import MOST_CLASSES, Arrays
 from tfbert.runtime.config import HeadConfig, Task
 from tfbert.runtime.decoding import ClassDecoder, Columns, softmax
@@ -123,26 +130,21 @@ class Classification(ClassDecoder, Kind):
 
     def calibration(self, labels: np.ndarray, outputs: np.ndarray, weights: Any = None) -> float:
         """One over the temperature that gives the lowest loss (Guo et al., 2017)."""
-        logits = outputs.astype(np.float64)
 
-        def loss(log_factor: float) -> float:
-            losses = _doubting_losses(labels, np.exp(log_factor) * logits)
-            return float(np.average(losses, weights=weights))
+        def loss(logits: np.ndarray) -> float:
+            return float(np.average(_doubting_losses(labels, logits), weights=weights))
 
-        bound = np.log(_MOST_FACTOR)
-        return float(np.exp(optimize.minimize_scalar(loss, bounds=(-bound, bound)).x))
+        return _best_factor(loss, outputs.astype(np.float64))
 
     def early_exit(self, task: Task, own: np.ndarray, whole: np.ndarray) -> tuple[float, float]:
         """By the whole model's probabilities. Labels would show only a few rows' luck."""
         chances, leads, rows = softmax(whole), margins(own), np.arange(len(own))
 
         def scale(some: np.ndarray) -> float:
-            def loss(log_factor: float) -> float:
-                logs = special.log_softmax(np.exp(log_factor) * own[some], axis=1)
-                return -(chances[some] * logs).sum(dtype=np.float64)
+            def loss(logits: np.ndarray) -> float:
+                return -(chances[some] * special.log_softmax(logits, axis=1)).sum(dtype=np.float64)
 
-            bound = np.log(_MOST_FACTOR)
-            return float(np.exp(optimize.minimize_scalar(loss, bounds=(-bound, bound)).x))
+            return _best_factor(loss, own[some])
 
         theirs, ours = (chances[rows, self.decide(task, v)] for v in (whole, scale(rows) * own))
         order = np.argsort(-leads, kind="stable")
@@ -213,12 +215,8 @@ class Classification(ClassDecoder, Kind):
 
     def from_sums(self, sums: np.ndarray) -> Arrays:
         correct, actual, predicted = np.split(sums, 3, axis=1)
-        # As in scikit-learn, a class that is neither present nor predicted does not count.
-        f1 = 2 * correct / np.maximum(actual + predicted, 1)
-        return {
-            "accuracy": correct.sum(axis=1) / actual.sum(axis=1),
-            "macro_f1": f1.sum(axis=1) / np.count_nonzero(actual + predicted, axis=1),
-        }
+        accuracy = correct.sum(axis=1) / actual.sum(axis=1)
+        return {"accuracy": accuracy, "macro_f1": macro_f1(correct, actual, predicted)}
 
     def losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         log_probabilities = special.log_softmax(outputs.astype(np.float64), axis=1)
@@ -243,19 +241,11 @@ class Classification(ClassDecoder, Kind):
 
     def breakdown(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
         predictions = self.decide(task, outputs)
-        correct, actual, predicted = np.split(self.tally(task, labels, predictions).sum(axis=0), 3)
-        f1, order = 2 * correct / np.maximum(actual + predicted, 1), np.arange(len(task.classes))
-        if is_long := len(task.classes) > MOST_ANNOTATED_CLASSES:
-            order = np.lexsort((-actual, f1, actual == 0))
-        scores: Columns = {
-            "class": self.spell(task, order).tolist(),
-            "precision": (correct / np.maximum(predicted, 1))[order].tolist(),
-            "recall": (correct / np.maximum(actual, 1))[order].tolist(),
-            "F1": f1[order].tolist(),
-            "support": actual[order].astype(int).tolist(),
-        }
-        if not is_long:
-            return {"Classes": scores}
+        counts = self.tally(task, labels, predictions).sum(axis=0).reshape(3, -1)
+        if len(task.classes) <= MOST_ANNOTATED_CLASSES:
+            return {"Classes": scores_by_name("class", task.classes, counts, range(len(counts[1])))}
+        order = np.lexsort((-counts[1], f1_scores(*counts), counts[1] == 0))
+        scores = scores_by_name("class", task.classes, counts, order)
         wrong = np.c_[labels, predictions][labels != predictions]
         pairs, counts = np.unique(wrong, axis=0, return_counts=True)
         worst = np.argsort(-counts, kind="stable")[:_CONFUSED_PAIRS]
@@ -284,9 +274,8 @@ class Classification(ClassDecoder, Kind):
         lists = {"Most confident mistakes": confidence}
         if are_numbers(task.classes):  # confidence only breaks ties
             ranks = np.argsort(np.argsort([as_number(name) or 0 for name in task.classes]))
-            lists["Furthest from the truth"] = (
-                abs(ranks[labels] - ranks[predictions]) + confidence / 2
-            )
+            distances = abs(ranks[labels] - ranks[predictions])
+            lists["Furthest from the truth"] = distances + confidence / 2
         return lists
 
     def show(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
@@ -326,6 +315,12 @@ class Classification(ClassDecoder, Kind):
 
 
 KIND = Classification()
+
+
+def _best_factor(loss: Callable[[np.ndarray], float], logits: np.ndarray) -> float:
+    bounds = -np.log(_MOST_FACTOR), np.log(_MOST_FACTOR)
+    best = optimize.minimize_scalar(lambda log: loss(np.exp(log) * logits), bounds=bounds)
+    return float(np.exp(best.x))
 
 
 def _doubting_losses(labels: np.ndarray, logits: np.ndarray) -> np.ndarray:

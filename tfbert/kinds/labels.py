@@ -26,6 +26,7 @@ _SAYS_NOTHING = re.compile(
 )
 _MANY_CLASSES = 20
 _LONG_NAME_WORDS = 8
+_USUAL_ROWS = 3  # where most classes have fewer, a single row is no sign of a slip
 _RARE = 0.1  # a slip is at most this common, beside the right spelling
 _FAIR_SHARE = 0.15  # of the rows, for a -1 that is one end of a scale
 _NO_LABEL_MARKS = {"-1", "-", "--", "?", "unlabeled", "unlabelled", "unsup", *NO_VALUE} - {"none"}
@@ -179,7 +180,8 @@ def review_classes(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
             if not named.issuperset(names):
                 named.update(names)
                 found.append(message)
-    if single := [name for name in counts.index[counts == 1] if name not in named]:
+    single = [name for name in counts.index[counts == 1] if name not in named]
+    if single and counts.median() >= _USUAL_ROWS:
         some = rows[rows["label"].isin(single)]
         found.append(
             f"Of {len(counts):,} classes, {len(single):,} {'have' if single[1:] else 'has'} only "

@@ -53,6 +53,19 @@ def with_overall(tasks: Sequence[Task], scores: Mapping[str, Scores]) -> dict[st
 
 
 @dataclass(frozen=True)
+class BoundedScore:
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, sign: str) -> str:
+        return f"{self.value:{sign}.3f} ({self.low:{sign}.3f} to {self.high:{sign}.3f})"
+
+
+@dataclass(frozen=True)
 class Estimate:
     """A score, and its value on each resample of the examples."""
 
@@ -64,6 +77,10 @@ class Estimate:
         low, high = np.percentile(self.resamples, [2.5, 97.5])
         return float(low), float(high)
 
+    @property
+    def bounded(self) -> BoundedScore:
+        return BoundedScore(self.value, *self.interval)
+
     def __sub__(self, other: "Estimate") -> "Estimate":
         return Estimate(self.value - other.value, self.resamples - other.resamples)
 
@@ -71,7 +88,7 @@ class Estimate:
         return format(self)
 
     def __format__(self, sign: str) -> str:
-        return "{} ({} to {})".format(*(f"{n:{sign}.3f}" for n in (self.value, *self.interval)))
+        return format(self.bounded, sign)
 
 
 def bootstrap(

@@ -34,7 +34,7 @@ from tfbert.kinds.labels import (
 )
 from tfbert.kinds.linear import Linear, fit_sigmoids
 from tfbert.kinds.ngrams import Output, machines
-from tfbert.kinds.plots import name_ticks, scores_by_name
+from tfbert.kinds.plots import f1_scores, macro_f1, name_ticks, scores_by_name
 from tfbert.runtime import decoding
 from tfbert.runtime.cells import (
     MOST_LABELS,
@@ -247,13 +247,8 @@ class Multilabel(MultilabelDecoder, Kind):
 
     def from_sums(self, sums: np.ndarray) -> Arrays:
         correct, actual, predicted = np.split(sums, 3, axis=1)
-        total = actual + predicted
-        # A label that is neither present nor predicted does not count.
-        f1 = (2 * correct / np.maximum(total, 1)).sum(axis=1)
-        return {
-            "macro_f1": f1 / np.maximum(np.count_nonzero(total, axis=1), 1),
-            "micro_f1": 2 * correct.sum(axis=1) / np.maximum(total.sum(axis=1), 1),
-        }
+        micro = f1_scores(*(each.sum(axis=1) for each in (correct, actual, predicted)))
+        return {"macro_f1": macro_f1(correct, actual, predicted), "micro_f1": micro}
 
     def losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
         return (np.logaddexp(0, outputs) - labels * outputs).sum(axis=1, dtype=np.float64)

@@ -1,4 +1,4 @@
-"""What several kinds draw, tabulate and mark for the report."""
+"""What several kinds count, draw, tabulate and mark for the report."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -95,15 +95,27 @@ def _commonest(names: Sequence[str], ids: np.ndarray) -> tuple[list[str], np.nda
     return [names[n] for n in drawn], places
 
 
-def scores_by_name(noun: str, names: Sequence[str], counts: np.ndarray) -> dict[str, list[Any]]:
-    """A table, from the counts of correct, actual and predicted. The commonest come first."""
-    order = np.argsort(-counts[1], kind="stable")
+def f1_scores(correct: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    return 2 * correct / np.maximum(actual + predicted, 1)
+
+
+def macro_f1(correct: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """As in scikit-learn, a class that is neither present nor predicted does not count."""
+    present = np.count_nonzero(actual + predicted, axis=1)
+    return f1_scores(correct, actual, predicted).sum(axis=1) / np.maximum(present, 1)
+
+
+def scores_by_name(
+    noun: str, names: Sequence[str], counts: np.ndarray, order: Any = None
+) -> dict[str, Sequence[Any]]:
+    """A table, from the counts of correct, actual and predicted. By default the commonest lead."""
+    order = np.argsort(-counts[1], kind="stable") if order is None else order
     correct, actual, predicted = counts[:, order]
     return {
         noun: [names[index] for index in order],
         "precision": (correct / np.maximum(predicted, 1)).tolist(),
         "recall": (correct / np.maximum(actual, 1)).tolist(),
-        "F1": (2 * correct / np.maximum(actual + predicted, 1)).tolist(),
+        "F1": f1_scores(correct, actual, predicted).tolist(),
         "support": actual.astype(int).tolist(),
     }
 

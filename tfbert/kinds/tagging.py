@@ -39,13 +39,7 @@ from tfbert.kinds.labels import (
     short_names,
 )
 from tfbert.kinds.linear import Linear, fit_softmax
-from tfbert.kinds.plots import (
-    Confusion,
-    Marked,
-    draw_classes,
-    marked_text,
-    scores_by_name,
-)
+from tfbert.kinds.plots import Confusion, Marked, draw_classes, marked_text, scores_by_name
 from tfbert.runtime.cells import (
     MOST_TAGS,
     Arrays,
@@ -435,7 +429,7 @@ class Tagging(TagDecoder, Windowed):
                     counts[entity.type][n] += 1
         names = sorted(counts)
         table = scores_by_name("type", names, np.reshape([counts[n] for n in names], (-1, 3)).T)
-        return {"Entities" if has_entities(task.classes) else "Tags": dict(table)}
+        return {"Entities" if has_entities(task.classes) else "Tags": table}
 
     def mistakes(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Arrays:
         worst = [

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from tfbert.io.console import progress, warn
-from tfbert.io.files import read_vocabulary, sha256
+from tfbert.io.files import read_vocabulary
 from tfbert.io.stored import read_versioned, require_keys
 from tfbert.kinds import imported_task, kind_of
 from tfbert.models.run import (
@@ -54,10 +54,10 @@ from tfbert.runtime.config import (
     Texts,
 )
 from tfbert.runtime.decoding import Decoder, Forward
-from tfbert.runtime.errors import TfbertError, not_of_the_export
+from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.familiarity import FAMILIAR_FILE, Familiar
 from tfbert.runtime.features import Layout
-from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
+from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.pipeline import Pipeline
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
@@ -248,9 +248,7 @@ class OpenModel:
 
     def _of_run(self, run: Run) -> Model:
         if self._config_file is not None:
-            raise TfbertError(
-                f"{self.name} is a run, with its own config. Drop --bert_config_file."
-            )
+            raise TfbertError(f"{self.name} is a run, and has a config. Drop --bert_config_file.")
         weights = {} if run.is_export else read_weights(run)
         check_vocabulary_fits(self.name, run.model.encoder, self.vocabulary)
         # A new run may read this one by another tokenizer, whose ids the n-grams do not know.
@@ -341,12 +339,11 @@ class _ExportFile:
 
 
 def _read_export(folder: Path) -> Run:
+    from tfbert.runtime.serving import check_export
+
     stored = read_versioned(folder / EXPORT_FILE, "export", _ExportFile)
     require_keys(folder / EXPORT_FILE, "checksums", stored.checksums, (MODEL_FILE, TOKENIZER_FILE))
-    names = MODEL_FILE, TOKENIZER_FILE, *stored.checksums.keys() & {NGRAMS_FILE, FAMILIAR_FILE}
-    for path in (folder / name for name in names):
-        if not path.is_file() or sha256(path) != stored.checksums[path.name]:
-            raise not_of_the_export(path)
+    check_export(folder, stored.checksums)
     return Run(
         folder,
         stored.model,

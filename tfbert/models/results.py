@@ -10,6 +10,7 @@ from pyarrow import ArrowException
 
 from tfbert.io.files import whole_file
 from tfbert.io.stored import read_versioned, write_versioned
+from tfbert.kinds.metrics import BoundedScore
 from tfbert.models.run import (
     BASELINES_TABLE,
     COMPARISON_FILE,
@@ -134,16 +135,6 @@ class TextCounts:
     def __str__(self) -> str:
         real = f"{self.labelled:,} labelled, {self.unlabelled:,} unlabelled"
         return f"{real} and {self.new:,} new texts"
-
-
-@dataclass(frozen=True)
-class BoundedScore:
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{self.value:.3f} ({self.low:.3f} to {self.high:.3f})"
 
 
 @dataclass(frozen=True)

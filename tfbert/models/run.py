@@ -329,13 +329,12 @@ def locked_run(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[Ru
     folder.mkdir(parents=True, exist_ok=True)
     with files.locked(folder):
         files.finish_replacing(folder, RUN_FOLDER)
+        staging = folder / files.STAGING
         if overwrite and files.is_ours(folder / RUN_FILE):
             files.check_inputs_stay(folder, RUN_FOLDER, inputs)
             run = replace(run, folder=files.new_staging(folder))
-        elif files.is_ours(folder / files.STAGING / RUN_FILE) and not _against(
-            folder / files.STAGING, run
-        ):
-            run = replace(run, folder=folder / files.STAGING)
+        elif files.is_ours(staging / RUN_FILE) and not _against(staging, run):
+            run = replace(run, folder=staging)
         elif is_finished(folder) or not files.is_ours(folder / RUN_FILE):
             files.check_output_folder(folder, RUN_FILE, overwrite=False)
         elif found := _against(folder, run):
@@ -345,11 +344,8 @@ def locked_run(run: Run, overwrite: bool, inputs: Iterable[Path]) -> Iterator[Ru
             )
         else:  # any weights that it has saved stay usable until it saves them again
             stored = read_description(folder)
-            saved: dict[str, Any] = {
-                "checksums": stored.checksums,
-                "encoder_parts": stored.encoder_parts,
-            }
-            run = replace(run, tasks=stored.tasks, **saved)
+            run = replace(run, tasks=stored.tasks, checksums=stored.checksums)
+            run = replace(run, encoder_parts=stored.encoder_parts)
         save_run(run)
         yield run
 

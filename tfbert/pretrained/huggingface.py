@@ -58,12 +58,8 @@ WEIGHT_FILES = (
     *("model.safetensors", "model.safetensors.index.json"),
     *("pytorch_model.bin", "pytorch_model.bin.index.json", "bert_model.ckpt.index"),
 )
-_POOLINGS: dict[str, Pooling] = {
-    "mean": "mean",
-    "mean_tokens": "mean",
-    "cls": "cls",
-    "cls_token": "cls",
-}
+_POOLINGS: dict[str, Pooling] = {"mean": "mean", "mean_tokens": "mean"}
+_POOLINGS |= {"cls": "cls", "cls_token": "cls"}
 # These find their words with code that no file describes, such as MeCab.
 _OWN_CODE = ("BertJapanese", "RoFormer", "Phobert", "Bertweet")
 _NORMALIZER = {"strip_accents": "strip_accents", "tokenize_chinese_chars": "handle_chinese_chars"}

@@ -78,9 +78,8 @@ def checkpoint_source(path: Path, config_file: Path | None) -> ModelSource:
         return read_vocabulary(prefix.with_name(VOCAB_FILE), do_lower_case)
 
     beside = [prefix.with_name(name) for name in _CONFIG_FILES]
-    config = partial(
-        read_google_config, config_file or next(filter(Path.is_file, beside), beside[0])
-    )
+    config_file = config_file or next(filter(Path.is_file, beside), beside[0])
+    config = partial(read_google_config, config_file)
     return ModelSource(vocabulary, lambda: (config(), checkpoint_weights(prefix)), config)
 
 

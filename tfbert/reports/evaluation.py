@@ -1,4 +1,4 @@
-"""How some runs do on a new table: in slices, side by side, and on a page."""
+"""How some runs do on new rows: whether those have drifted, in slices, and side by side."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -8,24 +8,29 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from tfbert.data.examples import places_in_file, texts_of
 from tfbert.io.console import table
 from tfbert.kinds import kind_of
 from tfbert.kinds.labels import class_key, tidy
-from tfbert.kinds.metrics import RESAMPLES, Estimate, bootstrap
+from tfbert.kinds.metrics import RESAMPLES, BoundedScore, Estimate, bootstrap
 from tfbert.models.load import Model
-from tfbert.models.results import BoundedScore, outputs_file, read_outputs
+from tfbert.models.results import outputs_file, read_outputs
 from tfbert.reports.findings import NEW, Findings, SplitResult, distinct, judgement
 from tfbert.runtime.cells import Arrays, as_array
 from tfbert.runtime.config import Task
 from tfbert.runtime.errors import counted, listing
+from tfbert.runtime.familiarity import ENOUGH_ROWS, MARKED, Familiar
+from tfbert.runtime.pipeline import Answered
 from tfbert.runtime.tokenizer import clean_texts
 
 _FEW_SLICES, _MOST_SLICES, _LEAST_ROWS = 50, 200, 10
 _PERIODS, _MOST_PERIODS = ("h", "D", "W", "M", "Q", "Y"), 24
 _PRINTED, _ROWS_SHOWN, _CLASSES_NAMED = 24, 20, 3
 _EMPTY = "(empty)"
+_FAR_MORE, _UNLIKELY = 0.15, 0.001
+_MOVED, _CLEARLY = 0.25, 4  # in standard deviations of a row, and of the mean
 
 
 @dataclass(frozen=True)
@@ -68,6 +73,51 @@ class Judged:
     @property
     def estimates(self) -> dict[str, Estimate]:
         return next(iter(self.findings.scored[0].systems.values()))
+
+
+# --- Drift, which `predict` warns of too
+
+
+class Drift:
+    """A running count of how new rows differ from those of dev."""
+
+    def __init__(self, task: Task, familiar: Familiar | None) -> None:
+        self._task, self._familiar, self._rows, self._far = task, familiar, 0, 0
+        self._answers = np.zeros(familiar.dev_answers.shape if familiar else 0)
+
+    def add(self, found: Answered) -> None:
+        if found.unfamiliar is not None:
+            self._rows += len(outputs := found.outputs[found.judged])
+            self._far += int(found.unfamiliar.sum())
+            self._answers += kind_of(self._task).answer_sums(self._task, outputs)
+
+    def warnings(self) -> list[str]:
+        if not self._familiar or self._rows < ENOUGH_ROWS:
+            return []
+        found, rows, far, dev = [], self._rows, self._far, self._familiar.dev_rows
+        if far > _FAR_MORE * rows and _chance_of(far, rows, dev) < _UNLIKELY:
+            found.append(
+                f"{far:,} of the {rows:,} rows ({far / rows:.0%}) are unlike all that the model "
+                f"was trained on, where {MARKED:.0%} are usual. Its scores may not hold for "
+                "those. `predict --unfamiliar` marks them."
+            )
+        if dev < ENOUGH_ROWS:
+            return found
+        now, before = self._answers[0] / rows, self._familiar.dev_answers[0] / dev
+        mean, squares = (self._answers + self._familiar.dev_answers) / (rows + dev)
+        spread = np.sqrt(np.maximum(squares - mean**2, 1e-12))
+        shifts = abs(now - before) / spread
+        if shifts.max() > max(_MOVED, _CLEARLY * np.sqrt(1 / rows + 1 / dev)):
+            n = int(shifts.argmax())
+            change = kind_of(self._task).shift_in_words(self._task, n, now[n], before[n])
+            found.append(f"The mix of answers has moved: {change}.")
+        return found
+
+
+def _chance_of(far: int, rows: int, dev: int) -> float:
+    """Of so many marks or more among rows like dev's. Few dev rows make a loose threshold."""
+    error = np.sqrt(MARKED * (1 - MARKED) * (1 / rows + 1 / max(dev, ENOUGH_ROWS)))
+    return float(special.ndtr((MARKED - (far - 0.5) / rows) / error))
 
 
 # --- Slices
@@ -186,10 +236,9 @@ def _class_changes(first: Judged, other: Judged) -> pd.DataFrame:
     """From the table of F1 that a kind with classes has."""
     found = []
     for run in (first, other):
-        for scores in list(kind_of(run.task).breakdown(run.task, run.labels, run.outputs).values())[
-            :1
-        ]:
-            found += [pd.DataFrame(scores).set_index(next(iter(scores)))] if "F1" in scores else []
+        tables = kind_of(run.task).breakdown(run.task, run.labels, run.outputs)
+        if "F1" in (scores := next(iter(tables.values()), {})) and "support" in scores:
+            found.append(pd.DataFrame(scores).set_index(next(iter(scores))))
     if not found:
         return pd.DataFrame({"change": []})
     before, after = found[0][found[0]["support"] > 0], found[1]["F1"].rename(index=class_key)
@@ -199,21 +248,15 @@ def _class_changes(first: Judged, other: Judged) -> pd.DataFrame:
 
 
 def _changed_rows(first: Judged, other: Judged, order: np.ndarray) -> dict[str, Any]:
-    rows, kind = (
-        distinct(other.rows.iloc[order]).head(_ROWS_SHOWN),
-        kind_of(first.task),
-    )
+    rows, kind = distinct(other.rows.iloc[order]).head(_ROWS_SHOWN), kind_of(first.task)
     before, after = (
         kind.show(each.task, each.labels[rows.index], each.outputs[rows.index])
         for each in (first, other)
     )
     answers = {}
     if "predicted" in after:
-        answers = {
-            "true": after["true"],
-            "before": before["predicted"],
-            "after": after["predicted"],
-        }
+        answers = {"true": after["true"], "before": before["predicted"]}
+        answers["after"] = after["predicted"]
     given = zip(*clean_texts(other.task, texts_of(rows)), strict=True)
     marked = partial(kind.marked, other.task)
     texts = list(map(marked, given, other.labels[rows.index], other.outputs[rows.index]))
@@ -233,10 +276,8 @@ def side_by_side(runs: Sequence[Judged], changes: Sequence[Change]) -> dict[str,
 
 def printed(columns: Mapping[str, Sequence[str]]) -> str:
     rows = list(zip(*columns.values(), strict=True))
-    rest = f"\n  and {len(rows) - _PRINTED:,} more, which --output_file holds" * bool(
-        rows[_PRINTED:]
-    )
-    return table([list(columns), *rows[:_PRINTED]]) + rest
+    rest = f"\n  and {len(rows) - _PRINTED:,} more, which --output_file holds"
+    return table([list(columns), *rows[:_PRINTED]]) + (rest if rows[_PRINTED:] else "")
 
 
 def write_evaluation(

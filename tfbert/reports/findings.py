@@ -2,7 +2,6 @@
 
 import hashlib
 import shlex
-import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.examples import blocks_of, is_scored
-from tfbert.io.console import table
+from tfbert.io.console import table, wrapped
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Estimate, bootstrap
 from tfbert.kinds.ngrams import NGRAMS_ALONE
@@ -272,15 +271,16 @@ def _against_baselines(
     fact = "A baseline wins" if worse else "The model is not clearly ahead of a baseline"
     fact += f" on {listing(names)}." if findings[1:] else "."
     minutes = run.settings.get("minutes") or 0
+    more_time = _changed(verb, flags, {"minutes": f"{3 * minutes:g}"})
     if verb == "distill":
         cure = (
             "If the teacher is no better, train a stronger one. Otherwise --unlabelled_data helps "
             "the most, and then more time:"
         )
-        return Advice(f"{fact} {cure}", _changed(verb, flags, {"minutes": f"{3 * minutes:g}"}))
+        return Advice(f"{fact} {cure}", more_time)
     if minutes and (run.settings.get("frozen_layers") or not run.settings["num_train_steps"]):
         cure = "Some of the encoder stayed frozen, and more time may allow its training:"
-        return Advice(f"{fact} {cure}", _changed(verb, flags, {"minutes": f"{3 * minutes:g}"}))
+        return Advice(f"{fact} {cure}", more_time)
     is_weak = run.model.encoder.hidden_size < _AUTO_WIDTH or is_size(run.settings["model"] or "")
     if is_weak and not minutes:
         command = as_flags({"model": AUTO, "records": run.settings["records"]})
@@ -302,9 +302,8 @@ def _by_the_curves(
     """Only where dev's score moved by more than a few rows, and its loss agrees."""
     best: dict[int, Point] = {}  # on dev, by step
     for point in (point for point in results.history if point.split != "train" and point.step):
-        best[point.step] = max(
-            best.get(point.step, point), point, key=lambda p: p.values["overall"]
-        )
+        if point.values["overall"] > best.setdefault(point.step, point).values["overall"]:
+            best[point.step] = point
     if len(best) < 2 or not results.kept.step:
         return None
     curve = [point.values["overall"] for point in best.values()]
@@ -357,11 +356,11 @@ def summary(
         if each.overview:
             sizes = sorted(each.overview.items(), key=lambda item: -item[1][0])
             shown = listing(f"{name} {size:,}" for name, (size, _, _) in sizes)
-            parts.append(textwrap.fill(f"Of the unlabelled texts, the classes get: {shown}.", 100))
-        parts.append(textwrap.fill(" ".join(verdict(each)), 100, break_on_hyphens=False))
+            parts.append(wrapped(f"Of the unlabelled texts, the classes get: {shown}."))
+        parts.append(wrapped(" ".join(verdict(each))))
     if len(findings) > 1:
         parts += [f"Overall on {s}: {m['overall']:.3f}" for s, m in metrics.items() if m]
-    parts += [f"{textwrap.fill(each.reason, 100)}\n    {each.command}".rstrip() for each in advice]
+    parts += [f"{wrapped(each.reason)}\n    {each.command}".rstrip() for each in advice]
     return "\n\n".join(parts) + "\n"
 
 

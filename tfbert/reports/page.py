@@ -1,7 +1,6 @@
 """A run's report.html: of fine-tuning, with a student's section, or of pretraining."""
 
 import shlex
-import textwrap
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -15,14 +14,13 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.examples import places_in_file, texts_of
-from tfbert.io.console import say, shown, table
+from tfbert.io.console import say, shown, table, wrapped
 from tfbert.io.files import read_json, whole_file, write_json
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import RESAMPLES, masked_estimates
 from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, Marked, marked_text
 from tfbert.models.load import Model, open_model
 from tfbert.models.results import (
-    BoundedScore,
     Kept,
     Outputs,
     Results,
@@ -49,6 +47,7 @@ from tfbert.reports.findings import (
     distinct,
     judgement,
     kept_weights,
+    lead,
     opening,
     score_table,
     standing,
@@ -93,11 +92,10 @@ def write_finetuning_report(run: Run, results: Results) -> None:
     combined = {"overall": "Overall score"} if len(findings) > 1 else {}
     if terms := _term_titles(run, results):
         combined |= {"loss": "The loss that is minimised"}
+    worst = min(map(standing, findings), key=lambda words: (words != WORSE, words == BEATS))
     fields = {
         "opening": opening(findings),
-        "standing": min(
-            map(standing, findings), key=lambda words: (words != WORSE, words == BEATS)
-        ),
+        "standing": worst,
         "folder": shlex.quote(str(run.folder)),
         "metrics": metrics,
         "advice": advice,
@@ -139,9 +137,8 @@ def _with_evidence(
     """The texts of the first of these rows, with the words marked that weighed most."""
     texts, config = clean_texts(task, texts_of(scored.rows.iloc[places])), model.config
     words = np.array([len(" ".join(row).split()) for row in zip(*texts, strict=True)], int)
-    tokens = np.minimum(words, 2 * _DELETIONS) * np.minimum(
-        1.4 * words, model.run.layout.max_seq_length
-    )
+    lengths = np.minimum(1.4 * words, model.run.layout.max_seq_length)
+    tokens = np.minimum(words, 2 * _DELETIONS) * lengths
     a_token = 24 * config.num_hidden_layers * config.hidden_size**2
     if not (count := int((a_token * tokens.cumsum() <= _EVIDENCE_FLOPS).sum())):
         return {}
@@ -184,9 +181,8 @@ def _suspects(findings: Findings, train: pd.DataFrame | None) -> dict[str, Any]:
     task, kind = findings.task, kind_of(findings.task)
     parts = {} if train is None else {"train": train}
     for each in findings.scored:
-        parts[each.split] = each.rows.assign(
-            label=as_column(each.labels), output=as_column(each.outputs)
-        )
+        labels, outputs = as_column(each.labels), as_column(each.outputs)
+        parts[each.split] = each.rows.assign(label=labels, output=outputs)
     rows = pd.concat(parts, names=["split"])
     rows = rows.assign(doubt=kind.doubts(as_array(rows["label"]), as_array(rows["output"])))
     rows = rows[rows["doubt"] > 0].sort_values("doubt", ascending=False, kind="stable")
@@ -287,11 +283,10 @@ def _student_systems(comparison: StudentComparison, findings: Findings) -> list[
     task, scored = findings.task, findings.headline
     if scored is None or task.name not in comparison.systems:
         return []
-    rivals = scored.baselines
-    name = max(rivals, key=lambda each: rivals[each][task.metric].value)
+    name, _ = lead(task, scored)
     cost = comparison.baseline_costs.get(task.name)
     cost = cost if cost and name.startswith(cost.name) else System(name, {}, None, None)
-    scores = {metric: BoundedScore(e.value, *e.interval) for metric, e in rivals[name].items()}
+    scores = {metric: each.bounded for metric, each in scored.systems[name].items()}
     return [*comparison.systems[task.name], replace(cost, name=name, scores=scores)]
 
 
@@ -354,7 +349,7 @@ def pretraining_summary(gains: Sequence[Gain], kept: Kept) -> str:
         for each in gains[-1:]
         for head, systems in each.heads.items()
     ]
-    parts = [f"\n{kept_weights(kept)}", *tables, textwrap.fill(pretraining_verdict(gains)[1], 100)]
+    parts = [f"\n{kept_weights(kept)}", *tables, wrapped(pretraining_verdict(gains)[1])]
     return "\n\n".join(parts) + "\n"
 
 

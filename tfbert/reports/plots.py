@@ -14,7 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from tfbert.kinds import kind_of
-from tfbert.models.results import BoundedScore, Point, System
+from tfbert.kinds.metrics import BoundedScore
+from tfbert.models.results import Point, System
 from tfbert.reports.findings import CONFIDENCE_THRESHOLDS, NEW, confidence_bins
 from tfbert.runtime.config import Task
 
@@ -87,9 +88,8 @@ def labels_plot(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
     figure = Figure(figsize=_HALF_PAGE)
     axes = figure.subplots()
     axes.set_prop_cycle(color=[_COLOURS[split] for split in by_split])
-    axes.set(
-        title="Labels", xlabel="" if task.label_columns or task.label == "label" else task.label
-    )
+    is_named = not task.label_columns and task.label != Task.label
+    axes.set(title="Labels", xlabel=task.label if is_named else "")
     kind_of(task).draw_labels(axes, task, by_split)
     figure.legend(ncols=3, loc="outside lower center", columnspacing=1, handlelength=1)
     return figure

@@ -82,11 +82,8 @@ class Task:
 
     def about(self, message: str) -> str:
         """As a sentence, after any name of its own."""
-        return (
-            message[0].upper() + message[1:]
-            if self.name == Task.label
-            else f"{self.name}: {message}"
-        )
+        is_named = self.name != Task.label
+        return f"{self.name}: {message}" if is_named else message[0].upper() + message[1:]
 
     @property
     def takes_either(self) -> bool:
@@ -110,8 +107,8 @@ class Task:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
-        return cls(**values | fields)
+        tuples: dict[str, Any] = {k: tuple(v) for k, v in values.items() if isinstance(v, list)}
+        return cls(**values | tuples)
 
     def labelled_by(self, label: str | Sequence[str] | None) -> Self:
         """The task for a table with this label column, or these, if any are given."""

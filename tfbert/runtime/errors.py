@@ -18,10 +18,6 @@ class TfbertError(Exception):
         super().__init__(redacted(message))
 
 
-def not_of_the_export(path: object) -> TfbertError:
-    return TfbertError(f"{path} is missing, damaged or from another export. Export it again.")
-
-
 def redacted(text: str) -> str:
     """Without the password and the query of any URL in it, since a query may be a signature."""
     if "://" not in text:

@@ -1,9 +1,8 @@
-"""The words that weigh most: for one answer, by deleting them, and for a class, by counting."""
+"""The words that weigh most for an answer, which are found by deleting them."""
 
 import re
 import string
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, pairwise
 
 import numpy as np
@@ -16,7 +15,6 @@ _MARKS = (
 )
 _WORD = re.compile(rf"([{CJK}]|[^\s{_MARKS}{CJK}]+(?:['\u2019][a-zA-Z]+)*)")
 _MOST_WORDS, _LEAST_SHARE = 5, 0.1  # of the strongest word's weight
-_WORDS_A_CLASS, _LEAST_ROWS = 8, 3
 
 # From changed texts, and the row that each comes from, to how much each has lost of its answer.
 Losses = Callable[[Texts, np.ndarray], np.ndarray]
@@ -63,9 +61,8 @@ def evidence(losses: Losses, texts: Texts, width: int) -> list[list[str]]:
             if len(words) > width:
                 left[n] = ranked[: max(width, len(words) // 8)]
             else:
-                found[n] = ranked[: (costs > max(_LEAST_SHARE * costs.max(), 0)).sum()][
-                    :_MOST_WORDS
-                ]
+                strong = (costs > max(_LEAST_SHARE * costs.max(), 0)).sum()
+                found[n] = ranked[: min(strong, _MOST_WORDS)]
     return list(map(_as_spelled, found, zip(*texts, strict=True)))
 
 
@@ -77,24 +74,3 @@ def _as_spelled(words: Sequence[str], row: Sequence[str]) -> list[str]:
 def _groups(words: Sequence[str], most: int) -> list[Sequence[str]]:
     ends = np.linspace(0, len(words), min(len(words), most) + 1).round().astype(int)
     return [words[start:end] for start, end in pairwise(ends)]
-
-
-def strongest_words(
-    texts: Texts, members: Mapping[str, np.ndarray]
-) -> dict[str, list[tuple[str, float, float]]]:
-    """For each class, the words that go best with it, by the phi coefficient.
-
-    `members` has each class's rows. A word comes with its share of those, and of all the others.
-    """
-    rows = list(map(words_in, zip(*texts, strict=True)))
-    everywhere, total, found = Counter(chain.from_iterable(rows)), len(rows), {}
-    for name, own in members.items():
-        counts = Counter(chain.from_iterable(rows[n] for n in own))
-        if not (words := [word for word, count in counts.items() if count >= _LEAST_ROWS]):
-            continue
-        inside, both = (np.array([each[w] for w in words]) for each in (counts, everywhere))
-        shares, others = inside / len(own), (both - inside) / max(total - len(own), 1)
-        phi = (shares - others) / np.sqrt(both * (total - both) + 1)  # but for a factor
-        best = [n for n in np.argsort(-phi, kind="stable")[:_WORDS_A_CLASS] if phi[n] > 0]
-        found[name] = [(words[n], float(shares[n]), float(others[n])) for n in best]
-    return {name: words for name, words in found.items() if words}

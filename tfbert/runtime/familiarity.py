@@ -10,6 +10,8 @@ import numpy as np
 from .features import Features
 
 FAMILIAR_FILE = "familiar.npz"
+MARKED = 0.05  # the share of dev's rows that count as unfamiliar
+ENOUGH_ROWS = 30  # to tell anything from such a share
 
 
 @dataclass(frozen=True)

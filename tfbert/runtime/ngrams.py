@@ -141,10 +141,8 @@ def entries(
     if len(texts) == 1:
         parts = [(features, unit(weighted(places), rows))]
     else:
-        first, second = (
-            weighted(places[: ops.size(found[0])]),
-            weighted(places[ops.size(found[0]) :]),
-        )
+        middle = ops.size(found[0])
+        first, second = weighted(places[:middle]), weighted(places[middle:])
         is_pair = ops.array(wanted >= _BASE, "int64")
         products = unit(first, 2 * rows + is_pair) * unit(second, 2 * rows + is_pair)
         first, second = unit(first, rows), unit(second, rows)

@@ -124,7 +124,8 @@ class Pipeline:
     ) -> None:
         """`usual` is the centre of the task's head."""
         self._forward, self._tokenizer, self._layout = forward, tokenizer, layout
-        self._task, self._decoder, self._warn = task, decoder, warn
+        self._task, self._embeds = task or Task("embedding"), task is None
+        self._decoder, self._warn = decoder, warn
         self._untold, self._ngrams = set(topics if warn else ()), ngrams
         self.familiar, self._usual = familiar, usual
 
@@ -138,7 +139,7 @@ class Pipeline:
 
         With `unfamiliar`, every text is judged, even under an early exit.
         """
-        task, vocabulary = self._task or Task("embedding"), self._tokenizer.vocabulary
+        task, vocabulary = self._task, self._tokenizer.vocabulary
         unknown, cut = UnknownTokens(vocabulary), np.zeros(2, int)
 
         def encode(chunk: tuple[A, Texts]) -> tuple[A, Texts, Encoded, np.ndarray | None]:
@@ -149,22 +150,21 @@ class Pipeline:
 
         for rows, texts, encoded, own in prefetch(encode, chunks):
             cut += encoded.cut
-            if self._task:
-                yield rows, self._answered(task, texts, encoded, own, unfamiliar)
-            else:
+            if self._embeds:
                 vectors = self._vectors(encoded.features, embedding or Embedding("mean"))
                 yield rows, Answered(texts, vectors)
+            else:
+                yield rows, self._answered(texts, encoded, own, unfamiliar)
         for message in unknown.warnings():
             self._warn_once("unknown", message)
         if cut[0]:
             limit = self._decoder.cut_limit(task, vocabulary, self._layout)
             self._warn_once("cut", cut_warning(cut[0], cut[1], *limit, bool(self._ngrams)))
 
-    def _answered(
-        self, task: Task, texts: Texts, encoded: Encoded, own: Any, unfamiliar: bool = False
-    ) -> Answered:
+    def _answered(self, texts: Texts, encoded: Encoded, own: Any, judges: bool = False) -> Answered:
+        task = self._task
         if self._ngrams and self._ngrams.exits:
-            return self._early(task, texts, encoded.features, self._ngrams, own, unfamiliar)
+            return self._early(task, texts, encoded.features, self._ngrams, own, judges)
         if not self.familiar:
             outputs = self._decoder.outputs(task, self._forward, encoded)
         else:
@@ -191,8 +191,8 @@ class Pipeline:
         return Answered(texts, whole, (), is_far, judged)
 
     def added_columns(self, found: Answered, explain: bool, unfamiliar: bool) -> Columns:
-        task, columns = self._task or Task("embedding"), Columns()
-        if (explain or unfamiliar) and (not self._task or isinstance(self._decoder, WindowDecoder)):
+        task, columns = self._task, Columns()
+        if (explain or unfamiliar) and (self._embeds or isinstance(self._decoder, WindowDecoder)):
             raise TfbertError(
                 f"The {task.title} gives no class, labels or number for a whole text, so it "
                 f"has no --{'explain' if explain else 'unfamiliar'}. Drop it."
@@ -211,12 +211,12 @@ class Pipeline:
 
     def evidence(self, texts: Texts, outputs: np.ndarray, width: int = 32) -> list[list[str]]:
         """For each row, the words that weighed most for the answer that it has in `outputs`."""
-        task, found = self._task or Task("embedding"), []
+        task, found = self._task, []
 
         def losses(given: np.ndarray, changed: Texts, rows: np.ndarray) -> np.ndarray:
             encoded = self._decoder.encode(task, self._tokenizer, changed, self._layout)
             own = self._ngrams(encoded.tokens) if self._ngrams else None
-            both = given[rows], self._answered(task, changed, encoded, own).outputs
+            both = given[rows], self._answered(changed, encoded, own).outputs
             before, after = (self._decoder.support(task, e, both[0], self._usual) for e in both)
             return before - after
 
@@ -245,10 +245,8 @@ class Pipeline:
 def cut_warning(cut: int, total: int, noun: str, length: int, has_ngrams: bool) -> str:
     limit = "max_query_length" if noun == "questions" else "max_seq_length"
     reader = "the encoder reads. The n-grams read all" if has_ngrams else "the model reads"
-    message = f"Cut {cut:,} of {total:,} {noun} to the {length} tokens that {reader}."
-    return (
-        f"{message} With a higher {limit}, {'the encoder' if has_ngrams else 'it'} would read more."
-    )
+    cure = f"With a higher {limit}, {'the encoder' if has_ngrams else 'it'} would read more."
+    return f"Cut {cut:,} of {total:,} {noun} to the {length} tokens that {reader}. {cure}"
 
 
 @dataclass

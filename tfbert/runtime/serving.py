@@ -44,7 +44,7 @@ from .config import (
     vectors_name,
 )
 from .decoding import DECODERS, PROBABILITY_OF, Columns, Decoder, Embedding, Wanted, WithVectors
-from .errors import TfbertError, listing, not_of_the_export
+from .errors import TfbertError, listing
 from .familiarity import FAMILIAR_FILE, Familiar
 from .features import Features, Layout, for_head
 from .ngrams import NGRAMS_FILE, NgramHead
@@ -63,11 +63,8 @@ class ServedModel:
     """What the `load` of an export's predict.py returns. Threads can share it."""
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
-        self._folder, self._threads, self._fields = (
-            folder,
-            threads,
-            (fields := _description(folder)),
-        )
+        fields = _description(folder)
+        self._folder, self._threads, self._fields = folder, threads, fields
         self._config = ModelConfig.from_json(fields["model"])
         self._sentences = SentenceModel(None, prompt=fields.get("prompt", ""))
         self._tasks = {task.name: task for task in map(Task.from_json, fields["tasks"])}
@@ -97,7 +94,7 @@ class ServedModel:
     @cached_property
     def _judging(self) -> dict[Task | None, Pipeline]:
         """These have a session of their own, so they are opened only for `unfamiliar`."""
-        _description(self._folder, self._fields)
+        check_export(self._folder, self._fields["checksums"])
         return self._opened(self._parts(FAMILIAR_FILE, Familiar))
 
     def _parts(self, name: str, part: Callable[..., Any]) -> dict[str, Any]:
@@ -140,9 +137,8 @@ class ServedModel:
             return next(iter(self._pipelines))
         if name not in self._tasks:
             problem = "has several tasks" if name is None else f"has no task {name!r}"
-            raise TfbertError(
-                f"The model {problem}. Its tasks are: {listing(self.tasks) or 'none'}."
-            )
+            tasks = listing(self.tasks) or "none"
+            raise TfbertError(f"The model {problem}. Its tasks are: {tasks}.")
         return self._tasks[name]
 
     def _columns(self, task: Task | None, examples: list[Any]) -> Texts:
@@ -161,10 +157,8 @@ class ServedModel:
                 f"The model takes a list of {takes}, or of dicts with the keys {listing(names)}."
             )
         try:
-            return [
-                [text_cell(mended(t), "utf-8") for t in column]
-                for column in zip(*rows, strict=True)
-            ]
+            columns = zip(*rows, strict=True)
+            return [[text_cell(mended(cell), "utf-8") for cell in column] for column in columns]
         except CellError:
             raise TfbertError("Give each text as a string.") from None
 
@@ -182,27 +176,32 @@ def _cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
     return row[name if name in row else alike[0]]
 
 
-def _description(folder: Path, known: dict[str, Any] | None = None) -> dict[str, Any]:
+def _description(folder: Path) -> dict[str, Any]:
     """export.json, once the files are known to be those that it describes."""
     try:
-        fields = known or json.loads((folder / EXPORT_FILE).read_bytes())
+        fields = json.loads((folder / EXPORT_FILE).read_bytes())
         if fields.get("target") != "onnx" or fields["format_version"] > EXPORT_VERSION:
             raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
-        names = (
-            MODEL_FILE,
-            TOKENIZER_FILE,
-            *fields["checksums"].keys() & {NGRAMS_FILE, FAMILIAR_FILE},
-        )
-        checksums = {name: fields["checksums"][name] for name in names}
+        checksums = dict(fields["checksums"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise not_of_the_export(folder / EXPORT_FILE) from error
-    for name, checksum in checksums.items():
-        if not (path := folder / name).is_file():
-            raise not_of_the_export(path)
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
-                raise not_of_the_export(path)
+        raise _not_of_the_export(folder / EXPORT_FILE) from error
+    check_export(folder, checksums)
     return fields
+
+
+def check_export(folder: Path, checksums: Mapping[str, str]) -> None:
+    if not {MODEL_FILE, TOKENIZER_FILE} <= checksums.keys():
+        raise _not_of_the_export(folder / EXPORT_FILE)
+    for name in (MODEL_FILE, TOKENIZER_FILE, *checksums.keys() & {NGRAMS_FILE, FAMILIAR_FILE}):
+        if not (path := folder / name).is_file():
+            raise _not_of_the_export(path)
+        with path.open("rb") as file:
+            if hashlib.file_digest(file, "sha256").hexdigest() != checksums[name]:
+                raise _not_of_the_export(path)
+
+
+def _not_of_the_export(path: Path) -> TfbertError:
+    return TfbertError(f"{path} is missing, damaged or from another export. Export it again.")
 
 
 def _answers(task: Task | None, outputs: np.ndarray, added: Columns) -> list[dict[str, Any]]:
@@ -276,9 +275,8 @@ class Session:
             part = rows, slice(lengths[rows[0]])
             inputs = {k: features[n][part].astype(np.int64) for k, n in self._inputs.items()}
             found = self._session.run(names, inputs)
-            outputs[part if per_token else rows] = (
-                np.concatenate(found, -1) if found[1:] else found[0]
-            )
+            joined = np.concatenate(found, -1) if found[1:] else found[0]
+            outputs[part if per_token else rows] = joined
 
         batches = _batches(lengths)
         if self._workers > 1 and len(batches) > 1:
@@ -318,13 +316,8 @@ def _batches(lengths: np.ndarray) -> list[np.ndarray]:
     """Rows of one length, the longest first."""
     order = np.argsort(-lengths, kind="stable")
     alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else []
-    return [
-        batch
-        for rows in alike
-        for batch in np.array_split(
-            rows, -(-len(rows) // max(_BATCH_TOKENS // lengths[rows[0]], 1))
-        )
-    ]
+    counts = (-(-len(rows) // max(_BATCH_TOKENS // lengths[rows[0]], 1)) for rows in alike)
+    return [batch for batches in map(np.array_split, alike, counts) for batch in batches]
 
 
 def _lines_as_they_come(descriptor: int) -> Iterator[list[str]]:

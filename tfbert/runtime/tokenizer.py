@@ -3,7 +3,6 @@
 A task may first ask for a clean-up: HTML tags become spaces, and entities their characters.
 """
 
-import json
 import re
 import string
 import sys
@@ -18,7 +17,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .config import Clean, Task, Texts
-from .vocabulary import Vocabulary, compiled_tokenizer, is_wordpiece
+from .vocabulary import Vocabulary, compiled_tokenizer
 
 Offsets = tuple[int, int]  # where a token starts and ends, in characters
 
@@ -36,9 +35,6 @@ _NOT_SPLIT = re.compile(rf"[{CJK}\v\f\x1c-\x1f\x85]")  # without these, `split` 
 _ASCII_PART = re.compile("[{0}]|[^{0}]+".format(re.escape(string.punctuation)))
 _CACHED_WORDS, _LONGEST_CACHED = 2**17, 40
 
-# How Unigram and byte-level BPE write the space before a word, and the latter a line break or tab.
-_WORD_STARTS = ("▁", "Ġ", "Ċ", "ĉ")
-_PART_OF_A_WORD = re.compile(rf"(?![{CJK}])[^\x00-/:-@\[-`{{-\x7f\u2000-\u206f\u3000-\u303f]")
 
 # The parts of a tag, spelled so that Python and TensorFlow read them alike.
 _SPACE = r"[\t\n\f\r ]"
@@ -63,7 +59,6 @@ _SHORT_FORMS = (
 # A full stop ends no sentence after a short form, an initial, or the last letter of "e.g.".
 _NOT_SHORT = "".join(rf"(?<!\b{form}\.)" for form in _SHORT_FORMS) + r"(?<![ .][a-z]\.)"
 _END = re.compile(rf"""([.!?]{_NOT_SHORT}["'”’)\]]*(?=\s)|[。！？]+[」』”]*)""", re.IGNORECASE)  # noqa: RUF001
-_HTML_BREAK = re.compile(r"(?=</?(?:br|p|div|li|h[1-6])\b)", re.IGNORECASE)
 
 
 class Tokens(NamedTuple):
@@ -221,23 +216,6 @@ class Subwords:
         ]
 
 
-def continues_a_word(vocabulary: Vocabulary) -> np.ndarray:
-    """For each token. As in BERT, a punctuation mark or a Chinese character is a word itself."""
-    tokens = vocabulary.tokens
-    if vocabulary.spec is None or is_wordpiece(json.loads(vocabulary.spec)):
-        return np.array([token.startswith("##") for token in tokens])
-    return np.array(
-        [not t.startswith(_WORD_STARTS) and bool(_PART_OF_A_WORD.match(t)) for t in tokens]
-    )
-
-
-def spelled(vocabulary: Vocabulary, ids: Sequence[int]) -> str:
-    """A text that has about these tokens."""
-    if vocabulary.rules:
-        return " ".join(vocabulary.tokens[index] for index in ids).replace(" ##", "")
-    return compiled_tokenizer(vocabulary.spec or "").decode(list(ids))
-
-
 # --- Clean-up, words and sentences
 
 
@@ -293,11 +271,6 @@ def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
     marks = "".join(each for each in characters if unicodedata.category(each).startswith("P"))
     alone = re.escape(string.punctuation) + marks + UNSPACED
     return re.compile(f"[{alone}]|[^{alone}{SPACES}]+")
-
-
-def with_line_breaks(html: str) -> str:
-    """Marks where HTML starts a new line, before clean-up takes the tags away."""
-    return _HTML_BREAK.sub("\n", html) if "<" in html else html
 
 
 def sentences(text: str) -> list[str]:

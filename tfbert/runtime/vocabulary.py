@@ -105,9 +105,8 @@ def from_tokenizer_fields(source: object, fields: Mapping[str, Any]) -> Vocabula
             return Vocabulary(tokens, rules.lowercase)
     tokens, special = _spec_contents(source, spec := _as_spec(fields))
     normalizer = compiled_tokenizer(spec).normalizer
-    return Vocabulary(
-        tokens, bool(normalizer and normalizer.normalize_str("A") == "a"), spec, special
-    )
+    lowers = bool(normalizer and normalizer.normalize_str("A") == "a")
+    return Vocabulary(tokens, lowers, spec, special)
 
 
 def _as_spec(fields: Mapping[str, Any]) -> str:
@@ -131,9 +130,8 @@ def _spec_contents(source: object, spec: str) -> tuple[tuple[str, ...], SpecialI
     try:
         tokenizer = compiled_tokenizer(spec)
     except Exception as error:  # the library raises no class of its own
-        raise unfollowable(
-            source, f"its tokenizer.json is not valid ({first_line(error)})"
-        ) from error
+        cause = f"its tokenizer.json is not valid ({first_line(error)})"
+        raise unfollowable(source, cause) from error
     ids = tokenizer.get_vocab()
     by_id = {index: token for token, index in ids.items()}
     single, pair = tokenizer.encode("a"), tokenizer.encode("a", "a")
@@ -155,9 +153,7 @@ def _spec_contents(source: object, spec: str) -> tuple[tuple[str, ...], SpecialI
 
 def is_wordpiece(fields: Mapping[str, Any]) -> bool:
     model = fields.get("model") or {}
-    return (
-        model.get("type", "WordPiece" if "max_input_chars_per_word" in model else "") == "WordPiece"
-    )
+    return model["type"] == "WordPiece" if "type" in model else "max_input_chars_per_word" in model
 
 
 def wordpiece_rules(fields: Mapping[str, Any]) -> WordPieceRules | None:

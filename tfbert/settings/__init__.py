@@ -238,9 +238,8 @@ def as_flags(values: Mapping[str, Any]) -> list[str]:
     for name, value in values.items():
         if isinstance(value, dict):
             value = tuple(f"{key}={each}" for key, each in value.items())
-        words += (
-            [f"--{name}", *map(str, value)] if isinstance(value, tuple) else [f"--{name}={value}"]
-        )
+        is_list = isinstance(value, tuple)
+        words += [f"--{name}", *map(str, value)] if is_list else [f"--{name}={value}"]
     return words
 
 

@@ -298,9 +298,8 @@ class _TaskKeys:
 
 
 FILE_KEYS = {each.name: each for each in fields(_FileKeys)}
-TASK_KEYS = {each.name: each for each in fields(MakeRecordsSettings) if each.name in ALSO_FLAGS} | {
-    each.name: each for each in fields(_TaskKeys)
-}
+TASK_KEYS = {each.name: each for each in fields(MakeRecordsSettings) if each.name in ALSO_FLAGS}
+TASK_KEYS |= {each.name: each for each in fields(_TaskKeys)}
 
 
 def check_keys(table: Any, known: Mapping[str, Field[Any]], place: str) -> None:

@@ -277,9 +277,7 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
         if self.has_table and self.records is not None:
             raise TfbertError("--records and --data or --dataset both name the data. Give one.")
         self._check_budget()
-        if not self.has_table and (
-            idle := [name for name in self._of_data() if self._is_set(name)]
-        ):
+        if not self.has_table and (idle := list(filter(self._is_set, self._of_data()))):
             raise TfbertError(f"--{idle[0]} needs --data or --dataset. Records have it already.")
 
     @property

@@ -26,11 +26,11 @@ from tfbert.runtime.features import featurize, full_lengths
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.settings import ModelSettings
 from tfbert.settings.training import FinetuneSettings
-from tfbert.training.calibration import checked_rows
 from tfbert.training.distribute import Cluster, bfloat16_gain
 from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, Timing
 from tfbert.training.plan import COMPILING_FORWARD, Budget, FinetuningPlan, pace_of, workload
 from tfbert.training.recipe import Chosen, finetuning_plan, recipe_epochs
+from tfbert.training.train_rows import checked_rows
 
 MINUTES = 10.0
 GRACE = 0.1  # of the budget
@@ -39,6 +39,7 @@ _CHOSEN = (
     *("pooling", "head_fit_rows", "frozen_layers", "eval_steps", "patience"),
     *("num_train_steps", "num_warmup_steps"),
 )
+_NO_MODEL = "No model could be downloaded. Give --model a folder that holds one."
 _SHARE_OF_PEAK = 0.55  # that an encoder reaches, of the speed of one large matrix product
 _SHARE_FOR_TRIALS, _MOST_SHARE_TO_READ, _LEAST_FIT_ROWS = 0.1, 0.6, 1024
 _LEAST_TRIAL_ROWS, _MOST_TRIAL_ROWS, _TRIAL_FOLDS = 256, 2048, 3
@@ -194,9 +195,7 @@ def choose(
         if seconds <= _MOST_SHARE_TO_READ * left:
             options.append(option)
         else:
-            reasons.tell(
-                f"Passed over {option.name}, which is too slow for this data in that time."
-            )
+            reasons.tell(f"Passed over {option.name}, which is too slow for this data and time.")
     can_compare = any(kind_of(task).can_probe for task in records.tasks)
     clock, starts = time.monotonic(), {}
     if not is_multilingual and (cause := _against_large(settings, records, left, flops)):
@@ -207,7 +206,7 @@ def choose(
     last = MULTILINGUAL if is_multilingual else FALLBACK
     starts = starts or _loaded(options, len(options) if can_compare else 1, reasons)
     if not (starts := starts or _loaded([last], 1, reasons)):
-        raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
+        raise TfbertError(_NO_MODEL)
     end += time.monotonic() - clock
 
     row_seconds = sum(
@@ -232,15 +231,18 @@ def choose(
 
     records = suited(best.start, best.length)
     used = np.unique(np.concatenate([r.used_ids for r in records.splits["train"].values()]))
-    costs = Costs.measured(
-        best.probe.timings, replace(best.start.config, vocab_size=len(used)), flops
-    )
+    pruned = replace(best.start.config, vocab_size=len(used))
+    costs = Costs.measured(best.probe.timings, pruned, flops)
     wanted = finetuning_plan(settings, best.start, records, {"pooling": "mean"})
     flags, reserve, words = fit_into(end - time.monotonic(), wanted, records, costs, best.rows)
     reasons.tell(words)
     most, dev = int(_MOST_STEPS * wanted.num_train_steps), costs.token * wanted.work.tokens("dev")
     budget = None if settings.has_length else Budget(end - reserve, GRACE * 60 * minutes, most, dev)
     return Choice(best.start, best.length, flags, best.probe, budget, reasons)
+
+
+def _has_few(records: RecordSet) -> bool:
+    return all(has_few_rows(task, records.train(task).labels) for task in records.tasks)
 
 
 def _has_texts(task: Task, records: RecordSet) -> bool:
@@ -266,7 +268,7 @@ def _for_few_labels(
     options = [each for each in OPTIONS[::-1] if rows(each) >= min(most, _LEAST_FIT_ROWS)]
     options = [MULTILINGUAL] if is_multilingual else [*dict.fromkeys([*options, OPTIONS[0]])]
     if not (starts := _loaded(options, 1, reasons := _Reasons())):
-        raise TfbertError("No model could be downloaded. Give --model a folder that holds one.")
+        raise TfbertError(_NO_MODEL)
     [(option, start)] = starts.items()
     count = settings.head_fit_rows or int(np.clip(rows(option), _LEAST_FIT_ROWS, _MOST_TEXTS))
     reasons.tell(
@@ -281,19 +283,16 @@ def _against_large(
     settings: FinetuneSettings, records: RecordSet, left: float, flops: float
 ) -> str | None:
     """It was not trained to give vectors, so it wins only with all its training, on enough rows."""
-    train, pace = records.splits["train"], pace_of(settings, records, skip_copies=False)
-    has_few = all(has_few_rows(task, train[task.name].labels) for task in records.tasks)
+    pace = pace_of(settings, records, skip_copies=False)
     config = BertConfig(0, LARGE.width, LARGE.layers, 1, int((LARGE.squares - 4) / 2 * LARGE.width))
     costs, work = Costs(config, LARGE.token_seconds(flops), 0, 1 / flops), workload(records)
-    steps, tokens = (
-        recipe_epochs(records, pace) * pace.epoch_steps,
-        work.step_tokens(pace.step_rows),
-    )
+    steps = recipe_epochs(records, pace) * pace.epoch_steps
+    tokens = work.step_tokens(pace.step_rows)
     seconds = steps * costs.step(tokens, 0, settings.precision)
     seconds += costs.token * (_MOST_SCORES * work.tokens("dev") + work.tokens("test"))
     if seconds > _LARGE_SHARE * left:
         return f"would need about {math.ceil(seconds / _LARGE_SHARE / 60) + 1:,} min"
-    if has_few or sum(pace.rows.values()) < _LARGE_ROWS or not records.has("dev"):
+    if _has_few(records) or sum(pace.rows.values()) < _LARGE_ROWS or not records.has("dev"):
         return "needs thousands of rows, and a dev split"
     if memory_bytes() < _LARGE_BYTES + _LARGE_BYTES_A_TOKEN * tokens:
         return "needs more memory"
@@ -339,7 +338,7 @@ def _trial(
         kind, (vectors, labels) = kind_of(task), probe.vectors(task, count)
         if not kind.can_probe:  # it was read only for its timing
             continue
-        train = records.splits["train"][task.name].labels
+        train = records.train(task).labels
         folds = folds_of(task, labels, np.arange(len(labels)), _TRIAL_FOLDS)
         head = kind.head(task, train)
         outputs = cross_validated(plain_fit(task, head), head, vectors, labels, folds)
@@ -424,8 +423,7 @@ def fit_into(
         each = costs.step(tokens, frozen, given.precision)
         return int(max(left - checking(max(left, 0) / each), 0) / each)
 
-    most, frozen, train = wanted.num_train_steps, given.frozen_layers, records.splits["train"]
-    has_few = all(has_few_rows(task, train[task.name].labels) for task in records.tasks)
+    most, frozen, has_few = wanted.num_train_steps, given.frozen_layers, _has_few(records)
     if frozen is None:
         enough = (n for n in range(layers // 2) if affordable(n) >= most and not has_few)
         frozen = next(enough, layers // 2)
@@ -441,19 +439,15 @@ def fit_into(
         steps, rows = 0, given.head_fit_rows or fit_rows(seconds - checking(0), rows * 8)
 
     part = f"its top {counted(layers - frozen, 'layer')}" if frozen else "all of it"
-    words = (
-        f"train {part} for about {counted(steps, 'step')}" if steps else "leave the encoder frozen"
-    )
+    words = f"train {part} for about {counted(steps, 'step')}"
+    words = words if steps else "leave the encoder frozen"
     fit = counted(sum(min(rows, count) for count in pace.rows.values()), "row")
     words = f"fit the heads to {fit}, and {words}" if rows else words
     opening = f"With {wanted.pooling} pooling," if records.pools else "The plan is to"
     flags = {"pooling": wanted.pooling, "head_fit_rows": rows, "frozen_layers": frozen}
     flags |= {"num_train_steps": steps, "eval_steps": math.ceil(steps / scores)}
-    return (
-        flags | {"patience": wanted.patience},
-        test + checking(steps),
-        f"{opening} {words}. {limit}",
-    )
+    flags |= {"patience": wanted.patience}
+    return flags, test + checking(steps), f"{opening} {words}. {limit}"
 
 
 def matrix_flops(xla: bool) -> float:

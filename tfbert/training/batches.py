@@ -91,7 +91,7 @@ class _Stream:
     ) -> None:
         settings, size, self._kind = plan.settings, plan.pace.batch_sizes[task.name], kind_of(task)
         self._name, self._model, self._layout = task.name, model, records.layout
-        self._records, self._seed = records.splits["train"][task.name], settings.random_seed
+        self._records, self._seed = records.train(task), settings.random_seed
         # A student's transfer set has soft labels, and no copies.
         skips_copies = plan.skip_copies and self._records.soft_labels is None
         self._rows = records.train_rows(task, skips_copies)

@@ -4,10 +4,10 @@ A temperature and any priors go into the head's last layer, so the encoder is ca
 The n-grams then join it, with two weights that are fitted on the same rows.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,28 +16,25 @@ import pandas as pd
 
 from tfbert.data.examples import is_scored, texts_of
 from tfbert.data.record_set import RecordSet
-from tfbert.data.seen import main_texts
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.metrics import Scores, score, with_overall
 from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs, out_of_fold
-from tfbert.models.familiarity import Sample, summarised
 from tfbert.models.load import Model
 from tfbert.models.results import Outputs
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, EncoderPart
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays, as_array, as_column, taken
+from tfbert.runtime.cells import Arrays, as_array, as_column
 from tfbert.runtime.config import ModelConfig, Task
-from tfbert.runtime.evidence import strongest_words
 from tfbert.runtime.familiarity import Familiar
-from tfbert.runtime.features import featurize
 from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.pipeline import in_background
-from tfbert.runtime.tokenizer import clean_texts, tokenizer_for
+from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.training.evaluation import TaskEvaluator, scored_rows
-from tfbert.training.linear_probe import fit_order, has_small_dev, rescaled_head
+from tfbert.training.linear_probe import has_small_dev, rescaled_head
 from tfbert.training.plan import FinetuningPlan
+from tfbert.training.train_rows import TrainRows
 
 Folded = Mapping[str, pd.DataFrame]  # the linear probe's cross-validated rows, by task
 # The folds have many rows, but are those of a weaker model, so together they count as only so many.
@@ -46,9 +43,6 @@ _ROWS_FOR_SPREAD = 1024
 # Of the encoder or of the n-grams. A few dev rows cannot show that a model should be much surer.
 _MOST_WEIGHT, _MOST_WEIGHT_FROM_FEW, _LEAST_WEIGHT = 20, 1, 1e-3
 _MOST_OUTPUTS_WEIGHED, _NEARLY_NOTHING = 1_000_000, 1e-6
-_LEAST_CHECKED, _MOST_CHECKED, _SUSPECTS_KEPT = 512, 20_000, 20
-_MOST_COUNTED, _MOST_CHARACTERS, _MOST_CLASSES = 20_000, 3_000_000, 200
-_SHARE_OF_TRAINED = 0.15  # which takes about a twentieth of the time of training
 
 
 class Closing(NamedTuple):
@@ -134,9 +128,8 @@ class _Judge:
         self, task: Task, records: RecordSet, folded: pd.DataFrame | None, plan: FinetuningPlan
     ) -> None:
         self._task, self._kind, self._plan = task, kind_of(task), plan
-        self._train = records.splits["train"][task.name].labels
-        splits = (s for s in ("dev", "test") if len(records.splits[s][task.name]))
-        self._labels = {split: records.labels(split, task) for split in splits}
+        self._train = records.train(task).labels
+        self._labels = {s: records.labels(s, task) for s in records.scored_splits(task)}
         self._labels |= {} if folded is None else {CROSS_VALIDATION: as_array(folded["label"])}
         self.splits = [split for split in self._labels if split != "test"]
         self._scored = {} if folded is None else {CROSS_VALIDATION: is_scored(folded)}
@@ -237,19 +230,19 @@ def calibrated(
 ) -> Closing:
     on_dev, vectors = evaluator.outputs(weights, "dev")
     raw = {"dev": on_dev, "test": evaluator.outputs(weights, "test")[0]}
-    weights, tasks, tables, heads, parts, familiar = dict(weights), [], {}, {}, {}, {}
+    tasks, tables, heads, parts, familiar = [], {}, {}, {}, {}
     scores: dict[str, dict[str, Scores]] = {"dev": {}, "test": {}}
     for task in records.tasks:
         name, folds = task.name, folded.get(task.name)
         judge = _Judge(task, records, folds, plan)
-        on_train = partial(_on_train, evaluator, weights, records, task, plan.settings.random_seed)
+        train = TrainRows(task, records, evaluator, weights, plan)
         outputs = {split: each[name] for split, each in raw.items() if name in each}
         if folds is not None:
-            outputs[CROSS_VALIDATION] = _on_its_scale(task, folds, outputs, on_train, plan)
+            outputs[CROSS_VALIDATION] = _on_its_scale(folds, outputs, train)
         fits = ngrams[name].result() if name in ngrams else []
         if kind_of(task).is_calibrated or fits:
             factor, shift = judge.calibration(outputs)
-            weights |= rescaled_head(weights, model.head(name), factor, shift)
+            weights = {**weights, **rescaled_head(weights, model.head(name), factor, shift)}
             outputs = {s: (factor * each + shift).astype(np.float32) for s, each in outputs.items()}
         whole = encoder = judge.answers(outputs)
         alone: dict[str, _Answers] = {}
@@ -272,14 +265,11 @@ def calibrated(
             tables[name][split] = rows.assign(output=as_column(whole.outputs[split]), **columns)
         if not kind_of(task).answers_once:
             continue
-        tables[name]["train"].attrs["words"] = _strongest_words(records, task)
-        count = checked_rows(plan.num_train_steps * plan.pace.batch_sizes[name])
-        checked, has_scores = cache(partial(on_train, count)), outputs.keys() - {CROSS_VALIDATION}
-        if kind_of(task).is_calibrated and has_scores and records.has_labels(task):
-            tables[name][SUSPECTS] = _suspects(records, task, *checked()[:2])
-        sample = _unlabelled_sample(records, task, evaluator, weights)
-        sample = sample or _train_sample(records, task, *checked())
-        if summary := _familiar(records, whole, vectors.get(name), *sample):
+        train = replace(train, task=whole.task, weights=weights)
+        tables[name]["train"].attrs["words"] = train.words()
+        if kind_of(task).is_calibrated and records.scored_splits(task) and records.has_labels(task):
+            tables[name][SUSPECTS] = train.suspects()
+        if summary := train.familiar(whole.outputs.get("dev"), vectors.get(name)):
             familiar[name] = summary
     metrics = {split: with_overall(tasks, each) for split, each in scores.items()}
     read = {name: each[:, -model.encoder.hidden_size :] for name, each in vectors.items()}
@@ -314,104 +304,13 @@ def _joined(
     return fit, head
 
 
-def _on_train(
-    evaluator: TaskEvaluator,
-    weights: Weights,
-    records: RecordSet,
-    task: Task,
-    seed: int,
-    count: int,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """So many train rows, the encoder's outputs for them, and the vectors of the first."""
-    indices = fit_order(records, task, seed)[:count]
-    return indices, *evaluator.train_outputs(weights, task, indices)
-
-
-def _on_its_scale(
-    task: Task,
-    folds: pd.DataFrame,
-    trained: Arrays,
-    on_train: Callable[[int], tuple[np.ndarray, ...]],
-    plan: FinetuningPlan,
-) -> np.ndarray:
+def _on_its_scale(folds: pd.DataFrame, trained: Arrays, train: TrainRows) -> np.ndarray:
     """The folds' outputs, as spread as the trained head's, so that one temperature suits both."""
     outputs, like = as_array(folds["output"]), trained.get("dev")
-    if not kind_of(task).is_calibrated or plan.calibrate is False:
+    if not kind_of(train.task).is_calibrated or train.plan.calibrate is False:
         return outputs
     if like is None:
-        like = on_train(min(len(folds), _ROWS_FOR_SPREAD))[1] if plan.num_train_steps else outputs
+        count = min(len(folds), _ROWS_FOR_SPREAD)
+        like = train.read(count)[1] if train.plan.num_train_steps else outputs
     spread, wanted = (max(float(each.std(axis=1).mean()), 1e-6) for each in (outputs, like))
     return outputs * wanted / spread
-
-
-# --- What a run keeps of its train rows: labels that the model disputes, and two summaries
-
-
-def checked_rows(examples_trained: float) -> int:
-    return int(np.clip(_SHARE_OF_TRAINED * examples_trained, _LEAST_CHECKED, _MOST_CHECKED))
-
-
-def _suspects(
-    records: RecordSet, task: Task, indices: np.ndarray, outputs: np.ndarray
-) -> pd.DataFrame:
-    """The worst of the train rows at `indices`, which have these outputs."""
-    labels = records.splits["train"][task.name].labels[indices]
-    doubts = kind_of(task).doubts(labels, outputs)
-    worst = np.argsort(-doubts, kind="stable")[:_SUSPECTS_KEPT]
-    rows = records.rows("train", task, indices[worst])
-    rows = rows.assign(label=as_column(labels[worst]), output=as_column(outputs[worst]))
-    rows.attrs["checked"] = len(indices)
-    return rows
-
-
-def _familiar(
-    records: RecordSet,
-    whole: _Answers,
-    dev_vectors: np.ndarray | None,
-    sample: Sample,
-    read: np.ndarray,
-) -> Familiar | None:
-    """The `sample` holds the train rows that were `read`, or else unlabelled ones."""
-    task, unseen = whole.task, sample.only(slice(0))
-    train, dev = (records.splits[split][task.name] for split in ("train", "dev"))
-    others = np.setdiff1d(records.train_rows(task, skip_copies=True), read)
-    others = others[:: len(others) // _MOST_COUNTED + 1]
-    more = train.read(others) if len(others) else unseen.features
-    if dev_vectors is not None:
-        rows = np.arange(len(dev_vectors))
-        unseen = Sample(dev.read(rows), dev_vectors, whole.outputs["dev"][rows])
-    return summarised(task, records.vocabulary, sample, more, unseen)
-
-
-def _train_sample(
-    records: RecordSet, task: Task, indices: np.ndarray, outputs: np.ndarray, vectors: np.ndarray
-) -> tuple[Sample, np.ndarray]:
-    # One row of each class came first, and any rows that are held out should be like the rest.
-    order = np.random.default_rng(0).permutation(len(vectors))
-    features = records.splits["train"][task.name].read(indices[order])
-    return Sample(features, vectors[order], outputs[order]), indices[order]
-
-
-def _unlabelled_sample(
-    records: RecordSet, task: Task, evaluator: TaskEvaluator, weights: Weights
-) -> tuple[Sample, np.ndarray] | None:
-    """Where those texts are more than the labelled ones, they show better what is usual."""
-    texts = records.pool(task, _LEAST_CHECKED).texts
-    if len(texts[0]) <= min(len(records.labels("train", task)), _LEAST_CHECKED - 1):
-        return None
-    features = featurize(tokenizer_for(records.vocabulary, task.clean), texts, records.layout)[0]
-    outputs, vectors = evaluator.outputs_of(weights, task, [features])
-    return Sample(features, vectors, outputs), np.zeros(0, int)
-
-
-def _strongest_words(records: RecordSet, task: Task) -> dict[str, Any]:
-    """Of a sample of the rows, without copies."""
-    rows = np.random.default_rng(0).permutation(records.train_rows(task, skip_copies=True))
-    texts = texts_of(records.rows("train", task, rows[:_MOST_COUNTED]))
-    is_first = ~pd.Index(main_texts(task, texts)[0]).duplicated() | (task.main_text is None)
-    sizes = is_first * np.sum([list(map(len, column)) for column in texts], axis=0)
-    some = np.flatnonzero(is_first[: sizes.cumsum().searchsorted(_MOST_CHARACTERS) + 1])
-    members = kind_of(task).class_rows(task, records.labels("train", task)[rows[some]])
-    commonest = set(sorted(members, key=lambda name: -len(members[name]))[:_MOST_CLASSES])
-    members = {name: own for name, own in members.items() if name in commonest}
-    return strongest_words(clean_texts(task, taken(texts, some)), members)

@@ -19,7 +19,7 @@ import tensorflow as tf
 from tfbert.io.console import say, warn
 from tfbert.runtime.config import BertConfig, Precision
 from tfbert.runtime.errors import TfbertError, counted, first_line
-from tfbert.training.plan import Plan
+from tfbert.training.plan import Plan, has_gpu
 
 _LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 _ROLES = ("chief", "worker")
@@ -149,9 +149,8 @@ class Devices:
 def choose_devices(plan: Plan, cluster: Cluster) -> Devices:
     """Every visible GPU, or else the CPU, on each worker."""
     settings = plan.settings
-    gpus = list(
-        map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
-    )
+    visible = tf.config.get_visible_devices("GPU")
+    gpus = list(map(tf.config.experimental.get_device_details, visible))
     capabilities = [gpu.get("compute_capability") or (0, 0) for gpu in gpus]
     best = best_dtype(capabilities)
     if not gpus and plan.compiles and bfloat16_is_faster(plan.encoder):
@@ -202,7 +201,7 @@ def bfloat16_is_faster(config: BertConfig) -> bool:
 
 def bfloat16_gain(precision: Precision, config: BertConfig) -> float:
     """A step's speed, beside that of float32. On a GPU it is unmeasured, so none is counted on."""
-    is_taken = precision in ("auto", "bfloat16") and not tf.config.get_visible_devices("GPU")
+    is_taken = precision in ("auto", "bfloat16") and not has_gpu()
     return _BFLOAT16_GAIN if is_taken and bfloat16_is_faster(config) else 1.0
 
 

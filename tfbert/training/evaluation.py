@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -76,7 +76,7 @@ class TaskEvaluator:
             return self._best.outputs, self._best.vectors
         self._predict.set_weights(weights)
         outputs, vectors = {}, {}
-        for task in (t for t in self._records.tasks if len(self._records.splits[split][t.name])):
+        for task in (t for t in self._records.tasks if self._records.has(split, t)):
             parts = (self._read(task, each) for each in self._records.encoded(split, task))
             outputs[task.name], vectors[task.name] = _gathered(parts)
             with np.errstate(invalid="ignore"):
@@ -94,7 +94,7 @@ class TaskEvaluator:
     def train_outputs(
         self, weights: Weights, task: Task, indices: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        read = self._records.splits["train"][task.name].read
+        read = self._records.train(task).read
         chunks = (read(indices[n : n + CHUNK_ROWS]) for n in range(0, len(indices), CHUNK_ROWS))
         return self.outputs_of(weights, task, chunks)
 
@@ -104,26 +104,13 @@ class TaskEvaluator:
         self._predict.set_weights(weights)
         return _gathered(self._read(task, Encoded(f, f.input_mask.sum(axis=1))) for f in chunks)
 
-    def _tuned(self, task: Task, dev: Mapping[str, np.ndarray]) -> Task:
-        """With the thresholds that suit these dev outputs, if it has any."""
-        if task.name not in dev:
-            return task
-        return kind_of(task).tuned(task, self._labels("dev", task), dev[task.name])
-
-    def scores(self, tasks: Sequence[Task], outputs: Arrays, split: str) -> dict[str, Scores]:
-        """`tasks` are the records' own, with any thresholds."""
-        return {
-            stored.name: score(task, self._labels(split, stored), outputs[stored.name])
-            for stored, task in zip(self._records.tasks, tasks, strict=True)
-            if stored.name in outputs
-        }
-
     def evaluate(self, weights: Weights) -> Evaluation:
+        """Each task has the thresholds that suit these dev outputs."""
         outputs, vectors = self.outputs(weights, "dev")
-        tuned = [self._tuned(task, outputs) for task in self._records.tasks]
-        labels = {task.name: self._labels("dev", task) for task in self._records.tasks}
-        scores = self.scores(tuned, outputs, "dev")
-        tasks = [task for task in self._records.tasks if task.name in scores]
+        tasks = [task for task in self._records.tasks if task.name in outputs]
+        labels = {task.name: self._labels("dev", task) for task in tasks}
+        tasks = [kind_of(t).tuned(t, labels[t.name], outputs[t.name]) for t in tasks]
+        scores = {t.name: score(t, labels[t.name], outputs[t.name]) for t in tasks}
         total, loss = overall(tasks, scores), math.fsum(each["loss"] for each in scores.values())
         words = [f"dev loss {loss:.3f}"]
         words += [
@@ -131,13 +118,8 @@ class TaskEvaluator:
             for t in tasks
         ]
         words += [f"overall {total:.3f}"] if len(tasks) > 1 else []
+        drawn = (p for t in tasks for p in pictures(t, labels[t.name], outputs[t.name]))
         # A small dev set often ties, and then the lower loss wins.
-        drawn = (
-            p
-            for t in tuned
-            if t.name in scores
-            for p in pictures(t, labels[t.name], outputs[t.name])
-        )
         result = Evaluation(scores, {"overall": total}, (total, -loss), ", ".join(words), drawn)
         if self._best is None or result.sort_key > self._best.sort_key:
             self._best = _Best(result.sort_key, weights, outputs, vectors)

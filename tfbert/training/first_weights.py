@@ -118,9 +118,7 @@ def carried_over(
     new = {name: shape for name, shape in shapes.items() if name not in weights}
     parts = list({words: None for at, words in _PARTS.items() for k in new if k.startswith(at)})
     parts += ["a linear MLM head"] if model.mlm == "linear" else []
-    parts += [
-        f"the head of the {Task(head.task).title}" for head in heads if head.task not in shared
-    ]
+    parts += [f"the head of the {Task(h.task).title}" for h in heads if h.task not in shared]
     carried = [
         f"the {Task(head.task).title}"
         + (f" ({count} of its {head.outputs} outputs)" if count < head.outputs else "")

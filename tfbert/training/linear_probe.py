@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
 from tfbert.data.examples import blocks_of, texts_of
 from tfbert.data.record_set import RecordSet
@@ -44,7 +43,7 @@ from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.training.batches import generator
 from tfbert.training.distribute import Cluster
 from tfbert.training.first_weights import known_outputs
-from tfbert.training.plan import FinetuningPlan, compiles_reading, workload
+from tfbert.training.plan import FinetuningPlan, compiles_reading, has_gpu, workload
 
 PROBE_BATCH = 64  # fixed, so that the vectors, and so the run, do not depend on --eval_batch_size
 _SHOWN = 3  # of a class's texts, at each end
@@ -92,7 +91,7 @@ class LinearProbe:
         """The vectors and labels of about `count` rows, or else all, or of those rows' words."""
         order, done = fit_order(self._records, task, self._seed), self._batches[task.name]
         rows = order[: -(-count // PROBE_BATCH) * PROBE_BATCH]
-        train = self._records.splits["train"][task.name]
+        train = self._records.train(task)
         kind, starts = kind_of(task), range(len(done) * PROBE_BATCH, len(rows), PROBE_BATCH)
         wanted = Embedding("none", None, True) if kind.per_token else Embedding(self._model.pooling)
         with progress(f"Reading {task.name}", len(starts)) as advance:
@@ -111,9 +110,7 @@ class LinearProbe:
     def _features(self, task: Task, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Features]]:
         batches = [rows[start : start + PROBE_BATCH] for start in range(0, len(rows), PROBE_BATCH)]
         if self._layout == self._records.layout or not batches:
-            return zip(
-                batches, map(self._records.splits["train"][task.name].read, batches), strict=True
-            )
+            return zip(batches, map(self._records.train(task).read, batches), strict=True)
         tokenizer = tokenizer_for(self._records.vocabulary, task.clean)
         chunks = in_chunks(texts_of(self._records.rows("train", task, rows)), PROBE_BATCH)
         features = (featurize(tokenizer, texts, self._layout)[0] for _, texts in chunks)
@@ -123,7 +120,7 @@ class LinearProbe:
 def fit_order(records: RecordSet, task: Task, seed: int) -> np.ndarray:
     """Distinct rows at random, with one of each class first."""
     rows = generator(seed, f"fit/{task.name}", 0).permutation(records.train_rows(task, True))
-    classes = kind_of(task).class_ids(records.splits["train"][task.name].labels[rows])
+    classes = kind_of(task).class_ids(records.train(task).labels[rows])
     return rows[np.argsort(pd.Series(classes).duplicated().to_numpy(), kind="stable")]
 
 
@@ -156,7 +153,7 @@ def started_heads(
     tasks = [task for task in run.tasks if len(known[task]) < model.head(task.name).outputs]
     tasks = [task for task in tasks if plan.head_fit_rows and kind_of(task).can_probe]
     # Without dev, the temperature comes from the folds, even where test gives the score.
-    without_dev = [task for task in tasks if not len(records.splits["dev"][task.name])]
+    without_dev = [task for task in tasks if not records.has("dev", task)]
     judged = [task for task in without_dev if not known[task] and not kind_of(task).has_windows]
     if "teacher" not in run.settings:  # a student is far better than a probe of its encoder
         judged += [task for task in run.tasks if has_small_dev(task, records, plan)]
@@ -182,9 +179,8 @@ def started_heads(
         if task in tasks and not known[task] and _takes_hints(run, task, records):
             hints, read = _with_hints(run, task, encoder, records, rows, seed)
         if task in tasks and not has_later_weights:
-            started.weights.update(
-                _fitted_head(read, task, head, weights, rows, known[task], hints)
-            )
+            fitted = _fitted_head(read, task, head, weights, rows, known[task], hints)
+            started.weights.update(fitted)
             if plan.num_train_steps and kind_of(task).is_calibrated and not known[task]:
                 started.weights.update(rescaled_head(started.weights, head, _DAMPING))
         if hints and not records.has_labels(task):
@@ -193,9 +189,8 @@ def started_heads(
         if task in judged:
             most = rows if task in without_dev else min(rows, _ROWS_TO_JUDGE)
             fit = hints.fit if hints else plain_fit(task, head)
-            if (
-                found := _cross_validation(records, task, head, *read(most), fit, seed)
-            ) is not None:
+            found = _cross_validation(records, task, head, *read(most), fit, seed)
+            if found is not None:
                 started.folded[task.name] = found
     for name in (name for task in tasks for name in head_output(task.name)):
         started.weights[name] = cluster.broadcast(started.weights[name])
@@ -206,7 +201,7 @@ def _by_onnx_runtime(
     run: Run, encoder: Model, records: RecordSet, task: Task, count: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """What `LinearProbe.vectors` gives, in a third of the time."""
-    model, train = run.model, records.splits["train"][task.name]
+    model, train = run.model, records.train(task)
     forward = bare_encoder(encoder, model.pooling, records.layout).float32_forward()
     rows, parts = fit_order(records, task, seed)[: -(-count // PROBE_BATCH) * PROBE_BATCH], []
     for some in np.array_split(rows, len(rows) // CHUNK_ROWS + 1):
@@ -226,9 +221,9 @@ def _with_hints(
     run: Run, task: Task, encoder: Model, records: RecordSet, most: int, seed: int
 ) -> tuple[Hints, _Read]:
     """And the vectors of the labelled rows, which `review` may have kept too."""
-    on_gpu, xla = bool(tf.config.list_logical_devices("GPU")), run.settings["xla"] is not False
+    xla = run.settings["xla"] is not False
     pool, reading = records.pool(task, most), (run.model.pooling, records.layout, task.clean)
-    kept = KeptVectors(encoder, *reading, on_gpu, xla, keeps=bool(pool.texts[0]))
+    kept = KeptVectors(encoder, *reading, has_gpu(), xla, keeps=bool(pool.texts[0]))
     hints = hints_for(task, pool, kept)
     rows = fit_order(records, task, seed)[: most * records.has_labels(task)]
     vectors = kept(texts_of(records.rows("train", task, rows)))
@@ -238,10 +233,8 @@ def _with_hints(
 def _overview(task: Task, texts: Texts, outputs: np.ndarray) -> dict[str, Any]:
     """For each class: how many of the texts it gets, and its surest and its least sure ones."""
     kind, found = kind_of(task), {}
-    members, confidence = (
-        kind.class_rows(task, kind.decide(task, outputs)),
-        kind.confidence(task, outputs),
-    )
+    members = kind.class_rows(task, kind.decide(task, outputs))
+    confidence = kind.confidence(task, outputs)
     for name in kind.output_names(task):
         rows = members.get(name, np.zeros(0, int))
         ranked = [" ".join(c[n] for c in texts)[:300] for n in rows[np.argsort(-confidence[rows])]]

@@ -118,9 +118,8 @@ def train_loop(
     recent: _Calls = []
     stopping, ending = False, cluster.broadcast_json(_stalled(plan, step, history))
     note, clock = "compiling", time.perf_counter()
-    pacer = (
-        _Pacer(plan) if plan.budget and not step and schedule.warmup_steps >= TIMED_STEPS else None
-    )
+    is_timed = plan.budget and not step and schedule.warmup_steps >= TIMED_STEPS
+    pacer = _Pacer(plan) if is_timed else None
     at_once = cluster.broadcast_json(plan.steps_at_once(devices.has_gpu))
     supply = _Supply(batches_of, range(step, plan.most_steps), plan.steps_made_together)
     with held_signals() as signalled, ExitStack() as bar:
@@ -190,9 +189,8 @@ class _Supply:
     """The steps' batches, which another thread makes ahead."""
 
     def __init__(self, batches_of: Callable[[range], Steps], steps: range, size: int) -> None:
-        self._blocks = prefetch(
-            batches_of, (steps[n : n + size] for n in range(0, len(steps), size))
-        )
+        blocks = (steps[n : n + size] for n in range(0, len(steps), size))
+        self._blocks = prefetch(batches_of, blocks)
         self._ready = deque[Sequence[AnyBatch]]()
 
     def take(self, most: int) -> Steps:

@@ -153,11 +153,11 @@ class Plan:
     def steps_made_together(self) -> int:
         return max(int(_EXAMPLES_TOGETHER // sum(self.pace.step_rows.values())), 1)
 
-    def steps_at_once(self, has_gpu: bool) -> int:
+    def steps_at_once(self, on_gpu: bool) -> int:
         """As many as take about a second on a slow device, since a signal waits for their end."""
         weights = 12 * self.encoder.num_hidden_layers * self.encoder.hidden_size**2
         flops = 6 * weights * self.work.step_tokens(self.pace.step_rows)
-        seconds = flops * (_GPU_FLOP if has_gpu else _FLOP) + _LEAST_STEP_SECONDS
+        seconds = flops * (_GPU_FLOP if on_gpu else _FLOP) + _LEAST_STEP_SECONDS
         return max(int(1 / seconds), 1)
 
     def within(self, budget: Budget) -> Self:
@@ -196,9 +196,10 @@ class Plan:
             return "No steps, so the encoder stays as it is"
         sizes = [f"{size} {task}" for task, size in self.pace.batch_sizes.items()]
         batch = (" or " if self.pace.task_chances else " + ").join(sizes).removesuffix(" label")
+        noun = "example" if batch == "1" else "examples"
         epochs = self.num_train_steps / self.pace.epoch_steps
         return (
-            f"{counted(self.num_train_steps, 'step')} of {batch} examples "
+            f"{counted(self.num_train_steps, 'step')} of {batch} {noun} "
             f"({epochs:.3g} epochs), at a peak rate of {self.learning_rate:g}"
         )
 
@@ -238,7 +239,7 @@ class FinetuningPlan(Plan):
 
 # --- Whether XLA repays the seconds that it takes to compile, and for how many shapes. The seconds
 # are those of one layer on one CPU core, and only their ratios matter. Nothing here reads a clock,
-# so a run that resumes decides as it did before.
+# so a run that resumes decides as it did before. A GPU waits for each op's launch, so it compiles.
 
 
 _COMPILING_STEP, COMPILING_FORWARD = 3.5, 0.6  # for one shape
@@ -247,12 +248,12 @@ _COMPILING_STEP, COMPILING_FORWARD = 3.5, 0.6  # for one shape
 def repays_steps(config: BertConfig, steps: int, step_tokens: float) -> bool:
     width = config.hidden_size
     saved = step_tokens * width * _SAVED_BY_VALUE + 12 * width**2 * _SAVED_BY_WEIGHT
-    return _has_gpu() or steps * saved > _COMPILING_STEP
+    return has_gpu() or steps * saved > _COMPILING_STEP
 
 
 def compiles_reading(settings: TrainingSettings, config: BertConfig, tokens: float) -> bool:
     repays = tokens * config.hidden_size * _SAVED_BY_VALUE_FORWARD > COMPILING_FORWARD
-    return settings.xla is not False and (repays or _has_gpu())
+    return settings.xla is not False and (repays or has_gpu())
 
 
 def row_rounding(
@@ -265,11 +266,10 @@ def row_rounding(
     common = int(np.ceil(np.mean(sample) + _DEVIATIONS * np.std(sample)))
     empty = common - np.mean(list(map(rounded_rows, sample)))
     wasted = steps * empty * length * 72 * config.hidden_size**2 * _FLOP
-    if not _has_gpu() and wasted > _SHAPES_SPARED * _COMPILING_STEP:
+    if not has_gpu() and wasted > _SHAPES_SPARED * _COMPILING_STEP:
         return rounded_rows
     return lambda rows: common if rows <= common else rounded_rows(rows)
 
 
-def _has_gpu() -> bool:
-    """There each op of its own waits for its launch, so XLA is always taken."""
+def has_gpu() -> bool:
     return bool(tf.config.get_visible_devices("GPU"))

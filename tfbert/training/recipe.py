@@ -70,9 +70,8 @@ def finetuning_plan(
     chosen, earlier = _stated(settings, FinetuningPlan), start.run
     for preset in (*presets, {"recipe": settings.recipe_name}, study_defaults(settings)):
         chosen = _with_defaults(chosen, **preset)
-    if not all(map(records.has_labels, records.tasks)) and not isinstance(
-        settings, DistillSettings
-    ):
+    has_labels = all(map(records.has_labels, records.tasks))
+    if not has_labels and not isinstance(settings, DistillSettings):
         chosen = _without_labels(chosen, records, earlier)
     if earlier.tasks:
         chosen = _with_defaults(chosen, pooling=earlier.model.pooling, head=earlier.model.head_kind)
@@ -85,7 +84,7 @@ def finetuning_plan(
     else:
         threshold = 0.0 if any(task.version_2_with_negative for task in records.tasks) else None
         chosen = _with_defaults(chosen, **_GOOGLE, null_score_diff_threshold=threshold)
-    has_dev = (task for task in records.tasks if len(records.splits["dev"][task.name]))
+    has_dev = (task for task in records.tasks if records.has("dev", task))
     if chosen.get("correct_priors") and not any(kind_of(task).is_calibrated for task in has_dev):
         raise TfbertError("--correct_priors needs a task with classes and a dev split. Drop it.")
     trained = _trained(chosen.get("frozen_layers"), start.config.num_hidden_layers)
@@ -131,13 +130,12 @@ def _fitted(chosen: Chosen, start: Model, records: RecordSet, pace: Pace) -> Cho
     fit_rows = min(max(_FIT_ROWS, _FIT_ROWS_A_CLASS * max(classes)), _MOST_FIT_ROWS)
     enough = enough_steps * max(kind.steps_factor for kind in kinds.values())
 
+    epochs = max(recipe_epochs(records, pace), min(_MOST_EPOCHS, enough / pace.epoch_steps))
     chosen = _with_defaults(
         chosen,
         learning_rate=float(f"{rate:.2g}"),
         head_learning_rate=float(f"{head_rate:.2g}"),
-        num_train_epochs=max(
-            recipe_epochs(records, pace), min(_MOST_EPOCHS, enough / pace.epoch_steps)
-        ),
+        num_train_epochs=epochs,
         head_fit_rows=fit_rows if can_fit else 0,
         patience=0 if chosen.keys() & _LENGTHS else _PATIENCE,
         ngrams=True,
@@ -241,5 +239,5 @@ def rates_by_size(config: BertConfig) -> tuple[float, float, float, int]:
 
 
 def _class_counts(task: Task, records: RecordSet) -> np.ndarray:
-    counts = np.bincount(kind_of(task).class_ids(records.splits["train"][task.name].labels))
+    counts = np.bincount(kind_of(task).class_ids(records.train(task).labels))
     return counts[counts > 0]

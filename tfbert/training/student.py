@@ -15,11 +15,10 @@ from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.tfrecords import Records
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import bootstrap
+from tfbert.kinds.metrics import BoundedScore, bootstrap
 from tfbert.kinds.ngrams import NGRAMS_ALONE, ngram_outputs
 from tfbert.models.load import Model, open_model
 from tfbert.models.results import (
-    BoundedScore,
     StudentComparison,
     System,
     outputs_file,
@@ -225,10 +224,9 @@ def _transferred(
 def _comparison(run: Run, records: RecordSet, streams: Sequence[LabelStream]) -> StudentComparison:
     systems, costs, weights, heads = {}, {}, read_weights(run), read_ngrams(run)
     for task, stream in zip(run.tasks, streams, strict=True):
-        split = next((s for s in ("test", "dev") if len(records.splits[s][task.name])), None)
-        if split is None:
+        if not (splits := records.scored_splits(task)):
             continue
-        rows, head = _ComparedRows(run, task, split), run.model.head(task.name)
+        rows, head = _ComparedRows(run, task, splits[-1]), run.model.head(task.name)
         alone = replace(run, model=replace(run.model, heads=(head,)))
         student = Model(run.name, alone, weights, ngrams=heads)
         systems[task.name] = [*map(rows.of_teacher, stream.teachers), *rows.of_student(student)]
@@ -273,9 +271,8 @@ class _ComparedRows:
 
     def cost_of_ngrams(self, model: Model) -> System:
         task, texts, began = self._task, self.some(_ROWS_FOR_SPEED), time.perf_counter()
-        ngram_outputs(
-            model.ngrams[task.name], tokenizer_for(model.run.vocabulary, task.clean), texts
-        )
+        tokenizer = tokenizer_for(model.run.vocabulary, task.clean)
+        ngram_outputs(model.ngrams[task.name], tokenizer, texts)
         speed = len(texts[0]) / (time.perf_counter() - began)
         return System(NGRAMS_ALONE, {}, _ngram_bytes(model, task), speed)
 
@@ -290,4 +287,4 @@ class _ComparedRows:
     def _scores(self, decider: Task, outputs: np.ndarray) -> dict[str, BoundedScore]:
         predictions = kind_of(decider).decide(decider, outputs)
         found = bootstrap(self._task, self._labels, predictions, blocks_of(self._rows))
-        return {name: BoundedScore(each.value, *each.interval) for name, each in found.items()}
+        return {name: each.bounded for name, each in found.items()}

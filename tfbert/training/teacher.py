@@ -18,7 +18,6 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from pyarrow import ArrowException
 
 from tfbert.data.examples import by_column, texts_of
@@ -43,6 +42,7 @@ from tfbert.settings import table_options
 from tfbert.settings.training import DistillSettings
 from tfbert.training.batches import generator
 from tfbert.training.distribute import Cluster
+from tfbert.training.plan import has_gpu
 
 _TRIAL_TEXTS = 64
 _MOST_ERROR = 0.05  # of int8, squared, as a share of the variance of the outputs
@@ -101,7 +101,7 @@ class Teacher:
 
     def exact(self) -> Forward:
         """In float32, on a GPU where there is one."""
-        if self.run.is_export or tf.config.list_logical_devices("GPU"):
+        if self.run.is_export or has_gpu():
             return self.model.forward(xla=self._xla)
         return self.model.float32_forward()
 
@@ -121,8 +121,8 @@ class Teacher:
         return kind.outputs(taught, reordered, encoded)
 
     def _fast(self, task: Task, texts: Texts) -> Forward:
-        is_auto, has_gpu = self._precision == "auto", tf.config.list_logical_devices("GPU")
-        if self.run.is_export or self._precision == "float32" or (is_auto and has_gpu):
+        is_auto = self._precision == "auto"
+        if self.run.is_export or self._precision == "float32" or (is_auto and has_gpu()):
             return self.exact()
         int8 = self.model.session(self.model.onnx(is_int8=True))
         if not is_auto:
@@ -363,9 +363,7 @@ def _of_task(
     texts, rows = kind_of(task).as_labelled(texts, labels), rows[rows < len(labels)]
     is_leaked = is_held_out(texts, held_out)
     if is_leaked.all():
-        raise TfbertError(
-            f"Every train row of the {task.title} is in dev or test too. Split it anew."
-        )
+        raise TfbertError(f"Every train row of the {task.title} is in dev or test. Split it anew.")
     if is_leaked.any():
         say(task.about(f"left out {counted(is_leaked.sum(), 'train row')} of dev or test."))
     rows = rows[~is_leaked[rows]]
@@ -376,13 +374,9 @@ def _of_task(
     is_copy = pd.Index(keys).duplicated() | np.isin(keys, copy_keys(texts))
     kept = np.flatnonzero(~(is_held | is_copy | is_empty))
     if given:
-        say(
-            task.about(
-                f"took {counted(len(kept), 'unlabelled text')}, and left out "
-                f"{is_held.sum():,} of dev or test and {len(keys) - len(kept) - is_held.sum():,} "
-                "that are empty or copies."
-            )
-        )
+        took, idle = counted(len(kept), "unlabelled text"), len(keys) - len(kept) - is_held.sum()
+        rest = f"{is_held.sum():,} of dev or test and {idle:,} that are empty or copies"
+        say(task.about(f"took {took}, and left out {rest}."))
     return RealTexts(task, taken(texts, rows), labels[rows], taken(more, kept), held_out, digest)
 
 

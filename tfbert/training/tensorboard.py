@@ -50,10 +50,8 @@ class History:
         # Events after the checkpoint would fork the curves, so they are written afresh from it.
         if folder:
             # The pictures are in no checkpoint. TensorBoard replaces those of a repeated step.
-            stale = folder.rglob(OWN_EVENTS)
-            remove_files(
-                folder.parent, (f for f in stale if not (earlier and f.parent.name == ANSWERS))
-            )
+            kept = folder / ANSWERS if earlier else None
+            remove_files(folder.parent, (f for f in folder.rglob(OWN_EVENTS) if f.parent != kept))
         for point in earlier:
             self._write(point)
 
@@ -128,9 +126,8 @@ def _confusion_image(names: Sequence[str], counts: np.ndarray, shares: np.ndarra
     cell, top = max(_SIDE // len(names), _LINE if len(names) <= _MOST_NAMED else 3), 2 * _LINE
     side, middles = cell * len(names), [cell * (n + 0.5) for n in range(len(names))]
     image = Image.new("L", (_NAMES + side, top + side))  # from 0, for white, to 255, for blue
-    image.paste(
-        Image.fromarray(np.kron(255 * shares, np.ones((cell, cell))).astype("u1")), (_NAMES, top)
-    )
+    shades = np.kron(255 * shares, np.ones((cell, cell))).astype("u1")
+    image.paste(Image.fromarray(shades), (_NAMES, top))
     draw = ImageDraw.Draw(image)
     draw.text((2, 2), "Rows are true. Columns are predicted, in the same order.", 255)
     for name, y in zip(names, middles, strict=True) if cell >= _LINE else ():
@@ -171,10 +168,8 @@ def write_closing(
         rows = tables[task.name][split]
         write_event(folder, Summary(value=list(_mistakes(task, rows))), step, time.time())
         if len(points := vectors.get(task.name, np.zeros(0))[:_MOST_POINTS]):
-            names = _write_points(folder, task, rows[: len(points)], points)
-            config.embeddings.add(
-                tensor_name=task.name, tensor_path=names[0], metadata_path=names[1]
-            )
+            tensor, labels = _write_points(folder, task, rows[: len(points)], points)
+            config.embeddings.add(tensor_name=task.name, tensor_path=tensor, metadata_path=labels)
     if config.embeddings:
         with whole_file(folder / "projector_config.pbtxt") as partial:
             partial.write_text(str(config), encoding="utf-8")
@@ -190,10 +185,8 @@ def _mistakes(task: Task, rows: pd.DataFrame) -> Iterator[Summary.Value]:
         for n, given in enumerate(texts):
             head = ", ".join(f"{name}: {_plain(cells[n])}" for name, cells in facts.items())
             marked = kind.marked(task, given, labels[worst[n]], outputs[worst[n]])
-            lines += [
-                *(line for each in (head, *marked) for line in textwrap.wrap(_plain(each), 90)),
-                "",
-            ]
+            lines += [line for each in (head, *marked) for line in textwrap.wrap(_plain(each), 90)]
+            lines.append("")
         text = "".join(f"    {line}\n" for line in lines) or "None."
         about, tensor = text_metadata.create_summary_metadata("", ""), make_tensor_proto(text)
         yield Summary.Value(tag=f"{task.name}/{title}", metadata=about, tensor=tensor)

@@ -38,7 +38,7 @@ from tfbert.runtime.errors import TfbertError, listing, redacted
 from tfbert.settings import NO_EFFECT_ON_RESULT
 from tfbert.settings.data import DATA_FLAGS
 from tfbert.training.batches import FinetuningBatches, PretrainingBatches
-from tfbert.training.calibration import Closing, begin_fits, calibrated, checked_rows
+from tfbert.training.calibration import Closing, begin_fits, calibrated
 from tfbert.training.distribute import Cluster, Devices, choose_devices
 from tfbert.training.evaluation import PretrainingEvaluator, TaskEvaluator
 from tfbert.training.first_weights import finetuning_model, pretraining_model, pruned, unpruned
@@ -49,6 +49,7 @@ from tfbert.training.plan import FinetuningPlan, Plan, PretrainingPlan, compiles
 from tfbert.training.step import Steps
 from tfbert.training.studies import with_study_losses
 from tfbert.training.tensorboard import write_closing
+from tfbert.training.train_rows import checked_rows
 
 
 @dataclass
@@ -169,10 +170,8 @@ class Trainer(ABC):
             list(map(redacted, self.plan.settings.as_typed(records.path))),
         )
         save_results(run, results)
-        given = self.plan.settings.given().keys() - NO_EFFECT_ON_RESULT
-        write_closing(
-            run, kept.step, closing.tables, closing.metrics, closing.vectors, sorted(given)
-        )
+        given = sorted(self.plan.settings.given().keys() - NO_EFFECT_ON_RESULT)
+        write_closing(run, kept.step, closing.tables, closing.metrics, closing.vectors, given)
         write_json(run.folder / METRICS_FILE, closing.metrics)
         return in_its_place(run)
 
@@ -218,11 +217,8 @@ class Finetuner(Trainer):
         tokens = scores * work.tokens("dev") + work.tokens("test") + work.tokens("train", checked)
         devices_of_worker = devices.strategy.extended.worker_devices
         make = partial(inference_model, self.model, self.records.layout, weights)
-        size, xla = (
-            plan.settings.eval_batch_size,
-            compiles_reading(plan.settings, plan.encoder, tokens),
-        )
-        predict = SpreadPredictor(make, devices_of_worker, size, xla)
+        xla = compiles_reading(plan.settings, plan.encoder, tokens)
+        predict = SpreadPredictor(make, devices_of_worker, plan.settings.eval_batch_size, xla)
         return TaskEvaluator(self.records, predict)
 
     def _whole(self, weights: Weights) -> Weights:

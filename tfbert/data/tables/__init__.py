@@ -6,15 +6,14 @@ Those that take only a few lines stand below: a DataFrame, a folder for each cla
 import codecs
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from tfbert.data.tables.conll import CONLL_SUFFIXES, is_conll, read_conll
@@ -63,20 +62,12 @@ from tfbert.data.tables.table import (
 from tfbert.data.tables.tools import adapted, is_of_a_tool
 from tfbert.io.console import say, warn
 from tfbert.io.files import whole_file
-from tfbert.runtime.cells import CellError, mended, objects
-from tfbert.runtime.config import text_columns
+from tfbert.runtime.cells import CellError, mended
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import DataFrame, TableOptions
 
-_TABLES = (
-    ".csv",
-    ".tsv",
-    ".arrow",
-    *PARQUET_SUFFIXES,
-    *EXCEL_SUFFIXES,
-    *JSON_SUFFIXES,
-    *CONLL_SUFFIXES,
-)
+_TABLES: tuple[str, ...] = (".csv", ".tsv", ".arrow", *PARQUET_SUFFIXES, *EXCEL_SUFFIXES)
+_TABLES += (*JSON_SUFFIXES, *CONLL_SUFFIXES)
 UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zst", ".7z", ".rar", *ARCHIVE_SUFFIXES)
 
 _NO_TEXT = re.compile(
@@ -87,6 +78,7 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)\s*")
 # With a separator in it, the word is rather the first cells of a table without a header.
 _PLAIN_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
 
+_DOCCANO_COMMENT = " __comment__"
 FRAME = Path("DataFrame")  # stands for a file's name, in messages and manifests
 
 
@@ -115,7 +107,7 @@ def read_table(
     # An export's own columns stand in for the default ones.
     own = {role: table.index(name) for role, name in table.usual.items() if not table.has(role)}
     table = table.with_columns({k: partial(_cell_at, n) for k, n in own.items() if k in names})
-    _require(table, names)
+    require_columns(table, names)
     if len(implied) == 2:
         table = as_sentences(table, names[0], label)
     if table.has(label):
@@ -154,19 +146,13 @@ def _cell_at(index: int, place: int, row: Sequence[Any]) -> Any:
     return row[index]
 
 
-def _require(table: Table, names: Sequence[str]) -> None:
+def require_columns(table: Table, names: Sequence[str]) -> None:
     if table.has(*names):
         return
     first = dict(zip(table.header, next(table.rows())[1], strict=True))
-    keys = [
-        f"{name}.{key}" for name, cell in first.items() if isinstance(cell, dict) for key in cell
-    ]
-    keys += [
-        f"{path}.{key}"
-        for path, row in islice(inner_rows(first), 1)
-        for key in row
-        if key[:1] != "/"
-    ]
+    inner = [(name, cell) for name, cell in first.items() if isinstance(cell, dict)]
+    inner += islice(inner_rows(first), 1)
+    keys = [f"{path}.{key}" for path, row in inner for key in row if str(key)[:1] != "/"]
     hint = f"A name with dots reaches within a cell: {listing(keys)}." if keys else ""
     raise MissingColumnsError(table.path, [table.header], names, is_sure=True, hint=hint)
 
@@ -183,7 +169,7 @@ def _read_path(
     if (path / SAVED_SPLITS).is_file() or (path / SAVED_STATE).is_file():
         return read_saved_dataset(path, options)
     if path.is_dir():
-        return read_class_folders(path, options.encoding, text, label, has_table_name)
+        return read_class_folders(path, options.encoding, text, label)
     if not path.is_file():
         problem = "is a pipe, and a table is read twice" if path.exists() else "does not exist"
         raise TfbertError(f"{path} {problem}. Give --data the path of a table's file.")
@@ -274,13 +260,11 @@ def _unique(header: Sequence[str]) -> list[str]:
     return names
 
 
-def read_class_folders(
-    folder: Path, encoding: str, text: str, label: str, is_table: Callable[[Path], bool]
-) -> Table:
+def read_class_folders(folder: Path, encoding: str, text: str, label: str) -> Table:
     found = [each.relative_to(folder) for p in ("*", "*/*") for each in sorted(folder.glob(p))]
     hidden = [name for name in found if is_hidden(name) and not is_hidden(name.parent)]
     found = [name for name in found if not is_hidden(name)]
-    if tables := [name for name in found if is_table(folder / name)]:
+    if tables := [name for name in found if has_table_name(folder / name)]:
         raise TfbertError(
             f"{folder} is a folder that holds tables ({listing(tables, 5)}). "
             "Give --data one of them, or name them in a task file."
@@ -327,9 +311,7 @@ def read_fasttext(source: Source, encoding: str, text: str, label: str) -> Table
     def rows() -> Rows:
         for number, line in enumerate(source.lines(encoding), 1):
             labels = list(dict.fromkeys(_FASTTEXT_LABEL.findall(line)))
-            rest = (
-                _FASTTEXT_LABEL.sub("", line).partition(" __comment__")[0].strip()
-            )  # as doccano adds
+            rest = _FASTTEXT_LABEL.sub("", line).partition(_DOCCANO_COMMENT)[0].strip()
             cells = [rest, labels if labels[1:] else "".join(labels)]
             yield number, cells if line.strip() else ()
 
@@ -356,69 +338,3 @@ def frame_table(frame: pd.DataFrame) -> Table:
     table = Table(FRAME, "row", list(map(str, frame.columns.tolist())), rows)
     warn_of_mended(table, list(changed))
     return table
-
-
-# --- Texts as a caller hands them over in Python: strings, tuples of them, dicts or a DataFrame
-
-
-Data: TypeAlias = (
-    Iterable[str] | Iterable[Sequence[str]] | Iterable[Mapping[str, Any]] | pd.DataFrame
-)
-
-
-def framed(
-    data: Data, names: Sequence[str], has_words: bool = False
-) -> tuple[pd.DataFrame, Sequence[str]]:
-    """The data as a DataFrame, and its text columns. `names` are those of one, or of dicts.
-
-    With `has_words`, a list is the words of one text, and not a pair.
-    """
-    if isinstance(data, pd.DataFrame):
-        return data, names
-    if isinstance(data, str | bytes | dict) or not isinstance(data, Iterable):
-        raise TfbertError(
-            f"The data is a {type(data).__name__}. Give a list of strings, pairs or dicts, or a "
-            "DataFrame."
-        )
-
-    def cells(each: Any) -> tuple[Any, ...]:
-        if not pd.api.types.is_list_like(each):
-            return (each,)
-        return (list(each),) if has_words else tuple(each)
-
-    index, items = data.index if isinstance(data, pd.Series) else None, list[Any](data)
-    if items and all(isinstance(each, Mapping) for each in items):
-        return pd.DataFrame(items, index, dtype=object), names
-    rows = list(map(cells, items))
-    widths = set(map(len, rows)) or {1}
-    others = (isinstance(cell, bytes | Mapping) for row in (items, *rows) for cell in row)
-    if len(widths) > 1 or widths == {0} or any(others):
-        raise TfbertError(
-            "Give a list in which all are strings, all are dicts, or all are tuples of as many "
-            "strings, such as pairs."
-        )
-    names = text_columns(widths.pop())
-    array = objects(cell for row in rows for cell in row).reshape(-1, len(names))
-    return pd.DataFrame(array, index, pd.Index(names, object), object), names
-
-
-def text_chunks(
-    frame: pd.DataFrame, names: Sequence[str], has_words: bool = False
-) -> Iterator[list[list[str]]]:
-    """The named columns as text, some rows at a time."""
-    if len(frame):
-        table = replace(frame_table(frame), options=TableOptions(has_words=has_words))
-        _require(table := table.with_nested(names), names)
-        yield from (chunk.columns for chunk in table.chunks(names))
-
-
-def as_frame(columns: Mapping[str, Sequence[Any]], index: pd.Index) -> pd.DataFrame:
-    """pandas' own constructor takes longer for 77 columns of floats than the model for a text."""
-    cells = list(columns.values())
-    floats = [n for n, column in enumerate(cells) if len(column) and type(column[0]) is float]
-    values = np.array([cells[n] for n in floats]).reshape(len(floats), len(index))
-    frame = pd.DataFrame(values.T, index, np.array(floats, int), copy=False)
-    for place in sorted(set(range(len(cells))) - set(floats)):
-        frame.insert(place, place, cells[place])
-    frame.columns = pd.Index(list(columns))
-    return frame

@@ -34,13 +34,17 @@ def read_json_table(source: Source, names: Sequence[str], options: TableOptions)
     if is_lines or not top or (source.suffix != ".json" and not top[0].startswith("[")):
         return _table(source.path, "line", lambda: _lines(source, options))
     text = source.document(options.encoding)
-    try:
-        items = _items(json.loads(text), names, options.columns)
-    except ValueError as error:
-        raise TfbertError(f"{source.path} is not valid JSON ({error}). Correct it.") from error
+    items = _items(_document(source, text), names, options.columns)
     mend = bool(_SURROGATE.search(text))
     objects = [_object(source.path, "item", n, v, options, mend) for n, v in enumerate(items, 1)]
     return _table(source.path, "item", lambda: iter(objects))
+
+
+def _document(source: Source, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise TfbertError(f"{source.path} is not valid JSON ({error}). Correct it.") from error
 
 
 def _table(path: Path, unit: str, objects: Callable[[], Objects]) -> Table:
@@ -127,11 +131,8 @@ def is_squad(source: Source, encoding: str) -> bool:
 
 def read_squad(source: Source, encoding: str, implied: Sequence[str]) -> Table:
     """A task of two texts finds the question, the passage and the answers under its own names."""
-    text = source.document(encoding)
     try:
-        found = list(_questions(json.loads(text)))
-    except ValueError as error:
-        raise TfbertError(f"{source.path} is not valid JSON ({error}). Correct it.") from error
+        found = list(_questions(_document(source, source.document(encoding))))
     except (KeyError, TypeError, AttributeError) as error:
         fault = f"lacks the key {error}" if isinstance(error, KeyError) else "has another layout"
         raise TfbertError(

@@ -55,9 +55,8 @@ def read_parquet(source: Source, options: TableOptions) -> Table:
         for n, row in enumerate(cells()):
             yield n + 1, (*(index[n] for index in spaced.values()), *row)
 
-    return _with_names(
-        Table(source.path, "row", [*spaced, *stored], rows), _features(schema), options
-    )
+    table = Table(source.path, "row", [*spaced, *stored], rows)
+    return _with_names(table, _features(schema), options)
 
 
 def read_arrow(
@@ -95,14 +94,11 @@ def saved_splits(folder: Path) -> dict[str, Path]:
 
 def read_saved_dataset(folder: Path, options: TableOptions) -> Table:
     if splits := saved_splits(folder):
-        raise TfbertError(
-            f"{folder} holds several splits. Name one of: {listing(splits.values())}."
-        )
+        names = listing(splits.values())
+        raise TfbertError(f"{folder} holds several splits. Name one of: {names}.")
     try:
-        files = [
-            folder / Path(each["filename"]).name
-            for each in read_json(folder / SAVED_STATE)["_data_files"]
-        ]
+        listed = read_json(folder / SAVED_STATE)["_data_files"]
+        files = [folder / Path(each["filename"]).name for each in listed]
     except (KeyError, TypeError):
         raise TfbertError(f"{folder / SAVED_STATE} lists no data files. Save it again.") from None
     if missing := [file for file in files if not file.is_file()]:

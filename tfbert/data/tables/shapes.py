@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from typing import Any
 
 from tfbert.data.tables.table import ROWS_TO_SEE, Rows, Table, matches
@@ -36,9 +36,7 @@ def descended(table: Table, names: Sequence[str]) -> Table:
     for _, row in table.rows():
         for path, inner in inner_rows(dict(zip(table.header, row, strict=True))):
             found.setdefault(path, []).append(inner)
-    keys = {
-        path: list(dict.fromkeys(k for row in rows for k in row)) for path, rows in found.items()
-    }
+    keys = {path: list(dict.fromkeys(chain(*rows))) for path, rows in found.items()}
 
     def key_of(path: str, name: str) -> str | None:
         """A name from around the rows counts only once the user has named the way to them."""
@@ -58,9 +56,8 @@ def descended(table: Table, names: Sequence[str]) -> Table:
     sources |= {name: str(key_of(path, name)) for name in names if not matches(list(sources), name)}
     rows = [[row.get(key) for key in sources.values()] for row in found[path]]
     say(f"{table.path}: reading the {counted(len(rows), 'row')} under {path}.")
-    return Table(
-        table.path, "item", list(map(str, sources)), lambda: enumerate(rows, 1), table.options
-    )
+    header = list(map(str, sources))
+    return Table(table.path, "item", header, lambda: enumerate(rows, 1), table.options)
 
 
 # --- A word a row
@@ -68,13 +65,9 @@ def descended(table: Table, names: Sequence[str]) -> Table:
 
 def as_sentences(table: Table, text: str, label: str) -> Table:
     """A sentence ends at an empty row, or where another column starts its next value."""
-    has_labels = table.has(label)
     if not table.options.has_words:
-        tags = (
-            {cell for cell in table.first_cells(label) if isinstance(cell, str)}
-            if has_labels
-            else set()
-        )
+        labels = table.first_cells(label) if table.has(label) else []
+        tags = {cell for cell in labels if isinstance(cell, str)}
         if OUTSIDE not in tags or not has_prefixes(tags):
             return table
     words = table.first_cells(text)
@@ -100,9 +93,8 @@ def as_sentences(table: Table, text: str, label: str) -> Table:
             columns = [[as_text(cell) for cell in each] for each in zip(*cells, strict=True)]
             yield places[0], [each[0] if n == column else each for n, each in enumerate(columns)]
 
-    return replace(
-        table, unit=f"the sentence at {table.unit}", all_rows=rows, holds_only_text=False
-    )
+    unit = f"the sentence at {table.unit}"
+    return replace(table, unit=unit, all_rows=rows, holds_only_text=False)
 
 
 def _sentence_column(table: Table, among: Sequence[int]) -> int | None:
@@ -123,13 +115,8 @@ def with_named_marks(table: Table, text: str, label: str) -> Table:
     """A list of marks names its labels by their places, and an object by its keys."""
     if table.options.has_words or not any(map(_marks, table.first_cells(label)[:1])):
         return table
-    index, words, shapes, sums, is_tagged = (
-        table.index(label),
-        table.index(text),
-        set(),
-        set(),
-        True,
-    )
+    index, words = table.index(label), table.index(text)
+    shapes, sums, is_tagged = set(), set(), True
     for _, row in table.rows():
         if as_text(row[index]).strip() not in ("", "[]"):
             if (marks := _marks(row[index])) is None:
@@ -156,10 +143,7 @@ def _marks(cell: Any) -> dict[str, Any] | None:
     except CellError:
         return None
     marks = dict(enumerate(value)) if isinstance(value, list) else value
-    if (
-        isinstance(marks, dict)
-        and marks
-        and all(isinstance(m, int | float) and m in (0, 1) for m in marks.values())
-    ):
-        return {str(name): mark for name, mark in marks.items()}
-    return None
+    if not (isinstance(marks, dict) and marks):
+        return None
+    are_marks = all(isinstance(each, int | float) and each in (0, 1) for each in marks.values())
+    return {str(name): mark for name, mark in marks.items()} if are_marks else None

@@ -83,6 +83,7 @@ def _one_answer_a_task(
 # --- Label Studio
 
 
+_OF_A_VALUE = ("choices", "rating", "number", "text")
 _OF_AN_ANNOTATION = {
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("agreement", "history"),
@@ -112,16 +113,13 @@ def _label_studio(table: Table, label: str, key: str) -> Table | None:
         elif any(map(_is_cancelled, annotations or ())):
             notes[place] = "a cancelled annotation was left out"
 
-    texts = [
-        name for name, cells in fields.items() if any(isinstance(c, str) for c in cells.values())
-    ]
+    texts = [name for name in fields if any(isinstance(c, str) for c in fields[name].values())]
     usual = usual_columns([name for name in texts if name in shown] or texts, list(controls))
     asked = next((name for name in controls if name.casefold() == label.casefold()), None)
     for name in controls:
         given = [_answers([each.get(name) for each in answers]) for answers in tasks.values()]
-        none: Any = (
-            [] if any(isinstance(each, list) for answers in given for each in answers) else None
-        )
+        has_lists = any(isinstance(each, list) for answers in given for each in answers)
+        none: Any = [] if has_lists else None
         fields[name] = {}
         for place, answers in zip(tasks, given, strict=True):
             fields[name][place], note = _settled(none if each is None else each for each in answers)
@@ -160,9 +158,7 @@ def _answers(cells: Sequence[Any]) -> list[Any]:
             return [value]
         if "taxonomy" in value:
             return ["/".join(map(str, path)) for path in value["taxonomy"]]
-        inner = next(
-            (value[k] for k in ("choices", "rating", "number", "text") if k in value), value
-        )
+        inner = next((value[key] for key in _OF_A_VALUE if key in value), value)
         return inner if isinstance(inner, list) else [inner]
 
     found = []
@@ -227,9 +223,8 @@ def _prodigy(table: Table, label: str) -> Table | None:
         for place, verdict, _ in rows
         if verdict and verdict not in counting
     }
-    return _one_answer_a_task(
-        replace(table, notes=notes), "_task_hash", asked, answer, "_timestamp"
-    )
+    table = replace(table, notes=notes)
+    return _one_answer_a_task(table, "_task_hash", asked, answer, "_timestamp")
 
 
 # --- doccano, and chats
@@ -258,10 +253,8 @@ def _chat(table: Table, label: str, key: str) -> Table | None:
         if not isinstance(turns, list) or not all(isinstance(each, dict) for each in turns):
             return None
         for turn in turns:
-            role, content = (
-                turn.get("role", turn.get("from")),
-                turn.get("content", turn.get("value")),
-            )
+            role = turn.get("role", turn.get("from"))
+            content = turn.get("content", turn.get("value"))
             if isinstance(content, list):
                 content = " ".join(as_text(nested(part, ["text"])) for part in content).strip()
             if role in ("user", "human"):
