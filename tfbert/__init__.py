@@ -26,13 +26,14 @@ from tfbert.settings.training import (
 if TYPE_CHECKING:
     from tfbert.estimators import BertClassifier, BertEmbedder, BertRegressor
     from tfbert.jobs.evaluate import evaluate
+    from tfbert.jobs.export import export
     from tfbert.jobs.grid import grid
     from tfbert.jobs.load import TrainedModel, load_encoder, load_run, load_tokenizer
     from tfbert.jobs.make_records import make_records
+    from tfbert.jobs.predict import predict
     from tfbert.jobs.report import report
     from tfbert.jobs.review import review
     from tfbert.jobs.train import distill, finetune, pretrain
-    from tfbert.jobs.use_run import export, predict
 
 __version__ = "0.3.0"
 __all__ = [
@@ -69,7 +70,6 @@ _MODULES = {  # of the names that have none of their own in `jobs`
     **dict.fromkeys(("BertClassifier", "BertEmbedder", "BertRegressor"), "estimators"),
     **dict.fromkeys(("TrainedModel", "load_encoder", "load_run", "load_tokenizer"), "jobs.load"),
     **dict.fromkeys(("distill", "finetune", "pretrain"), "jobs.train"),
-    **dict.fromkeys(("export", "predict"), "jobs.use_run"),
 }
 
 # Keras opens a .keras file only once its classes are imported. With Keras loaded, that is quick.
