@@ -1,23 +1,20 @@
-"""Fitting the n-gram head: its table of n-grams, and a linear model on them, pruned and in int8."""
+"""Fitting the n-gram head: a linear model on the n-grams of a table, pruned and in int8."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+from tfbert.kinds.ngram_table import build_ngram_table
 from tfbert.runtime.cells import in_chunks, taken
 from tfbert.runtime.config import Task, Texts
-from tfbert.runtime.ngrams import KEYS, NgramHead, batches, entries, feature_count, ngram_keys
+from tfbert.runtime.ngrams import NgramHead, batches, entries, feature_count
 from tfbert.runtime.tokenizer import Tokenizer, Tokens
 
 NGRAMS_ALONE = "N-grams alone"  # as a report calls them
-# An n-gram of only one text predicts nothing, and an export would give it away.
-_LEAST_TEXTS, _MOST_NGRAMS = 2, 100_000
 _AT_ONCE = 2048  # texts
 # Weights that stay: in all, or for each of many outputs, or in all again for very many.
 _WEIGHTS, _WEIGHTS_AN_OUTPUT, _MOST_WEIGHTS = 600_000, 2000, 20_000_000
@@ -48,10 +45,10 @@ Fit = Callable[[Task, sparse.csr_array, np.ndarray], Iterator[Output]]
 def fit_ngram_head(
     task: Task, tokenizer: Tokenizer, texts: Texts, labels: np.ndarray, fit: Fit
 ) -> NgramHead | None:
-    """None if the labels are all alike, or if no n-gram stands in two texts."""
+    """None if the labels are all alike, or if no n-gram stands in two rows."""
     with _ONE_AT_A_TIME, threadpool_limits(1, "blas"):  # the other cores are training's
         tokens = list(map(tokenizer, texts))
-        keys, idf = _table(tokens, task.main_text)
+        keys, idf = build_ngram_table(task, tokenizer, texts, tokens)
         if len(keys) == 1 or (labels == labels[0]).all():
             return None
         x = _features(tokens, keys, idf, task.symmetric)
@@ -84,27 +81,6 @@ def out_of_fold(
         if head := fit_ngram_head(task, tokenizer, rest, labels[~held], fit):
             outputs[held] = ngram_outputs(head, tokenizer, taken(texts, np.flatnonzero(held)))
     return outputs
-
-
-def _table(texts: Sequence[Tokens], main: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """The commonest n-grams and their IDF. Texts of the same tokens count as one.
-
-    A product's name or the like counts once for each main text that it stands beside.
-    """
-    each = [[ids.tobytes() for ids in np.split(c.ids, c.lengths.cumsum()[:-1])] for c in texts]
-    beside = repeat(b"") if main is None else each[main]
-    pairs = dict.fromkeys(pair for column in each for pair in zip(column, beside, strict=False))
-    distinct = [text for text, _ in pairs]
-    lengths = np.fromiter(map(len, distinct), np.int32) // 4
-    tokens = Tokens(np.frombuffer(b"".join(distinct), np.int32), lengths)
-    found = [pd.unique(ngram_keys(some)) % KEYS for [some] in batches([tokens], _AT_ONCE)]
-    keys, counts = np.unique(np.concatenate(found), return_counts=True)
-    kept = np.sort(np.argsort(-counts, kind="stable")[:_MOST_NGRAMS])
-    kept = kept[counts[kept] >= _LEAST_TEXTS]
-    idf = 1 + np.log((1 + len(lengths)) / (1 + np.r_[counts[kept], 1]))
-    # An unknown n-gram says nothing of a text. If both texts of a pair have it, it says much.
-    idf[-1] *= len(texts) == 2
-    return np.r_[keys[kept], KEYS], idf.astype(np.float32)
 
 
 def _features(

@@ -106,7 +106,7 @@ def assess(
         cause = "it could not be fitted" if wanted else "--baselines is false"
         return Findings(task, labels, scored, lacking=cause)
     withheld = len(labels["train"]) - baselines.attrs["train_rows"]
-    lacking = "" if learned else "no token stands in two training texts"
+    lacking = "" if learned else "no token stands in two train rows"
     return Findings(task, labels, scored, withheld, lacking)
 
 

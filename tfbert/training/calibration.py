@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +20,6 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.metrics import Scores, score, with_overall
 from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs, out_of_fold
-from tfbert.models.load import Model
 from tfbert.models.results import Outputs
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, EncoderPart
 from tfbert.pretrained.weights import Weights
@@ -64,48 +62,51 @@ class NgramFit(NamedTuple):
 
     head: NgramHead
     outputs: Arrays  # on dev, test and the folds, where the task has them
-    withheld: int | None  # train rows that it had no room for; None for an earlier run's head
+    withheld: int  # train rows that it had no room for
 
 
-NgramFits = Mapping[str, Future[list[NgramFit]]]  # by task
+NgramFits = Mapping[str, Future[NgramFit | None]]  # by task
 
 
-def begin_fits(records: RecordSet, start: Model, folded: Folded) -> NgramFits:
+def begin_fits(records: RecordSet, folded: Folded) -> NgramFits:
+    """Starts to fit each task's n-gram head in the background."""
     return {
-        task.name: in_background(partial(_fits, task, records, start, folded.get(task.name)))
+        task.name: in_background(partial(_fit_ngrams, task, records, folded.get(task.name)))
         for task in records.tasks
         if kind_of(task).answers_once
     }
 
 
-def _fits(
-    task: Task, records: RecordSet, start: Model, folded: pd.DataFrame | None
-) -> list[NgramFit]:
-    """A new head, if one can be fitted, and then that of the run which this one starts from."""
-    tokenizer, found = tokenizer_for(records.vocabulary, task.clean), []
-    unseen = {split: texts_of(records.rows(split, task)) for split in ("dev", "test")}
+def _fit_ngrams(task: Task, records: RecordSet, folded: pd.DataFrame | None) -> NgramFit | None:
+    """Fits a head to the task's train rows, and computes its outputs for the held-out rows.
 
-    def outputs(head: NgramHead) -> Arrays:
-        return {s: ngram_outputs(head, tokenizer, texts) for s, texts in unseen.items() if texts[0]}
-
+    The head of an earlier run is never carried over. Its table would keep the words of rows that
+    the user has removed since.
+    """
+    tokenizer = tokenizer_for(records.vocabulary, task.clean)
+    fit = kind_of(task).fit_ngrams
     sample, withheld = records.train_sample(task)
-    train, labels = texts_of(records.rows("train", task, sample)), records.labels("train", task)
-    if head := fit_ngram_head(task, tokenizer, train, labels[sample], kind_of(task).fit_ngrams):
-        found.append(NgramFit(head, outputs(head), withheld))
-        if folded is not None:
-            rows = texts_of(folded), as_array(folded["label"]), folded["fold"].to_numpy()
-            held_out = out_of_fold(task, tokenizer, *rows, kind_of(task).fit_ngrams, head.bias)
-            found[0].outputs[CROSS_VALIDATION] = held_out
-    # A few new rows cannot teach all that the earlier ones did.
-    if (head := start.ngrams.get(task.name)) and _serves(start, task):
-        unseen |= {} if folded is None else {CROSS_VALIDATION: texts_of(folded)}
-        found.append(NgramFit(head, outputs(head), None))
-    return found
+    train_texts = texts_of(records.rows("train", task, sample))
+    train_labels = records.labels("train", task)[sample]
+    head = fit_ngram_head(task, tokenizer, train_texts, train_labels, fit)
+    if head is None:
+        return None
 
-
-def _serves(start: Model, task: Task) -> bool:
-    earlier = start.run.task(task.name)
-    return earlier.has_same_answers(task) and len(earlier.text) == len(task.text)
+    outputs = {
+        split: ngram_outputs(head, tokenizer, texts_of(records.rows(split, task)))
+        for split in records.scored_splits(task)
+    }
+    if folded is not None:
+        outputs[CROSS_VALIDATION] = out_of_fold(
+            task,
+            tokenizer,
+            texts=texts_of(folded),
+            labels=as_array(folded["label"]),
+            folds=folded["fold"].to_numpy(),
+            fit=fit,
+            blank=head.bias,
+        )
+    return NgramFit(head, outputs, withheld)
 
 
 # --- Calibrating the encoder, and weighing it against the n-grams
@@ -152,10 +153,10 @@ class _Judge:
         again = self._factor(factor * self._rows(outputs) + shift)
         return again * factor, again * shift
 
-    def weighed(self, encoder: Arrays, fit: NgramFit) -> tuple[float, NgramHead]:
-        """The lowest loss that the two reach together, and the head with those weights."""
-        (a, b), shift, loss = self._best_sum([encoder, fit.outputs])
-        return loss, replace(fit.head, encoder_weight=a, ngram_weight=b, shift=shift)
+    def weigh(self, encoder: Arrays, fit: NgramFit) -> NgramHead:
+        """Returns the head with the two weights that give the ensemble its lowest loss."""
+        (a, b), shift, _ = self._best_sum([encoder, fit.outputs])
+        return replace(fit.head, encoder_weight=a, ngram_weight=b, shift=shift)
 
     def answers(self, outputs: Arrays) -> _Answers:
         task = self._task
@@ -239,14 +240,14 @@ def calibrated(
         outputs = {split: each[name] for split, each in raw.items() if name in each}
         if folds is not None:
             outputs[CROSS_VALIDATION] = _on_its_scale(folds, outputs, train)
-        fits = ngrams[name].result() if name in ngrams else []
-        if kind_of(task).is_calibrated or fits:
+        fit = ngrams[name].result() if name in ngrams else None
+        if kind_of(task).is_calibrated or fit:
             factor, shift = judge.calibration(outputs)
             weights = {**weights, **rescaled_head(weights, model.head(name), factor, shift)}
             outputs = {s: (factor * each + shift).astype(np.float32) for s, each in outputs.items()}
         whole = encoder = judge.answers(outputs)
         alone: dict[str, _Answers] = {}
-        fit, head = _joined(task, judge, outputs, fits)
+        head = _join_ngrams(task, judge, outputs, fit) if fit else None
         if fit:
             alone[NGRAMS_COLUMN] = judge.answers(fit.outputs)
         if fit and head:
@@ -257,7 +258,7 @@ def calibrated(
 
         tasks.append(whole.task)
         tables[name] = {"train": pd.DataFrame({"label": as_column(records.labels("train", task))})}
-        tables[name]["train"].attrs = {"withheld": fit.withheld or 0} if fit else {}
+        tables[name]["train"].attrs = {"withheld": fit.withheld} if fit else {}
         for split, found in judge.scores(whole).items():
             scores.setdefault(split, {})[name] = found
             rows = folded[name] if split == CROSS_VALIDATION else scored_rows(records, split, task)
@@ -276,32 +277,24 @@ def calibrated(
     return Closing(weights, tables, metrics, tuple(tasks), heads, parts, familiar, read)
 
 
-def _joined(
-    task: Task, judge: _Judge, encoder: Arrays, fits: Sequence[NgramFit]
-) -> tuple[NgramFit | None, NgramHead | None]:
-    """The best of the fits, and its head with its weights, unless those leave it out."""
-    if not fits:
-        return None, None
+def _join_ngrams(task: Task, judge: _Judge, encoder: Arrays, fit: NgramFit) -> NgramHead | None:
+    """Returns the n-gram head with its weights in the ensemble, or None if it is left out."""
     if not judge.splits:
-        if fits[-1].withheld is None:  # an earlier run has weighed it
-            return fits[-1], fits[-1].head
         say(task.about("left out the n-grams, as no dev split or folds can weigh them."))
-        return fits[0], None
-    weighed = ((*judge.weighed(encoder, fit), fit) for fit in fits)
-    _, head, fit = min(weighed, key=itemgetter(0))
+        return None
+    head = judge.weigh(encoder, fit)
     if head.ngram_weight < _LEAST_WEIGHT:
         say(task.about("left out the n-grams, which add nothing to the encoder."))
-        return fit, None
+        return None
     if kind_of(task).is_calibrated:  # the sum gets a temperature and priors as the encoder did
         outputs = {split: head.joined(encoder[split], fit.outputs[split]) for split in encoder}
         factor, shift = judge.calibration(outputs)
         shift += factor * head.shift
         a, b = factor * head.encoder_weight, factor * head.ngram_weight
         head = replace(head, encoder_weight=a, ngram_weight=b, shift=shift)
-    whose = "the n-grams" if fit.withheld is not None else "the earlier run's n-grams"
     a, b = head.encoder_weight, head.ngram_weight
-    say(task.about(f"the encoder has the weight {a:.2f}, and {whose} {b:.2f}."))
-    return fit, head
+    say(task.about(f"the encoder has the weight {a:.2f}, and the n-grams {b:.2f}."))
+    return head
 
 
 def _on_its_scale(folds: pd.DataFrame, trained: Arrays, train: TrainRows) -> np.ndarray:

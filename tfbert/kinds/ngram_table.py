@@ -1,0 +1,102 @@
+"""The n-gram table: which n-grams of the train rows a model knows, and the IDF of each.
+
+A run and its exports hold the table, so it decides what they reveal of the train texts.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tfbert.kinds.identifiers import remove_rare_identifiers
+from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.ngrams import KEYS, ngram_keys
+from tfbert.runtime.tokenizer import Tokenizer, Tokens, cleaned
+
+# An n-gram of only one row predicts nothing, and an export would give it away.
+_LEAST_ROWS = 2
+_MOST_NGRAMS = 100_000
+_ROWS_AT_ONCE = 2048
+
+
+class NgramTable(NamedTuple):
+    keys: np.ndarray  # sorted; the last is `KEYS`, which stands for every unknown n-gram
+    idf: np.ndarray  # of each key
+
+
+class _Cell(NamedTuple):
+    """A text that counts towards the table."""
+
+    row_id: int
+    text: str
+    ids: np.ndarray
+
+
+def build_ngram_table(
+    task: Task, tokenizer: Tokenizer, texts: Texts, tokens: Sequence[Tokens]
+) -> NgramTable:
+    """Builds the table of the n-grams that stand in the most rows.
+
+    `tokens` are those of each column of `texts`. An n-gram counts once for a row, however many of
+    the row's columns hold it. Rare identifiers do not count at all.
+    """
+    cells = _list_distinct_cells(texts, tokens, main_column=task.main_text)
+    cells = _hide_rare_identifiers(cells, task, tokenizer)
+    keys, row_counts = np.unique(np.concatenate(list(_keys_by_row(cells))), return_counts=True)
+
+    commonest = np.sort(np.argsort(-row_counts, kind="stable")[:_MOST_NGRAMS])
+    kept = commonest[row_counts[commonest] >= _LEAST_ROWS]
+
+    total_rows = len({cell.row_id for cell in cells})
+    idf = 1 + np.log((1 + total_rows) / (1 + np.append(row_counts[kept], 1)))
+    # An unknown n-gram says nothing of a text. If both texts of a pair have it, it says much.
+    if len(texts) != 2:
+        idf[-1] = 0
+    return NgramTable(np.append(keys[kept], KEYS), idf.astype(np.float32))
+
+
+def _list_distinct_cells(
+    texts: Texts, tokens: Sequence[Tokens], main_column: int | None
+) -> list[_Cell]:
+    """Lists the texts in the order of their rows, without duplicates.
+
+    Rows that share their main text are one row. A text beside it, such as a product's name, counts
+    once for each main text.
+    """
+    ids_by_column = [np.split(column.ids, column.lengths.cumsum()[:-1]) for column in tokens]
+    row_of_main_text: dict[bytes, int] = {}
+    cells: dict[tuple[bytes, bytes], _Cell] = {}
+    for row, row_ids in enumerate(zip(*ids_by_column, strict=True)):
+        main_text = b"" if main_column is None else row_ids[main_column].tobytes()
+        row_id = row_of_main_text.setdefault(main_text, row) if main_text else row
+        for column, ids in zip(texts, row_ids, strict=True):
+            cells.setdefault((ids.tobytes(), main_text), _Cell(row_id, column[row], ids))
+    return sorted(cells.values(), key=lambda cell: cell.row_id)
+
+
+def _hide_rare_identifiers(cells: list[_Cell], task: Task, tokenizer: Tokenizer) -> list[_Cell]:
+    """Tokenizes each cell that holds a rare identifier again, without it."""
+    texts = cleaned([cell.text for cell in cells], task.clean)
+    changed_texts = remove_rare_identifiers(texts, row_ids=[cell.row_id for cell in cells])
+    if not changed_texts:
+        return cells
+    tokens = tokenizer(list(changed_texts.values()))
+    new_ids = np.split(tokens.ids, tokens.lengths.cumsum()[:-1])
+    cells = list(cells)
+    for index, ids in zip(changed_texts, new_ids, strict=True):
+        cells[index] = cells[index]._replace(ids=ids)
+    return cells
+
+
+def _keys_by_row(cells: Sequence[_Cell]) -> Iterator[np.ndarray]:
+    """Yields arrays that together hold each n-gram's key once for every row that has it."""
+    row_ids = np.array([cell.row_id for cell in cells])
+    # The cells of one row are neighbours, and must stay in one batch.
+    batch_starts = np.flatnonzero(np.diff(row_ids // _ROWS_AT_ONCE)) + 1
+    for indices in np.split(np.arange(len(cells)), batch_starts):
+        ids = [cells[index].ids for index in indices]
+        lengths = np.fromiter(map(len, ids), np.int32)
+        cell_numbers, keys = np.divmod(ngram_keys(Tokens(np.concatenate(ids), lengths)), KEYS)
+        rows_in_batch = row_ids[indices][cell_numbers] % _ROWS_AT_ONCE
+        yield pd.unique(rows_in_batch * KEYS + keys) % KEYS
