@@ -86,7 +86,7 @@ def test_given_splits_lose_the_trained_rows_and_count_them(command, first, toy_m
         start += ["--teacher_texts=64"]
     command(verb, *start, "--records=other", "--ngrams=false", "--output_dir=run")
 
-    fresh = test[~is_trained]
+    fresh = test[~is_trained & ~test["text"].isin(splits(first)["dev"])]
     assert scored("run", "test") == set(fresh["text"])
     expected = accuracy_score(fresh["label"], tfbert.load_run("run").predict(fresh)["prediction"])
     assert metrics("run")["test"]["label"]["accuracy"] == pytest.approx(expected)
@@ -129,8 +129,12 @@ def test_windowed_rows_are_left_out_too(command, toy_model):
         command("make_records", "--data", data, *flags, "--output_dir", name)
     command("finetune", "--model", toy_model, "--records=a", *QUICK, "--output_dir=first")
     command("finetune", "--model=first", "--records=b", "--num_train_steps=0", "--output_dir=run")
-    assert scored("run", "test") == splits("run")["test"] - splits("first")["train"]
-    assert 0 < len(scored("run", "test")) < 10
+    earlier = splits("first")
+    assert 0 < len(splits("run")["test"] - earlier["train"]) < 10
+    assert scored("run", "dev") == splits("run")["dev"] - earlier["train"]
+    assert 0 < len(scored("run", "dev")) < 10
+    assert splits("run")["test"] <= earlier["train"] | earlier["dev"]
+    assert metrics("run")["test"] == {}
 
 
 def test_folds_hold_no_row_that_the_encoder_was_trained_on(command, first):

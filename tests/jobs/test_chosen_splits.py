@@ -137,5 +137,5 @@ def test_finetune_takes_every_flag_of_make_records_that_is_not_for_pretraining(
     flags = "--truncation=head+tail", "--head_length=3", "--time_column=day", "--num_train_steps=1"
     said = command("finetune", "--data=t.csv", "--model", toy_model, "--output_dir=run", *flags)
     assert read_run(Path("run")).layout.head_length == 3
-    assert "leave out 1 of the 20 test rows, whose texts train holds too" in said
+    assert "On 20 test rows" in said
     assert "test is from 2024-03-31" in Path("run/report.html").read_text()

@@ -194,15 +194,6 @@ def test_classes_of_one_row_do_not_decide_the_weights(shared):
     assert (model.predict(new)["prediction"] == new["label"]).mean() > 0.29
 
 
-def test_retraining_on_a_few_rows_keeps_the_ngrams_that_know_more(command, run):
-    few = [row for row in rows(300, 11) if "great" not in row["text"]][:30]
-    toys.write_lines(Path("train.jsonl"), few), toys.write_lines(Path("dev.jsonl"), rows(300, 13))
-    Path("t.toml").write_text('[tasks.tea]\ntrain = "train.jsonl"\ndev = "dev.jsonl"\n')
-    printed = command("finetune", "--model", run, "--dataset=t.toml", *QUICK, "--output_dir=r")
-    assert "the earlier run's n-grams" in printed
-    assert metrics("r")["dev"]["overall"] > 0.95
-
-
 def test_a_teacher_labels_with_its_ngrams_and_a_student_has_its_own(command, run, toy_model):
     flags = "--teacher_texts=1", "--num_train_steps=1", "--teacher_precision=float32"
     command("distill", "--teacher", run, "--model", toy_model, *flags, "--output_dir=student")

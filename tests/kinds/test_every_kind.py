@@ -82,7 +82,7 @@ CASES = {
         numbers=np.asarray,
     ),
     "multilabel": Case(
-        *(toys.with_labels, multilabel_scores, ["good", "odd"], "line 2: the label 'odd'"),
+        *(toys.with_labels, multilabel_scores, ["odd"], "line 2: the label 'odd'"),
         numbers=special.expit,
     ),
     "tagging": Case(
@@ -197,7 +197,10 @@ def test_evaluate_and_predict_agree_with_the_run(command, trained):
 def test_a_wrong_label_is_given_with_its_line(refused, trained):
     case = CASES[trained.kind]
     row = case.row("great tea", "good")
-    table = toys.write_lines(Path("t.jsonl"), [row, row | {list(row)[-1]: case.bad_label}])
+    bad = row | {list(row)[-1]: case.bad_label}
+    # A new class among known ones only gets a warning.
+    rows = [row | {"label": None}, bad] if trained.kind in WHOLE_TEXTS else [row, bad]
+    table = toys.write_lines(Path("t.jsonl"), rows)
     good = toys.write_lines(Path("train.jsonl"), [row, case.row("stale tea jam", "bad")])
     flags = "--model", trained.run, "--data", good, "--dev_data", table, "--kind", trained.kind
     assert case.complaint in refused("make_records", *flags)

@@ -13,7 +13,7 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from tests import toys
-from tfbert.kinds import classification, kind_of, ngrams
+from tfbert.kinds import classification, kind_of, ngram_table, ngrams
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs
 from tfbert.runtime.cells import parts_as_bytes, parts_from_bytes
@@ -24,6 +24,12 @@ from tfbert.runtime.vocabulary import Vocabulary
 
 TOKENIZER = WordPiece(Vocabulary(("[UNK]", "[CLS]", "[SEP]", *map(str, range(3, 9000))), True))
 NUMBER = Task("t", kind="regression")
+
+
+@pytest.fixture(autouse=True)
+def _no_identifiers(monkeypatch):
+    """Every word here is a number, so that its id is plain to see. A text is no identifier."""
+    monkeypatch.setattr(ngram_table, "remove_rare_identifiers", lambda texts, row_ids: {})
 
 
 def classes(count, **keys):

@@ -100,7 +100,7 @@ def test_a_place_in_the_file_says_what_it_counts(command, toy_model, tmp_path, n
 
 def test_a_constant_answer_is_pointed_out():
     result = scored([0, 1, 2], np.eye(3)[[2, 2, 2]])
-    assert "answers '3' to everything" in verdict(Findings(TASK, {}, [result]))[1]
+    assert "predicts '3' for every row" in verdict(Findings(TASK, {}, [result]))[1]
 
 
 def test_mistakes_are_ranked_and_supports_are_the_true_counts():

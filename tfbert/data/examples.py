@@ -74,9 +74,11 @@ def survey(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
             names = chunk.columns[-1]
         elif read_label:
             names, notes = _label_cells(table, task, chunk, read_label)
-        copies = keys = copy_keys(clean := [cleaned(column, task.clean) for column in texts])
+        clean = [cleaned(column, task.clean) for column in texts]
+        copies = keys = copy_keys(clean, task.keeps_accents)
         if reading.grouped_by or task.main_text is not None:
-            keys = copy_keys(main_texts(task, clean)[reading.grouped_by or slice(None)])
+            deciding = main_texts(task, clean)[reading.grouped_by or slice(None)]
+            keys = copy_keys(deciding, task.keeps_accents)
         read = texts if texts[2:] else texts[:1]
         spilled = np.zeros(len(chunk.places), bool)
         for n in unnamed:
@@ -186,10 +188,12 @@ def parsed(table: Table, rows: pd.DataFrame, parse: Callable[[Sequence[str]], T]
 
 
 def _cells(table: Table, task: Task) -> Iterator[tuple[str, object]]:
-    """Each row's last text, and its label as the file has it."""
-    index = table.index(task.label_names[0])
+    """Yields each row's last text, and its label's cell. Several cells come as a dict."""
+    indices = {name: table.index(name) for name in task.label_names}
     for chunk in table.chunks(task.text):
-        yield from zip(chunk.columns[-1], (row[index] for row in chunk.rows), strict=True)
+        for text, row in zip(chunk.columns[-1], chunk.rows, strict=True):
+            cells = {name: row[index] for name, index in indices.items()}
+            yield text, cells if task.label_columns else cells[task.label]
 
 
 def _label_cells(

@@ -27,16 +27,12 @@ from tfbert.data.manifest import (
 )
 from tfbert.data.seen import (
     SeenTexts,
-    all_seen,
-    cannot_be_told,
     copy_keys,
-    seen_in,
-    seen_in_records,
 )
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.tfrecords import Records, RecordShape, damaged_records, scan
 from tfbert.data.unlabelled import Pool
-from tfbert.io.console import say, warn
+from tfbert.io.console import say
 from tfbert.io.files import matching, read_vocabulary, sha256, slug, vocabulary_file
 from tfbert.io.stored import altered
 from tfbert.kinds import bare_task, kind_of, kind_of_features, with_flags
@@ -157,42 +153,6 @@ class RecordSet:
         examples = self.chosen[key][examples] if key in self.chosen else examples
         splits = self.splits | {split: self.splits[split] | {task.name: records}}
         return replace(self, splits=splits, chosen={**self.chosen, key: examples})
-
-    def without_trained(self, earlier: SeenTexts, keeps_copies: bool) -> "RecordSet":
-        """The same without the dev and test rows that an earlier model has trained on.
-
-        Copies of the task's own train rows go too, unless the run `keeps_copies`.
-        """
-        records, seen, notes = self, [earlier], []
-        for task in self.tasks:
-            seen.append(train := all_seen(self._train_texts(task)))
-            for split in ("dev", "test"):
-                texts = texts_of(records.rows(split, task))
-                is_earlier = earlier.is_trained(task, texts)
-                is_copy = train.is_trained(task, texts) & ~is_earlier
-                is_copy &= not (keeps_copies or self.splits_by_row)
-                causes = ("an earlier model trained on", is_earlier), ("train holds too", is_copy)
-                notes += [
-                    task.about(
-                        f"the scores leave out {rows.sum():,} of the {len(rows):,} "
-                        f"{split} rows, whose texts {cause}."
-                    )
-                    for cause, rows in causes
-                    if rows.any()
-                ]
-                records = records.only(split, task, np.flatnonzero(~is_earlier & ~is_copy))
-                seen.append(seen_in(task, split, texts))
-        if earlier.unknown and (records.has("dev") or records.has("test")):
-            notes.append(cannot_be_told(earlier))
-        for note in notes:
-            warn(note)
-        warnings = *self.warnings, *notes
-        return replace(records, seen_before=earlier, seen=all_seen(seen), warnings=warnings)
-
-    def _train_texts(self, task: Task) -> Iterable[SeenTexts]:
-        if self.has_manifest:
-            return seen_in_records(self.path, task, "train")
-        return [seen_in(task, "train", texts_of(self.rows("train", task)))]
 
     def with_flags(self, flags: Mapping[str, Any]) -> "RecordSet":
         """The same records, whose tasks have the keys that a job's flags set."""

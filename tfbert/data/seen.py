@@ -16,14 +16,18 @@ from pyarrow import ArrowException
 from pyarrow.parquet import ParquetFile
 
 from tfbert.io.files import whole_file
+from tfbert.runtime.cells import joined_texts, taken
 from tfbert.runtime.config import SPLITS, Task, Texts, text_columns
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.tokenizer import CJK, cleaned
 
-_SEEN_VERSION = 1
+_SEEN_VERSION = 2  # version 1 is the same, but has no hashes that keep accents
 
-# Accents, and the invisible characters that BERT's tokenizer deletes.
-_UNSEEN = re.compile("[\u0300-\u036f\xad\u200b-\u200f\u2060\ufeff]")
+_ACCENTS = re.compile("[\u0300-\u036f]")
+_INVISIBLE = re.compile("[\xad\u200b-\u200f\u2060\ufeff]")  # BERT's tokenizer deletes these
+# Flips the bits of a stored hash that keeps accents. Otherwise a model that has seen a word without
+# an accent would seem to have seen it with every accent.
+_ACCENTS_KEPT = np.int64(0x5BD1_E995_9E37_79B9)
 # A space that parts no two words, since a mark or a Chinese character is a word by itself.
 _IDLE_SPACE = re.compile(rf" (?:(?=[\W_{CJK}])|(?<=[\W_{CJK}] ))")
 
@@ -35,20 +39,42 @@ _ROWS_AT_ONCE = 8192
 _SHORT = 24  # characters
 
 
-def copy_keys(texts: Sequence[Sequence[str]]) -> np.ndarray:
-    """A hash for each row, shared by copies: rows with the same words and marks.
+def copy_keys(texts: Sequence[Sequence[str]], keeps_accents: bool = False) -> np.ndarray:
+    """Returns a hash for each row. Duplicates, which have the same words and marks, share it.
 
-    Case, accents, spacing and a pair's order do not count. Runs store these, so they never change.
+    Case, spacing and a pair's order do not count, and by default accents do not either. Runs store
+    these hashes, so they never change.
     """
-    rows = ("\n".join(sorted(map(_plain, row))) for row in zip(*texts, strict=True))
-    digests = (hashlib.blake2b(row.encode(errors="replace"), digest_size=8) for row in rows)
-    return np.frombuffer(bytearray().join(each.digest() for each in digests), "<i8")
+    digests = []
+    for row in zip(*texts, strict=True):
+        normalized = "\n".join(sorted(_normalize(text, keeps_accents) for text in row))
+        digests.append(hashlib.blake2b(normalized.encode(errors="replace"), digest_size=8).digest())
+    return np.frombuffer(bytearray().join(digests), "<i8")
 
 
-def _plain(text: str) -> str:
+def _normalize(text: str, keeps_accents: bool) -> str:
     if not text.isascii():
-        text = _UNSEEN.sub("", unicodedata.normalize("NFKD", text))
+        if keeps_accents:
+            text = unicodedata.normalize("NFKC", text)
+        else:
+            text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text))
+        text = _INVISIBLE.sub("", text)
     return _IDLE_SPACE.sub("", " ".join(text.casefold().split()))
+
+
+def _stored_keys(texts: Texts, keeps_accents: bool) -> np.ndarray:
+    """Returns the hashes by which a model remembers these rows."""
+    keys = copy_keys(texts, keeps_accents)
+    return keys ^ _ACCENTS_KEPT if keeps_accents else keys
+
+
+def _possible_keys(texts: Texts) -> np.ndarray:
+    """Returns both hashes by which a model may remember each row, in the shape (2, rows)."""
+    without_accents = copy_keys(texts)
+    with_accents = without_accents.copy()
+    rows = [n for n, row in enumerate(zip(*texts, strict=True)) if not "".join(row).isascii()]
+    with_accents[rows] = copy_keys(taken(texts, rows), keeps_accents=True)
+    return np.stack([without_accents, with_accents ^ _ACCENTS_KEPT])
 
 
 def main_texts(task: Task, texts: Texts) -> Texts:
@@ -84,8 +110,8 @@ class SeenTexts:
         if texts[1:]:
             for column in texts:
                 is_filled = np.array([bool(text.strip()) for text in column], bool)
-                found[is_filled & self._has("train", copy_keys([column]))] = "train"
-        keys = copy_keys(texts)
+                found[is_filled & self._has("train", _possible_keys([column]))] = "train"
+        keys = _possible_keys(texts)
         for role in (PART, "test", "dev", "train"):
             found[self._has(role, keys)] = "train" if role == PART else role
         return found
@@ -93,19 +119,23 @@ class SeenTexts:
     def is_trained(self, task: Task, texts: Texts) -> np.ndarray:
         return self.splits_of(task, texts) == "train"
 
-    def _has(self, role: str, keys: np.ndarray) -> np.ndarray:
-        if not len(known := self.keys.get(role, _NO_KEYS)):
-            return np.zeros(len(keys), bool)
-        return known[known.searchsorted(keys).clip(max=len(known) - 1)] == keys
+    def _has(self, role: str, possible_keys: np.ndarray) -> np.ndarray:
+        known = self.keys.get(role, _NO_KEYS)
+        if not len(known):
+            return np.zeros(possible_keys.shape[1], bool)
+        nearest = known[known.searchsorted(possible_keys).clip(max=len(known) - 1)]
+        return (nearest == possible_keys).any(axis=0)
 
 
 def seen_in(task: Task, split: str, texts: Texts) -> SeenTexts:
-    """As they are and without their HTML, since a later task may have another clean-up."""
+    """Hashes a split's texts, as they are and without HTML, as a later task may clean them."""
     marked = [row for row in zip(*texts, strict=True) if any("<" in t or "&" in t for t in row)]
-    forms = [texts, [cleaned([row[n] for row in marked], "html") for n in range(len(texts))]]
-    keys = {split: np.unique(np.concatenate([copy_keys(main_texts(task, f)) for f in forms]))}
+    without_html = [cleaned([row[n] for row in marked], "html") for n in range(len(texts))]
+    both_forms = joined_texts(texts, without_html)
+    keys = {split: np.unique(_stored_keys(main_texts(task, both_forms), task.keeps_accents))}
     if split == "train" and texts[1:]:
-        keys[PART] = np.unique(copy_keys([[text for form in forms for c in form for text in c]]))
+        cells = [text for column in both_forms for text in column]
+        keys[PART] = np.unique(_stored_keys([cells], task.keeps_accents))
     return SeenTexts(keys)
 
 

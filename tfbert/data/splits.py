@@ -1,8 +1,9 @@
 """A task's rows, checked and split: at random with copies together, by group, or by time."""
 
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,8 @@ from tfbert.data.examples import (
     warn_of_unlabelled,
     with_texts,
 )
+from tfbert.data.groups import assign_units, remove_crossing_groups
+from tfbert.data.preprocessing import StartingModel, inherit_preprocessing
 from tfbert.data.seen import SeenTexts
 from tfbert.data.tables.table import MissingColumnsError, Table
 from tfbert.data.tasks import TaskSource, with_train_table
@@ -33,8 +36,8 @@ from tfbert.data.unlabelled import (
 )
 from tfbert.io.console import say, warn
 from tfbert.kinds import kind_of
-from tfbert.kinds.labels import NO_VALUE, class_key, tidy
-from tfbert.runtime.cells import as_array, as_column, as_text, objects
+from tfbert.kinds.labels import check_named_classes, class_key
+from tfbert.runtime.cells import as_array, as_column, objects
 from tfbert.runtime.config import SPLITS, Task
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import TableOptions
@@ -66,19 +69,48 @@ class TaskRows:
 
 
 def gather_rows(
-    sources: Sequence[TaskSource], settings: MakeRecordsSettings, seen: SeenTexts
+    sources: Sequence[TaskSource],
+    settings: MakeRecordsSettings,
+    seen: SeenTexts,
+    model: StartingModel = StartingModel(),  # noqa: B008  (it is frozen)
 ) -> list[TaskRows]:
-    """`seen` are the texts of the runs that the records' model starts from or learns from."""
+    """Reads, checks and splits the rows of each task.
+
+    `seen` are the texts of the runs that the records' model starts from or learns from.
+    """
     gathered: list[TaskRows] = []
+    gather = _gather_texts if settings.pretraining else _gather_examples
     for source in sources:
         try:
-            gather = _gather_texts if settings.pretraining else _gather_examples
-            gathered.append(gather(source, settings, gathered, seen))
+            source, table = _open_train_table(source, settings, model, gathered)
+            gathered.append(gather(source, table, settings, gathered, seen))
         except TfbertError as error:
             if source.place is None:
                 raise
             raise TfbertError(f"{source.place}: {error}") from error
     return gathered
+
+
+def _open_train_table(
+    source: TaskSource,
+    settings: MakeRecordsSettings,
+    model: StartingModel,
+    earlier: Sequence[TaskRows],
+) -> tuple[TaskSource, Table]:
+    """Opens the train table, and completes the task with what the table and the model decide."""
+    may_lack_labels = "classes" in source.keys and "label" not in source.keys
+    with_labels = not (settings.pretraining or may_lack_labels)
+    source, table = with_train_table(source, with_labels)
+    source = inherit_preprocessing(source, model.earlier_tasks)
+
+    if earlier:  # tasks find their shared texts by hash, so all must hash alike
+        keeps_accents = earlier[0].task.keeps_accents
+    else:
+        first_chunk = next(table.chunks(source.task.text))
+        keeps_accents = model.keeps_accents(list(chain.from_iterable(first_chunk.columns)))
+    is_split_by_time = "time_column" in source.keys
+    task = replace(source.task, keeps_accents=keeps_accents, is_split_by_time=is_split_by_time)
+    return replace(source, task=task), table
 
 
 def has_few_rows(task: Task, labels: np.ndarray) -> bool:
@@ -111,10 +143,13 @@ def _with_leaks(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _gather_examples(
-    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows], seen: SeenTexts
+    source: TaskSource,
+    given: Table,
+    settings: MakeRecordsSettings,
+    earlier: Sequence[TaskRows],
+    seen: SeenTexts,
 ) -> TaskRows:
     named = described_classes(source.keys.get("classes"))
-    source, given = with_train_table(source, with_labels=not named or "label" in source.keys)
     task, kind, tables, parts, total = source.task, kind_of(source.task), {}, {}, 0
     if not kind.takes_hints and (named or settings.unlabelled_data is not None):
         flag = "--classes" if named else "--unlabelled_data"
@@ -137,7 +172,9 @@ def _gather_examples(
             tables[split], parts[split] = table, labelled(table, rows, task, table is given)
             total += len(rows)
 
-    task = kind.fitted(task, [*parts["train"]["label"], *named])
+    if has_labels:
+        check_named_classes(task, parts["train"]["label"], named)
+    task = _fit_classes(task, parts, named)
     for split, part in parts.items():
         part["label_id"] = as_column(label_values(tables[split], part, task))
     labels = as_array(parts["train"]["label_id"])
@@ -148,11 +185,15 @@ def _gather_examples(
         )
     rows = _joined(parts)
     rows["label"] = kind.spell(task, as_array(rows["label_id"]))
+    rows["is_named"] = rows["label"].isin(by_class(task, named)) if named else False
     warnings = tuple(review_rows(task, tables, rows)) if has_labels else ()
+    rows = assign_units(rows, tables, source)
+    rows, group_notes = remove_crossing_groups(rows, source)
     free = _to_split(train, task, rows, source, seen)
     rows.loc[free.index, "split"] = _splits(free, kind.strata(labels), source, settings, earlier)
     note = _note(train, free.assign(split=rows["split"]), source)
-    if note:
+    warnings += group_notes
+    if note or len(parts) > 1:
         warnings += _untrained_classes(task, rows)
     rows["group"] = rows["key" if task.main_text is None else "copies"].factorize()[0]
     if "group_column" in source.keys or task.main_text is not None:
@@ -163,7 +204,30 @@ def _gather_examples(
     if not texts[0]:
         warn_of_unlabelled(given, every, task)
     pool = Pool(texts, by_class(task, named), has_labels) if named or texts[0] else None
-    return TaskRows(task, tables, _with_leaks(rows), total - len(rows), warnings, note, pool)
+    unlabelled = total - sum(map(len, parts.values()))
+    return TaskRows(task, tables, _with_leaks(rows), unlabelled, warnings, note, pool)
+
+
+def _fit_classes(task: Task, parts: Mapping[str, pd.DataFrame], named: Iterable[str]) -> Task:
+    """Returns the task with its classes, which include any that only a dev or test table has.
+
+    The model can never be right in the rows of such a class, and a warning says so later.
+    """
+    kind = kind_of(task)
+    cells = [*parts["train"]["label"], *named]
+    trained = kind.fitted(task, cells)
+    if not (kind.answers_once and kind.activation):  # tags and numbers
+        return trained
+
+    trained_classes = set(map(class_key, kind.output_names(trained)))
+    held_out = [part for split, part in parts.items() if split != "train"]
+    for part in held_out:
+        labels = part["label"].unique().tolist()
+        classes = set(map(class_key, kind.output_names(kind.fitted(task, labels))))
+        # A table that has no class in common with train is a mistake, which parsing reports.
+        if classes & trained_classes:
+            cells += labels
+    return kind.fitted(task, cells) if held_out else trained
 
 
 def _unlabelled(
@@ -202,10 +266,13 @@ def _is_hidden(task: Task, labels: pd.Series) -> bool:
 
 
 def _gather_texts(
-    source: TaskSource, settings: MakeRecordsSettings, earlier: Sequence[TaskRows], seen: SeenTexts
+    source: TaskSource,
+    train: Table,
+    settings: MakeRecordsSettings,
+    earlier: Sequence[TaskRows],
+    seen: SeenTexts,
 ) -> TaskRows:
     """Every row. One with a label has the split that `_gather_examples` gives it."""
-    source, train = with_train_table(source, with_labels=False)
     task = source.task
     tables = {
         split: train if split == "train" else open_table(path, task, source.options, False)
@@ -216,6 +283,7 @@ def _gather_texts(
         raise MissingColumnsError(train.path, [train.header], task.label_names, is_sure=True)
     rows = _joined({split: survey(t, task, has_labels[split]) for split, t in tables.items()})
 
+    rows = assign_units(rows, tables, source)
     pool = _to_split(train, task, rows, source, seen)
     if (has_label := pool["label"] != "").any():
         pool = pool[has_label]
@@ -239,16 +307,8 @@ def _joined(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
 def _to_split(
     table: Table, task: Task, rows: pd.DataFrame, source: TaskSource, seen: SeenTexts
 ) -> pd.DataFrame:
-    """The rows to split, with any `time`. All `rows` get the `unit` that stays in one split."""
-    is_pool, rows["unit"] = rows["table"] == "train", rows["key"]
-    if column := source.keys.get("group_column"):
-        cells = table.cells(column, "--group_column")
-        names = tidy([as_text(cells[place]) for place in rows["row"][is_pool]])
-        is_blank = np.array([not name or name.casefold() in NO_VALUE for name in names])
-        groups = pd.util.hash_array(objects(map(class_key, names))).view(np.int64)
-        rows.loc[is_pool, "unit"] = np.where(is_blank, rows["key"][is_pool], groups)
-        if is_blank.any():
-            say(f"{table.path}: {counted(is_blank.sum(), 'row')} without a {column!r} stand alone.")
+    """Returns the rows of the train table, with any `time` and the split that they had `before`."""
+    is_pool = rows["table"] == "train"
     pool = _with_earlier_splits(table, task, rows[is_pool], seen)
     if picked := [n for n, why in reasons(table).items() if why != RANDOM]:
         rows["chosen"] = is_pool & rows["row"].isin(picked) & (rows["label"] != "")
@@ -303,7 +363,8 @@ def _with_earlier_splits(
     before = np.full(len(pool), None, object)
     for split in ("test", "dev", "train"):  # one trained row takes its whole group to train
         before[pool["unit"].isin(pool["unit"][found == split])] = split
-    if trained := int((before == "train").sum()):
+    trained = int((before == "train").sum())
+    if trained and not task.is_split_by_time:  # there, only the dates tell which rows those are
         say(task.about(f"train gets the {counted(trained, 'row')} that a model trained on before."))
     return pool.assign(before=pd.Series(before, pool.index, object))
 
@@ -321,10 +382,8 @@ def _splits(
     placed = _placed(earlier)
     units = zip(pool["unit"], pool["key"], strict=True)
     others = [placed.get(unit) or placed.get(key) for unit, key in units]
-    if "time" in pool:  # what was an earlier run's future may be the past by now
-        splits = _by_time(pool["time"], source.shares, source.keys["time_column"])
-        splits = np.where(pd.isna(objects(others)), splits, objects(others))
-        return np.where(pool["before"] == "train", "train", splits)
+    if "time" in pool:
+        return _splits_by_time(pool, source, objects(others))
     given = [old if old == "train" else new or old for old, new in zip(before, others, strict=True)]
     groups = pool["unit"].factorize()[0]
     most = 1 if "chosen" in pool else _MOST_HELD_OUT  # the others were labelled to be scored on
@@ -332,6 +391,33 @@ def _splits(
     if column := source.keys.get("group_column"):
         _fill_empty_splits(splits, groups, pd.isna(objects(given)), source.shares, column)
     return splits
+
+
+def _splits_by_time(pool: pd.DataFrame, source: TaskSource, others: np.ndarray) -> np.ndarray:
+    """Splits the rows by time, except for those that are bound to another split.
+
+    `others` has the split that an earlier task gave each row's text, or None. A text that an
+    earlier run trained on is bound to train. What that run tested on may be the past by now.
+    """
+    splits = _by_time(pool["time"], source.shares, source.keys["time_column"])
+    bound_to = np.where(pool["before"] == "train", "train", others)
+
+    # A text that recurs has rows in several periods. If one of them is where the text is bound to,
+    # the others are new rows, and stay in their own periods.
+    texts_by_period = set(zip(pool["key"], splits, strict=True))
+    must_move = np.array(
+        [
+            split is not None and (key, split) not in texts_by_period
+            for key, split in zip(pool["key"], bound_to, strict=True)
+        ]
+    )
+    trained = int((must_move & (pool["before"] == "train")).sum())
+    if trained:
+        rows = counted(trained, "later row")
+        say(source.task.about(f"train gets the {rows} that a model trained on before."))
+    if "chosen" in pool:  # `review` chose these very rows
+        must_move |= pool["chosen"].to_numpy()
+    return np.where(must_move, bound_to, splits)
 
 
 def _placed(earlier: Sequence[TaskRows]) -> dict[int, str]:

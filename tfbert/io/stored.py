@@ -21,7 +21,7 @@ from tfbert.runtime.vocabulary import VOCAB_FILE
 T = TypeVar("T")
 _Values = dict[str, Any]
 
-VERSIONS = {"record set": 3, "run": 5, "export": EXPORT_VERSION}
+VERSIONS = {"record set": 4, "run": 6, "export": EXPORT_VERSION}
 VERSIONS |= dict.fromkeys(("history", "comparison", "grid"), 1)
 UNKNOWN_UNIT = "line or row"  # of a place in a table, which earlier releases did not store
 _LAYOUT_2 = {"separators": 1, "sep_id": None}
@@ -122,6 +122,8 @@ _TASK_2: _Values = {
     **dict.fromkeys(("doc_stride", "max_query_length", "n_best_size", "max_answer_length")),
     **dict.fromkeys(("version_2_with_negative", "null_score_diff_threshold")),
 }
+# What record set 4, run 6 and export 5 added to a task.
+_TASK_OF_RELEASE_4: _Values = {"keeps_accents": False, "is_split_by_time": False, "label_range": []}
 
 
 def _migrate_record_set(values: _Values, version: int, folder: Path) -> None:
@@ -138,6 +140,9 @@ def _migrate_record_set(values: _Values, version: int, folder: Path) -> None:
         entry["task"]["main_text"] = entry["pool"] = None
         for split in entry["splits"].values():
             split["unit"] = UNKNOWN_UNIT
+    if version < 4:
+        for entry in values["tasks"]:
+            entry["task"] |= _TASK_OF_RELEASE_4
 
 
 def _migrate_run(values: _Values, version: int, folder: Path) -> None:
@@ -157,6 +162,12 @@ def _migrate_run(values: _Values, version: int, folder: Path) -> None:
         conventions["defaults"] = settled | conventions["defaults"] | {"ngrams": False}
         for task in values["tasks"]:
             task["main_text"] = None
+    if version < 6:
+        for task in values["tasks"]:
+            task |= _TASK_OF_RELEASE_4
+        # It inherited no task prefix, and did not prune the vocabulary beside unlabelled texts.
+        values["conventions"]["defaults"]["task_prefix"] = "none"
+        values["conventions"]["prunes_beside_unlabelled"] = False
 
 
 def _conventions(settings: _Values, has_tasks: bool) -> _Values:
@@ -201,6 +212,9 @@ def _migrate_export(values: _Values, version: int, folder: Path) -> None:
         values["encoder_parts"] = {}
         for task in values["tasks"]:
             task["main_text"] = None
+    if version < 5:
+        for task in values["tasks"]:
+            task |= _TASK_OF_RELEASE_4
 
 
 _MIGRATIONS = {"record set": _migrate_record_set, "run": _migrate_run, "export": _migrate_export}

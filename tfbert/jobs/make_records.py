@@ -2,7 +2,7 @@
 
 import shlex
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,6 +20,7 @@ from tfbert.data.manifest import (
     print_counts,
     write_manifest,
 )
+from tfbert.data.preprocessing import StartingModel, tokenizer_keeps_accents
 from tfbert.data.pretraining import write_pretraining_task
 from tfbert.data.record_set import is_intact
 from tfbert.data.record_writer import is_record_set, stored_rows, write_task
@@ -31,7 +32,7 @@ from tfbert.io import files
 from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
 from tfbert.kinds import kind_of, with_flags
-from tfbert.models.load import Limits, check_limits, check_nsp, open_model
+from tfbert.models.load import Limits, OpenModel, check_limits, check_nsp, open_model
 from tfbert.models.run import Run, run_in, seen_by
 from tfbert.pretrained import needs_multilingual
 from tfbert.pretrained.weights import MULTILINGUAL_MINILM
@@ -132,14 +133,19 @@ def _write(
     if dataset.description:
         say(dataset.description)
     runs = [run for run in (run_in(settings.model), *teachers) if run]
-    tasks = gather_rows(dataset.sources, settings, all_seen(map(seen_by, runs)))
+    model = open_model(settings)
+    starting_model = StartingModel(
+        earlier_tasks=next((run.tasks for run in runs if run.tasks), ()),
+        keeps_accents=lambda texts: tokenizer_keeps_accents(_choose_vocabulary(model, [texts])),
+    )
+    tasks = gather_rows(dataset.sources, settings, all_seen(map(seen_by, runs)), starting_model)
     if not settings.pretraining:
         pairs = zip(tasks, dataset.sources, strict=True)
         tasks = [spare_few_rows(rows, source, cross_validates) for rows, source in pairs]
     notes = dict.fromkeys(filter(None, [dataset.description, *(rows.note for rows in tasks)]))
     dataset = replace(dataset, description=" ".join(notes))
     earlier = next((run for run in runs if not run.source), None)
-    return _store(folder, dataset, tasks, text_files, settings, earlier)
+    return _store(folder, dataset, tasks, text_files, settings, model, earlier)
 
 
 def _write_again(records: Path, settings: MakeRecordsSettings) -> Path:
@@ -157,7 +163,8 @@ def _write_again(records: Path, settings: MakeRecordsSettings) -> Path:
     files.check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
     tasks = [replace(rows, task=task) for rows, task in zip(tasks, changed, strict=True)]
     dataset = Dataset(manifest.dataset, manifest.description, ())
-    return _store(folder, dataset, tasks, [], MakeRecordsSettings(**values))
+    settings = MakeRecordsSettings(**values)
+    return _store(folder, dataset, tasks, [], settings, open_model(settings))
 
 
 def _store(
@@ -166,11 +173,12 @@ def _store(
     tasks: Sequence[TaskRows],
     text_files: Sequence[Path],
     settings: MakeRecordsSettings,
+    model: OpenModel,
     earlier: Run | None = None,
 ) -> Path:
-    vocabulary = (model := open_model(settings)).vocabulary
-    if settings.model == AUTO and needs_multilingual(map(_first_texts, tasks), vocabulary):
-        vocabulary = open_model(MULTILINGUAL_MINILM).vocabulary
+    vocabulary = _choose_vocabulary(model, map(_first_texts, tasks))
+    if not tokenizer_keeps_accents(vocabulary):  # the rows may have been split for another model
+        tasks = [replace(rows, task=replace(rows.task, keeps_accents=False)) for rows in tasks]
     limits = model.limits(vocabulary)
     layout = _layout(settings, dataset, limits, earlier).of(vocabulary)
     check_limits(limits, layout.max_seq_length)
@@ -203,6 +211,13 @@ def _store(
 
     print_counts(manifest)
     return folder
+
+
+def _choose_vocabulary(model: OpenModel, samples: Iterable[Sequence[str]]) -> Vocabulary:
+    """Returns the model's vocabulary. Under `auto`, a sample of each task's texts decides it."""
+    if model.name == AUTO and needs_multilingual(samples, model.vocabulary):
+        return open_model(MULTILINGUAL_MINILM).vocabulary
+    return model.vocabulary
 
 
 def _layout(

@@ -8,11 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tfbert.data.held_out import remove_leaked_rows
 from tfbert.data.manifest import records_of_run
 from tfbert.data.record_set import RecordSet, find_record_set, open_record_set, stored_vocabulary
 from tfbert.data.record_writer import is_record_set, train_samples
 from tfbert.data.seen import SeenTexts, all_seen, seen_in
-from tfbert.io.console import say
+from tfbert.io.console import say, warn
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.make_records import records_for, remade
 from tfbert.jobs.report import PendingReport
@@ -62,12 +63,13 @@ def finetune_on(settings: FinetuneSettings, path: Path | None, with_report: bool
             suited = _suiting(settings, records, is_own)
             choosing = partial(auto.choose, settings, records, suited, began, is_multilingual)
             choice = auto.shared_choice(choosing, unfinished, cluster)
-            records = suited(choice.start, choice.length).without_trained(SeenTexts(), keeps_copies)
+            records = suited(choice.start, choice.length)
+            records = remove_leaked_rows(records, SeenTexts(), keeps_copies)
             decided = {"model": choice.start.name, "minutes": minutes, "reasons": choice.reasons}
         else:
             choice = auto.Choice(open_model(settings).load())
             records = _open_records(settings, path, choice.start, settings)
-            records = records.without_trained(seen_by(choice.start.run), keeps_copies)
+            records = remove_leaked_rows(records, seen_by(choice.start.run), keeps_copies)
         start = with_hub_head_for(choice.start, records.tasks if conventions.takes_hub_head else ())
         plan = finetuning_plan(settings, start, records, choice.flags, conventions.defaults)
         records = records.with_flags(plan.flags())  # the recipe may have set a task's key
@@ -111,7 +113,8 @@ def distill(settings: DistillSettings) -> Path:
         teachers = [Teacher(name, *how) for name in settings.teachers]
         start, began = student.first_model(settings), time.monotonic()
         earlier = all_seen(seen_by(run) for run in (start.run, *(t.run for t in teachers)))
-        records = _student_records(settings, teachers, start).without_trained(earlier, False)
+        records = _student_records(settings, teachers, start)
+        records = remove_leaked_rows(records, earlier, keeps_duplicates=False)
         start = with_hub_head_for(start, records.tasks)
         streams = label_streams(settings, teachers, records)
         defaults = conventions.defaults, student.defaults_for(start, records)
@@ -174,7 +177,19 @@ def _open_records(
     settings: FinetuneSettings, path: Path, start: Model, named: VocabularySettings
 ) -> RecordSet:
     records = open_record_set(path, start.run.vocabulary, "finetuning", named.model_flags())
+    if not settings.has_table:
+        _warn_of_other_clean_up(records, start.run)
     return records.with_flags(vars(settings))
+
+
+def _warn_of_other_clean_up(records: RecordSet, earlier: Run) -> None:
+    """Records that were made without the run in --model could not inherit its clean-up."""
+    cleaned_before = {task.name: task.clean for task in earlier.tasks if task.clean != "none"}
+    for task in records.tasks:
+        clean = cleaned_before.get(task.name, task.clean)
+        if clean != task.clean:
+            difference = f"{earlier.name} had --clean {clean}, and these records do not."
+            warn(task.about(f"the run {difference} Give that flag to make_records to keep it."))
 
 
 def _records_for_auto(settings: FinetuneSettings, path: Path) -> tuple[RecordSet, bool]:

@@ -51,6 +51,13 @@ class LabelCell(NamedTuple):
     note: str = ""  # of anything that was mended or left out; it follows "In 3 rows, "
 
 
+class Remedy(NamedTuple):
+    """Why a task's labels keep its model from learning, and what to do."""
+
+    reason: str
+    flags: dict[str, Any]  # to train with; none if the table must be corrected
+
+
 class NewLabels(NamedTuple):
     """Those of a table that a model is judged on."""
 
@@ -70,7 +77,8 @@ class Reading:
     # The usual names of each text column and then of the label's. The first is the default.
     columns: Sequence[Sequence[str]] = (("text",), ("label",))
     side_columns: Sequence[str] = ()  # which belong to the label, where a table has them
-    # Gives a table's reader. It may first look through each row's last text and its label's cell.
+    # Gives a table's reader. It may first look through each row's last text and its label's cell,
+    # or a dict of its cells where each class has a column.
     label: Callable[[Iterable[tuple[str, Any]]], LabelReader] | None = None
     unlabelled_hint: str = ""  # follows the count of rows without a label
     has_words: bool = False  # a text may be a list of words
@@ -157,7 +165,8 @@ class Kind(Decoder, ABC):
     def review(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
         """Warnings of labels that look wrong. It refuses those that nothing can be learned from.
 
-        Each row has its label's `cell` as in the file, its spelled `label`, and its `label_id`.
+        Each row has its label's `cell` as in the file, its spelled `label`, its `label_id`, and
+        whether that label `is_named` in --classes.
         """
         return []
 
@@ -256,6 +265,10 @@ class Kind(Decoder, ABC):
         """For --correct_priors, from train and dev labels and dev outputs: what to add to those."""
         return np.zeros(outputs.shape[1])
 
+    def bounded(self, task: Task, train_labels: np.ndarray) -> Task:
+        """Returns the task with any limits that its train labels set to its predictions."""
+        return task
+
     def tuned(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
         """The task with the thresholds that suit these unseen labels, if it has any to choose."""
         return task
@@ -271,6 +284,10 @@ class Kind(Decoder, ABC):
 
     def soft_of_labels(self, task: Task, labels: np.ndarray) -> np.ndarray:
         return labels
+
+    def known_labels(self, task: Task, labels: np.ndarray) -> np.ndarray:
+        """Marks the values of `soft_of_labels` that someone has judged, as most kinds' all are."""
+        return np.ones(self.soft_of_labels(task, labels).shape, bool)
 
     def teacher_labels(self, texts: Texts, found: Sequence[tuple[Task, np.ndarray]]) -> np.ndarray:
         """From each teacher's task and its outputs."""
@@ -290,7 +307,9 @@ class Kind(Decoder, ABC):
         """
         soft = self.soft_of_labels(task, labels).astype(np.float32)
         taught, known = taught.reshape(-1, *soft.shape[1:]), places[places >= 0]
-        soft[places >= 0] = weight * soft[places >= 0] + (1 - weight) * taught[known]
+        is_taught = places >= 0
+        mixed = weight * soft[is_taught] + (1 - weight) * taught[known]
+        soft[is_taught] = np.where(self.known_labels(task, labels[is_taught]), mixed, taught[known])
         return np.r_[soft, np.delete(taught, known, axis=0)].astype(np.float32)
 
     def hardened(self, soft: np.ndarray) -> np.ndarray:
@@ -398,6 +417,10 @@ class Kind(Decoder, ABC):
         """Sentences for the verdict."""
         return []
 
+    def remedy(self, task: Task, labels: Arrays, outputs: np.ndarray) -> Remedy | None:
+        """Looks for a fault in the labels of all splits, given the outputs on held-out rows."""
+        return None
+
     def breakdown(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
         """Tables of the scores in detail, by their titles."""
         return {}
@@ -434,7 +457,10 @@ class Kind(Decoder, ABC):
 
     def served(self, task: Task, outputs: Array, ops: Any) -> dict[str, Array]:
         """A SavedModel's answers."""
-        return {"prediction": outputs[:, 0]}
+        predictions = outputs[:, 0]
+        if task.label_range:
+            predictions = ops.clip(predictions, *task.label_range)
+        return {"prediction": predictions}
 
     def transformers_model(self, task: Task) -> TransformersModel:
         return sequence_classifier(task, "regression")

@@ -10,7 +10,7 @@ from scipy import optimize, sparse, special
 
 from tfbert.io.console import say
 from tfbert.kinds import base
-from tfbert.kinds.base import Kind, LabelFeature, NewLabels, Ranked, TransformersModel
+from tfbert.kinds.base import Kind, LabelFeature, NewLabels, Ranked, Remedy, TransformersModel
 from tfbert.kinds.labels import (
     LabelError,
     Where,
@@ -46,6 +46,8 @@ if TYPE_CHECKING:
 _CONFUSED_PAIRS, _DEV_ROWS_FOR_THRESHOLDS = 10, 200
 # 1 makes all classes equally likely beforehand, and -1 undoes training on balanced classes.
 _STRENGTHS = sorted(np.arange(-10, 11) / 10, key=abs)
+_ROWS_TO_SEEM_CONSTANT = 10
+_DOMINANT_SHARE = 2 / 3  # of the train rows, at which a constant model is due to class imbalance
 _LOST_BY_EXIT = 0.002  # the accuracy that an early exit may be expected to cost
 _MOST_FACTOR = 20  # by which calibration may scale the logits, either way
 
@@ -237,7 +239,21 @@ class Classification(ClassDecoder, Kind):
         first, *others = self.spell(task, np.unique(self.decide(task, outputs)))
         if others or len(outputs) == 1:
             return []
-        return [f"It answers {first!r} to everything{base.TRY_MORE}"]
+        return [f"It predicts {first!r} for every row."]
+
+    def remedy(self, task: Task, labels: Arrays, outputs: np.ndarray) -> Remedy | None:
+        predicted = np.unique(self.decide(task, outputs))
+        if len(predicted) > 1 or len(outputs) < _ROWS_TO_SEEM_CONSTANT:
+            return None
+        share = np.mean(labels["train"] == predicted[0])
+        if share < _DOMINANT_SHARE or task.class_weights == "balanced":
+            return Remedy(f"the model has learned nothing{base.TRY_MORE}", {})
+        reason = (
+            f"the class {task.classes[predicted[0]]!r} has {share:.0%} of the train rows, so the "
+            "model loses little by never predicting another. Class weights make the rare classes "
+            "count as much:"
+        )
+        return Remedy(reason, {"class_weights": "balanced"})
 
     def breakdown(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
         predictions = self.decide(task, outputs)

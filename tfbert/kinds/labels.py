@@ -5,7 +5,8 @@ import re
 import shlex
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -113,6 +114,21 @@ def check_count(task: Task, count: int, most: int, noun: str) -> None:
         )
 
 
+def check_named_classes(task: Task, labels: Iterable[str], named: Collection[str]) -> None:
+    """Refuses --classes that have nothing in common with the table's labels, such as its ids."""
+    if not named:
+        return
+    in_table = distinct_classes(labels)
+    if set(map(class_key, in_table)) & set(map(class_key, named)):
+        return
+    examples = [f"{label}={name}" for label, name in zip(in_table[:3], named, strict=False)]
+    raise TfbertError(
+        f"--classes names {_quoted(list(named))}, but the labels under {task.label!r} are "
+        f"{_quoted(list(in_table))}. Name the classes as the table does. To say what a label "
+        f"stands for, describe it, as in --classes {shlex.join(examples)}."
+    )
+
+
 def class_indices(classes: Sequence[str], names: Iterable[str]) -> dict[str, int | None]:
     by_key = {class_key(_alone(name)): index for index, name in enumerate(classes)}
     # A run of release 1 may hold two classes that are now one, and each keeps its own rows.
@@ -166,16 +182,21 @@ def review_names(
 def review_classes(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
     counts = rows["label"].value_counts()
     merged = list(_merged(rows))
+    # A class that the user has named in --classes is meant, however few its rows.
+    meant = set(rows["label"][rows["is_named"]])
+    doubtful_counts = counts.drop(list(meant))
+    if doubtful_counts.empty:
+        return merged
     # After one of these, all else that could be said of the classes is noise.
-    if wrong_column := _several_labels(task, counts) or _no_classes(task, counts):
+    if wrong_column := _several_labels(task, counts) or _no_classes(task, doubtful_counts):
         return [wrong_column, *merged]
 
     def at(names: list[str]) -> str:
         return where(rows[rows["label"].isin(names)])
 
-    named: set[str] = set()
+    named = set(meant)
     found = []
-    for check in (_words_among_numbers, _marks, _near_spellings):
+    for check in (_words_among_numbers, _marks, partial(_near_spellings, meant=meant)):
         for names, message in check(counts, at):
             if not named.issuperset(names):
                 named.update(names)
@@ -287,7 +308,7 @@ def _marks(counts: pd.Series, at: _At) -> _Findings:
             )
 
 
-def _near_spellings(counts: pd.Series, at: _At) -> _Findings:
+def _near_spellings(counts: pd.Series, at: _At, meant: Collection[str] = ()) -> _Findings:
     """Names that differ only in accents, gaps and stops, and rare ones that are a letter off."""
     commonest: dict[str, str] = {}
     pairs = {}
@@ -302,6 +323,7 @@ def _near_spellings(counts: pd.Series, at: _At) -> _Findings:
                 pairs.setdefault(name, near)
         for key in (f"={bare}", *([bare, *shortened] if is_word else [])):
             commonest.setdefault(key, name)
+    pairs = {rare: common for rare, common in pairs.items() if rare not in meant}
     if pairs:
         shown = listing((f"{rare!r} beside {common!r}" for rare, common in pairs.items()), 5)
         yield (

@@ -53,14 +53,22 @@ def fit_softmax(
 
 
 def fit_sigmoids(
-    vectors: np.ndarray, labels: np.ndarray, offsets: Linear, free: np.ndarray, center: float
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    offsets: Linear,
+    free: np.ndarray,
+    center: float,
+    is_known: np.ndarray | bool = True,
 ) -> Linear:
-    """The same for each column of 0 and 1, where `center` is added to every logit."""
+    """Logistic regression for each column of 0 and 1, where `center` is added to every logit.
+
+    Only the labels that `is_known` marks count.
+    """
 
     def loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         logits = logits + np.float32(center)
-        value = (np.logaddexp(0, logits) - labels * logits).sum(dtype=np.float64)
-        return value, special.expit(logits) - labels
+        value = (np.logaddexp(0, logits) - labels * logits).sum(dtype=np.float64, where=is_known)
+        return value, (special.expit(logits) - labels) * is_known
 
     return _fit(vectors, loss, offsets, free)
 

@@ -13,6 +13,9 @@ from tfbert.runtime.config import Task
 Scores = dict[str, float]
 
 RESAMPLES = 1000
+# A resample may miss every row of a rare class. Macro-F1 would then skip the class, and a model
+# that never finds it would score 1. With a trace of all rows in each resample, it keeps its F1.
+_TRACE_OF_THE_WHOLE = 1e-12
 
 # For each task, a row for each record: its summed loss, its hits, and its count of predictions.
 Tallies = Sequence[np.ndarray]
@@ -25,6 +28,18 @@ def score(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:
     sums = kind.tally(task, labels, kind.decide(task, outputs)).sum(axis=0)[None]
     scores = {name: float(values[0]) for name, values in kind.from_sums(sums).items()}
     return scores | {"loss": mean_loss(kind.losses(task, labels, outputs))}
+
+
+def weighted_score(
+    task: Task, labels: np.ndarray, outputs: np.ndarray, row_weights: np.ndarray
+) -> Scores:
+    """Returns what `score` does, with each example counted by its weight."""
+    kind = kind_of(task)
+    tallies = kind.tally(task, labels, kind.decide(task, outputs))
+    metrics = kind.from_sums((row_weights @ tallies)[None])
+    scores = {name: float(values[0]) for name, values in metrics.items()}
+    scores["loss"] = float(np.average(kind.losses(task, labels, outputs), weights=row_weights))
+    return scores
 
 
 def mean_loss(losses: np.ndarray) -> float:
@@ -104,9 +119,11 @@ def bootstrap(
     tallies = kind_of(task).tally(task, labels, predictions)
     by_group = tallies.T @ sparse.eye_array(count, format="csr")[groups]
     rng = np.random.default_rng(0)
-    sums = [by_group.sum(axis=1)]
+    whole = by_group.sum(axis=1)
+    sums = [whole]
     for _ in range(RESAMPLES):
-        sums.append(by_group @ np.bincount(rng.integers(count, size=count), minlength=count))
+        draws = np.bincount(rng.integers(count, size=count), minlength=count)
+        sums.append(by_group @ draws + _TRACE_OF_THE_WHOLE * whole)
     metrics = kind_of(task).from_sums(np.stack(sums))
     return {name: Estimate(float(values[0]), values[1:]) for name, values in metrics.items()}
 

@@ -1,8 +1,10 @@
-"""Any number of labels for each text or pair. A label is a row of 0 and 1, one for each class."""
+"""Any number of labels for each text or pair.
 
-import json
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+An example's label is a row with a value for each class: 0, 1, or `UNKNOWN` where nobody has judged
+the class. An unknown value is neither trained on nor scored.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +15,6 @@ from scipy import ndimage, sparse, special
 from tfbert.kinds import base
 from tfbert.kinds.base import (
     Kind,
-    LabelCell,
     LabelFeature,
     NewLabels,
     Ranked,
@@ -23,16 +24,15 @@ from tfbert.kinds.base import (
 from tfbert.kinds.labels import (
     LabelError,
     Where,
-    as_number,
     check_count,
     distinct_classes,
     rarest_first,
     review_names,
     short_names,
     task_indices,
-    tidy,
 )
 from tfbert.kinds.linear import Linear, fit_sigmoids
+from tfbert.kinds.multilabel_cells import decode_cell, label_reader
 from tfbert.kinds.ngrams import Output, machines
 from tfbert.kinds.plots import f1_scores, macro_f1, name_ticks, scores_by_name
 from tfbert.runtime import decoding
@@ -40,84 +40,23 @@ from tfbert.runtime.cells import (
     MOST_LABELS,
     MOST_ROWS_TIMES_LABELS,
     Arrays,
-    CellError,
-    as_text,
-    label_list,
 )
 from tfbert.runtime.config import HeadConfig, Task
 from tfbert.runtime.decoding import Columns, MultilabelDecoder
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.features import Array
-from tfbert.settings import SEPARATOR_WORDS
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
+UNKNOWN = 2
 _MOST_DRAWN = 40
-
-_ANY_SEPARATOR = "[,;|]"
-_YES = {"true", "yes", "y", "x"}
-_NO = {"false", "no", "n"}
-_BLANK = {"", "null", "nan", "#n/a", "<na>"}  # as programs write a missing value
-
 
 _GRID = np.linspace(-6, 3, 91)  # log odds
 _SMOOTHING = 4  # steps of the grid
 _EVIDENCE = 10  # rows of a label, at which its own threshold counts as much as the shared one
-
-
-def _read_labels(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> LabelCell:
-    """An empty list, or a 0, says that a text lacks a label. Empty cells say nothing."""
-    value = cells if task.label_columns else label_list(cells[0])
-    if isinstance(value, dict):  # such as spaCy's `cats`
-        marks = value
-    elif task.label_columns:
-        marks = dict(zip(task.label_columns, cells, strict=True))
-    else:
-        names = _listed(task, value)
-        return _cell(names) if names or value == [] else LabelCell("")
-    if all(map(_is_blank, marks.values())):
-        return LabelCell("")
-    return _cell(tidy([str(name)])[0] for name, cell in marks.items() if _is_set(name, cell))
-
-
-def _listed(task: Task, value: Any) -> list[str]:
-    if isinstance(value, list):
-        if any(isinstance(each, list | dict) for each in value):
-            raise CellError("holds lists or objects. For spans of the text, use --kind tagging")
-        numbers = [each for each in value if isinstance(each, int | float)]
-        if any(each % 1 for each in numbers) or (len(numbers) > 2 and set(numbers) <= {0, 1}):
-            raise CellError(
-                f"holds {str(value)[:40]}. Give the labels' names or, in every row, a 0 or a 1 for "
-                "each label"
-            )
-        names = list(map(as_text, value))
-    else:
-        given = task.label_separator
-        separator = re.escape(SEPARATOR_WORDS.get(given, given)) if given else _ANY_SEPARATOR
-        names = [] if _is_blank(value) else re.split(separator, as_text(value))
-    return [each for name in names for each in tidy([name]) if each]
-
-
-def _cell(names: Iterable[str]) -> LabelCell:
-    return LabelCell(json.dumps(sorted(set(names) - {""}), ensure_ascii=False))
-
-
-def _is_blank(cell: Any) -> bool:
-    return as_text(cell).strip().casefold() in _BLANK
-
-
-def _is_set(name: str, cell: Any) -> bool:
-    word = as_text(cell).strip().casefold()
-    if (number := as_number(word)) in (0, 1):
-        return number == 1
-    if word not in _YES | _NO | _BLANK:
-        raise CellError(
-            f"has {word[:40]!r} for {name!r}, and must have 0 or 1 for each label. "
-            "If it marks a row without labels, name it with --missing_label"
-        )
-    return word in _YES
+_ROWS_TO_TRUST = 50  # with fewer, all thresholds stay nearer to 0.5
 
 
 class Multilabel(MultilabelDecoder, Kind):
@@ -125,7 +64,7 @@ class Multilabel(MultilabelDecoder, Kind):
     objectives = ("macro_f1", "micro_f1")
     reading = Reading(
         columns=(("text",), ("label", "labels", "tags")),
-        label=lambda _: _read_labels,
+        label=label_reader,
         unlabelled_hint="For a text with none of the labels, write [], or 0 in a label's column.",
         keys=("label_separator",),
     )
@@ -139,7 +78,7 @@ class Multilabel(MultilabelDecoder, Kind):
     # --- Labels and records
 
     def fitted(self, task: Task, cells: Sequence[str]) -> Task:
-        names = (name for cell in cells for name in json.loads(cell))
+        names = (name for cell in cells for name in decode_cell(cell).present)
         classes = task.label_columns or distinct_classes(names)
         check_count(task, len(classes), MOST_LABELS, "labels")
         if len(cells) * len(classes) > MOST_ROWS_TIMES_LABELS:
@@ -150,11 +89,15 @@ class Multilabel(MultilabelDecoder, Kind):
         return replace(task, classes=classes)
 
     def parse(self, task: Task, cells: Sequence[str]) -> np.ndarray:
-        names = {cell: json.loads(cell) for cell in set(cells)}
-        ids = task_indices(task, set().union(*names.values()))
+        decoded = {cell: decode_cell(cell) for cell in set(cells)}
+        names = (name for each in decoded.values() for name in (*each.present, *each.unknown))
+        ids = task_indices(task, list(names))
         labels = np.zeros((len(cells), len(task.classes)), np.int8)
         for row, cell in enumerate(cells):
-            for name in names[cell]:
+            for name in decoded[cell].unknown:
+                if ids[name] is not None:
+                    labels[row, ids[name]] = UNKNOWN
+            for name in decoded[cell].present:
                 if ids[name] is None:
                     raise LabelError(
                         row,
@@ -166,7 +109,7 @@ class Multilabel(MultilabelDecoder, Kind):
         return labels
 
     def parse_new(self, task: Task, cells: Sequence[str]) -> NewLabels:
-        rows = list(map(json.loads, cells))
+        rows = [decode_cell(cell).present for cell in cells]
         task, unknown = base.widened(task, [name for row in rows for name in row], 0.5)
         found = {n: sorted(names) for n, row in enumerate(rows) if (names := unknown & set(row))}
         return NewLabels(task, self.parse(task, cells), found)
@@ -184,13 +127,13 @@ class Multilabel(MultilabelDecoder, Kind):
         return found
 
     def spell(self, task: Task, labels: np.ndarray) -> np.ndarray:
-        return decoding.listed_labels(task.classes, labels)
+        return decoding.listed_labels(task.classes, labels == 1)
 
     def strata(self, labels: np.ndarray) -> np.ndarray:
-        return rarest_first([column.nonzero()[0] for column in labels.T], len(labels))
+        return rarest_first(list(map(np.flatnonzero, labels.T == 1)), len(labels))
 
     def class_rows(self, task: Task, labels: np.ndarray) -> Arrays:
-        return dict(zip(task.classes, map(np.flatnonzero, labels.T), strict=True))
+        return dict(zip(task.classes, map(np.flatnonzero, labels.T == 1), strict=True))
 
     def describe(self, task: Task) -> str:
         return f"any of the labels {short_names(task.classes)}"
@@ -208,20 +151,26 @@ class Multilabel(MultilabelDecoder, Kind):
 
     def head(self, task: Task, targets: np.ndarray) -> HeadConfig:
         # Most labels are absent, and a head that starts at even odds spends its first steps there.
-        share = (targets.sum(dtype=np.int64) + 1) / (targets.size + 2)
+        share = (np.count_nonzero(targets == 1) + 1) / (np.count_nonzero(targets != UNKNOWN) + 2)
         return HeadConfig(task.name, len(task.classes), center=float(special.logit(share)))
 
     def training_loss(self, head: HeadConfig, outputs: Array, targets: Array, ops: Any) -> Array:
-        each = ops.binary_crossentropy(ops.cast(targets, "float32"), outputs, from_logits=True)
-        return ops.sum(each, axis=1)
+        targets = ops.cast(targets, "float32")
+        each = ops.binary_crossentropy(targets, outputs, from_logits=True)
+        return ops.sum(ops.where(ops.equal(targets, UNKNOWN), 0.0, each), axis=1)
 
     def fit_head(
         self, head: HeadConfig, vectors: np.ndarray, targets: np.ndarray, start: Linear, free: Any
     ) -> Linear:
-        return fit_sigmoids(vectors, targets, start, free, head.center)
+        return fit_sigmoids(vectors, targets, start, free, head.center, targets != UNKNOWN)
 
     def fit_ngrams(self, task: Task, x: sparse.csr_array, labels: np.ndarray) -> Iterator[Output]:
-        return machines(x, [np.flatnonzero(column) for column in labels.T])
+        if not (labels == UNKNOWN).any():
+            yield from machines(x, [np.flatnonzero(column) for column in labels.T])
+            return
+        for column in labels.T:
+            known_rows = np.flatnonzero(column != UNKNOWN)
+            yield from machines(x[known_rows], [np.flatnonzero(column[known_rows])])
 
     def tuned(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Task:
         thresholds = choose_thresholds(labels, outputs, task.metric == "micro_f1")
@@ -229,6 +178,9 @@ class Multilabel(MultilabelDecoder, Kind):
 
     def soft_of_outputs(self, outputs: np.ndarray) -> np.ndarray:
         return decoding.sigmoid(outputs)
+
+    def known_labels(self, task: Task, labels: np.ndarray) -> np.ndarray:
+        return labels != UNKNOWN
 
     def hardened(self, soft: np.ndarray) -> np.ndarray:
         return np.round(soft)
@@ -242,7 +194,8 @@ class Multilabel(MultilabelDecoder, Kind):
         return abs(outputs - special.logit(decoding.label_thresholds(task))).min(axis=1)
 
     def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
-        actual, predicted = (sparse.csr_array(each).astype(float) for each in (labels, predictions))
+        actual = sparse.csr_array(labels == 1).astype(float)
+        predicted = sparse.csr_array((predictions == 1) & (labels != UNKNOWN)).astype(float)
         return sparse.hstack([actual * predicted, actual, predicted], format="csr")
 
     def from_sums(self, sums: np.ndarray) -> Arrays:
@@ -251,12 +204,16 @@ class Multilabel(MultilabelDecoder, Kind):
         return {"macro_f1": macro_f1(correct, actual, predicted), "micro_f1": micro}
 
     def losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        return (np.logaddexp(0, outputs) - labels * outputs).sum(axis=1, dtype=np.float64)
+        each = np.logaddexp(0, outputs) - labels * outputs
+        return each.sum(axis=1, dtype=np.float64, where=labels != UNKNOWN)
+
+    def errors(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+        return ((labels != predictions) & (labels != UNKNOWN)).sum(axis=1, dtype=float)
 
     # --- The report
 
     def constant_baseline(self, labels: np.ndarray, count: int) -> Arrays:
-        commonest = np.arange(labels.shape[1]) == labels.sum(axis=0).argmax()
+        commonest = np.arange(labels.shape[1]) == (labels == 1).sum(axis=0).argmax()
         return {"Commonest label": np.tile(commonest, (count, 1))}
 
     def remarks(self, task: Task, outputs: np.ndarray) -> list[str]:
@@ -273,8 +230,8 @@ class Multilabel(MultilabelDecoder, Kind):
     def mistakes(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Arrays:
         chances, given = decoding.sigmoid(outputs), self.decide(task, outputs)
         return {
-            "Most confident false labels": (chances * (given > labels)).max(axis=1),
-            "Labels missed by the most": ((1 - chances) * (given < labels)).max(axis=1),
+            "Most confident false labels": (chances * (given & (labels == 0))).max(axis=1),
+            "Labels missed by the most": ((1 - chances) * (~given & (labels == 1))).max(axis=1),
         }
 
     def show(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> Columns:
@@ -285,6 +242,7 @@ class Multilabel(MultilabelDecoder, Kind):
         }
 
     def draw_labels(self, axes: "Axes", task: Task, by_split: Mapping[str, np.ndarray]) -> None:
+        by_split = {split: labels == 1 for split, labels in by_split.items()}
         drawn = np.argsort(-next(iter(by_split.values())).sum(axis=0), kind="stable")[:_MOST_DRAWN]
         width = 0.8 / len(by_split)
         for n, (split, labels) in enumerate(by_split.items()):
@@ -326,24 +284,29 @@ KIND = Multilabel()
 
 
 def choose_thresholds(labels: np.ndarray, logits: np.ndarray, is_shared: bool) -> np.ndarray:
-    """Those with the best F1: of each label or, if `is_shared`, of all of them together.
+    """Returns the thresholds with the best F1: each label's or, if `is_shared`, that of all.
 
-    The best of a jagged curve is a lucky point. So each curve is smoothed, and a rare label's
-    threshold stays near the one that suits all.
+    The best of a jagged curve is a lucky point. So each curve is smoothed, a rare label's
+    threshold stays near the one that suits all, and from a few rows that one stays near 0.5.
     """
-    actual = labels.sum(axis=0, dtype=np.int64)
+    is_present = labels == 1
+    is_known = labels != UNKNOWN
+    actual = is_present.sum(axis=0)
     if not actual.any():
         return np.full(len(actual), 0.5)
-    given = (logits >= each for each in _GRID)
-    counts = np.array([[(says & (labels > 0)).sum(axis=0), says.sum(axis=0)] for says in given])
-    correct, total = counts[:, 0], counts[:, 1] + actual
+
+    # Both have the shape (thresholds, labels). Their ratio is half of the F1.
+    correct = np.array([((logits >= each) & is_present).sum(axis=0) for each in _GRID])
+    total = np.array([((logits >= each) & is_known).sum(axis=0) for each in _GRID]) + actual
     if is_shared:
         best = _best_threshold(correct.sum(axis=1) / total.sum(axis=1))
-        return np.full(len(actual), special.expit(best))
-    curves = correct / np.maximum(total, 1)
-    trust = np.where(curves.any(axis=0), actual / (actual + _EVIDENCE), 0)
-    shared = _best_threshold(curves.mean(axis=1))
-    return special.expit(trust * _best_threshold(curves) + (1 - trust) * shared)
+        log_odds = np.full(len(actual), best)
+    else:
+        curves = correct / np.maximum(total, 1)
+        trust = np.where(curves.any(axis=0), actual / (actual + _EVIDENCE), 0)
+        shared = _best_threshold(curves.mean(axis=1))
+        log_odds = trust * _best_threshold(curves) + (1 - trust) * shared
+    return special.expit(min(len(labels) / _ROWS_TO_TRUST, 1) * log_odds)
 
 
 def _best_threshold(curves: np.ndarray) -> np.ndarray:

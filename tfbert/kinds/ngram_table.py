@@ -16,6 +16,9 @@ from tfbert.runtime.tokenizer import Tokenizer, Tokens, cleaned
 
 # An n-gram of only one row predicts nothing, and an export would give it away.
 _LEAST_ROWS = 2
+# An n-gram in this many rows is no trace of one identifier, even if identifiers are all that hold
+# it. Texts that are lists of codes have no other n-grams.
+_LEAST_ROWS_IN_IDENTIFIERS = 8
 _MOST_NGRAMS = 100_000
 _ROWS_AT_ONCE = 2048
 
@@ -39,11 +42,16 @@ def build_ngram_table(
     """Builds the table of the n-grams that stand in the most rows.
 
     `tokens` are those of each column of `texts`. An n-gram counts once for a row, however many of
-    the row's columns hold it. Rare identifiers do not count at all.
+    the row's columns hold it. Within a rare identifier, only a common n-gram counts.
     """
     cells = _list_distinct_cells(texts, tokens, main_column=task.main_text)
-    cells = _hide_rare_identifiers(cells, task, tokenizer)
-    keys, row_counts = np.unique(np.concatenate(list(_keys_by_row(cells))), return_counts=True)
+    counts = _count_rows(cells)
+    hidden = _hide_rare_identifiers(cells, task, tokenizer)
+    if hidden is not cells:
+        common = counts[counts >= _LEAST_ROWS_IN_IDENTIFIERS]
+        counts = common.combine_first(_count_rows(hidden)).sort_index()
+    keys = counts.index.to_numpy()
+    row_counts = counts.to_numpy(np.int64)
 
     commonest = np.sort(np.argsort(-row_counts, kind="stable")[:_MOST_NGRAMS])
     kept = commonest[row_counts[commonest] >= _LEAST_ROWS]
@@ -76,7 +84,10 @@ def _list_distinct_cells(
 
 
 def _hide_rare_identifiers(cells: list[_Cell], task: Task, tokenizer: Tokenizer) -> list[_Cell]:
-    """Tokenizes each cell that holds a rare identifier again, without it."""
+    """Tokenizes each cell that holds a rare identifier again, without it.
+
+    If no cell has one, it returns the very list that it was given.
+    """
     texts = cleaned([cell.text for cell in cells], task.clean)
     changed_texts = remove_rare_identifiers(texts, row_ids=[cell.row_id for cell in cells])
     if not changed_texts:
@@ -87,6 +98,12 @@ def _hide_rare_identifiers(cells: list[_Cell], task: Task, tokenizer: Tokenizer)
     for index, ids in zip(changed_texts, new_ids, strict=True):
         cells[index] = cells[index]._replace(ids=ids)
     return cells
+
+
+def _count_rows(cells: Sequence[_Cell]) -> pd.Series:
+    """Returns the number of rows that each n-gram stands in, by its key in sorted order."""
+    keys, counts = np.unique(np.concatenate(list(_keys_by_row(cells))), return_counts=True)
+    return pd.Series(counts, index=keys)
 
 
 def _keys_by_row(cells: Sequence[_Cell]) -> Iterator[np.ndarray]:

@@ -96,7 +96,8 @@ def _commonest(names: Sequence[str], ids: np.ndarray) -> tuple[list[str], np.nda
 
 
 def f1_scores(correct: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    return 2 * correct / np.maximum(actual + predicted, 1)
+    total = actual + predicted
+    return 2 * correct / np.where(total > 0, total, 1)
 
 
 def macro_f1(correct: np.ndarray, actual: np.ndarray, predicted: np.ndarray) -> np.ndarray:

@@ -19,6 +19,7 @@ from tfbert.data.unlabelled import Pool
 from tfbert.io.console import progress, warn
 from tfbert.io.files import whole_file
 from tfbert.kinds import kind_of
+from tfbert.kinds.class_balance import balancing_weights
 from tfbert.kinds.labels import name_texts
 from tfbert.kinds.linear import Linear, fit_softmax, no_weights
 from tfbert.models.load import Model
@@ -40,12 +41,29 @@ _CLEAR = 1.5  # standard errors
 Fit = Callable[[np.ndarray, np.ndarray], Linear]  # from vectors and their labels
 
 
-def plain_fit(task: Task, head: HeadConfig) -> Fit:
+def plain_fit(task: Task, head: HeadConfig, balance: float = 0) -> Fit:
+    """Returns the function that fits a new head of the task to labelled vectors."""
+
     def fit(vectors: np.ndarray, labels: np.ndarray) -> Linear:
         start = no_weights(vectors.shape[1], head.outputs)
-        return kind_of(task).fit_head(head, vectors, labels, start, np.arange(head.outputs))
+        return fit_outputs(task, head, vectors, labels, start, np.arange(head.outputs), balance)
 
     return fit
+
+
+def fit_outputs(
+    task: Task,
+    head: HeadConfig,
+    vectors: np.ndarray,
+    labels: np.ndarray,
+    start: Linear,
+    free: np.ndarray,
+    balance: float,
+) -> Linear:
+    """Fits the `free` outputs of a head. `balance` is how far its classes are evened out."""
+    if balance:
+        return fit_softmax(vectors, labels, start, free, balancing_weights(labels, balance))
+    return kind_of(task).fit_head(head, vectors, labels, start, free)
 
 
 def cross_validated(
@@ -72,12 +90,14 @@ class Hints(NamedTuple):
     named: Sequence[int]
     names: np.ndarray  # the vectors of those classes' names
     pool: np.ndarray  # of unlabelled texts
+    balance: float = 0  # how far the classes of the labelled rows are evened out
 
     def fit(self, vectors: np.ndarray, labels: np.ndarray) -> Linear:
         """In each round, the surer answers for the pool join the rows."""
         names, name_weights = self._name_rows(vectors, labels)
         x, y = np.r_[vectors, names], np.r_[labels, self.named].astype(int)
-        weights = np.r_[np.ones(len(labels)), name_weights].astype(np.float32)
+        label_weights = balancing_weights(labels, self.balance)
+        weights = np.r_[label_weights, name_weights].astype(np.float32)
         start, every = no_weights(x.shape[1], self.outputs), np.arange(self.outputs)
         head = fit_softmax(x, y, start, every, weights)
         for _ in range(_ROUNDS if len(self.pool) else 0):

@@ -66,6 +66,7 @@ class Conventions:
 
     defaults: dict[str, Any] = field(default_factory=dict)  # by flag
     prunes_vocabulary: bool = True
+    prunes_beside_unlabelled: bool = True  # so also where a task has unlabelled texts
     takes_hub_head: bool = True
 
 

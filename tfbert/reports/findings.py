@@ -30,6 +30,8 @@ BEATS, WORSE = "beats", "is worse than"
 NEW = "new"  # the rows of `evaluate`, in place of a split's name
 # The bootstrap knows only the examples it is given, so on fewer its intervals are too narrow.
 _ENOUGH_TEXTS = 30
+# A smaller difference prints as 0.000. Nearly equal systems can show one in every resample.
+_LEAST_GAP = 0.0005
 
 Comparison = dict[str, dict[str, Estimate]]  # by system, then by metric
 CONFIDENCE_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
@@ -42,7 +44,9 @@ class SplitResult:
     labels: np.ndarray
     outputs: np.ndarray
     systems: Comparison  # the run's own comes first
-    leaked: int
+    leaked: int  # rows whose text train holds too
+    # Where some rows are such duplicates and some are not: the systems' scores on the others.
+    on_unseen_texts: Comparison | None = None
 
     @property
     def own(self) -> str:
@@ -75,6 +79,14 @@ class Findings:
         """Test or, failing that, dev."""
         return self.scored[-1] if self.scored else None
 
+    @property
+    def metric(self) -> str:
+        """The metric that the verdict goes by.
+
+        Class weights give up accuracy on purpose, so macro-F1 is what shows whether they work.
+        """
+        return "macro_f1" if self.task.class_weights == "balanced" else self.task.metric
+
 
 def assess(
     task: Task, tables: Mapping[str, pd.DataFrame], baselines: pd.DataFrame | None, wanted: bool
@@ -94,10 +106,13 @@ def assess(
             WITH_NGRAMS if ENCODER_COLUMN in rows else BERT: kind.decide(task, outputs),
             **{name: as_array(rows[column]) for name, column in parts.items() if column in rows},
             **{name: each[places] for name, each in learned.items()},
-            **kind.constant_baseline(labels["train"], len(rows)),
+            # Train may have other shares of the classes, or no labels at all.
+            **kind.constant_baseline(truth, len(rows)),
         }
         systems = {n: bootstrap(task, truth, p, groups) for n, p in predictions.items()}
-        scored.append(SplitResult(split, rows, truth, outputs, systems, rows["leaked"].sum()))
+        unseen = _score_unseen_texts(task, rows, truth, predictions)
+        leaked = rows["leaked"].sum()
+        scored.append(SplitResult(split, rows, truth, outputs, systems, leaked, unseen))
     if overview := tables["train"].attrs.get("overview"):
         return Findings(task, labels, scored, lacking="there are no labels", overview=overview)
     if (withheld := tables["train"].attrs.get("withheld")) is not None:
@@ -110,16 +125,30 @@ def assess(
     return Findings(task, labels, scored, withheld, lacking)
 
 
+def _score_unseen_texts(
+    task: Task, rows: pd.DataFrame, labels: np.ndarray, predictions: Arrays
+) -> Comparison | None:
+    """Scores each system on the rows whose text train lacks, if those are some but not all."""
+    is_unseen = ~rows["leaked"].to_numpy()
+    if is_unseen.all() or not is_unseen.any():
+        return None
+    labels = labels[is_unseen]
+    groups = blocks_of(rows)[is_unseen]
+    predictions = {system: each[is_unseen] for system, each in predictions.items()}
+    predictions |= kind_of(task).constant_baseline(labels, len(labels))
+    return {system: bootstrap(task, labels, each, groups) for system, each in predictions.items()}
+
+
 def distinct(rows: pd.DataFrame) -> pd.DataFrame:
     """The first of each text's copies, or of each group."""
     return rows[~pd.Index(blocks_of(rows)).duplicated()]
 
 
-def lead(task: Task, scored: SplitResult) -> tuple[str, Estimate]:
+def lead(scored: SplitResult, metric: str) -> tuple[str, Estimate]:
     """The strongest baseline, and how far the run is ahead of it."""
-    estimates = {system: metrics[task.metric] for system, metrics in scored.baselines.items()}
+    estimates = {system: metrics[metric] for system, metrics in scored.baselines.items()}
     rival = max(estimates, key=lambda system: estimates[system].value)
-    return rival, scored.systems[scored.own][task.metric] - estimates[rival]
+    return rival, scored.systems[scored.own][metric] - estimates[rival]
 
 
 def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarray] | None:
@@ -133,15 +162,18 @@ def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarr
 def judgement(gap: Estimate, texts: int) -> str:
     """What one system is to another that it is so far ahead of, on so many independent texts."""
     low, high = gap.interval
-    if gap.value <= 0:
-        return WORSE if high < 0 and texts >= _ENOUGH_TEXTS else "is no better than"
-    return BEATS if low > 0 and texts >= _ENOUGH_TEXTS else "is not clearly better than"
+    can_tell = texts >= _ENOUGH_TEXTS
+    if can_tell and low >= _LEAST_GAP:
+        return BEATS
+    if can_tell and high <= -_LEAST_GAP:
+        return WORSE
+    return "is not clearly better than" if gap.value >= _LEAST_GAP else "is no better than"
 
 
 def standing(findings: Findings) -> str | None:
     """The judgement against the strongest baseline, if there is a score."""
     if scored := findings.headline:
-        return judgement(lead(findings.task, scored)[1], len(set(blocks_of(scored.rows))))
+        return judgement(lead(scored, findings.metric)[1], len(set(blocks_of(scored.rows))))
     return None
 
 
@@ -158,7 +190,7 @@ def opening(findings: Sequence[Findings]) -> str:
 
 def verdict(findings: Findings) -> list[str]:
     """BERT against the strongest baseline, on the task's own metric, and then what to mind."""
-    scored, metric, kind = findings.headline, findings.task.metric, kind_of(findings.task)
+    scored, metric, kind = findings.headline, findings.metric, kind_of(findings.task)
     if scored is None and findings.overview:
         return [
             "The model has seen no label, so it has no score, and its probabilities are not "
@@ -168,7 +200,7 @@ def verdict(findings: Findings) -> list[str]:
         ]
     if scored is None:
         return [NO_SCORE]
-    rival, gap = lead(findings.task, scored)
+    rival, gap = lead(scored, metric)
     value = scored.systems[scored.own][metric].value
     texts, words = len(set(blocks_of(scored.rows))), standing(findings)
     sentences = [
@@ -180,6 +212,8 @@ def verdict(findings: Findings) -> list[str]:
         adds = "BERT adds to the n-grams" if words == BEATS else "BERT adds nothing clear here"
         sentences.append(f"{adds}. By itself, it differs from the baseline by {alone.value:+.3f}.")
     sentences += [] if scored.split == NEW else kind.remarks(findings.task, scored.outputs)
+    if metric != findings.task.metric:
+        sentences.append("The verdict goes by macro-F1, because class weights give up accuracy.")
     if findings.lacking:
         sentences.append(f"There is no learned baseline, because {findings.lacking}.")
     if texts < _ENOUGH_TEXTS:
@@ -203,11 +237,25 @@ def verdict(findings: Findings) -> list[str]:
             "train rows, which flatters BERT."
         )
     if scored.leaked:
-        sentences.append(
-            f"Train holds a copy of {scored.leaked:,} of the {len(scored.labels):,} "
-            f"{scored.split} rows, which flatters every learned score."
-        )
+        sentences.append(_describe_duplicates(findings.task, scored))
     return sentences
+
+
+def _describe_duplicates(task: Task, scored: SplitResult) -> str:
+    """Says how many scored rows repeat a train text, and how the model does on the others."""
+    rows = f"the {len(scored.labels):,} {scored.split} rows"
+    if task.is_split_by_time and scored.split != NEW:
+        texts = f"the text of {scored.leaked:,} of {rows}"
+        sentence = f"Train holds {texts}, as it will of future rows."
+    else:
+        copies = f"a copy of {scored.leaked:,} of {rows}"
+        sentence = f"Train holds {copies}, which flatters every learned score."
+    if not scored.on_unseen_texts:
+        return sentence
+    others = counted(len(scored.labels) - scored.leaked, "row")
+    metric = kind_of(task).metrics[task.metric]
+    estimate = scored.on_unseen_texts[scored.own][task.metric]
+    return f"{sentence} On the {others} with an unseen text, the {metric} is {estimate}."
 
 
 # --- How far the probability of an answer can be believed
@@ -255,10 +303,26 @@ class Advice(NamedTuple):
 
 def advise(run: Run, results: Results, findings: Sequence[Findings]) -> list[Advice]:
     verb = "distill" if "teacher" in run.settings else "finetune"
+    # While the labels hold the model back, a stronger encoder or more steps would not help.
+    remedies = [_remedy_for_labels(verb, results.flags, each) for each in findings]
+    if any(remedies):
+        return list(filter(None, remedies))
     behind = _against_baselines(run, verb, results.flags, findings)
     if behind and run.settings.get("minutes"):  # which has advised more time already
         return [behind]
     return list(filter(None, [behind, _by_the_curves(run, verb, results, findings)]))
+
+
+def _remedy_for_labels(verb: str, flags: Sequence[str], findings: Findings) -> Advice | None:
+    """Returns what to do, if the task's labels are what keeps its model from learning."""
+    task, scored = findings.task, findings.headline
+    if scored is None or findings.overview:
+        return None
+    remedy = kind_of(task).remedy(task, findings.labels, scored.outputs)
+    if remedy is None:
+        return None
+    command = _changed(verb, flags, remedy.flags) if remedy.flags else ""
+    return Advice(task.about(remedy.reason), command)
 
 
 def _against_baselines(
@@ -293,7 +357,7 @@ def _could_gain(findings: Findings) -> bool:
     task, scored = findings.task, findings.headline
     if not scored or len(scored.labels) < _ENOUGH_TEXTS:
         return False
-    return kind_of(task).normalized(scored.systems[scored.own][task.metric].value) < _NEARLY_ALL
+    return kind_of(task).normalized(scored.systems[scored.own][findings.metric].value) < _NEARLY_ALL
 
 
 def _by_the_curves(
@@ -353,6 +417,10 @@ def summary(
             parts[-1] += f"\n{score_table(scored.systems, kind_of(each.task).metrics)}"
             if sure := confidence_of(each.task, scored):
                 parts[-1] += f"\n{calibration_sentence(*sure)}"
+            if scored.on_unseen_texts:
+                rows = counted(len(scored.labels) - scored.leaked, f"{scored.split} row")
+                scores = score_table(scored.on_unseen_texts, kind_of(each.task).metrics)
+                parts.append(f"On the {rows} with an unseen text:\n{scores}")
         if each.overview:
             sizes = sorted(each.overview.items(), key=lambda item: -item[1][0])
             shown = listing(f"{name} {size:,}" for name, (size, _, _) in sizes)

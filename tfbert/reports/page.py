@@ -283,7 +283,7 @@ def _student_systems(comparison: StudentComparison, findings: Findings) -> list[
     task, scored = findings.task, findings.headline
     if scored is None or task.name not in comparison.systems:
         return []
-    name, _ = lead(task, scored)
+    name, _ = lead(scored, task.metric)
     cost = comparison.baseline_costs.get(task.name)
     cost = cost if cost and name.startswith(cost.name) else System(name, {}, None, None)
     scores = {metric: each.bounded for metric, each in scored.systems[name].items()}

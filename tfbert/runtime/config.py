@@ -35,7 +35,7 @@ MODEL_FILE, EXPORT_FILE = "model.onnx", "export.json"
 GRAPH_FILE = "saved_model.pb"
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")  # in the order of `Features`
 HIDDEN_STATES, EMBEDDING = "last_hidden_state", "sentence_embedding"
-EXPORT_VERSION = 4  # of the export's format
+EXPORT_VERSION = 5  # of the export's format
 
 
 @dataclass(frozen=True)
@@ -71,6 +71,12 @@ class Task:
 
     # Of several columns, that which makes rows copies of each other. None is all of them together.
     main_text: int | None = field(default=None, repr=False)
+    # Whether the tokenizer tells accents apart. Texts that differ in one are then no duplicates.
+    keeps_accents: bool = field(default=False, repr=False)
+    # Dev and test are later rows. Those that repeat a train text are scored like the others.
+    is_split_by_time: bool = field(default=False, repr=False)
+    # Of a regression: the lowest and the highest train label, which no prediction passes.
+    label_range: tuple[Number, ...] = field(default=(), repr=False)
 
     # A head from the hub, which was not trained by our rules. It is read as Transformers reads it.
     is_imported: bool = field(default=False, repr=False)

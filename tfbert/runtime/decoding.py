@@ -84,6 +84,10 @@ class Decoder:
 
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """The predictions, as they are scored."""
+        if task.label_range:
+            # In float64, since the nearest float32 to an end of the range may lie outside it.
+            lowest, highest = task.label_range
+            return outputs[:, 0].astype(np.float64).clip(lowest, highest)
         return outputs[:, 0]
 
     def answers(self, task: Task, outputs: np.ndarray) -> Columns:

@@ -147,8 +147,10 @@ class StudySettings(Settings):
     sampling_temperature: float = flag(
         1.0, "With T, a task's chance goes as its size to the power 1/T.", above=0
     )
-    task_prefix: Literal["none", "word", "token"] = flag(
-        "none", "Name the task after [CLS], by a word of the vocabulary or by a new token."
+    task_prefix: Literal["none", "word", "token"] | None = flag(
+        None,
+        "Name the task after [CLS], by a word of the vocabulary or by a new token. Default: as in "
+        "a run in --model that has the same tasks, or else none.",
     )
     smart: Literal["none", "random", "adversarial"] = flag(
         "none", "Add SMART's term, which penalises changes under perturbed embeddings."

@@ -17,6 +17,7 @@ from tfbert.data.examples import is_scored, texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
+from tfbert.kinds.class_balance import balance_strength, with_class_weights
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.metrics import Scores, score, with_overall
 from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs, out_of_fold
@@ -159,9 +160,12 @@ class _Judge:
         return replace(fit.head, encoder_weight=a, ngram_weight=b, shift=shift)
 
     def answers(self, outputs: Arrays) -> _Answers:
+        """Returns the outputs with the task's thresholds and limits, as they suit those."""
         task = self._task
-        for split in self.splits[:1]:
-            task = self._kind.tuned(task, self._labels[split], outputs[split])
+        if self._plan.recipe != "google":  # which leaves the outputs as they are
+            task = self._kind.bounded(task, self._train)
+        if self.splits:  # where dev is small, the folds help
+            task = self._kind.tuned(task, self._rows(self._labels), self._rows(outputs))
         if "dev" in outputs and self._plan.correct_priors is None:
             task = self._kind.balanced(task, self._train, self._labels["dev"], outputs["dev"])
         return _Answers(task, outputs)
@@ -188,7 +192,7 @@ class _Judge:
         # Training on even classes would be undone, if the common ones decided here.
         classes = self._kind.class_ids(labels)
         sizes = np.bincount(classes)[classes]
-        weights = self._row_weights() / sizes ** self._evenness()
+        weights = self._row_weights() / sizes ** balance_strength(self._task, self._plan.settings)
         # Out of its fold, a class's only row is of a class that neither part has met.
         is_folded = np.arange(len(labels)) >= len(self._labels.get("dev", ()))
         weights[is_folded & (sizes == 1)] *= _NEARLY_NOTHING
@@ -212,12 +216,6 @@ class _Judge:
         sizes = {split: len(self._labels[split]) for split in self.splits}
         each = [1 if split == "dev" else min(_FOLDS_WORTH / n, 1) for split, n in sizes.items()]
         return np.repeat(each, list(sizes.values()))
-
-    def _evenness(self) -> float:
-        """From 0, for classes as they come, to 1, for training in which all weigh the same."""
-        settings = self._plan.settings
-        is_balanced = (settings.class_weights or self._task.class_weights) == "balanced"
-        return 1 if is_balanced else 1 - 1 / settings.class_temperature
 
 
 def calibrated(
@@ -256,7 +254,7 @@ def calibrated(
             alone[ENCODER_COLUMN] = encoder
             parts[name] = EncoderPart(encoder.task.thresholds, judge.scores(encoder))
 
-        tasks.append(whole.task)
+        tasks.append(with_class_weights(whole.task, plan.settings))
         tables[name] = {"train": pd.DataFrame({"label": as_column(records.labels("train", task))})}
         tables[name]["train"].attrs = {"withheld": fit.withheld} if fit else {}
         for split, found in judge.scores(whole).items():

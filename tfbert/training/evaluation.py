@@ -15,7 +15,8 @@ from tfbert.data.record_set import RecordSet
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.tfrecords import Masks, Records
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import Scores, Tallies, masked_scores, overall, score
+from tfbert.kinds.class_balance import balance_strength, balancing_weights
+from tfbert.kinds.metrics import Scores, Tallies, masked_scores, overall, score, weighted_score
 from tfbert.models.heads import PretrainingModel
 from tfbert.models.inference import OnnxPredictor, SpreadPredictor, if_out_of_memory, without_tf32
 from tfbert.models.layers import Tensor, from_weights, set_weights
@@ -28,6 +29,7 @@ from tfbert.runtime.decoding import Encoded, WithVectors
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features
 from tfbert.runtime.pipeline import prefetch
+from tfbert.settings.training import FinetuneSettings
 from tfbert.training.batches import masked_batch
 from tfbert.training.losses import MaskedBatch, masked_loss
 from tfbert.training.plan import Plan
@@ -65,8 +67,14 @@ class _Best(NamedTuple):
 
 
 class TaskEvaluator:
-    def __init__(self, records: RecordSet, predict: SpreadPredictor | OnnxPredictor) -> None:
+    def __init__(
+        self,
+        records: RecordSet,
+        predict: SpreadPredictor | OnnxPredictor,
+        settings: FinetuneSettings,
+    ) -> None:
         self._records, self._predict = records, predict
+        self._balance = {task.name: balance_strength(task, settings) for task in records.tasks}
         self._best: _Best | None = None  # the run stores these dev outputs
         self._labels = cache(records.labels)
 
@@ -105,19 +113,31 @@ class TaskEvaluator:
         return _gathered(self._read(task, Encoded(f, f.input_mask.sum(axis=1))) for f in chunks)
 
     def evaluate(self, weights: Weights) -> Evaluation:
-        """Each task has the thresholds that suit these dev outputs."""
+        """Scores the weights on dev, where each task has the thresholds that suit its outputs."""
         outputs, vectors = self.outputs(weights, "dev")
         tasks = [task for task in self._records.tasks if task.name in outputs]
         labels = {task.name: self._labels("dev", task) for task in tasks}
         tasks = [kind_of(t).tuned(t, labels[t.name], outputs[t.name]) for t in tasks]
         scores = {t.name: score(t, labels[t.name], outputs[t.name]) for t in tasks}
-        total, loss = overall(tasks, scores), math.fsum(each["loss"] for each in scores.values())
+
+        # The scores that choose the checkpoint weigh the classes as training does.
+        deciding = dict(scores)
+        for task in tasks:
+            if self._balance[task.name]:
+                row_weights = balancing_weights(labels[task.name], self._balance[task.name])
+                deciding[task.name] = weighted_score(
+                    task, labels[task.name], outputs[task.name], row_weights
+                )
+        total = overall(tasks, deciding)
+        loss = math.fsum(each["loss"] for each in deciding.values())
+
         words = [f"dev loss {loss:.3f}"]
-        words += [
-            f"{t.name} " * (len(tasks) > 1) + f"{t.metric} {scores[t.name][t.metric]:.3f}"
-            for t in tasks
-        ]
-        words += [f"overall {total:.3f}"] if len(tasks) > 1 else []
+        for task in tasks:
+            name = f"{task.name} " if len(tasks) > 1 else ""
+            balanced = "balanced " if self._balance[task.name] else ""
+            words.append(f"{name}{balanced}{task.metric} {deciding[task.name][task.metric]:.3f}")
+        if len(tasks) > 1:
+            words.append(f"overall {total:.3f}")
         drawn = (p for t in tasks for p in pictures(t, labels[t.name], outputs[t.name]))
         # A small dev set often ties, and then the lower loss wins.
         result = Evaluation(scores, {"overall": total}, (total, -loss), ", ".join(words), drawn)

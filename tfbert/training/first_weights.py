@@ -64,7 +64,7 @@ def finetuning_model(
     if plan.reset_pooler:
         plain = _plain_pooler(plan.encoder.hidden_size)
         weights |= {name: value for name, value in plain.items() if name in weights}
-    return with_study_inputs(model, weights, plan.settings, records)
+    return with_study_inputs(model, weights, plan, records)
 
 
 def _plain_pooler(width: int) -> Arrays:
@@ -157,11 +157,14 @@ def _rearranged(values: np.ndarray, places: dict[int, int], outputs: int) -> np.
 # scales them alike. So one row stands in for them all, and the result is that of the whole table.
 
 
-def pruned(weights: Weights, model: ModelConfig, *record_sets: RecordSet) -> Weights:
+def pruned(
+    weights: Weights, model: ModelConfig, *record_sets: RecordSet, other_ids: Sequence[int] = ()
+) -> Weights:
+    """Keeps the rows of the embedding matrix that the records use, and those of `other_ids`."""
     table = weights[WORDS]
     splits = (split for records in record_sets for split in records.splits.values())
     used = [part.used_ids for split in splits for part in split.values()]
-    kept = np.unique(np.concatenate([*used, [0, *model.added_ids]])).astype(int)
+    kept = np.unique(np.concatenate([*used, [0, *model.added_ids, *other_ids]])).astype(int)
     if len(unused := np.setdiff1d(np.arange(len(table)), kept)) < LEAST_UNUSED:
         return weights
     rows, ids = np.vstack([table[kept], _stand_in(table)]), np.r_[kept, unused[0]]

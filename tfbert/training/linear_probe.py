@@ -19,6 +19,7 @@ from tfbert.data.splits import has_few_rows
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.io.console import progress
 from tfbert.kinds import kind_of
+from tfbert.kinds.class_balance import balance_strength
 from tfbert.kinds.labels import name_texts
 from tfbert.kinds.linear import Linear
 from tfbert.models.frozen import (
@@ -27,6 +28,7 @@ from tfbert.models.frozen import (
     KeptVectors,
     bare_encoder,
     cross_validated,
+    fit_outputs,
     folds_of,
     hints_for,
     plain_fit,
@@ -175,11 +177,18 @@ def started_heads(
 
     for task in dict.fromkeys([*tasks, *judged] if cluster.is_chief else ()):
         head, hints = model.head(task.name), None
+        balance = balance_strength(task, plan.settings)
         read: _Read = partial(probed, task)
         if task in tasks and not known[task] and _takes_hints(run, task, records):
             hints, read = _with_hints(run, task, encoder, records, rows, seed)
+            hints = hints._replace(balance=balance)
+        fit = hints.fit if hints else plain_fit(task, head, balance)
+        if known[task]:
+            refit = _fit_of_new_outputs(task, head, weights, known[task], balance)
+        else:
+            refit = fit
         if task in tasks and not has_later_weights:
-            fitted = _fitted_head(read, task, head, weights, rows, known[task], hints)
+            fitted = _fitted_head(read, head, rows, refit)
             started.weights.update(fitted)
             if plan.num_train_steps and kind_of(task).is_calibrated and not known[task]:
                 started.weights.update(rescaled_head(started.weights, head, _DAMPING))
@@ -188,7 +197,6 @@ def started_heads(
             started.overviews[task.name] = _overview(task, records.pool(task, rows).texts, outputs)
         if task in judged:
             most = rows if task in without_dev else min(rows, _ROWS_TO_JUDGE)
-            fit = hints.fit if hints else plain_fit(task, head)
             found = _cross_validation(records, task, head, *read(most), fit, seed)
             if found is not None:
                 started.folded[task.name] = found
@@ -250,24 +258,21 @@ def rescaled_head(weights: Weights, head: HeadConfig, factor: float, shift: Any 
     return {name: each.astype(np.float32) for name, each in changed.items()}
 
 
-def _fitted_head(
-    read: _Read,
-    task: Task,
-    head: HeadConfig,
-    weights: Weights,
-    count: int,
-    known: list[int],
-    hints: Hints | None,
-) -> Arrays:
-    """The head's last layer, in which the `known` outputs stay as they are in `weights`."""
-    names, most = head_output(task.name), _MOST_LOGITS // head.outputs
-    vectors, labels = (each[:most] for each in read(min(count, most)))
-    if known:
-        start, free = Linear(*(weights[n] for n in names)), np.setdiff1d(range(head.outputs), known)
-        fitted = kind_of(task).fit_head(head, vectors, labels, start, free)
-    else:
-        fitted = (hints.fit if hints else plain_fit(task, head))(vectors, labels)
-    return dict(zip(names, fitted, strict=True))
+def _fit_of_new_outputs(
+    task: Task, head: HeadConfig, weights: Weights, known: list[int], balance: float
+) -> Fit:
+    """Returns a fit in which the `known` outputs stay as they are in `weights`."""
+    start = Linear(*(weights[name] for name in head_output(task.name)))
+    free = np.setdiff1d(range(head.outputs), known)
+    return partial(fit_outputs, task, head, start=start, free=free, balance=balance)
+
+
+def _fitted_head(read: _Read, head: HeadConfig, count: int, fit: Fit) -> Arrays:
+    """Fits the head's last layer to up to `count` train rows, and returns its weights by name."""
+    most = _MOST_LOGITS // head.outputs
+    vectors, labels = read(min(count, most))
+    fitted = fit(vectors[:most], labels[:most])
+    return dict(zip(head_output(head.task), fitted, strict=True))
 
 
 def _cross_validation(

@@ -224,6 +224,7 @@ class FinetuningPlan(Plan):
     calibrate: bool | None = None  # None, here and below, is decided for each task at the end
     correct_priors: bool | None = None
     null_score_diff_threshold: float | None = None
+    task_prefix: str = "none"
     smart_noise: float | None = None
     teacher_temperature: float = 1.0
 

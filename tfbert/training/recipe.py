@@ -68,7 +68,8 @@ def finetuning_plan(
 ) -> FinetuningPlan:
     """A flag comes first, then each preset, such as auto's choices, and then the recipe."""
     chosen, earlier = _stated(settings, FinetuningPlan), start.run
-    for preset in (*presets, {"recipe": settings.recipe_name}, study_defaults(settings)):
+    of_studies = study_defaults(settings, earlier, records.tasks)
+    for preset in (*presets, {"recipe": settings.recipe_name}, of_studies):
         chosen = _with_defaults(chosen, **preset)
     has_labels = all(map(records.has_labels, records.tasks))
     if not has_labels and not isinstance(settings, DistillSettings):

@@ -17,6 +17,7 @@ from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.models.heads import MultitaskModel
 from tfbert.models.layers import PLAIN, PRODUCT, Tensor, multiplying_by, normal
+from tfbert.models.run import Run
 from tfbert.pretrained.weights import WORDS, Weights, head_scope, new_weights
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import ModelConfig, Task
@@ -31,20 +32,28 @@ from tfbert.training.plan import FinetuningPlan
 _SMART_NOISE = {"adversarial": 1e-5, "random": 0.1}
 
 
-def study_defaults(settings: FinetuneSettings) -> dict[str, Any]:
-    return {"smart_noise": _SMART_NOISE.get(settings.smart)}
+def study_defaults(
+    settings: FinetuneSettings, earlier: Run, tasks: Sequence[Task]
+) -> dict[str, Any]:
+    """Returns the defaults of the studies' flags, for a run that starts from `earlier`."""
+    defaults: dict[str, Any] = {"smart_noise": _SMART_NOISE.get(settings.smart)}
+    # A head that carries over has only ever read its texts behind its prefix.
+    earlier_names = {task.name for task in earlier.tasks}
+    if any(task.name in earlier_names for task in tasks):
+        defaults["task_prefix"] = earlier.settings.get("task_prefix")
+    return defaults
 
 
 def with_study_inputs(
-    model: ModelConfig, weights: Weights, settings: FinetuneSettings, records: RecordSet
+    model: ModelConfig, weights: Weights, plan: FinetuningPlan, records: RecordSet
 ) -> tuple[ModelConfig, Weights]:
-    """The model with each task's prefix, or with none, whatever an earlier run had."""
+    """Gives each task of the model the prefix that the plan asks for, or none."""
     takers = [task for task in records.tasks if not model.head(task.name).per_token]
-    if settings.task_prefix != "none" and len(takers) < len(model.heads):
+    if plan.task_prefix != "none" and len(takers) < len(model.heads):
         say("A task that reads every token gets no prefix, which would move its labels.")
-    if settings.task_prefix == "token":
-        return _with_new_tokens(model, weights, len(records.vocabulary), settings.random_seed)
-    has_words = settings.task_prefix == "word" and takers
+    if plan.task_prefix == "token":
+        return _with_new_tokens(model, weights, len(records.vocabulary), plan.settings.random_seed)
+    has_words = plan.task_prefix == "word" and takers
     words = _prefix_words(takers, records.vocabulary) if has_words else {}
     heads = tuple(replace(head, prefix_id=words.get(head.task)) for head in model.heads)
     return replace(model, heads=heads), weights

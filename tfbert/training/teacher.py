@@ -49,6 +49,8 @@ _MOST_ERROR = 0.05  # of int8, squared, as a share of the variance of the output
 
 LABELS_FOLDER = RECORDS_FOLDER / "teacher-labels"
 _LABELS_VERSION = 1
+# The fields of a teacher's task that change none of its outputs, and so stay out of its digest.
+_NO_EFFECT_ON_LABELS = ("main_text", "keeps_accents", "is_split_by_time", "label_range")
 
 Keys = np.ndarray  # a hash for each row
 
@@ -94,7 +96,10 @@ class Teacher:
     def digest(self) -> str:
         """Of all that decides its answers."""
         weights = self.run.checksums if self.run.is_export else fingerprint(self.model.weights)
-        tasks = [{k: v for k, v in asdict(t).items() if k != "main_text"} for t in self.run.tasks]
+        tasks = [
+            {key: value for key, value in asdict(task).items() if key not in _NO_EFFECT_ON_LABELS}
+            for task in self.run.tasks
+        ]
         parts = weights, self.run.model, self.run.layout, tasks
         text = (repr((*parts, self._precision)) + self.run.checksums.get(NGRAMS_FILE, "")).encode()
         return hashlib.sha256(text + self.run.vocabulary.to_bytes()).hexdigest()
@@ -325,7 +330,7 @@ def read_shard(path: Path) -> Shard | None:
 
 def real_texts(records: RecordSet, unlabelled: dict[str, list[list[str]]]) -> list[RealTexts]:
     # The encoder is shared, so no task may learn from what another is scored on.
-    scored = [_grouped_texts(records, t, split) for t in records.tasks for split in ("dev", "test")]
+    scored = [_scored_texts(records, t, split) for t in records.tasks for split in ("dev", "test")]
     held_out = np.concatenate(list(map(copy_keys, scored)))
     digest = np.unique(np.concatenate(list(map(spelling_keys, scored)))).tobytes()
     return [_of_task(records, t, unlabelled.get(t.name), held_out, digest) for t in records.tasks]
@@ -338,6 +343,16 @@ def spelling_keys(texts: Texts) -> Keys:
         for row in zip(*texts, strict=True)
     ]
     return pd.util.hash_array(np.array(plain, object), categorize=False).view(np.int64)
+
+
+def _scored_texts(records: RecordSet, task: Task, split: str) -> Texts:
+    """Returns the texts of dev or test that no student may learn from."""
+    texts = _grouped_texts(records, task, split)
+    if not task.is_split_by_time:
+        return texts
+    # A text that recurs in a later row is still one of train's.
+    train_keys = copy_keys(_grouped_texts(records, task, "train"))
+    return taken(texts, np.flatnonzero(~np.isin(copy_keys(texts), train_keys)))
 
 
 def _grouped_texts(records: RecordSet, task: Task, split: str) -> Texts:

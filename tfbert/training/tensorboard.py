@@ -104,11 +104,13 @@ def pictures(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Iterator[Su
         image = _confusion_image(*confusion_counts(*confusion))
         yield Summary.Value(tag=f"{task.name}/confusion_matrix", image=image)
     if kind.activation and kind.answers_once:
-        truth, chances = kind.soft_of_labels(task, labels) > 0, kind.soft_of_outputs(outputs)
+        truth, chances = kind.soft_of_labels(task, labels) == 1, kind.soft_of_outputs(outputs)
+        is_known = kind.known_labels(task, labels)
         for n in np.argsort(-truth.sum(axis=0), kind="stable")[:MOST_ANNOTATED_CLASSES]:
             tag = f"{task.name}_precision_recall/{kind.output_names(task)[n]}"
             about = pr_metadata.create_summary_metadata("", "", _THRESHOLDS)
-            tensor = make_tensor_proto(_precision_recall(truth[:, n], chances[:, n]))
+            rows = is_known[:, n]
+            tensor = make_tensor_proto(_precision_recall(truth[rows, n], chances[rows, n]))
             yield Summary.Value(tag=tag, metadata=about, tensor=tensor)
 
 

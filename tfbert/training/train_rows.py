@@ -51,6 +51,17 @@ def checked_rows(examples_trained: float) -> int:
     return int(np.clip(_SHARE_OF_TRAINED * examples_trained, _LEAST_CHECKED, _MOST_CHECKED))
 
 
+def unlabelled_token_ids(records: RecordSet) -> list[int]:
+    """Returns the tokens of those unlabelled texts that `TrainRows` has the trained model read."""
+    ids: set[int] = set()
+    for task in records.tasks:
+        if task.name in records.unlabelled:
+            tokenizer = tokenizer_for(records.vocabulary, task.clean)
+            for column in records.pool(task, _LEAST_CHECKED).texts:
+                ids.update(tokenizer(column).ids.tolist())
+    return sorted(ids)
+
+
 @dataclass(frozen=True)
 class TrainRows:
     """One task's, as the model with these weights reads them."""

@@ -49,7 +49,7 @@ from tfbert.training.plan import FinetuningPlan, Plan, PretrainingPlan, compiles
 from tfbert.training.step import Steps
 from tfbert.training.studies import with_study_losses
 from tfbert.training.tensorboard import write_closing
-from tfbert.training.train_rows import checked_rows
+from tfbert.training.train_rows import checked_rows, unlabelled_token_ids
 
 
 @dataclass
@@ -195,8 +195,10 @@ class Finetuner(Trainer):
 
     def _first_weights(self, run: Run) -> Weights:
         weights, probe = self.weights, None if self.model.added_ids else self.probe
-        if self.conventions.prunes_vocabulary and not self.records.unlabelled:
-            weights = pruned(weights, self.model, self.records, self.stepped)
+        may_prune = self.conventions.prunes_beside_unlabelled or not self.records.unlabelled
+        if self.conventions.prunes_vocabulary and may_prune:
+            other_ids = unlabelled_token_ids(self.records)
+            weights = pruned(weights, self.model, self.records, self.stepped, other_ids=other_ids)
         weights, self._folded, self._overviews = started_heads(
             run, weights, self.start, self.records, self.plan, self.cluster, probe, self.weights
         )
@@ -210,7 +212,7 @@ class Finetuner(Trainer):
     def _evaluator(self, weights: Weights, devices: Devices) -> TaskEvaluator:
         if is_light(self.model.encoder):
             light = OnnxPredictor(self.model, self.records.layout, self._whole)
-            return TaskEvaluator(self.records, light)
+            return TaskEvaluator(self.records, light, self.plan.settings)
         plan, work, steps = self.plan, workload(self.records), self.plan.num_train_steps
         scores = (steps / plan.eval_steps if plan.eval_steps else 1) * (1 + plan.average_weights)
         checked = checked_rows(steps * max(plan.pace.batch_sizes.values()))
@@ -219,7 +221,7 @@ class Finetuner(Trainer):
         make = partial(inference_model, self.model, self.records.layout, weights)
         xla = compiles_reading(plan.settings, plan.encoder, tokens)
         predict = SpreadPredictor(make, devices_of_worker, plan.settings.eval_batch_size, xla)
-        return TaskEvaluator(self.records, predict)
+        return TaskEvaluator(self.records, predict, plan.settings)
 
     def _whole(self, weights: Weights) -> Weights:
         return unpruned(weights, self.weights[WORDS].copy())

@@ -1,0 +1,38 @@
+"""Class imbalance: row weights that even out the classes, as --class_weights balanced asks.
+
+The linear probe, the choice of checkpoint and the weights of the ensemble all use them. If one of
+those went by the classes as they come, it would undo what the training steps have learned.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tfbert.kinds import kind_of
+from tfbert.runtime.config import Task
+from tfbert.settings.training import FinetuneSettings
+
+
+def with_class_weights(task: Task, settings: FinetuneSettings) -> Task:
+    """Returns the task with the class weights that it trains with. The flag overrides its own."""
+    if settings.class_weights and kind_of(task).is_calibrated:
+        return replace(task, class_weights=settings.class_weights)
+    return task
+
+
+def balance_strength(task: Task, settings: FinetuneSettings) -> float:
+    """Returns how far training evens out the task's classes, from 0 (not at all) to 1 (fully)."""
+    if not kind_of(task).is_calibrated:  # it has no single class for each text
+        return 0
+    if with_class_weights(task, settings).class_weights == "balanced":
+        return 1
+    return 1 - 1 / settings.class_temperature
+
+
+def balancing_weights(class_ids: np.ndarray, strength: float) -> np.ndarray:
+    """Returns a weight for each row, with a mean of 1. At strength 1, classes weigh the same."""
+    if not strength or not len(class_ids):
+        return np.ones(len(class_ids), np.float32)
+    class_sizes = np.bincount(class_ids)
+    weights = class_sizes[class_ids].astype(np.float32) ** -strength
+    return weights / weights.mean()
