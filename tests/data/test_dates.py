@@ -2,8 +2,9 @@ from datetime import date, datetime, timedelta, timezone
 
 import pandas as pd
 import pytest
+from dateutil import parser
 
-from tfbert.data.dates import date_columns, read_dates
+from tfbert.data.dates import date_columns, read_dates, read_dates_or_texts
 from tfbert.data.tables import frame_table
 from tfbert.runtime.errors import TfbertError
 
@@ -25,11 +26,92 @@ def read(cells):
         *("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S UTC", "%Y%m%d%H%M%S", "%m/%d/%Y %I:%M %p"),
         *("%d.%m.%Y, %H:%M", "%a %b %d %H:%M:%S +0000 %Y", "%a %b %d %H:%M:%S PDT %Y"),
         *("%a, %d %b %Y %H:%M:%S GMT", "%Y/%m/%d %H:%M", "%B %d, %Y at %I:%M %p"),
+        *("%d/%b/%y %-I:%M %p", "%Y%m%dT%H%M%SZ", "%m %d, %Y", "%b %d,%Y", "%Y. %-m. %-d. %H:%M"),
+        *("%-m/%-d/%Y %-I:%M:%S %P EET", "%a %m/%d/%Y", "%H:%M %d/%m/%Y", "%d.%m.%Y %Hh%M"),
     ],
 )
 def test_dates_as_people_write_them(pattern):
     expected = MOMENTS if "%M" in pattern else DAYS
     assert read([each.strftime(pattern) for each in MOMENTS]) == expected
+
+
+@pytest.mark.parametrize("hours", [-7, 0, 2])
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "%Y-%m-%d %H:%M:%S %z EET",
+        "%Y-%m-%dT%H:%M%z[Europe/Paris]",
+        "%d/%b/%Y:%H:%M:%S %z",
+        "%a %b %d %Y %H:%M:%S GMT%z (Central European Standard Time)",
+        "%d/%m/%Y %I:%M %p %z",
+    ],
+)
+def test_an_offset_counts_with_its_sign(pattern, hours):
+    offset = timedelta(hours=hours)
+    local = [(each + offset).replace(tzinfo=timezone(offset)) for each in MOMENTS]
+    assert read([each.strftime(pattern) for each in local]) == MOMENTS
+
+
+def test_one_row_decides_the_order_for_all_formats_in_the_column():
+    cells = ["05.12.2023 09:30", "4/3/24 2:05 PM", "Thu 28/03/2024 23:00", "2024-03-04 14:05 UTC"]
+    assert read(cells) == [*MOMENTS, MOMENTS[1]]
+    assert read(["1/13/24 12:10 AM", "1/5/70 12:10 PM"]) == [
+        datetime(2024, 1, 13, 0, 10),
+        datetime(1970, 1, 5, 12, 10),
+    ]
+
+
+def test_the_slow_parser_reads_each_day_and_not_each_timestamp(monkeypatch):
+    calls = []
+    parse = parser.parser.parse
+
+    def counting_parse(*args, **kwargs):
+        calls.append(args)
+        return parse(*args, **kwargs)
+
+    monkeypatch.setattr(parser.parser, "parse", counting_parse)
+    moments = pd.date_range("2024-03-20", periods=2000, freq="5min")
+    assert read(moments.strftime("%d/%m/%y %H:%M").tolist()) == moments.tolist()
+    assert 0 < len(calls) < 50
+
+
+def test_months_among_full_dates_are_counted(capsys):
+    months = [datetime(2024, 3, 1), datetime(2024, 4, 1), datetime(2024, 7, 1)]
+    assert read(["2024-03", "April 2024", "2024-Q3"]) == months
+    assert not capsys.readouterr().out
+    assert read(["2024-03", "April 2024", "2024-07-01"]) == months
+    assert "only a month or a quarter in 2 rows (row 1, 2)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("units", [(1000, 1000, 1), (1, 1, 1000), (10**9, 1, 10**6)])
+def test_unix_times_may_mix_their_units(units):
+    seconds = [int((each - EPOCH).total_seconds()) for each in MOMENTS]
+    assert read([time * unit for time, unit in zip(seconds, units, strict=True)]) == MOMENTS
+
+
+@pytest.mark.parametrize(
+    ("pattern", "placeholders"),
+    [
+        ("%Y-%m-%d", ["9999-12-31", "0000-00-00", "0001-01-01", "1900-01-01", "1753-01-01"]),
+        ("%Y-%m-%d", ["1970-01-01", "1969-12-31 19:00", "1899-12-30", "2099-12-31", "4712-12-31"]),
+        ("%Y-%m-%d", ["9999-12-31T23:59:59-05:00", "0001-01-01T00:00+01:00", "0000-00-00 00:00"]),
+        ("%m/%d/%Y", ["12/31/9999", "1/1/0001 12:00:00 AM", "00/00/0000", "1/0/1900", "1/1/70"]),
+        ("%Y%m%d", [99991231, 0, 19000101, 99999999]),
+    ],
+)
+def test_a_placeholder_is_no_date(pattern, placeholders):
+    times = read([each.strftime(pattern) for each in DAYS] + placeholders)
+    assert times == DAYS + [pd.NaT] * len(placeholders)
+
+
+def test_a_placeholder_among_unix_times_is_no_date():
+    seconds = [int((each - EPOCH).total_seconds()) for each in MOMENTS]
+    assert read([*seconds, 0, -1, 253402300799, 2**31 - 1]) == MOMENTS + [pd.NaT] * 4
+
+
+def test_the_day_of_a_placeholder_is_real_among_its_neighbours():
+    assert read(["1969-06-02", "1970-01-01", "1971-08-09"])[1] == EPOCH
+    assert read([1900, 1950, 2000]) == [datetime(year, 1, 1) for year in (1900, 1950, 2000)]
 
 
 @pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
@@ -60,6 +142,12 @@ def test_an_empty_cell_has_no_date():
         (["2024-03-04", "yesterday"], "row 2: 'yesterday'"),
         (["5 March", "6 March"], "no date with a year"),
         (["12:30", "13:30"], "no date with a year"),
+        (["2024-03-04", "2024"], "row 2: '2024' .* no date with a year"),
+        (["2024-03-04", "today"], "row 2: 'today'"),
+        (["Mar 5 12:30:00 +0200"], "no date with a year"),
+        (["5 March 2024", "Monday 2024"], "row 2: 'Monday 2024'"),
+        (["28/03/2024 10:00", "28/03/2024 25:00"], "row 2: '28/03/2024 25:00'"),
+        (["28 03, 2024", "03 29, 2024"], "has the month first"),
         ([1, 2, 3], "no date with a year"),
     ],
 )
@@ -73,3 +161,45 @@ def test_numbers_are_plainly_dates_only_under_such_a_heading():
     columns |= {"sent": ["03/04/2024", "05/04/2024"], "version": ["1.2.30", "1.20.45"]}
     columns |= {"price": [2019, 2020], "note": ["in May 2020 it broke", "fine"], "date": ["", ""]}
     assert date_columns(frame_table(pd.DataFrame(columns)), range(7)) == ["Time", "sent"]
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("candidate", ["10501", "30503"]),
+        ("candidate", ["1303862400", "1346976000"]),
+        ("updated_by", ["20001", "40004"]),
+        ("response_time", ["20001", "40004"]),
+        ("sku", ["1001-2", "1002-4"]),
+        ("sku", ["2001-02", "2002-04"]),
+        ("part", ["10-11-32", "12-01-45"]),
+        ("order", ["20240304-0012", "20240305-0013"]),
+        ("ticket", ["MAR-1234", "MAR-1240"]),
+    ],
+)
+def test_ids_stay_as_they_are(heading, cells):
+    table = frame_table(pd.DataFrame({heading: cells}))
+    assert date_columns(table, [0]) == []
+    assert read_dates_or_texts(table, heading, "--by").tolist() == cells
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells"),
+    [
+        ("createdAt", ["1709251200", "1711929600"]),
+        ("orderdate", ["45352", "45383"]),
+        ("Month", ["2024-03", "2024-04"]),
+        ("sold", ["01/Mar/24 12:00 AM", "April 1, 2024"]),
+    ],
+)
+def test_plain_dates_are_sliced_as_dates(heading, cells):
+    table = frame_table(pd.DataFrame({heading: [*cells, "0000-00-00"]}))
+    times = read_dates_or_texts(table, heading, "--by").tolist()
+    assert times == [datetime(2024, 3, 1), datetime(2024, 4, 1), pd.NaT]
+
+
+def test_ambiguous_dates_are_sliced_as_text(capsys):
+    cells = ["03/04/2024", "05/04/2024"]
+    table = frame_table(pd.DataFrame({"sent": cells}))
+    assert read_dates_or_texts(table, "sent", "--by").tolist() == cells
+    assert "no row tells which" in " ".join(capsys.readouterr().out.split())

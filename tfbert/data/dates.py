@@ -1,4 +1,4 @@
-"""A column of dates, as people and programs write them. Nothing that is ambiguous is guessed."""
+"""A table's columns of dates: which they are, and each row's time. Nothing ambiguous is guessed."""
 
 import re
 from collections.abc import Sequence
@@ -9,125 +9,196 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfbert.data.date_numbers import parse_numbers
+from tfbert.data.date_texts import (
+    NO_DATE,
+    TIME_TYPE,
+    AmbiguousDateError,
+    DateError,
+    has_month_name,
+    parse_texts,
+)
 from tfbert.data.tables.table import ROWS_TO_SEE, Table
+from tfbert.io.console import say
 from tfbert.kinds.labels import NO_VALUE
 from tfbert.runtime.cells import as_text
-from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.errors import TfbertError, counted
 
-_CURE = "Write the dates like 2024-03-31"
-_BLANK = {"", "-", "nat", *NO_VALUE}
-_THREE_NUMBERS = r"^(\d\d?)[./-] ?(\d\d?)[./-] ?(\d{4}|\d\d)(?!\d),?(.*)$"
-_YEAR_FIRST = r"^(\d{4}) ?[./年년] ?(\d\d?) ?[./月월] ?(\d\d?)(?!\d)[.日일]?"
-_MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-# pandas would fill in a missing year, and read a month's name alone or any number as a date.
-_HAS_YEAR = rf"^\d{{4}}-(?:\d|q)|^(?=.*{_MONTH}).*\b\d{{4}}\b|^\d\d?[ -]{_MONTH}\w*[ -]\d\d\b"
-_ZONE_NAME = r"(?<=:\d\d| [AP]M) (?!GMT|OCT)[A-Z]{1,3}T\b"
-# By how the day, the month and the year are ordered.
-_ORDERS = {"day first": (2, 1, 0), "month first": (2, 0, 1), "year first": (0, 1, 2)}
-# Numbers are dates only under such a heading, unless the user says that they are.
-_NAMED_LIKE_DATES = re.compile(r"time(stamp)?$|date|created|posted|_at$|^(ts|day|year)$", re.I)
+_BLANKS = {"", "-", "nat", *NO_VALUE}
+# Placeholders that no calendar has: 0000-00-00, 99/99/9999, -1, and a spreadsheet's day 0.
+_IMPOSSIBLE_PLACEHOLDER = (
+    r"(?:0[-0/.:TZ+ ]*|[9/.-]*9999[9/.-]*|-1(?:\.0)?|(?:1900-01-00|0?1/00?/1900|00/01/1900)[0: ]*)$"
+)
+# The first and last days of common systems, and the days that people type for "never".
+_PLACEHOLDER_DAYS = np.array(
+    [
+        *("1000-01-01", "1601-01-01", "1753-01-01", "1800-01-01", "1899-12-30", "1900-01-01"),
+        *("1901-01-01", "1904-01-01", "1970-01-01", "2038-01-19", "2049-12-31", "2079-06-06"),
+        "2099-12-31",
+    ],
+    dtype=TIME_TYPE,
+)
+_POSSIBLE_YEARS = (1000, 2199)
+_LIKELY_YEARS = (1900, 2100)
+_DAY = np.timedelta64(1, "D")
+_LEAST_PLACEHOLDER_DISTANCE = 5 * 365 * _DAY
 
-
-class _DateError(ValueError):
-    def __init__(self, cell: str, problem: str, is_ambiguous: bool = False) -> None:
-        super().__init__(problem)
-        self.cell, self.is_ambiguous = cell, is_ambiguous
+_LONGEST_DATE = 100  # in characters
+_NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE]\+?\d+)?"
+_WITHOUT_DAY = r"(?:\D*\d{4}\D*|\d{4}\D{1,2}\d\d?\D?|\d\d?\D\d{4})"
+# Ids, versions and part numbers seldom have a full year with a day, slashes, or a time of day.
+_UNLIKE_AN_ID = re.compile(
+    r"\d{4}\D{1,2}\d\d?\D{1,2}\d|\d\D{1,2}\d\d?\D{1,2}\d{4}|\d/\d\d?/\d|\d:\d\d|\d{8}T\d|\d-?Q\d"
+)
+# These match a heading's words in lower case, with spaces between them.
+_DATE_HEADING = re.compile(
+    r"""
+    ^date\b
+    | (?: (?<!i)(?<!man)date  # but not "candidate" or "mandate"
+        | time | timestamp | \s(?:at|on)
+        | \b(?:created|posted|updated|modified|ts|day|month|quarter|period|year)
+      ) (?:\s(?:utc|gmt|local|epoch|unix|s|ms|us|ns))* $
+    """,
+    re.VERBOSE,
+)
+_DURATION_HEADING = re.compile(r"(?<!date)(?<!date )time\b")
+_LONGEST_DURATION = 10**6
 
 
 def read_dates(table: Table, column: str, flag: str) -> pd.Series:
-    """Each row's time in UTC, by its place. An empty cell has none."""
-    cells = pd.Series({n: _text(cell) for n, cell in table.cells(column, flag).items()})
+    """Returns each row's time in UTC, by its place. An empty cell or a placeholder gives NaT."""
+    cells = _read_cells(table, column, flag)
     try:
-        return _parsed(cells)
-    except _DateError as error:
-        place = table.place(int(cells.index[cells == error.cell][0]))
-        raise TfbertError(f"{place}: {error.cell[:40]!r} under {column!r} {error}.") from None
+        times = _parse_column(cells)
+    except DateError as error:
+        raise TfbertError(_describe(error, table=table, column=column, cells=cells)) from None
+    _print_missing_days(table, column=column, cells=cells[times.notna()])
+    return times
+
+
+def read_dates_or_texts(table: Table, column: str, flag: str) -> pd.Series:
+    """Returns each row's time if the column plainly holds dates, and otherwise each row's text."""
+    cells = _read_cells(table, column, flag)
+    if not _holds_dates(column, cells.drop_duplicates().head(ROWS_TO_SEE)):
+        return cells.astype(object)
+    try:
+        times = _parse_column(cells)
+    except DateError as error:
+        problem = _describe(error, table=table, column=column, cells=cells)
+        say(f"{problem} Until then, {flag} takes the column as text.")
+        return cells.astype(object)
+    _print_missing_days(table, column=column, cells=cells[times.notna()])
+    return times
 
 
 def date_columns(table: Table, among: Sequence[int]) -> list[str]:
-    """Those of these columns whose first rows plainly hold dates."""
-    rows, found = [row for _, row in islice(table.rows(), ROWS_TO_SEE)], []
-    for n in among:
-        cells = pd.Series([_text(row[n])[:60] for row in rows], dtype=str)
-        filled = cells[~cells.str.lower().isin(_BLANK)]
-        are_numbers = filled.str.fullmatch(r"\d+(\.\d+(\.\d\d?)?)?").all()  # or versions
-        if filled.empty or (are_numbers and not _NAMED_LIKE_DATES.search(table.header[n].strip())):
-            continue
-        try:
-            _parsed(filled)
-        except _DateError as error:
-            if not error.is_ambiguous:
-                continue
-        found.append(table.header[n])
-    return found
+    """Returns the names of those of these columns whose first rows plainly hold dates."""
+    rows = [row for _, row in islice(table.rows(), ROWS_TO_SEE)]
+    names = []
+    for index in among:
+        cells = pd.Series([_cell_text(row[index]) for row in rows], dtype=str)
+        if _holds_dates(table.header[index], cells):
+            names.append(table.header[index])
+    return names
 
 
-def _text(cell: Any) -> str:
+def _read_cells(table: Table, column: str, flag: str) -> pd.Series:
+    cells = table.cells(column, flag)
+    return pd.Series([_cell_text(cell) for cell in cells.values()], index=list(cells), dtype=str)
+
+
+def _cell_text(cell: Any) -> str:
     return cell.isoformat() if isinstance(cell, date) else as_text(cell).strip()
 
 
-def _parsed(cells: pd.Series) -> pd.Series:
-    texts = pd.Series(cells[~cells.str.lower().isin(_BLANK)].unique(), dtype=str)
-    numbers = pd.to_numeric(texts, errors="coerce")
-    times = _of_numbers(numbers) if numbers.notna().mean() > 0.5 else _of_texts(texts)
-    if times.isna().any():
-        raise _DateError(texts[times.isna()].iloc[0], f"is no date with a year. {_CURE}")
-    return times.dt.tz_localize(None).set_axis(texts).reindex(cells).set_axis(cells.index)
+def _describe(error: DateError, table: Table, column: str, cells: pd.Series) -> str:
+    place = table.place(int(cells.index[cells == error.cell][0]))
+    return f"{place}: {error.cell[:40]!r} under {column!r} {error}."
 
 
-def _of_numbers(numbers: pd.Series) -> pd.Series:
-    """Years, a spreadsheet's days, digits such as 20240331, or Unix time in any unit."""
-    usual = numbers.median()
-    for digits in ("%Y", "%Y%m", "%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"):
-        if 1900 <= usual / 10 ** (len(digits) - 2) < 2100:
-            texts = numbers.map("{:.0f}".format)
-            return pd.to_datetime(texts, format=digits, errors="coerce", utc=True)
-    if 10_000 < usual < 80_000:
-        seconds = (numbers - 25_569) * 86_400
+def _print_missing_days(table: Table, column: str, cells: pd.Series) -> None:
+    """Counts the months and quarters that stand among full dates, as their order is unsure."""
+    lacks_day = cells.str.fullmatch(_WITHOUT_DAY)
+    if lacks_day.any() and not lacks_day.all():
+        say(
+            f"{table.path}: {column!r} has only a month or a quarter in "
+            f"{counted(lacks_day.sum(), 'row')} ({table.places(cells.index[lacks_day])}). "
+            "Each is taken as its first day."
+        )
+
+
+def _distinct_texts(cells: pd.Series) -> pd.Series:
+    """Returns each text that should be a date, once."""
+    texts = cells.drop_duplicates()
+    is_blank = texts.str.lower().isin(_BLANKS) | texts.str.match(_IMPOSSIBLE_PLACEHOLDER)
+    return texts[~is_blank]
+
+
+def _parse_column(cells: pd.Series) -> pd.Series:
+    """Returns each cell's time, or raises `DateError`."""
+    texts = _distinct_texts(cells)
+    is_number = texts.str.fullmatch(_NUMBER)
+    if is_number.sum() > len(texts) / 2:
+        times = parse_numbers(texts.where(is_number).astype(float))
     else:
-        seconds = numbers / 1000 ** np.ceil(np.log10(max(usual, 1e10) / 1e10) / 3)
-    is_likely = (usual > 1e8 or 10_000 < usual < 80_000) & (seconds.abs() < 9e9)
-    return pd.to_datetime(seconds.where(is_likely), unit="s", utc=True)
+        times = parse_texts(texts)
+    if times.isna().any():
+        raise DateError(texts[times.isna()].iloc[0], NO_DATE)
+    times = times.mask(_find_placeholders(times))
+    return times.set_axis(texts).reindex(cells).set_axis(cells.index)
 
 
-def _of_texts(texts: pd.Series) -> pd.Series:
-    plain = texts.str.replace(_YEAR_FIRST, r"\1-\2-\3 ", regex=True)
-    if len(parts := texts.str.extract(_THREE_NUMBERS).dropna()):
-        plain[parts.index] = _in_one_order(parts, texts).dt.strftime("%Y-%m-%d") + parts[3]
-    # A few hours do not matter to a split, and a zone's letters stand for several zones.
-    plain = plain.str.replace(_ZONE_NAME, "", regex=True).str.strip()
-    plain = plain.where(plain.str.contains(_HAS_YEAR, case=False))
-    times = pd.to_datetime(plain, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
-    others = pd.to_datetime(plain[times.isna()], format="mixed", errors="coerce", utc=True)
-    return times.fillna(others.dt.as_unit("us"))
+def _find_placeholders(times: pd.Series) -> pd.Series:
+    """Marks the times that a program wrote for "no date".
+
+    A day such as 1970-01-01 may be a real one. It is a placeholder only if it lies far from all
+    the other dates.
+    """
+    is_placeholder = ~times.dt.year.between(*_POSSIBLE_YEARS)
+    # A time zone may have moved a placeholder into the day before or after.
+    suspects = {
+        day: times.between(day - _DAY, day + 2 * _DAY, inclusive="left")
+        for day in _PLACEHOLDER_DAYS
+    }
+    is_suspect = np.any(list(suspects.values()), axis=0)
+    real_times = times[~is_placeholder & ~is_suspect].to_numpy()
+    if not is_suspect.any() or len(real_times) == 0:
+        return is_placeholder
+
+    least_distance = _LEAST_PLACEHOLDER_DISTANCE
+    gaps = np.diff(np.unique(real_times))
+    if len(gaps):  # in a column of decades, 1970 is no further away than any other
+        least_distance = max(least_distance, 2 * np.median(gaps))
+    for day, is_near_day in suspects.items():
+        if is_near_day.any() and np.abs(real_times - day).min() > least_distance:
+            is_placeholder |= is_near_day
+    return is_placeholder
 
 
-def _in_one_order(parts: pd.DataFrame, texts: pd.Series) -> pd.Series:
-    """Days such as 03/04/2024. The whole column must show which number is the month."""
-    numbers, readings = parts[[0, 1, 2]].astype(int), {}
-    for order, (year, month, day) in _ORDERS.items():
-        years = numbers[year] + np.select([numbers[year] < 69, numbers[year] < 100], [2000, 1900])
-        fields = pd.DataFrame({"year": years, "month": numbers[month], "day": numbers[day]})
-        readings[order] = pd.to_datetime(fields.clip(upper=9999), errors="coerce")
-    possible = {order: days for order, days in readings.items() if days.notna().all()}
-    if not possible:
-        by_day, by_month = (readings[order].isna() for order in ("day first", "month first"))
-        if (by_day & by_month).any():
-            raise _DateError(texts[(by_day & by_month).idxmax()], f"is no date. {_CURE}")
-        other = f"has the month first, and {texts[by_month.idxmax()]!r} the day"
-        raise _DateError(texts[by_day.idxmax()], f"{other}. {_CURE}", is_ambiguous=True)
-    # Read as years, the days of a month would spread over decades.
-    if "year first" in possible and len(possible) > 1:
-        spans = {order: (days.max() - days.min()).days for order, days in possible.items()}
-        most = 2 * min(spans.values()) + 2 * 366
-        possible = {order: days for order, days in possible.items() if spans[order] <= most}
-    (order, days), *rivals = possible.items()
-    for rival, others in rivals:
-        if (differs := days != others).any():
-            row = differs.idxmax()
-            problem = (
-                f"is {days[row]:%d %B %Y} with the {order}, and {others[row]:%d %B %Y} with the "
-                f"{rival}, and no row tells which. {_CURE}"
-            )
-            raise _DateError(texts[row], problem, is_ambiguous=True)
-    return days
+def _holds_dates(heading: str, cells: pd.Series) -> bool:
+    """Tells dates from ids, amounts and versions, many of which a parser would take for dates."""
+    texts = _distinct_texts(cells)
+    if texts.empty or texts.str.len().max() > _LONGEST_DATE:
+        return False
+    if not _is_date_heading(heading, texts) and not all(map(_is_unlike_an_id, texts)):
+        return False
+    try:
+        times = _parse_column(texts)
+    except DateError as error:
+        return isinstance(error, AmbiguousDateError)
+    return bool(times.dt.year.between(*_LIKELY_YEARS).sum() > times.count() / 2)
+
+
+def _is_date_heading(heading: str, texts: pd.Series) -> bool:
+    """Tells whether a heading such as `createdAt` names the time of an event."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
+    words = " ".join(re.findall(r"[a-z]+", spaced.lower()))
+    if _DURATION_HEADING.search(words):
+        are_durations = pd.to_numeric(texts, errors="coerce").max() < _LONGEST_DURATION
+        if are_durations:
+            return False
+    return bool(_DATE_HEADING.search(words))
+
+
+def _is_unlike_an_id(text: str) -> bool:
+    return bool(_UNLIKE_AN_ID.search(text)) or has_month_name(text)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfbert.data.dates import date_columns, read_dates
+from tfbert.data.dates import read_dates_or_texts
 from tfbert.data.examples import by_column, labelled, open_table, parsed, survey, with_texts
 from tfbert.data.seen import cannot_be_told
 from tfbert.data.tables.table import Table
@@ -35,7 +35,6 @@ from tfbert.reports.evaluation import (
     write_evaluation,
 )
 from tfbert.reports.findings import BERT, BERT_ALONE, WITH_NGRAMS, score_table, verdict
-from tfbert.runtime.cells import as_text
 from tfbert.runtime.config import AT_PADDING, Task, Texts, columns
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import table_options
@@ -115,10 +114,7 @@ def _tasks(models: Sequence[Model], settings: EvaluateSettings) -> list[Task]:
 
 def _cells(table: Table, column: str) -> pd.Series:
     """Its dates, or else its texts, by each row's place."""
-    cells = (table := table.with_nested([column])).cells(column, "--by")
-    if date_columns(table, [table.index(column)]):
-        return read_dates(table, column, "--by")
-    return pd.Series(list(map(as_text, cells.values())), list(cells), object)
+    return read_dates_or_texts(table, column, flag="--by")
 
 
 def _judged(
