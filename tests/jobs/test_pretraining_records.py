@@ -1,3 +1,4 @@
+import bz2
 import json
 import random
 from pathlib import Path
@@ -13,12 +14,13 @@ from tfbert.runtime.tokenizer import sentences
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 NO_DEV = "--dev_share=0"
+FULL_STOP, AMPERSAND = 5000, 5001
 
 
 @pytest.fixture
 def make(command):
     """Every word of this vocabulary is a number, so a token tells where it came from."""
-    Path("vocab.txt").write_text("\n".join([*SPECIAL, *map(str, range(5, 5000))]))
+    Path("vocab.txt").write_text("\n".join([*SPECIAL, *map(str, range(5, 5000)), ".", "&"]))
     flags = ("make_records", "--pretraining", "--vocab_file=vocab.txt", "--output_dir=out")
     return lambda *more: command(*flags, "--overwrite", *more)
 
@@ -91,11 +93,130 @@ def test_mlm_alone_takes_one_document_and_cuts_it_by_the_mode(make, mode, kept):
 
 
 def test_the_random_rule_tosses_a_coin_for_each_token(make):
-    flags = ("--next_sentence=false", "--max_seq_length=8", "--dupe_factor=500")
-    make(write_corpus(counting(1, 1, 22)), *flags)
+    flags = ("--next_sentence=false", "--max_seq_length=22", "--short_seq_prob=0")
+    make(write_corpus(counting(1, 2, 18)), *flags, "--dupe_factor=500")
     texts = np.array([a for a, *_ in pairs()])
     assert (np.diff(texts) == 1).all()
     assert (texts[:, 0].mean(), texts[:, 0].std()) == pytest.approx((108, 2), abs=0.25)
+
+
+def paragraphs(documents=40, full_stops=True):
+    """Each counts up from 100 n, in sentences of 2 to 12 words."""
+    rng = random.Random(0)
+    texts = []
+    for n in range(1, documents + 1):
+        words = [str(word) for word in range(100 * n, 100 * n + 90)]
+        end = rng.randint(1, 11)
+        while full_stops and end < len(words) - 1:
+            words[end] += "."
+            end += rng.randint(2, 12)
+        texts.append(" ".join(words) + ("." if full_stops else ""))
+    return texts
+
+
+def write_texts(texts, name):
+    if name.endswith(".csv"):
+        toys.write_table(Path(name), ["text"], [[text] for text in texts])
+    else:
+        Path(name).write_text("\n\n".join(texts))
+    return f"--data={name}"
+
+
+def own_words(records):
+    """The numbers in the records, but for those in a random B."""
+    tokens = [token for a, b, is_random in records for token in (a if is_random else a + b)]
+    return sorted(token for token in tokens if token < FULL_STOP)
+
+
+def words_of(texts):
+    return sorted(int(word.rstrip(".")) for text in texts for word in text.split())
+
+
+@pytest.mark.parametrize("name", ["t.txt", "t.csv"])
+@pytest.mark.parametrize("full_stops", [True, False])
+@pytest.mark.parametrize("next_sentence", [True, False])
+def test_each_token_of_a_long_text_reaches_the_records_once(make, name, full_stops, next_sentence):
+    texts = paragraphs(full_stops=full_stops)
+    flags = (f"--next_sentence={next_sentence}", "--max_seq_length=33", "--dupe_factor=1")
+    make(write_texts(texts, name), *flags, NO_DEV, "--test_share=0")
+    records = list(pairs())
+    assert own_words(records) == words_of(texts)
+    if full_stops:
+        assert {text[-1] for a, b, _ in records for text in (a, b) if text} == {FULL_STOP}
+
+
+@pytest.mark.parametrize("length", [33, 128])
+def test_half_the_pairs_of_paragraphs_are_true_continuations(make, length):
+    make(write_texts(paragraphs(), "t.txt"), f"--max_seq_length={length}", NO_DEV)
+    records = list(pairs())
+    assert np.mean([is_random for *_, is_random in records]) == pytest.approx(0.5, abs=0.04)
+    for a, b, is_random in records:
+        assert is_random == (a[0] // 100 != b[0] // 100)
+        assert is_random or b[0] == a[-2] + 1
+
+
+def test_a_long_line_among_sentences_is_split_at_its_sentence_ends(make, monkeypatch):
+    monkeypatch.setattr("tfbert.data.corpus._CHUNK_SENTENCES", 7)
+    [long_line] = paragraphs(1)
+    short_documents = [f"{n} {n + 1}.\n{n + 2} {n + 3}." for n in range(1000, 1400, 4)]
+    texts = [*short_documents[:50], f"10 11.\n{long_line}\n12 13.", *short_documents[50:]]
+    printed = make(write_texts(texts, "t.txt"), "--max_seq_length=33", "--dupe_factor=1", NO_DEV)
+    assert "Split the paragraphs" not in printed
+    records = [each for each in pairs() if each[0][0] < 1000]
+    assert own_words(records) == words_of([texts[50]])
+    assert {a[-1] for a, *_ in records} == {FULL_STOP}
+
+
+def test_a_line_of_two_short_sentences_stays_whole(make):
+    texts = [
+        "\n".join(f"{n} {n + 1}. {n + 2} {n + 3}." for n in range(start, start + 40, 4))
+        for start in range(100, 1100, 100)
+    ]
+    make(write_texts(texts, "t.txt"), NO_DEV)
+    assert {text[0] % 4 for a, b, _ in pairs() for text in (a, b)} == {0}
+
+
+def test_paragraphs_are_split_at_the_line_breaks_of_html(make):
+    texts = paragraphs()
+    html = [text.replace(". ", '.<br title="7. 8"/>') for text in texts]
+    make(write_texts(html, "t.txt"), "--clean=html", "--dupe_factor=1", NO_DEV)
+    assert own_words(pairs()) == words_of(texts)
+
+
+def wiki_article(title, lines, is_json):
+    if is_json:
+        fields = {"id": "7", "revid": "8", "url": "?curid=7", "title": title}
+        return json.dumps(fields | {"text": "\n".join([title, *lines])}) + "\n"
+    text = "\n".join(lines)
+    return f'<doc id="7" url="?curid=7" title="{title}">\n{title}\n\n{text}\n\n</doc>\n'
+
+
+@pytest.mark.parametrize("suffix", ["", ".bz2"])
+@pytest.mark.parametrize("is_json", [False, True])
+def test_wikiextractor_s_articles_are_documents(make, is_json, suffix):
+    expected = []
+    for number, name in enumerate(["AA/wiki_00", "AA/wiki_01", "AB/wiki_00"], start=1):
+        content = wiki_article("9", [], is_json)  # a redirect
+        for n in (100 * number, 100 * number + 50):
+            content += wiki_article(str(n), [f"{n + 1} &amp; {n + 2}.", "", f"{n + 3}."], is_json)
+            expected.append([n, n + 1, AMPERSAND, n + 2, FULL_STOP, n + 3, FULL_STOP])
+        path = Path("wiki/en", name + suffix)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(bz2.compress(content.encode()) if suffix else content.encode())
+    Path("wiki/en/AA/notes.txt").write_text("5")
+
+    flags = ("--next_sentence=false", "--dupe_factor=1", "--short_seq_prob=0", NO_DEV)
+    printed = " ".join(make("--data=wiki", *flags).split())
+    assert sorted(a for a, *_ in pairs()) == expected
+    assert "Left out 3 articles with only a title" in printed
+    assert "left out 1 file in it (en/AA/notes.txt)" in printed
+
+
+def test_a_broken_json_article_is_refused(refused, toy_model):
+    article = wiki_article("Tea", ["It is hot."], is_json=True)
+    Path("wiki_00").write_text(article + article[:-9])
+    said = refused("make_records", "--pretraining", "--model", toy_model, "--data=wiki_00")
+    assert "line 2 is no whole article" in said
 
 
 def test_shards_are_shuffled_across_and_the_seed_fixes_every_byte(make, monkeypatch):

@@ -1,39 +1,40 @@
 """The documents to pretrain on: found, split, and tokenized into scratch files.
 
-Only a few numbers for each document stay in memory. Text files are in Google's format: a sentence
-a line, and a blank line between documents.
+Only a few numbers for each document stay in memory.
 """
 
 import hashlib
 import os
-import re
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from tfbert.data import wikiextractor
+from tfbert.data.sentences import Sentence, read_sentences, split_text
 from tfbert.data.splits import TaskRows
 from tfbert.data.tables import has_table_name
-from tfbert.data.tables.source import Source
 from tfbert.io.console import progress, say, warn
 from tfbert.io.files import matching
 from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import SPLITS, Clean, Task
+from tfbert.runtime.config import SPLITS, Task
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.pipeline import UnknownTokens
-from tfbert.runtime.tokenizer import cleaned, sentences, tokenizer_for
+from tfbert.runtime.tokenizer import Tokenizer, Tokens, sentences, tokenizer_for
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings.data import MakeRecordsSettings
+from tfbert.settings.data import MAX_SEQ_LENGTH, MakeRecordsSettings
 
 _CHUNK_CHARACTERS = 200_000
+_CHUNK_SENTENCES = 100_000
 _ID_BYTES = 4
+_KEY_BYTES = 8
 
 # No fine-tuning records share the split of text files, so they need no test split.
 _TEXT_DEV_SHARE = 0.05
-_HTML_BREAK = re.compile(r"(?=</?(?:br|p|div|li|h[1-6])\b)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,7 @@ class Corpus:
     document_starts: np.ndarray  # in sentences, with the end of the last one
     numbers: np.ndarray  # that each document came with
     keys: np.ndarray  # a hash of each document's tokens
+    is_split: np.ndarray  # whether each document's sentences were split from longer texts
     warnings: tuple[str, ...] = ()
 
     def read(self, starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -55,53 +57,152 @@ class Corpus:
             return np.frombuffer(b"".join([read(*run) for run in runs]), np.int32)
 
 
-def tokenize_corpus(
-    folder: Path, sentences: Iterable[tuple[int, str]], vocabulary: Vocabulary, clean: Clean
-) -> Corpus:
-    """`sentences` come in order, each with a number for its document."""
-    tokenize, unknown = tokenizer_for(vocabulary, clean), UnknownTokens(vocabulary)
+def count_room(max_seq_length: int, next_sentence: bool) -> int:
+    """Returns how many tokens of text fit in a record, beside [CLS] and each text's [SEP]."""
+    return max_seq_length - (3 if next_sentence else 2)
 
+
+@dataclass(frozen=True)
+class _Chunk:
+    """Some consecutive sentences. Each array has a value for each sentence."""
+
+    tokens: Tokens
+    documents: np.ndarray
+    is_split: np.ndarray
+
+
+def tokenize_corpus(
+    folder: Path, sentences: Iterable[Sentence], vocabulary: Vocabulary, room: int | None = None
+) -> Corpus:
+    """Writes the tokens of sentences, which come in order, into a new folder.
+
+    A whole line of more than `room` tokens is split at its sentence ends.
+    """
     folder.mkdir()
-    document_starts, numbers, keys = array("q"), array("q"), bytearray()
-    digest, tokens_before, sentences_before = hashlib.blake2b(digest_size=8), 0, 0
+    unknown = UnknownTokens(vocabulary)
+    document_starts = array("q")
+    numbers = array("q")
+    keys = bytearray()
+    is_split = bytearray()
+    tokens_before = 0
+    sentences_before = 0
     with (folder / "tokens").open("wb") as tokens, (folder / "starts").open("wb") as starts:
         starts.write(np.int64(0).tobytes())
-        for chunk in _sentence_chunks(sentences):
-            numbered, texts = zip(*chunk, strict=True)
-            unknown.add([texts], [found := tokenize(texts)])
-            ids, owners = found.ids, np.array(numbered)[found.lengths > 0]
-            lengths = found.lengths[found.lengths > 0]
+        for chunk in _tokenize_chunks(sentences, tokenizer_for(vocabulary), unknown, room):
+            ids, lengths = chunk.tokens
             bounds = np.concatenate([[0], np.cumsum(lengths)])
             tokens.write(ids.tobytes())
             starts.write((bounds[1:] + tokens_before).tobytes())
-            firsts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
-            for first, end in zip(firsts, [*firsts[1:], len(owners)], strict=False):
-                if not numbers or numbers[-1] != owners[first]:  # else it began in the last chunk
-                    digest = hashlib.blake2b(digest_size=8)
+
+            firsts = np.flatnonzero(np.diff(chunk.documents, prepend=-1)).tolist()
+            split_flags = chunk.is_split.tolist()
+            for first, end in pairwise([*firsts, len(lengths)]):
+                began_in_last_chunk = bool(numbers) and numbers[-1] == chunk.documents[first]
+                if not began_in_last_chunk:
+                    digest = hashlib.blake2b(digest_size=_KEY_BYTES)
                     document_starts.append(sentences_before + first)
-                    numbers.append(owners[first])
-                    keys += bytes(8)
+                    numbers.append(chunk.documents[first])
+                    keys += bytes(_KEY_BYTES)
+                    is_split.append(False)
                 digest.update(ids[bounds[first] : bounds[end]].data)
-                keys[-8:] = digest.digest()
+                keys[-_KEY_BYTES:] = digest.digest()
+                is_split[-1] |= any(split_flags[first:end])
             tokens_before += len(ids)
             sentences_before += len(lengths)
     document_starts.append(sentences_before)
-    mapped = np.asarray(np.memmap(folder / "starts", np.int64, "r"))
-    starts_at, given = np.array(document_starts), np.array(numbers)
-    hashes = np.frombuffer(keys, np.int64)
-    return Corpus(folder / "tokens", mapped, starts_at, given, hashes, tuple(unknown.warnings()))
+    return Corpus(
+        tokens_file=folder / "tokens",
+        sentence_starts=np.asarray(np.memmap(folder / "starts", np.int64, "r")),
+        document_starts=np.array(document_starts),
+        numbers=np.array(numbers),
+        keys=np.frombuffer(keys, np.int64),
+        is_split=np.frombuffer(is_split, bool),
+        warnings=tuple(unknown.warnings()),
+    )
 
 
-def _sentence_chunks(sentences: Iterable[tuple[int, str]]) -> Iterator[list[tuple[int, str]]]:
-    chunk, size = [], 0
-    for each in sentences:
-        chunk.append(each)
-        size += len(each[1])
+def _tokenize_chunks(
+    sentences: Iterable[Sentence], tokenize: Tokenizer, unknown: UnknownTokens, room: int | None
+) -> Iterator[_Chunk]:
+    """Yields the sentences that have tokens, and counts the unknown tokens in `unknown`."""
+    for batch in _batch_sentences(sentences):
+        documents, texts, is_split = zip(*batch, strict=True)
+        chunk = _Chunk(tokenize(texts), documents=np.array(documents), is_split=np.array(is_split))
+        unknown.add([texts], [chunk.tokens])
+        if room is not None:
+            chunk = _split_long_lines(chunk, texts=texts, tokenize=tokenize, room=room)
+        has_tokens = chunk.tokens.lengths > 0
+        yield _Chunk(
+            Tokens(chunk.tokens.ids, chunk.tokens.lengths[has_tokens]),
+            documents=chunk.documents[has_tokens],
+            is_split=chunk.is_split[has_tokens],
+        )
+
+
+def _batch_sentences(sentences: Iterable[Sentence]) -> Iterator[list[Sentence]]:
+    batch = []
+    size = 0
+    for sentence in sentences:
+        batch.append(sentence)
+        size += len(sentence[1])
         if size >= _CHUNK_CHARACTERS:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk
+            yield batch
+            batch = []
+            size = 0
+    if batch:
+        yield batch
+
+
+def _split_long_lines(
+    chunk: _Chunk, texts: Sequence[str], tokenize: Tokenizer, room: int
+) -> _Chunk:
+    """Replaces each whole line that no record could hold by its sentences."""
+    ids, lengths = chunk.tokens
+    is_long = (lengths > room) & ~chunk.is_split
+    bounds = np.concatenate([[0], np.cumsum(lengths)])
+    sentence_counts = np.ones(len(lengths), int)
+    id_parts = []
+    length_parts = []
+    done = 0
+    for line in np.flatnonzero(is_long).tolist():
+        split = tokenize(sentences(texts[line]))
+        id_parts += [ids[bounds[done] : bounds[line]], split.ids]
+        length_parts += [lengths[done:line], split.lengths]
+        sentence_counts[line] = len(split.lengths)
+        done = line + 1
+    id_parts.append(ids[bounds[done] :])
+    length_parts.append(lengths[done:])
+    return _Chunk(
+        Tokens(np.concatenate(id_parts), np.concatenate(length_parts)),
+        documents=np.repeat(chunk.documents, sentence_counts),
+        is_split=np.repeat(chunk.is_split | is_long, sentence_counts),
+    )
+
+
+def cut_long_sentences(corpus: Corpus, longest: int) -> Corpus:
+    """Cuts the split documents' sentences of over `longest` tokens into parts of even length."""
+    if not corpus.is_split.any():
+        return corpus
+    path = corpus.tokens_file.with_name("cut_starts")
+    with path.open("wb") as file:
+        for first in range(0, len(corpus.sentence_starts) - 1, _CHUNK_SENTENCES):
+            starts = corpus.sentence_starts[first : first + _CHUNK_SENTENCES + 1]
+            lengths = np.diff(starts)
+            indices = first + np.arange(len(lengths))
+            documents = np.searchsorted(corpus.document_starts, indices, side="right") - 1
+            part_counts = np.where(corpus.is_split[documents], np.ceil(lengths / longest), 1)
+            part_counts = part_counts.astype(int)
+
+            # Each of these has a value for each part.
+            sentence = np.repeat(np.arange(len(lengths)), part_counts)
+            part = np.arange(len(sentence)) - np.searchsorted(sentence, sentence)
+            part_starts = starts[sentence] + part * lengths[sentence] // part_counts[sentence]
+            file.write(part_starts.tobytes())
+        file.write(corpus.sentence_starts[-1:].tobytes())
+    sentence_starts = np.asarray(np.memmap(path, np.int64, "r"))
+    first_tokens = corpus.sentence_starts[corpus.document_starts]
+    document_starts = np.searchsorted(sentence_starts, first_tokens)
+    return replace(corpus, sentence_starts=sentence_starts, document_starts=document_starts)
 
 
 @dataclass(frozen=True)
@@ -116,28 +217,22 @@ def table_documents(scratch: Path, rows: TaskRows, vocabulary: Vocabulary) -> Do
     """Each text is a document, and so is each half of a pair."""
     task, width = rows.task, len(rows.task.text)
 
-    def numbered() -> Iterator[tuple[int, str]]:
+    def numbered() -> Iterator[Sentence]:
         with progress(f"Reading {task.name}", len(rows.frame)) as advance:
             for part, columns in rows.chunks():
                 texts = [text for row in zip(*columns, strict=True) for text in row]
-                if task.clean == "html":
-                    texts = cleaned(list(map(with_line_breaks, texts)), task.clean)
                 for number, text in enumerate(texts, part.index[0] * width):
-                    yield from ((number, sentence) for sentence in sentences(text))
+                    for sentence in split_text(text, task.clean):
+                        yield number, sentence, True
                 advance(len(part), "")
 
-    corpus = tokenize_corpus(scratch / task.name, numbered(), vocabulary, "none")
+    corpus = tokenize_corpus(scratch / task.name, numbered(), vocabulary)
     if empty := len(rows.frame) * width - len(corpus.keys):
         warn(task.about(f"left out {counted(empty, 'text')} with no tokens."))
     in_split = {split: (rows.frame["split"] == split).to_numpy() for split in SPLITS}
     splits = {split: np.flatnonzero(in_split[split][corpus.numbers // width]) for split in SPLITS}
     sources = {split: rows.source(split).path.name for split in SPLITS}
     return Documents(task, corpus, splits, sources)
-
-
-def with_line_breaks(html: str) -> str:
-    """Marks where HTML starts a new line, before clean-up takes the tags away."""
-    return _HTML_BREAK.sub("\n", html) if "<" in html else html
 
 
 def text_file_documents(
@@ -148,9 +243,13 @@ def text_file_documents(
     shares = np.cumsum([dev_share, settings.test_share or 0])
     if shares[-1] >= 1:
         raise TfbertError("--dev_share and --test_share leave no train documents. Lower them.")
-    say(f"Reading {counted(len(files), 'text file')}, with a sentence on each line.")
-    lines = read_sentences(files, settings.encoding)
-    corpus = tokenize_corpus(scratch / task.name, lines, vocabulary, task.clean)
+    say(f"Reading {counted(len(files), 'text file')}.")
+    corpus = tokenize_corpus(
+        scratch / task.name,
+        read_sentences(files, encoding=settings.encoding, clean=task.clean),
+        vocabulary=vocabulary,
+        room=count_room(settings.max_seq_length or MAX_SEQ_LENGTH, settings.next_sentence),
+    )
 
     distinct, groups = np.unique(corpus.keys, return_inverse=True)
     ranks = np.random.default_rng(settings.random_seed).permutation(len(distinct))
@@ -184,33 +283,36 @@ def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
     data = Path(settings.data)
     if data.is_file() and has_table_name(data):
         return []
-    if data.is_dir():
-        files = sorted(filter(Path.is_file, data.glob("[!.]*")))
-        if not files and any(data.glob("[!.]*/[!.]*")):  # a folder for each class
-            return []
-        if not files:
-            raise TfbertError(f"{data} holds no files. Give --data a folder of text files.")
-        if inner := [each.name for each in sorted(data.glob("[!.]*")) if each.is_dir()]:
-            warn(
-                f"{data}: left out {counted(len(inner), 'folder')} in it ({listing(inner, 4)}). "
-                "For their files, give --data a pattern such as 'DIR/*/*.txt'."
-            )
-    else:
-        files = matching(data, "--data")
-    if tables := [path for path in files if has_table_name(path)]:
+    files = _find_in_folder(data, settings.encoding) if data.is_dir() else matching(data, "--data")
+    tables = [path for path in files if has_table_name(path)]
+    if tables:
         raise TfbertError(
             f"{tables[0]} is a table. Give --data one table, or only text, as in 'DIR/*.txt'."
         )
     return files
 
 
-def read_sentences(files: Sequence[Path], encoding: str) -> Iterator[tuple[int, str]]:
-    """Each sentence, with a number for its document. A file's end is a document's too."""
-    document = 0
-    for path in files:
-        for line in Source(path).lines(encoding):
-            if sentence := line.strip():
-                yield document, sentence
-            else:
-                document += 1
-        document += 1
+def _find_in_folder(folder: Path, encoding: str) -> list[Path]:
+    """Returns a folder's own files and WikiExtractor's, or none if it holds class folders."""
+    entries = sorted(folder.glob("[!.]*"))
+    wiki_files = wikiextractor.find_files(folder, encoding)
+    files = [entry for entry in entries if entry.is_file()] + wiki_files
+    if not files and any(folder.glob("[!.]*/[!.]*")):
+        return []
+    if not files:
+        raise TfbertError(f"{folder} holds no files. Give --data a folder of text files.")
+
+    read_folders = {parent for path in wiki_files for parent in path.parents}
+    read = read_folders.union(files)
+    for inner in sorted(read_folders):
+        if folder in inner.parents:
+            entries += sorted(inner.glob("[!.]*"))
+    unread = [entry for entry in entries if entry not in read]
+    for noun, is_one in (("folder", Path.is_dir), ("file", Path.is_file)):
+        names = [entry.relative_to(folder) for entry in unread if is_one(entry)]
+        if names:
+            warn(
+                f"{folder}: left out {counted(len(names), noun)} in it ({listing(names, 4)}). "
+                "To read more, give --data a pattern such as 'DIR/*/*.txt'."
+            )
+    return files

@@ -1,23 +1,23 @@
-"""Pretraining records by the official recipe: pairing, masking, and a shuffle in fixed memory.
+"""Pretraining records by the official recipe: masking, and a shuffle in fixed memory.
 
 A record's texts are spans of the corpus. Those go to one scratch file, and from there each to a
 random pile. A pile fits in memory, where it is shuffled. Only then are tokens read and masked.
 """
 
 import json
-import random
 import re
 import zlib
-from bisect import bisect_left
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
-from tfbert.data.corpus import Corpus, Documents
+from tfbert.data.corpus import Corpus, Documents, count_room
 from tfbert.data.manifest import Masking, PretrainingRecipe, SplitEntry, TaskEntry
+from tfbert.data.pairing import Pairing, Spans, prepare_corpus
 from tfbert.data.tfrecords import Masks, ShardWriter, serialize
 from tfbert.io.console import progress
 from tfbert.runtime.config import SPLITS
@@ -26,10 +26,6 @@ from tfbert.runtime.features import Features, Layout, head_lengths, kept_lengths
 from tfbert.runtime.pipeline import CORES, prefetch
 from tfbert.runtime.tokenizer import CJK, Tokens
 from tfbert.runtime.vocabulary import Vocabulary, is_wordpiece
-
-# Where one record's A and B start and end, in tokens, and whether B is random. For MLM alone, B is
-# empty.
-Spans = tuple[int, int, int, int, int]
 
 _SHUFFLED_AT_ONCE = 100_000
 _CHUNK_RECORDS = 1024
@@ -47,8 +43,11 @@ def write_pretraining_task(
     recipe: PretrainingRecipe,
     seed: int,
 ) -> TaskEntry:
-    corpus, name, mask = documents.corpus, documents.task.name, Masker(vocabulary, recipe.masking)
+    name = documents.task.name
+    mask = Masker(vocabulary, recipe.masking)
     _check_train(documents, recipe)
+    corpus = prepare_corpus(documents.corpus, layout=layout, next_sentence=recipe.next_sentence)
+    documents = replace(documents, corpus=corpus)
     folder.mkdir()
 
     def encode(work: tuple[np.ndarray, np.random.Generator]) -> tuple[list[bytes], int, int]:
@@ -110,7 +109,13 @@ def _write_spans(
         pools = (documents.splits[each] for each in (split, "train"))
         distinct = (pool[np.unique(corpus.keys[pool], return_index=True)[1]] for pool in pools)
         others = next(pool for pool in distinct if len(pool) > 1)
-    pairing = Pairing(corpus, others, layout.max_seq_length, recipe.short_seq_prob, seed)
+    pairing = Pairing(
+        corpus,
+        others=others,
+        room=count_room(layout.max_seq_length, recipe.next_sentence),
+        short_seq_prob=recipe.short_seq_prob,
+        seed=seed,
+    )
     passes = recipe.dupe_factor if split == "train" else 1
     with spool.open("wb") as file, progress(f"Pairing {split}", passes * len(chosen)) as advance:
         for _ in range(passes):
@@ -136,60 +141,6 @@ def _shuffled(spool: Path, count: int, rng: np.random.Generator) -> Iterator[np.
     for pile in piles:
         spans = rng.permutation(np.fromfile(pile, _SPANS))
         yield from (spans[n : n + _CHUNK_RECORDS] for n in range(0, len(spans), _CHUNK_RECORDS))
-
-
-class Pairing:
-    """`others` are distinct documents to draw a random B from, or None for MLM alone."""
-
-    def __init__(
-        self, corpus: Corpus, others: np.ndarray | None, length: int, short_prob: float, seed: int
-    ) -> None:
-        self._corpus, self._short_prob, self._draw = corpus, short_prob, random.Random(seed).random
-        self._room = length - (2 if others is None else 3)
-        # A memoryview gives up one number several times faster than its array does.
-        self._starts, self._documents = corpus.sentence_starts.data, corpus.document_starts.data
-        self._keys, self._others = corpus.keys.data, () if others is None else others.data
-
-    def spans(self, document: int) -> Iterator[Spans]:
-        """One pass over a document."""
-        draw, starts, target = self._draw, self._starts, self._room
-        if draw() < self._short_prob:
-            target = 2 + int(draw() * (target - 1))
-
-        first, last = self._documents[document], self._documents[document + 1]
-        while first < last:
-            end = bisect_left(starts, starts[first] + target, first + 1, last)
-            if not self._others:
-                yield starts[first], starts[end], 0, 0, 0
-                first = end
-                continue
-            middle = first + 1 + int(draw() * (end - first - 1))
-            if middle < end and draw() < 0.5:
-                yield starts[first], starts[middle], starts[middle], starts[end], 0
-                first = end
-            else:
-                b, b_end = self._random_run(document, target - (starts[middle] - starts[first]))
-                is_next = middle < last and self._same(middle, b)
-                yield starts[first], starts[middle], starts[b], starts[b_end], not is_next
-                first = middle  # the sentences that A left go back
-
-    def _random_run(self, document: int, target: int) -> tuple[int, int]:
-        """Where some sentences start and end, in a document that is no copy of this one."""
-        keys, others, draw = self._keys, self._others, self._draw
-        while keys[other := others[int(draw() * len(others))]] == keys[document]:
-            pass
-        first, last = self._documents[other], self._documents[other + 1]
-        first += int(draw() * (last - first))
-        return first, bisect_left(self._starts, self._starts[first] + target, first + 1, last)
-
-    def _same(self, one: int, other: int) -> bool:
-        """Whether two sentences have the same tokens. Another document may quote the next one."""
-        starts = self._starts
-        size = starts[one + 1] - starts[one]
-        if size != starts[other + 1] - starts[other]:
-            return False
-        tokens = self._corpus.read(np.array([starts[one], starts[other]]), np.array([size, size]))
-        return tokens[:size].tobytes() == tokens[size:].tobytes()
 
 
 def lay_out_spans(
