@@ -54,6 +54,71 @@ def test_easy_texts_skip_the_encoder_and_the_answers_stay_as_good(command, run, 
     assert scores["label"]["accuracy"] == pytest.approx(is_right.mean())
 
 
+@pytest.fixture(scope="module")
+def export(run):
+    settings = tfbert.ExportSettings(
+        run=run, format="onnx", early_exit=True, output_dir=run.parent / "export"
+    )
+    return tfbert.export(settings)
+
+
+@pytest.fixture
+def encoded_rows(monkeypatch):
+    """Counts the rows of each call of the encoder."""
+    counts = []
+    run_encoder = Session.__call__
+
+    def count_and_run(session, features, wanted):
+        counts.append(len(features.input_ids))
+        return run_encoder(session, features, wanted)
+
+    monkeypatch.setattr(Session, "__call__", count_and_run)
+    return counts
+
+
+def test_an_early_exit_marks_the_same_rows_unfamiliar_as_its_run(run, export):
+    rows = reviews(1000, 7)
+    expected = tfbert.load_run(run).predict(rows, unfamiliar=True)["unfamiliar"]
+    assert expected.mean() == pytest.approx(0.05, abs=0.03)
+    loaded = tfbert.load_run(export).predict(rows, unfamiliar=True)
+    served = pd.DataFrame(ServedModel(export)(rows["text"], unfamiliar=True))
+    assert loaded["unfamiliar"].tolist() == expected.tolist()
+    assert served["unfamiliar"].tolist() == expected.tolist()
+
+
+def test_an_early_exit_warns_of_drift_only_where_there_is_some(export, capsys):
+    model = tfbert.load_run(export)
+    model.predict(reviews(1000, 7))
+    assert "unlike all" not in capsys.readouterr().err
+    model.predict(["qwx zykv"] * 400)
+    assert "40 of 40 sampled rows (100%) are unlike all" in capsys.readouterr().err
+    # The mix of predictions needs no encoder, so a few rows are enough for it.
+    model.predict(["the tea was great"] * 40)
+    assert "100% of the rows get 'good'" in capsys.readouterr().err
+
+
+def test_a_few_easy_texts_never_run_the_encoder(export, encoded_rows):
+    served = ServedModel(export)
+    easy_texts = []
+    for text in reviews(100, 7)["text"]:
+        encoded_rows.clear()
+        served([text])
+        if not encoded_rows:
+            easy_texts.append(text)
+    assert len(easy_texts) > 20
+
+    model = tfbert.load_run(export)
+    encoded_rows.clear()
+    model.predict(easy_texts[:1])
+    model.predict(easy_texts)
+    assert encoded_rows == []
+
+
+def test_no_row_runs_the_encoder_twice(export, encoded_rows):
+    tfbert.load_run(export).predict(reviews(100, 7), unfamiliar=True)
+    assert sum(encoded_rows) == 100
+
+
 def test_a_run_that_left_its_n_grams_out_gets_them_again(command, run, toy_model, monkeypatch):
     monkeypatch.setattr("tfbert.training.calibration._LEAST_WEIGHT", 100)
     flags = "--model", run, "--records", run.parent / "records", "--num_train_steps=0"

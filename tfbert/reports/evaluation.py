@@ -82,36 +82,63 @@ class Drift:
     """A running count of how new rows differ from those of dev."""
 
     def __init__(self, task: Task, familiar: Familiar | None) -> None:
-        self._task, self._familiar, self._rows, self._far = task, familiar, 0, 0
-        self._answers = np.zeros(familiar.dev_answers.shape if familiar else 0)
+        self._task = task
+        self._familiar = familiar
+        self._rows = 0
+        self._checked_rows = 0  # under an early exit, only a sample is checked for `unfamiliar`
+        self._unfamiliar_rows = 0
+        self._prediction_sums = np.zeros(familiar.dev_answers.shape if familiar else 0)
 
     def add(self, found: Answered) -> None:
+        """Counts a chunk's predictions, and its unfamiliar rows."""
+        if not self._familiar:
+            return
+        self._rows += len(found.outputs)
+        self._prediction_sums += kind_of(self._task).answer_sums(self._task, found.outputs)
         if found.unfamiliar is not None:
-            self._rows += len(outputs := found.outputs[found.judged])
-            self._far += int(found.unfamiliar.sum())
-            self._answers += kind_of(self._task).answer_sums(self._task, outputs)
+            self._checked_rows += len(found.unfamiliar)
+            self._unfamiliar_rows += int(found.unfamiliar.sum())
 
     def warnings(self) -> list[str]:
-        if not self._familiar or self._rows < ENOUGH_ROWS:
+        """Returns a message for each difference from dev that chance cannot explain."""
+        if not self._familiar:
             return []
-        found, rows, far, dev = [], self._rows, self._far, self._familiar.dev_rows
-        if far > _FAR_MORE * rows and _chance_of(far, rows, dev) < _UNLIKELY:
-            found.append(
-                f"{far:,} of the {rows:,} rows ({far / rows:.0%}) are unlike all that the model "
-                f"was trained on, where {MARKED:.0%} are usual. Its scores may not hold for "
-                "those. `predict --unfamiliar` marks them."
-            )
-        if dev < ENOUGH_ROWS:
-            return found
-        now, before = self._answers[0] / rows, self._familiar.dev_answers[0] / dev
-        mean, squares = (self._answers + self._familiar.dev_answers) / (rows + dev)
-        spread = np.sqrt(np.maximum(squares - mean**2, 1e-12))
-        shifts = abs(now - before) / spread
-        if shifts.max() > max(_MOVED, _CLEARLY * np.sqrt(1 / rows + 1 / dev)):
-            n = int(shifts.argmax())
-            change = kind_of(self._task).shift_in_words(self._task, n, now[n], before[n])
-            found.append(f"The mix of answers has moved: {change}.")
-        return found
+        messages = [
+            self._describe_unfamiliar_rows(self._familiar),
+            self._describe_shifted_predictions(self._familiar),
+        ]
+        return [message for message in messages if message]
+
+    def _describe_unfamiliar_rows(self, familiar: Familiar) -> str | None:
+        checked = self._checked_rows
+        unfamiliar = self._unfamiliar_rows
+        if checked < ENOUGH_ROWS or unfamiliar <= _FAR_MORE * checked:
+            return None
+        if _chance_of(unfamiliar, checked, familiar.dev_rows) >= _UNLIKELY:
+            return None
+        rows = f"the {checked:,} rows" if checked == self._rows else f"{checked:,} sampled rows"
+        return (
+            f"{unfamiliar:,} of {rows} ({unfamiliar / checked:.0%}) are unlike all that the model "
+            f"was trained on, where {MARKED:.0%} are usual. Its scores may not hold for "
+            "those. `predict --unfamiliar` marks them."
+        )
+
+    def _describe_shifted_predictions(self, familiar: Familiar) -> str | None:
+        rows = self._rows
+        dev_rows = familiar.dev_rows
+        if min(rows, dev_rows) < ENOUGH_ROWS:
+            return None
+        now = self._prediction_sums[0] / rows
+        before = familiar.dev_answers[0] / dev_rows
+        mean, mean_square = (self._prediction_sums + familiar.dev_answers) / (rows + dev_rows)
+        deviation = np.sqrt(np.maximum(mean_square - mean**2, 1e-12))
+        shifts = abs(now - before) / deviation
+        least_shift = max(_MOVED, _CLEARLY * np.sqrt(1 / rows + 1 / dev_rows))
+        if shifts.max() <= least_shift:
+            return None
+        output = int(shifts.argmax())
+        change = kind_of(self._task).shift_in_words(self._task, output, now[output], before[output])
+        return f"The mix of answers has moved: {change}."
 
 
 def _chance_of(far: int, rows: int, dev: int) -> float:

@@ -21,7 +21,7 @@ from .config import Task, Texts
 from .decoding import Columns, Decoder, Embedding, Encoded, Forward, WindowDecoder, WithVectors
 from .errors import TfbertError
 from .evidence import evidence
-from .familiarity import Familiar
+from .familiarity import ENOUGH_ROWS, Familiar
 from .features import Features, Layout
 from .ngrams import NgramHead
 from .tokenizer import Tokenizer, Tokens, clean_texts
@@ -45,7 +45,8 @@ def usable_cores(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
 ALL_CORES = usable_cores()
 CORES = min(8, ALL_CORES)  # beyond that, the Python around the ops is the limit
 _DEPTH, _SECONDS_AT_EXIT = 4, 3
-_EXPLAINED_AT_ONCE, _JUDGED_EVERY = 32, 10
+_EXPLAINED_AT_ONCE = 32
+_DRIFT_SAMPLE_STEP = 10  # under an early exit, one row in so many is checked for drift
 _VECTORS_AT_ONCE = 256  # examples, whose vectors for every token are in memory
 
 _MUCH_UNKNOWN = 0.05
@@ -102,8 +103,8 @@ class Answered(NamedTuple):
     texts: Texts
     outputs: np.ndarray  # of the whole model, or else its embeddings
     parts: tuple[np.ndarray, ...] = ()  # of the encoder and of the n-grams, where it has both
-    unfamiliar: np.ndarray | None = None  # for each of the rows that were judged
-    judged: slice = slice(None)
+    # For each row that was checked: all of them or, under an early exit, a sample.
+    unfamiliar: np.ndarray | None = None
 
 
 class Pipeline:
@@ -137,7 +138,7 @@ class Pipeline:
     ) -> Iterator[tuple[A, Answered]]:
         """Answers each chunk's texts. The next are tokenized meanwhile.
 
-        With `unfamiliar`, every text is judged, even under an early exit.
+        With `unfamiliar`, every text is checked for that, even under an early exit.
         """
         task, vocabulary = self._task, self._tokenizer.vocabulary
         unknown, cut = UnknownTokens(vocabulary), np.zeros(2, int)
@@ -148,47 +149,96 @@ class Pipeline:
                 unknown.add(encoded.texts, encoded.tokens)
             return *chunk, encoded, self._ngrams(encoded.tokens) if self._ngrams else None
 
+        rows_before = 0
         for rows, texts, encoded, own in prefetch(encode, chunks):
             cut += encoded.cut
             if self._embeds:
                 vectors = self._vectors(encoded.features, embedding or Embedding("mean"))
                 yield rows, Answered(texts, vectors)
             else:
-                yield rows, self._answered(texts, encoded, own, unfamiliar)
+                is_checked = self._choose_checked_rows(rows_before, len(texts[0]), unfamiliar)
+                yield rows, self._predict(texts, encoded, own, is_checked)
+            rows_before += len(texts[0])
         for message in unknown.warnings():
             self._warn_once("unknown", message)
         if cut[0]:
             limit = self._decoder.cut_limit(task, vocabulary, self._layout)
             self._warn_once("cut", cut_warning(cut[0], cut[1], *limit, bool(self._ngrams)))
 
-    def _answered(self, texts: Texts, encoded: Encoded, own: Any, judges: bool = False) -> Answered:
-        task = self._task
-        if self._ngrams and self._ngrams.exits:
-            return self._early(task, texts, encoded.features, self._ngrams, own, judges)
-        if not self.familiar:
-            outputs = self._decoder.outputs(task, self._forward, encoded)
-        else:
-            both = self._forward(encoded.features, WithVectors(task.name))
-            outputs, vectors = np.split(both, [-2 * len(self.familiar.mean)], axis=1)
-        whole = self._ngrams.joined(outputs, own) if self._ngrams else outputs
-        is_far = self.familiar.is_far(encoded.features, vectors, whole) if self.familiar else None
-        return Answered(texts, whole, (outputs, own) if self._ngrams else (), is_far)
+    def _choose_checked_rows(self, rows_before: int, count: int, checks_all: bool) -> np.ndarray:
+        """Returns a mask of the chunk's rows that get the out-of-distribution check.
 
-    def _early(
-        self, task: Task, texts: Texts, features: Features, head: NgramHead, own: Any, judges: bool
-    ) -> Answered:
-        """Judging takes the encoder. So unless it `judges` all, a sample shows any drift."""
-        whole, is_open = head.early(own)
-        if is_open.any():
-            outputs = self._forward(Features(*(each[is_open] for each in features)), task.name)
-            whole[is_open] = head.joined(outputs, own[is_open])
+        The check needs the encoder, which an early exit is there to skip. So under an early exit
+        it takes only a sample, and none until the sample is large enough for a drift warning.
+        """
         if not self.familiar:
-            return Answered(texts, whole)
-        judged = slice(None, None, 1 if judges else _JUDGED_EVERY)
-        some = Features(*(each[judged] for each in features))
-        vectors = self._forward(some, WithVectors(task.name))[:, -2 * len(self.familiar.mean) :]
-        is_far = self.familiar.is_far(some, vectors, whole[judged])
-        return Answered(texts, whole, (), is_far, judged)
+            return np.zeros(count, bool)
+        has_early_exit = self._ngrams is not None and self._ngrams.exits
+        if checks_all or not has_early_exit:
+            return np.ones(count, bool)
+        if rows_before + count < ENOUGH_ROWS * _DRIFT_SAMPLE_STEP:
+            return np.zeros(count, bool)
+        return (rows_before + np.arange(count)) % _DRIFT_SAMPLE_STEP == 0
+
+    def _predict(
+        self, texts: Texts, encoded: Encoded, ngram_outputs: Any, is_checked: np.ndarray
+    ) -> Answered:
+        """Runs the model on a chunk, and the out-of-distribution check on the rows of the mask."""
+        head = self._ngrams
+        if head and head.exits:
+            return self._predict_with_early_exit(
+                texts,
+                encoded.features,
+                head=head,
+                ngram_outputs=ngram_outputs,
+                is_checked=is_checked,
+            )
+        if is_checked.any():
+            encoder_outputs, vectors = self._run_with_vectors(encoded.features)
+        else:
+            encoder_outputs = self._decoder.outputs(self._task, self._forward, encoded)
+        outputs = head.joined(encoder_outputs, ngram_outputs) if head else encoder_outputs
+        parts = (encoder_outputs, ngram_outputs) if head else ()
+        if not self.familiar or not is_checked.any():
+            return Answered(texts, outputs, parts)
+        is_far = self.familiar.is_far(encoded.features, vectors, outputs)
+        return Answered(texts, outputs, parts, unfamiliar=is_far)
+
+    def _predict_with_early_exit(
+        self,
+        texts: Texts,
+        features: Features,
+        head: NgramHead,
+        ngram_outputs: np.ndarray,
+        is_checked: np.ndarray,
+    ) -> Answered:
+        """Runs the encoder once, on the rows that the n-grams leave open or that are checked."""
+        outputs, is_open = head.early(ngram_outputs)
+        if not self.familiar or not is_checked.any():
+            if is_open.any():
+                encoder_outputs = self._forward(_take_rows(features, is_open), self._task.name)
+                outputs[is_open] = head.joined(encoder_outputs, ngram_outputs[is_open])
+            return Answered(texts, outputs)
+
+        is_encoded = is_open | is_checked
+        encoder_outputs, vectors = self._run_with_vectors(_take_rows(features, is_encoded))
+        ensemble_outputs = head.joined(encoder_outputs, ngram_outputs[is_encoded])
+        outputs[is_open] = ensemble_outputs[is_open[is_encoded]]
+        # The threshold was tuned on the ensemble's logits. Those of an early exit give nearly the
+        # same probabilities, but lie at another level, so the check must not read them.
+        is_far = self.familiar.is_far(
+            features=_take_rows(features, is_checked),
+            vectors=vectors[is_checked[is_encoded]],
+            outputs=ensemble_outputs[is_checked[is_encoded]],
+        )
+        return Answered(texts, outputs, unfamiliar=is_far)
+
+    def _run_with_vectors(self, features: Features) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the encoder's outputs, and the vectors for the out-of-distribution check."""
+        assert self.familiar
+        columns = self._forward(features, WithVectors(self._task.name))
+        vector_width = 2 * len(self.familiar.mean)
+        return columns[:, :-vector_width], columns[:, -vector_width:]
 
     def added_columns(self, found: Answered, explain: bool, unfamiliar: bool) -> Columns:
         task, columns = self._task, Columns()
@@ -216,7 +266,8 @@ class Pipeline:
         def losses(given: np.ndarray, changed: Texts, rows: np.ndarray) -> np.ndarray:
             encoded = self._decoder.encode(task, self._tokenizer, changed, self._layout)
             own = self._ngrams(encoded.tokens) if self._ngrams else None
-            both = given[rows], self._answered(changed, encoded, own).outputs
+            unchecked = np.zeros(len(rows), bool)
+            both = given[rows], self._predict(changed, encoded, own, is_checked=unchecked).outputs
             before, after = (self._decoder.support(task, e, both[0], self._usual) for e in both)
             return before - after
 
@@ -240,6 +291,10 @@ class Pipeline:
             for ids, vectors, size in zip(some.input_ids, padded, sizes, strict=True):
                 found.append((vectors[:size].copy(), [tokens[n] for n in ids[:size]]))
         return objects(found)
+
+
+def _take_rows(features: Features, mask: np.ndarray) -> Features:
+    return Features(*(array[mask] for array in features))
 
 
 def cut_warning(cut: int, total: int, noun: str, length: int, has_ngrams: bool) -> str:
