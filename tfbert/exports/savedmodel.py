@@ -2,7 +2,11 @@
 
 import keyword
 import re
+import sys
+import unicodedata
 from collections.abc import Callable, Sequence
+from functools import cache
+from itertools import groupby
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -49,7 +53,7 @@ from tfbert.runtime.vocabulary import Vocabulary
 
 _DEFAULT = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 _STEP = 32  # examples at a time, so that a request of any size fits in memory
-_SPACES = r"[^\PZ ]|[\t\n\r]"
+_SEPARATOR = b"\xff"  # no text in UTF-8 has this byte
 # Deleted from every text first, so it is free to stand for a word that cannot be spelled.
 _UNSPELLABLE = "\ufffd"
 _FIRST_STAND_IN = 0xF0000  # of the private characters that stand for added tokens
@@ -318,7 +322,39 @@ def _span_signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
 # folding, control characters as spaces) and so give other ids. Only its WordPiece step is used.
 
 
-_DELETED = r"[^\P{Cc}\t\n\r]|[\p{Cf}\x{FFFD}]"
+@cache
+def _list_category_ranges() -> list[tuple[str, int, int]]:
+    """Lists the runs of code points that share a Unicode category, with their first and last."""
+    categories = map(unicodedata.category, map(chr, range(sys.maxunicode + 1)))
+    ranges = []
+    first = 0
+    for category, members in groupby(categories):
+        count = len(list(members))
+        ranges.append((category, first, first + count - 1))
+        first += count
+    return ranges
+
+
+def _spell_categories(*prefixes: str) -> str:
+    """Spells out Unicode categories, such as "P" or "Mn", for a character class of a pattern.
+
+    TensorFlow knows another version of Unicode than Python does, so with its own `\\p{...}` it
+    would read the newest characters otherwise than the run.
+    """
+    return "".join(
+        rf"\x{{{first:x}}}-\x{{{last:x}}}"
+        for category, first, last in _list_category_ranges()
+        if category.startswith(prefixes)
+    )
+
+
+def _split_around(texts: Tensor, pattern: str) -> tf.RaggedTensor:
+    """Splits each text into the pattern's matches and what stands between them.
+
+    tensorflow-text's `regex_split` would drop all that follows a NUL.
+    """
+    marked = tf.strings.regex_replace(texts, pattern, _SEPARATOR + rb"\0" + _SEPARATOR)
+    return tf.strings.split(marked, _SEPARATOR)
 
 
 class GraphWordPiece:
@@ -370,12 +406,18 @@ class GraphWordPiece:
 
     def _normalized(self, texts: Tensor) -> Tensor:
         replace = tf.strings.regex_replace
-        texts = replace(replace(texts, _DELETED, ""), _SPACES, " ")
+        # These three control characters are spaces, and BERT deletes the others.
+        texts = replace(texts, r"[\t\n\r]", " ")
+        texts = replace(texts, rf"[{_spell_categories('Cc', 'Cf')}\x{{FFFD}}]", "")
+        # Replacing each plain space by itself would only take time.
+        other_spaces = _spell_categories("Z").removeprefix(r"\x{20}-\x{20}")
+        texts = replace(texts, f"[{other_spaces}]", " ")
         if self._rules.lowercase:
             # ASCII first: the Unicode pass follows the locale, and Turkish has a dotless i.
             texts = tf.strings.lower(tf.strings.lower(texts), encoding="utf-8")
         if self._rules.strip_accents:
-            texts = replace(tf_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
+            texts = tf_text.normalize_utf8(texts, "NFD")
+            texts = replace(texts, f"[{_spell_categories('Mn')}]", "")
         return texts
 
     def _spaced(self, texts: Tensor) -> Tensor:
@@ -385,7 +427,8 @@ class GraphWordPiece:
         with tf.init_scope():
             forms = self._normalized(tf.constant(rules.added_normalized, tf.string)).numpy()
         texts = self._with_stand_ins(texts, rules.added_normalized, [f.decode() for f in forms])
-        alone = rf"[\pP[:punct:]{CJK}]" if rules.splits_chinese else r"[\pP[:punct:]]"
+        chinese = CJK if rules.splits_chinese else ""
+        alone = f"[{_spell_categories('P')}[:punct:]{chinese}]"
         return tf.strings.regex_replace(texts, alone, r" \0 ")
 
     def _with_stand_ins(self, texts: Tensor, tokens: Sequence[str], forms: Sequence[str]) -> Tensor:
@@ -394,7 +437,7 @@ class GraphWordPiece:
             return texts
         quoted = ("".join(rf"\x{{{ord(c):x}}}" for c in form) for form in sorted(forms, key=len))
         pattern = "|".join(reversed(list(quoted)))
-        parts = tf_text.regex_split(texts, pattern, keep_delim_regex_pattern=pattern)
+        parts = _split_around(texts, pattern)
         matches = parts.values[:, None] == tf.constant(forms)
         stand_ins = tf.gather([f" {self._stand_ins[t]} " for t in tokens], tf.argmax(matches, 1))
         values = tf.where(tf.reduce_any(matches, axis=1), stand_ins, parts.values)
@@ -405,7 +448,8 @@ def graph_word_offsets(text: Tensor) -> Tensor:
     """`word_offsets`, as a tensor of shape (words, 2)."""
     characters = tf.strings.unicode_split(text, "UTF-8")
     is_space = tf.strings.regex_full_match(characters, f"[{SPACES}]")
-    is_alone = tf.strings.regex_full_match(characters, rf"[\pP[:punct:]{UNSPACED}]")
+    alone = f"[{_spell_categories('P')}[:punct:]{UNSPACED}]"
+    is_alone = tf.strings.regex_full_match(characters, alone)
     parts = tf.concat([[True], is_space | is_alone, [True]], 0)
     starts, lasts = (tf.where(~is_space & (is_alone | each)) for each in (parts[:-2], parts[2:]))
     return tf.cast(tf.concat([starts, lasts + 1], axis=1), tf.int32)
@@ -432,7 +476,7 @@ def clean_up(texts: Tensor, clean: Clean) -> Tensor:
 
 
 def _decode_entities(texts: Tensor) -> Tensor:
-    pieces = tf_text.regex_split(texts, _ENTITY, keep_delim_regex_pattern=_ENTITY)
+    pieces = _split_around(texts, _ENTITY)
     places = tf.where(tf.strings.regex_full_match(pieces.values, _ENTITY))
     entities = tf.gather_nd(pieces.values, places)
 
