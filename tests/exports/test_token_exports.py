@@ -13,7 +13,9 @@ import tfbert
 from tests import toys
 from tests.toy_runs import ANSWER, AWKWARD, NAMES, SHORT, make_run
 
-TEXTS = [*SHORT, *AWKWARD, "Thé\u0301 ≠ İs 한글, (jam)…", " ".join(SHORT * 30)]
+# Shuffled, since a text that repeats has equal windows, and only rounding would choose among them.
+LONG = " ".join(np.random.default_rng(0).permutation(" ".join(SHORT * 30).split()))
+TEXTS = [*SHORT, *AWKWARD, "Thé\u0301 ≠ İs 한글, (jam)…", LONG]
 TEXTS += ["さくらです tea ตัวอย่าง, jam がっこう・ひと"]
 PLAIN = replace(NAMES, name="names", classes=("O", "W", "X", "Y", "Z"))
 
