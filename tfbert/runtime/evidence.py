@@ -2,18 +2,30 @@
 
 import re
 import string
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import chain, pairwise
 
 import numpy as np
 
 from .config import Texts
-from .tokenizer import CJK
+from .tokenizer import UNSPACED
 
 _MARKS = (
-    re.escape(string.punctuation) + "\xa1\xab\xbb\xbf\u2010-\u2027\u3001-\u303f\uff01-\uff0f\uff1f"
+    re.escape(string.punctuation)
+    + "\xa1\xab\xbb\xbf\u2010-\u2027"
+    + "\u3001-\u3004\u3006-\u303f\u30fb\uff01-\uff0f\uff1a\uff1b\uff1f\uff61-\uff65"  # East Asian
+    + "\u0f0b-\u0f0e\u104a\u104b\u17d4\u17d5"  # Tibetan, Burmese and Khmer
 )
-_WORD = re.compile(rf"([{CJK}]|[^\s{_MARKS}{CJK}]+(?:['\u2019][a-zA-Z]+)*)")
+# The vowel signs and tone marks of the scripts from Thai to Khmer, and the voicing marks of kana.
+_COMBINING = "\u3099\u309a\uff9e\uff9f" + "".join(
+    character
+    for character in map(chr, range(0x0E00, 0x1800))
+    if unicodedata.category(character).startswith("M")
+)
+# Only a dictionary could find the words of a script without spaces, so each character is one.
+_CHARACTER = re.compile(rf"(?![{_MARKS}])[{UNSPACED}][{_COMBINING}]*")
+_WORD = re.compile(rf"({_CHARACTER.pattern}|[^\s{_MARKS}{UNSPACED}]+(?:['\u2019][a-zA-Z]+)*)")
 _MOST_WORDS, _LEAST_SHARE = 5, 0.1  # of the strongest word's weight
 
 # From changed texts, and the row that each comes from, to how much each has lost of its answer.
@@ -26,8 +38,12 @@ def words_in(row: Sequence[str]) -> list[str]:
 
 
 def places_of(words: Collection[str], text: str) -> list[tuple[int, int]]:
+    """Finds where these words, or phrases of a script without spaces, start and end in a text."""
     wanted = {word.lower() for word in words}
-    return [found.span() for found in _WORD.finditer(text) if found[0].lower() in wanted]
+    phrases = sorted(filter(_CHARACTER.match, wanted), key=len, reverse=True)
+    whole_phrases = [f"{re.escape(phrase)}(?![{_COMBINING}])" for phrase in phrases]
+    pattern = re.compile("|".join([*whole_phrases, _WORD.pattern])) if phrases else _WORD
+    return [match.span() for match in pattern.finditer(text) if match[0].lower() in wanted]
 
 
 def without_words(text: str, groups: Sequence[Collection[str]]) -> Iterator[str]:
@@ -63,7 +79,40 @@ def evidence(losses: Losses, texts: Texts, width: int) -> list[list[str]]:
             else:
                 strong = (costs > max(_LEAST_SHARE * costs.max(), 0)).sum()
                 found[n] = ranked[: min(strong, _MOST_WORDS)]
-    return list(map(_as_spelled, found, zip(*texts, strict=True)))
+    rows = zip(*texts, strict=True)
+    return [
+        _join_neighbours(_as_spelled(words, row), row)
+        for words, row in zip(found, rows, strict=True)
+    ]
+
+
+def _join_neighbours(words: Sequence[str], row: Sequence[str]) -> list[str]:
+    """Joins the characters among `words` that stand side by side in the row into phrases.
+
+    A phrase takes the rank of its strongest character. It is never all of the row, which would
+    explain nothing.
+    """
+    characters = set(filter(_CHARACTER.match, words))
+    if not characters:
+        return list(words)
+    text = " ".join(row)
+    row_words = list(_WORD.finditer(text))
+    phrases: list[list[str]] = []
+    phrase_end = None
+    for match in row_words:
+        if match[0] not in characters:
+            continue
+        if match.start() != phrase_end:
+            phrases.append([])
+        phrases[-1].append(match[0])
+        phrase_end = match.end()
+    phrases = [phrase for phrase in phrases if len(phrase) < len(row_words)]
+
+    joined = []
+    for word in words:
+        with_word = ["".join(phrase) for phrase in phrases if word in phrase]
+        joined.append(max(with_word, key=len, default=word))
+    return list(dict.fromkeys(joined))
 
 
 def _as_spelled(words: Sequence[str], row: Sequence[str]) -> list[str]:
