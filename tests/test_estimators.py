@@ -13,7 +13,8 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.metrics import average_precision_score, f1_score, get_scorer, log_loss, roc_auc_score
+from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import InputTags, estimator_checks
@@ -90,6 +91,32 @@ def test_several_labels_keep_the_order_of_their_columns(frozen, form):
     assert found.dtype == bool
     assert (np.mean(found == expected, axis=0) > 0.9).all()
     assert (np.mean((fitted.predict_proba(NEW_TEXTS) > 0.5) == expected, axis=0) > 0.9).all()
+
+
+@pytest.mark.parametrize("is_multilabel", [True, False])
+def test_scorers_take_two_labels_and_two_classes(frozen, is_multilabel):
+    def encode(labels):
+        return np.c_[labels == "bad", labels != "good"] if is_multilabel else labels == "bad"
+
+    fitted = BertClassifier(**frozen).fit(TEXTS, encode(LABELS))
+    truth = encode(np.roll(NEW_LABELS, 1))  # mostly wrong, so that the scores tell columns apart
+    probabilities = fitted.predict_proba(NEW_TEXTS)
+    positive = probabilities if is_multilabel else probabilities[:, 1]
+    expected = {
+        "f1_macro": f1_score(truth, fitted.predict(NEW_TEXTS), average="macro"),
+        "roc_auc": roc_auc_score(truth, positive),
+        "average_precision": average_precision_score(truth, positive),
+        "neg_log_loss": -log_loss(truth, positive),
+    }
+    scores = {name: get_scorer(name)(fitted, NEW_TEXTS, truth) for name in expected}
+    assert scores == pytest.approx(expected)
+
+
+def test_two_labels_get_a_column_each_out_of_fold(frozen):
+    truth = np.c_[LABELS == "bad", LABELS != "good"]
+    classifier = BertClassifier(**frozen)
+    probabilities = cross_val_predict(classifier, TEXTS, truth, cv=2, method="predict_proba")
+    assert np.mean((probabilities > 0.5) == truth) > 0.9
 
 
 @pytest.mark.parametrize("folder", ["kept", "memory://estimators/kept"])

@@ -19,7 +19,7 @@ from sklearn.base import (
     RegressorMixin,
     TransformerMixin,
 )
-from sklearn.utils import Tags
+from sklearn.utils import Tags, _safe_indexing
 from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import (
     assert_all_finite,
@@ -30,11 +30,15 @@ from sklearn.utils.validation import (
 )
 
 from tfbert.data.manifest import read_manifest
+from tfbert.data.seen import SeenTexts
 from tfbert.data.splits import has_few_rows
+from tfbert.estimators.leakage import LeakageGuard
 from tfbert.io.console import quietly, shown, warn
-from tfbert.io.remote import local_copies, local_output, with_copies
+from tfbert.io.remote import local_copies, local_model, local_output, with_copies
 from tfbert.jobs.load import framed, load_run
 from tfbert.kinds.labels import class_key, tidy
+from tfbert.models.run import read_run, run_in, seen_by
+from tfbert.runtime.cells import objects, plain
 from tfbert.runtime.config import Pooling, Task, text_columns
 from tfbert.runtime.errors import listing
 from tfbert.runtime.pipeline import cut_warning
@@ -72,7 +76,7 @@ class TextEstimator(BaseEstimator):
             raise ValueError(f"X has the columns {names}, but fit had {self._columns}.")
         if not frame.shape[1]:
             raise ValueError("X has no columns. Give one of texts, or several.")
-        cells = frame.to_numpy(object)
+        cells = objects(map(plain, frame.to_numpy(object).flat)).reshape(frame.shape)
         if others := [cell for cell in cells[~pd.isna(cells)] if not isinstance(cell, str)]:
             raise ValueError(f"X holds {others[0]!r:.40}, which is no string. Give the raw texts.")
         if len(frame) and frame.shape[1] != self._width:
@@ -122,8 +126,10 @@ class FinetunedEstimator(TextEstimator):
             # Each fit has a folder of its own, as the clones in a search share their parameters.
             name = f"fit-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
             home = f"{str(self.output_dir or scratch).rstrip('/')}/{name}"
-            run = _run(FinetuneSettings(**with_copies(flags)), home, bool(self.output_dir))
+            settings = FinetuneSettings(**with_copies(flags))
+            run = _run(settings, home, bool(self.output_dir))
             self.model_ = load_run(run)
+            self._leakage_guard = _make_guard_for_fit(run, start=settings.model)
         self.run_ = shown(str(run)) if self.output_dir else None
 
     def _flags(self) -> dict[str, Any]:
@@ -143,7 +149,44 @@ class FinetunedEstimator(TextEstimator):
         check_is_fitted(self, "model_")
         with quietly(not self.verbose):
             texts = self._texts(X, reset=False)
+            self._leakage_guard.check_before_predicting(texts)
             return self.model_.predict(texts, text=list(texts))
+
+    def _drop_trained_rows(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, Any, Any]:
+        """Returns the arguments of `score` without the rows that a starting run trained on."""
+        check_is_fitted(self, "model_")
+        if self._leakage_guard.seen.is_empty:
+            return X, y, sample_weight
+        check_consistent_length(X, y, sample_weight)
+        with quietly(not self.verbose):
+            rows = self._leakage_guard.choose_rows_to_score(self._texts(X, reset=False))
+        if sample_weight is not None:
+            sample_weight = _safe_indexing(sample_weight, rows)
+        return _safe_indexing(X, rows), _safe_indexing(y, rows), sample_weight
+
+
+def _make_guard_for_fit(folder: Path, start: str | Path | None) -> LeakageGuard:
+    """Collects what `start`, the model that the run in this folder began with, has trained on."""
+    run = read_run(folder)
+    if earlier := run_in(start):
+        return LeakageGuard(model_name=earlier.name, task=run.tasks[0], seen=seen_by(earlier))
+    # A fine-tuned model that is no run keeps no hashes, which the new run has noted.
+    seen = SeenTexts(unknown=seen_by(run).unknown)
+    return LeakageGuard(model_name=str(start), task=run.tasks[0], seen=seen)
+
+
+def _make_guard_for_embedder(model: str | Path, columns: int) -> LeakageGuard:
+    """Collects what the model has trained on, for rows of so many texts."""
+    task = Task("embedding", text=text_columns(columns))
+    if not (run := run_in(model)):
+        return LeakageGuard(model_name=str(model), task=task, seen=SeenTexts())
+    task = next((each for each in run.tasks if len(each.text) == columns), task)
+    return LeakageGuard(model_name=run.name, task=task, seen=seen_by(run))
+
+
+def _refuse_missing_labels(y: Any) -> None:
+    if y is not None and pd.isna(np.asarray(y, object)).any():
+        raise ValueError("Input y contains NaN. Give every text its label.")
 
 
 def _run(settings: FinetuneSettings, home: str, is_kept: bool) -> Path:
@@ -178,8 +221,7 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
 
     def fit(self, X: Any, y: Any) -> Self:
         y = y.toarray() if sparse.issparse(y) else y
-        if y is not None and pd.isna(np.asarray(y, object)).any():
-            raise ValueError("Input y contains NaN. Give every text its label.")
+        _refuse_missing_labels(y)
         check_classification_targets(y)
         if is_multilabel(y):
             marks = np.asarray(y)
@@ -190,6 +232,10 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
             names = _class_names(given, text_columns(_MOST_COLUMNS))
             ids, task = marks.astype(int), Task("label", kind="multilabel")
             labels = pd.DataFrame(ids, columns=names)
+            if len(classes) == 2:
+                # From `classes_` of [0, 1], scorers would infer a binary task and keep only one
+                # column of probabilities. So each label lists its values, as in a random forest.
+                classes = np.array([[0, 1], [0, 1]])
         else:
             classes, ids = np.unique(column_or_1d(y, warn=True), return_inverse=True)
             if len(classes) < 2:
@@ -215,6 +261,11 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
         """A column for each of `classes_`."""
         return self._answers(X)[[f"probability_{name}" for name in self._names]].to_numpy(float)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Returns the accuracy, without any rows that a starting run has trained on."""
+        X, y, sample_weight = self._drop_trained_rows(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight=sample_weight))
+
 
 def _class_names(values: Iterable[Any], taken: Sequence[str] = ()) -> list[str]:
     """For the run. They are the values' own, unless reading a table would change or merge some."""
@@ -231,12 +282,18 @@ class BertRegressor(RegressorMixin, FinetunedEstimator):
     """
 
     def fit(self, X: Any, y: Any) -> Self:
+        _refuse_missing_labels(y)
         assert_all_finite(values := column_or_1d(y, dtype=float, warn=True), input_name="y")
         self._train(X, pd.DataFrame({"label": values}), Task("label", kind="regression"), values)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
         return self._answers(X)["prediction"].to_numpy(float)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Returns R squared, without any rows that a starting run has trained on."""
+        X, y, sample_weight = self._drop_trained_rows(X, y, sample_weight)
+        return float(super().score(X, y, sample_weight=sample_weight))
 
 
 class BertEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator):
@@ -271,13 +328,23 @@ class BertEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstima
         if str(self.pooling) == "none":
             raise ValueError("A transformer gives one vector a text. For tokens, use load_run.")
         texts = self._texts(X, reset=True)
-        with quietly(not self.verbose):
-            self.model_ = load_run(self.model, max_seq_length=self.max_seq_length)
+        with quietly(not self.verbose), local_copies():
+            model = local_model(self.model)
+            self.model_ = load_run(model, max_seq_length=self.max_seq_length)
+            self._leakage_guard = _make_guard_for_embedder(model, columns=texts.shape[1])
         self._n_features_out = self._vectors(texts[:0]).shape[1]
         return self
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "model_")
+        texts = self._texts(X, reset=False)
+        with quietly(not self.verbose):
+            self._leakage_guard.check_before_predicting(texts)
+        return self._vectors(texts)
+
+    def fit_transform(self, X: Any, y: Any = None) -> np.ndarray:
+        """Loads the model and embeds a pipeline's train rows, which a run may have trained on."""
+        self.fit(X)
         return self._vectors(self._texts(X, reset=False))
 
     def _vectors(self, texts: pd.DataFrame) -> np.ndarray:
