@@ -28,6 +28,8 @@ MOST_ROWS_TIMES_LABELS = 10**9  # each row has a byte for every label
 
 TOO_DEEP = f"has lists or objects nested deeper than the limit of {MOST_DEPTH} levels"
 
+_NEVER_MISSING = (str, int, bool, list, tuple, dict, bytes)
+
 _STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
 # A string, a mark or a word. NumPy's names for types match too, outside the group.
 _LITERAL = re.compile(
@@ -127,10 +129,23 @@ def nested(cell: object, path: Sequence[str]) -> Any:
 
 
 def plain(cell: Any) -> Any:
-    """The cell in Python's own types. A missing value is None."""
+    """Returns the cell in Python's own types, and None for any library's missing value."""
+    if type(cell) in _NEVER_MISSING:  # most cells, and this runs for each
+        return cell
     if isinstance(cell, np.ndarray | np.generic):
         cell = cell.tolist()
-    return None if isinstance(cell, float) and cell != cell else cell
+    elif hasattr(cell, "as_py"):  # a scalar of Arrow
+        cell = cell.as_py()
+    return None if _is_missing(cell) else cell
+
+
+def _is_missing(value: Any) -> bool:
+    """Recognises NaN, NaT and pandas' NA without importing pandas, which an export lacks."""
+    if isinstance(value, _NEVER_MISSING):
+        return False
+    # NaN and NaT differ from themselves, and any comparison with NA gives NA.
+    differs = value != value
+    return differs is True or differs is np.True_ or differs is value
 
 
 def as_text(cell: object) -> str:
