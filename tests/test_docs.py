@@ -1,8 +1,11 @@
+import html
 import inspect
+import json
 import re
 import shlex
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -63,6 +66,30 @@ def test_the_python_examples_run(page, toy_model, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     code = re.sub('"(tiny|sentence-transformers/.*?)"', repr(str(toy_model)), code)
     exec(code, {"texts": texts, "tfbert": tfbert})
+
+
+def test_the_notebook_runs_from_its_table_to_the_export(toy_model, monkeypatch):
+    """With a toy model, and a mock of IPython's display."""
+    displayed = []
+    display = SimpleNamespace(display_html=lambda page, raw: displayed.append(page))
+    monkeypatch.setitem(sys.modules, "IPython.display", display)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    # Another page's example may have imported the code of another export.
+    for module in [name for name in sys.modules if re.match(r"predict$|tfbert_serving", name)]:
+        monkeypatch.delitem(sys.modules, module)
+
+    cells = json.loads((ROOT / "docs/notebook.ipynb").read_text())["cells"]
+    code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    code = code.replace('model="tiny"', f"model={str(toy_model)!r}, num_train_steps=0")
+    statements, _, last_line = code.rpartition("\n")
+    names = {}
+    exec(statements, names)
+    predictions = eval(last_line, names)
+
+    [frame] = displayed
+    assert (names["run"] / "report.html").read_text(encoding="utf-8") in html.unescape(frame)
+    classes = set(names["table"]["sentiment"])
+    assert [set(each["probabilities"]) for each in predictions] == [classes, classes]
 
 
 def test_every_name_that_the_docs_show_is_public():
