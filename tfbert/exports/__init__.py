@@ -21,7 +21,7 @@ from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.settings import WINDOW_FLAGS
 
 EXPORT_FOLDER = FolderFormat(EXPORT_FILE, export_files)
-_FOR_THE_WHOLE = "For all of it, use --format onnx, or train with --ngrams false."
+_FOR_THE_WHOLE = "For all of it, use --format onnx."
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,7 @@ class Exported:
     code: str  # loads the export, given its path as `folder`
     notes: Sequence[str] = ()  # where it differs from the run
     fields: Mapping[str, Any] = field(default_factory=dict)  # for an export that tfbert can run
+    warnings: Sequence[str] = ()  # only for the terminal, since they may name local folders
 
 
 def require_answers(contents: Contents) -> None:

@@ -10,6 +10,7 @@ from safetensors.numpy import save
 
 from tfbert import exports
 from tfbert.exports import Contents, Exported
+from tfbert.exports.score_loss import describe_score_loss
 from tfbert.io.files import read_json, save_vocabulary, write_json
 from tfbert.kinds import kind_of
 from tfbert.models.run import METRICS_FILE, Run
@@ -17,6 +18,7 @@ from tfbert.pretrained import is_size
 from tfbert.pretrained.huggingface import FAMILIES
 from tfbert.pretrained.weights import ENCODER, MLM, NSP, POOLER, has_pooler
 from tfbert.runtime.cells import Arrays
+from tfbert.runtime.config import Truncation
 
 
 def write(folder: Path, contents: Contents) -> Exported:
@@ -28,10 +30,15 @@ def write(folder: Path, contents: Contents) -> Exported:
     pad_id = exports.padding_id(library, run.vocabulary)
     head, weights = _head(contents)
     in_windows = any(run.model.head(task.name).per_token for task in contents.tasks)
-    truncation = "tail" if run.layout.truncation == "tail" and not in_windows else "head"
+    keeps_tail = run.layout.truncation == "tail" and not in_windows
+    truncation: Truncation = "tail" if keeps_tail else "head"
     notes = exports.encoder_part_notes(contents, "It")
     notes += [*exports.preprocessing_notes(contents, truncation), *_notes(head, contents)]
-    exported = Exported(_code(family.class_name + head, contents), notes)
+    exported = Exported(
+        code=_code(family.class_name + head, contents),
+        notes=notes,
+        warnings=describe_score_loss(contents, truncation),
+    )
 
     tensors = family.write_weights(weights, head, pad_id)
     (folder / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))

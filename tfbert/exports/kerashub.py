@@ -5,6 +5,7 @@ from typing import Any
 
 from tfbert import exports
 from tfbert.exports import Contents, Exported
+from tfbert.exports.score_loss import describe_score_loss
 from tfbert.io.files import check_room
 from tfbert.kinds import kind_of
 from tfbert.pretrained.kerashub import PRESET_CONFIG_NAMES, kerashub_models, preset_weight_name
@@ -60,7 +61,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         prepare.save_to_preset(str(folder))
     else:
         _classifier(contents, prepare).save_to_preset(str(folder))
-    return Exported(_code(contents), notes)
+    return Exported(_code(contents), notes, warnings=describe_score_loss(contents, "head"))
 
 
 def _missing_in_encoder(config: BertConfig) -> list[str]:

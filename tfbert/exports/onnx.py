@@ -12,6 +12,7 @@ import numpy as np
 from tfbert.data.examples import texts_of
 from tfbert.data.manifest import records_of_run
 from tfbert.exports import Contents, Exported, embedding_notes, encoder_part_notes, require_answers
+from tfbert.exports.score_loss import NOTABLE_LOSS
 from tfbert.io.console import warn
 from tfbert.io.files import sha256, wordpiece_fields, write_json
 from tfbert.kinds import kind_of
@@ -62,7 +63,6 @@ if __name__ == "__main__":
 '''
 
 _REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.19\ntokenizers>=0.22,<1\n"
-_NOTABLE_LOSS = 0.005
 
 
 def write(folder: Path, contents: Contents) -> Exported:
@@ -164,7 +164,7 @@ def _compared(
     """The first way is the faster one."""
     after, before = (score(task, labels, outputs)[task.metric] for outputs, _ in timed)
     title, (fast, slow) = kind_of(task).metrics[task.metric], (speed for _, speed in timed)
-    if round(lost := before - after, 6) > _NOTABLE_LOSS:
+    if round(lost := before - after, 6) > NOTABLE_LOSS:
         cure = f"Export it {ways[1]}."
         warn(f"The {task.title} loses {lost:.4f} of its {title} on dev {ways[0]}. {cure}")
     scores = f"{title} {after:.4f} {ways[0]} and {before:.4f} {ways[1]} ({after - before:+.4f})"

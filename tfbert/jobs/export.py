@@ -5,7 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 from tfbert.exports import EXPORT_FOLDER, Contents, write_description
-from tfbert.io.console import say, wrapped
+from tfbert.io.console import say, warn, wrapped
 from tfbert.io.files import slug, unused_folder, whole_folder
 from tfbert.io.remote import takes_urls
 from tfbert.models.load import open_model
@@ -46,4 +46,6 @@ def export(settings: ExportSettings) -> Path:
     say(textwrap.indent(f"folder = {str(folder)!r}\n{exported.code}\n", "    "))
     for note in exported.notes:
         say(wrapped(note))
+    for message in exported.warnings:
+        warn(message)
     return folder
