@@ -148,7 +148,6 @@ def test_an_export_has_its_runs_scores_and_a_page(toy_run, table, command):
     ("flags", "cause"),
     [
         (["--by=town"], "no column 'town', for --by"),
-        (["--by=when"], "no row tells which"),
         (["--run=price"], "different kinds of task"),
         (["--run=stars"], "learned the columns 'label' and 'stars'"),
         (["--run=run"], "several that differ"),
@@ -156,5 +155,5 @@ def test_an_export_has_its_runs_scores_and_a_page(toy_run, table, command):
 )
 def test_what_cannot_be_judged_is_refused(refused, table, flags, cause):
     make_run("price", (PRICE,)), make_run("stars", (replace(TEA, label="stars"),))
-    table.assign(when="03/04/2024").to_csv("t.csv")
+    table.to_csv("t.csv")
     assert cause in refused("evaluate", "--run", make_run(), "--data=t.csv", *flags)

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toys
-from tfbert.data.corpus import with_line_breaks
+from tfbert.data.sentences import with_line_breaks
 from tfbert.exports.savedmodel import GraphWordPiece, clean_up, graph_word_offsets
 from tfbert.io.files import read_vocabulary, save_vocabulary
 from tfbert.pretrained import find_source

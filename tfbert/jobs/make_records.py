@@ -1,5 +1,6 @@
 """make_records: from texts to a record set, for fine-tuning or for pretraining."""
 
+import os
 import shlex
 import shutil
 from collections.abc import Iterable, Sequence
@@ -120,7 +121,7 @@ def _write(
         of_tables = *SPLIT_COLUMNS, *TABLE_FLAGS[1:], "classes"
         if idle := [name for name in of_tables if name in settings.given()]:
             raise TfbertError(f"--{idle[0]} is for a table, and --data is plain text. Drop it.")
-        source = text_files[0].parent if text_files[1:] else text_files[0]
+        source = Path(os.path.commonpath([path.absolute() for path in text_files]))
         dataset = Dataset(named_after(source), "", ())
     else:
         dataset = choose_dataset(settings)

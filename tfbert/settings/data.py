@@ -59,7 +59,7 @@ class DataSettings(LabelSettings):
     data: str | Path | DataFrame | None = flag(
         None,
         "A table (CSV, Excel, JSON, Parquet, a labelling tool's export and more), a TOML task "
-        "file, or a record set. For --pretraining, also plain text with a sentence a line.",
+        "file, or a record set. For --pretraining, also plain text or WikiExtractor's folder.",
     )
     dev_data: str | Path | DataFrame | None = flag(
         None, "A table of dev rows. Default: a share of --data."
