@@ -155,6 +155,14 @@ def test_half_the_pairs_of_paragraphs_are_true_continuations(make, length):
         assert is_random or b[0] == a[-2] + 1
 
 
+def test_without_blank_lines_each_paragraph_is_a_document(make):
+    texts = paragraphs()
+    Path("t.txt").write_text("\n".join(texts) + "\n")
+    printed = make("--data=t.txt", "--dupe_factor=1", NO_DEV)
+    assert f"({len(texts)} documents)" in printed
+    assert own_words(pairs()) == words_of(texts)
+
+
 def test_a_long_line_among_sentences_is_split_at_its_sentence_ends(make, monkeypatch):
     monkeypatch.setattr("tfbert.data.corpus._CHUNK_SENTENCES", 7)
     [long_line] = paragraphs(1)

@@ -58,6 +58,9 @@ def read_sentences(files: Sequence[Path], encoding: str, clean: Clean) -> Iterat
                     yield from _split_paragraphs(article.paragraphs, documents, clean)
         elif _holds_paragraphs(sample, clean):
             paragraph_files += 1
+            if all(line.strip() for line in sample[:-1]):
+                # Without blank lines, all would be one document, which NSP and dev cannot use.
+                lines = chain.from_iterable((line, "") for line in lines)
             yield from _split_paragraphs(lines, documents, clean)
         else:
             yield from _take_lines(lines, documents, clean)

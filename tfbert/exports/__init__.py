@@ -90,7 +90,7 @@ def encoder_part_notes(contents: Contents, holder: str, cure: str = _FOR_THE_WHO
 
 def write_description(folder: Path, target: str, contents: Contents, exported: Exported) -> None:
     keys = ("name", "text", "kind", "clean", "classes")
-    later = ("thresholds", *WINDOW_FLAGS)  # where a task has them
+    later = ("thresholds", "label_range", *WINDOW_FLAGS)  # where a task has them
     fields = {
         "target": target,
         "encoder_only": contents.encoder_only,

@@ -46,6 +46,8 @@ def write(folder: Path, contents: Contents) -> Exported:
         notes.append("Its tokenizer lacks the run's added tokens, or its rules for accents.")
     for task in (task for task in contents.tasks if task.thresholds):
         notes.append(f"It lacks the thresholds of the {task.title}. export.json has them.")
+    if any(task.label_range for task in contents.tasks):
+        notes.append("The run clips its predictions to the `label_range` in export.json.")
     if not has_pooler(contents.weights):
         notes.append("The run has no pooler, so the preset's is new and untrained.")
 

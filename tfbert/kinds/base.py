@@ -463,7 +463,12 @@ class Kind(Decoder, ABC):
         return {"prediction": predictions}
 
     def transformers_model(self, task: Task) -> TransformersModel:
-        return sequence_classifier(task, "regression")
+        model = sequence_classifier(task, "regression")
+        if not task.label_range:
+            return model
+        lowest, highest = task.label_range
+        note = f"The run keeps its predictions between {lowest:g} and {highest:g}. Clip these too."
+        return model._replace(notes=[note])
 
     def answer_in_words(self, task: Task, quote: Callable[[str], str]) -> str:
         return "a number"
