@@ -1,14 +1,19 @@
 """From no labels, through `review`, to a score."""
 
 import json
+import shlex
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import tfbert
 from tests import toys
+from tests.kinds.rows import gathered, texts
+from tfbert.data.unlabelled import described_classes
 from tfbert.models.frozen import KeptVectors
 from tfbert.models.load import OpenModel
 from tfbert.training import auto
@@ -108,6 +113,19 @@ def test_classes_that_cannot_teach_are_refused(refused, toy_model, flags, cause)
     assert cause in refused("make_records", "--data=texts.csv", "--model", toy_model, *flags)
 
 
+@pytest.mark.parametrize(
+    ("words", "classes"),
+    [
+        (["a,", "b,", "c"], {"a": "", "b": "", "c": ""}),
+        (["a", ",", "b"], {"a": "", "b": ""}),
+        (["a,b, c"], {"a": "", "b": "", "c": ""}),
+        (["a=tea, jam,", "Food, drink"], {"a": "tea, jam", "Food, drink": ""}),
+    ],
+)
+def test_commas_between_classes_are_no_part_of_their_names(words, classes):
+    assert described_classes(words) == classes
+
+
 def test_rounds_keep_every_cell_and_read_each_text_once(review, monkeypatch):
     given = ROWS.assign(text="@" + ROWS["text"], id=[f"00{n}" for n in ROWS.index], note="=1+1")
     given.drop(columns="label").to_csv("0.csv", index=False)
@@ -156,6 +174,132 @@ def test_wrong_labels_come_first_with_the_right_ones_beside_them(review, is_mult
     assert np.mean(right) > 0.9
     again = review("out.parquet", "again.parquet", "--rows=20").set_index("text")["reason"]
     assert set(again[top["text"]]) == {"was disputed"}
+
+
+@pytest.mark.parametrize("is_multilabel", [False, True])
+def test_the_rows_of_very_small_classes_are_not_disputed(review, is_multilabel):
+    rows = ROWS[:120].reset_index(drop=True)
+    rows.loc[:2, "label"] = ["rare", "rare", "single"]
+    rows.loc[3, "label"] = "good" if rows["label"][3] == "bad" else "bad"
+    rows.to_csv("t.csv", index=False)
+    flags = ["--kind=multilabel"] if is_multilabel else []
+    found = review("t.csv", "out.csv", "--rows=10", *flags).set_index("text")
+    assert found["reason"][rows["text"][3]] == "disputed"
+    small = found.loc[rows["text"][:3]]
+    assert set(small["reason"]) == set(small["suggested_label"]) == {""}
+
+
+def read_labels(data, **flags):
+    """Each text's label, as training would take it."""
+    rows = gathered(data, **flags)
+    return {text: label for (text,), label in zip(texts(rows), rows.frame["label"], strict=True)}
+
+
+def test_the_user_s_own_reason_and_suggested_label_stay_through_the_rounds(review):
+    given = with_labels(40).assign(suggested_label="mine", reason="a typical case, I think")
+    given.to_csv("t.csv", index=False)
+    first = review("t.csv", "1.csv", "--rows=10")
+    first.loc[:9, "label"] = first["text"].map(TRUTH)
+    first.to_csv("1.csv", index=False)
+    second = review("1.csv", "2.csv", "--rows=10")
+    assert list(second) == [*given, "tfbert_suggested_label", "tfbert_reason"]
+    assert set(second["suggested_label"]) == {"mine"}
+    assert set(second["reason"]) == {"a typical case, I think"}
+    assert second["tfbert_reason"].str.startswith("was ").sum() == 10
+
+
+def test_a_note_among_the_reasons_stays(review):
+    reasons = ["uncertain, ask Ann", "random", "no idea", *[""] * 37]
+    ROWS[:40].assign(suggested_label="", reason=reasons).to_csv("t.csv", index=False)
+    found = review("t.csv", "out.csv").set_index("text")["reason"][ROWS["text"][:3]]
+    assert found.tolist() == ["was uncertain, ask Ann", "was random", "no idea"]
+
+
+def test_the_advised_command_trains_on_a_label_column_called_reason(command, encoder, toy_model):
+    with_labels(30)[:60].rename(columns={"label": "reason"}).to_csv("t.csv", index=False)
+    flags = "--data=t.csv", "--label=reason", "--output_file=out.csv"
+    printed = command("review", "--model", encoder, *flags)
+    advised = shlex.split(printed.partition("finetune --model=auto")[2])
+    assert "(classes bad, fair, good)" in command("make_records", "--model", toy_model, *advised)
+
+
+def save_flat_label_studio(rows):
+    annotations = [
+        {"id": n, "annotation_id": 1, "annotator": who, "body": text, "mood": mood}
+        for n, (text, label) in enumerate(rows)
+        for who, mood in enumerate(["odd", label, label])
+    ]
+    pd.DataFrame(annotations).to_csv("t.csv", index=False)
+    return "t.csv", "mood_for_tfbert"
+
+
+def save_label_studio(rows):
+    def annotate(label):
+        result = {"from_name": "mood", "to_name": "body", "value": {"choices": [label]}}
+        return [{"result": [result]}]
+
+    tasks = [{"data": {"body": text}, "annotations": annotate(label)} for text, label in rows]
+    return toys.write_lines(Path("t.jsonl"), tasks), "mood"
+
+
+def save_prodigy(rows):
+    tasks = [{"text": text, "label": label, "answer": "accept"} for text, label in rows]
+    tasks.append({"text": "jam", "label": "odd", "answer": "reject"})
+    return toys.write_lines(Path("t.jsonl"), tasks), "label_for_tfbert"
+
+
+def save_class_ids(rows):
+    names = list(toys.CUES)
+    features = {"label": {"names": names, "_type": "ClassLabel"}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    columns = {"text": [text for text, _ in rows], "label": [names.index(y) for _, y in rows]}
+    parquet.write_table(pa.table(columns, metadata=metadata), "t.parquet")
+    return "t.parquet", "label_for_tfbert"
+
+
+def save_repeated_columns(rows):
+    cells = [(text, "", label) for text, label in rows]
+    return toys.write_table(Path("t.csv"), ["text", "label", "label"], cells), "label_for_tfbert"
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        save_flat_label_studio,
+        save_label_studio,
+        save_prodigy,
+        save_class_ids,
+        save_repeated_columns,
+    ],
+)
+def test_an_export_keeps_its_cells_and_a_correction_reaches_training(
+    review, command, encoder, save
+):
+    truth = TRUTH[:15].to_dict()
+    data, column = save(list(truth.items()))
+    printed = command("review", "--model", encoder, "--data", data, "--output_file=1.csv")
+    assert "Wrote 1.csv" in printed
+    read = {".csv": pd.read_csv, ".parquet": pd.read_parquet}.get(Path(data).suffix)
+    given = read(data) if read else pd.read_json(data, lines=True).map(str)
+    first = pd.read_csv("1.csv")
+    kept = first[list(given)].to_numpy().tolist()
+    assert sorted(map(str, kept)) == sorted(map(str, given.to_numpy().tolist()))
+
+    text = next(iter(truth))
+    is_corrected = first[column].notna() & (first.get("body", first.get("text")) == text)
+    first.loc[is_corrected, column] = truth[text] = "new"
+    first.to_csv("1.csv", index=False)
+    assert read_labels("1.csv") == truth
+    review("1.csv", "2.parquet")
+    assert read_labels("2.parquet") == truth
+
+
+def test_an_export_whose_labels_review_has_overwritten_is_not_settled_again():
+    rows = [("tea", "not FOOD", "reject"), ("jam", "FOOD", "accept"), ("'=soup", "FOOD", "ignore")]
+    rows = [(*row, "FOOD", "uncertain") for row in rows]
+    header = ["text", "label", "answer", "suggested_label", "reason"]
+    found = read_labels(toys.write_table(Path("t.csv"), header, rows))
+    assert found == {"tea": "not FOOD", "jam": "FOOD", "=soup": "FOOD"}
 
 
 def test_review_refuses_numbers_and_an_existing_file(refused, encoder, toy_table):

@@ -12,9 +12,9 @@ import pandas as pd
 from tfbert.data.examples import open_table
 from tfbert.data.seen import copy_keys, main_texts
 from tfbert.data.tables import frame_table
+from tfbert.data.tables.reviewed import RANDOM, TYPICAL, UNCERTAIN
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import MissingColumnsError, Table
-from tfbert.data.tables.tools import REVIEW_COLUMNS
 from tfbert.kinds import kind_of
 from tfbert.kinds.labels import class_indices, class_key, name_texts, tidy
 from tfbert.runtime.cells import as_text, joined_texts, taken
@@ -23,8 +23,6 @@ from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.tokenizer import clean_texts
 from tfbert.settings import DataFrame, TableOptions
 
-# Why `review` has put a row on top. The first two are no fair sample, and so are never scored.
-TYPICAL, UNCERTAIN, RANDOM, DISPUTED = "typical", "uncertain", "random", "disputed"
 _MOST_TEXTS = 50_000
 
 
@@ -37,7 +35,7 @@ class Pool:
 
 def described_classes(given: str | Sequence[str] | None) -> dict[str, str]:
     """From --classes: each one's description, which may be empty."""
-    parts = [each.partition("=") for each in columns(given)]
+    parts = [each.partition("=") for each in _split_at_commas(columns(given))]
     names = tidy([name for name, _, _ in parts])
     if parts and ("" in names or not 1 < len(names) == len(set(map(class_key, names)))):
         raise TfbertError(
@@ -45,6 +43,13 @@ def described_classes(given: str | Sequence[str] | None) -> dict[str, str]:
             "with spaces between them, and put one that has a space in quotes."
         )
     return {name: each[2].strip() for name, each in zip(names, parts, strict=True)}
+
+
+def _split_at_commas(words: Sequence[str]) -> list[str]:
+    """Reads `a, b, c` and `a,b,c` as three classes. A comma within one of several words stays."""
+    if len(words) == 1 and "=" not in words[0]:
+        words = words[0].strip(", ").split(",")
+    return [word.strip().strip(",") for word in words if word.strip() != ","]
 
 
 def by_class(task: Task, descriptions: Mapping[str, str]) -> dict[str, str]:
@@ -80,7 +85,9 @@ def pool_texts(task: Task, parts: Sequence[Texts], labelled: pd.Series) -> Texts
 
 def reasons(table: Table, among: Sequence[str] = (TYPICAL, UNCERTAIN, RANDOM)) -> dict[int, str]:
     """In a file that `review` wrote, why each row has been on top, by its place."""
-    cells = table.cells(REVIEW_COLUMNS[1], "review") if table.has(*REVIEW_COLUMNS) else {}
+    if table.review_columns is None:
+        return {}
+    cells = table.cells(table.review_columns.reason, "review")
     found = {n: re.search("|".join(among), as_text(cell)) for n, cell in cells.items()}
     return {place: match[0] for place, match in found.items() if match}
 

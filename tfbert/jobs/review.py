@@ -1,11 +1,9 @@
 """review: a table again, with the rows on top where a person's time helps the most."""
 
-import itertools
-import json
 import math
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,23 +13,14 @@ import pandas as pd
 from scipy import special
 
 from tfbert.data.examples import label_values, open_table, survey
-from tfbert.data.tables import holds_lists, renamed_where_taken, write_table
+from tfbert.data.tables.reviewed import DISPUTED, RANDOM, TYPICAL, UNCERTAIN
 from tfbert.data.tables.table import Table
-from tfbert.data.tables.tools import REVIEW_COLUMNS
 from tfbert.data.tasks import choose_dataset, with_train_table
-from tfbert.data.unlabelled import (
-    DISPUTED,
-    RANDOM,
-    TYPICAL,
-    UNCERTAIN,
-    Pool,
-    by_class,
-    described_classes,
-    reasons,
-)
+from tfbert.data.unlabelled import Pool, by_class, described_classes, reasons
 from tfbert.io.console import say
 from tfbert.io.files import check_output_file
 from tfbert.io.remote import takes_urls
+from tfbert.jobs.review_output import ReviewedRows, write_review
 from tfbert.kinds import kind_of
 from tfbert.kinds.base import widened
 from tfbert.kinds.linear import fit_sum, k_means
@@ -59,6 +48,9 @@ from tfbert.settings.data import MAX_SEQ_LENGTH, DataSettings, MakeRecordsSettin
 
 _RANDOM_SHARE, _CANDIDATES, _MOST_CLUSTERED = 0.2, 5, 20_000
 _LEAST_TO_DISPUTE = 20  # labelled texts
+# A class with fewer texts than the first is never judged, and one with the second always is.
+_LEAST_TEXTS_OF_A_CLASS, _ENOUGH_TEXTS_OF_A_CLASS = 5, 20
+_LEAST_RECALL = 0.5  # for a class between those sizes
 
 
 class _Rows(NamedTuple):
@@ -73,7 +65,7 @@ class _Rows(NamedTuple):
 
 @takes_urls("output_file")
 def review(settings: ReviewSettings) -> Path:
-    """Writes every row, with `suggested_label` and `reason`, and returns that file.
+    """Writes the table as it came, with `suggested_label` and `reason`, and returns that file.
 
     review(ReviewSettings(data="texts.csv", rows=100, output_file="next.csv"))
     """
@@ -93,13 +85,17 @@ def review(settings: ReviewSettings) -> Path:
     hints = hints_for(task, Pool([[] for _ in task.text], by_class(task, named)), kept)
     outputs = _outputs(rows, vectors, free, hints)
     doubted, is_disputed = np.zeros(0, int), np.zeros(0, bool)
+    unjudged = np.zeros(0, int)
     if outputs is not None and frame["key"][rows.labelled].nunique() >= _LEAST_TO_DISPUTE:
         outputs[rows.labelled] = unseen = _out_of_fold(rows, vectors, model)
         task = kind.tuned(task, rows.labels, unseen)
         order = np.argsort(-kind.losses(task, rows.labels, unseen), kind="stable")
         # A person has looked at those that an earlier round disputed.
         order = order[~frame["row"][rows.labelled[order]].isin(reasons(table, [DISPUTED]))]
-        is_disputed = kind.errors(task, rows.labels, kind.decide(task, unseen))[order] > 0
+        is_wrong, is_unjudged = _judge_labels(rows, kind.decide(task, unseen))
+        unjudged = rows.labelled[is_unjudged]
+        order = order[~is_unjudged[order]]
+        is_disputed = is_wrong[order]
         doubted = rows.labelled[order]
 
     # Labels get their share of the person's time, as far as they are disputed.
@@ -112,9 +108,25 @@ def review(settings: ReviewSettings) -> Path:
     top |= _to_label(vectors, free, margins, count, rng)
     next_ones = [n for n in doubted.tolist() if n not in top][: settings.rows - len(top)]
 
-    suggestions = None if outputs is None else kind.spell(task, kind.decide(task, outputs))
-    _write(output, table, rows, top, next_ones, suggestions)
-    _advise(output, task, top, settings)
+    suggestions = [None] * len(frame)
+    if outputs is not None:
+        suggestions = kind.spell(task, kind.decide(task, outputs)).tolist()
+    for n in unjudged:
+        suggestions[n] = None
+    if len(unjudged):
+        say(
+            f"Did not judge {counted(len(unjudged), 'row')} of classes that are too small to learn."
+        )
+    reviewed = ReviewedRows(
+        places=frame["row"].tolist(),
+        texts=rows.texts,
+        labels=_spell_labels(rows),
+        suggestions=suggestions,
+        is_multilabel=rows.labels.ndim == 2,
+        top=top | dict.fromkeys(next_ones, ""),
+    )
+    label_columns = write_review(output, table, task, reviewed)
+    _advise(output, task, top, label_columns, settings)
     return output
 
 
@@ -126,6 +138,8 @@ def _read(settings: ReviewSettings, names: Sequence[str]) -> tuple[Table, _Rows]
     if not kind.has_margins:
         raise TfbertError(f"review is for classes and labels, and {task.label!r} is {task.kind}.")
     table = open_table(source.files["train"], task, source.options, with_labels=False)
+    if table.has_word_rows:
+        raise TfbertError(f"review is for whole texts, and {table.path} has a row for each word.")
     frame = survey(table, task, table.has(*task.label_names))
     labelled = np.flatnonzero(frame["label"] != "")
     task = widened(kind.fitted(task, frame["label"][labelled].tolist()), names, 0.5)[0]
@@ -180,6 +194,41 @@ def _out_of_fold(rows: _Rows, vectors: np.ndarray, model: Model) -> np.ndarray:
     return a * parts[0] + b * parts[1] + shift
 
 
+def _judge_labels(rows: _Rows, predictions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns which labelled rows the predictions contradict, and which they cannot judge.
+
+    Out of fold, a very small class is never predicted, so all of its rows would seem wrong.
+    """
+    labels = rows.labels
+    is_first = ~rows.frame["key"].iloc[rows.labelled].duplicated().to_numpy()
+    if labels.ndim == 1:
+        count = labels.max() + 1
+        sizes = np.bincount(labels[is_first], minlength=count)
+        hits = np.bincount(labels[is_first & (labels == predictions)], minlength=count)
+    else:  # [rows, labels] of 0 and 1
+        sizes = labels[is_first].sum(axis=0)
+        hits = (labels * predictions)[is_first].sum(axis=0)
+    is_learned = (sizes >= _LEAST_TEXTS_OF_A_CLASS) & (hits >= _LEAST_RECALL * sizes)
+    is_known = is_learned | (sizes >= _ENOUGH_TEXTS_OF_A_CLASS)
+
+    differs = labels != predictions
+    if labels.ndim == 1:
+        is_wrong = differs & is_known[labels]
+        return is_wrong, differs & ~is_wrong
+    has_unknown_label = labels[:, ~is_known].any(axis=1)
+    is_wrong = differs[:, is_known].any(axis=1) & ~has_unknown_label
+    return is_wrong, differs.any(axis=1) & has_unknown_label
+
+
+def _spell_labels(rows: _Rows) -> list[Any]:
+    """Returns every row's label by name, or None for a row without one."""
+    labels: list[Any] = [None] * len(rows.frame)
+    names = kind_of(rows.task).spell(rows.task, rows.labels).tolist()
+    for n, name in zip(rows.labelled, names, strict=True):
+        labels[n] = name
+    return labels
+
+
 def _to_label(
     vectors: np.ndarray,
     free: np.ndarray,
@@ -207,40 +256,14 @@ def _spread(vectors: np.ndarray, count: int) -> np.ndarray:
     return order[np.argsort(pd.Index(owners[order]).duplicated(), kind="stable")[:count]]
 
 
-def _write(
-    output: Path, table: Table, rows: _Rows, top: dict[int, str], then: list[int], suggestions: Any
+def _advise(
+    output: Path,
+    task: Task,
+    top: dict[int, str],
+    label_columns: Sequence[str],
+    settings: ReviewSettings,
 ) -> None:
-    """A labelled row keeps why it was first chosen, which decides whether it may be scored."""
-    places, labelled = rows.frame["row"].tolist(), set(rows.labelled.tolist())
-    earlier = reasons(table), reasons(table, [DISPUTED])
-    own = [table.index(name) for name in REVIEW_COLUMNS] if table.has(*REVIEW_COLUMNS) else []
-    kept = [n for n in range(len(table.header)) if n not in own]
-    added = [name for name in rows.task.label_names if not table.has(name)]
-    header = renamed_where_taken([table.header[n] for n in kept], REVIEW_COLUMNS)
-    numbers = {place: n for n, place in enumerate(places)}
-    separator = rows.task.label_separator
-
-    def written(n: int, row: Sequence[object]) -> list[object]:
-        was = [f"was {each[places[n]]}" for each in earlier if n in labelled and places[n] in each]
-        suggested = None if suggestions is None else suggestions[n]
-        if isinstance(suggested, list) and not holds_lists(output):
-            joined = separator and separator.join(suggested)
-            suggested = joined or json.dumps(suggested, ensure_ascii=False)
-        reason = ", ".join(filter(None, [top.get(n), *was]))
-        return [*(row[k] for k in kept), *[None] * len(added), suggested, reason]
-
-    def all_rows() -> Iterator[Sequence[object]]:
-        first: dict[int, Sequence[object]] = dict.fromkeys([*top, *then], ())
-        first |= {n: row for place, row in table.rows() if (n := numbers[place]) in first}
-        yield from itertools.starmap(written, first.items())
-        for place, row in table.rows():
-            if numbers[place] not in first:
-                yield written(numbers[place], row)
-
-    write_table(output, [*header, *added, *REVIEW_COLUMNS], all_rows(), len(places))
-
-
-def _advise(output: Path, task: Task, top: dict[int, str], settings: ReviewSettings) -> None:
+    """Prints what is on top, where to fill in labels, and the command that trains on the file."""
     counts = listing(f"{count:,} {reason}" for reason, count in Counter(top.values()).items())
     if not top:
         say(f"Wrote {output}. Every text has a label, and no more are disputed.")
@@ -252,6 +275,6 @@ def _advise(output: Path, task: Task, top: dict[int, str], settings: ReviewSetti
     flags |= {name: value for name, value in settings.given().items() if name in again}
     say(
         f"Wrote {output}. On top are {counted(len(top), 'row')}: {counts}.\n"
-        f"Fill in or correct {listing(map(repr, task.label_names))} there. Then review that file, "
+        f"Fill in or correct {listing(map(repr, label_columns))} there. Then review that file, "
         f"or: {shlex.join(['finetune', '--model=auto', *as_flags(flags)])}"
     )

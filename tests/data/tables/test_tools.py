@@ -132,7 +132,26 @@ def test_an_export_is_answered_and_scored_by_a_run_with_the_default_columns(toy_
     data = studio(*([chose(name)] for name in CLASSES.values()), [])
     assert tfbert.evaluate(tfbert.EvaluateSettings(run=toy_run, data=data))["overall"] == 1
     command("predict", "--run", toy_run, "--data", data, "--output_file=o.csv")
-    assert pd.read_csv("o.csv")["review"].tolist() == [*TEXTS, "jam"]
+    written = pd.read_csv("o.csv")
+    assert list(written)[:4] == ["id", "data", "annotations", "prediction"]
+    assert written["prediction"][:3].tolist() == list(CLASSES.values())
+
+
+@pytest.mark.parametrize("kind", ["tagging", None])
+def test_a_comment_box_is_not_taken_for_label_studios_label(kind):
+    span = {"start": 6, "end": 9, "text": "tea", "labels": ["DRINK"]}
+    comments = annotation({"text": ["sure"]}, {**span, "text": ["tea?"]}, control="note")
+    both = {"result": annotation(span)["result"] + comments["result"]}
+    expected = {"great tea": [("tea", "DRINK")], "stale jam": []}
+    assert read(studio([both], [annotation()]), kind=kind)[1] == expected
+
+
+def test_tagging_takes_the_spans_of_a_flat_label_studio_export():
+    span = {"start": 6, "end": 9, "text": "tea", "labels": ["DRINK"]}
+    header = ["id", "annotation_id", "annotator", "body", "names", "note"]
+    rows = [(1, 1, 1, TEXTS[0], json.dumps([span]), "I am not at all sure of this one")]
+    data = toys.write_table(Path("t.csv"), header, rows)
+    assert read(data, kind="tagging")[1] == {"great tea": [("tea", "DRINK")]}
 
 
 # --- Prodigy, doccano and chats
@@ -154,6 +173,48 @@ def test_prodigy_counts_only_what_was_accepted():
     spans = [{"start": 6, "end": 9, "label": "X"}]
     rows = [task(TEXTS[0], spans=spans), task(TEXTS[1]), task(TEXTS[2], "reject", spans=spans)]
     assert read(as_lines(rows))[1] == {"great tea": [("tea", "X")], "stale jam": []}
+
+
+def test_spans_that_prodigy_asked_about_one_at_a_time_are_joined(capsys):
+    def task(text, start, end, answer="accept"):
+        span = {"start": start, "end": end, "label": "X"}
+        task_hash = f"{text} {start}"
+        return {"text": text, "spans": [span], "answer": answer, "_task_hash": task_hash}
+
+    rows = [task(TEXTS[0], 0, 5), task(TEXTS[1], 0, 5, "reject")]
+    rows += [task(TEXTS[1], 6, 9), task(TEXTS[0], 6, 9)]
+    assert read(as_lines([row | {"_view_id": "ner"} for row in rows]))[1] == {
+        "great tea": [("great", "X"), ("tea", "X")],
+        "stale jam": [("jam", "X")],
+    }
+    assert "in 2 rows, only single spans were accepted" in capsys.readouterr().err
+
+
+def test_texts_that_nobody_may_have_opened_in_doccano_are_counted(capsys):
+    labels = [[[6, 9, "X"]], [], []]
+    data = as_lines(
+        {"id": n, "text": text, "label": labels[n], "Comments": []} for n, text in enumerate(TEXTS)
+    )
+    assert len(read(data)[1]) == 3
+    said = capsys.readouterr().err
+    assert "in 2 rows, the list of labels is empty" in said
+    assert "--missing_label '[]'" in said
+    assert read(data, missing_label="[]")[1] == {"great tea": [("tea", "X")]}
+    assert "left out 2 rows without a label" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "labels"),
+    [
+        ("text label id Comments", ["C#", "F#", "a#b"], ["C#", "F#", "a#b"]),
+        ("id text label Comments", ["C#", "F#", "issue#1"], ["C#", "F#", "issue#1"]),
+        ("id text label Comments", ["C#", "C##Go", "Go"], [["C#"], ["C#", "Go"], ["Go"]]),
+    ],
+)
+def test_a_hash_in_a_name_does_not_part_labels(header, cells, labels):
+    frame = pd.DataFrame({"id": range(3), "text": TEXTS, "label": cells, "Comments": ""})
+    frame[header.split()].to_csv("t.csv", index=False)
+    assert list(read("t.csv")[1].values()) == labels
 
 
 def test_doccano():

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from pyarrow import parquet
 
-from tfbert.data.tables import write_table
+from tfbert.data.tables import read_table, write_table
 from tfbert.runtime.errors import TfbertError
 
 HEADER = ["id", "text", "number"]
@@ -54,6 +54,12 @@ def test_json_is_valid_whatever_the_cells():
     write_table(Path("o.jsonl"), "abcdef", [row])
     found = json.loads(Path("o.jsonl").read_text(), parse_constant=pytest.fail)
     assert list(found.values()) == [None, 0.5, [0, 1], "2020-01-02", "tea", {"a": None}]
+
+
+def test_a_workbook_gives_its_texts_back_exactly():
+    texts = ["two\r\nlines", "  ", " tea ", "_x0041_", "=1+1"]
+    write_table(Path("o.xlsx"), ["text"], [[text] for text in texts])
+    assert read_table("o.xlsx", ["text"]).column("text") == texts
 
 
 def test_a_workbook_holds_no_formula_and_tells_what_it_cannot_hold(capsys):

@@ -1,36 +1,26 @@
-"""Reading and writing a table, in whichever format its file has. Each format has a file here.
+"""Reading a table, in whichever format its file has. Each format has a file here.
 
 Those that take only a few lines stand below: a DataFrame, a folder for each class, and fastText's.
 """
 
-import codecs
 import re
-from collections import Counter
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from tfbert.data.tables.conll import CONLL_SUFFIXES, is_conll, read_conll
-from tfbert.data.tables.delimited import read_delimited, write_csv
-from tfbert.data.tables.excel import (
-    EXCEL_SUFFIXES,
-    check_fits_a_sheet,
-    read_workbook,
-    write_workbook,
-)
-from tfbert.data.tables.json_files import (
-    JSON_SUFFIXES,
-    is_squad,
-    read_json_table,
-    read_squad,
-    write_json_rows,
-)
+from tfbert.data.tables.delimited import read_delimited
+from tfbert.data.tables.excel import read_workbook
+from tfbert.data.tables.inner_rows import descended, inner_rows
+from tfbert.data.tables.json_files import JSON_SUFFIXES, is_squad, read_json_table, read_squad
+from tfbert.data.tables.label_shapes import join_repeated_columns, with_named_marks
 from tfbert.data.tables.parquet import (
     PARQUET_SUFFIXES,
     SAVED_SPLITS,
@@ -38,19 +28,21 @@ from tfbert.data.tables.parquet import (
     read_arrow,
     read_parquet,
     read_saved_dataset,
-    write_parquet,
 )
-from tfbert.data.tables.shapes import as_sentences, descended, inner_rows, with_named_marks
+from tfbert.data.tables.reviewed import adapt_reviewed, recognize_review
+from tfbert.data.tables.sheets import WORKBOOK_SUFFIXES
 from tfbert.data.tables.source import (
     ARCHIVE_SUFFIXES,
-    COMPRESSED,
+    UNREAD_SUFFIXES,
     Source,
     is_hidden,
+    is_utf8,
     only_table,
     other_files,
 )
+from tfbert.data.tables.surveys import adapt_survey, is_of_a_survey
 from tfbert.data.tables.table import (
-    Cells,
+    ColumnType,
     MissingColumnsError,
     Rows,
     Table,
@@ -59,16 +51,25 @@ from tfbert.data.tables.table import (
     matches,
     warn_of_mended,
 )
-from tfbert.data.tables.tools import adapted, is_of_a_tool
+from tfbert.data.tables.tools import adapt_tool_export, is_of_a_tool
+from tfbert.data.tables.word_rows import as_sentences
+from tfbert.data.tables.writing import write_table as write_table
 from tfbert.io.console import say, warn
-from tfbert.io.files import whole_file
-from tfbert.runtime.cells import CellError, mended
+from tfbert.runtime.cells import CellError, mended, text_cell
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import DataFrame, TableOptions
 
-_TABLES: tuple[str, ...] = (".csv", ".tsv", ".arrow", *PARQUET_SUFFIXES, *EXCEL_SUFFIXES)
+_TABLES: tuple[str, ...] = (".csv", ".tsv", ".arrow", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
 _TABLES += (*JSON_SUFFIXES, *CONLL_SUFFIXES)
-UNREAD = (".xls", ".xlsb", ".ods", ".numbers", ".zst", ".7z", ".rar", *ARCHIVE_SUFFIXES)
+# These are text, and would otherwise be refused as CSV with the wrong columns.
+_OTHER_FORMATS = {
+    ".arff": "Weka's ARFF",
+    ".yml": "YAML, as Rasa's training data is",
+    ".yaml": "YAML, as Rasa's training data is",
+    ".xml": "XML",
+    ".html": "a web page",
+    ".htm": "a web page",
+}
 
 _NO_TEXT = re.compile(
     r"readme(\.\w+)?|.*\.(pdf|png|jpe?g|gif|bmp|tiff?|webp|docx?|odt|pptx?|mp[34]|wav)", re.I
@@ -96,24 +97,41 @@ def read_table(
 
     `implied` names the texts and the label in a format that has just those, and no header.
     """
-    table, label = replace(_read(data, names, options, implied), options=options), implied[-1]
+    table = replace(_read(data, names, options, implied), options=options)
     if next(table.rows(), None) is None:
         raise empty_table(table.path)
     if options.columns and table.header != list(options.columns):
         raise TfbertError(f"{table.path} names its own columns, so drop --columns.")
-    if not (table.holds_only_text or is_of_a_tool(table.header) or _has_text(table, names[0])):
+    table = _adapt(table, names, implied)
+    if not is_utf8(options.encoding):
+        _show_a_row(table)
+    return table
+
+
+def _adapt(table: Table, names: Sequence[str], implied: Sequence[str]) -> Table:
+    """Makes a table fit for training, whichever tool wrote it and whatever its shape."""
+    text, label = names[0], implied[-1]
+    is_export = is_of_a_tool(table.header) or is_of_a_survey(table.header)
+    if not (table.holds_only_text or is_export or _has_text(table, text)):
         table = descended(table, names)
-    table = adapted(table.with_nested([*names, label]), label)
+    table = adapt_survey(recognize_review(table), label)
+    if table.extra_headers and next(table.rows(), None) is None:
+        raise empty_table(table.path)
+    table = table.with_nested([*names, label])
+    if table.review_columns:
+        table = adapt_reviewed(table, label)
+    else:
+        table = adapt_tool_export(table, label)
+    table = join_repeated_columns(table, label)
     # An export's own columns stand in for the default ones.
-    own = {role: table.index(name) for role, name in table.usual.items() if not table.has(role)}
-    table = table.with_columns({k: partial(_cell_at, n) for k, n in own.items() if k in names})
+    for role, name in table.usual.items():
+        if role in names and not table.has(role):
+            table = table.with_columns({role: partial(_cell_at, table.index(name))})
     require_columns(table, names)
     if len(implied) == 2:
-        table = as_sentences(table, names[0], label)
+        table = as_sentences(table, text, label)
     if table.has(label):
-        table = with_named_marks(table, names[0], label)
-    if not _is_utf8(options.encoding):
-        _show_a_row(table, names[0])
+        table = with_named_marks(table, text, label)
     return table
 
 
@@ -128,9 +146,12 @@ def _read(
     try:
         return _read_path(Path(data), names, options, implied)
     except MissingColumnsError as error:
-        header = [str(cell) for cell in error.header if str(cell).strip()]
+        # A survey's second header has more cells than its first, and so looks more like one.
+        likeliest = next(filter(is_of_a_survey, error.top_rows), error.header)
+        header = [str(cell) for cell in likeliest if str(cell).strip()]
         roots = (root for name in error.missing for root, _ in dotted(name))
-        if not is_of_a_tool(header) and not any(matches(header, root) for root in roots):
+        is_export = is_of_a_tool(header) or is_of_a_survey(header)
+        if not is_export and not any(matches(header, root) for root in roots):
             raise
     return _read_path(Path(data), header, options, implied)
 
@@ -177,14 +198,27 @@ def _read_path(
     source.unpacked_size()  # for its limit
     if source.member and (others := other_files(source)):
         say(f"{path}: reading {source.member}, and not {listing(others, 5)}.")
-    if source.suffix in UNREAD:
+    if source.suffix in UNREAD_SUFFIXES:
         raise TfbertError(f"{path} is a {source.suffix} file. Save the table as .csv or .xlsx.")
     if source.suffix in PARQUET_SUFFIXES:
         return read_parquet(source, options)
     if source.suffix == ".arrow":
         return read_arrow(path, [source], options)
-    if source.suffix in EXCEL_SUFFIXES:
+    if source.suffix in WORKBOOK_SUFFIXES:
         return read_workbook(source, names, options)
+    if source.suffix in _OTHER_FORMATS and not options.is_delimited:
+        raise TfbertError(
+            f"{path} is {_OTHER_FORMATS[source.suffix]}, which tfbert does not read. Save it as "
+            "CSV or JSON Lines, with a row for each text and a column for its label."
+        )
+    table = _read_text_file(source, names, options, implied)
+    return replace(table, has_byte_order_mark=source.has_byte_order_mark())
+
+
+def _read_text_file(
+    source: Source, names: Sequence[str], options: TableOptions, implied: Sequence[str]
+) -> Table:
+    text, label = implied[0], implied[-1]
     if is_squad(source, options.encoding):
         return read_squad(source, options.encoding, implied)
     if source.suffix in JSON_SUFFIXES:
@@ -196,68 +230,28 @@ def _read_path(
     return read_delimited(source, names, options)
 
 
-def _is_utf8(encoding: str) -> bool:
+def _show_a_row(table: Table) -> None:
+    """Prints the first cell that is not ASCII.
+
+    Many encodings decode any bytes, so only a person can tell whether the named one is right.
+    """
+    encoding = table.options.encoding
+    for place, row in table.rows():
+        for cell in row:
+            text = _decode_for_showing(cell, encoding)
+            if not text.isascii():
+                first = next(n for n, character in enumerate(text) if not character.isascii())
+                start = max(0, first - 40)
+                say(f"As {encoding}, {table.place(place)} reads {text[start : start + 100]!r}.")
+                return
+    say(f"As {encoding}, every row of {table.path} is plain ASCII.")
+
+
+def _decode_for_showing(cell: object, encoding: str) -> str:
     try:
-        return codecs.lookup(encoding).name.startswith("utf-8")
-    except LookupError:
-        return True  # a format that got this far has no use for it
-
-
-def _show_a_row(table: Table, column: str) -> None:
-    """Many encodings decode any bytes, so only a reader can tell whether it is the right one."""
-    chunk = next(table.chunks([column]))
-    texts = list(zip(chunk.places, chunk.columns[0], strict=True))
-    place, text = next((each for each in texts if not each[1].isascii()), texts[0])
-    start = max(0, next((n for n, c in enumerate(text) if not c.isascii()), 0) - 40)
-    say(f"As {table.options.encoding}, {table.place(place)} reads {text[start : start + 100]!r}.")
-
-
-def write_table(path: Path, header: Sequence[str], rows: Cells, count: int = 0) -> None:
-    """`count` is the number of rows, for a format that has a limit."""
-    suffix, changes = Source(path).suffix, Counter[str]()
-    if suffix == ".xlsx":
-        check_fits_a_sheet(count, len(header))
-    elif suffix in (*UNREAD, ".xlsm"):
-        warn(f"{path} will hold CSV, as tfbert writes no {suffix}. It writes .xlsx and .parquet.")
-    with whole_file(path) as partial, ExitStack() as stack:
-        file: Any = stack.enter_context(partial.open("wb"))
-        if compress := COMPRESSED.get(path.suffix.lower()):
-            file = stack.enter_context(compress(file, "wb"))
-        if suffix in PARQUET_SUFFIXES:
-            write_parquet(file, _unique(header), rows, partial.parent)
-        elif suffix in JSON_SUFFIXES:
-            write_json_rows(file, _unique(header), rows, is_array=suffix == ".json")
-        elif suffix == ".xlsx":
-            changes = write_workbook(file, header, rows)
-        else:
-            changes = write_csv(file, header, rows, "\t" if suffix == ".tsv" else ",")
-    for change, cells in changes.items():
-        say(f"{path}: {counted(cells, 'cell')} {change}. Parquet and JSON Lines change none.")
-
-
-def holds_lists(path: Path) -> bool:
-    return Source(path).suffix in (*PARQUET_SUFFIXES, *JSON_SUFFIXES)
-
-
-def renamed_where_taken(header: list[str], taken: Sequence[str]) -> list[str]:
-    for name in (name for name in taken if name in header):
-        free = name
-        while free in header:
-            free = f"input_{free}"
-        warn(f"The input's own column {name!r} is written as {free!r}.")
-        header = [free if each == name else each for each in header]
-    return header
-
-
-def _unique(header: Sequence[str]) -> list[str]:
-    """A second `name` is `name.1`, as in pandas."""
-    names: list[str] = []
-    for name in header:
-        free, number = name, 0
-        while free in names or (number and free in header):
-            free = f"{name}.{(number := number + 1)}"
-        names.append(free)
-    return names
+        return text_cell(cell, encoding)
+    except CellError:
+        return ""  # if the task reads this cell, that names the fault
 
 
 def read_class_folders(folder: Path, encoding: str, text: str, label: str) -> Table:
@@ -335,6 +329,22 @@ def frame_table(frame: pd.DataFrame) -> Table:
     def rows() -> Rows:
         return ((n, changed.get(n, row)) for n, row in enumerate(map(tuple, cells), 1))
 
-    table = Table(FRAME, "row", list(map(str, frame.columns.tolist())), rows)
+    def column_types() -> list[ColumnType]:
+        return list(map(_convert_dtype, frame.dtypes))
+
+    header = list(map(str, frame.columns.tolist()))
+    table = Table(FRAME, "row", header, rows, column_types=column_types)
     warn_of_mended(table, list(changed))
     return table
+
+
+def _convert_dtype(dtype: Any) -> ColumnType:
+    """Returns Arrow's type for a column of a DataFrame, or None if only its cells can tell."""
+    if isinstance(dtype, pd.ArrowDtype):
+        return dtype.pyarrow_dtype
+    if isinstance(dtype, pd.StringDtype):
+        return pa.string()
+    dtype = getattr(dtype, "numpy_dtype", dtype)  # that of a nullable number
+    if isinstance(dtype, np.dtype) and dtype.kind in "biufM":
+        return pa.from_numpy_dtype(dtype)
+    return None

@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import IO, Any
 
+import pyarrow as pa
+
 from tfbert.data.tables.source import Source, too_long
 from tfbert.data.tables.table import (
     HEADER_SEARCH_ROWS,
@@ -78,7 +80,14 @@ def read_delimited(source: Source, names: Sequence[str], options: TableOptions) 
     if options.quote is None and dialect.separator in ("\t", _NO_SEPARATOR):
         dialect = _with_quoting(dialect)
     header = list(dialect.header)
-    return Table(source.path, "line", header, lambda: _parse(dialect), holds_only_text=True)
+    return Table(
+        source.path,
+        "line",
+        header,
+        all_rows=lambda: _parse(dialect),
+        holds_only_text=True,
+        column_types=lambda: [pa.string()] * len(header),
+    )
 
 
 def _find_dialect(source: Source, names: Sequence[str], options: TableOptions) -> _Dialect:
@@ -222,19 +231,24 @@ def _parse(dialect: _Dialect) -> Iterator[tuple[int, list[str]]]:
         raise _MalformedError(dialect, line, f"the quotes do not pair up ({error})") from error
 
 
-def write_csv(file: IO[bytes], header: Sequence[str], rows: Cells, separator: str) -> Counter[str]:
+def write_csv(
+    file: IO[bytes], header: Sequence[str], rows: Cells, *, separator: str, encoding: str
+) -> Counter[str]:
+    """Writes the rows, and counts the texts that it guards against being run as formulas."""
     changes = Counter[str]()
 
-    def safe(cell: object) -> str:
+    def guard(cell: object) -> object:
+        if type(cell) is float and cell == cell:  # most cells are probabilities
+            return cell
         text = as_text(cell)
         if isinstance(cell, str | bytes) and _FORMULA.match(text):
             changes["got a leading ', so that no spreadsheet runs a formula"] += 1
             return f"'{text}"
         return text
 
-    lines = io.TextIOWrapper(file, "utf-8", newline="")
+    lines = io.TextIOWrapper(file, encoding, newline="")
     writer = csv.writer(lines, delimiter=separator)
-    writer.writerows(map(safe, row) for row in chain([header], rows))
+    writer.writerows(map(guard, row) for row in chain([header], rows))
     lines.detach()
     return changes
 

@@ -1,137 +1,137 @@
-"""Excel workbooks: reading the one sheet that has the named columns, and writing one safely."""
+"""The table in a workbook: the one sheet that has the named columns."""
 
-import datetime
-import io
-import math
-import re
-import zipfile
-from collections import Counter
 from collections.abc import Sequence
-from itertools import chain
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import pandas as pd
-
-from tfbert.data.tables.source import Source, check_unpacked, not_whole
+from tfbert.data.tables.origins import ErrorValue, SheetOrigin
+from tfbert.data.tables.sheets import Sheet, read_sheets
+from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import (
     HEADER_SEARCH_ROWS,
-    Cells,
     MissingColumnsError,
+    Rows,
     Table,
     empty_table,
     find_header,
-    is_empty,
     print_title,
     refuse_second_header,
 )
-from tfbert.runtime.cells import as_text, plain
+from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.settings import TableOptions
 
-EXCEL_SUFFIXES = (".xlsx", ".xlsm")
-_COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # how both an old .xls and a locked workbook start
-
-Sheet = list[list[Any]]
-
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-_SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS, _EXACT_NUMBERS = 1_048_576, 16_384, 32_767, 10**15
-
 
 def read_workbook(source: Source, names: Sequence[str], options: TableOptions) -> Table:
-    path, sheets = source.path, _sheets(source)
+    """Reads the table of a workbook. Merged cells count in each of their rows."""
+    path = source.path
+    all_sheets = read_sheets(source)
+    sheets = [sheet for sheet in all_sheets if not all(map(_is_blank, sheet.rows.values()))]
+    if not sheets:
+        raise empty_table(path)
     if options.columns:
-        header, body, first = list(options.columns), _only(path, sheets, "rows"), 1
-        if len(body[0]) != len(header):
-            raise TfbertError(
-                f"{path} has {len(body[0])} columns, and --columns names {len(header)}. Name each."
-            )
-        refuse_second_header(path, next(row for row in body if not is_empty(row)), header)
+        sheet = _fit_to_names(path, _take_only_sheet(path, sheets, "rows"), options.columns)
+        header = list(options.columns)
+        header_row = 0
     else:
-        tops = {name: rows[:HEADER_SEARCH_ROWS] for name, rows in sheets.items()}
-        found = {n: sheets[n] for n, top in tops.items() if find_header(top, names) is not None}
-        if not found:
-            raise MissingColumnsError(path, [row for top in tops.values() for row in top], names)
-        sheet = _only(path, found, "the columns")
-        index = find_header(sheet, names) or 0
-        print_title(path, "row", index + 1, sheet[:index])
-        header, body, first = list(map(str, sheet[index])), sheet[index + 1 :], index + 2
-    # In a table of one column, a cell of spaces is a text.
-    rows = [() if row == [""] or (row[1:] and is_empty(row)) else row for row in body]
-    return Table(path, "row", header, lambda: enumerate(rows, first))
+        sheet, header_row = _find_header_row(path, sheets, names)
+        header = list(map(as_text, sheet.rows[header_row]))
+
+    first_row = header_row + 1
+    body = {
+        number: row
+        for number, row in sheet.rows.items()
+        if number >= first_row and not _is_empty_row(row)
+    }
+    _fill_merged_cells(sheet, body)
+    last_row = max(body, default=0)
+
+    def rows() -> Rows:
+        return ((number, body.get(number, ())) for number in range(first_row, last_row + 1))
+
+    origin = SheetOrigin(
+        source=source,
+        name=sheet.name,
+        other_sheets=len(all_sheets) - 1,
+        header_row=header_row,
+        columns=sheet.columns,
+    )
+    return _blank_errors(Table(path, "row", header, rows, origin=origin))
 
 
-def _only(path: Path, sheets: dict[str, Sheet], what: str) -> Sheet:
+def _find_header_row(path: Path, sheets: list[Sheet], names: Sequence[str]) -> tuple[Sheet, int]:
+    """Returns the one sheet that has the names near its top, and the row in which they stand."""
+    tops = {sheet.name: _read_top(sheet) for sheet in sheets}
+    with_names = [each for each in sheets if find_header(tops[each.name], names) is not None]
+    if not with_names:
+        raise MissingColumnsError(path, [row for top in tops.values() for row in top], names)
+    sheet = _take_only_sheet(path, with_names, "the columns")
+    index = find_header(tops[sheet.name], names) or 0
+    header_row = next(islice(sheet.rows, index, None))
+    print_title(path, "row", header_row, tops[sheet.name][:index])
+    return sheet, header_row
+
+
+def _read_top(sheet: Sheet) -> list[list[str]]:
+    return [list(map(as_text, row)) for row in islice(sheet.rows.values(), HEADER_SEARCH_ROWS)]
+
+
+def _take_only_sheet(path: Path, sheets: list[Sheet], what: str) -> Sheet:
     if len(sheets) > 1:
+        names = listing(sheet.name for sheet in sheets)
+        raise TfbertError(f"{path} has {what} on several sheets ({names}). Save one by itself.")
+    return sheets[0]
+
+
+def _fit_to_names(path: Path, sheet: Sheet, names: Sequence[str]) -> Sheet:
+    """Checks --columns against a sheet. It names the columns from A on, the empty ones too."""
+    width = sheet.columns[-1]
+    if width != len(names):
         raise TfbertError(
-            f"{path} has {what} on several sheets ({listing(sheets)}). Save one by itself."
+            f"{path} has {width} columns, and --columns names {len(names)}. Name each."
         )
-    return next(iter(sheets.values()))
+    first = next(row for row in sheet.rows.values() if not _is_blank(row))
+    refuse_second_header(path, list(map(as_text, first)), names)
+    columns = range(1, width + 1)
+    rows = {}
+    for number, row in sheet.rows.items():
+        by_column = dict(zip(sheet.columns, row, strict=True))
+        rows[number] = [by_column.get(column) for column in columns]
+    return replace(sheet, columns=columns, rows=rows)
 
 
-def _sheets(source: Source) -> dict[str, Sheet]:
-    """Those that hold anything."""
-    source.check_fits_in_memory()
-    with source.open() as file:
-        data = file.read()
-    if data.startswith(_COMPOUND_FILE):
-        raise TfbertError(
-            f"{source.path} is an old .xls workbook, or is locked with a password. "
-            "Save it as .xlsx without a password, or as .csv."
-        )
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as parts:
-            check_unpacked(source.path, sum(each.file_size for each in parts.infolist()))
-        frames = pd.read_excel(
-            io.BytesIO(data), None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except (ValueError, KeyError, OSError, SyntaxError, zipfile.BadZipFile) as error:
-        raise not_whole(source.path, error) from error
-    sheets = {name: frame.to_numpy().tolist() for name, frame in frames.items()}
-    filled = {name: rows for name, rows in sheets.items() if not all(map(is_empty, rows))}
-    if not filled:
-        raise empty_table(source.path)
-    return filled
+def _is_blank(row: Sequence[Any]) -> bool:
+    return not any(as_text(cell).strip() for cell in row)
 
 
-def check_fits_a_sheet(rows: int, columns: int) -> None:
-    if rows >= _SHEET_ROWS or columns > _SHEET_COLUMNS:
-        raise TfbertError(
-            f"{rows:,} rows and {columns:,} columns are too many for an Excel sheet. "
-            "End --output_file in .csv, .parquet or .jsonl."
-        )
+def _is_empty_row(row: Sequence[Any]) -> bool:
+    """In a table of one column, a cell of spaces is a text."""
+    return not as_text(row[0]) if len(row) == 1 else _is_blank(row)
 
 
-def write_workbook(file: IO[bytes], header: Sequence[str], rows: Cells) -> Counter[str]:
-    from openpyxl import Workbook  # slow to import
-    from openpyxl.cell import WriteOnlyCell
+def _fill_merged_cells(sheet: Sheet, body: dict[int, list[Any]]) -> None:
+    """Copies a merged cell's value down to the other rows that it spans.
 
-    book, changes = Workbook(write_only=True), Counter[str]()
-    sheet = book.create_sheet()
-
-    def stored(cell: object) -> Any:
-        if _is_native(value := plain(cell)):
-            return value
-        text, replaced = _NOT_IN_XML.subn("\ufffd", as_text(cell))
-        changes["had control characters, which Excel cannot hold"] += replaced > 0
-        is_cut = len(text) > _CELL_CHARACTERS
-        changes[f"got cut to Excel's {_CELL_CHARACTERS:,} characters"] += is_cut
-        result = WriteOnlyCell(sheet, text[:_CELL_CHARACTERS])
-        result.data_type = "s"  # or a text that starts with = would be a formula
-        return result
-
-    try:
-        for row in chain([header], rows):
-            sheet.append(list(map(stored, row)))
-    except BaseException:
-        sheet.close()
-        raise
-    book.save(file)
-    return +changes
+    A row that holds nothing else stays empty, or a record that is two rows high would count twice.
+    """
+    indices = {column: index for index, column in enumerate(sheet.columns)}
+    for merged in sheet.merged:
+        if merged.first_row not in body or merged.first_column not in indices:
+            continue
+        index = indices[merged.first_column]
+        for number in range(merged.first_row + 1, merged.last_row + 1):
+            if number in body:
+                body[number][index] = body[merged.first_row][index]
 
 
-def _is_native(value: object) -> bool:
-    if isinstance(value, int | float):
-        return math.isfinite(value) if isinstance(value, float) else abs(value) < _EXACT_NUMBERS
-    is_date = isinstance(value, datetime.date) and getattr(value, "tzinfo", None) is None
-    return value is None or is_date
+def _blank_errors(table: Table) -> Table:
+    if not any(ErrorValue in map(type, row) for _, row in table.rows()):
+        return table
+
+    def rows() -> Rows:
+        for place, row in table.all_rows():
+            yield place, [None if isinstance(cell, ErrorValue) else cell for cell in row]
+
+    return table.adapt(all_rows=rows)

@@ -9,7 +9,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any
 
-from tfbert.data.tables.shapes import inner_rows
+from tfbert.data.tables.inner_rows import inner_rows
 from tfbert.data.tables.source import Source, too_deep
 from tfbert.data.tables.table import Cells, Rows, Table, find_header, matches, warn_of_mended
 from tfbert.data.tables.tools import is_of_a_tool

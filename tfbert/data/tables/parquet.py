@@ -1,22 +1,20 @@
 """Parquet and Arrow files, and what Hugging Face's `datasets` adds: folders, and names for ids."""
 
-import pickle
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 from pyarrow import ArrowException, parquet
-from pyarrow.parquet import ParquetWriter
 
+from tfbert.data.tables.origins import ArrowOrigin
 from tfbert.data.tables.source import Source, check_unpacked, not_whole
-from tfbert.data.tables.table import CHUNK_ROWS, Cells, Rows, Table, empty_table, usual_columns
+from tfbert.data.tables.table import CHUNK_ROWS, Rows, Table, empty_table, usual_columns
 from tfbert.io.files import read_json
-from tfbert.runtime.cells import as_text, nested, plain
+from tfbert.runtime.cells import nested
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.settings import TableOptions
 
@@ -24,39 +22,70 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 
 SAVED_STATE, SAVED_SPLITS = "state.json", "dataset_dict.json"
 _SPLITS = dict.fromkeys(("validation", "valid", "val", "eval"), "dev")
-_NO_COMMON_TYPE = (pa.ArrowException, OverflowError, TypeError)
+
+# INT96 timestamps would be read in nanoseconds, which cannot hold a date such as 9999-12-31.
+_open_parquet = partial(parquet.ParquetFile, coerce_int96_timestamp_unit="us")
 
 
 def read_parquet(source: Source, options: TableOptions) -> Table:
     try:
         with source.open() as file:
-            schema, groups = parquet.read_schema(file), parquet.read_metadata(file)
+            opened = _open_parquet(file)
+            stored_schema = opened.schema_arrow
+            groups = [opened.metadata.row_group(n) for n in range(opened.num_row_groups)]
+            has_int96 = any(column.physical_type == "INT96" for column in opened.schema)
     except ArrowException as error:
         raise not_whole(source.path, error) from error
-    sizes = (groups.row_group(n).total_byte_size for n in range(groups.num_row_groups))
-    check_unpacked(source.path, sum(sizes))
-    stored = [name for name in schema.names if not name.startswith("__index_level_")]
-    # pandas keeps an index of evenly spaced numbers, such as ids, in the metadata alone.
-    spaced = {
-        index["name"]: range(index["start"], index["stop"], index["step"])
-        for index in (schema.pandas_metadata or {}).get("index_columns", ())
-        if isinstance(index, dict) and index["name"]
-    }
+    check_unpacked(source.path, sum(group.total_byte_size for group in groups))
+    schema, indices = _add_range_indices(stored_schema)
 
-    def cells() -> Iterator[Sequence[object]]:
+    def batches() -> Iterator[pa.RecordBatch]:
+        start = 0
         try:
             with source.open() as file:
-                for batch in parquet.ParquetFile(file).iter_batches(CHUNK_ROWS, columns=stored):
-                    yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+                for batch in _open_parquet(file).iter_batches(CHUNK_ROWS):
+                    ids = [
+                        pa.array(each[start : start + len(batch)], pa.int64()) for each in indices
+                    ]
+                    yield pa.RecordBatch.from_arrays([*ids, *batch.columns], schema=schema)
+                    start += len(batch)
         except ArrowException as error:
             raise not_whole(source.path, error) from error
 
-    def rows() -> Rows:
-        for n, row in enumerate(cells()):
-            yield n + 1, (*(index[n] for index in spaced.values()), *row)
-
-    table = Table(source.path, "row", [*spaced, *stored], rows)
+    table = _make_table(source.path, ArrowOrigin(schema, batches, has_int96))
     return _with_names(table, _features(schema), options)
+
+
+def _add_range_indices(schema: pa.Schema) -> tuple[pa.Schema, list[range]]:
+    """Makes a column of a named index of evenly spaced numbers, such as ids.
+
+    pandas keeps such an index in the metadata alone, where it could not follow its rows.
+    """
+    pandas = schema.pandas_metadata or {}
+    listed = pandas.get("index_columns", [])
+    named = [index for index in listed if isinstance(index, dict) and index["name"]]
+    if not named:
+        return schema, []
+    pandas["index_columns"] = [index for index in listed if index not in named]
+    fields = [pa.field(str(index["name"]), pa.int64()) for index in named]
+    metadata = schema.metadata | {b"pandas": json.dumps(pandas).encode()}
+    ranges = [range(index["start"], index["stop"], index["step"]) for index in named]
+    return pa.schema([*fields, *schema], metadata), ranges
+
+
+def _make_table(path: Path, origin: ArrowOrigin) -> Table:
+    """Makes a table of all columns but an index that pandas has stored without a name."""
+    names = origin.schema.names
+    shown = [n for n, name in enumerate(names) if not name.startswith("__index_level_")]
+
+    def read_cells() -> Iterator[Sequence[object]]:
+        for batch in origin.batches():
+            yield from zip(*(batch.column(n).to_pylist() for n in shown), strict=True)
+
+    def rows() -> Rows:
+        return enumerate(read_cells(), 1)
+
+    return Table(path, "row", [names[n] for n in shown], rows, origin=origin)
 
 
 def read_arrow(
@@ -74,13 +103,13 @@ def read_arrow(
         except ArrowException as error:
             raise not_whole(source.path, error) from error
 
-    def rows() -> Rows:
-        columns = ([c.to_pylist() for c in batch.columns] for s in sources for batch in batches(s))
-        return enumerate((row for each in columns for row in zip(*each, strict=True)), 1)
+    def all_batches() -> Iterator[pa.RecordBatch]:
+        return (batch for source in sources for batch in batches(source))
 
-    if (first := next((batch for source in sources for batch in batches(source)), None)) is None:
+    first = next(all_batches(), None)
+    if first is None:
         raise empty_table(path)
-    table = Table(path, "row", first.schema.names, rows)
+    table = _make_table(path, ArrowOrigin(first.schema, all_batches))
     return _with_names(table, features or _features(first.schema), options)
 
 
@@ -135,44 +164,3 @@ def _named(names: Mapping[int, str], index: int, place: int, row: Sequence[Any])
         return None if value == -1 else names.get(value, value)
 
     return name(row[index])
-
-
-def write_parquet(file: IO[bytes], header: Sequence[str], rows: Cells, scratch: Path) -> None:
-    """A column's type is known only after its last row, so the rows wait on disk until then."""
-    with TemporaryFile(dir=scratch) as spool:
-        remaining, count = iter(rows), 0
-        while some := [list(map(plain, row)) for row in islice(remaining, CHUNK_ROWS)]:
-            pickle.dump(list(zip(*some, strict=True)), spool)
-            count += 1
-
-        def chunks() -> Iterator[list[Sequence[object]]]:
-            spool.seek(0)
-            return (pickle.load(spool) for _ in range(count))
-
-        types: list[pa.DataType | None] = [pa.null()] * len(header)  # None is text, for a mixture
-        for _ in range(2):  # the second pass checks early rows against a type that widened later
-            for columns in chunks():
-                types = list(map(_widened, types, columns))
-        stored = [pa.string() if each is None else each for each in types]
-        schema = pa.schema(zip(header, stored, strict=True))
-        with ParquetWriter(file, schema) as writer:
-            for columns in chunks():
-                writer.write(pa.Table.from_arrays(list(map(_array, types, columns)), schema=schema))
-
-
-def _widened(known: pa.DataType | None, cells: Sequence[object]) -> pa.DataType | None:
-    if known is None:
-        return None
-    try:
-        both = [pa.schema({"": each}) for each in (known, pa.array(cells).type)]
-        common = pa.unify_schemas(both, promote_options="permissive").types[0]
-        pa.array(cells, common)
-    except _NO_COMMON_TYPE:
-        return None
-    return None if "struct<>" in str(common) else common  # Parquet has no empty struct
-
-
-def _array(kind: pa.DataType | None, cells: Sequence[object]) -> pa.Array:
-    if kind is None:
-        return pa.array([None if cell is None else as_text(cell) for cell in cells], pa.string())
-    return pa.array(cells, kind)

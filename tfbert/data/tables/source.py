@@ -1,6 +1,7 @@
 """A file's bytes and lines. It may be compressed, or stand in an archive, which stays packed."""
 
 import bz2
+import codecs
 import gzip
 import io
 import lzma
@@ -14,6 +15,8 @@ from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
+
+import webencodings
 
 from tfbert.runtime.cells import (
     ALWAYS_UNPACKED_BYTES,
@@ -30,6 +33,9 @@ COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open,
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz")
+UNREAD_SUFFIXES = (".xlsb", ".numbers", ".zst", ".7z", ".rar", *ARCHIVE_SUFFIXES)
+
+_UNMARKED = webencodings.Encoding("utf-8", codecs.lookup("utf-8"))  # no byte order mark gives this
 _PAPER = "readme|licen[cs]e|copying|notice|changelog|citation"
 # LICENSE-MIT and notice.txt come with a data set, but license_requests.txt may be one.
 _PAPERS = re.compile(
@@ -67,8 +73,11 @@ class Source:
 
     @contextmanager
     def text(self, encoding: str) -> Iterator[IO[str]]:
+        """Opens the file as text. Unless another encoding is named, a byte order mark decides."""
         try:
             with self.open() as file:
+                if is_utf8(encoding):
+                    encoding = _read_byte_order_mark(file).codec_info.name
                 yield io.TextIOWrapper(file, encoding, newline="")
         except UnicodeError as error:
             is_placed = isinstance(error, UnicodeDecodeError)
@@ -84,6 +93,10 @@ class Source:
             raise TfbertError(
                 f"--encoding {encoding} is unknown. Use one of Python's names for encodings."
             ) from error
+
+    def has_byte_order_mark(self) -> bool:
+        with self.open() as file:
+            return _read_byte_order_mark(file) is not _UNMARKED
 
     def lines(self, encoding: str) -> Iterator[str]:
         """Each line, with its own ending, and without a byte order mark."""
@@ -126,6 +139,19 @@ class Source:
             texts = (io.TextIOWrapper(f, encoding, errors, "") for f, errors in ways)
             pairs = zip(*texts, strict=False)
             return next((n for n, (a, b) in enumerate(pairs, 1) if a != b), 1)
+
+
+def is_utf8(encoding: str) -> bool:
+    try:
+        return codecs.lookup(encoding).name.startswith("utf-8")
+    except LookupError:
+        return False
+
+
+def _read_byte_order_mark(file: Any) -> webencodings.Encoding:
+    """Returns the encoding that the file's first bytes name, and leaves those bytes unread."""
+    _, encoding = webencodings.decode(file.peek(3)[:3], fallback_encoding=_UNMARKED)
+    return encoding
 
 
 @lru_cache(maxsize=16)

@@ -1,12 +1,15 @@
 """A table in any format: a header among its first rows, and rows that are read in chunks."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
+import pyarrow as pa
+
+from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
 from tfbert.data.tables.source import too_long
 from tfbert.io.console import say, warn
 from tfbert.runtime.cells import (
@@ -22,6 +25,7 @@ from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.settings import TableOptions
 
 Cells = Iterable[Sequence[object]]  # the rows of a table to write
+ColumnType: TypeAlias = "pa.DataType | None"  # in Parquet. None leaves it to the cells
 
 CHUNK_ROWS, _CHUNK_CHARACTERS = 2048, 2_000_000
 
@@ -38,8 +42,21 @@ class Chunk(NamedTuple):
     blanks: Sequence[int]  # the places of empty rows above these
 
 
+class ReviewColumns(NamedTuple):
+    """The names of the two columns that `review` adds."""
+
+    suggestion: str
+    reason: str
+
+
 @dataclass(frozen=True)
 class Table:
+    """A table as it came, or as an adapter has made it fit for training.
+
+    An adapter changes cells through `adapt`, so that `as_given` still has the user's own. A row
+    has the same place in both.
+    """
+
     path: Path
     unit: str  # what a row's place counts, such as "line" or "row"
     header: list[str]
@@ -51,6 +68,22 @@ class Table:
     usual: Mapping[str, str] = field(default_factory=dict)  # the columns of its `text` and `label`
     notes: Mapping[int, str] = field(default_factory=dict)
     is_multilabel: bool = False
+    review_columns: ReviewColumns | None = None  # in a file that `review` wrote
+    # What writing the table again needs.
+    unadapted: "Table | None" = None
+    extra_headers: Sequence[int] = ()  # the places of given rows that are no examples
+    has_word_rows: bool = False  # a row is a sentence, and was given as a row for each word
+    origin: ArrowOrigin | SheetOrigin | None = None
+    column_types: Callable[[], Sequence[ColumnType]] = tuple  # empty if the format has none
+    has_byte_order_mark: bool = False
+
+    def as_given(self) -> "Table":
+        """Returns the table as it came, before any adapter."""
+        return self.unadapted or self
+
+    def adapt(self, **changes: Any) -> "Table":
+        """Returns a table with other rows or columns, which remembers the one that was given."""
+        return replace(self, unadapted=self.as_given(), **changes)
 
     def rows(self) -> Rows:
         return ((place, row) for place, row in self.all_rows() if row)
@@ -117,7 +150,23 @@ class Table:
                     raise TfbertError(f"{self.place(place)}: {header[index]!r} {error}.") from None
                 yield place, cells
 
-        return replace(self, header=header, all_rows=rows, holds_only_text=False) if made else self
+        return self.adapt(header=header, all_rows=rows, holds_only_text=False) if made else self
+
+    def with_cells(self, columns: Mapping[str, Mapping[int, Any]]) -> "Table":
+        """Adds or replaces columns whose cells are given by each row's place."""
+        makers = {name: partial(_look_up, cells) for name, cells in columns.items()}
+        return self.with_columns(makers)
+
+    def without_columns(self, indices: Collection[int]) -> "Table":
+        if not indices:
+            return self
+        kept = [index for index in range(len(self.header)) if index not in indices]
+
+        def rows() -> Rows:
+            for place, row in self.all_rows():
+                yield place, [row[index] for index in kept] if row else ()
+
+        return self.adapt(header=[self.header[index] for index in kept], all_rows=rows)
 
     def with_nested(self, names: Iterable[str]) -> "Table":
         """With a column for each name such as `data.content` that leads to anything."""
@@ -162,6 +211,10 @@ def dotted(name: str) -> list[tuple[str, list[str]]]:
     """Each way to read a name as a column's and some keys within it."""
     parts = name.split(".")
     return [(".".join(parts[:n]), parts[n:]) for n in range(len(parts) - 1, 0, -1)]
+
+
+def _look_up(cells: Mapping[int, Any], place: int, row: Sequence[Any]) -> Any:
+    return cells.get(place)
 
 
 def _inside(index: int, path: Sequence[str], place: int, row: Sequence[Any]) -> Any:
@@ -228,6 +281,7 @@ class MissingColumnsError(TfbertError):
             # A header's first cell is empty above an index.
             header = max(rows[:5], key=lambda row: (sum(c != "" for c in row[1:]), any(row)))
         self.header = header
+        self.top_rows = rows
         self.missing = [name for name in names if not matches(header, name)]
         parts = [f"{path} has no column {' or '.join(map(repr, self.missing))}."]
         shown = listing((repr(str(cell)[:40]) for cell in header), 20)

@@ -1,0 +1,159 @@
+"""`predict` writes the user's table as it came, and new columns of fixed types."""
+
+import codecs
+import datetime
+import json
+from dataclasses import replace
+from decimal import Decimal
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+from pyarrow import parquet
+
+from tests import toys
+from tests.toy_runs import ANSWER, NAMES, TEA, TOPICS, make_run
+from tfbert.data.tables import read_table
+from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
+from tfbert.jobs.prediction_columns import choose_column_types
+
+STRINGS = pa.list_(pa.string())
+
+
+def add_column(data, output, names=("text",), top=()):
+    """Writes a table as `predict` and `review` do, with each row's place in a column `new`."""
+    table = read_table(data, names)
+    order = [*top, *(place for place, _ in table.rows() if place not in top)]
+    new = NewColumns({"new": pa.int64()}, [(place, [place]) for place in order], top)
+    write_with_new_columns(Path(output), table, new, count=len(order))
+
+
+@pytest.mark.parametrize(
+    ("rows", "names"),
+    [
+        (
+            [{"text": "tea", "label": "A", "answer": each} for each in ("reject", "ignore")],
+            ["text"],
+        ),
+        (
+            [
+                {"id": 1, "annotation_id": n, "annotator": n, "text": "tea", "label": n}
+                for n in "ab"
+            ],
+            ["text"],
+        ),
+        ([{"messages": [{"role": "user", "content": "tea"}]}], ["text"]),
+        ([{"text": "tea", "label": {"a": 1, "b": 0}}], ["text"]),
+        ([{"doc": {"body": "tea"}}], ["doc.body"]),
+    ],
+    ids=["Prodigy", "Label Studio", "chat", "marks", "nested"],
+)
+def test_no_adapter_changes_or_adds_a_cell(rows, names):
+    add_column(toys.write_lines(Path("t.jsonl"), rows), "o.jsonl", names)
+    written = list(map(json.loads, Path("o.jsonl").read_text().splitlines()))
+    assert written == [row | {"new": n} for n, row in enumerate(rows, 1)]
+
+
+def test_rows_some_levels_down_keep_the_values_around_them():
+    data = toys.write_lines(Path("t.jsonl"), [{"id": 7, "parts": [{"id": 1, "text": "tea"}]}])
+    add_column(data, "o.jsonl")
+    expected = {"id": 1, "text": "tea", "parent.id": 7, "new": 1}
+    assert json.loads(Path("o.jsonl").read_text()) == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_csv_has_a_byte_order_mark_if_the_input_had(encoding):
+    Path("t.csv").write_text("text,n\nthé,1\n", encoding)
+    add_column("t.csv", "o.csv")
+    mark = b"" if encoding == "utf-8" else codecs.BOM_UTF8
+    assert Path("o.csv").read_bytes() == mark + "text,n,new\r\nthé,1,2\r\n".encode()
+
+
+def test_parquet_keeps_its_schema_and_the_new_types_are_fixed(command, toy_run):
+    features = {"label": {"names": ["bad", "good"], "_type": "ClassLabel"}}
+    schema = pa.schema(
+        [
+            pa.field("text", pa.large_string(), nullable=False),
+            ("label", pa.int32()),
+            ("price", pa.decimal128(12, 2)),
+            ("tags", pa.map_(pa.string(), pa.int16())),
+            ("shop", pa.dictionary(pa.int32(), pa.string())),
+            ("empty", pa.date32()),
+        ],
+        metadata={"huggingface": json.dumps({"info": {"features": features}})},
+    )
+    row = {"text": "", "label": -1, "price": Decimal("1.50"), "tags": [("a", 1)], "shop": "x"}
+    parquet.write_table(pa.Table.from_pylist([row], schema), "t.parquet")
+    flags = "--data=t.parquet", "--output_file=o.parquet", "--min_confidence=1", "--explain"
+    command("predict", "--run", toy_run, *flags)
+
+    given, written = parquet.read_table("t.parquet"), parquet.read_table("o.parquet")
+    assert written.select(schema.names).equals(given, check_metadata=True)
+    assert written.select(["prediction", "evidence"]).to_pylist() == [
+        {"prediction": None, "evidence": []}
+    ]
+    new_types = [pa.string(), *[pa.float64()] * 4, pa.bool_(), STRINGS]
+    assert written.schema.types[len(schema) :] == new_types
+
+
+def test_moved_parquet_rows_keep_their_index_and_their_types():
+    count = 5000
+    frame = pd.DataFrame({"text": [f"tea {n}" for n in range(count)]})
+    frame["n"] = pd.array(range(count), "Int16")
+    frame.set_axis(pd.RangeIndex(100, 100 + count, name="id")).to_parquet("t.parquet")
+    add_column("t.parquet", "o.parquet", top=[4097, 1, 2048])
+    written = pd.read_parquet("o.parquet")
+    assert written["new"][:5].tolist() == [4097, 1, 2048, 2, 3]
+    assert sorted(written["n"]) == list(range(count))
+    assert written["n"].tolist() == (written["new"] - 1).tolist() == (written["id"] - 100).tolist()
+    assert written["n"].dtype == "Int16"
+
+
+def test_the_timestamps_that_spark_writes_stay_int96():
+    end = datetime.datetime(9999, 12, 31)
+    table = pa.table({"text": ["tea"], "until": [end]})
+    parquet.write_table(table, "t.parquet", use_deprecated_int96_timestamps=True)
+    add_column("t.parquet", "o.parquet")
+    written = parquet.ParquetFile("o.parquet", coerce_int96_timestamp_unit="us")
+    assert written.schema.column(1).physical_type == "INT96"
+    assert written.read()["until"].to_pylist() == [end]
+
+
+def test_a_dataframe_keeps_its_types():
+    frame = pd.DataFrame({"text": ["tea"], "n": pd.array([None], "Int32")})
+    add_column(frame, "o.parquet")
+    assert parquet.read_schema("o.parquet").types == [pa.string(), pa.int32(), pa.int64()]
+
+
+@pytest.mark.parametrize(
+    ("task", "are_words", "expected"),
+    [
+        (replace(TEA, classes=("1", "2")), set(), "int64"),
+        (TOPICS, set(), "list<item: string>"),
+        (ANSWER, set(), "string"),
+        (NAMES, {True}, "list<item: string>"),
+        (
+            NAMES,
+            {False},
+            "list<item: struct<text: string, type: string, start: int64, end: int64>>",
+        ),
+    ],
+)
+def test_the_task_decides_the_type_of_a_prediction(task, are_words, expected):
+    assert str(choose_column_types(task, ["prediction"], are_words)["prediction"]) == expected
+
+
+def test_a_table_with_a_word_a_row_gets_a_tag_on_each(command):
+    flags = "predict", "--run", make_run(tasks=(NAMES,)), "--text=word"
+    Path("t.csv").write_text("word,n\ngreat,1\ntea,2\n\njam,3\n")
+    command(*flags, "--data=t.csv", "--output_file=words.parquet")
+    toys.write_lines(Path("t.jsonl"), [{"word": ["great", "tea"]}, {"word": ["jam"]}])
+    command(*flags, "--data=t.jsonl", "--output_file=sentences.parquet")
+
+    first, second = parquet.read_table("sentences.parquet")["prediction"].to_pylist()
+    assert parquet.read_table("words.parquet").to_pydict() == {
+        "word": ["great", "tea", None, "jam"],
+        "n": ["1", "2", None, "3"],
+        "prediction": [*first, None, *second],
+    }

@@ -1,0 +1,181 @@
+"""Writing the user's table as it came, with new columns after its own."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+
+from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
+from tfbert.data.tables.parquet import PARQUET_SUFFIXES
+from tfbert.data.tables.parquet_writer import convert_cells, write_beside_origin
+from tfbert.data.tables.sheets import XLSX_SUFFIXES
+from tfbert.data.tables.source import Source
+from tfbert.data.tables.table import ColumnType, Rows, Table
+from tfbert.data.tables.writing import open_output, write_table
+from tfbert.io.console import say, warn
+from tfbert.runtime.errors import TfbertError, counted, listing
+
+
+@dataclass(frozen=True)
+class NewColumns:
+    types: Mapping[str, ColumnType]  # by name
+    # A row's place and its new cells: first the rows of `top`, and then others in the file's order.
+    # A row that is not among these gets empty cells.
+    cells: Iterable[tuple[int, Sequence[object]]]
+    top: Sequence[int] = ()  # the places of the rows that move to the top
+    replaced: Collection[str] = ()  # names that the table has from an earlier output of ours
+
+
+def write_with_new_columns(path: Path, table: Table, new: NewColumns, count: int) -> None:
+    """Writes every cell of the table as it was before any adapter, and the new columns.
+
+    A workbook that is written as one keeps its other sheets and its formats, and Parquet keeps its
+    schema. `count` is the number of rows, for a format that has a limit.
+    """
+    given = table.as_given()
+    origin = given.origin
+    suffix = Source(path).suffix
+    names = _name_own_columns(given.header, new)
+    if isinstance(origin, SheetOrigin) and _can_edit(origin, suffix):
+        _write_into_workbook(path, given, origin, names, new)
+    elif isinstance(origin, ArrowOrigin) and suffix in PARQUET_SUFFIXES:
+        _write_with_schema(path, table, origin, names, new)
+    else:
+        _write_cell_by_cell(path, table, names, new, count)
+        if isinstance(origin, SheetOrigin) and suffix == ".xlsx":
+            others = counted(origin.other_sheets, "other sheet")
+            say(
+                f"{path} has the table's values, without its formats and the workbook's {others}. "
+                "Those are kept only from an .xlsx file that has a header."
+            )
+
+
+def _name_own_columns(header: Sequence[str], new: NewColumns) -> list[str | None]:
+    """Returns each column's name in the output, or None for one that a new column replaces."""
+    names: list[str | None] = []
+    for name in header:
+        if name in new.replaced:
+            names.append(None)
+        elif name in new.types:
+            free = name
+            while free in header or free in names:
+                free = f"input_{free}"
+            warn(f"The input's own column {name!r} is written as {free!r}.")
+            names.append(free)
+        else:
+            names.append(name)
+    return names
+
+
+def _can_edit(origin: SheetOrigin, output_suffix: str) -> bool:
+    if not origin.header_row:  # there is no row for the names of the new columns
+        return False
+    if output_suffix == ".xlsm":
+        return origin.source.suffix == ".xlsm"
+    return output_suffix == ".xlsx" and origin.source.suffix in XLSX_SUFFIXES
+
+
+def _write_cell_by_cell(
+    path: Path, table: Table, names: Sequence[str | None], new: NewColumns, count: int
+) -> None:
+    given = table.as_given()
+    kept = [index for index, name in enumerate(names) if name is not None]
+    own_types = given.column_types() or [None] * len(names)
+    empty_row = [None] * len(names)
+
+    def rows() -> Iterator[Sequence[object]]:
+        # Where a row is a word, an empty row ends a sentence, and so has to stay.
+        own = given.all_rows() if table.has_word_rows else given.rows()
+        for row, cells in _pair_up(given, _order_rows(given, own, new.top), new):
+            row = row or empty_row
+            if len(kept) < len(names):
+                row = [row[index] for index in kept]
+            yield *row, *cells
+
+    write_table(
+        path,
+        header=[*(name for name in names if name is not None), *new.types],
+        rows=rows(),
+        count=count,
+        types=[*(own_types[index] for index in kept), *new.types.values()],
+        with_byte_order_mark=given.has_byte_order_mark,
+    )
+
+
+def _order_rows(given: Table, rows: Rows, top: Sequence[int]) -> Rows:
+    if not top:
+        return rows
+    on_top: dict[int, Sequence[object]] = dict.fromkeys(top, ())
+    for place, row in given.rows():
+        if place in on_top:
+            on_top[place] = row
+    return chain(on_top.items(), ((place, row) for place, row in rows if place not in on_top))
+
+
+def _pair_up(
+    given: Table, rows: Rows, new: NewColumns
+) -> Iterator[tuple[Sequence[object], Sequence[object]]]:
+    """Yields each row with its new cells. A row that is no example, such as a header, has none."""
+    no_cells = [None] * len(new.types)
+    for wanted, cells in new.cells:
+        for place, row in rows:
+            if place == wanted:
+                yield row, cells
+                break
+            yield row, no_cells
+        else:
+            raise TfbertError(f"{given.path} changed while it was read. Run the command again.")
+    for _, row in rows:
+        yield row, no_cells
+
+
+def _write_with_schema(
+    path: Path, table: Table, origin: ArrowOrigin, names: Sequence[str | None], new: NewColumns
+) -> None:
+    given = table.as_given()
+    changed = {old: name for old, name in zip(given.header, names, strict=True) if name != old}
+    top = [place - 1 for place in new.top]
+    # Only further headers lack new cells, as such a file has no empty rows.
+    header_rows = [[None] * len(new.types)] * len(table.extra_headers)
+    rows = chain(header_rows, (cells for _, cells in new.cells))
+    types = list(new.types.values())
+    with (
+        open_output(path) as file,
+        convert_cells(list(new.types), types, rows, scratch=path.resolve().parent) as added,
+    ):
+        write_beside_origin(file, origin, names=changed, top=top, added=added)
+
+
+def _write_into_workbook(
+    path: Path, given: Table, origin: SheetOrigin, names: Sequence[str | None], new: NewColumns
+) -> None:
+    from tfbert.data.tables.xlsx_editor import WorkbookEditor  # openpyxl is slow to import
+
+    editor = WorkbookEditor(origin, given.header)
+    places = [place for place, _ in given.rows()]
+    on_top = set(new.top)
+    order = [*new.top, *(place for place in places if place not in on_top)]
+    new_rows = dict(zip(order, places, strict=True))
+    editor.move_rows(new_rows)
+
+    columns = {}
+    for column, old_name, name in zip(origin.columns, given.header, names, strict=True):
+        if name is None:
+            columns[old_name] = column
+        else:
+            editor.rename_column(column, name)
+    added = [name for name in new.types if name not in columns]
+    columns.update(zip(added, editor.add_columns(added), strict=True))
+    in_order = [columns[name] for name in new.types]
+    for place, cells in new.cells:
+        editor.write_cells(new_rows[place], in_order, cells)
+
+    with open_output(path) as file:
+        losses = editor.save(file, with_macros=Source(path).suffix == ".xlsm")
+    for change, count in losses.changed_cells.items():
+        say(f"{path}: {counted(count, 'cell')} {change}.")
+    if losses.left_in_place:
+        things = listing(counted(count, noun) for noun, count in losses.left_in_place.items())
+        say(f"{path}: {things} stayed in place while the rows moved.")
+    if losses.has_lost_macros:
+        say(f"{path} lacks the workbook's macros. To keep them, end its name in .xlsm.")

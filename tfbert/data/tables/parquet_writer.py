@@ -1,0 +1,181 @@
+"""Writing Parquet. A column has the type that is given for it, or else that of all its cells."""
+
+import json
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import pyarrow as pa
+from pyarrow.parquet import ParquetWriter
+
+from tfbert.data.tables.origins import ArrowOrigin
+from tfbert.data.tables.table import CHUNK_ROWS, Cells, ColumnType
+from tfbert.runtime.cells import as_text, plain
+
+_NO_COMMON_TYPE = (pa.ArrowException, OverflowError, TypeError)
+
+
+@dataclass(frozen=True)
+class TypedCells:
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+
+
+def write_parquet(file: IO[bytes], cells: TypedCells) -> None:
+    with ParquetWriter(file, cells.schema) as writer:
+        for batch in cells.batches:
+            writer.write(batch)
+
+
+def write_beside_origin(
+    file: IO[bytes],
+    origin: ArrowOrigin,
+    names: dict[str, str | None],
+    top: Sequence[int],
+    added: TypedCells,
+) -> None:
+    """Writes the columns of a Parquet or Arrow file untouched, and `added` after them.
+
+    `names` gives a column another name, or with None leaves it out. The rows at the indices `top`
+    come first, as they do in `added`.
+    """
+    kept = [n for n, name in enumerate(origin.schema.names) if names.get(name, name) is not None]
+    fields = [origin.schema.field(n) for n in kept]
+    fields = [field.with_name(names.get(field.name, field.name)) for field in fields]
+    schema = pa.schema([*fields, *added.schema], _drop_pandas_columns(origin.schema, names))
+    is_int96 = origin.has_int96_timestamps
+    with ParquetWriter(file, schema, use_deprecated_int96_timestamps=is_int96) as writer:
+        given = _in_chunks(_move_to_top(origin, top), origin.schema)
+        for own, new in zip(given, added.batches, strict=True):
+            columns = [*own.select(kept).columns, *new.columns]
+            writer.write(pa.Table.from_arrays(columns, schema=schema))
+
+
+def _drop_pandas_columns(schema: pa.Schema, names: Iterable[str]) -> dict[bytes, bytes]:
+    """Returns the metadata, less pandas' types for these names, which new columns take over."""
+    metadata = dict(schema.metadata or {})
+    pandas = schema.pandas_metadata
+    if pandas and names:
+        pandas["columns"] = [each for each in pandas["columns"] if each["name"] not in names]
+        metadata[b"pandas"] = json.dumps(pandas).encode()
+    return metadata
+
+
+def _move_to_top(origin: ArrowOrigin, top: Sequence[int]) -> Iterator[pa.RecordBatch]:
+    """Yields slices of the file: the rows at these indices, and then all the others."""
+    on_top = set(top)
+
+    def find_offsets() -> Iterator[tuple[pa.RecordBatch, int, list[int]]]:
+        start = 0
+        for batch in origin.batches():
+            yield batch, start, [n for n in range(len(batch)) if start + n in on_top]
+            start += len(batch)
+
+    if not top:
+        yield from origin.batches()
+        return
+    rows = {}
+    for batch, start, offsets in find_offsets():
+        for offset in offsets:
+            # A slice alone would keep its whole batch in memory.
+            columns = [pa.concat_arrays([each.slice(offset, 1)]) for each in batch.columns]
+            rows[start + offset] = pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+    yield from (rows[index] for index in top)
+    for batch, _, offsets in find_offsets():
+        first = 0
+        for stop in [*offsets, len(batch)]:
+            yield batch.slice(first, stop - first)
+            first = stop + 1
+
+
+def _in_chunks(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
+    """Regroups batches of any sizes into tables of CHUNK_ROWS rows, and a last one of the rest."""
+    pending: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        while len(batch):
+            head = batch.slice(0, CHUNK_ROWS - count)
+            batch = batch.slice(len(head))
+            pending.append(head)
+            count += len(head)
+            if count == CHUNK_ROWS:
+                yield pa.Table.from_batches(pending, schema)
+                pending, count = [], 0
+    if pending:
+        yield pa.Table.from_batches(pending, schema)
+
+
+@contextmanager
+def convert_cells(
+    header: Sequence[str], types: Sequence[ColumnType], rows: Cells, scratch: Path
+) -> Iterator[TypedCells]:
+    """Turns rows into batches of CHUNK_ROWS rows.
+
+    A column whose type is None gets it only after its last row, so the rows wait on disk in
+    `scratch` until then. A column of mixed types becomes text.
+    """
+    open_columns = [n for n, type_ in enumerate(types) if type_ is None]
+    if not open_columns:
+        schema = pa.schema(zip(header, types, strict=True))
+        batches = (_make_batch(columns, types, schema) for columns in _transpose(rows))
+        yield TypedCells(schema, batches)
+        return
+
+    with TemporaryFile(dir=scratch) as spool:
+        count = 0
+        for columns in _transpose(rows):
+            for n in open_columns:
+                columns[n] = list(map(plain, columns[n]))
+            pickle.dump(columns, spool)
+            count += 1
+
+        def read_spool() -> Iterator[list[Sequence[Any]]]:
+            spool.seek(0)
+            return (pickle.load(spool) for _ in range(count))
+
+        found = [pa.null() if type_ is None else type_ for type_ in types]
+        for _ in range(2):  # the second pass checks early rows against a type that widened later
+            for columns in read_spool():
+                for n in open_columns:
+                    found[n] = _widen(found[n], columns[n])
+        stored = [pa.string() if type_ is None else type_ for type_ in found]
+        schema = pa.schema(zip(header, stored, strict=True))
+        yield TypedCells(schema, (_make_batch(columns, found, schema) for columns in read_spool()))
+
+
+def _transpose(rows: Cells) -> Iterator[list[Sequence[Any]]]:
+    """Yields the columns of CHUNK_ROWS rows at a time."""
+    remaining = iter(rows)
+    while chunk := list(islice(remaining, CHUNK_ROWS)):
+        yield list(zip(*chunk, strict=True))
+
+
+def _widen(known: ColumnType, cells: Sequence[object]) -> ColumnType:
+    """Returns a type that holds the known one and these cells, or None if there is none."""
+    if known is None:
+        return None
+    try:
+        both = [pa.schema({"": each}) for each in (known, pa.array(cells).type)]
+        common = pa.unify_schemas(both, promote_options="permissive").types[0]
+        pa.array(cells, common)
+    except _NO_COMMON_TYPE:
+        return None
+    return None if "struct<>" in str(common) else common  # Parquet has no empty struct
+
+
+def _make_batch(
+    columns: Sequence[Sequence[object]], types: Sequence[ColumnType], schema: pa.Schema
+) -> pa.RecordBatch:
+    arrays = []
+    for cells, type_ in zip(columns, types, strict=True):
+        if type_ is None:
+            texts = [None if cell is None else as_text(cell) for cell in cells]
+            arrays.append(pa.array(texts, pa.string()))
+        else:
+            arrays.append(pa.array(cells, type_))
+    return pa.RecordBatch.from_arrays(arrays, schema=schema)

@@ -1,0 +1,90 @@
+"""Writing a table, whole or not at all, in the format that its file's name asks for."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+from tfbert.data.tables.delimited import write_csv
+from tfbert.data.tables.json_files import JSON_SUFFIXES, write_json_rows
+from tfbert.data.tables.parquet import PARQUET_SUFFIXES
+from tfbert.data.tables.parquet_writer import convert_cells, write_parquet
+from tfbert.data.tables.sheets import WORKBOOK_SUFFIXES
+from tfbert.data.tables.source import COMPRESSED, UNREAD_SUFFIXES, Source
+from tfbert.data.tables.table import Cells, ColumnType
+from tfbert.data.tables.xlsx_writer import check_fits_a_sheet, write_workbook
+from tfbert.io.console import say, warn
+from tfbert.io.files import whole_file
+from tfbert.runtime.errors import counted
+
+
+def write_table(
+    path: Path,
+    header: Sequence[str],
+    rows: Cells,
+    count: int = 0,
+    *,
+    types: Sequence[ColumnType] | None = None,
+    with_byte_order_mark: bool = False,
+) -> None:
+    """Writes the rows, and counts the cells that the format cannot hold as they are.
+
+    `count` is the number of rows, for a format that has a limit. `types` are for Parquet, and the
+    byte order mark is for CSV.
+    """
+    suffix = Source(path).suffix
+    if suffix == ".xlsx":
+        check_fits_a_sheet(count, len(header))
+    elif suffix in (*UNREAD_SUFFIXES, *WORKBOOK_SUFFIXES):
+        warn(f"{path} will hold CSV, as tfbert writes no {suffix}. It writes .xlsx and .parquet.")
+    changes = Counter[str]()
+    with open_output(path) as file:
+        if suffix in PARQUET_SUFFIXES:
+            types = types or [None] * len(header)
+            with convert_cells(make_unique(header), types, rows, path.resolve().parent) as cells:
+                write_parquet(file, cells)
+        elif suffix in JSON_SUFFIXES:
+            write_json_rows(file, make_unique(header), rows, is_array=suffix == ".json")
+        elif suffix == ".xlsx":
+            changes = write_workbook(file, header, rows)
+        else:
+            changes = write_csv(
+                file,
+                header,
+                rows,
+                separator="\t" if suffix == ".tsv" else ",",
+                encoding="utf-8-sig" if with_byte_order_mark else "utf-8",
+            )
+    for change, changed_cells in changes.items():
+        count_of_cells = counted(changed_cells, "cell")
+        say(f"{path}: {count_of_cells} {change}. Parquet and JSON Lines change none.")
+
+
+@contextmanager
+def open_output(path: Path) -> Iterator[IO[bytes]]:
+    """Opens a file that becomes `path` only once it is whole. A name such as .gz compresses it."""
+    with whole_file(path) as partial, ExitStack() as stack:
+        file: Any = stack.enter_context(partial.open("wb"))
+        compress = COMPRESSED.get(path.suffix.lower())
+        if compress:
+            file = stack.enter_context(compress(file, "wb"))
+        yield file
+
+
+def holds_lists(path: Path) -> bool:
+    """Tells whether a cell in the file's format can be a list."""
+    return Source(path).suffix in (*PARQUET_SUFFIXES, *JSON_SUFFIXES)
+
+
+def make_unique(header: Sequence[str]) -> list[str]:
+    """Calls a second `name` `name.1`, as pandas does."""
+    names: list[str] = []
+    for name in header:
+        free = name
+        number = 0
+        while free in names or (number and free in header):
+            number += 1
+            free = f"{name}.{number}"
+        names.append(free)
+    return names

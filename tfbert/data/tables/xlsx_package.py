@@ -1,0 +1,146 @@
+"""The parts of an .xlsx file, which is a zip archive of XML documents (ECMA-376)."""
+
+import io
+import posixpath
+import shutil
+import zipfile
+from dataclasses import dataclass
+from typing import IO
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+from xml.parsers import expat
+
+_CONTENT_TYPES = "[Content_Types].xml"
+_DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
+
+
+@dataclass(frozen=True)
+class Relationship:
+    id: str
+    type: str  # the last word of its URL, such as "worksheet" or "comments"
+    part: str
+
+
+class XlsxPackage:
+    """A workbook in which single parts can be edited. All others are saved byte for byte."""
+
+    def __init__(self, content: bytes) -> None:
+        self._archive = zipfile.ZipFile(io.BytesIO(content))
+        # The format ignores case in the names of parts.
+        self._names = {name.lower(): name for name in self._archive.namelist()}
+        self._documents: dict[str, Element] = {}
+        self._replacements: dict[str, bytes | None] = {}  # None removes the part
+        self.workbook = self.find_related("", "officeDocument")[0]
+
+    def read(self, part: str) -> bytes:
+        return self._archive.read(part)
+
+    def edit(self, part: str) -> Element:
+        """Returns the part's XML. Changes to it are saved."""
+        if part not in self._documents:
+            self._documents[part] = parse_xml(self.read(part))
+        return self._documents[part]
+
+    def replace(self, part: str, content: bytes) -> None:
+        self._replacements[part] = content
+
+    def find_sheets(self) -> dict[str, str]:
+        """Returns the part of each sheet, by the sheet's name."""
+        parts = {each.id: each.part for each in self._read_relationships(self.workbook)}
+        sheets = {}
+        for sheet in find_all(parse_xml(self.read(self.workbook)), "sheet"):
+            for attribute, value in sheet.attrib.items():
+                if attribute.endswith(":id") and value in parts:
+                    sheets[sheet.attrib["name"]] = parts[value]
+        return sheets
+
+    def find_related(self, part: str, type_: str) -> list[str]:
+        """Returns the parts of one type that belong to a part, such as a sheet's comments."""
+        return [each.part for each in self._read_relationships(part) if each.type == type_]
+
+    def remove_from_workbook(self, type_: str) -> int:
+        """Removes the workbook's parts of one type with their listings, and counts them."""
+        removed = [each for each in self._read_relationships(self.workbook) if each.type == type_]
+        for relationship in removed:
+            self._replacements[relationship.part] = None
+            listed = self.edit(self._find_part(_relationships_of(self.workbook)))
+            listed[:] = [each for each in listed if each.get("Id") != relationship.id]
+            types = self.edit(_CONTENT_TYPES)
+            types[:] = [each for each in types if each.get("PartName") != f"/{relationship.part}"]
+        return len(removed)
+
+    def set_content_type(self, part: str, content_type: str) -> None:
+        types = self.edit(_CONTENT_TYPES)
+        types[:] = [each for each in types if each.get("PartName") != f"/{part}"]
+        add_child(types, "Override", PartName=f"/{part}", ContentType=content_type)
+
+    def save(self, file: IO[bytes]) -> None:
+        with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as output:
+            for info in self._archive.infolist():
+                part = info.filename
+                if part in self._documents:
+                    output.writestr(part, _serialize_xml(self._documents[part]))
+                elif part not in self._replacements:
+                    is_large = info.file_size > zipfile.ZIP64_LIMIT
+                    with output.open(part, "w", force_zip64=is_large) as copy:
+                        shutil.copyfileobj(self._archive.open(info), copy)
+                elif self._replacements[part] is not None:
+                    output.writestr(part, self._replacements[part] or b"")
+
+    def _find_part(self, name: str) -> str:
+        return self._names.get(name.lower(), "")
+
+    def _read_relationships(self, part: str) -> list[Relationship]:
+        listing = self._find_part(_relationships_of(part))
+        if not listing:
+            return []
+        relationships = []
+        for each in parse_xml(self.read(listing)):
+            path = posixpath.join("/", posixpath.dirname(part), each.attrib["Target"])
+            target = self._find_part(posixpath.normpath(path).lstrip("/"))
+            if target:  # a link to the web has no part
+                type_ = each.attrib["Type"].rpartition("/")[2]
+                relationships.append(Relationship(each.attrib["Id"], type_, target))
+        return relationships
+
+
+def _relationships_of(part: str) -> str:
+    folder, name = posixpath.split(part)
+    return posixpath.join(folder, "_rels", f"{name}.rels")
+
+
+def parse_xml(content: bytes) -> Element:
+    """Parses XML, and leaves its namespace prefixes as they are.
+
+    ElementTree's own parser would rename them and drop unused ones. Excel refuses such a file,
+    because it lists prefixes in the value of `mc:Ignorable`.
+    """
+    builder = ElementTree.TreeBuilder()
+    parser = expat.ParserCreate()
+    parser.buffer_text = True
+    parser.StartElementHandler = builder.start
+    parser.EndElementHandler = builder.end
+    parser.CharacterDataHandler = builder.data
+    parser.Parse(content, True)
+    return builder.close()
+
+
+def _serialize_xml(root: Element) -> bytes:
+    text = ElementTree.tostring(root, encoding="unicode")
+    # A parser would read a bare carriage return as a line feed.
+    return (_DECLARATION + text.replace("\r", "&#13;")).encode()
+
+
+def sibling_tag(element: Element, name: str) -> str:
+    """Returns the tag `name` with the element's own namespace prefix."""
+    prefix, colon, _ = element.tag.rpartition(":")
+    return f"{prefix}{colon}{name}"
+
+
+def find_all(element: Element, name: str) -> list[Element]:
+    """Returns all descendants with the tag `name`, in the element's own namespace."""
+    return list(element.iter(sibling_tag(element, name)))
+
+
+def add_child(parent: Element, tag: str, /, **attributes: str) -> Element:
+    return ElementTree.SubElement(parent, sibling_tag(parent, tag), attributes)

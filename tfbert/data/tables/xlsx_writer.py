@@ -1,0 +1,82 @@
+"""Writing a table as a new Excel workbook, in which no text is ever a formula."""
+
+import datetime
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain
+from typing import IO, Any
+
+from tfbert.data.tables.origins import ErrorValue
+from tfbert.data.tables.table import Cells
+from tfbert.runtime.cells import as_text, plain
+from tfbert.runtime.errors import TfbertError
+
+SHEET_ROWS = 1_048_576
+SHEET_COLUMNS = 16_384
+_CELL_CHARACTERS = 32_767
+_EXACT_NUMBERS = 10**15
+
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+# XML would lose a carriage return, and a text of only spaces. Excel writes such a character as
+# _x000D_, so the underscore of a text that happens to look like that is escaped too.
+_TO_ESCAPE = re.compile(r"\r|^\s(?=\s*\Z)|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+def check_fits_a_sheet(rows: int, columns: int) -> None:
+    if rows >= SHEET_ROWS or columns > SHEET_COLUMNS:
+        raise TfbertError(
+            f"{rows:,} rows and {columns:,} columns are too many for an Excel sheet. "
+            "End --output_file in .csv, .parquet or .jsonl."
+        )
+
+
+def write_workbook(file: IO[bytes], header: Sequence[str], rows: Cells) -> Counter[str]:
+    """Writes one sheet, and counts the cells that Excel cannot hold, by what became of them."""
+    from openpyxl import Workbook  # slow to import
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet()
+    changes = Counter[str]()
+
+    def convert(cell: object) -> Any:
+        value = plain(cell)
+        if is_native(value):
+            return value
+        converted = WriteOnlyCell(sheet, escape_text(as_text(cell), changes))
+        if converted.data_type == "f" or not isinstance(cell, ErrorValue):
+            converted.data_type = "s"  # or a text that starts with = would be a formula
+        return converted
+
+    try:
+        for row in chain([header], rows):
+            sheet.append(list(map(convert, row)))
+    except BaseException:
+        sheet.close()
+        raise
+    book.save(file)
+    return changes
+
+
+def is_native(value: object) -> bool:
+    """Tells whether Excel holds the value exactly in a cell that is not text."""
+    if isinstance(value, float):
+        return math.isfinite(value)
+    if isinstance(value, int):
+        return abs(value) < _EXACT_NUMBERS
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return getattr(value, "tzinfo", None) is None
+    return value is None
+
+
+def escape_text(text: str, changes: Counter[str]) -> str:
+    """Returns a text as a sheet's XML holds it, and counts in `changes` what is lost."""
+    text, replaced = _NOT_IN_XML.subn("\ufffd", text)
+    if replaced:
+        changes["had control characters, which Excel cannot hold"] += 1
+    text = _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+    if len(text) > _CELL_CHARACTERS:
+        changes[f"got cut to Excel's {_CELL_CHARACTERS:,} characters"] += 1
+    return text[:_CELL_CHARACTERS]

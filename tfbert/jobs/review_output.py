@@ -1,0 +1,171 @@
+"""The file that `review` writes: the user's table, with the columns that a person works in."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
+from tfbert.data.tables.origins import ErrorValue
+from tfbert.data.tables.reviewed import (
+    DISPUTED,
+    PREFIXED_COLUMNS,
+    USUAL_COLUMNS,
+    name_label_copy,
+    split_reason,
+)
+from tfbert.data.tables.table import ReviewColumns, Table, matches
+from tfbert.data.tables.writing import holds_lists
+from tfbert.data.unlabelled import reasons
+from tfbert.io.console import say
+from tfbert.runtime.cells import as_text
+from tfbert.runtime.config import Task, Texts
+from tfbert.settings import SEPARATOR_WORDS
+
+
+@dataclass(frozen=True)
+class ReviewedRows:
+    """What `review` has found. A row is known by its index in these sequences."""
+
+    places: Sequence[int]
+    texts: Texts
+    labels: Sequence[Any]  # a name or a list of names, or None
+    suggestions: Sequence[Any]  # likewise
+    is_multilabel: bool
+    top: Mapping[int, str]  # the rows to put first, with the reason, which may be empty
+
+
+def write_review(output: Path, table: Table, task: Task, rows: ReviewedRows) -> list[str]:
+    """Writes the table with its top rows first, and returns the columns to fill labels into."""
+    given = table.as_given()
+    label_type = pa.list_(pa.string()) if rows.is_multilabel else pa.string()
+    cells: dict[str, Sequence[Any]] = {}
+    types = {}
+    # A person has to see a text that an adapter has taken from within another cell.
+    for name, texts in zip(task.text, rows.texts, strict=True):
+        if not given.has(name):
+            cells[name] = list(map(str, texts))
+            types[name] = pa.string()
+
+    if task.label_columns:
+        label_columns = list(task.label_columns)
+        for name in label_columns:
+            if not given.has(name):
+                cells[name] = _read_column(table, name, len(rows.places))
+                types[name] = pa.string()
+    else:
+        label_columns = [_choose_label_column(table, task.label)]
+        if not given.has(*label_columns):
+            cells[label_columns[0]] = _format_labels(rows.labels, task, output)
+            types[label_columns[0]] = label_type
+
+    names = _choose_review_columns(table, task)
+    cells[names.suggestion] = _format_labels(rows.suggestions, task, output)
+    types[names.suggestion] = label_type
+    cells[names.reason] = _make_reasons(table, rows, keeps_notes=names == table.review_columns)
+    types[names.reason] = pa.string()
+
+    def in_order() -> Iterator[tuple[int, Sequence[Any]]]:
+        others = (n for n in range(len(rows.places)) if n not in rows.top)
+        for n in (*rows.top, *others):
+            yield rows.places[n], [column[n] for column in cells.values()]
+
+    new = NewColumns(
+        types=types,
+        cells=in_order(),
+        top=[*table.extra_headers, *(rows.places[n] for n in rows.top)],
+        replaced=[given.header[given.index(name)] for name in names if given.has(name)],
+    )
+    write_with_new_columns(output, table, new, count=len(rows.places))
+    return label_columns
+
+
+def _read_column(table: Table, name: str, count: int) -> list[str | None]:
+    if not table.has(name):
+        return [None] * count
+    return [as_text(cell) or None for cell in table.cells(name, "--label").values()]
+
+
+def _choose_label_column(table: Table, label: str) -> str:
+    """Returns the label's own column, unless an adapter reads its cells as something else.
+
+    A correction there would be adapted too: outvoted by other annotators, or lost with a rejected
+    row. So those labels are copied into a new column, which later commands read instead.
+    """
+    given = table.as_given()
+    copy = name_label_copy(label)
+    if table.review_columns and given.has(copy):
+        return copy
+    indices = matches(given.header, label)
+    if not indices or given is table:
+        return label
+    if len(indices) > 1:
+        return copy
+    adapted = table.cells(label, "--label")
+    for place, row in given.rows():
+        cell = None if isinstance(row[indices[0]], ErrorValue) else row[indices[0]]
+        if place in adapted and as_text(cell).strip() != as_text(adapted[place]).strip():
+            return copy
+    return label
+
+
+def _choose_review_columns(table: Table, task: Task) -> ReviewColumns:
+    """Returns names for `review`'s two columns under which no cell of the user's stands."""
+    if table.review_columns == PREFIXED_COLUMNS:
+        return PREFIXED_COLUMNS
+    taken = [*task.text, *task.label_names]
+    if not _was_written_by_review(table):
+        taken += table.as_given().header
+    clashes = [name for name in USUAL_COLUMNS if matches(taken, name)]
+    if not clashes:
+        return USUAL_COLUMNS
+    say(
+        f"{table.path} has a column {clashes[0]!r} of its own, so review's columns are "
+        f"{PREFIXED_COLUMNS.suggestion!r} and {PREFIXED_COLUMNS.reason!r}."
+    )
+    return PREFIXED_COLUMNS
+
+
+def _was_written_by_review(table: Table) -> bool:
+    """Without a single mark, the suggestions may be the user's own, and must stay."""
+    return bool(reasons(table) or reasons(table, [DISPUTED]))
+
+
+def _format_labels(labels: Sequence[Any], task: Task, output: Path) -> Sequence[Any]:
+    """Writes each list of labels as text, for a format that has no lists."""
+    if holds_lists(output):
+        return labels
+
+    def format_label(label: Any) -> Any:
+        if not isinstance(label, list):
+            return label
+        if task.label_separator and label:
+            return SEPARATOR_WORDS.get(task.label_separator, task.label_separator).join(label)
+        return json.dumps(label, ensure_ascii=False)
+
+    return list(map(format_label, labels))
+
+
+def _make_reasons(table: Table, rows: ReviewedRows, keeps_notes: bool) -> list[str]:
+    """Returns each row's reason.
+
+    A labelled row keeps why it was first chosen, which decides whether it may be scored. With
+    `keeps_notes`, what a person has written into the column stays too.
+    """
+    earlier = [reasons(table), reasons(table, [DISPUTED])]
+    old_cells = {}
+    if table.review_columns and keeps_notes:
+        old_cells = table.cells(table.review_columns.reason, "review")
+    cells = []
+    for n, place in enumerate(rows.places):
+        parts = [rows.top[n]] if rows.top.get(n) else []
+        if rows.labels[n] is not None:
+            parts += [f"was {each[place]}" for each in earlier if place in each]
+        if old_cells.get(place):
+            _, notes = split_reason(old_cells[place])
+            parts += notes
+        cells.append(", ".join(parts))
+    return cells
