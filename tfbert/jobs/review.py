@@ -133,11 +133,14 @@ def review(settings: ReviewSettings) -> Path:
 def _read(settings: ReviewSettings, names: Sequence[str]) -> tuple[Table, _Rows]:
     shared = {each.name for each in fields(DataSettings)} - {"overwrite", "classes"}
     flags = {name: value for name, value in settings.given().items() if name in shared}
-    source, _ = with_train_table(choose_dataset(MakeRecordsSettings(**flags)).sources[0], False)
+    asked = choose_dataset(MakeRecordsSettings(**flags)).sources[0]
+    source, table = with_train_table(asked, with_labels=False)
     task, kind = source.task, kind_of(source.task)
     if not kind.has_margins:
         raise TfbertError(f"review is for classes and labels, and {task.label!r} is {task.kind}.")
-    table = open_table(source.files["train"], task, source.options, with_labels=False)
+    # An export may have named its own columns, which then have to be adapted as the task's.
+    if (task.text, task.label) != (asked.task.text, asked.task.label):
+        table = open_table(source.files["train"], task, source.options, with_labels=False)
     if table.has_word_rows:
         raise TfbertError(f"review is for whole texts, and {table.path} has a row for each word.")
     frame = survey(table, task, table.has(*task.label_names))

@@ -16,6 +16,7 @@ from openpyxl.worksheet.table import Table
 from tests import processes
 from tfbert.data.tables import read_table
 from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
+from tfbert.runtime.errors import TfbertError
 
 HEADER = ["text", "label"]
 SHEET = "xl/worksheets/sheet1.xml"
@@ -85,20 +86,34 @@ def test_a_far_cell_on_any_sheet_takes_little_memory():
     assert processes.python(program) == "['tea', '']\nTrue\n"
 
 
-def test_an_opendocument_sheet(capsys):
-    def row(*cells):
-        cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
-        return f"<table:table-row>{''.join(map(cell.format, cells))}</table:table-row>"
+def make_ods_row(*cells):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    return f"<table:table-row>{''.join(map(cell.format, cells))}</table:table-row>"
 
-    sheet = f'<table:table table:name="Data">{row(*HEADER)}{row("thé", "a")}</table:table>'
+
+def save_ods(*rows):
+    sheet = f'<table:table table:name="Data">{"".join(rows)}</table:table>'
     with zipfile.ZipFile("t.ods", "w") as archive:
         archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
         archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
         archive.writestr("content.xml", f"<office:spreadsheet>{sheet}</office:spreadsheet>")
-    assert read("t.ods") == [("thé", "a")]
+
+
+def test_an_opendocument_sheet_with_a_merged_label(capsys):
+    merged = make_ods_row("thé", "a").replace(
+        "><text:p>a", ' table:number-rows-spanned="2"><text:p>a'
+    )
+    save_ods(make_ods_row(*HEADER), merged, make_ods_row("jam"))
     add_column(data="t.ods")
-    assert read("o.xlsx") == [("thé", "a")]
+    assert read("t.ods") == read("o.xlsx") == [("thé", "a"), ("jam", "a")]
     assert "without its formats and the workbook's 0 other sheets" in capsys.readouterr().out
+
+
+def test_a_far_cell_in_an_opendocument_sheet_is_named():
+    gap = '<table:table-row table:number-rows-repeated="999998"/>'
+    save_ods(make_ods_row(*HEADER), gap, make_ods_row(*"abc"))
+    with pytest.raises(TfbertError, match="'Data' reaches to row 1,000,000 and column 3"):
+        read("t.ods")
 
 
 def test_an_old_excel_workbook():

@@ -67,7 +67,7 @@ def adapt_reviewed(table: Table, label: str) -> Table:
             f"labels were renamed. Give --label input_{label}."
         )
     copies = [name_label_copy(name) for name in table.header]
-    added = [name for name in (*(table.review_columns or ()), *copies) if table.has(name)]
+    added = [name for name in (*USUAL_COLUMNS, *PREFIXED_COLUMNS, *copies) if table.has(name)]
     export = adapt_tool_export(table.without_columns(list(map(table.index, added))), label)
     missing = [name for name in export.header if not table.has(name)]
     table = table.with_cells({name: export.cells(name, "review") for name in missing})

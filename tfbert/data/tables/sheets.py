@@ -5,12 +5,13 @@ import io
 import re
 import zipfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from xml.parsers.expat import ExpatError
 
 import python_calamine as calamine
 
+from tfbert.data.tables.ods import MergedRange, read_ods_layouts
 from tfbert.data.tables.origins import ErrorValue
 from tfbert.data.tables.source import Source, check_unpacked, not_whole
 from tfbert.data.tables.xlsx_package import XlsxPackage, find_all, parse_xml
@@ -29,13 +30,6 @@ _DAMAGE = (
     *(calamine.CalamineError, zipfile.BadZipFile, ExpatError),
     *(ValueError, LookupError, OSError, SyntaxError),
 )
-
-
-@dataclass(frozen=True)
-class MergedRange:
-    first_row: int
-    last_row: int
-    first_column: int
 
 
 @dataclass(frozen=True)
@@ -64,15 +58,16 @@ def read_sheets(source: Source) -> list[Sheet]:
         if is_zipped:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
                 check_unpacked(source.path, sum(each.file_size for each in archive.infolist()))
+        if source.suffix == ".ods":
+            return _read_ods_sheets(source, content)
         workbook = calamine.load_workbook(io.BytesIO(content))
-        sparse = _find_sparse_sheets(content) if is_zipped and source.suffix != ".ods" else {}
+        sparse = _find_sparse_sheets(content) if is_zipped else {}
         sheets = []
         for name in workbook.sheet_names:
             if name in sparse:
                 sheets.append(_read_sparse_sheet(content, name, sparse[name]))
             else:
-                # calamine does not know the merged cells of an .ods file.
-                sheets.append(_read_sheet(workbook, name, with_merged=source.suffix != ".ods"))
+                sheets.append(_read_sheet(workbook, name, with_merged=True))
         return sheets
     except _DAMAGE as error:
         if source.suffix == ".xls":
@@ -112,6 +107,28 @@ def _convert_cell(cell: Any) -> Any:
     return cell
 
 
+def _read_ods_sheets(source: Source, content: bytes) -> list[Sheet]:
+    """Refuses a far cell first, as calamine loads all sheets of an .ods file when it opens it."""
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        xml = archive.read("content.xml")
+    layouts = read_ods_layouts(xml)
+    for name, layout in layouts.items():
+        if _is_sparse(len(layout.rows) * len(layout.columns), xml):
+            raise TfbertError(
+                f"{source.path}: the sheet {name!r} reaches to row {layout.rows[-1]:,} and column "
+                f"{layout.columns[-1]:,}, and is nearly empty. Delete the cells that stand far "
+                "from the others, or save it as .xlsx."
+            )
+    workbook = calamine.load_workbook(io.BytesIO(content))
+    sheets = (_read_sheet(workbook, name, with_merged=False) for name in workbook.sheet_names)
+    return [replace(sheet, merged=layouts[sheet.name].merged) for sheet in sheets]
+
+
+def _is_sparse(cells: int, xml: bytes) -> bool:
+    """A filled cell takes many bytes, so a full sheet has far more bytes than cells."""
+    return cells > max(_ALWAYS_AFFORDABLE_CELLS, len(xml))
+
+
 def _find_sparse_sheets(content: bytes) -> dict[str, bytes]:
     """Returns the XML of each sheet in which a far cell spans a huge, nearly empty rectangle."""
     package = XlsxPackage(content)
@@ -122,8 +139,7 @@ def _find_sparse_sheets(content: bytes) -> dict[str, bytes]:
         if last_reference is None:
             continue
         width = max(map(_count_columns, set(_COLUMN_OF_A_CELL.findall(xml))), default=0)
-        # A filled cell takes many bytes, so a full sheet has far more bytes than cells.
-        if width * int(last_reference[1]) > max(_ALWAYS_AFFORDABLE_CELLS, len(xml)):
+        if _is_sparse(width * int(last_reference[1]), xml):
             sparse[name] = xml
     return sparse
 
