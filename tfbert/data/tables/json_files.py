@@ -161,16 +161,25 @@ def _questions(document: Any) -> Iterator[Sequence[Any]]:
 
 
 def write_json_rows(file: IO[bytes], header: Sequence[str], rows: Cells, is_array: bool) -> None:
-    def valid(cell: object) -> Any:
-        if isinstance(value := plain(cell), list | tuple):
-            return list(map(valid, value))
-        if isinstance(value, dict):
-            return {as_text(key): valid(each) for key, each in value.items()}
-        is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
-        return value if value is None or is_number else as_text(value)
-
+    """Writes an object on each line, within one array if `is_array`."""
+    encode = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would make one for each row
     file.write(b"[\n" if is_array else b"")
     for number, row in enumerate(rows):
-        line = json.dumps(dict(zip(header, map(valid, row), strict=True)), ensure_ascii=False)
-        file.write(f"{',' if is_array and number else ''}{line}\n".encode())
+        comma = "," if is_array and number else ""
+        line = encode(dict(zip(header, map(_convert_for_json, row), strict=True)))
+        file.write(f"{comma}{line}\n".encode())
     file.write(b"]\n" if is_array else b"")
+
+
+def _convert_for_json(cell: object) -> Any:
+    """Returns the cell in JSON's own types. What has none of those, such as a date, is text."""
+    is_finite_float = type(cell) is float and math.isfinite(cell)
+    if is_finite_float or type(cell) in (str, int):  # nearly all cells, so this is tried first
+        return cell
+    value = plain(cell)
+    if isinstance(value, list | tuple):
+        return list(map(_convert_for_json, value))
+    if isinstance(value, dict):
+        return {as_text(key): _convert_for_json(each) for key, each in value.items()}
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if value is None or is_number else as_text(value)
