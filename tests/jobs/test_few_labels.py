@@ -223,6 +223,13 @@ def test_the_advised_command_trains_on_a_label_column_called_reason(command, enc
     assert "(classes bad, fair, good)" in command("make_records", "--model", toy_model, *advised)
 
 
+def test_review_s_marks_are_not_trained_in_place_of_labels_that_it_renamed():
+    rows = [("tea", "good", "", "random"), ("jam", "bad", "", "uncertain")]
+    header = ["text", "input_reason", "suggested_label", "reason"]
+    with pytest.raises(tfbert.TfbertError, match="Give --label input_reason"):
+        gathered(toys.write_table(Path("t.csv"), header, rows), label="reason")
+
+
 def save_flat_label_studio(rows):
     annotations = [
         {"id": n, "annotation_id": 1, "annotator": who, "body": text, "mood": mood}

@@ -61,7 +61,8 @@ def adapt_reviewed(table: Table, label: str) -> Table:
 
     An adapter still says which columns are the text and the label, and adds those that are missing.
     """
-    if label == USUAL_COLUMNS.reason and table.has(f"input_{label}"):
+    asks_for_marks = table.review_columns == USUAL_COLUMNS and label == USUAL_COLUMNS.reason
+    if asks_for_marks and table.has(f"input_{label}"):
         raise TfbertError(
             f"The column {label!r} of {table.path} says why review chose each row, and your own "
             f"labels were renamed. Give --label input_{label}."
