@@ -5,6 +5,7 @@ import unicodedata
 import pandas as pd
 import pytest
 
+from tests import toys
 from tfbert.data.seen import copy_keys, seen_in
 from tfbert.runtime.config import Task
 
@@ -19,6 +20,23 @@ def test_the_tokenizer_decides_what_is_a_duplicate(command, toy_model, lower_cas
     printed = command("make_records", "--data=t.csv", "--model", toy_model, *flags)
     assert pd.read_parquet("out/label/train.parquet")["group"].nunique() == distinct
     assert ("have different labels" in printed) == (distinct == 2)
+
+
+def test_review_offers_each_of_the_texts_that_its_tokenizer_tells_apart(command, tmp_path):
+    cased = toys.save_huggingface(tmp_path / "cased")
+    (cased / "tokenizer_config.json").write_text('{"do_lower_case": false}')
+    pd.DataFrame({"text": WORDS}).to_csv("t.csv", index=False)
+    command("review", "--data=t.csv", "--model", cased, "--output_file=out.csv")
+    assert pd.read_csv("out.csv")["reason"].notna().sum() == len(WORDS)
+
+
+def test_an_unlabelled_copy_of_an_accented_row_is_no_new_text(command, toy_model):
+    rows = [(f"{word} tea", word) for word in WORDS[1:3]] + [(f"{w} tea", None) for w in WORDS]
+    pd.DataFrame(rows, columns=["text", "label"]).to_csv("t.csv")
+    flags = "--model", toy_model, "--do_lower_case=false", "--output_dir=out"
+    command("make_records", "--data=t.csv", *flags)
+    texts = pd.read_parquet("out/label/unlabelled.parquet")["text"]
+    assert set(texts) == {f"{word} tea" for word in (WORDS[0], *WORDS[3:])}
 
 
 def test_a_model_remembers_the_texts_as_its_own_tokenizer_read_them():

@@ -314,7 +314,9 @@ def _to_split(
         rows["chosen"] = is_pool & rows["row"].isin(picked) & (rows["label"] != "")
         pool.loc[pool["key"].isin(rows["key"][rows["chosen"]]), "before"] = "train"
         pool["chosen"], count = rows["chosen"], counted(rows["chosen"].sum(), "row")
-        say(task.about(f"the {count} that review chose are no fair sample, and are not scored."))
+        if rows["chosen"].any():
+            reason = "are no fair sample, and are not scored"
+            say(task.about(f"the {count} that review chose {reason}."))
     if column := source.keys.get("time_column"):
         pool["time"] = read_dates(table, column, "--time_column")[pool["row"]].to_numpy()
     return pool

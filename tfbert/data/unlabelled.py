@@ -76,7 +76,8 @@ def names_table(task: Task, descriptions: Mapping[str, str]) -> Table:
 def pool_texts(task: Task, parts: Sequence[Texts], labelled: pd.Series) -> Texts:
     """`labelled` has the keys of the labelled rows, in every split."""
     texts = joined_texts([[] for _ in task.text], *parts)
-    keys = pd.Series(copy_keys(main_texts(task, clean_texts(task, texts))))
+    deciding = main_texts(task, clean_texts(task, texts))
+    keys = pd.Series(copy_keys(deciding, task.keeps_accents))
     is_filled = np.array([any(map(str.strip, row)) for row in zip(*texts, strict=True)], bool)
     rows = np.flatnonzero(is_filled & ~keys.isin(labelled) & ~keys.duplicated())
     # In a random order, so that a run which reads only the first has a fair sample.

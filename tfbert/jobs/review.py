@@ -4,7 +4,7 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ import pandas as pd
 from scipy import special
 
 from tfbert.data.examples import label_values, open_table, survey
+from tfbert.data.preprocessing import tokenizer_keeps_accents
+from tfbert.data.seen import copy_keys, main_texts
 from tfbert.data.tables.reviewed import DISPUTED, RANDOM, TYPICAL, UNCERTAIN
 from tfbert.data.tables.table import Table
 from tfbert.data.tasks import choose_dataset, with_train_table
@@ -23,6 +25,7 @@ from tfbert.io.remote import takes_urls
 from tfbert.jobs.review_output import ReviewedRows, write_review
 from tfbert.kinds import kind_of
 from tfbert.kinds.base import widened
+from tfbert.kinds.labels import check_named_classes
 from tfbert.kinds.linear import fit_sum, k_means
 from tfbert.kinds.ngrams import out_of_fold
 from tfbert.models.frozen import (
@@ -42,7 +45,7 @@ from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.familiarity import unit
 from tfbert.runtime.features import Layout
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.tokenizer import clean_texts, tokenizer_for
 from tfbert.settings import AUTO, VocabularySettings, as_flags
 from tfbert.settings.data import MAX_SEQ_LENGTH, DataSettings, MakeRecordsSettings, ReviewSettings
 
@@ -73,8 +76,10 @@ def review(settings: ReviewSettings) -> Path:
     check_output_file(output, settings.overwrite, [settings.data])
     named = described_classes(settings.classes)
     table, rows = _read(settings, list(named))
-    task, kind, frame = rows.task, kind_of(rows.task), rows.frame
     model = _encoder(settings, rows.texts)
+    if tokenizer_keeps_accents(model.run.vocabulary):
+        rows = _tell_accents_apart(rows)
+    task, kind, frame = rows.task, kind_of(rows.task), rows.frame
     layout = Layout(min(MAX_SEQ_LENGTH, model.config.max_position_embeddings), "head+tail")
     kept = KeptVectors(model, "mean", layout.of(model.run.vocabulary), task.clean)
     vectors = kept(rows.texts)
@@ -145,10 +150,19 @@ def _read(settings: ReviewSettings, names: Sequence[str]) -> tuple[Table, _Rows]
         raise TfbertError(f"review is for whole texts, and {table.path} has a row for each word.")
     frame = survey(table, task, table.has(*task.label_names))
     labelled = np.flatnonzero(frame["label"] != "")
+    if len(labelled) and kind.takes_hints:
+        check_named_classes(task, frame["label"][labelled], names)
     task = widened(kind.fitted(task, frame["label"][labelled].tolist()), names, 0.5)[0]
     texts = joined_texts(*(chunk.columns for chunk in table.chunks(task.text)))
     labels = label_values(table, frame.iloc[labelled], task)
     return table, _Rows(task, frame, texts, labelled, labels)
+
+
+def _tell_accents_apart(rows: _Rows) -> _Rows:
+    """Returns the rows with keys by which texts that differ in an accent are no duplicates."""
+    task = replace(rows.task, keeps_accents=True)
+    keys = copy_keys(main_texts(task, clean_texts(task, rows.texts)), keeps_accents=True)
+    return rows._replace(task=task, frame=rows.frame.assign(key=keys))
 
 
 def _encoder(settings: ReviewSettings, texts: Texts) -> Model:
@@ -208,7 +222,11 @@ def _judge_labels(rows: _Rows, predictions: np.ndarray) -> tuple[np.ndarray, np.
         count = labels.max() + 1
         sizes = np.bincount(labels[is_first], minlength=count)
         hits = np.bincount(labels[is_first & (labels == predictions)], minlength=count)
-    else:  # [rows, labels] of 0 and 1
+    else:  # [rows, labels]
+        # No prediction contradicts a label that nobody has judged.
+        is_judged = kind_of(rows.task).known_labels(rows.task, labels)
+        predictions = predictions & is_judged
+        labels = labels == 1
         sizes = labels[is_first].sum(axis=0)
         hits = (labels * predictions)[is_first].sum(axis=0)
     is_learned = (sizes >= _LEAST_TEXTS_OF_A_CLASS) & (hits >= _LEAST_RECALL * sizes)
