@@ -102,10 +102,11 @@ def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
     flags = {"pooling": "mean", "head_fit_rows": 64, "num_train_steps": 30, "eval_steps": 10}
     monkeypatch.setattr("tfbert.models.inference._LIGHT_WIDTH", 0)  # as auto's encoders are not
     monkeypatch.setattr(auto, "fit_into", lambda *_: (flags | {"patience": 0}, 0, ""))
-    printed, settings = choose(1e11, "--minutes=60", "--records", toy_records)
+    # Otherwise auto's probe packs its rows for XLA, and some processors then round differently.
+    printed, settings = choose(1e11, "--minutes=60", "--records", toy_records, "--xla=false")
     assert f"the time allows {settings['num_train_steps']} steps" in printed
     assert settings["num_train_steps"] > 30
-    names = "model", "records", "num_warmup_steps", "patience", *flags
+    names = "model", "records", "num_warmup_steps", "patience", "xla", *flags
     command("finetune", *(f"--{name}={settings[name]}" for name in names), "--output_dir=again")
     np.testing.assert_equal(weights("again"), weights("run"))
 

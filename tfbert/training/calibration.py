@@ -239,6 +239,8 @@ def calibrated(
         if folds is not None:
             outputs[CROSS_VALIDATION] = _on_its_scale(folds, outputs, train)
         fit = ngrams[name].result() if name in ngrams else None
+        if fit and not kind_of(task).activation:  # its outputs are the predicted numbers themselves
+            fit = _calibrate_ngram_regression(fit, judge)
         if kind_of(task).is_calibrated or fit:
             factor, shift = judge.calibration(outputs)
             weights = {**weights, **rescaled_head(weights, model.head(name), factor, shift)}
@@ -273,6 +275,21 @@ def calibrated(
     metrics = {split: with_overall(tasks, each) for split, each in scores.items()}
     read = {name: each[:, -model.encoder.hidden_size :] for name, each in vectors.items()}
     return Closing(weights, tables, metrics, tuple(tasks), heads, parts, familiar, read)
+
+
+def _calibrate_ngram_regression(fit: NgramFit, judge: _Judge) -> NgramFit:
+    """Fits a slope and an intercept to the n-grams' predictions, as the ensemble will have.
+
+    Ridge regression shrinks its predictions. Without this, only the ensemble's would reach the
+    ends of the labels' range and gain by being clipped, and the encoder would get the credit.
+    """
+    slope, intercept = judge.calibration(fit.outputs)
+    scales = (slope * fit.head.scales).astype(np.float32)
+    head = replace(fit.head, scales=scales, bias=slope * fit.head.bias + intercept)
+    outputs = {
+        split: (slope * each + intercept).astype(np.float32) for split, each in fit.outputs.items()
+    }
+    return fit._replace(head=head, outputs=outputs)
 
 
 def _join_ngrams(task: Task, judge: _Judge, encoder: Arrays, fit: NgramFit) -> NgramHead | None:
