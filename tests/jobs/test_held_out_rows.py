@@ -88,6 +88,31 @@ def test_tasks_that_are_both_split_by_time_keep_their_later_rows(command, toy_mo
         assert rows.tolist() == list(range(first, first + 20))
 
 
+def test_a_time_column_does_not_excuse_the_leaks_of_a_ready_table(finetune):
+    table = ROWS[:200].assign(day=pd.date_range("2024-01-01", periods=200))
+    pd.concat([table[:10], table[190:], ROWS[200:230]]).to_csv("held.csv")
+    finetune(table, "--time_column=day", "--test_data=held.csv")
+    assert scored("test")["text"].tolist() == ROWS["text"][200:230].tolist()
+
+    flags = "--time_column=day", "--dev_data=held.csv", "--test_share=0.1"
+    finetune(table, *flags, output_dir="second")
+    assert scored("test", "second")["text"].tolist() == table["text"][180:190].tolist()
+
+
+def test_a_task_that_is_split_by_time_never_trains_on_a_random_split_s_test_texts(
+    command, toy_model
+):
+    transactions(200).to_csv("t.csv")
+    tasks = '[tasks.a]\ntrain = "t.csv"\n[tasks.b]\ntrain = "t.csv"\ntime_column = "day"\n'
+    Path("t.toml").write_text(tasks)
+    command("make_records", "--data=t.toml", "--model", toy_model, "--output_dir=out")
+    for trainer, scorer in ("ab", "ba"):
+        train = set(pd.read_parquet(f"out/{trainer}/train.parquet")["text"])
+        test = set(pd.read_parquet(f"out/{scorer}/test.parquet")["text"])
+        assert test
+        assert not train & test
+
+
 def test_dev_rows_are_not_scored_again_as_test(finetune):
     ROWS[200:240].to_csv("dev.csv")
     ROWS[230:260].to_csv("test.csv")

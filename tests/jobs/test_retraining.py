@@ -50,6 +50,29 @@ def test_it_inherits_the_preprocessing_and_not_the_ngrams_of_removed_rows(retrai
     assert "z" not in tokens_in_table("run")
 
 
+def test_without_dev_rows_new_ngrams_get_the_earlier_run_s_weights(command, first):
+    ROWS[:300].to_csv("cleaned.csv")
+    flags = "--dev_share=0", "--test_share=0", "--num_train_steps=0", "--output_dir=run"
+    command("finetune", "--model", first, "--data=cleaned.csv", *flags)
+    assert "z" not in tokens_in_table("run")
+    new = ROWS[300:]
+    predictions = tfbert.load_run("run").predict(new)["prediction"].to_numpy()
+    assert (predictions == new["label"].to_numpy()).mean() > 0.95
+
+
+def test_a_record_set_of_an_older_format_is_found_again(command, toy_model):
+    """An unfinished run of release 3 resumes only on its own records."""
+    ROWS[:60].to_csv("t.csv")
+    command("make_records", "--model", toy_model, "--data=t.csv", "--dev_share=0.2")
+    path = Path("records/t/manifest.json")
+    manifest = json.loads(path.read_text()) | {"format_version": 3}
+    for key in ("keeps_accents", "later_splits", "label_range"):
+        del manifest["tasks"][0]["task"][key]
+    path.write_text(json.dumps(manifest))
+    flags = "--data=t.csv", "--dev_share=0.2", "--num_train_steps=0"
+    assert "The records are in records/t." in command("finetune", "--model", toy_model, *flags)
+
+
 def test_flags_override_what_it_would_inherit(retrain):
     description, _ = retrain("--clean=none", "--task_prefix=none")
     assert description["tasks"][0]["clean"] == "none"

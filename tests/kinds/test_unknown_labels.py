@@ -36,6 +36,12 @@ def test_a_blank_is_unknown_only_in_a_column_that_writes_its_zeros_out(a, b, exp
     assert np.stack(rows.frame["label_id"]).tolist() == expected
 
 
+def test_a_wholly_blank_column_beside_columns_with_zeros_is_unknown():
+    table = pd.DataFrame({"text": ["x", "y"], "a": [1, 0], "b": [0, 1], "c": ["", ""]})
+    rows = gathered(table, label=("a", "b", "c"))
+    assert np.stack(rows.frame["label_id"]).tolist() == [[1, 0, U], [0, 1, U]]
+
+
 def test_an_unknown_label_has_no_loss():
     labels = np.array([[1, U], [0, 1]], np.int8)
     logits = np.array([[2.0, 5.0], [-1.0, 0.5]], np.float32)

@@ -60,10 +60,13 @@ def _find_leaks(
     earlier_split = earlier.splits_of(task, texts)
     was_trained_on = earlier_split == "train"
 
-    if task.is_split_by_time:
+    if split in task.later_splits:
         # Later rows repeat earlier texts in use too, so they are scored. But where train lacks the
         # text, an earlier model may have trained on this very row.
-        return {"an earlier model trained on": was_trained_on & (own_split != "train")}
+        leaks = {"an earlier model trained on": was_trained_on & (own_split != "train")}
+        if split == "test" and "dev" not in task.later_splits:  # a dev file may hold these rows
+            leaks["dev holds too"] = own_split == "dev"
+        return leaks
 
     leaks = {"an earlier model trained on": was_trained_on}
     if keeps_duplicates:

@@ -152,7 +152,7 @@ def print_counts(manifest: Manifest) -> None:
             if not splits[split].records and (split == "dev" or not manifest.pretraining):
                 say(f"The {task.title} has an empty {split} split, so it will not {loss}.")
             leaked = splits[split].leaked
-            if leaked and not task.is_split_by_time:
+            if leaked and split not in task.later_splits:
                 tell = warn if leaked > _NOTABLE_LEAK * rows[split] else say
                 effect = "flatters" if manifest.split_by == "row" else "finetune leaves out of"
                 some = f"{counted(leaked, f'{split} row')} of {rows[split]:,}"

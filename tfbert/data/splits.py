@@ -108,8 +108,10 @@ def _open_train_table(
     else:
         first_chunk = next(table.chunks(source.task.text))
         keeps_accents = model.keeps_accents(list(chain.from_iterable(first_chunk.columns)))
-    is_split_by_time = "time_column" in source.keys
-    task = replace(source.task, keeps_accents=keeps_accents, is_split_by_time=is_split_by_time)
+    task = replace(source.task, keeps_accents=keeps_accents)
+    if "time_column" in source.keys:
+        later_splits = tuple(split for split, share in source.shares.items() if share)
+        task = replace(task, later_splits=later_splits)
     return replace(source, task=task), table
 
 
@@ -366,7 +368,7 @@ def _with_earlier_splits(
     for split in ("test", "dev", "train"):  # one trained row takes its whole group to train
         before[pool["unit"].isin(pool["unit"][found == split])] = split
     trained = int((before == "train").sum())
-    if trained and not task.is_split_by_time:  # there, only the dates tell which rows those are
+    if trained and not task.later_splits:  # by time, only the dates tell which rows those are
         say(task.about(f"train gets the {counted(trained, 'row')} that a model trained on before."))
     return pool.assign(before=pd.Series(before, pool.index, object))
 
@@ -385,7 +387,7 @@ def _splits(
     units = zip(pool["unit"], pool["key"], strict=True)
     others = [placed.get(unit) or placed.get(key) for unit, key in units]
     if "time" in pool:
-        return _splits_by_time(pool, source, objects(others))
+        return _splits_by_time(pool, source, objects(others), earlier)
     given = [old if old == "train" else new or old for old, new in zip(before, others, strict=True)]
     groups = pool["unit"].factorize()[0]
     most = 1 if "chosen" in pool else _MOST_HELD_OUT  # the others were labelled to be scored on
@@ -395,10 +397,12 @@ def _splits(
     return splits
 
 
-def _splits_by_time(pool: pd.DataFrame, source: TaskSource, others: np.ndarray) -> np.ndarray:
+def _splits_by_time(
+    pool: pd.DataFrame, source: TaskSource, others: np.ndarray, earlier: Sequence[TaskRows]
+) -> np.ndarray:
     """Splits the rows by time, except for those that are bound to another split.
 
-    `others` has the split that an earlier task gave each row's text, or None. A text that an
+    `others` has the split that an `earlier` task gave each row's text, or None. A text that an
     earlier run trained on is bound to train. What that run tested on may be the past by now.
     """
     splits = _by_time(pool["time"], source.shares, source.keys["time_column"])
@@ -417,6 +421,9 @@ def _splits_by_time(pool: pd.DataFrame, source: TaskSource, others: np.ndarray) 
     if trained:
         rows = counted(trained, "later row")
         say(source.task.about(f"train gets the {rows} that a model trained on before."))
+    if not all(rows.task.later_splits for rows in earlier):
+        # A task that is split at random scores only texts that the shared encoder has never read.
+        must_move |= pd.notna(others)
     if "chosen" in pool:  # `review` chose these very rows
         must_move |= pool["chosen"].to_numpy()
     return np.where(must_move, bound_to, splits)

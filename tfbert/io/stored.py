@@ -123,7 +123,7 @@ _TASK_2: _Values = {
     **dict.fromkeys(("version_2_with_negative", "null_score_diff_threshold")),
 }
 # What record set 4, run 6 and export 5 added to a task.
-_TASK_OF_RELEASE_4: _Values = {"keeps_accents": False, "is_split_by_time": False, "label_range": []}
+_TASK_OF_RELEASE_4: _Values = {"keeps_accents": False, "later_splits": [], "label_range": []}
 
 
 def _migrate_record_set(values: _Values, version: int, folder: Path) -> None:

@@ -19,6 +19,7 @@ from tfbert.data.manifest import (
     PretrainingRecipe,
     TaskEntry,
     print_counts,
+    read_manifest,
     write_manifest,
 )
 from tfbert.data.preprocessing import StartingModel, tokenizer_keeps_accents
@@ -92,11 +93,21 @@ def remade(
 
 
 def _once(folder: Path) -> Path:
-    """A new record set or, in its place, an earlier one that is the same."""
-    made = (folder / MANIFEST_FILE).read_bytes()
+    """Returns the new record set or, in its place, an earlier one with the same contents.
+
+    An unfinished run resumes only on its own record set, which may have an older format version.
+    """
+    made = read_manifest(folder)
+
+    def is_same(other: Path) -> bool:
+        try:
+            return read_manifest(other) == made
+        except TfbertError:  # it is damaged, or of a later release
+            return False
+
     found = RECORDS_FOLDER.glob(f"[!.]*/{MANIFEST_FILE}")
     manifests = sorted(found, key=lambda path: path.stat().st_mtime_ns)
-    first = next(path.parent for path in manifests if path.read_bytes() == made)
+    first = next(path.parent for path in manifests if is_same(path.parent))
     if first != folder and is_intact(first):
         shutil.rmtree(folder)
         folder = first

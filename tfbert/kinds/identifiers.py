@@ -17,7 +17,7 @@ _SHORTEST_IDENTIFIER = 6  # characters
 _CHARACTER = r"[!-~\d]"
 _WORD_WITH_DIGIT = rf"[!-/:-~]*+\d{_CHARACTER}*+"
 _EMAIL_ADDRESS = r"(?<!\S)[^\s@]++@\S++"
-_DIGIT_GROUPS = rf"{_WORD_WITH_DIGIT}(?:[\s./\u2010-\u2015-]{{1,3}}{_WORD_WITH_DIGIT})*+"
+_DIGIT_GROUPS = rf"{_WORD_WITH_DIGIT}(?:[\W_]++{_WORD_WITH_DIGIT})*+"
 _LONG_WORD = rf"{_CHARACTER}{{16,}}+"  # a key need not have a digit
 # Each alternative starts where a word starts and never backtracks, so a search takes linear time.
 _IDENTIFIER = re.compile(rf"(?<!{_CHARACTER})(?:{_EMAIL_ADDRESS}|{_DIGIT_GROUPS}|{_LONG_WORD})")

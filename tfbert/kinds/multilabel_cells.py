@@ -38,17 +38,19 @@ def decode_cell(cell: str) -> RowLabels:
 
 def label_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
     """Returns the reader of a table's rows. The whole table shows what a blank mark means."""
-    return partial(_read_labels, unknown_if_blank=_find_classes_with_zeros(rows))
+    return partial(_read_labels, unknown_if_blank=_find_classes_unknown_if_blank(rows))
 
 
-def _find_classes_with_zeros(rows: Iterable[tuple[str, Any]]) -> set[str]:
-    """Returns the classes whose absence the table writes out, so that a blank is not a 0.
+def _find_classes_unknown_if_blank(rows: Iterable[tuple[str, Any]]) -> set[str]:
+    """Returns the classes for which a blank is unknown, because the table writes its zeros out.
 
     A sheet of "x or nothing" has some zeros too, to tell a text with none of the labels from one
     that is not labelled yet. Those fill their row, or always stand in the same column.
     """
     beside_labels: set[str] = set()
     beside_blanks: set[str] = set()
+    every_class: set[str] = set()
+    ever_marked: set[str] = set()
     for _, cell in rows:
         try:
             value = label_list(cell)
@@ -59,13 +61,16 @@ def _find_classes_with_zeros(rows: Iterable[tuple[str, Any]]) -> set[str]:
             marks = {name: _read_mark(name, mark) for name, mark in value.items()}
         except CellError:  # reading the row names the fault
             continue
+        every_class.update(marks)
+        ever_marked.update(name for name, mark in marks.items() if mark is not None)
         zeros = {name for name, mark in marks.items() if mark is False}
         if True in marks.values():
             beside_labels |= zeros
         elif None in marks.values():
             beside_blanks |= zeros
     if beside_labels or len(beside_blanks) > 1:
-        return beside_labels | beside_blanks
+        never_judged = every_class - ever_marked
+        return beside_labels | beside_blanks | never_judged
     return set()
 
 

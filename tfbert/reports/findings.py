@@ -121,7 +121,7 @@ def assess(
         cause = "it could not be fitted" if wanted else "--baselines is false"
         return Findings(task, labels, scored, lacking=cause)
     withheld = len(labels["train"]) - baselines.attrs["train_rows"]
-    lacking = "" if learned else "no token stands in two train rows"
+    lacking = "" if learned else "no token stands in two distinct train texts"
     return Findings(task, labels, scored, withheld, lacking)
 
 
@@ -244,7 +244,7 @@ def verdict(findings: Findings) -> list[str]:
 def _describe_duplicates(task: Task, scored: SplitResult) -> str:
     """Says how many scored rows repeat a train text, and how the model does on the others."""
     rows = f"the {len(scored.labels):,} {scored.split} rows"
-    if task.is_split_by_time and scored.split != NEW:
+    if scored.split in task.later_splits:
         texts = f"the text of {scored.leaked:,} of {rows}"
         sentence = f"Train holds {texts}, as it will of future rows."
     else:

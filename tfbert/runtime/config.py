@@ -73,8 +73,8 @@ class Task:
     main_text: int | None = field(default=None, repr=False)
     # Whether the tokenizer tells accents apart. Texts that differ in one are then no duplicates.
     keeps_accents: bool = field(default=False, repr=False)
-    # Dev and test are later rows. Those that repeat a train text are scored like the others.
-    is_split_by_time: bool = field(default=False, repr=False)
+    # The splits that are the train table's latest rows. There, a row that repeats a text is scored.
+    later_splits: tuple[str, ...] = field(default=(), repr=False)
     # Of a regression: the lowest and the highest train label, which no prediction passes.
     label_range: tuple[Number, ...] = field(default=(), repr=False)
 

@@ -21,6 +21,7 @@ from tfbert.kinds.class_balance import balance_strength, with_class_weights
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.metrics import Scores, score, with_overall
 from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs, out_of_fold
+from tfbert.models.load import Model
 from tfbert.models.results import Outputs
 from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, EncoderPart
 from tfbert.pretrained.weights import Weights
@@ -39,6 +40,7 @@ Folded = Mapping[str, pd.DataFrame]  # the linear probe's cross-validated rows, 
 # The folds have many rows, but are those of a weaker model, so together they count as only so many.
 _FOLDS_WORTH = 50
 _ROWS_FOR_SPREAD = 1024
+_LEAST_SHARE_OF_EARLIER = 0.5  # of an earlier run's n-grams, for its weights to suit new ones
 # Of the encoder or of the n-grams. A few dev rows cannot show that a model should be much surer.
 _MOST_WEIGHT, _MOST_WEIGHT_FROM_FEW, _LEAST_WEIGHT = 20, 1, 1e-3
 _MOST_OUTPUTS_WEIGHED, _NEARLY_NOTHING = 1_000_000, 1e-6
@@ -64,21 +66,24 @@ class NgramFit(NamedTuple):
     head: NgramHead
     outputs: Arrays  # on dev, test and the folds, where the task has them
     withheld: int  # train rows that it had no room for
+    earlier_head: NgramHead | None  # of the run that this one starts from, for the same task
 
 
 NgramFits = Mapping[str, Future[NgramFit | None]]  # by task
 
 
-def begin_fits(records: RecordSet, folded: Folded) -> NgramFits:
+def begin_fits(records: RecordSet, start: Model, folded: Folded) -> NgramFits:
     """Starts to fit each task's n-gram head in the background."""
     return {
-        task.name: in_background(partial(_fit_ngrams, task, records, folded.get(task.name)))
+        task.name: in_background(partial(_fit_ngrams, task, records, start, folded.get(task.name)))
         for task in records.tasks
         if kind_of(task).answers_once
     }
 
 
-def _fit_ngrams(task: Task, records: RecordSet, folded: pd.DataFrame | None) -> NgramFit | None:
+def _fit_ngrams(
+    task: Task, records: RecordSet, start: Model, folded: pd.DataFrame | None
+) -> NgramFit | None:
     """Fits a head to the task's train rows, and computes its outputs for the held-out rows.
 
     The head of an earlier run is never carried over. Its table would keep the words of rows that
@@ -107,7 +112,15 @@ def _fit_ngrams(task: Task, records: RecordSet, folded: pd.DataFrame | None) -> 
             fit=fit,
             blank=head.bias,
         )
-    return NgramFit(head, outputs, withheld)
+    return NgramFit(head, outputs, withheld, _find_earlier_head(start, task))
+
+
+def _find_earlier_head(start: Model, task: Task) -> NgramHead | None:
+    if task.name not in start.ngrams:
+        return None
+    earlier_task = start.run.task(task.name)
+    is_same = earlier_task.has_same_answers(task) and len(earlier_task.text) == len(task.text)
+    return start.ngrams[task.name] if is_same else None
 
 
 # --- Calibrating the encoder, and weighing it against the n-grams
@@ -295,8 +308,7 @@ def _calibrate_ngram_regression(fit: NgramFit, judge: _Judge) -> NgramFit:
 def _join_ngrams(task: Task, judge: _Judge, encoder: Arrays, fit: NgramFit) -> NgramHead | None:
     """Returns the n-gram head with its weights in the ensemble, or None if it is left out."""
     if not judge.splits:
-        say(task.about("left out the n-grams, as no dev split or folds can weigh them."))
-        return None
+        return _weigh_as_earlier_run(task, fit)
     head = judge.weigh(encoder, fit)
     if head.ngram_weight < _LEAST_WEIGHT:
         say(task.about("left out the n-grams, which add nothing to the encoder."))
@@ -310,6 +322,24 @@ def _join_ngrams(task: Task, judge: _Judge, encoder: Arrays, fit: NgramFit) -> N
     a, b = head.encoder_weight, head.ngram_weight
     say(task.about(f"the encoder has the weight {a:.2f}, and the n-grams {b:.2f}."))
     return head
+
+
+def _weigh_as_earlier_run(task: Task, fit: NgramFit) -> NgramHead | None:
+    """Without dev rows or folds, only an earlier run can tell what the n-grams are worth.
+
+    Its weights do not suit a far smaller table, whose head knows far less.
+    """
+    earlier = fit.earlier_head
+    if earlier is None or len(fit.head.keys) < _LEAST_SHARE_OF_EARLIER * len(earlier.keys):
+        say(task.about("left out the n-grams, as no dev split or folds can weigh them."))
+        return None
+    say(task.about("the encoder and the new n-grams have the weights of the earlier run."))
+    return replace(
+        fit.head,
+        encoder_weight=earlier.encoder_weight,
+        ngram_weight=earlier.ngram_weight,
+        shift=earlier.shift,
+    )
 
 
 def _on_its_scale(folds: pd.DataFrame, trained: Arrays, train: TrainRows) -> np.ndarray:

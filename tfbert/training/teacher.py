@@ -50,7 +50,7 @@ _MOST_ERROR = 0.05  # of int8, squared, as a share of the variance of the output
 LABELS_FOLDER = RECORDS_FOLDER / "teacher-labels"
 _LABELS_VERSION = 1
 # The fields of a teacher's task that change none of its outputs, and so stay out of its digest.
-_NO_EFFECT_ON_LABELS = ("main_text", "keeps_accents", "is_split_by_time", "label_range")
+_NO_EFFECT_ON_LABELS = ("main_text", "keeps_accents", "later_splits", "label_range")
 
 Keys = np.ndarray  # a hash for each row
 
@@ -348,7 +348,7 @@ def spelling_keys(texts: Texts) -> Keys:
 def _scored_texts(records: RecordSet, task: Task, split: str) -> Texts:
     """Returns the texts of dev or test that no student may learn from."""
     texts = _grouped_texts(records, task, split)
-    if not task.is_split_by_time:
+    if split not in task.later_splits:
         return texts
     # A text that recurs in a later row is still one of train's.
     train_keys = copy_keys(_grouped_texts(records, task, "train"))

@@ -203,7 +203,7 @@ class Finetuner(Trainer):
             run, weights, self.start, self.records, self.plan, self.cluster, probe, self.weights
         )
         wanted = self.plan.ngrams and self.cluster.is_chief
-        self._ngrams = begin_fits(self.records, self._folded) if wanted else {}
+        self._ngrams = begin_fits(self.records, self.start, self._folded) if wanted else {}
         return weights
 
     def _batches(self, devices: Devices) -> FinetuningBatches:
