@@ -10,7 +10,7 @@ from tests.toys import VOCABULARY, write_table
 from tfbert.data.record_set import open_record_set
 from tfbert.kinds import classification
 from tfbert.kinds.metrics import bootstrap
-from tfbert.models.results import Kept, Results
+from tfbert.models.results import Kept, Results, read_results
 from tfbert.models.run import read_run
 from tfbert.reports.findings import Findings, SplitResult, advise, opening, verdict
 from tfbert.reports.page import mistakes
@@ -96,6 +96,17 @@ def test_a_place_in_the_file_says_what_it_counts(command, toy_model, tmp_path, n
         assert set(
             re.findall(r"<tr><th>([a-z ]+)</th><th>(?:true|split)", (tmp_path / page).read_text())
         ) == {unit}
+
+
+def test_the_advice_of_a_stronger_encoder_keeps_the_class_weights(toy_run):
+    answers = np.repeat([0, 1], [120, 80])
+    result = scored([0] * 200, np.eye(3)[answers], baseline=np.zeros(200, int))
+    run = read_run(toy_run)
+    run = replace(run, settings=run.settings | {"class_weights": "balanced"})
+    results = replace(read_results(run), history=[])
+    [advice] = advise(run, results, [Findings(TASK, {}, [result])])
+    assert "--model=auto" in advice.command
+    assert "--class_weights=balanced" in advice.command
 
 
 def test_a_constant_answer_is_pointed_out():

@@ -347,7 +347,10 @@ def _against_baselines(
         return Advice(f"{fact} {cure}", more_time)
     is_weak = run.model.encoder.hidden_size < _AUTO_WIDTH or is_size(run.settings["model"] or "")
     if is_weak and not minutes:
-        command = as_flags({"model": AUTO, "records": run.settings["records"]})
+        stronger = {"model": AUTO, "records": run.settings["records"]}
+        if run.settings.get("class_weights"):  # without them, the rare classes would be lost again
+            stronger["class_weights"] = run.settings["class_weights"]
+        command = as_flags(stronger)
         return Advice(f"{fact} A stronger encoder gains the most:", shlex.join([verb, *command]))
     return Advice(f"{fact} The encoder is a strong one, so more labelled rows help the most.")
 
