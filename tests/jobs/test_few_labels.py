@@ -209,10 +209,67 @@ def test_the_user_s_own_reason_and_suggested_label_stay_through_the_rounds(revie
 
 
 def test_a_note_among_the_reasons_stays(review):
-    reasons = ["uncertain, ask Ann", "random", "no idea", *[""] * 37]
+    reasons = ["uncertain, ask Ann", "random - 1,5 stars", "no idea", *[""] * 37]
     ROWS[:40].assign(suggested_label="", reason=reasons).to_csv("t.csv", index=False)
     found = review("t.csv", "out.csv").set_index("text")["reason"][ROWS["text"][:3]]
-    assert found.tolist() == ["was uncertain, ask Ann", "was random", "no idea"]
+    assert found.tolist() == ["was uncertain, ask Ann", "was random, 1,5 stars", "no idea"]
+
+
+@pytest.mark.parametrize(
+    ("prefix", "reasons"),
+    [
+        ("LLM:", ["uncertain", "", "", ""]),
+        ("LLM:", ["uncertain", "random", "", ""]),
+        ("LLM:", ["disputed", "", "", ""]),
+        ("", ["uncertain", "", "", ""]),
+        ("", ["disputed", "", "", ""]),
+        ("", ["uncertain", "random", "", ""]),
+        ("", [""]),
+    ],
+)
+def test_the_user_s_own_columns_stay_though_they_look_like_review_s(review, prefix, reasons):
+    given = ROWS[:40].assign(reason=np.resize(reasons, 40))
+    given.insert(2, "suggested_label", prefix + np.roll(given["label"], 1).astype(object))
+    given.to_csv("t.csv", index=False)
+    written = review("t.csv", "out.csv")
+    assert list(written) == [*given, "tfbert_suggested_label", "tfbert_reason"]
+    assert sorted(written[list(given)].to_numpy().tolist()) == sorted(given.to_numpy().tolist())
+
+
+def test_a_round_without_disputes_is_known_to_the_next(review):
+    ROWS[:90].to_csv("t.csv", index=False)
+    first = review("t.csv", "1.csv")
+    assert set(first["reason"]) == {""}
+    first.loc[0, "text"] = next(
+        text for text in TRUTH[90:].index if TRUTH[text] != first["label"][0]
+    )
+    first.to_csv("1.csv", index=False)
+    second = review("1.csv", "2.csv")
+    assert list(second) == list(first)
+    assert second["reason"][0] == "disputed"
+
+
+def test_suggestions_without_marks_are_reused_if_none_changes(review):
+    given = ROWS[:90].assign(suggested_label=ROWS["label"], reason="")
+    given.to_csv("t.csv", index=False)
+    written = review("t.csv", "out.csv")
+    assert sorted(written.to_numpy().tolist()) == sorted(given.to_numpy().tolist())
+
+
+@pytest.mark.parametrize(
+    ("reasons", "deleted"),
+    [
+        (["uncertain", "random", *["checked by Ann"] * 7], []),
+        (["uncertain - checked", "random (checked)"], []),
+        (["uncertain but fine", "done"], []),
+        (["uncertain", "random"], ["suggested_label"]),
+    ],
+)
+def test_a_chosen_row_stays_out_of_the_scores_whatever_a_person_notes(reasons, deleted):
+    rows = ROWS[:40].assign(suggested_label="good", reason=reasons + [""] * (40 - len(reasons)))
+    rows.drop(columns=deleted).to_csv("t.csv", index=False)
+    frame = gathered("t.csv").frame
+    assert frame["row"][frame["chosen"]].tolist() == [2]
 
 
 def test_the_advised_command_trains_on_a_label_column_called_reason(command, encoder, toy_model):
@@ -297,8 +354,40 @@ def test_an_export_keeps_its_cells_and_a_correction_reaches_training(
     first.loc[is_corrected, column] = truth[text] = "new"
     first.to_csv("1.csv", index=False)
     assert read_labels("1.csv") == truth
+    first.drop(columns=["suggested_label", "reason"]).to_csv("bare.csv", index=False)
+    assert read_labels("bare.csv") == truth
     review("1.csv", "2.parquet")
     assert read_labels("2.parquet") == truth
+
+
+@pytest.mark.parametrize("deleted", [[], ["suggested_label"], ["suggested_label", "reason"]])
+@pytest.mark.parametrize("reason", ["disputed - checked", "done"])
+def test_a_copy_of_the_labels_is_read_by_its_name_alone(review, reason, deleted):
+    columns = {"text": ["tea", "jam"], "label": ["a", "b"], "answer": ["accept", "ignore"]}
+    columns |= {"label_for_tfbert": ["fixed", "b"], "suggested_label": ["a", "b"]}
+    rows = pd.DataFrame(columns).assign(reason=reason)
+    rows.drop(columns=deleted).to_csv("t.csv", index=False)
+    assert read_labels("t.csv") == {"tea": "fixed", "jam": "b"}
+    assert list(review("t.csv", "out.csv")) == list(rows)
+    assert read_labels("out.csv") == {"tea": "fixed", "jam": "b"}
+
+
+def test_the_copy_of_the_labels_is_named_though_nothing_is_disputed(command, encoder):
+    data, column = save_class_ids(list(TRUTH[:15].items()))
+    printed = command("review", "--model", encoder, "--data", data, "--output_file=1.csv")
+    assert f"disputed. To change a label, correct {column!r}" in " ".join(printed.split())
+
+
+@pytest.mark.parametrize("output", ["out.parquet", "out.jsonl"])
+def test_a_reviewed_survey_keeps_its_default_label(command, encoder, output):
+    header = ["RespondentID", "Why?", "Topic?", "", ""]
+    cells = [["", "Open-Ended Response", "food", "price", "music"]]
+    cells += [[1, "tea", "food", "", ""], [2, "jam", "", "price", ""], [3, "soup", "", "", "music"]]
+    data = toys.write_table(Path("t.csv"), header, cells)
+    command("review", "--model", encoder, "--data", data, "--output_file", output)
+    assert (
+        read_labels(output) == read_labels(data) == {"tea": "food", "jam": "price", "soup": "music"}
+    )
 
 
 def test_an_export_whose_labels_review_has_overwritten_is_not_settled_again():

@@ -286,8 +286,12 @@ def _advise(
 ) -> None:
     """Prints what is on top, where to fill in labels, and the command that trains on the file."""
     counts = listing(f"{count:,} {reason}" for reason, count in Counter(top.values()).items())
+    columns = listing(map(repr, label_columns))
     if not top:
-        say(f"Wrote {output}. Every text has a label, and no more are disputed.")
+        say(
+            f"Wrote {output}. Every text has a label, and no more are disputed. "
+            f"To change a label, correct {columns} there."
+        )
         return
     flags = {"data": output, "text": task.text, "label": task.label_names, "kind": task.kind}
     usual = {"text": ("text",), "label": ("label",), "kind": Task.kind}
@@ -296,6 +300,6 @@ def _advise(
     flags |= {name: value for name, value in settings.given().items() if name in again}
     say(
         f"Wrote {output}. On top are {counted(len(top), 'row')}: {counts}.\n"
-        f"Fill in or correct {listing(map(repr, label_columns))} there. Then review that file, "
+        f"Fill in or correct {columns} there. Then review that file, "
         f"or: {shlex.join(['finetune', '--model=auto', *as_flags(flags)])}"
     )

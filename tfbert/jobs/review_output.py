@@ -15,6 +15,7 @@ from tfbert.data.tables.reviewed import (
     PREFIXED_COLUMNS,
     USUAL_COLUMNS,
     name_label_copy,
+    owns_usual_columns,
     split_reason,
 )
 from tfbert.data.tables.table import ReviewColumns, Table, matches
@@ -62,10 +63,16 @@ def write_review(output: Path, table: Table, task: Task, rows: ReviewedRows) -> 
             cells[label_columns[0]] = _format_labels(rows.labels, task, output)
             types[label_columns[0]] = label_type
 
-    names = _choose_review_columns(table, task)
-    cells[names.suggestion] = _format_labels(rows.suggestions, task, output)
+    suggestions = _format_labels(rows.suggestions, task, output)
+    names = _choose_review_columns(table, task, dict(zip(rows.places, suggestions, strict=True)))
+    new_reasons = _make_reasons(table, rows, keeps_notes=names == table.review_columns)
+    has_marks = any(split_reason(reason)[0] for reason in new_reasons if reason)
+    if not has_marks and not _read_filled_cells(table, names.suggestion):
+        # Without a mark, the next round could not tell these suggestions from the user's own.
+        suggestions = _format_labels(_drop_agreeing_suggestions(rows), task, output)
+    cells[names.suggestion] = suggestions
     types[names.suggestion] = label_type
-    cells[names.reason] = _make_reasons(table, rows, keeps_notes=names == table.review_columns)
+    cells[names.reason] = new_reasons
     types[names.reason] = pa.string()
 
     def in_order() -> Iterator[tuple[int, Sequence[Any]]]:
@@ -97,7 +104,7 @@ def _choose_label_column(table: Table, label: str) -> str:
     """
     given = table.as_given()
     copy = name_label_copy(label)
-    if table.review_columns and given.has(copy):
+    if given.has(copy):
         return copy
     indices = matches(given.header, label)
     if not indices or given is table:
@@ -112,26 +119,52 @@ def _choose_label_column(table: Table, label: str) -> str:
     return label
 
 
-def _choose_review_columns(table: Table, task: Task) -> ReviewColumns:
-    """Returns names for `review`'s two columns under which no cell of the user's stands."""
-    if table.review_columns == PREFIXED_COLUMNS:
+def _choose_review_columns(
+    table: Table, task: Task, suggestions: Mapping[int, Any]
+) -> ReviewColumns:
+    """Returns names for `review`'s two columns under which no cell of the user's stands.
+
+    `suggestions` are the new ones, by each row's place.
+    """
+    given = table.as_given()
+    if any(map(given.has, PREFIXED_COLUMNS)):
         return PREFIXED_COLUMNS
     taken = [*task.text, *task.label_names]
-    if not _was_written_by_review(table):
-        taken += table.as_given().header
+    may_replace = owns_usual_columns(table, task.label) or _loses_no_cell(table, suggestions)
+    if not may_replace:
+        taken += given.header
     clashes = [name for name in USUAL_COLUMNS if matches(taken, name)]
     if not clashes:
         return USUAL_COLUMNS
     say(
-        f"{table.path} has a column {clashes[0]!r} of its own, so review's columns are "
-        f"{PREFIXED_COLUMNS.suggestion!r} and {PREFIXED_COLUMNS.reason!r}."
+        f"{table.path} has a column {clashes[0]!r} that may be your own. It stays as it is, and "
+        f"review's columns are {PREFIXED_COLUMNS.suggestion!r} and {PREFIXED_COLUMNS.reason!r}."
     )
     return PREFIXED_COLUMNS
 
 
-def _was_written_by_review(table: Table) -> bool:
-    """Without a single mark, the suggestions may be the user's own, and must stay."""
-    return bool(reasons(table) or reasons(table, [DISPUTED]))
+def _loses_no_cell(table: Table, suggestions: Mapping[int, Any]) -> bool:
+    """Tells whether the table has both usual columns, and replacing them would only fill blanks."""
+    if not table.as_given().has(*USUAL_COLUMNS):
+        return False
+    if _read_filled_cells(table, USUAL_COLUMNS.reason):
+        return False
+    old_suggestions = _read_filled_cells(table, USUAL_COLUMNS.suggestion)
+    return all(old == as_text(suggestions.get(place)) for place, old in old_suggestions.items())
+
+
+def _read_filled_cells(table: Table, name: str) -> dict[int, str]:
+    """Returns those of a column's given cells that hold anything, by each row's place."""
+    given = table.as_given()
+    if not given.has(name):
+        return {}
+    texts = {place: as_text(cell) for place, cell in given.cells(name, "review").items()}
+    return {place: text for place, text in texts.items() if text.strip()}
+
+
+def _drop_agreeing_suggestions(rows: ReviewedRows) -> list[Any]:
+    pairs = zip(rows.suggestions, rows.labels, strict=True)
+    return [None if suggestion == label else suggestion for suggestion, label in pairs]
 
 
 def _format_labels(labels: Sequence[Any], task: Task, output: Path) -> Sequence[Any]:
@@ -165,7 +198,7 @@ def _make_reasons(table: Table, rows: ReviewedRows, keeps_notes: bool) -> list[s
         if rows.labels[n] is not None:
             parts += [f"was {each[place]}" for each in earlier if place in each]
         if old_cells.get(place):
-            _, notes = split_reason(old_cells[place])
-            parts += notes
-        cells.append(", ".join(parts))
+            _, note = split_reason(old_cells[place])
+            parts.append(note)
+        cells.append(", ".join(filter(None, parts)))
     return cells

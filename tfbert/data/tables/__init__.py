@@ -114,14 +114,12 @@ def _adapt(table: Table, names: Sequence[str], implied: Sequence[str]) -> Table:
     is_export = is_of_a_tool(table.header) or is_of_a_survey(table.header)
     if not (table.holds_only_text or is_export or _has_text(table, text)):
         table = descended(table, names)
-    table = adapt_survey(recognize_review(table), label)
+    table = adapt_survey(recognize_review(table, label), label)
     if table.extra_headers and next(table.rows(), None) is None:
         raise empty_table(table.path)
     table = table.with_nested([*names, label])
-    if table.review_columns:
-        table = adapt_reviewed(table, label)
-    else:
-        table = adapt_tool_export(table, label)
+    adapt_labels = adapt_reviewed if table.is_reviewed else adapt_tool_export
+    table = adapt_labels(table, label)
     table = join_repeated_columns(table, label)
     # An export's own columns stand in for the default ones.
     for role, name in table.usual.items():

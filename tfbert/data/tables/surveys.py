@@ -1,5 +1,6 @@
 """The exports of Qualtrics and SurveyMonkey, which have more than one row of headings."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
@@ -13,6 +14,8 @@ from tfbert.runtime.errors import counted
 _RESPONDENT = ("RespondentID", "Respondent ID")  # SurveyMonkey's first column
 _OPEN_QUESTION = "Open-Ended Response"
 _QUALTRICS_IDS = '{"ImportId":'
+# Parquet and JSON need a name for each column. `make_unique` and pandas give these to empty ones.
+_EMPTY_HEADING = re.compile(r"|\.\d+|Unnamed: \d+")
 
 
 def is_of_a_survey(header: Sequence[object]) -> bool:
@@ -33,10 +36,15 @@ def adapt_survey(table: Table, label: str) -> Table:
         return _skip_headers(table, places[:1], "Qualtrics")
     respondents = [n for name in _RESPONDENT for n in matches(table.header, name)]
     has_no_respondent = any(not first[n].strip() for n in respondents)
-    has_choices = any(cell and not name for name, cell in zip(table.header, first, strict=True))
+    headings = zip(table.header, first, strict=True)
+    has_choices = any(cell and _is_unnamed(name) for name, cell in headings)
     if has_no_respondent and (has_choices or _OPEN_QUESTION in first or "Response" in first):
         return _read_questions(_skip_headers(table, places[:1], "SurveyMonkey"), first, label)
     return table
+
+
+def _is_unnamed(heading: str) -> bool:
+    return _EMPTY_HEADING.fullmatch(heading) is not None
 
 
 def _skip_headers(table: Table, places: Sequence[int], tool: str) -> Table:
@@ -53,7 +61,7 @@ def _read_questions(table: Table, second_header: Sequence[str], label: str) -> T
     questions = {
         name: heading
         for name, heading in zip(table.header, second_header, strict=True)
-        if name and heading
+        if heading and not _is_unnamed(name)
     }
     texts = [name for name in questions if questions[name] == _OPEN_QUESTION]
     usual = usual_columns(texts, [name for name in questions if name not in texts])
@@ -63,7 +71,8 @@ def _read_questions(table: Table, second_header: Sequence[str], label: str) -> T
         return table
     first = table.index(question)
     after = range(first + 1, len(table.header))
-    indices = [first, *takewhile(lambda n: not table.header[n] and second_header[n], after)]
+    further_choices = takewhile(lambda n: _is_unnamed(table.header[n]) and second_header[n], after)
+    indices = [first, *further_choices]
     if len(indices) == 1:
         return table
 

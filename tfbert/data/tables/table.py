@@ -68,7 +68,8 @@ class Table:
     usual: Mapping[str, str] = field(default_factory=dict)  # the columns of its `text` and `label`
     notes: Mapping[int, str] = field(default_factory=dict)
     is_multilabel: bool = False
-    review_columns: ReviewColumns | None = None  # in a file that `review` wrote
+    is_reviewed: bool = False  # `review` wrote the file
+    review_columns: ReviewColumns | None = None  # where its marks are, if they are still there
     # What writing the table again needs.
     unadapted: "Table | None" = None
     extra_headers: Sequence[int] = ()  # the places of given rows that are no examples

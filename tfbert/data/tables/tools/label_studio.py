@@ -58,6 +58,10 @@ def adapt_label_studio(table: Table, label: str, key: str) -> Table | None:
         if control == asked:
             notes |= disagreements
     columns.pop("data", None)
+    # `review` adds a column for the text and one for the label, in which a person corrects it.
+    if asked and table.has(asked) and any(map(table.has, texts)):
+        columns.pop(asked, None)
+        notes = {}
     return replace(table.with_cells(columns), usual=usual, notes=notes)
 
 
