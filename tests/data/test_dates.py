@@ -22,7 +22,7 @@ def read(cells):
     "pattern",
     [
         *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y年%-m月%-d日", "%d/%m/%Y", "%-m/%-d/%Y"),
-        *("%d.%m.%Y", "%d-%m-%y", "%m/%d/%y", "%y/%m/%d", "%d %B %Y", "%b %d, %Y", "%d-%b-%y"),
+        *("%d.%m.%Y", "%d-%m-%y", "%m/%d/%y", "%d %B %Y", "%b %d, %Y", "%d-%b-%y"),
         *("%Y-%m-%dT%H:%M:%SZ", "%Y-%m-%d %H:%M:%S UTC", "%Y%m%d%H%M%S", "%m/%d/%Y %I:%M %p"),
         *("%d.%m.%Y, %H:%M", "%a %b %d %H:%M:%S +0000 %Y", "%a %b %d %H:%M:%S PDT %Y"),
         *("%a, %d %b %Y %H:%M:%S GMT", "%Y/%m/%d %H:%M", "%B %d, %Y at %I:%M %p"),
@@ -59,6 +59,26 @@ def test_one_row_decides_the_order_for_all_formats_in_the_column():
         datetime(2024, 1, 13, 0, 10),
         datetime(1970, 1, 5, 12, 10),
     ]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "first", "frequency"),
+    [
+        ("%d/%m/%y", "2013-01-31", "ME"),
+        ("%d/%m/%y", "2015-01-01", "MS"),
+        ("15.%m.%y", "2014-01-01", "MS"),
+        ("%y/%m/%d", "2015-01-01", "MS"),
+        ("%y/%m/%d", "2015-01-31", "ME"),
+    ],
+)
+def test_monthly_dates_with_short_years_are_refused(pattern, first, frequency):
+    cells = pd.date_range(first, periods=120, freq=frequency).strftime(pattern).tolist()
+    with pytest.raises(TfbertError, match="no row tells which"):
+        read(cells)
+
+
+def test_a_short_year_comes_first_where_nothing_else_fits():
+    assert read(["98/12/05", "99/03/04"]) == [datetime(1998, 12, 5), datetime(1999, 3, 4)]
 
 
 def test_the_slow_parser_reads_each_day_and_not_each_timestamp(monkeypatch):

@@ -222,10 +222,8 @@ def _parse_in_one_order(examples: dict[str, str]) -> pd.Series:
     possible = readings.dropna(axis="columns")
     if possible.empty:
         raise _mixed_orders_error(readings, examples)
-    if _YEAR_FIRST.name in possible:
-        # Read as years, the days of a month would spread over decades.
-        span_days = (possible.max() - possible.min()).dt.days
-        possible = possible.loc[:, span_days <= 2 * span_days.min() + 2 * 366]
+    if _is_year_first_unlikely(possible):
+        possible = possible.drop(columns=_YEAR_FIRST.name)
 
     chosen, *rivals = possible.columns
     for rival in rivals:
@@ -239,6 +237,20 @@ def _parse_in_one_order(examples: dict[str, str]) -> pd.Series:
                 f"{ADVICE}",
             )
     return possible[chosen]
+
+
+def _is_year_first_unlikely(readings: pd.DataFrame) -> bool:
+    """Tells whether the days of a month, read as years, have spread the dates over decades.
+
+    A short span never speaks for the year first: monthly dates such as 15.01.19 have one too.
+    """
+    if _YEAR_FIRST.name not in readings:
+        return False
+    year_first = readings[_YEAR_FIRST.name].dt
+    is_monthly = year_first.is_month_start.all() or year_first.is_month_end.all()
+    span_days = (readings.max() - readings.min()).dt.days
+    is_spread = span_days[_YEAR_FIRST.name] > 2 * span_days.min() + 2 * 366
+    return bool(is_spread and not is_monthly)
 
 
 def _mixed_orders_error(readings: pd.DataFrame, examples: dict[str, str]) -> DateError:
