@@ -120,6 +120,46 @@ def test_the_timestamps_that_spark_writes_stay_int96():
     assert written.read()["until"].to_pylist() == [end]
 
 
+@pytest.mark.parametrize("start", [0, 100])
+def test_an_unnamed_index_follows_its_rows(start):
+    frame = pd.DataFrame({"text": ["tea", "jam", "soup"]}, pd.RangeIndex(start, start + 3))
+    frame.to_parquet("t.parquet")
+    add_column("t.parquet", "o.parquet", top=[3])
+    written = pd.read_parquet("o.parquet")
+    assert list(written) == ["text", "new"]
+    assert written.index.tolist() == [start + 2, start, start + 1]
+    assert written["text"].to_dict() == frame["text"].to_dict()
+    add_column("t.parquet", "unmoved.parquet")
+    assert parquet.read_schema("unmoved.parquet").names == ["text", "new"]
+
+
+def test_int96_timestamps_keep_their_nanoseconds_or_are_counted(capsys):
+    times = pa.array([1711886400123456789], pa.timestamp("ns"))
+    nested = pa.array([[{"at": 1}]], pa.list_(pa.struct({"at": pa.timestamp("ns")})))
+    table = pa.table({"text": ["tea"], "at": times, "visits": nested})
+    parquet.write_table(table, "t.parquet", use_deprecated_int96_timestamps=True)
+    add_column("t.parquet", "o.parquet")
+    assert parquet.read_table("o.parquet").drop_columns("new").equals(table)
+    assert not capsys.readouterr().out
+
+    table = table.append_column("until", [[datetime.datetime(9999, 12, 31)]])
+    parquet.write_table(table, "far.parquet", use_deprecated_int96_timestamps=True)
+    add_column("far.parquet", "cut.parquet")
+    assert "2 timestamps got cut to microseconds" in capsys.readouterr().out
+
+
+def test_a_time_past_the_year_9999_is_kept():
+    times = pa.array([253402300800000, 0], pa.timestamp("ms"))
+    days = pa.array([[2932897], []], pa.list_(pa.date32()))
+    parquet.write_table(pa.table({"text": ["tea", "jam"], "at": times, "days": days}), "t.parquet")
+    add_column("t.parquet", "o.parquet")
+    written = parquet.read_table("o.parquet")
+    assert written.drop_columns("new").equals(parquet.read_table("t.parquet"))
+    add_column("t.parquet", "o.jsonl")
+    first = json.loads(Path("o.jsonl").read_text().splitlines()[0])
+    assert (first["at"], first["days"]) == ("10000-01-01T00:00:00.000", ["10000-01-01"])
+
+
 def test_a_dataframe_keeps_its_types():
     frame = pd.DataFrame({"text": ["tea"], "n": pd.array([None], "Int32")})
     add_column(frame, "o.parquet")

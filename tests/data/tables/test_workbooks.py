@@ -190,6 +190,72 @@ def test_what_cannot_follow_its_row_is_counted(capsys):
     assert "1 validation rule stayed in place" in printed
 
 
+@pytest.mark.parametrize("value", ["<v/>", "<v>0</v>"], ids=["openpyxl", "XlsxWriter"])
+def test_a_formula_without_a_saved_value_is_kept(value, capsys):
+    book = make_book([HEADER, ["tea", "a"], ["jam", "b", "=D3/SUM(D2:D3)"], ["soup", "a"]])
+    book.create_sheet("Totals").append(["=SUM(Data!D2:D3)"])
+    book.save("t.xlsx")
+    edit_part("t.xlsx", SHEET, lambda xml: re.sub("<v ?/>", value, xml))
+    add_column(top=[4])
+    written = openpyxl.load_workbook("o.xlsx")
+    assert written["Data"]["C4"].value == "=D4/SUM(D2:D3)"
+    assert written["Totals"]["A1"].value == "=SUM(Data!D2:D3)"
+    printed = capsys.readouterr().out
+    assert "2 cells kept a formula that has no saved value" in printed
+    assert "kept its value" not in printed
+
+
+def test_formulas_that_csv_gets_no_value_for_are_counted(capsys):
+    make_book([[*HEADER, "length"], ["tea", "a", "=LEN(A2)"]]).save("t.xlsx")
+    add_column(output="o.csv")
+    assert "an empty cell for 1 formula without a saved value" in "".join(capsys.readouterr())
+
+
+def save_numbers(name, cells):
+    """Saves a table whose third column has these numbers, each with its format."""
+    if name.endswith(".xlsx"):
+        book = make_book([[*HEADER, "when"]])
+        for row, (number, number_format) in enumerate(cells, 2):
+            book.active.append(["tea", "a", number])
+            book.active.cell(row, 3).number_format = number_format
+    else:
+        xlwt = pytest.importorskip("xlwt")
+        book = xlwt.Workbook()
+        sheet = book.add_sheet("Data")
+        for column, heading in enumerate([*HEADER, "when"]):
+            sheet.write(0, column, heading)
+        for row, (number, number_format) in enumerate(cells, 1):
+            sheet.write(row, 2, number, xlwt.easyxf(num_format_str=number_format))
+    book.save(name)
+
+
+def read_numbers(name):
+    return list(read_table(name, HEADER).cells("when", "--by").values())
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.xls"])
+def test_dates_before_1900(name):
+    day = "yyyy-mm-dd"
+    save_numbers(name, [(-18109, day), (-0.75, day), (45352, day), (0.5, "h:mm"), (-3, "0")])
+    assert read_numbers(name) == [
+        datetime.datetime(1850, 6, 1),
+        datetime.datetime(1899, 12, 29, 6),
+        datetime.datetime(2024, 3, 1),
+        datetime.time(12),
+        -3,
+    ]
+
+
+@pytest.mark.parametrize("cell", [(10**12, "[h]:mm"), (-(10**12), "yyyy-mm-dd")])
+def test_a_number_too_large_for_its_time_format_stays_a_number(cell, capfd):
+    save_numbers("t.xlsx", [cell, (45352, "yyyy-mm-dd")])
+    assert read_numbers("t.xlsx") == [cell[0], datetime.datetime(2024, 3, 1)]
+    assert not capfd.readouterr().err
+    save_numbers("t.xls", [cell])
+    with pytest.raises(TfbertError, match="'Data' has a number that is formatted as a date"):
+        read_numbers("t.xls")
+
+
 def test_shared_formulas_and_namespace_prefixes_as_excel_writes_them():
     make_book([[*HEADER, "n"], ["tea", "a", "=FIRST"], ["jam", "b", "=NEXT"]]).save("t.xlsx")
 

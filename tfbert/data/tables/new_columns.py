@@ -8,7 +8,7 @@ from pathlib import Path
 from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
 from tfbert.data.tables.parquet import PARQUET_SUFFIXES
 from tfbert.data.tables.parquet_writer import convert_cells, write_beside_origin
-from tfbert.data.tables.sheets import XLSX_SUFFIXES
+from tfbert.data.tables.sheets import XLSX_SUFFIXES, count_unsaved_formulas
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import ColumnType, Rows, Table
 from tfbert.data.tables.writing import open_output, write_table
@@ -42,12 +42,28 @@ def write_with_new_columns(path: Path, table: Table, new: NewColumns, count: int
         _write_with_schema(path, table, origin, names, new)
     else:
         _write_cell_by_cell(path, table, names, new, count)
+        if isinstance(origin, SheetOrigin) and origin.source.suffix in XLSX_SUFFIXES:
+            _warn_of_unsaved_formulas(path, origin)
         if isinstance(origin, SheetOrigin) and suffix == ".xlsx":
             others = counted(origin.other_sheets, "other sheet")
             say(
                 f"{path} has the table's values, without its formats and the workbook's {others}. "
                 "Those are kept only from an .xlsx file that has a header."
             )
+    if isinstance(origin, ArrowOrigin) and origin.cut_timestamps:
+        say(
+            f"{path}: {counted(origin.cut_timestamps, 'timestamp')} got cut to microseconds, "
+            f"because {given.path} also has dates that nanoseconds cannot reach."
+        )
+
+
+def _warn_of_unsaved_formulas(path: Path, origin: SheetOrigin) -> None:
+    count = count_unsaved_formulas(origin.source, origin.name)
+    if count:
+        warn(
+            f"{path} has an empty cell for {counted(count, 'formula')} without a saved value. "
+            f"To get the values, open {origin.source.path} in a spreadsheet and save it."
+        )
 
 
 def _name_own_columns(header: Sequence[str], new: NewColumns) -> list[str | None]:

@@ -15,6 +15,8 @@ class ArrowOrigin:
     schema: pa.Schema
     batches: Callable[[], Iterator[pa.RecordBatch]]
     has_int96_timestamps: bool = False  # as Spark and Hive write them
+    cut_timestamps: int = 0  # how many of those have lost their nanoseconds in `batches`
+    row_numbers: range | None = None  # an unnamed index that pandas keeps in the metadata alone
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 from pyarrow import ArrowException, parquet
 
+from tfbert.data.tables.arrow_times import Int96Reading, choose_int96_unit, convert_column
 from tfbert.data.tables.origins import ArrowOrigin
 from tfbert.data.tables.source import Source, check_unpacked, not_whole
 from tfbert.data.tables.table import CHUNK_ROWS, Rows, Table, empty_table, usual_columns
@@ -23,27 +24,26 @@ PARQUET_SUFFIXES = (".parquet", ".pq")
 SAVED_STATE, SAVED_SPLITS = "state.json", "dataset_dict.json"
 _SPLITS = dict.fromkeys(("validation", "valid", "val", "eval"), "dev")
 
-# INT96 timestamps would be read in nanoseconds, which cannot hold a date such as 9999-12-31.
-_open_parquet = partial(parquet.ParquetFile, coerce_int96_timestamp_unit="us")
-
 
 def read_parquet(source: Source, options: TableOptions) -> Table:
     try:
         with source.open() as file:
-            opened = _open_parquet(file)
-            stored_schema = opened.schema_arrow
+            opened = parquet.ParquetFile(file)
             groups = [opened.metadata.row_group(n) for n in range(opened.num_row_groups)]
             has_int96 = any(column.physical_type == "INT96" for column in opened.schema)
+            check_unpacked(source.path, sum(group.total_byte_size for group in groups))
+            int96 = choose_int96_unit(file) if has_int96 else Int96Reading()
+            open_parquet = partial(parquet.ParquetFile, coerce_int96_timestamp_unit=int96.unit)
+            stored_schema = open_parquet(file).schema_arrow
     except ArrowException as error:
         raise not_whole(source.path, error) from error
-    check_unpacked(source.path, sum(group.total_byte_size for group in groups))
     schema, indices = _add_range_indices(stored_schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
         start = 0
         try:
             with source.open() as file:
-                for batch in _open_parquet(file).iter_batches(CHUNK_ROWS):
+                for batch in open_parquet(file).iter_batches(CHUNK_ROWS):
                     ids = [
                         pa.array(each[start : start + len(batch)], pa.int64()) for each in indices
                     ]
@@ -52,8 +52,23 @@ def read_parquet(source: Source, options: TableOptions) -> Table:
         except ArrowException as error:
             raise not_whole(source.path, error) from error
 
-    table = _make_table(source.path, ArrowOrigin(schema, batches, has_int96))
-    return _with_names(table, _features(schema), options)
+    origin = ArrowOrigin(
+        schema=schema,
+        batches=batches,
+        has_int96_timestamps=has_int96,
+        cut_timestamps=int96.cut_timestamps,
+        row_numbers=_find_row_numbers(schema, count=opened.metadata.num_rows),
+    )
+    return _with_names(_make_table(source.path, origin), _features(schema), options)
+
+
+def _find_row_numbers(schema: pa.Schema, count: int) -> range | None:
+    """Returns pandas' unnamed RangeIndex, unless another tool has since changed the rows' count."""
+    for index in (schema.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict):
+            numbers = range(index["start"], index["stop"], index["step"])
+            return numbers if len(numbers) == count else None
+    return None
 
 
 def _add_range_indices(schema: pa.Schema) -> tuple[pa.Schema, list[range]]:
@@ -80,7 +95,7 @@ def _make_table(path: Path, origin: ArrowOrigin) -> Table:
 
     def read_cells() -> Iterator[Sequence[object]]:
         for batch in origin.batches():
-            yield from zip(*(batch.column(n).to_pylist() for n in shown), strict=True)
+            yield from zip(*(convert_column(batch.column(n)) for n in shown), strict=True)
 
     def rows() -> Rows:
         return enumerate(read_cells(), 1)

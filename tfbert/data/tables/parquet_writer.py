@@ -4,7 +4,7 @@ import json
 import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -44,6 +44,8 @@ def write_beside_origin(
     `names` gives a column another name, or with None leaves it out. The rows at the indices `top`
     come first, as they do in `added`.
     """
+    if top and origin.row_numbers is not None:
+        origin = _store_row_numbers(origin, origin.row_numbers)
     kept = [n for n, name in enumerate(origin.schema.names) if names.get(name, name) is not None]
     fields = [origin.schema.field(n) for n in kept]
     fields = [field.with_name(names.get(field.name, field.name)) for field in fields]
@@ -54,6 +56,28 @@ def write_beside_origin(
         for own, new in zip(given, added.batches, strict=True):
             columns = [*own.select(kept).columns, *new.columns]
             writer.write(pa.Table.from_arrays(columns, schema=schema))
+
+
+def _store_row_numbers(origin: ArrowOrigin, numbers: range) -> ArrowOrigin:
+    """Makes a column of an unnamed RangeIndex, as pandas does once the rows are out of order."""
+    name = "__index_level_0__"
+    if name in origin.schema.names:
+        return origin
+    pandas = origin.schema.pandas_metadata
+    pandas["index_columns"] = [name]
+    types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+    pandas["columns"].append({"name": None, "field_name": name, **types})
+    metadata = origin.schema.metadata | {b"pandas": json.dumps(pandas).encode()}
+    schema = pa.schema([*origin.schema, pa.field(name, pa.int64())], metadata)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        start = 0
+        for batch in origin.batches():
+            index = pa.array(numbers[start : start + len(batch)], pa.int64())
+            yield pa.RecordBatch.from_arrays([*batch.columns, index], schema=schema)
+            start += len(batch)
+
+    return replace(origin, schema=schema, batches=batches, row_numbers=None)
 
 
 def _drop_pandas_columns(schema: pa.Schema, names: Iterable[str]) -> dict[bytes, bytes]:

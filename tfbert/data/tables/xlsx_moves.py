@@ -24,6 +24,10 @@ _ROW_OF_BOX = re.compile(rb"(?<=:Row>)\s*\d+")
 _ANCHOR_OF_BOX = re.compile(rb"(?<=:Anchor>)\s*\d[\d\s,]*")
 
 _BECAME_VALUE = "lost a formula that reads a range of the moved rows, and kept its value"
+_READS_OTHER_ROWS = (
+    "kept a formula that has no saved value, and whose range now holds other rows. "
+    "Check what it gives"
+)
 _UNMERGED = "had been merged across rows, and got the value in each row"
 
 
@@ -68,15 +72,23 @@ class RowMoves:
             raise _TornRangeError
         return reference
 
-    def follow_formula(self, formula: str, own_sheet: str) -> str:
-        """Rewrites the references of a formula that stands on `own_sheet`."""
+    def follow_formula(self, formula: str, own_sheet: str, keeps_torn: bool = False) -> str:
+        """Rewrites the references of a formula that stands on `own_sheet`.
+
+        With `keeps_torn`, a range that cannot follow its rows stays as it is written.
+        """
         tokenizer = Tokenizer(f"={formula}")
         for token in tokenizer.items:
             if token.type == Token.OPERAND and token.subtype == Token.RANGE:
                 sheet, mark, reference = token.value.rpartition("!")
                 name = sheet.strip("'").replace("''", "'") or own_sheet
-                if name.casefold() == self.sheet.casefold():
+                if name.casefold() != self.sheet.casefold():
+                    continue
+                try:
                     token.value = f"{sheet}{mark}{self.follow(reference)}"
+                except _TornRangeError:
+                    if not keeps_torn:
+                        raise
         return tokenizer.render().removeprefix("=")
 
 
@@ -84,13 +96,14 @@ def move_rows(package: XlsxPackage, grid: SheetGrid, moves: RowMoves) -> Counter
     """Moves the rows in `grid` and all that refers to them. Counts the cells that had to change."""
     changes = Counter[str]()
     sheets = package.find_sheets()
-    _move_formulas(grid, moves.sheet, moves, changes)
+    is_calculated = _is_calculated(package)
+    changes += _move_formulas(grid, moves.sheet, moves, is_calculated)
     # In XML and in a formula, a name may be escaped from its first quote on.
     mention = escape(re.split("['\"]", moves.sheet)[0]).encode()
     for name, part in sheets.items():
         if name != moves.sheet and _has_formulas_with(package.read(part), mention):
             other = SheetGrid(package.edit(part))
-            _move_formulas(other, name, moves, changes)
+            changes += _move_formulas(other, name, moves, is_calculated)
     # Excel rebuilds this list of the cells with formulas, but refuses one that is out of date.
     package.remove_from_workbook("calcChain")
     _move_merged_cells(grid, moves, changes)
@@ -125,7 +138,24 @@ def _has_formulas_with(xml: bytes, mention: bytes) -> bool:
     return mention in xml and re.search(rb"<(\w+:)?f[ >]", xml) is not None
 
 
-def _move_formulas(grid: SheetGrid, own_sheet: str, moves: RowMoves, changes: Counter[str]) -> None:
+def _is_calculated(package: XlsxPackage) -> bool:
+    """Tells a spreadsheet's file from a library's, which asks to be calculated when it opens."""
+    settings = find_all(parse_xml(package.read(package.workbook)), "calcPr")
+    return not any(each.get("fullCalcOnLoad") in ("1", "true") for each in settings)
+
+
+def _has_saved_value(cell: Element, is_calculated: bool) -> bool:
+    """Tells whether a formula's result is stored. openpyxl stores none, and XlsxWriter a 0."""
+    value = "".join(each.text or "" for each in find_all(cell, "v"))
+    is_placeholder = value == "0" and not is_calculated
+    return bool(value) and not is_placeholder
+
+
+def _move_formulas(
+    grid: SheetGrid, own_sheet: str, moves: RowMoves, is_calculated: bool
+) -> Counter[str]:
+    """Makes one sheet's formulas follow the moved rows, and counts those that cannot."""
+    changes = Counter[str]()
     formula_tag = sibling_tag(grid.root, "f")
     shared: dict[str | None, Translator] = {}
     for row, cells in grid.cells.items():
@@ -133,16 +163,41 @@ def _move_formulas(grid: SheetGrid, own_sheet: str, moves: RowMoves, changes: Co
             formula = next((each for each in cell if each.tag == formula_tag), None)
             if formula is None:
                 continue
+            coordinate = f"{get_column_letter(column)}{row}"
             try:
                 if formula.get("t") == "shared":
-                    _unshare(formula, f"{get_column_letter(column)}{row}", shared)
-                formula.text = moves.follow_formula(formula.text or "", own_sheet)
-                if "ref" in formula.attrib and own_sheet == moves.sheet:  # an array's cells
-                    formula.set("ref", moves.follow_block(formula.attrib["ref"]))
+                    _unshare(formula, coordinate, shared)
+                _follow_whole_formula(formula, own_sheet, moves)
             except (_TornRangeError, TokenizerError, TranslatorError, KeyError):
-                cell.remove(formula)
-                cell.attrib.pop("cm", None)  # which marks a formula that spills
-                changes[_BECAME_VALUE] += 1
+                if _has_saved_value(cell, is_calculated):
+                    cell.remove(formula)
+                    cell.attrib.pop("cm", None)  # which marks a formula that spills
+                    changes[_BECAME_VALUE] += 1
+                else:
+                    _follow_torn_formula(formula, coordinate, own_sheet, moves)
+                    changes[_READS_OTHER_ROWS] += 1
+    return changes
+
+
+def _follow_whole_formula(formula: Element, own_sheet: str, moves: RowMoves) -> None:
+    """Rewrites all of a formula's references, or raises an error and changes none."""
+    text = moves.follow_formula(formula.text or "", own_sheet)
+    if "ref" in formula.attrib and own_sheet == moves.sheet:  # an array's cells
+        formula.set("ref", moves.follow_block(formula.attrib["ref"]))
+    formula.text = text
+
+
+def _follow_torn_formula(
+    formula: Element, coordinate: str, own_sheet: str, moves: RowMoves
+) -> None:
+    """Rewrites those of a formula's references that can follow their rows."""
+    with suppress(TokenizerError):
+        formula.text = moves.follow_formula(formula.text or "", own_sheet, keeps_torn=True)
+    if "ref" in formula.attrib and own_sheet == moves.sheet:
+        try:
+            formula.set("ref", moves.follow_block(formula.attrib["ref"]))
+        except _TornRangeError:  # an array has to start in its formula's cell
+            formula.set("ref", moves.follow(coordinate))
 
 
 def _unshare(formula: Element, coordinate: str, shared: dict[str | None, Translator]) -> None:
