@@ -155,9 +155,10 @@ def test_half_the_pairs_of_paragraphs_are_true_continuations(make, length):
         assert is_random or b[0] == a[-2] + 1
 
 
-def test_without_blank_lines_each_paragraph_is_a_document(make):
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\n", "\n"), ("", "\n\n \n")])
+def test_without_blank_lines_each_paragraph_is_a_document(make, start, end):
     texts = paragraphs()
-    Path("t.txt").write_text("\n".join(texts) + "\n")
+    Path("t.txt").write_text(start + "\n".join(texts) + end)
     printed = make("--data=t.txt", "--dupe_factor=1", NO_DEV)
     assert f"({len(texts)} documents)" in printed
     assert own_words(pairs()) == words_of(texts)
@@ -218,6 +219,15 @@ def test_wikiextractor_s_articles_are_documents(make, is_json, suffix):
     assert sorted(a for a, *_ in pairs()) == expected
     assert "Left out 3 articles with only a title" in printed
     assert "left out 1 file in it (en/AA/notes.txt)" in printed
+
+
+def test_wikiextractor_s_first_file_may_be_empty(make):
+    Path("wiki/AA").mkdir(parents=True)
+    Path("wiki/AA/wiki_00").touch()
+    articles = [wiki_article(str(n), [f"{n + 1}."], is_json=False) for n in (100, 200)]
+    Path("wiki/AA/wiki_01").write_text("".join(articles))
+    make("--data=wiki", "--next_sentence=false", "--dupe_factor=1", "--short_seq_prob=0", NO_DEV)
+    assert sorted(a for a, *_ in pairs()) == [[100, 101, FULL_STOP], [200, 201, FULL_STOP]]
 
 
 def test_a_broken_json_article_is_refused(refused, toy_model):

@@ -6,7 +6,7 @@ taken as it is. A file that has a paragraph on each line is split at sentence en
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, count
+from itertools import chain, count, pairwise
 from pathlib import Path
 
 from tfbert.data import wikiextractor
@@ -49,7 +49,8 @@ def read_sentences(files: Sequence[Path], encoding: str, clean: Clean) -> Iterat
         lines = Source(path).lines(encoding)
         sample = _take_sample(lines)
         lines = chain(sample, lines)
-        if sample and wikiextractor.starts_article(sample[0]):
+        first_line = next(filter(str.strip, sample), "")
+        if wikiextractor.starts_article(first_line):
             paragraph_files += 1
             for article in wikiextractor.read_articles(path, lines):
                 if article.is_empty:
@@ -58,7 +59,7 @@ def read_sentences(files: Sequence[Path], encoding: str, clean: Clean) -> Iterat
                     yield from _split_paragraphs(article.paragraphs, documents, clean)
         elif _holds_paragraphs(sample, clean):
             paragraph_files += 1
-            if all(line.strip() for line in sample[:-1]):
+            if not _has_blank_line_within(sample):
                 # Without blank lines, all would be one document, which NSP and dev cannot use.
                 lines = chain.from_iterable((line, "") for line in lines)
             yield from _split_paragraphs(lines, documents, clean)
@@ -79,6 +80,12 @@ def _take_sample(lines: Iterator[str]) -> list[str]:
         if size >= _SAMPLE_CHARACTERS:
             break
     return sample
+
+
+def _has_blank_line_within(lines: Sequence[str]) -> bool:
+    """Tells whether a blank line stands between two others. One at either end parts nothing."""
+    filled = [number for number, line in enumerate(lines) if line.strip()]
+    return any(after - before > 1 for before, after in pairwise(filled))
 
 
 def _holds_paragraphs(lines: Sequence[str], clean: Clean) -> bool:

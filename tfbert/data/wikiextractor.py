@@ -34,9 +34,8 @@ class Article:
 def find_files(folder: Path, encoding: str) -> list[Path]:
     """Returns WikiExtractor's files in the folders within this one, at any depth."""
     files = sorted(filter(Path.is_file, folder.glob("[!.]*/**/wiki_[0-9]*")))
-    if not files:
-        return []
-    first_line = next(Source(files[0]).lines(encoding), "")
+    lines = (line for path in files for line in Source(path).lines(encoding))
+    first_line = next(filter(str.strip, lines), "")
     return files if starts_article(first_line) else []
 
 
