@@ -19,7 +19,7 @@ from tfbert.io.files import whole_file
 from tfbert.runtime.cells import joined_texts, taken
 from tfbert.runtime.config import SPLITS, Task, Texts, text_columns
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.runtime.tokenizer import CJK, cleaned
+from tfbert.runtime.tokenizer import CJK, clean_texts, cleaned
 
 _SEEN_VERSION = 2  # version 1 is the same, but has no hashes that keep accents
 
@@ -82,6 +82,12 @@ def main_texts(task: Task, texts: Texts) -> Texts:
     if (main := task.main_text) is None:
         return texts
     return [[row[main] if row[main].strip() else " ".join(row) for row in zip(*texts, strict=True)]]
+
+
+def row_keys(task: Task, texts: Texts) -> np.ndarray:
+    """Returns the hash by which the task's rows are duplicates, from their raw texts."""
+    deciding = main_texts(task, clean_texts(task, texts))
+    return copy_keys(deciding, task.keeps_accents)
 
 
 def main_column(texts: Texts) -> int | None:

@@ -218,7 +218,8 @@ def _fit_classes(task: Task, parts: Mapping[str, pd.DataFrame], named: Iterable[
     kind = kind_of(task)
     cells = [*parts["train"]["label"], *named]
     trained = kind.fitted(task, cells)
-    if not (kind.answers_once and kind.activation):  # tags and numbers
+    has_classes_for_whole_texts = kind.answers_once and kind.activation is not None
+    if not has_classes_for_whole_texts:
         return trained
 
     trained_classes = set(map(class_key, kind.output_names(trained)))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.examples import open_table
-from tfbert.data.seen import copy_keys, main_texts
+from tfbert.data.seen import row_keys
 from tfbert.data.tables import frame_table
 from tfbert.data.tables.reviewed import RANDOM, TYPICAL, UNCERTAIN
 from tfbert.data.tables.source import Source
@@ -20,7 +20,6 @@ from tfbert.kinds.labels import class_indices, class_key, name_texts, tidy
 from tfbert.runtime.cells import as_text, joined_texts, taken
 from tfbert.runtime.config import Task, Texts, columns
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.runtime.tokenizer import clean_texts
 from tfbert.settings import DataFrame, TableOptions
 
 _MOST_TEXTS = 50_000
@@ -76,8 +75,7 @@ def names_table(task: Task, descriptions: Mapping[str, str]) -> Table:
 def pool_texts(task: Task, parts: Sequence[Texts], labelled: pd.Series) -> Texts:
     """`labelled` has the keys of the labelled rows, in every split."""
     texts = joined_texts([[] for _ in task.text], *parts)
-    deciding = main_texts(task, clean_texts(task, texts))
-    keys = pd.Series(copy_keys(deciding, task.keeps_accents))
+    keys = pd.Series(row_keys(task, texts))
     is_filled = np.array([any(map(str.strip, row)) for row in zip(*texts, strict=True)], bool)
     rows = np.flatnonzero(is_filled & ~keys.isin(labelled) & ~keys.duplicated())
     # In a random order, so that a run which reads only the first has a fair sample.

@@ -168,7 +168,8 @@ class FinetunedEstimator(TextEstimator):
 def _make_guard_for_fit(folder: Path, start: str | Path | None) -> LeakageGuard:
     """Collects what `start`, the model that the run in this folder began with, has trained on."""
     run = read_run(folder)
-    if earlier := run_in(start):
+    earlier = run_in(start)
+    if earlier is not None:
         return LeakageGuard(model_name=earlier.name, task=run.tasks[0], seen=seen_by(earlier))
     # A fine-tuned model that is no run keeps no hashes, which the new run has noted.
     seen = SeenTexts(unknown=seen_by(run).unknown)
@@ -178,7 +179,8 @@ def _make_guard_for_fit(folder: Path, start: str | Path | None) -> LeakageGuard:
 def _make_guard_for_embedder(model: str | Path, columns: int) -> LeakageGuard:
     """Collects what the model has trained on, for rows of so many texts."""
     task = Task("embedding", text=text_columns(columns))
-    if not (run := run_in(model)):
+    run = run_in(model)
+    if run is None:
         return LeakageGuard(model_name=str(model), task=task, seen=SeenTexts())
     task = next((each for each in run.tasks if len(each.text) == columns), task)
     return LeakageGuard(model_name=run.name, task=task, seen=seen_by(run))

@@ -164,7 +164,8 @@ def _compared(
     """The first way is the faster one."""
     after, before = (score(task, labels, outputs)[task.metric] for outputs, _ in timed)
     title, (fast, slow) = kind_of(task).metrics[task.metric], (speed for _, speed in timed)
-    if round(lost := before - after, 6) > NOTABLE_LOSS:
+    lost = before - after
+    if round(lost, 6) > NOTABLE_LOSS:
         cure = f"Export it {ways[1]}."
         warn(f"The {task.title} loses {lost:.4f} of its {title} on dev {ways[0]}. {cure}")
     scores = f"{title} {after:.4f} {ways[0]} and {before:.4f} {ways[1]} ({after - before:+.4f})"

@@ -111,7 +111,7 @@ def _add_advice(summary: str, run: Run, truncation: Truncation | None) -> str:
     command += ["--ngrams", "false"]
     records = records_of_run(run.settings, run.fingerprints)
     if not records:
-        advice += ". The run's records are gone, so give its table as TABLE"
+        advice += ". The run's records were not found, so give its table as TABLE"
         command += ["--data", "TABLE"]
     elif truncation:
         command += ["--data", str(records)]

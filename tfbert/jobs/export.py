@@ -23,7 +23,8 @@ def export(settings: ExportSettings) -> Path:
     export(ExportSettings(run="runs/a", format="onnx", quantize="int8"))
     """
     model = open_model(settings.run, is_trained=True).load(embeds=True)
-    if (run := model.run).is_export:
+    run = model.run
+    if run.is_export:
         raise TfbertError(f"{run.folder} is an export itself. Give --run the run that made it.")
     tasks = () if settings.encoder_only else run.tasks
     if settings.task is not None or (tasks and settings.format not in _HOLD_ALL):

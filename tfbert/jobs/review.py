@@ -14,7 +14,7 @@ from scipy import special
 
 from tfbert.data.examples import label_values, open_table, survey
 from tfbert.data.preprocessing import tokenizer_keeps_accents
-from tfbert.data.seen import copy_keys, main_texts
+from tfbert.data.seen import row_keys
 from tfbert.data.tables.reviewed import DISPUTED, RANDOM, TYPICAL, UNCERTAIN
 from tfbert.data.tables.table import Table
 from tfbert.data.tasks import choose_dataset, with_train_table
@@ -45,14 +45,14 @@ from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.familiarity import unit
 from tfbert.runtime.features import Layout
-from tfbert.runtime.tokenizer import clean_texts, tokenizer_for
+from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.settings import AUTO, VocabularySettings, as_flags
 from tfbert.settings.data import MAX_SEQ_LENGTH, DataSettings, MakeRecordsSettings, ReviewSettings
 
 _RANDOM_SHARE, _CANDIDATES, _MOST_CLUSTERED = 0.2, 5, 20_000
 _LEAST_TO_DISPUTE = 20  # labelled texts
-# A class with fewer texts than the first is never judged, and one with the second always is.
-_LEAST_TEXTS_OF_A_CLASS, _ENOUGH_TEXTS_OF_A_CLASS = 5, 20
+_LEAST_TEXTS_OF_A_CLASS = 5  # a smaller class is never judged
+_ENOUGH_TEXTS_OF_A_CLASS = 20  # a class of this size always is
 _LEAST_RECALL = 0.5  # for a class between those sizes
 
 
@@ -161,7 +161,7 @@ def _read(settings: ReviewSettings, names: Sequence[str]) -> tuple[Table, _Rows]
 def _tell_accents_apart(rows: _Rows) -> _Rows:
     """Returns the rows with keys by which texts that differ in an accent are no duplicates."""
     task = replace(rows.task, keeps_accents=True)
-    keys = copy_keys(main_texts(task, clean_texts(task, rows.texts)), keeps_accents=True)
+    keys = row_keys(task, rows.texts)
     return rows._replace(task=task, frame=rows.frame.assign(key=keys))
 
 

@@ -188,7 +188,8 @@ def review_classes(task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
     if doubtful_counts.empty:
         return merged
     # After one of these, all else that could be said of the classes is noise.
-    if wrong_column := _several_labels(task, counts) or _no_classes(task, doubtful_counts):
+    wrong_column = _several_labels(task, counts) or _no_classes(task, doubtful_counts)
+    if wrong_column:
         return [wrong_column, *merged]
 
     def at(names: list[str]) -> str:

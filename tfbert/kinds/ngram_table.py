@@ -47,7 +47,7 @@ def build_ngram_table(
     cells = _list_distinct_cells(texts, tokens, main_column=task.main_text)
     counts = _count_rows(cells)
     hidden = _hide_rare_identifiers(cells, task, tokenizer)
-    if hidden is not cells:
+    if hidden is not None:
         common = counts[counts >= _LEAST_ROWS_IN_IDENTIFIERS]
         counts = common.combine_first(_count_rows(hidden)).sort_index()
     keys = counts.index.to_numpy()
@@ -72,32 +72,35 @@ def _list_distinct_cells(
     Rows that share their main text are one row. A text beside it, such as a product's name, counts
     once for each main text.
     """
-    ids_by_column = [np.split(column.ids, column.lengths.cumsum()[:-1]) for column in tokens]
+    ids_by_column = list(map(_split_ids, tokens))
     row_of_main_text: dict[bytes, int] = {}
     cells: dict[tuple[bytes, bytes], _Cell] = {}
-    for row, row_ids in enumerate(zip(*ids_by_column, strict=True)):
-        main_text = b"" if main_column is None else row_ids[main_column].tobytes()
+    for row, token_ids in enumerate(zip(*ids_by_column, strict=True)):
+        main_text = b"" if main_column is None else token_ids[main_column].tobytes()
         row_id = row_of_main_text.setdefault(main_text, row) if main_text else row
-        for column, ids in zip(texts, row_ids, strict=True):
+        for column, ids in zip(texts, token_ids, strict=True):
             cells.setdefault((ids.tobytes(), main_text), _Cell(row_id, column[row], ids))
     return sorted(cells.values(), key=lambda cell: cell.row_id)
 
 
-def _hide_rare_identifiers(cells: list[_Cell], task: Task, tokenizer: Tokenizer) -> list[_Cell]:
-    """Tokenizes each cell that holds a rare identifier again, without it.
-
-    If no cell has one, it returns the very list that it was given.
-    """
+def _hide_rare_identifiers(
+    cells: list[_Cell], task: Task, tokenizer: Tokenizer
+) -> list[_Cell] | None:
+    """Returns the cells tokenized without their rare identifiers, or None if they have none."""
     texts = cleaned([cell.text for cell in cells], task.clean)
     changed_texts = remove_rare_identifiers(texts, row_ids=[cell.row_id for cell in cells])
     if not changed_texts:
-        return cells
-    tokens = tokenizer(list(changed_texts.values()))
-    new_ids = np.split(tokens.ids, tokens.lengths.cumsum()[:-1])
+        return None
+    new_ids = _split_ids(tokenizer(list(changed_texts.values())))
     cells = list(cells)
     for index, ids in zip(changed_texts, new_ids, strict=True):
         cells[index] = cells[index]._replace(ids=ids)
     return cells
+
+
+def _split_ids(tokens: Tokens) -> list[np.ndarray]:
+    """Returns the ids of each text by themselves."""
+    return np.split(tokens.ids, tokens.lengths.cumsum()[:-1])
 
 
 def _count_rows(cells: Sequence[_Cell]) -> pd.Series:

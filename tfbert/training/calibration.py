@@ -17,7 +17,7 @@ from tfbert.data.examples import is_scored, texts_of
 from tfbert.data.record_set import RecordSet
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.kinds.class_balance import balance_strength, with_class_weights
+from tfbert.kinds.class_balance import balance_strength, balancing_weights, with_class_weights
 from tfbert.kinds.linear import fit_sum
 from tfbert.kinds.metrics import Scores, score, with_overall
 from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs, out_of_fold
@@ -205,7 +205,8 @@ class _Judge:
         # Training on even classes would be undone, if the common ones decided here.
         classes = self._kind.class_ids(labels)
         sizes = np.bincount(classes)[classes]
-        weights = self._row_weights() / sizes ** balance_strength(self._task, self._plan.settings)
+        balance = balance_strength(self._task, self._plan.settings)
+        weights = self._row_weights() * balancing_weights(classes, balance)
         # Out of its fold, a class's only row is of a class that neither part has met.
         is_folded = np.arange(len(labels)) >= len(self._labels.get("dev", ()))
         weights[is_folded & (sizes == 1)] *= _NEARLY_NOTHING
@@ -252,7 +253,8 @@ def calibrated(
         if folds is not None:
             outputs[CROSS_VALIDATION] = _on_its_scale(folds, outputs, train)
         fit = ngrams[name].result() if name in ngrams else None
-        if fit and not kind_of(task).activation:  # its outputs are the predicted numbers themselves
+        predicts_numbers = kind_of(task).activation is None
+        if fit and predicts_numbers:
             fit = _calibrate_ngram_regression(fit, judge)
         if kind_of(task).is_calibrated or fit:
             factor, shift = judge.calibration(outputs)

@@ -182,13 +182,13 @@ def started_heads(
         if task in tasks and not known[task] and _takes_hints(run, task, records):
             hints, read = _with_hints(run, task, encoder, records, rows, seed)
             hints = hints._replace(balance=balance)
-        fit = hints.fit if hints else plain_fit(task, head, balance)
-        if known[task]:
-            refit = _fit_of_new_outputs(task, head, weights, known[task], balance)
-        else:
-            refit = fit
+        fit_new_head = hints.fit if hints else plain_fit(task, head, balance)
         if task in tasks and not has_later_weights:
-            fitted = _fitted_head(read, head, rows, refit)
+            if known[task]:
+                fit = _fit_of_new_outputs(task, head, weights, known[task], balance)
+            else:
+                fit = fit_new_head
+            fitted = _fitted_head(read, head, rows, fit)
             started.weights.update(fitted)
             if plan.num_train_steps and kind_of(task).is_calibrated and not known[task]:
                 started.weights.update(rescaled_head(started.weights, head, _DAMPING))
@@ -197,7 +197,7 @@ def started_heads(
             started.overviews[task.name] = _overview(task, records.pool(task, rows).texts, outputs)
         if task in judged:
             most = rows if task in without_dev else min(rows, _ROWS_TO_JUDGE)
-            found = _cross_validation(records, task, head, *read(most), fit, seed)
+            found = _cross_validation(records, task, head, *read(most), fit_new_head, seed)
             if found is not None:
                 started.folded[task.name] = found
     for name in (name for task in tasks for name in head_output(task.name)):

@@ -12,17 +12,23 @@ from tfbert.runtime.errors import TfbertError, counted, listing
 
 
 def inner_rows(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object in a list, with the keys that lead to it. Values around it have a slash first."""
-    if isinstance(value := plain(value), list):
-        for each in value:
+    """Yields each object that stands in a list, with the dotted keys that lead to it.
+
+    Each also gets the plain values of the objects around it, under keys that start with a slash.
+    """
+    value = plain(value)
+    if isinstance(value, list):
+        for item in value:
             # A span has a `text` and a `label` too, and is no row.
-            is_row = isinstance(each, dict) and not each.keys() & {*SPAN_START, *SPAN_ENDS}
-            yield from [(".".join(path), each)] if is_row and path else ()
-            yield from inner_rows(each, path)
+            is_row = isinstance(item, dict) and not item.keys() & {*SPAN_START, *SPAN_ENDS}
+            if is_row and path:
+                yield ".".join(path), item
+            yield from inner_rows(item, path)
     elif isinstance(value, dict):
         around = {f"/{k}": v for k, v in value.items() if not isinstance(v, list | dict)}
-        for key, each in value.items():
-            yield from ((at, around | row) for at, row in inner_rows(each, (*path, str(key))))
+        for key, child in value.items():
+            for row_path, row in inner_rows(child, (*path, str(key))):
+                yield row_path, around | row
 
 
 def descended(table: Table, names: Sequence[str]) -> Table:
@@ -39,9 +45,10 @@ def descended(table: Table, names: Sequence[str]) -> Table:
         forms += [f"/{name.rpartition('.')[2]}"] if names[0].startswith(f"{path}.") else []
         return next((keys[path][n] for form in forms for n in matches(keys[path], form)), None)
 
-    if not (paths := [path for path in found if all(key_of(path, name) for name in names)]):
+    paths = [path for path in found if all(key_of(path, name) for name in names)]
+    if not paths:
         return table
-    if paths[1:]:
+    if len(paths) > 1:
         raise TfbertError(
             f"{table.path} holds several tables ({listing(paths)}). Name one, as with --text "
             f"{paths[0]}.{names[0]}."

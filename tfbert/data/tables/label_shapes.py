@@ -23,29 +23,44 @@ def join_repeated_columns(table: Table, label: str) -> Table:
 
 
 def with_named_marks(table: Table, text: str, label: str) -> Table:
-    """A list of marks names its labels by their places, and an object by its keys."""
+    """Reads labels that are a 0 or a 1 for each class as the names of the classes with a 1.
+
+    A list of such marks names its classes by their places, and an object by its keys.
+    """
     if table.options.has_words or not any(map(_marks, table.first_cells(label)[:1])):
         return table
-    index, words = table.index(label), table.index(text)
-    shapes, sums, is_tagged = set(), set(), True
+    label_index = table.index(label)
+    text_index = table.index(text)
+    list_lengths = set()  # an object counts as 0
+    label_sets = set()
+    has_mark_for_each_word = True
     for _, row in table.rows():
-        if as_text(row[index]).strip() not in ("", "[]"):
-            if (marks := _marks(row[index])) is None:
-                return table
-            shapes.add(len(marks) if isinstance(structured(row[index]), list) else 0)
-            sums.add(tuple(name for name in marks if marks[name]))
-            given = cell if isinstance(cell := row[words], list) else as_text(cell).split()
-            is_tagged &= len(given) == len(marks)
-    # Those might be ids, as in [1] or in [0, 1] every time, or else a tag for each word.
-    if len(shapes) > 1 or shapes == {1} or (shapes != {0} and (is_tagged or len(sums) == 1)):
-        return table
+        cell = row[label_index]
+        if as_text(cell).strip() in ("", "[]"):
+            continue
+        marks = _marks(cell)
+        if marks is None:
+            return table
+        list_lengths.add(len(marks) if isinstance(structured(cell), list) else 0)
+        label_sets.add(tuple(name for name in marks if marks[name]))
+        words = row[text_index]
+        if not isinstance(words, list):
+            words = as_text(words).split()
+        has_mark_for_each_word &= len(words) == len(marks)
 
-    def names(_: int, row: Sequence[Any]) -> Any:
-        marks = _marks(row[index])
-        return row[index] if marks is None else [name for name in marks if marks[name]]
+    if list_lengths != {0}:
+        # Lists may instead be class ids, as in [1] or in [0, 1] every time, or a tag for each word.
+        may_be_ids = len(list_lengths) > 1 or list_lengths == {1} or len(label_sets) == 1
+        if may_be_ids or has_mark_for_each_word:
+            return table
 
-    has_one_each = set(map(len, sums)) == {1}
-    return replace(table.with_columns({table.header[index]: names}), is_multilabel=not has_one_each)
+    def read_names(_: int, row: Sequence[Any]) -> Any:
+        marks = _marks(row[label_index])
+        return row[label_index] if marks is None else [name for name in marks if marks[name]]
+
+    has_one_label_each = set(map(len, label_sets)) == {1}
+    table = table.with_columns({table.header[label_index]: read_names})
+    return replace(table, is_multilabel=not has_one_label_each)
 
 
 def _marks(cell: Any) -> dict[str, Any] | None:

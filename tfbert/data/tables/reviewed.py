@@ -12,7 +12,10 @@ from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import TfbertError
 
 # Why `review` has put a row on top. The first two are no fair sample, and so are never scored.
-TYPICAL, UNCERTAIN, RANDOM, DISPUTED = "typical", "uncertain", "random", "disputed"
+TYPICAL = "typical"
+UNCERTAIN = "uncertain"
+RANDOM = "random"
+DISPUTED = "disputed"
 # A mark stands at the start of a cell or after a comma. Punctuation parts it from a person's note.
 _MARK = re.compile(
     rf"""
@@ -191,7 +194,7 @@ def adapt_reviewed(table: Table, label: str) -> Table:
             f"labels were renamed. Give --label input_{label}."
         )
     added = _find_label_copies(table)
-    for name in (*USUAL_COLUMNS, *PREFIXED_COLUMNS):
+    for name in USUAL_COLUMNS + PREFIXED_COLUMNS:
         added += matches(table.header, name)
     export = adapt_tool_export(table.without_columns(added), label)
     missing = [name for name in export.header if not table.has(name)]

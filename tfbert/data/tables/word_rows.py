@@ -28,11 +28,18 @@ def as_sentences(table: Table, text: str, label: str) -> Table:
         return table
 
     def numbered() -> Iterator[tuple[int, int, Sequence[Any]]]:
-        number, last = 0, ""
+        """Yields each word's row, after the number of its sentence and its place."""
+        sentence = 0
+        last_id = ""
         for place, row in table.all_rows():
-            mark = as_text(row[column]).strip() if row and column is not None else ""
-            number, last = number + (not row or mark not in ("", last)), mark or last
-            yield from [(number, place, row)] if row else ()
+            if not row:
+                sentence += 1
+                continue
+            sentence_id = "" if column is None else as_text(row[column]).strip()
+            if sentence_id and sentence_id != last_id:
+                sentence += 1
+                last_id = sentence_id
+            yield sentence, place, row
 
     def rows() -> Rows:
         for _, group in groupby(numbered(), lambda each: each[0]):

@@ -36,7 +36,7 @@ def write_table(
     suffix = Source(path).suffix
     if suffix == ".xlsx":
         check_fits_a_sheet(count, len(header))
-    elif suffix in (*UNREAD_SUFFIXES, *WORKBOOK_SUFFIXES):
+    elif suffix in UNREAD_SUFFIXES or suffix in WORKBOOK_SUFFIXES:
         warn(f"{path} will hold CSV, as tfbert writes no {suffix}. It writes .xlsx and .parquet.")
     changes = Counter[str]()
     with open_output(path) as file:
@@ -74,7 +74,8 @@ def open_output(path: Path) -> Iterator[IO[bytes]]:
 
 def holds_lists(path: Path) -> bool:
     """Tells whether a cell in the file's format can be a list."""
-    return Source(path).suffix in (*PARQUET_SUFFIXES, *JSON_SUFFIXES)
+    suffix = Source(path).suffix
+    return suffix in PARQUET_SUFFIXES or suffix in JSON_SUFFIXES
 
 
 def make_unique(header: Sequence[str]) -> list[str]:
