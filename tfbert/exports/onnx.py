@@ -46,9 +46,9 @@ JSON for each. A row of several columns is a JSON object, or has tabs between it
 
 from pathlib import Path
 
+from {_PACKAGE}.command import main
 from {_PACKAGE}.errors import TfbertError
 from {_PACKAGE}.serving import ServedModel as Model
-from {_PACKAGE}.serving import main
 
 __all__ = ["Model", "TfbertError", "load"]
 

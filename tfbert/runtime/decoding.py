@@ -35,23 +35,8 @@ PROBABILITY_OF = "probability_"  # how the heading of a class's column starts
 _EXAMPLES_AT_ONCE = 256  # whose outputs for every token are in memory
 
 
-class Embedding(NamedTuple):
-    """Which of the encoder's own vectors are wanted."""
-
-    pooling: EmbeddingPooling
-    layers: tuple[int, ...] | None = None  # None is the last
-    for_token_heads: bool = False
-
-
-class WithVectors(NamedTuple):
-    """A task's outputs are wanted, and after them the two vectors that `Familiar` judges."""
-
-    task: str
-
-
-Wanted = str | Embedding | WithVectors
-# A model with dropout off. It gives each record's outputs for the named task, or its vectors.
-Forward = Callable[[Features, Wanted], np.ndarray]
+# An engine's `logits`: from features and a task's name to the outputs of each record.
+Forward = Callable[[Features, str], np.ndarray]
 
 
 class Encoded(NamedTuple):

@@ -1,109 +1,60 @@
-"""Answers from an ONNX export: its session, its model, and the command of its predict.py."""
+"""The model that an ONNX export's predict.py loads. It takes rows, and returns a dict for each."""
 
-import argparse
-import ctypes
-import hashlib
 import json
-import os
-import sys
 import warnings
-import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-import numpy as np
-import onnxruntime
-
-from .cells import (
-    MOST_CHARACTERS,
-    CellError,
-    mended,
-    nested,
-    parts_from_bytes,
-    plain,
-    structured,
-    text_cell,
-)
-from .config import (
-    AT_PADDING,
-    EMBEDDING,
-    EXPORT_FILE,
-    EXPORT_VERSION,
-    HIDDEN_STATES,
-    INPUTS,
-    MODEL_FILE,
-    ModelConfig,
-    SentenceModel,
-    Task,
-    Texts,
-    logits_name,
-    vectors_name,
-)
-from .decoding import DECODERS, PROBABILITY_OF, Columns, Decoder, Embedding, Wanted, WithVectors
+from .cells import CellError, mended, nested, parts_from_bytes, plain, text_cell
+from .config import MODEL_FILE, ModelConfig, SentenceModel, Task, Texts
+from .decoding import DECODERS, PROBABILITY_OF, Columns
+from .embedding_pipeline import EmbeddingPipeline
+from .engine import EmbeddingSpec
 from .errors import TfbertError, listing
-from .familiarity import FAMILIAR_FILE, Familiar
-from .features import Features, Layout, for_head
+from .export_folder import check_export, read_export_fields
+from .features import Layout
 from .ngrams import NGRAMS_FILE, NgramHead
-from .pipeline import ALL_CORES, Pipeline
+from .onnx_engine import OnnxEngine
+from .out_of_distribution import OOD_FILE, OodDetector
+from .pipeline import Pipeline, make_no_extra_columns_error
+from .text_reader import InputWarnings
 from .tokenizer import tokenizer_for
+from .trained_task import TrainedTask
 from .vocabulary import TOKENIZER_FILE, from_tokenizer_fields
 
-_CHUNK = 1024  # texts that are tokenized, and sorted by length, together
+Part = TypeVar("Part")
 
-_BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
-# Up to this width, a product is too small to divide, so each core takes batches of its own.
-_NARROW = 256
+_CHUNK_ROWS = 1024  # that are tokenized, and sorted by length, together
 
 
 class ServedModel:
     """What the `load` of an export's predict.py returns. Threads can share it."""
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
-        fields = _description(folder)
-        self._folder, self._threads, self._fields = folder, threads, fields
+        fields = read_export_fields(folder)
+        self._folder = folder
+        self._threads = threads
+        self._checksums = fields["checksums"]
         self._config = ModelConfig.from_json(fields["model"])
-        self._sentences = SentenceModel(None, prompt=fields.get("prompt", ""))
+        self._layout = Layout(**fields["layout"])
+        self._sentence_model = SentenceModel(None, prompt=fields.get("prompt", ""))
         self._tasks = {task.name: task for task in map(Task.from_json, fields["tasks"])}
-        self._pipelines = self._opened({})
+        path = folder / TOKENIZER_FILE
+        self._vocabulary = from_tokenizer_fields(path, json.loads(path.read_bytes()))
+        self._ngram_models = self._read_by_task(NGRAMS_FILE, NgramHead)
 
-    def _opened(self, familiar: Mapping[str, Familiar]) -> dict[Task | None, Pipeline]:
-        path, layout = self._folder / TOKENIZER_FILE, Layout(**self._fields["layout"])
-        vocabulary = from_tokenizer_fields(path, json.loads(path.read_bytes()))
-        session = Session(self._folder / MODEL_FILE, self._config, layout, self._threads, familiar)
-        heads, tasks = self._parts(NGRAMS_FILE, NgramHead), list[Task | None](self._tasks.values())
-        return {
-            task: Pipeline(
-                session,
-                tokenizer_for(vocabulary, task.clean if task else self._fields["clean"]),
-                layout,
-                task,
-                DECODERS[task.kind] if task else Decoder(),
-                lambda message: warnings.warn(message, stacklevel=4),
-                topics=["cut"],  # a request is too few texts to judge the share of [UNK] by
-                ngrams=heads.get(task.name) if task else None,
-                familiar=familiar.get(task.name) if task else None,
-                usual=self._config.head(task.name).center if task else 0,
-            )
-            for task in tasks or [None]
-        }
-
-    @cached_property
-    def _judging(self) -> dict[Task | None, Pipeline]:
-        """These have a session of their own, so they are opened only for `unfamiliar`."""
-        check_export(self._folder, self._fields["checksums"])
-        return self._opened(self._parts(FAMILIAR_FILE, Familiar))
-
-    def _parts(self, name: str, part: Callable[..., Any]) -> dict[str, Any]:
-        has_file = name in self._fields["checksums"]
-        return parts_from_bytes((self._folder / name).read_bytes(), part) if has_file else {}
+        if self._tasks:
+            self._pipelines = self._open_pipelines(ood_detectors={})
+        else:
+            tokenizer = tokenizer_for(self._vocabulary, fields["clean"])
+            self._embedder = EmbeddingPipeline(self._open_engine(), tokenizer, _make_warnings())
 
     @property
     def tasks(self) -> tuple[str, ...]:
-        """Their names. An export of the encoder alone has none."""
+        """The names of the tasks. An export of the encoder alone has none."""
         return tuple(self._tasks)
 
     def __call__(
@@ -114,256 +65,164 @@ class ServedModel:
         explain: bool = False,
         unfamiliar: bool = False,
     ) -> list[dict[str, Any]]:
-        """A dict for each row: `prediction` and any `probabilities`, or `embedding`.
+        """Returns a dict for each row: `prediction` and any `probabilities`, or `embedding`.
 
         A row is a text, a dict with the task's columns, or a tuple of their texts in that order.
         A tagger also takes a list of words in place of a text, and then gives a tag for each.
-        `explain` adds `evidence`, and `unfamiliar` a key of that name.
+        `explain` adds `evidence`, the words that weighed most. `unfamiliar` adds a key of that
+        name, which is true for a text that is out of distribution.
         """
         if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
             raise TfbertError(f"Give a list of texts, and not a {type(texts).__name__}.")
-        chosen, answers = self._task(task), []
-        rest = iter(texts)
-        columns = (self._columns(chosen, c) for c in iter(lambda: list(islice(rest, _CHUNK)), []))
-        chunks = ((None, self._sentences.prompted(each)) for each in columns)
-        pipeline = (self._judging if unfamiliar else self._pipelines)[chosen]
-        for _, found in pipeline(chunks, unfamiliar=unfamiliar):
-            added = pipeline.added_columns(found, explain, unfamiliar)
-            answers += _answers(chosen, found.outputs, added)
-        return answers
+        chosen_task = self.find_task(task)
+        chunks = self._split_into_chunks(texts, chosen_task)
+        if chosen_task is None:
+            if explain or unfamiliar:
+                raise make_no_extra_columns_error("encoder", explain=explain)
+            return self._embed(chunks)
 
-    def _task(self, name: str | None) -> Task | None:
-        if name is None and len(self._pipelines) == 1:
-            return next(iter(self._pipelines))
-        if name not in self._tasks:
+        pipelines = self._pipelines_with_detectors if unfamiliar else self._pipelines
+        pipeline = pipelines[chosen_task.name]
+        decoder = DECODERS[chosen_task.kind]
+        results = []
+        for _, chunk in pipeline.predict(enumerate(chunks), checks_every_row=unfamiliar):
+            columns = _nest_probabilities(decoder.answers(chosen_task, chunk.outputs))
+            columns |= pipeline.make_extra_columns(chunk, explain=explain, unfamiliar=unfamiliar)
+            results += _transpose(columns)
+        return results
+
+    def find_task(self, name: str | None) -> Task | None:
+        """Returns the named task or the only one. An export of the encoder alone gives None."""
+        if name is None and len(self._tasks) <= 1:
+            return next(iter(self._tasks.values()), None)
+        if name is None or name not in self._tasks:
             problem = "has several tasks" if name is None else f"has no task {name!r}"
-            tasks = listing(self.tasks) or "none"
-            raise TfbertError(f"The model {problem}. Its tasks are: {tasks}.")
+            names = listing(self.tasks) or "none"
+            raise TfbertError(f"The model {problem}. Its tasks are: {names}.")
         return self._tasks[name]
 
-    def _columns(self, task: Task | None, examples: list[Any]) -> Texts:
-        names, widths = (task.text, task.widths) if task else (("text",), (1, 2))
-        has_words = task and widths == (1,) and self._config.head(task.name).per_token
+    def _embed(self, chunks: Iterable[Texts]) -> list[dict[str, Any]]:
+        results = []
+        for vectors in self._embedder.embed(chunks, EmbeddingSpec(self._config.pooling)):
+            results += [{"embedding": vector} for vector in vectors.tolist()]
+        return results
 
-        def cells(example: Any) -> Sequence[Any]:
-            if isinstance(example, Mapping):
-                return [_cell(example, name, names) for name in names]
-            return example if isinstance(example, list | tuple) and not has_words else [example]
+    def _open_engine(self, tasks_with_vectors: Collection[str] = ()) -> OnnxEngine:
+        return OnnxEngine(
+            self._folder / MODEL_FILE,
+            self._config,
+            self._layout,
+            threads=self._threads,
+            tasks_with_vectors=tasks_with_vectors,
+        )
 
-        rows = [cells(plain(each)) for each in examples]
-        if len(found := set(map(len, rows))) > 1 or not found <= set(widths):
-            takes = task.examples if task and not widths[1:] else "single texts or pairs of texts"
+    def _open_pipelines(self, ood_detectors: Mapping[str, OodDetector]) -> dict[str, Pipeline]:
+        engine = self._open_engine(tasks_with_vectors=ood_detectors)
+        pipelines = {}
+        for name, task in self._tasks.items():
+            trained = TrainedTask(
+                task, ngram_model=self._ngram_models.get(name), ood_detector=ood_detectors.get(name)
+            )
+            tokenizer = tokenizer_for(self._vocabulary, task.clean)
+            pipelines[name] = Pipeline(
+                engine, tokenizer, trained, DECODERS[task.kind], _make_warnings()
+            )
+        return pipelines
+
+    @cached_property
+    def _pipelines_with_detectors(self) -> dict[str, Pipeline]:
+        """These need a session of their own, so they are opened only for `unfamiliar`."""
+        check_export(self._folder, self._checksums)
+        return self._open_pipelines(self._read_by_task(OOD_FILE, OodDetector))
+
+    def _read_by_task(self, file_name: str, part_type: Callable[..., Part]) -> dict[str, Part]:
+        if file_name not in self._checksums:
+            return {}
+        return parts_from_bytes((self._folder / file_name).read_bytes(), part_type)
+
+    def _split_into_chunks(self, rows: Iterable[Any], task: Task | None) -> Iterator[Texts]:
+        remaining = iter(rows)
+        while True:
+            chunk = list(islice(remaining, _CHUNK_ROWS))
+            if not chunk:
+                return
+            yield self._sentence_model.prompted(self._read_columns(chunk, task))
+
+    def _read_columns(self, rows: Sequence[Any], task: Task | None) -> Texts:
+        """Returns a list of texts for each column, whichever form the caller's rows have."""
+        names = task.text if task else ("text",)
+        allowed_widths = task.widths if task else (1, 2)
+        is_tagger = (
+            task is not None and allowed_widths == (1,) and self._config.head(task.name).per_token
+        )
+        cells_by_row = [_split_row(plain(row), names, takes_words=is_tagger) for row in rows]
+
+        widths = set(map(len, cells_by_row))
+        if len(widths) > 1 or not widths <= set(allowed_widths):
+            has_one_form = task is not None and len(allowed_widths) == 1
+            forms = task.examples if task and has_one_form else "single texts or pairs of texts"
             raise TfbertError(
-                f"The model takes a list of {takes}, or of dicts with the keys {listing(names)}."
+                f"The model takes a list of {forms}, or of dicts with the keys {listing(names)}."
             )
         try:
-            columns = zip(*rows, strict=True)
-            return [[text_cell(mended(cell), "utf-8") for cell in column] for column in columns]
+            return [
+                [text_cell(mended(cell), "utf-8") for cell in column]
+                for column in zip(*cells_by_row, strict=True)
+            ]
         except CellError:
             raise TfbertError("Give each text as a string.") from None
 
 
-def _cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
-    """As in a table's header, case and outer spaces count only where they tell keys apart."""
-    alike = [key for key in row if str(key).strip().casefold() == name.strip().casefold()]
-    if name not in row and not alike and (inner := nested(row, name.split("."))) is not None:
-        return inner
-    if name not in row and len(alike) != 1:
-        raise TfbertError(
-            f"A row has no key {name!r}. The model reads {listing(map(repr, names))}, and any of "
-            "them may be empty."
-        )
-    return row[name if name in row else alike[0]]
-
-
-def _description(folder: Path) -> dict[str, Any]:
-    """export.json, once the files are known to be those that it describes."""
-    try:
-        fields = json.loads((folder / EXPORT_FILE).read_bytes())
-        if fields.get("target") != "onnx" or fields["format_version"] > EXPORT_VERSION:
-            raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
-        checksums = dict(fields["checksums"])
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise _not_of_the_export(folder / EXPORT_FILE) from error
-    check_export(folder, checksums)
-    return fields
-
-
-def check_export(folder: Path, checksums: Mapping[str, str]) -> None:
-    if not {MODEL_FILE, TOKENIZER_FILE} <= checksums.keys():
-        raise _not_of_the_export(folder / EXPORT_FILE)
-    for name in (MODEL_FILE, TOKENIZER_FILE, *checksums.keys() & {NGRAMS_FILE, FAMILIAR_FILE}):
-        if not (path := folder / name).is_file():
-            raise _not_of_the_export(path)
-        with path.open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != checksums[name]:
-                raise _not_of_the_export(path)
-
-
-def _not_of_the_export(path: Path) -> TfbertError:
-    return TfbertError(f"{path} is missing, damaged or from another export. Export it again.")
-
-
-def _answers(task: Task | None, outputs: np.ndarray, added: Columns) -> list[dict[str, Any]]:
-    if task is None:
-        return [{"embedding": vector} for vector in outputs.tolist()]
-    columns, start = DECODERS[task.kind].answers(task, outputs), PROBABILITY_OF
-    names = [name for name in columns if name.startswith(start)]
-    classes, chances = [name[len(start) :] for name in names], list(map(columns.pop, names))
-    if names:
-        columns["probabilities"] = _rows(classes, chances)
-    return _rows([*columns, *added], [*columns.values(), *added.values()])
-
-
-def _rows(keys: Collection[str], columns: Iterable[Sequence[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)]
-
-
-_SESSIONS = weakref.WeakSet[Any]()
-
-
-def _never_free_sessions() -> None:
-    """After a fork, a session works on without its threads. Freeing it would wait for them."""
-    for session in _SESSIONS:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_never_free_sessions)
-
-
-class Session:
-    """A `Forward`. It changes nothing when it is called, so threads can share it."""
-
-    def __init__(
-        self,
-        graph: Path | bytes,
-        model: ModelConfig,
-        layout: Layout,
-        threads: int | None = None,
-        with_vectors: Collection[str] = (),
-    ) -> None:
-        """`with_vectors` are the tasks that it can give those for."""
-        if with_vectors:
-            graph = graph.read_bytes() if isinstance(graph, Path) else graph
-            graph += b"".join(_as_output(vectors_name(task)) for task in with_vectors)
-        self._model, self._layout, threads = model, layout, threads or ALL_CORES
-        self._workers = threads if model.encoder.hidden_size <= _NARROW else 1
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads // self._workers
-        options.enable_mem_pattern = False  # it plans for each shape, and ours seldom repeat
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        _SESSIONS.add(self._session)
-        self._inputs = {each.name: INPUTS.index(each.name) for each in self._session.get_inputs()}
-
-    def __call__(self, features: Features, wanted: Wanted) -> np.ndarray:
-        if isinstance(wanted, Embedding):
-            width, per_token = self._model.encoder.hidden_size, wanted.pooling == "none"
-            names = [HIDDEN_STATES if per_token else EMBEDDING]
-        else:
-            task = wanted if isinstance(wanted, str) else wanted.task
-            head, names = self._model.head(task), [logits_name(self._model, task)]
-            features = for_head(features, self._model, task, self._layout)
-            width, per_token = head.outputs, head.per_token
-        if isinstance(wanted, WithVectors):
-            names, width = [*names, vectors_name(task)], width + 2 * self._model.encoder.hidden_size
-        lengths = _padded(features.input_mask.sum(axis=1))
-        shape = features.input_ids.shape if per_token else lengths.shape
-        outputs = np.empty((*shape, width), np.float32)
-
-        def run(rows: np.ndarray) -> None:
-            part = rows, slice(lengths[rows[0]])
-            inputs = {k: features[n][part].astype(np.int64) for k, n in self._inputs.items()}
-            found = self._session.run(names, inputs)
-            joined = np.concatenate(found, -1) if found[1:] else found[0]
-            outputs[part if per_token else rows] = joined
-
-        batches = _batches(lengths)
-        if self._workers > 1 and len(batches) > 1:
-            with ThreadPoolExecutor(self._workers) as pool:
-                list(pool.map(run, batches))
-        else:
-            list(map(run, batches))
-        if per_token:
-            outputs[features.input_mask == 0] = AT_PADDING
-        return outputs
-
-
-def _as_output(name: str) -> bytes:
-    """What makes a graph's tensor an output, when it follows the graph's file.
-
-    Protocol buffers merge, so this is a model whose `graph` (7) has an `output` (12) with a `name`
-    (1). The file itself lists only the logits, as other runtimes expect.
-    """
-    message = name.encode()
-    for number in (1, 12, 7):
-        high, low = divmod(len(message), 128)
-        message = bytes([number << 3 | 2, *([low | 128, high] if high else [low])]) + message
-    return message
-
-
-def _padded(lengths: np.ndarray) -> np.ndarray:
-    """Up to an eighth longer, so that more rows share a length.
-
-    A row's padding must depend on that row alone. With other padding its sums would round
-    otherwise, and int8 can turn a last bit into a whole step.
-    """
-    steps = 2 ** np.maximum(np.log2(lengths).astype(int) - 3, 1)
-    return -(-lengths // steps) * steps
-
-
-def _batches(lengths: np.ndarray) -> list[np.ndarray]:
-    """Rows of one length, the longest first."""
-    order = np.argsort(-lengths, kind="stable")
-    alike = np.split(order, np.flatnonzero(np.diff(lengths[order])) + 1) if len(order) else []
-    counts = (-(-len(rows) // max(_BATCH_TOKENS // lengths[rows[0]], 1)) for rows in alike)
-    return [batch for batches in map(np.array_split, alike, counts) for batch in batches]
-
-
-def _lines_as_they_come(descriptor: int) -> Iterator[list[str]]:
-    """All that have arrived, together. A program may wait for an answer before it asks again."""
-    waiting = bytearray()
-    while block := os.read(descriptor, 2**20):
-        waiting += block
-        if b"\n" in block:
-            *lines, waiting = waiting.split(b"\n")
-            yield [line.decode("utf-8-sig").rstrip("\r") for line in lines]
-        if len(waiting) > 4 * MOST_CHARACTERS:
-            raise TfbertError(f"A line is longer than the limit of {MOST_CHARACTERS:,} characters.")
-    if waiting:
-        yield [waiting.decode("utf-8-sig").rstrip("\r")]
-
-
-def _row(line: str, width: int) -> Any:
-    """A text of a single column may look like JSON, and is still a text."""
-    if width == 1:
-        return line
-    try:
-        return row if isinstance(row := structured(line), dict) else line.split("\t", width - 1)
-    except CellError as error:
-        raise TfbertError(f"A line {error}.") from None
-
-
-def main(folder: Path, description: str) -> None:
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+def _make_warnings() -> InputWarnings:
+    # A request has too few texts to judge the share of [UNK] by.
+    return InputWarnings(
+        lambda message: warnings.warn(message, stacklevel=6), of_unknown_tokens=False
     )
-    parser.add_argument("texts", nargs="*", help="Default: the lines of the input, in UTF-8.")
-    parser.add_argument("--task", help="Which of the model's tasks. Default: its only one.")
-    parser.add_argument("--explain", action="store_true", help="Add the words that weighed most.")
-    parser.add_argument("--unfamiliar", action="store_true", help="Mark texts unlike the trained.")
-    flags = parser.parse_args()
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    try:
-        task = (model := ServedModel(folder))._task(flags.task)
-        for lines in [flags.texts] if flags.texts else _lines_as_they_come(0):
-            texts = [_row(line, len(task.text) if task else 1) for line in lines]
-            answers = model(texts, flags.task, explain=flags.explain, unfamiliar=flags.unfamiliar)
-            print(*map(json.dumps, answers), sep="\n", flush=True)
-    except BrokenPipeError:
-        # The reader has all that it wants. Python would fail again, as it flushes at its exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (TfbertError, UnicodeError, OSError) as error:
-        parser.exit(2, f"error: {error}\n")
-    except KeyboardInterrupt:
-        parser.exit(130)
+
+
+def _split_row(row: Any, names: Sequence[str], *, takes_words: bool) -> Sequence[Any]:
+    """Returns a row's cells. For a tagger, a list is the words of one text and not a pair."""
+    if isinstance(row, Mapping):
+        return [_find_cell(row, name, names) for name in names]
+    if isinstance(row, list | tuple) and not takes_words:
+        return row
+    return [row]
+
+
+def _find_cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
+    """Returns the row's value for a column.
+
+    As in a table's header, letter case and outer spaces count only where they tell keys apart.
+    """
+    if name in row:
+        return row[name]
+    similar_keys = [key for key in row if str(key).strip().casefold() == name.strip().casefold()]
+    if len(similar_keys) == 1:
+        return row[similar_keys[0]]
+    if not similar_keys:
+        nested_value = nested(row, name.split("."))
+        if nested_value is not None:
+            return nested_value
+    raise TfbertError(
+        f"A row has no key {name!r}. The model reads {listing(map(repr, names))}, and any of "
+        "them may be empty."
+    )
+
+
+def _nest_probabilities(columns: Columns) -> Columns:
+    """Replaces the columns `probability_CLASS` by one column of dicts, `probabilities`."""
+    others: Columns = {}
+    by_class: Columns = {}
+    for name, cells in columns.items():
+        if name.startswith(PROBABILITY_OF):
+            by_class[name.removeprefix(PROBABILITY_OF)] = cells
+        else:
+            others[name] = cells
+    if by_class:
+        others["probabilities"] = _transpose(by_class)
+    return others
+
+
+def _transpose(columns: Columns) -> list[dict[str, Any]]:
+    names = list(columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]

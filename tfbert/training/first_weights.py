@@ -1,6 +1,6 @@
-"""The model that a run trains, and its first weights: carried over, new, and pruned."""
+"""The model that a run trains, and its first weights: some are carried over, and the rest new."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Literal
 
@@ -9,11 +9,11 @@ import numpy as np
 from tfbert.data.record_set import RecordSet
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.models.load import Model, check_nsp, limits_of
+from tfbert.models.limits import check_nsp, find_limits
+from tfbert.models.model import Model, Pretrained
 from tfbert.pretrained.weights import (
     ENCODER,
     HEADS,
-    KEPT_WORDS,
     MLM,
     NSP,
     POOLER,
@@ -26,161 +26,199 @@ from tfbert.pretrained.weights import (
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import ModelConfig, Task
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.trained_task import TrainedTask
 from tfbert.training.plan import FinetuningPlan, PretrainingPlan
 from tfbert.training.studies import with_study_inputs
 
-_PARTS = {WORDS: "the encoder", POOLER: "the pooler", MLM: "the MLM head", NSP: "the NSP head"}
+# How a message names a part of the model, by how the names of its weights start.
+_PART_TITLES = {WORDS: "the encoder", POOLER: "the pooler", MLM: "the MLM head", NSP: "the NSP head"}
 
-LEAST_UNUSED = 1000  # rows, for it to be worth the while
+OutputMatches = dict[int, int]  # from a task's outputs to the same ones of an earlier head
 
 
-def pretraining_model(
-    plan: PretrainingPlan, start: Model, records: RecordSet
-) -> tuple[ModelConfig, Weights]:
-    settings, train = plan.settings, records.splits["train"].values()
-    stored = max(each.predictions for each in train)
-    if settings.max_predictions_per_seq not in (None, stored):
+def build_pretraining_model(plan: PretrainingPlan, start: Model, records: RecordSet) -> Model:
+    """Returns the encoder of `start` with an MLM head, and an NSP head if the records are pairs."""
+    settings = plan.settings
+    train_parts = records.splits["train"].values()
+    stored_predictions = max(part.predictions for part in train_parts)
+    if settings.max_predictions_per_seq not in (None, stored_predictions):
         raise TfbertError(
             f"--max_predictions_per_seq is {settings.max_predictions_per_seq}, but {records.path} "
-            f"has {stored}. Drop the flag, or give it to make_records."
+            f"has {stored_predictions}. Drop the flag, or give it to make_records."
         )
-    if nsp := all(each.labels.min() >= 0 for each in train) and not settings.task_adaptation:
-        check_nsp(limits_of(start.config), records.vocabulary, "Make the records again with")
+    has_nsp_labels = all(part.labels.min() >= 0 for part in train_parts)
+    trains_nsp = has_nsp_labels and not settings.task_adaptation
+    if trains_nsp:
+        check_nsp(find_limits(start.encoder), records.vocabulary, "Make the records again with")
+
     mlm: Literal["tied", "linear"] = "linear" if settings.mlm_head == "linear" else "tied"
-    model = ModelConfig(plan.encoder, (), mlm=mlm, nsp=nsp)
-    return carried_over(start, model, (), settings.random_seed)
+    config = ModelConfig(plan.encoder, heads=(), mlm=mlm, nsp=trains_nsp)
+    config, weights = carry_over(start, config, tasks=(), seed=settings.random_seed)
+    return _assemble(start, config, weights, records, tasks=())
 
 
-def finetuning_model(
-    plan: FinetuningPlan, start: Model, records: RecordSet
-) -> tuple[ModelConfig, Weights]:
-    train, seed = records.splits["train"], plan.settings.random_seed
-    heads = tuple(kind_of(task).head(task, train[task.name].labels) for task in records.tasks)
-    model = ModelConfig(plan.encoder, heads, plan.pooling, head_kind=plan.head)
-    # A fitted head's weights are large, and would magnify the noise.
-    if plan.dropout is not None or plan.head_fit_rows:
-        model = replace(model, head_dropout=plan.dropout or 0.0)
-    model, weights = carried_over(start, model, records.tasks, seed, plan.recipe == "fitted")
-    if plan.reset_pooler:
-        plain = _plain_pooler(plan.encoder.hidden_size)
-        weights |= {name: value for name, value in plain.items() if name in weights}
-    return with_study_inputs(model, weights, plan, records)
-
-
-def _plain_pooler(width: int) -> Arrays:
-    """Halved, most values stay where tanh is nearly straight."""
-    kernel, bias = np.eye(width, dtype=np.float32) / 2, np.zeros(width, np.float32)
-    return {f"{POOLER}/kernel": kernel, f"{POOLER}/bias": bias}
-
-
-def with_hub_head_for(start: Model, tasks: Sequence[Task]) -> Model:
-    """A hub's head has no task name. It serves the first task that shares answers with it."""
-    run = start.run
-    if not (run.source and run.tasks):
-        return start
-    [theirs], [head] = run.tasks, run.model.heads
-    weights = dict(start.weights)
-    values = list(map(weights.pop, head_output(theirs.name)))
-    for task in tasks:
-        if kind_of(task) is kind_of(theirs) and kind_of(task).shared_outputs(theirs, task):
-            model = replace(run.model, heads=(replace(head, task=task.name),))
-            run = replace(run, model=model, tasks=(replace(theirs, name=task.name),))
-            weights |= zip(head_output(task.name), values, strict=True)
-            return replace(start, run=run, weights=weights)
-    say(f"Left out the head of {start.name}, whose answers no task here has.")
-    return replace(start, run=replace(run, tasks=()), weights=weights)
-
-
-def carried_over(
-    start: Model, model: ModelConfig, tasks: Sequence[Task], seed: int, in_part: bool = False
-) -> tuple[ModelConfig, Arrays]:
-    """The model with any heads that carry over, and all of its first weights.
-
-    With `in_part`, so does a head that has only some of its task's outputs.
-    """
-    shared = {t.name: found for t in tasks if (found := known_outputs(start, model, t, in_part))}
+def build_finetuning_model(plan: FinetuningPlan, start: Model, records: RecordSet) -> Model:
+    """Returns the encoder of `start` with a head for each task of the records."""
     heads = tuple(
-        replace(start.run.model.head(h.task), outputs=h.outputs) if h.task in shared else h
-        for h in model.heads
+        kind_of(task).build_head_config(task, records.train(task).labels) for task in records.tasks
     )
-    model = replace(model, heads=heads)
-    shapes, weights = model_shapes(model), {}
-    # A part stays even where nothing reads it, for the runs that start from this one. Only
-    # fine-tuning drops the pretraining heads, which no longer fit the encoder after it.
-    for name, value in start.weights.items():
-        is_carried = name in shapes and name.split("/")[1] in shared
-        if is_carried if name.startswith(HEADS) else model.mlm or name.startswith(ENCODER):
-            weights[name] = value
-    for head in (head for head in heads if head.task in shared):
-        for name in head_output(head.task):
-            weights[name] = _rearranged(weights[name], shared[head.task], head.outputs)
+    config = ModelConfig(plan.encoder, heads, pooling=plan.pooling, head_kind=plan.head)
+    if plan.dropout is not None:
+        config = replace(config, head_dropout=plan.dropout or 0.0)
+    elif plan.head_fit_rows:  # a linear probe's weights are large, and would magnify the noise
+        config = replace(config, head_dropout=0.0)
 
-    new = {name: shape for name, shape in shapes.items() if name not in weights}
-    parts = list({words: None for at, words in _PARTS.items() for k in new if k.startswith(at)})
-    parts += ["a linear MLM head"] if model.mlm == "linear" else []
-    parts += [f"the head of the {Task(h.task).title}" for h in heads if h.task not in shared]
-    carried = [
-        f"the {Task(head.task).title}"
-        + (f" ({count} of its {head.outputs} outputs)" if count < head.outputs else "")
-        for head in heads
-        if (count := len(shared.get(head.task, ())))
-    ]
-    rest = f" Carried over: the head of {', '.join(carried)}." if carried else ""
-    say(f"New weights: {', '.join(parts) or 'none'}.{rest}")
-    return model, weights | new_weights(new, model.encoder, seed)
+    config, weights = carry_over(
+        start,
+        config,
+        tasks=records.tasks,
+        seed=plan.settings.random_seed,
+        in_part=plan.recipe == "fitted",
+    )
+    if plan.reset_pooler:
+        for name, values in _make_plain_pooler(plan.encoder.hidden_size).items():
+            if name in weights:
+                weights[name] = values
+    config, first_weights = with_study_inputs(config, weights, plan, records)
+    return _assemble(start, config, first_weights, records, tasks=records.tasks)
 
 
-def known_outputs(start: Model, model: ModelConfig, task: Task, in_part: bool) -> dict[int, int]:
-    """For each output that the earlier run gives from the same vector, its place there."""
-    before, outputs = start.run.model, model.head(task.name).outputs
-    if (before.pooling, before.head_kind) != (model.pooling, model.head_kind):
+def _assemble(
+    start: Model, config: ModelConfig, weights: Weights, records: RecordSet, tasks: Sequence[Task]
+) -> Model:
+    return Model(
+        name=start.name,
+        config=config,
+        vocabulary=records.vocabulary,
+        layout=records.layout,
+        weights=weights,
+        trained_tasks=tuple(TrainedTask(task) for task in tasks),
+    )
+
+
+def _make_plain_pooler(width: int) -> Arrays:
+    """Returns a pooler that halves its input, so most values stay where tanh is nearly straight."""
+    return {
+        f"{POOLER}/kernel": np.eye(width, dtype=np.float32) / 2,
+        f"{POOLER}/bias": np.zeros(width, np.float32),
+    }
+
+
+def assign_hub_head(start: Model, tasks: Sequence[Task]) -> Model:
+    """Gives a hub model's head the name of the first task that shares outputs with it.
+
+    Such a head has no task name of its own. If no task suits it, it is dropped.
+    """
+    if not (isinstance(start.source, Pretrained) and start.tasks):
+        return start
+    [hub_task] = start.tasks
+    [hub_head] = start.config.heads
+    weights = dict(start.weights)
+    head_weights = [weights.pop(name) for name in head_output(hub_task.name)]
+    for task in tasks:
+        if task.kind == hub_task.kind and kind_of(task).match_outputs(hub_task, task):
+            weights.update(zip(head_output(task.name), head_weights, strict=True))
+            return replace(
+                start,
+                config=replace(start.config, heads=(replace(hub_head, task=task.name),)),
+                trained_tasks=(TrainedTask(replace(hub_task, name=task.name)),),
+                weights=weights,
+            )
+    say(f"Left out the head of {start.name}, whose answers no task here has.")
+    return replace(start, trained_tasks=(), weights=weights)
+
+
+def carry_over(
+    start: Model, config: ModelConfig, tasks: Sequence[Task], seed: int, in_part: bool = False
+) -> tuple[ModelConfig, Arrays]:
+    """Returns the config with any heads that carry over from `start`, and all first weights.
+
+    With `in_part`, a head also carries over if it has only some of its task's outputs.
+    """
+    matches = {}
+    for task in tasks:
+        task_matches = match_earlier_outputs(start, config, task, in_part=in_part)
+        if task_matches:
+            matches[task.name] = task_matches
+    heads = []
+    for head in config.heads:
+        if head.task in matches:  # it keeps the centre and the scale that its weights suit
+            head = replace(start.config.head(head.task), outputs=head.outputs)
+        heads.append(head)
+    config = replace(config, heads=tuple(heads))
+
+    shapes = model_shapes(config)
+    weights = {}
+    for name, values in start.weights.items():
+        if name.startswith(HEADS):
+            task_name = name.split("/")[1]
+            keep = name in shapes and task_name in matches
+        else:
+            # A part stays even where nothing reads it, for the runs that start from this one. Only
+            # fine-tuning drops the pretraining heads, which no longer fit the encoder after it.
+            keep = bool(config.mlm) or name.startswith(ENCODER)
+        if keep:
+            weights[name] = values
+    for task_name, task_matches in matches.items():
+        for name in head_output(task_name):
+            outputs = config.head(task_name).outputs
+            weights[name] = _rearrange_outputs(weights[name], task_matches, outputs)
+
+    new_shapes = {name: shape for name, shape in shapes.items() if name not in weights}
+    say(_describe_first_weights(config, list(new_shapes), matches))
+    return config, weights | new_weights(new_shapes, config.encoder, seed)
+
+
+def match_earlier_outputs(
+    start: Model, config: ModelConfig, task: Task, *, in_part: bool
+) -> OutputMatches:
+    """Finds those of the task's outputs that a head of `start` gives, from the same vector."""
+    reads_same_vector = (
+        start.config.pooling == config.pooling and start.config.head_kind == config.head_kind
+    )
+    if not reads_same_vector:
         return {}
-    for earlier in start.run.tasks:
+    output_count = config.head(task.name).outputs
+    for earlier in start.tasks:
         if earlier.has_same_answers(task):
-            return {index: index for index in range(outputs)}
-        if earlier.name == task.name and kind_of(earlier) is kind_of(task):
-            shared = kind_of(task).shared_outputs(earlier, task)
+            return {index: index for index in range(output_count)}
+        if earlier.name == task.name and earlier.kind == task.kind:
+            matches = kind_of(task).match_outputs(earlier, task)
             # A hub's head may have the same classes, in another order.
-            return shared if in_part or (earlier.is_imported and len(shared) == outputs) else {}
+            is_reordered = earlier.is_imported and len(matches) == output_count
+            return matches if in_part or is_reordered else {}
     return {}
 
 
-def _rearranged(values: np.ndarray, places: dict[int, int], outputs: int) -> np.ndarray:
+def _rearrange_outputs(values: np.ndarray, matches: OutputMatches, count: int) -> np.ndarray:
     """A new output starts as the mean of the old ones, so it is never the largest."""
-    result = np.repeat(values.mean(axis=-1, keepdims=True), outputs, axis=-1)
-    result[..., list(places)] = values[..., list(places.values())]
+    result = np.repeat(values.mean(axis=-1, keepdims=True), count, axis=-1)
+    result[..., list(matches)] = values[..., list(matches.values())]
     return result
 
 
-# --- Vocabulary pruning. The rows of the table of words that no record uses would get no gradient,
-# and yet cost the most of each step's update. All that happens to them is weight decay, which
-# scales them alike. So one row stands in for them all, and the result is that of the whole table.
+def _describe_first_weights(
+    config: ModelConfig, new_names: Sequence[str], matches: Mapping[str, OutputMatches]
+) -> str:
+    new_parts = [
+        title
+        for prefix, title in _PART_TITLES.items()
+        if any(name.startswith(prefix) for name in new_names)
+    ]
+    if config.mlm == "linear":
+        new_parts.append("a linear MLM head")
+    carried_heads = []
+    for head in config.heads:
+        title = f"the {Task(head.task).title}"
+        count = len(matches.get(head.task, ()))
+        if count == 0:
+            new_parts.append(f"the head of {title}")
+        elif count < head.outputs:
+            carried_heads.append(f"{title} ({count} of its {head.outputs} outputs)")
+        else:
+            carried_heads.append(title)
 
-
-def pruned(
-    weights: Weights, model: ModelConfig, *record_sets: RecordSet, other_ids: Sequence[int] = ()
-) -> Weights:
-    """Keeps the rows of the embedding matrix that the records use, and those of `other_ids`."""
-    table = weights[WORDS]
-    splits = (split for records in record_sets for split in records.splits.values())
-    used = [part.used_ids for split in splits for part in split.values()]
-    kept = np.unique(np.concatenate([*used, [0, *model.added_ids, *other_ids]])).astype(int)
-    if len(unused := np.setdiff1d(np.arange(len(table)), kept)) < LEAST_UNUSED:
-        return weights
-    rows, ids = np.vstack([table[kept], _stand_in(table)]), np.r_[kept, unused[0]]
-    return {**weights, WORDS: rows, KEPT_WORDS: ids.astype(np.float32)}
-
-
-def unpruned(weights: Weights, table: np.ndarray) -> Weights:
-    """With the whole `table` again. The result is written into it, which spares a copy."""
-    if KEPT_WORDS not in weights:
-        return weights
-    whole, rest = np.require(table, requirements="W"), dict(weights)
-    whole *= np.mean(rest[WORDS][-1] / _stand_in(table))
-    whole[rest.pop(KEPT_WORDS)[:-1].astype(int)] = rest[WORDS][:-1]
-    return rest | {WORDS: whole}
-
-
-def _stand_in(table: np.ndarray) -> np.ndarray:
-    """Its values differ, so that their rounding errors cancel."""
-    return np.linspace(1, 2, table.shape[1], dtype=np.float32)
+    message = f"New weights: {', '.join(new_parts) or 'none'}."
+    if carried_heads:
+        message += f" Carried over: the head of {', '.join(carried_heads)}."
+    return message

@@ -1,0 +1,85 @@
+"""Cross-validation of a linear probe. It gives held-out outputs where dev is small or absent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from tfbert.heads.linear_models import Linear, build_zero_layer, fit_softmax
+from tfbert.heads.linear_probe.fitting import ProbeRows, fit_last_layer
+from tfbert.kinds import kind_of
+from tfbert.kinds.class_balance import compute_balancing_weights
+from tfbert.runtime.cells import as_column
+from tfbert.runtime.config import HeadConfig, Task
+
+_FOLD_COUNT = 5
+
+Fitter = Callable[[np.ndarray, np.ndarray], Linear]  # from vectors and their labels
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """Some train rows, each with the output of a probe that was fitted to the other folds."""
+
+    rows: pd.DataFrame  # as a record set gives them, with their texts
+    labels: np.ndarray
+    outputs: np.ndarray
+    folds: np.ndarray
+
+    def to_table(self) -> pd.DataFrame:
+        """Returns the rows as a run stores them."""
+        return self.rows.assign(
+            leaked=False,
+            label=as_column(self.labels),
+            output=as_column(self.outputs),
+            fold=self.folds,
+        )
+
+
+def make_fitter(
+    task: Task,
+    head: HeadConfig,
+    *,
+    balance: float = 0,
+    start: Linear | None = None,
+    free: np.ndarray | None = None,
+) -> Fitter:
+    """Returns the function that fits the head's last layer to labelled vectors.
+
+    By default the layer is new. Given a `start`, only its `free` outputs change. `balance` is how
+    far the classes are evened out.
+    """
+    free_outputs = np.arange(head.outputs) if free is None else free
+
+    def fit(vectors: np.ndarray, labels: np.ndarray) -> Linear:
+        first = build_zero_layer(vectors.shape[1], head.outputs) if start is None else start
+        if balance:
+            weights = compute_balancing_weights(labels, balance)
+            return fit_softmax(vectors, labels, offsets=first, free=free_outputs, weights=weights)
+        return fit_last_layer(task, head, ProbeRows(vectors, labels), first, free_outputs)
+
+    return fit
+
+
+def assign_folds(
+    task: Task, labels: np.ndarray, groups: np.ndarray, count: int = _FOLD_COUNT
+) -> np.ndarray:
+    """Returns each row's fold. Each class is dealt round the folds, and a group stays together."""
+    _, first_rows, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
+    class_of_group = kind_of(task).get_class_ids(labels)[first_rows]
+    dealing_order = np.lexsort((first_rows, class_of_group))
+    fold_of_group = np.argsort(dealing_order) % count
+    return fold_of_group[group_of_row]
+
+
+def predict_out_of_fold(
+    fit: Fitter, head: HeadConfig, rows: ProbeRows, folds: np.ndarray
+) -> np.ndarray:
+    """Returns each row's outputs from a layer that was fitted to the other folds."""
+    outputs = np.zeros((len(rows.targets), head.outputs), np.float32)
+    for fold in np.unique(folds):
+        is_held_out = folds == fold
+        layer = fit(rows.vectors[~is_held_out], rows.targets[~is_held_out])
+        outputs[is_held_out] = head.center + head.scale * layer(rows.vectors[is_held_out])
+    return outputs

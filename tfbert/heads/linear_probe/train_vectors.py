@@ -1,0 +1,100 @@
+"""A frozen encoder's vectors of the train records, read in one random order and kept in memory."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert.data.examples import texts_of
+from tfbert.data.record_set import RecordSet
+from tfbert.data.sampling import shuffle_train_rows
+from tfbert.heads.frozen_encoder import FrozenEncoder
+from tfbert.heads.linear_probe.fitting import ProbeRows, select_probe_rows
+from tfbert.io.console import progress
+from tfbert.kinds import kind_of
+from tfbert.models.engines import Purpose
+from tfbert.models.model import Model
+from tfbert.runtime.cells import in_chunks
+from tfbert.runtime.config import Task
+from tfbert.runtime.features import Features, featurize, for_head
+from tfbert.runtime.tokenizer import tokenizer_for
+
+PROBE_BATCH = 64  # fixed, so that the vectors, and so the run, do not depend on --eval_batch_size
+_BATCHES_AT_ONCE = 64  # where the engine's results do not depend on the batch
+
+
+class Timing(NamedTuple):
+    """How long the encoder took for one call."""
+
+    tokens: int
+    seconds: float
+
+
+class TrainVectors:
+    """Reads only as many rows as are asked for, and none twice."""
+
+    def __init__(
+        self, model: Model, records: RecordSet, *, seed: int, purpose: Purpose, xla: bool
+    ) -> None:
+        """If the model's layout is not that of the records, their texts are truncated anew."""
+        self._model = model
+        self._records = records
+        self._seed = seed
+        self._encoder = FrozenEncoder(model, purpose, xla=xla, batch_size=PROBE_BATCH)
+        self._batches: dict[str, list[ProbeRows]] = defaultdict(list)  # by task
+        self.timings: list[Timing] = []
+
+    def read(self, task: Task, count: int) -> ProbeRows:
+        """Returns the vectors and targets of `count` rows, rounded up to a batch, or else of all.
+
+        In tagging, they are those of these rows' words.
+        """
+        batch_count = math.ceil(count / PROBE_BATCH)
+        rows = shuffle_train_rows(self._records, task, self._seed)[: batch_count * PROBE_BATCH]
+        batches = self._batches[task.name]
+        unread_rows = rows[len(batches) * PROBE_BATCH :]
+        if len(unread_rows):
+            batches += self._embed(task, unread_rows)
+        return ProbeRows(
+            vectors=np.concatenate([batch.vectors for batch in batches[:batch_count]]),
+            targets=np.concatenate([batch.targets for batch in batches[:batch_count]]),
+        )
+
+    def _embed(self, task: Task, rows: np.ndarray) -> list[ProbeRows]:
+        chunk_size = PROBE_BATCH
+        if self._encoder.engine.is_batch_invariant:
+            chunk_size *= _BATCHES_AT_ONCE
+        all_targets = self._records.train(task).labels
+        batches = []
+        with progress(f"Reading {task.name}", len(rows)) as advance:
+            for chunk_rows, features in self._read_features(task, rows, chunk_size):
+                features = for_head(features, self._model.config, task.name, self._model.layout)
+                began = time.monotonic()
+                vectors = self._encoder.embed(features, per_token=kind_of(task).per_token)
+                seconds = time.monotonic() - began
+                self.timings.append(Timing(int(features.input_mask.sum()), seconds))
+
+                targets = all_targets[chunk_rows]
+                for start in range(0, len(chunk_rows), PROBE_BATCH):
+                    batch = slice(start, start + PROBE_BATCH)
+                    batches.append(select_probe_rows(task, vectors[batch], targets[batch]))
+                advance(len(chunk_rows), "")
+        return batches
+
+    def _read_features(
+        self, task: Task, rows: np.ndarray, chunk_size: int
+    ) -> Iterator[tuple[np.ndarray, Features]]:
+        """Yields the row indices of each chunk, with their features in the model's layout."""
+        if self._model.layout == self._records.layout:
+            for start in range(0, len(rows), chunk_size):
+                chunk_rows = rows[start : start + chunk_size]
+                yield chunk_rows, self._records.train(task).read(chunk_rows)
+            return
+        tokenizer = tokenizer_for(self._records.vocabulary, task.clean)
+        texts = texts_of(self._records.rows("train", task, rows))
+        for positions, chunk in in_chunks(texts, chunk_size):
+            features, _ = featurize(tokenizer, chunk, self._model.layout)
+            yield rows[positions], features

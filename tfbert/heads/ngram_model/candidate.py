@@ -1,0 +1,69 @@
+"""Fits a task's n-gram model to a record set. It may then join the encoder in an ensemble."""
+
+from dataclasses import dataclass
+
+from tfbert.data.examples import texts_of
+from tfbert.data.record_set import RecordSet
+from tfbert.heads.linear_probe.cross_validation import CrossValidation
+from tfbert.heads.ngram_model.fitting import (
+    compute_ngram_outputs,
+    cross_validate_ngrams,
+    fit_ngram_model,
+    fit_output_models,
+)
+from tfbert.models.model import Model
+from tfbert.models.run.files import CROSS_VALIDATION
+from tfbert.runtime.cells import Arrays
+from tfbert.runtime.config import Task
+from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.tokenizer import tokenizer_for
+
+
+@dataclass(frozen=True)
+class NgramCandidate:
+    """An n-gram model that has no weight in the ensemble yet."""
+
+    model: NgramHead
+    outputs: Arrays  # by split: dev, test and the folds, where the task has them
+    withheld_rows: int  # of train, which it had no room for
+    earlier_model: NgramHead | None  # of the same task, in the run that this one starts from
+
+
+def fit_ngram_candidate(
+    task: Task, records: RecordSet, start: Model, cross_validation: CrossValidation | None
+) -> NgramCandidate | None:
+    """Fits the n-gram model to the train rows, and computes its outputs for the held-out ones.
+
+    The n-gram model of `start` is never carried over. Its table would keep the words of rows that
+    the user has removed since.
+    """
+    tokenizer = tokenizer_for(records.vocabulary, task.clean)
+    sample, withheld_rows = records.train_sample(task)
+    train_texts = texts_of(records.rows("train", task, sample))
+    train_labels = records.labels("train", task)[sample]
+    model = fit_ngram_model(task, tokenizer, train_texts, train_labels)
+    if model is None:
+        return None
+
+    outputs = {
+        split: compute_ngram_outputs(model, tokenizer, texts_of(records.rows(split, task)))
+        for split in records.scored_splits(task)
+    }
+    if cross_validation:
+        outputs[CROSS_VALIDATION] = cross_validate_ngrams(
+            task,
+            tokenizer,
+            texts=texts_of(cross_validation.rows),
+            labels=cross_validation.labels,
+            folds=cross_validation.folds,
+            fit=fit_output_models,
+            blank=model.bias,
+        )
+    return NgramCandidate(model, outputs, withheld_rows, _find_earlier_model(start, task))
+
+
+def _find_earlier_model(start: Model, task: Task) -> NgramHead | None:
+    for earlier in start.trained_tasks:
+        if earlier.task.has_same_answers(task) and len(earlier.task.text) == len(task.text):
+            return earlier.ngram_model
+    return None

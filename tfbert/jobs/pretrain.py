@@ -1,0 +1,35 @@
+"""pretrain: further pretraining of an encoder, by MLM and NSP."""
+
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from tfbert.data.record_set import find_record_set, open_record_set
+from tfbert.io.console import say
+from tfbert.io.remote import takes_urls
+from tfbert.jobs.training_run import train_and_report
+from tfbert.models.load import open_model
+from tfbert.models.run.lineage import find_seen_texts
+from tfbert.settings.training import PretrainSettings
+from tfbert.training.distribute import joined_cluster
+from tfbert.training.pretraining import pretrain_model, set_up_pretraining
+from tfbert.training.recipe import pretraining_plan
+
+
+@takes_urls("output_dir")
+def pretrain(settings: PretrainSettings) -> Path:
+    """Pretrains a model further, scores it, writes its report, and returns the run's folder.
+
+    pretrain(PretrainSettings(model="tiny", records="records/reviews-pretraining"))
+    """
+    with joined_cluster() as cluster:
+        path = find_record_set(settings.records, "pretraining")
+        start = open_model(settings).load()
+        records = open_record_set(path, start.vocabulary, "pretraining", settings.model_flags())
+        records = replace(records, seen=find_seen_texts(start))
+        plan = pretraining_plan(settings, start, records)
+        setup = set_up_pretraining(plan, start, records, cluster)
+        folder = train_and_report(setup, pretrain_model)
+    if cluster.is_chief:
+        say(f"Next: finetune --model {shlex.quote(str(folder))}")
+    return folder

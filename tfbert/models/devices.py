@@ -1,0 +1,57 @@
+"""What all work on TensorFlow's devices needs: exact float32, and a message when memory runs out."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import keras
+import tensorflow as tf
+
+from tfbert.runtime.errors import TfbertError
+
+if keras.backend.backend() != "tensorflow":
+    raise TfbertError(
+        f"Keras runs on {keras.backend.backend()} here, and tfbert's jobs need TensorFlow. "
+        "Set KERAS_BACKEND=tensorflow before Keras is imported."
+    )
+
+# For each call of `without_tf32` that is under way, whether TF32 was on when it began.
+_TF32_BEFORE_CALLS: list[bool] = []
+_TF32_LOCK = threading.Lock()
+
+
+def has_gpu() -> bool:
+    """Returns whether TensorFlow sees a GPU."""
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def has_only_one_cpu() -> bool:
+    """Returns whether TensorFlow has no device but a single CPU."""
+    return len(tf.config.list_logical_devices()) == 1
+
+
+@contextmanager
+def if_out_of_memory(work: str, advice: str) -> Iterator[None]:
+    """Turns a lack of memory into an error that names the work and gives the advice."""
+    try:
+        yield
+    except (tf.errors.ResourceExhaustedError, MemoryError) as error:
+        raise TfbertError(f"{work} ran out of memory. {advice}") from error
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Keeps float32 products exact. From Ampere on, TensorFlow would round them to 10 bits.
+
+    The switch is the whole process's, so the last call to end leaves it as the first one found it.
+    """
+    with _TF32_LOCK:
+        _TF32_BEFORE_CALLS.append(tf.config.experimental.tensor_float_32_execution_enabled())
+        tf.config.experimental.enable_tensor_float_32_execution(False)
+    try:
+        yield
+    finally:
+        with _TF32_LOCK:
+            was_enabled = _TF32_BEFORE_CALLS.pop()
+            if not _TF32_BEFORE_CALLS:
+                tf.config.experimental.enable_tensor_float_32_execution(was_enabled)

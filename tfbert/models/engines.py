@@ -1,0 +1,107 @@
+"""Chooses the engine that runs a model: Keras on TensorFlow, or ONNX Runtime.
+
+Each library takes long to import, so only the chosen one is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum, auto
+from pathlib import Path
+
+from tfbert.models.model import Model
+from tfbert.models.vocabulary_pruning import pad_pruned_vocabulary
+from tfbert.runtime.config import BertConfig
+from tfbert.runtime.engine import Engine
+
+# Up to this hidden size, the ops are so small that on one CPU TensorFlow takes three times as long.
+_MAX_LIGHT_WIDTH = 256
+
+
+class Purpose(Enum):
+    """What an engine is for. A model that has an ONNX graph runs that, whatever the purpose."""
+
+    # For users' rows. Keras gives any layer and pooling, on any device.
+    PREDICTION = auto()
+    # Beside training, in its process. A light encoder on one CPU takes ONNX Runtime.
+    SCORING = auto()
+    # For the inputs of a head on every token, and for timings that foretell a step's cost. Keras.
+    PROBING = auto()
+    # For many texts, once. Keras where there is a GPU, and otherwise as on the CPU.
+    BULK = auto()
+    # Without loading TensorFlow. ONNX Runtime, unless the model is too large for its file.
+    CPU = auto()
+
+
+def choose_engine(
+    model: Model,
+    purpose: Purpose,
+    *,
+    batch_size: int = 128,
+    xla: bool = True,
+    devices: Sequence[str] = (),
+) -> Engine:
+    """Returns an engine that runs the model. The keywords matter only if that is Keras."""
+    if purpose is Purpose.BULK and model.graph is None:
+        from tfbert.models.devices import has_gpu
+
+        purpose = Purpose.PREDICTION if has_gpu() else Purpose.CPU
+
+    if model.graph is not None:
+        return _open_onnx_engine(model, model.graph, purpose)
+    if purpose is Purpose.CPU or (purpose is Purpose.SCORING and is_light(model.encoder)):
+        from tfbert.models.onnx_graph import fits_onnx, onnx_bytes
+
+        weights = pad_pruned_vocabulary(model.weights, model.encoder.vocab_size)
+        if fits_onnx(weights):
+            return _open_onnx_engine(model, onnx_bytes(model.config, weights), purpose)
+        xla = False
+
+    from tfbert.models.keras_engine import KerasEngine
+
+    return KerasEngine(
+        model.config, model.layout, model.weights, batch_size=batch_size, xla=xla, devices=devices
+    )
+
+
+def reload_engine(engine: Engine, model: Model) -> Engine:
+    """Returns a scoring engine for a model whose weights have changed since `engine` was chosen."""
+    from tfbert.models.keras_engine import KerasEngine
+
+    if not isinstance(engine, KerasEngine):
+        return choose_engine(model, Purpose.SCORING)
+    engine.set_weights(model.weights)
+    return engine
+
+
+def is_light(encoder: BertConfig) -> bool:
+    """Returns whether ONNX Runtime scores this encoder faster than TensorFlow does here."""
+    from tfbert.models.devices import has_only_one_cpu
+
+    return encoder.hidden_size <= _MAX_LIGHT_WIDTH and has_only_one_cpu()
+
+
+def with_onnx_graph(model: Model, *, int8: bool = False) -> Model:
+    """Returns the model with its ONNX graph in memory, so that it runs as its export would.
+
+    An export keeps its own graph. A model too large for a float32 file gets int8 in any case.
+    """
+    if isinstance(model.graph, Path):
+        return replace(model, graph=model.graph.read_bytes())
+    if model.is_export:
+        return model
+    from tfbert.models.onnx_graph import fits_onnx, onnx_bytes
+
+    int8 = int8 or not fits_onnx(model.weights)
+    return replace(model, graph=onnx_bytes(model.config, model.weights, int8))
+
+
+def _open_onnx_engine(model: Model, graph: Path | bytes, purpose: Purpose) -> Engine:
+    from tfbert.runtime.onnx_engine import OnnxEngine
+
+    # The vectors are for the out-of-distribution detector: to fit it, or to apply it.
+    tasks_with_vectors = []
+    if purpose is Purpose.SCORING:
+        tasks_with_vectors = [head.task for head in model.config.heads if not head.per_token]
+    elif purpose is Purpose.PREDICTION:
+        tasks_with_vectors = [task.name for task in model.trained_tasks if task.ood_detector]
+    return OnnxEngine(graph, model.config, model.layout, tasks_with_vectors=tasks_with_vectors)

@@ -1,0 +1,55 @@
+"""Reads an ONNX export as a model. `exports/onnx.py` writes one."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfbert.io.files import read_vocabulary
+from tfbert.io.stored import read_versioned, require_keys
+from tfbert.models.model import Model, OnnxExport
+from tfbert.models.run.storage import read_trained_tasks
+from tfbert.runtime.config import EXPORT_FILE, MODEL_FILE, Clean, ModelConfig, SentenceModel, Task
+from tfbert.runtime.export_folder import check_export
+from tfbert.runtime.features import Layout
+from tfbert.runtime.trained_task import EncoderPart
+from tfbert.runtime.vocabulary import TOKENIZER_FILE
+
+
+@dataclass(frozen=True)
+class _ExportFile:
+    """The fields of export.json that describe the model."""
+
+    model: ModelConfig
+    tasks: tuple[Task, ...]
+    layout: Layout
+    clean: Clean
+    checksums: dict[str, str]
+    prompt: str
+    encoder_parts: dict[str, EncoderPart]
+
+
+def is_onnx_export(folder: Path) -> bool:
+    """Returns whether the folder is an ONNX export, even one whose export.json is damaged."""
+    path = folder / EXPORT_FILE
+    return path.is_file() and b'"target": "onnx"' in path.read_bytes()
+
+
+def read_onnx_export(folder: Path) -> Model:
+    """Reads the export's model, after checking its files. The graph stays on disk."""
+    path = folder / EXPORT_FILE
+    stored = read_versioned(path, "export", _ExportFile)
+    require_keys(path, "checksums", stored.checksums, (MODEL_FILE, TOKENIZER_FILE))
+    check_export(folder, stored.checksums)
+    trained_tasks = read_trained_tasks(
+        folder, stored.tasks, checksums=stored.checksums, encoder_parts=stored.encoder_parts
+    )
+    return Model(
+        name=str(folder),
+        config=stored.model,
+        vocabulary=read_vocabulary(folder / TOKENIZER_FILE, None),
+        layout=stored.layout,
+        weights={},
+        trained_tasks=trained_tasks,
+        source=OnnxExport(folder, stored.checksums, embedding_clean=stored.clean),
+        sentence_model=SentenceModel(stored.model.pooling, prompt=stored.prompt),
+        graph=folder / MODEL_FILE,
+    )

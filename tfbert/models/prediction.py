@@ -1,0 +1,65 @@
+"""Puts a model's parts together into the runtime's pipelines, from texts to outputs."""
+
+import time
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert.io.console import progress, warn
+from tfbert.kinds import kind_of
+from tfbert.models.model import Model
+from tfbert.runtime.cells import in_chunks
+from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.embedding_pipeline import EmbeddingPipeline
+from tfbert.runtime.engine import Engine
+from tfbert.runtime.pipeline import Pipeline
+from tfbert.runtime.text_reader import InputWarnings
+from tfbert.runtime.tokenizer import tokenizer_for
+
+_TIMED_CHUNK_ROWS = 512
+
+
+class TimedOutputs(NamedTuple):
+    """A model's outputs for some texts, and how fast it gave them."""
+
+    outputs: np.ndarray
+    throughput: float  # in texts per second
+
+
+def build_pipeline(model: Model, engine: Engine, task: Task, *, quiet: bool = False) -> Pipeline:
+    """Returns the pipeline of one of the model's tasks.
+
+    `task` may differ from the model's own in what flags can change, such as its text columns. A
+    `quiet` pipeline gives no warnings, and checks no text for being out of distribution.
+    """
+    trained = replace(model.find_trained_task(task.name), task=task)
+    if quiet:
+        trained = replace(trained, ood_detector=None)
+    return Pipeline(
+        engine,
+        tokenizer=tokenizer_for(model.vocabulary, task.clean),
+        trained=trained,
+        decoder=kind_of(task),
+        warnings=None if quiet else InputWarnings(warn),
+    )
+
+
+def build_embedding_pipeline(model: Model, engine: Engine) -> EmbeddingPipeline:
+    """Returns the pipeline from texts to the vectors of the model's encoder."""
+    tokenizer = tokenizer_for(model.vocabulary, model.embedding_clean)
+    return EmbeddingPipeline(engine, tokenizer, InputWarnings(warn))
+
+
+def predict_and_time(model: Model, engine: Engine, task: Task, texts: Texts) -> TimedOutputs:
+    """Runs the whole model on the texts, and measures its throughput from raw text."""
+    pipeline = build_pipeline(model, engine, task, quiet=True)
+    count = len(texts[0])
+    parts = []
+    began = time.perf_counter()
+    with progress("Predicting", count) as advance:
+        for _, chunk in pipeline.predict(in_chunks(texts, _TIMED_CHUNK_ROWS)):
+            parts.append(chunk.outputs)
+            advance(len(chunk.outputs), "")
+    seconds = time.perf_counter() - began
+    return TimedOutputs(np.concatenate(parts), throughput=count / seconds)

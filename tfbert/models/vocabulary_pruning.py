@@ -1,0 +1,57 @@
+"""Vocabulary pruning: fine-tuning updates only the rows of the embedding matrix that it uses.
+
+The other rows would get no gradient, and yet cost the most of each step's update. All that happens
+to them is weight decay, which scales them alike. So one row stands in for them all, and the result
+is that of training the whole matrix.
+"""
+
+import numpy as np
+
+from tfbert.pretrained.weights import KEPT_WORDS, WORDS, Weights
+
+MIN_UNUSED_ROWS = 1000  # for pruning to be worth the while
+
+
+def prune_vocabulary(weights: Weights, used_ids: np.ndarray) -> Weights:
+    """Returns the weights with only the rows of these sorted token ids, and then the stand-in."""
+    matrix = weights[WORDS]
+    unused_ids = np.setdiff1d(np.arange(len(matrix)), used_ids)
+    if len(unused_ids) < MIN_UNUSED_ROWS:
+        return weights
+    rows = np.vstack([matrix[used_ids], _make_stand_in(matrix.shape[1])])
+    row_ids = np.append(used_ids, unused_ids[0])
+    return {**weights, WORDS: rows, KEPT_WORDS: row_ids.astype(np.float32)}
+
+
+def restore_vocabulary(weights: Weights, first_matrix: np.ndarray) -> Weights:
+    """Returns trained weights with the whole embedding matrix again.
+
+    `first_matrix` is the whole matrix before training. The result is written into it, which spares
+    a copy.
+    """
+    if KEPT_WORDS not in weights:
+        return weights
+    matrix = np.require(first_matrix, requirements="W")
+    decay = np.mean(weights[WORDS][-1] / _make_stand_in(matrix.shape[1]))
+    matrix *= decay
+    return _fill_used_rows(weights, matrix)
+
+
+def pad_pruned_vocabulary(weights: Weights, vocab_size: int) -> Weights:
+    """Returns the weights with zeros for any pruned rows, for a graph that reads only used ones."""
+    if KEPT_WORDS not in weights:
+        return weights
+    return _fill_used_rows(weights, np.zeros((vocab_size, weights[WORDS].shape[1]), np.float32))
+
+
+def _fill_used_rows(weights: Weights, matrix: np.ndarray) -> Weights:
+    filled = dict(weights)
+    used_ids = filled.pop(KEPT_WORDS)[:-1].astype(int)
+    matrix[used_ids] = weights[WORDS][:-1]
+    filled[WORDS] = matrix
+    return filled
+
+
+def _make_stand_in(width: int) -> np.ndarray:
+    """The row's values differ, so that their rounding errors cancel."""
+    return np.linspace(1, 2, width, dtype=np.float32)

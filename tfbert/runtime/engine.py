@@ -1,0 +1,67 @@
+"""What an engine offers. An engine runs the encoder and its heads, with dropout off.
+
+There are two: `OnnxEngine` in this package, and `KerasEngine` in `tfbert.models`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .config import EmbeddingPooling, ModelConfig
+from .features import Features, Layout
+
+
+class EmbeddingSpec(NamedTuple):
+    """Which of the encoder's own vectors to return."""
+
+    pooling: EmbeddingPooling
+    layers: tuple[int, ...] | None = None  # None is the last layer
+    for_token_heads: bool = False  # after any transform that precedes a head on every token
+
+
+@dataclass(frozen=True)
+class HiddenVectors:
+    """Two vectors for each row, from the pass that gave its logits. Both are [rows, hidden]."""
+
+    below_last: np.ndarray  # the mean of the tokens that the last layer reads
+    head_input: np.ndarray  # what the task's head reads
+
+    def __len__(self) -> int:
+        return len(self.head_input)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "HiddenVectors":
+        return HiddenVectors(self.below_last[rows], self.head_input[rows])
+
+    @staticmethod
+    def concatenate(parts: Sequence["HiddenVectors"]) -> "HiddenVectors":
+        return HiddenVectors(
+            below_last=np.concatenate([part.below_last for part in parts]),
+            head_input=np.concatenate([part.head_input for part in parts]),
+        )
+
+
+class Engine(Protocol):
+    """Every method takes padded features, and returns a row for each of their records."""
+
+    config: ModelConfig
+    layout: Layout
+    is_batch_invariant: bool  # whether a record's result is the same, to the bit, in any batch
+
+    def logits(self, features: Features, task: str) -> np.ndarray:
+        """Returns the outputs of a task's head: [records, outputs] or [records, length, outputs]."""
+
+    def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
+        """Returns the outputs of a head that reads a whole text, and the vectors behind them."""
+
+    def embed(self, features: Features, spec: EmbeddingSpec) -> np.ndarray:
+        """Returns the encoder's vectors: [records, hidden] or, unpooled, [records, length, hidden]."""
+
+
+def split_logits_and_vectors(
+    columns: np.ndarray, hidden_size: int
+) -> tuple[np.ndarray, HiddenVectors]:
+    """Separates a graph's output of [rows, outputs + 2 * hidden] into the logits and the vectors."""
+    logits, below_last, head_input = np.split(columns, [-2 * hidden_size, -hidden_size], axis=1)
+    return logits, HiddenVectors(below_last, head_input)

@@ -1,0 +1,154 @@
+"""The main path of fine-tuning: probe, train, calibrate, summarise, save.
+
+Distillation takes the same path, with a transfer set for the steps to read.
+"""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from tfbert.data.record_set import RecordSet
+from tfbert.heads.calibration.calibrator import Scaling, scale_head
+from tfbert.heads.linear_probe.cross_validation import CrossValidation
+from tfbert.heads.linear_probe.train_vectors import TrainVectors
+from tfbert.heads.ngram_model.candidate import NgramCandidate, fit_ngram_candidate
+from tfbert.kinds import kind_of
+from tfbert.models.model import Model
+from tfbert.models.run.description import Run
+from tfbert.models.vocabulary_pruning import prune_vocabulary, restore_vocabulary
+from tfbert.pretrained.weights import WORDS, Weights
+from tfbert.runtime.threads import run_in_background
+from tfbert.training.batches import FinetuningBatches
+from tfbert.training.calibration import calibrate_model
+from tfbert.training.distribute import Cluster, choose_devices
+from tfbert.training.first_weights import build_finetuning_model
+from tfbert.training.loop import train_loop
+from tfbert.training.losses import MultitaskObjective, TaskLoss
+from tfbert.training.plan import FinetuningPlan
+from tfbert.training.probing import probe_heads
+from tfbert.training.saving import save_trained_run
+from tfbert.training.setup import TrainingSetup
+from tfbert.training.studies import with_study_losses
+from tfbert.training.summaries import list_unlabelled_token_ids, summarise_model
+from tfbert.training.task_evaluator import TaskEvaluator
+
+FinetuningSetup = TrainingSetup[FinetuningPlan]
+
+
+def set_up_finetuning(
+    plan: FinetuningPlan, start: Model, records: RecordSet, cluster: Cluster
+) -> FinetuningSetup:
+    """Gives the model a head for each task of the records, and builds the loss to minimize."""
+    model = build_finetuning_model(plan, start, records)
+    task_loss = TaskLoss({task.name: kind_of(task) for task in records.tasks})
+    objective = with_study_losses(MultitaskObjective((task_loss,)), plan, records.tasks)
+    return TrainingSetup(
+        plan=plan, start=start, model=model, objective=objective, records=records, cluster=cluster
+    )
+
+
+def finetune_model(
+    setup: FinetuningSetup,
+    run: Run,
+    after_first_step: Callable[[], object],
+    train_vectors: TrainVectors | None = None,
+) -> Run | None:
+    """Fine-tunes the model and saves it in the run. Only the chief gets the saved run back.
+
+    `train_vectors` are any that a trial of this encoder has read already.
+    """
+    devices = choose_devices(setup.plan, setup.cluster)
+
+    # Probe: fit the new heads to the frozen encoder. The n-gram models then fit in the background.
+    probed = probe_heads(setup, run, train_vectors)
+    ngram_candidates = _begin_ngram_fits(setup, probed.cross_validations)
+
+    # Train, and keep the weights that score best on dev.
+    model = _prune_unused_words(probed.model, setup)
+    evaluator = TaskEvaluator(model, setup.records, setup.plan, devices)
+    outcome = train_loop(
+        replace(setup, model=model),
+        run,
+        devices,
+        make_batches=FinetuningBatches(setup.step_records, model.config, setup.plan, devices.shards),
+        evaluate=evaluator.evaluate if setup.records.has("dev") else None,
+        after_first_step=after_first_step,
+    )
+    if outcome is None:
+        return None
+    setup = replace(setup, plan=outcome.plan)  # a time budget may have changed the count of steps
+    model = model.with_weights(_undo_softening(outcome.kept.weights, setup))
+
+    # Calibrate on held-out rows: temperatures, the ensemble's weights, and thresholds.
+    calibrated = calibrate_model(
+        model,
+        setup,
+        evaluator,
+        cross_validations=probed.cross_validations,
+        ngram_candidates=ngram_candidates,
+    )
+
+    # Summarise the train rows: label errors, class words, and the out-of-distribution detector.
+    model, summaries = summarise_model(calibrated, setup, evaluator, probed.overviews)
+
+    # Save the model with all that its report needs.
+    whole_weights = restore_vocabulary(model.weights, setup.model.weights[WORDS])
+    return save_trained_run(
+        setup,
+        run,
+        model=model.with_weights(whole_weights),
+        outcome=outcome,
+        scored=replace(calibrated.scored, summaries=summaries),
+    )
+
+
+def _begin_ngram_fits(
+    setup: FinetuningSetup, cross_validations: Mapping[str, CrossValidation]
+) -> dict[str, Future[NgramCandidate | None]]:
+    if not (setup.plan.ngrams and setup.cluster.is_chief):
+        return {}
+    fits = {}
+    for task in setup.records.tasks:
+        if kind_of(task).is_sequence_level:
+            fit = partial(
+                fit_ngram_candidate,
+                task,
+                records=setup.records,
+                start=setup.start,
+                cross_validation=cross_validations.get(task.name),
+            )
+            fits[task.name] = run_in_background(fit)
+    return fits
+
+
+def _prune_unused_words(model: Model, setup: FinetuningSetup) -> Model:
+    """Keeps only the rows of the embedding matrix that this run will ever read."""
+    conventions = setup.conventions
+    if not conventions.prunes_vocabulary:
+        return model
+    if setup.records.unlabelled and not conventions.prunes_beside_unlabelled:
+        return model
+    used_ids = list_used_token_ids(model, setup.records, setup.step_records)
+    used_ids = np.union1d(used_ids, list_unlabelled_token_ids(setup.records)).astype(int)
+    return model.with_weights(prune_vocabulary(model.weights, used_ids))
+
+
+def list_used_token_ids(model: Model, *record_sets: RecordSet) -> np.ndarray:
+    """Returns the sorted ids of the padding, of any task prefixes, and of all records' tokens."""
+    id_lists = [np.array([0, *model.config.added_ids])]
+    for records in record_sets:
+        for by_task in records.splits.values():
+            id_lists += [part.used_ids for part in by_task.values()]
+    return np.unique(np.concatenate(id_lists)).astype(int)
+
+
+def _undo_softening(weights: Weights, setup: FinetuningSetup) -> Weights:
+    """A student of labels that a temperature has softened is as much too unsure."""
+    for task, records in setup.step_records.splits["train"].items():
+        if records.temperature != 1:
+            head = setup.model.config.head(task)
+            weights = scale_head(weights, head, Scaling(factor=records.temperature))
+    return weights

@@ -1,0 +1,156 @@
+"""The fourth stage of fine-tuning: what a run keeps of its train rows, without their texts.
+
+That is each class's words, the likeliest label errors, and the out-of-distribution detector.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from tfbert.data.record_set import RecordSet
+from tfbert.data.sampling import shuffle_train_rows
+from tfbert.heads.class_words import find_class_words
+from tfbert.heads.label_errors import score_label_errors
+from tfbert.heads.out_of_distribution import EncodedRows, fit_ood_detector
+from tfbert.kinds import kind_of
+from tfbert.models.model import Model
+from tfbert.models.run.results import ClassOverview, LabelErrors, TrainSummary
+from tfbert.pretrained.weights import Weights
+from tfbert.runtime.cells import as_column
+from tfbert.runtime.config import Task
+from tfbert.runtime.features import featurize
+from tfbert.runtime.out_of_distribution import OodDetector
+from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.training.calibration import CalibratedModel
+from tfbert.training.plan import MIN_CHECKED_ROWS, FinetuningPlan, count_checked_rows
+from tfbert.training.setup import TrainingSetup
+from tfbert.training.task_evaluator import TaskEvaluator, TaskOutputs
+
+_MAX_LABEL_ERRORS = 20
+_MAX_ROWS_FOR_TOKEN_COUNTS = 20_000
+
+
+def summarise_model(
+    calibrated: CalibratedModel,
+    setup: TrainingSetup[FinetuningPlan],
+    evaluator: TaskEvaluator,
+    overviews: Mapping[str, dict[str, ClassOverview]],
+) -> tuple[Model, dict[str, TrainSummary]]:
+    """Returns the model with its out-of-distribution detectors, and a summary for each task."""
+    model = calibrated.model
+    records = setup.records
+    trained_tasks = []
+    summaries = {}
+    for trained in model.trained_tasks:
+        task = trained.task
+        summary = TrainSummary(
+            withheld_rows=calibrated.tasks[task.name].withheld_rows,
+            overview=overviews.get(task.name),
+        )
+        if kind_of(task).is_sequence_level:
+            sample = _TrainSample(task, model.weights, setup, evaluator)
+            summary = replace(summary, class_words=find_class_words(task, records))
+            is_scored = records.has_labels(task) and records.scored_splits(task)
+            if task.kind == "classification" and is_scored:
+                summary = replace(summary, label_errors=sample.find_label_errors())
+            detector = sample.fit_ood_detector(_encode_dev(task, records, calibrated))
+            trained = replace(trained, ood_detector=detector)
+        trained_tasks.append(trained)
+        summaries[task.name] = summary
+    return model.with_tasks(trained_tasks), summaries
+
+
+def list_unlabelled_token_ids(records: RecordSet) -> list[int]:
+    """Returns the tokens of those unlabelled texts that this stage has the trained model read."""
+    ids: set[int] = set()
+    for task in records.tasks:
+        if task.name in records.unlabelled:
+            tokenizer = tokenizer_for(records.vocabulary, task.clean)
+            for column in records.pool(task, MIN_CHECKED_ROWS).texts:
+                ids.update(tokenizer(column).ids.tolist())
+    return sorted(ids)
+
+
+def _encode_dev(task: Task, records: RecordSet, calibrated: CalibratedModel) -> EncodedRows | None:
+    """Returns the first dev rows, with the logits of the whole model."""
+    vectors = calibrated.dev_vectors.get(task.name)
+    if vectors is None:
+        return None
+    rows = np.arange(len(vectors))
+    features = records.splits["dev"][task.name].read(rows)
+    return EncodedRows(features, vectors, calibrated.tasks[task.name].whole.outputs["dev"][rows])
+
+
+class _TrainSample:
+    """A sample of one task's train rows, which the trained model reads once."""
+
+    def __init__(
+        self,
+        task: Task,
+        weights: Weights,
+        setup: TrainingSetup[FinetuningPlan],
+        evaluator: TaskEvaluator,
+    ) -> None:
+        self._task = task
+        self._weights = weights
+        self._records = setup.records
+        self._evaluator = evaluator
+        plan = setup.plan
+        count = count_checked_rows(plan.num_train_steps * plan.pace.batch_sizes[task.name])
+        self._indices = shuffle_train_rows(setup.records, task, plan.settings.random_seed)[:count]
+
+    @cached_property
+    def _predicted(self) -> TaskOutputs:
+        return self._evaluator.predict_train_rows(self._weights, self._task, self._indices)
+
+    def find_label_errors(self) -> LabelErrors:
+        """Returns the rows whose labels the model contradicts the most."""
+        labels = self._records.train(self._task).labels[self._indices]
+        outputs = self._predicted.outputs
+        scores = score_label_errors(self._task, labels, outputs)
+        worst = np.argsort(-scores, kind="stable")[:_MAX_LABEL_ERRORS]
+        rows = self._records.rows("train", self._task, self._indices[worst])
+        rows = rows.assign(label=as_column(labels[worst]), output=as_column(outputs[worst]))
+        return LabelErrors(rows, checked_rows=len(self._indices))
+
+    def fit_ood_detector(self, dev: EncodedRows | None) -> OodDetector | None:
+        """Fits the detector to these rows or, where there are more of those, to unlabelled texts."""
+        task = self._task
+        train = self._records.train(task)
+        other_rows = self._records.train_rows(task, skip_copies=True)
+        sample = self._encode_unlabelled_texts()
+        if sample is None:
+            sample = self._encode_train_rows()
+            other_rows = np.setdiff1d(other_rows, self._indices[: len(sample)])
+        no_rows = sample[:0]
+
+        other_rows = np.sort(other_rows)[:: len(other_rows) // _MAX_ROWS_FOR_TOKEN_COUNTS + 1]
+        return fit_ood_detector(
+            task,
+            self._records.vocabulary,
+            train=sample,
+            other_train=train.read(other_rows) if len(other_rows) else no_rows.features,
+            dev=no_rows if dev is None else dev,
+        )
+
+    def _encode_unlabelled_texts(self) -> EncodedRows | None:
+        """Unlabelled texts show better what is usual, unless train has as many rows."""
+        records = self._records
+        texts = records.pool(self._task, MIN_CHECKED_ROWS).texts
+        if len(texts[0]) <= min(len(records.train(self._task)), MIN_CHECKED_ROWS - 1):
+            return None
+        tokenizer = tokenizer_for(records.vocabulary, self._task.clean)
+        features, _ = featurize(tokenizer, texts, records.layout)
+        predicted = self._evaluator.predict_features(self._weights, self._task, [features])
+        assert predicted.vectors is not None
+        return EncodedRows(features, predicted.vectors, predicted.outputs)
+
+    def _encode_train_rows(self) -> EncodedRows:
+        vectors = self._predicted.vectors
+        assert vectors is not None
+        # One row of each class came first, and any rows that are held out should be like the rest.
+        order = np.random.default_rng(0).permutation(len(vectors))
+        features = self._records.train(self._task).read(self._indices[order])
+        return EncodedRows(features, vectors[order], self._predicted.outputs[order])

@@ -1,0 +1,182 @@
+"""Runs and scores a model's tasks on the records, for weights that change as training goes on."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert.data.record_set import RecordSet
+from tfbert.data.tables.table import CHUNK_ROWS
+from tfbert.heads.calibration.thresholds import tune_thresholds
+from tfbert.kinds import kind_of
+from tfbert.kinds.class_balance import compute_balancing_weights, get_balance_strength
+from tfbert.kinds.metrics import Scores, compute_overall_score, score, score_weighted
+from tfbert.models.engines import Purpose, choose_engine, reload_engine
+from tfbert.models.model import Model
+from tfbert.pretrained.weights import Weights
+from tfbert.reports.tensorboard import pictures
+from tfbert.runtime.config import Task
+from tfbert.runtime.engine import Engine, HiddenVectors
+from tfbert.runtime.features import Features
+from tfbert.training.distribute import Devices
+from tfbert.training.evaluation import Evaluation, make_divergence_error
+from tfbert.training.plan import FinetuningPlan, compiles_reading, count_checked_rows, workload
+
+_MAX_VECTORS = 8192  # after so many rows, no more chunks keep theirs
+
+
+class TaskOutputs(NamedTuple):
+    """What the encoder and a task's head make of some examples."""
+
+    outputs: np.ndarray
+    vectors: HiddenVectors | None  # of the first rows, if the task is sequence-level
+
+
+class _BestOnDev(NamedTuple):
+    sort_key: tuple[float, ...]
+    weights: Weights
+    by_task: dict[str, TaskOutputs]
+
+
+class TaskEvaluator:
+    """It keeps one engine, and the dev outputs of the best weights, so those are read only once."""
+
+    def __init__(
+        self, model: Model, records: RecordSet, plan: FinetuningPlan, devices: Devices
+    ) -> None:
+        self._model = model
+        self._records = records
+        self._plan = plan
+        self._devices = devices
+        self._read_labels = cache(records.labels)
+        self._engine: Engine | None = None
+        self._best: _BestOnDev | None = None
+
+    def evaluate(self, weights: Weights) -> Evaluation:
+        """Scores the weights on dev, where each task has the thresholds that suit its outputs."""
+        by_task = self.predict(weights, "dev")
+        tasks = []
+        scores = {}
+        deciding_scores = {}  # these choose the checkpoint, so they weigh classes as training does
+        for task in self._records.tasks:
+            if task.name not in by_task:
+                continue
+            labels = self._read_labels("dev", task)
+            outputs = by_task[task.name].outputs
+            tuned_task = tune_thresholds(task, labels, outputs)
+            tasks.append(tuned_task)
+            scores[task.name] = score(tuned_task, labels, outputs)
+            deciding_scores[task.name] = scores[task.name]
+            balance = get_balance_strength(task, self._plan.settings)
+            if balance:
+                row_weights = compute_balancing_weights(labels, balance)
+                deciding_scores[task.name] = score_weighted(
+                    tuned_task, labels, outputs, row_weights
+                )
+
+        overall = compute_overall_score(tasks, deciding_scores)
+        loss = math.fsum(task_scores["loss"] for task_scores in deciding_scores.values())
+        sort_key = (overall, -loss)  # a small dev set often ties, and then the lower loss wins
+        if self._best is None or sort_key > self._best.sort_key:
+            self._best = _BestOnDev(sort_key, weights, by_task)
+        return Evaluation(
+            scores=scores,
+            totals={"overall": overall},
+            sort_key=sort_key,
+            summary=self._describe_scores(tasks, deciding_scores, loss=loss, overall=overall),
+            pictures=self._draw_pictures(tasks, by_task),
+        )
+
+    def predict(self, weights: Weights, split: str) -> dict[str, TaskOutputs]:
+        """Returns the outputs on dev or test, for each task that has records there."""
+        if split == "dev" and self._best and self._best.weights is weights:
+            return self._best.by_task
+        by_task = {}
+        for task in self._records.tasks:
+            if not self._records.has(split, task):
+                continue
+            kind = kind_of(task)
+            chunks = self._records.encoded(split, task)
+            if kind.is_sequence_level:
+                predicted = self.predict_features(weights, task, (c.features for c in chunks))
+            else:
+                engine = self._load_engine(weights)
+                outputs = [kind.outputs(task, engine.logits, chunk) for chunk in chunks]
+                predicted = TaskOutputs(np.concatenate(outputs), vectors=None)
+            with np.errstate(invalid="ignore"):
+                losses = kind.compute_losses(task, self._read_labels(split, task), predicted.outputs)
+            if not np.isfinite(losses).all():
+                raise make_divergence_error(f"an output on {split} is NaN or infinite")
+            by_task[task.name] = predicted
+        return by_task
+
+    def predict_train_rows(self, weights: Weights, task: Task, indices: np.ndarray) -> TaskOutputs:
+        """Returns the outputs of a sequence-level task for these train rows."""
+        train = self._records.train(task)
+        starts = range(0, len(indices), CHUNK_ROWS)
+        chunks = (train.read(indices[start : start + CHUNK_ROWS]) for start in starts)
+        return self.predict_features(weights, task, chunks)
+
+    def predict_features(
+        self, weights: Weights, task: Task, chunks: Iterable[Features]
+    ) -> TaskOutputs:
+        """Returns the outputs of a sequence-level task for all chunks, one after the other."""
+        engine = self._load_engine(weights)
+        outputs = []
+        vectors: list[HiddenVectors] = []
+        for features in chunks:
+            logits, chunk_vectors = engine.logits_and_vectors(features, task.name)
+            outputs.append(logits.copy())  # a view would keep the vectors in memory
+            if sum(map(len, vectors)) < _MAX_VECTORS:
+                vectors.append(chunk_vectors)
+        return TaskOutputs(np.concatenate(outputs), HiddenVectors.concatenate(vectors))
+
+    def _load_engine(self, weights: Weights) -> Engine:
+        if self._engine is not None and weights is self._model.weights:
+            return self._engine
+        self._model = self._model.with_weights(weights)
+        if self._engine is not None:
+            self._engine = reload_engine(self._engine, self._model)
+            return self._engine
+        self._engine = choose_engine(
+            self._model,
+            Purpose.SCORING,
+            batch_size=self._plan.settings.eval_batch_size,
+            xla=compiles_reading(self._plan.settings, self._plan.encoder, self._count_tokens()),
+            devices=self._devices.strategy.extended.worker_devices,
+        )
+        return self._engine
+
+    def _count_tokens(self) -> float:
+        """Estimates how many tokens the evaluator will read in the whole run."""
+        plan = self._plan
+        work = workload(self._records)
+        dev_passes = plan.num_train_steps / plan.eval_steps if plan.eval_steps else 1
+        if plan.average_weights:
+            dev_passes *= 2
+        train_rows = count_checked_rows(plan.num_train_steps * max(plan.pace.batch_sizes.values()))
+        return (
+            dev_passes * work.tokens("dev") + work.tokens("test") + work.tokens("train", train_rows)
+        )
+
+    def _describe_scores(
+        self, tasks: Sequence[Task], scores: Mapping[str, Scores], *, loss: float, overall: float
+    ) -> str:
+        is_multitask = len(tasks) > 1
+        phrases = [f"dev loss {loss:.3f}"]
+        for task in tasks:
+            name = f"{task.name} " if is_multitask else ""
+            balanced = "balanced " if get_balance_strength(task, self._plan.settings) else ""
+            phrases.append(f"{name}{balanced}{task.metric} {scores[task.name][task.metric]:.3f}")
+        if is_multitask:
+            phrases.append(f"overall {overall:.3f}")
+        return ", ".join(phrases)
+
+    def _draw_pictures(
+        self, tasks: Sequence[Task], by_task: Mapping[str, TaskOutputs]
+    ) -> Iterable[object]:
+        for task in tasks:
+            labels = self._records.labels("dev", task)
+            yield from pictures(task, labels, by_task[task.name].outputs)
