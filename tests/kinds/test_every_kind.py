@@ -24,6 +24,7 @@ import tfbert
 from tests import toys
 from tests.outputs import curves, metrics
 from tfbert.kinds import KINDS
+from tfbert.reports.task_types import VIEWS
 from tfbert.runtime.config import KindName, Metric
 from tfbert.runtime.decoding import DECODERS
 
@@ -169,7 +170,7 @@ def classifier(request, train):
 
 
 def test_the_flags_the_runtime_and_these_tests_know_every_kind():
-    assert set(KINDS) == set(get_args(KindName)) == set(CASES)
+    assert set(KINDS) == set(get_args(KindName)) == set(CASES) == set(VIEWS)
     assert {m for kind in KINDS.values() for m in kind.objectives} == set(get_args(Metric))
     assert all(isinstance(KINDS[name], type(DECODERS[name])) for name in KINDS)
 
@@ -211,7 +212,11 @@ def test_its_report_has_baselines_intervals_plots_and_mistakes(trained):
     titles = [f"test {title}" for title in kind.metrics.values()]
     assert [
         each
-        for each in [*titles, f"<td>{CASES[trained.kind].baseline}", kind.answers_plot]
+        for each in [
+            *titles,
+            f"<td>{CASES[trained.kind].baseline}",
+            VIEWS[trained.kind].predictions_plot_title,
+        ]
         if each not in page
     ] == []
     rows = pd.read_parquet(trained.records / "label/test.parquet")

@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics
 
-from tfbert.kinds.metrics import bootstrap, overall, score
+from tfbert.kinds.confidence_intervals import bootstrap
+from tfbert.kinds.metrics import compute_overall_score, score
 from tfbert.runtime.config import Task
 
 CLASSES = Task("a", classes=("w", "x", "y", "z"))
@@ -42,7 +43,7 @@ def test_a_constant_answer_has_no_correlation():
 
 def test_overall_counts_a_correlation_as_a_share():
     scores = {"a": {"accuracy": 0.5, "macro_f1": 0.1}, "b": {"pearson": 0.8}}
-    assert overall([CLASSES, NUMBERS], scores) == pytest.approx((0.5 + 0.9) / 2)
+    assert compute_overall_score([CLASSES, NUMBERS], scores) == pytest.approx((0.5 + 0.9) / 2)
 
 
 def test_the_interval_of_an_accuracy_is_the_binomial_one_however_many_copies():

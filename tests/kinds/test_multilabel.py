@@ -6,10 +6,6 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import special
-from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import f1_score
-from sklearn.multiclass import OneVsRestClassifier
 
 import tfbert
 from tests import toys
@@ -17,8 +13,6 @@ from tests.kinds.rows import gathered
 from tests.toy_runs import SHORT, TOPICS, make_run
 from tfbert.data.splits import assign_splits
 from tfbert.kinds import multilabel
-from tfbert.kinds.linear import Linear, fit_sigmoids
-from tfbert.kinds.multilabel import choose_thresholds
 from tfbert.runtime.errors import TfbertError
 
 LABELS = [["food", "price"], ["food"], [], ["food", "price"], ["price", "staff"], ["staff"]]
@@ -121,36 +115,8 @@ def test_an_unnamed_separator_is_suspected():
 def test_every_label_reaches_train(seed, count, share):
     labels = np.random.default_rng(seed).random((count, 12)) < share
     shares = {"dev": 0.45, "test": 0.45}
-    splits = assign_splits(np.arange(count), multilabel.KIND.strata(labels), shares, seed)
+    splits = assign_splits(np.arange(count), multilabel.KIND.assign_strata(labels), shares, seed)
     np.testing.assert_equal(labels[splits == "train"].any(axis=0), labels.any(axis=0))
-
-
-@pytest.mark.parametrize("average", ["macro", "micro"])
-def test_thresholds_from_one_sample_suit_another(average):
-    def sample(seed):
-        rng = np.random.default_rng(seed)
-        logits = rng.normal([-1, -3, -4, -5], 1.5, (4000, 4))
-        return (rng.random(logits.shape) < special.expit(logits)).astype(np.int8), logits
-
-    thresholds = choose_thresholds(*sample(0), is_shared=average == "micro")
-    labels, logits = sample(1)
-
-    def f1(least):
-        return f1_score(labels, special.expit(logits) >= least, average=average, zero_division=0)
-
-    assert f1(thresholds) > f1(0.5) + 0.03
-    assert f1(thresholds) > max(map(f1, np.linspace(0.05, 0.5, 10))) - 0.015
-
-
-def test_the_head_s_fit_is_scikit_learn_s():
-    rng = np.random.default_rng(0)
-    x = rng.normal(size=(500, 4)).astype(np.float32)
-    x = (x - x.mean(axis=0)) / np.linalg.norm(x - x.mean(axis=0), axis=1).mean()
-    labels = (x[:, :2] + rng.normal(0, 0.5, (500, 2)) > 0.3).astype(np.int8)
-    zeros = Linear(np.zeros((4, 2), np.float32), np.zeros(2, np.float32))
-    found = fit_sigmoids(x, labels, zeros, np.arange(2), center=-1)(x) - 1
-    theirs = OneVsRestClassifier(LogisticRegression(C=10, tol=1e-8)).fit(x, labels)
-    np.testing.assert_allclose(found, theirs.decision_function(x), atol=0.02)
 
 
 def test_a_csv_file_holds_the_lists_as_json_beside_the_likeliest(command, refused):

@@ -10,6 +10,8 @@ from tests import toys
 from tests.outputs import features
 from tfbert.kinds import KINDS, regression
 from tfbert.kinds.base import Kind, LabelFeature
+from tfbert.reports.task_types import VIEWS
+from tfbert.reports.task_types.base import TaskView
 
 pytestmark = pytest.mark.plots
 
@@ -20,19 +22,19 @@ class Point(Kind):
     metrics = {"pearson": "Pearson r of x"}  # noqa: RUF012
     objectives = ("pearson",)
 
-    def parse(self, task, cells):
+    def parse_labels(self, task, cells):
         return np.array([cell.split("/") for cell in cells], float)
 
-    def spell(self, task, labels):
+    def format_labels(self, task, labels):
         return np.array([f"{x:g}/{y:g}" for x, y in labels], object)
 
-    def label_feature(self, task, max_seq_length):
+    def get_label_feature(self, task, max_seq_length):
         return LabelFeature("point", np.float32, (2,))
 
-    def output_names(self, task):
+    def get_output_names(self, task):
         return "x", "y"
 
-    def training_loss(self, head, outputs, targets, ops):
+    def compute_training_loss(self, head, outputs, targets, ops):
         return ops.sum((outputs - targets) ** 2, axis=1)
 
     def decide(self, task, outputs):
@@ -44,25 +46,24 @@ class Point(Kind):
     def tally(self, task, labels, predictions):
         return regression.KIND.tally(task, labels[:, 0], predictions[:, 0])
 
-    def from_sums(self, sums):
-        return {"pearson": regression.KIND.from_sums(sums)["pearson"]}
+    def compute_metrics(self, sums):
+        return {"pearson": regression.KIND.compute_metrics(sums)["pearson"]}
 
-    def losses(self, task, labels, outputs):
+    def compute_losses(self, task, labels, outputs):
         return np.mean((labels - outputs) ** 2, axis=1)
 
-    def constant_baseline(self, labels, count):
-        return {"Origin": np.zeros((count, 2))}
 
-    def show(self, task, labels, outputs):
+class PointView(TaskView):
+    """Adds one column to the lists of mistakes. All else in the report is the default."""
+
+    def build_mistake_columns(self, labels, outputs):
         return {"true y": labels[:, 1].tolist()}
-
-    def draw_labels(self, axes, task, by_split):
-        super().draw_labels(axes, task, {split: each[:, 0] for split, each in by_split.items()})
 
 
 def test_it_goes_from_a_table_to_a_report_and_answers(command, toy_model, monkeypatch):
     # It borrows a name, since the flags' choices are fixed on import.
     monkeypatch.setitem(KINDS, "regression", Point())
+    monkeypatch.setitem(VIEWS, "regression", PointView)
 
     rows = [(text, POINTS[label]) for text, label in toys.reviews(300)]
     flags = ("--model", toy_model, "--max_seq_length=16")
@@ -77,10 +78,10 @@ def test_it_goes_from_a_table_to_a_report_and_answers(command, toy_model, monkey
     page = Path("run/report.html").read_text()
     assert [
         part
-        for part in ("<td>Origin", "<td>N-grams alone", "Furthest", "true y")
+        for part in ("<td>Mean label", "<td>N-grams alone", "Furthest", "true y")
         if part not in page
     ] == []
     command("predict", "--run=run", "--data", table, "--output_file=out.csv")
     out = pd.read_csv("out.csv")
-    errors = out[["x", "y"]].to_numpy() - Point().parse(None, [label for _, label in rows])
+    errors = out[["x", "y"]].to_numpy() - Point().parse_labels(None, [label for _, label in rows])
     assert np.abs(errors).mean() < 0.2

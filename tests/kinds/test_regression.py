@@ -7,7 +7,7 @@ import tensorflow as tf
 
 import tfbert
 from tests import toys
-from tfbert.kinds.metrics import Estimate
+from tfbert.kinds.confidence_intervals import Estimate
 from tfbert.kinds.regression import find_outliers
 from tfbert.reports.findings import judgement
 

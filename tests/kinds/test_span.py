@@ -16,9 +16,11 @@ from tests import toys
 from tests.kinds.rows import gathered, texts
 from tests.outputs import features
 from tests.toy_runs import ANSWER, make_run
+from tfbert.heads.calibration.thresholds import tune_thresholds
 from tfbert.io.files import read_vocabulary
 from tfbert.kinds import span
-from tfbert.kinds.span import answer_scores
+from tfbert.kinds.span_metrics import score_answer
+from tfbert.models.prediction_columns import get_json_formats
 from tfbert.runtime.cells import objects
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import cut_windows, windows_of
@@ -116,7 +118,7 @@ def test_the_answers_are_run_squad_s(run_squad, case):
     ]
 
     def both(name, file):
-        ours = (span.KIND.json_files[name](task, each) for each in outputs)
+        ours = (get_json_formats(task)[name](task, each) for each in outputs)
         return list(zip(ours, json.loads(Path(file).read_text()).values(), strict=True))
 
     # Theirs tidies the spaces, and takes whole words where it cannot find its tokens again.
@@ -248,16 +250,16 @@ def test_an_empty_answer_is_none_only_if_the_flag_says_so():
     ],
 )
 def test_the_scores_are_squad_s(answers, prediction, expected):
-    assert answer_scores(answers, prediction) == pytest.approx(expected)
+    assert score_answer(answers, prediction) == pytest.approx(expected)
 
 
 def test_dev_chooses_the_threshold_for_no_answer_unless_one_is_given():
     labels = objects({"text": ["tea"] * has_answer} for has_answer in (1, 1, 0, 1, 0, 0, 0))
     gaps = [1, 2, 2, 4, 6, 7, 9]
     outputs = objects({"best": [{"text": "tea", "score": 0}], "null_logits": [g, 0]} for g in gaps)
-    assert span.KIND.tuned(ANSWER, labels, outputs).null_score_diff_threshold == 5
+    assert tune_thresholds(ANSWER, labels, outputs).null_score_diff_threshold == 5
     given = replace(ANSWER, null_score_diff_threshold=0)
-    assert span.KIND.tuned(given, labels, outputs) == given
+    assert tune_thresholds(given, labels, outputs) == given
 
 
 def test_predict_writes_run_squad_s_file_and_takes_its_flags(command, refused):
@@ -277,6 +279,6 @@ def test_predict_writes_run_squad_s_file_and_takes_its_flags(command, refused):
 
 
 def test_answers_without_spaces_are_scored_by_character():
-    assert answer_scores(["石河北岸"], "青石河北岸。") == (pytest.approx(8 / 9), 0)
-    assert answer_scores(["「さくら」"], "さくら") == (1, 1)
-    assert answer_scores(["3 个 iPhone"], "3个iphone 5")[0] == pytest.approx(6 / 7)
+    assert score_answer(["石河北岸"], "青石河北岸。") == (pytest.approx(8 / 9), 0)
+    assert score_answer(["「さくら」"], "さくら") == (1, 1)
+    assert score_answer(["3 个 iPhone"], "3个iphone 5")[0] == pytest.approx(6 / 7)

@@ -17,6 +17,7 @@ from tests.outputs import features, weights
 from tests.toy_runs import NAMES, make_run
 from tfbert.kinds import KINDS, tagging
 from tfbert.models.run import read_run
+from tfbert.reports.baselines import BaselineData, predict_learned_baselines
 from tfbert.runtime.cells import joined_words, objects
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Features, windows_of
@@ -171,7 +172,7 @@ def sequences(tags):
 def test_the_scores_are_seqeval_s_even_of_invalid_sequences(rows):
     true, given = ([[pair[n] for pair in row] for row in rows] for n in (0, 1))
     tallies = tagging.KIND.tally(NAMES, objects({"tags": tags} for tags in true), objects(given))
-    scores = tagging.KIND.from_sums(tallies.sum(axis=0)[None])
+    scores = tagging.KIND.compute_metrics(tallies.sum(axis=0)[None])
     assert scores["entity_f1"] == pytest.approx(f1_score(true, given))
     assert scores["accuracy"] == pytest.approx(accuracy_score(true, given))
 
@@ -237,9 +238,8 @@ def test_the_baseline_gives_each_word_its_commonest_tag():
     train = [["Rome", "is", "Rome"], ["Rome", "Bo", "in", "it"]]
     labels = objects({"tags": t} for t in (["B-LOC", "O", "B-PER"], ["B-LOC", "B-PER", "O", "O"]))
     unseen = [[joined_words(["Bo", "new", "Rome"])]]
-    [found] = tagging.KIND.learned_baselines(
-        NAMES, None, [[*map(joined_words, train)]], labels, unseen, ()
-    ).values()
+    data = BaselineData([[*map(joined_words, train)]], labels, unseen, dev_labels=())
+    [found] = predict_learned_baselines(NAMES, None, data).values()
     assert found.tolist() == [["B-PER", "O", "B-LOC"]]
 
 
@@ -254,7 +254,7 @@ def test_characters_within_one_piece_learn_once_and_stay_one_entity():
     text, tokenizer, kind = "さくらです", tokenizer_for(vocabulary), KINDS["tagging"]
     [windows] = windows_of(NAMES, tokenizer, [[text]], 8)
     label = {"tags": ["B-PER", "I-PER", "I-PER", "O", "O"]}
-    [targets] = kind.window_targets(NAMES, tokenizer, text, windows, label)
+    [targets] = kind.build_window_targets(NAMES, tokenizer, text, windows, label)
     assert [NAMES.classes[n - 1] for n in targets[1:4]] == ["B-PER", "I-PER", "O"]
     logits = 5 * np.eye(5, dtype=np.float32)[targets - 1][None]
     [entity] = kind.merge(NAMES, text, windows, logits)["entities"]

@@ -1,4 +1,4 @@
-"""Multi-label tables in which some cells were never filled in, and thresholds from few rows."""
+"""Multi-label tables in which some cells were never filled in."""
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ import tfbert
 from tests import toys
 from tests.kinds.rows import gathered
 from tests.outputs import metrics
-from tfbert.kinds.multilabel import KIND, UNKNOWN, choose_thresholds
+from tfbert.kinds.multilabel import KIND, UNKNOWN
 from tfbert.runtime.config import Task
 
 U = UNKNOWN
@@ -48,15 +48,11 @@ def test_an_unknown_label_has_no_loss():
     chances = 1 / (1 + np.exp(-logits))
     first = log_loss([1], chances[0, :1], labels=[0, 1], normalize=False)
     second = log_loss([0, 1], chances[1], normalize=False)
-    np.testing.assert_allclose(KIND.losses(TASK, labels, logits), [first, second], rtol=1e-5)
-    trained = KIND.training_loss(None, ops.array(logits), ops.array(labels), ops)
+    np.testing.assert_allclose(
+        KIND.compute_losses(TASK, labels, logits), [first, second], rtol=1e-5
+    )
+    trained = KIND.compute_training_loss(None, ops.array(logits), ops.array(labels), ops)
     np.testing.assert_allclose(trained, [first, second], rtol=1e-5)
-
-
-def test_a_student_takes_its_teacher_s_word_for_an_unknown_label():
-    labels = np.array([[1, U]], np.int8)
-    soft = KIND.student_labels(TASK, labels, np.array([[0.6, 0.3]]), np.array([0]), weight=0.5)
-    np.testing.assert_allclose(soft, [[0.8, 0.3]])
 
 
 def test_a_label_that_most_rows_lack_is_learned_and_scored_on_the_others(command, toy_model):
@@ -78,13 +74,3 @@ def test_a_label_that_most_rows_lack_is_learned_and_scored_on_the_others(command
         given = [name in predictions["prediction"].iloc[row] for row in known]
         scores.append(f1_score(truth[name].iloc[known], given))
     assert metrics("run")["test"]["label"]["macro_f1"] == pytest.approx(np.mean(scores))
-
-
-@pytest.mark.parametrize("is_shared", [False, True])
-def test_thresholds_from_a_few_rows_stay_near_a_half(is_shared):
-    """In these rows, giving every label happens to score best."""
-    labels = np.array([[1, 1], [1, 0], [1, 1], [0, 1]], np.int8)
-    logits = np.array([[-4.0, -3.5], [-3.0, -4.5], [2.0, -4.0], [-4.2, -3.8]])
-    assert abs(choose_thresholds(labels, logits, is_shared) - 0.5).max() < 0.12
-    many = choose_thresholds(np.tile(labels, (50, 1)), np.tile(logits, (50, 1)), is_shared)
-    assert many.max() < 0.05

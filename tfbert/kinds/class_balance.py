@@ -8,31 +8,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfbert.kinds import kind_of
 from tfbert.runtime.config import Task
 from tfbert.settings.training import FinetuneSettings
 
 
-def with_class_weights(task: Task, settings: FinetuneSettings) -> Task:
+def apply_class_weights_flag(task: Task, settings: FinetuneSettings) -> Task:
     """Returns the task with the class weights that it trains with. The flag overrides its own."""
-    if settings.class_weights and kind_of(task).is_calibrated:
+    if settings.class_weights and task.kind == "classification":
         return replace(task, class_weights=settings.class_weights)
     return task
 
 
-def balance_strength(task: Task, settings: FinetuneSettings) -> float:
+def get_balance_strength(task: Task, settings: FinetuneSettings) -> float:
     """Returns how far training evens out the task's classes, from 0 (not at all) to 1 (fully)."""
-    if not kind_of(task).is_calibrated:  # it has no single class for each text
+    if task.kind != "classification":
         return 0
-    if with_class_weights(task, settings).class_weights == "balanced":
+    if apply_class_weights_flag(task, settings).class_weights == "balanced":
         return 1
     return 1 - 1 / settings.class_temperature
 
 
-def balancing_weights(class_ids: np.ndarray, strength: float) -> np.ndarray:
+def compute_balancing_weights(class_ids: np.ndarray, strength: float) -> np.ndarray:
     """Returns a weight for each row, with a mean of 1. At strength 1, classes weigh the same."""
     if not strength or not len(class_ids):
         return np.ones(len(class_ids), np.float32)
     class_sizes = np.bincount(class_ids)
     weights = class_sizes[class_ids].astype(np.float32) ** -strength
     return weights / weights.mean()
+
+
+with_class_weights = apply_class_weights_flag  # MOVED
+balance_strength = get_balance_strength  # MOVED
+balancing_weights = compute_balancing_weights  # MOVED

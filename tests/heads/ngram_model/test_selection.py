@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from tests import toys
-from tfbert.kinds.identifiers import remove_rare_identifiers
-from tfbert.kinds.ngram_table import build_ngram_table
+from tfbert.heads.ngram_model.identifiers import remove_rare_identifiers
+from tfbert.heads.ngram_model.selection import build_ngram_table
 from tfbert.runtime.config import Task
 from tfbert.runtime.tokenizer import WordPiece
 from tfbert.runtime.vocabulary import Vocabulary

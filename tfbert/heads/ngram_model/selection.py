@@ -1,6 +1,6 @@
-"""The n-gram table: which n-grams of the train rows a model knows, and the IDF of each.
+"""Selects the n-grams of the train rows that a model knows, and computes the IDF of each.
 
-A run and its exports hold the table, so it decides what they reveal of the train texts.
+A run and its exports hold this table, so it decides what they reveal of the train texts.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,21 +9,23 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfbert.kinds.identifiers import remove_rare_identifiers
+from tfbert.heads.ngram_model.identifiers import remove_rare_identifiers
 from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.ngrams import KEYS, ngram_keys
 from tfbert.runtime.tokenizer import Tokenizer, Tokens, cleaned
 
 # An n-gram of only one row predicts nothing, and an export would give it away.
-_LEAST_ROWS = 2
+_MIN_ROWS = 2
 # An n-gram in this many rows is no trace of one identifier, even if identifiers are all that hold
 # it. Texts that are lists of codes have no other n-grams.
-_LEAST_ROWS_IN_IDENTIFIERS = 8
-_MOST_NGRAMS = 100_000
-_ROWS_AT_ONCE = 2048
+_MIN_ROWS_IN_IDENTIFIERS = 8
+_MAX_NGRAMS = 100_000
+_ROWS_PER_BATCH = 2048
 
 
 class NgramTable(NamedTuple):
+    """The n-grams that a model knows."""
+
     keys: np.ndarray  # sorted; the last is `KEYS`, which stands for every unknown n-gram
     idf: np.ndarray  # of each key
 
@@ -48,13 +50,13 @@ def build_ngram_table(
     counts = _count_rows(cells)
     hidden = _hide_rare_identifiers(cells, task, tokenizer)
     if hidden is not None:
-        common = counts[counts >= _LEAST_ROWS_IN_IDENTIFIERS]
+        common = counts[counts >= _MIN_ROWS_IN_IDENTIFIERS]
         counts = common.combine_first(_count_rows(hidden)).sort_index()
     keys = counts.index.to_numpy()
     row_counts = counts.to_numpy(np.int64)
 
-    commonest = np.sort(np.argsort(-row_counts, kind="stable")[:_MOST_NGRAMS])
-    kept = commonest[row_counts[commonest] >= _LEAST_ROWS]
+    commonest = np.sort(np.argsort(-row_counts, kind="stable")[:_MAX_NGRAMS])
+    kept = commonest[row_counts[commonest] >= _MIN_ROWS]
 
     total_rows = len({cell.row_id for cell in cells})
     idf = 1 + np.log((1 + total_rows) / (1 + np.append(row_counts[kept], 1)))
@@ -105,18 +107,18 @@ def _split_ids(tokens: Tokens) -> list[np.ndarray]:
 
 def _count_rows(cells: Sequence[_Cell]) -> pd.Series:
     """Returns the number of rows that each n-gram stands in, by its key in sorted order."""
-    keys, counts = np.unique(np.concatenate(list(_keys_by_row(cells))), return_counts=True)
+    keys, counts = np.unique(np.concatenate(list(_iterate_keys_by_row(cells))), return_counts=True)
     return pd.Series(counts, index=keys)
 
 
-def _keys_by_row(cells: Sequence[_Cell]) -> Iterator[np.ndarray]:
+def _iterate_keys_by_row(cells: Sequence[_Cell]) -> Iterator[np.ndarray]:
     """Yields arrays that together hold each n-gram's key once for every row that has it."""
     row_ids = np.array([cell.row_id for cell in cells])
     # The cells of one row are neighbours, and must stay in one batch.
-    batch_starts = np.flatnonzero(np.diff(row_ids // _ROWS_AT_ONCE)) + 1
+    batch_starts = np.flatnonzero(np.diff(row_ids // _ROWS_PER_BATCH)) + 1
     for indices in np.split(np.arange(len(cells)), batch_starts):
         ids = [cells[index].ids for index in indices]
         lengths = np.fromiter(map(len, ids), np.int32)
         cell_numbers, keys = np.divmod(ngram_keys(Tokens(np.concatenate(ids), lengths)), KEYS)
-        rows_in_batch = row_ids[indices][cell_numbers] % _ROWS_AT_ONCE
+        rows_in_batch = row_ids[indices][cell_numbers] % _ROWS_PER_BATCH
         yield pd.unique(rows_in_batch * KEYS + keys) % KEYS

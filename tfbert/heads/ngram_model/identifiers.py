@@ -10,8 +10,8 @@ from collections.abc import Sequence
 
 # An identifier in more rows than this is no one person's, and may well predict the label, as a
 # product's code does.
-_MOST_ROWS_OF_PRIVATE = 3
-_SHORTEST_IDENTIFIER = 6  # characters
+_MAX_ROWS_OF_PRIVATE = 3
+_MIN_IDENTIFIER_LENGTH = 6  # characters
 
 # Only ASCII and digits, because in a script without spaces a whole sentence would be one word.
 _CHARACTER = r"[!-~\d]"
@@ -29,17 +29,17 @@ def remove_rare_identifiers(texts: Sequence[str], row_ids: Sequence[int]) -> dic
     `row_ids` has the row that each text belongs to. The result holds only the texts that changed,
     by their index.
     """
-    holders: dict[str, list[int]] = defaultdict(list)
+    texts_by_identifier: dict[str, list[int]] = defaultdict(list)
     for index, text in enumerate(texts):
         for identifier in _IDENTIFIER.findall(text):
-            if len(identifier) >= _SHORTEST_IDENTIFIER:
-                holders[identifier].append(index)
+            if len(identifier) >= _MIN_IDENTIFIER_LENGTH:
+                texts_by_identifier[identifier].append(index)
 
     rare_identifiers = set()
     affected_texts = set()
-    for identifier, indices in holders.items():
+    for identifier, indices in texts_by_identifier.items():
         rows = {row_ids[index] for index in indices}
-        if len(rows) <= _MOST_ROWS_OF_PRIVATE:
+        if len(rows) <= _MAX_ROWS_OF_PRIVATE:
             rare_identifiers.add(identifier)
             affected_texts.update(indices)
 

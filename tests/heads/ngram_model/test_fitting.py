@@ -1,21 +1,21 @@
-"""The n-gram head by itself, beside scikit-learn's models and sums that are worked separately."""
+"""The n-gram model by itself, beside scikit-learn's models and sums that are worked separately."""
 
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.figure import Figure
-from scipy import optimize, sparse
+from scipy import sparse
 from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from tests import toys
-from tfbert.kinds import classification, kind_of, ngram_table, ngrams
-from tfbert.kinds.linear import fit_sum
-from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs
+from tfbert.heads.ngram_model import fitting, selection, svm
+from tfbert.heads.ngram_model.fitting import compute_ngram_outputs, fit_ngram_model
+from tfbert.heads.ngram_model.output_model import OutputModel
+from tfbert.reports.baselines import BaselineData, predict_learned_baselines
 from tfbert.runtime.cells import parts_as_bytes, parts_from_bytes
 from tfbert.runtime.config import Task
 from tfbert.runtime.ngrams import NgramHead
@@ -29,7 +29,7 @@ NUMBER = Task("t", kind="regression")
 @pytest.fixture(autouse=True)
 def _no_identifiers(monkeypatch):
     """Every word here is a number, so that its id is plain to see. A text is no identifier."""
-    monkeypatch.setattr(ngram_table, "remove_rare_identifiers", lambda texts, row_ids: {})
+    monkeypatch.setattr(selection, "remove_rare_identifiers", lambda texts, row_ids: {})
 
 
 def classes(count, **keys):
@@ -37,7 +37,7 @@ def classes(count, **keys):
 
 
 def fitted(task, texts, labels):
-    return fit_ngram_head(task, TOKENIZER, texts, labels, kind_of(task).fit_ngrams)
+    return fit_ngram_model(task, TOKENIZER, texts, labels)
 
 
 def noise(count, rng, words=20, most=9):
@@ -70,7 +70,9 @@ def test_a_number_s_head_is_ridge_on_tokens_and_pairs():
 
     expected = Ridge().fit(features(train), prices).predict(features(new))
     head = fitted(NUMBER, [train], prices)
-    np.testing.assert_allclose(ngram_outputs(head, TOKENIZER, [new])[:, 0], expected, atol=1)
+    np.testing.assert_allclose(
+        compute_ngram_outputs(head, TOKENIZER, [new])[:, 0], expected, atol=1
+    )
 
 
 @pytest.mark.parametrize("columns", [1, 2])
@@ -80,10 +82,12 @@ def test_an_answer_is_the_same_alone_among_others_and_from_the_file(columns):
         classes(40), [noise(300, rng) for _ in range(columns)], rng.integers(40, size=300)
     )
     new = [noise(1100, rng, words=25) for _ in range(columns)]
-    together = ngram_outputs(head, TOKENIZER, new)
+    together = compute_ngram_outputs(head, TOKENIZER, new)
     stored = parts_from_bytes(parts_as_bytes({"a/b": head}), NgramHead)["a/b"]
     for row in range(0, 1100, 37):
-        [alone] = ngram_outputs(stored, TOKENIZER, [column[row : row + 1] for column in new])
+        [alone] = compute_ngram_outputs(
+            stored, TOKENIZER, [column[row : row + 1] for column in new]
+        )
         np.testing.assert_equal(alone, together[row])
     assert len(np.unique(together[:, 0])) > 500
 
@@ -109,8 +113,10 @@ def test_a_pair_s_head_sees_what_its_texts_share_even_in_words_that_it_never_met
     (train, labels), (new, truth) = pairs(300, 3), pairs(100, 4500)
     for symmetric in (True, False):
         head = fitted(classes(2, symmetric=symmetric), train, labels)
-        assert (ngram_outputs(head, TOKENIZER, new).argmax(axis=1) == truth).mean() > 0.95
-        ahead, swapped = (ngram_outputs(head, TOKENIZER, each) for each in (train, train[::-1]))
+        assert (compute_ngram_outputs(head, TOKENIZER, new).argmax(axis=1) == truth).mean() > 0.95
+        ahead, swapped = (
+            compute_ngram_outputs(head, TOKENIZER, each) for each in (train, train[::-1])
+        )
         assert np.allclose(ahead, swapped, atol=1e-5) == symmetric
 
 
@@ -120,14 +126,16 @@ def test_the_baseline_learns_each_kind_without_a_warning(kind):
     texts, ids = [["10 30", "10 31", "20 30", "20 31"] * 3], np.array([0, 0, 1, 1] * 3)
     labels = {"classification": ids, "regression": ids / 1, "multilabel": np.eye(2)[ids]}[kind]
     task = NUMBER if kind == "regression" else classes(2, kind=kind)
-    found = kind_of(task).learned_baselines(task, TOKENIZER, texts, labels, texts, labels)
+    found = predict_learned_baselines(task, TOKENIZER, BaselineData(texts, labels, texts, labels))
     assert np.array_equal(np.round(found["N-grams alone"] * 1.0), labels)
 
 
 def test_a_class_without_rows_is_never_the_answer():
     labels = np.array([0, 2] * 20)
     texts = with_cues(labels, np.random.default_rng(3))
-    outputs = ngram_outputs(fitted(classes(3), texts, labels), TOKENIZER, [[*texts[0], "", "8000"]])
+    outputs = compute_ngram_outputs(
+        fitted(classes(3), texts, labels), TOKENIZER, [[*texts[0], "", "8000"]]
+    )
     assert set(outputs.argmax(axis=1)) == {0, 2}
 
 
@@ -138,8 +146,8 @@ def test_many_classes_learn_from_some_rivals_as_well_as_from_all(monkeypatch):
     theirs = (
         LinearSVC().fit(words.transform(train[0]), labels).score(words.transform(new[0]), labels)
     )
-    monkeypatch.setattr(ngrams, "_MOST_WORK", 1000)
-    outputs = ngram_outputs(fitted(classes(100), train, labels), TOKENIZER, new)
+    monkeypatch.setattr(svm, "_MAX_ENTRIES_READ", 1000)
+    outputs = compute_ngram_outputs(fitted(classes(100), train, labels), TOKENIZER, new)
     assert (outputs.argmax(axis=1) == labels).mean() >= theirs - 0.02 > 0.9
 
 
@@ -149,23 +157,23 @@ def test_a_full_head_of_77_classes_leaves_tiny_s_int8_folder_under_8_mb():
 
     def dense(task, x, labels):
         columns = np.arange(x.shape[1])
-        return (ngrams.Output(columns, rng.normal(size=len(columns)), 0) for _ in task.classes)
+        return (OutputModel(columns, rng.normal(size=len(columns)), 0) for _ in task.classes)
 
     texts = [noise(6000, rng, words=450, most=300)]
-    head = fit_ngram_head(classes(77), TOKENIZER, texts, np.arange(6000) % 77, dense)
+    head = fit_ngram_model(classes(77), TOKENIZER, texts, np.arange(6000) % 77, dense)
     assert len(head.keys) > 100_000
     assert len(parts_as_bytes({"t": head})) < 2.7e6
 
 
 def test_pruning_and_int8_keep_each_output_s_largest_weights(monkeypatch):
-    for name, value in (("_WEIGHTS", 0), ("_WEIGHTS_AN_OUTPUT", 2)):
-        monkeypatch.setattr(ngrams, name, value)
+    for name, value in (("_WEIGHT_BUDGET", 0), ("_MIN_WEIGHTS_PER_OUTPUT", 2)):
+        monkeypatch.setattr(fitting, name, value)
     weights = np.array([[5, 0.01, -3, 0.02], [0.01, 2, 1.3, 0]])
 
     def given(task, x, labels):
-        return (ngrams.Output(np.arange(4), each, 0) for each in weights)
+        return (OutputModel(np.arange(4), each, 0) for each in weights)
 
-    head = fit_ngram_head(classes(2), TOKENIZER, [["3 4 5 6", "6 5 4 3"]], np.arange(2), given)
+    head = fit_ngram_model(classes(2), TOKENIZER, [["3 4 5 6", "6 5 4 3"]], np.arange(2), given)
     kept = (
         sparse.csr_array((head.weights, head.outputs, head.starts)).toarray() * head.scales[:, None]
     )
@@ -178,26 +186,7 @@ def test_it_is_as_good_as_tuned_tfidf_on_real_questions(shared):
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(train["text"])
     x, new = (words.transform(each["text"]) for each in (train, test))
     best = max(LinearSVC(C=c).fit(x, train["label"]).score(new, test["label"]) for c in (0.3, 1, 3))
-    tokenizer, fit = WordPiece(toys.loaded("tiny").run.vocabulary), classification.KIND.fit_ngrams
-    head = fit_ngram_head(classes(6), tokenizer, [list(train["text"])], labels, fit)
-    answers = names[ngram_outputs(head, tokenizer, [list(test["text"])]).argmax(axis=1)]
+    tokenizer = WordPiece(toys.loaded("tiny").run.vocabulary)
+    head = fit_ngram_model(classes(6), tokenizer, [list(train["text"])], labels)
+    answers = names[compute_ngram_outputs(head, tokenizer, [list(test["text"])]).argmax(axis=1)]
     assert (answers == test["label"]).mean() > best - 0.01
-
-
-@pytest.mark.parametrize("worth", [0.7, -0.5])
-def test_the_parts_weights_are_those_of_least_squares_and_never_negative(worth):
-    rng = np.random.default_rng(6)
-    parts = 2000 + 5 * rng.normal(size=(2, 300, 1))
-    years = 0.4 * parts[0] + worth * parts[1] + 100 + rng.normal(size=(300, 1))
-    centred = (parts - parts.mean(axis=1, keepdims=True))[:, :, 0].T
-    expected, _ = optimize.nnls(centred, (years - years.mean())[:, 0])
-    weights, shift, loss = fit_sum(parts, lambda found: ((found - years) ** 2).mean(), (0, 20))
-    np.testing.assert_allclose(weights, expected, atol=1e-3)
-    errors = np.tensordot(weights, parts, 1) + shift - years
-    assert (errors.mean(), (errors**2).mean()) == pytest.approx((0, loss), abs=1e-2)
-
-
-def test_thousands_of_classes_get_no_huge_plot():
-    labels, axes = np.repeat(np.arange(2300, 2500), 2), Figure().subplots()
-    classification.KIND.draw_answers(axes, classes(2500), labels, np.eye(2500)[labels])
-    np.testing.assert_equal(np.asarray(axes.images[0].get_array()), np.eye(200))

@@ -1,0 +1,1 @@
+"""Distillation: teachers label texts, and a student learns from those labels."""

@@ -1,0 +1,1 @@
+"""The n-gram model (NBSVM), which forms an ensemble with the encoder."""

@@ -1,0 +1,89 @@
+"""The 95% confidence intervals of scores, by the bootstrap."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from tfbert.kinds import kind_of
+from tfbert.runtime.config import Task
+
+RESAMPLES = 1000
+# A resample may miss every row of a rare class. Macro-F1 would then skip the class, and a model
+# that never finds it would score 1. With a trace of all rows in each resample, it keeps its F1.
+_TRACE_WEIGHT = 1e-12
+
+
+@dataclass(frozen=True)
+class BoundedScore:
+    """A score with its confidence interval. The format "+" shows the signs."""
+
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, sign: str) -> str:
+        return f"{self.value:{sign}.3f} ({self.low:{sign}.3f} to {self.high:{sign}.3f})"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A score, and its value on each resample of the examples."""
+
+    value: float
+    resamples: np.ndarray
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The ends of the 95% confidence interval."""
+        low, high = np.percentile(self.resamples, [2.5, 97.5])
+        return float(low), float(high)
+
+    @property
+    def bounded(self) -> BoundedScore:
+        """The score and its confidence interval, without the resamples."""
+        low, high = self.interval
+        return BoundedScore(self.value, low, high)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        """Returns the paired difference of two estimates that share their resamples' draws."""
+        return Estimate(self.value - other.value, self.resamples - other.resamples)
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, sign: str) -> str:
+        return format(self.bounded, sign)
+
+
+def bootstrap(
+    task: Task, labels: np.ndarray, predictions: np.ndarray, groups: np.ndarray
+) -> dict[str, Estimate]:
+    """Returns an estimate of each of the task's metrics.
+
+    Examples with the same value in `groups`, such as duplicates of a text, are drawn together,
+    since they are no independent evidence. The draws depend on the groups alone, so two models'
+    estimates can be subtracted for a paired comparison.
+    """
+    kind = kind_of(task)
+    _, group_ids = np.unique(groups, return_inverse=True)
+    group_count = group_ids.max() + 1
+    membership = sparse.eye_array(group_count, format="csr")[group_ids]  # [examples, groups]
+    group_tallies = kind.tally(task, labels, predictions).T @ membership  # [tallies, groups]
+    totals = group_tallies.sum(axis=1)
+
+    rng = np.random.default_rng(0)
+    sums = [totals]
+    for _ in range(RESAMPLES):
+        draws = draw_resample(rng, group_count)
+        sums.append(group_tallies @ draws + _TRACE_WEIGHT * totals)
+    metrics = kind.compute_metrics(np.stack(sums))
+    return {name: Estimate(float(values[0]), values[1:]) for name, values in metrics.items()}
+
+
+def draw_resample(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Draws `count` of `count` items with replacement, and returns how often each was drawn."""
+    return np.bincount(rng.integers(count, size=count), minlength=count)

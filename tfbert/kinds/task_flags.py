@@ -1,0 +1,44 @@
+"""Applies to tasks the flags that only some task types have, such as --doc_stride."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tfbert.kinds import KINDS, kind_of
+from tfbert.runtime.config import Task
+from tfbert.runtime.errors import TfbertError
+from tfbert.settings import KIND_KEYS
+
+
+def apply_task_flags(tasks: Sequence[Task], flags: Mapping[str, Any]) -> tuple[Task, ...]:
+    """Returns the tasks, each with the values of those flags that its type has.
+
+    A flag that fits none of the tasks is refused.
+    """
+    values = {key: flags[key] for key in KIND_KEYS if flags.get(key) is not None}
+    for key in values:
+        if not any(key in kind_of(task).reading.keys for task in tasks):
+            raise TfbertError(
+                f"--{key} is for {name_kinds_with_key(key)}, and no task here is. Drop it."
+            )
+
+    changed_tasks = []
+    for task in tasks:
+        task_keys = kind_of(task).reading.keys
+        changes = {key: value for key, value in values.items() if key in task_keys}
+        changed_tasks.append(replace(task, **changes))
+    return tuple(changed_tasks)
+
+
+def apply_label_flag(task: Task, label: str | Sequence[str] | None) -> Task:
+    """Returns the task for a table whose labels are in this column, or in these columns."""
+    relabelled = task.labelled_by(label)
+    if relabelled.label_columns and task.kind != "multilabel":
+        raise TfbertError("Only the kind multilabel has several label columns. Give one.")
+    return relabelled
+
+
+def name_kinds_with_key(key: str) -> str:
+    """Returns a phrase for a message, such as "the kind tagging or span"."""
+    names = [name for name, kind in KINDS.items() if key in kind.reading.keys]
+    return "the kind " + " or ".join(names)

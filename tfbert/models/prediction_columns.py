@@ -1,0 +1,111 @@
+"""What `predict` writes: the predictions, the columns of --top_k and --min_confidence, and JSON."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfbert.kinds import kind_of
+from tfbert.kinds.probabilities import (
+    compute_confidence,
+    compute_probabilities,
+    has_class_probabilities,
+)
+from tfbert.runtime.config import Task
+from tfbert.runtime.decoding import Columns, answer_text, class_values, n_best, null_gap
+from tfbert.runtime.errors import TfbertError
+
+# A question without any candidate answer has infinite odds, which JSON cannot hold.
+_MAX_NULL_ODDS = 1e6
+
+
+class _Rank(NamedTuple):
+    """Each example's prediction at one rank, such as the second likeliest."""
+
+    predictions: list[Any]
+    probabilities: list[float]
+
+
+def build_prediction_columns(
+    task: Task, outputs: np.ndarray, top_k: int | None, min_confidence: float | None
+) -> Columns:
+    """Returns the task's prediction columns.
+
+    `top_k` adds so many of the likeliest predictions. Below `min_confidence`, the model abstains.
+    """
+    columns = kind_of(task).answers(task, outputs)
+    if top_k:
+        for number, rank in enumerate(_rank_predictions(task, outputs, top_k), start=1):
+            columns[f"top_{number}"] = rank.predictions
+            columns[f"top_{number}_probability"] = rank.probabilities
+    if min_confidence is not None:
+        _check_can_abstain(task)
+        confidence = compute_confidence(task, outputs)
+        abstained = (confidence < min_confidence).tolist()
+        columns["prediction"] = [
+            None if is_unsure else prediction
+            for prediction, is_unsure in zip(columns["prediction"], abstained, strict=True)
+        ]
+        columns["confidence"] = confidence.tolist()
+        columns["abstained"] = abstained
+    return columns
+
+
+def get_json_formats(task: Task) -> Mapping[str, Callable[[Task, Any], Any]]:
+    """Returns the JSON files of run_squad.py that the task can be written as.
+
+    A key is how the file's name ends, and the first that matches counts. Its value turns one
+    example's output into the entry that stands under the example's id.
+    """
+    if task.kind != "span":
+        return {}
+    return {
+        "nbest_predictions.json": n_best,
+        "predictions.json": answer_text,
+        "null_odds.json": _compute_null_odds,
+    }
+
+
+def _compute_null_odds(task: Task, output: Any) -> float:
+    return min(null_gap(task, output), _MAX_NULL_ODDS)
+
+
+def _check_can_abstain(task: Task) -> None:
+    if task.kind == "classification":
+        return
+    if task.kind in ("multilabel", "span"):
+        raise TfbertError(f"The {task.title} has thresholds of its own. Drop --min_confidence.")
+    raise TfbertError(f"The {task.title} gives no probabilities. Drop --min_confidence.")
+
+
+def _rank_predictions(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
+    if has_class_probabilities(task):
+        return _rank_classes(task, outputs, count)
+    if task.kind == "span":
+        return _rank_answers(task, outputs, count)
+    raise TfbertError(f"The {task.title} gives no probabilities, so drop --top_k.")
+
+
+def _rank_classes(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
+    classes = class_values(task)
+    probabilities = compute_probabilities(task, outputs)
+    likeliest_first = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    rows = np.arange(len(outputs))
+    ranks = []
+    for class_ids in likeliest_first.T:
+        predictions = [classes[class_id] for class_id in class_ids]
+        ranks.append(_Rank(predictions, probabilities[rows, class_ids].tolist()))
+    return ranks
+
+
+def _rank_answers(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
+    if task.n_best_size:
+        count = min(count, task.n_best_size)
+    padding = [{"text": None, "probability": 0.0}] * count
+    answer_lists = [n_best(task, output) + padding for output in outputs]
+    ranks = []
+    for rank in range(count):
+        texts = [answers[rank]["text"] for answers in answer_lists]
+        probabilities = [answers[rank]["probability"] for answers in answer_lists]
+        ranks.append(_Rank(texts, probabilities))
+    return ranks

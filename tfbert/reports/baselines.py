@@ -1,0 +1,102 @@
+"""The baselines that a report compares a model with. Each result is keyed by a baseline's name."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert.heads.calibration.priors import favour_rare_classes
+from tfbert.heads.calibration.thresholds import tune_thresholds
+from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE, compute_ngram_outputs, fit_ngram_model
+from tfbert.kinds import kind_of
+from tfbert.reports.word_overlap import WordOverlapBaseline
+from tfbert.runtime.cells import Arrays, objects
+from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.decoding import words_of
+from tfbert.runtime.tokenizer import Tokenizer
+
+
+class BaselineData(NamedTuple):
+    """What a baseline learns from, and the texts that it predicts."""
+
+    train_texts: Texts
+    train_labels: np.ndarray
+    held_out_texts: Texts
+    dev_labels: np.ndarray  # of the first held-out texts, on which thresholds may be tuned
+
+
+def predict_constant_baseline(task: Task, labels: np.ndarray, count: int) -> Arrays:
+    """Returns `count` equal predictions, which suit the labels and read no text."""
+    if task.kind == "classification":
+        return {"Majority class": np.full(count, np.bincount(labels).argmax())}
+    if task.kind == "multilabel":
+        commonest = (labels == 1).sum(axis=0).argmax()
+        prediction = np.arange(labels.shape[1]) == commonest
+        return {"Commonest label": np.tile(prediction, (count, 1))}
+    if task.kind == "tagging":
+        return {"Commonest tag": objects([[_find_commonest_tag(labels)]] * count)}
+    if task.kind == "span":
+        return {"No answer": objects([""] * count)}
+    if labels.dtype == object:  # such labels have no mean
+        return {}
+    mean_label = labels.mean(axis=0, dtype=np.float64)
+    return {"Mean label": np.full((count, *labels.shape[1:]), mean_label)}
+
+
+def predict_learned_baselines(task: Task, tokenizer: Tokenizer, data: BaselineData) -> Arrays:
+    """Fits the task's simple baseline, and returns its predictions for the held-out texts."""
+    if task.kind == "tagging":
+        return {"Each word's commonest tag": _tag_by_lookup(data)}
+    if task.kind == "span":
+        baseline = WordOverlapBaseline(data.train_texts[1], data.train_labels)
+        questions, passages = data.held_out_texts
+        return {"Word overlap": objects(map(baseline.find_answer, questions, passages))}
+    if kind_of(task).is_sequence_level:
+        return _predict_with_ngrams(task, tokenizer, data)
+    return {}
+
+
+def describe_learned_baseline(task: Task) -> str:
+    """Returns a sentence for the report on how the task's learned baseline works."""
+    if task.kind == "tagging":
+        return "The baseline of tagging gives each word its commonest tag in training."
+    if task.kind == "span":
+        return (
+            "Word overlap finds the sentence that shares the most with a question, and answers "
+            "with rare words near the shared ones."
+        )
+    return "The n-grams are a linear model on all of a text's tokens and their pairs."
+
+
+def _predict_with_ngrams(task: Task, tokenizer: Tokenizer, data: BaselineData) -> Arrays:
+    head = fit_ngram_model(task, tokenizer, data.train_texts, data.train_labels)
+    if head is None:
+        return {}
+    outputs = compute_ngram_outputs(head, tokenizer, data.held_out_texts)
+    if len(data.dev_labels):
+        dev_outputs = outputs[: len(data.dev_labels)]
+        task = tune_thresholds(task, data.dev_labels, dev_outputs)
+        task = favour_rare_classes(task, data.train_labels, data.dev_labels, dev_outputs)
+    return {NGRAMS_ALONE: kind_of(task).decide(task, outputs)}
+
+
+def _tag_by_lookup(data: BaselineData) -> np.ndarray:
+    """Gives each word its commonest tag in train, and a new word the commonest tag of all."""
+    tag_counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for text, label in zip(data.train_texts[0], data.train_labels, strict=True):
+        for (start, end), tag in zip(words_of(text), label["tags"], strict=True):
+            tag_counts[text[start:end]][tag] += 1
+    tag_of_word = {word: counts.most_common(1)[0][0] for word, counts in tag_counts.items()}
+    default_tag = _find_commonest_tag(data.train_labels)
+
+    predictions = []
+    for text in data.held_out_texts[0]:
+        words = [text[start:end] for start, end in words_of(text)]
+        predictions.append([tag_of_word.get(word, default_tag) for word in words])
+    return objects(predictions)
+
+
+def _find_commonest_tag(labels: np.ndarray) -> str:
+    counts = Counter(tag for label in labels for tag in label["tags"])
+    [(tag, _)] = counts.most_common(1)
+    return tag
