@@ -6,6 +6,7 @@ This is the map for migrating their callers, and is deleted once that is done.
 # mypy: ignore-errors
 
 from tfbert.runtime.config import Task
+from tfbert.runtime.decoding import Columns
 
 
 class MovedMethods:
@@ -200,7 +201,7 @@ class MovedMethods:
 
         return view_of(task).find_remedy(labels, outputs)
 
-    def breakdown(self, task, labels, outputs) -> dict:
+    def breakdown(self, task, labels, outputs) -> dict[str, Columns]:
         from tfbert.reports.task_types import view_of
 
         return view_of(task).build_score_tables(labels, outputs)

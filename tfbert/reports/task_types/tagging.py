@@ -58,12 +58,13 @@ class TaggingView(TaskView):
 
     def score_mistakes(self, labels: np.ndarray, outputs: np.ndarray) -> Arrays:
         """Scores each text with a wrong tag by the loss of its worst word."""
-        scores = np.zeros(len(labels))
-        for row, (label, output) in enumerate(zip(labels, outputs, strict=True)):
-            if list(label["tags"]) != list(output["tags"]):
-                word_losses = compute_word_losses(self.task, label, output)
-                scores[row] = word_losses.max(initial=_MIN_MISTAKE_SCORE)
-        return {"Most confident mistakes": scores}
+        is_wrong = []
+        worst_losses = []
+        for label, output in zip(labels, outputs, strict=True):
+            is_wrong.append(list(label["tags"]) != list(output["tags"]))
+            word_losses = compute_word_losses(self.task, label, output)
+            worst_losses.append(word_losses.max(initial=_MIN_MISTAKE_SCORE))
+        return {"Most confident mistakes": np.where(is_wrong, worst_losses, 0)}
 
     def mark_texts(self, texts: Sequence[str], label: Any, output: Any) -> list[MarkedText]:
         """Returns the text twice: with the true entities, and with the predicted ones."""
