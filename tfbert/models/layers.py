@@ -1,165 +1,116 @@
-"""The small layers. Each keeps float32 weights, and computes in the type of its input."""
+"""The basic layers. Each keeps float32 weights, and computes in the dtype of its input.
+
+A `.keras` file stores weights under the layers' class names and attribute names, and in the order
+in which a layer creates them. None of those may change, here or in any layer built from these.
+"""
 
 import math
-import zlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, TypeVar
 
 import keras
-import numpy as np
 from keras import ops
 
-from tfbert.pretrained.weights import KEPT_WORDS, Weights
+from tfbert.models.tensors import ACTIVE_MATMUL, Tensor
+from tfbert.models.variables import INITIALIZE_RANDOMLY
 from tfbert.runtime.config import Activation, BertConfig
-
-Tensor = Any  # of whichever back end Keras runs on
-
-Product = Callable[[Tensor, Tensor], Tensor]
-PLAIN: Product = ops.matmul
-PRODUCT = ContextVar("PRODUCT", default=PLAIN)
-
-# False while a model is made whose weights are all about to be set. At base, drawing takes seconds.
-DRAW_WEIGHTS = ContextVar("DRAW_WEIGHTS", default=True)
-# The only ids that a model which is being made will ever be given, if its table has no others.
-KEPT_IDS = ContextVar[np.ndarray | None]("KEPT_IDS", default=None)
 
 
 class Layer(keras.layers.Layer):
-    """A part of BERT. Its `scope` is what Google's checkpoints call it."""
+    """The base class of all layers. `scope` is the layer's name in Google's checkpoints."""
 
     def __init__(self, config: BertConfig, scope: str, name: str | None = None) -> None:
-        super().__init__(name=name or scope.rpartition("/")[2], dtype="float32", autocast=False)
-        self.config, self.scope = config, scope
+        super().__init__(name=name or scope.split("/")[-1], dtype="float32", autocast=False)
+        self.config = config
+        self.scope = scope
         self.built = True  # the config gives every shape
 
-    def weight(self, name: str, *shape: int, initializer: Any = None) -> keras.Variable:
+    def create_weight(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        initializer: keras.Initializer | str | None = None,
+    ) -> keras.Variable:
+        """Adds a variable. By default a matrix is a truncated normal, and a vector is zeros."""
         if initializer is None:
-            normal = keras.initializers.TruncatedNormal(stddev=self.config.initializer_range)
-            initializer = normal if len(shape) > 1 and DRAW_WEIGHTS.get() else "zeros"
+            if len(shape) > 1 and INITIALIZE_RANDOMLY.get():
+                stddev = self.config.initializer_range
+                initializer = keras.initializers.TruncatedNormal(stddev=stddev)
+            else:
+                initializer = "zeros"
         variable = self.add_weight(shape=shape, initializer=initializer, name=name, autocast=False)
-        # Keras allows no "/" in a name of its own.
+        # Keras allows no "/" in a variable's own name.
         variable.checkpoint_name = f"{self.scope}/{name}"
         return variable
 
-    def summarized_as(self, width: int) -> None:
-        """Without this, `summary` shows no output shape for a layer of a subclassed model."""
+    def declare_output_width(self, width: int) -> None:
+        """Gives `Model.summary` an output shape, which it cannot infer in a subclassed model."""
         self.output_shape = (None, width)
         self.build((None, self.config.hidden_size))
 
 
 class Dense(Layer):
+    """A fully connected layer, without an activation.
+
+    In a head (`is_head`) it has a bias even where the encoder's layers have none, and it ignores
+    `using_matmul`.
+    """
+
     def __init__(
-        self, config: BertConfig, scope: str, inputs: int, outputs: int, is_head: bool = False
+        self,
+        config: BertConfig,
+        scope: str,
+        shape: tuple[int, int],  # (input width, output width)
+        is_head: bool = False,
     ) -> None:
-        """A head's layer has a bias, even where the encoder's have none."""
         super().__init__(config, scope)
-        self.kernel = self.weight("kernel", inputs, outputs)
-        self.bias = self.weight("bias", outputs) if config.has_biases or is_head else None
+        self.kernel = self.create_weight("kernel", shape)
+        self.bias = None
+        if config.has_biases or is_head:
+            self.bias = self.create_weight("bias", shape[1:])
         self._is_head = is_head
 
     def call(self, x: Tensor) -> Tensor:
-        y = (ops.matmul if self._is_head else PRODUCT.get())(x, ops.cast(self.kernel, x.dtype))
-        return y if self.bias is None else y + ops.cast(self.bias, x.dtype)
+        """Maps (tokens, input width) to (tokens, output width)."""
+        matmul = ops.matmul if self._is_head else ACTIVE_MATMUL.get()
+        output = matmul(x, ops.cast(self.kernel, x.dtype))
+        if self.bias is None:
+            return output
+        return output + ops.cast(self.bias, x.dtype)
 
 
 class LayerNorm(Layer):
+    """Layer normalization over the hidden size."""
+
     def __init__(self, config: BertConfig, scope: str) -> None:
         super().__init__(config, f"{scope}/LayerNorm")
-        self.gamma = self.weight("gamma", config.hidden_size, initializer="ones")
-        self.beta = self.weight("beta", config.hidden_size) if config.has_biases else None
+        self.gamma = self.create_weight("gamma", (config.hidden_size,), initializer="ones")
+        self.beta = None
+        if config.has_biases:
+            self.beta = self.create_weight("beta", (config.hidden_size,))
 
     def call(self, x: Tensor) -> Tensor:
-        y = ops.cast(x, "float32")  # half precision cannot hold the epsilon
-        y = y - ops.mean(y, axis=-1, keepdims=True)
-        y = y * ops.rsqrt(ops.mean(y * y, axis=-1, keepdims=True) + self.config.layer_norm_eps)
-        return ops.cast(y * self.gamma + (0.0 if self.beta is None else self.beta), x.dtype)
+        """Normalizes each token's vector in float32: half precision cannot hold the epsilon."""
+        values = ops.cast(x, "float32")
+        centered = values - ops.mean(values, axis=-1, keepdims=True)
+        variance = ops.mean(centered * centered, axis=-1, keepdims=True)
+        normalized = centered * ops.rsqrt(variance + self.config.layer_norm_eps)
+        beta = 0.0 if self.beta is None else self.beta
+        return ops.cast(normalized * self.gamma + beta, x.dtype)
 
 
-def activation(x: Tensor, kind: Activation) -> Tensor:
-    if kind == "relu":
+def apply_activation(x: Tensor, activation: Activation) -> Tensor:
+    """Applies ReLU, the exact GELU, or the tanh approximation of GELU that Google's BERT has."""
+    if activation == "relu":
         return ops.relu(x)
-    if kind == "gelu_erf":
+    if activation == "gelu_erf":
         return ops.gelu(x, approximate=False)
     return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
 
 
-def dropout(x: Tensor, rate: float, seed: Tensor | None, scope: str) -> Tensor:
-    """Off without a seed. The mask depends on the seed and scope alone, so a step can be redone."""
-    if seed is None or rate == 0:
-        return x
-    return x * (ops.cast(keep_mask(seed, scope, x, rate), x.dtype) * (1 / (1 - rate)))
-
-
-@contextmanager
-def multiplying_by(product: Product) -> Iterator[None]:
-    token = PRODUCT.set(product)
-    try:
-        yield
-    finally:
-        PRODUCT.reset(token)
-
-
-# --- A model's variables, under the names of Google's checkpoints
-
-
-M = TypeVar("M", bound=keras.Model)
-
-
-def named_variables(model: keras.Model) -> dict[str, keras.Variable]:
-    return {variable.checkpoint_name: variable for variable in model.weights}
-
-
-def set_weights(model: keras.Model, weights: Weights) -> None:
-    """Sets every variable. Weights that the model lacks are passed over."""
-    for name, variable in named_variables(model).items():
-        variable.assign(weights[name])
-
-
-def from_weights(weights: Weights, kind: type[M], *arguments: Any, **options: Any) -> M:
-    """Makes a model of this class, with these weights."""
-    drawing, keeping = DRAW_WEIGHTS.set(False), KEPT_IDS.set(weights.get(KEPT_WORDS))
-    try:
-        model = kind(*arguments, **options)
-    finally:
-        DRAW_WEIGHTS.reset(drawing)
-        KEPT_IDS.reset(keeping)
-    set_weights(model, weights)
-    return model
-
-
-# --- Random numbers, as a hash of a seed and a place. They need no state, so a step can be redone,
-# and unlike a generator's output they fuse into the op that uses them.
-
-
-def keep_mask(seed: Tensor, name: str, like: Tensor, rate: float) -> Tensor:
-    """True at all but a share `rate` of the places of `like`."""
-    key = _mix(ops.bitwise_xor(ops.cast(seed, "uint32"), _uint32(zlib.crc32(name.encode()))))
-    index = ops.reshape(ops.arange(ops.size(like)), ops.shape(like))
-    return _bits(key, index) >= _uint32(int(rate * 2**32))
-
-
-def normal(seeds: Tensor, index: Tensor) -> Tensor:
-    """A standard normal number for each seed and index, by the Box-Muller transform."""
-    keys = _mix(ops.cast(seeds, "uint32"))
-    u, v = (
-        (ops.cast(ops.right_shift(_bits(keys, 2 * index + n), _uint32(9)), "float32") + 0.5) / 2**23
-        for n in (0, 1)
-    )
-    return ops.sqrt(-2 * ops.log(u)) * ops.cos(2 * math.pi * v)
-
-
-def _bits(key: Tensor, index: Tensor) -> Tensor:
-    return _mix(ops.cast(index, "uint32") * _uint32(0x9E3779B9) + key)
-
-
-def _mix(x: Tensor) -> Tensor:
-    """MurmurHash3's finaliser."""
-    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
-        x = ops.bitwise_xor(x, ops.right_shift(x, _uint32(shift))) * _uint32(factor)
-    return ops.bitwise_xor(x, ops.right_shift(x, _uint32(16)))
-
-
-def _uint32(value: int) -> Tensor:
-    return ops.convert_to_tensor(value, "uint32")
+from tfbert.models.tensors import DEFAULT_MATMUL as PLAIN  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.models.tensors import ACTIVE_MATMUL as PRODUCT  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.models.tensors import Tensor as Tensor  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.models.tensors import using_matmul as multiplying_by  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.models.variables import build_from_weights as from_weights  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.models.variables import get_named_variables as named_variables  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.models.variables import set_weights as set_weights  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.models.random_numbers import draw_normal as normal  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED

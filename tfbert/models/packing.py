@@ -1,4 +1,4 @@
-"""Packing a batch's examples into few rows, so that padding costs almost nothing."""
+"""Sequence packing: a batch's examples share few rows, so that padding costs almost nothing."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -8,146 +8,271 @@ import numpy as np
 
 from tfbert.runtime.features import Features
 
-_GOLDEN = (5**0.5 - 1) / 2
-_CALL, _EXAMPLE = 0.5, 0.03  # what these cost, beside a row
-_WIDTH_STEP = 16
+_GOLDEN_RATIO_FRACTION = (5**0.5 - 1) / 2
+# What a call of the model and an example's slot cost, where a row costs 1.
+_CALL_COST = 0.5
+_EXAMPLE_COST = 0.03
+_ROW_LENGTH_STEP = 16  # a row that is cut keeps a multiple of this length
 
 
 class Packed(NamedTuple):
-    """Examples side by side. Each has its own positions, and attends only to itself."""
+    """Examples side by side in rows. Each has its own positions, and attends only to itself.
 
-    input_ids: Any  # (rows, length), like the next three
-    segment_ids: Any
-    position_ids: Any
-    example_ids: Any  # which example a token belongs to, or -1 for padding
+    The fields are NumPy arrays or tensors. Examples of 3, 2 and 4 tokens could be packed so:
+
+        position_ids   0 1 2 3 0 1      0 1 2  0  0  0      rows     1 0 0
+        example_ids    2 2 2 2 1 1      0 0 0 -1 -1 -1      starts   0 4 0
+    """
+
+    input_ids: Any  # (rows, length)
+    segment_ids: Any  # (rows, length)
+    position_ids: Any  # (rows, length)
+    example_ids: Any  # (rows, length): the example that a token belongs to, or -1 for padding
     rows: Any  # (examples,): each example's row
-    starts: Any  # (examples,): where in that row its [CLS] is
+    starts: Any  # (examples,): the column of each example's [CLS]
 
 
 class BatchShape(NamedTuple):
+    """How many rows a packed batch has, and how many examples it has slots for."""
+
     rows: int
     examples: int
 
 
-def rounded_rows(rows: int) -> int:
-    # XLA compiles once for each row count. The count varies between batches by about its square
-    # root, so a step of that order leaves three or four counts.
+class _Placement(NamedTuple):
+    """Where each example goes. The arrays are (examples,), or (batches, examples)."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+
+
+def round_row_count(rows: int) -> int:
+    """Rounds a batch's row count up, because XLA compiles once for each count.
+
+    The count varies between batches by about its square root, so a step of that order leaves three
+    or four counts.
+    """
     step = 2 ** round(math.log2(0.7 * math.sqrt(rows + 1)))
-    return -(-rows // step) * step
+    return math.ceil(rows / step) * step
 
 
 def pack(input_ids: np.ndarray, input_mask: np.ndarray, segment_ids: np.ndarray) -> Packed:
-    return pack_each(Features(input_ids[None], input_mask[None], segment_ids[None]))[0]
+    """Packs one batch of padded features, each of the shape (examples, length)."""
+    one_batch = Features(input_ids[None], input_mask[None], segment_ids[None])
+    return pack_batches(one_batch)[0]
 
 
-def pack_each(
-    batches: Features, rounding: Callable[[int], int] | None = rounded_rows
+def pack_batches(
+    batches: Features, rounding: Callable[[int], int] | None = round_row_count
 ) -> list[Packed]:
-    """Many batches at once, from arrays of the shape (batches, examples, length).
+    """Packs many batches at once, from features of the shape (batches, examples, length).
 
-    Without `rounding`, rows are about as long as the longest example, for code of any shape.
+    `rounding` raises each batch's row count. None is for code that takes any shape: the count is
+    then exact, and the rows are cut to about the length of the batch's longest example.
     """
-    (_, examples, length), lengths = batches.input_mask.shape, batches.input_mask.sum(axis=2)
-    widths = np.full(len(lengths), length)
+    num_batches, num_examples, length = batches.input_mask.shape
+    lengths = batches.input_mask.sum(axis=2)  # (batches, examples)
+    row_lengths = np.full(num_batches, length)
     if rounding is None:
-        widths = widths.clip(max=-(-lengths.max(axis=1, initial=1) // _WIDTH_STEP) * _WIDTH_STEP)
-    rows, starts = _first_fits(lengths, widths)
-    counts = [min(examples, (rounding or int)(each + 1)) for each in rows.max(axis=1).tolist()]
-    tokens = _placed(batches, lengths, rows, starts, max(counts))
-    return [
-        Packed._make([*tokens[:, n, :count, :width], rows[n], starts[n]])
-        for n, (count, width) in enumerate(zip(counts, widths.tolist(), strict=True))
-    ]
+        longest = lengths.max(axis=1, initial=1)
+        steps = np.ceil(longest / _ROW_LENGTH_STEP).astype(int)
+        row_lengths = np.minimum(row_lengths, steps * _ROW_LENGTH_STEP)
+    placement = _place_in_batches(lengths, row_lengths)
+
+    row_counts = (placement.rows.max(axis=1) + 1).tolist()
+    if rounding is not None:
+        row_counts = [min(num_examples, rounding(count)) for count in row_counts]
+    tokens = _copy_tokens(batches, lengths, placement, num_rows=max(row_counts))
+
+    packed_batches = []
+    for batch, row_length in enumerate(row_lengths.tolist()):
+        token_arrays = tokens[:, batch, : row_counts[batch], :row_length]
+        fields = [*token_arrays, placement.rows[batch], placement.starts[batch]]
+        packed_batches.append(Packed._make(fields))
+    return packed_batches
 
 
 def pack_by_length(features: Features, tokens: int) -> Iterator[tuple[np.ndarray, Packed]]:
-    """Tight batches of about so many tokens, each with the indices of its examples."""
+    """Sorts the examples by length, and packs them into batches of about `tokens` tokens.
+
+    Yields each batch after the indices of its examples.
+    """
     lengths = features.input_mask.sum(axis=1)
     order = np.argsort(lengths, kind="stable")
-    numbers = lengths[order].cumsum() // tokens
-    for chosen in np.split(order, np.flatnonzero(np.diff(numbers)) + 1):
-        yield chosen, pack_each(Features(*(each[None, chosen] for each in features)), None)[0]
+    batch_numbers = lengths[order].cumsum() // tokens
+    boundaries = np.flatnonzero(np.diff(batch_numbers)) + 1
+    for indices in np.split(order, boundaries):
+        one_batch = Features._make(array[None, indices] for array in features)
+        yield indices, pack_batches(one_batch, rounding=None)[0]
 
 
-def pack_into(
+def pack_into_shapes(
     features: Features, shapes: Sequence[BatchShape]
 ) -> Iterator[tuple[np.ndarray, Packed]]:
-    """Batches of only these shapes, each with the indices of the examples that it starts with."""
-    rows, starts = _first_fit(features.input_mask, max(shape.examples for shape in shapes))
-    # The last rows hold the most examples. Spread out, they do not use up a batch's places.
-    rows = np.argsort(np.argsort(np.arange(rows.max() + 1) * _GOLDEN % 1))[rows].astype(np.int32)
-    counts, done = np.bincount(rows), 0
-    while done < len(counts):
-        running = counts[done:].cumsum()
-        fitting = {s: int((running[: s.rows] <= s.examples).sum()) for s in shapes}
-        shape = max(shapes, key=lambda s: fitting[s] / (_CALL + s.rows + _EXAMPLE * s.examples))
-        chosen = np.flatnonzero((rows >= done) & (rows < done + fitting[shape]))
-        parts = (*(each[chosen] for each in features), rows[chosen] - done, starts[chosen])
-        ids, mask, segments, at, start = (v[None] for v in pad_examples(parts, shape.examples))
-        tokens = _placed(Features(ids, mask, segments), mask.sum(axis=2), at, start, shape.rows)
-        yield chosen, Packed._make([*tokens[:, 0], at[0], start[0]])
-        done += fitting[shape]
+    """Packs the examples into batches that each have one of these shapes.
+
+    Yields each batch after the indices of its examples. Empty examples fill its remaining slots.
+    """
+    max_examples = max(shape.examples for shape in shapes)
+    rows, starts = _place_examples(features.input_mask, max_per_row=max_examples)
+    # The last rows hold the most examples. Spread out, they do not use up one batch's slots.
+    rows = _spread_rows(rows)
+    examples_per_row = np.bincount(rows)
+
+    first_row = 0
+    while first_row < len(examples_per_row):
+        shape, num_rows = _choose_shape(shapes, examples_per_row[first_row:])
+        indices = np.flatnonzero((rows >= first_row) & (rows < first_row + num_rows))
+        batch = Features._make(array[indices] for array in features)
+        placement = _Placement(rows[indices] - first_row, starts[indices])
+        yield indices, _fill_shape(batch, placement, shape)
+        first_row += num_rows
 
 
-def _first_fit(input_mask: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each example, longest first, goes into the first row that has room and under `most`."""
-    (count, length), lengths = input_mask.shape, input_mask.sum(axis=1)
-    rows, starts, used, members = np.zeros((4, count), np.int32)
-    for example in np.argsort(-lengths, kind="stable"):
-        row = np.argmax(used <= length - lengths[example])
-        rows[example], starts[example] = row, used[row]
-        members[row] += 1
-        used[row] += lengths[example] if members[row] < most else length
-    return rows, starts
-
-
-def _first_fits(lengths: np.ndarray, widths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The same for many batches side by side, which takes hardly longer than for one."""
-    rows, starts, used = np.zeros((3, *lengths.shape), np.int32)
-    each = np.arange(len(lengths))
-    for examples in np.argsort(-lengths, axis=1, kind="stable").T:
-        sizes = lengths[each, examples]
-        row = np.argmax(used <= (widths - sizes)[:, None], axis=1)
-        rows[each, examples], starts[each, examples] = row, used[each, row]
-        used[each, row] += sizes
-    return rows, starts
-
-
-def _placed(
-    batches: Features, lengths: np.ndarray, rows: np.ndarray, starts: np.ndarray, count: int
-) -> np.ndarray:
-    """The first four arrays of `Packed`, as one of the shape (4, batches, count, length)."""
-    (size, examples, length), lengths = batches.input_ids.shape, lengths.ravel()
-    owners = np.repeat(np.arange(len(lengths)), lengths)
-    positions = np.arange(len(owners)) - (lengths.cumsum() - lengths)[owners]
-    firsts = ((np.arange(size)[:, None] * count + rows) * length + starts).ravel()
-    sources, places = owners * length + positions, firsts[owners] + positions
-    packed = np.zeros((4, size * count * length), np.int32)
-    packed[3] = -1
-    values = batches.input_ids.take(sources), batches.segment_ids.take(sources), positions
-    for array, each in zip(packed, (*values, owners % examples), strict=True):
-        array[places] = each
-    return packed.reshape(4, size, count, length)
-
-
-def a_row_each(features: Features, ops: Any = np) -> Packed:
-    """Padded features as packed ones that share no rows. `ops` is NumPy or `keras.ops`."""
-    input_ids, input_mask, segment_ids = features
-    rows, positions = (ops.arange(size, dtype="int32") for size in ops.shape(input_ids))
-    example_ids = ops.where(input_mask > 0, rows[:, None], -1)
-    return Packed(input_ids, segment_ids, positions * input_mask, example_ids, rows, 0 * rows)
+def pack_one_per_row(features: Features, ops: Any = np) -> Packed:
+    """Describes padded features as packed rows of one example each. `ops` is NumPy or Keras's."""
+    num_examples, length = ops.shape(features.input_ids)
+    rows = ops.arange(num_examples, dtype="int32")
+    columns = ops.arange(length, dtype="int32")
+    return Packed(
+        input_ids=features.input_ids,
+        segment_ids=features.segment_ids,
+        position_ids=columns * features.input_mask,
+        example_ids=ops.where(features.input_mask > 0, rows[:, None], -1),
+        rows=rows,
+        starts=ops.zeros_like(rows),
+    )
 
 
 def pad_examples(arrays: tuple[np.ndarray, ...], count: int) -> tuple[np.ndarray, ...]:
-    """Fills a short batch with examples of no tokens, which take no room and change no shape."""
-    zeros = (np.zeros((count - len(each), *each.shape[1:]), each.dtype) for each in arrays)
-    return tuple(map(np.concatenate, zip(arrays, zeros, strict=True)))
+    """Pads each array with zeros to `count` examples. An example of no tokens takes no room."""
+    padded = []
+    for array in arrays:
+        filler = np.zeros((count - len(array), *array.shape[1:]), array.dtype)
+        padded.append(np.concatenate([array, filler]))
+    return tuple(padded)
 
 
-def sharded(array: np.ndarray, steps: int, shards: int) -> np.ndarray:
-    """Deals each step's examples out to parts of one size. The result has a row for each part."""
-    array = array.reshape(steps, -1, *array.shape[1:])
-    if filler := -array.shape[1] % shards:
-        array = np.pad(array, [(0, 0), (0, filler), *[(0, 0)] * (array.ndim - 2)])
-    dealt = array.reshape(steps, -1, shards, *array.shape[2:]).swapaxes(1, 2)
-    return dealt.reshape(steps * shards, *dealt.shape[2:])
+def deal_to_shards(array: np.ndarray, steps: int, shards: int) -> np.ndarray:
+    """Deals each step's examples out to the shards in turn, and pads those to one size with zeros.
+
+    Maps (steps * examples, ...) to (steps * shards, examples in a shard, ...).
+    """
+    example_shape = array.shape[1:]
+    by_step = array.reshape(steps, -1, *example_shape)
+    num_missing = -by_step.shape[1] % shards
+    if num_missing:
+        padding = [(0, 0)] * by_step.ndim
+        padding[1] = (0, num_missing)
+        by_step = np.pad(by_step, padding)
+    by_shard = by_step.reshape(steps, -1, shards, *example_shape).swapaxes(1, 2)
+    return by_shard.reshape(steps * shards, *by_shard.shape[2:])
+
+
+def _place_examples(input_mask: np.ndarray, max_per_row: int) -> _Placement:
+    """Puts each example, longest first, into the first row with room (first-fit decreasing)."""
+    num_examples, row_length = input_mask.shape
+    lengths = input_mask.sum(axis=1)
+    rows = np.zeros(num_examples, np.int32)
+    starts = np.zeros(num_examples, np.int32)
+    tokens_in_row = np.zeros(num_examples, np.int32)
+    examples_in_row = np.zeros(num_examples, np.int32)
+    for example in np.argsort(-lengths, kind="stable"):
+        row = np.argmax(tokens_in_row <= row_length - lengths[example])
+        rows[example] = row
+        starts[example] = tokens_in_row[row]
+        examples_in_row[row] += 1
+        if examples_in_row[row] < max_per_row:
+            tokens_in_row[row] += lengths[example]
+        else:
+            tokens_in_row[row] += row_length  # closes the row
+    return _Placement(rows, starts)
+
+
+def _place_in_batches(lengths: np.ndarray, row_lengths: np.ndarray) -> _Placement:
+    """Runs first-fit decreasing on many batches at once, which takes hardly longer than on one."""
+    rows = np.zeros(lengths.shape, np.int32)
+    starts = np.zeros(lengths.shape, np.int32)
+    tokens_in_row = np.zeros(lengths.shape, np.int32)
+    batches = np.arange(len(lengths))
+    # Each round places one example of every batch.
+    for examples in np.argsort(-lengths, axis=1, kind="stable").T:
+        example_lengths = lengths[batches, examples]
+        has_room = tokens_in_row <= (row_lengths - example_lengths)[:, None]
+        first_rows = np.argmax(has_room, axis=1)
+        rows[batches, examples] = first_rows
+        starts[batches, examples] = tokens_in_row[batches, first_rows]
+        tokens_in_row[batches, first_rows] += example_lengths
+    return _Placement(rows, starts)
+
+
+def _spread_rows(rows: np.ndarray) -> np.ndarray:
+    """Renumbers the rows by the golden-ratio sequence, so that neighbours end up far apart."""
+    sort_keys = np.arange(rows.max() + 1) * _GOLDEN_RATIO_FRACTION % 1
+    new_numbers = np.argsort(np.argsort(sort_keys))
+    return new_numbers[rows].astype(np.int32)
+
+
+def _choose_shape(
+    shapes: Sequence[BatchShape], examples_per_row: np.ndarray
+) -> tuple[BatchShape, int]:
+    """Returns the shape that takes the most leading rows for its cost, and how many it takes."""
+    examples_so_far = examples_per_row.cumsum()
+
+    def count_fitting_rows(shape: BatchShape) -> int:
+        return int((examples_so_far[: shape.rows] <= shape.examples).sum())
+
+    def compute_rows_per_cost(shape: BatchShape) -> float:
+        cost = _CALL_COST + shape.rows + _EXAMPLE_COST * shape.examples
+        return count_fitting_rows(shape) / cost
+
+    best_shape = max(shapes, key=compute_rows_per_cost)
+    return best_shape, count_fitting_rows(best_shape)
+
+
+def _fill_shape(features: Features, placement: _Placement, shape: BatchShape) -> Packed:
+    """Packs examples that have their places into one batch of exactly this shape."""
+    one_batch = Features._make(array[None] for array in pad_examples(features, shape.examples))
+    rows, starts = pad_examples(placement, shape.examples)
+    tokens = _copy_tokens(
+        one_batch,
+        lengths=one_batch.input_mask.sum(axis=2),
+        placement=_Placement(rows[None], starts[None]),
+        num_rows=shape.rows,
+    )
+    return Packed._make([*tokens[:, 0], rows, starts])
+
+
+def _copy_tokens(
+    batches: Features, lengths: np.ndarray, placement: _Placement, num_rows: int
+) -> np.ndarray:
+    """Returns the first four fields of `Packed`, as one array: (4, batches, num_rows, length)."""
+    num_batches, num_examples, length = batches.input_ids.shape
+
+    # An entry for each example of all batches. Offsets are indices into flattened arrays.
+    lengths = lengths.ravel()
+    tokens_before = lengths.cumsum() - lengths
+    overall_rows = np.arange(num_batches)[:, None] * num_rows + placement.rows
+    packed_offsets = (overall_rows * length + placement.starts).ravel()
+
+    # An entry for each token that is not padding.
+    examples = np.repeat(np.arange(len(lengths)), lengths)
+    positions = np.arange(len(examples)) - tokens_before[examples]
+    sources = examples * length + positions
+    destinations = packed_offsets[examples] + positions
+
+    tokens = np.zeros((4, num_batches * num_rows * length), np.int32)
+    input_ids, segment_ids, position_ids, example_ids = tokens
+    input_ids[destinations] = batches.input_ids.take(sources)
+    segment_ids[destinations] = batches.segment_ids.take(sources)
+    position_ids[destinations] = positions
+    example_ids.fill(-1)
+    example_ids[destinations] = examples % num_examples
+    return tokens.reshape(4, num_batches, num_rows, length)
+
+
+a_row_each = pack_one_per_row  # MOVED
+pack_each = pack_batches  # MOVED
+pack_into = pack_into_shapes  # MOVED
+rounded_rows = round_row_count  # MOVED
+sharded = deal_to_shards  # MOVED

@@ -1,25 +1,25 @@
-"""A BERT in a KerasHub preset, which KerasHub itself fetches and reads."""
+"""Reads a BERT in a KerasHub preset, which KerasHub itself fetches and loads."""
 
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from tfbert.io.files import make_vocabulary, read_json
-from tfbert.pretrained.weights import (
-    MLM,
-    Found,
-    ModelSource,
-    damaged,
-    no_vocabulary,
-    not_a_bert,
-    renamed,
-    with_heads_merged,
+from tfbert.pretrained.conversion import apply_renames, merge_attention_heads
+from tfbert.pretrained.errors import (
+    build_damaged_error,
+    build_no_vocabulary_error,
+    build_not_bert_error,
 )
+from tfbert.pretrained.names import MLM_SCOPE
+from tfbert.pretrained.source import ModelSource, RawEncoder
 from tfbert.runtime.config import BertConfig
 from tfbert.runtime.errors import TfbertError, first_line
 from tfbert.runtime.vocabulary import Vocabulary
 
-PRESET_CONFIG_NAMES = {  # ours, and BertBackbone's
+# The fields of `BertConfig`, and what KerasHub's `BertBackbone` calls them.
+PRESET_CONFIG_NAMES = {
     "vocab_size": "vocabulary_size",
     "hidden_size": "hidden_dim",
     "num_hidden_layers": "num_layers",
@@ -29,6 +29,7 @@ PRESET_CONFIG_NAMES = {  # ours, and BertBackbone's
     "type_vocab_size": "num_segments",
     "hidden_dropout_prob": "dropout",
 }
+# From the paths of KerasHub's variables, under any outer scope, to our names.
 _RENAMES = (
     (r"^(.*/)?token_embedding/embeddings$", "bert/embeddings/word_embeddings"),
     (r"^(.*/)?position_embedding/embeddings$", "bert/embeddings/position_embeddings"),
@@ -41,78 +42,96 @@ _RENAMES = (
     (r"/feedforward_(intermediate|output)_dense/", r"/\1/dense/"),
     (r"/feedforward_layer_norm/", "/output/LayerNorm/"),
     (r"^(.*/)?pooled_dense/", "bert/pooler/dense/"),
-    (r"^(.*/)?mlm_head/intermediate_dense/", f"{MLM}/transform/dense/"),
-    (r"^(.*/)?mlm_head/intermediate_layer_norm/", f"{MLM}/transform/LayerNorm/"),
-    (r"^(.*/)?mlm_head/", f"{MLM}/"),
+    (r"^(.*/)?mlm_head/intermediate_dense/", f"{MLM_SCOPE}/transform/dense/"),
+    (r"^(.*/)?mlm_head/intermediate_layer_norm/", f"{MLM_SCOPE}/transform/LayerNorm/"),
+    (r"^(.*/)?mlm_head/", f"{MLM_SCOPE}/"),
 )
 
 
-def kerashub_models() -> Any:
-    import keras_hub  # slow to import, and seldom needed
+def open_preset(preset: str) -> ModelSource:
+    """Returns the source of a preset's name, URL or folder. Nothing is fetched yet."""
+    return ModelSource(
+        vocabulary=partial(_read_vocabulary, preset),
+        encoder=partial(_read_encoder, preset),
+    )
+
+
+def is_preset_name(name: str) -> bool:
+    """Returns whether KerasHub has a built-in preset of this name, of any family."""
+    if "_" not in name:  # every preset's name has one, so this saves the slow import
+        return False
+    return name in import_kerashub_models().Backbone.presets
+
+
+def is_preset_folder(folder: Path) -> bool:
+    """Returns whether a folder's config.json is one that Keras wrote."""
+    config_file = folder / "config.json"
+    return config_file.is_file() and _read_class_name(config_file) != ""
+
+
+def import_kerashub_models() -> ModuleType:
+    """Returns `keras_hub.models`, which is slow to import and seldom needed."""
+    import keras_hub
 
     return keras_hub.models
 
 
-def preset_weight_name(weight: Any) -> str:
-    return renamed(weight.path, _RENAMES)
+def get_preset_weight_name(weight: Any) -> str:
+    """Returns our name for a variable of a KerasHub model."""
+    return apply_renames(weight.path, _RENAMES)
 
 
-def is_preset_name(name: str) -> bool:
-    return "_" in name and name in kerashub_models().Backbone.presets
+def _read_encoder(preset: str) -> RawEncoder:
+    task_file = Path(preset, "task.json")
+    has_mlm_head = task_file.is_file() and _read_class_name(task_file) == "BertMaskedLM"
+    model = _load_from_preset("BertMaskedLM" if has_mlm_head else "BertBackbone", preset)
+    backbone = model.backbone if has_mlm_head else model
+
+    fields = {ours: getattr(backbone, theirs) for ours, theirs in PRESET_CONFIG_NAMES.items()}
+    config = BertConfig(**fields, attention_probs_dropout_prob=backbone.dropout)
+    weights = {get_preset_weight_name(weight): weight.numpy() for weight in model.weights}
+    return RawEncoder(config, merge_attention_heads(weights))
 
 
-def is_preset_folder(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and bool(_class_name(folder / "config.json"))
-
-
-def preset_source(preset: str) -> ModelSource:
-    return ModelSource(partial(_vocabulary, preset), partial(_encoder, preset))
-
-
-def _encoder(preset: str) -> Found:
-    task = Path(preset, "task.json")
-    if task.is_file() and _class_name(task) == "BertMaskedLM":
-        model = _from_preset("BertMaskedLM", preset)
-        backbone = model.backbone
-    else:
-        model = backbone = _from_preset("BertBackbone", preset)
-    config = BertConfig(
-        **{ours: getattr(backbone, theirs) for ours, theirs in PRESET_CONFIG_NAMES.items()},
-        attention_probs_dropout_prob=backbone.dropout,
-    )
-    named = {preset_weight_name(weight): weight.numpy() for weight in model.weights}
-    return config, {name: with_heads_merged(name, value) for name, value in named.items()}
-
-
-def _vocabulary(preset: str, do_lower_case: bool | None) -> Vocabulary:
+def _read_vocabulary(preset: str, do_lower_case: bool | None) -> Vocabulary:
     if Path(preset).is_dir() and not Path(preset, "tokenizer.json").is_file():
-        _check_family(preset)
-        raise no_vocabulary(preset)
-    tokenizer = _from_preset("BertTokenizer", preset)
-    stated = tokenizer.lowercase if do_lower_case is None else do_lower_case
-    return make_vocabulary(preset, tokenizer.get_vocabulary(), stated)
+        _check_is_bert(preset)
+        raise build_no_vocabulary_error(preset)
+    tokenizer = _load_from_preset("BertTokenizer", preset)
+    if do_lower_case is None:
+        do_lower_case = tokenizer.lowercase
+    return make_vocabulary(preset, tokenizer.get_vocabulary(), do_lower_case)
 
 
-def _class_name(config_file: Path) -> str:
-    return str(read_json(config_file).get("registered_name") or "").split(">")[-1]
-
-
-def _check_family(preset: str) -> None:
-    if Path(preset).is_dir():
-        if (name := _class_name(Path(preset, "config.json"))) != "BertBackbone":
-            raise not_a_bert(preset, f"it is a {name}")
-    elif is_preset_name(preset) and preset not in kerashub_models().BertBackbone.presets:
-        raise not_a_bert(preset, "it is a KerasHub preset of another family")
-
-
-def _from_preset(class_name: str, preset: str) -> Any:
-    _check_family(preset)
+def _load_from_preset(class_name: str, preset: str) -> Any:
+    """Loads the preset as an object of one of KerasHub's classes."""
+    _check_is_bert(preset)
     try:
-        return getattr(kerashub_models(), class_name).from_preset(preset)
+        preset_class = getattr(import_kerashub_models(), class_name)
+        return preset_class.from_preset(preset)
     except Exception as error:  # from kagglehub, huggingface_hub, h5py or Keras
         if Path(preset).is_dir():
-            raise damaged(f"The preset {preset}", error) from error
+            raise build_damaged_error(f"The preset {preset}", error) from error
         raise TfbertError(
             f"Could not fetch the KerasHub preset {preset} ({first_line(error)}). Check the name "
             "and the network, or give --model a folder that holds the preset."
         ) from error
+
+
+def _check_is_bert(preset: str) -> None:
+    if Path(preset).is_dir():
+        class_name = _read_class_name(Path(preset, "config.json"))
+        if class_name != "BertBackbone":
+            raise build_not_bert_error(preset, f"it is a {class_name}")
+    elif is_preset_name(preset) and preset not in import_kerashub_models().BertBackbone.presets:
+        raise build_not_bert_error(preset, "it is a KerasHub preset of another family")
+
+
+def _read_class_name(config_file: Path) -> str:
+    """Returns the class that a Keras config registers, as in "keras_hub>BertBackbone", or ""."""
+    registered_name = read_json(config_file).get("registered_name") or ""
+    return str(registered_name).split(">")[-1]
+
+
+kerashub_models = import_kerashub_models  # MOVED
+preset_weight_name = get_preset_weight_name  # MOVED

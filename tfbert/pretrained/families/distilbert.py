@@ -4,12 +4,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from tfbert.pretrained.families import Family, respelled, their_tensors
-from tfbert.pretrained.weights import POOLER, Weights, parse_config
+from tfbert.pretrained.families.bert import (
+    Family,
+    convert_to_bert_tensors,
+    drop_scope,
+    remove_name_prefix,
+    rename_from_bert,
+    rename_to_bert,
+)
+from tfbert.pretrained.names import POOLER_SCOPE
+from tfbert.pretrained.weights import Weights
 from tfbert.runtime.cells import Arrays
 from tfbert.runtime.config import BertConfig
 
-_FIELDS = {  # BERT's name, and theirs
+# In both tables, BERT's name comes first and DistilBERT's second.
+_CONFIG_FIELDS = {
     "hidden_size": "dim",
     "num_hidden_layers": "n_layers",
     "num_attention_heads": "n_heads",
@@ -19,7 +28,7 @@ _FIELDS = {  # BERT's name, and theirs
     "attention_probs_dropout_prob": "attention_dropout",
     "classifier_dropout": "seq_classif_dropout",
 }
-_PARTS = (  # BERT's, and theirs
+_NAME_PARTS = (
     ("bert.pooler.dense", "pre_classifier"),
     ("bert", "distilbert"),
     ("encoder", "transformer"),
@@ -39,22 +48,37 @@ _PARTS = (  # BERT's, and theirs
 
 
 class DistilBert(Family):
-    title, class_name, has_nsp = "DistilBERT", "DistilBert", False
+    """Translates DistilBERT. Its classifier's first layer becomes our pooler."""
+
+    title = "DistilBERT"
+    class_name = "DistilBert"
+    has_nsp = False
 
     def read_config(self, source: str, fields: Mapping[str, Any]) -> BertConfig:
-        renamed = {ours: fields[theirs] for ours, theirs in _FIELDS.items() if theirs in fields}
-        config = parse_config(source, {**fields, **renamed, "model_type": "bert"}, "gelu_erf")
+        """Reads the config as BERT's, after renaming its fields."""
+        bert_fields = {**fields, "model_type": "bert"}
+        for bert_name, distilbert_name in _CONFIG_FIELDS.items():
+            if distilbert_name in fields:
+                bert_fields[bert_name] = fields[distilbert_name]
+        config = super().read_config(source, bert_fields)
         return replace(config, family="distilbert", type_vocab_size=0, pooler="relu")
 
     def read_weights(self, source: str, tensors: Weights, config: BertConfig) -> Arrays:
-        return super().read_weights(source, respelled(tensors, [p[::-1] for p in _PARTS]), config)
+        """Reads the tensors as BERT's, after renaming them."""
+        return super().read_weights(source, rename_to_bert(tensors, _NAME_PARTS), config)
 
     def write_config(self, config: BertConfig, pad_id: int, head_dropout: float) -> dict[str, Any]:
+        """Returns BERT's fields under DistilBERT's names, without the two that it lacks."""
         fields = super().write_config(config, pad_id, head_dropout)
-        del fields["type_vocab_size"], fields["layer_norm_eps"]
-        return {_FIELDS.get(name, name): value for name, value in fields.items()}
+        del fields["type_vocab_size"]
+        del fields["layer_norm_eps"]
+        return {_CONFIG_FIELDS.get(name, name): value for name, value in fields.items()}
 
     def write_weights(self, weights: Weights, head: str, pad_id: int) -> Arrays:
+        """Returns DistilBERT's tensors. Only its text classifier has a place for the pooler."""
         if head != "ForSequenceClassification":
-            weights = {k: v for k, v in weights.items() if not k.startswith(POOLER)}
-        return respelled(their_tensors(weights), _PARTS, "distilbert." * (head == "Model"))
+            weights = drop_scope(weights, POOLER_SCOPE)
+        tensors = rename_from_bert(convert_to_bert_tensors(weights), _NAME_PARTS)
+        if head == "Model":
+            tensors = remove_name_prefix(tensors, "distilbert.")
+        return tensors

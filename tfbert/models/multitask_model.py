@@ -1,0 +1,206 @@
+"""The model that `finetune` trains: an encoder, and a head for each task."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cached_property
+from typing import Any, Self
+
+import keras
+from keras import ops
+
+from tfbert.models.bert import BlockInput, Encoder, Inputs, get_keras_options
+from tfbert.models.encoder_layers import TransformerBlock
+from tfbert.models.layers import Dense, Layer, apply_activation
+from tfbert.models.packed_tokens import average_tokens, list_examples, unpack_tokens
+from tfbert.models.packing import Packed, pack_one_per_row
+from tfbert.models.random_numbers import dropout
+from tfbert.models.tensors import Tensor
+from tfbert.pretrained.architecture import get_head_activation
+from tfbert.pretrained.names import get_head_block_scope, get_head_scope
+from tfbert.runtime.config import AT_PADDING, HeadConfig, ModelConfig, Pooling
+from tfbert.runtime.features import Features, Layout, prefixed
+
+ExamplesByTask = Mapping[str, Tensor | None]  # the indices of a task's examples, or None for all
+
+
+class TaskHead(Layer):
+    """Maps the vector of each example, or of each token, to a task's outputs.
+
+    The default head is dropout and one dense layer. The head `mlp` has hidden layers before that.
+    The head `bert` also has a transformer block, which the model runs before it pools.
+    """
+
+    def __init__(self, model: ModelConfig, head: HeadConfig) -> None:
+        config = model.encoder
+        scope = get_head_scope(head.task)
+        name = re.sub(r"[^A-Za-z0-9_-]", "_", head.task)  # TensorFlow allows no others in a name
+        super().__init__(config, scope, name=f"head_{name}")
+        self.head_config = head
+        self.dropout_rate = model.head_dropout
+
+        width = config.hidden_size
+        self.block = None
+        if model.head_kind == "bert":
+            self.block = TransformerBlock(config, get_head_block_scope(head.task))
+        self.hidden = [
+            Dense(config, f"{scope}/{layer}", (width, width), is_head=True)
+            for layer in model.hidden_head_layers
+        ]
+        self.dense = Dense(config, f"{scope}/output", (width, head.outputs), is_head=True)
+        self.declare_output_width(head.outputs)
+
+    def call(self, x: Tensor, seed: Tensor | None = None) -> Tensor:
+        """Maps (vectors, hidden_size) to (vectors, outputs), in float32."""
+        x = dropout(x, self.dropout_rate, seed=seed, scope=self.scope)
+        for dense in self.hidden:
+            x = apply_activation(dense(x), get_head_activation(self.config))
+            x = dropout(x, self.dropout_rate, seed=seed, scope=dense.scope)
+        outputs = ops.cast(self.dense(x), "float32")
+        return self.head_config.center + self.head_config.scale * outputs
+
+
+class _EncoderPass:
+    """One pass of the encoder, shared by all heads. The last block runs only once it is read."""
+
+    def __init__(self, encoder: Encoder, block_input: BlockInput, pooling: Pooling) -> None:
+        self._encoder = encoder
+        self._block_input = block_input
+        self._pooling = pooling
+
+    @cached_property
+    def _hidden_states(self) -> Tensor:
+        return self._encoder.run_last_block(self._block_input)
+
+    @cached_property
+    def _pooled(self) -> Tensor:
+        return self._encoder.pool(self._block_input, self._pooling)
+
+    def compute_token_vectors(self, head: TaskHead) -> Tensor:
+        """Returns the input of a token-level head, as (rows * length, hidden_size)."""
+        hidden_states = self._hidden_states
+        if head.block is not None:
+            _, packed, seed = self._block_input
+            hidden_states = head.block(hidden_states, packed, seed=seed)
+        return self._encoder.for_token_heads(hidden_states)
+
+    def compute_example_vectors(self, head: TaskHead, examples: Tensor | None) -> Tensor:
+        """Returns the input of an example-level head, as (examples, hidden_size)."""
+        if head.block is not None:
+            head_input = self._block_input._replace(hidden_states=self._hidden_states)
+            return self._encoder.pool(head_input, self._pooling, examples, block=head.block)
+        if examples is None:
+            return self._pooled
+        return ops.take(self._pooled, examples, axis=0)
+
+
+@keras.saving.register_keras_serializable("tfbert")
+class MultitaskModel(keras.Model):
+    """Maps `input_ids`, `input_mask` and `segment_ids` to each task's logits, or its number.
+
+    A task's outputs have the shape (batch, outputs). Those of a token-level task are
+    (batch, length, outputs), and are very low at the padding.
+    """
+
+    def __init__(
+        self, config: ModelConfig, layout: Layout, pooler: bool = False, **options: Any
+    ) -> None:
+        """Builds the model. With `pooler`, the encoder has one even if no head reads it."""
+        options.setdefault("name", "multitask")
+        options.setdefault("autocast", False)
+        super().__init__(**options)
+        self.config = config
+        self.layout = layout
+        has_pooler = pooler or config.reads_pooler
+        self.encoder = Encoder(config.encoder, pooler=has_pooler, dtype=self.dtype_policy)
+        self.heads = [TaskHead(config, head) for head in config.heads]
+        self.built = True
+
+    def call(
+        self,
+        inputs: Inputs,
+        examples: ExamplesByTask | None = None,
+        seed: Tensor | None = None,
+        perturbation: Tensor | None = None,
+        training: bool = False,
+    ) -> dict[str, Tensor]:
+        """Returns the outputs by task: of every task, or of those that `examples` names.
+
+        Padded features get each task's prefix token here. Packed rows must have theirs already.
+        """
+        if not examples:
+            examples = {head.task: None for head in self.config.heads}
+        if seed is None:
+            seed = self.encoder.draw_dropout_seed(training)
+        if isinstance(inputs, Packed):
+            block_input = self.encoder.run_lower_blocks(inputs, seed, perturbation)
+            return self._run_heads(block_input, examples)
+
+        # Tasks with the same prefix have the same input, and share a pass of the encoder.
+        features = self.encoder.parse_features(inputs)
+        outputs: dict[str, Tensor] = {}
+        for prefix_id, task_examples in self._group_by_prefix(examples).items():
+            packed = pack_one_per_row(self._insert_prefix(features, prefix_id), ops)
+            block_input = self.encoder.run_lower_blocks(packed, seed, perturbation)
+            outputs.update(self._run_heads(block_input, task_examples))
+        return outputs
+
+    def with_vectors(self, packed: Packed, task: str) -> Tensor:
+        """Returns a task's outputs and two vectors for each example, from one pass.
+
+        The shape is (examples, outputs + 2 * hidden_size). The first vector is the mean of the
+        hidden states before the last block, and the second is the head's input.
+        """
+        [head] = [head for head in self.heads if head.head_config.task == task]
+        block_input = self.encoder.run_lower_blocks(packed)
+        lower_mean = average_tokens(block_input.hidden_states, packed, list_examples(packed))
+        encoder_pass = _EncoderPass(self.encoder, block_input, self.config.pooling)
+        head_input = encoder_pass.compute_example_vectors(head, examples=None)
+        return ops.concatenate([head(head_input), lower_mean, head_input], axis=1)
+
+    def _run_heads(self, block_input: BlockInput, examples: ExamplesByTask) -> dict[str, Tensor]:
+        """Finishes the encoder's pass, and runs each task's head on that task's examples."""
+        _, packed, seed = block_input
+        encoder_pass = _EncoderPass(self.encoder, block_input, self.config.pooling)
+        outputs = {}
+        for head in self.heads:
+            task = head.head_config.task
+            if task not in examples:
+                continue
+            if head.head_config.per_token:
+                logits = head(encoder_pass.compute_token_vectors(head), seed)
+                outputs[task] = unpack_tokens(logits, packed, examples[task], padding=AT_PADDING)
+            else:
+                vectors = encoder_pass.compute_example_vectors(head, examples[task])
+                outputs[task] = head(vectors, seed)
+        return outputs
+
+    def _group_by_prefix(self, examples: ExamplesByTask) -> Mapping[int | None, ExamplesByTask]:
+        groups: dict[int | None, dict[str, Tensor | None]] = {}
+        for task, indices in examples.items():
+            group = groups.setdefault(self.config.prefix_id(task), {})
+            group[task] = indices
+        return groups
+
+    def _insert_prefix(self, features: Features, prefix_id: int | None) -> Features:
+        if prefix_id is None:
+            return features
+        one_longer = Features._make(ops.pad(array, [(0, 0), (0, 1)]) for array in features)
+        return prefixed(one_longer, prefix_id, self.layout, ops)
+
+    def get_config(self) -> dict[str, Any]:
+        """Returns the constructor's arguments, as a `.keras` file stores them."""
+        return {
+            **get_keras_options(self),
+            "config": asdict(self.config),
+            "layout": asdict(self.layout),
+            "pooler": self.encoder.pooler is not None,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """Builds a model from the result of `get_config`."""
+        options = dict(config)
+        model_config = ModelConfig.from_json(options.pop("config"))
+        layout = Layout(**options.pop("layout"))
+        return cls(model_config, layout, **options)
