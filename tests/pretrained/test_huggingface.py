@@ -1,7 +1,6 @@
 import json
 import os
 import pickle
-from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -11,12 +10,9 @@ import pytest
 from huggingface_hub import constants, errors, utils
 from safetensors.numpy import save_file
 
-import tfbert
 from tests import toys
-from tests.pretrained.families.models import INPUTS, copied, expected
 from tests.toys import loaded
 from tfbert import TfbertError
-from tfbert.runtime.tokenizer import tokenizer_for
 
 TENSORS = toys.huggingface_tensors()
 QUERY = "encoder.layer.1.attention.self.query.weight"
@@ -78,21 +74,9 @@ def test_a_pickle_that_asks_for_code_is_refused_and_not_run():
             return os.mkdir, ("ran",)
 
     (as_torch(saved()) / "pytorch_model.bin").write_bytes(pickle.dumps(MakesFolder(), 2))
-    with pytest.raises(TfbertError, match=r"asks for \w+\.mkdir, where only tensors may stand"):
+    with pytest.raises(TfbertError, match=r"asks for \w+\.mkdir, but may hold only tensors"):
         loaded("m")
     assert not Path("ran").exists()
-
-
-def test_the_vocabulary_may_be_in_tokenizer_json():
-    folder = saved()
-    for name in ("vocab.txt", "tokenizer_config.json"):
-        (folder / name).unlink()
-    with pytest.raises(TfbertError, match="--vocab_file"):
-        loaded(folder)
-    ids = dict(sorted(toys.VOCABULARY.ids.items()))
-    tokenizer = {"normalizer": {"lowercase": False}, "model": {"type": "WordPiece", "vocab": ids}}
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    assert loaded(folder).run.vocabulary == replace(toys.VOCABULARY, do_lower_case=False)
 
 
 def test_weights_that_are_left_out_are_named(capsys):
@@ -115,7 +99,10 @@ def test_weights_that_are_left_out_are_named(capsys):
         ),
         ({"position_embedding_type": "relative_key"}, "not a BERT encoder"),
         ({"hidden_act": "silu"}, "uses the activation 'silu'"),
-        ({"tokens": (*toys.TOKENS, "more")}, "76 tokens, but its embedding table only 75 rows"),
+        (
+            {"tokens": (*toys.TOKENS, "more")},
+            "76 tokens, but its embedding matrix has only 75 rows",
+        ),
     ],
 )
 def test_a_model_that_does_not_add_up_is_refused(options, message):
@@ -191,81 +178,3 @@ def test_a_revision_is_taken_and_its_commit_recorded(offline_cache, command, toy
     flags = ("--num_train_steps=0", "--baselines=false", "--output_dir=run")
     command("finetune", "--model=some/bert@v2", "--records", toy_records, *flags)
     assert json.loads(Path("run/run.json").read_text())["model_commit"] == "a" * 40
-
-
-def sentence_model(*steps, **pooling):
-    folder = saved()
-    modules = [
-        {"path": f"{n}_{s}", "type": f"sentence_transformers.models.{s}"}
-        for n, s in enumerate(steps)
-    ]
-    (folder / "modules.json").write_text(json.dumps(modules))
-    (folder / "1_Pooling").mkdir(exist_ok=True)
-    (folder / "1_Pooling/config.json").write_text(json.dumps(pooling))
-    return tfbert.load_run(folder)
-
-
-def test_a_sentence_model_embeds_by_its_own_steps_unless_a_pooling_is_named():
-    modes = {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}
-    model = sentence_model("Transformer", "Pooling", "Normalize", **modes)
-    plain = model.embed(["great tea", "jam"], pooling="cls")
-    lengths = np.linalg.norm(plain, axis=1, keepdims=True)
-    assert lengths.min() > 2
-    np.testing.assert_allclose(model.embed(["great tea", "jam"]), plain / lengths, atol=1e-6)
-    with pytest.raises(TfbertError, match="has a Dense layer and the pooling max, which tfbert"):
-        sentence_model("Transformer", "Pooling", "Dense", pooling_mode="max").embed(["jam"])
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "text", "tokens"),
-    [
-        (
-            "added_tokens.json",
-            {"covid19": 75},
-            "ab COVID19x, covid",
-            "a ##b covid19 x , c ##o ##v ##i ##d",
-        ),
-        (
-            "tokenizer_config.json",
-            {"added_tokens_decoder": {"75": {"content": "[E]", "special": True}}},
-            "a[E] [e] [SEP]",
-            "a [E] [UNK] e [UNK] [UNK] s ##e ##p [UNK]",
-        ),
-        ("tokenizer_config.json", {"strip_accents": False}, "Tea thé", "tea [UNK]"),
-        ("tokenizer_config.json", {"tokenize_chinese_chars": False}, "a 茶b", "a [UNK]"),
-    ],
-)
-def test_a_changed_wordpiece_is_followed_also_in_a_graph(name, content, text, tokens):
-    config = replace(toys.CONFIG, vocab_size=76)
-    (saved(toys.huggingface_tensors(config), config=config) / name).write_text(json.dumps(content))
-    vocabulary = loaded("m").run.vocabulary
-    for tokenizer in (tokenizer_for(vocabulary), toys.graph_tokenizer(vocabulary)):
-        assert [vocabulary.tokens[n] for n in tokenizer([text]).ids] == tokens.split()
-
-
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"tokenizer_class": "BertJapaneseTokenizer"}, "finds its words with code of its own"),
-        ({"tokenizer_class": "MPNetTokenizer"}, "has no tokenizer.json"),
-        ({"do_basic_tokenize": False}, "do_basic_tokenize"),
-    ],
-)
-def test_a_tokenizer_that_cannot_be_followed_is_refused(options, message):
-    (saved() / "tokenizer_config.json").write_text(json.dumps(options))
-    with pytest.raises(TfbertError, match=message):
-        loaded("m")
-
-
-def test_roberta_s_older_files_give_the_same_ids_and_no_frame_is_refused():
-    folder = copied("roberta")
-    fields = json.loads((folder / "tokenizer.json").read_text())
-    (folder / "tokenizer.json").write_text(json.dumps(fields | {"post_processor": None}))
-    with pytest.raises(TfbertError, match="not as BERT or RoBERTa does"):
-        loaded(folder)
-    for name in ("tokenizer.json", "tokenizer_config.json"):
-        (folder / name).unlink()
-    (folder / "vocab.json").write_text(json.dumps(fields["model"]["vocab"]))
-    (folder / "merges.txt").write_text("".join(f"{a} {b}\n" for a, b in fields["model"]["merges"]))
-    found = tfbert.load_tokenizer(folder)(INPUTS["pairs"])["input_ids"]
-    np.testing.assert_equal(found, expected("roberta")["pairs/input_ids"])

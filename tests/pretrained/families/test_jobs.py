@@ -19,7 +19,7 @@ from tests.pretrained.families.models import FOLDER, copied
 from tfbert.data.manifest import Masking
 from tfbert.data.pretraining import Masker
 from tfbert.io.files import read_vocabulary
-from tfbert.pretrained.weights import WORDS
+from tfbert.pretrained.names import WORD_EMBEDDINGS
 from tfbert.runtime.features import Layout, featurize, lay_out, prefixed
 from tfbert.runtime.tokenizer import tokenizer_for
 from tfbert.training import auto, first_weights
@@ -181,7 +181,7 @@ def test_auto_takes_a_multilingual_encoder_and_trains_only_the_rows_that_it_read
     assert (settings["model"], settings["records"]) == ("multilingual", "records/t-2")
 
     before = load_file(model / "model.safetensors")["bert.embeddings.word_embeddings.weight"]
-    changed = np.flatnonzero((weights("run")[WORDS] != before).any(axis=1))
+    changed = np.flatnonzero((weights("run")[WORD_EMBEDDINGS] != before).any(axis=1))
     assert (
         changed.tolist()
         == np.unique(features(*Path("records/t-2/label").glob("*.tfrecord"))["input_ids"]).tolist()

@@ -1,6 +1,7 @@
 import pytest
 
-from tfbert.pretrained import find_source, needs_multilingual
+from tfbert.pretrained.formats import find_source
+from tfbert.pretrained.language import needs_multilingual
 
 ENGLISH = [
     "my card still hasn't arrived",
