@@ -1,44 +1,66 @@
 """Writes flags.md from the settings: python -m docs.make_flags"""
 
+from collections import defaultdict
 from dataclasses import MISSING, Field, fields
-from itertools import chain
 from pathlib import Path
 
-from tfbert.cli import VERBS, grouped, help_of
-from tfbert.settings import choices
+from tfbert.cli.help import format_help, group_flags
+from tfbert.settings.commands import SETTINGS_BY_COMMAND
+from tfbert.settings.flags import get_choices
 
 PAGE = Path(__file__).with_name("flags.md")
-_OPENING = """# Flags
+_INTRODUCTION = """# Flags
 
-Each flag is also a field of its verb's settings [in Python](python.md). A flag that several verbs
-share is described under the first. `python -m docs.make_flags` makes this page from the settings.
-A path may also be a [URL](buckets.md).
+Each flag is also a keyword of its command's function [in Python](python.md). A flag that
+several commands share is described under the first. `python -m docs.make_flags` makes this page
+from the settings. A path may also be a [URL](buckets.md).
 """
+_TABLE_HEADER = "| Flag | Meaning |\n|---|---|\n"
+# The grid's two settings that are not written as flags.
+_SPECIAL_NAMES = {"file": "`FILE`", "base": "Flags of `finetune` and `make_records`"}
 
 
-def page() -> str:
-    parts, first_verbs = [_OPENING], {}
-    for verb, settings in VERBS.items():
-        rows, shared = [], {}
-        for each in chain.from_iterable(grouped(fields(settings)).values()):
-            if (first := first_verbs.setdefault(row := _row(each), verb)) == verb:
-                rows.append(row)
+def build_page() -> str:
+    """Returns the page, with a section for each command."""
+    paragraphs = [_INTRODUCTION]
+    first_command_by_row = {}
+    for command, settings_class in SETTINGS_BY_COMMAND.items():
+        new_rows = []
+        repeated_flags = defaultdict(list)  # by the earlier command that describes them
+        for field in _list_in_help_order(settings_class):
+            row = _format_row(field)
+            if row in first_command_by_row:
+                repeated_flags[first_command_by_row[row]].append(f"`--{field.name}`")
             else:
-                shared.setdefault(first, []).append(f"`--{each.name}`")
-        parts += [f"## {verb}\n", f"{settings.__doc__}\n"]
-        parts += ["| Flag | Meaning |\n|---|---|\n" + "".join(rows)]
-        parts += [f"As in [{v}](#{v}): {', '.join(names)}.\n" for v, names in shared.items()]
-    return "\n".join(parts)
+                first_command_by_row[row] = command
+                new_rows.append(row)
+
+        paragraphs.append(f"## {command}\n")
+        paragraphs.append(f"{settings_class.__doc__}\n")
+        paragraphs.append(_TABLE_HEADER + "".join(new_rows))
+        for earlier, flags in repeated_flags.items():
+            paragraphs.append(f"As in [{earlier}](#{earlier}): {', '.join(flags)}.\n")
+    return "\n".join(paragraphs)
 
 
-def _row(field: Field) -> str:
-    name = {"file": "`FILE`", "base": "Flags of `finetune` and `make_records`"}.get(field.name)
-    words = ["Required."] if field.default is MISSING else []
-    if allowed := choices(field.type):
-        words.append(f"One of {', '.join(f'`{each}`' for each in allowed)}.")
-    meaning = " ".join([*words, help_of(field)]).replace("|", "\\|")
-    return f"| {name or f'`--{field.name}`'} | {meaning} |\n"
+def _list_in_help_order(settings_class: type) -> list[Field]:
+    groups = group_flags(fields(settings_class))
+    return [field for members in groups.values() for field in members]
+
+
+def _format_row(field: Field) -> str:
+    sentences = []
+    if field.default is MISSING:
+        sentences.append("Required.")
+    choices = [f"`{choice}`" for choice in get_choices(field.type)]
+    if choices:
+        sentences.append(f"One of {', '.join(choices)}.")
+    sentences.append(format_help(field))
+
+    name = _SPECIAL_NAMES.get(field.name, f"`--{field.name}`")
+    meaning = " ".join(sentences).replace("|", "\\|")
+    return f"| {name} | {meaning} |\n"
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    PAGE.write_text(build_page(), encoding="utf-8")

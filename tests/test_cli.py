@@ -8,7 +8,9 @@ import pytest
 
 import tfbert
 from tests.outputs import metrics
-from tfbert.cli import VERBS, _parsed, main
+from tfbert.cli import main
+from tfbert.cli.parser import parse_arguments
+from tfbert.settings.commands import SETTINGS_BY_COMMAND
 
 SCRIPTS = sorted((Path(__file__).parents[1] / "scripts").glob("*.py"))
 
@@ -23,17 +25,24 @@ def test_help_works_from_any_folder_without_loading_tensorflow(script):
     assert len(result.stdout.splitlines()) < 70
 
 
-@pytest.mark.parametrize("verb", VERBS)
-def test_help_all_has_every_flag_once_and_the_example_is_valid(verb, capsys):
+@pytest.mark.parametrize("name", SETTINGS_BY_COMMAND)
+def test_help_all_has_every_flag_once_and_the_example_is_valid(name, capsys):
     with pytest.raises(SystemExit):
-        main([verb, "--help_all"])
+        main([name, "--help_all"])
     printed = capsys.readouterr().out
-    names = {each.name for each in fields(VERBS[verb])} - {"file", "base"}
+    names = {each.name for each in fields(SETTINGS_BY_COMMAND[name])} - {"file", "base"}
     listed = re.findall(r"^  --(\w+)", printed, re.MULTILINE)
     assert len(listed) == len(set(listed))
     assert names <= set(listed)
-    [example] = re.findall(rf"^  tfbert ({verb} .*)", printed, re.MULTILINE)
-    assert _parsed(example.split())["verb"] == verb
+    [example] = re.findall(rf"^  tfbert ({name} .*)", printed, re.MULTILINE)
+    assert parse_arguments(example.split()).command == name
+
+
+@pytest.mark.parametrize("name", ["finetune", "pretrain", "distill"])
+def test_only_make_records_speaks_of_its_pretraining_flag(name, capsys):
+    with pytest.raises(SystemExit):
+        main([name, "--help_all"])
+    assert "--pretraining" not in capsys.readouterr().out
 
 
 def test_data_takes_a_task_file_or_a_record_set(command, toy_model, multitask_records):
@@ -58,6 +67,7 @@ def test_data_takes_a_task_file_or_a_record_set(command, toy_model, multitask_re
         (["finetune", "t.csv"], "has no use for t.csv"),
         (["finetune", "--model=tiny", "--num_train_steps=1", "--num_train_epochs=1"], "only one"),
         (["make_records", "--do_lower_case=maybe"], "neither true nor false"),
+        (["review", "--data=a", "--output_file=b", "--kind=span"], "invalid choice"),
         (["make_records", "--head_length=127"], "room for 126"),
     ],
 )

@@ -8,21 +8,19 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings.data import (
-    EvaluateSettings,
-    ExportSettings,
-    MakeRecordsSettings,
-    PredictSettings,
-    ReportSettings,
-    ReviewSettings,
-)
-from tfbert.settings.training import (
-    DistillSettings,
-    FinetuneSettings,
-    GridSettings,
-    PretrainSettings,
-)
+from tfbert.runtime.errors import set_translator as _set_translator
+from tfbert.settings.distill import DistillSettings
+from tfbert.settings.export import ExportSettings
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.grid import GridSettings
+from tfbert.settings.inference import EvaluateSettings, PredictSettings
+from tfbert.settings.keywords import translate_flags as _translate_flags
+from tfbert.settings.make_records import MakeRecordsSettings
+from tfbert.settings.pretrain import PretrainSettings
+from tfbert.settings.report import ReportSettings
+from tfbert.settings.review import ReviewSettings
 
+# For type checkers and editors. At run time, `_LAZY_MODULES` finds the same names.
 if TYPE_CHECKING:
     from tfbert.estimators import BertClassifier, BertEmbedder, BertRegressor
     from tfbert.jobs.evaluate import evaluate
@@ -66,11 +64,30 @@ __all__ = [
     "report",
     "review",
 ]
-_MODULES = {  # of the names that have none of their own in `jobs`
-    **dict.fromkeys(("BertClassifier", "BertEmbedder", "BertRegressor"), "estimators"),
-    **dict.fromkeys(("TrainedModel", "load_encoder", "load_run", "load_tokenizer"), "jobs.load"),
-    **dict.fromkeys(("distill", "finetune", "pretrain"), "jobs.train"),
+
+# These import libraries that take seconds to load, so each is imported at its first use.
+_LAZY_MODULES = {
+    "BertClassifier": "tfbert.estimators",
+    "BertEmbedder": "tfbert.estimators",
+    "BertRegressor": "tfbert.estimators",
+    "TrainedModel": "tfbert.jobs.load",
+    "distill": "tfbert.jobs.train",
+    "evaluate": "tfbert.jobs.evaluate",
+    "export": "tfbert.jobs.export",
+    "finetune": "tfbert.jobs.train",
+    "grid": "tfbert.jobs.grid",
+    "load_encoder": "tfbert.jobs.load",
+    "load_run": "tfbert.jobs.load",
+    "load_tokenizer": "tfbert.jobs.load",
+    "make_records": "tfbert.jobs.make_records",
+    "predict": "tfbert.jobs.predict",
+    "pretrain": "tfbert.jobs.train",
+    "report": "tfbert.jobs.report",
+    "review": "tfbert.jobs.review",
 }
+
+# Errors and warnings name keywords in place of flags, except while a command runs.
+_set_translator(_translate_flags)
 
 # Keras opens a .keras file only once its classes are imported. With Keras loaded, that is quick.
 if _sys.modules.get("keras"):
@@ -78,10 +95,10 @@ if _sys.modules.get("keras"):
 
 
 def __getattr__(name: str) -> object:
-    # A job imports TensorFlow, which takes seconds, so each loads at its first use.
-    if name in __all__:
-        return getattr(_import_module(f"tfbert.{_MODULES.get(name, f'jobs.{name}')}"), name)
-    raise AttributeError(f"module 'tfbert' has no attribute {name!r}")
+    if name not in _LAZY_MODULES:
+        raise AttributeError(f"module 'tfbert' has no attribute {name!r}")
+    module = _import_module(_LAZY_MODULES[name])
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

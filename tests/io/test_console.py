@@ -1,5 +1,4 @@
 import sys
-from pathlib import Path
 from unittest.mock import Mock
 
 from tfbert.io import console
@@ -37,22 +36,3 @@ def test_a_notebook_gets_one_output_that_changes_in_place(monkeypatch):
     _, shown, last = (call.args[0] for call in ipython.display().update.call_args_list)
     assert shown["text/html"] == '<progress value="2" max="4"></progress> Training 2/4  a &lt; b'
     assert last == {"text/plain": ""}
-
-
-def test_a_job_s_warnings_and_error_reach_the_file_whole(refused, monkeypatch):
-    monkeypatch.setenv(console.STATUS_VARIABLE, "status")
-    console.say("error: only a text that looks like one")
-    console.warn("two\nlines")
-    refused("evaluate", "--run=absent", "--data=t.csv")
-    with Path("status").open("rb") as file:
-        warning, (topic, message) = console.new_notes(file)
-    assert warning == ("warning", "two\nlines")
-    assert (topic, message.split(".")[0]) == ("error", "absent does not exist")
-
-
-def test_a_line_that_is_half_written_waits():
-    with Path("status").open("wb", buffering=0) as writer, Path("status").open("rb") as reader:
-        writer.write(b'["progress", "one"]\n["progress", "t')
-        assert list(console.new_notes(reader)) == [("progress", "one")]
-        writer.write(b'wo"]\n')
-        assert list(console.new_notes(reader)) == [("progress", "two")]

@@ -1,43 +1,44 @@
-"""What a job tells its user while it works, or the grid that started it."""
+"""What a job shows its user while it works: messages, warnings and progress."""
 
 import html
-import json
-import os
 import re
 import sys
 import tempfile
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import timedelta
 from pathlib import Path
 from time import monotonic
-from typing import IO, Literal
 
-from rich import progress as bars
+import rich.progress
 from rich.console import Console
 
-from tfbert.runtime.errors import redacted
+from tfbert.io.status import write_status
+from tfbert.runtime.errors import redact_urls, reword
 
-COPIES = "tfbert-urls-"  # starts the name of a temporary folder that holds a job's copies
-SCHEME = r"[a-z][a-z0-9+]+"
+# `remote.py` copies URLs into a temporary folder whose name starts with this.
+URL_COPIES_PREFIX = "tfbert-urls-"
+URL_SCHEME_PATTERN = r"[a-z][a-z0-9+]+"
 
-_SECONDS_BETWEEN_LINES = 30
+_PARAGRAPH_WIDTH = 100
+_SECONDS_BETWEEN_LOG_LINES = 30
+_SECONDS_BETWEEN_NOTEBOOK_UPDATES = 1
 
+# Takes the number of newly finished items, and a note to show beside the bar.
 Advance = Callable[[int, str], None]
 
 _IS_QUIET = ContextVar("is_quiet", default=False)
 
-STATUS_VARIABLE = "_TFBERT_STATUS"  # names the file
-
-Topic = Literal["progress", "warning", "error", "saved"]
-
 
 @contextmanager
 def quietly(is_quiet: bool = True) -> Iterator[None]:
-    """Nothing is printed, and warnings are Python's own, which show once and can be filtered."""
+    """Silences messages and progress within the block.
+
+    Warnings then go through Python's `warnings`, which shows each once and can filter them.
+    """
     token = _IS_QUIET.set(is_quiet)
     try:
         yield
@@ -46,121 +47,154 @@ def quietly(is_quiet: bool = True) -> Iterator[None]:
 
 
 def say(message: str) -> None:
+    """Prints a message to stdout."""
     if not _IS_QUIET.get():
-        print(redacted(shown(message)), flush=True)
+        print(redact_urls(restore_urls(message)), flush=True)
 
 
 def warn(message: str) -> None:
-    note_status("warning", message := redacted(shown(message)))
+    """Prints a warning to stderr. For a Python caller, its flags become keywords."""
+    message = redact_urls(restore_urls(message))
+    write_status("warning", message)
     if _IS_QUIET.get():
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(reword(message), stacklevel=2)
     else:
-        print(f"warning: {message}", file=sys.stderr, flush=True)
+        print(f"warning: {reword(message)}", file=sys.stderr, flush=True)
 
 
-def wrapped(text: str) -> str:
-    """A paragraph for a terminal. Paths and flags stay whole, so that they can be copied."""
-    return textwrap.fill(text, 100, break_on_hyphens=False, break_long_words=False)
+def restore_urls(text: str) -> str:
+    """Replaces the path of each local copy by its URL, since the copy is gone after the job."""
+    if URL_COPIES_PREFIX not in text:
+        return text
+    folder = re.escape(str(Path(tempfile.gettempdir(), URL_COPIES_PREFIX)))
+    return re.sub(rf"{folder}\w+/(?:_\w+/)?({URL_SCHEME_PATTERN})/", r"\1://", text)
 
 
-def table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def wrap_paragraph(text: str) -> str:
+    """Wraps a text for a terminal. Paths and flags stay whole, so that they can be copied."""
+    return textwrap.fill(text, _PARAGRAPH_WIDTH, break_on_hyphens=False, break_long_words=False)
+
+
+def format_table(rows: Sequence[Sequence[str]]) -> str:
+    """Returns rows of cells as indented lines, with the columns aligned on the left."""
+    columns = zip(*rows, strict=True)
+    widths = [max(len(cell) for cell in column) for column in columns]
+    lines = []
+    for row in rows:
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        lines.append("  " + "   ".join(cells).rstrip())
+    return "\n".join(lines)
+
+
+def progress(title: str, total: int, start: int = 0) -> AbstractContextManager[Advance]:
+    """Shows progress during a `with` block, to which it gives `advance(count, note)`.
+
+    A terminal or a notebook gets a bar, and a log gets an occasional line.
+    """
+    if _IS_QUIET.get():
+        return nullcontext(lambda count, note: None)
+    console = Console(stderr=True)
+    if console.is_jupyter:
+        return _show_notebook_bar(title, total, start)
+    if sys.stderr.isatty():
+        return _show_terminal_bar(console, title, total, start)
+    lines = _ProgressLines(title, total, start, interval=_SECONDS_BETWEEN_LOG_LINES, show=_log_line)
+    return nullcontext(lines.advance)
 
 
 @contextmanager
-def progress(title: str, total: int, start: int = 0) -> Iterator[Advance]:
-    """Yields `advance(count, note)`: a bar on a screen, and an occasional line in a log."""
-    if _IS_QUIET.get():
-        yield lambda count, note: None
-        return
-    console = Console(stderr=True)
-    if console.is_jupyter:
-        with _notebook_bar(title, total, start) as advance:
-            yield advance
-        return
-    if not sys.stderr.isatty():
-        yield _timed_lines(title, total, start, _SECONDS_BETWEEN_LINES, _log)
-        return
-    with bars.Progress(
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.MofNCompleteColumn(),
-        bars.TimeRemainingColumn(),
-        bars.TextColumn("left  {task.fields[note]}", markup=False),
+def _show_terminal_bar(console: Console, title: str, total: int, start: int) -> Iterator[Advance]:
+    bar = rich.progress.Progress(
+        rich.progress.TextColumn("{task.description}", markup=False),
+        rich.progress.BarColumn(),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TimeRemainingColumn(),
+        rich.progress.TextColumn("left  {task.fields[note]}", markup=False),
         console=console,
         transient=True,
         refresh_per_second=2,
-        speed_estimate_period=3600,  # long enough to take in the pauses for dev scores
+        speed_estimate_period=3600,  # long enough to include the pauses for scoring dev
         # Rich would send stdout to stderr, away from a pipe that waits for it.
         redirect_stdout=sys.stdout.isatty(),
-    ) as bar:
+    )
+    with bar:
         task = bar.add_task(title, total=total, completed=start, note="")
         yield lambda count, note: bar.update(task, advance=count, note=note)
 
 
 @contextmanager
-def _notebook_bar(title: str, total: int, start: int) -> Iterator[Advance]:
-    """Rich's bar needs ipywidgets there. This one is a plain output that is replaced in place."""
+def _show_notebook_bar(title: str, total: int, start: int) -> Iterator[Advance]:
+    """Shows a plain output that is replaced in place. Rich's bar would need ipywidgets."""
     from IPython.display import display
 
-    handle = display({"text/plain": title}, raw=True, display_id=True)
+    output = display({"text/plain": title}, raw=True, display_id=True)
 
     def show(done: int, line: str) -> None:
-        page = f'<progress value="{done}" max="{total}"></progress> {html.escape(line)}'
-        handle.update({"text/plain": line, "text/html": page}, raw=True)
+        bar = f'<progress value="{done}" max="{total}"></progress> {html.escape(line)}'
+        output.update({"text/plain": line, "text/html": bar}, raw=True)
 
     show(start, title)
+    lines = _ProgressLines(
+        title, total, start, interval=_SECONDS_BETWEEN_NOTEBOOK_UPDATES, show=show
+    )
     try:
-        yield _timed_lines(title, total, start, 1, show)
+        yield lines.advance
     finally:
-        handle.update({"text/plain": ""}, raw=True)
+        output.update({"text/plain": ""}, raw=True)
 
 
-def _log(_: int, line: str) -> None:
-    note_status("progress", line)
+def _log_line(done: int, line: str) -> None:
+    write_status("progress", line)
     print(line, file=sys.stderr, flush=True)
 
 
-def _timed_lines(
-    title: str, total: int, start: int, seconds_apart: int, show: Callable[[int, str], None]
-) -> Advance:
-    done, last_time = start, monotonic()
-    origin: tuple[int, float] | None = None
+class _ProgressLines:
+    """Counts finished items, and calls `show(done, line)` at most once in `interval` seconds."""
 
-    def advance(count: int, note: str) -> None:
-        nonlocal done, last_time, origin
-        done, now = done + count, monotonic()
-        if now - last_time < seconds_apart:
+    def __init__(
+        self,
+        title: str,
+        total: int,
+        start: int,
+        *,
+        interval: float,
+        show: Callable[[int, str], None],
+    ) -> None:
+        self._title = title
+        self._total = total
+        self._interval = interval
+        self._show = show
+        self._done = start
+        self._last_line_time = monotonic()
+        # Speed is measured from the first line, as the time before it is mostly compilation.
+        self._first_line_time: float | None = None
+        self._done_at_first_line = start
+
+    def advance(self, count: int, note: str) -> None:
+        self._done += count
+        now = monotonic()
+        if now - self._last_line_time < self._interval:
             return
-        # The pace counts from the first line, as the time before it is mostly compilation.
-        origin, last_time, line = origin or (done, now), now, f"{title} {done}/{total}"
-        if done > origin[0]:
-            seconds = (now - origin[1]) * (total - done) / (done - origin[0])
-            line += f", {timedelta(seconds=round(seconds))} left"
-        show(done, f"{line}  {note}".rstrip())
+        self._last_line_time = now
+        if self._first_line_time is None:
+            self._first_line_time = now
+            self._done_at_first_line = self._done
 
-    return advance
-
-
-def shown(text: str) -> str:
-    """With each copy's URL in place of its path, which means nothing once the job has ended."""
-    if COPIES not in text:
-        return text
-    folder = re.escape(str(Path(tempfile.gettempdir(), COPIES)))
-    return re.sub(rf"{folder}\w+/(?:_\w+/)?({SCHEME})/", r"\1://", text)
+        line = f"{self._title} {self._done}/{self._total}"
+        timed_items = self._done - self._done_at_first_line
+        if timed_items > 0:
+            timed_seconds = now - self._first_line_time
+            seconds_left = timed_seconds * (self._total - self._done) / timed_items
+            line += f", {timedelta(seconds=round(seconds_left))} left"
+        self._show(self._done, f"{line}  {note}".rstrip())
 
 
-def note_status(topic: Topic, message: str) -> None:
-    if path := os.environ.get(STATUS_VARIABLE):
-        # On a full disk the job has a better error to give than this one.
-        with suppress(OSError), Path(path).open("a", encoding="utf-8") as file:
-            file.write(json.dumps([topic, message]) + "\n")
+from tfbert.io.status import STATUS_VARIABLE as STATUS_VARIABLE  # noqa: E402  # fmt: skip  # MOVED
+from tfbert.io.status import read_new_statuses as new_notes  # noqa: E402, F401  # fmt: skip  # MOVED
+from tfbert.io.status import write_status as note_status  # noqa: E402, F401  # fmt: skip  # MOVED
 
-
-def new_notes(file: IO[bytes]) -> Iterator[tuple[Topic, str]]:
-    """Those since the last call. A line that is still being written waits for the next."""
-    while (line := file.readline()).endswith(b"\n"):
-        topic, message = json.loads(line)
-        yield topic, message
-    file.seek(-len(line), os.SEEK_CUR)
+COPIES = URL_COPIES_PREFIX  # MOVED
+SCHEME = URL_SCHEME_PATTERN  # MOVED
+shown = restore_urls  # MOVED
+table = format_table  # MOVED
+wrapped = wrap_paragraph  # MOVED

@@ -1,0 +1,75 @@
+"""Sets up the process for a job, in ways that only a program which owns its process may."""
+
+import ctypes
+import gc
+import os
+import platform
+import signal
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from types import FrameType
+from typing import Any, NoReturn
+
+import tfbert
+
+_COMMANDS_WITH_TENSORFLOW = ("make_records", "finetune", "pretrain", "distill")
+# TensorFlow and Keras import these wherever they are installed, for features that we do not use.
+_HIDDEN_FROM_TENSORFLOW = ("jax", "sklearn", "matplotlib", "boto3")
+
+# The options of `mallopt`, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+
+
+def prepare_process() -> None:
+    """Sets the environment variables that libraries read on import, and handles SIGTERM."""
+    # oneDNN prints a notice, and gains us no speed.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
+    # Arrow's own memory pool keeps the memory that is freed.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    os.environ["KERAS_BACKEND"] = "tensorflow"
+    signal.signal(signal.SIGTERM, _exit_on_signal)
+
+
+def import_job(command: str) -> Callable[..., Any]:
+    """Imports and returns a command's job, with TensorFlow first if the job always needs it."""
+    if command not in _COMMANDS_WITH_TENSORFLOW or "tensorflow" in sys.modules:
+        return getattr(tfbert, command)
+
+    _make_malloc_keep_memory()
+    # The imports make a million objects that stay, and each garbage collection would visit all.
+    gc.disable()
+    try:
+        import_module("tfbert.jobs")  # it sets TensorFlow's environment variables
+        _import_tensorflow()
+        return getattr(tfbert, command)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
+    """Exits by an exception, which lets a job remove what it has half written."""
+    sys.exit(128 + number)
+
+
+def _make_malloc_keep_memory() -> None:
+    """Stops glibc from handing each training step's buffers back to the kernel."""
+    library, _ = platform.libc_ver()
+    if library != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+    libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+
+
+def _import_tensorflow() -> None:
+    """Imports TensorFlow and Keras without their optional libraries."""
+    hidden = [name for name in _HIDDEN_FROM_TENSORFLOW if name not in sys.modules]
+    for name in hidden:
+        sys.modules[name] = None  # type: ignore[assignment]  # this makes its import fail
+    import_module("tensorflow")
+    import_module("keras")
+    for name in hidden:
+        del sys.modules[name]

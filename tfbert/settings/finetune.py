@@ -1,0 +1,164 @@
+"""The settings of `finetune`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tfbert.runtime.config import ClassWeights, Pooling
+from tfbert.runtime.errors import TfbertError
+from tfbert.settings.dataset import DATA_FLAGS, DataSettings
+from tfbert.settings.flags import flag
+from tfbert.settings.model import AUTO, MODEL_SOURCES_HELP
+from tfbert.settings.studies import StudySettings
+from tfbert.settings.train import TrainingSettings
+from tfbert.settings.windows import WindowSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSettings):
+    """Fine-tune a pretrained BERT on a table or a record set, and report how good it is."""
+
+    model: str | Path | None = flag(
+        None,
+        f"The model to start from: {MODEL_SOURCES_HELP} `{AUTO}` chooses one that fits --minutes.",
+    )
+    max_seq_length: int | None = flag(
+        None,
+        "The maximum sequence length in tokens. Default: that of the records. "
+        "For a table, as in make_records, unless --model auto chooses it.",
+        at_least=1,
+    )
+    minutes: float | None = flag(
+        None, "The time budget of --model auto, not counting downloads. Default: 10.", above=0
+    )
+    recipe: Literal["fitted", "google"] | None = flag(
+        None,
+        "Where the default hyperparameters come from: `fitted` adapts them to the model and the "
+        "data, and `google` takes those of Google's script. "
+        "Default: fitted, or google with --init_checkpoint.",
+    )
+    num_train_steps: int | None = flag(
+        None,
+        "The number of training steps. With 0, only the heads are fitted, as a linear probe. "
+        "Default: set by --num_train_epochs.",
+        at_least=0,
+    )
+    head_fit_rows: int | None = flag(
+        None,
+        "Initialise a new head from a linear probe, fitted to the frozen encoder's vectors of this "
+        "many rows. With 0, the head starts from random weights. Default: set by the recipe.",
+        at_least=0,
+    )
+    reset_pooler: bool | None = flag(
+        None,
+        "Reinitialise the pooler so that it passes the [CLS] vector on. "
+        "Default: set by the recipe.",
+    )
+    token_dropout: float | None = flag(
+        None,
+        "The share of each text's tokens to drop at random in training. "
+        "Default: 0, except for a student with over ten classes.",
+        at_least=0,
+        below=1,
+    )
+    frozen_layers: int | None = flag(
+        None, "Freeze the embeddings and this many of the lowest layers.", at_least=0
+    )
+    patience: int | None = flag(
+        None,
+        "Early stopping: stop after this many evaluations on dev without a gain. With 0, training "
+        "never stops early. Default: set by the recipe, or 0 if the run's length is given.",
+        at_least=0,
+    )
+    calibrate: bool | None = flag(
+        None,
+        "Calibrate the probabilities by temperature scaling on dev. Default: set by the recipe, "
+        "which also uses cross-validation if dev is small.",
+    )
+    skip_copies: bool | None = flag(
+        None,
+        "Deduplicate the train set: of rows with the same text and label, train on only one. "
+        "Default: set by the recipe.",
+    )
+    class_weights: ClassWeights | None = flag(
+        None,
+        "`balanced` gives each of a task's classes the same weight in the loss. "
+        "Default: the task's, or else none.",
+    )
+    class_temperature: float = flag(
+        1.0,
+        "Oversample rare classes: with temperature T, "
+        "a class's share of an epoch is proportional to its size to the power 1/T.",
+        at_least=1,
+    )
+    correct_priors: bool | None = flag(
+        None,
+        "Shift the head's biases after training, to the best accuracy plus macro-F1 on dev. This "
+        "favours rare classes, and skews the probabilities. Without this flag, the fitted recipe "
+        "tunes decision thresholds under --metric macro_f1, and false turns those off too. "
+        "Default: no shift.",
+    )
+    head_learning_rate: float | None = flag(
+        None, "The peak learning rate of the heads. Default: set by the recipe.", above=0
+    )
+    pooling: Pooling | None = flag(
+        None,
+        "The vector that the heads read: the output of BERT's pooler, the [CLS] vector, or the "
+        "mean of all tokens. Default: pooler, or that of the run that --model names.",
+    )
+    swap_pairs: bool = flag(True, "Swap the two texts of a symmetric pair at random in training.")
+    average_weights: bool | None = flag(
+        None,
+        "Weight averaging: also score the mean of the weights since the warm-up, "
+        "and keep it if it is best. Default: false.",
+    )
+    ngrams: bool | None = flag(
+        None,
+        "Ensemble the encoder with an n-gram model, a linear model of all of a text's tokens and "
+        "token pairs. Default: true, except under --recipe google.",
+    )
+    baselines: bool = flag(
+        True, "Fit a simple baseline to compare with, for each task that has no n-gram model."
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.head_fit_rows and self.head not in (None, "linear"):
+            raise TfbertError("--head_fit_rows needs --head linear. Drop the one or the other.")
+        if self.ngrams and self.recipe_name == "google":
+            raise TfbertError(
+                "Google's recipe has no n-grams. Drop --ngrams, or add --recipe fitted."
+            )
+        if self.model == AUTO:
+            for name in ("vocab_file", "do_lower_case", "bert_config_file", "hub"):
+                if self._is_given(name):
+                    raise TfbertError(f"--model auto chooses the model, so drop --{name}.")
+        if self.has_table and self.records is not None:
+            raise TfbertError("--records and --data or --dataset both name the data. Give one.")
+        self._check_time_budget()
+        if not self.has_table:
+            self._refuse_record_flags()
+
+    @property
+    def has_table(self) -> bool:
+        """Whether --data or --dataset names the data, and not --records."""
+        return self._is_given("data") or self._is_given("dataset")
+
+    @property
+    def recipe_name(self) -> str:
+        """The value of --recipe, or else its default for this model."""
+        if self.recipe:
+            return self.recipe
+        return "google" if self.init_checkpoint else "fitted"
+
+    def data_flags(self) -> dict[str, Any]:
+        """Returns the given settings that `make_records` needs to turn the data into records."""
+        return {name: value for name, value in self.given().items() if name in DATA_FLAGS}
+
+    def _check_time_budget(self) -> None:
+        self._require("minutes", needs="model", to_be=(AUTO,))
+
+    def _refuse_record_flags(self) -> None:
+        for name in self._list_record_flags():
+            if self._is_given(name):
+                raise TfbertError(f"--{name} needs --data or --dataset. Records have it already.")
