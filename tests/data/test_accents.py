@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 
 from tests import toys
-from tfbert.data.seen import copy_keys, seen_in
+from tfbert.data.duplicates import hash_texts
+from tfbert.data.seen import remember_texts
 from tfbert.runtime.config import Task
 
 WORDS = ["ma", "m\u00e1", "m\u00e0", "m\u1ea3", "m\u00e3", "m\u1ea1"]  # Vietnamese, by tone
@@ -41,10 +42,10 @@ def test_an_unlabelled_copy_of_an_accented_row_is_no_new_text(command, toy_model
 
 def test_a_model_remembers_the_texts_as_its_own_tokenizer_read_them():
     for keeps_accents, expected in ((False, [1, 1, 1, 1, 1, 1]), (True, [1, 1, 0, 0, 0, 0])):
-        seen = seen_in(Task("t", keeps_accents=keeps_accents), "train", [WORDS[:2]])
+        seen = remember_texts(Task("t", keeps_accents=keeps_accents), "train", [WORDS[:2]])
         assert seen.is_trained(Task("later"), [WORDS]).tolist() == expected
 
 
 def test_the_unicode_form_never_counts():
     forms = [unicodedata.normalize(form, "D\u1eeba t\u01b0\u01a1i") for form in ("NFC", "NFD")]
-    assert len(set(copy_keys([forms], keeps_accents=True))) == 1
+    assert len(set(hash_texts([forms], keeps_accents=True))) == 1

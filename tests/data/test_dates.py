@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 from dateutil import parser
 
-from tfbert.data.dates import date_columns, read_dates, read_dates_or_texts
+from tfbert.data.dates.columns import find_date_columns, read_dates, read_dates_or_texts
 from tfbert.data.tables import frame_table
 from tfbert.runtime.errors import TfbertError
 
@@ -180,7 +180,7 @@ def test_numbers_are_plainly_dates_only_under_such_a_heading():
     columns = {"id": [1303862400, 1346976000], "Time": [1303862400, 1346976000]}
     columns |= {"sent": ["03/04/2024", "05/04/2024"], "version": ["1.2.30", "1.20.45"]}
     columns |= {"price": [2019, 2020], "note": ["in May 2020 it broke", "fine"], "date": ["", ""]}
-    assert date_columns(frame_table(pd.DataFrame(columns)), range(7)) == ["Time", "sent"]
+    assert find_date_columns(frame_table(pd.DataFrame(columns)), range(7)) == ["Time", "sent"]
 
 
 @pytest.mark.parametrize(
@@ -199,7 +199,7 @@ def test_numbers_are_plainly_dates_only_under_such_a_heading():
 )
 def test_ids_stay_as_they_are(heading, cells):
     table = frame_table(pd.DataFrame({heading: cells}))
-    assert date_columns(table, [0]) == []
+    assert find_date_columns(table, [0]) == []
     assert read_dates_or_texts(table, heading, "--by").tolist() == cells
 
 

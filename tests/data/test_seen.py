@@ -12,7 +12,8 @@ from sklearn.metrics import accuracy_score, log_loss
 import tfbert
 from tests import toys
 from tests.outputs import metrics
-from tfbert.data.seen import copy_keys, seen_in
+from tfbert.data.duplicates import hash_texts
+from tfbert.data.seen import remember_texts
 from tfbert.runtime.config import Task
 
 ROWS = pd.DataFrame(toys.reviews(700), columns=["text", "label"]).drop_duplicates("text")
@@ -177,7 +178,7 @@ def test_an_older_run_is_told_by_its_records_or_not_at_all(command):
 @pytest.mark.parametrize("format", ["onnx", "huggingface"])
 def test_an_export_holds_no_hash_and_says_so(command, first, format):
     command("export", "--run", first, "--format", format, "--output_dir=out")
-    [key] = copy_keys([[min(splits(first)["train"])]])
+    [key] = hash_texts([[min(splits(first)["train"])]])
     assert key in pd.read_parquet(first / "seen.parquet")["key"].to_numpy()
     contents = b"".join(path.read_bytes() for path in Path("out").rglob("*") if path.is_file())
     assert key.tobytes() not in contents
@@ -195,11 +196,11 @@ def test_damaged_hashes_are_never_taken_for_none(refused, first):
 
 def test_a_text_is_known_under_another_clean_up_and_beside_another_column():
     single, pair = Task("t", clean="html"), Task("t", text=("a", "b"))
-    seen = seen_in(Task("any"), "train", [["tea<br>jam", "soup", ""]])
+    seen = remember_texts(Task("any"), "train", [["tea<br>jam", "soup", ""]])
     assert seen.is_trained(single, [["Tea <p> jam", "tea"]]).tolist() == [True, False]
     texts = [["title", "title", "title"], ["soup", "bread", ""]]
     assert seen.is_trained(pair, texts).tolist() == [True, False, False]
-    seen = seen_in(Task("any"), "train", [["title"], ["soup"]])
+    seen = remember_texts(Task("any"), "train", [["title"], ["soup"]])
     assert seen.is_trained(single, [["soup", "bread"]]).tolist() == [True, False]
     np.testing.assert_equal(seen.is_trained(pair, texts), [True, False, False])
 

@@ -8,7 +8,7 @@ import pytest
 
 import tfbert
 from tests import toys
-from tfbert.data.manifest import read_manifest
+from tfbert.data.records.manifest import read_manifest
 from tfbert.models.run import read_run
 from tfbert.runtime.config import SPLITS
 from tfbert.settings.data import OF_PRETRAINING

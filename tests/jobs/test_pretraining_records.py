@@ -165,7 +165,7 @@ def test_without_blank_lines_each_paragraph_is_a_document(make, start, end):
 
 
 def test_a_long_line_among_sentences_is_split_at_its_sentence_ends(make, monkeypatch):
-    monkeypatch.setattr("tfbert.data.corpus._CHUNK_SENTENCES", 7)
+    monkeypatch.setattr("tfbert.data.pretraining.corpus._CHUNK_SENTENCES", 7)
     [long_line] = paragraphs(1)
     short_documents = [f"{n} {n + 1}.\n{n + 2} {n + 3}." for n in range(1000, 1400, 4)]
     texts = [*short_documents[:50], f"10 11.\n{long_line}\n12 13.", *short_documents[50:]]
@@ -238,11 +238,11 @@ def test_a_broken_json_article_is_refused(refused, toy_model):
 
 
 def test_shards_are_shuffled_across_and_the_seed_fixes_every_byte(make, monkeypatch):
-    monkeypatch.setattr("tfbert.data.tfrecords._SHARD_RECORDS", 150)
-    monkeypatch.setattr("tfbert.data.pretraining._SHUFFLED_AT_ONCE", 100)
+    monkeypatch.setattr("tfbert.data.records.shards._MAX_SHARD_RECORDS", 150)
+    monkeypatch.setattr("tfbert.data.pretraining.writer._PILE_RECORDS", 100)
     manifests = []
     for seed, chunk in ((1, 200_000), (2, 200_000), (1, 50)):
-        monkeypatch.setattr("tfbert.data.corpus._CHUNK_CHARACTERS", chunk)
+        monkeypatch.setattr("tfbert.data.pretraining.corpus._CHUNK_CHARACTERS", chunk)
         make(
             write_corpus(counting()),
             "--max_seq_length=9",

@@ -1,113 +1,85 @@
-"""What a task has beside labels: its classes' names, unlabelled texts, and `review`'s marks."""
+"""Reads unlabelled texts, for self-training and for distillation."""
 
-import re
-import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import open_table
-from tfbert.data.seen import row_keys
-from tfbert.data.tables import frame_table
-from tfbert.data.tables.reviewed import RANDOM, TYPICAL, UNCERTAIN
+from tfbert.data.duplicates import hash_task_rows
+from tfbert.data.rows.survey import open_table
 from tfbert.data.tables.source import Source
-from tfbert.data.tables.table import MissingColumnsError, Table
-from tfbert.kinds import kind_of
-from tfbert.kinds.labels import class_indices, class_key, name_texts, tidy
-from tfbert.runtime.cells import as_text, joined_texts, taken
-from tfbert.runtime.config import Task, Texts, columns
-from tfbert.runtime.errors import TfbertError, listing
+from tfbert.data.tables.table import MissingColumnsError
+from tfbert.runtime.cells import joined_texts, taken
+from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.errors import TfbertError
 from tfbert.settings import DataFrame, TableOptions
 
-_MOST_TEXTS = 50_000
+_MAX_POOL_TEXTS = 50_000
 
 
 @dataclass(frozen=True)
 class Pool:
-    texts: Texts  # none is a copy of another, or of a labelled row
+    """What a few-shot task learns from beside its labels: unlabelled texts, and descriptions."""
+
+    texts: Texts  # none is a duplicate of another, or of a labelled row
     descriptions: Mapping[str, str]  # by class
-    has_labels: bool = True  # or else the train rows are the classes' names
+    has_labels: bool = True  # False for a zero-shot task, whose train rows are its classes' names
 
 
-def described_classes(given: str | Sequence[str] | None) -> dict[str, str]:
-    """From --classes: each one's description, which may be empty."""
-    parts = [each.partition("=") for each in _split_at_commas(columns(given))]
-    names = tidy([name for name, _, _ in parts])
-    if parts and ("" in names or not 1 < len(names) == len(set(map(class_key, names)))):
-        raise TfbertError(
-            f"--classes is {listing(map(repr, columns(given)))}. Give two or more different names, "
-            "with spaces between them, and put one that has a space in quotes."
-        )
-    return {name: each[2].strip() for name, each in zip(names, parts, strict=True)}
+def select_pool_texts(task: Task, parts: Sequence[Texts], labelled_keys: pd.Series) -> Texts:
+    """Joins unlabelled texts, and drops the empty ones, the duplicates and any over the limit.
 
-
-def _split_at_commas(words: Sequence[str]) -> list[str]:
-    """Reads `a, b, c` and `a,b,c` as three classes. A comma within one of several words stays."""
-    if len(words) == 1 and "=" not in words[0]:
-        words = words[0].strip(", ").split(",")
-    return [word.strip().strip(",") for word in words if word.strip() != ","]
-
-
-def by_class(task: Task, descriptions: Mapping[str, str]) -> dict[str, str]:
-    """Under the task's own spellings."""
-    names = kind_of(task).output_names(task)
-    places = class_indices(names, descriptions)
-    return {names[n]: descriptions[given] for given, n in places.items() if n is not None}
-
-
-def names_table(task: Task, descriptions: Mapping[str, str]) -> Table:
-    """Without labels, a row for each class stands in the train table's place."""
-    task = kind_of(task).fitted(task, list(descriptions))
-    names, texts = kind_of(task).output_names(task), name_texts(task, descriptions)
-    if blank := [name for n, name in enumerate(names) if n not in texts]:
-        raise TfbertError(
-            "Without labels, the classes are known only by their names, and "
-            f"{listing(map(repr, blank))} cannot tell what belongs there. Describe each, as in "
-            f"--classes {shlex.quote(f'{blank[0]}=a lost card')}."
-        )
-    cells = dict.fromkeys(task.text, "") | {task.text[0]: list(texts.values()), task.label: names}
-    return replace(frame_table(pd.DataFrame(cells)), path=Path("--classes"))
-
-
-def pool_texts(task: Task, parts: Sequence[Texts], labelled: pd.Series) -> Texts:
-    """`labelled` has the keys of the labelled rows, in every split."""
-    texts = joined_texts([[] for _ in task.text], *parts)
-    keys = pd.Series(row_keys(task, texts))
+    `labelled_keys` are the hashes of the labelled rows, in every split.
+    """
+    no_texts: Texts = [[] for _ in task.text]
+    texts = joined_texts(no_texts, *parts)
+    keys = pd.Series(hash_task_rows(task, texts))
     is_filled = np.array([any(map(str.strip, row)) for row in zip(*texts, strict=True)], bool)
-    rows = np.flatnonzero(is_filled & ~keys.isin(labelled) & ~keys.duplicated())
+    usable = np.flatnonzero(is_filled & ~keys.isin(labelled_keys) & ~keys.duplicated())
     # In a random order, so that a run which reads only the first has a fair sample.
-    return taken(texts, np.random.default_rng(0).permutation(rows)[:_MOST_TEXTS])
+    shuffled = np.random.default_rng(0).permutation(usable)
+    return taken(texts, shuffled[:_MAX_POOL_TEXTS])
 
 
-def reasons(table: Table, among: Sequence[str] = (TYPICAL, UNCERTAIN, RANDOM)) -> dict[int, str]:
-    """In a file that `review` wrote, why each row has been on top, by its place."""
-    if table.review_columns is None:
-        return {}
-    cells = table.cells(table.review_columns.reason, "review")
-    found = {n: re.search("|".join(among), as_text(cell)) for n, cell in cells.items()}
-    return {place: match[0] for place, match in found.items() if match}
-
-
-def unlabelled_texts(
+def read_unlabelled_texts(
     data: str | Path | DataFrame, tasks: Sequence[Task], options: TableOptions
 ) -> dict[str, list[list[str]]]:
-    """Each such task's columns. Any other column, a label too, is not read."""
-    found, errors = {}, []
+    """Returns the text columns of each task whose columns the table has, by the task's name.
+
+    No other column is read, not even a label's. A .txt file that is no table has a text on each
+    line, and serves all tasks with one text column.
+    """
+    texts_by_task = {}
+    errors = []
     for task in tasks:
         try:
-            chunks = open_table(data, task, options, False).chunks(task.text)
-            found[task.name] = joined_texts(*(each.columns for each in chunks))
+            chunks = open_table(data, task, options, with_labels=False).chunks(task.text)
+            texts_by_task[task.name] = joined_texts(*(chunk.columns for chunk in chunks))
         except TfbertError as error:
             errors.append(error)
-    if found and all(isinstance(error, MissingColumnsError) for error in errors):
-        return found
-    singles = [task.name for task in tasks if len(task.text) == 1]
-    is_lines = isinstance(data, str | Path) and Source(Path(data)).suffix == ".txt"
-    if found or not (singles and is_lines and Path(str(data)).is_file()) or options.is_delimited:
-        raise next((e for e in errors if not isinstance(e, MissingColumnsError)), errors[0])
-    lines = Source(Path(str(data))).lines(options.encoding)
-    texts = [text for line in lines if (text := line.strip())]
-    return {name: [texts] for name in singles}
+    read_errors = [error for error in errors if not isinstance(error, MissingColumnsError)]
+    if texts_by_task and not read_errors:
+        return texts_by_task
+
+    single_text_tasks = [task for task in tasks if len(task.text) == 1]
+    may_be_lines = _is_text_file(data) and not options.is_delimited
+    if not texts_by_task and single_text_tasks and may_be_lines:
+        lines = Source(Path(str(data))).lines(options.encoding)
+        texts = [text for text in map(str.strip, lines) if text]
+        return {task.name: [texts] for task in single_text_tasks}
+    raise read_errors[0] if read_errors else errors[0]
+
+
+def _is_text_file(data: str | Path | DataFrame) -> bool:
+    if not isinstance(data, str | Path):
+        return False
+    return Source(Path(data)).suffix == ".txt" and Path(data).is_file()
+
+
+from tfbert.data.class_names import match_descriptions as by_class  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.data.class_names import parse_class_descriptions as described_classes  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.data.rows.review_reasons import read_review_reasons as reasons  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+
+unlabelled_texts = read_unlabelled_texts  # MOVED

@@ -1,16 +1,21 @@
-"""make_records: from texts to a record set, for fine-tuning or for pretraining."""
+"""The `make_records` command: from texts to a record set, for fine-tuning or for pretraining."""
 
 import os
 import shlex
-import shutil
 from collections.abc import Iterable, Sequence
-from dataclasses import fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tfbert.data import corpus
-from tfbert.data.manifest import (
+from tfbert.data.pretraining.documents import (
+    read_table_documents,
+    read_text_documents,
+    remove_held_out_from_train,
+)
+from tfbert.data.pretraining.text_files import find_text_files
+from tfbert.data.pretraining.writer import PretrainingWriter
+from tfbert.data.records.manifest import (
     MANIFEST_FILE,
     RECORD_SET_FOLDER,
     RECORDS_FOLDER,
@@ -18,18 +23,21 @@ from tfbert.data.manifest import (
     Masking,
     PretrainingRecipe,
     TaskEntry,
-    print_counts,
+    is_record_set,
     read_manifest,
     write_manifest,
 )
-from tfbert.data.preprocessing import StartingModel, tokenizer_keeps_accents
-from tfbert.data.pretraining import write_pretraining_task
-from tfbert.data.record_set import is_intact
-from tfbert.data.record_writer import is_record_set, stored_rows, write_task
-from tfbert.data.seen import all_seen
-from tfbert.data.splits import TaskRows, gather_rows, spare_few_rows
+from tfbert.data.records.stored_rows import read_stored_rows
+from tfbert.data.records.summary import print_summary
+from tfbert.data.records.writer import write_task
+from tfbert.data.seen import merge_seen
+from tfbert.data.splitting.few_shot import keep_few_rows_for_training
+from tfbert.data.splitting.gather import gather_rows
+from tfbert.data.splitting.task_rows import TaskRows
 from tfbert.data.tables.table import CHUNK_ROWS
-from tfbert.data.tasks import Dataset, choose_dataset, default_length, named_after
+from tfbert.data.tasks.dataset import Dataset, choose_dataset, derive_dataset_name
+from tfbert.data.tasks.preprocessing import StartingModel, tokenizer_keeps_accents
+from tfbert.data.tasks.source import choose_default_length
 from tfbert.io import files
 from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
@@ -41,9 +49,17 @@ from tfbert.pretrained.weights import MULTILINGUAL_MINILM
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.features import Layout
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings import AUTO, OF_RECORDS, TABLE_FLAGS, VocabularySettings
+from tfbert.settings import AUTO, TABLE_FLAGS
 from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, SPLIT_COLUMNS, MakeRecordsSettings
-from tfbert.settings.training import FinetuneSettings
+
+
+@dataclass(frozen=True)
+class _Contents:
+    """What goes into a record set: the split rows of its tasks, or else plain text files."""
+
+    dataset: Dataset
+    tasks: Sequence[TaskRows]
+    text_files: Sequence[Path] = ()
 
 
 @takes_urls("output_dir")
@@ -52,177 +68,171 @@ def make_records(settings: MakeRecordsSettings) -> Path:
 
     make_records(MakeRecordsSettings(data="reviews.csv", text="body", label="stars"))
     """
-    folder = _write(settings)
-    verb = "pretrain" if settings.pretraining else "finetune"
-    command = shlex.join([verb, *settings.model_flags(), "--records", str(folder)])
+    folder = write_record_set(settings)
+    next_job = "pretrain" if settings.pretraining else "finetune"
+    command = shlex.join([next_job, *settings.model_flags(), "--records", str(folder)])
     say(f"Wrote {folder}. Next: {command}")
     return folder
 
 
-def records_for(
-    settings: FinetuneSettings, model: str | Path | None, teachers: Sequence[Run]
-) -> Path:
-    """The records of `finetune --data`. Where the same ones are there already, it takes those."""
-    made = records_settings(settings, model)
-    return _once(_write(made, _cross_validates(settings, made.model), teachers))
-
-
-def records_settings(
-    settings: FinetuneSettings, model: str | Path | None = None
-) -> MakeRecordsSettings:
-    names = {*(each.name for each in fields(VocabularySettings)), "max_seq_length"}
-    names |= {*OF_RECORDS, "version_2_with_negative", "random_seed"}
-    flags = {k: v for k, v in settings.given().items() if k in names - {"overwrite"}}
-    flags["model"] = model or settings.model or settings.init_checkpoint
-    return MakeRecordsSettings(**flags, **settings.data_flags())
-
-
-def remade(
-    records: Path, settings: VocabularySettings, length: int | None = None, beside: bool = False
-) -> Path:
-    """The same rows and splits, for this model's tokenizer and any other length.
-
-    They go to the usual folder, or else `beside` these.
-    """
-    other = "tokenizer" if length is None else "tokenizer or length"
-    say(f"{records} was made for another {other}. Making it again, with the same splits.")
-    folder = files.unused_folder(records.parent, records.name) if beside else None
-    flags: dict[str, Any] = {"data": records, "max_seq_length": length, "output_dir": folder}
-    written = _write(MakeRecordsSettings(**settings.given() | flags))
-    return written if beside else _once(written)
-
-
-def _once(folder: Path) -> Path:
-    """Returns the new record set or, in its place, an earlier one with the same contents.
-
-    An unfinished run resumes only on its own record set, which may have an older format version.
-    """
-    made = read_manifest(folder)
-
-    def is_same(other: Path) -> bool:
-        try:
-            return read_manifest(other) == made
-        except TfbertError:  # it is damaged, or of a later release
-            return False
-
-    found = RECORDS_FOLDER.glob(f"[!.]*/{MANIFEST_FILE}")
-    manifests = sorted(found, key=lambda path: path.stat().st_mtime_ns)
-    first = next(path.parent for path in manifests if is_same(path.parent))
-    if first != folder and is_intact(first):
-        shutil.rmtree(folder)
-        folder = first
-    say(f"The records are in {folder}.")
-    return folder
-
-
-def _cross_validates(settings: FinetuneSettings, model: str | Path | None) -> bool:
-    """Whether the run will fit a new linear head, which can be judged without dev or test rows."""
-    run, is_google = run_in(model), settings.recipe_name == "google"
-    fits = not is_google if settings.head_fit_rows is None else settings.head_fit_rows > 0
-    return fits and settings.head in (None, "linear") and not (run and run.tasks)
-
-
-def _write(
+def write_record_set(
     settings: MakeRecordsSettings, cross_validates: bool = False, teachers: Sequence[Run] = ()
 ) -> Path:
+    """Reads, splits and writes the data that the settings name, and returns the new folder.
+
+    For a run that `cross_validates`, a few-shot task keeps all of its rows for training. No text
+    that the `teachers` trained on goes to dev or test.
+    """
     if is_record_set(settings.data):
-        return _write_again(Path(str(settings.data)), settings)
-    text_files = corpus.find_text_files(settings)
-    if text_files:
-        of_tables = *SPLIT_COLUMNS, *TABLE_FLAGS[1:], "classes"
-        if idle := [name for name in of_tables if name in settings.given()]:
-            raise TfbertError(f"--{idle[0]} is for a table, and --data is plain text. Drop it.")
-        source = Path(os.path.commonpath([path.absolute() for path in text_files]))
-        dataset = Dataset(named_after(source), "", ())
-    else:
-        dataset = choose_dataset(settings)
+        return _rewrite_record_set(Path(str(settings.data)), settings)
+
+    text_files = find_text_files(settings)
+    dataset = _name_text_dataset(text_files, settings) if text_files else choose_dataset(settings)
     name = f"{dataset.name}-pretraining" if settings.pretraining else dataset.name
-    folder = Path(settings.output_dir or files.unused_folder(RECORDS_FOLDER, name))
-    files.check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
-    tables = [file for source in dataset.sources for file in source.files.values()]
+    folder = _choose_folder(name, settings)
+    tables = [table for source in dataset.sources for table in source.files.values()]
     inputs = [*text_files, *tables, settings.unlabelled_data]
     files.check_inputs_stay(folder, RECORD_SET_FOLDER, inputs)
     if dataset.description:
         say(dataset.description)
-    runs = [run for run in (run_in(settings.model), *teachers) if run]
+
+    earlier_runs = [run for run in (run_in(settings.model), *teachers) if run is not None]
     model = open_model(settings)
-    starting_model = StartingModel(
-        earlier_tasks=next((run.tasks for run in runs if run.tasks), ()),
-        keeps_accents=lambda texts: tokenizer_keeps_accents(_choose_vocabulary(model, [texts])),
-    )
-    tasks = gather_rows(dataset.sources, settings, all_seen(map(seen_by, runs)), starting_model)
+    seen = merge_seen(seen_by(run) for run in earlier_runs)
+    tasks = gather_rows(dataset.sources, settings, seen, model=_describe_model(model, earlier_runs))
     if not settings.pretraining:
-        pairs = zip(tasks, dataset.sources, strict=True)
-        tasks = [spare_few_rows(rows, source, cross_validates) for rows, source in pairs]
-    notes = dict.fromkeys(filter(None, [dataset.description, *(rows.note for rows in tasks)]))
-    dataset = replace(dataset, description=" ".join(notes))
-    earlier = next((run for run in runs if not run.source), None)
-    return _store(folder, dataset, tasks, text_files, settings, model, earlier)
+        tasks = [
+            keep_few_rows_for_training(rows, source, cross_validates=cross_validates)
+            for rows, source in zip(tasks, dataset.sources, strict=True)
+        ]
+
+    contents = _Contents(_add_split_notes(dataset, tasks), tasks, text_files)
+    # A run with a `source` stands for a downloaded model, and has no layout to inherit.
+    trained_runs = [run for run in earlier_runs if not run.source]
+    earlier_run = trained_runs[0] if trained_runs else None
+    _write_folder(folder, contents, settings=settings, model=model, earlier_run=earlier_run)
+    return folder
 
 
-def _write_again(records: Path, settings: MakeRecordsSettings) -> Path:
-    """The new records keep the old ones' layout, except where a flag changes it."""
-    fixed = {*DATA_FLAGS, "pretraining"} - {"data", "truncation", "head_length"}
-    if flags := [name for name in settings.given() if name in fixed]:
-        raise TfbertError(f"{records} is a record set, whose rows are fixed. Drop --{flags[0]}.")
-    manifest, tasks = stored_rows(records)
-    old, changed = manifest.layout, with_flags([rows.task for rows in tasks], vars(settings))
-    values: dict[str, Any] = {"max_seq_length": old.max_seq_length, "truncation": old.truncation}
-    values |= {} if settings.truncation else {"head_length": old.head_length}
-    values |= settings.given()
-    values |= {"split_by": manifest.split_by, "random_seed": manifest.random_seed}
-    folder = Path(settings.output_dir or files.unused_folder(RECORDS_FOLDER, manifest.dataset))
+def _rewrite_record_set(records: Path, settings: MakeRecordsSettings) -> Path:
+    """Writes a record set's rows again. They keep their layout, except where a flag changes it."""
+    fixed_flags = {*DATA_FLAGS, "pretraining"} - {"data", "truncation", "head_length"}
+    for name in settings.given():
+        if name in fixed_flags:
+            raise TfbertError(f"{records} is a record set, whose rows are fixed. Drop --{name}.")
+
+    manifest = read_manifest(records)
+    stored_rows = read_stored_rows(records, manifest)
+    tasks = with_flags([rows.task for rows in stored_rows], vars(settings))
+    contents = _Contents(
+        dataset=Dataset(manifest.dataset, manifest.description),
+        tasks=[replace(rows, task=task) for rows, task in zip(stored_rows, tasks, strict=True)],
+    )
+    folder = _choose_folder(manifest.dataset, settings)
+    settings = _inherit_settings(settings, manifest)
+    _write_folder(folder, contents, settings=settings, model=open_model(settings))
+    return folder
+
+
+def _inherit_settings(settings: MakeRecordsSettings, manifest: Manifest) -> MakeRecordsSettings:
+    layout = manifest.layout
+    flags: dict[str, Any] = {
+        "max_seq_length": layout.max_seq_length,
+        "truncation": layout.truncation,
+    }
+    if not settings.truncation:
+        flags["head_length"] = layout.head_length
+    flags |= settings.given()
+    # The splits stay, and so does the manifest's account of how they were made.
+    flags |= {"split_by": manifest.split_by, "random_seed": manifest.random_seed}
+    return MakeRecordsSettings(**flags)
+
+
+def _name_text_dataset(text_files: Sequence[Path], settings: MakeRecordsSettings) -> Dataset:
+    """Returns the data set of plain text files, and refuses the flags that need a table."""
+    for name in (*SPLIT_COLUMNS, *TABLE_FLAGS, "classes"):
+        if name != "data" and name in settings.given():
+            raise TfbertError(f"--{name} is for a table, and --data is plain text. Drop it.")
+    common_path = Path(os.path.commonpath([path.absolute() for path in text_files]))
+    return Dataset(derive_dataset_name(common_path), description="")
+
+
+def _choose_folder(name: str, settings: MakeRecordsSettings) -> Path:
+    folder = Path(settings.output_dir or files.unused_folder(RECORDS_FOLDER, name))
     files.check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
-    tasks = [replace(rows, task=task) for rows, task in zip(tasks, changed, strict=True)]
-    dataset = Dataset(manifest.dataset, manifest.description, ())
-    settings = MakeRecordsSettings(**values)
-    return _store(folder, dataset, tasks, [], settings, open_model(settings))
+    return folder
 
 
-def _store(
+def _describe_model(model: OpenModel, earlier_runs: Sequence[Run]) -> StartingModel:
+    """Returns what the reading of a table needs to know of the model."""
+
+    def keeps_accents(texts: Sequence[str]) -> bool:
+        return tokenizer_keeps_accents(_choose_vocabulary(model, [texts]))
+
+    runs_with_tasks = [run for run in earlier_runs if run.tasks]
+    earlier_tasks = runs_with_tasks[0].tasks if runs_with_tasks else ()
+    return StartingModel(earlier_tasks=earlier_tasks, keeps_accents=keeps_accents)
+
+
+def _add_split_notes(dataset: Dataset, tasks: Sequence[TaskRows]) -> Dataset:
+    """Adds to the description how the tasks were split, with each distinct note once."""
+    notes = [dataset.description, *(rows.note for rows in tasks)]
+    distinct_notes = dict.fromkeys(note for note in notes if note)
+    return replace(dataset, description=" ".join(distinct_notes))
+
+
+def _write_folder(
     folder: Path,
-    dataset: Dataset,
-    tasks: Sequence[TaskRows],
-    text_files: Sequence[Path],
+    contents: _Contents,
     settings: MakeRecordsSettings,
     model: OpenModel,
-    earlier: Run | None = None,
-) -> Path:
-    vocabulary = _choose_vocabulary(model, map(_first_texts, tasks))
+    earlier_run: Run | None = None,
+) -> None:
+    """Chooses the vocabulary and the layout, and writes the whole record set or nothing."""
+    vocabulary = _choose_vocabulary(model, map(_sample_texts, contents.tasks))
     if not tokenizer_keeps_accents(vocabulary):  # the rows may have been split for another model
-        tasks = [replace(rows, task=replace(rows.task, keeps_accents=False)) for rows in tasks]
+        tasks = [
+            replace(rows, task=replace(rows.task, keeps_accents=False)) for rows in contents.tasks
+        ]
+        contents = replace(contents, tasks=tasks)
     limits = model.limits(vocabulary)
-    layout = _layout(settings, dataset, limits, earlier).of(vocabulary)
+    layout = _choose_layout(settings, contents.dataset, limits=limits, earlier_run=earlier_run)
+    layout = layout.of(vocabulary)
     check_limits(limits, layout.max_seq_length)
     if settings.pretraining and settings.next_sentence:
         check_nsp(limits, vocabulary, "For MLM alone, add")
 
     with files.whole_folder(folder, RECORD_SET_FOLDER, settings.overwrite) as partial:
         if settings.pretraining:
-            entries = _write_pretraining(partial, tasks, text_files, vocabulary, layout, settings)
+            entries = _write_pretraining_tasks(
+                partial, contents, vocabulary=vocabulary, layout=layout, settings=settings
+            )
         else:
-            positions = limits.positions if limits else None
             entries = [
-                write_task(partial / each.task.name, each, vocabulary, layout, positions)
-                for each in tasks
+                write_task(
+                    partial / rows.task.name,
+                    rows,
+                    vocabulary=vocabulary,
+                    layout=layout,
+                    positions=limits.positions if limits else None,
+                )
+                for rows in contents.tasks
             ]
         files.save_vocabulary(vocabulary, partial)
         manifest = Manifest(
-            dataset.name,
-            dataset.description,
-            layout,
-            vocabulary.do_lower_case,
-            settings.split_by,
-            settings.random_seed,
-            tuple(entries),
-            "pretraining" if settings.pretraining else "finetuning",
-            _recipe(settings) if settings.pretraining else None,
-            files.sha256(partial / vocabulary.file_name),
+            dataset=contents.dataset.name,
+            description=contents.dataset.description,
+            layout=layout,
+            do_lower_case=vocabulary.do_lower_case,
+            split_by=settings.split_by,
+            random_seed=settings.random_seed,
+            tasks=tuple(entries),
+            purpose="pretraining" if settings.pretraining else "finetuning",
+            pretraining=_build_recipe(settings) if settings.pretraining else None,
+            vocab_sha256=files.sha256(partial / vocabulary.file_name),
         )
         write_manifest(partial, manifest)
-
-    print_counts(manifest)
-    return folder
+    print_summary(manifest)
 
 
 def _choose_vocabulary(model: OpenModel, samples: Iterable[Sequence[str]]) -> Vocabulary:
@@ -232,56 +242,78 @@ def _choose_vocabulary(model: OpenModel, samples: Iterable[Sequence[str]]) -> Vo
     return model.vocabulary
 
 
-def _layout(
-    settings: MakeRecordsSettings, dataset: Dataset, limits: Limits | None, earlier: Run | None
+def _sample_texts(rows: TaskRows) -> list[str]:
+    """Returns the texts of a task's first rows, and the first of its unlabelled texts."""
+    _, labelled_columns = next(rows.chunks())
+    columns = list(labelled_columns)
+    if rows.pool:
+        columns += rows.pool.texts
+    return [text for column in columns for text in column[:CHUNK_ROWS]]
+
+
+def _choose_layout(
+    settings: MakeRecordsSettings, dataset: Dataset, limits: Limits | None, earlier_run: Run | None
 ) -> Layout:
-    """What no flag sets is as in the earlier run, or else is the default."""
-    length = MAX_SEQ_LENGTH if settings.pretraining else default_length(dataset.sources)
-    truncation, head_length = settings.truncation_mode, settings.head_length
-    if earlier:
+    """Returns the layout. What no flag sets is as in the earlier run, or else is the default."""
+    length = settings.max_seq_length
+    if length is None:
+        default = MAX_SEQ_LENGTH if settings.pretraining else choose_default_length(dataset.sources)
+        length = default if earlier_run is None else _inherit_length(earlier_run, default)
+        # A model that cannot take even the usual length gets an error, and no shorter records.
+        is_unusual = earlier_run is not None or length > MAX_SEQ_LENGTH
+        if limits and is_unusual:
+            length = min(length, limits.positions)
+
+    has_truncation_flag = settings.truncation is not None or settings.head_length is not None
+    if earlier_run and earlier_run.tasks and not settings.pretraining and not has_truncation_flag:
+        return Layout(length, earlier_run.layout.truncation, earlier_run.layout.head_length)
+    return Layout(length, settings.truncation_mode, settings.head_length)
+
+
+def _inherit_length(run: Run, default: int) -> int:
+    defaults_of_run = [kind_of(task).reading.max_seq_length for task in run.tasks]
+    if default > max(defaults_of_run, default=MAX_SEQ_LENGTH):
         # A run that has never read passages is no guide to their length.
-        usual = (kind_of(task).reading.max_seq_length for task in earlier.tasks)
-        is_guide = length <= max(usual, default=MAX_SEQ_LENGTH)
-        length = max(earlier.layout.max_seq_length, 0 if is_guide else length)
-        is_open = not (settings.pretraining or settings.truncation) and head_length is None
-        if earlier.tasks and is_open:
-            truncation, head_length = earlier.layout.truncation, earlier.layout.head_length
-    if limits and (earlier or length > MAX_SEQ_LENGTH):
-        length = min(length, limits.positions)
-    return Layout(settings.max_seq_length or length, truncation, head_length)
+        return max(run.layout.max_seq_length, default)
+    return run.layout.max_seq_length
 
 
-def _first_texts(rows: TaskRows) -> list[str]:
-    _, columns = next(rows.chunks())
-    more = rows.pool.texts if rows.pool else ()
-    return [text for column in (*columns, *more) for text in column[:CHUNK_ROWS]]
-
-
-def _write_pretraining(
+def _write_pretraining_tasks(
     folder: Path,
-    tasks: Sequence[TaskRows],
-    text_files: Sequence[Path],
+    contents: _Contents,
     vocabulary: Vocabulary,
     layout: Layout,
     settings: MakeRecordsSettings,
 ) -> list[TaskEntry]:
+    recipe = _build_recipe(settings)
     # Beside the output, because the system's temporary folder is often held in memory.
-    with TemporaryDirectory(prefix=".", dir=folder) as scratch:
-        if text_files:
-            found = [corpus.text_file_documents(Path(scratch), text_files, settings, vocabulary)]
+    with TemporaryDirectory(prefix=".", dir=folder) as scratch_name:
+        scratch = Path(scratch_name)
+        if contents.text_files:
+            tasks = [read_text_documents(scratch, contents.text_files, settings, vocabulary)]
         else:
-            found = [corpus.table_documents(Path(scratch), rows, vocabulary) for rows in tasks]
-        recipe, seed = _recipe(settings), settings.random_seed
-        return [
-            write_pretraining_task(folder / each.task.name, each, vocabulary, layout, recipe, seed)
-            for each in corpus.without_held_out(found)
-        ]
+            tasks = [read_table_documents(scratch, rows, vocabulary) for rows in contents.tasks]
+        entries = []
+        for documents in remove_held_out_from_train(tasks):
+            writer = PretrainingWriter(documents, vocabulary, layout=layout, recipe=recipe)
+            entries.append(writer.write(folder / documents.task.name, seed=settings.random_seed))
+        return entries
 
 
-def _recipe(settings: MakeRecordsSettings) -> PretrainingRecipe:
+def _build_recipe(settings: MakeRecordsSettings) -> PretrainingRecipe:
     masking = Masking(
-        settings.max_predictions_per_seq, settings.masked_lm_prob, settings.do_whole_word_mask
+        max_predictions_per_seq=settings.max_predictions_per_seq,
+        masked_lm_prob=settings.masked_lm_prob,
+        do_whole_word_mask=settings.do_whole_word_mask,
     )
     return PretrainingRecipe(
-        masking, settings.next_sentence, settings.dupe_factor, settings.short_seq_prob
+        masking=masking,
+        next_sentence=settings.next_sentence,
+        dupe_factor=settings.dupe_factor,
+        short_seq_prob=settings.short_seq_prob,
     )
+
+
+from tfbert.jobs.records_for_training import make_records_for_training as records_for  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.jobs.records_for_training import derive_record_settings as records_settings  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
+from tfbert.jobs.records_for_training import remake_records as remade  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED

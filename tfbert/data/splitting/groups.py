@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.tables.table import Table
-from tfbert.data.tasks import TaskSource
+from tfbert.data.tasks.source import TaskSource
 from tfbert.io.console import say, warn
 from tfbert.kinds.labels import NO_VALUE, class_key, tidy
 from tfbert.runtime.cells import as_text, objects
-from tfbert.runtime.errors import counted
+from tfbert.runtime.errors import TfbertError, counted
 
 
 def assign_units(
@@ -67,3 +67,24 @@ def remove_crossing_groups(
             )
         is_kept &= ~crosses
     return rows[is_kept].reset_index(drop=True), tuple(warnings)
+
+
+def fill_empty_splits(
+    splits: np.ndarray, groups: np.ndarray, is_movable: np.ndarray, source: TaskSource
+) -> np.ndarray:
+    """Gives the smallest group in train to a split whose share was too small for any group."""
+    splits = splits.copy()
+    for split in ("test", "dev"):
+        if not source.shares.get(split) or split in splits:
+            continue
+        in_train = splits == "train"
+        if len(set(groups[in_train])) < 2:
+            raise TfbertError(
+                f"{source.keys['group_column']!r} has {counted(len(set(groups)), 'group')}, which "
+                f"is too few to give {split} its own. Name another --group_column, or add "
+                f"--{split}_share 0."
+            )
+        group_sizes = pd.Series(groups[is_movable & in_train]).value_counts()
+        if len(group_sizes) > 0:
+            splits[groups == group_sizes.idxmin()] = split
+    return splits

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfbert.data.corpus import Corpus, count_room, cut_long_sentences
+from tfbert.data.pretraining.corpus import Corpus, count_room, cut_long_sentences
 from tfbert.runtime.features import Layout
 
 # Where one record's A and B start and end, in tokens, and whether B is random. For MLM alone, B is
@@ -136,7 +136,7 @@ class Pairing:
         return bisect_right(self._starts, self._starts[first] + target, first + 2, last + 1) - 1
 
     def _draw_random_sentence(self, document: int) -> tuple[int, int]:
-        """Returns a sentence of a document that is no copy of this one, and that document's end."""
+        """Returns a sentence of a document that differs from this one, and that document's end."""
         other = document
         while self._keys[other] == self._keys[document]:
             other = self._others[int(self._draw() * len(self._others))]

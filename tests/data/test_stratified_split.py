@@ -1,18 +1,14 @@
-import hashlib
-
 import numpy as np
-import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfbert.data.seen import copy_keys
-from tfbert.data.splits import assign_splits
+from tfbert.data.splitting.stratified import assign_splits
 
 SHARES = {"dev": 0.2, "test": 0.3}
 
 
 @given(st.lists(st.tuples(st.integers(0, 15), st.integers(0, 4)), min_size=1), st.integers(0, 99))
-def test_copies_stay_together_and_every_class_reaches_train(rows, seed):
+def test_duplicates_stay_together_and_every_class_reaches_train(rows, seed):
     groups, classes = np.array(rows).T
     splits = assign_splits(groups, classes, SHARES, seed)
     assert all(len(set(splits[groups == group])) == 1 for group in groups)
@@ -31,27 +27,6 @@ def test_the_seed_decides_the_split():
         assign_splits(np.arange(100), np.zeros(100), SHARES, seed).tolist() for seed in (1, 1, 2)
     )
     assert first == again != other
-
-
-def group_copies(texts):
-    return pd.factorize(copy_keys(texts))[0].tolist()
-
-
-def test_copies_ignore_case_spacing_and_a_pair_s_order():
-    assert group_copies([["Good tea", " good  TEA", "good teas", "goodtea"]]) == [0, 0, 1, 2]
-    assert group_copies([["a", "b", "a b", "a"], ["b", "a", "", "c"]]) == [0, 0, 1, 2]
-    assert group_copies([["my card?", "my card ?", "my card", "my card!"]]) == [0, 0, 1, 2]
-
-
-@given(st.lists(st.text("ab ?'_é茶\u200b", max_size=4), min_size=40, max_size=40))
-def test_texts_are_copies_just_if_the_original_tokenizer_finds_the_same_words(original, texts):
-    words = [" ".join(original.tokenization.BasicTokenizer().tokenize(text)) for text in texts]
-    assert group_copies([texts]) == pd.factorize(np.array(words))[0].tolist()
-
-
-def test_a_key_is_the_one_that_runs_have_stored():
-    digest = hashlib.blake2b(b"my card?", digest_size=8).digest()
-    assert copy_keys([["My card ?"]]).tolist() == [int.from_bytes(digest, "little", signed=True)]
 
 
 def test_dev_and_test_leave_half_of_the_new_rows_for_training():

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toys import TOKENS, VOCABULARY
-from tfbert.data.manifest import Masking
-from tfbert.data.pretraining import Masker, unmasked
+from tfbert.data.pretraining.masking import Masker, unmask
+from tfbert.data.records.manifest import Masking
 from tfbert.runtime.features import Features
 
 WORDS = st.lists(st.integers(1, 4), min_size=1, max_size=7)  # each is its number of pieces
@@ -50,7 +50,7 @@ def test_the_recipe_s_invariants(texts, most, share, whole_words, seed):
     assert {tokens[place] for place in chosen} <= {"a", "##b"}
     assert not any(each[0, count:].any() for each in masks)
     assert set(np.flatnonzero(shown.input_ids != features.input_ids)) <= set(chosen)
-    np.testing.assert_equal(unmasked(shown, masks), features)
+    np.testing.assert_equal(unmask(shown, masks), features)
 
     wanted, words = min(most, max(1, round(len(tokens) * share))), words_of(tokens)
     if whole_words:

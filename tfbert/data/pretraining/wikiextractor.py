@@ -22,6 +22,8 @@ _JSON_START = re.compile(r'\{"(?:id|revid|url|title|text)": ')
 
 @dataclass(frozen=True)
 class Article:
+    """One article, without its tags."""
+
     title: str
     paragraphs: list[str]  # the first may be the title again
 
@@ -35,13 +37,15 @@ def find_files(folder: Path, encoding: str) -> list[Path]:
     """Returns WikiExtractor's files in the folders within this one, at any depth."""
     files = sorted(filter(Path.is_file, folder.glob("[!.]*/**/wiki_[0-9]*")))
     lines = (line for path in files for line in Source(path).lines(encoding))
-    first_line = next(filter(str.strip, lines), "")
-    return files if starts_article(first_line) else []
+    return files if starts_with_article(lines) else []
 
 
-def starts_article(line: str) -> bool:
-    """Tells whether a file's first line is WikiExtractor's."""
-    return bool(_OPENING_TAG.match(line)) or _parse_json_article(line) is not None
+def starts_with_article(lines: Iterable[str]) -> bool:
+    """Tells whether the first line that is not blank starts one of WikiExtractor's articles."""
+    for line in lines:
+        if line.strip():
+            return bool(_OPENING_TAG.match(line)) or _parse_json_article(line) is not None
+    return False
 
 
 def read_articles(path: Path, lines: Iterable[str]) -> Iterator[Article]:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from tfbert.data.tfrecords import serialize
+from tfbert.data.records.serialization import serialize
 
 SHAPES = st.tuples(st.just(3), st.integers(1, 200))
 EDGES = st.sampled_from([0, 1, 127, 128, 16_383, 16_384, 2**21, 2**31 - 1])

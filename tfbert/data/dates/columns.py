@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfbert.data.date_numbers import parse_numbers
-from tfbert.data.date_texts import (
+from tfbert.data.dates.numbers import parse_numbers
+from tfbert.data.dates.texts import (
     NO_DATE,
     TIME_TYPE,
     AmbiguousDateError,
@@ -41,9 +41,9 @@ _PLACEHOLDER_DAYS = np.array(
 _POSSIBLE_YEARS = (1000, 2199)
 _LIKELY_YEARS = (1900, 2100)
 _DAY = np.timedelta64(1, "D")
-_LEAST_PLACEHOLDER_DISTANCE = 5 * 365 * _DAY
+_MIN_PLACEHOLDER_DISTANCE = 5 * 365 * _DAY
 
-_LONGEST_DATE = 100  # in characters
+_MAX_DATE_CHARACTERS = 100
 _NUMBER = r"[-+]?\d+(?:\.\d*)?(?:[eE]\+?\d+)?"
 _WITHOUT_DAY = r"(?:\D*\d{4}\D*|\d{4}\D{1,2}\d\d?\D?|\d\d?\D\d{4})"
 # Ids, versions and part numbers seldom have a full year with a day, slashes, or a time of day.
@@ -62,7 +62,7 @@ _DATE_HEADING = re.compile(
     re.VERBOSE,
 )
 _DURATION_HEADING = re.compile(r"(?<!date)(?<!date )time\b")
-_LONGEST_DURATION = 10**6
+_MAX_DURATION = 10**6
 
 
 def read_dates(table: Table, column: str, flag: str) -> pd.Series:
@@ -91,7 +91,7 @@ def read_dates_or_texts(table: Table, column: str, flag: str) -> pd.Series:
     return times
 
 
-def date_columns(table: Table, among: Sequence[int]) -> list[str]:
+def find_date_columns(table: Table, among: Sequence[int]) -> list[str]:
     """Returns the names of those of these columns whose first rows plainly hold dates."""
     rows = [row for _, row in islice(table.rows(), ROWS_TO_SEE)]
     names = []
@@ -165,12 +165,12 @@ def _find_placeholders(times: pd.Series) -> pd.Series:
     if not is_suspect.any() or len(real_times) == 0:
         return is_placeholder
 
-    least_distance = _LEAST_PLACEHOLDER_DISTANCE
+    min_distance = _MIN_PLACEHOLDER_DISTANCE
     gaps = np.diff(np.unique(real_times))
     if len(gaps):  # in a column of decades, 1970 is no further away than any other
-        least_distance = max(least_distance, 2 * np.median(gaps))
+        min_distance = max(min_distance, 2 * np.median(gaps))
     for day, is_near_day in suspects.items():
-        if is_near_day.any() and np.abs(real_times - day).min() > least_distance:
+        if is_near_day.any() and np.abs(real_times - day).min() > min_distance:
             is_placeholder |= is_near_day
     return is_placeholder
 
@@ -178,7 +178,7 @@ def _find_placeholders(times: pd.Series) -> pd.Series:
 def _holds_dates(heading: str, cells: pd.Series) -> bool:
     """Tells dates from ids, amounts and versions, many of which a parser would take for dates."""
     texts = _distinct_texts(cells)
-    if texts.empty or texts.str.len().max() > _LONGEST_DATE:
+    if texts.empty or texts.str.len().max() > _MAX_DATE_CHARACTERS:
         return False
     if not _is_date_heading(heading, texts) and not all(map(_is_unlike_an_id, texts)):
         return False
@@ -194,7 +194,7 @@ def _is_date_heading(heading: str, texts: pd.Series) -> bool:
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
     words = " ".join(re.findall(r"[a-z]+", spaced.lower()))
     if _DURATION_HEADING.search(words):
-        are_durations = pd.to_numeric(texts, errors="coerce").max() < _LONGEST_DURATION
+        are_durations = pd.to_numeric(texts, errors="coerce").max() < _MAX_DURATION
         if are_durations:
             return False
     return bool(_DATE_HEADING.search(words))

@@ -1,12 +1,12 @@
 """Dates that are written as numbers: digits such as 20240331, a spreadsheet's days, or Unix time.
 
-The size of a column's usual number tells which of these it holds.
+The size of a column's median tells which of these it holds.
 """
 
 import numpy as np
 import pandas as pd
 
-from tfbert.data.date_texts import TIME_TYPE
+from tfbert.data.dates.texts import TIME_TYPE
 
 _DIGIT_FORMATS = {4: "%Y", 6: "%Y%m", 8: "%Y%m%d", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 _SPREADSHEET_DAY_OF_1970 = 25_569
@@ -24,15 +24,15 @@ _YEAR_10000 = 253_402_387_200
 
 def parse_numbers(numbers: pd.Series) -> pd.Series:
     """Returns the time in UTC of each of a column's numbers, or NaT where a number is none."""
-    usual = numbers.quantile(0.5, interpolation="lower")
+    median = numbers.quantile(0.5, interpolation="lower")
     for digits, digit_format in _DIGIT_FORMATS.items():
-        starts_with_year = 1900 <= usual / 10 ** (digits - 4) < 2100
+        starts_with_year = 1900 <= median / 10 ** (digits - 4) < 2100
         if starts_with_year:
             return _parse_digits(numbers, digits=digits, digit_format=digit_format)
-    if 10_000 < usual < 80_000:  # the years 1927 to 2118
+    if 10_000 < median < 80_000:  # the years 1927 to 2118
         return _from_seconds((numbers - _SPREADSHEET_DAY_OF_1970) * _SECONDS_IN_A_DAY)
-    if usual > _YEAR_1973:
-        return _from_seconds(_unix_seconds(numbers, usual=usual))
+    if median > _YEAR_1973:
+        return _from_seconds(_unix_seconds(numbers, median=median))
     return pd.Series(pd.NaT, index=numbers.index, dtype=TIME_TYPE)
 
 
@@ -44,9 +44,9 @@ def _parse_digits(numbers: pd.Series, digits: int, digit_format: str) -> pd.Seri
     return times
 
 
-def _unix_seconds(numbers: pd.Series, usual: float) -> pd.Series:
+def _unix_seconds(numbers: pd.Series, median: float) -> pd.Series:
     """Converts Unix times to seconds. A table that several programs wrote may mix their units."""
-    fitting_units = [unit for unit in _UNITS_IN_A_SECOND if usual / unit <= _YEAR_2286]
+    fitting_units = [unit for unit in _UNITS_IN_A_SECOND if median / unit <= _YEAR_2286]
     seconds = numbers / min(fitting_units, default=1)
     for unit in _UNITS_IN_A_SECOND:
         # Units are a thousand apart, so at most one makes a number a recent time.

@@ -1,0 +1,71 @@
+"""The names and descriptions in --classes, from which zero-shot and few-shot learning start."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from tfbert.data.tables import frame_table
+from tfbert.data.tables.table import Table
+from tfbert.kinds import kind_of
+from tfbert.kinds.labels import class_indices, class_key, name_texts, tidy
+from tfbert.runtime.config import Task, columns
+from tfbert.runtime.errors import TfbertError, listing
+
+
+def parse_class_descriptions(given: str | Sequence[str] | None) -> dict[str, str]:
+    """Parses --classes, and returns each class's description, which may be empty, by its name."""
+    raw_names = []
+    descriptions = []
+    for entry in _split_at_commas(columns(given)):
+        name, _, description = entry.partition("=")
+        raw_names.append(name)
+        descriptions.append(description.strip())
+    if not raw_names:
+        return {}
+
+    names = tidy(raw_names)
+    has_repeats = len(set(map(class_key, names))) < len(names)
+    if len(names) < 2 or "" in names or has_repeats:
+        raise TfbertError(
+            f"--classes is {listing(map(repr, columns(given)))}. Give two or more different names, "
+            "with spaces between them, and put one that has a space in quotes."
+        )
+    return dict(zip(names, descriptions, strict=True))
+
+
+def _split_at_commas(words: Sequence[str]) -> list[str]:
+    """Reads `a, b, c` and `a,b,c` as three classes. A comma within one of several words stays."""
+    if len(words) == 1 and "=" not in words[0]:
+        words = words[0].strip(", ").split(",")
+    return [word.strip().strip(",") for word in words if word.strip() != ","]
+
+
+def match_descriptions(task: Task, descriptions: Mapping[str, str]) -> dict[str, str]:
+    """Returns the descriptions of the task's classes, under the task's spellings of their names."""
+    names = kind_of(task).output_names(task)
+    matched = {}
+    for given_name, index in class_indices(names, descriptions).items():
+        if index is not None:
+            matched[names[index]] = descriptions[given_name]
+    return matched
+
+
+def build_zero_shot_table(task: Task, descriptions: Mapping[str, str]) -> Table:
+    """Returns a table with a row for each class, to replace a train table that has no labels."""
+    kind = kind_of(task)
+    task = kind.fitted(task, list(descriptions))
+    names = kind.output_names(task)
+    texts = name_texts(task, descriptions)
+    meaningless = [name for index, name in enumerate(names) if index not in texts]
+    if meaningless:
+        example = shlex.quote(f"{meaningless[0]}=a lost card")
+        raise TfbertError(
+            "Without labels, the classes are known only by their names, and "
+            f"{listing(map(repr, meaningless))} cannot tell what belongs there. Describe each, as "
+            f"in --classes {example}."
+        )
+    cells = dict.fromkeys(task.text, "") | {task.text[0]: list(texts.values()), task.label: names}
+    return replace(frame_table(pd.DataFrame(cells)), path=Path("--classes"))

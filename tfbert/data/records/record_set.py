@@ -1,0 +1,239 @@
+"""An open record set: the records, rows and labels of each task and split."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pyarrow.dataset import dataset
+
+from tfbert.data.records.decoded_rows import decode_rows
+from tfbert.data.records.manifest import POOL_FILE, Masking, PoolEntry
+from tfbert.data.records.row_files import get_texts, name_row_file
+from tfbert.data.records.tfrecords import Records
+from tfbert.data.seen import SeenTexts
+from tfbert.data.tables.table import CHUNK_ROWS
+from tfbert.data.unlabelled import Pool
+from tfbert.kinds import kind_of, with_flags
+from tfbert.runtime.cells import objects
+from tfbert.runtime.config import Task
+from tfbert.runtime.decoding import Encoded
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.features import Layout
+from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.vocabulary import Vocabulary
+from tfbert.settings import OF_RECORDS
+
+_MAX_SAMPLE_BYTES = 40_000_000  # of text; fitting a linear model to that takes a gigabyte
+_ROWS_TO_MEASURE = 1024  # for the mean size of a row's texts
+
+_SplitAndTask = tuple[str, str]  # their names
+
+
+class TrainSample(NamedTuple):
+    """The train examples that a linear model has room for."""
+
+    indices: np.ndarray
+    withheld: int  # how many others there are
+
+
+@dataclass(frozen=True)
+class RecordSet:
+    """The records of one or more tasks. `open_record_set` returns one."""
+
+    path: Path
+    name: str
+    description: str
+    layout: Layout
+    masking: Masking | None  # of pretraining records
+    vocabulary: Vocabulary
+    tasks: tuple[Task, ...]
+    splits: dict[str, dict[str, Records]]  # by split, then by task
+    fingerprint: str
+    has_manifest: bool  # False for bare TFRecords, as Google's scripts write them
+    warnings: tuple[str, ...] = ()  # what make_records said of the data
+    splits_by_row: bool = False  # so dev and test hold duplicates of train rows on purpose
+    unlabelled: Mapping[str, PoolEntry] = field(default_factory=dict)  # by task
+    # What the number in a row's `row` counts, such as the lines of its file.
+    units: Mapping[_SplitAndTask, str] = field(default_factory=dict)
+    # Where `only` has narrowed a split: the indices of its examples among the stored ones.
+    subsets: Mapping[_SplitAndTask, np.ndarray] = field(default_factory=dict)
+    # The texts of the models that a run starts from or learns from.
+    seen_before: SeenTexts = field(default_factory=SeenTexts)
+    # Those, and the texts of these records.
+    seen: SeenTexts = field(default_factory=SeenTexts)
+
+    @property
+    def pools(self) -> bool:
+        """Whether some task reads one pooled vector for each example."""
+        return not all(kind_of(task).per_token for task in self.tasks)
+
+    def has(self, split: str, task: Task | None = None) -> bool:
+        """Tells whether the split has records of this task or, without one, of any task."""
+        tasks = self.tasks if task is None else [task]
+        return any(len(self.splits[split][task.name]) > 0 for task in tasks)
+
+    def scored_splits(self, task: Task) -> list[str]:
+        """Returns those of "dev" and "test" in which the task has records."""
+        return [split for split in ("dev", "test") if self.has(split, task)]
+
+    def train(self, task: Task) -> Records:
+        """Returns the task's train records."""
+        return self.splits["train"][task.name]
+
+    def has_labels(self, task: Task) -> bool:
+        """Tells whether the task has labelled rows. A zero-shot task has only its class names."""
+        return task.name not in self.unlabelled or self.unlabelled[task.name].has_labels
+
+    def pool(self, task: Task, max_texts: int | None = None) -> Pool:
+        """Reads the task's unlabelled texts and class descriptions, which may both be empty."""
+        entry = self.unlabelled.get(task.name)
+        if entry is None:
+            return Pool(texts=[[] for _ in task.text], descriptions={})
+        rows = pd.read_parquet(self.path / task.name / POOL_FILE)
+        return Pool(get_texts(rows[:max_texts]), entry.descriptions, entry.has_labels)
+
+    def rows(self, split: str, task: Task, only: np.ndarray | None = None) -> pd.DataFrame:
+        """Reads the rows of a split's examples, or `only` of those with these indices.
+
+        `row_files.py` describes the columns. Bare records have only `row`, the texts and `group`.
+        """
+        stored_indices = self._find_stored_indices(split, task, only)
+        if self.has_manifest:
+            row_file = dataset(self._locate_row_file(split, task))
+            table = row_file.to_table() if stored_indices is None else row_file.take(stored_indices)
+            rows = table.to_pandas()
+            rows.attrs["unit"] = self.units[split, task.name]
+            return rows
+
+        records = self.splits[split][task.name]
+        indices = np.arange(len(records)) if only is None else only
+        rows = decode_rows(records, indices, self.vocabulary, column_count=len(task.text))
+        if stored_indices is not None:
+            rows["row"] = stored_indices + 1
+        rows.attrs["unit"] = "record"
+        return rows
+
+    def labels(self, split: str, task: Task) -> np.ndarray:
+        """Returns the label of each example in a split."""
+        if not kind_of(task).has_windows:
+            return self.splits[split][task.name].labels
+        # An example that is several windows has its whole label only in its row.
+        if not self.has_manifest:
+            return objects(())
+        table = dataset(self._locate_row_file(split, task)).to_table(["label"])
+        labels = objects(table["label"].to_pylist())
+        subset = self.subsets.get((split, task.name))
+        return labels if subset is None else labels[subset]
+
+    def encoded(self, split: str, task: Task) -> Iterable[Encoded]:
+        """Returns a split's features for inference, in chunks."""
+        if kind_of(task).has_windows:
+            return [self._encode_windows(split, task)]
+        records = self.splits[split][task.name]
+        chunks = map(records.read, records.batches(CHUNK_ROWS))
+        return (Encoded(features, features.input_mask.sum(axis=1)) for features in chunks)
+
+    def only(self, split: str, task: Task, examples: np.ndarray) -> "RecordSet":
+        """Returns the record set with a dev or test split narrowed to these examples, in order."""
+        if len(examples) == len(self.labels(split, task)):
+            return self
+        records = self.splits[split][task.name]
+        # Scoring cuts an example's windows from its text again. So the records of a task with
+        # windows only need to show whether the split is empty.
+        if not kind_of(task).has_windows or len(examples) == 0:
+            records = replace(
+                records, places=records.places[examples], labels=records.labels[examples]
+            )
+        key = (split, task.name)
+        stored_indices = self.subsets[key][examples] if key in self.subsets else examples
+        records_by_task = self.splits[split] | {task.name: records}
+        return replace(
+            self,
+            splits=self.splits | {split: records_by_task},
+            subsets={**self.subsets, key: stored_indices},
+        )
+
+    def with_flags(self, flags: Mapping[str, Any]) -> "RecordSet":
+        """Returns the record set with a job's flags applied to its tasks.
+
+        It refuses a flag that would have changed the records themselves.
+        """
+        tasks = with_flags(self.tasks, flags)
+        if self.has_manifest:
+            for key in OF_RECORDS:
+                stored_values = [getattr(task, key) for task in self.tasks]
+                if [getattr(task, key) for task in tasks] != stored_values:
+                    raise TfbertError(
+                        f"{self.path} was made with another --{key}. "
+                        "Drop the flag, or give it to make_records."
+                    )
+        return replace(self, tasks=tasks)
+
+    def train_rows(self, task: Task, skip_copies: bool) -> np.ndarray:
+        """Returns the indices of the train records.
+
+        With `skip_copies`, only the first counts of those that have the same text and label.
+        """
+        labels = self.train(task).labels
+        if not skip_copies or kind_of(task).has_windows:
+            return np.arange(len(labels))
+        label_columns = pd.DataFrame(labels.reshape(len(labels), -1))
+        is_repeat = label_columns.assign(group=self.train_groups(task)).duplicated()
+        return np.flatnonzero(~is_repeat)
+
+    def train_sample(self, task: Task) -> TrainSample:
+        """Draws as many train examples as a linear model has room for, with one of every class."""
+        kind = kind_of(task)
+        labels = self.labels("train", task)
+        if kind.has_windows:
+            candidates = np.arange(len(labels))
+        else:
+            candidates = self.train_rows(task, skip_copies=True)
+        candidates = np.random.default_rng(0).permutation(candidates)
+
+        texts = get_texts(self.rows("train", task, np.sort(candidates[:_ROWS_TO_MEASURE])))
+        total_bytes = sum(len(text.encode()) for column in texts for text in column)
+        bytes_per_row = total_bytes / max(len(texts[0]), 1) + 1
+        max_rows = max(int(_MAX_SAMPLE_BYTES / bytes_per_row), 2)
+
+        # The first example of each class moves to the front.
+        is_class_repeated = pd.Series(kind.class_ids(labels)[candidates]).duplicated().to_numpy()
+        sample = candidates[np.argsort(is_class_repeated, kind="stable")][:max_rows]
+        return TrainSample(np.sort(sample), withheld=len(candidates) - len(sample))
+
+    def train_groups(self, task: Task) -> pd.Series:
+        """Reads the `group` of every train example, without the memory that its text takes."""
+        if self.has_manifest:
+            return pd.read_parquet(self._locate_row_file("train", task), columns=["group"])["group"]
+        return self.rows("train", task)["group"]
+
+    def _locate_row_file(self, split: str, task: Task) -> Path:
+        return self.path / task.name / name_row_file(split)
+
+    def _find_stored_indices(
+        self, split: str, task: Task, indices: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Translates indices within a narrowed split to those in its files. None stands for all."""
+        subset = self.subsets.get((split, task.name))
+        if subset is None:
+            return indices
+        return subset if indices is None else subset[indices]
+
+    def _encode_windows(self, split: str, task: Task) -> Encoded:
+        """Cuts a split's texts into windows again, as records lack the tokens' offsets."""
+        key = (split, task.name)
+        if key not in self._window_cache:
+            kind = kind_of(task)
+            texts = kind.as_labelled(get_texts(self.rows(split, task)), self.labels(split, task))
+            tokenizer = tokenizer_for(self.vocabulary)
+            self._window_cache[key] = kind.encode(task, tokenizer, texts, self.layout)
+        return self._window_cache[key]
+
+    @cached_property
+    def _window_cache(self) -> dict[_SplitAndTask, Encoded]:
+        # No field, so that a record set which `replace` derives starts with an empty cache.
+        return {}

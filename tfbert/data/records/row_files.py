@@ -1,0 +1,54 @@
+"""The Parquet files that hold a record set's rows beside its TFRecords, and their columns.
+
+Each split has one file. Its columns are `row` (the place in the user's file), the texts, `label`
+and `group` (a number that duplicates share). Some also have `block` and `chosen`.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from tfbert.io.stored import UNKNOWN_UNIT
+from tfbert.runtime.config import Texts, text_columns
+
+
+def name_row_file(split: str) -> str:
+    """Returns the name of a split's file, within the folder of its task."""
+    return f"{split}.parquet"
+
+
+def get_texts(rows: pd.DataFrame) -> list[list[str]]:
+    """Returns a list of strings for each text column of stored rows."""
+    possible_names = text_columns(len(rows.columns))
+    return [rows[name].tolist() for name in possible_names if name in rows]
+
+
+def name_text_columns(texts: Texts) -> dict[str, Sequence[str]]:
+    """Returns columns of texts under the names that stored rows have for them."""
+    return dict(zip(text_columns(len(texts)), texts, strict=True))
+
+
+def get_blocks(rows: pd.DataFrame) -> np.ndarray:
+    """Returns a number for each row, which it shares with those that it is not independent of.
+
+    Those are its duplicates or, with --group_column, the rest of its group.
+    """
+    return rows["block" if "block" in rows else "group"].to_numpy()
+
+
+def is_scored(rows: pd.DataFrame) -> np.ndarray:
+    """Marks all stored rows but those that `review` chose, which are harder than the rest."""
+    if "chosen" in rows:
+        return ~rows["chosen"].to_numpy()
+    return np.ones(len(rows), bool)
+
+
+def build_place_column(rows: pd.DataFrame) -> dict[str, list[str]]:
+    """Returns the rows' places in the user's file, as a column for a report's table.
+
+    Its heading says what the numbers count, such as lines, since a text may take several of those.
+    """
+    unit = rows.attrs.get("unit", UNKNOWN_UNIT)
+    heading = unit.rpartition(" at ")[2]
+    return {heading: list(map(str, rows["row"]))}

@@ -1,0 +1,1 @@
+"""Reads the rows of a task from its table, and checks them."""

@@ -1,0 +1,1 @@
+"""Divides the rows of each task into train, dev and test. Start at `gather.py`."""

@@ -1,0 +1,97 @@
+"""Chooses the data set that the flags name: one table, a task file, or a built-in data set."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfbert.data.tables.parquet import saved_splits
+from tfbert.data.tasks.source import SplitFiles, TaskSource, build_source, select_split_data
+from tfbert.data.tasks.task_file import RESERVED_TASK_NAMES, find_task_file, read_task_file
+from tfbert.io.console import say
+from tfbert.io.files import slug
+from tfbert.runtime.errors import TfbertError, listing
+from tfbert.settings import TABLE_FLAGS, DataFrame
+from tfbert.settings.data import ALSO_FLAGS, MakeRecordsSettings
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The tasks that go into one record set."""
+
+    name: str
+    description: str
+    sources: Sequence[TaskSource] = ()
+
+
+def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
+    """Returns the data set that the settings name. Their flags override a task file's keys."""
+    flags = _collect_flags(settings)
+    data = flags.pop("data", settings.data)
+    flags.pop("unlabelled_data", None)
+    if settings.dataset is None and data is not None:
+        return _build_from_table(data, flags)
+
+    task_file = read_task_file(find_task_file(str(settings.dataset or "sample")))
+    return Dataset(
+        name=slug(task_file.path.stem) or "tasks",
+        description=task_file.description,
+        sources=task_file.build_sources(data, flags),
+    )
+
+
+def derive_dataset_name(path: Path) -> str:
+    """Returns the name of the data set in a file or folder, which is its name without suffixes."""
+    return slug(path.absolute().name.split(".")[0]) or "data"
+
+
+def _collect_flags(settings: MakeRecordsSettings) -> dict[str, Any]:
+    """Returns the given flags that are keys of a task too, and the paths of the tables."""
+    flags = {key: value for key, value in settings.given().items() if key in ALSO_FLAGS}
+    if not settings.text:
+        flags.pop("text", None)
+    for name in TABLE_FLAGS:
+        table = getattr(settings, name)
+        if isinstance(table, str | Path):
+            if not Path(table).exists():
+                raise TfbertError(f"{table} does not exist. Check the path given to --{name}.")
+            flags[name] = Path(table)
+    return flags
+
+
+def _build_from_table(data: Path | DataFrame, flags: dict[str, Any]) -> Dataset:
+    """Returns a data set of one task, which is named after its label column."""
+    label = flags.get("label")
+    task_name = slug(label).lower() if isinstance(label, str) else ""
+    if task_name in RESERVED_TASK_NAMES:
+        task_name = "label"
+
+    train_table = data
+    if isinstance(data, Path):
+        folder_splits = saved_splits(data)
+        if "train" in folder_splits:
+            train_table = folder_splits["train"]
+            flags = _add_folder_splits(flags, data, folder_splits)
+    files: SplitFiles = {"train": train_table} | select_split_data(flags)
+    source = build_source(task_name, flags, files, place="The flags")
+    name = derive_dataset_name(data) if isinstance(data, Path) else "data"
+    return Dataset(name, description="", sources=(source,))
+
+
+def _add_folder_splits(
+    flags: dict[str, Any], folder: Path, folder_splits: Mapping[str, Path]
+) -> dict[str, Any]:
+    """Takes the dev and test tables from a folder of splits, where the flags leave those open."""
+    flags = dict(flags)
+    for split in ("dev", "test"):
+        if split in folder_splits and f"{split}_share" not in flags:
+            flags.setdefault(f"{split}_data", folder_splits[split])
+
+    unread = [
+        path.name
+        for split, path in folder_splits.items()
+        if split != "train" and flags.get(f"{split}_data") is not path
+    ]
+    if unread:
+        say(f"{folder}: not reading {listing(unread)}.")
+    return flags
