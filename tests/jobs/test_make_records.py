@@ -103,8 +103,8 @@ def test_real_reviews_split_in_the_study_s_proportions_without_leaks(shared, mak
 
 def test_a_split_by_row_counts_its_leaks(make, tmp_path):
     table = write_table(tmp_path / "t.csv", ["text", "label"], reviews(100) * 2)
-    assert "flatters" not in make("--data", table, "--output_dir=text")
-    assert "flatters" in make("--data", table, "--output_dir=row", "--split_by=row")
+    assert "leakage inflates" not in make("--data", table, "--output_dir=text")
+    assert "leakage inflates" in make("--data", table, "--output_dir=row", "--split_by=row")
     train, dev = (pd.read_parquet(f"row/label/{split}.parquet")["text"] for split in SPLITS[:2])
     assert splits("row")["dev"]["leaked"] == dev.isin(train).sum() > 0
     assert splits("text")["dev"]["leaked"] == 0

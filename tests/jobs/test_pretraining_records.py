@@ -269,7 +269,7 @@ def test_the_split_is_that_of_fine_tuning_and_held_out_text_stays_out(make, comm
     toys.write_table(Path("t.csv"), ["text", "label"], unlabelled + rows + rows[:30])
     flags = ("--data=t.csv", f"--split_by={split_by}")
     command("make_records", *flags, "--vocab_file=vocab.txt", "--output_dir=fine")
-    assert "with a copy in dev or test" in make(*flags)
+    assert "with a duplicate in dev or test" in make(*flags)
 
     def tokens(split):
         texts = pd.read_parquet(f"fine/label/{split}.parquet")["text"]

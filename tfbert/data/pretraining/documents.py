@@ -121,6 +121,6 @@ def remove_held_out_from_train(tasks: Sequence[Documents]) -> list[Documents]:
         is_leaked = np.isin(documents.corpus.keys[train], held_out_keys)
         if is_leaked.any():
             count = counted(is_leaked.sum(), "train text")
-            say(documents.task.about(f"left out {count} with a copy in dev or test."))
+            say(documents.task.about(f"left out {count} with a duplicate in dev or test."))
         result.append(replace(documents, splits=documents.splits | {"train": train[~is_leaked]}))
     return result

@@ -72,8 +72,11 @@ def _print_leakage(entry: TaskEntry, split: str, manifest: Manifest) -> None:
         return
     row_count = _count_rows(entry.splits[split])
     rows = f"{counted(leaked_count, f'{split} row')} of {row_count:,}"
-    effect = "flatters" if manifest.split_by == "row" else "finetune leaves out of"
-    message = entry.task.about(f"train holds a copy of {rows}, which {effect} the {split} score.")
+    if manifest.split_by == "row":
+        effect = f"That leakage inflates the {split} score."
+    else:
+        effect = f"finetune leaves those out of the {split} score."
+    message = entry.task.about(f"train holds a duplicate of {rows}. {effect}")
     if leaked_count > _MAX_HARMLESS_LEAK_SHARE * row_count:
         warn(message)
     else:

@@ -56,13 +56,15 @@ def keep_few_rows_for_training(
     if not self_trains and not is_few_shot(task, as_array(frame["label_id"][from_train_table])):
         return rows
 
-    finding = f"The {task.title} has only a few rows a class"
+    finding = f"The {task.title} has only a few rows per class"
     if not cross_validates:
         flags = " ".join(f"--{split}_share 0" for split in source.shares)
-        say(f"{finding}. With {flags}, finetune uses all and cross-validates.")
+        say(f"{finding}. With {flags}, finetune trains on all of them and cross-validates.")
         return rows
-    outcome = "the score comes from cross-validation" if from_train_table.all() else "none for dev"
-    say(f"{finding}, so all are for training, and {outcome}.")
+    if from_train_table.all():
+        say(f"{finding}, so all are for training, and the score comes from cross-validation.")
+    else:
+        say(f"{finding}, so all rows of its train table are for training, and none for dev.")
     return replace(rows, frame=mark_leaked_rows(frame.assign(split=frame["table"])))
 
 

@@ -93,7 +93,9 @@ def _check_few_shot_flags(
         return
     if descriptions or settings.unlabelled_data is not None:
         flag = "--classes" if descriptions else "--unlabelled_data"
-        raise TfbertError(f"{flag} is for one class a text, and the {task.title} is {task.kind}.")
+        raise TfbertError(
+            f"{flag} is for single-label classification, and the {task.title} is {task.kind}."
+        )
 
 
 def _survey_train_table(table: Table, task: Task, has_class_names: bool) -> TrainSurvey:
