@@ -54,6 +54,7 @@ def test_a_split_by_time_scores_every_later_row_and_the_unseen_texts_beside_it(f
     assert sentence in printed
     assert sentence in html.unescape(Path("run/report.html").read_text())
     assert "flatters" not in printed
+    assert "inflates" not in printed
 
 
 def test_retraining_by_time_keeps_recurring_texts_in_the_future(finetune):

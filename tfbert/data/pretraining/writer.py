@@ -35,7 +35,7 @@ _MAX_BUFFERED_NUMBERS = 100_000  # one document may have any number of spans
 _SPANS_DTYPE = np.dtype((np.int64, len(get_args(Spans))))
 
 
-class _Chunk(NamedTuple):
+class _SpanChunk(NamedTuple):
     """Some records that are still to be encoded."""
 
     spans: np.ndarray  # (records, 5), as in `Spans`
@@ -83,7 +83,7 @@ class PretrainingWriter:
         record_count = self._write_spans(spool, split, seed=int(rng.integers(2**63)))
 
         shuffled_spans = _shuffle_spans(spool, record_count, rng)
-        chunks = (_Chunk(spans, rng.spawn(1)[0]) for spans in shuffled_spans)
+        chunks = (_SpanChunk(spans, rng.spawn(1)[0]) for spans in shuffled_spans)
         shards = ShardWriter(folder, split, record_count)
         truncated_count = 0
         random_next_count = 0
@@ -134,7 +134,7 @@ class PretrainingWriter:
         # A dev split of one document borrows from train. Train never needs to borrow.
         return self._documents.find_distinct("train")
 
-    def _encode(self, chunk: _Chunk) -> _EncodedChunk:
+    def _encode(self, chunk: _SpanChunk) -> _EncodedChunk:
         features, is_truncated = self._read_features(chunk)
         features, masks = self._masker(features, chunk.rng)
         is_random_next = chunk.spans[:, -1]
@@ -147,7 +147,7 @@ class PretrainingWriter:
             random_next_count=int(is_random_next.sum()),
         )
 
-    def _read_features(self, chunk: _Chunk) -> tuple[Features, np.ndarray]:
+    def _read_features(self, chunk: _SpanChunk) -> tuple[Features, np.ndarray]:
         """Returns the features of a chunk's records, and whether each was truncated."""
         layout = self._layout
         # Each array has the shape (records, 2), for the texts A and B.
