@@ -1,3 +1,5 @@
+"""Truncating texts into records, and inserting a task prefix."""
+
 import keras
 import numpy as np
 import pytest
@@ -5,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.toys import VOCABULARY, tokens
-from tfbert.runtime.features import Layout, lay_out, prefixed
+from tfbert.runtime.features import build_features
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.task_prefix import insert_prefix
 from tfbert.training.batches import swapped
 
 CLS, SEP = VOCABULARY.ids["[CLS]"], VOCABULARY.ids["[SEP]"]
@@ -14,9 +18,11 @@ CLS, SEP = VOCABULARY.ids["[CLS]"], VOCABULARY.ids["[SEP]"]
 def laid_out(a, b, layout):
     """By NumPy, once Keras's ops are seen to agree."""
     texts = [tokens([ids]) for ids in (a, b)]
-    features, truncated = lay_out(texts, VOCABULARY, layout)
+    features, truncated = build_features(texts, VOCABULARY, layout)
     tensors = keras.tree.map_structure(keras.ops.convert_to_tensor, texts)
-    np.testing.assert_array_equal(lay_out(tensors, VOCABULARY, layout, keras.ops)[0], features)
+    np.testing.assert_array_equal(
+        build_features(tensors, VOCABULARY, layout, keras.ops)[0], features
+    )
     assert {each.dtype for each in features} == {np.dtype("int32")}
     return *(each[0].tolist() for each in features), bool(truncated[0])
 
@@ -60,7 +66,7 @@ MODES = [("head", None), ("tail", None), *(("head+tail", n) for n in (None, 0, 2
 
 
 def of_pairs(pairs, layout):
-    return lay_out(list(map(tokens, zip(*pairs, strict=True))), VOCABULARY, layout)[0]
+    return build_features(list(map(tokens, zip(*pairs, strict=True))), VOCABULARY, layout)[0]
 
 
 def id_pairs(lengths):
@@ -79,7 +85,9 @@ def test_swapping_gives_the_record_of_the_pair_in_the_other_order(lengths):
 
 @given(LENGTHS, st.integers(6, 16), st.sampled_from(MODES))
 def test_a_prefix_costs_the_token_that_a_shorter_record_loses(lengths, length, mode):
-    got = prefixed(of_pairs(id_pairs(lengths), Layout(length, *mode)), 999, Layout(length, *mode))
+    got = insert_prefix(
+        of_pairs(id_pairs(lengths), Layout(length, *mode)), 999, Layout(length, *mode)
+    )
     shorter = of_pairs(id_pairs(lengths), Layout(length - 1, *mode))
     for ours, theirs, value in zip(got, shorter, (999, 1, 0), strict=True):
         np.testing.assert_array_equal(ours, np.insert(theirs, 1, value, axis=1))

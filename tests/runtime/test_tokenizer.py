@@ -1,3 +1,5 @@
+"""The tokenizers give Google's ids, and know where each token stands in its text."""
+
 import json
 import os
 import re
@@ -13,18 +15,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toys
-from tfbert.data.sentences import with_line_breaks
-from tfbert.exports.savedmodel import GraphWordPiece, clean_up, graph_word_offsets
-from tfbert.io.files import read_vocabulary, save_vocabulary
+from tfbert.exports.savedmodel import GraphWordPiece, graph_word_offsets
+from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.pretrained import find_source
-from tfbert.runtime.tokenizer import (
-    CJK,
-    WordPiece,
-    cleaned,
-    sentences,
-    word_offsets,
-)
+from tfbert.runtime.tokenizer import WordPiece
 from tfbert.runtime.vocabulary import Vocabulary
+from tfbert.runtime.words import CJK, find_word_offsets
 
 # Python and TensorFlow know different versions of Unicode, so stay with settled characters.
 CHARACTERS = st.characters(exclude_categories=["Cs"]).filter(
@@ -120,61 +116,6 @@ def test_a_turkish_locale_does_not_change_the_ids():
     assert json.loads(printed) == [[toys.TOKENS.index("this"), toys.TOKENS.index("is")]]
 
 
-@pytest.mark.parametrize(("word", "do_lower_case"), [("tea", True), ("Tea", False)])
-def test_casing_is_inferred_and_announced(tmp_path, capsys, word, do_lower_case):
-    (tmp_path / "v.txt").write_bytes(f"[UNK]\r\n[CLS]\r\n[SEP]\r\n{word}\r\n".encode())
-    vocabulary = read_vocabulary(tmp_path / "v.txt", None)
-    assert vocabulary == Vocabulary(("[UNK]", "[CLS]", "[SEP]", word), do_lower_case)
-    assert "casing is not stated" in capsys.readouterr().out
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("good<br />tea", "good tea"),
-        ('<a href="http://x/?a=1&b=2">tea</a>', " tea "),
-        ("fish &amp; chips &#233;&#xE9;", "fish & chips éé"),
-        ("&lt;br /&gt; &amp;amp;", "<br /> &amp;"),
-        ("3 < 4 and 5 > 2, a <b and c> d, R&D; <3", "3 < 4 and 5 > 2, a <b and c> d, R&D; <3"),
-        ("", ""),
-    ],
-)
-def test_html_is_cleaned_only_when_asked(text, expected):
-    assert cleaned([text], "html") == [expected]
-    assert cleaned([text], "none") == [text]
-
-
-def in_graph(texts):
-    return [each.decode() for each in clean_up(tf.constant(texts), "html").numpy()]
-
-
-MARKUP = [*"<>/=\"' \n\v&;#xé", "<a", "</b", " c=", ' d="', "/>", "&amp;", "&#", "65", "&é;"]
-
-
-@given(st.lists(st.lists(st.sampled_from(MARKUP), max_size=16).map("".join), min_size=50))
-def test_python_and_the_graph_clean_alike(texts):
-    assert cleaned(texts, "html") == in_graph(texts)
-
-
-def test_both_clean_ups_take_the_same_numbers_for_characters():
-    edges = [0, 0xD800, 0xE000, 0xFDD0, 0xFDF0, 0xFFFE, 0x1FFFE, 0x110000, 9_999_990]
-    texts = [
-        f"&#{max(0, n + step)};&#x{max(0, n + step):x};" for n in edges for step in (-1, 0, 1, 2)
-    ]
-    assert cleaned(texts, "html") == in_graph(texts)
-
-
-def test_an_unclosed_tag_of_many_attributes_stays():
-    # A backtracking pattern would never end.
-    text = "<a" + ' b="c"' * 200
-    assert cleaned([text], "html") == [text]
-
-
-def test_real_reviews_are_cleaned_alike(shared):
-    texts = pd.read_csv(shared / "data/finefoods/Reviews.csv")["Text"].tolist()
-    assert cleaned(texts, "html") == in_graph(texts) != texts
-
-
 def test_offsets_point_at_each_token_in_the_text_as_it_was_typed(google):
     text = " Cafe\u0301s, İs\u200btanbul's\tunaffable 茶😀!"
     [offsets] = WordPiece(google).offsets([text])
@@ -205,24 +146,8 @@ def test_the_graph_finds_the_same_offsets_of_tokens_and_of_words(google, do_lowe
         ids, offsets = graph.with_offsets(tf.constant(text))
         assert [ids.numpy().tolist()] == plain([text]).to_list()
         assert [list(map(tuple, offsets.numpy()))] == plain.offsets([text])
-        assert list(map(tuple, graph_word_offsets(tf.constant(text)).numpy())) == word_offsets(text)
+        assert list(map(tuple, graph_word_offsets(tf.constant(text)).numpy())) == find_word_offsets(
+            text
+        )
 
     check()
-
-
-@pytest.mark.parametrize(
-    "expected",
-    [
-        ["Good tea.", "really!!", "Why not?", "no stop"],
-        ["Dr. Smith paid $3.50 for 12 oz. of it, e.g. at amazon.com today.", "Fine."],
-        ['She said "stale."', "(I agree...)", "Yes."],
-        ["好茶。", "很好！"],
-    ],
-)
-def test_a_text_splits_where_a_reader_would_split_it(expected):
-    assert sentences(" ".join(expected)) == expected
-
-
-def test_line_breaks_end_sentences_and_other_markup_does_not():
-    [text] = cleaned([with_line_breaks("Pros<BR /><br>a <b>good</b> tea\r\nCons")], "html")
-    assert [each.split() for each in sentences(text)] == [["Pros"], ["a", "good", "tea"], ["Cons"]]

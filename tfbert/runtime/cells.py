@@ -1,134 +1,32 @@
-"""A table's cells, which can be anything: as text, as arrays, and the most that they may hold."""
+"""Reads a table's cells, which can hold anything, as Python values, as texts and as labels."""
 
 import ast
-import io
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from .config import Texts
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-T = TypeVar("T")
-Arrays = dict[str, np.ndarray]  # by name
-
-MOST_CHARACTERS = 10_000_000  # in a cell or a line: War and Peace, three times over
-MOST_DOCUMENT_BYTES = 10**9  # of a JSON document or a workbook, which is read whole
-MOST_DEPTH = 100  # of lists and objects within each other
-# Text packs to between a third and a tenth. A small file may pack better, and does no harm.
-MOST_TIMES_PACKED, ALWAYS_UNPACKED_BYTES = 100, 100 * 10**6
-MOST_CLASSES, MOST_LABELS, MOST_TAGS = 50_000, 10_000, 2_000
-MOST_ROWS_TIMES_LABELS = 10**9  # each row has a byte for every label
-
-TOO_DEEP = f"has lists or objects nested deeper than the limit of {MOST_DEPTH} levels"
+from .limits import MAX_NESTING_DEPTH, TOO_DEEP, find_too_deep_line
+from .words import join_words
 
 _NEVER_MISSING = (str, int, bool, list, tuple, dict, bytes)
+_PARSE_ERRORS = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 
-_STRING = re.compile(r'"(?:[^"\\\n]++|\\.)*+"?')
-# A string, a mark or a word. NumPy's names for types match too, outside the group.
-_LITERAL = re.compile(
-    r"""(?:np\.\w+|array|list)(?=\()|,\s*dtype=[^)]*+|"""
-    r"""([bu]?'(?:[^'\\]|\\.)*+'|[bu]?"(?:[^"\\]|\\.)*+"|[^][{}(),:\s'"]++|\S)"""
-)
-_NO_BRACKET = bytes(set(range(256)) - set(b"[]{}\n"))
-
-
-def too_deep_at(text: str) -> int | None:
-    """The line at which a JSON text passes the limit, if it does. A parser would recurse first."""
-    if text.count("[") + text.count("{") <= MOST_DEPTH:
-        return None
-    outside = _STRING.sub("", text).encode("ascii", "ignore")
-    marks = np.frombuffer(outside.translate(None, _NO_BRACKET), np.uint8)
-    steps = np.isin(marks, list(b"[{")).view(np.int8) - np.isin(marks, list(b"]}")).view(np.int8)
-    is_deep = steps.cumsum(dtype=np.int32) > MOST_DEPTH
-    return int((marks[: is_deep.argmax()] == ord("\n")).sum()) + 1 if is_deep.any() else None
-
-
-def most_unpacked(packed_bytes: int) -> int:
-    return max(ALWAYS_UNPACKED_BYTES, MOST_TIMES_PACKED * packed_bytes)
+# The tokens of a list or a dict as Python or NumPy prints it. NumPy's names for types match outside
+# the group, so `findall` gives an empty string for them.
+_TYPE_NAME = r"(?:np\.\w+|array|list)(?=\()|,\s*dtype=[^)]*+"
+_QUOTED_STRING = r"""[bu]?'(?:[^'\\]|\\.)*+'|[bu]?"(?:[^"\\]|\\.)*+["]"""
+_BARE_WORD = r"""[^][{}(),:\s'"]++"""
+_PRINTED_TOKEN = re.compile(rf"{_TYPE_NAME}|({_QUOTED_STRING}|{_BARE_WORD}|\S)")
 
 
 class CellError(ValueError):
-    """A cell that cannot be what its column is for. Whoever knows the table adds the place."""
+    """A cell that its column cannot take. The code that knows the table adds the file and line."""
 
 
-class Words(str):
-    """A text that came as a list of words, or whose labels say where its words are."""
-
-    offsets: Sequence[tuple[int, int]]  # where each word starts and ends
-
-
-def divided(text: str, offsets: Iterable[tuple[int, int]]) -> Words:
-    words = Words(text)
-    words.offsets = list(offsets)
-    return words
-
-
-def joined_words(words: Sequence[str]) -> Words:
-    ends = np.cumsum([len(word) + 1 for word in words]).tolist()
-    places = ((end - len(word) - 1, end - 1) for word, end in zip(words, ends, strict=True))
-    return divided(" ".join(words), places)
-
-
-def structured(cell: object) -> Any:
-    """The cell as a list or a dict, also from its text in JSON, or as Python or NumPy print it."""
-    value = plain(cell)
-    if isinstance(value, str) and (text := value.strip())[:1] + text[-1:] in ("[]", "{}"):
-        if too_deep_at(text):
-            raise CellError(TOO_DEEP)
-        for read in (json.loads, _printed):
-            try:
-                value = read(text)
-                break
-            except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                continue
-        if isinstance(value, list) and ... in value:
-            if value[3:-3] == [...]:
-                raise CellError("holds a long list that NumPy has cut short. Save it as JSON")
-            return cell
-    return list(value) if isinstance(value, tuple | set) else value
-
-
-def _printed(text: str) -> Any:
-    """NumPy leaves the commas out, and Python would then join neighbouring strings into one."""
-    parts = [","]
-    for part in filter(None, _LITERAL.findall(text)):
-        has_gap = parts[-1] not in "[{(,:" and part not in "]}),:"
-        parts += [",", part] if has_gap else [part]
-    return ast.literal_eval("".join(parts[1:]))
-
-
-def label_list(cell: object) -> Any:
-    """As `structured`. An object that only wraps a list of names is that list."""
-    value = structured(cell)
-    inner = structured(*value.values()) if isinstance(value, dict) and len(value) == 1 else None
-    return inner if isinstance(inner, list) and all(isinstance(n, str) for n in inner) else value
-
-
-def nested(cell: object, path: Sequence[str]) -> Any:
-    """What stands under these keys in turn, or None. In a list, a key is an index or an item's."""
-    if not path:
-        return cell
-    if isinstance(value := structured(cell), list):
-        if not re.fullmatch(r"-?[0-9]+", path[0]):
-            return [nested(each, path) for each in value]
-        is_there = -len(value) <= int(path[0]) < len(value)
-        return nested(value[int(path[0])], path[1:]) if is_there else None
-    for size in range(len(path), 0, -1) if isinstance(value, dict) else ():  # a key may hold dots
-        wanted = ".".join(path[:size])
-        alike = (key for key in value if str(key).strip().casefold() == wanted.strip().casefold())
-        if (key := wanted if wanted in value else next(alike, None)) is not None:
-            return nested(value[key], path[size:])
-    return None
-
-
-def plain(cell: Any) -> Any:
+def to_python_value(cell: Any) -> Any:
     """Returns the cell in Python's own types, and None for any library's missing value."""
     if type(cell) in _NEVER_MISSING:  # most cells, and this runs for each
         return cell
@@ -149,18 +47,133 @@ def _is_missing(value: Any) -> bool:
 
 
 def as_text(cell: object) -> str:
-    """For showing or writing any cell."""
+    """Returns any cell as a text to show or to write. A missing value is the empty string."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, bytes):
         return cell.decode(errors="backslashreplace")
-    if (value := plain(cell)) is None:
+    value = to_python_value(cell)
+    if value is None:
         return ""
     return str(value if isinstance(cell, np.ndarray) else cell)
 
 
-def text_cell(cell: object, encoding: str) -> str:
-    """The text that a model reads. A list of words is those words."""
+def parse_structure(cell: object) -> Any:
+    """Returns the list or the dict that a cell holds, and any other cell as a Python value.
+
+    A text is parsed if it spells a list or a dict, in JSON or as Python or NumPy prints it.
+    """
+    value = to_python_value(cell)
+    if not isinstance(value, str):
+        return list(value) if isinstance(value, tuple | set) else value
+    stripped = value.strip()
+    is_in_brackets = stripped[:1] + stripped[-1:] in ("[]", "{}")
+    if not is_in_brackets:
+        return value
+
+    parsed = _parse_list_or_dict(value)
+    if isinstance(parsed, list) and Ellipsis in parsed:
+        # NumPy prints three items from each end of a long array, with "..." between them.
+        if parsed[3:-3] == [Ellipsis]:
+            raise CellError("holds a long list that NumPy has cut short. Save it as JSON")
+        return cell  # prose, such as "[...]"
+    return list(parsed) if isinstance(parsed, tuple | set) else parsed
+
+
+def _parse_list_or_dict(text: str) -> Any:
+    """Returns the value that a text spells, or the text itself if no parser accepts it."""
+    stripped = text.strip()
+    if find_too_deep_line(stripped):
+        raise CellError(TOO_DEEP)
+    for parse in (json.loads, _parse_printed_value):
+        try:
+            return parse(stripped)
+        except _PARSE_ERRORS:
+            continue
+    return text
+
+
+def _parse_printed_value(text: str) -> Any:
+    """Parses a list or a dict as Python or NumPy prints it.
+
+    NumPy leaves the commas out. They are put back, or Python would join neighbouring strings.
+    """
+    tokens: list[str] = []
+    for token in _PRINTED_TOKEN.findall(text):
+        if not token:
+            continue
+        lacks_comma = tokens and tokens[-1] not in "[{(,:" and token not in "]}),:"
+        if lacks_comma:
+            tokens.append(",")
+        tokens.append(token)
+    return ast.literal_eval("".join(tokens))
+
+
+def parse_label_list(cell: object) -> Any:
+    """Parses a cell as `parse_structure` does, but unwraps a dict that only holds a list of names.
+
+    So `{"choices": ["a", "b"]}` gives `["a", "b"]`.
+    """
+    value = parse_structure(cell)
+    if isinstance(value, dict) and len(value) == 1:
+        [only_value] = value.values()
+        wrapped = parse_structure(only_value)
+        if _is_list_of_strings(wrapped):
+            return wrapped
+    return value
+
+
+def _is_list_of_strings(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
+
+
+def get_nested(cell: object, path: Sequence[str]) -> Any:
+    """Follows a path of keys into a cell, and returns the value there, or None.
+
+    In a list, a number is an index, and any other key is looked up in every item.
+    """
+    if not path:
+        return cell
+    value = parse_structure(cell)
+    if isinstance(value, list):
+        return _get_from_list(value, path)
+    if isinstance(value, dict):
+        return _get_from_dict(value, path)
+    return None
+
+
+def _get_from_list(items: list[Any], path: Sequence[str]) -> Any:
+    is_index = re.fullmatch(r"-?[0-9]+", path[0])
+    if not is_index:
+        return [get_nested(item, path) for item in items]
+    index = int(path[0])
+    if -len(items) <= index < len(items):
+        return get_nested(items[index], path[1:])
+    return None
+
+
+def _get_from_dict(mapping: dict[Any, Any], path: Sequence[str]) -> Any:
+    # A key may itself hold dots, so the longest start of the path that is a key wins.
+    for length in range(len(path), 0, -1):
+        key = _find_key(mapping, ".".join(path[:length]))
+        if key is not None:
+            return get_nested(mapping[key], path[length:])
+    return None
+
+
+def _find_key(mapping: dict[Any, Any], name: str) -> Any:
+    """Returns the key with this name, or else one that differs only in case and outer spaces."""
+    if name in mapping:
+        return name
+    folded_name = name.strip().casefold()
+    for key in mapping:
+        if str(key).strip().casefold() == folded_name:
+            return key
+    return None
+
+
+def read_text_cell(cell: object, encoding: str) -> str:
+    """Returns the text that a model reads from a cell. A list of words becomes `Words`."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, bytes):
@@ -170,94 +183,93 @@ def text_cell(cell: object, encoding: str) -> str:
             raise CellError(
                 f"holds bytes that are not {encoding} text. Name their encoding with --encoding"
             ) from None
-    if isinstance(value := plain(cell), list | tuple):
-        return joined_words([text_cell(each, encoding) for each in value])
+    value = to_python_value(cell)
+    if isinstance(value, list | tuple):
+        return join_words([read_text_cell(word, encoding) for word in value])
     if isinstance(value, dict):
+        keys = ", ".join(map(str, value))
         raise CellError(
-            f"holds an object, with the keys {', '.join(map(str, value))[:100]}. "
+            f"holds an object, with the keys {keys[:100]}. "
             "Save the one that you need as a column of its own"
         )
     return as_text(cell)
 
 
-def words_cell(cell: object, encoding: str) -> str:
-    """As `text_cell`, for a task that expects lists of words."""
-    value = structured(cell)
-    is_words = isinstance(value, list) and all(isinstance(each, str) for each in value)
-    return text_cell(value if is_words else cell, encoding)
+def read_words_cell(cell: object, encoding: str) -> str:
+    """Returns a cell's text for a task that expects words, so a printed list is parsed too."""
+    value = parse_structure(cell)
+    if _is_list_of_strings(value):
+        return read_text_cell(value, encoding)
+    return read_text_cell(cell, encoding)
 
 
-def label_cell(cell: object, encoding: str) -> str:
-    if isinstance(value := label_list(cell), list):
-        if len(value) > 1:
-            raise CellError(
-                f"holds several labels ({as_text(cell)[:60]}), and this task takes one for each "
-                "row. Keep one, or train with --kind multilabel"
-            )
-        cell = next(iter(value), None)
-    return text_cell(cell, encoding)
+def read_label_cell(cell: object, encoding: str) -> str:
+    """Returns a cell's one label, which may stand in a list. An empty list gives no label."""
+    value = parse_label_list(cell)
+    if not isinstance(value, list):
+        return read_text_cell(cell, encoding)
+    if len(value) > 1:
+        raise CellError(
+            f"holds several labels ({as_text(cell)[:60]}), and this task takes one for each "
+            "row. Keep one, or train with --kind multilabel"
+        )
+    return read_text_cell(value[0], encoding) if value else ""
 
 
-def mended(cell: Any, depth: int = 0) -> Any:
-    """Half of a surrogate pair, which a text cut within an emoji has, becomes U+FFFD."""
-    if isinstance(cell, str) and not cell.isascii():
-        whole = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return cell if whole == cell else whole
-    if depth > MOST_DEPTH and isinstance(cell, list | tuple | dict):
+def repair_surrogates(cell: Any, depth: int = 0) -> Any:
+    """Replaces each half of a surrogate pair by U+FFFD, also within lists and dicts.
+
+    A text that was cut within an emoji has such a half. A cell that needs no repair is returned
+    itself, so a caller can tell with `is`.
+    """
+    if isinstance(cell, str):
+        if cell.isascii():
+            return cell
+        repaired = cell.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return cell if repaired == cell else repaired
+    if depth > MAX_NESTING_DEPTH and isinstance(cell, list | tuple | dict):
         raise CellError(TOO_DEEP)
     if isinstance(cell, list | tuple):
-        items = [mended(each, depth + 1) for each in cell]
-        return cell if all(a is b for a, b in zip(items, cell, strict=True)) else items
+        items = [repair_surrogates(item, depth + 1) for item in cell]
+        is_unchanged = all(new is old for new, old in zip(items, cell, strict=True))
+        return cell if is_unchanged else items
     if isinstance(cell, dict):
         pairs = list(cell.items())
-        return cell if (new := mended(pairs, depth - 1)) is pairs else dict(new)
+        # A list of pairs is two levels, where the dict is one.
+        repaired_pairs = repair_surrogates(pairs, depth - 1)
+        return cell if repaired_pairs is pairs else dict(repaired_pairs)
     return cell
 
 
-def as_column(array: np.ndarray) -> np.ndarray | Sequence[np.ndarray]:
-    return array if array.ndim == 1 else list(array)
-
-
-def as_array(column: "pd.Series") -> np.ndarray:
-    cells = column.to_numpy()
-    is_numeric = any(isinstance(cell, np.ndarray) and cell.dtype != object for cell in cells[:1])
-    return np.stack(cells.tolist()) if is_numeric else cells
-
-
-def objects(items: Iterable[object]) -> np.ndarray:
-    """An array of one dimension, even of lists that happen to have one length."""
-    return np.fromiter(items, object)
-
-
-def taken(texts: Texts, rows: Iterable[int]) -> list[list[str]]:
-    chosen = list(rows)
-    return [[column[n] for n in chosen] for column in texts]
-
-
-def joined_texts(*parts: Texts) -> list[list[str]]:
-    return [[text for column in columns for text in column] for columns in zip(*parts, strict=True)]
-
-
-def in_chunks(texts: Texts, size: int) -> Iterator[tuple[slice, Texts]]:
-    for start in range(0, len(texts[0]), size):
-        yield (rows := slice(start, start + size)), [column[rows] for column in texts]
-
-
-def parts_as_bytes(parts: Mapping[str, Any]) -> bytes:
-    """A file of a run or an export, with a dataclass of arrays and numbers for each task."""
-    arrays: dict[str, Any] = {
-        f"{task}/{name}": value
-        for task, part in parts.items()
-        for name, value in vars(part).items()
-    }
-    np.savez_compressed(file := io.BytesIO(), **arrays)
-    return file.getvalue()
-
-
-def parts_from_bytes(data: bytes, part: Callable[..., T]) -> dict[str, T]:
-    fields: dict[str, dict[str, Any]] = {}
-    with np.load(io.BytesIO(data)) as arrays:
-        for key, value in arrays.items():
-            task, _, name = key.rpartition("/")
-            fields.setdefault(task, {})[name] = value if value.ndim else value.item()
-    return {task: part(**each) for task, each in fields.items()}
+structured = parse_structure  # MOVED
+label_list = parse_label_list  # MOVED
+nested = get_nested  # MOVED
+plain = to_python_value  # MOVED
+text_cell = read_text_cell  # MOVED
+words_cell = read_words_cell  # MOVED
+label_cell = read_label_cell  # MOVED
+mended = repair_surrogates  # MOVED
+from .limits import MAX_CELL_CHARACTERS as MOST_CHARACTERS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import MAX_DOCUMENT_BYTES as MOST_DOCUMENT_BYTES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import MAX_NESTING_DEPTH as MOST_DEPTH  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import MAX_COMPRESSION_RATIO as MOST_TIMES_PACKED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import ALWAYS_UNPACKED_BYTES as ALWAYS_UNPACKED_BYTES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import MAX_CLASSES as MOST_CLASSES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import MAX_LABELS as MOST_LABELS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import MAX_TAGS as MOST_TAGS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import MAX_ROWS_TIMES_LABELS as MOST_ROWS_TIMES_LABELS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import TOO_DEEP as TOO_DEEP  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import find_too_deep_line as too_deep_at  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .limits import compute_unpacked_limit as most_unpacked  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .arrays import Arrays as Arrays  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .arrays import array_to_column as as_column  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .arrays import column_to_array as as_array  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .arrays import make_object_array as objects  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .arrays import encode_npz as parts_as_bytes  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .arrays import decode_npz as parts_from_bytes  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .texts import select_texts as taken  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .texts import concatenate_texts as joined_texts  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .texts import iter_text_chunks as in_chunks  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .words import Words as Words  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .words import attach_word_offsets as divided  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .words import join_words as joined_words  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

@@ -1,279 +1,274 @@
-"""From a text to its tokens, for records and for prediction alike.
+"""Turns texts into token ids, for records and for prediction alike.
 
-A task may first ask for a clean-up: HTML tags become spaces, and entities their characters.
+BERT's own WordPiece is written out here, because the `tokenizers` library gives other ids than
+Google's code on a few texts. That library runs every other tokenizer.
 """
 
 import re
 import string
-import sys
 import unicodedata
 from array import array
 from collections.abc import Callable, Sequence
-from functools import cache
-from html.entities import name2codepoint
 from itertools import chain, pairwise
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from .config import Clean, Task, Texts
-from .vocabulary import Vocabulary, compiled_tokenizer
+from .choices import Clean
+from .cleaning import clean_column
+from .tokenizer_json import compile_tokenizer
+from .vocabulary import Vocabulary
+from .words import CJK
 
 Offsets = tuple[int, int]  # where a token starts and ends, in characters
+_Piece = tuple[int, int, int]  # a WordPiece's id, and where it starts and ends in its word
 
-MAX_WORD_CHARACTERS = 200
-CJK = (
-    "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff"
-    "\U00020000-\U0002a6df\U0002a700-\U0002ceaf\U0002f800-\U0002fa1f"
-)
-# Scripts that put no spaces between words, so a label may start or end at any character: those of
-# Chinese, kana, Thai, Lao, Burmese and Khmer.
-UNSPACED = f"{CJK}\u3005\u3041-\u30ff\uff66-\uff9f\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
-# What stands between spaces. To Python a few control characters are spaces, and BERT deletes them.
-_WORD = re.compile(rf"[{CJK}]|(?:[^\s{CJK}]+|[\v\f\x1c-\x1f\x85])+")
-_NOT_SPLIT = re.compile(rf"[{CJK}\v\f\x1c-\x1f\x85]")  # without these, `split` finds those words
-_ASCII_PART = re.compile("[{0}]|[^{0}]+".format(re.escape(string.punctuation)))
-_CACHED_WORDS, _LONGEST_CACHED = 2**17, 40
+MAX_WORD_CHARACTERS = 200  # as in Google's code, a longer word is one unknown token
 
+_MAX_CACHED_WORDS = 2**17
+_MAX_CACHED_WORD_CHARACTERS = 40
+_BYTES_PER_ID = 4
 
-# The parts of a tag, spelled so that Python and TensorFlow read them alike.
-_SPACE = r"[\t\n\f\r ]"
-OPENING = r"</?[A-Za-z][A-Za-z0-9]*"
-# Attributes need their `=`, so that prose such as "a <b and c> d" stays.
-ATTRIBUTE = rf"{_SPACE}+[A-Za-z0-9_:-]+{_SPACE}*={_SPACE}*"
-VALUES = ('"[^"]*"', "'[^']*'", r"[^\t\n\f\r <>]+")
-CLOSING = rf"{_SPACE}*/?>"
-NUMBERED = r"&#([0-9]{1,7}|[xX][0-9A-Fa-f]{1,6});"
-NAMED = {f"&{name};": point for name, point in (name2codepoint | {"apos": 39}).items()}
-
-_OPENING, _CLOSING, _BARE_TAG = map(re.compile, (OPENING, CLOSING, OPENING + CLOSING))
-_ATTRIBUTES = [re.compile(ATTRIBUTE + value) for value in VALUES]
-_ENTITY = re.compile(rf"{NUMBERED}|&\w+;")
-
-SPACES = "\t\n\r \xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000"
-
-_SHORT_FORMS = (
-    *("mr", "mrs", "ms", "dr", "prof", "st", "jr", "sr", "vs", "inc", "ltd", "co", "approx"),
-    *("oz", "fl", "lb", "lbs", "pkg", "tsp", "tbsp"),
-)
-# A full stop ends no sentence after a short form, an initial, or the last letter of "e.g.".
-_NOT_SHORT = "".join(rf"(?<!\b{form}\.)" for form in _SHORT_FORMS) + r"(?<![ .][a-z]\.)"
-_END = re.compile(rf"""([.!?]{_NOT_SHORT}["'”’)\]]*(?=\s)|[。！？]+[」』”]*)""", re.IGNORECASE)  # noqa: RUF001
+# Python takes these control characters for spaces, but BERT deletes them, so they split no word.
+_CONTROL_SPACES = r"\v\f\x1c-\x1f\x85"
+# A word is a Chinese character, or whatever else stands between spaces.
+_WORD = re.compile(rf"[{CJK}]|(?:[^\s{CJK}]+|[{_CONTROL_SPACES}])+")
+# In a text without these characters, `str.split` finds the same words, and faster.
+_NEEDS_WORD_PATTERN = re.compile(rf"[{CJK}{_CONTROL_SPACES}]")
+_ASCII_PUNCTUATION = re.escape(string.punctuation)
+# A part of a word is one punctuation mark, or a run of other characters.
+_ASCII_PART = re.compile(f"[{_ASCII_PUNCTUATION}]|[^{_ASCII_PUNCTUATION}]+")
 
 
 class Tokens(NamedTuple):
-    """Several texts' tokens, end to end, without [CLS] or [SEP]."""
+    """The token ids of several texts, end to end, without [CLS] or [SEP]."""
 
     ids: Any  # (tokens,), int32
     lengths: Any  # (texts,), int32
 
     def to_list(self) -> list[list[int]]:
-        return [self.ids[a:b].tolist() for a, b in pairwise([0, *np.cumsum(self.lengths)])]
+        """Returns a list of ids for each text."""
+        boundaries = [0, *np.cumsum(self.lengths)]
+        return [self.ids[start:end].tolist() for start, end in pairwise(boundaries)]
 
 
 class Tokenizer(Protocol):
-    """It does a task's clean-up too. Its vocabulary knows the special tokens."""
+    """What every tokenizer offers. It applies a task's clean-up before it tokenizes."""
 
     @property
-    def vocabulary(self) -> Vocabulary: ...
+    def vocabulary(self) -> Vocabulary:
+        """The tokens, with the ids of the special ones."""
 
-    def __call__(self, texts: Sequence[str]) -> Tokens: ...
+    def __call__(self, texts: Sequence[str]) -> Tokens:
+        """Returns the token ids of the texts."""
 
     def offsets(self, texts: Sequence[str]) -> list[list[Offsets]]:
-        """The place of each token, in its text as that is after any clean-up."""
+        """Returns where each token stands in its text, as that text is after any clean-up."""
 
 
-def tokenizer_for(vocabulary: Vocabulary, clean: Clean = "none") -> Tokenizer:
-    return (WordPiece if vocabulary.spec is None else Subwords)(vocabulary, clean)
+def build_tokenizer(vocabulary: Vocabulary, clean: Clean = "none") -> Tokenizer:
+    """Returns BERT's own WordPiece, unless the vocabulary has a tokenizer.json to follow."""
+    if vocabulary.spec is None:
+        return WordPiece(vocabulary, clean)
+    return LibraryTokenizer(vocabulary, clean)
 
 
 class _WordCache(dict[str, Any]):
-    """A hit runs no Python code, which makes this tokenizer faster than compiled ones."""
+    """Remembers a function's result for each word.
+
+    It is a dict so that a hit runs no Python code, which makes `WordPiece` faster than compiled
+    tokenizers.
+    """
 
     def __init__(self, compute: Callable[[str], Any]) -> None:
         self._compute = compute
 
     def __missing__(self, word: str) -> Any:
         value = self._compute(word)
-        if len(self) >= _CACHED_WORDS:
+        if len(self) >= _MAX_CACHED_WORDS:
             self.clear()
-        if len(word) <= _LONGEST_CACHED:
+        if len(word) <= _MAX_CACHED_WORD_CHARACTERS:
             self[word] = value
         return value
 
 
 class WordPiece:
-    """The original BERT tokenizer in plain Python, with each token's place in its text."""
+    """Google's BERT tokenizer in plain Python, which also knows where each token is in its text.
+
+    A text is split into words at spaces. Each word is normalized and split into parts at its
+    punctuation, and each part is spelled with the longest pieces of the vocabulary. Ids are kept as
+    the bytes of int32 values, because bytes are much faster to join than lists.
+    """
 
     def __init__(self, vocabulary: Vocabulary, clean: Clean = "none") -> None:
-        self.vocabulary, self._clean = vocabulary, clean
-        self._ids, self._offsets = _WordCache(self._id_bytes), _WordCache(self._places)
-        self._part_ids = _WordCache(self._spelled)
+        self.vocabulary = vocabulary
+        self._clean = clean
+        self._ids_by_word = _WordCache(self._encode_word)
+        self._ids_by_part = _WordCache(self._encode_normalized)
+        self._offsets_by_word = _WordCache(self._locate_pieces)
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        look_up = self._ids.__getitem__
-        ids = [b"".join(map(look_up, _words(text))) for text in cleaned(texts, self._clean)]
-        lengths = np.fromiter(map(len, ids), np.int32) // 4
-        return Tokens(np.frombuffer(bytearray().join(ids), np.int32), lengths)
+        """Returns the token ids of the texts."""
+        texts = clean_column(texts, self._clean)
+        look_up = self._ids_by_word.__getitem__
+        ids_by_text = [b"".join(map(look_up, _split_words(text))) for text in texts]
+        lengths = np.fromiter(map(len, ids_by_text), np.int32) // _BYTES_PER_ID
+        # An array over a bytearray is writable, and one over bytes is not.
+        ids = np.frombuffer(bytearray().join(ids_by_text), np.int32)
+        return Tokens(ids, lengths)
 
     def offsets(self, texts: Sequence[str]) -> list[list[Offsets]]:
-        return [
-            [
-                (word.start() + start, word.start() + end)
-                for word in _WORD.finditer(text)
-                for start, end in self._offsets[word[0]]
-            ]
-            for text in cleaned(texts, self._clean)
+        """Returns where each token stands in its text, as that text is after any clean-up."""
+        return [self._locate_tokens(text) for text in clean_column(texts, self._clean)]
+
+    def _locate_tokens(self, text: str) -> list[Offsets]:
+        offsets = []
+        for word in _WORD.finditer(text):
+            word_start = word.start()
+            for start, end in self._offsets_by_word[word[0]]:
+                offsets.append((word_start + start, word_start + end))
+        return offsets
+
+    def _encode_word(self, word: str) -> bytes:
+        normalized = self._normalize(word)
+        if not normalized.isascii():
+            return self._encode_normalized(normalized)
+        # Most new words are known ones with other punctuation beside them, so parts are cached too.
+        parts = _ASCII_PART.findall(normalized)
+        return b"".join(map(self._ids_by_part.__getitem__, parts))
+
+    def _encode_normalized(self, normalized: str) -> bytes:
+        ids = [piece_id for piece_id, _, _ in self._find_pieces(normalized)]
+        return array("i", ids).tobytes()
+
+    def _locate_pieces(self, word: str) -> list[Offsets]:
+        """Returns where each piece of a word stands in it, as it was before normalization."""
+        # For each normalized character, the index of the word's character that it comes from.
+        origins = [
+            index for index, character in enumerate(word) for _ in self._normalize(character)
         ]
+        origins.append(len(word))
 
-    def _id_bytes(self, word: str) -> bytes:
-        """Most new words are known ones with other marks beside them, so parts are cached too."""
-        if not (text := self._normalized(word)).isascii():
-            return self._spelled(text)
-        return b"".join(map(self._part_ids.__getitem__, _ASCII_PART.findall(text)))
+        offsets = []
+        for _, start, end in self._find_pieces(self._normalize(word)):
+            # A piece reaches to the next one, so that a dropped accent stays with its letter. It
+            # covers at least its own last character, from which the next piece may come too.
+            original_end = max(origins[end], origins[end - 1] + 1)
+            offsets.append((origins[start], original_end))
+        return offsets
 
-    def _spelled(self, text: str) -> bytes:
-        return array("i", [match[0] for match in self._matches(text)]).tobytes()
-
-    def _places(self, word: str) -> list[Offsets]:
-        text = self._normalized(word)
-        # Which of the word's characters each of the normalized ones comes from.
-        origins = [n for n, each in enumerate(word) for _ in self._normalized(each)] + [len(word)]
-        # An accent that was dropped stays with its letter.
-        return [
-            (origins[a], max(origins[b], origins[b - 1] + 1)) for _, a, b in self._matches(text)
-        ]
-
-    def _matches(self, text: str) -> list[tuple[int, int, int]]:
-        marks = () if text.isalnum() else (n for n, c in enumerate(text) if _is_punctuation(c))
-        cuts = [0, *(cut for n in marks for cut in (n, n + 1)), len(text)]
-        return [each for part in pairwise(cuts) for each in self._longest_matches(text, *part)]
-
-    def _normalized(self, word: str) -> str:
-        if _is_plain(word):
+    def _normalize(self, word: str) -> str:
+        """Deletes control characters. For an uncased model, also lower-cases and strips accents."""
+        if _is_printable_ascii(word):
             return word.lower() if self.vocabulary.do_lower_case else word
-        word = _without(word.replace("\ufffd", ""), "Cc", "Cf")
+        word = _remove_categories(word.replace("\ufffd", ""), ("Cc", "Cf"))
         if self.vocabulary.do_lower_case:
-            return _without(unicodedata.normalize("NFD", word.lower()), "Mn")
+            decomposed = unicodedata.normalize("NFD", word.lower())
+            return _remove_categories(decomposed, ("Mn",))
         return word
 
-    def _longest_matches(self, text: str, first: int, last: int) -> list[tuple[int, int, int]]:
-        """Each piece's id, start and end. What cannot be spelled whole is one unknown token."""
-        ids, unknown = self.vocabulary.ids, [(self.vocabulary.unknown_id, first, last)]
-        if last - first > MAX_WORD_CHARACTERS:
+    def _find_pieces(self, normalized: str) -> list[_Piece]:
+        """Splits a normalized word at its punctuation, and returns the pieces of all its parts."""
+        boundaries = [0]
+        if not normalized.isalnum():
+            for index, character in enumerate(normalized):
+                if _is_punctuation(character):
+                    boundaries += [index, index + 1]
+        boundaries.append(len(normalized))
+
+        pieces = []
+        for start, end in pairwise(boundaries):
+            pieces += self._spell_part(normalized, start, end)
+        return pieces
+
+    def _spell_part(self, word: str, part_start: int, part_end: int) -> list[_Piece]:
+        """Spells a part of a word from left to right, always with the longest piece that fits.
+
+        A part that cannot be spelled to its end is one unknown token.
+        """
+        ids = self.vocabulary.ids
+        unknown = [(self.vocabulary.unknown_id, part_start, part_end)]
+        if part_end - part_start > MAX_WORD_CHARACTERS:
             return unknown
-        matches: list[tuple[int, int, int]] = []
-        start = first
-        while start < last:
-            prefix = "##" if matches else ""
-            for end in range(last, start, -1):
-                if (piece := prefix + text[start:end]) in ids:
+        pieces: list[_Piece] = []
+        start = part_start
+        while start < part_end:
+            prefix = "##" if pieces else ""
+            for end in range(part_end, start, -1):
+                token = prefix + word[start:end]
+                if token in ids:
                     break
             else:
                 return unknown
-            matches.append((ids[piece], start, end))
+            pieces.append((ids[token], start, end))
             start = end
-        return matches
+        return pieces
 
 
-def _words(text: str) -> list[str]:
-    return text.split() if _is_plain(text) or not _NOT_SPLIT.search(text) else _WORD.findall(text)
+def _split_words(text: str) -> list[str]:
+    if _is_printable_ascii(text) or not _NEEDS_WORD_PATTERN.search(text):
+        return text.split()
+    return _WORD.findall(text)
 
 
-def _is_plain(text: str) -> bool:
-    """Most text is, and then the slow general steps would change nothing."""
+def _is_printable_ascii(text: str) -> bool:
+    """Returns True for most text, where the slow steps for Unicode would change nothing."""
     return text.isascii() and text.isprintable()
 
 
-def _without(text: str, *categories: str) -> str:
-    return "".join(each for each in text if unicodedata.category(each) not in categories)
+def _remove_categories(text: str, categories: tuple[str, ...]) -> str:
+    """Deletes the characters of these Unicode categories."""
+    return "".join(
+        character for character in text if unicodedata.category(character) not in categories
+    )
 
 
 def _is_punctuation(character: str) -> bool:
     return character in string.punctuation or unicodedata.category(character).startswith("P")
 
 
-class Subwords:
+class LibraryTokenizer:
     """Any tokenizer that a tokenizer.json describes, run by the `tokenizers` library."""
 
     def __init__(self, vocabulary: Vocabulary, clean: Clean = "none") -> None:
-        self.vocabulary, self._clean = vocabulary, clean
-        self._library = compiled_tokenizer(vocabulary.spec or "")
+        self.vocabulary = vocabulary
+        self._clean = clean
+        self._tokenizer = compile_tokenizer(vocabulary.spec or "")
 
     def __call__(self, texts: Sequence[str]) -> Tokens:
-        texts = cleaned(texts, self._clean)
-        ids = [e.ids for e in self._library.encode_batch_fast(texts, add_special_tokens=False)]
-        lengths = np.fromiter(map(len, ids), np.int32)
-        return Tokens(np.fromiter(chain.from_iterable(ids), np.int32), lengths)
+        """Returns the token ids of the texts."""
+        texts = clean_column(texts, self._clean)
+        encodings = self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        ids_by_text = [encoding.ids for encoding in encodings]
+        lengths = np.fromiter(map(len, ids_by_text), np.int32)
+        ids = np.fromiter(chain.from_iterable(ids_by_text), np.int32)
+        return Tokens(ids, lengths)
 
     def offsets(self, texts: Sequence[str]) -> list[list[Offsets]]:
-        """Without the space that a token holds before its word."""
-        texts = cleaned(texts, self._clean)
-        found = self._library.encode_batch(texts, add_special_tokens=False)
+        """Returns where each token stands in its text, without any space that it starts with."""
+        texts = clean_column(texts, self._clean)
+        encodings = self._tokenizer.encode_batch(texts, add_special_tokens=False)
         return [
-            [(end - len(text[start:end].lstrip()), end) for start, end in each.offsets]
-            for text, each in zip(texts, found, strict=True)
+            _skip_leading_spaces(text, encoding.offsets)
+            for text, encoding in zip(texts, encodings, strict=True)
         ]
 
 
-# --- Clean-up, words and sentences
+def _skip_leading_spaces(text: str, offsets: Sequence[Offsets]) -> list[Offsets]:
+    return [(end - len(text[start:end].lstrip()), end) for start, end in offsets]
 
 
-def cleaned(texts: Sequence[str], clean: Clean) -> list[str]:
-    if clean == "none":
-        return list(texts)
-    return [_ENTITY.sub(_decoded, _without_tags(text)) for text in texts]
-
-
-def clean_texts(task: Task, texts: Texts) -> Texts:
-    return [cleaned(column, task.clean) for column in texts]
-
-
-def _without_tags(text: str) -> str:
-    if "=" not in text:  # so no tag has attributes
-        return _BARE_TAG.sub(" ", text)
-    parts, done = [], 0
-    for opening in _OPENING.finditer(text):
-        if opening.start() >= done and (end := _tag_end(text, opening.end())):
-            parts.append(text[done : opening.start()])
-            done = end
-    return " ".join([*parts, text[done:]])
-
-
-def _tag_end(text: str, start: int) -> int | None:
-    """As one pattern, an unclosed tag would take `re` twice as long for each of its attributes."""
-    waiting, tried = [start], set()
-    while waiting:
-        if (at := waiting.pop()) not in tried:
-            tried.add(at)
-            if closing := _CLOSING.match(text, at):
-                return closing.end()
-            waiting += [m.end() for each in reversed(_ATTRIBUTES) if (m := each.match(text, at))]
-    return None
-
-
-def _decoded(entity: re.Match[str]) -> str:
-    if not (digits := entity[1]):
-        return chr(NAMED[entity[0]]) if entity[0] in NAMED else entity[0]
-    point = int(digits[1:], 16) if digits[0] in "xX" else int(digits)
-    is_surrogate = 0xD800 <= point <= 0xDFFF
-    return "\ufffd" if is_surrogate or point > sys.maxunicode else chr(point)
-
-
-def word_offsets(text: str) -> list[tuple[int, int]]:
-    """Between spaces. A punctuation mark is a word, and so is an `UNSPACED` character."""
-    return [word.span() for word in _word_pattern(text.isascii()).finditer(text)]
-
-
-@cache
-def _word_pattern(is_ascii: bool) -> re.Pattern[str]:
-    characters = () if is_ascii else map(chr, range(128, sys.maxunicode + 1))
-    marks = "".join(each for each in characters if unicodedata.category(each).startswith("P"))
-    alone = re.escape(string.punctuation) + marks + UNSPACED
-    return re.compile(f"[{alone}]|[^{alone}{SPACES}]+")
-
-
-def sentences(text: str) -> list[str]:
-    """Split by rule. No split falls inside a token."""
-    lines = _END.sub("\\1\n", text).split("\n")
-    return [sentence for line in lines if (sentence := line.strip())]
+tokenizer_for = build_tokenizer  # MOVED
+from .words import CJK as CJK  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .words import UNSPACED as UNSPACED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .words import SPACES as SPACES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .words import find_word_offsets as word_offsets  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .sentences import split_sentences as sentences  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import HTML_TAG_START as OPENING  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import HTML_ATTRIBUTE_NAME as ATTRIBUTE  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import HTML_ATTRIBUTE_VALUES as VALUES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import HTML_TAG_END as CLOSING  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import HTML_NUMERIC_ENTITY as NUMBERED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import HTML_NAMED_ENTITIES as NAMED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import clean_column as cleaned  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .cleaning import clean_texts as clean_texts  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

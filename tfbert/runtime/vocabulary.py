@@ -1,187 +1,131 @@
-"""A model's tokens: BERT's own WordPiece vocabulary and its casing, or a whole tokenizer.json.
+"""A model's tokens: BERT's own WordPiece vocabulary with its casing, or a whole tokenizer.json.
 
-The `tokenizers` library runs the latter: BPE, Unigram, or a changed WordPiece.
+A tokenizer.json may describe BPE, Unigram or a changed WordPiece.
 """
 
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
-import tokenizers
+from .errors import TfbertError
+from .tokenizer_json import (
+    SpecialIds,
+    WordPieceRules,
+    compile_or_refuse,
+    find_special_ids,
+    read_wordpiece_rules,
+)
 
-from .errors import TfbertError, first_line
-
-BERT_SPECIALS = ("[CLS]", "[SEP]", "[UNK]", "[MASK]", "[PAD]")
-_SPECIALS = {*BERT_SPECIALS, "<s>", "</s>", "<unk>", "<mask>", "<pad>"}
-
-VOCAB_FILE, TOKENIZER_FILE = "vocab.txt", "tokenizer.json"
-NEEDED = ("[UNK]", "[CLS]", "[SEP]")
-
-
-class SpecialIds(NamedTuple):
-    cls: int
-    sep: int
-    unknown: int | None
-    mask: int | None
-    pad: int | None
-    separators: int = 1  # between the texts of a pair
-    second_segment: int = 1  # the segment id of a pair's second text
-
-
-class WordPieceRules(NamedTuple):
-    """Where a WordPiece tokenizer may differ from BERT's own."""
-
-    lowercase: bool
-    strip_accents: bool
-    splits_chinese: bool = True
-    # Tokens that are matched first, wherever they stand: as typed, and after lower-casing.
-    added: tuple[str, ...] = ()
-    added_normalized: tuple[str, ...] = ()
+VOCAB_FILE = "vocab.txt"
+TOKENIZER_FILE = "tokenizer.json"
+REQUIRED_TOKENS = ("[UNK]", "[CLS]", "[SEP]")  # of BERT's own vocabulary
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    tokens: tuple[str, ...]
+    """A model's tokens, and all else that is needed to build its tokenizer."""
+
+    tokens: tuple[str, ...]  # by id
     do_lower_case: bool
-    spec: str | None = field(default=None, repr=False)  # the tokenizer.json, if it is not BERT's
-    stated: SpecialIds | None = None  # by that
-
-    @cached_property
-    def ids(self) -> dict[str, int]:
-        return {token: index for index, token in enumerate(self.tokens)}
-
-    @cached_property
-    def special(self) -> SpecialIds:
-        unknown, mask, pad = map(self.ids.get, BERT_SPECIALS[2:])
-        return self.stated or SpecialIds(self.ids["[CLS]"], self.ids["[SEP]"], unknown, mask, pad)
-
-    @property
-    def cls_id(self) -> int:
-        return self.special.cls
-
-    @property
-    def sep_id(self) -> int:
-        return self.special.sep
-
-    @property
-    def unknown_id(self) -> int:
-        """-1 if every text can be spelled."""
-        return -1 if self.special.unknown is None else self.special.unknown
-
-    @cached_property
-    def rules(self) -> WordPieceRules | None:
-        """None if it is no WordPiece."""
-        if self.spec is None:
-            return WordPieceRules(self.do_lower_case, self.do_lower_case)
-        return wordpiece_rules(json.loads(self.spec))
+    # For any tokenizer but BERT's own: the text of its tokenizer.json, and its special ids.
+    spec: str | None = field(default=None, repr=False)
+    stated: SpecialIds | None = None
 
     def __len__(self) -> int:
         return len(self.tokens)
 
+    @cached_property
+    def ids(self) -> dict[str, int]:
+        """The id of each token."""
+        return {token: index for index, token in enumerate(self.tokens)}
+
+    @cached_property
+    def special(self) -> SpecialIds:
+        """The ids of the special tokens: those that a tokenizer.json states, or else BERT's."""
+        if self.stated is not None:
+            return self.stated
+        return SpecialIds(
+            cls=self.ids["[CLS]"],
+            sep=self.ids["[SEP]"],
+            unknown=self.ids.get("[UNK]"),
+            mask=self.ids.get("[MASK]"),
+            pad=self.ids.get("[PAD]"),
+        )
+
+    @property
+    def cls_id(self) -> int:
+        """The id of the token that starts a record."""
+        return self.special.cls
+
+    @property
+    def sep_id(self) -> int:
+        """The id of the token that ends a text."""
+        return self.special.sep
+
+    @property
+    def unknown_id(self) -> int:
+        """The id of the unknown token, or -1 if the tokenizer can spell every text."""
+        return -1 if self.special.unknown is None else self.special.unknown
+
+    @cached_property
+    def rules(self) -> WordPieceRules | None:
+        """The tokenizer's WordPiece options, or None if it is no WordPiece like BERT's."""
+        if self.spec is None:
+            return WordPieceRules.for_bert(self.do_lower_case)
+        return read_wordpiece_rules(json.loads(self.spec))
+
     def with_casing(self, do_lower_case: bool | None) -> "Vocabulary":
-        if do_lower_case in (None, self.do_lower_case):
+        """Returns the vocabulary with this casing, or unchanged for None."""
+        if do_lower_case is None or do_lower_case == self.do_lower_case:
             return self
         if self.spec is not None:
             raise TfbertError("This tokenizer has its own casing, so drop --do_lower_case.")
-        return replace(self, do_lower_case=not self.do_lower_case)
+        return replace(self, do_lower_case=do_lower_case)
 
     @property
     def file_name(self) -> str:
+        """The name of the file in which a record set or a run stores the vocabulary."""
         return VOCAB_FILE if self.spec is None else TOKENIZER_FILE
 
     def to_bytes(self) -> bytes:
-        return (self.spec or "".join(f"{token}\n" for token in self.tokens)).encode()
+        """Returns the contents of the vocabulary's file."""
+        if self.spec:
+            return self.spec.encode()
+        return "".join(f"{token}\n" for token in self.tokens).encode()
 
 
-def from_tokenizer_fields(source: object, fields: Mapping[str, Any]) -> Vocabulary:
-    """One that is only BERT's own becomes that, so that it shares records with the others."""
-    rules = wordpiece_rules(fields)
-    if rules and rules == WordPieceRules(rules.lowercase, rules.lowercase):
-        by_id = {index: token for token, index in fields["model"]["vocab"].items()}
-        if set(NEEDED) <= set(by_id.values()):
-            tokens = tuple(by_id.get(index, "") for index in range(max(by_id) + 1))
-            return Vocabulary(tokens, rules.lowercase)
-    tokens, special = _spec_contents(source, spec := _as_spec(fields))
-    normalizer = compiled_tokenizer(spec).normalizer
-    lowers = bool(normalizer and normalizer.normalize_str("A") == "a")
-    return Vocabulary(tokens, lowers, spec, special)
+def parse_tokenizer_json(source: object, fields: Mapping[str, Any]) -> Vocabulary:
+    """Returns the vocabulary of a parsed tokenizer.json. `source` names it in errors.
 
+    A file that only describes BERT's own tokenizer gives the same vocabulary as a vocab.txt, so
+    that models in either form can share records.
+    """
+    rules = read_wordpiece_rules(fields)
+    if rules is not None and rules == WordPieceRules.for_bert(rules.lowercase):
+        tokens = _order_by_id(fields["model"]["vocab"])
+        if set(REQUIRED_TOKENS).issubset(tokens):
+            return Vocabulary(tokens, do_lower_case=rules.lowercase)
 
-def _as_spec(fields: Mapping[str, Any]) -> str:
-    """The file's text, without the lengths that someone last used it with."""
-    return json.dumps({**fields, "truncation": None, "padding": None}, ensure_ascii=False)
-
-
-@lru_cache(2)  # a large one takes seconds
-def compiled_tokenizer(spec: str) -> tokenizers.Tokenizer:
-    """As to BERT's own tokenizer, a typed [SEP] is only text. Any other added token is itself."""
-    fields = json.loads(spec)
-    for token in fields.get("added_tokens", ()):
-        token["special"] = token["content"] in _SPECIALS
-    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(fields))
-    tokenizer.encode_special_tokens = True
-    return tokenizer
-
-
-def _spec_contents(source: object, spec: str) -> tuple[tuple[str, ...], SpecialIds]:
-    """Its tokens, by id, and those that frame a text."""
-    try:
-        tokenizer = compiled_tokenizer(spec)
-    except Exception as error:  # the library raises no class of its own
-        cause = f"its tokenizer.json is not valid ({first_line(error)})"
-        raise unfollowable(source, cause) from error
+    # The file also holds the lengths that someone last used it with, which must not apply here.
+    spec = json.dumps({**fields, "truncation": None, "padding": None}, ensure_ascii=False)
+    tokenizer = compile_or_refuse(source, spec)
     ids = tokenizer.get_vocab()
-    by_id = {index: token for token, index in ids.items()}
-    single, pair = tokenizer.encode("a"), tokenizer.encode("a", "a")
-    cls, *text, sep = single.ids if len(single.ids) > 2 else (-1, -1, -1)
-    separators = len(pair.ids) - 2 * len(text) - 2
-    second = pair.type_ids[-1] if pair.ids else 0
-    segments = [0] * len(single.ids) + [second] * (len(pair.ids) - len(single.ids))
-    is_framed = text == tokenizer.encode("a", add_special_tokens=False).ids
-    has_our_pairs = pair.ids == [cls, *text, *[sep] * separators, *text, sep]
-    if not (is_framed and has_our_pairs and separators in (1, 2) and pair.type_ids == segments):
-        cause = f"it lays out a pair as {' '.join(pair.tokens)!r}, and not as BERT or RoBERTa does"
-        raise unfollowable(source, cause)
-    unknown, mask, pad = (
-        ids.get(f"<{name}>", ids.get(f"[{name.upper()}]")) for name in ("unk", "mask", "pad")
-    )
-    tokens = tuple(by_id.get(index, "") for index in range(max(by_id) + 1))
-    return tokens, SpecialIds(cls, sep, unknown, mask, pad, separators, second)
+    special_ids = find_special_ids(source, tokenizer, ids)
+    normalizer = tokenizer.normalizer
+    do_lower_case = bool(normalizer and normalizer.normalize_str("A") == "a")
+    return Vocabulary(_order_by_id(ids), do_lower_case, spec=spec, stated=special_ids)
 
 
-def is_wordpiece(fields: Mapping[str, Any]) -> bool:
-    model = fields.get("model") or {}
-    return model["type"] == "WordPiece" if "type" in model else "max_input_chars_per_word" in model
+def _order_by_id(ids: Mapping[str, int]) -> tuple[str, ...]:
+    """Returns the token of each id. An id that no token has gets the empty string."""
+    token_by_id = {index: token for token, index in ids.items()}
+    size = max(token_by_id, default=-1) + 1
+    return tuple(token_by_id.get(index, "") for index in range(size))
 
 
-def wordpiece_rules(fields: Mapping[str, Any]) -> WordPieceRules | None:
-    """None if it is not BERT's tokenizer with at most these changes."""
-    model, normalizer = fields.get("model") or {}, fields.get("normalizer") or {"type": None}
-    splitter = fields.get("pre_tokenizer", {"type": "BertPreTokenizer"}) or {}
-    added = [t for t in fields.get("added_tokens") or () if t["content"] not in BERT_SPECIALS]
-    if not (
-        is_wordpiece(fields)
-        and model.get("continuing_subword_prefix", "##") == "##"
-        and model.get("unk_token", "[UNK]") == "[UNK]"
-        and normalizer.get("type", "BertNormalizer") == "BertNormalizer"
-        and normalizer.get("clean_text", True)
-        and splitter.get("type") == "BertPreTokenizer"
-        and not any(token.get("single_word") or token["content"] in _SPECIALS for token in added)
-    ):
-        return None
-    lowercase, strip_accents = normalizer.get("lowercase", True), normalizer.get("strip_accents")
-    return WordPieceRules(
-        lowercase,
-        lowercase if strip_accents is None else strip_accents,
-        normalizer.get("handle_chinese_chars", True),
-        *(tuple(t["content"] for t in added if t["normalized"] == late) for late in (False, True)),
-    )
-
-
-def unfollowable(source: object, cause: str) -> TfbertError:
-    return TfbertError(
-        f"tfbert cannot follow the tokenizer of {source}: {cause}. Its ids would be wrong, so "
-        "choose another model, or give --vocab_file a tokenizer.json that has the right ones."
-    )
+from_tokenizer_fields = parse_tokenizer_json  # MOVED
+from .tokenizer_json import compile_tokenizer as compiled_tokenizer  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .tokenizer_json import is_wordpiece as is_wordpiece  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
+from .tokenizer_json import unsupported_tokenizer_error as unfollowable  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
