@@ -132,16 +132,16 @@ def test_a_grid_carries_on_in_a_bucket(bucket, command, toy_model, toy_table):
 
 
 def test_patterns_and_a_checkpoint_s_prefix_fetch_what_they_name(bucket, monkeypatch):
-    from tfbert.io.remote import local, local_copies, local_model
+    from tfbert.io.remote import local_copies, localize_input, localize_model
 
     names = "a.txt b.txt c.csv m.ckpt.index m.ckpt.data-0-of-1 n.ckpt.index vocab.txt"
     MEMORY.pipe({f"{bucket}/d/{name}": name.encode() for name in names.split()})
     with local_copies():
-        pattern, other = local(f"{bucket}/*/[ab].txt,{bucket}/d/c.csv").split(",")
+        pattern, other = localize_input(f"{bucket}/*/[ab].txt,{bucket}/d/c.csv").split(",")
         assert Path(pattern).parts[-2:] == ("*", "[ab].txt")
         assert sorted(os.listdir(Path(other).parent)) == ["a.txt", "b.txt", "c.csv"]
     with local_copies():
-        found = sorted(os.listdir(Path(local_model(f"{bucket}/d/m.ckpt")).parent))
+        found = sorted(os.listdir(Path(localize_model(f"{bucket}/d/m.ckpt")).parent))
         assert found == ["m.ckpt.data-0-of-1", "m.ckpt.index", "vocab.txt"]
 
 

@@ -1,3 +1,5 @@
+"""An output is whole or absent, even on a full disk or after a kill, and has one writer."""
+
 import os
 import resource
 import signal
@@ -10,7 +12,8 @@ import pytest
 from tests import processes
 from tests.outputs import contents
 from tests.toy_runs import make_run
-from tfbert.io.files import check_output_file, new_folder, whole_file
+from tfbert.io.output_file import atomic_file, check_output_file
+from tfbert.io.output_folder import create_unused_folder
 from tfbert.runtime.errors import TfbertError
 
 
@@ -78,16 +81,16 @@ def test_a_killed_writer_leaves_no_record_set_and_the_next_tidies_up(command, to
 
 
 def test_a_file_has_one_writer():
-    with whole_file(Path("out")) as first:
+    with atomic_file(Path("out")) as first:
         first.write_text("first")
         with pytest.raises(TfbertError, match="Another command is writing out"):
-            whole_file(Path("out")).__enter__()
+            atomic_file(Path("out")).__enter__()
     assert contents() == {Path("out"): b"first"}
 
 
 def test_commands_that_start_together_get_a_folder_each():
     with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(new_folder, [Path("runs")] * 40, ["a"] * 40))) == 40
+        assert len(set(pool.map(create_unused_folder, [Path("runs")] * 40, ["a"] * 40))) == 40
 
 
 def test_a_pipe_is_never_replaced_and_a_link_is_written_through():
@@ -95,6 +98,6 @@ def test_a_pipe_is_never_replaced_and_a_link_is_written_through():
     with pytest.raises(TfbertError, match="is a pipe"):
         check_output_file(Path("pipe"), overwrite=True)
     Path("link").symlink_to("target")
-    with whole_file(Path("link")) as partial:
+    with atomic_file(Path("link")) as partial:
         partial.write_text("new")
     assert Path("target").read_text() == "new"
