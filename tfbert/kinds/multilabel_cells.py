@@ -2,20 +2,20 @@
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 from tfbert.kinds.base import LabelCell, LabelReader
-from tfbert.kinds.labels import as_number, tidy
-from tfbert.runtime.cells import CellError, as_text, label_list
-from tfbert.runtime.config import Task
+from tfbert.kinds.label_spelling import normalize_labels, parse_number
+from tfbert.runtime.cells import CellError, as_text, parse_label_list
+from tfbert.runtime.task import Task
 from tfbert.settings import SEPARATOR_WORDS
 
-_ANY_SEPARATOR = "[,;|]"
-_YES = {"true", "yes", "y", "x"}
-_NO = {"false", "no", "n"}
-_BLANK = {"", "null", "nan", "#n/a", "<na>"}  # as programs write a missing value
+_DEFAULT_SEPARATORS = "[,;|]"
+_YES_WORDS = {"true", "yes", "y", "x"}
+_NO_WORDS = {"false", "no", "n"}
+_BLANK_WORDS = {"", "null", "nan", "#n/a", "<na>"}  # as programs write a missing value
 
 _UNKNOWN_NOTE = (
     "a label is blank where other rows have a 0, so it is unknown, and is neither trained on nor "
@@ -30,13 +30,13 @@ class RowLabels(NamedTuple):
     unknown: Sequence[str] = ()
 
 
-def decode_cell(cell: str) -> RowLabels:
-    """Returns the labels in the text of a `LabelCell`."""
+def decode_row_labels(cell: str) -> RowLabels:
+    """Returns a row's labels from the JSON text of its `LabelCell`."""
     value = json.loads(cell)
     return RowLabels(**value) if isinstance(value, dict) else RowLabels(value)
 
 
-def label_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
+def make_multilabel_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
     """Returns the reader of a table's rows. The whole table shows what a blank mark means."""
     return partial(_read_labels, unknown_if_blank=_find_classes_unknown_if_blank(rows))
 
@@ -47,31 +47,38 @@ def _find_classes_unknown_if_blank(rows: Iterable[tuple[str, Any]]) -> set[str]:
     A sheet of "x or nothing" has some zeros too, to tell a text with none of the labels from one
     that is not labelled yet. Those fill their row, or always stand in the same column.
     """
-    beside_labels: set[str] = set()
-    beside_blanks: set[str] = set()
-    every_class: set[str] = set()
-    ever_marked: set[str] = set()
-    for _, cell in rows:
-        try:
-            value = label_list(cell)
-            if not isinstance(value, dict):
-                if _is_blank(value):
-                    continue
-                break  # the labels are lists of names
-            marks = {name: _read_mark(name, mark) for name, mark in value.items()}
-        except CellError:  # reading the row names the fault
-            continue
-        every_class.update(marks)
-        ever_marked.update(name for name, mark in marks.items() if mark is not None)
+    # The classes with a zero in a row that has a label, and in one that has blanks but no label.
+    zero_beside_label: set[str] = set()
+    zero_beside_blank: set[str] = set()
+    all_classes: set[str] = set()
+    judged_classes: set[str] = set()
+    for marks in _iter_marks(rows):
+        all_classes.update(marks)
+        judged_classes.update(name for name, mark in marks.items() if mark is not None)
         zeros = {name for name, mark in marks.items() if mark is False}
         if True in marks.values():
-            beside_labels |= zeros
+            zero_beside_label |= zeros
         elif None in marks.values():
-            beside_blanks |= zeros
-    if beside_labels or len(beside_blanks) > 1:
-        never_judged = every_class - ever_marked
-        return beside_labels | beside_blanks | never_judged
-    return set()
+            zero_beside_blank |= zeros
+
+    writes_zeros_out = bool(zero_beside_label) or len(zero_beside_blank) > 1
+    if not writes_zeros_out:
+        return set()
+    never_judged = all_classes - judged_classes
+    return zero_beside_label | zero_beside_blank | never_judged
+
+
+def _iter_marks(rows: Iterable[tuple[str, Any]]) -> Iterator[dict[str, bool | None]]:
+    """Yields each row's mark for every class. It stops at a row that lists names instead."""
+    for _, cell in rows:
+        try:
+            value = parse_label_list(cell)
+            if isinstance(value, dict):
+                yield {name: _read_mark(name, mark) for name, mark in value.items()}
+            elif not _is_blank(value):
+                return
+        except CellError:  # the fault is reported when the row itself is read
+            continue
 
 
 def _read_labels(
@@ -80,63 +87,75 @@ def _read_labels(
     """Reads one row. An empty list, or a 0, says that it lacks a label. Empty cells say nothing."""
     if task.label_columns:
         return _read_marks(dict(zip(task.label_columns, cells, strict=True)), unknown_if_blank)
-    value = label_list(cells[0])
+    value = parse_label_list(cells[0])
     if isinstance(value, dict):  # such as spaCy's `cats`
         return _read_marks(value, unknown_if_blank)
     names = _read_names(task, value)
-    return _encode_cell(RowLabels(names)) if names or value == [] else LabelCell("")
+    if not names and value != []:
+        return LabelCell("")
+    return _encode_cell(RowLabels(names))
 
 
 def _read_marks(cells: Mapping[Any, Any], unknown_if_blank: Collection[str]) -> LabelCell:
+    """Reads a row that has a cell for each class, given by the class's name."""
     marks = {name: _read_mark(name, cell) for name, cell in cells.items()}
     if all(mark is None for mark in marks.values()):
         return LabelCell("")
     present = [str(name) for name, mark in marks.items() if mark]
-    unknown = [str(name) for name in marks if marks[name] is None and name in unknown_if_blank]
-    return _encode_cell(RowLabels(_tidy_names(present), _tidy_names(unknown)))
+    blank = [name for name, mark in marks.items() if mark is None]
+    unknown = [str(name) for name in blank if name in unknown_if_blank]
+    return _encode_cell(RowLabels(_normalize_names(present), _normalize_names(unknown)))
 
 
 def _read_mark(name: str, cell: Any) -> bool | None:
     """Returns whether a cell says that its row has the class, or None if it is blank."""
     word = as_text(cell).strip().casefold()
-    if word in _BLANK:
+    if word in _BLANK_WORDS:
         return None
-    number = as_number(word)
+    number = parse_number(word)
     if number in (0, 1):
         return number == 1
-    if word not in _YES | _NO:
+    if word not in _YES_WORDS | _NO_WORDS:
         raise CellError(
             f"has {word[:40]!r} for {name!r}, and must have 0 or 1 for each label. "
             "If it marks a row without labels, name it with --missing_label"
         )
-    return word in _YES
+    return word in _YES_WORDS
 
 
 def _read_names(task: Task, value: Any) -> list[str]:
     """Returns the names in a list, or in a text that has separators between them."""
-    if not isinstance(value, list):
-        if _is_blank(value):
-            return []
-        given = task.label_separator
-        separator = re.escape(SEPARATOR_WORDS.get(given, given)) if given else _ANY_SEPARATOR
-        return _tidy_names(re.split(separator, as_text(value)))
+    if isinstance(value, list):
+        _check_holds_names(value)
+        return _normalize_names(map(as_text, value))
+    if _is_blank(value):
+        return []
+    pattern = _DEFAULT_SEPARATORS
+    if task.label_separator:
+        separator = SEPARATOR_WORDS.get(task.label_separator, task.label_separator)
+        pattern = re.escape(separator)
+    return _normalize_names(re.split(pattern, as_text(value)))
 
-    if any(isinstance(each, list | dict) for each in value):
+
+def _check_holds_names(items: list[Any]) -> None:
+    """Refuses a list of spans, of probabilities, or of 0s and 1s."""
+    if any(isinstance(item, list | dict) for item in items):
         raise CellError("holds lists or objects. For spans of the text, use --kind tagging")
-    numbers = [each for each in value if isinstance(each, int | float)]
-    has_fractions = any(each % 1 for each in numbers)
+    numbers = [item for item in items if isinstance(item, int | float)]
+    has_fractions = any(number % 1 != 0 for number in numbers)
     looks_like_marks = len(numbers) > 2 and set(numbers) <= {0, 1}
     if has_fractions or looks_like_marks:
         raise CellError(
-            f"holds {str(value)[:40]}. Give the labels' names or, in every row, a 0 or a 1 for "
+            f"holds {str(items)[:40]}. Give the labels' names or, in every row, a 0 or a 1 for "
             "each label"
         )
-    return _tidy_names(map(as_text, value))
 
 
-def _tidy_names(names: Iterable[str]) -> list[str]:
+def _normalize_names(names: Iterable[str]) -> list[str]:
     """Returns the distinct names in sorted order, each in its usual spelling."""
-    return sorted({tidy([name])[0] for name in names} - {""})
+    # One at a time, or a class named NA would count as missing in a row whose others are numbers.
+    normalized = {normalize_labels([name])[0] for name in names}
+    return sorted(normalized - {""})
 
 
 def _encode_cell(labels: RowLabels) -> LabelCell:
@@ -146,4 +165,8 @@ def _encode_cell(labels: RowLabels) -> LabelCell:
 
 
 def _is_blank(cell: Any) -> bool:
-    return as_text(cell).strip().casefold() in _BLANK
+    return as_text(cell).strip().casefold() in _BLANK_WORDS
+
+
+decode_cell = decode_row_labels  # MOVED
+label_reader = make_multilabel_reader  # MOVED
