@@ -69,7 +69,9 @@ def test_a_new_machine_resumes_a_killed_run_from_s3(s3, command, refused, toy_mo
     s3.pipe_file("bucket/toy/", b"")  # as a web console marks a folder
     flags = "finetune", "--data", data, "--model", model, "--max_seq_length=16", *QUICK
     Path("lost").mkdir()
-    prelude = "signal_at_step('SIGKILL', 4)"
+    # fsspec reads FSSPEC_S3 when it is imported, which the fork server may have done earlier.
+    prelude = f"import fsspec; fsspec.config.conf['s3'] = {fsspec.config.conf['s3']!r}\n"
+    prelude += "signal_at_step('SIGKILL', 4)"
     killed = processes.start(*flags, "--output_dir=s3://bucket/run", prelude=prelude, cwd="lost")
     processes.finish(killed, -9)
     printed = command(*flags, "--output_dir=s3://bucket/run")
