@@ -76,10 +76,10 @@ def agrees(name: str, texts: list[str], ids: list[list[int]], expected: dict) ->
     from tfbert.exports.savedmodel import GraphWordPiece
     from tfbert.models.load import open_model
     from tfbert.models.packing import Packed, pack
-    from tfbert.runtime.tokenizer import tokenizer_for
+    from tfbert.runtime.tokenizer import build_tokenizer
 
     vocabulary = open_model(name).vocabulary
-    ours = in_graph = tokenizer_for(vocabulary)(texts).to_list()
+    ours = in_graph = build_tokenizer(vocabulary)(texts).to_list()
     if vocabulary.rules:  # so a SavedModel can hold it
         found = GraphWordPiece(vocabulary)(tf.constant(texts))
         in_graph = tf.RaggedTensor.from_row_lengths(*found).to_list()

@@ -19,9 +19,9 @@ from turns import header, row
 
 from tfbert.models.load import open_model
 from tfbert.reports.findings import calibration_error
-from tfbert.runtime.cells import in_chunks
 from tfbert.runtime.decoding import Wanted, softmax
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
+from tfbert.runtime.texts import iter_text_chunks
 
 _EXPORTS = {
     "int8": "--format=onnx --quantize=int8",
@@ -40,7 +40,9 @@ def scores(export: Path, test: pd.DataFrame) -> tuple[float, float, float]:
         read.append(len(features.input_ids))
         return session(features, wanted)
 
-    found = model.pipeline(forward, task, is_quiet=True)(in_chunks([test["text"].tolist()], 512))
+    found = model.pipeline(forward, task, is_quiet=True)(
+        iter_text_chunks([test["text"].tolist()], 512)
+    )
     chances = softmax(np.concatenate([each.outputs for _, each in found]))
     is_right = np.array(task.classes)[chances.argmax(axis=1)] == test["label"].to_numpy()
     return is_right.mean(), calibration_error(chances.max(axis=1), is_right), sum(read) / len(test)

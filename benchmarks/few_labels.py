@@ -19,11 +19,11 @@ from sklearn.preprocessing import normalize
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import tfbert
-from tfbert.io.console import table
-from tfbert.models.frozen import KeptVectors
+from tfbert.heads.vector_cache import VectorCache
+from tfbert.io.console import format_table
 from tfbert.models.load import open_model
-from tfbert.pretrained.weights import head_output
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.pretrained.names import get_head_output_names
+from tfbert.runtime.tokenizer import build_tokenizer
 
 DATA = ("banking77", "trec", "hwu64", "tweet_emotion", "phrasebank", "ohsumed")
 WITH_WRONG_LABELS = ("hwu64", "trec", "phrasebank")
@@ -50,11 +50,11 @@ def scores(rows: pd.DataFrame, test: pd.DataFrame, classes: list[str]) -> tuple[
     model = open_model(run).load()
     [task], texts = model.run.tasks, [test["text"].tolist()]
     # The encoder is frozen, so it need not read the test texts again for each run.
-    kept = KeptVectors(model, model.run.model.pooling, model.run.layout, task.clean)
-    vectors, (kernel, bias) = kept(texts), map(model.weights.get, head_output(task.name))
+    kept = VectorCache(model, model.run.model.pooling, model.run.layout, task.clean)
+    vectors, (kernel, bias) = kept(texts), map(model.weights.get, get_head_output_names(task.name))
     outputs = vectors @ kernel + bias
     if ngrams := model.ngrams.get(task.name):
-        tokens = tokenizer_for(model.run.vocabulary, task.clean)(texts[0])
+        tokens = build_tokenizer(model.run.vocabulary, task.clean)(texts[0])
         outputs = ngrams.joined(outputs, ngrams([tokens]))
     answers = np.array(task.classes)[outputs.argmax(axis=1)]
     if np.mean(tfbert.load_run(run).predict(test[:50])["prediction"] == answers[:50]) < 0.96:
@@ -119,7 +119,7 @@ def main() -> None:
     frame = pd.DataFrame(list(results.values()), list(results))
     frame.loc["mean"] = frame.mean()
     cells = frame.map(lambda value: "" if np.isnan(value) else f"{value:.3f}")
-    print(table([["", *frame], *([name, *row] for name, row in cells.iterrows())]))
+    print(format_table([["", *frame], *([name, *row] for name, row in cells.iterrows())]))
 
 
 if __name__ == "__main__":

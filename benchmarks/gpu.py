@@ -24,12 +24,14 @@ import keras
 import numpy as np
 
 from tfbert.kinds import kind_of
-from tfbert.models.heads import MultitaskModel
-from tfbert.models.layers import from_weights, named_variables
-from tfbert.models.packing import pack_each
-from tfbert.pretrained.weights import Weights, model_shapes, new_weights
-from tfbert.runtime.config import BertConfig, HeadConfig, ModelConfig, Task
-from tfbert.runtime.features import Features, Layout
+from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.packing import pack_batches
+from tfbert.models.variables import build_from_weights, get_named_variables
+from tfbert.pretrained.shapes import list_model_shapes
+from tfbert.pretrained.weights import Weights, initialize_weights
+from tfbert.runtime.layout import Features, Layout
+from tfbert.runtime.model_config import BertConfig, HeadConfig, ModelConfig
+from tfbert.runtime.task import Task
 from tfbert.training.losses import Batch, MultitaskObjective, Targets, TaskLoss
 from tfbert.training.optimizer import Adam
 
@@ -41,8 +43,8 @@ def trainer(
     config: ModelConfig, weights: Weights, dtype: str, rate: float = 1e-4
 ) -> tuple[Callable[..., Any], Any]:
     """A function from a state and stacked batches to the next state and the losses; and a state."""
-    model = from_weights(weights, MultitaskModel, config, Layout(LENGTH, "head"), dtype=dtype)
-    variables = named_variables(model)
+    model = build_from_weights(weights, MultitaskModel, config, Layout(LENGTH, "head"), dtype=dtype)
+    variables = get_named_variables(model)
     objective = MultitaskObjective((TaskLoss({"label": kind_of(Task("label"))}),))
     adam = Adam(0.01, dict.fromkeys(variables, 1.0))
 
@@ -63,10 +65,10 @@ def stacked_batches(lengths: np.ndarray) -> Batch:
     """Of one shape, as a run on a GPU has them. `lengths` has a row for each step."""
     rng, mask = np.random.default_rng(0), np.int32(np.arange(LENGTH) < lengths[..., None])
     features = Features(mask * rng.integers(1000, VOCABULARY, mask.shape, np.int32), mask, 0 * mask)
-    rows = max(len(each.input_ids) for each in pack_each(features, int))
+    rows = max(len(each.input_ids) for each in pack_batches(features, int))
     places, ones = np.arange(BATCH, dtype=np.int32), np.ones(BATCH, np.float32)
     targets = {"label": Targets(places, places % CLASSES, ones / BATCH, ones)}
-    packed = pack_each(features, lambda _: rows)
+    packed = pack_batches(features, lambda _: rows)
     batches = [Batch(each, targets, np.int32(n), places) for n, each in enumerate(packed)]
     return jax.tree.map(lambda *arrays: np.stack(arrays), *batches)
 
@@ -76,7 +78,10 @@ def measured(size: str, lengths: np.ndarray, rounds: int) -> tuple[float, float,
     layers, width = SIZES[size]
     encoder = BertConfig(VOCABULARY, width, layers, width // 64, 4 * width)
     config = ModelConfig(encoder, (HeadConfig("label", CLASSES),))
-    weights, batches = new_weights(model_shapes(config), encoder, 0), stacked_batches(lengths)
+    weights, batches = (
+        initialize_weights(list_model_shapes(config), encoder, 0),
+        stacked_batches(lengths),
+    )
     exact, state = trainer(config, weights, "float32")
     first = jax.tree.map(lambda each: each[:3], batches)
     with jax.default_matmul_precision("highest"):

@@ -16,8 +16,8 @@ import pandas as pd
 from quality import SUITE
 
 import tfbert
-from tfbert.io.console import quietly, table
-from tfbert.models.run import is_finished
+from tfbert.io.console import format_table, quietly
+from tfbert.models.run.files import is_finished
 from tfbert.runtime.evidence import without_words, words_in
 
 KNOWN_INTENTS, EXPLAINED = 60, 100
@@ -86,7 +86,7 @@ def main() -> None:
             some = some.sample(EXPLAINED, random_state=0)
             rows[f"auto, {name}"] = marked(name, model, others) + deletions(model, some)
     header = "own test", "others", "by confidence", "probability", "no evidence", "no other words"
-    print(table([["", *header], *([k, *(f"{n:.3f}" for n in v)] for k, v in rows.items())]))
+    print(format_table([["", *header], *([k, *(f"{n:.3f}" for n in v)] for k, v in rows.items())]))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,9 @@ os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 
 import tfbert
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import RESAMPLES, Estimate
-from tfbert.models.run import read_run
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.kinds.confidence_intervals import RESAMPLES, Estimate
+from tfbert.models.run.description import read_run
+from tfbert.runtime.tokenizer import build_tokenizer
 
 
 def compared(right: np.ndarray, unseen: np.ndarray, groups: pd.Series) -> str:
@@ -53,7 +53,7 @@ def main() -> None:
 
     learned, asked = ([list(part["text"])] for part in (train, rows))
     labels = train["label"].map(task.classes.index).to_numpy()
-    tokenizer = tokenizer_for(runs[0].vocabulary, task.clean)
+    tokenizer = build_tokenizer(runs[0].vocabulary, task.clean)
     found = kind_of(task).learned_baselines(task, tokenizer, learned, labels, asked, labels[:0])
     answers = {name: np.take(task.classes, indices) for name, indices in found.items()}
     # Repeated texts may simply be easier, which this one would show.

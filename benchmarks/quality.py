@@ -22,13 +22,15 @@ from trials.peer import accuracy, tfidf
 
 sys.path.insert(0, str(ROOT := Path(__file__).resolve().parents[1]))
 
-from tfbert.io.console import table
+from tfbert.io.console import format_table
 from tfbert.kinds import kind_of
-from tfbert.models.results import read_comparison, read_results, stored_baselines
-from tfbert.models.run import is_finished, read_run
+from tfbert.models.run.comparison import read_comparison
+from tfbert.models.run.description import read_run
+from tfbert.models.run.files import is_finished
+from tfbert.models.run.results import read_baselines, read_results
 from tfbert.reports.findings import BERT_ALONE, assess, calibration_error, confidence_of
-from tfbert.runtime.tokenizer import cleaned
-from tfbert.settings import as_flags
+from tfbert.runtime.cleaning import clean_column
+from tfbert.settings.flags import format_flags
 
 SEEDS = (12345, 1, 2)
 SUITE = ("trec", "hwu64", "tweet_emotion", "phrasebank", "subjectivity", "ohsumed", "imdb_long")
@@ -103,7 +105,7 @@ def scores(folder: Path) -> dict[str, float]:
     """By the first metric, or the overall score: the model's, its encoder's and its baseline's."""
     run = read_run(folder)
     results = read_results(run)
-    found = [assess(t, results.outputs[t.name], stored_baselines(run, t), True) for t in run.tasks]
+    found = [assess(t, results.outputs[t.name], read_baselines(run, t), True) for t in run.tasks]
 
     def three(index: int, metric: str) -> np.ndarray:
         scored = found[index].headline
@@ -114,7 +116,7 @@ def scores(folder: Path) -> dict[str, float]:
 
     names = "score", "encoder", "baseline"
     if len(found) > 1:
-        each = [kind_of(t).normalized(three(n, t.metric)) for n, t in enumerate(run.tasks)]
+        each = [kind_of(t).normalize_metric(three(n, t.metric)) for n, t in enumerate(run.tasks)]
         return dict(zip(names, np.mean(each, axis=0), strict=True))
     first, second = kind_of(run.tasks[0]).metrics
     sure = confidence_of(run.tasks[0], found[0].headline)
@@ -132,7 +134,7 @@ def tuned_tfidf(folder: Path, kept: Path) -> float:
         test = read_results(run).outputs[task.name]["test"]
         test["label"] = np.array(task.classes)[test["label"]]
         for each in (train, test):
-            each["text"] = cleaned(each["text"], task.clean)
+            each["text"] = clean_column(each["text"], task.clean)
         kept.write_text(json.dumps(accuracy(tfidf(folder, train, train[:0]), test)))
     return json.loads(kept.read_text())
 
@@ -144,7 +146,10 @@ def of_a_student(folder: Path) -> dict[str, float]:
 
     def figure(place: int) -> float:
         own = [systems[task.name][place].scores[task.metric].value for task in run.tasks]
-        each = [kind_of(task).normalized(value) for task, value in zip(run.tasks, own, strict=True)]
+        each = [
+            kind_of(task).normalize_metric(value)
+            for task, value in zip(run.tasks, own, strict=True)
+        ]
         return np.mean(each) if each[1:] else own[0]
 
     return {"int8": figure(-1), "teacher": figure(0)}
@@ -169,7 +174,7 @@ def teacher_flags(row: str) -> list[str]:
     if not (flags := STUDENTS[row][0]).endswith(".toml"):
         return flags.split()
     base = tomllib.loads((ROOT / "studies" / flags).read_text())["base"]
-    return as_flags({name: value for name, value in base.items() if name != "dataset"})
+    return format_flags({name: value for name, value in base.items() if name != "dataset"})
 
 
 def measured(row: str, data: Path, home: Path, splits: int) -> dict[str, float]:
@@ -205,7 +210,7 @@ def print_results(results: pd.DataFrame) -> None:
         return "" if np.isnan(value) else f"{value:.{0 if name in ('splits', 'seconds') else 3}f}"
 
     lines = [[row, *(cell(*each) for each in own.items())] for row, own in results.iterrows()]
-    print(table([["", *results], *lines]), *gaps, sep="\n", flush=True)
+    print(format_table([["", *results], *lines]), *gaps, sep="\n", flush=True)
 
 
 def main() -> None:

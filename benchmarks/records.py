@@ -16,7 +16,7 @@ from pathlib import Path
 from common import FINE_FOODS_ROWS, in_new_process, varied_reviews, write_reviews
 
 import tfbert
-from tfbert.runtime.tokenizer import sentences
+from tfbert.runtime.sentences import split_sentences
 
 
 def ours(folder: Path, **flags: object) -> tuple[int, float]:
@@ -77,7 +77,7 @@ def write_corpus(source: Path, target: Path, megabytes: int) -> Path:
     reviews = varied_reviews(source)
     with target.open("wb") as file:
         while file.tell() < megabytes * 1e6:
-            lines = sentences(next(reviews)["Text"].replace("<br />", "\n"))
+            lines = split_sentences(next(reviews)["Text"].replace("<br />", "\n"))
             file.write(("\n".join(lines) + "\n\n").encode())
     return target
 

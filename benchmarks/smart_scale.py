@@ -15,8 +15,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert import FinetuneSettings
-from tfbert.data.record_set import open_record_set
-from tfbert.models.inference import inference_model
+from tfbert.data.records.opening import open_record_set
+from tfbert.models.keras_engine import build_inference_model
 from tfbert.models.load import open_model
 from tfbert.training.batches import FinetuningBatches
 from tfbert.training.losses import MultitaskObjective
@@ -36,7 +36,7 @@ def main() -> None:
     start = open_model(parser.parse_args().run).load()
     run = start.run
     records = open_record_set(Path(run.settings["records"]), run.vocabulary)
-    model = inference_model(run.model, run.layout, start.weights)
+    model = build_inference_model(run.model, run.layout, start.weights)
     for flags in SCALES:
         settings = FinetuneSettings(model=run.folder, learning_rate=1e-4, **flags)
         plan = finetuning_plan(settings, start, records)

@@ -22,6 +22,7 @@ import tfbert
 from tests import processes, toys
 from tfbert.cli import main
 from tfbert.jobs import grid
+from tfbert.runtime.errors import command_line_wording
 
 SHARED = Path(__file__).parents[2] / "shared"
 
@@ -34,6 +35,13 @@ def pytest_collection_finish():
     # Tracing makes many objects, and each collection would visit all that the imports made.
     gc.freeze()
     gc.set_threshold(50_000, 10, 10)
+
+
+@pytest.fixture(autouse=True)
+def _messages_name_flags():
+    """Tests match messages as they are written. test_python_api.py tests their translation."""
+    with command_line_wording():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -2,8 +2,8 @@
 
 from importlib import import_module
 
-from tfbert import cli
+from tfbert.cli.process import import_job
 
-cli._job("finetune")  # as the command imports it, which starts none of TensorFlow's threads
+import_job("finetune")  # as the command imports it, which starts none of TensorFlow's threads
 for name in ("sklearn.linear_model", "sklearn.feature_extraction.text", "tfbert.reports.page"):
     import_module(name)

@@ -14,7 +14,7 @@ import tfbert
 from docs import make_flags
 from tests import toys
 from tests.toy_runs import NAMES, make_run
-from tfbert import cli
+from tfbert.cli.parser import parse_arguments
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -26,7 +26,8 @@ PAGES = [
 
 
 def test_the_page_of_flags_is_that_of_the_settings():
-    assert make_flags.PAGE.read_text() == make_flags.page(), "Run: python -m docs.make_flags"
+    expected = make_flags.build_page()
+    assert make_flags.PAGE.read_text() == expected, "Run: python -m docs.make_flags"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -44,7 +45,7 @@ def test_every_command_in_the_docs_has_real_flags():
     commands = re.findall(r"^    (?:tfbert |python scripts/)(\w+)(?:\.py)?(.*)", text, re.MULTILINE)
     assert len(commands) > 40
     for verb, rest in commands:
-        cli._parsed([verb, *shlex.split(rest.replace("SEED", "1"), comments=True)])
+        parse_arguments([verb, *shlex.split(rest.replace("SEED", "1"), comments=True)])
 
 
 def examples(page):

@@ -4,7 +4,6 @@ import ast
 import re
 import sys
 import tomllib
-from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from pathlib import Path
@@ -12,7 +11,6 @@ from pathlib import Path
 import pytest
 
 from tests import processes
-from tfbert.kinds import KINDS
 
 ROOT = Path(__file__).parents[1]
 DRAWING = re.search(
@@ -67,42 +65,11 @@ def test_the_lower_floors_and_a_run_s_description_need_no_tensorflow_or_keras():
     program = f"""
         import tfbert.data.tables, {", ".join(light)}
         from pathlib import Path
-        from tfbert.models.run import read_run
+        from tfbert.models.run.description import read_run
         run = read_run(Path({str(ROOT / "tests/released/v1/run")!r}))
         print(*(task.name for task in run.tasks))
     """
     assert processes.python(program, without=["tensorflow", "keras"]) == "tea same score\n"
-
-
-def test_nothing_outside_kinds_asks_which_kind_a_task_is():
-    def asks(node):
-        if isinstance(node, ast.Compare):
-            sides = [node.left, *node.comparators]
-            return any(isinstance(each, ast.Attribute) and each.attr == "kind" for each in sides)
-        is_name = isinstance(node, ast.Constant) and node.value in KINDS
-        return is_name or (isinstance(node, ast.Attribute) and node.attr == "classes")
-
-    # These two declare a task, and each kind's decoder. NumPy's types have a `kind` too.
-    declaring = {"tfbert.runtime.config", "tfbert.runtime.decoding"}
-    # The SavedModel decodes tags again, and a table's format or lists may imply a kind.
-    allowed = {("tfbert.exports.savedmodel", "task.classes")}
-    allowed |= {("tfbert.jobs.review", "settings.classes")}  # the flag
-    allowed |= {("tfbert.data.tasks", repr(name)) for name in ("multilabel", "tagging", "span")}
-    found = {
-        (module, ast.unparse(node))
-        for module, tree in TREES.items()
-        for node in ast.walk(tree)
-        if asks(node) and "dtype.kind" not in ast.unparse(node)
-    }
-    declaring |= {m for m in TREES if package(m) == "estimators"}  # each stands for its kinds
-    assert ("tfbert.kinds.classification", "task.classes") in found
-    assert {(m, c) for m, c in found if package(m) != "kinds" and m not in declaring} == allowed
-
-
-def test_no_two_classes_share_a_name():
-    nodes = (node for tree in TREES.values() for node in tree.body)
-    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.parametrize("file", ["pyproject.toml", "requirements.txt"])

@@ -4,11 +4,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests import toys
-from tfbert.io.files import write_json
-from tfbert.models.run import Run, save_run, save_weights
-from tfbert.pretrained.weights import model_shapes
-from tfbert.runtime.config import HeadConfig, ModelConfig, Task
-from tfbert.runtime.features import Layout
+from tfbert.io.json_and_toml import write_json
+from tfbert.models.model import Model
+from tfbert.models.run.description import Run, save_run
+from tfbert.models.run.storage import save_model
+from tfbert.pretrained.shapes import list_model_shapes
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import HeadConfig, ModelConfig
+from tfbert.runtime.task import Task
+from tfbert.runtime.trained_task import TrainedTask
 
 TEA = Task("tea", clean="html", classes=("bad", "fair", "good"))
 SAME = Task("same", text=("a", "b"), classes=("0", "1"))
@@ -67,7 +71,16 @@ def make_run(
         {"records": "", "first_weights": ""},
     )
     save_run(run)
-    save_weights(run, toys.random_weights(model_shapes(run.model), scale=scale))
+    weights = toys.random_weights(list_model_shapes(run.model), scale=scale)
+    model = Model(
+        name=folder,
+        config=run.model,
+        vocabulary=run.vocabulary,
+        layout=layout,
+        weights=weights,
+        trained_tasks=tuple(map(TrainedTask, tasks)),
+    )
+    save_model(run, model)
     scores = {task.name: {task.metric: 0.25} for task in tasks}
     write_json(run.folder / "metrics.json", {"dev": scores, "test": {}})
     return run.folder

@@ -12,13 +12,15 @@ from safetensors.numpy import save_file
 
 from tfbert import FinetuneSettings
 from tfbert.exports.savedmodel import GraphWordPiece
-from tfbert.models.bert import Encoder, Places
-from tfbert.models.heads import PretrainingModel
-from tfbert.models.layers import from_weights
+from tfbert.models.bert import Encoder
 from tfbert.models.load import open_model
-from tfbert.pretrained.weights import NSP, has_pooler
-from tfbert.runtime.config import BertConfig, ModelConfig
-from tfbert.runtime.features import Features
+from tfbert.models.packed_tokens import SelectedTokens
+from tfbert.models.pretraining_model import PretrainingModel
+from tfbert.models.variables import build_from_weights
+from tfbert.pretrained.names import NSP_SCOPE
+from tfbert.pretrained.weights import has_pooler
+from tfbert.runtime.layout import Features
+from tfbert.runtime.model_config import BertConfig, ModelConfig
 from tfbert.runtime.tokenizer import Tokens
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -83,18 +85,20 @@ def graph_tokenizer(*arguments):
 
 
 def encoder(config, weights):
-    return from_weights(weights, Encoder, config, has_pooler(weights))
+    return build_from_weights(weights, Encoder, config, has_pooler(weights))
 
 
 def pretraining_logits(bert, packed, positions):
     """MLM's logits at each example's `positions` and any NSP's at [CLS], computed there alone."""
-    config = ModelConfig(bert.config, (), mlm="tied", nsp=f"{NSP}/output_bias" in bert.weights)
-    at = Places(
+    config = ModelConfig(
+        bert.config, (), mlm="tied", nsp=f"{NSP_SCOPE}/output_bias" in bert.weights
+    )
+    at = SelectedTokens(
         packed.starts[:, None] + np.c_[0 * packed.starts, positions].astype(np.int32), packed.rows
     )
     index = np.arange(at.columns.size).reshape(at.columns.shape)
     chosen = {"mlm": index[:, 1:].ravel(), "nsp": index[:, 0]}
-    return from_weights(bert.weights, PretrainingModel, config)(packed, at, chosen)
+    return build_from_weights(bert.weights, PretrainingModel, config)(packed, at, chosen)
 
 
 def huggingface_tensors(config=CONFIG, scale=0.2):

@@ -23,15 +23,17 @@ from tfbert.settings.review import ReviewSettings
 # For type checkers and editors. At run time, `_LAZY_MODULES` finds the same names.
 if TYPE_CHECKING:
     from tfbert.estimators import BertClassifier, BertEmbedder, BertRegressor
+    from tfbert.jobs.distill import distill
     from tfbert.jobs.evaluate import evaluate
     from tfbert.jobs.export import export
+    from tfbert.jobs.finetune import finetune
     from tfbert.jobs.grid import grid
     from tfbert.jobs.load import TrainedModel, load_encoder, load_run, load_tokenizer
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.predict import predict
+    from tfbert.jobs.pretrain import pretrain
     from tfbert.jobs.report import report
     from tfbert.jobs.review import review
-    from tfbert.jobs.train import distill, finetune, pretrain
 
 __version__ = "0.3.0"
 __all__ = [
@@ -71,17 +73,17 @@ _LAZY_MODULES = {
     "BertEmbedder": "tfbert.estimators",
     "BertRegressor": "tfbert.estimators",
     "TrainedModel": "tfbert.jobs.load",
-    "distill": "tfbert.jobs.train",
+    "distill": "tfbert.jobs.distill",
     "evaluate": "tfbert.jobs.evaluate",
     "export": "tfbert.jobs.export",
-    "finetune": "tfbert.jobs.train",
+    "finetune": "tfbert.jobs.finetune",
     "grid": "tfbert.jobs.grid",
     "load_encoder": "tfbert.jobs.load",
     "load_run": "tfbert.jobs.load",
     "load_tokenizer": "tfbert.jobs.load",
     "make_records": "tfbert.jobs.make_records",
     "predict": "tfbert.jobs.predict",
-    "pretrain": "tfbert.jobs.train",
+    "pretrain": "tfbert.jobs.pretrain",
     "report": "tfbert.jobs.report",
     "review": "tfbert.jobs.review",
 }
@@ -91,7 +93,7 @@ _set_translator(_translate_flags)
 
 # Keras opens a .keras file only once its classes are imported. With Keras loaded, that is quick.
 if _sys.modules.get("keras"):
-    _import_module("tfbert.models.heads")
+    _import_module("tfbert.models.multitask_model")
 
 
 def __getattr__(name: str) -> object:

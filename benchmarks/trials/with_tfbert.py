@@ -72,7 +72,7 @@ def predict(trial: Trial) -> None:
         eval_batch_size=BATCH,
         overwrite=True,
     )
-    from tfbert.models.load import Model
+    from tfbert.models.model import Model
 
     # Later calls find the tokenizer and the model as the first one built and compiled them.
     with patch.multiple(Model, forward=_once(Model.forward), pipeline=_once(Model.pipeline)):

@@ -8,7 +8,7 @@ import pytest
 from tests import toys
 from tfbert.data.duplicates import hash_texts
 from tfbert.data.seen import remember_texts
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 WORDS = ["ma", "m\u00e1", "m\u00e0", "m\u1ea3", "m\u00e3", "m\u1ea1"]  # Vietnamese, by tone
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 
 from tests import processes, toys
 from tests.kinds.rows import gathered
-from tfbert.runtime import cells
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.limits import find_too_deep_line
 
 DEEP = "[" * 100_000 + "]" * 100_000
 GOOD = '{"text": "tea", "label": "a"}'
@@ -36,7 +36,7 @@ def depth(value):
 )
 def test_depth_is_that_of_the_parsed_value(value, around):
     text = "[" * around + json.dumps(value, ensure_ascii=False) + "]" * around
-    assert bool(cells.too_deep_at(text)) == (depth(json.loads(text)) > 100)
+    assert bool(find_too_deep_line(text)) == (depth(json.loads(text)) > 100)
 
 
 @pytest.mark.parametrize(
@@ -96,10 +96,10 @@ def test_what_a_file_unpacks_to_is_limited(name, monkeypatch):
         frame.to_parquet(name, compression="zstd", write_statistics=False)
     else:
         (frame.to_excel if name == "t.xlsx" else frame.to_csv)(name)
-    monkeypatch.setattr(cells, "ALWAYS_UNPACKED_BYTES", 10**6)
+    monkeypatch.setattr("tfbert.runtime.limits.ALWAYS_UNPACKED_BYTES", 10**6)
     with pytest.raises(TfbertError, match="unpacks to more than the limit, which is 100 times"):
         gathered(name)
-    monkeypatch.setattr(cells, "ALWAYS_UNPACKED_BYTES", 10**8)
+    monkeypatch.setattr("tfbert.runtime.limits.ALWAYS_UNPACKED_BYTES", 10**8)
     assert len(gathered(Path(name)).frame) == 60
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.toys import TOKENS, VOCABULARY
 from tfbert.data.pretraining.masking import Masker, unmask
 from tfbert.data.records.manifest import Masking
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
 
 WORDS = st.lists(st.integers(1, 4), min_size=1, max_size=7)  # each is its number of pieces
 

@@ -14,7 +14,7 @@ from tests import toys
 from tests.outputs import metrics
 from tfbert.data.duplicates import hash_texts
 from tfbert.data.seen import remember_texts
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 ROWS = pd.DataFrame(toys.reviews(700), columns=["text", "label"]).drop_duplicates("text")
 OLD, NEW, NEWER = ROWS[:300], ROWS[300:400], ROWS[400:500]

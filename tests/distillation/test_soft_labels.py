@@ -2,7 +2,7 @@ import numpy as np
 
 from tfbert.distillation.soft_labels import build_student_labels
 from tfbert.kinds.multilabel import UNKNOWN
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 TASK = Task("t", kind="multilabel", classes=("a", "b"))
 

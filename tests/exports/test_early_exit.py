@@ -10,8 +10,9 @@ import tfbert
 from tests import processes, toys
 from tests.toy_runs import NAMES, TEA, make_run
 from tfbert.kinds import kind_of
-from tfbert.runtime.pipeline import usable_cores
-from tfbert.runtime.serving import ServedModel, Session
+from tfbert.runtime.machine import count_usable_cores
+from tfbert.runtime.onnx_engine import OnnxEngine
+from tfbert.runtime.serving import ServedModel
 
 
 def reviews(count, seed):
@@ -34,8 +35,8 @@ def run(toy_model, tmp_path_factory):
 def test_easy_texts_skip_the_encoder_and_the_answers_stay_as_good(command, run, monkeypatch):
     flags = "--format=onnx", "--quantize=int8", "--early_exit", "--output_dir=out"
     assert "of the texts early" in " ".join(command("export", "--run", run, *flags).split())
-    rows, read, real = reviews(1000, 7), [], Session.__call__
-    monkeypatch.setattr(Session, "__call__", lambda *a: read.append(len(a[1][0])) or real(*a))
+    rows, read, real = reviews(1000, 7), [], OnnxEngine.__call__
+    monkeypatch.setattr(OnnxEngine, "__call__", lambda *a: read.append(len(a[1][0])) or real(*a))
     early, whole = (tfbert.load_run(each).predict(rows) for each in ("out", run))
     assert 200 < sum(read) < 850
     is_right = early["prediction"] == rows["label"]
@@ -66,13 +67,13 @@ def export(run):
 def encoded_rows(monkeypatch):
     """Counts the rows of each call of the encoder."""
     counts = []
-    run_encoder = Session.__call__
+    run_encoder = OnnxEngine.__call__
 
     def count_and_run(session, features, wanted):
         counts.append(len(features.input_ids))
         return run_encoder(session, features, wanted)
 
-    monkeypatch.setattr(Session, "__call__", count_and_run)
+    monkeypatch.setattr(OnnxEngine, "__call__", count_and_run)
     return counts
 
 
@@ -120,7 +121,7 @@ def test_no_row_runs_the_encoder_twice(export, encoded_rows):
 
 
 def test_a_run_that_left_its_n_grams_out_gets_them_again(command, run, toy_model, monkeypatch):
-    monkeypatch.setattr("tfbert.training.calibration._LEAST_WEIGHT", 100)
+    monkeypatch.setattr("tfbert.heads.calibration.ensemble._MIN_NGRAM_WEIGHT", 100)
     flags = "--model", run, "--records", run.parent / "records", "--num_train_steps=0"
     assert "Left out the n-grams" in command("finetune", *flags, "--output_dir=plain")
     command("export", "--run=plain", "--format=onnx", "--early_exit", "--output_dir=out")
@@ -160,7 +161,7 @@ def test_a_container_s_quota_limits_the_threads(files, cores, monkeypatch):
     Path("cpu").mkdir()
     for name, text in files.items():
         Path(name).write_text(text)
-    assert usable_cores(Path()) == cores
+    assert count_usable_cores(Path()) == cores
 
 
 def test_a_worker_that_is_forked_after_loading_answers_and_ends(command):

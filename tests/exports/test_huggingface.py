@@ -58,7 +58,7 @@ def test_a_pretraining_run_reads_back_with_its_heads(command, nsp, architecture)
     run = make_run(tasks=(), config=config, mlm="tied", nsp=nsp)
     command(*EXPORT, "--run", run)
     bert = toys.loaded("out")
-    assert (bert.config, bert.run.vocabulary) == (config, toys.VOCABULARY)
+    assert (bert.encoder, bert.vocabulary) == (config, toys.VOCABULARY)
     np.testing.assert_equal(bert.weights, weights(run))
     assert written("config.json")["architectures"] == [architecture]
 

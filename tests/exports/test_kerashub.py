@@ -28,7 +28,7 @@ def test_keras_hub_gives_the_run_s_answers_and_tfbert_reads_it_back(command):
         np.testing.assert_allclose(got, expected, atol=1e-5, rtol=1e-5)
 
     bert = toys.loaded("out")
-    assert (bert.config, bert.run.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
+    assert (bert.encoder, bert.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
     np.testing.assert_equal(bert.weights, {k: v for k, v in weights(run).items() if "bert/" in k})
 
 

@@ -159,7 +159,7 @@ def test_int8_scores_itself_on_dev_as_evaluate_does(command, toy_run, toy_record
 def test_a_loss_in_int8_is_warned_of(command, toy_run, toy_records, monkeypatch):
     flags = "--records", toy_records, "--num_train_steps=0", "--ngrams=false", "--output_dir=run"
     command("finetune", "--model", toy_run, *flags)
-    monkeypatch.setattr("tfbert.models.onnx_graph._LARGEST", 0.4)  # every weight rounds to 0
+    monkeypatch.setattr("tfbert.models.onnx.int8._MAX_INT8", 0.4)  # every weight rounds to 0
     printed = command("export", "--run=run", "--format=onnx", "--quantize=int8")
     assert "warning: The task loses 0." in printed
 
@@ -317,7 +317,7 @@ def test_in_int8_a_text_gets_the_same_answer_alone_as_among_others(options):
 
 def test_a_model_too_large_for_float32_exports_in_int8(command, refused, toy_run, monkeypatch):
     size = (toy_run / "model.safetensors").stat().st_size
-    monkeypatch.setattr("tfbert.models.onnx_graph._MOST_BYTES", size // 2)
+    monkeypatch.setattr("tfbert.models.onnx.model._MAX_WEIGHT_BYTES", size // 2)
     flags = "export", "--run", toy_run, "--format=onnx"
     assert "needs --quantize int8" in refused(*flags)
     expected = json.loads((toy_run / "metrics.json").read_text())["dev"]["label"]["accuracy"]

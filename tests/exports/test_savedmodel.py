@@ -15,7 +15,8 @@ from tests.pretrained.families.models import copied
 from tests.toy_runs import AWKWARD, PRICE, SAME, SHORT, TEA, make_run, printed_code
 from tfbert.exports.savedmodel import GraphWordPiece, clean_up
 from tfbert.models.load import open_model
-from tfbert.runtime.tokenizer import Tokens, WordPiece, cleaned, tokenizer_for
+from tfbert.runtime.cleaning import clean_column
+from tfbert.runtime.tokenizer import Tokens, WordPiece, build_tokenizer
 
 WITH_NUL = ["the tea\0 was awful", "\0great &amp;\0 <b>fresh</b>"]
 TEXTS = [*SHORT, *AWKWARD, *WITH_NUL, *(text for text, _ in toys.reviews(60))]
@@ -89,7 +90,7 @@ def list_characters():
 def test_the_graph_cleans_every_character_as_python_does():
     texts = [f"a{each}b &amp;{each}<a b={each}>c<i{each}>&{each};" for each in list_characters()]
     in_graph = clean_up(tf.constant(texts), "html").numpy()
-    assert [text.decode() for text in in_graph] == cleaned(texts, "html")
+    assert [text.decode() for text in in_graph] == clean_column(texts, "html")
 
 
 def test_the_graph_tokenizes_every_character_as_python_does():
@@ -105,5 +106,5 @@ def test_a_nul_hides_nothing_from_a_tokenizer_with_added_tokens():
     assert vocabulary.rules.added
     texts = [f"the\0 tea {token}\0 was great" for token in vocabulary.rules.added]
     ids, lengths = GraphWordPiece(vocabulary)(tf.constant(texts))
-    expected = tokenizer_for(vocabulary)(texts)
+    expected = build_tokenizer(vocabulary)(texts)
     assert Tokens(ids.numpy(), lengths.numpy()).to_list() == expected.to_list()

@@ -7,8 +7,8 @@ from scipy import stats
 
 from tfbert.grids import Cell
 from tfbert.grids.report import Result, compare_cells, conclusions, in_words
-from tfbert.kinds.metrics import bootstrap
-from tfbert.runtime.config import Task
+from tfbert.kinds.confidence_intervals import bootstrap
+from tfbert.runtime.task import Task
 
 
 def result(choices, score, resamples=0.0):

@@ -20,7 +20,7 @@ import tfbert
 from tests import processes, toys
 from tests.outputs import weights
 from tests.toy_runs import SHORT, make_run
-from tfbert.io.console import COPIES
+from tfbert.io.console import URL_COPIES_PREFIX
 
 QUICK = ("--num_train_steps=6", "--save_checkpoints_steps=2", "--baselines=false")
 MEMORY = fsspec.filesystem("memory")
@@ -37,7 +37,7 @@ def _no_copy_stays(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def bucket(_no_copy_stays):
     yield f"memory://{uuid.uuid4().hex}"
-    assert list(_no_copy_stays.glob(f"{COPIES}*")) == []
+    assert list(_no_copy_stays.glob(f"{URL_COPIES_PREFIX}*")) == []
     assert list(Path().glob("*:")) == []
 
 
@@ -115,8 +115,10 @@ def test_every_job_reads_and_writes_urls(bucket, command, toy_model, toy_table):
     scores = json.loads(MEMORY.cat(f"{bucket}/scores.json"))
     assert scores["overall"] == pytest.approx(np.mean(found["prediction"] == found["label"]))
     assert MEMORY.exists(f"{onnx}/ngrams.npz")
-    assert COPIES not in printed
-    assert [name for name in MEMORY.find(bucket) if COPIES.encode() in MEMORY.cat(name)] == []
+    assert URL_COPIES_PREFIX not in printed
+    assert [
+        name for name in MEMORY.find(bucket) if URL_COPIES_PREFIX.encode() in MEMORY.cat(name)
+    ] == []
     assert (
         tfbert.load_encoder(run)(tfbert.load_tokenizer(run)(SHORT))["pooled_output"].shape[0] == 5
     )

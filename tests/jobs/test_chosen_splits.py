@@ -9,9 +9,9 @@ import pytest
 import tfbert
 from tests import toys
 from tfbert.data.records.manifest import read_manifest
-from tfbert.models.run import read_run
-from tfbert.runtime.config import SPLITS
-from tfbert.settings.data import OF_PRETRAINING
+from tfbert.models.run.description import read_run
+from tfbert.runtime.choices import SPLITS
+from tfbert.settings.make_records import PRETRAINING_ONLY_FLAGS
 
 
 @pytest.fixture
@@ -131,7 +131,7 @@ def test_finetune_takes_every_flag_of_make_records_that_is_not_for_pretraining(
         set(each.__dataclass_fields__)
         for each in (tfbert.MakeRecordsSettings, tfbert.FinetuneSettings)
     )
-    assert made - tuned == {"pretraining", *OF_PRETRAINING}
+    assert made - tuned == {"pretraining", *PRETRAINING_ONLY_FLAGS}
     table.loc[table["day"].idxmax(), "text"] = table["text"][table["day"].idxmin()]
     table.to_csv("t.csv")
     flags = "--truncation=head+tail", "--head_length=3", "--time_column=day", "--num_train_steps=1"

@@ -14,8 +14,10 @@ from hypothesis import strategies as st
 
 import tfbert
 from tests import toys
-from tfbert.runtime.features import Layout, full_lengths, lay_out
+from tfbert.runtime.features import build_features
+from tfbert.runtime.layout import Layout
 from tfbert.runtime.serving import ServedModel
+from tfbert.runtime.truncation import compute_full_lengths
 
 NAMES = ["Shop name", "title", "body"]
 
@@ -24,8 +26,8 @@ NAMES = ["Shop name", "title", "body"]
 def test_the_longest_column_loses_a_token_until_all_fit(sizes, length):
     columns = [list(range(100 * n + 10, 100 * n + 10 + size)) for n, size in enumerate(sizes)]
     tokens, layout = [toys.tokens([each]) for each in columns], Layout(length, "head")
-    features, is_cut = lay_out(tokens, toys.VOCABULARY, layout)
-    assert full_lengths(tokens, layout) == [whole := sum(sizes) + len(sizes) + 1]
+    features, is_cut = build_features(tokens, toys.VOCABULARY, layout)
+    assert compute_full_lengths(tokens, layout) == [whole := sum(sizes) + len(sizes) + 1]
     while sum(map(len, columns)) + len(columns) + 1 > length:
         max(reversed(columns), key=len).pop()
     sep = toys.VOCABULARY.sep_id

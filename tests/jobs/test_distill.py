@@ -13,10 +13,10 @@ from tests import processes, toys
 from tests.outputs import metrics, weights
 from tests.pretrained.families import models
 from tests.toy_runs import TEA, make_run
-from tfbert.models.results import StudentComparison
-from tfbert.pretrained.weights import head_output
+from tfbert.distillation.teacher import Teacher
+from tfbert.models.run.comparison import StudentComparison
+from tfbert.pretrained.names import get_head_output_names
 from tfbert.training.step import TrainStep
-from tfbert.training.teacher import Teacher
 
 SHORT = (
     "--num_train_steps=2",
@@ -171,7 +171,7 @@ def test_a_student_of_softened_labels_has_its_outputs_scaled_back(command, toy_m
     still = "--learning_rate=1e-12", "--head_learning_rate=1e-12", "--correct_priors=false"
     for temperature in (1, 3):
         command(*flags, *still, "--teacher_temperature", temperature, "--output_dir", temperature)
-    kernel, _ = head_output("label")
+    kernel, _ = get_head_output_names("label")
     assert np.abs(weights("1")[kernel]).max() > 0.01
     np.testing.assert_allclose(weights("3")[kernel], 3 * weights("1")[kernel], atol=1e-6)
 
@@ -223,7 +223,7 @@ def test_a_hub_teacher_can_give_its_lowest_layers(command, family):
 
 
 def test_int8_is_not_used_where_it_changes_the_answers(command, toy_model, toy_run, monkeypatch):
-    monkeypatch.setattr("tfbert.models.onnx_graph._LARGEST", 0.4)  # every weight rounds to 0
+    monkeypatch.setattr("tfbert.models.onnx.int8._MAX_INT8", 0.4)  # every weight rounds to 0
     printed = command("distill", "--teacher", toy_run, "--model", toy_model, *SHORT[:3])
     assert "labels in float32" in printed
     assert "but less exact" in printed

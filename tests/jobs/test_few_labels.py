@@ -13,10 +13,10 @@ from pyarrow import parquet
 import tfbert
 from tests import toys
 from tests.kinds.rows import gathered, texts
-from tfbert.data.unlabelled import described_classes
-from tfbert.models.frozen import KeptVectors
-from tfbert.models.load import OpenModel
-from tfbert.training import auto
+from tfbert.auto import choice as auto
+from tfbert.data.class_names import parse_class_descriptions
+from tfbert.heads.vector_cache import VectorCache
+from tfbert.models.load import ModelHandle
 
 CLASSES = "--classes", "bad=awful stale", "fair=plain okay", "good=great fresh"
 ROWS = pd.DataFrame(toys.reviews(300, seed=5), columns=["text", "label"]).drop_duplicates("text")
@@ -38,7 +38,7 @@ def encoder(tmp_path_factory):
 def finetune(command, encoder, monkeypatch):
     monkeypatch.setattr(auto, "OPTIONS", (auto.Option(str(encoder), 1, 16),))
     monkeypatch.setattr(auto, "matrix_flops", lambda _: 1e11)
-    monkeypatch.setattr(OpenModel, "vocabulary", toys.VOCABULARY)
+    monkeypatch.setattr(ModelHandle, "vocabulary", toys.VOCABULARY)
     return lambda *flags: command("finetune", "--model=auto", "--output_dir=run", *flags)
 
 
@@ -123,7 +123,7 @@ def test_classes_that_cannot_teach_are_refused(refused, toy_model, flags, cause)
     ],
 )
 def test_commas_between_classes_are_no_part_of_their_names(words, classes):
-    assert described_classes(words) == classes
+    assert parse_class_descriptions(words) == classes
 
 
 def test_rounds_keep_every_cell_and_read_each_text_once(review, monkeypatch):
@@ -137,7 +137,7 @@ def test_rounds_keep_every_cell_and_read_each_text_once(review, monkeypatch):
         assert np.mean(rows["suggested_label"] == rows["text"].str[2:].map(TRUTH)) > 0.8
         rows.loc[:29, "label"] = rows["text"].str[2:].map(TRUTH)
         rows.to_csv(f"{n + 1}.csv", index=False)
-        monkeypatch.setattr(KeptVectors, "_read", None)  # all vectors are kept by now
+        monkeypatch.setattr(VectorCache, "_read", None)  # all vectors are kept by now
     kept = review("3.csv", "last.parquet", *CLASSES)[["text", "id", "note"]]
     assert sorted(kept.to_numpy().tolist()) == sorted(given[list(kept)].to_numpy().tolist())
 

@@ -61,7 +61,9 @@ def test_the_mean_of_the_weights_is_kept_where_it_wins(
         return result
 
     monkeypatch.setattr(TrainStep, "__call__", step)
-    monkeypatch.setattr("tfbert.training.evaluation.overall", Mock(side_effect=[0.1, 0.9]))
+    monkeypatch.setattr(
+        "tfbert.training.task_evaluator.compute_overall_score", Mock(side_effect=[0.1, 0.9])
+    )
     flags = ("--num_train_steps=5", "--train_batch_size=1", "--output_dir=run")
     flags += ("--recipe=google", "--average_weights")
     printed = command("finetune", "--model", toy_model, "--records", toy_records, *flags)

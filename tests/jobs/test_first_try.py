@@ -15,8 +15,8 @@ from sklearn.linear_model import LogisticRegression
 import tfbert
 from tests import processes, toys
 from tests.outputs import curves, metrics, weights
-from tfbert.models.load import OpenModel
-from tfbert.training import auto
+from tfbert.auto import choice as auto
+from tfbert.models.load import ModelHandle
 
 KERNEL = "heads/label/output/kernel"
 
@@ -159,7 +159,7 @@ def use_toy_options(good, patch=setattr):
     """Stands toy models in for those that --model auto chooses among."""
     options = [auto.Option(name, 1, 16) for name in ("./absent", "blind", good)]
     patch(auto, "OPTIONS", (*options, auto.Option("huge", 10**6, 10**4)))
-    patch(OpenModel, "vocabulary", toys.VOCABULARY)
+    patch(ModelHandle, "vocabulary", toys.VOCABULARY)
 
 
 def test_auto_chooses_by_trial_and_resumes_with_its_plan(

@@ -12,7 +12,7 @@ import tfbert
 from tests import plain_bert, toys
 from tests.outputs import features, weights
 from tests.toy_runs import SAME, SHORT, TEA, make_run
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
 
 
 @pytest.fixture(scope="module")

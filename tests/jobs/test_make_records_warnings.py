@@ -9,18 +9,18 @@ import pandas as pd
 import pytest
 
 from tests import toys
-from tfbert.data.record_writer import truncation_warnings
-from tfbert.runtime.pipeline import UnknownTokens
+from tfbert.data.records.writer import check_truncation
 from tfbert.runtime.tokenizer import WordPiece
+from tfbert.runtime.unknown_tokens import UnknownTokens
 
 
 def test_the_length_that_is_named_fits_nearly_all():
     needed = np.arange(1, 201)
-    assert truncation_warnings(needed, 150, 512) == []
+    assert check_truncation(needed, 150, 512) == []
     assert "68% of the rows are cut to 64 tokens. --max_seq_length 192 would fit 96%" in "".join(
-        truncation_warnings(needed, 64, 512)
+        check_truncation(needed, 64, 512)
     )
-    assert "100, the model's most, would fit 50%" in truncation_warnings(needed, 64, 100)[0]
+    assert "100, the model's most, would fit 50%" in check_truncation(needed, 64, 100)[0]
 
 
 @pytest.mark.parametrize(

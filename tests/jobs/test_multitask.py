@@ -10,7 +10,7 @@ from scipy.stats import pearsonr
 import tfbert
 from tests import toys
 from tests.outputs import curves, metrics
-from tfbert.training.loop import read_checkpoint
+from tfbert.training.checkpoint import read_checkpoint
 from tfbert.training.plan import Schedule
 
 

@@ -7,9 +7,8 @@ import pytest
 from tests import toys
 from tests.kinds.rows import gathered
 from tests.outputs import weights
-from tfbert.pretrained.weights import WORDS
+from tfbert.pretrained.names import WORD_EMBEDDINGS
 from tfbert.runtime.errors import TfbertError
-from tfbert.training import first_weights, trainer
 from tfbert.training.step import TrainStep
 
 ROWS = pd.DataFrame(toys.reviews(200), columns=["text", "label"]).drop_duplicates("text")
@@ -39,18 +38,18 @@ def test_the_vocabulary_is_pruned_beside_unlabelled_texts_with_the_same_result(
     pd.concat([ROWS[:30], unlabelled]).to_csv("t.csv")
     flags = "--data=t.csv", "--model", toy_model, "--classes", *CLASSES, "--num_train_steps=3"
     # The Keras model reads through the pruned matrix, where ONNX Runtime gets the whole one.
-    monkeypatch.setattr(trainer, "is_light", lambda config: False)
+    monkeypatch.setattr("tfbert.models.engines._MAX_LIGHT_WIDTH", 0)
     command("finetune", *flags, "--output_dir=whole")
 
     sizes = []
     take_steps = TrainStep.__call__
 
     def recording(step, *arguments):
-        sizes.append(step.trained[WORDS].shape[0])
+        sizes.append(step.trained[WORD_EMBEDDINGS].shape[0])
         return take_steps(step, *arguments)
 
     monkeypatch.setattr(TrainStep, "__call__", recording)
-    monkeypatch.setattr(first_weights, "LEAST_UNUSED", 1)
+    monkeypatch.setattr("tfbert.models.vocabulary_pruning.MIN_UNUSED_ROWS", 1)
     command("finetune", *flags, "--output_dir=pruned")
     assert max(sizes) < len(toys.TOKENS) / 2
     for name, value in weights("whole").items():

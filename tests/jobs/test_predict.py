@@ -11,8 +11,9 @@ import tfbert
 from tests import plain_bert
 from tests.toy_runs import ANSWER, make_run
 from tests.toys import TOKENS, reviews, tokens, write_table
-from tfbert.models.run import read_ngrams, read_run, read_weights
-from tfbert.runtime.features import Features
+from tfbert.models.run.description import read_run
+from tfbert.models.run.storage import read_model, read_weights
+from tfbert.runtime.layout import Features
 
 
 def test_predictions_are_the_padded_model_s_in_the_input_s_order(command, toy_run, tmp_path):
@@ -30,7 +31,7 @@ def test_predictions_are_the_padded_model_s_in_the_input_s_order(command, toy_ru
     run = read_run(toy_run)
     features = Features(ids, ids > 0, 0 * ids)
     encoder = plain_bert.outputs(read_weights(run), run.model, features, "label")
-    head, whole = read_ngrams(run)["label"], [list(map(TOKENS.index, t.split())) for t in texts]
+    head, whole = read_model(run)["label"], [list(map(TOKENS.index, t.split())) for t in texts]
     expected = softmax(head.encoder_weight * encoder + head.ngram_weight * head([tokens(whole)]), 1)
 
     got = pd.read_csv("o.csv", dtype={"id": str}, keep_default_na=False)

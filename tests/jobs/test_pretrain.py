@@ -10,13 +10,13 @@ from scipy.special import log_softmax
 import tfbert
 from tests import plain_bert, toys
 from tests.outputs import curves, features, metrics
-from tfbert.data.record_set import open_record_set
+from tfbert.data.records.opening import open_record_set
 from tfbert.models.load import open_model
-from tfbert.models.run import read_run
-from tfbert.runtime.config import ModelConfig
-from tfbert.runtime.features import Features
+from tfbert.models.run.description import read_run
+from tfbert.runtime.layout import Features
+from tfbert.runtime.model_config import ModelConfig
 from tfbert.training.batches import PretrainingBatches
-from tfbert.training.first_weights import carried_over
+from tfbert.training.first_weights import carry_over
 from tfbert.training.recipe import pretraining_plan
 
 
@@ -103,9 +103,7 @@ def test_a_config_and_a_vocabulary_start_from_random_weights(toy_model, capsys):
     Path("config.json").write_text(json.dumps(vars(toys.CONFIG) | {"hidden_act": "gelu"}))
     settings = {"bert_config_file": "config.json", "vocab_file": toy_model / "vocab.txt"}
     start = open_model(tfbert.PretrainSettings(**settings)).load()
-    _, weights = carried_over(
-        start, ModelConfig(start.config, (), mlm="tied", nsp=True), (), seed=0
-    )
+    _, weights = carry_over(start, ModelConfig(start.config, (), mlm="tied", nsp=True), (), seed=0)
     assert "New weights: the encoder, the pooler, the MLM head, the NSP" in capsys.readouterr().out
     assert weights["bert/embeddings/word_embeddings"].std() == pytest.approx(0.0176, rel=0.1)
     with pytest.raises(tfbert.TfbertError, match="Name the model"):

@@ -10,7 +10,7 @@ from scipy import stats
 
 from tests import toys
 from tests.outputs import features
-from tfbert.runtime.tokenizer import sentences
+from tfbert.runtime.sentences import split_sentences
 
 SPECIAL = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
 NO_DEV = "--dev_share=0"
@@ -317,7 +317,9 @@ def test_real_reviews_give_the_original_writer_s_statistics(shared, original, co
     from bert import create_pretraining_data
 
     texts = pd.read_csv(shared / "data/finefoods/Reviews.csv")["Text"].drop_duplicates()[:1500]
-    Path("c.txt").write_text("\n\n".join("\n".join(sentences(t)) for t in texts), encoding="utf-8")
+    Path("c.txt").write_text(
+        "\n\n".join("\n".join(split_sentences(t)) for t in texts), encoding="utf-8"
+    )
     command("make_records", "--pretraining", "--data=c.txt", "--dupe_factor=4", NO_DEV)
     ours = features(*Path("records/c-pretraining/text").glob("train-*"))
     tokenizer = original.tokenization.FullTokenizer("records/c-pretraining/vocab.txt")

@@ -12,7 +12,7 @@ import tfbert
 from tests import processes
 from tests.outputs import metrics
 from tfbert.kinds import classification
-from tfbert.models.run import is_finished
+from tfbert.models.run.files import is_finished
 
 
 @pytest.fixture
@@ -133,7 +133,7 @@ def test_baselines_can_be_skipped_and_fitted_later(command, toy_model, toy_recor
 LIMITS_BESIDE_IMPORTS = """
 from threading import Event
 from threadpoolctl import threadpool_limits
-from tfbert.runtime.pipeline import in_background
+from tfbert.runtime.threads import run_in_background as in_background
 
 begun, imported = Event(), Event()
 

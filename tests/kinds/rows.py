@@ -2,8 +2,8 @@
 
 import tfbert
 from tfbert.data.seen import SeenTexts
-from tfbert.data.splits import gather_rows
-from tfbert.data.tasks import choose_dataset
+from tfbert.data.splitting.gather import gather_rows
+from tfbert.data.tasks.dataset import choose_dataset
 
 
 def gathered(data, **flags):

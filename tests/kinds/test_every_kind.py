@@ -25,7 +25,7 @@ from tests import toys
 from tests.outputs import curves, metrics
 from tfbert.kinds import KINDS
 from tfbert.reports.task_types import VIEWS
-from tfbert.runtime.config import KindName, Metric
+from tfbert.runtime.choices import KindName, Metric
 from tfbert.runtime.decoding import DECODERS
 
 pytestmark = pytest.mark.plots

@@ -10,8 +10,8 @@ import pytest
 import tfbert
 from tests import toys
 from tfbert.data.seen import SeenTexts
-from tfbert.data.splits import gather_rows
-from tfbert.data.tasks import choose_dataset
+from tfbert.data.splitting.gather import gather_rows
+from tfbert.data.tasks.dataset import choose_dataset
 
 
 def gathered(labels, texts=None, **flags):

@@ -7,7 +7,7 @@ from sklearn import metrics
 
 from tfbert.kinds.confidence_intervals import bootstrap
 from tfbert.kinds.metrics import compute_overall_score, score
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 CLASSES = Task("a", classes=("w", "x", "y", "z"))
 NUMBERS = Task("b", kind="regression", metric="pearson")

@@ -11,7 +11,7 @@ import tfbert
 from tests import toys
 from tests.kinds.rows import gathered
 from tests.toy_runs import SHORT, TOPICS, make_run
-from tfbert.data.splits import assign_splits
+from tfbert.data.splitting.stratified import assign_splits
 from tfbert.kinds import multilabel
 from tfbert.runtime.errors import TfbertError
 

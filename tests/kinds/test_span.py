@@ -17,14 +17,14 @@ from tests.kinds.rows import gathered, texts
 from tests.outputs import features
 from tests.toy_runs import ANSWER, make_run
 from tfbert.heads.calibration.thresholds import tune_thresholds
-from tfbert.io.files import read_vocabulary
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.kinds import span
 from tfbert.kinds.span_metrics import score_answer
 from tfbert.models.prediction_columns import get_json_formats
-from tfbert.runtime.cells import objects
+from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import cut_windows, windows_of
 from tfbert.runtime.tokenizer import WordPiece
+from tfbert.runtime.windows import build_windows, cut_windows
 
 ALL_FOR_TRAIN = {"dev_share": 0, "test_share": 0}
 
@@ -110,7 +110,7 @@ def test_the_answers_are_run_squad_s(run_squad, case):
     rows = gathered(path, doc_stride=stride, max_query_length=query)
     task = replace(rows.task, n_best_size=8, max_answer_length=6, null_score_diff_threshold=-4)
     columns = list(zip(*texts(rows), strict=True))
-    windows = windows_of(task, WordPiece(read_vocabulary(vocab, True)), columns, length)
+    windows = build_windows(task, WordPiece(read_vocabulary(vocab, True)), columns, length)
     owners = np.array([each.example_index for each in theirs])
     outputs = [
         span.KIND.merge(task, columns[1][n], own, logits[owners == n])
@@ -254,9 +254,13 @@ def test_the_scores_are_squad_s(answers, prediction, expected):
 
 
 def test_dev_chooses_the_threshold_for_no_answer_unless_one_is_given():
-    labels = objects({"text": ["tea"] * has_answer} for has_answer in (1, 1, 0, 1, 0, 0, 0))
+    labels = make_object_array(
+        {"text": ["tea"] * has_answer} for has_answer in (1, 1, 0, 1, 0, 0, 0)
+    )
     gaps = [1, 2, 2, 4, 6, 7, 9]
-    outputs = objects({"best": [{"text": "tea", "score": 0}], "null_logits": [g, 0]} for g in gaps)
+    outputs = make_object_array(
+        {"best": [{"text": "tea", "score": 0}], "null_logits": [g, 0]} for g in gaps
+    )
     assert tune_thresholds(ANSWER, labels, outputs).null_score_diff_threshold == 5
     given = replace(ANSWER, null_score_diff_threshold=0)
     assert tune_thresholds(given, labels, outputs) == given

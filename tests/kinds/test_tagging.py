@@ -16,14 +16,16 @@ from tests.kinds.rows import gathered, texts
 from tests.outputs import features, weights
 from tests.toy_runs import NAMES, make_run
 from tfbert.kinds import KINDS, tagging
-from tfbert.models.run import read_run
+from tfbert.models.run.description import read_run
 from tfbert.reports.baselines import BaselineData, predict_learned_baselines
-from tfbert.runtime.cells import joined_words, objects
+from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features, windows_of
-from tfbert.runtime.tags import as_bio, best_tags, entities, parted
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.layout import Features
+from tfbert.runtime.tags import convert_to_bio, find_best_tags, find_entities, split_tag
+from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.runtime.vocabulary import Vocabulary
+from tfbert.runtime.windows import build_windows
+from tfbert.runtime.words import join_words
 
 WORDS = [["Ann", "Lee", "met", "Bo", "Cy", "in", "Rome"], ["#", "#tbt", "New", "York"]]
 BIO = [["B-PER", "I-PER", "O", "B-PER", "B-PER", "O", "B-LOC"], ["O", "O", "B-LOC", "I-LOC"]]
@@ -171,7 +173,9 @@ def sequences(tags):
 @given(sequences(NAMES.classes))
 def test_the_scores_are_seqeval_s_even_of_invalid_sequences(rows):
     true, given = ([[pair[n] for pair in row] for row in rows] for n in (0, 1))
-    tallies = tagging.KIND.tally(NAMES, objects({"tags": tags} for tags in true), objects(given))
+    tallies = tagging.KIND.tally(
+        NAMES, make_object_array({"tags": tags} for tags in true), make_object_array(given)
+    )
     scores = tagging.KIND.compute_metrics(tallies.sum(axis=0)[None])
     assert scores["entity_f1"] == pytest.approx(f1_score(true, given))
     assert scores["accuracy"] == pytest.approx(accuracy_score(true, given))
@@ -179,7 +183,7 @@ def test_the_scores_are_seqeval_s_even_of_invalid_sequences(rows):
 
 @given(st.lists(st.sampled_from(["O", *map("-".join, product("BIES", ["LOC", "PER"]))])))
 def test_every_scheme_keeps_seqeval_s_entities_as_bio(tags):
-    found = entities(NAMES.classes, as_bio(map(parted, tags)))
+    found = find_entities(NAMES.classes, convert_to_bio(map(split_tag, tags)))
     assert [(kind, first, end - 1) for kind, first, end in found] == get_entities(tags)
 
 
@@ -192,7 +196,7 @@ def test_decoding_finds_the_best_of_all_valid_sequences(seed, count):
     scores, tags = np.random.default_rng(seed).normal(size=(count, 5)), np.array(NAMES.classes)
     valid = (list(p) for p in product(range(5), repeat=count) if is_valid(tags[list(p)]))
     best = max(valid, key=lambda path: scores[range(count), path].sum())
-    assert best_tags(NAMES.classes, scores).tolist() == best
+    assert find_best_tags(NAMES.classes, scores).tolist() == best
 
 
 def test_each_word_s_tag_is_at_its_first_piece_in_exactly_one_window(toy_model):
@@ -236,9 +240,11 @@ def test_plain_tags_are_a_padded_bert_s_likeliest_at_each_first_piece():
 
 def test_the_baseline_gives_each_word_its_commonest_tag():
     train = [["Rome", "is", "Rome"], ["Rome", "Bo", "in", "it"]]
-    labels = objects({"tags": t} for t in (["B-LOC", "O", "B-PER"], ["B-LOC", "B-PER", "O", "O"]))
-    unseen = [[joined_words(["Bo", "new", "Rome"])]]
-    data = BaselineData([[*map(joined_words, train)]], labels, unseen, dev_labels=())
+    labels = make_object_array(
+        {"tags": t} for t in (["B-LOC", "O", "B-PER"], ["B-LOC", "B-PER", "O", "O"])
+    )
+    unseen = [[join_words(["Bo", "new", "Rome"])]]
+    data = BaselineData([[*map(join_words, train)]], labels, unseen, dev_labels=())
     [found] = predict_learned_baselines(NAMES, None, data).values()
     assert found.tolist() == [["B-PER", "O", "B-LOC"]]
 
@@ -251,8 +257,8 @@ def test_wnut_has_its_published_counts(shared):
 
 def test_characters_within_one_piece_learn_once_and_stay_one_entity():
     vocabulary = Vocabulary((*toys.TOKENS, "さく", "##ら", "##です"), do_lower_case=False)
-    text, tokenizer, kind = "さくらです", tokenizer_for(vocabulary), KINDS["tagging"]
-    [windows] = windows_of(NAMES, tokenizer, [[text]], 8)
+    text, tokenizer, kind = "さくらです", build_tokenizer(vocabulary), KINDS["tagging"]
+    [windows] = build_windows(NAMES, tokenizer, [[text]], 8)
     label = {"tags": ["B-PER", "I-PER", "I-PER", "O", "O"]}
     [targets] = kind.build_window_targets(NAMES, tokenizer, text, windows, label)
     assert [NAMES.classes[n - 1] for n in targets[1:4]] == ["B-PER", "I-PER", "O"]

@@ -11,7 +11,7 @@ from tests import toys
 from tests.kinds.rows import gathered
 from tests.outputs import metrics
 from tfbert.kinds.multilabel import KIND, UNKNOWN
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 U = UNKNOWN
 TASK = Task("t", kind="multilabel", classes=("a", "b"))

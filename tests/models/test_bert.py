@@ -12,8 +12,8 @@ from tfbert.models.packing import pack
 from tfbert.models.pretraining_model import PretrainingModel
 from tfbert.models.variables import build_from_weights, get_named_variables
 from tfbert.pretrained.shapes import list_encoder_shapes, list_model_shapes
-from tfbert.runtime.config import HeadConfig, ModelConfig
-from tfbert.runtime.features import Layout
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import HeadConfig, ModelConfig
 
 FEATURES = random_features([16, 3, 9, 5, 2, 7, 4])
 PACKED = pack(*FEATURES)

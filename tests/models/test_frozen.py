@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from tfbert.kinds.labels import name_texts
-from tfbert.kinds.linear import fit_softmax, no_weights
-from tfbert.models.frozen import Hints
-from tfbert.runtime.config import Task
+from tfbert.heads.linear_models import build_zero_layer, fit_softmax
+from tfbert.heads.self_training import SelfTraining
+from tfbert.kinds.class_texts import build_class_texts
+from tfbert.runtime.task import Task
 
 CLASSES, WIDTH = 6, 32
 CENTRES = np.random.default_rng(0).normal(size=(CLASSES, WIDTH))
@@ -21,7 +21,9 @@ def texts(count, seed):
 
 def accuracy(names, pool, labelled):
     named = range(len(names))
-    head = Hints(CLASSES, named, np.float32(names), texts(pool, 1)[0]).fit(*texts(labelled, 2))
+    head = SelfTraining(CLASSES, named, np.float32(names), texts(pool, 1)[0]).fit(
+        *texts(labelled, 2)
+    )
     vectors, labels = texts(900, 3)
     return np.mean(head(vectors).argmax(axis=1) == labels)
 
@@ -50,7 +52,7 @@ def test_names_that_the_labels_contradict_do_no_harm():
     ],
 )
 def test_only_names_that_say_something_stand_for_their_classes(classes, described, expected):
-    assert name_texts(Task("t", classes=classes), described) == expected
+    assert build_class_texts(Task("t", classes=classes), described) == expected
 
 
 def test_rows_weigh_as_in_scikit_learn():
@@ -58,6 +60,8 @@ def test_rows_weigh_as_in_scikit_learn():
     vectors = vectors - vectors.mean(axis=0)
     vectors /= np.linalg.norm(vectors, axis=1).mean()
     weights = np.float32(np.random.default_rng(6).uniform(0.1, 5, 60))
-    ours = fit_softmax(vectors, labels, no_weights(WIDTH, CLASSES), np.arange(CLASSES), weights)
+    ours = fit_softmax(
+        vectors, labels, build_zero_layer(WIDTH, CLASSES), np.arange(CLASSES), weights
+    )
     theirs = LogisticRegression(C=10, tol=1e-8).fit(vectors, labels, weights)
     np.testing.assert_allclose(ours.kernel, theirs.coef_.T, atol=0.1)

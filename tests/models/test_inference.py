@@ -4,15 +4,16 @@ import pytest
 from tests import toys
 from tests.toy_runs import NAMES, TEA, make_run
 from tfbert.models import inference
-from tfbert.models.inference import inference_model
-from tfbert.models.run import read_run, read_weights
-from tfbert.runtime.features import Features, Layout
+from tfbert.models.keras_engine import build_inference_model
+from tfbert.models.run.description import read_run
+from tfbert.models.run.storage import read_weights
+from tfbert.runtime.layout import Features, Layout
 
 
 @pytest.mark.parametrize("batch_size", [1, 7, 128])
 def test_requests_of_any_size_meet_four_shapes_and_get_the_padded_outputs(batch_size, monkeypatch):
     run = read_run(make_run(tasks=(TEA, NAMES)))
-    model = inference_model(run.model, run.layout, read_weights(run))
+    model = build_inference_model(run.model, run.layout, read_weights(run))
     model.layout = Layout(128, "head")
     predictor, shapes, rng = inference.Predictor(model, batch_size), set(), np.random.default_rng(0)
     traced = predictor._function

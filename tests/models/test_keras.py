@@ -15,7 +15,7 @@ import tfbert
 from tests import plain_bert, processes, toys
 from tests.outputs import features, weights
 from tests.toy_runs import AWKWARD, PRICE, SAME, SHORT, TEA, make_run
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
 from tfbert.training.step import TrainStep
 
 TEXTS = [*SHORT, *AWKWARD]

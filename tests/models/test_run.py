@@ -13,10 +13,12 @@ import tfbert
 from tests import toys
 from tests.outputs import weights
 from tests.toy_runs import make_run
-from tfbert.data.manifest import read_manifest
-from tfbert.models.results import read_results
-from tfbert.models.run import read_run, read_weights
-from tfbert.training.loop import Checkpoint, WeightAverage, read_checkpoint, save_checkpoint
+from tfbert.data.records.manifest import read_manifest
+from tfbert.models.run.description import read_run
+from tfbert.models.run.results import read_results
+from tfbert.models.run.storage import read_weights
+from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from tfbert.training.weight_average import WeightAverage
 
 V1 = Path(__file__).parents[1] / "released/v1"
 KERNEL = "bert/encoder/layer_0/output/dense/kernel"

@@ -11,7 +11,8 @@ import tensorflow as tf
 from tests import toys
 from tests.toys import loaded
 from tfbert import TfbertError
-from tfbert.io.files import matching, save_vocabulary
+from tfbert.io.files import find_input_files
+from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.pretrained.shapes import list_encoder_shapes
 
 WEIGHTS = toys.random_weights(list_encoder_shapes(toys.CONFIG))
@@ -43,7 +44,7 @@ def release():
 )
 def test_a_checkpoint_loads_without_its_optimizer(release, settings, capsys):
     bert = loaded(**settings, do_lower_case=True)
-    assert (bert.config, bert.run.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
+    assert (bert.encoder, bert.vocabulary) == (toys.CONFIG, toys.VOCABULARY)
     np.testing.assert_equal(bert.weights, WEIGHTS)
     assert capsys.readouterr().out == ""
 
@@ -71,4 +72,4 @@ def test_brackets_in_a_folder_s_name_are_no_pattern(reference):
     expected = loaded(reference / "tf1_checkpoint").weights
     folder = shutil.copytree(reference / "tf1_checkpoint", "model[1]")
     np.testing.assert_equal(loaded(folder).weights, expected)
-    assert matching(Path(folder, "*.txt"), "--data") == [Path(folder, "vocab.txt")]
+    assert find_input_files(Path(folder, "*.txt"), "--data") == [Path(folder, "vocab.txt")]

@@ -12,7 +12,7 @@ from tests import toys
 from tests.pretrained.families.models import INPUTS, copied, expected
 from tests.toys import loaded
 from tfbert import TfbertError
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.tokenizer import build_tokenizer
 
 TENSORS = toys.huggingface_tensors()
 
@@ -30,7 +30,7 @@ def test_the_vocabulary_may_be_in_tokenizer_json():
     ids = dict(sorted(toys.VOCABULARY.ids.items()))
     tokenizer = {"normalizer": {"lowercase": False}, "model": {"type": "WordPiece", "vocab": ids}}
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    assert loaded(folder).run.vocabulary == replace(toys.VOCABULARY, do_lower_case=False)
+    assert loaded(folder).vocabulary == replace(toys.VOCABULARY, do_lower_case=False)
 
 
 @pytest.mark.parametrize(
@@ -55,8 +55,8 @@ def test_the_vocabulary_may_be_in_tokenizer_json():
 def test_a_changed_wordpiece_is_followed_also_in_a_graph(name, content, text, tokens):
     config = replace(toys.CONFIG, vocab_size=76)
     (saved(toys.huggingface_tensors(config), config=config) / name).write_text(json.dumps(content))
-    vocabulary = loaded("m").run.vocabulary
-    for tokenizer in (tokenizer_for(vocabulary), toys.graph_tokenizer(vocabulary)):
+    vocabulary = loaded("m").vocabulary
+    for tokenizer in (build_tokenizer(vocabulary), toys.graph_tokenizer(vocabulary)):
         assert [vocabulary.tokens[n] for n in tokenizer([text]).ids] == tokens.split()
 
 

@@ -23,7 +23,7 @@ def backbone():
 
 
 def assert_same_outputs(bert, theirs):
-    encoder, expected = toys.encoder(bert.config, bert.weights), theirs(INPUTS)
+    encoder, expected = toys.encoder(bert.encoder, bert.weights), theirs(INPUTS)
     packed, padded = encoder(PACKED), encoder(FEATURES._asdict())
     for example, real in enumerate(FEATURES.input_mask == 1):
         for ours in (
@@ -43,7 +43,7 @@ def test_a_preset_gives_keras_hub_s_outputs_and_its_vocabulary():
     keras_hub.models.BertTokenizer(list(toys.TOKENS), lowercase=True).save_to_preset("preset")
     bert = loaded("preset")
     assert_same_outputs(bert, theirs)
-    assert bert.run.vocabulary == toys.VOCABULARY
+    assert bert.vocabulary == toys.VOCABULARY
 
 
 def test_a_masked_lm_preset_brings_its_head():
@@ -58,7 +58,7 @@ def test_a_masked_lm_preset_brings_its_head():
         theirs(INPUTS | {"mask_positions": positions})[:, 0],
         atol=5e-3,
     )
-    assert not bert.run.vocabulary.do_lower_case
+    assert not bert.vocabulary.do_lower_case
 
 
 def test_a_hugging_face_folder_gives_what_keras_hub_makes_of_it(tmp_path):

@@ -10,10 +10,11 @@ import tensorflow as tf
 from tests.outputs import curves
 from tests.toys import loaded, pretraining_logits
 from tfbert import TfbertError, load_encoder
-from tfbert.data.tfrecords import Masks, serialize
+from tfbert.data.records.serialization import serialize
+from tfbert.data.records.tfrecords import Masks
 from tfbert.models.packing import pack
-from tfbert.models.run import read_run
-from tfbert.runtime.features import Features
+from tfbert.models.run.description import read_run
+from tfbert.runtime.layout import Features
 
 HAS_NSP = {
     "tf1_checkpoint": True,
@@ -57,7 +58,7 @@ def test_each_format_gives_the_original_outputs(reference, expected, packed, nam
     printed = capsys.readouterr()
     assert "Left out" not in printed.out + printed.err
     assert ("casing is not stated" in printed.out) == (not name.startswith("hub"))
-    assert (len(bert.run.vocabulary), bert.run.vocabulary.do_lower_case) == (296, True)
+    assert (len(bert.vocabulary), bert.vocabulary.do_lower_case) == (296, True)
     # This covers the key biases too, which no output shows.
     original = tf.train.load_checkpoint(str(reference / "tf1_checkpoint/bert_model.ckpt"))
     assert len(bert.weights) == (46 if HAS_NSP[name] else 44)

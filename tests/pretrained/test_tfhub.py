@@ -13,7 +13,7 @@ import tensorflow as tf
 from tests import toys
 from tests.toys import loaded
 from tfbert import TfbertError
-from tfbert.io.files import save_vocabulary
+from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.pretrained.named_models import SIZES
 from tfbert.pretrained.shapes import list_encoder_shapes
 
@@ -61,8 +61,8 @@ def hub(tmp_path, monkeypatch):
 def test_a_handle_is_downloaded_once_and_its_config_worked_out(hub, monkeypatch):
     hub.archives["/bert/2"] = saved_model(WEIGHTS)
     bert = loaded(f"{hub.url}/bert/2")
-    assert vars(bert.config) == vars(toys.CONFIG) | {"hidden_act": "gelu_erf"}
-    assert (bert.run.vocabulary.tokens, bert.run.vocabulary.do_lower_case) == (toys.TOKENS, False)
+    assert vars(bert.encoder) == vars(toys.CONFIG) | {"hidden_act": "gelu_erf"}
+    assert (bert.vocabulary.tokens, bert.vocabulary.do_lower_case) == (toys.TOKENS, False)
     np.testing.assert_equal(bert.weights, WEIGHTS)
 
     monkeypatch.setitem(SIZES["tfhub"], "mini", f"{hub.url}/bert/2")

@@ -9,7 +9,7 @@ import tensorflow as tf
 from tests.toys import CONFIG
 from tfbert.pretrained.shapes import list_model_shapes
 from tfbert.pretrained.weights import initialize_weights
-from tfbert.runtime.config import HeadConfig, ModelConfig
+from tfbert.runtime.model_config import HeadConfig, ModelConfig
 
 
 def test_new_weights_are_a_truncated_normal_that_ignores_its_neighbours():

@@ -7,14 +7,14 @@ import pytest
 from sklearn.metrics import precision_recall_fscore_support
 
 from tests.toys import VOCABULARY, write_table
-from tfbert.data.record_set import open_record_set
+from tfbert.data.records.opening import open_record_set
 from tfbert.kinds import classification
-from tfbert.kinds.metrics import bootstrap
-from tfbert.models.results import Kept, Results, read_results
-from tfbert.models.run import read_run
+from tfbert.kinds.confidence_intervals import bootstrap
+from tfbert.models.run.description import read_run
+from tfbert.models.run.results import Kept, Results, read_results
 from tfbert.reports.findings import Findings, SplitResult, advise, opening, verdict
 from tfbert.reports.page import mistakes
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 pytestmark = pytest.mark.plots
 
@@ -131,7 +131,7 @@ def test_mistakes_are_ranked_and_supports_are_the_true_counts():
 def test_a_sample_for_the_ngrams_holds_even_a_class_of_one(
     command, toy_model, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("tfbert.data.record_set._SAMPLE_BYTES", 45)
+    monkeypatch.setattr("tfbert.data.records.record_set._MAX_SAMPLE_BYTES", 45)
     rows = [(f"text {n:03}", "rare" if n == 500 else n % 2) for n in range(1000)]
     flags = "--data", write_table(tmp_path / "t.csv", ["text", "label"], rows), "--output_dir=r"
     command("make_records", *flags, "--model", toy_model, "--dev_share=0", "--test_share=0")
@@ -145,7 +145,7 @@ def test_a_sample_for_the_ngrams_holds_even_a_class_of_one(
 def test_ngrams_on_a_sample_still_learn_and_are_named(
     command, toy_model, toy_records, monkeypatch, ngrams
 ):
-    monkeypatch.setattr("tfbert.data.record_set._SAMPLE_BYTES", 5000)
+    monkeypatch.setattr("tfbert.data.records.record_set._MAX_SAMPLE_BYTES", 5000)
     flags = "--model", toy_model, "--records", toy_records, "--num_train_steps=0"
     printed = command("finetune", *flags, f"--ngrams={ngrams}")
     assert float(re.search(r"N-grams alone +([\d.]+)", printed)[1]) > 0.9

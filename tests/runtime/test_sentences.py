@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfbert.data.sentences import with_line_breaks
+from tfbert.data.pretraining.sentences import with_line_breaks
 from tfbert.runtime.cleaning import clean_column
 from tfbert.runtime.sentences import split_sentences
 

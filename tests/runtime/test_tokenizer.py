@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from tests import toys
 from tfbert.exports.savedmodel import GraphWordPiece, graph_word_offsets
 from tfbert.io.vocabulary_files import save_vocabulary
-from tfbert.pretrained import find_source
+from tfbert.pretrained.formats import find_source
 from tfbert.runtime.tokenizer import WordPiece
 from tfbert.runtime.vocabulary import Vocabulary
 from tfbert.runtime.words import CJK, find_word_offsets

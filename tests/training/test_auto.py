@@ -12,12 +12,12 @@ import tensorflow as tf
 import tfbert
 from tests import toys
 from tests.outputs import weights
-from tfbert.data.record_set import open_record_set
-from tfbert.models.load import OpenModel
-from tfbert.runtime.config import ModelConfig
-from tfbert.training import auto
-from tfbert.training.auto import Costs, fit_into
-from tfbert.training.linear_probe import Timing
+from tfbert.auto import choice as auto
+from tfbert.auto.choice import Costs, fit_into
+from tfbert.data.records.opening import open_record_set
+from tfbert.heads.linear_probe.train_vectors import Timing
+from tfbert.models.load import ModelHandle
+from tfbert.runtime.model_config import ModelConfig
 from tfbert.training.plan import Budget, workload
 from tfbert.training.recipe import finetuning_plan
 
@@ -86,7 +86,7 @@ def choose(command, toy_model, monkeypatch):
     monkeypatch.setattr(auto, "OPTIONS", (auto.Option(str(toy_model), 1, 16),))
     monkeypatch.setattr(auto, "_LENGTHS", (8, 12, 16, 24))
 
-    monkeypatch.setattr(OpenModel, "vocabulary", toys.VOCABULARY)
+    monkeypatch.setattr(ModelHandle, "vocabulary", toys.VOCABULARY)
 
     def run(flops, *flags):
         monkeypatch.setattr(auto, "matrix_flops", lambda _: flops)
@@ -100,7 +100,7 @@ def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
     choose, command, toy_records, monkeypatch
 ):
     flags = {"pooling": "mean", "head_fit_rows": 64, "num_train_steps": 30, "eval_steps": 10}
-    monkeypatch.setattr("tfbert.models.inference._LIGHT_WIDTH", 0)  # as auto's encoders are not
+    monkeypatch.setattr("tfbert.models.engines._MAX_LIGHT_WIDTH", 0)  # as auto's encoders are not
     monkeypatch.setattr(auto, "fit_into", lambda *_: (flags | {"patience": 0}, 0, ""))
     # Otherwise auto's probe packs its rows for XLA, and some processors then round differently.
     printed, settings = choose(1e11, "--minutes=60", "--records", toy_records, "--xla=false")
@@ -153,9 +153,9 @@ def test_the_large_model_is_taken_only_with_the_time_the_memory_and_the_rows(
     assert "large, which needs thousands of rows" in choose(1e15, *flags)[0]
     monkeypatch.setattr(auto, "_LARGE_ROWS", 100)
     assert "large, which would need about" in choose(1e9, *flags)[0]
-    monkeypatch.setattr(auto, "memory_bytes", lambda: 8e9)
+    monkeypatch.setattr(auto, "read_memory_bytes", lambda: 8e9)
     assert "large, which needs more memory" in choose(1e15, *flags)[0]
-    monkeypatch.setattr(auto, "memory_bytes", lambda: 32e9)
+    monkeypatch.setattr(auto, "read_memory_bytes", lambda: 32e9)
     assert choose(1e15, *flags)[1]["model"] == "large"
 
 
@@ -178,7 +178,7 @@ def test_without_xla_nothing_is_compiled(choose, command, toy_model, toy_records
         return real(*arguments, **options)
 
     monkeypatch.setattr(tf, "function", function)
-    monkeypatch.setattr("tfbert.training.plan.has_gpu", lambda: True)
+    monkeypatch.setattr("tfbert.models.devices.has_gpu", lambda: True)
     flags = "--xla=false", "--num_train_steps=2"
     choose(1e11, "--records", toy_records, *flags)
     flags = "--xla=false", "--minutes=0.01", "--teacher_texts=64", "--baselines=false"

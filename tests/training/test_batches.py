@@ -6,12 +6,12 @@ import pytest
 from sklearn.utils.class_weight import compute_sample_weight
 
 from tests.toys import CONFIG, VOCABULARY
-from tfbert.data.record_set import open_record_set
-from tfbert.models.load import Model
-from tfbert.models.run import Run
-from tfbert.runtime.config import HeadConfig, ModelConfig
-from tfbert.runtime.features import Layout
-from tfbert.settings.training import FinetuneSettings
+from tfbert.data.records.opening import open_record_set
+from tfbert.models.model import Model
+from tfbert.models.run.description import Run
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import HeadConfig, ModelConfig
+from tfbert.settings.finetune import FinetuneSettings
 from tfbert.training.batches import FinetuningBatches, TemperedOrder
 from tfbert.training.recipe import finetuning_plan
 

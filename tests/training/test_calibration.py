@@ -11,7 +11,7 @@ import tfbert
 from tests import toys
 from tests.outputs import metrics, weights
 from tfbert.kinds import classification
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 TASK = Task("t", classes=("common", "rare", "absent"))
 
@@ -40,7 +40,7 @@ def test_the_correction_is_stored_in_the_run(command, toy_model, tmp_path, monke
     ]
     table = toys.write_table(tmp_path / "t.csv", ["text", "label"], rows)
     command("make_records", "--data", table, "--model", toy_model, "--max_seq_length=16")
-    monkeypatch.setattr(classification, "_STRENGTHS", [2])
+    monkeypatch.setattr("tfbert.heads.calibration.priors._STRENGTHS", [2])
     flags = (
         "--num_train_steps=1",
         "--learning_rate=1e-9",

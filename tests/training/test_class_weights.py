@@ -10,9 +10,9 @@ from sklearn.metrics import balanced_accuracy_score, recall_score
 import tfbert
 from tests import toys
 from tests.outputs import curves
-from tfbert.kinds.class_balance import balancing_weights
-from tfbert.kinds.metrics import bootstrap
-from tfbert.runtime.config import Task
+from tfbert.kinds.class_balance import compute_balancing_weights
+from tfbert.kinds.confidence_intervals import bootstrap
+from tfbert.runtime.task import Task
 
 
 def tickets(count, seed):
@@ -47,7 +47,9 @@ def test_a_constant_model_is_advised_class_weights_which_then_find_the_rare_clas
 
 def test_row_weights_give_each_class_the_same_total():
     labels = np.array([0] * 6 + [2] * 2)
-    np.testing.assert_allclose(balancing_weights(labels, 1), [8 / 12] * 6 + [8 / 4] * 2, rtol=1e-6)
+    np.testing.assert_allclose(
+        compute_balancing_weights(labels, 1), [8 / 12] * 6 + [8 / 4] * 2, rtol=1e-6
+    )
 
 
 def test_a_rare_class_keeps_its_f1_in_resamples_that_miss_it():

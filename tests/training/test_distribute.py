@@ -48,7 +48,7 @@ def commands(toy_model, toy_records, multitask_records, pretraining_records):
 def alone(commands, tmp_path_factory):
     folder = tmp_path_factory.mktemp("alone")
     processes.compile_graphs(True)  # as in the runs that these are compared with
-    with patch("tfbert.models.inference._LIGHT_WIDTH", 0):  # ONNX Runtime rounds otherwise
+    with patch("tfbert.models.engines._MAX_LIGHT_WIDTH", 0):  # ONNX Runtime rounds otherwise
         for work, flags in commands.items():
             assert main([*flags, f"--output_dir={folder / work}"]) == 0
     return folder

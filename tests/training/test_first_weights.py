@@ -7,8 +7,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests import toys
-from tfbert.runtime.config import HeadConfig, ModelConfig, Task
-from tfbert.training.first_weights import carried_over
+from tfbert.runtime.model_config import HeadConfig, ModelConfig
+from tfbert.runtime.task import Task
+from tfbert.training.first_weights import carry_over
 
 
 def test_a_run_goes_on_with_its_head_and_a_fresh_schedule(command, toy_run, toy_table):
@@ -25,7 +26,7 @@ def test_a_run_goes_on_with_its_head_and_a_fresh_schedule(command, toy_run, toy_
 def test_a_head_for_other_classes_is_new(toy_run, capsys):
     start = toys.loaded(toy_run)
     task = replace(start.run.tasks[0], classes=("x", "y", "z"))
-    _, weights = carried_over(start, start.run.model, [task], seed=1)
+    _, weights = carry_over(start, start.run.model, [task], seed=1)
     assert not weights["heads/label/output/bias"].any()
     assert capsys.readouterr().out == "New weights: the head of the task.\n"
 
@@ -33,7 +34,7 @@ def test_a_head_for_other_classes_is_new(toy_run, capsys):
 def test_a_missing_pooler_is_new_and_named(tmp_path, capsys):
     tensors = {k: v for k, v in toys.huggingface_tensors().items() if not k.startswith("pooler")}
     start = toys.loaded(toys.save_huggingface(tmp_path / "m", tensors))
-    _, weights = carried_over(
+    _, weights = carry_over(
         start, ModelConfig(toys.CONFIG, (HeadConfig("a", 2),)), [Task("a")], seed=1
     )
     assert weights["bert/pooler/dense/kernel"].std() == pytest.approx(0.0176, rel=0.15)

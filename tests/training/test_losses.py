@@ -10,17 +10,17 @@ from scipy import special, stats
 from tests import plain_bert
 from tests.toys import CONFIG, random_features, random_weights
 from tfbert.kinds import KINDS
-from tfbert.models.heads import MultitaskModel
-from tfbert.models.layers import from_weights
+from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.packing import pack
-from tfbert.pretrained.weights import model_shapes
-from tfbert.runtime.config import HeadConfig, ModelConfig
-from tfbert.runtime.features import Layout
+from tfbert.models.variables import build_from_weights
+from tfbert.pretrained.shapes import list_model_shapes
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import HeadConfig, ModelConfig
 from tfbert.training import studies
 from tfbert.training.losses import Batch, Targets, TaskLoss
 
 MODEL = ModelConfig(CONFIG, (HeadConfig("a", 3), HeadConfig("b", 2), HeadConfig("c", 1)))
-WEIGHTS = {name: tf.constant(v) for name, v in random_weights(model_shapes(MODEL)).items()}
+WEIGHTS = {name: tf.constant(v) for name, v in random_weights(list_model_shapes(MODEL)).items()}
 LABELS_TERM = TaskLoss(dict.fromkeys("ab", KINDS["classification"]) | {"c": KINDS["regression"]})
 FEATURES = random_features([16, 3, 9, 5, 2, 7, 4])
 EXAMPLES = {"a": [0, 1, 2], "b": [3, 4], "c": [5, 6]}
@@ -68,7 +68,7 @@ def unpacked(tokens):
 
 
 def batch_loss(*terms, weights=ONES, learned=None, batch=BATCH, dtype="float32"):
-    model = from_weights(WEIGHTS, MultitaskModel, MODEL, Layout(16, "head"), dtype=dtype)
+    model = build_from_weights(WEIGHTS, MultitaskModel, MODEL, Layout(16, "head"), dtype=dtype)
     terms = LABELS_TERM, *terms
     if learned:
         return studies.UncertaintyWeights(terms, "abc")(model, batch, learned, shards=1)

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
+from tfbert.models.inference import Predictor
 
 import tfbert
 from tests import processes
 from tests.outputs import curves, weights
-from tfbert.models.inference import Predictor
 from tfbert.training.plan import Plan
 from tfbert.training.step import TrainStep
 
@@ -66,7 +66,7 @@ def test_tf32_is_off_for_steps_and_scores_and_then_as_it_was(
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: found.add((name, is_on())) or real(*a))
 
-    monkeypatch.setattr("tfbert.models.inference._LIGHT_WIDTH", 0)  # as on a GPU
+    monkeypatch.setattr("tfbert.models.engines._MAX_LIGHT_WIDTH", 0)  # as on a GPU
     spy(Predictor, "_batches")
     spy(TrainStep, "_step")
     command("finetune", "--model", toy_model, "--records", toy_records, "--num_train_steps=1")

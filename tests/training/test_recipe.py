@@ -10,8 +10,8 @@ import pytest
 import tfbert
 from tests import toys
 from tests.toy_runs import make_run
-from tfbert.data.record_set import open_record_set
-from tfbert.training.first_weights import finetuning_model
+from tfbert.data.records.opening import open_record_set
+from tfbert.training.first_weights import build_finetuning_model
 from tfbert.training.recipe import finetuning_plan
 
 
@@ -23,7 +23,7 @@ def planned(toy_model, toy_records):
         start = toys.loaded(flags.get("model", toy_model))
         records = open_record_set(records, toys.VOCABULARY)
         plan = finetuning_plan(tfbert.FinetuneSettings(**named | flags), start, records)
-        return plan, finetuning_model(plan, start, records)[0]
+        return plan, build_finetuning_model(plan, start, records)[0]
 
     return plan
 

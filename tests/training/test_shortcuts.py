@@ -12,8 +12,8 @@ import tensorflow as tf
 import tfbert
 from tests import toys
 from tests.outputs import curves, metrics, weights
-from tfbert.pretrained.weights import WORDS
-from tfbert.training import distribute, first_weights
+from tfbert.pretrained.names import WORD_EMBEDDINGS
+from tfbert.training import distribute
 from tfbert.training.distribute import Cluster
 from tfbert.training.plan import repays_steps, row_rounding
 from tfbert.training.step import TrainStep, rounded_product
@@ -59,7 +59,7 @@ def test_tight_rows_train_and_score_as_whole_ones_do(trained, monkeypatch):
         lambda *a: widths.append(a[1][0][0].packed.input_ids.shape[1]) or real(*a),
     )
     for name, step in (("whole", 1000), ("tight", 1)):
-        monkeypatch.setattr("tfbert.models.packing._WIDTH_STEP", step)
+        monkeypatch.setattr("tfbert.models.packing._ROW_LENGTH_STEP", step)
         trained(name, "--xla=false", "--num_train_steps=10", "--eval_steps=0", "--smart=random")
     assert min(widths[10:]) < min(widths[:10])
     assert_same_weights("tight", "whole", 2e-5)
@@ -72,19 +72,23 @@ def test_tight_rows_train_and_score_as_whole_ones_do(trained, monkeypatch):
 def test_a_pruned_vocabulary_trains_as_the_whole_table_does(trained, monkeypatch, toy_model, flags):
     flags = [*flags, "--num_train_steps=8", "--eval_steps=0", "--weight_decay=5"]
     scores = iter([0.1, 0.9] * 2)  # so a mean is kept, where there is one
-    monkeypatch.setattr("tfbert.training.evaluation.overall", lambda *_: next(scores))
+    monkeypatch.setattr(
+        "tfbert.training.task_evaluator.compute_overall_score", lambda *_: next(scores)
+    )
     trained("whole", *flags)
-    monkeypatch.setattr(first_weights, "LEAST_UNUSED", 1)
+    monkeypatch.setattr("tfbert.models.vocabulary_pruning.MIN_UNUSED_ROWS", 1)
     sizes, real = set(), TrainStep.__call__
     monkeypatch.setattr(
-        TrainStep, "__call__", lambda *a: sizes.add(a[0].trained[WORDS].shape[0]) or real(*a)
+        TrainStep,
+        "__call__",
+        lambda *a: sizes.add(a[0].trained[WORD_EMBEDDINGS].shape[0]) or real(*a),
     )
     trained("used", *flags)
     assert max(sizes) < len(toys.TOKENS) / 2
     assert_same_weights("used", "whole", 1e-6)
     unused = toys.TOKENS.index("##q")
     before = next(v for k, v in weights(toy_model).items() if "word_embeddings" in k)[unused]
-    assert (weights("used")[WORDS][unused] / before).max() < 0.999
+    assert (weights("used")[WORD_EMBEDDINGS][unused] / before).max() < 0.999
 
 
 @pytest.mark.parametrize(

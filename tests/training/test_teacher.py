@@ -3,9 +3,9 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfbert.runtime.cells import joined_words
-from tfbert.runtime.config import Task
-from tfbert.training.teacher import augmented
+from tfbert.distillation.teacher import augmented
+from tfbert.runtime.task import Task
+from tfbert.runtime.words import join_words
 
 TASK = Task("t")
 
@@ -35,7 +35,7 @@ def test_a_long_text_gives_a_few_of_its_sentences_from_anywhere():
 
 
 def test_given_words_stay_words_and_chinese_is_divided_by_character():
-    [texts] = augmented(TASK, [[joined_words(["New York", "e.g.", "a"])]], 50, "", True)
+    [texts] = augmented(TASK, [[join_words(["New York", "e.g.", "a"])]], 50, "", True)
     assert {text[a:b] for text in texts for a, b in text.offsets} == {"New York", "e.g.", "a"}
     [texts] = augmented(TASK, [["我喜欢喝绿茶"]], 50, "", False)
     assert len(set(texts)) > 20

@@ -17,9 +17,9 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from tests import toys
 from tests.outputs import metrics
-from tfbert.runtime.config import Task
+from tfbert.reports.tensorboard import pictures
 from tfbert.runtime.decoding import softmax
-from tfbert.training.tensorboard import pictures
+from tfbert.runtime.task import Task
 
 
 def answers(run):

@@ -9,12 +9,12 @@ from scipy import special, stats
 from tests import plain_bert, toys
 from tests.toy_runs import ANSWER, HEADS, NAMES, TOPICS
 from tfbert.kinds import kind_of
-from tfbert.models.heads import MultitaskModel
-from tfbert.models.layers import from_weights
+from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.packing import Packed, pack, pad_examples
-from tfbert.pretrained.weights import model_shapes
-from tfbert.runtime.config import ModelConfig
-from tfbert.runtime.features import Layout
+from tfbert.models.variables import build_from_weights
+from tfbert.pretrained.shapes import list_model_shapes
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import ModelConfig
 from tfbert.training.studies import divergence
 
 LENGTHS = [3, 16, 5, 4, 7]
@@ -63,13 +63,13 @@ def test_the_loss_and_smart_s_term_are_those_of_each_example_alone(task):
     config, packed = ModelConfig(toys.CONFIG, (head,)), pack(*pad_examples(FEATURES, 6))
     assert len(packed.input_ids) < 5
     ours, plain = [], []
-    for weights in (toys.random_weights(model_shapes(config), seed) for seed in (0, 1)):
-        model = from_weights(weights, MultitaskModel, config, Layout(16, "head"))
+    for weights in (toys.random_weights(list_model_shapes(config), seed) for seed in (0, 1)):
+        model = build_from_weights(weights, MultitaskModel, config, Layout(16, "head"))
         ours.append(model(Packed(*map(tf.constant, packed)))[task.name])
         padded = head.center + plain_bert.outputs(weights, config, FEATURES, task.name).numpy()
         plain.append([x[:n] if head.per_token else x for x, n in zip(padded, LENGTHS, strict=True)])
 
-    found = kind.training_loss(head, ours[0], pad_examples((labels,), 6)[0], ops)
+    found = kind.compute_training_loss(head, ours[0], pad_examples((labels,), 6)[0], ops)
     np.testing.assert_allclose(found[:5], list(map(loss, plain[0], labels)), 1e-4)
     assert np.isfinite(found[5])  # of the filler, whose weight is 0
     sums = [

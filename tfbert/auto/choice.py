@@ -1,36 +1,53 @@
 """--model auto: choosing the encoder, the length and the training, for a budget of time."""
 
 import math
-import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import tensorflow as tf
 
-from tfbert.data.examples import texts_of
-from tfbert.data.record_set import RecordSet
-from tfbert.data.splits import has_few_rows
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import get_texts
+from tfbert.data.splitting.few_shot import is_few_shot
+from tfbert.heads.calibration.temperature import fit_logit_scale
+from tfbert.heads.linear_probe.cross_validation import (
+    assign_folds,
+    make_fitter,
+    predict_out_of_fold,
+)
+from tfbert.heads.linear_probe.fitting import ProbeRows, can_probe
+from tfbert.heads.linear_probe.train_vectors import PROBE_BATCH, Timing, TrainVectors
+from tfbert.heads.record_scores import score_records
 from tfbert.io.console import say, warn
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import overall, score_records
-from tfbert.models.frozen import cross_validated, folds_of, plain_fit
-from tfbert.models.load import Model, open_model
-from tfbert.pretrained.weights import E5_SMALL, MULTILINGUAL_MINILM
-from tfbert.runtime.config import BertConfig, ModelConfig, Precision, Task
+from tfbert.kinds.metrics import compute_overall_score
+from tfbert.models.engines import EngineUse
+from tfbert.models.load import open_model
+from tfbert.models.model import Model
+from tfbert.pretrained.named_models import E5_SMALL, MULTILINGUAL_MINILM
+from tfbert.runtime.choices import Precision
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.runtime.features import featurize, full_lengths
-from tfbert.runtime.tokenizer import tokenizer_for
-from tfbert.settings import ModelSettings
-from tfbert.settings.training import FinetuneSettings
+from tfbert.runtime.features import featurize
+from tfbert.runtime.machine import read_memory_bytes
+from tfbert.runtime.model_config import BertConfig, ModelConfig
+from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import build_tokenizer
+from tfbert.runtime.truncation import compute_full_lengths
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.model import ModelSettings
 from tfbert.training.distribute import Cluster, bfloat16_gain
-from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, Timing
-from tfbert.training.plan import COMPILING_FORWARD, Budget, FinetuningPlan, pace_of, workload
+from tfbert.training.plan import (
+    COMPILING_FORWARD,
+    Budget,
+    FinetuningPlan,
+    count_checked_rows,
+    pace_of,
+    workload,
+)
 from tfbert.training.recipe import Chosen, finetuning_plan, recipe_epochs
-from tfbert.training.train_rows import checked_rows
 
 MINUTES = 10.0
 GRACE = 0.1  # of the budget
@@ -84,7 +101,7 @@ class Choice:
     start: Model
     length: int = 0  # of its records
     flags: Chosen = field(default_factory=dict)  # that the time has decided
-    probe: LinearProbe | None = None  # with the vectors of its trial
+    probe: TrainVectors | None = None  # with the vectors of its trial
     budget: Budget | None = None
     reasons: Sequence[str] = ()  # what it chose and passed over, for the report
 
@@ -99,7 +116,7 @@ class _Reasons(list[str]):
 class _Trial:
     start: Model
     length: int
-    probe: LinearProbe
+    probe: TrainVectors
     loss: float
     rows: int
 
@@ -128,16 +145,16 @@ class _Reading:
     def __init__(self, records: RecordSet, is_open: bool) -> None:
         work, layout = workload(records), records.layout
         self.by_length, self._own = {layout.max_seq_length: work}, layout.max_seq_length
-        classes = max(len(kind_of(task).output_names(task)) for task in records.tasks)
+        classes = max(len(kind_of(task).get_output_names(task)) for task in records.tasks)
         self._enough = max(_ENOUGH_ROWS, _ENOUGH_ROWS_A_CLASS * classes)
         if not is_open or any(kind_of(task).has_windows for task in records.tasks):
             return
         whole = {}
         for task in records.tasks:
             some = np.linspace(0, work.rows["train"][task.name] - 1, _SAMPLE_ROWS).astype(int)
-            texts = texts_of(records.rows("train", task, np.unique(some)))
-            tokens = list(map(tokenizer_for(records.vocabulary, task.clean), texts))
-            whole[task.name] = full_lengths(tokens, layout)
+            texts = get_texts(records.rows("train", task, np.unique(some)))
+            tokens = list(map(build_tokenizer(records.vocabulary, task.clean), texts))
+            whole[task.name] = compute_full_lengths(tokens, layout)
         # A column after the second is mostly a short one.
         columns = max(len(task.text) for task in records.tasks)
         least = _LENGTHS[0] * min(columns, 2 + (columns - 2) / 4)
@@ -196,7 +213,7 @@ def choose(
             options.append(option)
         else:
             reasons.tell(f"Passed over {option.name}, which is too slow for this data and time.")
-    can_compare = any(kind_of(task).can_probe for task in records.tasks)
+    can_compare = any(can_probe(task) for task in records.tasks)
     clock, starts = time.monotonic(), {}
     if not is_multilingual and (cause := _against_large(settings, records, left, flops)):
         reasons.tell(f"Passed over {LARGE.name}, which {cause}.")
@@ -231,7 +248,7 @@ def choose(
 
     records = suited(best.start, best.length)
     used = np.unique(np.concatenate([r.used_ids for r in records.splits["train"].values()]))
-    pruned = replace(best.start.config, vocab_size=len(used))
+    pruned = replace(best.start.encoder, vocab_size=len(used))
     costs = Costs.measured(best.probe.timings, pruned, flops)
     wanted = finetuning_plan(settings, best.start, records, {"pooling": "mean"})
     flags, reserve, words = fit_into(end - time.monotonic(), wanted, records, costs, best.rows)
@@ -242,7 +259,7 @@ def choose(
 
 
 def _has_few(records: RecordSet) -> bool:
-    return all(has_few_rows(task, records.train(task).labels) for task in records.tasks)
+    return all(is_few_shot(task, records.train(task).labels) for task in records.tasks)
 
 
 def _has_texts(task: Task, records: RecordSet) -> bool:
@@ -255,14 +272,14 @@ def _for_few_labels(
     """Few labels cannot tell encoders apart, so it is the best that has time for enough texts."""
     tokens, work = 0.0, workload(records)
     for task in records.tasks:
-        tokenizer = tokenizer_for(records.vocabulary, task.clean)
+        tokenizer = build_tokenizer(records.vocabulary, task.clean)
         features, _ = featurize(tokenizer, records.pool(task, _SAMPLE_ROWS).texts, records.layout)
         tokens += features.input_mask.sum(axis=1).mean()
     others = 2 * work.tokens("train") + 2 * work.tokens("dev") + work.tokens("test")
 
     def rows(option: Option) -> int:
         affordable = _SHARE_FOR_TEXTS * left / option.token_seconds(flops)
-        return int((affordable - others) / tokens) - checked_rows(0)
+        return int((affordable - others) / tokens) - count_checked_rows(0)
 
     most = max(each.rows for each in records.unlabelled.values())
     options = [each for each in OPTIONS[::-1] if rows(each) >= min(most, _LEAST_FIT_ROWS)]
@@ -294,16 +311,9 @@ def _against_large(
         return f"would need about {math.ceil(seconds / _LARGE_SHARE / 60) + 1:,} min"
     if _has_few(records) or sum(pace.rows.values()) < _LARGE_ROWS or not records.has("dev"):
         return "needs thousands of rows, and a dev split"
-    if memory_bytes() < _LARGE_BYTES + _LARGE_BYTES_A_TOKEN * tokens:
+    if read_memory_bytes() < _LARGE_BYTES + _LARGE_BYTES_A_TOKEN * tokens:
         return "needs more memory"
     return None if records.has_manifest else "needs the texts, for its own tokenizer"
-
-
-def memory_bytes() -> int:
-    """The machine's, or its container's."""
-    whole = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit = path.read_text().strip() if (path := Path("/sys/fs/cgroup/memory.max")).exists() else ""
-    return min(whole, int(limit)) if limit.isdigit() else whole
 
 
 def _loaded(options: list[Option], most: int, reasons: _Reasons) -> dict[Option, Model]:
@@ -326,23 +336,25 @@ def _trial(
     count: int,
 ) -> _Trial:
     """How well the frozen encoder does, by cross-validation on train rows."""
-    if start.run.vocabulary != records.vocabulary:
+    if start.vocabulary != records.vocabulary:
         records = suited(start, length)
-    model, like = ModelConfig(start.config, (), settings.pooling or "mean"), None
-    if length != records.layout.max_seq_length:  # only the chosen one's records are made
-        like = replace(records.layout, max_seq_length=length)
+    config = ModelConfig(start.encoder, (), settings.pooling or "mean")
+    # Only the chosen one's records are made.
+    model = replace(start, config=config, layout=replace(records.layout, max_seq_length=length))
     xla = settings.xla is not False
-    probe = LinearProbe(model, start.weights, records, settings.random_seed, xla, like)
+    probe = TrainVectors(model, records, seed=settings.random_seed, use=EngineUse.PROBING, xla=xla)
     scores, total = {}, 0
     for task in records.tasks:
-        kind, (vectors, labels) = kind_of(task), probe.vectors(task, count)
-        if not kind.can_probe:  # it was read only for its timing
+        kind, (vectors, labels) = kind_of(task), probe.read(task, count)
+        if not can_probe(task):  # it was read only for its timing
             continue
         train = records.train(task).labels
-        folds = folds_of(task, labels, np.arange(len(labels)), _TRIAL_FOLDS)
-        head = kind.head(task, train)
-        outputs = cross_validated(plain_fit(task, head), head, vectors, labels, folds)
-        factor = kind.calibration(labels, outputs)
+        folds = assign_folds(task, labels, np.arange(len(labels)), _TRIAL_FOLDS)
+        head = kind.build_head_config(task, train)
+        outputs = predict_out_of_fold(
+            make_fitter(task, head), head, ProbeRows(vectors, labels), folds
+        )
+        factor = fit_logit_scale(task, labels, outputs)
         scores[task.name] = score_records(task, labels, factor * outputs)
         total += min(len(labels), -(-count // PROBE_BATCH) * PROBE_BATCH, len(train))
     if not scores:
@@ -351,7 +363,7 @@ def _trial(
     loss = float(np.exp(np.mean([np.log(each["loss"] + 1e-9) for each in scores.values()])))
     say(
         f"{start.name}, frozen, on {counted(total, 'train row')} of up to {length} tokens: "
-        f"loss {loss:.3f}, score {overall(records.tasks, scores):.3f}."
+        f"loss {loss:.3f}, score {compute_overall_score(records.tasks, scores):.3f}."
     )
     return _Trial(start, length, probe, loss, count)
 
@@ -416,7 +428,7 @@ def fit_into(
     left = seconds - reading(rows) - scores * dev - _TRAINING_COMPILES * costs.compiling
 
     def checking(steps: float) -> float:
-        checked = checked_rows(steps * max(pace.step_rows.values()))
+        checked = count_checked_rows(steps * max(pace.step_rows.values()))
         return costs.token * work.tokens("train", checked)
 
     def affordable(frozen: int) -> int:
@@ -431,7 +443,7 @@ def fit_into(
     limit = "The time allows no more." if steps == affordable(frozen) else "More would not help."
     if given.has_length:
         limit = "That is the length that you gave."
-    elif not all(kind_of(task).can_probe for task in records.tasks):
+    elif not all(can_probe(task) for task in records.tasks):
         steps = max(steps, min(most, _LEAST_STEPS))  # without steps, such a head stays random
     elif rows and has_few and not records.has("dev"):
         steps, limit = 0, "So few rows would be learned by heart, with no dev split to show it."

@@ -10,27 +10,31 @@ import pandas as pd
 from tfbert.data.tables import frame_table
 from tfbert.data.tables.table import Table
 from tfbert.kinds import kind_of
-from tfbert.kinds.labels import class_indices, class_key, name_texts, tidy
-from tfbert.runtime.config import Task, columns
+from tfbert.kinds.class_texts import build_class_texts
+from tfbert.kinds.label_spelling import make_class_key, normalize_labels
+from tfbert.kinds.labels import map_names_to_classes
 from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import as_column_names
 
 
 def parse_class_descriptions(given: str | Sequence[str] | None) -> dict[str, str]:
     """Parses --classes, and returns each class's description, which may be empty, by its name."""
     raw_names = []
     descriptions = []
-    for entry in _split_at_commas(columns(given)):
+    for entry in _split_at_commas(as_column_names(given)):
         name, _, description = entry.partition("=")
         raw_names.append(name)
         descriptions.append(description.strip())
     if not raw_names:
         return {}
 
-    names = tidy(raw_names)
-    has_repeats = len(set(map(class_key, names))) < len(names)
+    names = normalize_labels(raw_names)
+    has_repeats = len(set(map(make_class_key, names))) < len(names)
     if len(names) < 2 or "" in names or has_repeats:
         raise TfbertError(
-            f"--classes is {listing(map(repr, columns(given)))}. Give two or more different names, "
+            f"--classes is {listing(map(repr, as_column_names(given)))}. "
+            "Give two or more different names, "
             "with spaces between them, and put one that has a space in quotes."
         )
     return dict(zip(names, descriptions, strict=True))
@@ -45,9 +49,9 @@ def _split_at_commas(words: Sequence[str]) -> list[str]:
 
 def match_descriptions(task: Task, descriptions: Mapping[str, str]) -> dict[str, str]:
     """Returns the descriptions of the task's classes, under the task's spellings of their names."""
-    names = kind_of(task).output_names(task)
+    names = kind_of(task).get_output_names(task)
     matched = {}
-    for given_name, index in class_indices(names, descriptions).items():
+    for given_name, index in map_names_to_classes(names, descriptions).items():
         if index is not None:
             matched[names[index]] = descriptions[given_name]
     return matched
@@ -56,9 +60,9 @@ def match_descriptions(task: Task, descriptions: Mapping[str, str]) -> dict[str,
 def build_zero_shot_table(task: Task, descriptions: Mapping[str, str]) -> Table:
     """Returns a table with a row for each class, to replace a train table that has no labels."""
     kind = kind_of(task)
-    task = kind.fitted(task, list(descriptions))
-    names = kind.output_names(task)
-    texts = name_texts(task, descriptions)
+    task = kind.fit_task(task, list(descriptions))
+    names = kind.get_output_names(task)
+    texts = build_class_texts(task, descriptions)
     meaningless = [name for index, name in enumerate(names) if index not in texts]
     if meaningless:
         example = shlex.quote(f"{meaningless[0]}=a lost card")

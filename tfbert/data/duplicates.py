@@ -6,8 +6,10 @@ import unicodedata
 
 import numpy as np
 
-from tfbert.runtime.config import Task, Texts
-from tfbert.runtime.tokenizer import CJK, clean_texts
+from tfbert.runtime.cleaning import clean_texts
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.runtime.words import CJK
 
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _INVISIBLE = re.compile("[\xad\u200b-\u200f\u2060\ufeff]")  # BERT's tokenizer deletes these

@@ -14,7 +14,8 @@ from tfbert.data.seen import (
     remember_texts,
 )
 from tfbert.io.console import warn
-from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
 
 
 def remove_leaked_rows(records: RecordSet, earlier: SeenTexts, keeps_duplicates: bool) -> RecordSet:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 if TYPE_CHECKING:  # it imports TensorFlow
-    from tfbert.data.record_set import RecordSet
+    from tfbert.data.records.record_set import RecordSet
 
 
 def make_generator(seed: int, purpose: str, number: int) -> np.random.Generator:

@@ -15,11 +15,12 @@ from pyarrow.parquet import ParquetFile
 
 from tfbert.data.duplicates import hash_texts, select_main_texts
 from tfbert.data.records.row_files import name_row_file
-from tfbert.io.files import whole_file
-from tfbert.runtime.cells import joined_texts, taken
-from tfbert.runtime.config import SPLITS, Task, Texts, text_columns
+from tfbert.io.output_file import atomic_file
+from tfbert.runtime.choices import SPLITS
+from tfbert.runtime.cleaning import clean_column
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.runtime.tokenizer import cleaned
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts, concatenate_texts, name_text_columns, select_texts
 
 _FORMAT_VERSION = 2  # version 1 is the same, but has no hashes that keep accents
 
@@ -54,7 +55,7 @@ class SeenTexts:
         splits = np.full(len(texts[0]), None, object)
         if self.is_empty:
             return splits
-        texts = select_main_texts(task, [cleaned(column, task.clean) for column in texts])
+        texts = select_main_texts(task, [clean_column(column, task.clean) for column in texts])
 
         # Each assignment overrides those before it.
         if len(texts) > 1:
@@ -85,7 +86,7 @@ def _hash_both_ways(texts: Texts) -> np.ndarray:
     with_accents = without_accents.copy()
     rows = zip(*texts, strict=True)
     non_ascii = [index for index, row in enumerate(rows) if not "".join(row).isascii()]
-    with_accents[non_ascii] = hash_texts(taken(texts, non_ascii), keeps_accents=True)
+    with_accents[non_ascii] = hash_texts(select_texts(texts, non_ascii), keeps_accents=True)
     return np.stack([without_accents, with_accents ^ _ACCENTS_KEPT])
 
 
@@ -100,8 +101,8 @@ def _hash_for_storage(texts: Texts, keeps_accents: bool) -> np.ndarray:
 def remember_texts(task: Task, split: str, texts: Texts) -> SeenTexts:
     """Hashes a split's texts, as they are and without HTML, as a later task may clean them."""
     html_rows = [index for index, row in enumerate(zip(*texts, strict=True)) if _may_be_html(row)]
-    without_html = [cleaned(column, "html") for column in taken(texts, html_rows)]
-    both_forms = joined_texts(texts, without_html)
+    without_html = [clean_column(column, "html") for column in select_texts(texts, html_rows)]
+    both_forms = concatenate_texts(texts, without_html)
     keys = {split: _hash_for_storage(select_main_texts(task, both_forms), task.keeps_accents)}
     if split == "train" and len(texts) > 1:
         single_texts = [text for column in both_forms for text in column]
@@ -115,7 +116,7 @@ def _may_be_html(row: Iterable[str]) -> bool:
 
 def remember_stored_texts(records: Path, task: Task, split: str) -> Iterator[SeenTexts]:
     """Yields the hashes of a split's texts in a record set, a batch at a time."""
-    columns = text_columns(len(task.text))
+    columns = name_text_columns(len(task.text))
     with ParquetFile(records / task.name / name_row_file(split)) as file:
         for batch in file.iter_batches(_BATCH_ROWS, columns=columns):
             yield remember_texts(task, split, [column.to_pylist() for column in batch.columns])
@@ -146,7 +147,7 @@ def save_seen(path: Path, seen: SeenTexts) -> None:
     frame = pd.concat(part.astype({"key": np.int64}) for part in parts)
     # pandas stores `attrs` as the file's metadata.
     frame.attrs = {"format_version": _FORMAT_VERSION, "unknown": list(seen.unknown)}
-    with whole_file(path) as partial:
+    with atomic_file(path) as partial:
         frame.to_parquet(partial, index=False, write_page_checksum=True)
 
 
@@ -162,13 +163,3 @@ def read_seen(path: Path) -> SeenTexts:
         raise TfbertError(f"{path} has format version {version}. Upgrade tfbert.")
     keys = {role: frame["key"][frame["role"] == role].to_numpy() for role in _ROLES}
     return SeenTexts(keys, unknown)
-
-
-from tfbert.data.duplicates import hash_texts as copy_keys  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.data.duplicates import select_main_texts as main_texts  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.data.duplicates import hash_task_rows as row_keys  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-
-all_seen = merge_seen  # MOVED
-cannot_be_told = describe_unknown_texts  # MOVED
-seen_in = remember_texts  # MOVED
-seen_in_records = remember_stored_texts  # MOVED

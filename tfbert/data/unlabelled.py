@@ -11,10 +11,11 @@ from tfbert.data.duplicates import hash_task_rows
 from tfbert.data.rows.survey import open_table
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import MissingColumnsError
-from tfbert.runtime.cells import joined_texts, taken
-from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import DataFrame, TableOptions
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts, concatenate_texts, select_texts
+from tfbert.settings.flags import DataFrame
+from tfbert.settings.table import TableOptions
 
 _MAX_POOL_TEXTS = 50_000
 
@@ -34,13 +35,13 @@ def select_pool_texts(task: Task, parts: Sequence[Texts], labelled_keys: pd.Seri
     `labelled_keys` are the hashes of the labelled rows, in every split.
     """
     no_texts: Texts = [[] for _ in task.text]
-    texts = joined_texts(no_texts, *parts)
+    texts = concatenate_texts(no_texts, *parts)
     keys = pd.Series(hash_task_rows(task, texts))
     is_filled = np.array([any(map(str.strip, row)) for row in zip(*texts, strict=True)], bool)
     usable = np.flatnonzero(is_filled & ~keys.isin(labelled_keys) & ~keys.duplicated())
     # In a random order, so that a run which reads only the first has a fair sample.
     shuffled = np.random.default_rng(0).permutation(usable)
-    return taken(texts, shuffled[:_MAX_POOL_TEXTS])
+    return select_texts(texts, shuffled[:_MAX_POOL_TEXTS])
 
 
 def read_unlabelled_texts(
@@ -56,7 +57,7 @@ def read_unlabelled_texts(
     for task in tasks:
         try:
             chunks = open_table(data, task, options, with_labels=False).chunks(task.text)
-            texts_by_task[task.name] = joined_texts(*(chunk.columns for chunk in chunks))
+            texts_by_task[task.name] = concatenate_texts(*(chunk.columns for chunk in chunks))
         except TfbertError as error:
             errors.append(error)
     read_errors = [error for error in errors if not isinstance(error, MissingColumnsError)]
@@ -76,10 +77,3 @@ def _is_text_file(data: str | Path | DataFrame) -> bool:
     if not isinstance(data, str | Path):
         return False
     return Source(Path(data)).suffix == ".txt" and Path(data).is_file()
-
-
-from tfbert.data.class_names import match_descriptions as by_class  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.data.class_names import parse_class_descriptions as described_classes  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.data.rows.review_reasons import read_review_reasons as reasons  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-
-unlabelled_texts = read_unlabelled_texts  # MOVED

@@ -18,10 +18,11 @@ from tfbert.kinds.probabilities import (
     has_class_probabilities,
     mark_known_labels,
 )
-from tfbert.runtime.cells import objects
-from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.decoding import chosen_answer, decoded_tags, n_best, words_of
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
 
 # For each teacher, its task and its outputs: those for many texts, or the output for one.
 TeacherOutputs = Sequence[tuple[Task, Any]]
@@ -47,7 +48,7 @@ def combine_teachers(task: Task, texts: Texts, teachers: TeacherOutputs) -> np.n
     for row, text in enumerate(texts[-1]):
         row_outputs = [(teacher_task, outputs[row]) for teacher_task, outputs in teachers]
         labels.append(json.dumps(agree_on_label(text, row_outputs)))
-    return objects(labels)
+    return make_object_array(labels)
 
 
 def soften_labels(task: Task, teacher_labels: np.ndarray, temperature: float) -> SoftenedLabels:
@@ -74,7 +75,7 @@ def build_student_labels(
     taught_rows = teacher_rows[is_taught]
     if kind_of(task).has_windows:  # such labels cannot be mixed, so a labelled row keeps its own
         other_labels = map(json.loads, np.delete(teacher_labels, taught_rows))
-        return objects([*labels, *other_labels])
+        return make_object_array([*labels, *other_labels])
 
     soft_labels = expand_labels(task, labels).astype(np.float32)
     teacher_labels = teacher_labels.reshape(-1, *soft_labels.shape[1:])

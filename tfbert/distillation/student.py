@@ -9,41 +9,41 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import blocks_of, texts_of
-from tfbert.data.record_set import RecordSet
+from tfbert.auto.choice import GRACE, Costs, matrix_flops
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import get_blocks, get_texts
+from tfbert.data.records.tfrecords import Records
 from tfbert.data.tables.table import CHUNK_ROWS
-from tfbert.data.tfrecords import Records
+from tfbert.distillation.soft_labels import build_student_labels, harden_labels, soften_labels
+from tfbert.distillation.teacher import LabelStream, Teacher, spelling_keys
+from tfbert.heads.linear_probe.train_vectors import PROBE_BATCH, TrainVectors
+from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE, compute_ngram_outputs
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import BoundedScore, bootstrap
-from tfbert.kinds.ngrams import NGRAMS_ALONE, ngram_outputs
-from tfbert.models.load import Model, open_model
-from tfbert.models.results import (
-    StudentComparison,
-    System,
-    outputs_file,
-    read_outputs,
-    save_comparison,
-)
-from tfbert.models.run import Run, read_ngrams, read_weights
-from tfbert.pretrained.weights import Weights, block_index, block_scope
-from tfbert.runtime.cells import as_array, in_chunks, joined_texts, parts_as_bytes, taken
-from tfbert.runtime.config import ModelConfig, Task, Texts
-from tfbert.runtime.errors import TfbertError, reason
-from tfbert.runtime.features import Features
-from tfbert.runtime.tokenizer import tokenizer_for
-from tfbert.settings import ModelSettings
-from tfbert.settings.training import DISTILL_MINUTES, DistillSettings
-from tfbert.training.auto import GRACE, Costs, matrix_flops
-from tfbert.training.calibration import Closing
+from tfbert.kinds.confidence_intervals import BoundedScore, bootstrap
+from tfbert.models.engines import EngineUse, choose_engine, with_onnx_graph
+from tfbert.models.load import open_model
+from tfbert.models.model import Model
+from tfbert.models.prediction import predict_and_time
+from tfbert.models.run.comparison import StudentComparison, System, save_comparison
+from tfbert.models.run.description import Run
+from tfbert.models.run.results import has_outputs, read_outputs
+from tfbert.models.run.storage import read_model
+from tfbert.models.vocabulary_pruning import prune_vocabulary
+from tfbert.pretrained.names import WORD_EMBEDDINGS, get_block_scope, parse_block_index
+from tfbert.runtime.arrays import column_to_array, encode_npz
+from tfbert.runtime.errors import TfbertError, describe_error
+from tfbert.runtime.layout import Features
+from tfbert.runtime.model_config import ModelConfig
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts, concatenate_texts, iter_text_chunks, select_texts
+from tfbert.runtime.tokenizer import build_tokenizer
+from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES, DistillSettings
+from tfbert.settings.model import ModelSettings
 from tfbert.training.distribute import Cluster
-from tfbert.training.evaluation import TaskEvaluator
-from tfbert.training.first_weights import pruned
-from tfbert.training.linear_probe import PROBE_BATCH, LinearProbe, rescaled_head
+from tfbert.training.finetuning import FinetuningSetup, finetune_model, list_used_token_ids
 from tfbert.training.plan import Budget, FinetuningPlan, pace_of, workload
 from tfbert.training.recipe import Chosen, has_many_classes, rates_by_size, total_steps
-from tfbert.training.teacher import LabelStream, Teacher, spelling_keys
-from tfbert.training.trainer import Finetuner
 
 # Each gained with many classes, and lost with few.
 _FASTER, _TOKEN_DROPOUT, _TEMPERATURE = 3, 0.1, 2.0
@@ -55,55 +55,45 @@ _LEAST_STEPS = 30
 _ROWS_FOR_SPEED, _ROWS_FOR_TEACHERS_SPEED = 2048, 128
 
 
-@dataclass(kw_only=True)
-class Distiller(Finetuner):
-    """Fine-tuning whose steps read the transfer set, and not the train split."""
+def train_student(
+    setup: FinetuningSetup,
+    run: Run,
+    after_first_step: Callable[[], object],
+    streams: Sequence[LabelStream],
+) -> Run | None:
+    """Fine-tunes on the transfer set, and then compares the student with its teachers."""
+    if saved := finetune_model(setup, run, after_first_step):
+        _compare(saved, setup.records, streams)
+    return saved
 
-    streams: Sequence[LabelStream]
-    transfer: RecordSet
 
-    @property
-    def stepped(self) -> RecordSet:
-        return self.transfer
-
-    def train(self, run: Run, after_first_step: Callable[[], object]) -> Run | None:
-        if saved := super().train(run, after_first_step):
-            try:
-                save_comparison(saved, _comparison(saved, self.records, self.streams))
-            except Exception as error:  # the model is saved by now, and nothing may hide that
-                cause = reason(error)
-                warn(f"The student could not be compared with its teacher ({cause}). It is whole.")
-        return saved
-
-    def _fingerprints(self) -> dict[str, str]:
-        labels = " ".join(stream.folder.name for stream in self.streams)
-        return super()._fingerprints() | {"teachers_or_texts": labels}
-
-    def _closing(self, weights: Weights, evaluator: TaskEvaluator) -> Closing:
-        for task, records in self.transfer.splits["train"].items():
-            if records.temperature != 1:  # a student of softened labels is as much too unsure
-                head = self.model.head(task)
-                weights = {**weights, **rescaled_head(weights, head, records.temperature)}
-        return super()._closing(weights, evaluator)
+def _compare(saved: Run, records: RecordSet, streams: Sequence[LabelStream]) -> None:
+    try:
+        save_comparison(saved, _comparison(saved, records, streams))
+    except Exception as error:  # the model is saved by now, and nothing may hide that
+        cause = describe_error(error)
+        warn(f"The student could not be compared with its teacher ({cause}). It is whole.")
 
 
 def first_model(settings: DistillSettings) -> Model:
     if (count := settings.teacher_layers) is None:
         return open_model(settings).load()
     start = open_model(ModelSettings(model=settings.teachers[0])).load()
-    if count > (depth := start.config.num_hidden_layers):
+    if count > (depth := start.encoder.num_hidden_layers):
         raise TfbertError(f"--teacher_layers is {count}, but {start.name} has {depth}.")
     # A family that normalises before each part has one more norm, after its last block.
-    final, moved = (f"{block_scope(index - 1)}/final/" for index in (depth, count))
+    final, moved = (f"{get_block_scope(index - 1)}/final/" for index in (depth, count))
     renamed = {name.replace(final, moved): each for name, each in start.weights.items()}
-    weights = {name: each for name, each in renamed.items() if (block_index(name) or 0) < count}
-    model = replace(start.run.model, encoder=replace(start.config, num_hidden_layers=count))
-    return replace(start, run=replace(start.run, model=model), weights=weights)
+    weights = {
+        name: each for name, each in renamed.items() if (parse_block_index(name) or 0) < count
+    }
+    model = replace(start.config, encoder=replace(start.encoder, num_hidden_layers=count))
+    return replace(start, config=model, weights=weights)
 
 
 def defaults_for(start: Model, records: RecordSet) -> Chosen:
     """Where they differ from the recipe's. `records` have the labelled rows."""
-    _, rate, head_rate, _ = rates_by_size(start.config)
+    _, rate, head_rate, _ = rates_by_size(start.encoder)
     chosen: Chosen = {"head_fit_rows": 0, "patience": 0}
     chosen |= {"learning_rate": rate, "head_learning_rate": head_rate}
     if has_many_classes(records):
@@ -140,7 +130,7 @@ def on_transfer_set(
             warn(f"--minutes is too short for this student. It takes {_LEAST_STEPS} steps anyway.")
             steps = _LEAST_STEPS
         elif cluster.size == 1:  # several workers' clocks differ
-            grace = GRACE * 60 * (settings.minutes or DISTILL_MINUTES)
+            grace = GRACE * 60 * (settings.minutes or DEFAULT_DISTILL_MINUTES)
             end = began + seconds - token * (work.tokens("test") + work.tokens("dev"))
             budget = Budget(end, grace, most, token * work.tokens("dev"))
     every = math.ceil(steps / _EVALUATIONS) if settings.eval_steps is None else settings.eval_steps
@@ -152,13 +142,21 @@ def _affordable(
     plan: FinetuningPlan, start: Model, transfer: RecordSet, seconds: float
 ) -> tuple[int, float]:
     """The steps that fit into the time on this machine, and its seconds to read a token."""
-    model = ModelConfig(start.config, (), "mean" if plan.pooling == "mean" else "cls")
-    weights = pruned(start.weights, model, transfer)
+    model = ModelConfig(start.encoder, (), "mean" if plan.pooling == "mean" else "cls")
+    encoder = replace(start, config=model, layout=transfer.layout)
+    weights = prune_vocabulary(start.weights, list_used_token_ids(encoder, transfer))
     xla = plan.settings.xla is not False
-    probe = LinearProbe(model, weights, transfer, plan.settings.random_seed, xla)
+    probe = TrainVectors(
+        encoder.with_weights(weights),
+        transfer,
+        seed=plan.settings.random_seed,
+        use=EngineUse.PROBING,
+        xla=xla,
+    )
+    config = replace(start.encoder, vocab_size=len(weights[WORD_EMBEDDINGS]))
     for task in transfer.tasks:
-        probe.vectors(task, _TIMED_ROWS)
-    costs, work = Costs.measured(probe.timings, probe.config, matrix_flops(xla)), plan.work
+        probe.read(task, _TIMED_ROWS)
+    costs, work = Costs.measured(probe.timings, config, matrix_flops(xla)), plan.work
     scored = _EVALUATIONS * work.tokens("dev") + work.tokens("test")
     seconds -= costs.token * scored + _COMPILES * costs.compiling
     tokens = work.step_tokens(plan.pace.step_rows) * (1 - plan.token_dropout)
@@ -194,23 +192,27 @@ def _transferred(
 ) -> Records:
     task, kind, real, layout = stream.task, kind_of(stream.task), stream.real, records.layout
     texts, taught = stream.labelled()
-    taught, temperature = kind.softened(taught, temperature) if len(taught) else (taught, 1.0)
+    taught, temperature = soften_labels(task, taught, temperature) if len(taught) else (taught, 1.0)
     places = pd.Index(spelling_keys(texts)).get_indexer(spelling_keys(real.labelled))
-    labels = kind.student_labels(task, real.labels, taught, places, label_weight)
-    others = taken(texts, np.setdiff1d(np.arange(len(taught)), places))
-    tokenizer, parts = tokenizer_for(records.vocabulary), []
-    for rows, some in in_chunks(joined_texts(real.labelled, others), CHUNK_ROWS):
-        encoded = kind.encode(task, tokenizer, kind.as_labelled(some, labels[rows]), layout)
+    labels = build_student_labels(task, real.labels, taught, places, label_weight)
+    others = select_texts(texts, np.setdiff1d(np.arange(len(taught)), places))
+    tokenizer, parts = build_tokenizer(records.vocabulary), []
+    for rows, some in iter_text_chunks(concatenate_texts(real.labelled, others), CHUNK_ROWS):
+        encoded = kind.encode(task, tokenizer, kind.align_texts(some, labels[rows]), layout)
         ids, mask, segments = encoded.features
         tokens = np.array([ids[mask > 0], segments[mask > 0]], np.int32).T
-        parts.append((tokens, mask.sum(1), kind.targets(task, tokenizer, encoded, labels[rows])))
+        parts.append(
+            (tokens, mask.sum(1), kind.build_targets(task, tokenizer, encoded, labels[rows]))
+        )
     tokens, lengths, soft = map(np.concatenate, zip(*parts, strict=True))
     return TransferRecords(
         files=(),
         stamps=(),
         length=layout.max_seq_length,
         places=np.c_[lengths.cumsum() - lengths, lengths],
-        labels=kind.hardened(soft).astype(kind.label_feature(task, layout.max_seq_length).dtype),
+        labels=harden_labels(task, soft).astype(
+            kind.get_label_feature(task, layout.max_seq_length).dtype
+        ),
         used_ids=np.flatnonzero(np.bincount(tokens[:, 0])),
         soft_labels=soft,
         temperature=temperature,
@@ -222,69 +224,86 @@ def _transferred(
 
 
 def _comparison(run: Run, records: RecordSet, streams: Sequence[LabelStream]) -> StudentComparison:
-    systems, costs, weights, heads = {}, {}, read_weights(run), read_ngrams(run)
+    systems, costs, whole = {}, {}, read_model(run)
     for task, stream in zip(run.tasks, streams, strict=True):
         if not (splits := records.scored_splits(task)):
             continue
-        rows, head = _ComparedRows(run, task, splits[-1]), run.model.head(task.name)
-        alone = replace(run, model=replace(run.model, heads=(head,)))
-        student = Model(run.name, alone, weights, ngrams=heads)
+        rows = _ComparedRows(run, task, splits[-1])
+        student = whole.with_tasks([whole.find_trained_task(task.name)])
         systems[task.name] = [*map(rows.of_teacher, stream.teachers), *rows.of_student(student)]
-        if task.name in heads:
+        if student.trained_tasks[0].ngram_model:
             costs[task.name] = rows.cost_of_ngrams(student)
     return StudentComparison({each.task.name: each.counts() for each in streams}, systems, costs)
 
 
 def _ngram_bytes(model: Model, task: Task) -> int:
-    head = model.ngrams.get(task.name)
-    return len(parts_as_bytes({task.name: head})) if head else 0
+    head = model.find_trained_task(task.name).ngram_model
+    return len(encode_npz({task.name: head})) if head else 0
 
 
 class _ComparedRows:
     """One split of one task. Sizes and speeds are those of ONNX exports, on the CPU."""
 
     def __init__(self, run: Run, task: Task, split: str) -> None:
-        self._task, self._split, self._rows = task, split, read_outputs(run, task.name, split)
-        self._labels = as_array(self._rows["label"])
-        self._texts = kind_of(task).as_labelled(texts_of(self._rows), self._labels)
+        self._task, self._split, self._rows = (
+            task,
+            split,
+            read_outputs(run.folder, task.name, split),
+        )
+        self._labels = column_to_array(self._rows["label"])
+        self._texts = kind_of(task).align_texts(get_texts(self._rows), self._labels)
 
     def some(self, count: int) -> Texts:
-        return taken(self._texts, np.random.default_rng(0).permutation(len(self._labels))[:count])
+        return select_texts(
+            self._texts, np.random.default_rng(0).permutation(len(self._labels))[:count]
+        )
 
     def of_teacher(self, teacher: Teacher) -> System:
-        model, task, graph = teacher.model, teacher.task_for(self._task), teacher.model.onnx()
-        if (outputs := self._stored(model.run)) is None:
+        model, task = with_onnx_graph(teacher.model), teacher.task_for(self._task)
+        graph = model.graph
+        assert isinstance(graph, bytes)
+        if (outputs := self._stored(model)) is None:
             outputs = teacher.outputs(self._task, self._texts, teacher.exact())
         sample = self.some(_ROWS_FOR_TEACHERS_SPEED)
-        speed = model.timed_outputs(model.session(graph), model.run.task(task.name), sample)[1]
+        speed = predict_and_time(
+            model,
+            choose_engine(replace(model, graph=graph), EngineUse.CPU),
+            model.find_task(task.name),
+            sample,
+        )[1]
         size = len(graph) + _ngram_bytes(model, task)
         return System(f"Teacher, {teacher.name}", self._scores(task, outputs), size, speed)
 
     def of_student(self, model: Model) -> Iterator[System]:
         for name, is_int8 in (("Student", False), ("Student, int8", True)):
-            graph = model.onnx(is_int8)
+            graph = with_onnx_graph(model, int8=is_int8).graph
+            assert isinstance(graph, bytes)
             texts = self._texts if is_int8 else self.some(_ROWS_FOR_SPEED)
-            outputs, speed = model.timed_outputs(model.session(graph), self._task, texts)
-            outputs = outputs if is_int8 else as_array(self._rows["output"])
+            outputs, speed = predict_and_time(
+                model, choose_engine(replace(model, graph=graph), EngineUse.CPU), self._task, texts
+            )
+            outputs = outputs if is_int8 else column_to_array(self._rows["output"])
             size = len(graph) + _ngram_bytes(model, self._task)
             yield System(name, self._scores(self._task, outputs), size, speed)
 
     def cost_of_ngrams(self, model: Model) -> System:
         task, texts, began = self._task, self.some(_ROWS_FOR_SPEED), time.perf_counter()
-        tokenizer = tokenizer_for(model.run.vocabulary, task.clean)
-        ngram_outputs(model.ngrams[task.name], tokenizer, texts)
+        tokenizer = build_tokenizer(model.vocabulary, task.clean)
+        ngram_model = model.trained_tasks[0].ngram_model
+        assert ngram_model
+        compute_ngram_outputs(ngram_model, tokenizer, texts)
         speed = len(texts[0]) / (time.perf_counter() - began)
         return System(NGRAMS_ALONE, {}, _ngram_bytes(model, task), speed)
 
-    def _stored(self, teacher: Run) -> np.ndarray | None:
+    def _stored(self, teacher: Model) -> np.ndarray | None:
         """The outputs that a teacher's run has kept for these very rows."""
-        has_task = any(self._task.has_same_answers(each) for each in teacher.tasks)
-        if not (has_task and outputs_file(teacher, self._task.name, self._split).is_file()):
+        has_task = any(self._task.has_same_outputs(each) for each in teacher.tasks)
+        if not (has_task and has_outputs(teacher.folder, self._task.name, self._split)):
             return None
-        rows = read_outputs(teacher, self._task.name, self._split)
-        return as_array(rows["output"]) if texts_of(rows) == self._texts else None
+        rows = read_outputs(teacher.folder, self._task.name, self._split)
+        return column_to_array(rows["output"]) if get_texts(rows) == self._texts else None
 
     def _scores(self, decider: Task, outputs: np.ndarray) -> dict[str, BoundedScore]:
         predictions = kind_of(decider).decide(decider, outputs)
-        found = bootstrap(self._task, self._labels, predictions, blocks_of(self._rows))
+        found = bootstrap(self._task, self._labels, predictions, get_blocks(self._rows))
         return {name: each.bounded for name, each in found.items()}

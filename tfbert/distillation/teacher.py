@@ -20,29 +20,39 @@ import numpy as np
 import pandas as pd
 from pyarrow import ArrowException
 
-from tfbert.data.examples import by_column, texts_of
-from tfbert.data.manifest import RECORDS_FOLDER
-from tfbert.data.record_set import RecordSet
-from tfbert.data.seen import copy_keys, main_texts
-from tfbert.data.unlabelled import unlabelled_texts
+from tfbert.data.duplicates import hash_texts, select_main_texts
+from tfbert.data.records.manifest import RECORDS_FOLDER
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import get_texts, key_by_column
+from tfbert.data.sampling import make_generator
+from tfbert.data.unlabelled import read_unlabelled_texts
+from tfbert.distillation.soft_labels import combine_teachers
+from tfbert.distillation.teacher_task import align_teacher_task
+from tfbert.io.cache_keys import spell_cache_key
 from tfbert.io.console import progress, say, warn
-from tfbert.io.files import slug, whole_file
-from tfbert.kinds import aligned, kind_of
+from tfbert.io.files import slugify
+from tfbert.io.output_file import atomic_file
+from tfbert.kinds import kind_of
+from tfbert.models.devices import has_gpu
+from tfbert.models.engines import EngineUse, choose_engine, with_onnx_graph
 from tfbert.models.load import open_model
-from tfbert.models.results import TextCounts
-from tfbert.pretrained.weights import fingerprint
-from tfbert.runtime.cells import Words, as_array, as_column, joined_texts, joined_words, taken
-from tfbert.runtime.config import Task, Texts
-from tfbert.runtime.decoding import Forward, Wanted
+from tfbert.models.run.comparison import TextCounts
+from tfbert.pretrained.weights import fingerprint_weights
+from tfbert.runtime.arrays import array_to_column, column_to_array
+from tfbert.runtime.cleaning import clean_texts
+from tfbert.runtime.engine import Engine
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.runtime.features import Features, featurize
+from tfbert.runtime.features import featurize
+from tfbert.runtime.layout import Features
 from tfbert.runtime.ngrams import NGRAMS_FILE
-from tfbert.runtime.tokenizer import CJK, clean_texts, sentences, tokenizer_for
-from tfbert.settings import table_options
-from tfbert.settings.training import DistillSettings
-from tfbert.training.batches import generator
+from tfbert.runtime.sentences import split_sentences
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts, concatenate_texts, select_texts
+from tfbert.runtime.tokenizer import build_tokenizer
+from tfbert.runtime.words import CJK, Words, join_words
+from tfbert.settings.distill import DistillSettings
+from tfbert.settings.table import build_table_options
 from tfbert.training.distribute import Cluster
-from tfbert.training.plan import has_gpu
 
 _TRIAL_TEXTS = 64
 _MOST_ERROR = 0.05  # of int8, squared, as a share of the variance of the outputs
@@ -64,23 +74,25 @@ _LONG_WORDS, _MOST_SENTENCES = 48, 2
 class Teacher:
     def __init__(self, name: str | Path, precision: str, xla: bool) -> None:
         self.model = open_model(name, is_trained=True).load()
-        self.run, self.name, self._precision = self.model.run, self.model.run.name, precision
+        self.name, self._precision = self.model.display_name, precision
         self._xla = xla
-        if not self.run.tasks:
+        if not self.model.tasks:
             raise TfbertError(f"{self.name} has no task to teach. Run: finetune --model {name}")
         self._tasks: dict[str, tuple[Task, list[int] | slice]] = {}
-        self._forward: Forward | None = None
-        self._tokenizer = cache(partial(tokenizer_for, self.run.vocabulary))
+        self._forward: Engine | None = None
+        self._tokenizer = cache(partial(build_tokenizer, self.model.vocabulary))
 
     def take_on(self, tasks: Sequence[Task]) -> None:
         """A task needs the same answers and, unless the teacher has only one, the same name."""
-        offered = {task.name: task for task in self.run.tasks}
+        offered = {task.name: task for task in self.model.tasks}
         named = [(task, offered[task.name]) for task in tasks if task.name in offered]
-        pairs = named or [(task, self.run.tasks[0]) for task in tasks if len(offered) == 1]
-        self._tasks = {task.name: both for task, mine in pairs if (both := aligned(mine, task))}
+        pairs = named or [(task, self.model.tasks[0]) for task in tasks if len(offered) == 1]
+        self._tasks = {
+            task.name: both for task, mine in pairs if (both := align_teacher_task(mine, task))
+        }
         if len(self._tasks) != max(len(named), 1):
             raise TfbertError(
-                f"{self.name} has {_described(self.run.tasks)}, and the student "
+                f"{self.name} has {_described(self.model.tasks)}, and the student "
                 f"{_described(tasks)}. A teacher's task must have the kind and the answers of just "
                 "one of the student's."
             )
@@ -95,46 +107,47 @@ class Teacher:
     @cached_property
     def digest(self) -> str:
         """Of all that decides its answers."""
-        weights = self.run.checksums if self.run.is_export else fingerprint(self.model.weights)
+        checksums = getattr(self.model.source, "checksums", {})
+        weights = checksums if self.model.is_export else fingerprint_weights(self.model.weights)
         tasks = [
             {key: value for key, value in asdict(task).items() if key not in _NO_EFFECT_ON_LABELS}
-            for task in self.run.tasks
+            for task in self.model.tasks
         ]
-        parts = weights, self.run.model, self.run.layout, tasks
-        text = (repr((*parts, self._precision)) + self.run.checksums.get(NGRAMS_FILE, "")).encode()
-        return hashlib.sha256(text + self.run.vocabulary.to_bytes()).hexdigest()
+        parts = weights, self.model.config, self.model.layout, tasks
+        text = (
+            spell_cache_key((*parts, self._precision)) + checksums.get(NGRAMS_FILE, "")
+        ).encode()
+        return hashlib.sha256(text + self.model.vocabulary.to_bytes()).hexdigest()
 
-    def exact(self) -> Forward:
+    def exact(self) -> Engine:
         """In float32, on a GPU where there is one."""
-        if self.run.is_export or has_gpu():
-            return self.model.forward(xla=self._xla)
-        return self.model.float32_forward()
+        return choose_engine(self.model, EngineUse.BULK, xla=self._xla)
 
-    def outputs(self, task: Task, texts: Texts, forward: Forward | None = None) -> np.ndarray:
+    def outputs(self, task: Task, texts: Texts, forward: Engine | None = None) -> np.ndarray:
         """For a task of the student's. By default they are in the precision for labelling."""
         taught, order = self._tasks[task.name]
         if forward is None:
             forward = self._forward = self._forward or self._fast(task, texts)
 
-        def reordered(features: Features, wanted: Wanted) -> np.ndarray:
-            outputs = forward(features, wanted)
+        def reordered(features: Features, name: str) -> np.ndarray:
+            outputs = forward.logits(features, name)
             return (head.joined(outputs, head(encoded.tokens)) if head else outputs)[..., order]
 
         kind, tokenizer = kind_of(taught), self._tokenizer(taught.clean)
-        encoded = kind.encode(taught, tokenizer, texts, self.run.layout)
-        head = self.model.ngrams.get(taught.name)
+        encoded = kind.encode(taught, tokenizer, texts, self.model.layout)
+        head = self.model.find_trained_task(taught.name).ngram_model
         return kind.outputs(taught, reordered, encoded)
 
-    def _fast(self, task: Task, texts: Texts) -> Forward:
+    def _fast(self, task: Task, texts: Texts) -> Engine:
         is_auto = self._precision == "auto"
-        if self.run.is_export or self._precision == "float32" or (is_auto and has_gpu()):
+        if self.model.is_export or self._precision == "float32" or (is_auto and has_gpu()):
             return self.exact()
-        int8 = self.model.session(self.model.onnx(is_int8=True))
+        int8 = choose_engine(with_onnx_graph(self.model, int8=True), EngineUse.CPU)
         if not is_auto:
             return int8
         # Some models have a few very large values, and int8 then rounds all the others away.
         exact, sample = self.exact(), [column[:_TRIAL_TEXTS] for column in texts]
-        features = featurize(self._tokenizer("none"), sample, self.run.layout)[0]
+        features = featurize(self._tokenizer("none"), sample, self.model.layout)[0]
         (a, slow), (b, fast) = (_timed(f, features, self.task_for(task)) for f in (exact, int8))
         is_close = np.square(a - b).mean() <= _MOST_ERROR * a.var(axis=0).mean()
         why = f"here int8 has {slow / fast:.1f} times the speed"
@@ -144,9 +157,9 @@ class Teacher:
         return int8 if is_better else exact
 
 
-def _timed(forward: Forward, features: Features, task: Task) -> tuple[np.ndarray, float]:
+def _timed(forward: Engine, features: Features, task: Task) -> tuple[np.ndarray, float]:
     """The outputs for each example or token, and their seconds."""
-    began, outputs = time.perf_counter(), forward(features, task.name)
+    began, outputs = time.perf_counter(), forward.logits(features, task.name)
     real = outputs[features.input_mask > 0] if outputs.ndim == 3 else outputs
     return real, time.perf_counter() - began
 
@@ -182,15 +195,15 @@ class LabelStream:
         self.shards: list[Shard] = []
         self.drawn = 0  # texts, before any were left out as copies
         self._kind = kind_of(real.task)
-        self._pool = joined_texts(real.labelled, real.unlabelled)
+        self._pool = concatenate_texts(real.labelled, real.unlabelled)
         keys = spelling_keys(self._pool)
         self._seen, count = set(keys.tolist()), len(real.labels)
         # Only a soft label can be mixed with a row's own, so other kinds keep theirs as it is.
         mixed = np.flatnonzero(~pd.Index(keys[:count]).duplicated() & (not self._kind.has_windows))
-        rng = generator(seed, f"teacher/{real.task.name}", 0)
+        rng = make_generator(seed, f"teacher/{real.task.name}", 0)
         self._order = np.r_[rng.permutation(mixed), count + rng.permutation(len(keys) - count)]
         digests, task = [each.digest for each in self.teachers], real.task
-        causes = repr((digests, task.identity, task.symmetric, seed, count)).encode()
+        causes = spell_cache_key((digests, task.identity, task.symmetric, seed, count)).encode()
         texts = json.dumps(self._pool).encode()
         self.folder = shard_folder(task.name, [causes, texts, real.held_out_digest])
 
@@ -208,7 +221,7 @@ class LabelStream:
         rows = self._order[self.drawn :][:_SHARD_TEXTS]
         if (shard := read_shard(path)) is None:
             began = time.monotonic()
-            texts = taken(self._pool, rows) if len(rows) else self._new()
+            texts = select_texts(self._pool, rows) if len(rows) else self._new()
             shard = Shard(texts, self._labels(texts), time.monotonic() - began)
             write_shard(path, shard)
         self._seen.update(spelling_keys(shard.texts).tolist())
@@ -218,7 +231,7 @@ class LabelStream:
     def labelled(self) -> tuple[Texts, np.ndarray]:
         """All that the teachers have labelled so far."""
         shards = [each for each in self.shards if len(each.labels)]
-        texts = joined_texts([[] for _ in self._pool], *(each.texts for each in shards))
+        texts = concatenate_texts([[] for _ in self._pool], *(each.texts for each in shards))
         return texts, np.concatenate([each.labels for each in shards]) if shards else np.zeros(0)
 
     def counts(self) -> TextCounts:
@@ -231,13 +244,15 @@ class LabelStream:
         texts = augmented(self.task, self._pool, _SHARD_TEXTS, seed, self._kind.has_windows)
         keys = spelling_keys(texts)
         is_old = pd.Index(keys).duplicated() | [key in self._seen for key in keys.tolist()]
-        return taken(texts, np.flatnonzero(~is_old & ~is_held_out(texts, self.real.held_out)))
+        return select_texts(
+            texts, np.flatnonzero(~is_old & ~is_held_out(texts, self.real.held_out))
+        )
 
     def _labels(self, texts: Texts) -> np.ndarray:
         if not texts[0]:
             return np.zeros(0)
         found = [(t.task_for(self.task), t.outputs(self.task, texts)) for t in self.teachers]
-        return self._kind.teacher_labels(texts, found)
+        return combine_teachers(self.task, texts, found)
 
 
 def label_streams(
@@ -250,11 +265,15 @@ def label_streams(
         say(f"No teacher has the {task.title}, so it is learned from its labels alone.")
     unlabelled = {}
     if (data := settings.unlabelled_data) is not None:
-        tasks = [task.reading(settings.text) for task in taught] if len(taught) == 1 else taught
-        unlabelled = unlabelled_texts(data, tasks, table_options(vars(settings)))
+        tasks = (
+            [task.with_text_columns(settings.text) for task in taught]
+            if len(taught) == 1
+            else taught
+        )
+        unlabelled = read_unlabelled_texts(data, tasks, build_table_options(vars(settings)))
     for task in (task for task in taught if task.name in records.unlabelled):
         own = records.pool(task).texts
-        unlabelled[task.name] = joined_texts(own, unlabelled.get(task.name, [[] for _ in own]))
+        unlabelled[task.name] = concatenate_texts(own, unlabelled.get(task.name, [[] for _ in own]))
     seed = settings.random_seed
     return [LabelStream(real, teachers, seed) for real in real_texts(records, unlabelled)]
 
@@ -299,7 +318,7 @@ def _label_until(streams: Sequence[LabelStream], most: int | None, seconds: floa
 def shard_folder(task: str, causes: Iterable[bytes]) -> Path:
     """Named after all that its contents depend on, so it is never stale."""
     digest = hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in causes))
-    return LABELS_FOLDER / f"{slug(task)}-v{_LABELS_VERSION}-{digest.hexdigest()[:16]}"
+    return LABELS_FOLDER / f"{slugify(task)}-v{_LABELS_VERSION}-{digest.hexdigest()[:16]}"
 
 
 def shard_file(folder: Path, number: int) -> Path:
@@ -307,10 +326,10 @@ def shard_file(folder: Path, number: int) -> Path:
 
 
 def write_shard(path: Path, shard: Shard) -> None:
-    columns = by_column(shard.texts)
-    frame = pd.DataFrame(columns | {"label": as_column(shard.labels)})
+    columns = key_by_column(shard.texts)
+    frame = pd.DataFrame(columns | {"label": array_to_column(shard.labels)})
     frame.attrs = {"format_version": _LABELS_VERSION, "seconds": shard.seconds}
-    with whole_file(path) as partial:
+    with atomic_file(path) as partial:
         frame.to_parquet(partial, index=False, write_page_checksum=True)
 
 
@@ -322,7 +341,7 @@ def read_shard(path: Path) -> Shard | None:
     except (ArrowException, OSError):
         warn(f"{path} is damaged, so the teacher labels its texts again.")
         return None
-    return Shard(texts_of(frame), as_array(frame["label"]), frame.attrs["seconds"])
+    return Shard(get_texts(frame), column_to_array(frame["label"]), frame.attrs["seconds"])
 
 
 # --- The real texts that a student may learn from: none is a dev or test text, or a copy of one
@@ -331,7 +350,7 @@ def read_shard(path: Path) -> Shard | None:
 def real_texts(records: RecordSet, unlabelled: dict[str, list[list[str]]]) -> list[RealTexts]:
     # The encoder is shared, so no task may learn from what another is scored on.
     scored = [_scored_texts(records, t, split) for t in records.tasks for split in ("dev", "test")]
-    held_out = np.concatenate(list(map(copy_keys, scored)))
+    held_out = np.concatenate(list(map(hash_texts, scored)))
     digest = np.unique(np.concatenate(list(map(spelling_keys, scored)))).tobytes()
     return [_of_task(records, t, unlabelled.get(t.name), held_out, digest) for t in records.tasks]
 
@@ -351,31 +370,31 @@ def _scored_texts(records: RecordSet, task: Task, split: str) -> Texts:
     if split not in task.later_splits:
         return texts
     # A text that recurs in a later row is still one of train's.
-    train_keys = copy_keys(_grouped_texts(records, task, "train"))
-    return taken(texts, np.flatnonzero(~np.isin(copy_keys(texts), train_keys)))
+    train_keys = hash_texts(_grouped_texts(records, task, "train"))
+    return select_texts(texts, np.flatnonzero(~np.isin(hash_texts(texts), train_keys)))
 
 
 def _grouped_texts(records: RecordSet, task: Task, split: str) -> Texts:
     """What rows that must share a split have in common, such as the passage of some questions."""
-    texts = clean_texts(task, texts_of(records.rows(split, task)))
-    return main_texts(task, texts)[kind_of(task).reading.grouped_by or slice(None)]
+    texts = clean_texts(task, get_texts(records.rows(split, task)))
+    return select_main_texts(task, texts)[kind_of(task).reading.grouped_by or slice(None)]
 
 
 def is_held_out(texts: Texts, held_out: Keys) -> np.ndarray:
     """Also where only one text of a pair is a whole dev or test text."""
-    keys = [copy_keys(texts), *(copy_keys([column]) for column in texts if texts[1:])]
+    keys = [hash_texts(texts), *(hash_texts([column]) for column in texts if texts[1:])]
     return np.any([np.isin(each, held_out) for each in keys], axis=0)
 
 
 def _of_task(
     records: RecordSet, task: Task, given: Texts | None, held_out: Keys, digest: bytes
 ) -> RealTexts:
-    texts = clean_texts(task, texts_of(records.rows("train", task)))
+    texts = clean_texts(task, get_texts(records.rows("train", task)))
     labels, rows = records.labels("train", task), records.train_rows(task, skip_copies=True)
     if not len(labels):
         raise TfbertError(f"{records.path} holds no texts for a teacher. Use make_records.")
     # Where a row has several records, `train_rows` counts those.
-    texts, rows = kind_of(task).as_labelled(texts, labels), rows[rows < len(labels)]
+    texts, rows = kind_of(task).align_texts(texts, labels), rows[rows < len(labels)]
     is_leaked = is_held_out(texts, held_out)
     if is_leaked.all():
         raise TfbertError(f"Every train row of the {task.title} is in dev or test. Split it anew.")
@@ -384,15 +403,17 @@ def _of_task(
     rows = rows[~is_leaked[rows]]
 
     more = clean_texts(task, given or [[] for _ in texts])
-    keys, is_held = copy_keys(more), is_held_out(more, held_out)
+    keys, is_held = hash_texts(more), is_held_out(more, held_out)
     is_empty = np.array([not text.strip() for text in more[0]], bool)
-    is_copy = pd.Index(keys).duplicated() | np.isin(keys, copy_keys(texts))
+    is_copy = pd.Index(keys).duplicated() | np.isin(keys, hash_texts(texts))
     kept = np.flatnonzero(~(is_held | is_copy | is_empty))
     if given:
         took, idle = counted(len(kept), "unlabelled text"), len(keys) - len(kept) - is_held.sum()
         rest = f"{is_held.sum():,} of dev or test and {idle:,} that are empty or copies"
         say(task.about(f"took {took}, and left out {rest}."))
-    return RealTexts(task, taken(texts, rows), labels[rows], taken(more, kept), held_out, digest)
+    return RealTexts(
+        task, select_texts(texts, rows), labels[rows], select_texts(more, kept), held_out, digest
+    )
 
 
 # --- New texts, by splicing, cropping and dropping words. They need not make sense. They show the
@@ -426,7 +447,7 @@ def augmented(task: Task, real: Texts, count: int, seed: str, keeps_long: bool) 
             new = _spliced(new, words(column, rng.randrange(len(real[0]))), rng)
         kept = [word for word in new if rng.random() >= _DROPPED] or new
         if isinstance(real[column][row], Words):
-            return joined_words([word.strip() for word in kept])
+            return join_words([word.strip() for word in kept])
         return "".join(kept).strip()
 
     rows = [rng.randrange(len(real[0])) for _ in range(count)]
@@ -434,7 +455,7 @@ def augmented(task: Task, real: Texts, count: int, seed: str, keeps_long: bool) 
 
 
 def _excerpt(text: str, rng: random.Random) -> list[str]:
-    parts = sentences(text)
+    parts = split_sentences(text)
     first = rng.randrange(len(parts))
     words = _WORD.findall(" ".join([*parts[first : first + rng.randint(1, _MOST_SENTENCES)], ""]))
     start = rng.randint(0, max(len(words) - _LONG_WORDS, 0))

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfbert.kinds.labels import task_indices
-from tfbert.runtime.config import Task
+from tfbert.kinds.labels import map_labels_to_ids
+from tfbert.runtime.task import Task
 
 
 class AlignedTask(NamedTuple):
@@ -19,12 +19,12 @@ def align_teacher_task(taught: Task, task: Task) -> AlignedTask | None:
 
     Returns None if they differ in their type, their number of texts or their set of classes.
     """
-    if taught.kind != task.kind or len(task.text) not in taught.widths:
+    if taught.kind != task.kind or len(task.text) not in taught.text_column_counts:
         return None
     if not task.classes:
         return AlignedTask(taught, slice(None))
 
-    teacher_indices = task_indices(taught, task.classes)
+    teacher_indices = map_labels_to_ids(taught, task.classes)
     order = []
     for name in task.classes:
         index = teacher_indices[name]

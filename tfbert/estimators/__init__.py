@@ -29,20 +29,24 @@ from sklearn.utils.validation import (
     column_or_1d,
 )
 
-from tfbert.data.manifest import read_manifest
+from tfbert.data.records.manifest import read_manifest
 from tfbert.data.seen import SeenTexts
-from tfbert.data.splits import has_few_rows
+from tfbert.data.splitting.few_shot import is_few_shot
 from tfbert.estimators.leakage import LeakageGuard
-from tfbert.io.console import quietly, shown, warn
-from tfbert.io.remote import local_copies, local_model, local_output, with_copies
+from tfbert.io.console import quietly, restore_urls, warn
+from tfbert.io.remote import local_copies, localize_model, localize_output, localize_settings
 from tfbert.jobs.load import framed, load_run
-from tfbert.kinds.labels import class_key, tidy
-from tfbert.models.run import read_run, run_in, seen_by
-from tfbert.runtime.cells import objects, plain
-from tfbert.runtime.config import Pooling, Task, text_columns
+from tfbert.kinds.label_spelling import make_class_key, normalize_labels
+from tfbert.models.run.description import find_run, read_run
+from tfbert.models.run.lineage import find_seen_texts_of_run
+from tfbert.runtime.arrays import make_object_array
+from tfbert.runtime.cells import to_python_value
+from tfbert.runtime.choices import Pooling
 from tfbert.runtime.errors import listing
-from tfbert.runtime.pipeline import cut_warning
-from tfbert.settings.training import FinetuneSettings
+from tfbert.runtime.task import Task
+from tfbert.runtime.text_reader import describe_truncation
+from tfbert.runtime.texts import name_text_columns
+from tfbert.settings.finetune import FinetuneSettings
 
 _FLAGS = (
     *("model", "minutes", "pooling", "learning_rate", "num_train_epochs", "train_batch_size"),
@@ -76,13 +80,15 @@ class TextEstimator(BaseEstimator):
             raise ValueError(f"X has the columns {names}, but fit had {self._columns}.")
         if not frame.shape[1]:
             raise ValueError("X has no columns. Give one of texts, or several.")
-        cells = objects(map(plain, frame.to_numpy(object).flat)).reshape(frame.shape)
+        cells = make_object_array(map(to_python_value, frame.to_numpy(object).flat)).reshape(
+            frame.shape
+        )
         if others := [cell for cell in cells[~pd.isna(cells)] if not isinstance(cell, str)]:
             raise ValueError(f"X holds {others[0]!r:.40}, which is no string. Give the raw texts.")
         if len(frame) and frame.shape[1] != self._width:
             raise ValueError(f"X has {frame.shape[1]} texts a row, but fit had {self._width}.")
         filled = np.where(pd.isna(cells), "", cells)
-        return pd.DataFrame(filled, columns=text_columns(frame.shape[1]))
+        return pd.DataFrame(filled, columns=name_text_columns(frame.shape[1]))
 
 
 class FinetunedEstimator(TextEstimator):
@@ -121,16 +127,16 @@ class FinetunedEstimator(TextEstimator):
         check_consistent_length(texts, labels)
         flags = self._flags() | {"kind": task.kind, "test_share": 0, "label": tuple(labels)}
         flags |= {"data": pd.concat([texts, labels], axis=1), "text": tuple(texts)}
-        flags.setdefault("dev_share", 0 if has_few_rows(task, label_ids) else 0.1)
+        flags.setdefault("dev_share", 0 if is_few_shot(task, label_ids) else 0.1)
         with TemporaryDirectory() as scratch, quietly(not self.verbose), local_copies():
             # Each fit has a folder of its own, as the clones in a search share their parameters.
             name = f"fit-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
             home = f"{str(self.output_dir or scratch).rstrip('/')}/{name}"
-            settings = FinetuneSettings(**with_copies(flags))
+            settings = FinetuneSettings(**localize_settings(flags))
             run = _run(settings, home, bool(self.output_dir))
             self.model_ = load_run(run)
             self._leakage_guard = _make_guard_for_fit(run, start=settings.model)
-        self.run_ = shown(str(run)) if self.output_dir else None
+        self.run_ = restore_urls(str(run)) if self.output_dir else None
 
     def _flags(self) -> dict[str, Any]:
         more = dict(self.settings or {})
@@ -168,22 +174,24 @@ class FinetunedEstimator(TextEstimator):
 def _make_guard_for_fit(folder: Path, start: str | Path | None) -> LeakageGuard:
     """Collects what `start`, the model that the run in this folder began with, has trained on."""
     run = read_run(folder)
-    earlier = run_in(start)
+    earlier = find_run(start)
     if earlier is not None:
-        return LeakageGuard(model_name=earlier.name, task=run.tasks[0], seen=seen_by(earlier))
+        return LeakageGuard(
+            model_name=earlier.name, task=run.tasks[0], seen=find_seen_texts_of_run(earlier)
+        )
     # A fine-tuned model that is no run keeps no hashes, which the new run has noted.
-    seen = SeenTexts(unknown=seen_by(run).unknown)
+    seen = SeenTexts(unknown=find_seen_texts_of_run(run).unknown)
     return LeakageGuard(model_name=str(start), task=run.tasks[0], seen=seen)
 
 
 def _make_guard_for_embedder(model: str | Path, columns: int) -> LeakageGuard:
     """Collects what the model has trained on, for rows of so many texts."""
-    task = Task("embedding", text=text_columns(columns))
-    run = run_in(model)
+    task = Task("embedding", text=name_text_columns(columns))
+    run = find_run(model)
     if run is None:
         return LeakageGuard(model_name=str(model), task=task, seen=SeenTexts())
     task = next((each for each in run.tasks if len(each.text) == columns), task)
-    return LeakageGuard(model_name=run.name, task=task, seen=seen_by(run))
+    return LeakageGuard(model_name=run.name, task=task, seen=find_seen_texts_of_run(run))
 
 
 def _refuse_missing_labels(y: Any) -> None:
@@ -193,17 +201,20 @@ def _refuse_missing_labels(y: Any) -> None:
 
 def _run(settings: FinetuneSettings, home: str, is_kept: bool) -> Path:
     # These load TensorFlow.
-    from tfbert.jobs.make_records import make_records, records_settings
-    from tfbert.jobs.train import finetune_on
+    from tfbert.jobs.finetune import finetune_on
+    from tfbert.jobs.make_records import make_records
+    from tfbert.jobs.records_for_training import derive_record_settings
 
-    records, run = (local_output(f"{home}/{part}", is_folder=True) for part in ("records", "run"))
-    make_records(replace(records_settings(settings), output_dir=records))
+    records, run = (
+        localize_output(f"{home}/{part}", is_folder=True) for part in ("records", "run")
+    )
+    make_records(replace(derive_record_settings(settings), output_dir=records))
     manifest = read_manifest(Path(records))
     splits = manifest.tasks[0].splits.values()
     cut, total = sum(each.truncated for each in splits), sum(each.records for each in splits)
     if cut:  # make_records only prints the count, and an estimator prints nothing
         has_ngrams = settings.ngrams is not False and settings.recipe_name == "fitted"
-        warn(cut_warning(cut, total, "texts", manifest.layout.max_seq_length, has_ngrams))
+        warn(describe_truncation(cut, total, "texts", manifest.layout.max_seq_length, has_ngrams))
     return finetune_on(replace(settings, output_dir=run), Path(records), is_kept)
 
 
@@ -231,7 +242,7 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
                 raise ValueError("y has a column for each label, and so must hold only 0 and 1.")
             classes, dtype = np.arange(marks.shape[1]), marks.dtype
             given = y.columns if isinstance(y, pd.DataFrame) else classes
-            names = _class_names(given, text_columns(_MOST_COLUMNS))
+            names = _class_names(given, name_text_columns(_MOST_COLUMNS))
             ids, task = marks.astype(int), Task("label", kind="multilabel")
             labels = pd.DataFrame(ids, columns=names)
             if len(classes) == 2:
@@ -272,8 +283,12 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
 def _class_names(values: Iterable[Any], taken: Sequence[str] = ()) -> list[str]:
     """For the run. They are the values' own, unless reading a table would change or merge some."""
     names = list(map(str, values))
-    keys = {class_key(name) for name in names} - {"", *taken}
-    is_safe = len(keys) == len(names) and tidy(names) == names and all(map(str.isprintable, names))
+    keys = {make_class_key(name) for name in names} - {"", *taken}
+    is_safe = (
+        len(keys) == len(names)
+        and normalize_labels(names) == names
+        and all(map(str.isprintable, names))
+    )
     return names if is_safe else [f"class_{place}" for place in range(len(names))]
 
 
@@ -331,7 +346,7 @@ class BertEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstima
             raise ValueError("A transformer gives one vector a text. For tokens, use load_run.")
         texts = self._texts(X, reset=True)
         with quietly(not self.verbose), local_copies():
-            model = local_model(self.model)
+            model = localize_model(self.model)
             self.model_ = load_run(model, max_seq_length=self.max_seq_length)
             self._leakage_guard = _make_guard_for_embedder(model, columns=texts.shape[1])
         self._n_features_out = self._vectors(texts[:0]).shape[1]

@@ -11,9 +11,9 @@ import pandas as pd
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import cross_validate
 
-from tfbert.data.seen import SeenTexts, cannot_be_told
+from tfbert.data.seen import SeenTexts, describe_unknown_texts
 from tfbert.io.console import warn
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 # Unrelated data sets share a few stock phrases. Those should not stop a whole search.
 _TOLERATED_SHARE = 0.01
@@ -45,7 +45,7 @@ class LeakageGuard:
         A scorer needs a prediction for every row, so none can be left out.
         """
         if self.seen.unknown and _is_called_for_a_score():
-            warn(cannot_be_told(self.seen))
+            warn(describe_unknown_texts(self.seen))
         is_trained = self._find_trained_rows(texts)
         if not is_trained.any():
             return

@@ -11,25 +11,30 @@ from safetensors.numpy import save
 from tfbert import exports
 from tfbert.exports import Contents, Exported
 from tfbert.exports.score_loss import describe_score_loss
-from tfbert.io.files import read_json, save_vocabulary, write_json
+from tfbert.exports.transformers_heads import describe_prediction, describe_transformers_head
+from tfbert.io.json_and_toml import read_json, write_json
+from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.kinds import kind_of
-from tfbert.models.run import METRICS_FILE, Run
-from tfbert.pretrained import is_size
-from tfbert.pretrained.huggingface import FAMILIES
-from tfbert.pretrained.weights import ENCODER, MLM, NSP, POOLER, has_pooler
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import Truncation
+from tfbert.models.model import Model
+from tfbert.models.run.description import Run
+from tfbert.models.run.files import METRICS_FILE
+from tfbert.pretrained.families import FAMILIES
+from tfbert.pretrained.named_models import is_size
+from tfbert.pretrained.names import ENCODER_PREFIX, MLM_SCOPE, NSP_SCOPE, POOLER_SCOPE
+from tfbert.pretrained.weights import has_pooler
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.choices import Truncation
 
 
 def write(folder: Path, contents: Contents) -> Exported:
-    run, has_linear_mlm = contents.run, contents.run.model.mlm == "linear"
-    family = FAMILIES[run.model.encoder.family]
+    run, has_linear_mlm = contents.source, contents.source.config.mlm == "linear"
+    family = FAMILIES[run.config.encoder.family]
     library = f"Transformers' {family.title}"
     missing = ["linear MLM head"] if has_linear_mlm and not contents.encoder_only else []
     exports.refuse_missing(library, contents, missing + exports.missing_parts(contents))
     pad_id = exports.padding_id(library, run.vocabulary)
     head, weights = _head(contents)
-    in_windows = any(run.model.head(task.name).per_token for task in contents.tasks)
+    in_windows = any(run.config.head(task.name).per_token for task in contents.tasks)
     keeps_tail = run.layout.truncation == "tail" and not in_windows
     truncation: Truncation = "tail" if keeps_tail else "head"
     notes = exports.encoder_part_notes(contents, "It")
@@ -42,7 +47,7 @@ def write(folder: Path, contents: Contents) -> Exported:
 
     tensors = family.write_weights(weights, head, pad_id)
     (folder / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
-    config = family.write_config(run.model.encoder, pad_id, run.model.head_dropout)
+    config = family.write_config(run.config.encoder, pad_id, run.config.head_dropout)
     config = {"architectures": [family.class_name + head], **config, **_task_config(contents)}
     write_json(folder / "config.json", config)
     save_vocabulary(run.vocabulary, folder)
@@ -54,18 +59,20 @@ def write(folder: Path, contents: Contents) -> Exported:
 def _head(contents: Contents) -> tuple[str, Arrays]:
     """How the name of Transformers' class ends, and its weights under our names."""
     weights = contents.weights
-    encoder = {name: value for name, value in weights.items() if name.startswith(ENCODER)}
+    encoder = {name: value for name, value in weights.items() if name.startswith(ENCODER_PREFIX)}
     if contents.encoder_only:
         return "Model", encoder
     if contents.tasks:
         [task], (kernel, bias) = contents.tasks, exports.stock_classifier(contents)
-        model, theirs = contents.run.model, kind_of(task).transformers_model(task)
+        model, theirs = contents.source.config, describe_transformers_head(task)
         if not replace(model, heads=(model.head(task.name),)).reads_pooler:
-            encoder = {k: v for k, v in encoder.items() if not k.startswith(POOLER)}
+            encoder = {k: v for k, v in encoder.items() if not k.startswith(POOLER_SCOPE)}
         head = {f"{theirs.head}/kernel": kernel, f"{theirs.head}/bias": bias}
         return f"For{theirs.architecture}", encoder | head
-    heads = {name: value for name, value in weights.items() if name.startswith((MLM, NSP))}
-    has_nsp = any(name.startswith(NSP) for name in heads)
+    heads = {
+        name: value for name, value in weights.items() if name.startswith((MLM_SCOPE, NSP_SCOPE))
+    }
+    has_nsp = any(name.startswith(NSP_SCOPE) for name in heads)
     return "ForPreTraining" if has_nsp else "ForMaskedLM", encoder | heads
 
 
@@ -73,24 +80,24 @@ def _task_config(contents: Contents) -> dict[str, Any]:
     if not contents.tasks:
         return {}
     [task] = contents.tasks
-    names = kind_of(task).output_names(task)
+    names = kind_of(task).get_output_names(task)
     return {
-        **kind_of(task).transformers_model(task).config,
+        **describe_transformers_head(task).config,
         "id2label": dict(enumerate(names)),
         "label2id": {name: index for index, name in enumerate(names)},
     }
 
 
 def _tokenizer_config(contents: Contents, truncation: str) -> dict[str, Any]:
-    run, vocabulary = contents.run, contents.run.vocabulary
+    run, vocabulary = contents.source, contents.source.vocabulary
     if vocabulary.spec is None:
         tokenizer = {"tokenizer_class": "BertTokenizer", "do_lower_case": vocabulary.do_lower_case}
     else:
         ids = zip(("cls", "sep", "unk", "mask", "pad"), vocabulary.special, strict=False)
         tokenizer = {f"{name}_token": vocabulary.tokens[n] for name, n in ids if n is not None}
         tokenizer["tokenizer_class"] = "PreTrainedTokenizerFast"
-    segments = ["token_type_ids"] if run.model.encoder.type_vocab_size > 1 else []
-    positions = run.model.encoder.max_position_embeddings
+    segments = ["token_type_ids"] if run.config.encoder.type_vocab_size > 1 else []
+    positions = run.config.encoder.max_position_embeddings
     return tokenizer | {
         "model_input_names": ["input_ids", *segments, "attention_mask"],
         "model_max_length": run.layout.max_seq_length if contents.tasks else positions,
@@ -102,12 +109,12 @@ def _tokenizer_config(contents: Contents, truncation: str) -> dict[str, Any]:
 
 
 def _notes(head: str, contents: Contents) -> list[str]:
-    if head == "ForPreTraining" and not contents.run.model.nsp:
+    if head == "ForPreTraining" and not contents.source.config.nsp:
         return ["The NSP head is that of the first model. The run did not train it."]
-    has_none = contents.run.model.encoder.pooler == "tanh" and not has_pooler(contents.weights)
+    has_none = contents.source.config.encoder.pooler == "tanh" and not has_pooler(contents.weights)
     if contents.encoder_only and has_none:
         return ["The run has no pooler, so `pooler_output` means nothing."]
-    return [note for t in contents.tasks for note in kind_of(t).transformers_model(t).notes]
+    return [note for t in contents.tasks for note in describe_transformers_head(t).notes]
 
 
 def _code(architecture: str, contents: Contents) -> str:
@@ -117,26 +124,26 @@ from transformers import AutoModel, AutoTokenizer
 tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
 model(**tokenizer(["A text."], return_tensors="pt")).last_hidden_state"""
     if not contents.tasks:
-        vocabulary = contents.run.vocabulary
+        vocabulary = contents.source.vocabulary
         return f"""\
 from transformers import {architecture}, pipeline
 model = {architecture}.from_pretrained(folder)
 pipeline("fill-mask", folder)("A {vocabulary.tokens[vocabulary.special.mask or 0]} text.")"""
     [task] = contents.tasks
-    return kind_of(task).transformers_model(task).code
+    return describe_transformers_head(task).code
 
 
 def model_card(contents: Contents, exported: Exported) -> str:
-    run, config = contents.run, contents.run.model.encoder
-    tag = next((kind_of(t).transformers_model(t).pipeline_tag for t in contents.tasks), "fill-mask")
+    run, config = contents.source, contents.source.config.encoder
+    tag = next((describe_transformers_head(t).pipeline_tag for t in contents.tasks), "fill-mask")
     header = [
         "library_name: transformers",
         f"pipeline_tag: {'feature-extraction' if contents.encoder_only else tag}",
         f"tags: [{config.family}, tfbert]",
     ]
     made = "copied"
-    if not run.source:
-        steps = run.settings["num_train_steps"]
+    if run.run:
+        steps = run.run.settings["num_train_steps"]
         made = f"{'fine-tuned' if run.tasks else 'pretrained'} for {steps:,} steps, starting"
     parts = [
         "\n".join(["---", *header, "---"]),
@@ -145,25 +152,25 @@ def model_card(contents: Contents, exported: Exported) -> str:
         f"{config.hidden_size}, which tfbert {made} from {_origin(run)}.",
     ]
     for task in contents.tasks:
-        answer = kind_of(task).answer_in_words(task, _code_span)
+        answer = describe_prediction(task, _code_span)
         parts.append(f"It reads {' and '.join(map(_code_span, task.text))}, and answers {answer}.")
-        parts += [] if run.source else _scores(run, task.name)
+        parts += _scores(run.run, task.name) if run.run else []
     parts.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')
     if exported.notes:
         parts += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]
     return "\n\n".join(parts) + "\n"
 
 
-def _origin(run: Run) -> str:
+def _origin(run: Model) -> str:
     """A card is for publishing, so it names a hub's model, and never a folder or a bucket."""
-    if run.source:
-        is_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", run.source)
-        is_public = is_name and not Path(run.source).exists()
-        return _code_span(run.source) if is_public else "another model"
-    model = run.settings["model"]
-    if model and (is_size(model) or run.model_commit):
+    if not run.run:
+        is_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", run.name)
+        is_public = is_name and not Path(run.name).exists()
+        return _code_span(run.name) if is_public else "another model"
+    model = run.run.settings["model"]
+    if model and (is_size(model) or run.run.model_commit):
         return _code_span(model)
-    has_start = model or run.settings["init_checkpoint"] or run.settings.get("teacher")
+    has_start = model or run.run.settings["init_checkpoint"] or run.run.teachers
     return "another model" if has_start else "random weights"
 
 

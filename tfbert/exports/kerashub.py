@@ -6,12 +6,18 @@ from typing import Any
 from tfbert import exports
 from tfbert.exports import Contents, Exported
 from tfbert.exports.score_loss import describe_score_loss
-from tfbert.io.files import check_room
+from tfbert.io.output_file import check_disk_space
 from tfbert.kinds import kind_of
-from tfbert.pretrained.kerashub import PRESET_CONFIG_NAMES, kerashub_models, preset_weight_name
-from tfbert.pretrained.weights import POOLER, has_pooler, new_weights, optional_shapes
-from tfbert.runtime.config import BertConfig
+from tfbert.pretrained.kerashub import (
+    PRESET_CONFIG_NAMES,
+    get_preset_weight_name,
+    import_kerashub_models,
+)
+from tfbert.pretrained.names import POOLER_SCOPE
+from tfbert.pretrained.shapes import list_optional_shapes
+from tfbert.pretrained.weights import has_pooler, initialize_weights
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.model_config import BertConfig
 
 _LIBRARY = "KerasHub's BERT"
 _OTHER_BYTES = 16 * 2**20  # the vocabulary, a new pooler, and what HDF5 adds
@@ -22,10 +28,10 @@ _TOKENIZER = (
 
 
 def write(folder: Path, contents: Contents) -> Exported:
-    run, config = contents.run, contents.run.model.encoder
+    run, config = contents.source, contents.source.config.encoder
     if config.family != BertConfig.family or not run.vocabulary.rules:
         raise TfbertError(
-            f"{_LIBRARY} has BERT's own layers and WordPiece, and {run.name} has others. "
+            f"{_LIBRARY} has BERT's own layers and WordPiece, and {run.display_name} has others. "
             "Use --format huggingface."
         )
     if config.hidden_act == "relu":
@@ -35,7 +41,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         of_head = exports.missing_parts(contents)
         if not contents.tasks:
             of_head = ["pretraining heads like BERT's"]
-        elif any(run.model.head(task.name).per_token for task in contents.tasks):
+        elif any(run.config.head(task.name).per_token for task in contents.tasks):
             of_head = ["head that reads every token"]
         exports.refuse_missing(_LIBRARY, contents, lacking + of_head)
     exports.padding_id(_LIBRARY, run.vocabulary)
@@ -52,12 +58,14 @@ def write(folder: Path, contents: Contents) -> Exported:
         notes.append("The run has no pooler, so the preset's is new and untrained.")
 
     lower = run.vocabulary.do_lower_case
-    tokenizer = kerashub_models().BertTokenizer(
+    tokenizer = import_kerashub_models().BertTokenizer(
         list(run.vocabulary.tokens), lowercase=lower, strip_accents=lower
     )
-    prepare = kerashub_models().BertTextClassifierPreprocessor(tokenizer, run.layout.max_seq_length)
+    prepare = import_kerashub_models().BertTextClassifierPreprocessor(
+        tokenizer, run.layout.max_seq_length
+    )
     # HDF5 crashes the process when a write fails.
-    check_room(folder, sum(each.nbytes for each in contents.weights.values()) + _OTHER_BYTES)
+    check_disk_space(folder, sum(each.nbytes for each in contents.weights.values()) + _OTHER_BYTES)
     if contents.encoder_only:
         _backbone(contents).save_to_preset(str(folder))
         prepare.save_to_preset(str(folder))
@@ -74,20 +82,23 @@ def _missing_in_encoder(config: BertConfig) -> list[str]:
 
 
 def _backbone(contents: Contents) -> Any:
-    config = contents.run.model.encoder
-    backbone = kerashub_models().BertBackbone(
+    config = contents.source.config.encoder
+    backbone = import_kerashub_models().BertBackbone(
         **{theirs: getattr(config, ours) for ours, theirs in PRESET_CONFIG_NAMES.items()}
     )
-    weights = new_weights(optional_shapes(config)[POOLER], config, seed=0) | contents.weights
+    weights = (
+        initialize_weights(list_optional_shapes(config)[POOLER_SCOPE], config, seed=0)
+        | contents.weights
+    )
     for each in backbone.weights:
-        each.assign(weights[preset_weight_name(each)].reshape(each.shape))
+        each.assign(weights[get_preset_weight_name(each)].reshape(each.shape))
     return backbone
 
 
 def _classifier(contents: Contents, preprocessor: Any) -> Any:
     kernel, bias = exports.stock_classifier(contents)
-    classifier = kerashub_models().BertTextClassifier(
-        _backbone(contents), len(bias), preprocessor, dropout=contents.run.model.head_dropout
+    classifier = import_kerashub_models().BertTextClassifier(
+        _backbone(contents), len(bias), preprocessor, dropout=contents.source.config.head_dropout
     )
     classifier.output_dense.set_weights([kernel, bias])
     return classifier
@@ -106,4 +117,4 @@ backbone(prepare(["A text."]))["sequence_output"]"""
     return f"""\
 from keras_hub.models import TextClassifier
 classifier = TextClassifier.from_preset(folder{activation})
-classifier.predict({example})  # columns: {list(kind.output_names(task))}"""
+classifier.predict({example})  # columns: {list(kind.get_output_names(task))}"""

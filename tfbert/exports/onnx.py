@@ -9,26 +9,37 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.data.examples import texts_of
-from tfbert.data.manifest import records_of_run
+from tfbert.data.records.finding import find_records_of_run
+from tfbert.data.records.row_files import get_texts
 from tfbert.exports import Contents, Exported, embedding_notes, encoder_part_notes, require_answers
 from tfbert.exports.score_loss import NOTABLE_LOSS
+from tfbert.heads.early_exit import fit_early_exit
+from tfbert.heads.ngram_model.fitting import (
+    compute_ngram_outputs,
+    fit_ngram_model,
+    fit_output_models,
+)
 from tfbert.io.console import warn
-from tfbert.io.files import sha256, wordpiece_fields, write_json
+from tfbert.io.files import sha256
+from tfbert.io.json_and_toml import write_json
+from tfbert.io.vocabulary_files import build_wordpiece_json
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import score
-from tfbert.kinds.ngrams import fit_ngram_head, ngram_outputs
-from tfbert.models.load import Model
-from tfbert.models.onnx_graph import file_size, onnx_bytes
-from tfbert.models.results import outputs_file, read_outputs
-from tfbert.models.run import EncoderPart, Run
-from tfbert.runtime.cells import as_array, parts_as_bytes
-from tfbert.runtime.config import MODEL_FILE, Task, Texts, logits_name
-from tfbert.runtime.decoding import Forward
+from tfbert.models.engines import EngineUse, choose_engine
+from tfbert.models.model import Model
+from tfbert.models.onnx.model import build_onnx_bytes, estimate_onnx_size
+from tfbert.models.prediction import predict_and_time
+from tfbert.models.run.results import has_outputs, read_outputs
+from tfbert.models.run.storage import serialize_task_files
+from tfbert.runtime.arrays import column_to_array
+from tfbert.runtime.engine import Engine
 from tfbert.runtime.errors import TfbertError, counted
-from tfbert.runtime.familiarity import FAMILIAR_FILE
+from tfbert.runtime.export_names import ONNX_MODEL_FILE, name_logits_output
 from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
-from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS, tokenizer_for
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS, build_tokenizer
+from tfbert.runtime.trained_task import EncoderPart
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
 
 _PACKAGE = "tfbert_serving"  # the runtime's name there, so that it can stand beside tfbert
@@ -67,44 +78,44 @@ _REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.19\ntokenizers>=0.22,<1\n"
 
 def write(folder: Path, contents: Contents) -> Exported:
     require_answers(contents)
-    run, tasks, model = contents.run, contents.tasks, contents.model
+    run, tasks, model = contents.source, contents.tasks, contents.model
     normalizes = contents.sentence_model.normalizes
-    graph = onnx_bytes(model, contents.weights, contents.quantize == "int8", normalizes)
-    (folder / MODEL_FILE).write_bytes(graph)
+    graph = build_onnx_bytes(model, contents.weights, contents.quantize == "int8", normalizes)
+    (folder / ONNX_MODEL_FILE).write_bytes(graph)
     (folder / TOKENIZER_FILE).write_text(_tokenizer(run.vocabulary), encoding="utf-8")
-    labels = {logits_name(model, t.name): kind_of(t).output_names(t) for t in tasks}
+    labels = {name_logits_output(model, t.name): kind_of(t).get_output_names(t) for t in tasks}
     write_json(folder / "labels.json", labels)
     (folder / "requirements.txt").write_text(_REQUIREMENTS)
     _write_code(folder)
 
     notes = embedding_notes(contents)
-    notes += encoder_part_notes(contents, MODEL_FILE, f"predict.py adds those, from {NGRAMS_FILE}.")
-    own = replace(run, model=model, tasks=tasks)
-    exported = Model(run.name, own, contents.weights, ngrams=contents.ngrams)
+    notes += encoder_part_notes(
+        contents, ONNX_MODEL_FILE, f"predict.py adds those, from {NGRAMS_FILE}."
+    )
+    exported = replace(run, config=model, trained_tasks=contents.trained_tasks)
     if contents.quantize == "int8" or contents.early_exit:
         dev = {task: rows for task in tasks if (rows := _dev_rows(run, task))}
-        forward = exported.session(graph)
+        forward = choose_engine(replace(exported, graph=graph), EngineUse.CPU)
         notes += _try_int8(exported, forward, dev) if contents.quantize == "int8" else []
         if contents.early_exit:
             exported, more = _with_early_exits(exported, forward, dev)
             notes += more
 
-    checked = [MODEL_FILE, TOKENIZER_FILE]
-    for name, parts in {NGRAMS_FILE: exported.ngrams, FAMILIAR_FILE: contents.familiar}.items():
-        if parts:
-            (folder / name).write_bytes(parts_as_bytes(parts))
-            checked.append(name)
+    checked = [ONNX_MODEL_FILE, TOKENIZER_FILE]
+    for name, data in serialize_task_files(exported).items():
+        (folder / name).write_bytes(data)
+        checked.append(name)
     fields = {
         "tasks": list(map(asdict, tasks)),
         "model": asdict(model),
-        "clean": run.clean(None),
+        "clean": run.embedding_clean,
         "prompt": contents.sentence_model.prompt,
         "quantize": contents.quantize,
         "checksums": {name: sha256(folder / name) for name in checked},
         "encoder_parts": {
-            t.name: asdict(run.encoder_parts.get(t.name) or EncoderPart(t.thresholds, {}))
-            for t in tasks
-            if t.name in exported.ngrams
+            t.name: asdict(t.encoder_part or EncoderPart(t.task.thresholds, {}))
+            for t in exported.trained_tasks
+            if t.ngram_model
         },
     }
     example = '"A text."'
@@ -121,7 +132,7 @@ model([{example}]{choice})"""
 
 
 def _tokenizer(vocabulary: Vocabulary) -> str:
-    fields = json.loads(vocabulary.spec) if vocabulary.spec else wordpiece_fields(vocabulary)
+    fields = json.loads(vocabulary.spec) if vocabulary.spec else build_wordpiece_json(vocabulary)
     if not vocabulary.spec:
         fields["model"]["max_input_chars_per_word"] = MAX_WORD_CHARACTERS
     return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
@@ -141,16 +152,16 @@ _MOST_ROWS, _LEAST_ROWS_TO_EXIT = 2048, 100
 _Rows = tuple[Texts, np.ndarray]  # with their labels
 
 
-def _try_int8(model: Model, rounded: Forward, dev: Mapping[Task, _Rows]) -> list[str]:
+def _try_int8(model: Model, rounded: Engine, dev: Mapping[Task, _Rows]) -> list[str]:
     """Sentences for the user. `model` has the export's own tasks and heads."""
-    sizes = (file_size(model.weights, is_int8) / 1e6 for is_int8 in (True, False))
+    sizes = (estimate_onnx_size(model.weights, is_int8) / 1e6 for is_int8 in (True, False))
     notes = ["int8 takes {:.1f} MB, and float32 {:.1f} MB.".format(*sizes)]
-    exact = model.float32_forward() if dev else rounded
+    exact = choose_engine(model, EngineUse.CPU) if dev else rounded
     for task, (texts, labels) in dev.items():
-        texts = kind_of(task).as_labelled(texts, labels)
-        both = (model.timed_outputs(forward, task, texts) for forward in (rounded, exact))
+        texts = kind_of(task).align_texts(texts, labels)
+        both = (predict_and_time(model, forward, task, texts) for forward in (rounded, exact))
         notes.append(_compared(task, labels, ("in int8", "in float32"), *both))
-    if unscored := [task.name for task in model.run.tasks if task not in dev]:
+    if unscored := [task.name for task in model.tasks if task not in dev]:
         notes.append(
             f"No dev rows of {', '.join(unscored)} were found, so int8 was not scored there. "
             "Compare `evaluate` on this export with `evaluate` on the run."
@@ -174,25 +185,36 @@ def _compared(
 
 
 def _with_early_exits(
-    model: Model, forward: Forward, dev: Mapping[Task, _Rows]
+    model: Model, forward: Engine, dev: Mapping[Task, _Rows]
 ) -> tuple[Model, list[str]]:
     notes, causes = [], {}
-    for task in model.run.tasks:
-        kind, title = kind_of(task), task.title
-        if not kind.exits_early:
+    for task in model.tasks:
+        title = task.title
+        if task.kind != "classification":
             causes[task] = f"is for one class a text, and the {title} is {task.kind}"
         elif task not in dev or len(dev[task][1]) < _LEAST_ROWS_TO_EXIT:
             causes[task] = f"needs {_LEAST_ROWS_TO_EXIT} dev rows of the {title}, to choose it on"
-        elif not (head := model.ngrams.get(task.name) or _refitted(model.run, task)):
+        elif not (head := model.find_trained_task(task.name).ngram_model or _refitted(model, task)):
             causes[task] = f"needs n-grams of the {title}. Train with --ngrams and keep the records"
         else:
-            (texts, labels), tokenizer = dev[task], tokenizer_for(model.run.vocabulary, task.clean)
-            whole = model.timed_outputs(forward, task, texts)
-            own = ngram_outputs(head, tokenizer, texts)
-            margin, scale = kind.early_exit(task, own, whole[0])
+            (texts, labels), tokenizer = (
+                dev[task],
+                build_tokenizer(model.vocabulary, task.clean),
+            )
+            whole = predict_and_time(model, forward, task, texts)
+            own = compute_ngram_outputs(head, tokenizer, texts)
+            margin, scale = fit_early_exit(task, own, whole[0])
             head = replace(head, exit_margin=margin, exit_scale=scale)
-            model = replace(model, ngrams={**model.ngrams, task.name: head})
-            early, ways = model.timed_outputs(forward, task, texts), ("with the exit", "without")
+            model = model.with_tasks(
+                [
+                    replace(t, ngram_model=head) if t.name == task.name else t
+                    for t in model.trained_tasks
+                ]
+            )
+            early, ways = (
+                predict_and_time(model, forward, task, texts),
+                ("with the exit", "without"),
+            )
             share = f"The n-grams answer {1 - head.early(own)[1].mean():.0%} of the texts early."
             notes.append(f"{_compared(task, labels, ways, early, whole)} {share}")
     if not notes:
@@ -200,33 +222,33 @@ def _with_early_exits(
     return model, notes + [f"An early exit {cause}." for cause in causes.values()]
 
 
-def _refitted(run: Run, task: Task) -> NgramHead | None:
+def _refitted(run: Model, task: Task) -> NgramHead | None:
     """A run leaves out n-grams that add nothing to its encoder. They can still answer early."""
-    if not (records := run.settings.get("ngrams") and _records(run)):
+    if not (records := run.run and run.run.settings.get("ngrams") and _records(run)):
         return None
-    rows, tokenizer = records.train_sample(task)[0], tokenizer_for(run.vocabulary, task.clean)
-    train = texts_of(records.rows("train", task, rows)), records.labels("train", task)[rows]
-    head = fit_ngram_head(task, tokenizer, *train, kind_of(task).fit_ngrams)
+    rows, tokenizer = records.train_sample(task)[0], build_tokenizer(run.vocabulary, task.clean)
+    train = get_texts(records.rows("train", task, rows)), records.labels("train", task)[rows]
+    head = fit_ngram_model(task, tokenizer, *train, fit_output_models)
     return head and replace(head, encoder_weight=1, ngram_weight=0)
 
 
-def _records(run: Run) -> Any:
+def _records(run: Model) -> Any:
     """The run's, if they are still where they were."""
-    if path := records_of_run(run.settings, run.fingerprints):
-        from tfbert.data.record_set import open_record_set  # loads TensorFlow
+    if run.run and (path := find_records_of_run(run.run.settings, run.run.fingerprints)):
+        from tfbert.data.records.opening import open_record_set  # loads TensorFlow
 
         return open_record_set(path, run.vocabulary)
     return None
 
 
-def _dev_rows(run: Run, task: Task) -> _Rows | None:
+def _dev_rows(run: Model, task: Task) -> _Rows | None:
     """The run's own copy or, without one, its records'."""
-    if outputs_file(run, task.name, "dev").is_file():
-        rows = read_outputs(run, task.name, "dev")
-        labels = as_array(rows["label"])
+    if has_outputs(run.folder, task.name, "dev"):
+        rows = read_outputs(run.folder, task.name, "dev")
+        labels = column_to_array(rows["label"])
     elif (records := _records(run)) and len(labels := records.labels("dev", task)):
         rows = records.rows("dev", task)
     else:
         return None
     some = np.sort(np.random.default_rng(0).permutation(len(labels))[:_MOST_ROWS])
-    return texts_of(rows.iloc[some]), labels[some]
+    return get_texts(rows.iloc[some]), labels[some]

@@ -17,39 +17,43 @@ import tensorflow_text as tf_text
 from keras import ops
 
 from tfbert.exports import Contents, Exported, embedding_notes, require_answers
+from tfbert.exports.savedmodel_outputs import build_signature_outputs
 from tfbert.kinds import kind_of
-from tfbert.models.heads import MultitaskModel
-from tfbert.models.layers import Tensor, from_weights, named_variables
-from tfbert.models.packing import a_row_each
-from tfbert.models.run import Run
-from tfbert.runtime.config import AT_PADDING, Clean, SentenceModel, Task, text_columns
+from tfbert.models.model import Model
+from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.packing import pack_one_per_row
+from tfbert.models.tensors import Tensor
+from tfbert.models.variables import build_from_weights, get_named_variables
+from tfbert.runtime.choices import Clean
+from tfbert.runtime.cleaning import (
+    HTML_ATTRIBUTE_NAME,
+    HTML_ATTRIBUTE_VALUES,
+    HTML_NAMED_ENTITIES,
+    HTML_NUMERIC_ENTITY,
+    HTML_TAG_END,
+    HTML_TAG_START,
+)
 from tfbert.runtime.decoding import SpanDecoder, TagDecoder, candidates
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features, Windows, cut_windows, lay_out
+from tfbert.runtime.features import build_features
+from tfbert.runtime.layout import Features
+from tfbert.runtime.model_config import PADDING_LOGIT, SentenceModel
 from tfbert.runtime.ngrams import NgramHead
 from tfbert.runtime.tags import (
     OUTSIDE,
-    continuations,
-    inside_of,
+    build_continuation_mask,
+    build_transition_scores,
+    build_within_token_scores,
+    decode_tag_ids,
+    get_entity_type,
     is_bio,
-    repaired,
-    transitions,
-    type_of,
 )
-from tfbert.runtime.tokenizer import (
-    ATTRIBUTE,
-    CJK,
-    CLOSING,
-    MAX_WORD_CHARACTERS,
-    NAMED,
-    NUMBERED,
-    OPENING,
-    SPACES,
-    UNSPACED,
-    VALUES,
-    Tokens,
-)
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import name_text_columns
+from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS, Tokens
 from tfbert.runtime.vocabulary import Vocabulary
+from tfbert.runtime.windows import Windows, cut_windows
+from tfbert.runtime.words import CJK, SPACES, UNSPACED
 
 _DEFAULT = tf.saved_model.DEFAULT_SERVING_SIGNATURE_DEF_KEY
 _STEP = 32  # examples at a time, so that a request of any size fits in memory
@@ -58,22 +62,22 @@ _SEPARATOR = b"\xff"  # no text in UTF-8 has this byte
 _UNSPELLABLE = "\ufffd"
 _FIRST_STAND_IN = 0xF0000  # of the private characters that stand for added tokens
 
-_TAG = f"{OPENING}({ATTRIBUTE}({'|'.join(VALUES)}))*{CLOSING}"
-_ENTITY = "|".join([NUMBERED, *NAMED])
+_TAG = f"{HTML_TAG_START}({HTML_ATTRIBUTE_NAME}({'|'.join(HTML_ATTRIBUTE_VALUES)}))*{HTML_TAG_END}"
+_ENTITY = "|".join([HTML_NUMERIC_ENTITY, *HTML_NAMED_ENTITIES])
 
 
 def write(folder: Path, contents: Contents) -> Exported:
     require_answers(contents)
-    run, tasks = contents.run, contents.tasks
+    run, tasks = contents.source, contents.tasks
     if not run.vocabulary.rules:
         raise TfbertError(
             f"A SavedModel holds its tokenizer, and tfbert has only WordPiece in TensorFlow's ops. "
-            f"{run.name} has another, so use --format onnx."
+            f"{run.display_name} has another, so use --format onnx."
         )
     config = contents.model
     pooler = config.pooling == "pooler" and not tasks
     weights, layout = contents.weights, run.layout
-    model = from_weights(weights, MultitaskModel, config, layout, pooler, dtype="float32")
+    model = build_from_weights(weights, MultitaskModel, config, layout, pooler, dtype="float32")
     signatures: dict[str, Any] = {}
     for task in tasks:
         own = _signatures(run, model, task, contents.ngrams.get(task.name))
@@ -82,7 +86,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         alone = None if tasks else _signature(run, model, None, None, contents.sentence_model)
         signatures[_DEFAULT] = alone or signatures[tasks[0].name]
     root = tf.Module()
-    root.weights = {name: variable.value for name, variable in named_variables(model).items()}
+    root.weights = {name: variable.value for name, variable in get_named_variables(model).items()}
     try:
         tf.saved_model.save(root, str(folder), signatures)
     except tf.errors.OpError as error:  # as on a full disk
@@ -105,15 +109,15 @@ model.signatures["{name}"]({", ".join(f'{each}=tf.constant(["A text."])' for eac
 def _input_names(task: Task | None) -> Sequence[str]:
     """Three or more columns keep their own names, as far as a keyword argument can."""
     if not (task and task.text[2:]):
-        return text_columns(len(task.text) if task else 1)
+        return name_text_columns(len(task.text) if task else 1)
     names = [re.sub(r"\W+", "_", name.strip(), flags=re.ASCII) for name in task.text]
     are_usable = all(name[:1].isalpha() and not keyword.iskeyword(name.lower()) for name in names)
     are_distinct = len({name.lower() for name in names}) == len(names)
-    return names if are_usable and are_distinct else text_columns(len(names))
+    return names if are_usable and are_distinct else name_text_columns(len(names))
 
 
 def _signatures(
-    run: Run, model: MultitaskModel, task: Task, head: NgramHead | None
+    run: Model, model: MultitaskModel, task: Task, head: NgramHead | None
 ) -> dict[str, Any]:
     """By what follows the task's name. For windows, `read` takes one example's strings."""
     kind = kind_of(task)
@@ -134,13 +138,16 @@ def _signatures(
 
 
 def _signature(
-    run: Run,
+    run: Model,
     model: MultitaskModel,
     task: Task | None,
     head: NgramHead | None,
     sentences: SentenceModel | None = None,
 ) -> Any:
-    tokenizer, inputs = GraphWordPiece(run.vocabulary, run.clean(task)), _input_names(task)
+    tokenizer, inputs = (
+        GraphWordPiece(run.vocabulary, task.clean if task else run.embedding_clean),
+        _input_names(task),
+    )
 
     def serve(*texts: Tensor) -> dict[str, Tensor]:
         if sentences and sentences.prompt:
@@ -149,12 +156,12 @@ def _signature(
         same_size = tf.assert_equal(tf.size(texts[0]), list(map(tf.size, texts)), message)
         with tf.control_dependencies([same_size]):
             tokens = list(map(tokenizer, texts))
-        outputs = _outputs(model, task, lay_out(tokens, run.vocabulary, run.layout, ops)[0])
+        outputs = _outputs(model, task, build_features(tokens, run.vocabulary, run.layout, ops)[0])
         if head:
             outputs = head.joined(outputs, _ngram_outputs(head, tokens))
         if sentences and sentences.normalizes:
             outputs = tf.math.l2_normalize(outputs, axis=1)
-        return kind_of(task).served(task, outputs, ops) if task else {"embedding": outputs}
+        return build_signature_outputs(task, outputs, ops) if task else {"embedding": outputs}
 
     specs = (tf.TensorSpec([None], tf.string, each) for each in inputs)
     return tf.function(serve, autograph=False).get_concrete_function(*specs)
@@ -162,7 +169,7 @@ def _signature(
 
 def _outputs(model: MultitaskModel, task: Task | None, features: Features) -> Tensor:
     """Examples of like length go through together, cut to their longest, so padding is cheap."""
-    config, encoder = model.config, model.encoder
+    config, encoder = model.encoder, model.encoder
     lengths = tf.reduce_sum(features.input_mask, axis=1)
     order, count = tf.argsort(lengths), tf.size(lengths)
 
@@ -175,10 +182,12 @@ def _outputs(model: MultitaskModel, task: Task | None, features: Features) -> Te
         if task:
             found = model(some, examples={task.name: None})[task.name]
         else:
-            found = encoder.pool(encoder.below_last(a_row_each(some, ops)), config.pooling)
+            found = encoder.pool(
+                encoder.run_lower_blocks(pack_one_per_row(some, ops)), config.pooling
+            )
         if per_token:
             cut = [(0, 0), (0, length - longest), (0, 0)]
-            found = tf.pad(found, cut, constant_values=AT_PADDING)
+            found = tf.pad(found, cut, constant_values=PADDING_LOGIT)
         return start + _STEP, tf.tensor_scatter_nd_update(outputs, chosen[:, None], found)
 
     width = config.head(task.name).outputs if task else config.encoder.hidden_size
@@ -233,14 +242,18 @@ def _tag_signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
         logits = tf.gather(tf.reshape(outputs, [-1, len(task.classes)]), places)
         before = tf.concat([[-1], tf.where(has_piece, pieces, -1)], 0)[:-1]
         inner = tf.where(has_piece & (pieces == before))
-        continued = tf.gather_nd(logits, inner)[:, :, None] + continuations(task.classes)
+        continued = tf.gather_nd(logits, inner)[:, :, None] + build_within_token_scores(
+            task.classes
+        )
         logits = tf.tensor_scatter_nd_update(logits, inner, tf.reduce_max(continued, axis=1))
         logits = tf.where(has_piece[:, None], logits, 0.0)
         return tf.argmax(logits, 1, tf.int32) if task.is_imported else _best_tags(task, logits)
 
     def begins(ids: Tensor) -> Tensor:
         """For each word, and then for the end: whether it continues no entity."""
-        joins = tf.gather_nd(inside_of(task.classes), tf.stack([ids[:-1], ids[1:]], axis=1))
+        joins = tf.gather_nd(
+            build_continuation_mask(task.classes), tf.stack([ids[:-1], ids[1:]], axis=1)
+        )
         return tf.concat([[True], ~joins, [True]], 0)[: tf.size(ids) + 1]
 
     def of_text(text: Tensor) -> _Answers:
@@ -248,7 +261,7 @@ def _tag_signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
         is_in = tf.gather([tag != OUTSIDE for tag in task.classes], ids)
         parts = begins(ids)
         starts, ends = words[:, 0][is_in & parts[:-1]], words[:, 1][is_in & parts[1:]]
-        types = tf.gather([type_of(task.classes, tag) for tag in task.classes], ids)
+        types = tf.gather([get_entity_type(task.classes, tag) for tag in task.classes], ids)
         found = {"prediction": characters_of(text, starts, ends), "start": starts, "end": ends}
         return found | {"type": types[is_in & parts[:-1]]}
 
@@ -259,7 +272,7 @@ def _tag_signatures(task: Task, read: Callable[..., Any]) -> dict[str, Any]:
         starts = tf.cumsum(sizes + 1, exclusive=True)
         text = tf.strings.reduce_join(words, separator=" ")
         ids = tag_ids(text, tf.stack([starts, starts + sizes], axis=1))
-        first = [repaired(task.classes, np.array([n]))[0] for n in range(len(task.classes))]
+        first = [decode_tag_ids(task.classes, np.array([n]))[0] for n in range(len(task.classes))]
         inner = [f"I{tag[1:]}" if is_bio(task.classes) else tag for tag in first]
         tags = tf.where(begins(ids)[:-1], tf.gather(first, ids), tf.gather(inner, ids))
         return {"prediction": tags}
@@ -282,7 +295,7 @@ def _for_each(answer: Callable[[Tensor], _Answers], spec: Any, types: dict[str, 
 
 def _best_tags(task: Task, logits: Tensor) -> Tensor:
     """`best_tags`. A word more at the end keeps a text without words from being special."""
-    allowed, logits = transitions(task.classes), tf.pad(logits, [(0, 1), (0, 0)])
+    allowed, logits = build_transition_scores(task.classes), tf.pad(logits, [(0, 1), (0, 0)])
 
     def forward(before: tuple[Tensor, Tensor], scores: Tensor) -> tuple[Tensor, Tensor]:
         options = before[0][:, None] + allowed
@@ -480,12 +493,14 @@ def _decode_entities(texts: Tensor) -> Tensor:
     places = tf.where(tf.strings.regex_full_match(pieces.values, _ENTITY))
     entities = tf.gather_nd(pieces.values, places)
 
-    numbered = tf.strings.regex_full_match(entities, NUMBERED)
-    digits = tf.strings.regex_replace(tf.where(numbered, entities, "&#0;"), NUMBERED, r"0\1")
+    numbered = tf.strings.regex_full_match(entities, HTML_NUMERIC_ENTITY)
+    digits = tf.strings.regex_replace(
+        tf.where(numbered, entities, "&#0;"), HTML_NUMERIC_ENTITY, r"0\1"
+    )
     # Only the parser of floats reads hexadecimal.
     numbers = tf.cast(tf.strings.to_number(digits, tf.float64), tf.int32)
-    names = tf.argmax(entities[:, None] == tf.constant(list(NAMED)), axis=1)
-    points = tf.where(numbered, numbers, tf.gather(list(NAMED.values()), names))
+    names = tf.argmax(entities[:, None] == tf.constant(list(HTML_NAMED_ENTITIES)), axis=1)
+    points = tf.where(numbered, numbers, tf.gather(list(HTML_NAMED_ENTITIES.values()), names))
 
     characters = tf.strings.unicode_encode(points[:, None], "UTF-8")
     decoded = tf.tensor_scatter_nd_update(pieces.values, places, characters)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import label_thresholds
-from tfbert.runtime.features import Array
+from tfbert.runtime.layout import Array
+from tfbert.runtime.task import Task
 
 
 def build_signature_outputs(task: Task, outputs: Array, ops: Any) -> dict[str, Array]:

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import label_thresholds
-from tfbert.settings import WINDOW_FLAGS
+from tfbert.runtime.task import Task
+from tfbert.settings.windows import WINDOW_FLAGS
 
 _SEQUENCE_CODE = """\
 from transformers import pipeline

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfbert.io.console import warn
-from tfbert.io.files import read_toml
-from tfbert.io.remote import as_url, beside
-from tfbert.runtime.errors import TfbertError, listing, redacted
-from tfbert.settings import TABLE_FLAGS
-from tfbert.settings.training import CELL_FIELDS, PRETRAINING_NAMES, GridSettings
+from tfbert.io.json_and_toml import read_toml
+from tfbert.io.remote import localize_relative
+from tfbert.io.urls import as_url
+from tfbert.runtime.errors import TfbertError, listing, redact_urls
+from tfbert.settings.grid import CELL_FIELDS, PRETRAINING_STEP_FLAGS, GridSettings
+from tfbert.settings.table import TABLE_FLAGS
 
 Values = dict[str, Any]  # by setting
 _PARTS = {"description": str, "base": dict, "axes": dict, "cells": list, "pretraining": dict}
@@ -125,12 +126,12 @@ def _check_apart(axes: Mapping[str, list[_Option]], path: Path) -> None:
 
 def _pretraining_steps(top: Values, settings: GridSettings, path: Path) -> dict[str, Values | None]:
     flags = {name: _value(word) for name, word in (settings.pretraining or {}).items()}
-    _check_names(flags, PRETRAINING_NAMES, "--pretraining")
+    _check_names(flags, PRETRAINING_STEP_FLAGS, "--pretraining")
     if flags and not top.get("pretraining"):
         raise TfbertError(f"{path} has no pretraining step, so drop --pretraining.")
     steps: dict[str, Values | None] = {"none": None}
     for name, values in top.get("pretraining", {}).items():
-        _check_names(values, PRETRAINING_NAMES, f"{path}, [pretraining.{name}]")
+        _check_names(values, PRETRAINING_STEP_FLAGS, f"{path}, [pretraining.{name}]")
         steps[name] = _layered(values, flags)
     return steps
 
@@ -179,7 +180,7 @@ def _beside(folder: Path, value: Any, name: str = "") -> Any:
         return [_beside(folder, each, name) for each in value]
     if name not in _PATHS or not isinstance(value, str) or as_url(value):
         return value
-    path = beside(folder, value)
+    path = localize_relative(folder, value)
     # A folder beside the file may be named like a built-in data set.
     return str(path) if (path.is_file() if name == "dataset" else path.exists()) else value
 
@@ -219,7 +220,7 @@ def _label(value: Any) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     # Of a path or a handle, the last part that is no mere version.
-    return re.sub(r"/\d*/?$", "", redacted(str(value))).rpartition("/")[2]
+    return re.sub(r"/\d*/?$", "", redact_urls(str(value))).rpartition("/")[2]
 
 
 def _name(choices: Mapping[str, str]) -> str:

@@ -10,26 +10,30 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from tfbert.data.manifest import MANIFEST_FILE
-from tfbert.data.tasks import TaskSource, choose_dataset, default_length
+from tfbert.data.records.manifest import MANIFEST_FILE
+from tfbert.data.tasks.dataset import choose_dataset
+from tfbert.data.tasks.source import TaskSource, choose_default_length
 from tfbert.grids import Cell, Values
-from tfbert.io.console import shown, warn
-from tfbert.io.files import check_output_folder, files_in, locked, sha256, whole_folder
+from tfbert.io.console import restore_urls, warn
+from tfbert.io.files import sha256
+from tfbert.io.locks import lock_output
+from tfbert.io.output_folder import atomic_folder, check_output_folder, list_files
 from tfbert.io.stored import read_versioned, write_versioned
-from tfbert.models.load import Limits, check_limits, open_model
-from tfbert.models.run import RUN_FILE, RUN_FOLDER, is_finished, run_in
-from tfbert.pretrained import is_size
-from tfbert.runtime.errors import TfbertError, listing, redacted
-from tfbert.settings import (
-    KIND_KEYS,
-    NO_EFFECT_ON_RESULT,
-    TABLE_FLAGS,
-    Settings,
-    VocabularySettings,
-    table_options,
-)
-from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, SPLIT_COLUMNS, MakeRecordsSettings
-from tfbert.settings.training import PRETRAINING_RECORDS, FinetuneSettings, PretrainSettings
+from tfbert.models.limits import Limits, check_length
+from tfbert.models.load import open_model
+from tfbert.models.run.description import find_run
+from tfbert.models.run.files import RUN_FILE, RUN_FOLDER, is_finished
+from tfbert.pretrained.named_models import is_size
+from tfbert.runtime.errors import TfbertError, listing, redact_urls
+from tfbert.settings.base import NO_EFFECT_ON_RESULT, Settings
+from tfbert.settings.dataset import DATA_FLAGS, SPLIT_COLUMNS
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.grid import PRETRAINING_RECORD_FLAGS
+from tfbert.settings.make_records import DEFAULT_MAX_SEQ_LENGTH, MakeRecordsSettings
+from tfbert.settings.model import VocabularySettings
+from tfbert.settings.pretrain import PretrainSettings
+from tfbert.settings.table import TABLE_FLAGS, build_table_options
+from tfbert.settings.task_file import KIND_KEYS
 
 _VOCABULARY = ("model", "hub", "vocab_file", "do_lower_case")
 _PRETRAINING_INHERITS = (*_VOCABULARY, "precision", "random_seed")
@@ -87,7 +91,7 @@ def plan_grid(cells: Iterable[Cell], seeds: int, root: Path) -> GridPlan:
             # Cells share their records, so one model's fault must not be what stops those.
             contents["vocabulary"], limits = model_of(_settings(VocabularySettings, cell.values))
             length = _settings(MakeRecordsSettings, cell.values).max_seq_length
-            check_limits(limits, length or MAX_SEQ_LENGTH)
+            check_length(limits, length or DEFAULT_MAX_SEQ_LENGTH)
         except TfbertError as error:
             unavailable[cell.name] = str(error)
             warn(f"The cell {cell.name} cannot run: {error}")
@@ -125,10 +129,13 @@ def _records(values: Values, contents: Values) -> Job:
     settings = _settings(MakeRecordsSettings, values)
     depends_on = _compared(settings) | contents | {"truncation": settings.truncation_mode}
     # Any model of the same vocabulary will do, except a run, which passes on its splits and length.
-    for name in (*_VOCABULARY, *(() if run_in(settings.model) else ["model files"])):
+    for name in (*_VOCABULARY, *(() if find_run(settings.model) else ["model files"])):
         depends_on.pop(name, None)
-    is_usual = settings.max_seq_length == MAX_SEQ_LENGTH and "model files" not in depends_on
-    if is_usual and default_length(choose_dataset(settings).sources) == MAX_SEQ_LENGTH:
+    is_usual = settings.max_seq_length == DEFAULT_MAX_SEQ_LENGTH and "model files" not in depends_on
+    if (
+        is_usual
+        and choose_default_length(choose_dataset(settings).sources) == DEFAULT_MAX_SEQ_LENGTH
+    ):
         depends_on.pop("max_seq_length")  # the default, spelled out
     return Job("make_records", settings, Path("records", _short_hash(depends_on)), depends_on)
 
@@ -136,7 +143,7 @@ def _records(values: Values, contents: Values) -> Job:
 def _pretrained(cell: Values, step: Values, root: Path, contents: Values) -> Job:
     """The cell's model, trained further on the train split of the cell's data."""
     data = {k: v for k, v in cell.items() if k not in ("truncation", "head_length")}
-    of_records = {k: v for k, v in step.items() if k in PRETRAINING_RECORDS}
+    of_records = {k: v for k, v in step.items() if k in PRETRAINING_RECORD_FLAGS}
     records = _records(data | of_records | {"pretraining": True}, contents)
     values = {k: v for k, v in cell.items() if k in _PRETRAINING_INHERITS}
     values |= {k: v for k, v in step.items() if k not in of_records}
@@ -167,10 +174,14 @@ def _contents(cell: Cell, digest: Any) -> Values:
 def _read_with(source: TaskSource, cell: Cell) -> list[str]:
     """What else decides the rows. It is left out where it can be, so older grids carry on."""
     folders = [path for path in source.files.values() if Path(str(path)).is_dir()]
-    names = [str(name) for path in folders for name in files_in(Path(str(path)))]
+    names = [str(name) for path in folders for name in list_files(Path(str(path)))]
     keys = *KIND_KEYS, *SPLIT_COLUMNS, "classes"
     names += [f"{key}={source.keys[key]}" for key in keys if key in source.keys]
-    return names if source.options == table_options(cell.values) else [repr(source.options), *names]
+    return (
+        names
+        if source.options == build_table_options(cell.values)
+        else [repr(source.options), *names]
+    )
 
 
 def _model(settings: VocabularySettings) -> tuple[str, Limits | None]:
@@ -189,7 +200,7 @@ def _settings(kind: type, values: Values) -> Any:
 def _compared(settings: Settings) -> Values:
     """Only what is given, so that a later release's new settings change nothing."""
     values = {k: v for k, v in settings.given().items() if k not in _NOT_COMPARED}
-    return json.loads(redacted(shown(json.dumps(values, default=str))))
+    return json.loads(redact_urls(restore_urls(json.dumps(values, default=str))))
 
 
 def _digest(path: str | Path) -> str:
@@ -232,7 +243,7 @@ def outdated(root: Path, plan: GridPlan, overwrite: bool) -> list[Job]:
 def locked_grid(root: Path, plan: GridPlan, overwrite: bool) -> Iterator[list[Job]]:
     """Holds the folder, and yields the outdated runs. Each stays until it has been redone."""
     root.mkdir(parents=True, exist_ok=True)
-    with locked(root):
+    with lock_output(root):
         stale = outdated(root, plan, overwrite)
         _note(root, {t.job.folder: t.job.depends_on for t in plan.trials if t.job not in stale})
         yield stale
@@ -253,8 +264,8 @@ def redo(root: Path, job: Job, run: Callable[[], str]) -> str:
 
 def keep_best(root: Path, run: Path) -> None:
     """A copy, so that it can be moved, and outlives the rest."""
-    with whole_folder(root / BEST_FOLDER, RUN_FOLDER, overwrite=True) as partial:
-        for path in RUN_FOLDER.own_files(run):
+    with atomic_folder(root / BEST_FOLDER, RUN_FOLDER, overwrite=True) as partial:
+        for path in RUN_FOLDER.find_own_files(run):
             (copy := partial / path.relative_to(run)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(path, copy)
 

@@ -14,15 +14,16 @@ from scipy import stats
 from tfbert.data.tables import write_table
 from tfbert.grids import Cell, Grid
 from tfbert.grids.plan import Trial
-from tfbert.io.console import table, wrapped
-from tfbert.io.files import read_json, remove_files
-from tfbert.kinds.metrics import BoundedScore
-from tfbert.models.run import DETAILS_FILE, METRICS_FILE, OWN_EVENTS, REPORT_FILE
+from tfbert.io.console import format_table, wrap_paragraph
+from tfbert.io.json_and_toml import read_json
+from tfbert.io.output_folder import remove_files
+from tfbert.kinds.confidence_intervals import BoundedScore
+from tfbert.models.run.files import DETAILS_FILE, EVENTS_PATTERN, METRICS_FILE, REPORT_FILE
 from tfbert.reports.page import write_html
 from tfbert.reports.plots import as_image
-from tfbert.runtime.cells import Arrays
+from tfbert.reports.tensorboard import write_trial
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import counted, listing
-from tfbert.training.tensorboard import write_trial
 
 TABLE_FILE = "runs.csv"
 HPARAMS_FOLDER = "hparams"
@@ -87,7 +88,7 @@ def write_runs_table(
 
 def write_hparams(root: Path, results: Sequence[Result]) -> None:
     """The seeds of a cell form one of TensorBoard's trials, which shows their mean."""
-    remove_files(root, (root / HPARAMS_FOLDER).rglob(OWN_EVENTS))
+    remove_files(root, (root / HPARAMS_FOLDER).rglob(EVENTS_PATTERN))
     for result in results:
         folder, cell = root / HPARAMS_FOLDER / result.folder.relative_to("runs"), result.cell
         scores = result.scores | {"training_seconds": result.seconds}
@@ -237,8 +238,8 @@ def grid_summary(comparison: GridComparison) -> str:
         [str(each), format(each.changes["overall"], "+"), in_words(each)]
         for each in comparison.effects
     ]
-    parts = [table(cells), *([table(effects)] if effects else [])]
-    parts.append(wrapped(" ".join(conclusions(comparison))))
+    parts = [format_table(cells), *([format_table(effects)] if effects else [])]
+    parts.append(wrap_paragraph(" ".join(conclusions(comparison))))
     return "\n" + "\n\n".join(parts)
 
 

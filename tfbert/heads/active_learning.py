@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import special
 
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import label_thresholds
 from tfbert.runtime.ngrams import margins
+from tfbert.runtime.task import Task
 
 
 def supports_active_learning(task: Task) -> bool:

@@ -7,15 +7,15 @@ from itertools import chain
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import texts_of
-from tfbert.data.record_set import RecordSet
-from tfbert.data.seen import main_texts
+from tfbert.data.duplicates import select_main_texts
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import get_texts
 from tfbert.kinds import kind_of
 from tfbert.models.run.results import ClassWord
-from tfbert.runtime.cells import taken
-from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.cleaning import clean_texts
 from tfbert.runtime.evidence import words_in
-from tfbert.runtime.tokenizer import clean_texts
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts, select_texts
 
 _MAX_ROWS = 20_000
 _MAX_CHARACTERS = 3_000_000
@@ -28,7 +28,7 @@ def find_class_words(task: Task, records: RecordSet) -> dict[str, list[ClassWord
     """Returns the strongest words of the commonest classes, in a sample without duplicates."""
     distinct_rows = records.train_rows(task, skip_copies=True)
     rows = np.random.default_rng(0).permutation(distinct_rows)[:_MAX_ROWS]
-    texts = texts_of(records.rows("train", task, rows))
+    texts = get_texts(records.rows("train", task, rows))
     sample = _limit_sample(task, texts)
 
     labels = records.labels("train", task)[rows[sample]]
@@ -36,22 +36,20 @@ def find_class_words(task: Task, records: RecordSet) -> dict[str, list[ClassWord
     by_size = sorted(rows_by_class, key=lambda name: -len(rows_by_class[name]))
     commonest = set(by_size[:_MAX_CLASSES])
     rows_by_class = {name: rows for name, rows in rows_by_class.items() if name in commonest}
-    return rank_words(clean_texts(task, taken(texts, sample)), rows_by_class)
+    return rank_words(clean_texts(task, select_texts(texts, sample)), rows_by_class)
 
 
 def _limit_sample(task: Task, texts: Texts) -> np.ndarray:
     """Returns the positions of the first rows that fit the limit, with each main text once."""
     is_counted = np.ones(len(texts[0]), bool)
     if task.main_text is not None:
-        is_counted = ~pd.Index(main_texts(task, texts)[0]).duplicated()
+        is_counted = ~pd.Index(select_main_texts(task, texts)[0]).duplicated()
     row_sizes = np.sum([list(map(len, column)) for column in texts], axis=0)
     last_row = np.where(is_counted, row_sizes, 0).cumsum().searchsorted(_MAX_CHARACTERS)
     return np.flatnonzero(is_counted[: last_row + 1])
 
 
-def rank_words(
-    texts: Texts, rows_by_class: Mapping[str, np.ndarray]
-) -> dict[str, list[ClassWord]]:
+def rank_words(texts: Texts, rows_by_class: Mapping[str, np.ndarray]) -> dict[str, list[ClassWord]]:
     """Returns the words that go best with each class, by the phi coefficient, if it has any."""
     words_by_row = [words_in(row) for row in zip(*texts, strict=True)]
     total_rows = len(words_by_row)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from tfbert.runtime.familiarity import distances
+from tfbert.runtime.out_of_distribution import compute_distances
 
 _MAX_DISTANCES_IN_MEMORY = 10_000_000
 
@@ -25,7 +25,9 @@ def fit_k_means(vectors: np.ndarray, count: int, rounds: int = 10) -> Clusters:
     blocks = np.array_split(vectors, block_count)
     one_hot = sparse.eye_array(len(centres), dtype=vectors.dtype, format="csr")
     for _ in range(rounds):
-        assignments = np.concatenate([distances(block, centres).argmin(axis=1) for block in blocks])
+        assignments = np.concatenate(
+            [compute_distances(block, centres).argmin(axis=1) for block in blocks]
+        )
         membership = one_hot[assignments].T  # [clusters, vectors]
         sizes = membership.sum(axis=1)[:, None]
         means = membership @ vectors / np.maximum(sizes, 1)

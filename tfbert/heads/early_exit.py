@@ -7,9 +7,9 @@ from scipy import special
 
 from tfbert.heads.calibration.temperature import search_logit_scale
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import softmax
 from tfbert.runtime.ngrams import margins
+from tfbert.runtime.task import Task
 
 _MAX_ACCURACY_LOSS = 0.002  # that the exit may be expected to cost
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import softmax
+from tfbert.runtime.task import Task
 
 
 def score_label_errors(task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:

@@ -6,9 +6,8 @@ import numpy as np
 
 from tfbert.heads.clustering import fit_k_means
 from tfbert.kinds.metrics import sum_predictions
-from tfbert.runtime.config import Task
 from tfbert.runtime.engine import HiddenVectors
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
 from tfbert.runtime.out_of_distribution import (
     FALSE_ALARM_RATE,
     MIN_ROWS_FOR_RATE,
@@ -16,6 +15,7 @@ from tfbert.runtime.out_of_distribution import (
     find_distinct_tokens,
     normalize_rows,
 )
+from tfbert.runtime.task import Task
 from tfbert.runtime.vocabulary import Vocabulary
 
 _MIN_ROWS = 5

@@ -5,7 +5,7 @@ import numpy as np
 from tfbert.heads.calibration.thresholds import tune_thresholds
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Scores, score
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 
 def score_records(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:

@@ -15,11 +15,12 @@ from tfbert.heads.linear_models import Linear, build_zero_layer, fit_softmax
 from tfbert.heads.vector_cache import VectorCache
 from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import compute_balancing_weights
-from tfbert.kinds.labels import name_texts
+from tfbert.kinds.class_texts import build_class_texts
 from tfbert.kinds.probabilities import compute_confidence
 from tfbert.models.run.results import ClassOverview
-from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.out_of_distribution import normalize_rows
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
 
 _NAME_WEIGHT = 5  # a class's name counts as so many labelled rows
 _PSEUDO_LABEL_WEIGHT = 10  # and all pseudo-labels of a class of the mean size as so many
@@ -133,7 +134,7 @@ def prepare_self_training(
     task: Task, pool: Pool, cache: VectorCache, balance: float = 0
 ) -> SelfTraining:
     """Embeds the names of the task's classes, and the pool's unlabelled texts."""
-    names = name_texts(task, pool.descriptions)
+    names = build_class_texts(task, pool.descriptions)
     name_columns = [list(names.values())]
     name_columns += [[""] * len(names) for _ in task.text[1:]]
     return SelfTraining(

@@ -10,16 +10,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfbert.data.manifest import RECORDS_FOLDER
+from tfbert.data.records.manifest import RECORDS_FOLDER
 from tfbert.heads.frozen_encoder import FrozenEncoder
 from tfbert.io.cache_keys import spell_cache_key
 from tfbert.io.console import progress, warn
-from tfbert.io.files import whole_file
-from tfbert.pretrained.weights import POOLER, fingerprint
-from tfbert.runtime.cells import in_chunks
-from tfbert.runtime.config import Clean, Texts
-from tfbert.runtime.features import Features, featurize
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.io.output_file import atomic_file
+from tfbert.pretrained.names import POOLER_SCOPE
+from tfbert.pretrained.weights import fingerprint_weights
+from tfbert.runtime.choices import Clean
+from tfbert.runtime.features import featurize
+from tfbert.runtime.layout import Features
+from tfbert.runtime.texts import Texts, iter_text_chunks
+from tfbert.runtime.tokenizer import build_tokenizer
 
 VECTORS_FOLDER = RECORDS_FOLDER / "vectors"
 _FORMAT_VERSION = 1
@@ -37,7 +39,7 @@ class VectorCache:
     def __init__(self, encoder: FrozenEncoder, clean: Clean, *, uses_disk: bool = True) -> None:
         self._encoder = encoder
         self._model = encoder.model
-        self._tokenizer = tokenizer_for(encoder.model.vocabulary, clean)
+        self._tokenizer = build_tokenizer(encoder.model.vocabulary, clean)
         self._uses_disk = uses_disk
 
     def embed(self, texts: Texts) -> np.ndarray:
@@ -48,7 +50,7 @@ class VectorCache:
         count = len(texts[0])
         vectors = np.zeros((count, self._model.encoder.hidden_size), np.float32)
         with progress("Reading", count) as advance:
-            for rows, chunk in in_chunks(texts, _CHUNK_ROWS):
+            for rows, chunk in iter_text_chunks(texts, _CHUNK_ROWS):
                 features, _ = featurize(self._tokenizer, chunk, self._model.layout)
                 vectors[rows] = self._look_up_or_embed(features)
                 advance(len(chunk[0]), "")
@@ -73,12 +75,12 @@ class VectorCache:
         pooling = self._model.config.pooling
         scopes: tuple[str, ...] = ("bert/embeddings", "bert/encoder")
         if pooling == "pooler":
-            scopes += (POOLER,)
+            scopes += (POOLER_SCOPE,)
         weights = {
             name: values for name, values in self._model.weights.items() if name.startswith(scopes)
         }
         config = replace(self._model.encoder, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
-        key = spell_cache_key((fingerprint(weights), config, pooling))
+        key = spell_cache_key((fingerprint_weights(weights), config, pooling))
         digest = hashlib.sha256(key.encode()).hexdigest()[:16]
         return VECTORS_FOLDER / f"v{_FORMAT_VERSION}-{digest}"
 
@@ -103,7 +105,7 @@ class VectorCache:
 
     def _store(self, keys: np.ndarray, vectors: np.ndarray) -> None:
         name = hashlib.sha256(keys.tobytes()).hexdigest()[:16]
-        with whole_file(self.folder / f"{name}.npz") as partial, partial.open("wb") as file:
+        with atomic_file(self.folder / f"{name}.npz") as partial, partial.open("wb") as file:
             np.savez(file, keys=keys, vectors=vectors)
 
 

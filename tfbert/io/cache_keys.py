@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.runtime.config import BertConfig, HeadConfig, ModelConfig
-from tfbert.runtime.features import Layout
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import BertConfig, HeadConfig, ModelConfig
 
 # For each class: its name in a key, and the fields that a key always has, in their order. A field
 # that is added later needs no entry. It joins a key only where it differs from its default.

@@ -187,14 +187,3 @@ class _ProgressLines:
             seconds_left = timed_seconds * (self._total - self._done) / timed_items
             line += f", {timedelta(seconds=round(seconds_left))} left"
         self._show(self._done, f"{line}  {note}".rstrip())
-
-
-from tfbert.io.status import STATUS_VARIABLE as STATUS_VARIABLE  # noqa: E402  # fmt: skip  # MOVED
-from tfbert.io.status import read_new_statuses as new_notes  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.io.status import write_status as note_status  # noqa: E402, F401  # fmt: skip  # MOVED
-
-COPIES = URL_COPIES_PREFIX  # MOVED
-SCHEME = URL_SCHEME_PATTERN  # MOVED
-shown = restore_urls  # MOVED
-table = format_table  # MOVED
-wrapped = wrap_paragraph  # MOVED

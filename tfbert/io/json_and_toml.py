@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from tfbert.io.console import shown
+from tfbert.io.console import restore_urls
 from tfbert.io.output_file import atomic_file
 from tfbert.runtime.errors import TfbertError, first_line
 from tfbert.runtime.limits import TOO_DEEP, find_too_deep_line
@@ -15,7 +15,7 @@ def write_json(path: Path, value: Any) -> None:
     """Writes a JSON file atomically. The path of a URL's local copy is stored as that URL."""
     with atomic_file(path) as partial:
         text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
-        partial.write_text(shown(text) + "\n", encoding="utf-8")
+        partial.write_text(restore_urls(text) + "\n", encoding="utf-8")
 
 
 def read_json(path: Path) -> dict[str, Any]:

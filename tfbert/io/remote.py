@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 from urllib.parse import urlsplit
 
-from tfbert.io.console import COPIES, SCHEME, note_status, say, shown, warn
+from tfbert.io.console import URL_COPIES_PREFIX, URL_SCHEME_PATTERN, restore_urls, say, warn
 from tfbert.io.files import strip_checkpoint_suffix
 from tfbert.io.output_folder import find_unused_folder, foreign_folder_error
 from tfbert.io.remote_storage import (
@@ -28,9 +28,11 @@ from tfbert.io.remote_storage import (
     download_files,
     list_remote_files,
 )
+from tfbert.io.status import write_status
 from tfbert.io.urls import as_remote_url, as_url, decode_file_url, get_scheme, name_local_copy
-from tfbert.runtime.errors import TfbertError, redacted
-from tfbert.settings import TABLE_FLAGS, Settings
+from tfbert.runtime.errors import TfbertError, redact_urls
+from tfbert.settings.base import Settings
+from tfbert.settings.table import TABLE_FLAGS
 
 _Job = TypeVar("_Job", bound=Callable[..., Any])
 
@@ -53,7 +55,7 @@ class _LocalCopies:
     @property
     def folder(self) -> Path:
         if self._folder is None:
-            self._folder = Path(tempfile.mkdtemp(prefix=COPIES))
+            self._folder = Path(tempfile.mkdtemp(prefix=URL_COPIES_PREFIX))
         return self._folder
 
     def get_path(self, url: str) -> Path:
@@ -90,7 +92,7 @@ def takes_urls(output: str) -> Callable[[_Job], _Job]:
                 values = localize_settings(vars(settings) | {output: output_path})
                 result = job(replace(settings, **values))
             output_url = as_url(output_value)
-            if output_url and isinstance(result, Path) and as_url(shown(str(result))):
+            if output_url and isinstance(result, Path) and as_url(restore_urls(str(result))):
                 return output_url + str(result).removeprefix(output_path)
             return result
 
@@ -107,7 +109,7 @@ def local_copies() -> Iterator[None]:
     try:
         yield
     except TfbertError as error:
-        error.args = (shown(str(error)),)  # with URLs in place of the paths of their copies
+        error.args = (restore_urls(str(error)),)  # with URLs in place of the paths of their copies
         _try_uploading_outputs()  # a grid with a failed run still has its report
         raise
     else:
@@ -137,7 +139,7 @@ def localize_input(value: Any) -> Any:
     Several URLs may have commas between them. A value that is no URL is returned as it is.
     """
     if isinstance(value, str):
-        parts = re.split(f",(?={SCHEME}://)", value)
+        parts = re.split(f",(?={URL_SCHEME_PATTERN}://)", value)
         if len(parts) > 1:
             return ",".join(localize_input(part) for part in parts)
     url = as_remote_url(value)
@@ -218,10 +220,10 @@ def localize_relative(folder: Path, name: str) -> Path:
     """
     if as_url(name):
         return Path(localize_input(name))
-    is_folder_a_copy = shown(f"{folder}/") != f"{folder}/"
+    is_folder_a_copy = restore_urls(f"{folder}/") != f"{folder}/"
     if Path(name).is_absolute() or not is_folder_a_copy:
         return folder / name
-    url = shown(os.path.normpath(folder / name))
+    url = restore_urls(os.path.normpath(folder / name))
     return Path(localize_input(_add_credentials(url) or url))
 
 
@@ -245,7 +247,7 @@ def _add_credentials(url: str) -> str | None:
     wanted = urlsplit(url)
     copies = _CURRENT_COPIES.get(_LocalCopies())
     for given_url in sorted(copies.fetched_urls):
-        given = urlsplit(redacted(given_url))
+        given = urlsplit(redact_urls(given_url))
         if given.scheme == wanted.scheme and given.netloc == wanted.netloc:
             bucket_with_password = given_url.partition("?")[0].removesuffix(given.path)
             return bucket_with_password + url.removeprefix(f"{wanted.scheme}://{wanted.netloc}")
@@ -254,7 +256,7 @@ def _add_credentials(url: str) -> str | None:
 
 def upload_outputs() -> None:
     """Uploads the outputs as they stand, so that another machine could resume from here."""
-    note_status("saved", "")
+    write_status("saved", "")
     _try_uploading_outputs()
 
 
@@ -278,13 +280,3 @@ def _upload_or_keep(output: RemoteOutput) -> None:
         raise TfbertError(f"{error} The result is kept in {kept_path}.") from error
     if has_changed:
         say(f"Uploaded the result to {output.url}.")
-
-
-with_copies = localize_settings  # MOVED
-local = localize_input  # MOVED
-local_model = localize_model  # MOVED
-local_output = localize_output  # MOVED
-beside = localize_relative  # MOVED
-stored_path = localize_stored_path  # MOVED
-send_outputs = upload_outputs  # MOVED
-from tfbert.io.urls import as_url as as_url  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfbert.io.urls import get_scheme, name_local_copy
-from tfbert.runtime.errors import TfbertError, reason
+from tfbert.runtime.errors import TfbertError, describe_error
 
 if TYPE_CHECKING:
     from fsspec import AbstractFileSystem
@@ -217,5 +217,6 @@ def _explain_errors(url: str, action: str) -> Iterator[None]:
         raise
     except Exception as error:  # the drivers' failures share no base class
         raise TfbertError(
-            f"Could not {action} {url} ({reason(error)}). Check the URL and your credentials."
+            f"Could not {action} {url} ({describe_error(error)}). "
+            "Check the URL and your credentials."
         ) from None  # a traceback would show the driver's error, which may quote a secret

@@ -108,10 +108,3 @@ def _format_key_path(key_path: Iterable[str | int]) -> str:
     """Returns a text such as `tasks[0].name`."""
     steps = [f"[{key}]" if isinstance(key, int) else f".{key}" for key in key_path]
     return "".join(steps).lstrip(".")
-
-
-from tfbert.io.damaged import altered_file_error as altered  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.io.damaged import mismatched_file_error as not_its_own  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.io.damaged import require_keys as require_keys  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.io.migrations import UNKNOWN_UNIT as UNKNOWN_UNIT  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.io.migrations import list_export_files as export_files  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

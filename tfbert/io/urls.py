@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from tfbert.io.console import SCHEME
-from tfbert.runtime.errors import redacted
+from tfbert.io.console import URL_SCHEME_PATTERN
+from tfbert.runtime.errors import redact_urls
 
 
 def as_url(value: object) -> str | None:
@@ -19,7 +19,7 @@ def as_url(value: object) -> str | None:
     """
     if not isinstance(value, str | Path):
         return None
-    match = re.fullmatch(f"({SCHEME}):(/+)(.+)", str(value), re.IGNORECASE)
+    match = re.fullmatch(f"({URL_SCHEME_PATTERN}):(/+)(.+)", str(value), re.IGNORECASE)
     if not match:
         return None
     scheme, slashes, location = match.groups()
@@ -58,7 +58,7 @@ def name_local_copy(url: str) -> Path:
     A path reaches messages and files, so a hash stands in for any password or query.
     """
     # `redacted` takes a space for the end of a URL, so spaces are hidden from it.
-    public_url = redacted(url.replace(" ", "\0")).replace("\0", " ")
+    public_url = redact_urls(url.replace(" ", "\0")).replace("\0", " ")
     scheme, _, location = public_url.partition("://")
     parts = ["_" if part == ".." else part for part in location.split("/")]
     if public_url == url:

@@ -10,19 +10,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfbert.data.dates import read_dates_or_texts
-from tfbert.data.examples import by_column, labelled, open_table, parsed, survey, with_texts
-from tfbert.data.seen import cannot_be_told
+from tfbert.data.dates.columns import read_dates_or_texts
+from tfbert.data.records.row_files import key_by_column
+from tfbert.data.rows.labelled import parse_labels_with, select_labelled_rows
+from tfbert.data.rows.survey import open_table, read_texts, survey_rows
+from tfbert.data.seen import describe_unknown_texts
 from tfbert.data.tables.table import Table
 from tfbert.exports import model_files
-from tfbert.io.console import progress, say, warn, wrapped
-from tfbert.io.files import check_output_file, read_json, write_json
+from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE
+from tfbert.io.console import progress, say, warn, wrap_paragraph
+from tfbert.io.json_and_toml import read_json, write_json
+from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
-from tfbert.kinds import kind_of, labelled_by, with_flags
-from tfbert.kinds.metrics import mean_loss, with_overall
-from tfbert.kinds.ngrams import NGRAMS_ALONE
-from tfbert.models.load import Model, open_model
-from tfbert.models.run import METRICS_FILE, seen_by
+from tfbert.jobs.api import takes_keywords
+from tfbert.kinds import kind_of
+from tfbert.kinds.metrics import add_overall_score, average_losses
+from tfbert.kinds.task_flags import apply_label_flag, apply_task_flags
+from tfbert.kinds.unknown_classes import pad_unknown_classes
+from tfbert.models.engines import EngineUse, choose_engine
+from tfbert.models.load import open_model
+from tfbert.models.model import Model
+from tfbert.models.prediction import build_pipeline
+from tfbert.models.run.files import METRICS_FILE
+from tfbert.models.run.lineage import find_seen_texts
 from tfbert.reports.evaluation import (
     Change,
     Drift,
@@ -35,15 +45,18 @@ from tfbert.reports.evaluation import (
     write_evaluation,
 )
 from tfbert.reports.findings import BERT, BERT_ALONE, WITH_NGRAMS, score_table, verdict
-from tfbert.runtime.config import AT_PADDING, Task, Texts, columns
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.settings import table_options
-from tfbert.settings.data import EvaluateSettings
+from tfbert.runtime.model_config import PADDING_LOGIT
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts, as_column_names
+from tfbert.settings.inference import EvaluateSettings
+from tfbert.settings.table import build_table_options
 
 # No task's name has a space, so these keys are free.
 _TRAINED, _WITHOUT_TRAINED, _OTHER_RUNS = "trained rows", "without trained rows", "other runs"
 
 
+@takes_keywords(EvaluateSettings)
 @takes_urls("output_file")
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """Returns `{TASK: {metric: value}, "overall": value}`, and writes any output file.
@@ -52,18 +65,27 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     has the scores of the others. "by COLUMN" lists the slices. "other runs" has the same for each
     run after the first, by its name, with its "paired difference".
 
-        evaluate(EvaluateSettings(run="runs/a", data="labelled.csv"))["overall"]
+        evaluate(run="runs/a", data="labelled.csv")["overall"]
     """
     output = None if settings.output_file is None else Path(settings.output_file)
     if output:
         files = [file for run in settings.runs for file in model_files(Path(run))]
         check_output_file(output, settings.overwrite, [settings.data, *files])
+    return evaluate_models(
+        [open_model(run, is_trained=True).load() for run in settings.runs], settings
+    )
+
+
+def evaluate_models(models: Sequence[Model], settings: EvaluateSettings) -> dict[str, Any]:
+    """Evaluates models that are in memory. It does not read `settings.run`."""
+    output = None if settings.output_file is None else Path(settings.output_file)
     has_page = bool(output and output.suffix.lower() in (".html", ".htm"))
-    models = [open_model(run, is_trained=True).load() for run in settings.runs]
     tasks = _tasks(models, settings)
-    tables = [open_table(settings.data, task, table_options(vars(settings))) for task in tasks]
-    rows = labelled(tables[0], survey(tables[0], tasks[0]), tasks[0])
-    cells = {name: _cells(tables[0], name)[rows["row"]] for name in columns(settings.by)}
+    tables = [
+        open_table(settings.data, task, build_table_options(vars(settings))) for task in tasks
+    ]
+    rows = select_labelled_rows(tables[0], survey_rows(tables[0], tasks[0]), tasks[0])
+    cells = {name: _cells(tables[0], name)[rows["row"]] for name in as_column_names(settings.by)}
 
     runs, warnings, scores = [], [], {}
     for model, task, table in zip(models, tasks, tables, strict=True):
@@ -100,16 +122,21 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
 
 def _tasks(models: Sequence[Model], settings: EvaluateSettings) -> list[Task]:
     """Each run reads its own text columns, and all are scored on one label, by one metric."""
-    tasks = [model.run.task(settings.task).reading(settings.text) for model in models]
-    tasks = [with_flags([labelled_by(task, settings.label)], vars(settings))[0] for task in tasks]
+    tasks = [model.find_task(settings.task).with_text_columns(settings.text) for model in models]
+    tasks = [
+        apply_task_flags([apply_label_flag(task, settings.label)], vars(settings))[0]
+        for task in tasks
+    ]
     for model, task in zip(models, tasks, strict=True):
-        pair = f"{models[0].run.name} and {model.run.name}"
+        pair = f"{models[0].display_name} and {model.display_name}"
         if kind_of(task) is not kind_of(tasks[0]):
             raise TfbertError(f"{pair} have different kinds of task, so they cannot be compared.")
         if task.label_names != tasks[0].label_names and not task.is_imported:
             labels = f"{tasks[0].label!r} and {task.label!r}"
             raise TfbertError(f"{pair} learned the columns {labels}. Name one with --label.")
-    return [replace(labelled_by(t, tasks[0].label_names), metric=tasks[0].metric) for t in tasks]
+    return [
+        replace(apply_label_flag(t, tasks[0].label_names), metric=tasks[0].metric) for t in tasks
+    ]
 
 
 def _cells(table: Table, column: str) -> pd.Series:
@@ -121,25 +148,29 @@ def _judged(
     model: Model, task: Task, table: Table, rows: pd.DataFrame, batch_size: int, keeps_all: bool
 ) -> tuple[Judged, list[str]]:
     """The answers for these surveyed rows, and what to warn of."""
-    kind, seen = kind_of(task), seen_by(model.run)
-    wide, labels, unknown = parsed(table, rows, partial(kind.parse_new, task))
-    pipeline = model.pipeline(model.forward(batch_size), task)
-    drift, systems = Drift(task, pipeline.familiar), _systems(model, task)
+    kind, seen = kind_of(task), find_seen_texts(model)
+    wide, labels, unknown = parse_labels_with(table, rows, partial(kind.parse_new_labels, task))
+    pipeline = build_pipeline(
+        model, choose_engine(model, EngineUse.PREDICTION, batch_size=batch_size), task
+    )
+    drift, systems = Drift(task, pipeline.trained.ood_detector), _systems(model, task)
     frames, parts = [], defaultdict[str, list[np.ndarray]](list)
 
     def chunks() -> Iterator[tuple[pd.DataFrame, Texts]]:
-        for part, texts in with_texts(table, task, rows[["row", "key"]]):
-            kept = by_column(texts) if keeps_all else {}
+        for part, texts in read_texts(table, task, rows[["row", "key"]]):
+            kept = key_by_column(texts) if keeps_all else {}
             part = part.assign(role=seen.splits_of(task, texts), **kept)
-            yield part, kind.as_labelled(texts, labels[part.index])
+            yield part, kind.align_texts(texts, labels[part.index])
 
     with progress("Predicting", len(rows)) as advance:
-        for part, found in pipeline(chunks()):
+        for part, found in pipeline.predict(chunks()):
             drift.add(found)
-            outputs = kind.padded(wide, found.outputs, AT_PADDING)
-            for name, each in zip(systems, (found.outputs, *found.parts), strict=True):
-                parts[name].append(kind.padded(wide, np.array(kind.decide(systems[name], each)), 0))
-            parts["losses"].append(kind.losses(wide, labels[part.index], outputs))
+            outputs = pad_unknown_classes(wide, found.outputs, PADDING_LOGIT)
+            for name, each in zip(systems, (found.outputs, *found.member_outputs), strict=True):
+                parts[name].append(
+                    pad_unknown_classes(wide, np.array(kind.decide(systems[name], each)), 0)
+                )
+            parts["losses"].append(kind.compute_losses(wide, labels[part.index], outputs))
             parts["outputs"].append(outputs if keeps_all else np.zeros((len(part), 0)))
             frames.append(part)
             advance(len(part), "")
@@ -148,17 +179,23 @@ def _judged(
     frame = frame.assign(group=frame.pop("key").factorize()[0], is_known=~frame.index.isin(unknown))
     frame.attrs["unit"] = table.unit
     notes = [_unknown_classes(table, rows, unknown)] if unknown else []
-    notes += drift.warnings() + ([cannot_be_told(seen)] if seen.unknown else [])
+    notes += drift.warnings() + ([describe_unknown_texts(seen)] if seen.unknown else [])
     losses, outputs = whole.pop("losses"), whole.pop("outputs")
     return Judged(model, wide, frame, labels, whole, losses, outputs), notes
 
 
 def _systems(model: Model, task: Task) -> dict[str, Task]:
     """The whole model and then any parts, each with the thresholds that suit it."""
-    if not (head := model.ngrams.get(task.name)) or head.exits:
+    if not (head := model.find_trained_task(task.name).ngram_model) or head.exits:
         return {WITH_NGRAMS if head else BERT: task}
     alone = replace(task, thresholds=tuple(head.thresholds))
-    return {WITH_NGRAMS: task, BERT_ALONE: model.run.without_ngrams(task), NGRAMS_ALONE: alone}
+    return {
+        WITH_NGRAMS: task,
+        BERT_ALONE: replace(model.find_trained_task(task.name), task=task)
+        .without_ngram_model()
+        .task,
+        NGRAMS_ALONE: alone,
+    }
 
 
 def _unknown_classes(table: Table, rows: pd.DataFrame, unknown: Mapping[int, Sequence[str]]) -> str:
@@ -181,8 +218,8 @@ def _scores_of_run(run: Judged, table: Table, is_alone: bool) -> dict[str, Any]:
         found = {metric: estimate.value for metric, estimate in run.estimates.items()}
         # The loss of a class that the model lacks would be infinite.
         known = run.losses[run.rows["is_known"]]
-        found |= {"loss": mean_loss(known)} if len(known) else {}
-        return with_overall([run.task], {run.task.name: found})
+        found |= {"loss": average_losses(known)} if len(known) else {}
+        return add_overall_score([run.task], {run.task.name: found})
 
     metrics = scores(run, f"{counted(len(run.labels), 'row')} of {table.path}")
     if trained := int((is_trained := (run.rows["role"] == "train").to_numpy()).sum()):
@@ -203,7 +240,7 @@ def _description(runs: Sequence[Judged], table: Table, total: int) -> str:
     if dev := int(np.any([run.rows["role"] == "dev" for run in runs], axis=0).sum()):
         sentences.append(f"Of them, {dev:,} were in dev, which chose the weights.")
     for run in runs:
-        path, task = run.model.run.folder / METRICS_FILE, run.task
+        path, task = run.model.folder / METRICS_FILE, run.task
         own = read_json(path).get("test", {}).get(task.name, {}) if path.is_file() else {}
         if task.metric in own:
             score = f"{kind_of(task).metrics[task.metric]} {own[task.metric]:.3f}"
@@ -214,11 +251,11 @@ def _description(runs: Sequence[Judged], table: Table, total: int) -> str:
 def _print(
     runs: Sequence[Judged], changes: Sequence[Change], slices: Sequence[Slices], description: str
 ) -> None:
-    say(f"\n{wrapped(description)}\n")
+    say(f"\n{wrap_paragraph(description)}\n")
     if changes:
         say(printed(side_by_side(runs, changes)) + "\n")
     for words in [each.words for each in changes] or [" ".join(verdict(runs[0].findings))]:
-        say(wrapped(words))
+        say(wrap_paragraph(words))
     metric = kind_of(runs[0].task).metrics[runs[0].task.metric]
     for each in slices:
         order = "" if each.starts else ", the worst first"

@@ -5,48 +5,53 @@ from importlib import import_module
 from pathlib import Path
 
 from tfbert.exports import EXPORT_FOLDER, Contents, write_description
-from tfbert.io.console import say, warn, wrapped
-from tfbert.io.files import slug, unused_folder, whole_folder
+from tfbert.io.console import say, warn, wrap_paragraph
+from tfbert.io.files import slugify
+from tfbert.io.output_folder import atomic_folder, find_unused_folder
 from tfbert.io.remote import takes_urls
+from tfbert.jobs.api import takes_keywords
 from tfbert.models.load import open_model
-from tfbert.models.run import RUNS_FOLDER
+from tfbert.models.model import Model
+from tfbert.models.run.files import RUNS_FOLDER
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings.data import ExportSettings
+from tfbert.settings.export import ExportSettings
 
 _HOLD_ALL = ("onnx", "savedmodel")  # every task, with its n-grams
 
 
+@takes_keywords(ExportSettings)
 @takes_urls("output_dir")
 def export(settings: ExportSettings) -> Path:
     """Writes the export, says how to load it and where it differs, and returns its folder.
 
-    export(ExportSettings(run="runs/a", format="onnx", quantize="int8"))
+    export(run="runs/a", format="onnx", quantize="int8")
     """
-    model = open_model(settings.run, is_trained=True).load(embeds=True)
-    run = model.run
-    if run.is_export:
-        raise TfbertError(f"{run.folder} is an export itself. Give --run the run that made it.")
-    tasks = () if settings.encoder_only else run.tasks
-    if settings.task is not None or (tasks and settings.format not in _HOLD_ALL):
-        tasks = (run.task(settings.task),)
-    heads = {task.name: model.ngrams[task.name] for task in tasks if task.name in model.ngrams}
+    return export_model(open_model(settings.run, is_trained=True).load(embeds=True), settings)
+
+
+def export_model(model: Model, settings: ExportSettings) -> Path:
+    """Exports a model that is in memory. It does not read `settings.run`."""
+    if model.is_export:
+        raise TfbertError(f"{model.folder} is an export itself. Give --run the run that made it.")
+    trained = () if settings.encoder_only else model.trained_tasks
+    if settings.task is not None or (trained and settings.format not in _HOLD_ALL):
+        trained = (model.find_trained_task(settings.task),)
     if settings.format not in _HOLD_ALL:
-        tasks, heads = tuple(map(run.without_ngrams, tasks)), {}
+        trained = tuple(each.without_ngram_model() for each in trained)
     flags = settings.encoder_only, settings.quantize, settings.early_exit
-    familiar = {t.name: model.familiar[t.name] for t in tasks if t.name in model.familiar}
-    contents = Contents(run, dict(model.weights), tasks, *flags, heads, familiar)
-    name = slug(f"{run.folder.resolve().name}-{settings.format}")
-    folder = Path(settings.output_dir or unused_folder(RUNS_FOLDER, name))
+    contents = Contents(model, dict(model.weights), tuple(t.task for t in trained), *flags, trained)
+    name = slugify(f"{model.folder.resolve().name}-{settings.format}")
+    folder = Path(settings.output_dir or find_unused_folder(RUNS_FOLDER, name))
 
     writer = import_module(f"tfbert.exports.{settings.format}")  # only some load TensorFlow
-    with whole_folder(folder, EXPORT_FOLDER, settings.overwrite) as partial:
+    with atomic_folder(folder, EXPORT_FOLDER, settings.overwrite) as partial:
         exported = writer.write(partial, contents)
         write_description(partial, settings.format, contents, exported)
 
     say(f"Wrote {folder}. To load it:\n")
     say(textwrap.indent(f"folder = {str(folder)!r}\n{exported.code}\n", "    "))
     for note in exported.notes:
-        say(wrapped(note))
+        say(wrap_paragraph(note))
     for message in exported.warnings:
         warn(message)
     return folder

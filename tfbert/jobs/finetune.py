@@ -8,12 +8,16 @@ from pathlib import Path
 
 from tfbert.auto import choice as auto
 from tfbert.data.held_out import remove_leaked_rows
-from tfbert.data.record_set import RecordSet, find_record_set, open_record_set, stored_vocabulary
-from tfbert.data.record_writer import is_record_set, train_samples
+from tfbert.data.records.finding import find_record_set
+from tfbert.data.records.manifest import is_record_set, read_stored_vocabulary
+from tfbert.data.records.opening import open_record_set
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.stored_rows import sample_train_texts
 from tfbert.data.seen import SeenTexts
 from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
-from tfbert.jobs.make_records import remade
+from tfbert.jobs.api import takes_keywords
+from tfbert.jobs.records_for_training import remake_records
 from tfbert.jobs.training_run import (
     find_named_records,
     find_resumption,
@@ -24,20 +28,21 @@ from tfbert.jobs.training_run import (
 from tfbert.models.load import open_model
 from tfbert.models.model import Model
 from tfbert.models.run.lineage import find_seen_texts
-from tfbert.pretrained import needs_multilingual
-from tfbert.settings import AUTO, VocabularySettings
-from tfbert.settings.training import FinetuneSettings
+from tfbert.pretrained.language import needs_multilingual
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.model import AUTO, VocabularySettings
 from tfbert.training.distribute import joined_cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
 from tfbert.training.recipe import finetuning_plan
 
 
+@takes_keywords(FinetuneSettings)
 @takes_urls("output_dir")
 def finetune(settings: FinetuneSettings) -> Path:
     """Fine-tunes a model, scores it, writes its report, and returns the run's folder.
 
-    finetune(FinetuneSettings(model="tiny", data="reviews.csv", text="body", label="stars"))
+    finetune(model="tiny", data="reviews.csv", text="body", label="stars")
     """
     return finetune_on(settings, None)
 
@@ -80,13 +85,13 @@ def _records_for_auto(settings: FinetuneSettings, path: Path) -> tuple[RecordSet
     """Records for the encoders that suit the texts, and whether those are multilingual."""
     vocabulary, model, is_multilingual = open_model(settings).vocabulary, auto.FALLBACK.name, False
     if is_record_set(path):
-        records = open_record_set(path, stored_vocabulary(path))
-        if is_multilingual := needs_multilingual(train_samples(path, 1000), vocabulary):
+        records = open_record_set(path, read_stored_vocabulary(path))
+        if is_multilingual := needs_multilingual(sample_train_texts(path, 1000), vocabulary):
             say("Many of the texts do not look English, so the encoder is a multilingual one.")
             vocabulary = open_model(model := auto.MULTILINGUAL.name).vocabulary
         if records.vocabulary == vocabulary:
             return records.with_flags(vars(settings)), is_multilingual
-        path = remade(path, VocabularySettings(model=model))
+        path = remake_records(path, VocabularySettings(model=model))
     return open_record_set(path, vocabulary).with_flags(vars(settings)), is_multilingual
 
 
@@ -98,7 +103,9 @@ def _suiting(
 
     def suited(start: Model, length: int) -> RecordSet:
         if (key := (start.vocabulary, length)) not in made:
-            path = remade(records.path, VocabularySettings(model=start.name), length, beside)
+            path = remake_records(
+                records.path, VocabularySettings(model=start.name), length, beside
+            )
             made[key] = open_record_set(path, key[0]).with_flags(vars(settings))
         return made[key]
 

@@ -29,22 +29,27 @@ from tfbert.grids.plan import (
     plan_grid,
     redo,
 )
-from tfbert.io.console import STATUS_VARIABLE, new_notes, say, warn
-from tfbert.io.files import slug, unused_folder
-from tfbert.io.remote import send_outputs, takes_urls, with_copies
-from tfbert.models.run import REPORT_FILE, RUNS_FOLDER
-from tfbert.runtime.errors import TfbertError, counted, listing, redacted
-from tfbert.settings import TABLE_FLAGS, DataFrame, as_flags
-from tfbert.settings.training import GridSettings
+from tfbert.io.console import say, warn
+from tfbert.io.files import slugify
+from tfbert.io.output_folder import find_unused_folder
+from tfbert.io.remote import localize_settings, takes_urls, upload_outputs
+from tfbert.io.status import STATUS_VARIABLE, read_new_statuses
+from tfbert.jobs.api import takes_keywords
+from tfbert.models.run.files import REPORT_FILE, RUNS_FOLDER
+from tfbert.runtime.errors import TfbertError, counted, listing, redact_urls
+from tfbert.settings.flags import DataFrame, format_flags
+from tfbert.settings.grid import GridSettings
+from tfbert.settings.table import TABLE_FLAGS
 
 _SECONDS_BETWEEN_LOOKS = 1
 
 
+@takes_keywords(GridSettings)
 @takes_urls("output_dir")
 def grid(settings: GridSettings) -> Path:
     """Runs and compares the cells, and returns the grid's folder. Failed runs raise at the end.
 
-    grid(GridSettings(file="rates.toml", seeds=3, base={"data": "reviews.csv"}))
+    grid(file="rates.toml", seeds=3, base={"data": "reviews.csv"})
     """
     base = dict(settings.base or {})
     # Each job is a process of its own, which can only read a file.
@@ -57,8 +62,10 @@ def grid(settings: GridSettings) -> Path:
 
 def _grid(settings: GridSettings) -> Path:
     spec = read_grid(settings)
-    root = Path(settings.output_dir or unused_folder(RUNS_FOLDER, slug(f"grid-{spec.name}")))
-    cells = [replace(cell, values=with_copies(cell.values)) for cell in spec.cells]
+    root = Path(
+        settings.output_dir or find_unused_folder(RUNS_FOLDER, slugify(f"grid-{spec.name}"))
+    )
+    cells = [replace(cell, values=localize_settings(cell.values)) for cell in spec.cells]
     plan = plan_grid(cells, settings.seeds, root)
     _print_plan(root, plan, settings)
     if settings.dry_run:
@@ -133,13 +140,13 @@ def _run_jobs(root: Path, jobs: Sequence[Job], stale: Sequence[Job]) -> dict[Pat
                 warn(f"{job.folder} failed, and the grid goes on. {reason}")
             elif job.verb == "finetune":
                 seconds[job.folder.parent].append(time.monotonic() - start)
-            send_outputs()
+            upload_outputs()
     return failures
 
 
 def _command(root: Path, job: Job, overwrite: bool) -> list[str]:
     """The job's verb and flags."""
-    words = [job.verb, *as_flags(job.settings.given() | {"output_dir": root / job.folder})]
+    words = [job.verb, *format_flags(job.settings.given() | {"output_dir": root / job.folder})]
     return [*words, "--overwrite"] if overwrite else words
 
 
@@ -148,7 +155,7 @@ def _run(root: Path, job: Job, overwrite: bool, scratch: str) -> str:
     words, log = _command(root, job, overwrite), root / LOGS_FOLDER / f"{job.folder}.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a", encoding="utf-8") as file, NamedTemporaryFile(dir=scratch) as notes:
-        print(redacted(f"tfbert {shlex.join(words)}"), file=file, flush=True)
+        print(redact_urls(f"tfbert {shlex.join(words)}"), file=file, flush=True)
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "tfbert", *words],
             env=_environment(scratch) | {STATUS_VARIABLE: notes.name},
@@ -175,11 +182,11 @@ def _follow(process: subprocess.Popen[bytes], notes: IO[bytes]) -> str:
         with suppress(subprocess.TimeoutExpired):
             process.wait(_SECONDS_BETWEEN_LOOKS)
         running = process.returncode is None
-        for topic, message in new_notes(notes):
+        for topic, message in read_new_statuses(notes):
             if topic == "error":
                 error = message
             elif topic == "saved":
-                send_outputs()
+                upload_outputs()
             else:
                 say(f"  warning: {message}" if topic == "warning" else f"  {message}")
     return error

@@ -12,27 +12,30 @@ import pandas as pd
 
 from tfbert.data.tables import frame_table, require_columns
 from tfbert.io.console import warn
-from tfbert.io.remote import local_copies, local_model
+from tfbert.io.remote import local_copies, localize_model
 from tfbert.kinds import kind_of
-from tfbert.models.load import Model, at_length, open_model
+from tfbert.models.engines import EngineUse, choose_engine, with_onnx_graph
+from tfbert.models.limits import resize_layout
+from tfbert.models.load import open_model
+from tfbert.models.model import Model
+from tfbert.models.prediction import build_embedding_pipeline, build_pipeline
+from tfbert.models.prediction_columns import build_prediction_columns
 from tfbert.pretrained.weights import has_pooler
 from tfbert.reports.evaluation import Drift
-from tfbert.runtime.cells import Arrays, objects
-from tfbert.runtime.config import (
-    Clean,
-    EmbeddingPooling,
-    SentenceModel,
-    Task,
-    columns,
-    text_columns,
-)
-from tfbert.runtime.decoding import Embedding, Forward
+from tfbert.runtime.arrays import Arrays, make_object_array
+from tfbert.runtime.choices import Clean, EmbeddingPooling
+from tfbert.runtime.embedding_pipeline import EmbeddingPipeline
+from tfbert.runtime.engine import EmbeddingSpec, Engine
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.runtime.features import Features, Layout, featurize
-from tfbert.runtime.pipeline import Answered, Pipeline
-from tfbert.runtime.tokenizer import Tokenizer, tokenizer_for
-from tfbert.settings import TableOptions, choices
-from tfbert.settings.data import PredictSettings
+from tfbert.runtime.features import featurize
+from tfbert.runtime.layout import Features, Layout
+from tfbert.runtime.pipeline import Pipeline, PredictedChunk
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import as_column_names, name_text_columns
+from tfbert.runtime.tokenizer import Tokenizer, build_tokenizer
+from tfbert.settings.flags import get_choices
+from tfbert.settings.inference import PredictSettings
+from tfbert.settings.table import TableOptions
 
 if TYPE_CHECKING:
     import keras
@@ -50,10 +53,9 @@ def load_run(
     if eval_batch_size < 1:
         raise TfbertError(f"eval_batch_size is {eval_batch_size}, and must be at least 1.")
     with local_copies():
-        model = open_model(local_model(run)).load(embeds=True)
-        graph = model.onnx() if model.run.is_export else None
-    layout = at_length(model.run.layout, max_seq_length, model.config.max_position_embeddings)
-    model = replace(model, run=replace(model.run, layout=layout), graph=graph)
+        model = open_model(localize_model(run)).load(embeds=True)
+        model = with_onnx_graph(model) if model.is_export else model
+    model = replace(model, layout=resize_layout(model.layout, max_seq_length, model.encoder))
     return TrainedModel(model, eval_batch_size)
 
 
@@ -64,19 +66,19 @@ class TrainedModel:
     """
 
     def __init__(self, model: Model, batch_size: int) -> None:
-        self._model, self._run, self._batch_size = model, model.run, batch_size
+        self._model, self._batch_size = model, batch_size
         self._pipelines: dict[str | None, Pipeline] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return TrainedModel, (self._model, self._batch_size)
 
     def __repr__(self) -> str:
-        return f"<tfbert.TrainedModel of {self._run.name}, with the tasks {self.tasks}>"
+        return f"<tfbert.TrainedModel of {self._model.display_name}, with the tasks {self.tasks}>"
 
     @property
     def tasks(self) -> tuple[str, ...]:
         """The names of the run's tasks. A model that is only pretrained has none."""
-        return tuple(task.name for task in self._run.tasks)
+        return tuple(task.name for task in self._model.tasks)
 
     @cached_property
     def keras_model(self) -> "keras.Model":
@@ -84,16 +86,21 @@ class TrainedModel:
 
         It is calibrated by itself, and lacks the n-grams that `predict` adds.
         """
-        from tfbert.models.heads import MultitaskModel
-        from tfbert.models.layers import from_weights
+        from tfbert.models.multitask_model import MultitaskModel
+        from tfbert.models.variables import build_from_weights
 
-        if self._run.is_export:
-            raise TfbertError(f"{self._run.name} is an ONNX export. Its run has the Keras model.")
+        if self._model.is_export:
+            raise TfbertError(
+                f"{self._model.display_name} is an ONNX export. Its run has the Keras model."
+            )
         if not self.tasks:
             raise TfbertError(
-                f"{self._run.name} is only pretrained, so it has no heads. Use load_encoder."
+                f"{self._model.display_name} is only pretrained, so it has no heads. "
+                "Use load_encoder."
             )
-        return from_weights(self._model.weights, MultitaskModel, self._run.model, self._run.layout)
+        return build_from_weights(
+            self._model.weights, MultitaskModel, self._model.config, self._model.layout
+        )
 
     def predict(
         self,
@@ -119,24 +126,25 @@ class TrainedModel:
         if (top_k, min_confidence) != (None, None):  # for its checks
             asked: dict[str, Any] = {"top_k": top_k, "min_confidence": min_confidence}
             PredictSettings(run="", data="", output_file="", **asked)
-        chosen = self._run.task(task).reading(text)
+        chosen = self._model.find_task(task).with_text_columns(text)
         frame, names = framed(data, chosen.text, kind_of(chosen).reading.has_words)
-        if len(frame) and len(names) not in chosen.widths:
+        if len(frame) and len(names) not in chosen.text_column_counts:
             several = f"{chosen.examples}, each as a tuple or a dict"
             takes = several if chosen.text[1:] else "single strings"
             raise TfbertError(f"The task {chosen.name} takes {takes}.")
-        pipeline, outputs = self._pipeline(chosen), [self._run.no_outputs(chosen)]
-        more = partial(pipeline.added_columns, explain=explain, unfamiliar=unfamiliar)
-        added = {name: list[Any]() for name in more(Answered([[]], outputs[0]))}
-        drift = Drift(chosen, pipeline.familiar)
-        for part in self._answered(chosen, frame, names, unfamiliar=unfamiliar):
+        pipeline, outputs = self._pipeline(chosen), [self._model.make_empty_outputs(chosen)]
+        more = partial(pipeline.make_extra_columns, explain=explain, unfamiliar=unfamiliar)
+        added = {name: list[Any]() for name in more(PredictedChunk([[]], outputs[0]))}
+        drift = Drift(chosen, pipeline.trained.ood_detector)
+        chunks = _text_chunks(frame, names, kind_of(chosen).reading.has_words)
+        for _, part in pipeline.predict(enumerate(chunks), checks_every_row=unfamiliar):
             outputs.append(part.outputs)
             drift.add(part)
             for name, cells in more(part).items():
                 added[name] += cells
         for message in drift.warnings():
             warn(message)
-        found = kind_of(chosen).columns(chosen, np.concatenate(outputs), top_k, min_confidence)
+        found = build_prediction_columns(chosen, np.concatenate(outputs), top_k, min_confidence)
         found |= added
         if min_confidence is not None:  # or a gap would turn whole numbers into floats
             found["prediction"] = pd.array(found["prediction"])
@@ -159,10 +167,10 @@ class TrainedModel:
 
             model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
         """
-        if pooling not in (None, *choices(EmbeddingPooling)):
-            allowed = listing(choices(EmbeddingPooling))
+        if pooling not in (None, *get_choices(EmbeddingPooling)):
+            allowed = listing(get_choices(EmbeddingPooling))
             raise TfbertError(f"pooling is {pooling!r}. Use one of: {allowed}.")
-        run, depth = self._run, self._run.model.encoder.num_hidden_layers
+        run, depth = self._model, self._model.config.encoder.num_hidden_layers
         chosen = _layer_indices(layers, depth)
         if run.is_export and (run.tasks or layers is not None or pooling not in (None, "none")):
             raise TfbertError(
@@ -172,51 +180,43 @@ class TrainedModel:
         sentences = run.sentence_model if pooling is None and layers is None else None
         if sentences and sentences.lacking:
             raise TfbertError(
-                f"In sentence-transformers, {run.name} has {sentences.lacking}, which tfbert "
+                f"In sentence-transformers, {run.display_name} has {sentences.lacking}, "
+                "which tfbert "
                 "lacks. For the encoder's own vectors, name a `pooling`."
             )
         is_last = chosen == (depth - 1,)
-        usual_pooling = run.default_pooling
+        usual_pooling = run.embedding_pooling
         pooling = pooling or (usual_pooling if is_last or usual_pooling != "pooler" else "mean")
         if pooling == "pooler" and not (run.is_export or has_pooler(self._model.weights)):
-            raise TfbertError(f"{run.name} has no pooler. Use the pooling mean or cls.")
+            raise TfbertError(f"{run.display_name} has no pooler. Use the pooling mean or cls.")
         if pooling == "pooler" and not is_last:
             raise TfbertError("The pooler reads only the last layer. Use the pooling mean or cls.")
-        usual = run.tasks[0].text if len(run.tasks) == 1 else text_columns(1)
-        frame, names = framed(data, columns(text) or usual)
-        found = self._answered(None, frame, names, Embedding(pooling, chosen), sentences)
-        parts = [each.outputs for each in found]
+        usual = run.tasks[0].text if len(run.tasks) == 1 else name_text_columns(1)
+        frame, names = framed(data, as_column_names(text) or usual)
+        chunks = (sentences.add_prompt(c) if sentences else c for c in _text_chunks(frame, names))
         if pooling == "none":
-            return [pd.DataFrame(vectors, tokens) for part in parts for vectors, tokens in part]
-        nothing = np.zeros((0, run.model.encoder.hidden_size * len(chosen)), np.float32)
+            rows = self._embedder.embed_tokens(chunks, chosen)
+            return [pd.DataFrame(row.vectors, row.tokens) for row in rows]
+        parts = list(self._embedder.embed(chunks, EmbeddingSpec(pooling, chosen)))
+        nothing = np.zeros((0, run.config.encoder.hidden_size * len(chosen)), np.float32)
         vectors = np.concatenate([nothing, *parts])
         if sentences and sentences.normalizes:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
 
     @cached_property
-    def _forward(self) -> Forward:
+    def _engine(self) -> Engine:
         # `keras_model` works on any back end, so TensorFlow waits until here.
-        return self._model.forward(self._batch_size)
+        return choose_engine(self._model, EngineUse.PREDICTION, batch_size=self._batch_size)
 
-    def _pipeline(self, task: Task | None) -> Pipeline:
-        if (key := task.name if task else None) not in self._pipelines:
-            self._pipelines[key] = self._model.pipeline(self._forward, task)
-        return self._pipelines[key]
+    @cached_property
+    def _embedder(self) -> EmbeddingPipeline:
+        return build_embedding_pipeline(self._model, self._engine)
 
-    def _answered(
-        self,
-        task: Task | None,
-        frame: pd.DataFrame,
-        names: Sequence[str],
-        embedding: Embedding | None = None,
-        sentences: SentenceModel | None = None,
-        unfamiliar: bool = False,
-    ) -> Iterator[Answered]:
-        has_words = bool(task and kind_of(task).reading.has_words)
-        texts = _text_chunks(frame, names, has_words)
-        chunks = ((None, sentences.prompted(each) if sentences else each) for each in texts)
-        return (found for _, found in self._pipeline(task)(chunks, embedding, unfamiliar))
+    def _pipeline(self, task: Task) -> Pipeline:
+        if task.name not in self._pipelines:
+            self._pipelines[task.name] = build_pipeline(self._model, self._engine, task)
+        return self._pipelines[task.name]
 
 
 def _layer_indices(layers: Any, depth: int) -> tuple[int, ...]:
@@ -232,16 +232,18 @@ def load_encoder(model: str | Path) -> "keras.Model":
     load_encoder("tiny")(load_tokenizer("tiny")(["My favourite tea."]))["pooled_output"]
     """
     from tfbert.models.bert import Encoder
-    from tfbert.models.layers import from_weights
+    from tfbert.models.variables import build_from_weights
 
     with local_copies():
-        loaded = open_model(local_model(model)).load()
-    run, weights = loaded.run, loaded.weights
+        loaded = open_model(localize_model(model)).load()
+    run, weights = loaded, loaded.weights
     if run.is_export:
-        raise TfbertError(f"{run.name} is an ONNX export, and holds no Keras model. Name its run.")
+        raise TfbertError(
+            f"{run.display_name} is an ONNX export, and holds no Keras model. Name its run."
+        )
     if not has_pooler(weights):
-        warn(f"{run.name} has no pooler, so its encoder gives no `pooled_output`.")
-    return from_weights(weights, Encoder, run.model.encoder, has_pooler(weights))
+        warn(f"{run.display_name} has no pooler, so its encoder gives no `pooled_output`.")
+    return build_from_weights(weights, Encoder, run.config.encoder, has_pooler(weights))
 
 
 def load_tokenizer(
@@ -254,15 +256,16 @@ def load_tokenizer(
         load_tokenizer("tiny")(["My favourite tea."])["input_ids"]
     """
     with local_copies():
-        opened = open_model(local_model(model))
-        if not (run := opened.run) and task is not None:
+        opened = open_model(localize_model(model))
+        run = opened.load() if opened.stored else None
+        if not run and task is not None:
             raise TfbertError(f"{model} is only pretrained, and has no task {task!r}. Drop `task`.")
         vocabulary, layout = opened.vocabulary, opened.layout(max_seq_length)
     clean: Clean = "none"
     if run:
         needs_task = task is not None or len({each.clean for each in run.tasks}) > 1
-        clean = run.clean(run.task(task) if needs_task else None)
-    return partial(_features, tokenizer_for(vocabulary, clean), layout, run.tasks if run else ())
+        clean = run.find_task(task).clean if needs_task else run.embedding_clean
+    return partial(_features, build_tokenizer(vocabulary, clean), layout, run.tasks if run else ())
 
 
 def _features(tokenizer: Tokenizer, layout: Layout, tasks: Sequence[Task], data: Data) -> Arrays:
@@ -275,7 +278,7 @@ def _features(tokenizer: Tokenizer, layout: Layout, tasks: Sequence[Task], data:
             f"The data has {frame.shape[1]} columns. Give one of texts, two for pairs, or those "
             "that the model was trained on."
         )
-    names = text_columns(frame.shape[1])
+    names = name_text_columns(frame.shape[1])
     chunks = list(_text_chunks(frame.set_axis(names, axis=1), names)) or [[[]]]
     parts = (featurize(tokenizer, texts, layout)[0] for texts in chunks)
     ids, mask, segments = map(np.concatenate, zip(*parts, strict=True))
@@ -318,8 +321,8 @@ def framed(
             "Give a list in which all are strings, all are dicts, or all are tuples of as many "
             "strings, such as pairs."
         )
-    names = text_columns(widths.pop())
-    array = objects(cell for row in rows for cell in row).reshape(-1, len(names))
+    names = name_text_columns(widths.pop())
+    array = make_object_array(cell for row in rows for cell in row).reshape(-1, len(names))
     return pd.DataFrame(array, index, pd.Index(names, object), object), names
 
 

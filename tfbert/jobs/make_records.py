@@ -40,17 +40,31 @@ from tfbert.data.tasks.preprocessing import StartingModel, tokenizer_keeps_accen
 from tfbert.data.tasks.source import choose_default_length
 from tfbert.io import files
 from tfbert.io.console import say
+from tfbert.io.output_folder import (
+    atomic_folder,
+    check_inputs_survive,
+    check_output_folder,
+    find_unused_folder,
+)
 from tfbert.io.remote import takes_urls
-from tfbert.kinds import kind_of, with_flags
-from tfbert.models.load import Limits, OpenModel, check_limits, check_nsp, open_model
-from tfbert.models.run import Run, run_in, seen_by
-from tfbert.pretrained import needs_multilingual
-from tfbert.pretrained.weights import MULTILINGUAL_MINILM
+from tfbert.io.vocabulary_files import save_vocabulary
+from tfbert.jobs.api import takes_keywords
+from tfbert.kinds import kind_of
+from tfbert.kinds.task_flags import apply_task_flags
+from tfbert.models.limits import Limits, check_length, check_nsp
+from tfbert.models.load import ModelHandle, open_model
+from tfbert.models.model import Model
+from tfbert.models.run.description import Run, find_run
+from tfbert.models.run.lineage import find_seen_texts, find_seen_texts_of_run
+from tfbert.pretrained.language import needs_multilingual
+from tfbert.pretrained.named_models import MULTILINGUAL_MINILM
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Layout
+from tfbert.runtime.layout import Layout
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings import AUTO, TABLE_FLAGS
-from tfbert.settings.data import DATA_FLAGS, MAX_SEQ_LENGTH, SPLIT_COLUMNS, MakeRecordsSettings
+from tfbert.settings.dataset import DATA_FLAGS, SPLIT_COLUMNS
+from tfbert.settings.make_records import DEFAULT_MAX_SEQ_LENGTH, MakeRecordsSettings
+from tfbert.settings.model import AUTO
+from tfbert.settings.table import TABLE_FLAGS
 
 
 @dataclass(frozen=True)
@@ -62,11 +76,12 @@ class _Contents:
     text_files: Sequence[Path] = ()
 
 
+@takes_keywords(MakeRecordsSettings)
 @takes_urls("output_dir")
 def make_records(settings: MakeRecordsSettings) -> Path:
     """Writes a record set, and returns its folder.
 
-    make_records(MakeRecordsSettings(data="reviews.csv", text="body", label="stars"))
+    make_records(data="reviews.csv", text="body", label="stars")
     """
     folder = write_record_set(settings)
     next_job = "pretrain" if settings.pretraining else "finetune"
@@ -76,7 +91,7 @@ def make_records(settings: MakeRecordsSettings) -> Path:
 
 
 def write_record_set(
-    settings: MakeRecordsSettings, cross_validates: bool = False, teachers: Sequence[Run] = ()
+    settings: MakeRecordsSettings, cross_validates: bool = False, teachers: Sequence[Model] = ()
 ) -> Path:
     """Reads, splits and writes the data that the settings name, and returns the new folder.
 
@@ -92,14 +107,16 @@ def write_record_set(
     folder = _choose_folder(name, settings)
     tables = [table for source in dataset.sources for table in source.files.values()]
     inputs = [*text_files, *tables, settings.unlabelled_data]
-    files.check_inputs_stay(folder, RECORD_SET_FOLDER, inputs)
+    check_inputs_survive(folder, RECORD_SET_FOLDER, inputs)
     if dataset.description:
         say(dataset.description)
 
-    earlier_runs = [run for run in (run_in(settings.model), *teachers) if run is not None]
+    run = find_run(settings.model)
+    ancestors: list[Run | Model] = [run, *teachers] if run else list(teachers)
     model = open_model(settings)
-    seen = merge_seen(seen_by(run) for run in earlier_runs)
-    tasks = gather_rows(dataset.sources, settings, seen, model=_describe_model(model, earlier_runs))
+    seen_texts = [find_seen_texts_of_run(run)] if run else []
+    seen = merge_seen(seen_texts + [find_seen_texts(teacher) for teacher in teachers])
+    tasks = gather_rows(dataset.sources, settings, seen, model=_describe_model(model, ancestors))
     if not settings.pretraining:
         tasks = [
             keep_few_rows_for_training(rows, source, cross_validates=cross_validates)
@@ -107,9 +124,11 @@ def write_record_set(
         ]
 
     contents = _Contents(_add_split_notes(dataset, tasks), tasks, text_files)
-    # A run with a `source` stands for a downloaded model, and has no layout to inherit.
-    trained_runs = [run for run in earlier_runs if not run.source]
-    earlier_run = trained_runs[0] if trained_runs else None
+    # A hub model has no layout of its own to inherit.
+    own_teachers = [teacher for teacher in teachers if teacher.run or teacher.is_export]
+    earlier_run: Run | Model | None = run
+    if run is None and own_teachers:
+        earlier_run = own_teachers[0]
     _write_folder(folder, contents, settings=settings, model=model, earlier_run=earlier_run)
     return folder
 
@@ -123,7 +142,7 @@ def _rewrite_record_set(records: Path, settings: MakeRecordsSettings) -> Path:
 
     manifest = read_manifest(records)
     stored_rows = read_stored_rows(records, manifest)
-    tasks = with_flags([rows.task for rows in stored_rows], vars(settings))
+    tasks = apply_task_flags([rows.task for rows in stored_rows], vars(settings))
     contents = _Contents(
         dataset=Dataset(manifest.dataset, manifest.description),
         tasks=[replace(rows, task=task) for rows, task in zip(stored_rows, tasks, strict=True)],
@@ -158,18 +177,18 @@ def _name_text_dataset(text_files: Sequence[Path], settings: MakeRecordsSettings
 
 
 def _choose_folder(name: str, settings: MakeRecordsSettings) -> Path:
-    folder = Path(settings.output_dir or files.unused_folder(RECORDS_FOLDER, name))
-    files.check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
+    folder = Path(settings.output_dir or find_unused_folder(RECORDS_FOLDER, name))
+    check_output_folder(folder, MANIFEST_FILE, settings.overwrite)
     return folder
 
 
-def _describe_model(model: OpenModel, earlier_runs: Sequence[Run]) -> StartingModel:
+def _describe_model(model: ModelHandle, ancestors: Sequence[Run | Model]) -> StartingModel:
     """Returns what the reading of a table needs to know of the model."""
 
     def keeps_accents(texts: Sequence[str]) -> bool:
         return tokenizer_keeps_accents(_choose_vocabulary(model, [texts]))
 
-    runs_with_tasks = [run for run in earlier_runs if run.tasks]
+    runs_with_tasks = [run for run in ancestors if run.tasks]
     earlier_tasks = runs_with_tasks[0].tasks if runs_with_tasks else ()
     return StartingModel(earlier_tasks=earlier_tasks, keeps_accents=keeps_accents)
 
@@ -185,8 +204,8 @@ def _write_folder(
     folder: Path,
     contents: _Contents,
     settings: MakeRecordsSettings,
-    model: OpenModel,
-    earlier_run: Run | None = None,
+    model: ModelHandle,
+    earlier_run: Run | Model | None = None,
 ) -> None:
     """Chooses the vocabulary and the layout, and writes the whole record set or nothing."""
     vocabulary = _choose_vocabulary(model, map(_sample_texts, contents.tasks))
@@ -197,12 +216,12 @@ def _write_folder(
         contents = replace(contents, tasks=tasks)
     limits = model.limits(vocabulary)
     layout = _choose_layout(settings, contents.dataset, limits=limits, earlier_run=earlier_run)
-    layout = layout.of(vocabulary)
-    check_limits(limits, layout.max_seq_length)
+    layout = layout.for_vocabulary(vocabulary)
+    check_length(limits, layout.max_seq_length)
     if settings.pretraining and settings.next_sentence:
         check_nsp(limits, vocabulary, "For MLM alone, add")
 
-    with files.whole_folder(folder, RECORD_SET_FOLDER, settings.overwrite) as partial:
+    with atomic_folder(folder, RECORD_SET_FOLDER, settings.overwrite) as partial:
         if settings.pretraining:
             entries = _write_pretraining_tasks(
                 partial, contents, vocabulary=vocabulary, layout=layout, settings=settings
@@ -218,7 +237,7 @@ def _write_folder(
                 )
                 for rows in contents.tasks
             ]
-        files.save_vocabulary(vocabulary, partial)
+        save_vocabulary(vocabulary, partial)
         manifest = Manifest(
             dataset=contents.dataset.name,
             description=contents.dataset.description,
@@ -235,7 +254,7 @@ def _write_folder(
     print_summary(manifest)
 
 
-def _choose_vocabulary(model: OpenModel, samples: Iterable[Sequence[str]]) -> Vocabulary:
+def _choose_vocabulary(model: ModelHandle, samples: Iterable[Sequence[str]]) -> Vocabulary:
     """Returns the model's vocabulary. Under `auto`, a sample of each task's texts decides it."""
     if model.name == AUTO and needs_multilingual(samples, model.vocabulary):
         return open_model(MULTILINGUAL_MINILM).vocabulary
@@ -252,15 +271,22 @@ def _sample_texts(rows: TaskRows) -> list[str]:
 
 
 def _choose_layout(
-    settings: MakeRecordsSettings, dataset: Dataset, limits: Limits | None, earlier_run: Run | None
+    settings: MakeRecordsSettings,
+    dataset: Dataset,
+    limits: Limits | None,
+    earlier_run: Run | Model | None,
 ) -> Layout:
     """Returns the layout. What no flag sets is as in the earlier run, or else is the default."""
     length = settings.max_seq_length
     if length is None:
-        default = MAX_SEQ_LENGTH if settings.pretraining else choose_default_length(dataset.sources)
+        default = (
+            DEFAULT_MAX_SEQ_LENGTH
+            if settings.pretraining
+            else choose_default_length(dataset.sources)
+        )
         length = default if earlier_run is None else _inherit_length(earlier_run, default)
         # A model that cannot take even the usual length gets an error, and no shorter records.
-        is_unusual = earlier_run is not None or length > MAX_SEQ_LENGTH
+        is_unusual = earlier_run is not None or length > DEFAULT_MAX_SEQ_LENGTH
         if limits and is_unusual:
             length = min(length, limits.positions)
 
@@ -270,9 +296,9 @@ def _choose_layout(
     return Layout(length, settings.truncation_mode, settings.head_length)
 
 
-def _inherit_length(run: Run, default: int) -> int:
+def _inherit_length(run: Run | Model, default: int) -> int:
     defaults_of_run = [kind_of(task).reading.max_seq_length for task in run.tasks]
-    if default > max(defaults_of_run, default=MAX_SEQ_LENGTH):
+    if default > max(defaults_of_run, default=DEFAULT_MAX_SEQ_LENGTH):
         # A run that has never read passages is no guide to their length.
         return max(run.layout.max_seq_length, default)
     return run.layout.max_seq_length
@@ -312,8 +338,3 @@ def _build_recipe(settings: MakeRecordsSettings) -> PretrainingRecipe:
         dupe_factor=settings.dupe_factor,
         short_seq_prob=settings.short_seq_prob,
     )
-
-
-from tfbert.jobs.records_for_training import make_records_for_training as records_for  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.jobs.records_for_training import derive_record_settings as records_settings  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.jobs.records_for_training import remake_records as remade  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED

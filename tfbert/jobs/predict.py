@@ -9,25 +9,31 @@ from typing import Any
 
 import pyarrow as pa
 
-from tfbert.data.examples import open_table
+from tfbert.data.rows.survey import open_table
 from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
 from tfbert.data.tables.table import Table
 from tfbert.data.tables.writing import holds_lists
 from tfbert.exports import model_files
 from tfbert.io.console import progress, say, warn
-from tfbert.io.files import check_output_file, write_json
+from tfbert.io.json_and_toml import write_json
+from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
+from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.prediction_columns import choose_column_types
-from tfbert.kinds import kind_of, with_flags
+from tfbert.kinds import kind_of
+from tfbert.kinds.task_flags import apply_task_flags
+from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.load import open_model
+from tfbert.models.prediction import build_pipeline
+from tfbert.models.prediction_columns import build_prediction_columns, get_json_formats
 from tfbert.reports.evaluation import Drift
-from tfbert.runtime.cells import Words
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import Columns
 from tfbert.runtime.errors import TfbertError, counted
-from tfbert.runtime.pipeline import Answered
-from tfbert.settings import table_options
-from tfbert.settings.data import PredictSettings
+from tfbert.runtime.pipeline import PredictedChunk
+from tfbert.runtime.task import Task
+from tfbert.runtime.words import Words
+from tfbert.settings.inference import PredictSettings
+from tfbert.settings.table import build_table_options
 
 _NewCells = Iterator[
     tuple[int, Sequence[Any]]
@@ -40,42 +46,50 @@ class _InputSummary:
     are_words: set[bool]  # of the texts that are not empty: whether they are lists of words
 
 
+@takes_keywords(PredictSettings)
 @takes_urls("output_file")
 def predict(settings: PredictSettings) -> Path:
     """Writes the input's table as it came, with the predictions after it, and returns that file.
 
-    predict(PredictSettings(run="runs/a", data="new.csv", output_file="out.csv"))
+    predict(run="runs/a", data="new.csv", output_file="out.csv")
     """
     output_file = Path(settings.output_file)
     inputs = [settings.data, *model_files(Path(settings.run))]
     check_output_file(output_file, settings.overwrite, inputs)
     model = open_model(settings.run, is_trained=True).load()
-    [task] = with_flags([model.run.task(settings.task).reading(settings.text)], vars(settings))
-    kind = kind_of(task)
-    pipeline = model.pipeline(model.forward(settings.eval_batch_size), task)
-    drift = Drift(task, pipeline.familiar)
+    [task] = apply_task_flags(
+        [model.find_task(settings.task).with_text_columns(settings.text)], vars(settings)
+    )
+    pipeline = build_pipeline(
+        model, choose_engine(model, EngineUse.PREDICTION, batch_size=settings.eval_batch_size), task
+    )
+    drift = Drift(task, pipeline.trained.ood_detector)
     abstentions = []
 
-    def make_columns(answered: Answered) -> Columns:
-        columns = kind.columns(task, answered.outputs, settings.top_k, settings.min_confidence)
+    def make_columns(answered: PredictedChunk) -> Columns:
+        columns = build_prediction_columns(
+            task, answered.outputs, settings.top_k, settings.min_confidence
+        )
         abstentions.append(sum(columns.get("abstained", ())))
-        return columns | pipeline.added_columns(answered, settings.explain, settings.unfamiliar)
+        return columns | pipeline.make_extra_columns(
+            answered, explain=settings.explain, unfamiliar=settings.unfamiliar
+        )
 
-    names = list(make_columns(Answered([[]], model.run.no_outputs(task))))
-    table = open_table(settings.data, task, table_options(vars(settings)), with_labels=False)
+    names = list(make_columns(PredictedChunk([[]], model.make_empty_outputs(task))))
+    table = open_table(settings.data, task, build_table_options(vars(settings)), with_labels=False)
     summary = _check_rows(table, task)
 
-    def run_model() -> Iterator[tuple[Sequence[int], Answered]]:
+    def run_model() -> Iterator[tuple[Sequence[int], PredictedChunk]]:
         chunks = ((chunk.places, chunk.columns) for chunk in table.chunks(task.text))
         with progress("Predicting", summary.count) as advance:
-            for places, answered in pipeline(chunks, unfamiliar=settings.unfamiliar):
+            for places, answered in pipeline.predict(chunks, checks_every_row=settings.unfamiliar):
                 drift.add(answered)
                 yield places, answered
                 advance(len(places), "")
 
-    endings = [end for end in kind.json_files if output_file.name.lower().endswith(end)]
+    endings = [end for end in get_json_formats(task) if output_file.name.lower().endswith(end)]
     if endings:
-        make_entry = kind.json_files[endings[0]]
+        make_entry = get_json_formats(task)[endings[0]]
         ids = _read_ids(table, output_file)
         outputs = (output for _, answered in run_model() for output in answered.outputs)
         entries = (make_entry(task, output) for output in outputs)

@@ -6,7 +6,6 @@ import pyarrow as pa
 
 from tfbert.data.tables.table import ColumnType
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import (
     PROBABILITY_OF,
     ClassDecoder,
@@ -15,6 +14,7 @@ from tfbert.runtime.decoding import (
     TagDecoder,
     class_values,
 )
+from tfbert.runtime.task import Task
 
 _ENTITY = pa.struct(
     {"text": pa.string(), "type": pa.string(), "start": pa.int64(), "end": pa.int64()}

@@ -4,23 +4,26 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from tfbert.data.record_set import find_record_set, open_record_set
+from tfbert.data.records.finding import find_record_set
+from tfbert.data.records.opening import open_record_set
 from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
+from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.training_run import train_and_report
 from tfbert.models.load import open_model
 from tfbert.models.run.lineage import find_seen_texts
-from tfbert.settings.training import PretrainSettings
+from tfbert.settings.pretrain import PretrainSettings
 from tfbert.training.distribute import joined_cluster
 from tfbert.training.pretraining import pretrain_model, set_up_pretraining
 from tfbert.training.recipe import pretraining_plan
 
 
+@takes_keywords(PretrainSettings)
 @takes_urls("output_dir")
 def pretrain(settings: PretrainSettings) -> Path:
     """Pretrains a model further, scores it, writes its report, and returns the run's folder.
 
-    pretrain(PretrainSettings(model="tiny", records="records/reviews-pretraining"))
+    pretrain(model="tiny", records="records/reviews-pretraining")
     """
     with joined_cluster() as cluster:
         path = find_record_set(settings.records, "pretraining")

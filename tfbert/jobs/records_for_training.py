@@ -8,16 +8,18 @@ from typing import Any
 
 from tfbert.data.records.finding import find_earlier_copy
 from tfbert.io.console import say
-from tfbert.io.files import unused_folder
+from tfbert.io.output_folder import find_unused_folder
 from tfbert.jobs.make_records import write_record_set
-from tfbert.models.run import Run, run_in
-from tfbert.settings import OF_RECORDS, VocabularySettings
-from tfbert.settings.data import MakeRecordsSettings
-from tfbert.settings.training import FinetuneSettings
+from tfbert.models.model import Model
+from tfbert.models.run.description import find_run
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.make_records import MakeRecordsSettings
+from tfbert.settings.model import VocabularySettings
+from tfbert.settings.windows import RECORD_WINDOW_FLAGS
 
 
 def make_records_for_training(
-    settings: FinetuneSettings, model: str | Path | None, teachers: Sequence[Run]
+    settings: FinetuneSettings, model: str | Path | None, teachers: Sequence[Model]
 ) -> Path:
     """Returns the record set for `finetune --data`. It reuses an earlier one that is the same."""
     record_settings = derive_record_settings(settings, model)
@@ -34,7 +36,7 @@ def derive_record_settings(
     `model` takes the place of the one that the flags name.
     """
     names = {field.name for field in fields(VocabularySettings)}
-    names |= {"max_seq_length", *OF_RECORDS, "version_2_with_negative", "random_seed"}
+    names |= {"max_seq_length", *RECORD_WINDOW_FLAGS, "version_2_with_negative", "random_seed"}
     names.discard("overwrite")  # that one is about the run's folder
     flags = {name: value for name, value in settings.given().items() if name in names}
     flags["model"] = model or settings.model or settings.init_checkpoint
@@ -50,7 +52,7 @@ def remake_records(
     """
     difference = "tokenizer" if length is None else "tokenizer or length"
     say(f"{records} was made for another {difference}. Making it again, with the same splits.")
-    output_dir = unused_folder(records.parent, records.name) if beside else None
+    output_dir = find_unused_folder(records.parent, records.name) if beside else None
     flags: dict[str, Any] = {"data": records, "max_seq_length": length, "output_dir": output_dir}
     folder = write_record_set(MakeRecordsSettings(**settings.given() | flags))
     return folder if beside else _prefer_earlier_copy(folder)
@@ -75,6 +77,6 @@ def _will_cross_validate(settings: FinetuneSettings, model: str | Path | None) -
         fits_probe = settings.recipe_name != "google"
     else:
         fits_probe = settings.head_fit_rows > 0
-    earlier_run = run_in(model)
+    earlier_run = find_run(model)
     has_trained_heads = earlier_run is not None and bool(earlier_run.tasks)
     return fits_probe and settings.head in (None, "linear") and not has_trained_heads

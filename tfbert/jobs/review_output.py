@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from tfbert.data.rows.review_reasons import read_review_reasons
 from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
 from tfbert.data.tables.origins import ErrorValue
 from tfbert.data.tables.reviewed import (
@@ -20,11 +21,11 @@ from tfbert.data.tables.reviewed import (
 )
 from tfbert.data.tables.table import ReviewColumns, Table, matches
 from tfbert.data.tables.writing import holds_lists
-from tfbert.data.unlabelled import reasons
 from tfbert.io.console import say
 from tfbert.runtime.cells import as_text
-from tfbert.runtime.config import Task, Texts
-from tfbert.settings import SEPARATOR_WORDS
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.settings.table import SEPARATOR_WORDS
 
 
 @dataclass(frozen=True)
@@ -188,7 +189,7 @@ def _make_reasons(table: Table, rows: ReviewedRows, keeps_notes: bool) -> list[s
     A labelled row keeps why it was first chosen, which decides whether it may be scored. With
     `keeps_notes`, what a person has written into the column stays too.
     """
-    earlier = [reasons(table), reasons(table, [DISPUTED])]
+    earlier = [read_review_reasons(table), read_review_reasons(table, [DISPUTED])]
     old_cells = {}
     if table.review_columns and keeps_notes:
         old_cells = table.cells(table.review_columns.reason, "review")

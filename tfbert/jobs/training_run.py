@@ -5,16 +5,19 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfbert.data.record_set import RecordSet, find_record_set, open_record_set
+from tfbert.data.records.finding import find_record_set
+from tfbert.data.records.opening import open_record_set
+from tfbert.data.records.record_set import RecordSet
 from tfbert.io.console import say, warn
-from tfbert.jobs.make_records import records_for
+from tfbert.jobs.records_for_training import make_records_for_training
 from tfbert.jobs.report import PendingReport
 from tfbert.models.model import Model
 from tfbert.models.run.description import Conventions, Run
 from tfbert.models.run.lock import find_unfinished_run
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import TABLE_FLAGS, VocabularySettings
-from tfbert.settings.training import FinetuneSettings
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.model import VocabularySettings
+from tfbert.settings.table import TABLE_FLAGS
 from tfbert.training.distribute import Cluster
 from tfbert.training.setup import TrainingSetup, open_run
 
@@ -63,7 +66,7 @@ def find_named_records(
     A table's records are made for the tokenizer of `model`, or else for that of --model.
     """
     if settings.has_table:
-        return records_for(settings, model, teachers)
+        return make_records_for_training(settings, model, teachers)
     if settings.records is None:
         return None
     return find_record_set(settings.records, "finetuning")

@@ -20,13 +20,17 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from tfbert.kinds.labels import Where, class_key, task_indices
-from tfbert.kinds.moved import MovedMethods
+from tfbert.kinds.label_spelling import make_class_key
+from tfbert.kinds.label_warnings import LocateRows
+from tfbert.kinds.labels import map_labels_to_ids
 from tfbert.kinds.reading import Reading
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import HeadConfig, Metric, Task, Texts
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.choices import Metric
 from tfbert.runtime.decoding import Decoder, Encoded
-from tfbert.runtime.features import Array
+from tfbert.runtime.layout import Array
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import Tokenizer
 
 
@@ -46,7 +50,7 @@ class NewLabels(NamedTuple):
     unknown: Mapping[int, Sequence[str]] = {}  # by row, the classes that the model lacks
 
 
-class Kind(MovedMethods, Decoder, ABC):
+class Kind(Decoder, ABC):
     """A task type. Its decoding is inherited from the runtime, which exports carry along.
 
     A subclass sets `metrics` and `objectives` and writes the five abstract methods. The defaults of
@@ -89,7 +93,7 @@ class Kind(MovedMethods, Decoder, ABC):
         """Returns whether a file's label ids should be replaced by the names that it gives them."""
         if not task.classes:
             return True
-        indices = task_indices(replace(task, is_imported=False), names)
+        indices = map_labels_to_ids(replace(task, is_imported=False), names)
         return any(index is not None for index in indices.values())
 
     def fit_task(self, task: Task, cells: Sequence[str]) -> Task:
@@ -108,7 +112,7 @@ class Kind(MovedMethods, Decoder, ABC):
         """Returns whether all labels are the same, so that there is nothing to learn."""
         return bool((labels == labels[0]).all())
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
         """Returns warnings about suspicious labels, and refuses labels that teach nothing.
 
         `rows` has the columns `cell` (as in the file), `label` (from `format_labels`), `label_id`
@@ -177,11 +181,11 @@ class Kind(MovedMethods, Decoder, ABC):
     def match_outputs(self, earlier: Task, task: Task) -> dict[int, int]:
         """Maps each of the task's outputs that an earlier task has too to its index there."""
         earlier_indices = {
-            class_key(name): index for index, name in enumerate(self.get_output_names(earlier))
+            make_class_key(name): index for index, name in enumerate(self.get_output_names(earlier))
         }
         matches = {}
         for index, name in enumerate(self.get_output_names(task)):
-            key = class_key(name)
+            key = make_class_key(name)
             if key in earlier_indices:
                 matches[index] = earlier_indices[key]
         return matches
@@ -233,8 +237,3 @@ class Kind(MovedMethods, Decoder, ABC):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns labels and outputs in which each record is an example, for the train curves."""
         return targets, outputs
-
-
-from tfbert.kinds.reading import LabelCell as LabelCell  # noqa: E402  # fmt: skip  # MOVED
-from tfbert.kinds.reading import LabelReader as LabelReader  # noqa: E402  # fmt: skip  # MOVED
-from tfbert.kinds.unknown_classes import add_unknown_classes as widened  # noqa: E402, F401  # fmt: skip  # MOVED

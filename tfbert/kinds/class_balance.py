@@ -8,8 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfbert.runtime.config import Task
-from tfbert.settings.training import FinetuneSettings
+from tfbert.runtime.task import Task
+from tfbert.settings.finetune import FinetuneSettings
 
 
 def apply_class_weights_flag(task: Task, settings: FinetuneSettings) -> Task:
@@ -35,8 +35,3 @@ def compute_balancing_weights(class_ids: np.ndarray, strength: float) -> np.ndar
     class_sizes = np.bincount(class_ids)
     weights = class_sizes[class_ids].astype(np.float32) ** -strength
     return weights / weights.mean()
-
-
-with_class_weights = apply_class_weights_flag  # MOVED
-balance_strength = get_balance_strength  # MOVED
-balancing_weights = compute_balancing_weights  # MOVED

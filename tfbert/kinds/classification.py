@@ -10,21 +10,22 @@ from scipy import sparse, special
 
 from tfbert.kinds.base import Kind, LabelFeature, NewLabels
 from tfbert.kinds.f1 import compute_macro_f1
+from tfbert.kinds.label_spelling import list_class_names
+from tfbert.kinds.label_warnings import LocateRows, list_class_warnings
 from tfbert.kinds.labels import (
     LabelError,
-    Where,
-    check_count,
-    distinct_classes,
-    review_classes,
-    short_names,
-    task_indices,
+    check_class_count,
+    find_distinct_classes,
+    map_labels_to_ids,
 )
 from tfbert.kinds.unknown_classes import add_unknown_classes
-from tfbert.runtime.cells import MOST_CLASSES, Arrays
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import ClassDecoder
 from tfbert.runtime.errors import listing
-from tfbert.runtime.features import Array
+from tfbert.runtime.layout import Array
+from tfbert.runtime.limits import MAX_CLASSES
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
 
 
 class Classification(ClassDecoder, Kind):
@@ -39,12 +40,12 @@ class Classification(ClassDecoder, Kind):
         return None  # classification has class weights, and every divergence
 
     def fit_task(self, task: Task, cells: Sequence[str]) -> Task:
-        classes = distinct_classes(cells)
-        check_count(task, len(classes), MOST_CLASSES, "classes")
+        classes = find_distinct_classes(cells)
+        check_class_count(task, len(classes), MAX_CLASSES, "classes")
         return replace(task, classes=classes)
 
     def parse_labels(self, task: Task, cells: Sequence[str]) -> np.ndarray:
-        class_ids = task_indices(task, cells)
+        class_ids = map_labels_to_ids(task, cells)
         labels = [class_ids[cell] for cell in cells]
         if None in labels:
             raise LabelError(
@@ -63,8 +64,8 @@ class Classification(ClassDecoder, Kind):
                 unknown_by_row[row] = [task.classes[labels[row]]]
         return NewLabels(task, labels, unknown_by_row)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
-        return review_classes(task, rows, where)
+    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+        return list_class_warnings(task, rows, where)
 
     def format_labels(self, task: Task, labels: np.ndarray) -> np.ndarray:
         return np.array(task.classes, object)[labels]
@@ -79,7 +80,7 @@ class Classification(ClassDecoder, Kind):
         }
 
     def describe(self, task: Task) -> str:
-        return f"classes {short_names(task.classes)}"
+        return f"classes {list_class_names(task.classes)}"
 
     def get_label_feature(self, task: Task, max_seq_length: int) -> LabelFeature:
         return LabelFeature("label_ids", np.int32)
@@ -88,7 +89,7 @@ class Classification(ClassDecoder, Kind):
         if targets.min() < 0:
             raise LabelError(int(targets.argmin()), "Label ids start at 0")
         class_count = int(targets.max()) + 1
-        check_count(task, class_count, MOST_CLASSES, "classes")
+        check_class_count(task, class_count, MAX_CLASSES, "classes")
         return replace(task, classes=tuple(map(str, range(class_count))))
 
     def compute_training_loss(

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 RESAMPLES = 1000
 # A resample may miss every row of a rare class. Macro-F1 would then skip the class, and a model

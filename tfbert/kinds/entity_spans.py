@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfbert.runtime.cells import CellError, as_text, structured
+from tfbert.runtime.cells import CellError, as_text, parse_structure
 from tfbert.runtime.decoding import words_of
 
 # What annotation tools call the parts of a span.
@@ -58,14 +58,14 @@ def _parse_span_parts(value: Any) -> EntitySpan:
         start = _get_first_value(fields, SPAN_START_KEYS)
         end = _get_first_value(fields, _SPAN_END_KEYS)
         if start is None:
-            start, end = structured(_get_first_value(fields, SPAN_RANGE_KEYS))
+            start, end = parse_structure(_get_first_value(fields, SPAN_RANGE_KEYS))
         entity_type = _get_first_value(fields, _SPAN_TYPE_KEYS)
         quote = fields.get("text")
     else:
         start, end, entity_type = value[:3]
         quote = None
 
-    entity_type = structured(entity_type)
+    entity_type = parse_structure(entity_type)
     if isinstance(entity_type, list):
         [entity_type] = entity_type
     if quote is not None:

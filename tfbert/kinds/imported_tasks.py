@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfbert.kinds import KINDS, kind_of
-from tfbert.runtime.config import KindName, Task, text_columns
+from tfbert.runtime.choices import KindName
 from tfbert.runtime.tags import OUTSIDE, has_entities
-from tfbert.settings import WINDOW_FLAGS
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import name_text_columns
+from tfbert.settings.windows import WINDOW_FLAGS
 
 # Sentence Transformers writes one of these into the config of a model that reads pairs.
 _CROSS_ENCODER_KEYS = ("sbert_ce_default_activation_function", "sentence_transformers")
@@ -70,7 +72,7 @@ def import_transformers_task(fields: Mapping[str, Any], outputs: int) -> Importe
     is_cross_encoder = any(key in fields for key in _CROSS_ENCODER_KEYS)
     is_nli_model = "entailment" in map(str.lower, names)
     if is_cross_encoder or is_nli_model:
-        task = replace(task, text=text_columns(2))
+        task = replace(task, text=name_text_columns(2))
     return ImportedTask(task, list(range(outputs)))
 
 

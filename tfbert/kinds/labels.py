@@ -114,21 +114,3 @@ def stratify_by_rarest_class(rows_by_class: Sequence[np.ndarray], row_count: int
         else:
             strata[rows[:1]] = class_id
     return strata
-
-
-distinct_classes = find_distinct_classes  # MOVED
-check_count = check_class_count  # MOVED
-class_indices = map_names_to_classes  # MOVED
-task_indices = map_labels_to_ids  # MOVED
-rarest_first = stratify_by_rarest_class  # MOVED
-from tfbert.kinds.label_spelling import MISSING_VALUE_WORDS as NO_VALUE  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_spelling import parse_number as as_number  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_spelling import normalize_labels as tidy  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_spelling import format_missing_label_flag as missing_label_flag  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_spelling import are_numbers as are_numbers  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_spelling import make_class_key as class_key  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_spelling import list_class_names as short_names  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_warnings import LocateRows as Where  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_warnings import list_name_warnings as review_names  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.label_warnings import list_class_warnings as review_classes  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.kinds.class_texts import build_class_texts as name_texts  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 Scores = dict[str, float]  # by the metric's name
 
@@ -74,17 +74,3 @@ def sum_predictions(task: Task, outputs: np.ndarray) -> np.ndarray:
         return np.array([counts, counts])
     values = predictions.astype(float).reshape(outputs.shape)
     return np.array([values.sum(axis=0), (values**2).sum(axis=0)])
-
-
-weighted_score = score_weighted  # MOVED
-mean_loss = average_losses  # MOVED
-overall = compute_overall_score  # MOVED
-with_overall = add_overall_score  # MOVED
-from tfbert.kinds.confidence_intervals import RESAMPLES as RESAMPLES  # noqa: E402, I001  # fmt: skip  # MOVED
-from tfbert.kinds.confidence_intervals import BoundedScore as BoundedScore  # noqa: E402  # fmt: skip  # MOVED
-from tfbert.kinds.confidence_intervals import Estimate as Estimate  # noqa: E402  # fmt: skip  # MOVED
-from tfbert.kinds.confidence_intervals import bootstrap as bootstrap  # noqa: E402  # fmt: skip  # MOVED
-from tfbert.kinds.pretraining_metrics import PretrainingTallies as Tallies  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.kinds.pretraining_metrics import score_pretraining as masked_scores  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.kinds.pretraining_metrics import bootstrap_pretraining as masked_estimates  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.heads.record_scores import score_records as score_records  # noqa: E402  # fmt: skip  # MOVED

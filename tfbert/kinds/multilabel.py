@@ -14,24 +14,25 @@ from scipy import sparse, special
 
 from tfbert.kinds.base import Kind, LabelFeature, NewLabels
 from tfbert.kinds.f1 import compute_f1, compute_macro_f1
+from tfbert.kinds.label_spelling import list_class_names
+from tfbert.kinds.label_warnings import LocateRows, list_name_warnings
 from tfbert.kinds.labels import (
     LabelError,
-    Where,
-    check_count,
-    distinct_classes,
-    rarest_first,
-    review_names,
-    short_names,
-    task_indices,
+    check_class_count,
+    find_distinct_classes,
+    map_labels_to_ids,
+    stratify_by_rarest_class,
 )
-from tfbert.kinds.multilabel_cells import decode_cell, label_reader
+from tfbert.kinds.multilabel_cells import decode_row_labels, make_multilabel_reader
 from tfbert.kinds.reading import Reading
 from tfbert.kinds.unknown_classes import add_unknown_classes
-from tfbert.runtime.cells import MOST_LABELS, MOST_ROWS_TIMES_LABELS, Arrays
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import MultilabelDecoder, listed_labels
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.runtime.features import Array
+from tfbert.runtime.layout import Array
+from tfbert.runtime.limits import MAX_LABELS, MAX_ROWS_TIMES_LABELS
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
 
 UNKNOWN = 2
 
@@ -43,7 +44,7 @@ class Multilabel(MultilabelDecoder, Kind):
     objectives = ("macro_f1", "micro_f1")
     reading = Reading(
         columns=(("text",), ("label", "labels", "tags")),
-        label=label_reader,
+        label=make_multilabel_reader,
         unlabelled_hint="For a text with none of the labels, write [], or 0 in a label's column.",
         keys=("label_separator",),
     )
@@ -57,22 +58,24 @@ class Multilabel(MultilabelDecoder, Kind):
         if task.label_columns:
             classes = task.label_columns
         else:
-            classes = distinct_classes(name for cell in cells for name in decode_cell(cell).present)
-        check_count(task, len(classes), MOST_LABELS, "labels")
-        if len(cells) * len(classes) > MOST_ROWS_TIMES_LABELS:
+            classes = find_distinct_classes(
+                name for cell in cells for name in decode_row_labels(cell).present
+            )
+        check_class_count(task, len(classes), MAX_LABELS, "labels")
+        if len(cells) * len(classes) > MAX_ROWS_TIMES_LABELS:
             raise TfbertError(
                 f"{len(cells):,} rows times {len(classes):,} labels is more than the limit of "
-                f"{MOST_ROWS_TIMES_LABELS:,}. Take fewer rows, or leave out the rarest labels."
+                f"{MAX_ROWS_TIMES_LABELS:,}. Take fewer rows, or leave out the rarest labels."
             )
         return replace(task, classes=classes)
 
     def parse_labels(self, task: Task, cells: Sequence[str]) -> np.ndarray:
-        decoded_cells = {cell: decode_cell(cell) for cell in set(cells)}
+        decoded_cells = {cell: decode_row_labels(cell) for cell in set(cells)}
         names: list[str] = []
         for decoded in decoded_cells.values():
             names.extend(decoded.present)
             names.extend(decoded.unknown)
-        class_ids = task_indices(task, names)
+        class_ids = map_labels_to_ids(task, names)
 
         labels = np.zeros((len(cells), len(task.classes)), np.int8)
         for row, cell in enumerate(cells):
@@ -91,7 +94,7 @@ class Multilabel(MultilabelDecoder, Kind):
         return labels
 
     def parse_new_labels(self, task: Task, cells: Sequence[str]) -> NewLabels:
-        names_by_row = [decode_cell(cell).present for cell in cells]
+        names_by_row = [decode_row_labels(cell).present for cell in cells]
         all_names = [name for names in names_by_row for name in names]
         task, unknown_names = add_unknown_classes(task, all_names, threshold=0.5)
         unknown_by_row = {}
@@ -101,8 +104,8 @@ class Multilabel(MultilabelDecoder, Kind):
                 unknown_by_row[row] = sorted(unknown_in_row)
         return NewLabels(task, self.parse_labels(task, cells), unknown_by_row)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
-        warnings = review_names(rows, rows["label"], where, "label")
+    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+        warnings = list_name_warnings(rows, rows["label"], where, "label")
 
         used_names = set().union(*rows["label"])
         unused_names = [name for name in task.classes if name not in used_names]
@@ -124,13 +127,13 @@ class Multilabel(MultilabelDecoder, Kind):
         return listed_labels(task.classes, labels == 1)
 
     def assign_strata(self, labels: np.ndarray) -> np.ndarray:
-        return rarest_first(_list_rows_of_each_label(labels), len(labels))
+        return stratify_by_rarest_class(_list_rows_of_each_label(labels), len(labels))
 
     def group_rows_by_class(self, task: Task, labels: np.ndarray) -> Arrays:
         return dict(zip(task.classes, _list_rows_of_each_label(labels), strict=True))
 
     def describe(self, task: Task) -> str:
-        return f"any of the labels {short_names(task.classes)}"
+        return f"any of the labels {list_class_names(task.classes)}"
 
     def get_label_feature(self, task: Task, max_seq_length: int) -> LabelFeature:
         return LabelFeature("label_ids", np.int8, (len(task.classes),))
@@ -141,7 +144,7 @@ class Multilabel(MultilabelDecoder, Kind):
         if len(invalid_rows):
             raise LabelError(int(invalid_rows[0]), "Several ids in a record must each be 0 or 1")
         label_count = targets.shape[1]
-        check_count(task, label_count, MOST_LABELS, "labels")
+        check_class_count(task, label_count, MAX_LABELS, "labels")
         return replace(task, classes=tuple(map(str, range(label_count))))
 
     def build_head_config(self, task: Task, targets: np.ndarray) -> HeadConfig:

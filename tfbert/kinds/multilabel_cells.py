@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from tfbert.kinds.base import LabelCell, LabelReader
 from tfbert.kinds.label_spelling import normalize_labels, parse_number
+from tfbert.kinds.reading import LabelCell, LabelReader
 from tfbert.runtime.cells import CellError, as_text, parse_label_list
 from tfbert.runtime.task import Task
-from tfbert.settings import SEPARATOR_WORDS
+from tfbert.settings.table import SEPARATOR_WORDS
 
 _DEFAULT_SEPARATORS = "[,;|]"
 _YES_WORDS = {"true", "yes", "y", "x"}
@@ -166,7 +166,3 @@ def _encode_cell(labels: RowLabels) -> LabelCell:
 
 def _is_blank(cell: Any) -> bool:
     return as_text(cell).strip().casefold() in _BLANK_WORDS
-
-
-decode_cell = decode_row_labels  # MOVED
-label_reader = make_multilabel_reader  # MOVED

@@ -4,8 +4,8 @@ import numpy as np
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.multilabel import UNKNOWN
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import sigmoid, softmax
+from tfbert.runtime.task import Task
 
 
 def has_class_probabilities(task: Task) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from tfbert.runtime.config import Task
-from tfbert.settings.data import MAX_SEQ_LENGTH
+from tfbert.runtime.task import Task
+from tfbert.settings.make_records import DEFAULT_MAX_SEQ_LENGTH
 
 
 class LabelCell(NamedTuple):
@@ -40,4 +40,4 @@ class Reading:
     # Those of `KIND_KEYS` that this task type has.
     keys: Sequence[str] = ()
     # The default of --max_seq_length.
-    max_seq_length: int = MAX_SEQ_LENGTH
+    max_seq_length: int = DEFAULT_MAX_SEQ_LENGTH

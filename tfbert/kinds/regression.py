@@ -9,11 +9,14 @@ import pandas as pd
 from scipy import sparse
 
 from tfbert.kinds.base import Kind
-from tfbert.kinds.labels import LabelError, Where, as_number, missing_label_flag
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.kinds.label_spelling import format_missing_label_flag, parse_number
+from tfbert.kinds.label_warnings import LocateRows
+from tfbert.kinds.labels import LabelError
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.runtime.features import Array
+from tfbert.runtime.layout import Array
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
 
 _MAX_ROUNDING_ERROR = 0.1  # in float32, as a share of the labels' standard deviation
 _MIN_ROWS_FOR_OUTLIERS = 20
@@ -33,7 +36,7 @@ class Regression(Kind):
         return False
 
     def parse_labels(self, task: Task, cells: Sequence[str]) -> np.ndarray:
-        labels = list(map(as_number, cells))
+        labels = list(map(parse_number, cells))
         if None in labels:
             raise LabelError(
                 labels.index(None),
@@ -42,7 +45,7 @@ class Regression(Kind):
             )
         return np.array(labels, np.float64)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
         labels = np.array(rows["label_id"].tolist())
         _check_float32_suffices(task, labels)
         is_outlier = find_outliers(labels)
@@ -134,7 +137,7 @@ def _check_float32_suffices(task: Task, labels: np.ndarray) -> None:
 
 
 def _describe_outliers(
-    rows: pd.DataFrame, labels: np.ndarray, is_outlier: np.ndarray, where: Where
+    rows: pd.DataFrame, labels: np.ndarray, is_outlier: np.ndarray, where: LocateRows
 ) -> str:
     values = [f"{value:.15g}" for value in np.unique(labels[is_outlier])]
     outliers = rows[is_outlier]
@@ -143,11 +146,13 @@ def _describe_outliers(
         f"The labels run from {others.min():g} to {others.max():g}, except for "
         f"{listing(values, 5)} in {counted(len(outliers), 'row')} ({where(outliers)}). Such "
         "outliers dominate the loss. Correct them or, if they mean no label, add "
-        f"{missing_label_flag(values[:5])}."
+        f"{format_missing_label_flag(values[:5])}."
     )
 
 
-def _warn_of_missing_label_mark(rows: pd.DataFrame, labels: np.ndarray, where: Where) -> list[str]:
+def _warn_of_missing_label_mark(
+    rows: pd.DataFrame, labels: np.ndarray, where: LocateRows
+) -> list[str]:
     """Returns a warning if the only negative label is a usual mark for no label, such as -99."""
     negative_values = np.unique(labels[labels < 0])
     if len(negative_values) != 1:
@@ -159,5 +164,5 @@ def _warn_of_missing_label_mark(rows: pd.DataFrame, labels: np.ndarray, where: W
     mark = f"{value:g}"
     return [
         f"{mark} is the only negative label, in {counted(len(marked_rows), 'row')} "
-        f"({where(marked_rows)}). If it means no label, add {missing_label_flag([mark])}."
+        f"({where(marked_rows)}). If it means no label, add {format_missing_label_flag([mark])}."
     ]

@@ -16,18 +16,21 @@ import pandas as pd
 from scipy import sparse, special
 
 from tfbert.kinds.base import LabelFeature
-from tfbert.kinds.labels import Where
+from tfbert.kinds.label_warnings import LocateRows
 from tfbert.kinds.reading import Reading
 from tfbert.kinds.span_cells import build_answer_reader
 from tfbert.kinds.span_metrics import score_answers
 from tfbert.kinds.windowed import Windowed
-from tfbert.runtime.cells import Arrays, objects
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.runtime.arrays import Arrays, make_object_array
 from tfbert.runtime.decoding import Encoded, SpanDecoder
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Array, Windows, by_example
-from tfbert.runtime.tokenizer import UNSPACED, Tokenizer
-from tfbert.settings import WINDOW_FLAGS
+from tfbert.runtime.layout import Array
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import Tokenizer
+from tfbert.runtime.windows import Windows, split_by_example
+from tfbert.runtime.words import UNSPACED
+from tfbert.settings.windows import WINDOW_FLAGS
 
 _DEFAULTS = {"doc_stride": 128, "max_query_length": 64, "n_best_size": 20, "max_answer_length": 30}
 
@@ -71,7 +74,7 @@ class Span(SpanDecoder, Windowed):
             )
         return _fill_defaults(task, has_unanswerable)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
         if not any(label["text"] for label in rows["label"]):
             raise TfbertError(f"No question has an answer under {task.label!r}. Check that column.")
         return []
@@ -102,7 +105,7 @@ class Span(SpanDecoder, Windowed):
     def find_lost_labels(self, encoded: Encoded, targets: np.ndarray) -> dict[int, str]:
         note = "no window holds the whole answer. Lower --doc_stride, or raise --max_seq_length"
         notes = {}
-        for example, window_targets in enumerate(by_example(encoded.windows, targets)):
+        for example, window_targets in enumerate(split_by_example(encoded.windows, targets)):
             if not window_targets.any():
                 notes[example] = note
         return notes
@@ -139,8 +142,10 @@ class Span(SpanDecoder, Windowed):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Records hold no text, so this gives them a passage in which each position is a word."""
         passage = _PositionPassage(length=outputs.shape[1])
-        labels = objects(passage.build_label(first, last) for first, last, _ in targets.tolist())
-        return labels, objects(passage.build_output(logits) for logits in outputs)
+        labels = make_object_array(
+            passage.build_label(first, last) for first, last, _ in targets.tolist()
+        )
+        return labels, make_object_array(passage.build_output(logits) for logits in outputs)
 
 
 KIND = Span()

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from tfbert.kinds.labels import NO_VALUE, as_number
+from tfbert.kinds.label_spelling import MISSING_VALUE_WORDS, parse_number
 from tfbert.kinds.reading import LabelCell, LabelReader
-from tfbert.runtime.cells import CellError, as_text, plain, structured
-from tfbert.runtime.config import Task
+from tfbert.runtime.cells import CellError, as_text, parse_structure, to_python_value
+from tfbert.runtime.task import Task
 
 _MOVED_NOTE = "an answer is not at its offset, and was taken from the nearest place that has it"
 _ONE_ABSENT_NOTE = "one of several answers is not in the passage, and was left out"
@@ -38,7 +38,7 @@ def _read_answers(task: Task, texts: Sequence[str], cells: Sequence[Any]) -> Lab
     passage = texts[1]
     answer_cell, offset_cell = cells
     answers = _parse_answers(passage, answer_cell, offset_cell)
-    if plain(answer_cell) is None:
+    if to_python_value(answer_cell) is None:
         return LabelCell("")
     if answers is None:
         # A blank means "no answer" only where a question may have none.
@@ -68,7 +68,7 @@ def _parse_answers(passage: str, cell: Any, offset_cell: Any) -> list[_Answer] |
     """Returns a cell's answers. An empty list says that there is none, and None is a blank cell."""
     # An answer such as "[1]" is text, though it looks like a list.
     is_quoted_from_passage = isinstance(cell, str) and cell != "[]" and cell in passage
-    value = cell if is_quoted_from_passage else structured(cell)
+    value = cell if is_quoted_from_passage else parse_structure(cell)
 
     if isinstance(value, dict):
         items = _split_answer_object(value)
@@ -80,7 +80,9 @@ def _parse_answers(passage: str, cell: Any, offset_cell: Any) -> list[_Answer] |
             return None
         return [_Answer(text, _parse_offset(offset_cell))]
 
-    objects = [structured(item) if isinstance(item, dict) else {"text": item} for item in items]
+    objects = [
+        parse_structure(item) if isinstance(item, dict) else {"text": item} for item in items
+    ]
     if any("text" not in fields for fields in objects):
         raise CellError("holds an object without `text`. Give each answer its `text`")
     answers = []
@@ -94,19 +96,19 @@ def _parse_answers(passage: str, cell: Any, offset_cell: Any) -> list[_Answer] |
 
 def _split_answer_object(fields: dict[str, Any]) -> list[dict[str, Any]]:
     """Returns an object for each answer. `fields` has one answer, or lists of texts and offsets."""
-    texts = structured(fields.get("text"))
+    texts = parse_structure(fields.get("text"))
     if not isinstance(texts, list):
         return [fields]
-    starts = structured(fields.get("answer_start")) or [None] * len(texts)
+    starts = parse_structure(fields.get("answer_start")) or [None] * len(texts)
     pairs = zip(texts, starts, strict=False)
     return [{"text": text, "answer_start": start} for text, start in pairs]
 
 
 def _parse_offset(cell: Any) -> int | None:
     text = as_text(cell).strip()
-    if not text or text.casefold() in NO_VALUE:
+    if not text or text.casefold() in MISSING_VALUE_WORDS:
         return None
-    number = as_number(text)
+    number = parse_number(text)
     if number is None:
         raise CellError(f"has the `answer_start` {text[:40]!r}, which must be a number")
     return int(number)

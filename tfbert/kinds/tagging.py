@@ -15,38 +15,41 @@ import pandas as pd
 from scipy import sparse
 
 from tfbert.kinds.base import LabelFeature, NewLabels
+from tfbert.kinds.label_spelling import are_numbers, list_class_names
+from tfbert.kinds.label_warnings import LocateRows, list_name_warnings
 from tfbert.kinds.labels import (
     LabelError,
-    Where,
-    are_numbers,
-    check_count,
-    class_indices,
-    distinct_classes,
-    rarest_first,
-    review_names,
-    short_names,
+    check_class_count,
+    find_distinct_classes,
+    map_names_to_classes,
+    stratify_by_rarest_class,
 )
 from tfbert.kinds.reading import Reading
 from tfbert.kinds.tagging_cells import build_tag_reader
 from tfbert.kinds.tagging_metrics import compute_word_losses, pair_tags, tally_text
 from tfbert.kinds.windowed import Windowed
-from tfbert.runtime.cells import MOST_TAGS, Arrays, divided, objects
-from tfbert.runtime.config import HeadConfig, Task, Texts
+from tfbert.runtime.arrays import Arrays, make_object_array
 from tfbert.runtime.decoding import TagDecoder, decoded_tags, first_pieces
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.runtime.features import Array, Windows
+from tfbert.runtime.layout import Array
+from tfbert.runtime.limits import MAX_TAGS
+from tfbert.runtime.model_config import HeadConfig
 from tfbert.runtime.tags import (
     OUTSIDE,
-    as_bio,
-    bio_tag,
+    convert_to_bio,
+    get_entity_type,
     has_entities,
     has_prefixes,
     is_bio,
-    parted,
-    type_of,
-    with_prefixes,
+    join_tag,
+    map_suffixed_tags,
+    split_tag,
 )
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import Tokenizer
+from tfbert.runtime.windows import Windows
+from tfbert.runtime.words import attach_word_offsets
 
 # A published dev file may have a rare tag that its train file lacks. Up to this share of the tagged
 # words, such tags are accepted, and count as mistakes.
@@ -84,13 +87,13 @@ class Tagging(TagDecoder, Windowed):
     def fit_task(self, task: Task, cells: Sequence[str]) -> Task:
         """Returns the task with its classes. Tags with prefixes of any scheme become BIO tags."""
         given_counts = Counter(tag for cell in cells for tag in json.loads(cell)["tags"])
-        check_count(task, len(given_counts), MOST_TAGS, "tags")
-        prefixed_forms = with_prefixes(given_counts)
+        check_class_count(task, len(given_counts), MAX_TAGS, "tags")
+        prefixed_forms = map_suffixed_tags(given_counts)
         tag_counts = Counter(prefixed_forms.get(tag, tag) for tag in given_counts.elements())
         if has_prefixes(tag_counts):
             return replace(task, classes=_list_bio_classes(tag_counts))
 
-        names = distinct_classes(tag_counts.elements())
+        names = find_distinct_classes(tag_counts.elements())
         outside_first = tuple(sorted(names, key=lambda tag: tag != OUTSIDE))
         metric = task.metric if has_entities(outside_first) else "accuracy"
         return replace(task, classes=outside_first, metric=metric)
@@ -130,12 +133,12 @@ class Tagging(TagDecoder, Windowed):
                     unknown_by_row.setdefault(row, []).append(tag)
                 respelled.append((prefix, known_types.get(tag_type, tag_type)))
             if uses_bio:
-                label["tags"] = as_bio(respelled)
+                label["tags"] = convert_to_bio(respelled)
             else:
                 label["tags"] = [tag_type for _, tag_type in respelled]
         return NewLabels(task, labels, unknown_by_row)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: Where) -> list[str]:
+    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
         if len(task.classes) < 2:
             raise TfbertError(f"Every word has the same tag under {task.label!r}. Check it.")
         if max(len(label["tags"]) for label in rows["label"]) == 1:
@@ -149,9 +152,9 @@ class Tagging(TagDecoder, Windowed):
                 "Entities need names: B-PER."
             ]
         types_by_row = (
-            {type_of(task.classes, tag) for tag in label["tags"]} for label in rows["label"]
+            {get_entity_type(task.classes, tag) for tag in label["tags"]} for label in rows["label"]
         )
-        return review_names(rows, types_by_row, where, "type")
+        return list_name_warnings(rows, types_by_row, where, "type")
 
     def assign_strata(self, labels: np.ndarray) -> np.ndarray:
         rows_by_tag = defaultdict(list)
@@ -159,10 +162,10 @@ class Tagging(TagDecoder, Windowed):
             for tag in set(label["tags"]):
                 rows_by_tag[tag].append(row)
         members = [np.array(rows_by_tag[tag]) for tag in sorted(rows_by_tag)]
-        return rarest_first(members, len(labels))
+        return stratify_by_rarest_class(members, len(labels))
 
     def describe(self, task: Task) -> str:
-        names = short_names(name for name in list_tag_types(task) if name != OUTSIDE)
+        names = list_class_names(name for name in list_tag_types(task) if name != OUTSIDE)
         return f"entities {names}, as BIO" if is_bio(task.classes) else f"tags {names}"
 
     def get_label_feature(self, task: Task, max_seq_length: int) -> LabelFeature:
@@ -172,7 +175,7 @@ class Tagging(TagDecoder, Windowed):
         divided_texts = []
         for text, label in zip(texts[0], labels, strict=True):
             word_offsets = zip(label["starts"], label["ends"], strict=True)
-            divided_texts.append(divided(text, word_offsets))
+            divided_texts.append(attach_word_offsets(text, word_offsets))
         return [divided_texts]
 
     def build_window_targets(
@@ -235,7 +238,7 @@ class Tagging(TagDecoder, Windowed):
             tags = [task.classes[target - 1] for target in record_targets[starts_word]]
             labels.append({"tags": tags})
             decoded.append(decoded_tags(task, record_logits[starts_word]))
-        return objects(labels), objects(decoded)
+        return make_object_array(labels), make_object_array(decoded)
 
 
 KIND = Tagging()
@@ -243,19 +246,19 @@ KIND = Tagging()
 
 def list_tag_types(task: Task) -> tuple[str, ...]:
     """Returns the task's tags without their prefixes, each once. Any O is among them."""
-    return tuple(dict.fromkeys(type_of(task.classes, tag) for tag in task.classes))
+    return tuple(dict.fromkeys(get_entity_type(task.classes, tag) for tag in task.classes))
 
 
 def _list_bio_classes(tag_counts: Counter[str]) -> tuple[str, ...]:
     """Returns O, and then a B- and an I- tag for each type of entity."""
     entity_types = []
     for tag in tag_counts.elements():
-        parts = parted(tag)
+        parts = split_tag(tag)
         if parts is not None and parts[0] != OUTSIDE:
             entity_types.append(parts[1])
     classes = [OUTSIDE]
-    for entity_type in distinct_classes(entity_types):
-        classes += [bio_tag("B", entity_type), bio_tag("I", entity_type)]
+    for entity_type in find_distinct_classes(entity_types):
+        classes += [join_tag("B", entity_type), join_tag("I", entity_type)]
     return tuple(classes)
 
 
@@ -263,16 +266,12 @@ def _split_tags(tags: set[str], uses_bio: bool) -> Mapping[str, tuple[str, str] 
     """Returns each tag's prefix and type, or None for a tag that lacks a required prefix."""
     if not uses_bio:
         return {tag: ("", tag) for tag in tags}
-    prefixed_forms = with_prefixes(tags)
-    return {tag: parted(prefixed_forms.get(tag, tag)) for tag in tags}
+    prefixed_forms = map_suffixed_tags(tags)
+    return {tag: split_tag(prefixed_forms.get(tag, tag)) for tag in tags}
 
 
 def _match_types(task: Task, names: Sequence[str]) -> dict[str, str]:
     """Maps each of the names that is a type of the task to the task's spelling of it."""
     task_types = list_tag_types(task)
-    indices = class_indices(task_types, names)
+    indices = map_names_to_classes(task_types, names)
     return {name: task_types[index] for name, index in indices.items() if index is not None}
-
-
-from tfbert.kinds.entity_spans import SPAN_START_KEYS as SPAN_START  # noqa: E402, F401, I001  # fmt: skip  # MOVED
-from tfbert.kinds.entity_spans import SPAN_RANGE_KEYS as SPAN_ENDS  # noqa: E402, F401  # fmt: skip  # MOVED

@@ -15,11 +15,12 @@ from tfbert.kinds.entity_spans import (
     weigh_evidence_for_utf16,
 )
 from tfbert.kinds.reading import LabelCell, LabelReader
-from tfbert.runtime.cells import CellError, Words, as_text, structured
-from tfbert.runtime.config import Task
+from tfbert.runtime.cells import CellError, as_text, parse_structure
 from tfbert.runtime.decoding import words_of
 from tfbert.runtime.errors import counted
-from tfbert.runtime.tags import OUTSIDE, bio_tag
+from tfbert.runtime.tags import OUTSIDE, join_tag
+from tfbert.runtime.task import Task
+from tfbert.runtime.words import Words
 
 _OVERLAP_NOTE = "spans overlap, and only the longest was kept"
 _WIDENED_NOTE = "a span starts or ends within a word, and now holds all of it"
@@ -45,7 +46,7 @@ def build_tag_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
 
 def _read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any], is_utf16: bool) -> LabelCell:
     [text] = texts
-    value = structured(cells[0])
+    value = parse_structure(cells[0])
     is_from_record_set = isinstance(value, dict) and value.keys() == {"tags", "starts", "ends"}
     if is_from_record_set:
         word_offsets = list(zip(value["starts"], value["ends"], strict=True))
@@ -63,13 +64,13 @@ def _read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any], is_utf16:
 
 def _list_items(cell: Any) -> list[Any] | None:
     """Returns the tags or the spans in a cell, unparsed, or None for a blank cell."""
-    value = structured(cell)
+    value = parse_structure(cell)
     if isinstance(value, list):
         return value
     if not isinstance(value, dict):
         return as_text(value).split() or None
     if "entities" in value:
-        return structured(value["entities"])
+        return parse_structure(value["entities"])
     return _split_span_object(value)
 
 
@@ -78,7 +79,7 @@ def _split_span_object(fields: Mapping[str, Any]) -> list[Any]:
 
     `fields` is one span or, as in Hugging Face's data sets, has a list for each part of the spans.
     """
-    has_only_lists = all(isinstance(structured(value), list) for value in fields.values())
+    has_only_lists = all(isinstance(parse_structure(value), list) for value in fields.values())
     if not has_only_lists:
         return [fields]
     return [dict(zip(fields, parts, strict=True)) for parts in zip(*fields.values(), strict=False)]
@@ -86,9 +87,9 @@ def _split_span_object(fields: Mapping[str, Any]) -> list[Any]:
 
 def _parse_spans(items: list[Any] | None) -> list[EntitySpan] | None:
     """Returns the items as spans, or None if they are no spans."""
-    if items is None or not all(isinstance(structured(item), list | dict) for item in items):
+    if items is None or not all(isinstance(parse_structure(item), list | dict) for item in items):
         return None
-    return [parse_span(structured(item)) for item in items]
+    return [parse_span(parse_structure(item)) for item in items]
 
 
 def _read_word_tags(text: str, items: list[Any]) -> LabelCell:
@@ -131,9 +132,9 @@ def _convert_spans_to_tags(text: str, spans: list[EntitySpan], is_utf16: bool) -
         splits_a_word = word_starts[first_word] < start or word_ends[end_word - 1] > end
         if splits_a_word and not note:
             note = _WIDENED_NOTE
-        tags[first_word] = bio_tag("B", entity_type)
+        tags[first_word] = join_tag("B", entity_type)
         for word in range(first_word + 1, end_word):
-            tags[word] = bio_tag("I", entity_type)
+            tags[word] = join_tag("I", entity_type)
     return _encode_label(tags, word_offsets, note)
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.runtime.config import Task
-from tfbert.runtime.tags import entities, has_entities
+from tfbert.runtime.tags import find_entities, has_entities
+from tfbert.runtime.task import Task
 
 
 def pair_tags(labels: np.ndarray, predictions: np.ndarray) -> Iterator[tuple[list[str], list[str]]]:
@@ -28,8 +28,8 @@ def tally_text(task: Task, true_tags: list[str], predicted_tags: list[str]) -> l
     correct_words = sum(1 for true, predicted in pairs if true == predicted)
     counts = [correct_words, len(true_tags)]
     if has_entities(task.classes):
-        true_entities = set(entities(task.classes, true_tags))
-        predicted_entities = set(entities(task.classes, predicted_tags))
+        true_entities = set(find_entities(task.classes, true_tags))
+        predicted_entities = set(find_entities(task.classes, predicted_tags))
         counts.append(2 * len(true_entities & predicted_entities))
         counts.append(len(true_entities) + len(predicted_entities))
     return counts

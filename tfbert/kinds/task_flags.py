@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from tfbert.kinds import KINDS, kind_of
-from tfbert.runtime.config import Task
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import KIND_KEYS
+from tfbert.runtime.task import Task
+from tfbert.settings.task_file import KIND_KEYS
 
 
 def apply_task_flags(tasks: Sequence[Task], flags: Mapping[str, Any]) -> tuple[Task, ...]:
@@ -32,7 +32,7 @@ def apply_task_flags(tasks: Sequence[Task], flags: Mapping[str, Any]) -> tuple[T
 
 def apply_label_flag(task: Task, label: str | Sequence[str] | None) -> Task:
     """Returns the task for a table whose labels are in this column, or in these columns."""
-    relabelled = task.labelled_by(label)
+    relabelled = task.with_label_columns(label)
     if relabelled.label_columns and task.kind != "multilabel":
         raise TfbertError("Only the kind multilabel has several label columns. Give one.")
     return relabelled

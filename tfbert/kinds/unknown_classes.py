@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfbert.kinds.labels import check_count, distinct_classes, task_indices
-from tfbert.runtime.config import Task
+from tfbert.kinds.labels import check_class_count, find_distinct_classes, map_labels_to_ids
+from tfbert.runtime.task import Task
 
 _MAX_UNKNOWN_CLASSES = 1000
 
@@ -24,11 +24,11 @@ def add_unknown_classes(task: Task, names: Collection[str], threshold: float) ->
 
     If the task has thresholds, each added class gets `threshold`.
     """
-    indices = task_indices(task, names)
+    indices = map_labels_to_ids(task, names)
     unknown_names = {name for name, index in indices.items() if index is None}
-    new_classes = distinct_classes(name for name in names if name in unknown_names)
+    new_classes = find_distinct_classes(name for name in names if name in unknown_names)
     noun = "classes that the model does not know"
-    check_count(task, len(new_classes), _MAX_UNKNOWN_CLASSES, noun)
+    check_class_count(task, len(new_classes), _MAX_UNKNOWN_CLASSES, noun)
 
     thresholds: tuple[float, ...] = ()
     if task.thresholds:

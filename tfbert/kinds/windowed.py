@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tfbert.kinds.base import Kind
-from tfbert.runtime.cells import Arrays, objects
-from tfbert.runtime.config import Task
+from tfbert.runtime.arrays import Arrays, make_object_array
 from tfbert.runtime.decoding import Encoded, WindowDecoder
-from tfbert.runtime.features import Windows
+from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import Tokenizer
+from tfbert.runtime.windows import Windows
 
 _FIRST_UNIQUE_ID = 1_000_000_000  # as in run_squad.py
 
@@ -29,7 +29,7 @@ class Windowed(WindowDecoder, Kind):
         """Returns a target for each of one example's windows."""
 
     def parse_labels(self, task: Task, cells: Sequence[str]) -> np.ndarray:
-        return objects(map(json.loads, cells))
+        return make_object_array(map(json.loads, cells))
 
     def is_constant(self, labels: np.ndarray) -> bool:
         # Equal labels mean different things in different texts, so `check_labels` judges them.

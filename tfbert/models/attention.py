@@ -16,7 +16,7 @@ from tfbert.models.packing import Packed
 from tfbert.models.random_numbers import dropout
 from tfbert.models.tensors import Tensor
 from tfbert.pretrained.architecture import MASKED_SCORE, compute_rotary_frequencies
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.model_config import BertConfig
 
 
 class SelfAttention(Layer):

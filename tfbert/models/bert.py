@@ -27,9 +27,10 @@ from tfbert.models.random_numbers import dropout
 from tfbert.models.tensors import Tensor
 from tfbert.pretrained.architecture import uses_mean_pooling
 from tfbert.pretrained.names import get_block_scope
-from tfbert.runtime.config import BertConfig, EmbeddingPooling, Pooling
+from tfbert.runtime.choices import EmbeddingPooling, Pooling
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
+from tfbert.runtime.model_config import BertConfig
 
 Inputs = Mapping[str, Tensor] | Features | Packed
 
@@ -217,6 +218,3 @@ def get_keras_options(model: keras.Model) -> dict[str, Any]:
     """Returns the part of a model's config that belongs to `keras.Model` itself."""
     dtype = keras.dtype_policies.serialize(model.dtype_policy)
     return {"name": model.name, "trainable": model.trainable, "dtype": dtype}
-
-
-from tfbert.models.packed_tokens import SelectedTokens as Places  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED

@@ -1,4 +1,4 @@
-"""What all work on TensorFlow's devices needs: exact float32, and a message when memory runs out."""
+"""What work on TensorFlow's devices needs: exact float32, and a message when memory runs out."""
 
 import threading
 from collections.abc import Iterator

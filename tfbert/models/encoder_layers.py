@@ -12,7 +12,7 @@ from tfbert.models.tensors import Tensor
 from tfbert.models.variables import PRUNED_VOCABULARY
 from tfbert.pretrained.architecture import has_local_attention, list_block_norms
 from tfbert.pretrained.names import EMBEDDINGS_SCOPE, POOLER_SCOPE
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.model_config import BertConfig
 
 
 class Embeddings(Layer):

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from tfbert.models.model import Model
 from tfbert.models.vocabulary_pruning import pad_pruned_vocabulary
-from tfbert.runtime.config import BertConfig
 from tfbert.runtime.engine import Engine
+from tfbert.runtime.model_config import BertConfig
 
 # Up to this hidden size, the ops are so small that on one CPU TensorFlow takes three times as long.
 _MAX_LIGHT_WIDTH = 256
 
 
-class Purpose(Enum):
-    """What an engine is for. A model that has an ONNX graph runs that, whatever the purpose."""
+class EngineUse(Enum):
+    """What an engine is for. A model that has an ONNX graph runs that, whatever the use."""
 
     # For users' rows. Keras gives any layer and pooling, on any device.
     PREDICTION = auto()
@@ -34,26 +34,26 @@ class Purpose(Enum):
 
 def choose_engine(
     model: Model,
-    purpose: Purpose,
+    use: EngineUse,
     *,
     batch_size: int = 128,
     xla: bool = True,
     devices: Sequence[str] = (),
 ) -> Engine:
     """Returns an engine that runs the model. The keywords matter only if that is Keras."""
-    if purpose is Purpose.BULK and model.graph is None:
+    if use is EngineUse.BULK and model.graph is None:
         from tfbert.models.devices import has_gpu
 
-        purpose = Purpose.PREDICTION if has_gpu() else Purpose.CPU
+        use = EngineUse.PREDICTION if has_gpu() else EngineUse.CPU
 
     if model.graph is not None:
-        return _open_onnx_engine(model, model.graph, purpose)
-    if purpose is Purpose.CPU or (purpose is Purpose.SCORING and is_light(model.encoder)):
-        from tfbert.models.onnx_graph import fits_onnx, onnx_bytes
+        return _open_onnx_engine(model, model.graph, use)
+    if use is EngineUse.CPU or (use is EngineUse.SCORING and is_light(model.encoder)):
+        from tfbert.models.onnx.model import build_onnx_bytes, fits_onnx
 
         weights = pad_pruned_vocabulary(model.weights, model.encoder.vocab_size)
         if fits_onnx(weights):
-            return _open_onnx_engine(model, onnx_bytes(model.config, weights), purpose)
+            return _open_onnx_engine(model, build_onnx_bytes(model.config, weights), use)
         xla = False
 
     from tfbert.models.keras_engine import KerasEngine
@@ -68,7 +68,7 @@ def reload_engine(engine: Engine, model: Model) -> Engine:
     from tfbert.models.keras_engine import KerasEngine
 
     if not isinstance(engine, KerasEngine):
-        return choose_engine(model, Purpose.SCORING)
+        return choose_engine(model, EngineUse.SCORING)
     engine.set_weights(model.weights)
     return engine
 
@@ -89,19 +89,19 @@ def with_onnx_graph(model: Model, *, int8: bool = False) -> Model:
         return replace(model, graph=model.graph.read_bytes())
     if model.is_export:
         return model
-    from tfbert.models.onnx_graph import fits_onnx, onnx_bytes
+    from tfbert.models.onnx.model import build_onnx_bytes, fits_onnx
 
     int8 = int8 or not fits_onnx(model.weights)
-    return replace(model, graph=onnx_bytes(model.config, model.weights, int8))
+    return replace(model, graph=build_onnx_bytes(model.config, model.weights, int8))
 
 
-def _open_onnx_engine(model: Model, graph: Path | bytes, purpose: Purpose) -> Engine:
+def _open_onnx_engine(model: Model, graph: Path | bytes, use: EngineUse) -> Engine:
     from tfbert.runtime.onnx_engine import OnnxEngine
 
     # The vectors are for the out-of-distribution detector: to fit it, or to apply it.
     tasks_with_vectors = []
-    if purpose is Purpose.SCORING:
+    if use is EngineUse.SCORING:
         tasks_with_vectors = [head.task for head in model.config.heads if not head.per_token]
-    elif purpose is Purpose.PREDICTION:
+    elif use is EngineUse.PREDICTION:
         tasks_with_vectors = [task.name for task in model.trained_tasks if task.ood_detector]
     return OnnxEngine(graph, model.config, model.layout, tasks_with_vectors=tasks_with_vectors)

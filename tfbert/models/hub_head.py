@@ -4,13 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfbert.kinds import imported_task, kind_of
+from tfbert.kinds import kind_of
+from tfbert.kinds.imported_tasks import import_transformers_task
 from tfbert.models.limits import MAX_DEFAULT_LENGTH, make_default_layout
 from tfbert.models.model import Model
-from tfbert.pretrained.huggingface import hub_fields, hub_max_length
-from tfbert.pretrained.weights import has_pooler, head_output
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig, HeadConfig, ModelConfig, Task
+from tfbert.pretrained.huggingface_config import read_hub_config_fields
+from tfbert.pretrained.huggingface_tokenizer import read_hub_max_length
+from tfbert.pretrained.names import get_head_output_names
+from tfbert.pretrained.weights import has_pooler
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import BertConfig, HeadConfig, ModelConfig
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import TrainedTask
 
 _LAYER_NAMES = ("qa_outputs", "classifier")  # that Transformers gives a head's last layer
@@ -35,7 +39,7 @@ def take_hub_head(hub_name: str, encoder: BertConfig, weights: Arrays) -> HubHea
     kernel, bias = (weights[name] for name in names)
     if kernel.shape != (encoder.hidden_size, *bias.shape):
         return None
-    imported = imported_task(hub_fields(hub_name), len(bias))
+    imported = import_transformers_task(read_hub_config_fields(hub_name), len(bias))
     if not imported:
         return None
     task, output_order = imported
@@ -46,12 +50,12 @@ def take_hub_head(hub_name: str, encoder: BertConfig, weights: Arrays) -> HubHea
         return None
 
     head_weights = {}
-    for their_name, our_name in zip(names, head_output(task.name), strict=True):
+    for their_name, our_name in zip(names, get_head_output_names(task.name), strict=True):
         reordered = weights.pop(their_name)[..., output_order]
         head_weights[our_name] = np.ascontiguousarray(reordered, np.float32)
     # Windows have a usual length. Without them, a text keeps what Transformers keeps of it.
     longest = kind.reading.max_seq_length if task.doc_stride else MAX_DEFAULT_LENGTH
-    length = min(longest, hub_max_length(hub_name) or longest)
+    length = min(longest, read_hub_max_length(hub_name) or longest)
     return HubHead(task, config, head_weights, length)
 
 

@@ -9,13 +9,15 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.models.devices import has_gpu, if_out_of_memory, without_tf32
-from tfbert.models.heads import MultitaskModel
-from tfbert.models.layers import Tensor, from_weights, set_weights
-from tfbert.models.packing import BatchShape, Packed, pack_by_length, pack_into
+from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.packing import BatchShape, Packed, pack_by_length, pack_into_shapes
+from tfbert.models.tensors import Tensor
+from tfbert.models.variables import build_from_weights, set_weights
 from tfbert.pretrained.weights import Weights, has_pooler
-from tfbert.runtime.config import AT_PADDING, ModelConfig
 from tfbert.runtime.engine import EmbeddingSpec, HiddenVectors, split_logits_and_vectors
-from tfbert.runtime.features import Features, Layout, for_head
+from tfbert.runtime.layout import Features, Layout
+from tfbert.runtime.model_config import PADDING_LOGIT, ModelConfig
+from tfbert.runtime.task_prefix import add_task_prefix
 from tfbert.runtime.threads import prefetch
 
 # The tokens in a batch, for each of its examples. A CPU is fastest on what fits in its cache.
@@ -53,7 +55,8 @@ class KerasEngine:
         self.layout = layout
         self._batch_size = batch_size
         self._replicas = []
-        for device in devices or [None]:
+        places: Sequence[str | None] = devices if devices else (None,)
+        for device in places:
             with _on_device(device):
                 model = build_inference_model(config, layout, weights)
                 self._replicas.append(_Replica(model, device, batch_size=batch_size, xla=xla))
@@ -67,14 +70,14 @@ class KerasEngine:
         def compute(model: MultitaskModel, packed: Packed) -> Tensor:
             return model(packed, examples={task: None})[task]
 
-        features = for_head(features, self.config, task, self.layout)
-        return self._run(features, _Request(("logits", task), compute, at_padding=AT_PADDING))
+        features = add_task_prefix(features, self.config, task, self.layout)
+        return self._run(features, _Request(("logits", task), compute, at_padding=PADDING_LOGIT))
 
     def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
         def compute(model: MultitaskModel, packed: Packed) -> Tensor:
             return model.with_vectors(packed, task)
 
-        features = for_head(features, self.config, task, self.layout)
+        features = add_task_prefix(features, self.config, task, self.layout)
         columns = self._run(features, _Request(("vectors", task), compute))
         return split_logits_and_vectors(columns, self.config.encoder.hidden_size)
 
@@ -104,7 +107,7 @@ class KerasEngine:
 
 def build_inference_model(config: ModelConfig, layout: Layout, weights: Weights) -> MultitaskModel:
     """Builds the model in float32, whatever Keras's global policy, and with any pooler."""
-    return from_weights(
+    return build_from_weights(
         weights, MultitaskModel, config, layout, has_pooler(weights), dtype="float32"
     )
 
@@ -124,7 +127,7 @@ class _Replica:
     @if_out_of_memory("Predicting", "Lower --eval_batch_size.")
     @without_tf32()
     def run(self, features: Features, request: _Request) -> np.ndarray:
-        """Packs the records into batches, runs those, and returns the results in the first order."""
+        """Packs the records into batches, runs those, and returns the results in their order."""
         length = features.input_ids.shape[1]
         record_indices = []
         results = []
@@ -149,9 +152,9 @@ class _Replica:
             return pack_by_length(features, for_short_texts.rows * length)
         if count == 1 and features.input_mask.sum() <= _SHORT_LENGTH < length:
             shortened = Features(*(array[:, :_SHORT_LENGTH] for array in features))
-            return pack_into(shortened, [BatchShape(1, 1)])
+            return pack_into_shapes(shortened, [BatchShape(1, 1)])
         if count < for_short_texts.examples / 2:
-            return pack_into(features, self._shapes)
+            return pack_into_shapes(features, self._shapes)
 
         # Many texts keep to one shape. Another for the last few would not repay its compiling.
         texts_that_fit = for_long_texts.rows * length / features.input_mask.sum(axis=1).mean()
@@ -159,7 +162,7 @@ class _Replica:
             for_long_texts.rows == for_short_texts.rows
             and texts_that_fit <= for_long_texts.examples
         )
-        return pack_into(features, [for_long_texts if are_long else for_short_texts])
+        return pack_into_shapes(features, [for_long_texts if are_long else for_short_texts])
 
     def _trace(self, request: _Request) -> Callable[..., Tensor]:
         """Returns the request's function, and traces it the first time.
@@ -186,7 +189,7 @@ def _on_device(device: str | None) -> "tf.device":
 
 
 def _choose_batch_shapes(batch_size: int, length: int) -> list[BatchShape]:
-    """Returns the shapes for a few texts, for many long ones and for many short ones, if distinct."""
+    """Returns the shapes for a few texts, many long ones and many short ones, if distinct."""
     tokens_an_example = _GPU_TOKENS_AN_EXAMPLE if has_gpu() else _CPU_TOKENS_AN_EXAMPLE
     rows = min(max(batch_size * tokens_an_example // length, 1), batch_size)
     shapes = {

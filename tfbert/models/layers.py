@@ -11,7 +11,8 @@ from keras import ops
 
 from tfbert.models.tensors import ACTIVE_MATMUL, Tensor
 from tfbert.models.variables import INITIALIZE_RANDOMLY
-from tfbert.runtime.config import Activation, BertConfig
+from tfbert.runtime.choices import Activation
+from tfbert.runtime.model_config import BertConfig
 
 
 class Layer(keras.layers.Layer):
@@ -104,13 +105,3 @@ def apply_activation(x: Tensor, activation: Activation) -> Tensor:
     if activation == "gelu_erf":
         return ops.gelu(x, approximate=False)
     return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * x * (1 + 0.044715 * x * x)))
-
-
-from tfbert.models.tensors import DEFAULT_MATMUL as PLAIN  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.models.tensors import ACTIVE_MATMUL as PRODUCT  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.models.tensors import Tensor as Tensor  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.models.tensors import using_matmul as multiplying_by  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.models.variables import build_from_weights as from_weights  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.models.variables import get_named_variables as named_variables  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.models.variables import set_weights as set_weights  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.models.random_numbers import draw_normal as normal  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED

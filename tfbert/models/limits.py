@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, replace
 
-from tfbert.pretrained.huggingface import FAMILIES
-from tfbert.runtime.config import BertConfig
+from tfbert.pretrained.families import FAMILIES
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Layout
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import BertConfig
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings.data import MakeRecordsSettings
+from tfbert.settings.make_records import MakeRecordsSettings
 
 MAX_DEFAULT_LENGTH = 512  # a longer row costs memory by its square, even for short texts
 _EMBEDDING_LENGTH = 128  # as in Google's extract_features.py, which also keeps a text's head
@@ -58,7 +58,7 @@ def make_default_layout(
 ) -> Layout:
     """Returns the layout of a model that tfbert has not trained. It keeps the head of a text."""
     length = min(length or _EMBEDDING_LENGTH, MAX_DEFAULT_LENGTH, config.max_position_embeddings)
-    return Layout(length, "head").of(vocabulary)
+    return Layout(length, "head").for_vocabulary(vocabulary)
 
 
 def resize_layout(layout: Layout, max_seq_length: int | None, config: BertConfig) -> Layout:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from tfbert.io.files import read_vocabulary
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.models.hub_head import attach_hub_head, take_hub_head
 from tfbert.models.limits import Limits, find_limits, make_default_layout, resize_layout
 from tfbert.models.model import Model, Pretrained
@@ -13,28 +13,25 @@ from tfbert.models.onnx_export import is_onnx_export, read_onnx_export
 from tfbert.models.run.description import Run, find_run, read_run
 from tfbert.models.run.files import RUN_FILE
 from tfbert.models.run.storage import read_model, read_weights
-from tfbert.pretrained import POSITIONS_OF_SIZES, find_source, is_size
-from tfbert.pretrained.hub import commit_of
-from tfbert.pretrained.huggingface import hub_sentence_model
-from tfbert.pretrained.tensorflow import (
+from tfbert.pretrained.checkpoints import (
     checkpoint_has_config,
-    checkpoint_source,
     find_checkpoint,
+    open_checkpoint,
     read_google_config,
 )
-from tfbert.pretrained.weights import (
-    ModelSource,
-    Weights,
-    check_vocabulary_fits,
-    checked_shapes,
-    checked_weights,
-)
-from tfbert.runtime.config import BertConfig, ModelConfig, SentenceModel
+from tfbert.pretrained.checks import check_vocabulary_fits, check_weights, select_checked_weights
+from tfbert.pretrained.formats import find_source
+from tfbert.pretrained.hub import find_commit
+from tfbert.pretrained.named_models import MAX_POSITIONS_OF_SIZES, is_size
+from tfbert.pretrained.sentence_models import read_sentence_model
+from tfbert.pretrained.source import ModelSource
+from tfbert.pretrained.weights import Weights
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Layout
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import BertConfig, ModelConfig, SentenceModel
 from tfbert.runtime.trained_task import TrainedTask
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings import AUTO, VocabularySettings
+from tfbert.settings.model import AUTO, VocabularySettings
 
 _HUB_NAME = re.compile(r"(hf://)?\w[\w.-]*[/-][\w.@/-]+")
 
@@ -106,7 +103,7 @@ class ModelHandle:
         if model is None and self._settings.vocab_file is not None:
             return None
         if model is None or model == AUTO or is_size(model):
-            return Limits(POSITIONS_OF_SIZES)
+            return Limits(MAX_POSITIONS_OF_SIZES)
 
         weights: Weights | None = None
         if isinstance(self.stored, Run):
@@ -120,7 +117,7 @@ class ModelHandle:
             config, weights = self._source.encoder()
         check_vocabulary_fits(self.name, config, vocabulary)
         if weights is not None:
-            checked_shapes(self.name, config, weights)
+            check_weights(self.name, config, weights)
         return find_limits(config)
 
     def load(self, embeds: bool = False) -> Model:
@@ -152,13 +149,13 @@ class ModelHandle:
         check_vocabulary_fits(self.name, config, self.vocabulary)
         hub_name = self._source.hub_name
         head = take_hub_head(hub_name, config, raw_weights) if hub_name else None
-        weights = checked_weights(self.name, config, raw_weights)
+        weights = select_checked_weights(self.name, config, raw_weights)
 
         sentence_hub_name = None if head or is_size(self.name) else hub_name
         sentence_model = None
         if embeds and sentence_hub_name:
-            sentence_model = hub_sentence_model(sentence_hub_name)
-        source = Pretrained(commit_of(hub_name) if hub_name else None, sentence_hub_name)
+            sentence_model = read_sentence_model(sentence_hub_name)
+        source = Pretrained(find_commit(hub_name) if hub_name else None, sentence_hub_name)
         model = replace(self._make_encoder(config, weights, sentence_model), source=source)
         return attach_hub_head(model, head) if head else model
 
@@ -178,7 +175,7 @@ class ModelHandle:
     @cached_property
     def _source(self) -> ModelSource:
         if self._checkpoint is not None:
-            return checkpoint_source(Path(self._checkpoint), self._config_file)
+            return open_checkpoint(Path(self._checkpoint), self._config_file)
         model = self._settings.model
         # The English models that --model auto chooses among have the vocabulary of the five sizes.
         if model is None or model == AUTO:
@@ -200,7 +197,7 @@ class ModelHandle:
 def fetch_sentence_model(model: Model) -> SentenceModel | None:
     """Returns the steps that sentence-transformers has for a hub model, if it has any."""
     if isinstance(model.source, Pretrained) and model.source.sentence_hub_name:
-        return hub_sentence_model(model.source.sentence_hub_name)
+        return read_sentence_model(model.source.sentence_hub_name)
     return None
 
 

@@ -9,12 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from tfbert.io.console import shown
+from tfbert.io.console import restore_urls
 from tfbert.models.run.description import Run
-from tfbert.pretrained.weights import POOLER, Weights
-from tfbert.runtime.config import BertConfig, Clean, ModelConfig, Pooling, SentenceModel, Task
-from tfbert.runtime.errors import TfbertError, listing, redacted
-from tfbert.runtime.features import Layout
+from tfbert.pretrained.weights import Weights
+from tfbert.runtime.choices import Clean, Pooling
+from tfbert.runtime.errors import TfbertError, listing, redact_urls
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import BertConfig, ModelConfig, SentenceModel
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import TrainedTask
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -79,7 +81,7 @@ class Model:
     def display_name(self) -> str:
         """The name for messages: a URL in place of its local copy, and no password."""
         name = self.name if isinstance(self.source, Pretrained) else str(self.folder)
-        return redacted(shown(name))
+        return redact_urls(restore_urls(name))
 
     @property
     def embedding_pooling(self) -> Pooling:

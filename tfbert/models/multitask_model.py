@@ -18,8 +18,10 @@ from tfbert.models.random_numbers import dropout
 from tfbert.models.tensors import Tensor
 from tfbert.pretrained.architecture import get_head_activation
 from tfbert.pretrained.names import get_head_block_scope, get_head_scope
-from tfbert.runtime.config import AT_PADDING, HeadConfig, ModelConfig, Pooling
-from tfbert.runtime.features import Features, Layout, prefixed
+from tfbert.runtime.choices import Pooling
+from tfbert.runtime.layout import Features, Layout
+from tfbert.runtime.model_config import PADDING_LOGIT, HeadConfig, ModelConfig
+from tfbert.runtime.task_prefix import insert_prefix
 
 ExamplesByTask = Mapping[str, Tensor | None]  # the indices of a task's examples, or None for all
 
@@ -169,7 +171,7 @@ class MultitaskModel(keras.Model):
                 continue
             if head.head_config.per_token:
                 logits = head(encoder_pass.compute_token_vectors(head), seed)
-                outputs[task] = unpack_tokens(logits, packed, examples[task], padding=AT_PADDING)
+                outputs[task] = unpack_tokens(logits, packed, examples[task], padding=PADDING_LOGIT)
             else:
                 vectors = encoder_pass.compute_example_vectors(head, examples[task])
                 outputs[task] = head(vectors, seed)
@@ -186,7 +188,7 @@ class MultitaskModel(keras.Model):
         if prefix_id is None:
             return features
         one_longer = Features._make(ops.pad(array, [(0, 0), (0, 1)]) for array in features)
-        return prefixed(one_longer, prefix_id, self.layout, ops)
+        return insert_prefix(one_longer, prefix_id, self.layout, ops)
 
     def get_config(self) -> dict[str, Any]:
         """Returns the constructor's arguments, as a `.keras` file stores them."""

@@ -3,13 +3,17 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfbert.io.files import read_vocabulary
-from tfbert.io.stored import read_versioned, require_keys
+from tfbert.io.damaged import require_keys
+from tfbert.io.stored import read_versioned
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.models.model import Model, OnnxExport
 from tfbert.models.run.storage import read_trained_tasks
-from tfbert.runtime.config import EXPORT_FILE, MODEL_FILE, Clean, ModelConfig, SentenceModel, Task
+from tfbert.runtime.choices import Clean
 from tfbert.runtime.export_folder import check_export
-from tfbert.runtime.features import Layout
+from tfbert.runtime.export_names import EXPORT_FILE, ONNX_MODEL_FILE
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import ModelConfig, SentenceModel
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart
 from tfbert.runtime.vocabulary import TOKENIZER_FILE
 
@@ -37,7 +41,7 @@ def read_onnx_export(folder: Path) -> Model:
     """Reads the export's model, after checking its files. The graph stays on disk."""
     path = folder / EXPORT_FILE
     stored = read_versioned(path, "export", _ExportFile)
-    require_keys(path, "checksums", stored.checksums, (MODEL_FILE, TOKENIZER_FILE))
+    require_keys(path, "checksums", stored.checksums, (ONNX_MODEL_FILE, TOKENIZER_FILE))
     check_export(folder, stored.checksums)
     trained_tasks = read_trained_tasks(
         folder, stored.tasks, checksums=stored.checksums, encoder_parts=stored.encoder_parts
@@ -51,5 +55,5 @@ def read_onnx_export(folder: Path) -> Model:
         trained_tasks=trained_tasks,
         source=OnnxExport(folder, stored.checksums, embedding_clean=stored.clean),
         sentence_model=SentenceModel(stored.model.pooling, prompt=stored.prompt),
-        graph=folder / MODEL_FILE,
+        graph=folder / ONNX_MODEL_FILE,
     )

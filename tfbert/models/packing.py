@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
 
 _GOLDEN_RATIO_FRACTION = (5**0.5 - 1) / 2
 # What a call of the model and an example's slot cost, where a row costs 1.
@@ -269,10 +269,3 @@ def _copy_tokens(
     example_ids.fill(-1)
     example_ids[destinations] = examples % num_examples
     return tokens.reshape(4, num_batches, num_rows, length)
-
-
-a_row_each = pack_one_per_row  # MOVED
-pack_each = pack_batches  # MOVED
-pack_into = pack_into_shapes  # MOVED
-rounded_rows = round_row_count  # MOVED
-sharded = deal_to_shards  # MOVED

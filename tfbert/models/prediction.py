@@ -9,13 +9,13 @@ import numpy as np
 from tfbert.io.console import progress, warn
 from tfbert.kinds import kind_of
 from tfbert.models.model import Model
-from tfbert.runtime.cells import in_chunks
-from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.embedding_pipeline import EmbeddingPipeline
 from tfbert.runtime.engine import Engine
 from tfbert.runtime.pipeline import Pipeline
+from tfbert.runtime.task import Task
 from tfbert.runtime.text_reader import InputWarnings
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.texts import Texts, iter_text_chunks
+from tfbert.runtime.tokenizer import build_tokenizer
 
 _TIMED_CHUNK_ROWS = 512
 
@@ -38,7 +38,7 @@ def build_pipeline(model: Model, engine: Engine, task: Task, *, quiet: bool = Fa
         trained = replace(trained, ood_detector=None)
     return Pipeline(
         engine,
-        tokenizer=tokenizer_for(model.vocabulary, task.clean),
+        tokenizer=build_tokenizer(model.vocabulary, task.clean),
         trained=trained,
         decoder=kind_of(task),
         warnings=None if quiet else InputWarnings(warn),
@@ -47,7 +47,7 @@ def build_pipeline(model: Model, engine: Engine, task: Task, *, quiet: bool = Fa
 
 def build_embedding_pipeline(model: Model, engine: Engine) -> EmbeddingPipeline:
     """Returns the pipeline from texts to the vectors of the model's encoder."""
-    tokenizer = tokenizer_for(model.vocabulary, model.embedding_clean)
+    tokenizer = build_tokenizer(model.vocabulary, model.embedding_clean)
     return EmbeddingPipeline(engine, tokenizer, InputWarnings(warn))
 
 
@@ -58,7 +58,7 @@ def predict_and_time(model: Model, engine: Engine, task: Task, texts: Texts) -> 
     parts = []
     began = time.perf_counter()
     with progress("Predicting", count) as advance:
-        for _, chunk in pipeline.predict(in_chunks(texts, _TIMED_CHUNK_ROWS)):
+        for _, chunk in pipeline.predict(iter_text_chunks(texts, _TIMED_CHUNK_ROWS)):
             parts.append(chunk.outputs)
             advance(len(chunk.outputs), "")
     seconds = time.perf_counter() - began

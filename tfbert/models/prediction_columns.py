@@ -11,9 +11,9 @@ from tfbert.kinds.probabilities import (
     compute_probabilities,
     has_class_probabilities,
 )
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import Columns, answer_text, class_values, n_best, null_gap
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.task import Task
 
 # A question without any candidate answer has infinite odds, which JSON cannot hold.
 _MAX_NULL_ODDS = 1e6

@@ -15,7 +15,7 @@ from tfbert.models.packed_tokens import SelectedTokens
 from tfbert.models.packing import Packed
 from tfbert.models.tensors import Tensor
 from tfbert.pretrained.names import LINEAR_MLM_SCOPE, MLM_SCOPE, NSP_SCOPE
-from tfbert.runtime.config import BertConfig, ModelConfig
+from tfbert.runtime.model_config import BertConfig, ModelConfig
 
 
 class MlmHead(Layer):

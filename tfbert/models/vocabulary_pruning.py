@@ -7,20 +7,21 @@ is that of training the whole matrix.
 
 import numpy as np
 
-from tfbert.pretrained.weights import KEPT_WORDS, WORDS, Weights
+from tfbert.pretrained.names import KEPT_WORD_IDS, WORD_EMBEDDINGS
+from tfbert.pretrained.weights import Weights
 
 MIN_UNUSED_ROWS = 1000  # for pruning to be worth the while
 
 
 def prune_vocabulary(weights: Weights, used_ids: np.ndarray) -> Weights:
     """Returns the weights with only the rows of these sorted token ids, and then the stand-in."""
-    matrix = weights[WORDS]
+    matrix = weights[WORD_EMBEDDINGS]
     unused_ids = np.setdiff1d(np.arange(len(matrix)), used_ids)
     if len(unused_ids) < MIN_UNUSED_ROWS:
         return weights
     rows = np.vstack([matrix[used_ids], _make_stand_in(matrix.shape[1])])
     row_ids = np.append(used_ids, unused_ids[0])
-    return {**weights, WORDS: rows, KEPT_WORDS: row_ids.astype(np.float32)}
+    return {**weights, WORD_EMBEDDINGS: rows, KEPT_WORD_IDS: row_ids.astype(np.float32)}
 
 
 def restore_vocabulary(weights: Weights, first_matrix: np.ndarray) -> Weights:
@@ -29,26 +30,28 @@ def restore_vocabulary(weights: Weights, first_matrix: np.ndarray) -> Weights:
     `first_matrix` is the whole matrix before training. The result is written into it, which spares
     a copy.
     """
-    if KEPT_WORDS not in weights:
+    if KEPT_WORD_IDS not in weights:
         return weights
     matrix = np.require(first_matrix, requirements="W")
-    decay = np.mean(weights[WORDS][-1] / _make_stand_in(matrix.shape[1]))
+    decay = np.mean(weights[WORD_EMBEDDINGS][-1] / _make_stand_in(matrix.shape[1]))
     matrix *= decay
     return _fill_used_rows(weights, matrix)
 
 
 def pad_pruned_vocabulary(weights: Weights, vocab_size: int) -> Weights:
     """Returns the weights with zeros for any pruned rows, for a graph that reads only used ones."""
-    if KEPT_WORDS not in weights:
+    if KEPT_WORD_IDS not in weights:
         return weights
-    return _fill_used_rows(weights, np.zeros((vocab_size, weights[WORDS].shape[1]), np.float32))
+    return _fill_used_rows(
+        weights, np.zeros((vocab_size, weights[WORD_EMBEDDINGS].shape[1]), np.float32)
+    )
 
 
 def _fill_used_rows(weights: Weights, matrix: np.ndarray) -> Weights:
     filled = dict(weights)
-    used_ids = filled.pop(KEPT_WORDS)[:-1].astype(int)
-    matrix[used_ids] = weights[WORDS][:-1]
-    filled[WORDS] = matrix
+    used_ids = filled.pop(KEPT_WORD_IDS)[:-1].astype(int)
+    matrix[used_ids] = weights[WORD_EMBEDDINGS][:-1]
+    filled[WORD_EMBEDDINGS] = matrix
     return filled
 
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from tfbert.pretrained.names import parse_block_index
-from tfbert.runtime.config import Activation, BertConfig, Pooling
+from tfbert.runtime.choices import Activation, Pooling
+from tfbert.runtime.model_config import BertConfig
 
 MASKED_SCORE = -1e9  # the attention score of a token that may not be seen
 

@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from tfbert.pretrained.errors import build_not_bert_error
-from tfbert.runtime.config import GOOGLE_FIELDS, Activation, BertConfig
+from tfbert.runtime.choices import Activation
 from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.model_config import GOOGLE_FIELDS, BertConfig
 
 _REQUIRED_SIZES = [
     field.name for field in dataclasses.fields(BertConfig) if field.default is dataclasses.MISSING

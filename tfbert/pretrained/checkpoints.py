@@ -13,14 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.io.files import checkpoint_prefix, read_json, read_vocabulary
+from tfbert.io.files import strip_checkpoint_suffix
+from tfbert.io.json_and_toml import read_json
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.pretrained.bert_config import parse_bert_config
 from tfbert.pretrained.conversion import apply_renames, merge_attention_heads
 from tfbert.pretrained.errors import build_damaged_error, build_no_vocabulary_error
 from tfbert.pretrained.source import ModelSource, RawEncoder
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.model_config import BertConfig
 from tfbert.runtime.vocabulary import VOCAB_FILE, Vocabulary
 
 _CONFIG_FILES = ("bert_config.json", "config.json")  # in the order of preference
@@ -71,7 +73,7 @@ def open_checkpoint(path: Path, config_file: Path | None) -> ModelSource:
 def find_checkpoint(path: Path) -> Path | None:
     """Returns the prefix of the checkpoint that a prefix, one of its files or its folder names."""
     if not path.is_dir():
-        name = checkpoint_prefix(path.name)
+        name = strip_checkpoint_suffix(path.name)
         has_index = path.with_name(f"{name}.index").is_file()
         return path.with_name(name) if has_index else None
 

@@ -7,9 +7,9 @@ import numpy as np
 from tfbert.io.console import say, warn
 from tfbert.pretrained.names import ENCODER_PREFIX
 from tfbert.pretrained.shapes import Shapes, list_encoder_shapes, list_optional_shapes
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.model_config import BertConfig
 from tfbert.runtime.vocabulary import Vocabulary
 
 _MISMATCH_ADVICE = "Check that its config and its weights belong together."

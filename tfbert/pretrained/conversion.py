@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 
 RenameRules = Sequence[tuple[str, str]]  # each a regular expression and its replacement
 

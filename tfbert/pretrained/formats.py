@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from tfbert.io.files import read_vocabulary
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.pretrained.checkpoints import find_checkpoint, open_checkpoint
 from tfbert.pretrained.hub import fetch_first_file, read_optional_json
 from tfbert.pretrained.huggingface import TRANSFORMERS_WEIGHT_FILES, open_huggingface
@@ -11,8 +11,9 @@ from tfbert.pretrained.kerashub import is_preset_folder, is_preset_name, open_pr
 from tfbert.pretrained.named_models import SIZES, is_size
 from tfbert.pretrained.source import ModelSource, RawEncoder
 from tfbert.pretrained.tfhub import download_tfhub, open_tfhub
-from tfbert.runtime.config import EXPORT_FILE, GRAPH_FILE, MODEL_FILE, Hub
+from tfbert.runtime.choices import Hub
 from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.export_names import EXPORT_FILE, ONNX_MODEL_FILE, SAVED_MODEL_FILE
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary
 
 
@@ -68,7 +69,7 @@ def _open_any_format(model: str, config_file: Path | None) -> ModelSource:
 
     if model.startswith(("http://", "https://")):
         return open_tfhub(download_tfhub(model))
-    if not has_transformers_weights and (path / GRAPH_FILE).is_file():
+    if not has_transformers_weights and (path / SAVED_MODEL_FILE).is_file():
         return open_tfhub(path)
 
     is_builtin_preset = "/" not in model and not path.exists() and is_preset_name(model)
@@ -82,7 +83,7 @@ def _open_any_format(model: str, config_file: Path | None) -> ModelSource:
 def _check_is_no_serving_export(model: str) -> None:
     if not Path(model, EXPORT_FILE).is_file():
         return
-    for file, export_type in ((GRAPH_FILE, "a SavedModel"), (MODEL_FILE, "an ONNX")):
+    for file, export_type in ((SAVED_MODEL_FILE, "a SavedModel"), (ONNX_MODEL_FILE, "an ONNX")):
         if Path(model, file).is_file():
             raise TfbertError(
                 f"{model} is {export_type} export, which is only for serving. "
@@ -97,7 +98,7 @@ def _check_could_be_huggingface(model: str) -> None:
         raise TfbertError(f"{model} is a file. Give --model the folder that holds the whole model.")
     if path.is_dir() and not (path / "config.json").is_file():
         raise TfbertError(
-            f"{model} holds no model: it has no config.json, {GRAPH_FILE}, checkpoint or "
+            f"{model} holds no model: it has no config.json, {SAVED_MODEL_FILE}, checkpoint or "
             "run.json. Give --model the folder that has one."
         )
     if model.startswith(("/", ".")) and not path.exists():

@@ -14,7 +14,7 @@ import huggingface_hub
 from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
 
 from tfbert.io.console import warn
-from tfbert.io.files import read_json
+from tfbert.io.json_and_toml import read_json
 from tfbert.runtime.errors import TfbertError, first_line
 
 
@@ -178,6 +178,3 @@ def _record_absence(source: str, name: str) -> None:
     with suppress(OSError):  # a cache may be read-only
         mark.parent.mkdir(parents=True, exist_ok=True)
         mark.touch()
-
-
-commit_of = find_commit  # MOVED

@@ -7,7 +7,7 @@ import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16, which some weight files
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from tfbert.io.files import read_json
+from tfbert.io.json_and_toml import read_json
 from tfbert.pretrained.checkpoints import read_checkpoint_weights
 from tfbert.pretrained.errors import build_damaged_error
 from tfbert.pretrained.hub import fetch_first_file
@@ -19,7 +19,7 @@ from tfbert.pretrained.huggingface_config import (
 from tfbert.pretrained.huggingface_tokenizer import read_hub_vocabulary
 from tfbert.pretrained.source import ModelSource, RawEncoder
 from tfbert.pretrained.torch_file import read_torch_file
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError
 
 # In the order of preference. An index lists the shards of a large model.
@@ -78,9 +78,3 @@ def _read_tensors(path: Path) -> Arrays:
         return load_file(path)
     except SafetensorError as error:
         raise build_damaged_error(path, error) from error
-
-
-from tfbert.pretrained.families import FAMILIES as FAMILIES  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.huggingface_config import read_hub_config_fields as hub_fields  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.huggingface_tokenizer import read_hub_max_length as hub_max_length  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.sentence_models import read_sentence_model as hub_sentence_model  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tfbert.io.files import read_json
+from tfbert.io.json_and_toml import read_json
 from tfbert.pretrained.errors import build_not_bert_error
 from tfbert.pretrained.families import FAMILIES, Family
 from tfbert.pretrained.hub import fetch_first_file
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.model_config import BertConfig
 
 
 def read_hub_config_fields(source: str) -> dict[str, Any]:

@@ -11,12 +11,12 @@ from typing import Any
 
 import tokenizers
 
-from tfbert.io.files import (
+from tfbert.io.json_and_toml import read_json
+from tfbert.io.vocabulary_files import (
+    build_wordpiece_json,
     make_vocabulary,
-    read_json,
     read_tokens,
     read_vocabulary,
-    wordpiece_fields,
 )
 from tfbert.pretrained.errors import build_no_vocabulary_error
 from tfbert.pretrained.hub import (
@@ -25,14 +25,8 @@ from tfbert.pretrained.hub import (
     read_optional_tokenizer_json,
 )
 from tfbert.pretrained.huggingface_config import read_hub_config
-from tfbert.runtime.vocabulary import (
-    TOKENIZER_FILE,
-    VOCAB_FILE,
-    Vocabulary,
-    from_tokenizer_fields,
-    is_wordpiece,
-    unfollowable,
-)
+from tfbert.runtime.tokenizer_json import is_wordpiece, unsupported_tokenizer_error
+from tfbert.runtime.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary, parse_tokenizer_json
 
 # Tokenizer classes, without "Tokenizer" and "Fast". An empty name is a model that states no class.
 # The vocab.txt of these is for BERT's own WordPiece.
@@ -66,9 +60,11 @@ def read_hub_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
     short_class_name = (class_name or "").removesuffix("Fast").removesuffix("Tokenizer")
     brings_own_class = "AutoTokenizer" in str(options.get("auto_map", ""))
     if short_class_name in _CUSTOM_CODE_CLASSES or brings_own_class:
-        raise unfollowable(source, f"{class_name} finds its words with code of its own")
+        raise unsupported_tokenizer_error(
+            source, f"{class_name} finds its words with code of its own"
+        )
     if options.get("do_basic_tokenize") is False or options.get("never_split"):
-        raise unfollowable(source, "it has `never_split`, or no `do_basic_tokenize`")
+        raise unsupported_tokenizer_error(source, "it has `never_split`, or no `do_basic_tokenize`")
 
     path = _fetch_vocabulary_file(source)
     lowercase = options.get("do_lower_case") if do_lower_case is None else do_lower_case
@@ -77,15 +73,17 @@ def read_hub_vocabulary(source: str, do_lower_case: bool | None) -> Vocabulary:
         fields = read_json(path)
     elif path.name == VOCAB_FILE and short_class_name in _WORDPIECE_CLASSES:
         text_vocabulary = make_vocabulary(path, read_tokens(path), lowercase)
-        fields = wordpiece_fields(text_vocabulary)
+        fields = build_wordpiece_json(text_vocabulary)
     elif path.name == "vocab.json" and short_class_name in _BYTE_LEVEL_CLASSES:
         fields = _build_byte_level_fields(path, fetch_first_file(source, "merges.txt"))
     else:
-        raise unfollowable(source, f"it is a {class_name}, and has no {TOKENIZER_FILE}")
+        raise unsupported_tokenizer_error(
+            source, f"it is a {class_name}, and has no {TOKENIZER_FILE}"
+        )
 
     _apply_options(fields, options, lowercase)
     fields["added_tokens"] = _collect_added_tokens(source, options, fields)
-    vocabulary = from_tokenizer_fields(source, fields).with_casing(do_lower_case)
+    vocabulary = parse_tokenizer_json(source, fields).with_casing(do_lower_case)
     is_plain_wordpiece = vocabulary.spec is None
     if not is_plain_wordpiece:
         return vocabulary
@@ -100,7 +98,7 @@ def _fetch_vocabulary_file(source: str) -> Path:
         if path is not None:
             return path
     if find_tokenizer_file(source, "sentencepiece.bpe.model"):
-        raise unfollowable(source, "it has only SentencePiece's file")
+        raise unsupported_tokenizer_error(source, "it has only SentencePiece's file")
     read_hub_config(source)  # raises a better error if the model is no BERT
     raise build_no_vocabulary_error(source)
 

@@ -5,7 +5,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tfbert.io.files import make_vocabulary, read_json
+from tfbert.io.json_and_toml import read_json
+from tfbert.io.vocabulary_files import make_vocabulary
 from tfbert.pretrained.conversion import apply_renames, merge_attention_heads
 from tfbert.pretrained.errors import (
     build_damaged_error,
@@ -14,8 +15,8 @@ from tfbert.pretrained.errors import (
 )
 from tfbert.pretrained.names import MLM_SCOPE
 from tfbert.pretrained.source import ModelSource, RawEncoder
-from tfbert.runtime.config import BertConfig
 from tfbert.runtime.errors import TfbertError, first_line
+from tfbert.runtime.model_config import BertConfig
 from tfbert.runtime.vocabulary import Vocabulary
 
 # The fields of `BertConfig`, and what KerasHub's `BertBackbone` calls them.
@@ -131,7 +132,3 @@ def _read_class_name(config_file: Path) -> str:
     """Returns the class that a Keras config registers, as in "keras_hub>BertBackbone", or ""."""
     registered_name = read_json(config_file).get("registered_name") or ""
     return str(registered_name).split(">")[-1]
-
-
-kerashub_models = import_kerashub_models  # MOVED
-preset_weight_name = get_preset_weight_name  # MOVED

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tfbert.runtime.config import Hub
+from tfbert.runtime.choices import Hub
 
 E5_SMALL = "intfloat/e5-small-v2"
 MULTILINGUAL_MINILM = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -8,8 +8,9 @@ import numpy as np
 
 from tfbert.pretrained.errors import build_damaged_error
 from tfbert.pretrained.hub import find_file, read_optional_json
-from tfbert.runtime.config import Pooling, SentenceModel
+from tfbert.runtime.choices import Pooling
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.model_config import SentenceModel
 
 _SUPPORTED_MODULES = ("Transformer", "Pooling", "Normalize")
 # The library's names for the poolings that tfbert has, in its newer and its older files.

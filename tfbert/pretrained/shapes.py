@@ -14,7 +14,7 @@ from tfbert.pretrained.names import (
     get_head_block_scope,
     get_head_scope,
 )
-from tfbert.runtime.config import BertConfig, ModelConfig
+from tfbert.runtime.model_config import BertConfig, ModelConfig
 
 Shapes = dict[str, tuple[int, ...]]  # by the weights' names
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import BertConfig
 from tfbert.runtime.vocabulary import Vocabulary
 
 

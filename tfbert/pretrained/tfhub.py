@@ -16,7 +16,7 @@ from urllib.error import HTTPError
 import numpy as np
 
 from tfbert.io.console import say
-from tfbert.io.files import read_vocabulary
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.pretrained.checkpoints import read_variables
 from tfbert.pretrained.conversion import merge_attention_heads
 from tfbert.pretrained.errors import (
@@ -31,9 +31,11 @@ from tfbert.pretrained.names import (
     parse_block_index,
 )
 from tfbert.pretrained.source import ModelSource, RawEncoder
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import GRAPH_FILE, Activation, BertConfig
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.choices import Activation
 from tfbert.runtime.errors import TfbertError, first_line
+from tfbert.runtime.export_names import SAVED_MODEL_FILE
+from tfbert.runtime.model_config import BertConfig
 from tfbert.runtime.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
@@ -167,7 +169,7 @@ def _read_graph(folder: Path) -> "MetaGraphDef":
     from google.protobuf.message import DecodeError
     from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-    path = folder / GRAPH_FILE
+    path = folder / SAVED_MODEL_FILE
     try:
         return SavedModel.FromString(path.read_bytes()).meta_graphs[0]
     except (DecodeError, IndexError, FileNotFoundError) as error:

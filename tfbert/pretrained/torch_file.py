@@ -15,7 +15,7 @@ import ml_dtypes
 import numpy as np
 
 from tfbert.pretrained.errors import build_damaged_error
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError
 
 _ZIP_MAGIC = b"PK"

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from tfbert.pretrained.names import HEADS_PREFIX, POOLER_SCOPE
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import HIDDEN_HEAD_LAYERS, BertConfig
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import HIDDEN_HEAD_LAYERS, BertConfig
 
 Weights = Mapping[str, np.ndarray]
 
@@ -59,29 +59,3 @@ def _draw_truncated_normal(rng: np.random.Generator, shape: tuple[int, ...]) -> 
     from scipy.special import ndtr, ndtri  # slow to import, and needed only to train
 
     return ndtri(rng.uniform(ndtr(-2), ndtr(2), shape))
-
-
-from tfbert.pretrained.named_models import E5_SMALL as E5_SMALL  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.named_models import MULTILINGUAL_MINILM as MULTILINGUAL_MINILM  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.source import ModelSource as ModelSource  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import EMBEDDINGS_PREFIX as EMBEDDINGS  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import ENCODER_PREFIX as ENCODER  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import HEADS_PREFIX as HEADS  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import KEPT_WORD_IDS as KEPT_WORDS  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import LINEAR_MLM_SCOPE as LINEAR_MLM  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import MLM_SCOPE as MLM  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import NSP_SCOPE as NSP  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import POOLER_SCOPE as POOLER  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import WORD_EMBEDDINGS as WORDS  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import parse_block_index as block_index  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import get_block_scope as block_scope  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import get_head_output_names as head_output  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.names import get_head_scope as head_scope  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.checks import check_vocabulary_fits as check_vocabulary_fits  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.checks import check_weights as checked_shapes  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.checks import select_checked_weights as checked_weights  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.shapes import list_model_shapes as model_shapes  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-from tfbert.pretrained.shapes import list_optional_shapes as optional_shapes  # noqa: E402, E501, F401, I001, RUF100  # fmt: skip  # MOVED
-
-fingerprint = fingerprint_weights  # MOVED
-new_weights = initialize_weights  # MOVED

@@ -10,9 +10,10 @@ from tfbert.heads.calibration.thresholds import tune_thresholds
 from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE, compute_ngram_outputs, fit_ngram_model
 from tfbert.kinds import kind_of
 from tfbert.reports.word_overlap import WordOverlapBaseline
-from tfbert.runtime.cells import Arrays, objects
-from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.arrays import Arrays, make_object_array
 from tfbert.runtime.decoding import words_of
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import Tokenizer
 
 
@@ -34,9 +35,9 @@ def predict_constant_baseline(task: Task, labels: np.ndarray, count: int) -> Arr
         prediction = np.arange(labels.shape[1]) == commonest
         return {"Commonest label": np.tile(prediction, (count, 1))}
     if task.kind == "tagging":
-        return {"Commonest tag": objects([[_find_commonest_tag(labels)]] * count)}
+        return {"Commonest tag": make_object_array([[_find_commonest_tag(labels)]] * count)}
     if task.kind == "span":
-        return {"No answer": objects([""] * count)}
+        return {"No answer": make_object_array([""] * count)}
     if labels.dtype == object:  # such labels have no mean
         return {}
     mean_label = labels.mean(axis=0, dtype=np.float64)
@@ -50,7 +51,7 @@ def predict_learned_baselines(task: Task, tokenizer: Tokenizer, data: BaselineDa
     if task.kind == "span":
         baseline = WordOverlapBaseline(data.train_texts[1], data.train_labels)
         questions, passages = data.held_out_texts
-        return {"Word overlap": objects(map(baseline.find_answer, questions, passages))}
+        return {"Word overlap": make_object_array(map(baseline.find_answer, questions, passages))}
     if kind_of(task).is_sequence_level:
         return _predict_with_ngrams(task, tokenizer, data)
     return {}
@@ -93,7 +94,7 @@ def _tag_by_lookup(data: BaselineData) -> np.ndarray:
     for text in data.held_out_texts[0]:
         words = [text[start:end] for start, end in words_of(text)]
         predictions.append([tag_of_word.get(word, default_tag) for word in words])
-    return objects(predictions)
+    return make_object_array(predictions)
 
 
 def _find_commonest_tag(labels: np.ndarray) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,20 +10,23 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from tfbert.data.examples import places_in_file, texts_of
-from tfbert.io.console import table
+from tfbert.data.records.row_files import build_place_column, get_texts
+from tfbert.io.console import format_table
 from tfbert.kinds import kind_of
-from tfbert.kinds.labels import class_key, tidy
-from tfbert.kinds.metrics import RESAMPLES, BoundedScore, Estimate, bootstrap
-from tfbert.models.load import Model
-from tfbert.models.results import outputs_file, read_outputs
+from tfbert.kinds.confidence_intervals import RESAMPLES, BoundedScore, Estimate, bootstrap
+from tfbert.kinds.label_spelling import make_class_key, normalize_labels
+from tfbert.kinds.metrics import sum_predictions
+from tfbert.models.model import Model
+from tfbert.models.run.results import TrainSummary, has_outputs, read_outputs, unpack_summary
+from tfbert.reports.baselines import predict_constant_baseline
 from tfbert.reports.findings import NEW, Findings, SplitResult, distinct, judgement
-from tfbert.runtime.cells import Arrays, as_array
-from tfbert.runtime.config import Task
+from tfbert.reports.task_types import view_of
+from tfbert.runtime.arrays import Arrays, column_to_array
+from tfbert.runtime.cleaning import clean_texts
 from tfbert.runtime.errors import counted, listing
-from tfbert.runtime.familiarity import ENOUGH_ROWS, MARKED, Familiar
-from tfbert.runtime.pipeline import Answered
-from tfbert.runtime.tokenizer import clean_texts
+from tfbert.runtime.out_of_distribution import FALSE_ALARM_RATE, MIN_ROWS_FOR_RATE, OodDetector
+from tfbert.runtime.pipeline import PredictedChunk
+from tfbert.runtime.task import Task
 
 _FEW_SLICES, _MOST_SLICES, _LEAST_ROWS = 50, 200, 10
 _PERIODS, _MOST_PERIODS = ("h", "D", "W", "M", "Q", "Y"), 24
@@ -47,7 +50,7 @@ class Judged:
 
     @property
     def name(self) -> str:
-        return self.model.run.name
+        return self.model.display_name
 
     @property
     def answers(self) -> np.ndarray:
@@ -64,7 +67,7 @@ class Judged:
     @cached_property
     def findings(self) -> Findings:
         task, labels, groups = self.task, self.labels, self.rows["group"].to_numpy()
-        answers = self.predictions | kind_of(task).constant_baseline(labels, len(labels))
+        answers = self.predictions | predict_constant_baseline(task, labels, len(labels))
         systems = {name: bootstrap(task, labels, each, groups) for name, each in answers.items()}
         rows, leaked = self.rows, int((self.rows["role"] == "train").sum())
         scored = SplitResult(NEW, rows, labels, self.outputs, systems, leaked)
@@ -81,7 +84,7 @@ class Judged:
 class Drift:
     """A running count of how new rows differ from those of dev."""
 
-    def __init__(self, task: Task, familiar: Familiar | None) -> None:
+    def __init__(self, task: Task, familiar: OodDetector | None) -> None:
         self._task = task
         self._familiar = familiar
         self._rows = 0
@@ -89,15 +92,15 @@ class Drift:
         self._unfamiliar_rows = 0
         self._prediction_sums = np.zeros(familiar.dev_answers.shape if familiar else 0)
 
-    def add(self, found: Answered) -> None:
+    def add(self, found: PredictedChunk) -> None:
         """Counts a chunk's predictions, and its unfamiliar rows."""
         if not self._familiar:
             return
         self._rows += len(found.outputs)
-        self._prediction_sums += kind_of(self._task).answer_sums(self._task, found.outputs)
-        if found.unfamiliar is not None:
-            self._checked_rows += len(found.unfamiliar)
-            self._unfamiliar_rows += int(found.unfamiliar.sum())
+        self._prediction_sums += sum_predictions(self._task, found.outputs)
+        if found.is_out_of_distribution is not None:
+            self._checked_rows += len(found.is_out_of_distribution)
+            self._unfamiliar_rows += int(found.is_out_of_distribution.sum())
 
     def warnings(self) -> list[str]:
         """Returns a message for each difference from dev that chance cannot explain."""
@@ -109,24 +112,24 @@ class Drift:
         ]
         return [message for message in messages if message]
 
-    def _describe_unfamiliar_rows(self, familiar: Familiar) -> str | None:
+    def _describe_unfamiliar_rows(self, familiar: OodDetector) -> str | None:
         checked = self._checked_rows
         unfamiliar = self._unfamiliar_rows
-        if checked < ENOUGH_ROWS or unfamiliar <= _FAR_MORE * checked:
+        if checked < MIN_ROWS_FOR_RATE or unfamiliar <= _FAR_MORE * checked:
             return None
         if _chance_of(unfamiliar, checked, familiar.dev_rows) >= _UNLIKELY:
             return None
         rows = f"the {checked:,} rows" if checked == self._rows else f"{checked:,} sampled rows"
         return (
             f"{unfamiliar:,} of {rows} ({unfamiliar / checked:.0%}) are unlike all that the model "
-            f"was trained on, where {MARKED:.0%} are usual. Its scores may not hold for "
+            f"was trained on, where {FALSE_ALARM_RATE:.0%} are usual. Its scores may not hold for "
             "those. `predict --unfamiliar` marks them."
         )
 
-    def _describe_shifted_predictions(self, familiar: Familiar) -> str | None:
+    def _describe_shifted_predictions(self, familiar: OodDetector) -> str | None:
         rows = self._rows
         dev_rows = familiar.dev_rows
-        if min(rows, dev_rows) < ENOUGH_ROWS:
+        if min(rows, dev_rows) < MIN_ROWS_FOR_RATE:
             return None
         now = self._prediction_sums[0] / rows
         before = familiar.dev_answers[0] / dev_rows
@@ -137,14 +140,16 @@ class Drift:
         if shifts.max() <= least_shift:
             return None
         output = int(shifts.argmax())
-        change = kind_of(self._task).shift_in_words(self._task, output, now[output], before[output])
+        change = view_of(self._task).describe_shift(output, now[output], before[output])
         return f"The mix of answers has moved: {change}."
 
 
 def _chance_of(far: int, rows: int, dev: int) -> float:
     """Of so many marks or more among rows like dev's. Few dev rows make a loose threshold."""
-    error = np.sqrt(MARKED * (1 - MARKED) * (1 / rows + 1 / max(dev, ENOUGH_ROWS)))
-    return float(special.ndtr((MARKED - (far - 0.5) / rows) / error))
+    error = np.sqrt(
+        FALSE_ALARM_RATE * (1 - FALSE_ALARM_RATE) * (1 / rows + 1 / max(dev, MIN_ROWS_FOR_RATE))
+    )
+    return float(special.ndtr((FALSE_ALARM_RATE - (far - 0.5) / rows) / error))
 
 
 # --- Slices
@@ -200,9 +205,9 @@ def _periods(times: pd.Series) -> tuple[pd.Series, dict[str, Any]]:
 
 def _values(cells: pd.Series) -> pd.Series:
     """Spellings of one value are one slice. Of very many slices, the small are one too."""
-    cells = pd.Series(tidy(cells.tolist())).replace("", _EMPTY)
-    spelling = {class_key(name): name for name in reversed(cells.value_counts().index)}
-    counts = (cells := cells.map(class_key).map(spelling)).value_counts()
+    cells = pd.Series(normalize_labels(cells.tolist())).replace("", _EMPTY)
+    spelling = {make_class_key(name): name for name in reversed(cells.value_counts().index)}
+    counts = (cells := cells.map(make_class_key).map(spelling)).value_counts()
     if len(counts) <= _FEW_SLICES:
         return cells
     large = counts[counts >= _LEAST_ROWS].index[:_MOST_SLICES]
@@ -213,8 +218,11 @@ def _slice_score(run: Judged, rows: Any) -> BoundedScore:
     """The bootstrap sees no doubt in a few rows that are all right. Wilson's interval does."""
     task, groups = run.task, run.rows["group"].to_numpy()[rows]
     estimate = bootstrap(task, run.labels[rows], run.answers[rows], groups)[task.metric]
-    zero, one = map(kind_of(task).normalized, (0, 1))
-    share, z = np.clip(kind_of(task).normalized(estimate.value), 0, 1), 1.96**2 / len(set(groups))
+    zero, one = map(kind_of(task).normalize_metric, (0, 1))
+    share, z = (
+        np.clip(kind_of(task).normalize_metric(estimate.value), 0, 1),
+        1.96**2 / len(set(groups)),
+    )
     reach = np.sqrt(z * share * (1 - share) + z**2 / 4)
     low, high = ((share + z / 2 + np.array([-reach, reach])) / (1 + z) - zero) / (one - zero)
     ends = estimate.interval
@@ -236,7 +244,7 @@ class Change(NamedTuple):
 def compared(first: Judged, other: Judged) -> Change:
     metric, kind = first.task.metric, kind_of(first.task)
     gap, pair = other.estimates[metric] - first.estimates[metric], (first, other)
-    before, after = (kind.errors(each.task, each.labels, each.answers) for each in pair)
+    before, after = (kind.compute_errors(each.task, each.labels, each.answers) for each in pair)
     gains, words = before - after, judgement(gap, first.rows["group"].nunique())
     sentences = [
         f"{other.name} {words} {first.name}: its {kind.metrics[metric]} differs by {gap:+}.",
@@ -263,31 +271,31 @@ def _class_changes(first: Judged, other: Judged) -> pd.DataFrame:
     """From the table of F1 that a kind with classes has."""
     found = []
     for run in (first, other):
-        tables = kind_of(run.task).breakdown(run.task, run.labels, run.outputs)
+        tables = view_of(run.task).build_score_tables(run.labels, run.outputs)
         if "F1" in (scores := next(iter(tables.values()), {})) and "support" in scores:
             found.append(pd.DataFrame(scores).set_index(next(iter(scores))))
     if not found:
         return pd.DataFrame({"change": []})
-    before, after = found[0][found[0]["support"] > 0], found[1]["F1"].rename(index=class_key)
-    now = before.index.map(class_key).map(after).fillna(0)
+    before, after = found[0][found[0]["support"] > 0], found[1]["F1"].rename(index=make_class_key)
+    now = before.index.map(make_class_key).map(after).fillna(0)
     frame = pd.DataFrame({"rows": before["support"], "F1 before": before["F1"], "F1 after": now})
     return frame.assign(change=now - before["F1"]).sort_values("change", key=abs, ascending=False)
 
 
 def _changed_rows(first: Judged, other: Judged, order: np.ndarray) -> dict[str, Any]:
-    rows, kind = distinct(other.rows.iloc[order]).head(_ROWS_SHOWN), kind_of(first.task)
+    rows = distinct(other.rows.iloc[order]).head(_ROWS_SHOWN)
     before, after = (
-        kind.show(each.task, each.labels[rows.index], each.outputs[rows.index])
+        view_of(each.task).build_mistake_columns(each.labels[rows.index], each.outputs[rows.index])
         for each in (first, other)
     )
     answers = {}
     if "predicted" in after:
         answers = {"true": after["true"], "before": before["predicted"]}
         answers["after"] = after["predicted"]
-    given = zip(*clean_texts(other.task, texts_of(rows)), strict=True)
-    marked = partial(kind.marked, other.task)
+    given = zip(*clean_texts(other.task, get_texts(rows)), strict=True)
+    marked = view_of(other.task).mark_texts
     texts = list(map(marked, given, other.labels[rows.index], other.outputs[rows.index]))
-    return {**places_in_file(rows), **answers, "text": texts}
+    return {**build_place_column(rows), **answers, "text": texts}
 
 
 def side_by_side(runs: Sequence[Judged], changes: Sequence[Change]) -> dict[str, list[str]]:
@@ -304,7 +312,7 @@ def side_by_side(runs: Sequence[Judged], changes: Sequence[Change]) -> dict[str,
 def printed(columns: Mapping[str, Sequence[str]]) -> str:
     rows = list(zip(*columns.values(), strict=True))
     rest = f"\n  and {len(rows) - _PRINTED:,} more, which --output_file holds"
-    return table([list(columns), *rows[:_PRINTED]]) + (rest if rows[_PRINTED:] else "")
+    return format_table([list(columns), *rows[:_PRINTED]]) + (rest if rows[_PRINTED:] else "")
 
 
 def write_evaluation(
@@ -324,13 +332,13 @@ def write_evaluation(
         return plots.time_plot(each.starts, scores, each.sizes[:count], metric) if count else None
 
     def section(run: Judged) -> dict[str, Any]:
-        stored, findings = run.model.run, run.findings
-        if not outputs_file(stored, run.task.name, "train").is_file():
-            return page.task_section(findings, {}, run.model)
-        train = read_outputs(stored, run.task.name, "train")
-        if (labels := as_array(train["label"])).shape[1:] == run.labels.shape[1:]:
+        stored, findings = run.model, run.findings
+        if not has_outputs(stored.folder, run.task.name, "train"):
+            return page.task_section(findings, TrainSummary(), run.model)
+        train = read_outputs(stored.folder, run.task.name, "train")
+        if (labels := column_to_array(train["label"])).shape[1:] == run.labels.shape[1:]:
             findings = replace(findings, labels={"train": labels} | findings.labels)
-        return page.task_section(findings, {"train": train}, run.model)
+        return page.task_section(findings, unpack_summary(train), run.model)
 
     more = {
         "changes": changes,

@@ -11,18 +11,27 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import blocks_of, is_scored
-from tfbert.io.console import table, wrapped
+from tfbert.data.records.row_files import get_blocks, is_scored
+from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE
+from tfbert.io.console import format_table, wrap_paragraph
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import Estimate, bootstrap
-from tfbert.kinds.ngrams import NGRAMS_ALONE
-from tfbert.models.results import Kept, Point, Results
-from tfbert.models.run import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN, SUSPECTS, Run
-from tfbert.pretrained import is_size
-from tfbert.runtime.cells import Arrays, as_array
-from tfbert.runtime.config import Task
+from tfbert.kinds.confidence_intervals import Estimate, bootstrap
+from tfbert.kinds.probabilities import compute_confidence
+from tfbert.models.run.description import Run
+from tfbert.models.run.files import (
+    CROSS_VALIDATION,
+    ENCODER_COLUMN,
+    NGRAMS_COLUMN,
+)
+from tfbert.models.run.results import Baselines, Kept, Point, Results, TrainSummary
+from tfbert.pretrained.named_models import is_size
+from tfbert.reports.baselines import predict_constant_baseline
+from tfbert.reports.task_types import view_of
+from tfbert.runtime.arrays import Arrays, column_to_array
 from tfbert.runtime.errors import counted, listing
-from tfbert.settings import AUTO, as_flags
+from tfbert.runtime.task import Task
+from tfbert.settings.flags import format_flags
+from tfbert.settings.model import AUTO
 
 BERT, WITH_NGRAMS, BERT_ALONE = "BERT", "BERT with n-grams", "BERT alone"
 NO_SCORE = "There are no dev or test records, so nothing is known about this model's quality."
@@ -89,38 +98,51 @@ class Findings:
 
 
 def assess(
-    task: Task, tables: Mapping[str, pd.DataFrame], baselines: pd.DataFrame | None, wanted: bool
+    task: Task,
+    tables: Mapping[str, pd.DataFrame],
+    summary: TrainSummary,
+    baselines: Baselines | None,
+    wanted: bool,
 ) -> Findings:
     """From the tables that a run stores for the task, by split."""
     kind, scored, done = kind_of(task), [], 0
-    tables = {split: rows for split, rows in tables.items() if split != SUSPECTS}
-    labels = {s: as_array(rows["label"]) for s, rows in tables.items() if s != CROSS_VALIDATION}
-    learned = {} if baselines is None else {name: as_array(baselines[name]) for name in baselines}
+    labels = {
+        s: column_to_array(rows["label"]) for s, rows in tables.items() if s != CROSS_VALIDATION
+    }
+    learned = (
+        {}
+        if baselines is None
+        else {name: column_to_array(baselines.predictions[name]) for name in baselines.predictions}
+    )
     for split, rows in ((split, rows) for split, rows in tables.items() if split != "train"):
         places, done = done + np.flatnonzero(is_scored(rows)), done + len(rows)
         rows = rows[is_scored(rows)].reset_index(drop=True)
-        outputs, groups = as_array(rows["output"]), blocks_of(rows)
-        truth = as_array(rows["label"])
+        outputs, groups = column_to_array(rows["output"]), get_blocks(rows)
+        truth = column_to_array(rows["label"])
         parts = {BERT_ALONE: ENCODER_COLUMN, NGRAMS_ALONE: NGRAMS_COLUMN}
         predictions = {
             WITH_NGRAMS if ENCODER_COLUMN in rows else BERT: kind.decide(task, outputs),
-            **{name: as_array(rows[column]) for name, column in parts.items() if column in rows},
+            **{
+                name: column_to_array(rows[column])
+                for name, column in parts.items()
+                if column in rows
+            },
             **{name: each[places] for name, each in learned.items()},
             # Train may have other shares of the classes, or no labels at all.
-            **kind.constant_baseline(truth, len(rows)),
+            **predict_constant_baseline(task, truth, len(rows)),
         }
         systems = {n: bootstrap(task, truth, p, groups) for n, p in predictions.items()}
         unseen = _score_unseen_texts(task, rows, truth, predictions)
         leaked = rows["leaked"].sum()
         scored.append(SplitResult(split, rows, truth, outputs, systems, leaked, unseen))
-    if overview := tables["train"].attrs.get("overview"):
+    if overview := summary.overview:
         return Findings(task, labels, scored, lacking="there are no labels", overview=overview)
-    if (withheld := tables["train"].attrs.get("withheld")) is not None:
+    if (withheld := summary.withheld_rows) is not None:
         return Findings(task, labels, scored, withheld)
     if baselines is None:
         cause = "it could not be fitted" if wanted else "--baselines is false"
         return Findings(task, labels, scored, lacking=cause)
-    withheld = len(labels["train"]) - baselines.attrs["train_rows"]
+    withheld = len(labels["train"]) - baselines.train_rows
     lacking = "" if learned else "no token stands in two distinct train texts"
     return Findings(task, labels, scored, withheld, lacking)
 
@@ -133,15 +155,15 @@ def _score_unseen_texts(
     if is_unseen.all() or not is_unseen.any():
         return None
     labels = labels[is_unseen]
-    groups = blocks_of(rows)[is_unseen]
+    groups = get_blocks(rows)[is_unseen]
     predictions = {system: each[is_unseen] for system, each in predictions.items()}
-    predictions |= kind_of(task).constant_baseline(labels, len(labels))
+    predictions |= predict_constant_baseline(task, labels, len(labels))
     return {system: bootstrap(task, labels, each, groups) for system, each in predictions.items()}
 
 
 def distinct(rows: pd.DataFrame) -> pd.DataFrame:
     """The first of each text's copies, or of each group."""
-    return rows[~pd.Index(blocks_of(rows)).duplicated()]
+    return rows[~pd.Index(get_blocks(rows)).duplicated()]
 
 
 def lead(scored: SplitResult, metric: str) -> tuple[str, Estimate]:
@@ -154,9 +176,9 @@ def lead(scored: SplitResult, metric: str) -> tuple[str, Estimate]:
 def confidence_of(task: Task, scored: SplitResult) -> tuple[np.ndarray, np.ndarray] | None:
     """Each answer's probability and whether it is right, if the task has probabilities."""
     kind, outputs = kind_of(task), scored.outputs
-    if not kind.is_calibrated:
+    if task.kind != "classification":
         return None
-    return kind.confidence(task, outputs), kind.decide(task, outputs) == scored.labels
+    return compute_confidence(task, outputs), kind.decide(task, outputs) == scored.labels
 
 
 def judgement(gap: Estimate, texts: int) -> str:
@@ -173,7 +195,7 @@ def judgement(gap: Estimate, texts: int) -> str:
 def standing(findings: Findings) -> str | None:
     """The judgement against the strongest baseline, if there is a score."""
     if scored := findings.headline:
-        return judgement(lead(scored, findings.metric)[1], len(set(blocks_of(scored.rows))))
+        return judgement(lead(scored, findings.metric)[1], len(set(get_blocks(scored.rows))))
     return None
 
 
@@ -202,7 +224,7 @@ def verdict(findings: Findings) -> list[str]:
         return [NO_SCORE]
     rival, gap = lead(scored, metric)
     value = scored.systems[scored.own][metric].value
-    texts, words = len(set(blocks_of(scored.rows))), standing(findings)
+    texts, words = len(set(get_blocks(scored.rows))), standing(findings)
     sentences = [
         f"{scored.own} {words} the best baseline ({rival}): its "
         f"{scored.named(kind.metrics[metric])} is {value:.3f}, which differs by {gap:+}."
@@ -211,7 +233,7 @@ def verdict(findings: Findings) -> list[str]:
         alone = scored.systems[BERT_ALONE][metric] - scored.systems[rival][metric]
         adds = "BERT adds to the n-grams" if words == BEATS else "BERT adds nothing clear here"
         sentences.append(f"{adds}. By itself, it differs from the baseline by {alone.value:+.3f}.")
-    sentences += [] if scored.split == NEW else kind.remarks(findings.task, scored.outputs)
+    sentences += [] if scored.split == NEW else view_of(findings.task).list_remarks(scored.outputs)
     if metric != findings.task.metric:
         sentences.append("The verdict goes by macro-F1, because class weights give up accuracy.")
     if findings.lacking:
@@ -302,7 +324,7 @@ class Advice(NamedTuple):
 
 
 def advise(run: Run, results: Results, findings: Sequence[Findings]) -> list[Advice]:
-    verb = "distill" if "teacher" in run.settings else "finetune"
+    verb = "distill" if run.teachers else "finetune"
     # While the labels hold the model back, a stronger encoder or more steps would not help.
     remedies = [_remedy_for_labels(verb, results.flags, each) for each in findings]
     if any(remedies):
@@ -318,7 +340,7 @@ def _remedy_for_labels(verb: str, flags: Sequence[str], findings: Findings) -> A
     task, scored = findings.task, findings.headline
     if scored is None or findings.overview:
         return None
-    remedy = kind_of(task).remedy(task, findings.labels, scored.outputs)
+    remedy = view_of(task).find_remedy(findings.labels, scored.outputs)
     if remedy is None:
         return None
     command = _changed(verb, flags, remedy.flags) if remedy.flags else ""
@@ -350,7 +372,7 @@ def _against_baselines(
         stronger = {"model": AUTO, "records": run.settings["records"]}
         if run.settings.get("class_weights"):  # without them, the rare classes would be lost again
             stronger["class_weights"] = run.settings["class_weights"]
-        command = as_flags(stronger)
+        command = format_flags(stronger)
         return Advice(f"{fact} A stronger encoder gains the most:", shlex.join([verb, *command]))
     return Advice(f"{fact} The encoder is a strong one, so more labelled rows help the most.")
 
@@ -360,7 +382,10 @@ def _could_gain(findings: Findings) -> bool:
     task, scored = findings.task, findings.headline
     if not scored or len(scored.labels) < _ENOUGH_TEXTS:
         return False
-    return kind_of(task).normalized(scored.systems[scored.own][findings.metric].value) < _NEARLY_ALL
+    return (
+        kind_of(task).normalize_metric(scored.systems[scored.own][findings.metric].value)
+        < _NEARLY_ALL
+    )
 
 
 def _by_the_curves(
@@ -403,7 +428,7 @@ def _changed(verb: str, flags: Sequence[str], changes: dict[str, Any]) -> str:
     for word in flags:
         name = word[2:].partition("=")[0] if word.startswith("--") else name
         kept += [] if name in dropped else [word]
-    return shlex.join([verb, *kept, *as_flags(changes)])
+    return shlex.join([verb, *kept, *format_flags(changes)])
 
 
 # --- For the terminal, and for a grid that compares the run with others
@@ -427,11 +452,11 @@ def summary(
         if each.overview:
             sizes = sorted(each.overview.items(), key=lambda item: -item[1][0])
             shown = listing(f"{name} {size:,}" for name, (size, _, _) in sizes)
-            parts.append(wrapped(f"Of the unlabelled texts, the classes get: {shown}."))
-        parts.append(wrapped(" ".join(verdict(each))))
+            parts.append(wrap_paragraph(f"Of the unlabelled texts, the classes get: {shown}."))
+        parts.append(wrap_paragraph(" ".join(verdict(each))))
     if len(findings) > 1:
         parts += [f"Overall on {s}: {m['overall']:.3f}" for s, m in metrics.items() if m]
-    parts += [f"{wrapped(each.reason)}\n    {each.command}".rstrip() for each in advice]
+    parts += [f"{wrap_paragraph(each.reason)}\n    {each.command}".rstrip() for each in advice]
     return "\n\n".join(parts) + "\n"
 
 
@@ -453,7 +478,7 @@ def kept_weights(kept: Kept) -> str:
 def score_table(systems: Comparison, titles: Mapping[str, str]) -> str:
     names = [titles.get(metric, metric) for metric in next(iter(systems.values()))]
     rows = [["", *names], *([system, *map(str, each.values())] for system, each in systems.items())]
-    return table(rows)
+    return format_table(rows)
 
 
 def details(results: Results, findings: Sequence[Findings], summary: str) -> dict[str, Any]:
@@ -464,7 +489,7 @@ def details(results: Results, findings: Sequence[Findings], summary: str) -> dic
         for task, scored in dev
         for metric, estimate in scored.systems[scored.own].items()
     }
-    normalized = [kind_of(t).normalized(resamples[f"{t.name}/{t.metric}"]) for t, _ in dev]
+    normalized = [kind_of(t).normalize_metric(resamples[f"{t.name}/{t.metric}"]) for t, _ in dev]
     resamples = {"overall": np.mean(normalized, axis=0)} | resamples if dev else {}
     rows = b"".join(scored.rows["row"].to_numpy().tobytes() for _, scored in dev)
     kept = max(results.kept.step, train[0].step if train else 0)

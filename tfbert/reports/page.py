@@ -4,7 +4,6 @@ import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -13,24 +12,31 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from tfbert.data.examples import places_in_file, texts_of
-from tfbert.io.console import say, shown, table, wrapped
-from tfbert.io.files import read_json, whole_file, write_json
+from tfbert.data.records.row_files import build_place_column, get_texts
+from tfbert.heads.label_errors import score_label_errors
+from tfbert.io.console import format_table, restore_urls, say, wrap_paragraph
+from tfbert.io.json_and_toml import read_json, write_json
+from tfbert.io.output_file import atomic_file
 from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import RESAMPLES, masked_estimates
-from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, Marked, marked_text
-from tfbert.models.load import Model, open_model
-from tfbert.models.results import (
+from tfbert.kinds.confidence_intervals import RESAMPLES
+from tfbert.kinds.pretraining_metrics import bootstrap_pretraining
+from tfbert.models.engines import EngineUse, choose_engine
+from tfbert.models.load import open_model
+from tfbert.models.model import Model
+from tfbert.models.prediction import build_pipeline
+from tfbert.models.run.comparison import StudentComparison, System, read_comparison
+from tfbert.models.run.description import Run
+from tfbert.models.run.files import DETAILS_FILE, METRICS_FILE, REPORT_FILE
+from tfbert.models.run.results import (
     Kept,
     Outputs,
     Results,
-    StudentComparison,
-    System,
-    read_comparison,
-    stored_baselines,
+    TrainSummary,
+    read_baselines,
     wants_baselines,
 )
-from tfbert.models.run import DETAILS_FILE, METRICS_FILE, REPORT_FILE, SUSPECTS, Run
+from tfbert.reports.baselines import describe_learned_baseline
+from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES
 from tfbert.reports.findings import (
     BEATS,
     NO_SCORE,
@@ -54,12 +60,14 @@ from tfbert.reports.findings import (
     summary,
     verdict,
 )
+from tfbert.reports.marked_text import MarkedText, mark_spans
 from tfbert.reports.plots import answers_plot, confidence_plot, curves_plot, labels_plot, speed_plot
-from tfbert.runtime.cells import as_array, as_column
-from tfbert.runtime.config import Task
+from tfbert.reports.task_types import view_of
+from tfbert.runtime.arrays import array_to_column, column_to_array
+from tfbert.runtime.cleaning import clean_texts
 from tfbert.runtime.errors import counted
 from tfbert.runtime.evidence import places_of
-from tfbert.runtime.tokenizer import clean_texts
+from tfbert.runtime.task import Task
 
 _MISTAKES_SHOWN, _SUSPECTS_A_SPLIT = 10, 6
 _TERM_TITLES = {"loss_weight": "Learned weight, 1 / (2 s²)", "smart": "SMART's term, unweighted"}
@@ -79,7 +87,13 @@ def write_finetuning_report(run: Run, results: Results) -> None:
     """The summary is printed first, so that a failure to draw the page does not lose it."""
     metrics = read_json(run.folder / METRICS_FILE)
     findings = [
-        assess(t, results.outputs[t.name], stored_baselines(run, t), wants_baselines(run))
+        assess(
+            t,
+            results.outputs[t.name],
+            results.summaries[t.name],
+            read_baselines(run, t),
+            wants_baselines(run),
+        )
         for t in run.tasks
     ]
     advice = advise(run, results, findings)
@@ -99,7 +113,7 @@ def write_finetuning_report(run: Run, results: Results) -> None:
         "folder": shlex.quote(str(run.folder)),
         "metrics": metrics,
         "advice": advice,
-        "baselines": list(dict.fromkeys(kind_of(task).baseline_method for task in run.tasks)),
+        "baselines": list(dict.fromkeys(describe_learned_baseline(task) for task in run.tasks)),
         "sections": [
             _section(each, results, model)
             | {"student": comparison and student_section(comparison, each)}
@@ -116,41 +130,44 @@ def mistakes(
 ) -> dict[str, dict[str, Any]]:
     """The worst of each list that suits the task, by its title. Copies of a text count once."""
     kind, worst, lists = kind_of(task), {}, {}
-    for title, badness in kind.mistakes(task, scored.labels, scored.outputs).items():
+    for title, badness in view_of(task).score_mistakes(scored.labels, scored.outputs).items():
         ranked = scored.rows.iloc[np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]]
         worst[title] = distinct(ranked).head(_MISTAKES_SHOWN)
     # The lists take turns, in case there is no time for all.
     order = [n for turn in zip_longest(*(r.index for r in worst.values())) for n in turn]
     places = list(dict.fromkeys(n for n in order if n is not None))
-    marked = _with_evidence(model, task, scored, places) if model and kind.answers_once else {}
+    marked = _with_evidence(model, task, scored, places) if model and kind.is_sequence_level else {}
     for title, rows in worst.items():
         labels, outputs = scored.labels[rows.index], scored.outputs[rows.index]
-        shown, given = kind.show(task, labels, outputs), zip(*texts_of(rows), strict=True)
-        texts = map(marked.get, rows.index, map(partial(kind.marked, task), given, labels, outputs))
-        lists[title] = {**places_in_file(rows), **shown, "text": list(texts)}
+        shown, given = (
+            view_of(task).build_mistake_columns(labels, outputs),
+            zip(*get_texts(rows), strict=True),
+        )
+        texts = map(marked.get, rows.index, map(view_of(task).mark_texts, given, labels, outputs))
+        lists[title] = {**build_place_column(rows), **shown, "text": list(texts)}
     return lists
 
 
 def _with_evidence(
     model: Model, task: Task, scored: SplitResult, places: list[int]
-) -> dict[int, list[Marked]]:
+) -> dict[int, list[MarkedText]]:
     """The texts of the first of these rows, with the words marked that weighed most."""
-    texts, config = clean_texts(task, texts_of(scored.rows.iloc[places])), model.config
+    texts, config = clean_texts(task, get_texts(scored.rows.iloc[places])), model.encoder
     words = np.array([len(" ".join(row).split()) for row in zip(*texts, strict=True)], int)
-    lengths = np.minimum(1.4 * words, model.run.layout.max_seq_length)
+    lengths = np.minimum(1.4 * words, model.layout.max_seq_length)
     tokens = np.minimum(words, 2 * _DELETIONS) * lengths
     a_token = 24 * config.num_hidden_layers * config.hidden_size**2
     if not (count := int((a_token * tokens.cumsum() <= _EVIDENCE_FLOPS).sum())):
         return {}
     # `task` may have classes that the model lacks.
-    own, texts = model.run.task(task.name), [column[:count] for column in texts]
-    outputs = scored.outputs[places[:count], : model.run.model.head(own.name).outputs]
-    forward = model.forward() if model.run.is_export else model.float32_forward()
-    found = model.pipeline(forward, own, is_quiet=True).evidence(texts, outputs, _DELETIONS)
+    own, texts = model.find_task(task.name), [column[:count] for column in texts]
+    outputs = scored.outputs[places[:count], : model.config.head(own.name).outputs]
+    pipeline = build_pipeline(model, choose_engine(model, EngineUse.CPU), own, quiet=True)
+    found = pipeline.attribute_words(texts, outputs, _DELETIONS)
 
-    def marked(text: str, words: Sequence[str]) -> Marked:
+    def marked(text: str, words: Sequence[str]) -> MarkedText:
         [(focus, _), *_] = [*places_of(words[:1], text), (0, 0)]
-        return marked_text("", text, [(*place, "") for place in places_of(words, text)], focus)
+        return mark_spans("", text, [(*place, "") for place in places_of(words, text)], focus)
 
     return {places[n]: [marked(column[n], found[n]) for column in texts] for n in range(count)}
 
@@ -162,11 +179,11 @@ def _overview_table(overview: Mapping[str, Any]) -> dict[str, list[Any]]:
     return {"class": names, "texts": shares, "its surest": surest, "its least sure": least}
 
 
-def _words_table(train: pd.DataFrame | None) -> dict[str, list[str]] | None:
-    if train is None or not (words := train.attrs.get("words")):
+def _words_table(words: Mapping[str, Any] | None) -> dict[str, list[str]] | None:
+    if not words:
         return None
     order = list(words)
-    if len(order) > MOST_ANNOTATED_CLASSES:  # the likeliest leaks first
+    if len(order) > MAX_ANNOTATED_CLASSES:  # the likeliest leaks first
         order.sort(key=lambda name: words[name][0][2] - words[name][0][1])
     firsts = (words[name][0] for name in order)
     return {
@@ -178,23 +195,29 @@ def _words_table(train: pd.DataFrame | None) -> dict[str, list[str]] | None:
 
 def _suspects(findings: Findings, train: pd.DataFrame | None) -> dict[str, Any]:
     """The labels that the model disputes the most, in each split."""
-    task, kind = findings.task, kind_of(findings.task)
+    task = findings.task
     parts = {} if train is None else {"train": train}
     for each in findings.scored:
-        labels, outputs = as_column(each.labels), as_column(each.outputs)
+        labels, outputs = array_to_column(each.labels), array_to_column(each.outputs)
         parts[each.split] = each.rows.assign(label=labels, output=outputs)
     rows = pd.concat(parts, names=["split"])
-    rows = rows.assign(doubt=kind.doubts(as_array(rows["label"]), as_array(rows["output"])))
+    rows = rows.assign(
+        doubt=score_label_errors(
+            task, column_to_array(rows["label"]), column_to_array(rows["output"])
+        )
+    )
     rows = rows[rows["doubt"] > 0].sort_values("doubt", ascending=False, kind="stable")
     # Training has pulled the model towards the train labels, so those compete only with each other.
     rows = distinct(rows).groupby("split", sort=False).head(_SUSPECTS_A_SPLIT)
     if rows.empty:
         return {"text": []}
     rows = rows.reset_index("split").sort_values("split", ascending=False, kind="stable")
-    shown = kind.show(task, as_array(rows["label"]), as_array(rows["output"]))
-    texts = list(zip(*clean_texts(task, texts_of(rows)), strict=True))
+    shown = view_of(task).build_mistake_columns(
+        column_to_array(rows["label"]), column_to_array(rows["output"])
+    )
+    texts = list(zip(*clean_texts(task, get_texts(rows)), strict=True))
     rows.attrs = findings.scored[-1].rows.attrs
-    places = places_in_file(rows) | ({"split": list(rows["split"])} if len(parts) > 1 else {})
+    places = build_place_column(rows) | ({"split": list(rows["split"])} if len(parts) > 1 else {})
     return {**places, **shown, "text": texts}
 
 
@@ -213,26 +236,25 @@ def _curves(results: Results, titles: Mapping[str, str], by_task: Any = None) ->
 
 
 def _section(findings: Findings, results: Results, model: Model) -> dict[str, Any]:
-    task, tables = findings.task, results.outputs[findings.task.name]
+    task, summary = findings.task, results.summaries[findings.task.name]
     metrics = {"loss": "loss", **kind_of(task).metrics}
     curves = _curves(results, {f"{task.name}/{m}": title for m, title in metrics.items()})
-    return task_section(findings, tables, model) | {"curves": curves}
+    return task_section(findings, summary, model) | {"curves": curves}
 
 
-def task_section(
-    findings: Findings, tables: Mapping[str, pd.DataFrame], model: Model
-) -> dict[str, Any]:
+def task_section(findings: Findings, summary: TrainSummary, model: Model) -> dict[str, Any]:
     """What a page shows of a task's answers. `tables` are any that its run stores."""
     task, scored, kind = findings.task, findings.headline, kind_of(findings.task)
     has_labels = all(map(len, findings.labels.values())) and not findings.overview
     section = {
         "task": task,
         "kind": kind,
+        "view": view_of(task),
         "findings": findings,
         "verdict": verdict(findings),
         "standing": standing(findings),
         "histogram": has_labels and labels_plot(task, findings.labels),
-        "words": _words_table(tables.get("train")),
+        "words": _words_table(summary.class_words),
         "overview": findings.overview and _overview_table(findings.overview),
         **dict.fromkeys(("curves", "student")),
     }
@@ -244,12 +266,12 @@ def task_section(
             "image": confidence_plot(*sure),
             "table": by_threshold(*sure),
         }
-        train = tables.get(SUSPECTS)
-        section["suspects"] = _suspects(findings, train)
-        section["train_checked"] = 0 if train is None else train.attrs["checked"]
+        errors = summary.label_errors
+        section["suspects"] = _suspects(findings, errors.rows if errors else None)
+        section["train_checked"] = errors.checked_rows if errors else 0
     return section | {
         "answers": answers_plot(task, scored.labels, scored.outputs),
-        "breakdown": kind.breakdown(task, scored.labels, scored.outputs),
+        "breakdown": view_of(task).build_score_tables(scored.labels, scored.outputs),
         "mistakes": mistakes(task, scored, model),
     }
 
@@ -264,7 +286,7 @@ def student_summary(comparison: StudentComparison, findings: Sequence[Findings])
             columns = _student_columns(each, systems)
             rows = [list(columns), *zip(*columns.values(), strict=True)]
             title = f"The {each.task.title}, beside its teacher, on {each.headline.split}"
-            parts.append(f"{title}:\n{table(rows)}")
+            parts.append(f"{title}:\n{format_table(rows)}")
     return "".join(f"{part}\n\n" for part in [*parts, *comparison.leaks]).rstrip() + "\n"
 
 
@@ -323,7 +345,9 @@ def gains_of(outputs: Outputs) -> list[Gain]:
         heads: dict[str, Comparison] = defaultdict(dict)
         for column in tables[0]:
             head, when = column.split()
-            heads[head][when.capitalize()] = masked_estimates([as_array(t[column]) for t in tables])
+            heads[head][when.capitalize()] = bootstrap_pretraining(
+                [column_to_array(t[column]) for t in tables]
+            )
         gains.append(Gain(split, sum(map(len, tables)), dict(heads)))
     return gains
 
@@ -349,7 +373,7 @@ def pretraining_summary(gains: Sequence[Gain], kept: Kept) -> str:
         for each in gains[-1:]
         for head, systems in each.heads.items()
     ]
-    parts = [f"\n{kept_weights(kept)}", *tables, wrapped(pretraining_verdict(gains)[1])]
+    parts = [f"\n{kept_weights(kept)}", *tables, wrap_paragraph(pretraining_verdict(gains)[1])]
     return "\n\n".join(parts) + "\n"
 
 
@@ -391,5 +415,5 @@ def write_page(template: str, run: Run, results: Results, fields: dict[str, Any]
 
 def write_html(path: Path, template: str, fields: Mapping[str, Any]) -> None:
     page = _TEMPLATES.get_template(f"{template}.html.jinja").render(fields)
-    with whole_file(path) as partial:
-        partial.write_text(shown(page), encoding="utf-8")
+    with atomic_file(path) as partial:
+        partial.write_text(restore_urls(page), encoding="utf-8")

@@ -13,11 +13,12 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from tfbert.kinds import kind_of
-from tfbert.kinds.metrics import BoundedScore
-from tfbert.models.results import Point, System
+from tfbert.kinds.confidence_intervals import BoundedScore
+from tfbert.models.run.comparison import System
+from tfbert.models.run.results import Point
 from tfbert.reports.findings import CONFIDENCE_THRESHOLDS, NEW, confidence_bins
-from tfbert.runtime.config import Task
+from tfbert.reports.task_types import view_of
+from tfbert.runtime.task import Task
 
 _STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, so labels in any script show
@@ -90,7 +91,7 @@ def labels_plot(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
     axes.set_prop_cycle(color=[_COLOURS[split] for split in by_split])
     is_named = not task.label_columns and task.label != Task.label
     axes.set(title="Labels", xlabel=task.label if is_named else "")
-    kind_of(task).draw_labels(axes, task, by_split)
+    view_of(task).draw_labels(axes, by_split)
     figure.legend(ncols=3, loc="outside lower center", columnspacing=1, handlelength=1)
     return figure
 
@@ -98,7 +99,7 @@ def labels_plot(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
 @as_image
 def answers_plot(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Figure:
     figure = Figure(figsize=_HALF_PAGE)
-    kind_of(task).draw_answers(figure.subplots(), task, labels, outputs)
+    view_of(task).draw_predictions(figure.subplots(), labels, outputs)
     return figure
 
 

@@ -19,17 +19,22 @@ from tensorboard.plugins.text import metadata as text_metadata
 from tensorboard.summary.writer.record_writer import RecordWriter
 from tensorboard.util.tensor_util import make_tensor_proto
 
-from tfbert.data.examples import places_in_file, texts_of
-from tfbert.io.console import shown
-from tfbert.io.files import remove_files, whole_file
+from tfbert.data.records.row_files import build_place_column, get_texts
+from tfbert.io.console import restore_urls
+from tfbert.io.output_file import atomic_file
+from tfbert.io.output_folder import remove_files
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Scores
-from tfbert.kinds.plots import MOST_ANNOTATED_CLASSES, Marked, confusion_counts
-from tfbert.models.results import Outputs, Point
-from tfbert.models.run import CROSS_VALIDATION, OWN_EVENTS, TENSORBOARD_FOLDER, Run
-from tfbert.runtime.cells import as_array
-from tfbert.runtime.config import Task
-from tfbert.runtime.errors import redacted
+from tfbert.kinds.probabilities import compute_probabilities, expand_labels, mark_known_labels
+from tfbert.models.run.description import Run
+from tfbert.models.run.files import CROSS_VALIDATION, EVENTS_PATTERN, TENSORBOARD_FOLDER
+from tfbert.models.run.results import Outputs, Point
+from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES, count_confusions
+from tfbert.reports.marked_text import MarkedText
+from tfbert.reports.task_types import view_of
+from tfbert.runtime.arrays import column_to_array
+from tfbert.runtime.errors import redact_urls
+from tfbert.runtime.task import Task
 
 ANSWERS = "answers"  # TensorBoard's run for all but the curves
 _THRESHOLDS, _MISTAKES, _MOST_POINTS, _CHARACTERS = 51, 20, 2000, 500
@@ -51,7 +56,9 @@ class History:
         if folder:
             # The pictures are in no checkpoint. TensorBoard replaces those of a repeated step.
             kept = folder / ANSWERS if earlier else None
-            remove_files(folder.parent, (f for f in folder.rglob(OWN_EVENTS) if f.parent != kept))
+            remove_files(
+                folder.parent, (f for f in folder.rglob(EVENTS_PATTERN) if f.parent != kept)
+            )
         for point in earlier:
             self._write(point)
 
@@ -78,7 +85,7 @@ def write_event(folder: Path, summary: Summary, step: int, wall_time: float) -> 
     """Appends at once. TensorBoard's writer works on a thread, where a full disk goes unseen."""
     folder.mkdir(parents=True, exist_ok=True)
     events = [Event(wall_time=wall_time, step=step, summary=summary)]
-    if not (path := next(folder.glob(OWN_EVENTS), None)):
+    if not (path := next(folder.glob(EVENTS_PATTERN), None)):
         # A TensorBoard that is already running reads on in files with later names.
         path = folder / f"events.out.tfevents.{int(time.time())}.tfbert"
         events.insert(0, Event(wall_time=wall_time, file_version="brain.Event:2"))
@@ -100,14 +107,14 @@ def write_trial(folder: Path, name: str, settings: Mapping[str, Any], scores: Sc
 def pictures(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Iterator[Summary.Value]:
     """The confusion matrix, and the commonest classes' precision-recall curves."""
     kind = kind_of(task)
-    if confusion := kind.confusion(task, labels, outputs):
-        image = _confusion_image(*confusion_counts(*confusion))
+    if confusion := view_of(task).build_confusion(labels, outputs):
+        image = _confusion_image(*count_confusions(*confusion))
         yield Summary.Value(tag=f"{task.name}/confusion_matrix", image=image)
-    if kind.activation and kind.answers_once:
-        truth, chances = kind.soft_of_labels(task, labels) == 1, kind.soft_of_outputs(outputs)
-        is_known = kind.known_labels(task, labels)
-        for n in np.argsort(-truth.sum(axis=0), kind="stable")[:MOST_ANNOTATED_CLASSES]:
-            tag = f"{task.name}_precision_recall/{kind.output_names(task)[n]}"
+    if kind.activation and kind.is_sequence_level:
+        truth, chances = expand_labels(task, labels) == 1, compute_probabilities(task, outputs)
+        is_known = mark_known_labels(task, labels)
+        for n in np.argsort(-truth.sum(axis=0), kind="stable")[:MAX_ANNOTATED_CLASSES]:
+            tag = f"{task.name}_precision_recall/{kind.get_output_names(task)[n]}"
             about = pr_metadata.create_summary_metadata("", "", _THRESHOLDS)
             rows = is_known[:, n]
             tensor = make_tensor_proto(_precision_recall(truth[rows, n], chances[rows, n]))
@@ -134,7 +141,7 @@ def _confusion_image(names: Sequence[str], counts: np.ndarray, shares: np.ndarra
     draw.text((2, 2), "Rows are true. Columns are predicted, in the same order.", 255)
     for name, y in zip(names, middles, strict=True) if cell >= _LINE else ():
         draw.text((_NAMES - 4, top + y), _plain(name)[:30], 255, anchor="rm")
-    for (y, x), count in np.ndenumerate(counts) if len(names) <= MOST_ANNOTATED_CLASSES else ():
+    for (y, x), count in np.ndenumerate(counts) if len(names) <= MAX_ANNOTATED_CLASSES else ():
         place = _NAMES + middles[x], top + middles[y]
         draw.text(place, f"{count:,}", 0 if shares[y, x] > 0.55 else 255, anchor="mm")
     image.putpalette(np.linspace([255] * 3, [8, 48, 107], 256).astype("u1").tobytes())
@@ -160,11 +167,11 @@ def write_closing(
     scores = pd.json_normalize(metrics.get(split, {}), sep="/").iloc[0].add_prefix("final/")
     values = {name: run.settings.get(name) for name in (*_COMPARED, *given)}
     settings = {
-        k: v if isinstance(v, int | float) else shown(str(v))
+        k: v if isinstance(v, int | float) else restore_urls(str(v))
         for k, v in values.items()
         if v is not None
     }
-    write_trial(folder, redacted(shown(str(run.output_dir))), settings, scores.to_dict())
+    write_trial(folder, redact_urls(restore_urls(str(run.output_dir))), settings, scores.to_dict())
 
     for task in (task for task in run.tasks if split in tables[task.name]):
         rows = tables[task.name][split]
@@ -173,20 +180,25 @@ def write_closing(
             tensor, labels = _write_points(folder, task, rows[: len(points)], points)
             config.embeddings.add(tensor_name=task.name, tensor_path=tensor, metadata_path=labels)
     if config.embeddings:
-        with whole_file(folder / "projector_config.pbtxt") as partial:
+        with atomic_file(folder / "projector_config.pbtxt") as partial:
             partial.write_text(str(config), encoding="utf-8")
 
 
 def _mistakes(task: Task, rows: pd.DataFrame) -> Iterator[Summary.Value]:
     """Indented, as Markdown then shows a text as it is."""
-    kind, labels, outputs = kind_of(task), as_array(rows["label"]), as_array(rows["output"])
-    for title, badness in kind.mistakes(task, labels, outputs).items():
+    labels, outputs = (
+        column_to_array(rows["label"]),
+        column_to_array(rows["output"]),
+    )
+    for title, badness in view_of(task).score_mistakes(labels, outputs).items():
         worst = np.argsort(-badness, kind="stable")[: min(np.count_nonzero(badness), _MISTAKES)]
-        facts = places_in_file(rows.iloc[worst]) | kind.show(task, labels[worst], outputs[worst])
-        texts, lines = zip(*texts_of(rows.iloc[worst]), strict=True), []
+        facts = build_place_column(rows.iloc[worst]) | view_of(task).build_mistake_columns(
+            labels[worst], outputs[worst]
+        )
+        texts, lines = zip(*get_texts(rows.iloc[worst]), strict=True), []
         for n, given in enumerate(texts):
             head = ", ".join(f"{name}: {_plain(cells[n])}" for name, cells in facts.items())
-            marked = kind.marked(task, given, labels[worst[n]], outputs[worst[n]])
+            marked = view_of(task).mark_texts(given, labels[worst[n]], outputs[worst[n]])
             lines += [line for each in (head, *marked) for line in textwrap.wrap(_plain(each), 90)]
             lines.append("")
         text = "".join(f"    {line}\n" for line in lines) or "None."
@@ -196,20 +208,22 @@ def _mistakes(task: Task, rows: pd.DataFrame) -> Iterator[Summary.Value]:
 
 def _write_points(folder: Path, task: Task, rows: pd.DataFrame, vectors: np.ndarray) -> list[str]:
     """Returns the names of the vectors' file and of their labels'."""
-    facts = kind_of(task).show(task, as_array(rows["label"]), as_array(rows["output"]))
-    facts["text"] = list(map(" | ".join, zip(*texts_of(rows), strict=True)))
+    facts = view_of(task).build_mistake_columns(
+        column_to_array(rows["label"]), column_to_array(rows["output"])
+    )
+    facts["text"] = list(map(" | ".join, zip(*get_texts(rows), strict=True)))
     lines = ["\t".join(map(_plain, row)) for row in (facts, *zip(*facts.values(), strict=True))]
     names = [f"projector_{task.name}_{part}.txt" for part in ("vectors", "rows")]
-    with whole_file(folder / names[0]) as partial:
+    with atomic_file(folder / names[0]) as partial:
         np.savetxt(partial, vectors, "%.3f", "\t")
-    with whole_file(folder / names[1]) as partial:
+    with atomic_file(folder / names[1]) as partial:
         partial.write_text("\n".join(lines) + "\n", encoding="utf-8")
     return names
 
 
 def _plain(cell: Any) -> str:
     """On one line."""
-    if isinstance(cell, Marked):
+    if isinstance(cell, MarkedText):
         parts = (text if name is None else f"[{text}]({name})" for text, name in cell.parts)
         cell = f"{cell.title}: {''.join(parts)}"
     return f"{cell:.3f}" if isinstance(cell, float) else " ".join(str(cell).split())[:_CHARACTERS]

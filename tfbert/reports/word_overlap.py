@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfbert.runtime.tokenizer import UNSPACED, sentences
+from tfbert.runtime.sentences import split_sentences
+from tfbert.runtime.words import UNSPACED
 
 _WORD = re.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 _DECAY_WORDS = 8  # the distance at which a question word's pull has fallen to 1/e
@@ -23,7 +24,7 @@ class WordOverlapBaseline:
         self._sentence_count = 0
         self._sentences_with_word = Counter[str]()
         for passage in set(passages):
-            for sentence in sentences(passage):
+            for sentence in split_sentences(passage):
                 self._sentence_count += 1
                 self._sentences_with_word.update(_collect_words(sentence))
 
@@ -38,7 +39,7 @@ class WordOverlapBaseline:
         def weigh_overlap(sentence: str) -> float:
             return math.fsum(map(self._compute_idf, question_words & _collect_words(sentence)))
 
-        sentence = max(sentences(passage), key=weigh_overlap, default="")
+        sentence = max(split_sentences(passage), key=weigh_overlap, default="")
         matches = list(_WORD.finditer(sentence))
         if not matches:
             return ""

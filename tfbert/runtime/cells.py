@@ -239,37 +239,3 @@ def repair_surrogates(cell: Any, depth: int = 0) -> Any:
         repaired_pairs = repair_surrogates(pairs, depth - 1)
         return cell if repaired_pairs is pairs else dict(repaired_pairs)
     return cell
-
-
-structured = parse_structure  # MOVED
-label_list = parse_label_list  # MOVED
-nested = get_nested  # MOVED
-plain = to_python_value  # MOVED
-text_cell = read_text_cell  # MOVED
-words_cell = read_words_cell  # MOVED
-label_cell = read_label_cell  # MOVED
-mended = repair_surrogates  # MOVED
-from .limits import MAX_CELL_CHARACTERS as MOST_CHARACTERS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import MAX_DOCUMENT_BYTES as MOST_DOCUMENT_BYTES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import MAX_NESTING_DEPTH as MOST_DEPTH  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import MAX_COMPRESSION_RATIO as MOST_TIMES_PACKED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import ALWAYS_UNPACKED_BYTES as ALWAYS_UNPACKED_BYTES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import MAX_CLASSES as MOST_CLASSES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import MAX_LABELS as MOST_LABELS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import MAX_TAGS as MOST_TAGS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import MAX_ROWS_TIMES_LABELS as MOST_ROWS_TIMES_LABELS  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import TOO_DEEP as TOO_DEEP  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import find_too_deep_line as too_deep_at  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .limits import compute_unpacked_limit as most_unpacked  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .arrays import Arrays as Arrays  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .arrays import array_to_column as as_column  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .arrays import column_to_array as as_array  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .arrays import make_object_array as objects  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .arrays import encode_npz as parts_as_bytes  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .arrays import decode_npz as parts_from_bytes  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .texts import select_texts as taken  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .texts import concatenate_texts as joined_texts  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .texts import iter_text_chunks as in_chunks  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .words import Words as Words  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .words import attach_word_offsets as divided  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .words import join_words as joined_words  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .cells import MOST_CHARACTERS, CellError, structured
+from .cells import CellError, parse_structure
 from .errors import TfbertError
+from .limits import MAX_CELL_CHARACTERS
 from .serving import ServedModel
 
 _STDIN = 0
@@ -74,8 +75,10 @@ def _read_arrived_lines(descriptor: int) -> Iterator[list[str]]:
             lines = unfinished.split(b"\n")
             unfinished = lines.pop()
             yield [_decode_line(line) for line in lines]
-        if len(unfinished) > _MAX_BYTES_A_CHARACTER * MOST_CHARACTERS:
-            raise TfbertError(f"A line is longer than the limit of {MOST_CHARACTERS:,} characters.")
+        if len(unfinished) > _MAX_BYTES_A_CHARACTER * MAX_CELL_CHARACTERS:
+            raise TfbertError(
+                f"A line is longer than the limit of {MAX_CELL_CHARACTERS:,} characters."
+            )
     if unfinished:
         yield [_decode_line(unfinished)]
 
@@ -89,7 +92,7 @@ def _parse_row(line: str, column_count: int) -> Any:
     if column_count == 1:  # a text may look like JSON, and is still a text
         return line
     try:
-        value = structured(line)
+        value = parse_structure(line)
     except CellError as error:
         raise TfbertError(f"A line {error}.") from None
     return value if isinstance(value, dict) else line.split("\t", column_count - 1)

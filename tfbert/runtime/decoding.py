@@ -12,23 +12,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .cells import Words, objects
-from .config import AT_PADDING, EmbeddingPooling, KindName, Task, Texts
-from .features import (
-    Array,
-    Features,
-    Layout,
-    Windows,
-    all_features,
-    by_example,
-    full_lengths,
-    lay_out,
-    question_room,
-    windows_of,
-)
-from .tags import best_tags, continuations, entities, repaired
-from .tokenizer import Tokenizer, Tokens, word_offsets
+from .arrays import make_object_array
+from .choices import KindName
+from .features import build_features
+from .layout import Array, Features, Layout
+from .model_config import PADDING_LOGIT
+from .tags import build_within_token_scores, decode_tag_ids, find_best_tags, find_entities
+from .task import Task
+from .texts import Texts
+from .tokenizer import Tokenizer, Tokens
+from .truncation import compute_full_lengths
 from .vocabulary import Vocabulary
+from .windows import (
+    Windows,
+    build_windows,
+    compute_question_limit,
+    concatenate_windows,
+    split_by_example,
+)
+from .words import Words, find_word_offsets
 
 Columns = dict[str, Sequence[Any]]  # a table, by its headings
 PROBABILITY_OF = "probability_"  # how the heading of a class's column starts
@@ -55,9 +57,9 @@ class Decoder:
 
     def encode(self, task: Task, tokenizer: Tokenizer, texts: Texts, layout: Layout) -> Encoded:
         tokens = list(map(tokenizer, texts))
-        features, is_cut = lay_out(tokens, tokenizer.vocabulary, layout)
+        features, is_cut = build_features(tokens, tokenizer.vocabulary, layout)
         cut = int(is_cut.sum()), len(is_cut)
-        return Encoded(features, full_lengths(tokens, layout), texts, tokens, cut)
+        return Encoded(features, compute_full_lengths(tokens, layout), texts, tokens, cut)
 
     def cut_limit(self, task: Task, vocabulary: Vocabulary, layout: Layout) -> tuple[str, int]:
         """What `encode` may cut, and to how many tokens."""
@@ -97,7 +99,7 @@ class ClassDecoder(Decoder):
     def support(self, task: Task, outputs: np.ndarray, given: np.ndarray, usual: float) -> Any:
         """The log odds, which still move where a probability is nearly 1."""
         is_answer = self.decide(task, given)[:, None] == np.arange(outputs.shape[1])
-        others = np.logaddexp.reduce(np.where(is_answer, AT_PADDING, outputs), axis=1)
+        others = np.logaddexp.reduce(np.where(is_answer, PADDING_LOGIT, outputs), axis=1)
         return outputs[is_answer] - others
 
 
@@ -121,24 +123,24 @@ class WindowDecoder(Decoder, ABC):
         """An example's output, from the head's for its windows. Parquet must be able to hold it."""
 
     def encode(self, task: Task, tokenizer: Tokenizer, texts: Texts, layout: Layout) -> Encoded:
-        windows = windows_of(task, tokenizer, texts, layout.max_seq_length)
-        features, ids = all_features(windows), [each.ids for each in windows]
+        windows = build_windows(task, tokenizer, texts, layout.max_seq_length)
+        features, ids = concatenate_windows(windows), [each.ids for each in windows]
         tokens = Tokens(np.concatenate(ids), np.fromiter(map(len, ids), np.int32))
-        room = question_room(task, tokenizer.vocabulary, layout.max_seq_length)
+        room = compute_question_limit(task, tokenizer.vocabulary, layout.max_seq_length)
         is_cut = tokenizer(texts[0] if texts[1:] else []).lengths > room
         lengths, cut = features.input_mask.sum(axis=1), (int(is_cut.sum()), len(is_cut))
         return Encoded(features, lengths, texts[-1:], [tokens], cut, windows)
 
     def cut_limit(self, task: Task, vocabulary: Vocabulary, layout: Layout) -> tuple[str, int]:
-        return "questions", question_room(task, vocabulary, layout.max_seq_length)
+        return "questions", compute_question_limit(task, vocabulary, layout.max_seq_length)
 
     def outputs(self, task: Task, forward: Forward, encoded: Encoded) -> np.ndarray:
         merged: list[Any] = []
         for start in range(0, len(encoded.windows), _EXAMPLES_AT_ONCE):
             some = encoded.windows[start : start + _EXAMPLES_AT_ONCE]
-            outputs = by_example(some, forward(all_features(some), task.name))
+            outputs = split_by_example(some, forward(concatenate_windows(some), task.name))
             merged += map(partial(self.merge, task), encoded.texts[0][start:], some, outputs)
-        return objects(merged)
+        return make_object_array(merged)
 
 
 class TagDecoder(WindowDecoder):
@@ -149,7 +151,9 @@ class TagDecoder(WindowDecoder):
         has_piece, places, is_inner = first_pieces(text, windows)
         logits = np.zeros((len(has_piece), len(task.classes)), np.float32)
         own = outputs.reshape(-1, len(task.classes))[places]
-        own[is_inner] = (own[is_inner, :, None] + continuations(task.classes)).max(axis=1)
+        own[is_inner] = (own[is_inner, :, None] + build_within_token_scores(task.classes)).max(
+            axis=1
+        )
         logits[has_piece] = own
         output = decoded_tags(task, logits)
         if isinstance(text, Words):
@@ -159,7 +163,7 @@ class TagDecoder(WindowDecoder):
         return output | {"entities": found}
 
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
-        return objects(list(output["tags"]) for output in outputs)
+        return make_object_array(list(output["tags"]) for output in outputs)
 
     def answers(self, task: Task, outputs: np.ndarray) -> Columns:
         values = dict(zip(task.classes, class_values(task), strict=True))
@@ -192,7 +196,7 @@ class SpanDecoder(WindowDecoder):
         }
 
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
-        return objects(answer_text(task, each) for each in outputs)
+        return make_object_array(answer_text(task, each) for each in outputs)
 
     def answers(self, task: Task, outputs: np.ndarray) -> Columns:
         given = [chosen_answer(task, each) or {"text": "", "start": -1} for each in outputs]
@@ -252,14 +256,14 @@ def label_thresholds(task: Task) -> np.ndarray:
 
 
 def listed_labels(values: Sequence[Any], labels: np.ndarray) -> np.ndarray:
-    return objects([values[index] for index in row.nonzero()[0]] for row in labels)
+    return make_object_array([values[index] for index in row.nonzero()[0]] for row in labels)
 
 
 # --- Tags
 
 
 def words_of(text: str) -> Sequence[tuple[int, int]]:
-    return text.offsets if isinstance(text, Words) else word_offsets(text)
+    return text.offsets if isinstance(text, Words) else find_word_offsets(text)
 
 
 def first_pieces(text: str, windows: Windows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -275,15 +279,17 @@ def first_pieces(text: str, windows: Windows) -> tuple[np.ndarray, np.ndarray, n
 
 def decoded_tags(task: Task, logits: np.ndarray) -> dict[str, Any]:
     # A hub's tagger may have learned IOB1 or BIOES, so each of its words takes its likeliest tag.
-    ids = logits.argmax(axis=1) if task.is_imported else best_tags(task.classes, logits)
-    tags = repaired(task.classes, ids)
+    ids = logits.argmax(axis=1) if task.is_imported else find_best_tags(task.classes, logits)
+    tags = decode_tag_ids(task.classes, ids)
     return {"tags": tags, "log_probabilities": log_softmax(logits, axis=1).ravel()}
 
 
 def entity_spans(
     task: Task, tags: Sequence[str], words: Sequence[tuple[int, int]]
 ) -> list[tuple[int, int, str]]:
-    return [(words[a][0], words[b - 1][1], type_) for type_, a, b in entities(task.classes, tags)]
+    return [
+        (words[a][0], words[b - 1][1], type_) for type_, a, b in find_entities(task.classes, tags)
+    ]
 
 
 # --- Answers in passages

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .config import Task, Texts
 from .decoding import Decoder
 from .engine import EmbeddingSpec, Engine
-from .features import Features
+from .layout import Features
+from .task import Task
 from .text_reader import InputWarnings, TextReader
+from .texts import Texts
 from .tokenizer import Tokenizer
 
 _UNPOOLED_ROWS_AT_ONCE = 256  # whose padded vectors for every token are in memory together

@@ -9,8 +9,9 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .config import EmbeddingPooling, ModelConfig
-from .features import Features, Layout
+from .choices import EmbeddingPooling
+from .layout import Features, Layout
+from .model_config import ModelConfig
 
 
 class EmbeddingSpec(NamedTuple):
@@ -50,18 +51,18 @@ class Engine(Protocol):
     is_batch_invariant: bool  # whether a record's result is the same, to the bit, in any batch
 
     def logits(self, features: Features, task: str) -> np.ndarray:
-        """Returns the outputs of a task's head: [records, outputs] or [records, length, outputs]."""
+        """Returns a head's outputs: [records, outputs] or [records, length, outputs]."""
 
     def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
         """Returns the outputs of a head that reads a whole text, and the vectors behind them."""
 
     def embed(self, features: Features, spec: EmbeddingSpec) -> np.ndarray:
-        """Returns the encoder's vectors: [records, hidden] or, unpooled, [records, length, hidden]."""
+        """Returns the encoder's vectors: [records, hidden] or [records, length, hidden]."""
 
 
 def split_logits_and_vectors(
     columns: np.ndarray, hidden_size: int
 ) -> tuple[np.ndarray, HiddenVectors]:
-    """Separates a graph's output of [rows, outputs + 2 * hidden] into the logits and the vectors."""
+    """Separates a graph's output of [rows, outputs + 2 * hidden] into logits and vectors."""
     logits, below_last, head_input = np.split(columns, [-2 * hidden_size, -hidden_size], axis=1)
     return logits, HiddenVectors(below_last, head_input)

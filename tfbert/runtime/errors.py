@@ -123,7 +123,3 @@ def describe_error(error: BaseException) -> str:
     if isinstance(error, TfbertError) or line == type_name:
         return line
     return f"{type_name}: {line}"
-
-
-redacted = redact_urls  # MOVED
-reason = describe_error  # MOVED

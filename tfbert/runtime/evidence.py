@@ -8,8 +8,8 @@ from itertools import chain, pairwise
 
 import numpy as np
 
-from .config import Texts
-from .tokenizer import UNSPACED
+from .texts import Texts
+from .words import UNSPACED
 
 _MARKS = (
     re.escape(string.punctuation)

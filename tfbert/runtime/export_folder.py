@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .config import EXPORT_FILE, EXPORT_VERSION, MODEL_FILE
 from .errors import TfbertError
+from .export_names import EXPORT_FILE, EXPORT_VERSION, ONNX_MODEL_FILE
 from .ngrams import NGRAMS_FILE
 from .out_of_distribution import OOD_FILE
 from .vocabulary import TOKENIZER_FILE
 
-_REQUIRED_FILES = (MODEL_FILE, TOKENIZER_FILE)
+_REQUIRED_FILES = (ONNX_MODEL_FILE, TOKENIZER_FILE)
 _OPTIONAL_FILES = (NGRAMS_FILE, OOD_FILE)
 
 

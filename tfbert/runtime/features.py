@@ -115,21 +115,3 @@ def _gather_kept_ids(tokens: Tokens, kept: Array, index: Array, layout: Layout, 
     is_in_text = (index >= 0) & (index < kept[:, None])
     zero_and_ids = ops.concatenate([ops.zeros(1, "int32"), tokens.ids])
     return ops.take(zero_and_ids, ops.where(is_in_text, source + 1, 0))
-
-
-lay_out = build_features  # MOVED
-from .layout import Array as Array  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .layout import Layout as Layout  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .layout import Features as Features  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .truncation import compute_full_lengths as full_lengths  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .truncation import compute_kept_lengths as kept_lengths  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .truncation import compute_head_lengths as head_lengths  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .truncation import count_text_tokens as text_lengths  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .task_prefix import add_task_prefix as for_head  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .task_prefix import insert_prefix as prefixed  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .windows import Windows as Windows  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .windows import build_windows as windows_of  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .windows import cut_windows as cut_windows  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .windows import compute_question_limit as question_room  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .windows import concatenate_windows as all_features  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .windows import split_by_example as by_example  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

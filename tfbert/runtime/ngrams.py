@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .features import Array
+from .layout import Array
 from .tokenizer import Tokens
 
 NGRAMS_FILE = "ngrams.npz"

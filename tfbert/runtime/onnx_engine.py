@@ -11,18 +11,18 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from .config import (
-    AT_PADDING,
-    EMBEDDING,
-    HIDDEN_STATES,
-    INPUTS,
-    ModelConfig,
-    logits_name,
-    vectors_name,
-)
 from .engine import EmbeddingSpec, HiddenVectors, split_logits_and_vectors
-from .features import Features, Layout, for_head
+from .export_names import (
+    EMBEDDING_OUTPUT,
+    HIDDEN_STATES_OUTPUT,
+    INPUT_NAMES,
+    name_logits_output,
+    name_vectors_output,
+)
+from .layout import Features, Layout
 from .machine import ALL_CORES
+from .model_config import PADDING_LOGIT, ModelConfig
+from .task_prefix import add_task_prefix
 
 _BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
 # Up to this hidden size, a matrix product is too small to divide, so each core takes whole batches.
@@ -58,7 +58,7 @@ class OnnxEngine:
         self._workers = threads if is_narrow else 1
 
         if tasks_with_vectors:
-            graph = _add_outputs(graph, [vectors_name(task) for task in tasks_with_vectors])
+            graph = _add_outputs(graph, [name_vectors_output(task) for task in tasks_with_vectors])
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads // self._workers
         options.enable_mem_pattern = False  # it plans for each shape, and ours seldom repeat
@@ -66,15 +66,15 @@ class OnnxEngine:
         _SESSIONS.add(self._session)
         # A graph may lack some inputs, such as the segment ids.
         self._feature_indices = {
-            graph_input.name: INPUTS.index(graph_input.name)
+            graph_input.name: INPUT_NAMES.index(graph_input.name)
             for graph_input in self._session.get_inputs()
         }
 
     def logits(self, features: Features, task: str) -> np.ndarray:
         head = self.config.head(task)
         return self._run(
-            for_head(features, self.config, task, self.layout),
-            output_names=[logits_name(self.config, task)],
+            add_task_prefix(features, self.config, task, self.layout),
+            output_names=[name_logits_output(self.config, task)],
             width=head.outputs,
             per_token=head.per_token,
         )
@@ -82,8 +82,8 @@ class OnnxEngine:
     def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
         hidden_size = self.config.encoder.hidden_size
         columns = self._run(
-            for_head(features, self.config, task, self.layout),
-            output_names=[logits_name(self.config, task), vectors_name(task)],
+            add_task_prefix(features, self.config, task, self.layout),
+            output_names=[name_logits_output(self.config, task), name_vectors_output(task)],
             width=self.config.head(task).outputs + 2 * hidden_size,
             per_token=False,
         )
@@ -94,7 +94,7 @@ class OnnxEngine:
         per_token = spec.pooling == "none"
         return self._run(
             features,
-            output_names=[HIDDEN_STATES if per_token else EMBEDDING],
+            output_names=[HIDDEN_STATES_OUTPUT if per_token else EMBEDDING_OUTPUT],
             width=self.config.encoder.hidden_size,
             per_token=per_token,
         )
@@ -128,7 +128,7 @@ class OnnxEngine:
             for rows in batches:
                 run_batch(rows)
         if per_token:
-            outputs[features.input_mask == 0] = AT_PADDING
+            outputs[features.input_mask == 0] = PADDING_LOGIT
         return outputs
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .engine import HiddenVectors
-from .features import Features
+from .layout import Features
 
 OOD_FILE = "familiar.npz"
 FALSE_ALARM_RATE = 0.05  # the share of dev's rows that lie beyond the threshold

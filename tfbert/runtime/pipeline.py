@@ -10,16 +10,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .cells import in_chunks
-from .config import Texts
+from .cleaning import clean_texts
 from .decoding import Columns, Decoder, WindowDecoder
 from .engine import Engine
 from .errors import TfbertError
 from .evidence import evidence
-from .features import Features
+from .layout import Features
 from .out_of_distribution import MIN_ROWS_FOR_RATE
 from .text_reader import InputWarnings, Key, ReadChunk, TextReader
-from .tokenizer import Tokenizer, clean_texts
+from .texts import Texts, iter_text_chunks
+from .tokenizer import Tokenizer
 from .trained_task import TrainedTask
 
 _ROWS_EXPLAINED_AT_ONCE = 32
@@ -103,7 +103,9 @@ class Pipeline:
     ) -> list[list[str]]:
         """Returns, for each row, the words that weighed most for its prediction in `outputs`."""
         words = []
-        for rows, chunk in in_chunks(clean_texts(self._task, texts), _ROWS_EXPLAINED_AT_ONCE):
+        for rows, chunk in iter_text_chunks(
+            clean_texts(self._task, texts), _ROWS_EXPLAINED_AT_ONCE
+        ):
             words += evidence(partial(self._measure_lost_support, outputs[rows]), chunk, deletions)
         return words
 

@@ -8,22 +8,26 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
-from .cells import CellError, mended, nested, parts_from_bytes, plain, text_cell
-from .config import MODEL_FILE, ModelConfig, SentenceModel, Task, Texts
+from .arrays import decode_npz
+from .cells import CellError, get_nested, read_text_cell, repair_surrogates, to_python_value
 from .decoding import DECODERS, PROBABILITY_OF, Columns
 from .embedding_pipeline import EmbeddingPipeline
 from .engine import EmbeddingSpec
 from .errors import TfbertError, listing
 from .export_folder import check_export, read_export_fields
-from .features import Layout
+from .export_names import ONNX_MODEL_FILE
+from .layout import Layout
+from .model_config import ModelConfig, SentenceModel
 from .ngrams import NGRAMS_FILE, NgramHead
 from .onnx_engine import OnnxEngine
 from .out_of_distribution import OOD_FILE, OodDetector
 from .pipeline import Pipeline, make_no_extra_columns_error
+from .task import Task
 from .text_reader import InputWarnings
-from .tokenizer import tokenizer_for
+from .texts import Texts
+from .tokenizer import build_tokenizer
 from .trained_task import TrainedTask
-from .vocabulary import TOKENIZER_FILE, from_tokenizer_fields
+from .vocabulary import TOKENIZER_FILE, parse_tokenizer_json
 
 Part = TypeVar("Part")
 
@@ -43,13 +47,13 @@ class ServedModel:
         self._sentence_model = SentenceModel(None, prompt=fields.get("prompt", ""))
         self._tasks = {task.name: task for task in map(Task.from_json, fields["tasks"])}
         path = folder / TOKENIZER_FILE
-        self._vocabulary = from_tokenizer_fields(path, json.loads(path.read_bytes()))
+        self._vocabulary = parse_tokenizer_json(path, json.loads(path.read_bytes()))
         self._ngram_models = self._read_by_task(NGRAMS_FILE, NgramHead)
 
         if self._tasks:
             self._pipelines = self._open_pipelines(ood_detectors={})
         else:
-            tokenizer = tokenizer_for(self._vocabulary, fields["clean"])
+            tokenizer = build_tokenizer(self._vocabulary, fields["clean"])
             self._embedder = EmbeddingPipeline(self._open_engine(), tokenizer, _make_warnings())
 
     @property
@@ -109,7 +113,7 @@ class ServedModel:
 
     def _open_engine(self, tasks_with_vectors: Collection[str] = ()) -> OnnxEngine:
         return OnnxEngine(
-            self._folder / MODEL_FILE,
+            self._folder / ONNX_MODEL_FILE,
             self._config,
             self._layout,
             threads=self._threads,
@@ -123,7 +127,7 @@ class ServedModel:
             trained = TrainedTask(
                 task, ngram_model=self._ngram_models.get(name), ood_detector=ood_detectors.get(name)
             )
-            tokenizer = tokenizer_for(self._vocabulary, task.clean)
+            tokenizer = build_tokenizer(self._vocabulary, task.clean)
             pipelines[name] = Pipeline(
                 engine, tokenizer, trained, DECODERS[task.kind], _make_warnings()
             )
@@ -138,7 +142,7 @@ class ServedModel:
     def _read_by_task(self, file_name: str, part_type: Callable[..., Part]) -> dict[str, Part]:
         if file_name not in self._checksums:
             return {}
-        return parts_from_bytes((self._folder / file_name).read_bytes(), part_type)
+        return decode_npz((self._folder / file_name).read_bytes(), part_type)
 
     def _split_into_chunks(self, rows: Iterable[Any], task: Task | None) -> Iterator[Texts]:
         remaining = iter(rows)
@@ -146,16 +150,18 @@ class ServedModel:
             chunk = list(islice(remaining, _CHUNK_ROWS))
             if not chunk:
                 return
-            yield self._sentence_model.prompted(self._read_columns(chunk, task))
+            yield self._sentence_model.add_prompt(self._read_columns(chunk, task))
 
     def _read_columns(self, rows: Sequence[Any], task: Task | None) -> Texts:
         """Returns a list of texts for each column, whichever form the caller's rows have."""
         names = task.text if task else ("text",)
-        allowed_widths = task.widths if task else (1, 2)
+        allowed_widths = task.text_column_counts if task else (1, 2)
         is_tagger = (
             task is not None and allowed_widths == (1,) and self._config.head(task.name).per_token
         )
-        cells_by_row = [_split_row(plain(row), names, takes_words=is_tagger) for row in rows]
+        cells_by_row = [
+            _split_row(to_python_value(row), names, takes_words=is_tagger) for row in rows
+        ]
 
         widths = set(map(len, cells_by_row))
         if len(widths) > 1 or not widths <= set(allowed_widths):
@@ -166,7 +172,7 @@ class ServedModel:
             )
         try:
             return [
-                [text_cell(mended(cell), "utf-8") for cell in column]
+                [read_text_cell(repair_surrogates(cell), "utf-8") for cell in column]
                 for column in zip(*cells_by_row, strict=True)
             ]
         except CellError:
@@ -200,7 +206,7 @@ def _find_cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
     if len(similar_keys) == 1:
         return row[similar_keys[0]]
     if not similar_keys:
-        nested_value = nested(row, name.split("."))
+        nested_value = get_nested(row, name.split("."))
         if nested_value is not None:
             return nested_value
     raise TfbertError(

@@ -214,16 +214,3 @@ def find_best_tags(classes: tuple[str, ...], scores: np.ndarray) -> np.ndarray:
     for best_previous in reversed(backpointers):
         reversed_path.append(best_previous[reversed_path[-1]])
     return np.array(reversed_path[::-1])
-
-
-parted = split_tag  # MOVED
-with_prefixes = map_suffixed_tags  # MOVED
-bio_tag = join_tag  # MOVED
-as_bio = convert_to_bio  # MOVED
-type_of = get_entity_type  # MOVED
-entities = find_entities  # MOVED
-inside_of = build_continuation_mask  # MOVED
-transitions = build_transition_scores  # MOVED
-continuations = build_within_token_scores  # MOVED
-best_tags = find_best_tags  # MOVED
-repaired = decode_tag_ids  # MOVED

@@ -5,10 +5,11 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .config import Task, Texts
 from .decoding import Decoder, Encoded
-from .features import Layout
+from .layout import Layout
 from .ngrams import NgramHead
+from .task import Task
+from .texts import Texts
 from .threads import prefetch
 from .tokenizer import Tokenizer
 from .unknown_tokens import UnknownTokens

@@ -256,19 +256,3 @@ class LibraryTokenizer:
 
 def _skip_leading_spaces(text: str, offsets: Sequence[Offsets]) -> list[Offsets]:
     return [(end - len(text[start:end].lstrip()), end) for start, end in offsets]
-
-
-tokenizer_for = build_tokenizer  # MOVED
-from .words import CJK as CJK  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .words import UNSPACED as UNSPACED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .words import SPACES as SPACES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .words import find_word_offsets as word_offsets  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .sentences import split_sentences as sentences  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import HTML_TAG_START as OPENING  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import HTML_ATTRIBUTE_NAME as ATTRIBUTE  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import HTML_ATTRIBUTE_VALUES as VALUES  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import HTML_TAG_END as CLOSING  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import HTML_NUMERIC_ENTITY as NUMBERED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import HTML_NAMED_ENTITIES as NAMED  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import clean_column as cleaned  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .cleaning import clean_texts as clean_texts  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

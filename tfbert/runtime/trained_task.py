@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, replace
 
-from .config import Number, Task
+from .choices import Number
 from .ngrams import NgramHead
 from .out_of_distribution import OodDetector
+from .task import Task
 
 
 @dataclass(frozen=True)

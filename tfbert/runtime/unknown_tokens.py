@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .config import Texts
+from .texts import Texts
 from .tokenizer import Tokens
 from .vocabulary import Vocabulary
 

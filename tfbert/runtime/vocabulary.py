@@ -123,9 +123,3 @@ def _order_by_id(ids: Mapping[str, int]) -> tuple[str, ...]:
     token_by_id = {index: token for token, index in ids.items()}
     size = max(token_by_id, default=-1) + 1
     return tuple(token_by_id.get(index, "") for index in range(size))
-
-
-from_tokenizer_fields = parse_tokenizer_json  # MOVED
-from .tokenizer_json import compile_tokenizer as compiled_tokenizer  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .tokenizer_json import is_wordpiece as is_wordpiece  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED
-from .tokenizer_json import unsupported_tokenizer_error as unfollowable  # noqa: E402, E501, F401, F811, I001, RUF100  # fmt: skip  # MOVED

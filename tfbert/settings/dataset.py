@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfbert.runtime.config import Clean, KindName, Metric, Truncation
+from tfbert.runtime.choices import Clean, KindName, Metric, Truncation
 from tfbert.settings.base import list_flags
 from tfbert.settings.flags import DataFrame, flag
 from tfbert.settings.table import LabelSettings

@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfbert.runtime.config import Quantization
+from tfbert.runtime.choices import Quantization
 from tfbert.settings.base import Settings
 from tfbert.settings.flags import flag
 

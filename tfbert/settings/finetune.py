@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from tfbert.runtime.config import ClassWeights, Pooling
+from tfbert.runtime.choices import ClassWeights, Pooling
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.dataset import DATA_FLAGS, DataSettings
 from tfbert.settings.flags import flag

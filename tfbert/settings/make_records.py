@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfbert.runtime.config import Truncation
+from tfbert.runtime.choices import Truncation
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.dataset import DATA_HELP, TRUNCATION_HELP, DataSettings
 from tfbert.settings.flags import DataFrame, flag

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfbert.runtime.config import Hub
+from tfbert.runtime.choices import Hub
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.base import Settings
 from tfbert.settings.flags import flag

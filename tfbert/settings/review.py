@@ -4,7 +4,7 @@ from dataclasses import MISSING, dataclass
 from pathlib import Path
 from typing import Literal
 
-from tfbert.runtime.config import Clean
+from tfbert.runtime.choices import Clean
 from tfbert.settings.dataset import CLASSES_HELP, CLEAN_HELP
 from tfbert.settings.flags import DataFrame, flag
 from tfbert.settings.inference import OUTPUT_TABLE_HELP

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from tfbert.runtime.config import HeadKind
+from tfbert.runtime.choices import HeadKind
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.base import Settings, list_flags
 from tfbert.settings.flags import flag

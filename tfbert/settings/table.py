@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tfbert.runtime.config import columns
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.texts import as_column_names
 from tfbert.settings.base import Settings
 from tfbert.settings.flags import flag
 
@@ -101,7 +101,7 @@ def build_table_options(given: Mapping[str, Any]) -> TableOptions:
         missing_labels = [missing_labels]
     options["missing_label"] = tuple(str(label) for label in missing_labels)
 
-    options["columns"] = columns(options.get("columns"))
+    options["columns"] = as_column_names(options.get("columns"))
     if options.get("separator") in SEPARATOR_WORDS:
         options["separator"] = SEPARATOR_WORDS[options["separator"]]
     return TableOptions(**options)

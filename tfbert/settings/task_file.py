@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields
 from typing import Any
 
-from tfbert.runtime.config import ClassWeights, Divergence
+from tfbert.runtime.choices import ClassWeights, Divergence
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.settings.dataset import SPLIT_COLUMNS
 from tfbert.settings.flags import check_value, flag

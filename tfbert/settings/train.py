@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfbert.runtime.config import Precision
+from tfbert.runtime.choices import Precision
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.base import NO_EFFECT_ON_RESULT
 from tfbert.settings.dataset import DATA_FLAGS

@@ -4,7 +4,6 @@ The batches of many steps are made together, as NumPy's calls cost more than the
 """
 
 import math
-import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,27 +11,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfbert.data.manifest import Masking
-from tfbert.data.pretraining import Masker, unmasked
-from tfbert.data.record_set import RecordSet
-from tfbert.data.tfrecords import Masks
+from tfbert.data.pretraining.masking import Masker, unmask
+from tfbert.data.records.manifest import Masking
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.tfrecords import Masks
+from tfbert.data.sampling import make_generator
 from tfbert.kinds import kind_of
-from tfbert.models.packing import pack, pack_each, pad_examples, sharded
-from tfbert.runtime.config import ModelConfig, Task
-from tfbert.runtime.features import Features, Layout, for_head, text_lengths
-from tfbert.settings.training import PretrainSettings
+from tfbert.models.packing import deal_to_shards, pack, pack_batches, pad_examples
+from tfbert.runtime.layout import Features, Layout
+from tfbert.runtime.model_config import ModelConfig
+from tfbert.runtime.task import Task
+from tfbert.runtime.task_prefix import add_task_prefix
+from tfbert.runtime.truncation import count_text_tokens
+from tfbert.settings.pretrain import PretrainSettings
 from tfbert.training.losses import Batch, MaskedBatch, Targets
 from tfbert.training.plan import FinetuningPlan, PretrainingPlan, row_rounding
 
 _SAMPLED_STEPS = 24
 
 
-def generator(seed: int, purpose: str, number: int) -> np.random.Generator:
-    return np.random.default_rng([seed, zlib.crc32(purpose.encode()), number])
-
-
 def dropout_seeds(seed: int, step: int, count: int) -> np.ndarray:
-    return generator(seed, "dropout", step).integers(2**31, size=count, dtype=np.int32)
+    return make_generator(seed, "dropout", step).integers(2**31, size=count, dtype=np.int32)
 
 
 class Order:
@@ -51,7 +50,7 @@ class Order:
 
     def _pass(self, epoch: int) -> np.ndarray:
         if epoch != self._epoch:
-            rng = generator(self._seed, f"order/{self._task}", epoch)
+            rng = make_generator(self._seed, f"order/{self._task}", epoch)
             self._epoch, self._order = epoch, self._shuffled(rng)
         return self._order
 
@@ -96,7 +95,7 @@ class _Stream:
         skips_copies = plan.skip_copies and self._records.soft_labels is None
         self._rows = records.train_rows(task, skips_copies)
         self._order = Order(task.name, len(self._rows), size, self._seed)
-        self._classes = self._kind.class_ids(self._records.labels)
+        self._classes = self._kind.get_class_ids(self._records.labels)
         classes = self._classes[self._rows]
         if classes.any() and (temperature := settings.class_temperature) != 1:
             self._order = TemperedOrder(task.name, classes, size, self._seed, temperature)
@@ -110,14 +109,14 @@ class _Stream:
 
     def draw(self, batches: np.ndarray, shards: int) -> _Examples:
         indices, steps = self._rows[self._order.batches(batches)[0]], len(batches)
-        generators = [generator(self._seed, f"examples/{self._name}", n) for n in batches]
+        generators = [make_generator(self._seed, f"examples/{self._name}", n) for n in batches]
         size = len(indices) // steps
 
         def chances(*shape: int) -> np.ndarray:
             return np.concatenate([each.random((size, *shape)) for each in generators])
 
         def dealt(*arrays: np.ndarray) -> list[np.ndarray]:
-            return [sharded(each, steps, shards) for each in arrays]
+            return [deal_to_shards(each, steps, shards) for each in arrays]
 
         noise_seeds = [each.integers(2**31, size=size, dtype=np.int32) for each in generators]
         features, labels = self._records.read(indices), self._records.labels[indices]
@@ -126,8 +125,8 @@ class _Stream:
         if self._token_dropout:
             chosen = chances(features.input_ids.shape[1]) < self._token_dropout
             features = without_tokens(features, chosen)
-        features = for_head(features, self._model, self._name, self._layout)
-        shares = [1 / self._kind.label_count(each) for each in np.split(labels, steps)]
+        features = add_task_prefix(features, self._model, self._name, self._layout)
+        shares = [1 / self._kind.count_labels(each) for each in np.split(labels, steps)]
         weights = np.repeat(shares, size).astype(np.float32)
         soft = self._records.soft_labels
         return _Examples(
@@ -147,7 +146,9 @@ class FinetuningBatches:
         self._takes_part = np.ones((plan.most_steps, tasks), bool)
         if plan.pace.task_chances is not None:
             chances = list(plan.pace.task_chances.values())
-            chosen = generator(self._seed, "tasks", 0).choice(tasks, plan.most_steps, p=chances)
+            chosen = make_generator(self._seed, "tasks", 0).choice(
+                tasks, plan.most_steps, p=chances
+            )
             self._takes_part = chosen[:, None] == np.arange(tasks)
         self._batch_numbers = np.cumsum(self._takes_part, axis=0) - 1
         # Dropout's masks and a token's label go by its place in a row of the whole length.
@@ -189,7 +190,7 @@ class FinetuningBatches:
                 noise_seeds[n],
                 {task: labels[n] for task, labels in soft.items()},
             )
-            for n, packed in enumerate(pack_each(Features(*features), self._rounding))
+            for n, packed in enumerate(pack_batches(Features(*features), self._rounding))
         ]
         return [shards[n : n + self._shards] for n in range(0, len(shards), self._shards)]
 
@@ -197,7 +198,7 @@ class FinetuningBatches:
 def swapped(features: Features, chosen: np.ndarray, layout: Layout) -> Features:
     """Makes `[CLS] b [SEP] a [SEP]` of the chosen examples. A single text stays as it is."""
     ids, mask, segments = features
-    (a, b), gap = text_lengths(features, layout), layout.separators
+    (a, b), gap = count_text_tokens(features, layout), layout.separators
     place = np.arange(ids.shape[1])
     moves = chosen[:, None] & (b > 0) & (place > 0) & (place <= a + gap + b)
     moved = np.select([place <= b, place <= b + gap], [place + a + gap, a + 1], place - b - gap)
@@ -236,7 +237,9 @@ class PretrainingBatches:
         return list(map(self._of_step, steps))
 
     def _of_step(self, step: int) -> list[MaskedBatch]:
-        drawn = [[sharded(a, 1, self._shards) for a in self._draw(t, step)] for t in self._records]
+        drawn = [
+            [deal_to_shards(a, 1, self._shards) for a in self._draw(t, step)] for t in self._records
+        ]
         arrays, batches = [np.concatenate(each, axis=1) for each in zip(*drawn, strict=True)], []
         for seed, *own in zip(dropout_seeds(self._seed, step, self._shards), *arrays, strict=True):
             nsp = (own[6], own[7]) if self._nsp else None
@@ -248,8 +251,8 @@ class PretrainingBatches:
         indices, epochs = self._orders[task].batches([step])
         features, masks = self._records[task].read_masked(indices)
         if self._mask and epochs.any():
-            rng = generator(self._seed, f"masks/{task}", step)
-            fresh_features, fresh_masks = self._mask(unmasked(features, masks), rng)
+            rng = make_generator(self._seed, f"masks/{task}", step)
+            fresh_features, fresh_masks = self._mask(unmask(features, masks), rng)
             for old, new in zip((*features, *masks), (*fresh_features, *fresh_masks), strict=True):
                 old[epochs > 0] = new[epochs > 0]
         # The official loss: the weighted sum over the weights' sum, and the mean of NSP.

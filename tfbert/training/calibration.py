@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.data.sampling import shuffle_train_rows
 from tfbert.heads.calibration.calibrator import CalibrationOptions, Calibrator, scale_head
 from tfbert.heads.calibration.ensemble import CalibratedTask, calibrate_task
@@ -17,9 +17,9 @@ from tfbert.kinds.class_balance import apply_class_weights_flag, get_balance_str
 from tfbert.kinds.metrics import Scores, add_overall_score
 from tfbert.models.model import Model
 from tfbert.models.run.files import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN
-from tfbert.runtime.cells import Arrays, as_column
-from tfbert.runtime.config import Task
+from tfbert.runtime.arrays import Arrays, array_to_column
 from tfbert.runtime.engine import HiddenVectors
+from tfbert.runtime.task import Task
 from tfbert.training.evaluation import ScoredModel
 from tfbert.training.plan import FinetuningPlan
 from tfbert.training.probing import has_small_dev
@@ -136,18 +136,20 @@ def _build_tables(
     """Returns train's labels, and each scored split's rows with the model's outputs."""
     task = calibrated.trained.task
     members = {NGRAMS_COLUMN: calibrated.ngrams_alone, ENCODER_COLUMN: calibrated.encoder_alone}
-    tables = {"train": pd.DataFrame({"label": as_column(records.labels("train", task))})}
+    tables = {"train": pd.DataFrame({"label": array_to_column(records.labels("train", task))})}
     for split in calibrated.scores:
         if cross_validation and split == CROSS_VALIDATION:
             rows = cross_validation.to_table()
         else:
             rows = records.rows(split, task)
             is_leaked = rows["group"].isin(records.train_groups(task))
-            rows = rows.assign(leaked=is_leaked, label=as_column(records.labels(split, task)))
+            rows = rows.assign(leaked=is_leaked, label=array_to_column(records.labels(split, task)))
         predictions = {
-            column: as_column(member.decide(split)) for column, member in members.items() if member
+            column: array_to_column(member.decide(split))
+            for column, member in members.items()
+            if member
         }
-        outputs = as_column(calibrated.whole.outputs[split])
+        outputs = array_to_column(calibrated.whole.outputs[split])
         tables[split] = rows.assign(output=outputs, **predictions)
     return tables
 

@@ -10,10 +10,10 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from tfbert.io.files import whole_file
+from tfbert.io.output_file import atomic_file
 from tfbert.models.run.results import Point
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError
 from tfbert.training.evaluation import make_divergence_error
 from tfbert.training.model_selection import Candidate
@@ -53,7 +53,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
         "history": checkpoint.history,
         "crc32": _compute_crc32(arrays),
     }
-    with whole_file(path) as partial:
+    with atomic_file(path) as partial:
         partial.write_bytes(save(arrays, metadata={"progress": json.dumps(progress)}))
 
 

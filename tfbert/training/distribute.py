@@ -17,9 +17,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.io.console import say, warn
-from tfbert.runtime.config import BertConfig, Precision
+from tfbert.models.devices import has_gpu
+from tfbert.runtime.choices import Precision
 from tfbert.runtime.errors import TfbertError, counted, first_line
-from tfbert.training.plan import Plan, has_gpu
+from tfbert.runtime.model_config import BertConfig
+from tfbert.training.plan import Plan
 
 _LOST = (tf.errors.UnavailableError, tf.errors.AbortedError, tf.errors.CancelledError)
 _ROLES = ("chief", "worker")

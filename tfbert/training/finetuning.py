@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.heads.calibration.calibrator import Scaling, scale_head
 from tfbert.heads.linear_probe.cross_validation import CrossValidation
 from tfbert.heads.linear_probe.train_vectors import TrainVectors
@@ -19,7 +19,8 @@ from tfbert.kinds import kind_of
 from tfbert.models.model import Model
 from tfbert.models.run.description import Run
 from tfbert.models.vocabulary_pruning import prune_vocabulary, restore_vocabulary
-from tfbert.pretrained.weights import WORDS, Weights
+from tfbert.pretrained.names import WORD_EMBEDDINGS
+from tfbert.pretrained.weights import Weights
 from tfbert.runtime.threads import run_in_background
 from tfbert.training.batches import FinetuningBatches
 from tfbert.training.calibration import calibrate_model
@@ -73,7 +74,9 @@ def finetune_model(
         replace(setup, model=model),
         run,
         devices,
-        make_batches=FinetuningBatches(setup.step_records, model.config, setup.plan, devices.shards),
+        make_batches=FinetuningBatches(
+            setup.step_records, model.config, setup.plan, devices.shards
+        ),
         evaluate=evaluator.evaluate if setup.records.has("dev") else None,
         after_first_step=after_first_step,
     )
@@ -95,7 +98,7 @@ def finetune_model(
     model, summaries = summarise_model(calibrated, setup, evaluator, probed.overviews)
 
     # Save the model with all that its report needs.
-    whole_weights = restore_vocabulary(model.weights, setup.model.weights[WORDS])
+    whole_weights = restore_vocabulary(model.weights, setup.model.weights[WORD_EMBEDDINGS])
     return save_trained_run(
         setup,
         run,

@@ -6,32 +6,37 @@ from typing import Literal
 
 import numpy as np
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.models.limits import check_nsp, find_limits
 from tfbert.models.model import Model, Pretrained
-from tfbert.pretrained.weights import (
-    ENCODER,
-    HEADS,
-    MLM,
-    NSP,
-    POOLER,
-    WORDS,
-    Weights,
-    head_output,
-    model_shapes,
-    new_weights,
+from tfbert.pretrained.names import (
+    ENCODER_PREFIX,
+    HEADS_PREFIX,
+    MLM_SCOPE,
+    NSP_SCOPE,
+    POOLER_SCOPE,
+    WORD_EMBEDDINGS,
+    get_head_output_names,
 )
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import ModelConfig, Task
+from tfbert.pretrained.shapes import list_model_shapes
+from tfbert.pretrained.weights import Weights, initialize_weights
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.model_config import ModelConfig
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import TrainedTask
 from tfbert.training.plan import FinetuningPlan, PretrainingPlan
 from tfbert.training.studies import with_study_inputs
 
 # How a message names a part of the model, by how the names of its weights start.
-_PART_TITLES = {WORDS: "the encoder", POOLER: "the pooler", MLM: "the MLM head", NSP: "the NSP head"}
+_PART_TITLES = {
+    WORD_EMBEDDINGS: "the encoder",
+    POOLER_SCOPE: "the pooler",
+    MLM_SCOPE: "the MLM head",
+    NSP_SCOPE: "the NSP head",
+}
 
 OutputMatches = dict[int, int]  # from a task's outputs to the same ones of an earlier head
 
@@ -99,8 +104,8 @@ def _assemble(
 def _make_plain_pooler(width: int) -> Arrays:
     """Returns a pooler that halves its input, so most values stay where tanh is nearly straight."""
     return {
-        f"{POOLER}/kernel": np.eye(width, dtype=np.float32) / 2,
-        f"{POOLER}/bias": np.zeros(width, np.float32),
+        f"{POOLER_SCOPE}/kernel": np.eye(width, dtype=np.float32) / 2,
+        f"{POOLER_SCOPE}/bias": np.zeros(width, np.float32),
     }
 
 
@@ -114,10 +119,10 @@ def assign_hub_head(start: Model, tasks: Sequence[Task]) -> Model:
     [hub_task] = start.tasks
     [hub_head] = start.config.heads
     weights = dict(start.weights)
-    head_weights = [weights.pop(name) for name in head_output(hub_task.name)]
+    head_weights = [weights.pop(name) for name in get_head_output_names(hub_task.name)]
     for task in tasks:
         if task.kind == hub_task.kind and kind_of(task).match_outputs(hub_task, task):
-            weights.update(zip(head_output(task.name), head_weights, strict=True))
+            weights.update(zip(get_head_output_names(task.name), head_weights, strict=True))
             return replace(
                 start,
                 config=replace(start.config, heads=(replace(hub_head, task=task.name),)),
@@ -147,26 +152,26 @@ def carry_over(
         heads.append(head)
     config = replace(config, heads=tuple(heads))
 
-    shapes = model_shapes(config)
+    shapes = list_model_shapes(config)
     weights = {}
     for name, values in start.weights.items():
-        if name.startswith(HEADS):
+        if name.startswith(HEADS_PREFIX):
             task_name = name.split("/")[1]
             keep = name in shapes and task_name in matches
         else:
             # A part stays even where nothing reads it, for the runs that start from this one. Only
             # fine-tuning drops the pretraining heads, which no longer fit the encoder after it.
-            keep = bool(config.mlm) or name.startswith(ENCODER)
+            keep = bool(config.mlm) or name.startswith(ENCODER_PREFIX)
         if keep:
             weights[name] = values
     for task_name, task_matches in matches.items():
-        for name in head_output(task_name):
+        for name in get_head_output_names(task_name):
             outputs = config.head(task_name).outputs
             weights[name] = _rearrange_outputs(weights[name], task_matches, outputs)
 
     new_shapes = {name: shape for name, shape in shapes.items() if name not in weights}
     say(_describe_first_weights(config, list(new_shapes), matches))
-    return config, weights | new_weights(new_shapes, config.encoder, seed)
+    return config, weights | initialize_weights(new_shapes, config.encoder, seed)
 
 
 def match_earlier_outputs(
@@ -180,7 +185,7 @@ def match_earlier_outputs(
         return {}
     output_count = config.head(task.name).outputs
     for earlier in start.tasks:
-        if earlier.has_same_answers(task):
+        if earlier.has_same_outputs(task):
             return {index: index for index in range(output_count)}
         if earlier.name == task.name and earlier.kind == task.kind:
             matches = kind_of(task).match_outputs(earlier, task)

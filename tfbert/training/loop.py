@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic
 
-from tfbert.io.console import note_status, progress, say
-from tfbert.io.remote import send_outputs
+from tfbert.io.console import progress, say
+from tfbert.io.remote import upload_outputs
+from tfbert.io.status import write_status
 from tfbert.models.devices import if_out_of_memory
 from tfbert.models.run.description import Run, save_run
 from tfbert.models.run.files import CHECKPOINT_FILE, TENSORBOARD_FOLDER
@@ -22,7 +23,7 @@ from tfbert.training.evaluation import Evaluate
 from tfbert.training.model_selection import Candidate, explain_stall, select_best
 from tfbert.training.pacing import WarmupTimer
 from tfbert.training.plan import Plan
-from tfbert.training.setup import TrainingSetup
+from tfbert.training.setup import PlanT, TrainingSetup
 from tfbert.training.step import Steps, TrainStep
 from tfbert.training.train_curves import RecentSteps
 from tfbert.training.weight_average import WeightAverager
@@ -33,12 +34,12 @@ _WEIGHTS_IN_AVERAGE = 100
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class Outcome(Generic[PlanT]):
     """What the loop leaves."""
 
     kept: Candidate  # the best weights on dev or, without a dev split, the last
     history: list[Point]
-    plan: Plan  # with the count of steps that any time budget allowed
+    plan: PlanT  # with the count of steps that any time budget allowed
     run: Run  # whose settings have that count too
     devices: str  # in words
 
@@ -49,14 +50,14 @@ class Outcome:
     "with a lower --train_batch_size, a smaller --model, or records of a lower --max_seq_length.",
 )
 def train_loop(
-    setup: TrainingSetup[Any],
+    setup: TrainingSetup[PlanT],
     run: Run,
     devices: Devices,
     *,
     make_batches: Callable[[range], Steps],
     evaluate: Evaluate | None,
     after_first_step: Callable[[], object],
-) -> Outcome | None:
+) -> Outcome[PlanT] | None:
     """Trains to the end of the schedule, from any checkpoint. Only the chief gets an outcome."""
     say(f"Training on {devices.description}.")
     say(f"{setup.plan}. Watch with: tensorboard --logdir {run.output_dir}")
@@ -217,9 +218,10 @@ class _Loop:
             how = "without --overwrite, and with" if self._plan.settings.overwrite else "with"
             folder = self._run.output_dir
             say(f"Saved step {self.step:,}. To resume, repeat {how} --output_dir {folder}")
-        elif self._plan.patience and self._is_due(self._plan.eval_steps):
-            if not self._reason_to_end:
-                self._reason_to_end = self._cluster.broadcast_json(self._explain_stall())
+            return
+        may_stall = self._plan.patience and self._is_due(self._plan.eval_steps)
+        if may_stall and not self._reason_to_end:
+            self._reason_to_end = self._cluster.broadcast_json(self._explain_stall())
 
     def finish(self) -> Outcome | None:
         """Returns the chief's outcome. A run that a signal has cut short raises an error."""
@@ -228,13 +230,15 @@ class _Loop:
             raise TfbertError("A signal, here or on another worker, stopped the run after a save.")
         if self.step < total:
             say(f"Stopped at step {self.step:,} of {total:,}, because {self._reason_to_end}.")
-        kept = self._best or Candidate(self.step, averaged=False, weights=self._train_step.weights())
+        kept = self._best or Candidate(
+            self.step, averaged=False, weights=self._train_step.weights()
+        )
         if not self._cluster.is_chief:
             return None
         return Outcome(
             kept=kept,
             history=self._history.points,
-            plan=self._plan,
+            plan=self._setup.plan,
             run=self._run,
             devices=self._devices.description,
         )
@@ -295,7 +299,7 @@ class _Loop:
             history=self._history.points,
         )
         save_checkpoint(self._run.folder / CHECKPOINT_FILE, checkpoint)
-        send_outputs()
+        upload_outputs()
 
     def _resume(self) -> Checkpoint:
         """Restores any checkpoint. Only the chief reads it, so the workers need share no disk."""
@@ -309,5 +313,5 @@ class _Loop:
             self._train_step.restore(checkpoint.state or self._train_step.state())
             message = f"Resuming from step {step:,}."
             say(message)
-            note_status("progress", message)
+            write_status("progress", message)
         return replace(checkpoint, step=step, state={})

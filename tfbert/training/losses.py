@@ -12,11 +12,12 @@ from typing import Any, NamedTuple, Protocol
 from keras import ops
 
 from tfbert.kinds.base import Kind
-from tfbert.models.bert import Places
-from tfbert.models.heads import MultitaskModel, PretrainingModel
-from tfbert.models.layers import Tensor
+from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.packed_tokens import SelectedTokens
 from tfbert.models.packing import Packed
-from tfbert.runtime.cells import Arrays
+from tfbert.models.pretraining_model import PretrainingModel
+from tfbert.models.tensors import Tensor
+from tfbert.runtime.arrays import Arrays
 
 ByName = dict[str, Tensor]
 
@@ -97,9 +98,9 @@ class TaskLoss:
             _, labels, loss_weights, class_weights = batch.targets[task]
             kind, head = self.kinds[task], model.config.head(task)
             if task in batch.soft_labels:
-                each = kind.soft_loss(head, outputs[task], batch.soft_labels[task], ops)
+                each = kind.compute_soft_loss(head, outputs[task], batch.soft_labels[task], ops)
             else:
-                each = kind.training_loss(head, outputs[task], labels, ops)
+                each = kind.compute_training_loss(head, outputs[task], labels, ops)
             return ops.sum(loss_weights * class_weights * each)
 
         return {task: loss(task) for task in outputs}
@@ -136,7 +137,7 @@ def masked_loss(model: PretrainingModel, batch: MaskedBatch, seed: Tensor | None
     """The logits are too many to keep, so an output is a loss and a hit."""
     chosen = {head: targets.examples for head, targets in batch.targets.items()}
     total, outputs = 0.0, {}
-    for head, logits in model(batch.packed, Places(batch.places), chosen, seed).items():
+    for head, logits in model(batch.packed, SelectedTokens(batch.places), chosen, seed).items():
         _, labels, loss_weights, _ = batch.targets[head]
         # Spelled out, the loss and the hits share their passes over the logits.
         top = ops.stop_gradient(ops.max(logits, axis=1))

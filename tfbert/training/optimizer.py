@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from keras import ops
 
-from tfbert.models.layers import Tensor
-from tfbert.pretrained.weights import EMBEDDINGS, HEADS, block_index
-from tfbert.runtime.cells import Arrays
+from tfbert.models.tensors import Tensor
+from tfbert.pretrained.names import EMBEDDINGS_PREFIX, HEADS_PREFIX, parse_block_index
+from tfbert.runtime.arrays import Arrays
 
 LOSS_SCALE = "loss_scale"
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-6
@@ -63,9 +63,9 @@ class Adam:
 
 def rate_multiplier(name: str, num_layers: int, layer_decay: float, head_share: float = 1) -> float:
     """The top layer and the pooler train at the full rate. Each layer down takes a share."""
-    if name.startswith(HEADS):
+    if name.startswith(HEADS_PREFIX):
         return head_share
-    if name.startswith(EMBEDDINGS):
+    if name.startswith(EMBEDDINGS_PREFIX):
         return layer_decay**num_layers
-    index = block_index(name)
+    index = parse_block_index(name)
     return 1.0 if index is None else layer_decay ** (num_layers - 1 - index)

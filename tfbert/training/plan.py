@@ -6,18 +6,17 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
-import tensorflow as tf
 
-from tfbert.data.record_set import RecordSet
-from tfbert.models.packing import rounded_rows
-from tfbert.runtime.config import BertConfig, HeadKind, Pooling
+from tfbert.data.records.record_set import RecordSet
+from tfbert.models.devices import has_gpu
+from tfbert.models.packing import round_row_count
+from tfbert.runtime.choices import HeadKind, Pooling
 from tfbert.runtime.errors import counted
-from tfbert.settings.training import (
-    FinetuneSettings,
-    PretrainSettings,
-    StudySettings,
-    TrainingSettings,
-)
+from tfbert.runtime.model_config import BertConfig
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.pretrain import PretrainSettings
+from tfbert.settings.studies import StudySettings
+from tfbert.settings.train import TrainingSettings
 
 _BATCH_SIZE = 32
 
@@ -29,6 +28,9 @@ _FLOP, _GPU_FLOP, _LEAST_STEP_SECONDS = 1 / 150e9, 1 / 5e12, 0.01
 _EXAMPLES_TOGETHER = 2048
 _DEVIATIONS = 3  # of the row count, that a run's one shape has room for
 _SHAPES_SPARED = 2
+MIN_CHECKED_ROWS = 512
+_MAX_CHECKED_ROWS = 20_000
+_SHARE_OF_TRAINED = 0.15  # which takes about a twentieth of the time of training
 TIMED_STEPS, _COMPILED_IF_SLOWER = 8, 3  # the least that show a pace; times their median
 
 
@@ -73,6 +75,11 @@ def workload(records: RecordSet) -> Workload:
     return Workload(means, rows)
 
 
+def count_checked_rows(examples_trained: float) -> int:
+    """Returns how many train rows the trained model reads again, to summarise them."""
+    return int(np.clip(_SHARE_OF_TRAINED * examples_trained, MIN_CHECKED_ROWS, _MAX_CHECKED_ROWS))
+
+
 @dataclass(frozen=True)
 class Pace:
     """How steps go through the train rows."""
@@ -96,7 +103,9 @@ def pace_of(settings: TrainingSettings, records: RecordSet, skip_copies: bool) -
     given = settings.train_batch_size
     sizes = {task.name: given or task.batch_size or _BATCH_SIZE for task in records.tasks}
     rows = {task.name: len(records.train_rows(task, skip_copies)) for task in records.tasks}
-    chances = settings.task_chances(rows) if isinstance(settings, StudySettings) else None
+    chances = (
+        settings.compute_task_probabilities(rows) if isinstance(settings, StudySettings) else None
+    )
     return Pace(rows, sizes, chances)
 
 
@@ -265,12 +274,8 @@ def row_rounding(
     `sample` has the rows that some steps need.
     """
     common = int(np.ceil(np.mean(sample) + _DEVIATIONS * np.std(sample)))
-    empty = common - np.mean(list(map(rounded_rows, sample)))
+    empty = common - np.mean(list(map(round_row_count, sample)))
     wasted = steps * empty * length * 72 * config.hidden_size**2 * _FLOP
     if not has_gpu() and wasted > _SHAPES_SPARED * _COMPILING_STEP:
-        return rounded_rows
-    return lambda rows: common if rows <= common else rounded_rows(rows)
-
-
-def has_gpu() -> bool:
-    return bool(tf.config.get_visible_devices("GPU"))
+        return round_row_count
+    return lambda rows: common if rows <= common else round_row_count(rows)

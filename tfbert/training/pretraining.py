@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.models.model import Model
 from tfbert.models.run.description import Run
 from tfbert.training.batches import PretrainingBatches

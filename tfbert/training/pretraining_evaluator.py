@@ -9,17 +9,18 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from tfbert.data.record_set import RecordSet
-from tfbert.data.tfrecords import Masks, Records
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.tfrecords import Masks, Records
 from tfbert.kinds.pretraining_metrics import PretrainingTallies, score_pretraining
 from tfbert.models.devices import if_out_of_memory, without_tf32
-from tfbert.models.heads import PretrainingModel
-from tfbert.models.layers import Tensor, from_weights, set_weights
 from tfbert.models.model import Model
 from tfbert.models.packing import pad_examples
+from tfbert.models.pretraining_model import PretrainingModel
+from tfbert.models.tensors import Tensor
+from tfbert.models.variables import build_from_weights, set_weights
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.features import Features
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.layout import Features
 from tfbert.runtime.threads import prefetch
 from tfbert.training.batches import masked_batch
 from tfbert.training.evaluation import Evaluation, ScoredModel, make_divergence_error
@@ -29,10 +30,12 @@ from tfbert.training.step import batch_spec
 
 
 class PretrainingEvaluator:
-    """A record's tally has three sums: of its losses, of its correct predictions, and their count."""
+    """A record's tally is its summed loss, its correct predictions, and all of its predictions."""
 
     def __init__(self, model: Model, records: RecordSet, plan: Plan) -> None:
-        self._model = from_weights(model.weights, PretrainingModel, model.config, dtype="float32")
+        self._model = build_from_weights(
+            model.weights, PretrainingModel, model.config, dtype="float32"
+        )
         self._records = records
         self._batch_size = plan.settings.eval_batch_size
         self._compiled = tf.function(self._run_heads, jit_compile=plan.compiles, autograph=False)

@@ -6,7 +6,7 @@ cross-validated, and its folds stand in for held-out rows.
 
 from dataclasses import dataclass
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.heads.calibration.calibrator import Scaling, scale_head
 from tfbert.heads.linear_probe.cross_validation import CrossValidation
 from tfbert.heads.linear_probe.fitting import can_probe
@@ -14,13 +14,14 @@ from tfbert.heads.linear_probe.probe import ProbeRequest, can_self_train, probe_
 from tfbert.heads.linear_probe.train_vectors import TrainVectors
 from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import get_balance_strength
-from tfbert.models.engines import Purpose
+from tfbert.models.engines import EngineUse
 from tfbert.models.model import Model
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import CHECKPOINT_FILE
 from tfbert.models.run.results import ClassOverview
-from tfbert.pretrained.weights import Weights, head_output
-from tfbert.runtime.config import Task
+from tfbert.pretrained.names import get_head_output_names
+from tfbert.pretrained.weights import Weights
+from tfbert.runtime.task import Task
 from tfbert.training.first_weights import match_earlier_outputs
 from tfbert.training.plan import FinetuningPlan, compiles_reading, workload
 from tfbert.training.setup import TrainingSetup
@@ -59,7 +60,7 @@ def probe_heads(
         request = _plan_probe(task, setup, resumes=resumes)
         result = probe_task(request, model, setup.records, train_vectors)
         if result.layer:
-            kernel_name, bias_name = head_output(task.name)
+            kernel_name, bias_name = get_head_output_names(task.name)
             weights = {**weights, kernel_name: result.layer.kernel, bias_name: result.layer.bias}
             is_new_classifier = task.kind == "classification" and not request.kept_outputs
             if is_new_classifier and setup.plan.num_train_steps:
@@ -69,7 +70,7 @@ def probe_heads(
         if result.overview:
             overviews[task.name] = result.overview
 
-    head_names = [name for task in model.tasks for name in head_output(task.name)]
+    head_names = [name for task in model.tasks for name in get_head_output_names(task.name)]
     chief_heads = {name: setup.cluster.broadcast(weights[name]) for name in head_names}
     return ProbedModel(model.with_weights({**weights, **chief_heads}), cross_validations, overviews)
 
@@ -126,6 +127,6 @@ def _open_train_vectors(setup: TrainingSetup[FinetuningPlan]) -> TrainVectors:
         setup.model,
         setup.records,
         seed=plan.settings.random_seed,
-        purpose=Purpose.PROBING if has_token_head else Purpose.SCORING,
+        use=EngineUse.PROBING if has_token_head else EngineUse.SCORING,
         xla=compiles_reading(plan.settings, setup.model.encoder, tokens),
     )

@@ -11,21 +11,28 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
+from tfbert.heads.linear_probe.fitting import can_probe
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.models.load import Model
-from tfbert.models.run import Run
+from tfbert.models.load import fetch_sentence_model
+from tfbert.models.model import Model
 from tfbert.pretrained.hub import UnreachableError
-from tfbert.pretrained.weights import EMBEDDINGS, HEADS, LINEAR_MLM, MLM, POOLER, block_scope
-from tfbert.runtime.config import BertConfig, Task
-from tfbert.runtime.errors import TfbertError
-from tfbert.settings.training import (
-    DistillSettings,
-    FinetuneSettings,
-    PretrainSettings,
-    TrainingSettings,
+from tfbert.pretrained.names import (
+    EMBEDDINGS_PREFIX,
+    HEADS_PREFIX,
+    LINEAR_MLM_SCOPE,
+    MLM_SCOPE,
+    POOLER_SCOPE,
+    get_block_scope,
 )
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.model_config import BertConfig
+from tfbert.runtime.task import Task
+from tfbert.settings.distill import DistillSettings
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.pretrain import PretrainSettings
+from tfbert.settings.train import TrainingSettings
 from tfbert.training.plan import FinetuningPlan, Pace, Plan, PretrainingPlan, pace_of, workload
 from tfbert.training.studies import study_defaults
 
@@ -67,7 +74,7 @@ def finetuning_plan(
     settings: FinetuneSettings, start: Model, records: RecordSet, *presets: Chosen
 ) -> FinetuningPlan:
     """A flag comes first, then each preset, such as auto's choices, and then the recipe."""
-    chosen, earlier = _stated(settings, FinetuningPlan), start.run
+    chosen, earlier = _stated(settings, FinetuningPlan), start
     of_studies = study_defaults(settings, earlier, records.tasks)
     for preset in (*presets, {"recipe": settings.recipe_name}, of_studies):
         chosen = _with_defaults(chosen, **preset)
@@ -75,7 +82,9 @@ def finetuning_plan(
     if not has_labels and not isinstance(settings, DistillSettings):
         chosen = _without_labels(chosen, records, earlier)
     if earlier.tasks:
-        chosen = _with_defaults(chosen, pooling=earlier.model.pooling, head=earlier.model.head_kind)
+        chosen = _with_defaults(
+            chosen, pooling=earlier.config.pooling, head=earlier.config.head_kind
+        )
     elif "pooling" not in chosen and records.pools:
         _hint_at_pooling(start)
     chosen = _with_defaults(chosen, skip_copies=chosen["recipe"] == "fitted")
@@ -86,16 +95,18 @@ def finetuning_plan(
         threshold = 0.0 if any(task.version_2_with_negative for task in records.tasks) else None
         chosen = _with_defaults(chosen, **_GOOGLE, null_score_diff_threshold=threshold)
     has_dev = (task for task in records.tasks if records.has("dev", task))
-    if chosen.get("correct_priors") and not any(kind_of(task).is_calibrated for task in has_dev):
+    if chosen.get("correct_priors") and not any(
+        (task.kind == "classification") for task in has_dev
+    ):
         raise TfbertError("--correct_priors needs a task with classes and a dev split. Drop it.")
-    trained = _trained(chosen.get("frozen_layers"), start.config.num_hidden_layers)
+    trained = _trained(chosen.get("frozen_layers"), start.encoder.num_hidden_layers)
     return FinetuningPlan(**_fields(settings, chosen, start, records, pace), trained=trained)
 
 
 def pretraining_plan(
     settings: PretrainSettings, start: Model, records: RecordSet
 ) -> PretrainingPlan:
-    size = start.config.num_hidden_layers * start.config.hidden_size
+    size = start.encoder.num_hidden_layers * start.encoder.hidden_size
     rate = next(rate for most, rate in _PRETRAINING_RATES if size <= most)
     pace = pace_of(settings, records, skip_copies=False)
     # The records hold `dupe_factor` passes already.
@@ -108,7 +119,10 @@ def pretraining_plan(
         least = max(total_steps(chosen, pace) / _MOST_EVALUATIONS, 2 * _dev_steps(records, pace))
         chosen["eval_steps"] = math.ceil(max(min(pace.epoch_steps, _MOST_STEPS_UNSCORED), least))
     if settings.task_adaptation:
-        chosen["trained"] = EMBEDDINGS, LINEAR_MLM if settings.mlm_head == "linear" else MLM
+        chosen["trained"] = (
+            EMBEDDINGS_PREFIX,
+            LINEAR_MLM_SCOPE if settings.mlm_head == "linear" else MLM_SCOPE,
+        )
     return PretrainingPlan(**_fields(settings, chosen, start, records, pace))
 
 
@@ -116,13 +130,13 @@ def _fitted(chosen: Chosen, start: Model, records: RecordSet, pace: Pace) -> Cho
     kinds, train = {task: kind_of(task) for task in records.tasks}, records.splits["train"]
     classes = [len(_class_counts(task, records)) for task in kinds]
     has_many_rows = sum(pace.rows.values()) >= _MANY_ROWS
-    earlier = {task.name for task in start.run.tasks}
-    heads = [kind.head(task, train[task.name].labels) for task, kind in kinds.items()]
+    earlier = {task.name for task in start.tasks}
+    heads = [kind.build_head_config(task, train[task.name].labels) for task, kind in kinds.items()]
     is_wide = min((h.outputs for h in heads if not h.per_token), default=0) > _MANY_CLASSES
-    reads_pooler = chosen.get("pooling", "pooler") == "pooler" and start.config.pooler == "tanh"
-    can_fit = chosen.get("head", "linear") == "linear" and any(k.can_probe for k in kinds.values())
+    reads_pooler = chosen.get("pooling", "pooler") == "pooler" and start.encoder.pooler == "tanh"
+    can_fit = chosen.get("head", "linear") == "linear" and any(map(can_probe, kinds))
 
-    size, rate, head_rate, enough_steps = rates_by_size(start.config)
+    size, rate, head_rate, enough_steps = rates_by_size(start.encoder)
     if size == _BY_SIZE[0][0] and min(classes) > 1 and not has_many_rows:
         rate *= _SMALLEST_FOR_CLASSES
     if earlier >= {task.name for task in kinds}:
@@ -149,7 +163,7 @@ def _fitted(chosen: Chosen, start: Model, records: RecordSet, pace: Pace) -> Cho
     return _with_defaults(chosen, eval_steps=math.ceil(steps / scores))
 
 
-def _without_labels(chosen: Chosen, records: RecordSet, earlier: Run) -> Chosen:
+def _without_labels(chosen: Chosen, records: RecordSet, earlier: Model) -> Chosen:
     """There is nothing to take steps on, so all is in the fit of a new linear head."""
     chosen = _with_defaults(chosen, num_train_steps=0, pooling="mean", ngrams=False, head="linear")
     needed = {"num_train_steps": 0, "ngrams": False, "recipe": "fitted", "head": "linear"}
@@ -177,7 +191,7 @@ def _fields(
     settings: TrainingSettings, chosen: Chosen, start: Model, records: RecordSet, pace: Pace
 ) -> Chosen:
     """Those of a plan, once the records are known to fit the model."""
-    length, positions = records.layout.max_seq_length, start.config.max_position_embeddings
+    length, positions = records.layout.max_seq_length, start.encoder.max_position_embeddings
     if settings.max_seq_length not in (None, length):
         raise TfbertError(
             f"--max_seq_length is {settings.max_seq_length}, but {records.path} has length "
@@ -188,7 +202,7 @@ def _fields(
             f"{records.path} has length {length}, but the model has only {positions} positions. "
             f"Run make_records again with --max_seq_length {positions} or less."
         )
-    encoder = start.config
+    encoder = start.encoder
     if (rate := chosen.get("dropout")) is not None:
         encoder = replace(encoder, hidden_dropout_prob=rate, attention_probs_dropout_prob=rate)
     rest = {"settings": settings, "encoder": encoder, "work": workload(records), "pace": pace}
@@ -208,7 +222,7 @@ def _dev_steps(records: RecordSet, pace: Pace) -> float:
 
 def _hint_at_pooling(start: Model) -> None:
     with suppress(UnreachableError):
-        if (sentences := start.sentence_model()) and (pooling := sentences.pooling):
+        if (sentences := fetch_sentence_model(start)) and (pooling := sentences.pooling):
             say(
                 f"{start.name} was trained for {pooling} pooling, and should do better with "
                 f"--pooling {pooling}. The default is the pooler, which every export can hold."
@@ -220,7 +234,11 @@ def _trained(frozen_layers: int | None, layers: int) -> tuple[str, ...]:
         raise TfbertError(f"--frozen_layers is {frozen_layers}, but the model has {layers}.")
     if not frozen_layers:
         return ("",)
-    return HEADS, POOLER, *(f"{block_scope(index)}/" for index in range(frozen_layers, layers))
+    return (
+        HEADS_PREFIX,
+        POOLER_SCOPE,
+        *(f"{get_block_scope(index)}/" for index in range(frozen_layers, layers)),
+    )
 
 
 def recipe_epochs(records: RecordSet, pace: Pace) -> float:
@@ -240,5 +258,5 @@ def rates_by_size(config: BertConfig) -> tuple[float, float, float, int]:
 
 
 def _class_counts(task: Task, records: RecordSet) -> np.ndarray:
-    counts = np.bincount(kind_of(task).class_ids(records.train(task).labels))
+    counts = np.bincount(kind_of(task).get_class_ids(records.train(task).labels))
     return counts[counts > 0]

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfbert.data.seen import save_seen
-from tfbert.io.files import write_json
+from tfbert.io.json_and_toml import write_json
 from tfbert.models.model import Model
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import CHECKPOINT_FILE, METRICS_FILE, SEEN_FILE
@@ -12,8 +12,8 @@ from tfbert.models.run.lock import move_to_output_dir
 from tfbert.models.run.results import Kept, Results, save_results
 from tfbert.models.run.storage import save_model
 from tfbert.reports.tensorboard import write_closing
-from tfbert.runtime.errors import redacted
-from tfbert.settings import NO_EFFECT_ON_RESULT
+from tfbert.runtime.errors import redact_urls
+from tfbert.settings.base import NO_EFFECT_ON_RESULT
 from tfbert.training.evaluation import ScoredModel
 from tfbert.training.loop import Outcome
 from tfbert.training.setup import TrainingSetup
@@ -42,7 +42,7 @@ def save_trained_run(
         history=outcome.history,
         outputs=scored.tables,
         warnings=records.warnings,
-        flags=[redacted(flag) for flag in settings.as_typed(records.path)],
+        flags=[redact_urls(flag) for flag in settings.format_given_flags(records.path)],
         summaries=scored.summaries,
     )
     save_results(run, results)

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from tfbert.data.record_set import RecordSet
-from tfbert.io.files import new_folder, slug
+from tfbert.data.records.record_set import RecordSet
+from tfbert.io.files import slugify
+from tfbert.io.output_folder import create_unused_folder
 from tfbert.models.model import Model, Pretrained
 from tfbert.models.run.description import Conventions, Run, describe_run
 from tfbert.models.run.files import RUNS_FOLDER
 from tfbert.models.run.lock import list_differences, lock_run
-from tfbert.pretrained.weights import fingerprint
-from tfbert.runtime.errors import TfbertError, listing, redacted
-from tfbert.settings.data import DATA_FLAGS
+from tfbert.pretrained.weights import fingerprint_weights
+from tfbert.runtime.errors import TfbertError, listing, redact_urls
+from tfbert.settings.dataset import DATA_FLAGS
 from tfbert.training.distribute import Cluster
 from tfbert.training.losses import Objective
 from tfbert.training.plan import Plan
@@ -55,7 +56,7 @@ class TrainingSetup(Generic[PlanT]):
         settings["max_seq_length"] = self.records.layout.max_seq_length
         settings.update(self.extra_settings)
         return {
-            name: redacted(str(value)) if isinstance(value, Path | str) else value
+            name: redact_urls(str(value)) if isinstance(value, Path | str) else value
             for name, value in settings.items()
             if name not in _UNSTORED_FLAGS
         }
@@ -84,7 +85,7 @@ def open_run(setup: TrainingSetup[Any]) -> Iterator[Run]:
 def _describe_new_run(setup: TrainingSetup[Any]) -> Run:
     folder = setup.plan.settings.output_dir
     if not folder and setup.cluster.is_chief:
-        folder = new_folder(RUNS_FOLDER, _make_run_name(setup))
+        folder = create_unused_folder(RUNS_FOLDER, _make_run_name(setup))
     source = setup.start.source
     return Run(
         folder=Path(setup.cluster.broadcast_json(str(folder))),
@@ -95,7 +96,7 @@ def _describe_new_run(setup: TrainingSetup[Any]) -> Run:
         settings=setup.collect_settings(),
         fingerprints={
             "records": setup.records.fingerprint,
-            "first_weights": fingerprint(setup.model.weights),
+            "first_weights": fingerprint_weights(setup.model.weights),
             **setup.extra_fingerprints,
         },
         model_commit=source.commit if isinstance(source, Pretrained) else None,
@@ -106,6 +107,6 @@ def _describe_new_run(setup: TrainingSetup[Any]) -> Run:
 def _make_run_name(setup: TrainingSetup[Any]) -> str:
     model_path = setup.start.name
     if "://" in model_path:  # a hub's handle ends in its version, which says little
-        model_path = re.sub(r"/\d+/?$", "", redacted(model_path))
+        model_path = re.sub(r"/\d+/?$", "", redact_urls(model_path))
     suffix = "-pretrained" if setup.model.config.mlm else ""
-    return slug(f"{setup.records.name}-{Path(model_path).resolve().name}{suffix}")
+    return slugify(f"{setup.records.name}-{Path(model_path).resolve().name}{suffix}")

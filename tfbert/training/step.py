@@ -15,13 +15,15 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfbert.models.heads import MultitaskModel, PretrainingModel
-from tfbert.models.inference import without_tf32
-from tfbert.models.layers import PLAIN, Tensor, from_weights, multiplying_by, named_variables
+from tfbert.models.devices import without_tf32
+from tfbert.models.model import Model
+from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.packing import Packed
-from tfbert.models.run import Run
+from tfbert.models.pretraining_model import PretrainingModel
+from tfbert.models.tensors import DEFAULT_MATMUL, Tensor, using_matmul
+from tfbert.models.variables import build_from_weights, get_named_variables
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.training.distribute import Devices
 from tfbert.training.losses import AnyBatch, Batch, Loss, Objective, Targets
 from tfbert.training.optimizer import LOSS_SCALE, Adam, rate_multiplier
@@ -42,21 +44,20 @@ class StepResults(NamedTuple):
 class TrainStep:
     """Trains a Keras model. It holds the optimizer's state, and the objective's own weights."""
 
-    def __init__(
-        self, run: Run, weights: Weights, plan: Plan, devices: Devices, objective: Objective
-    ) -> None:
+    def __init__(self, model: Model, plan: Plan, devices: Devices, objective: Objective) -> None:
+        weights = model.weights
         settings, self._objective = plan.settings, objective
         self._strategy = devices.strategy
         self._cluster = devices.cluster
         self._shards = devices.shards
         self._any_length = not plan.compiles
-        depth, decay = run.model.encoder.num_hidden_layers, settings.layer_decay
+        depth, decay = model.config.encoder.num_hidden_layers, settings.layer_decay
         head_share = (plan.head_learning_rate or plan.learning_rate) / plan.learning_rate
         only_products = devices.dtype == "bfloat16" and not devices.has_gpu
-        self._product = rounded_product if only_products else PLAIN
+        self._product = rounded_product if only_products else DEFAULT_MATMUL
         with self._strategy.scope():
-            self.model = _model(run, weights, "float32" if only_products else devices.dtype)
-            variables = named_variables(self.model)
+            self.model = _model(model, weights, "float32" if only_products else devices.dtype)
+            variables = get_named_variables(self.model)
             self._learned = {k: tf.Variable(v) for k, v in objective.initial_weights().items()}
             self._weights = {name: each.value for name, each in variables.items()} | self._learned
             self.trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
@@ -136,7 +137,7 @@ class TrainStep:
         return StepResults(total[None], terms, norm[None], tuple(outputs))
 
     def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
-        with tf.GradientTape() as tape, multiplying_by(self._product):
+        with tf.GradientTape() as tape, using_matmul(self._product):
             loss = self._objective(self.model, batch, self._learned, self._shards)
             scaled = loss.total * self._variables[LOSS_SCALE]
         # As in the original, a weight that the loss does not reach is left alone.
@@ -150,11 +151,11 @@ class TrainStep:
         return norm
 
 
-def _model(run: Run, weights: Weights, dtype: str) -> keras.Model:
+def _model(model: Model, weights: Weights, dtype: str) -> keras.Model:
     policy = dtype if dtype == "float32" else f"mixed_{dtype}"
-    if run.model.mlm:
-        return from_weights(weights, PretrainingModel, run.model, dtype=policy)
-    return from_weights(weights, MultitaskModel, run.model, run.layout, dtype=policy)
+    if model.config.mlm:
+        return build_from_weights(weights, PretrainingModel, model.config, dtype=policy)
+    return build_from_weights(weights, MultitaskModel, model.config, model.layout, dtype=policy)
 
 
 # --- Handing batches to a graph
@@ -212,7 +213,7 @@ _WIDTH_STEP = 16
 def rounded_product(x: Tensor, kernel: Tensor) -> Tensor:
     # For other widths, such as a head's, XLA may take a loop that also sums in bfloat16.
     is_regular = all(width % _WIDTH_STEP == 0 for width in kernel.shape)
-    return _rounded(x, kernel) if is_regular else PLAIN(x, kernel)
+    return _rounded(x, kernel) if is_regular else DEFAULT_MATMUL(x, kernel)
 
 
 @tf.custom_gradient

@@ -12,19 +12,22 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.models.heads import MultitaskModel
-from tfbert.models.layers import PLAIN, PRODUCT, Tensor, multiplying_by, normal
-from tfbert.models.run import Run
-from tfbert.pretrained.weights import WORDS, Weights, head_scope, new_weights
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import ModelConfig, Task
+from tfbert.models.model import Model
+from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.random_numbers import draw_normal
+from tfbert.models.tensors import ACTIVE_MATMUL, DEFAULT_MATMUL, Tensor, using_matmul
+from tfbert.pretrained.names import WORD_EMBEDDINGS, get_head_scope
+from tfbert.pretrained.weights import Weights, initialize_weights
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.model_config import ModelConfig
+from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings.training import FinetuneSettings
+from tfbert.settings.finetune import FinetuneSettings
 from tfbert.training.losses import Batch, ByName, Loss, MultitaskObjective
 from tfbert.training.plan import FinetuningPlan
 
@@ -33,14 +36,14 @@ _SMART_NOISE = {"adversarial": 1e-5, "random": 0.1}
 
 
 def study_defaults(
-    settings: FinetuneSettings, earlier: Run, tasks: Sequence[Task]
+    settings: FinetuneSettings, earlier: Model, tasks: Sequence[Task]
 ) -> dict[str, Any]:
     """Returns the defaults of the studies' flags, for a run that starts from `earlier`."""
     defaults: dict[str, Any] = {"smart_noise": _SMART_NOISE.get(settings.smart)}
     # A head that carries over has only ever read its texts behind its prefix.
     earlier_names = {task.name for task in earlier.tasks}
-    if any(task.name in earlier_names for task in tasks):
-        defaults["task_prefix"] = earlier.settings.get("task_prefix")
+    if earlier.run and any(task.name in earlier_names for task in tasks):
+        defaults["task_prefix"] = earlier.run.settings.get("task_prefix")
     return defaults
 
 
@@ -82,7 +85,7 @@ def with_study_losses(
 
 def _prefix_words(tasks: Sequence[Task], vocabulary: Vocabulary) -> dict[str, int]:
     """A prefix is one token, so a word of several pieces gives its first."""
-    pieces = tokenizer_for(vocabulary)([task.prefix or task.name for task in tasks]).to_list()
+    pieces = build_tokenizer(vocabulary)([task.prefix or task.name for task in tasks]).to_list()
     unknown = vocabulary.unknown_id
     ids = {task.name: (each or [unknown])[0] for task, each in zip(tasks, pieces, strict=True)}
     shown = listing(f"{vocabulary.tokens[index]!r} for {task}" for task, index in ids.items())
@@ -99,17 +102,17 @@ def _with_new_tokens(
     model: ModelConfig, weights: Weights, known: int, seed: int
 ) -> tuple[ModelConfig, Weights]:
     """New rows of the embedding table, past the vocabulary, so that no text can spell them."""
-    rows, heads = [weights[WORDS]], []
+    rows, heads = [weights[WORD_EMBEDDINGS]], []
     for head in model.heads:
         is_new = head.prefix_id is None or head.prefix_id < known  # else an earlier run trained one
         if is_new and not head.per_token:
             head = replace(head, prefix_id=sum(map(len, rows)))
             shapes = {f"prefix/{head.task}": (1, model.encoder.hidden_size)}
-            rows += new_weights(shapes, model.encoder, seed).values()
+            rows += initialize_weights(shapes, model.encoder, seed).values()
         heads.append(head)
     table = np.concatenate(rows)
     config = replace(model.encoder, vocab_size=len(table))
-    return replace(model, encoder=config, heads=tuple(heads)), {**weights, WORDS: table}
+    return replace(model, encoder=config, heads=tuple(heads)), {**weights, WORD_EMBEDDINGS: table}
 
 
 # --- Weights for the tasks' losses
@@ -130,10 +133,10 @@ class UncertaintyWeights(MultitaskObjective):
     tasks: Sequence[str]
 
     def initial_weights(self) -> Arrays:
-        return {f"{head_scope(task)}/log_sigma": np.zeros(1, np.float32) for task in self.tasks}
+        return {f"{get_head_scope(task)}/log_sigma": np.zeros(1, np.float32) for task in self.tasks}
 
     def weighted(self, task: str, loss: Tensor, learned: ByName, shards: int) -> Loss:
-        log_sigma = learned[f"{head_scope(task)}/log_sigma"][0]
+        log_sigma = learned[f"{get_head_scope(task)}/log_sigma"][0]
         weight = ops.exp(-2 * log_sigma) / 2
         curves = {f"{task}/loss_weight": weight / shards}
         return Loss(weight * loss + log_sigma / shards, curves, {})
@@ -155,11 +158,11 @@ class Smart:
         examples = {task: targets.examples for task, targets in batch.targets.items()}
 
         def perturbed(change: Tensor) -> ByName:
-            with multiplying_by(PLAIN):  # half precision would round the change away
+            with using_matmul(DEFAULT_MATMUL):  # half precision would round the change away
                 return model(batch.packed, examples=examples, perturbation=change)
 
-        is_exact = model.compute_dtype == "float32" and PRODUCT.get() is PLAIN
-        is_clean = is_exact and not model.config.has_dropout
+        is_exact = model.compute_dtype == "float32" and ACTIVE_MATMUL.get() is DEFAULT_MATMUL
+        is_clean = is_exact and not model.encoder.has_dropout
         clean = outputs if is_clean else perturbed(tf.zeros([]))
 
         def terms(change: Tensor) -> ByName:
@@ -180,7 +183,7 @@ def noise(batch: Batch, width: int) -> Tensor:
     """Standard normal noise for each token, which is the same wherever its example is packed."""
     examples = tf.maximum(tf.reshape(batch.packed.example_ids, [-1, 1]), 0)
     positions = tf.reshape(batch.packed.position_ids, [-1, 1])
-    return normal(tf.gather(batch.noise_seeds, examples), positions * width + tf.range(width))
+    return draw_normal(tf.gather(batch.noise_seeds, examples), positions * width + tf.range(width))
 
 
 def ascended(change: Tensor, objective: Callable[[Tensor], Tensor], step: float) -> Tensor:

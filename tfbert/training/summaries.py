@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.data.sampling import shuffle_train_rows
 from tfbert.heads.class_words import find_class_words
 from tfbert.heads.label_errors import score_label_errors
@@ -18,11 +18,11 @@ from tfbert.kinds import kind_of
 from tfbert.models.model import Model
 from tfbert.models.run.results import ClassOverview, LabelErrors, TrainSummary
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import as_column
-from tfbert.runtime.config import Task
+from tfbert.runtime.arrays import array_to_column
 from tfbert.runtime.features import featurize
 from tfbert.runtime.out_of_distribution import OodDetector
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.training.calibration import CalibratedModel
 from tfbert.training.plan import MIN_CHECKED_ROWS, FinetuningPlan, count_checked_rows
 from tfbert.training.setup import TrainingSetup
@@ -67,7 +67,7 @@ def list_unlabelled_token_ids(records: RecordSet) -> list[int]:
     ids: set[int] = set()
     for task in records.tasks:
         if task.name in records.unlabelled:
-            tokenizer = tokenizer_for(records.vocabulary, task.clean)
+            tokenizer = build_tokenizer(records.vocabulary, task.clean)
             for column in records.pool(task, MIN_CHECKED_ROWS).texts:
                 ids.update(tokenizer(column).ids.tolist())
     return sorted(ids)
@@ -112,11 +112,13 @@ class _TrainSample:
         scores = score_label_errors(self._task, labels, outputs)
         worst = np.argsort(-scores, kind="stable")[:_MAX_LABEL_ERRORS]
         rows = self._records.rows("train", self._task, self._indices[worst])
-        rows = rows.assign(label=as_column(labels[worst]), output=as_column(outputs[worst]))
+        rows = rows.assign(
+            label=array_to_column(labels[worst]), output=array_to_column(outputs[worst])
+        )
         return LabelErrors(rows, checked_rows=len(self._indices))
 
     def fit_ood_detector(self, dev: EncodedRows | None) -> OodDetector | None:
-        """Fits the detector to these rows or, where there are more of those, to unlabelled texts."""
+        """Fits the detector to these rows or, where those are more, to unlabelled texts."""
         task = self._task
         train = self._records.train(task)
         other_rows = self._records.train_rows(task, skip_copies=True)
@@ -141,7 +143,7 @@ class _TrainSample:
         texts = records.pool(self._task, MIN_CHECKED_ROWS).texts
         if len(texts[0]) <= min(len(records.train(self._task)), MIN_CHECKED_ROWS - 1):
             return None
-        tokenizer = tokenizer_for(records.vocabulary, self._task.clean)
+        tokenizer = build_tokenizer(records.vocabulary, self._task.clean)
         features, _ = featurize(tokenizer, texts, records.layout)
         predicted = self._evaluator.predict_features(self._weights, self._task, [features])
         assert predicted.vectors is not None

@@ -7,19 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.heads.calibration.thresholds import tune_thresholds
 from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import compute_balancing_weights, get_balance_strength
 from tfbert.kinds.metrics import Scores, compute_overall_score, score, score_weighted
-from tfbert.models.engines import Purpose, choose_engine, reload_engine
+from tfbert.models.engines import EngineUse, choose_engine, reload_engine
 from tfbert.models.model import Model
 from tfbert.pretrained.weights import Weights
 from tfbert.reports.tensorboard import pictures
-from tfbert.runtime.config import Task
 from tfbert.runtime.engine import Engine, HiddenVectors
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
+from tfbert.runtime.task import Task
 from tfbert.training.distribute import Devices
 from tfbert.training.evaluation import Evaluation, make_divergence_error
 from tfbert.training.plan import FinetuningPlan, compiles_reading, count_checked_rows, workload
@@ -106,7 +106,9 @@ class TaskEvaluator:
                 outputs = [kind.outputs(task, engine.logits, chunk) for chunk in chunks]
                 predicted = TaskOutputs(np.concatenate(outputs), vectors=None)
             with np.errstate(invalid="ignore"):
-                losses = kind.compute_losses(task, self._read_labels(split, task), predicted.outputs)
+                losses = kind.compute_losses(
+                    task, self._read_labels(split, task), predicted.outputs
+                )
             if not np.isfinite(losses).all():
                 raise make_divergence_error(f"an output on {split} is NaN or infinite")
             by_task[task.name] = predicted
@@ -142,7 +144,7 @@ class TaskEvaluator:
             return self._engine
         self._engine = choose_engine(
             self._model,
-            Purpose.SCORING,
+            EngineUse.SCORING,
             batch_size=self._plan.settings.eval_batch_size,
             xla=compiles_reading(self._plan.settings, self._plan.encoder, self._count_tokens()),
             devices=self._devices.strategy.extended.worker_devices,

@@ -11,7 +11,7 @@ import numpy as np
 from tfbert.heads.record_scores import score_records
 from tfbert.kinds.metrics import Scores, compute_overall_score
 from tfbert.kinds.pretraining_metrics import score_pretraining
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 from tfbert.training.evaluation import make_divergence_error
 from tfbert.training.step import StepResults, Steps
 
@@ -49,7 +49,7 @@ class RecentSteps:
         self._learning_rate = last_learning_rate
 
     def summarise(self, last_step: int) -> tuple[dict[str, Scores], Scores]:
-        """Returns each head's scores on these batches, with dropout on, and the other curves' values.
+        """Returns each head's scores on these batches, with dropout on, and the other values.
 
         It raises an error if a loss or a gradient was not finite.
         """
@@ -80,7 +80,11 @@ class RecentSteps:
         """Returns the means of the loss, of each of its terms, and of the gradient's norm."""
         by_curve: dict[str, list[float]] = defaultdict(list)
         for _, results in self._calls:
-            tensors = {**results.terms, "loss": results.loss, "gradient_norm": results.gradient_norm}
+            tensors = {
+                **results.terms,
+                "loss": results.loss,
+                "gradient_norm": results.gradient_norm,
+            }
             for curve, tensor in tensors.items():
                 by_curve[curve] += filter(math.isfinite, tensor.numpy().tolist())
         return {curve: float(np.mean(values)) for curve, values in by_curve.items() if values}

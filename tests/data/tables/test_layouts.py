@@ -13,7 +13,7 @@ import pytest
 
 from tfbert.data.tables import read_table
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import table_options
+from tfbert.settings.table import build_table_options
 
 ROWS = [
     ["warm soup, fresh bread", "good"],
@@ -25,7 +25,7 @@ NAMES = ["body", "mood"]
 
 
 def read(data, **options):
-    table = read_table(data, NAMES, table_options(options), implied=tuple(NAMES))
+    table = read_table(data, NAMES, build_table_options(options), implied=tuple(NAMES))
     return [
         list(row) for c in table.chunks(["body"], "mood") for row in zip(*c.columns, strict=True)
     ]

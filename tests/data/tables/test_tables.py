@@ -10,17 +10,18 @@ import pytest
 from tests.toys import write_table
 from tfbert.data import tables
 from tfbert.data.tables import read_table
-from tfbert.kinds import classification, labels
-from tfbert.runtime.config import Task
+from tfbert.kinds import classification
+from tfbert.kinds.label_spelling import normalize_labels, parse_number
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import table_options
+from tfbert.runtime.task import Task
+from tfbert.settings.table import build_table_options
 
 HEADER = ["text", "label"]
 ROWS = [["NA", "1"], ['a "fine", warm; tea', "2"], ["two\nlines", "1"], ["null", "2"], ["é", "1"]]
 
 
 def read(path, **options):
-    table = read_table(Path(path), HEADER, table_options(options))
+    table = read_table(Path(path), HEADER, build_table_options(options))
     return list(map(list, zip(table.column("text"), table.column("label"), strict=True)))
 
 
@@ -197,8 +198,15 @@ def test_text_is_never_written_as_a_formula_and_numbers_stay_numbers():
 
 
 def test_labels_have_one_spelling_and_a_natural_order():
-    assert labels.tidy(["5", "5.0", " 5", "5,0", "NA", "2.5"]) == ["5", "5", "5", "5", "", "2.5"]
-    assert labels.tidy(["none", "some"]) == ["none", "some"]
+    assert normalize_labels(["5", "5.0", " 5", "5,0", "NA", "2.5"]) == [
+        "5",
+        "5",
+        "5",
+        "5",
+        "",
+        "2.5",
+    ]
+    assert normalize_labels(["none", "some"]) == ["none", "some"]
     for cells, classes in (("10 9 -1", ("-1", "9", "10")), ("good Bad bad bad", ("bad", "good"))):
-        assert classification.KIND.fitted(Task("t"), cells.split()).classes == classes
-    assert [labels.as_number(c) for c in ("3,5", "1,234", "inf")] == [3.5, None, None]
+        assert classification.KIND.fit_task(Task("t"), cells.split()).classes == classes
+    assert [parse_number(c) for c in ("3,5", "1,234", "inf")] == [3.5, None, None]

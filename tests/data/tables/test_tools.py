@@ -17,11 +17,11 @@ from pyarrow import parquet
 import tfbert
 from tests import toys
 from tests.toy_runs import TEA, make_run
-from tfbert.data.examples import with_texts
+from tfbert.data.rows.survey import read_texts
 from tfbert.data.seen import SeenTexts
-from tfbert.data.splits import gather_rows
-from tfbert.data.tasks import choose_dataset
-from tfbert.runtime.cells import CellError, structured
+from tfbert.data.splitting.gather import gather_rows
+from tfbert.data.tasks.dataset import choose_dataset
+from tfbert.runtime.cells import CellError, parse_structure
 from tfbert.runtime.decoding import entity_spans
 
 TEXTS = ["great tea", "stale jam", "okay soup"]
@@ -34,7 +34,7 @@ def read(data, **flags):
     settings = tfbert.MakeRecordsSettings(data=data, **flags)
     [rows] = gather_rows(choose_dataset(settings).sources, settings, SeenTexts())
     task, found = rows.task, {}
-    for part, texts in with_texts(
+    for part, texts in read_texts(
         rows.tables["train"], task, rows.frame[rows.frame["table"] == "train"]
     ):
         for text, label in zip(texts[0], part["label"], strict=True):
@@ -373,14 +373,14 @@ def test_marks_of_several_lengths_and_probabilities_are_refused(cells):
     st.lists(st.text("ab' \"\\,[]é\n:", max_size=9), max_size=30), st.sampled_from([str, object])
 )
 def test_an_array_as_numpy_prints_it(names, dtype):
-    assert structured(str(np.array(names, dtype))) == names
-    assert structured(repr([np.array(names, dtype), *map(np.str_, names)])) == [names, *names]
+    assert parse_structure(str(np.array(names, dtype))) == names
+    assert parse_structure(repr([np.array(names, dtype), *map(np.str_, names)])) == [names, *names]
 
 
 def test_an_array_that_numpy_cut_short_is_refused():
     with pytest.raises(CellError, match="cut short"):
-        structured(str(np.arange(2000)))
-    assert structured("[...]") == "[...]"
+        parse_structure(str(np.arange(2000)))
+    assert parse_structure("[...]") == "[...]"
 
 
 @pytest.mark.parametrize("between", ["#", "/", " "])

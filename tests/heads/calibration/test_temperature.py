@@ -3,7 +3,7 @@ import pytest
 from scipy.special import softmax
 
 from tfbert.heads.calibration.temperature import fit_logit_scale
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 TASK = Task("t")
 

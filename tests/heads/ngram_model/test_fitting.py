@@ -16,9 +16,9 @@ from tfbert.heads.ngram_model import fitting, selection, svm
 from tfbert.heads.ngram_model.fitting import compute_ngram_outputs, fit_ngram_model
 from tfbert.heads.ngram_model.output_model import OutputModel
 from tfbert.reports.baselines import BaselineData, predict_learned_baselines
-from tfbert.runtime.cells import parts_as_bytes, parts_from_bytes
-from tfbert.runtime.config import Task
+from tfbert.runtime.arrays import decode_npz, encode_npz
 from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import WordPiece
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -83,7 +83,7 @@ def test_an_answer_is_the_same_alone_among_others_and_from_the_file(columns):
     )
     new = [noise(1100, rng, words=25) for _ in range(columns)]
     together = compute_ngram_outputs(head, TOKENIZER, new)
-    stored = parts_from_bytes(parts_as_bytes({"a/b": head}), NgramHead)["a/b"]
+    stored = decode_npz(encode_npz({"a/b": head}), NgramHead)["a/b"]
     for row in range(0, 1100, 37):
         [alone] = compute_ngram_outputs(
             stored, TOKENIZER, [column[row : row + 1] for column in new]
@@ -162,7 +162,7 @@ def test_a_full_head_of_77_classes_leaves_tiny_s_int8_folder_under_8_mb():
     texts = [noise(6000, rng, words=450, most=300)]
     head = fit_ngram_model(classes(77), TOKENIZER, texts, np.arange(6000) % 77, dense)
     assert len(head.keys) > 100_000
-    assert len(parts_as_bytes({"t": head})) < 2.7e6
+    assert len(encode_npz({"t": head})) < 2.7e6
 
 
 def test_pruning_and_int8_keep_each_output_s_largest_weights(monkeypatch):
@@ -186,7 +186,7 @@ def test_it_is_as_good_as_tuned_tfidf_on_real_questions(shared):
     words = TfidfVectorizer(ngram_range=(1, 2), sublinear_tf=True).fit(train["text"])
     x, new = (words.transform(each["text"]) for each in (train, test))
     best = max(LinearSVC(C=c).fit(x, train["label"]).score(new, test["label"]) for c in (0.3, 1, 3))
-    tokenizer = WordPiece(toys.loaded("tiny").run.vocabulary)
+    tokenizer = WordPiece(toys.loaded("tiny").vocabulary)
     head = fit_ngram_model(classes(6), tokenizer, [list(train["text"])], labels)
     answers = names[compute_ngram_outputs(head, tokenizer, [list(test["text"])]).argmax(axis=1)]
     assert (answers == test["label"]).mean() > best - 0.01

@@ -9,7 +9,7 @@ import pytest
 from tests import toys
 from tfbert.heads.ngram_model.identifiers import remove_rare_identifiers
 from tfbert.heads.ngram_model.selection import build_ngram_table
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import WordPiece
 from tfbert.runtime.vocabulary import Vocabulary
 

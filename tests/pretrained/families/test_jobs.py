@@ -16,13 +16,15 @@ import tfbert
 from tests import toys
 from tests.outputs import features, metrics, weights
 from tests.pretrained.families.models import FOLDER, copied
-from tfbert.data.manifest import Masking
-from tfbert.data.pretraining import Masker
-from tfbert.io.files import read_vocabulary
+from tfbert.auto import choice as auto
+from tfbert.data.pretraining.masking import Masker
+from tfbert.data.records.manifest import Masking
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.pretrained.names import WORD_EMBEDDINGS
-from tfbert.runtime.features import Layout, featurize, lay_out, prefixed
-from tfbert.runtime.tokenizer import tokenizer_for
-from tfbert.training import auto, first_weights
+from tfbert.runtime.features import build_features, featurize
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.task_prefix import insert_prefix
+from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.training.batches import swapped, without_tokens
 
 QUICK = ("--train_batch_size=4", "--baselines=false")
@@ -93,11 +95,11 @@ def test_it_is_pretrained_further_and_fine_tuned_on_every_kind(command, refused,
 @given(a=st.integers(1, 12), b=st.integers(0, 12))
 def test_a_pair_is_cut_swapped_thinned_and_prefixed_around_its_own_separators(name, a, b):
     own = vocabulary(name)
-    layout = Layout(16, "head+tail").of(own)
+    layout = Layout(16, "head+tail").for_vocabulary(own)
 
     def laid_out(first, second, length=16):
         texts = [toys.tokens([first]), toys.tokens([second])]
-        return lay_out(texts, own, replace(layout, max_seq_length=length))[0]
+        return build_features(texts, own, replace(layout, max_seq_length=length))[0]
 
     first, second = list(range(100, 100 + a)), list(range(200, 200 + b))
     found = laid_out(first, second)
@@ -113,7 +115,7 @@ def test_a_pair_is_cut_swapped_thinned_and_prefixed_around_its_own_separators(na
     thinned = without_tokens(found, np.ones((1, 16), bool))
     assert thinned.input_ids[thinned.input_mask == 1].tolist() == [own.cls_id, *between, own.sep_id]
     shorter = laid_out(first, second, 15)
-    assert prefixed(found, 7, layout).input_ids[0].tolist() == [
+    assert insert_prefix(found, 7, layout).input_ids[0].tolist() == [
         own.cls_id,
         7,
         *shorter.input_ids[0, 1:],
@@ -123,8 +125,8 @@ def test_a_pair_is_cut_swapped_thinned_and_prefixed_around_its_own_separators(na
 @pytest.mark.parametrize("name", ["roberta", "xlm-roberta"])
 def test_whole_word_masks_follow_the_tokenizer_s_word_starts(name):
     own, text = vocabulary(name), "jars of teapots, and plainest greatness"
-    tokenizer = tokenizer_for(own)
-    given = featurize(tokenizer, [[text] * 200], Layout(64, "head").of(own))[0]
+    tokenizer = build_tokenizer(own)
+    given = featurize(tokenizer, [[text] * 200], Layout(64, "head").for_vocabulary(own))[0]
     shown, masks = Masker(own, Masking(20, 0.3, True))(given, np.random.default_rng(0))
     words = np.array(
         [text[:end].replace(",", " ,").count(" ") for _, end in tokenizer.offsets([text])[0]]
@@ -158,7 +160,7 @@ def test_auto_takes_a_multilingual_encoder_and_trains_only_the_rows_that_it_read
 ):
     model = copied("bert-unigram", folder="multilingual")
     monkeypatch.setattr(auto, "MULTILINGUAL", auto.Option(str(model), 1, 16))
-    monkeypatch.setattr(first_weights, "LEAST_UNUSED", 1)
+    monkeypatch.setattr("tfbert.models.vocabulary_pruning.MIN_UNUSED_ROWS", 1)
     rows = [("чай " * (n % 7 + 1) + "茶" * (n % 2), n % 2) for n in range(100)]
     command(
         "make_records",

@@ -15,7 +15,7 @@ import tfbert
 from tests import toys
 from tests.pretrained.families.models import INPUTS, MODELS, NAMES, copied, expected
 from tfbert.models.packing import Packed, pack
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.tokenizer import build_tokenizer
 
 THEIRS = {"input_ids": "input_ids", "input_mask": "attention_mask", "segment_ids": "token_type_ids"}
 
@@ -72,7 +72,7 @@ def test_its_export_has_the_files_that_transformers_wrote(command, name, head):
     np.testing.assert_equal(ours, theirs)
     assert own["architectures"] == config["architectures"]
     before, after = (toys.loaded(m) for m in (folder, "out"))
-    assert (after.config, after.run.vocabulary) == (before.config, before.run.vocabulary)
+    assert (after.encoder, after.vocabulary) == (before.encoder, before.vocabulary)
 
 
 def test_a_classifier_answers_texts_and_pairs_with_its_own_names(command):
@@ -98,7 +98,7 @@ def test_a_classifier_answers_texts_and_pairs_with_its_own_names(command):
 def test_a_tagger_takes_each_word_s_likeliest_tag_also_in_its_savedmodel(command):
     folder, recorded = copied("bert-added"), expected("bert-added")
     model, words = tfbert.load_run(folder), INPUTS["texts"][0].replace(",", " ,")[:-1].split()
-    vocabulary = toys.loaded(folder).run.vocabulary
+    vocabulary = toys.loaded(folder).vocabulary
     pieces = [vocabulary.tokens[n] for n in recorded["texts/input_ids"][0]]
     firsts = [n for n in range(1, pieces.index("[SEP]")) if not pieces[n].startswith("##")]
     names = np.array(["B-LOC", "I-LOC", "O", "B-PER", "I-PER"])
@@ -118,7 +118,7 @@ def test_a_tagger_takes_each_word_s_likeliest_tag_also_in_its_savedmodel(command
 
 @pytest.mark.parametrize("name", ["roberta", "xlm-roberta"])
 def test_offsets_leave_the_spaces_out_and_cover_the_rest(name):
-    tokenizer = tokenizer_for(toys.loaded(copied(name)).run.vocabulary)
+    tokenizer = build_tokenizer(toys.loaded(copied(name)).vocabulary)
     for text, offsets in zip(INPUTS["texts"], tokenizer.offsets(INPUTS["texts"]), strict=True):
         covered = {n for start, end in offsets for n in range(start, end)}
         assert covered == {n for n, each in enumerate(text) if not each.isspace()}

@@ -2,7 +2,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tfbert.reports.task_types import view_of
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 
 def test_thousands_of_classes_get_no_huge_plot():

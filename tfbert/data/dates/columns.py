@@ -20,11 +20,11 @@ from tfbert.data.dates.texts import (
 )
 from tfbert.data.tables.table import ROWS_TO_SEE, Table
 from tfbert.io.console import say
-from tfbert.kinds.labels import NO_VALUE
+from tfbert.kinds.label_spelling import MISSING_VALUE_WORDS
 from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import TfbertError, counted
 
-_BLANKS = {"", "-", "nat", *NO_VALUE}
+_BLANKS = {"", "-", "nat", *MISSING_VALUE_WORDS}
 # Placeholders that no calendar has: 0000-00-00, 99/99/9999, -1, and a spreadsheet's day 0.
 _IMPOSSIBLE_PLACEHOLDER = (
     r"(?:0[-0/.:TZ+ ]*|[9/.-]*9999[9/.-]*|-1(?:\.0)?|(?:1900-01-00|0?1/00?/1900|00/01/1900)[0: ]*)$"

@@ -14,8 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from tfbert.data.pretraining.sentences import Sentence
-from tfbert.runtime.pipeline import UnknownTokens
-from tfbert.runtime.tokenizer import Tokenizer, Tokens, sentences, tokenizer_for
+from tfbert.runtime.sentences import split_sentences
+from tfbert.runtime.tokenizer import Tokenizer, Tokens, build_tokenizer
+from tfbert.runtime.unknown_tokens import UnknownTokens
 from tfbert.runtime.vocabulary import Vocabulary
 
 _CHUNK_CHARACTERS = 200_000
@@ -101,7 +102,7 @@ def tokenize_corpus(
     A whole line of more than `room` tokens is split at its sentence ends.
     """
     folder.mkdir()
-    tokenizer = tokenizer_for(vocabulary)
+    tokenizer = build_tokenizer(vocabulary)
     unknown = UnknownTokens(vocabulary)
     index = _DocumentIndex()
     token_count = 0
@@ -168,7 +169,7 @@ def _split_long_lines(
     length_parts = []
     done = 0
     for line in np.flatnonzero(is_long).tolist():
-        split = tokenize(sentences(texts[line]))
+        split = tokenize(split_sentences(texts[line]))
         id_parts += [ids[bounds[done] : bounds[line]], split.ids]
         length_parts += [lengths[done:line], split.lengths]
         sentence_counts[line] = len(split.lengths)

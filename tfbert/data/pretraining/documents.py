@@ -10,11 +10,12 @@ from tfbert.data.pretraining.corpus import Corpus, count_room, tokenize_corpus
 from tfbert.data.pretraining.sentences import Sentence, read_sentences, split_text
 from tfbert.data.splitting.task_rows import TaskRows
 from tfbert.io.console import progress, say, warn
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import SPLITS, Task
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import TfbertError, counted
+from tfbert.runtime.task import Task
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings.data import MAX_SEQ_LENGTH, MakeRecordsSettings
+from tfbert.settings.make_records import DEFAULT_MAX_SEQ_LENGTH, MakeRecordsSettings
 
 # No fine-tuning records share the split of text files, so they need no test split.
 _TEXT_DEV_SHARE = 0.05
@@ -80,7 +81,7 @@ def read_text_documents(
         scratch / task.name,
         read_sentences(files, encoding=settings.encoding, clean=task.clean),
         vocabulary=vocabulary,
-        room=count_room(settings.max_seq_length or MAX_SEQ_LENGTH, settings.next_sentence),
+        room=count_room(settings.max_seq_length or DEFAULT_MAX_SEQ_LENGTH, settings.next_sentence),
     )
     splits = _split_documents(
         corpus, dev_share=dev_share, test_share=test_share, seed=settings.random_seed

@@ -8,9 +8,10 @@ import numpy as np
 from tfbert.data.records.manifest import Masking
 from tfbert.data.records.tfrecords import Masks
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features
-from tfbert.runtime.tokenizer import CJK
-from tfbert.runtime.vocabulary import Vocabulary, is_wordpiece
+from tfbert.runtime.layout import Features
+from tfbert.runtime.tokenizer_json import is_wordpiece
+from tfbert.runtime.vocabulary import Vocabulary
+from tfbert.runtime.words import CJK
 
 # How Unigram and byte-level BPE write the space before a word, and the latter a line break or tab.
 _WORD_STARTS = ("▁", "Ġ", "Ċ", "ĉ")

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfbert.data.pretraining.corpus import Corpus, count_room, cut_long_sentences
-from tfbert.runtime.features import Layout
+from tfbert.runtime.layout import Layout
 
 # Where one record's A and B start and end, in tokens, and whether B is random. For MLM alone, B is
 # empty.

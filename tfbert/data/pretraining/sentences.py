@@ -12,9 +12,10 @@ from pathlib import Path
 from tfbert.data.pretraining import wikiextractor
 from tfbert.data.tables.source import Source
 from tfbert.io.console import say
-from tfbert.runtime.config import Clean
+from tfbert.runtime.choices import Clean
+from tfbert.runtime.cleaning import clean_column
 from tfbert.runtime.errors import counted
-from tfbert.runtime.tokenizer import cleaned, sentences
+from tfbert.runtime.sentences import split_sentences
 
 _HTML_BREAK = re.compile(r"(?=</?(?:br|p|div|li|h[1-6])\b)", re.IGNORECASE)
 _SAMPLE_CHARACTERS = 100_000
@@ -31,8 +32,8 @@ Sentence = tuple[int, str, bool]
 def split_text(text: str, clean: Clean) -> list[str]:
     """Returns the sentences of a text, after its clean-up."""
     if clean == "html":
-        [text] = cleaned([with_line_breaks(text)], clean)
-    return sentences(text)
+        [text] = clean_column([with_line_breaks(text)], clean)
+    return split_sentences(text)
 
 
 def with_line_breaks(html: str) -> str:
@@ -120,4 +121,4 @@ def _take_lines(lines: Iterable[str], documents: Iterator[int], clean: Clean) ->
         elif clean == "none":
             yield document, line, False
         else:
-            yield document, cleaned([line], clean)[0], False
+            yield document, clean_column([line], clean)[0], False

@@ -5,9 +5,9 @@ from pathlib import Path
 from tfbert.data.pretraining import wikiextractor
 from tfbert.data.tables import has_table_name
 from tfbert.io.console import warn
-from tfbert.io.files import matching
+from tfbert.io.files import find_input_files
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.settings.data import MakeRecordsSettings
+from tfbert.settings.make_records import MakeRecordsSettings
 
 
 def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
@@ -18,7 +18,11 @@ def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
     data = Path(settings.data)
     if data.is_file() and has_table_name(data):
         return []
-    files = _find_in_folder(data, settings.encoding) if data.is_dir() else matching(data, "--data")
+    files = (
+        _find_in_folder(data, settings.encoding)
+        if data.is_dir()
+        else find_input_files(data, "--data")
+    )
     tables = [path for path in files if has_table_name(path)]
     if tables:
         raise TfbertError(

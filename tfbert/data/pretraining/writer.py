@@ -21,11 +21,14 @@ from tfbert.data.records.manifest import PretrainingRecipe, SplitEntry, TaskEntr
 from tfbert.data.records.serialization import serialize
 from tfbert.data.records.shards import ShardWriter
 from tfbert.io.console import progress
-from tfbert.runtime.config import SPLITS
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features, Layout, head_lengths, kept_lengths, lay_out
-from tfbert.runtime.pipeline import CORES, prefetch
+from tfbert.runtime.features import build_features
+from tfbert.runtime.layout import Features, Layout
+from tfbert.runtime.machine import CORES
+from tfbert.runtime.threads import prefetch
 from tfbert.runtime.tokenizer import Tokens
+from tfbert.runtime.truncation import compute_head_lengths, compute_kept_lengths
 from tfbert.runtime.vocabulary import Vocabulary
 
 _PILE_RECORDS = 100_000  # on average
@@ -154,13 +157,13 @@ class PretrainingWriter:
         starts = chunk.spans[:, [0, 2]]
         ends = chunk.spans[:, [1, 3]]
         lengths = ends - starts
-        kept = np.stack(kept_lengths(lengths[:, 0], lengths[:, 1], layout), axis=1)
+        kept = np.stack(compute_kept_lengths(lengths[:, 0], lengths[:, 1], layout), axis=1)
         if layout.truncation == "random":
             # Each token that has to go is taken from the front or the back, on a coin's toss.
             starts = starts + chunk.rng.binomial(lengths - kept, 0.5)
             head_sizes = kept
         else:
-            head_sizes = head_lengths(kept, layout)
+            head_sizes = compute_head_lengths(kept, layout)
         tail_sizes = kept - head_sizes
 
         # Only the tokens that stay are read, in a run for each text's head and one for its tail.
@@ -170,7 +173,7 @@ class PretrainingWriter:
         for text in (0, 1):
             ids = self._corpus.read(run_starts[:, text], run_sizes[:, text])
             texts.append(Tokens(ids, kept[:, text].astype(np.int32)))
-        features = lay_out(texts, self._vocabulary, layout)[0]
+        features = build_features(texts, self._vocabulary, layout)[0]
         return features, (kept < lengths).any(axis=1)
 
 

@@ -17,12 +17,14 @@ from tfbert.data.records.purpose import Purpose, check_purpose
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.tfrecords import Records, RecordShape, describe_damage, scan_records
 from tfbert.io.console import say
-from tfbert.io.files import matching, sha256, slug
-from tfbert.kinds import bare_task, kind_of, kind_of_features
+from tfbert.io.files import find_input_files, sha256, slugify
+from tfbert.kinds import kind_of
+from tfbert.kinds.imported_tasks import build_placeholder_task, infer_kind_from_features
 from tfbert.kinds.labels import LabelError
-from tfbert.runtime.config import SPLITS, Task
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features, Layout
+from tfbert.runtime.layout import Features, Layout
+from tfbert.runtime.task import Task
 from tfbert.runtime.vocabulary import Vocabulary
 
 # How each split's file names start. Google's predict.tf_record has only placeholders for labels.
@@ -52,9 +54,11 @@ def open_bare_records(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> R
     checksums = "".join(sha256(file) for split in SPLITS for file in files[split])
     return RecordSet(
         path=path,
-        name=slug(path.resolve().stem) or "records",
+        name=slugify(path.resolve().stem) or "records",
         description=description,
-        layout=Layout(shape.length, "random" if is_pretraining else "head").of(vocabulary),
+        layout=Layout(shape.length, "random" if is_pretraining else "head").for_vocabulary(
+            vocabulary
+        ),
         masking=Masking(shape.predictions) if is_pretraining else None,
         vocabulary=vocabulary,
         tasks=(task,),
@@ -67,7 +71,7 @@ def open_bare_records(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> R
 def _find_files(path: Path) -> dict[str, list[Path]]:
     """Returns each split's files: by their names in a folder, and otherwise all for train."""
     if not path.is_dir():
-        return {"train": matching(path, "--records"), "dev": [], "test": []}
+        return {"train": find_input_files(path, "--records"), "dev": [], "test": []}
     if is_record_set(path.parent):
         raise TfbertError(f"{path} is part of a record set. Give --records {path.parent}.")
     entries = sorted(path.iterdir())
@@ -98,7 +102,7 @@ def _inspect_first_record(path: Path) -> tuple[RecordShape, Task]:
     features = _read_first_example(path).features.feature
     sizes = {name: len(features[name].int64_list.value) for name in features}
     label_type = features["label_ids"].WhichOneof("kind") if "label_ids" in sizes else None
-    kind = kind_of_features(sizes, label_type)
+    kind = infer_kind_from_features(sizes, label_type)
 
     missing = [name for name in Features._fields if not sizes.get(name)]
     if kind is None and not sizes.get("masked_lm_ids"):
@@ -112,8 +116,8 @@ def _inspect_first_record(path: Path) -> tuple[RecordShape, Task]:
     length = sizes["input_ids"]
     if "masked_lm_ids" in sizes or kind is None:
         return RecordShape(length, predictions=sizes["masked_lm_ids"]), Task("text")
-    task = bare_task(kind, sizes.get("label_ids", 0))
-    return RecordShape(length, label=kind_of(task).label_feature(task, length)), task
+    task = build_placeholder_task(kind, sizes.get("label_ids", 0))
+    return RecordShape(length, label=kind_of(task).get_label_feature(task, length)), task
 
 
 def _complete_task(task: Task, path: Path, splits: Mapping[str, Records]) -> Task:
@@ -125,6 +129,6 @@ def _complete_task(task: Task, path: Path, splits: Mapping[str, Records]) -> Tas
     task = replace(task, text=("text_a", "text_b") if has_pairs else ("text",))
     labels = np.concatenate([records.labels for records in splits.values()])
     try:
-        return kind_of(task).from_records(task, labels)
+        return kind_of(task).infer_task_from_targets(task, labels)
     except LabelError as error:
         raise TfbertError(f"{path} holds the label id {labels[error.index]}. {error}.") from error

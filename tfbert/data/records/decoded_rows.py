@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.duplicates import hash_texts
-from tfbert.data.records.row_files import name_text_columns
+from tfbert.data.records.row_files import key_by_column
 from tfbert.data.records.tfrecords import Records
-from tfbert.runtime.vocabulary import Vocabulary, compiled_tokenizer
+from tfbert.runtime.tokenizer_json import compile_tokenizer
+from tfbert.runtime.vocabulary import Vocabulary
 
 _BATCH_SIZE = 4096
 
@@ -23,7 +24,7 @@ def decode_rows(
         for segment, column in enumerate(texts):
             for record_ids, in_segment in zip(ids, is_text & (segment_ids == segment), strict=True):
                 column.append(_detokenize(vocabulary, record_ids[in_segment].tolist()))
-    columns = {"row": indices + 1, **name_text_columns(texts), "group": hash_texts(texts)}
+    columns = {"row": indices + 1, **key_by_column(texts), "group": hash_texts(texts)}
     return pd.DataFrame(columns)
 
 
@@ -31,4 +32,4 @@ def _detokenize(vocabulary: Vocabulary, ids: list[int]) -> str:
     """Returns a text that has about these tokens."""
     if vocabulary.rules:
         return " ".join(vocabulary.tokens[index] for index in ids).replace(" ##", "")
-    return compiled_tokenizer(vocabulary.spec or "").decode(ids)
+    return compile_tokenizer(vocabulary.spec or "").decode(ids)

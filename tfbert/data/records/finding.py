@@ -13,7 +13,7 @@ from tfbert.data.records.manifest import (
 from tfbert.data.records.purpose import WORDING, Purpose
 from tfbert.io.console import say
 from tfbert.io.files import sha256
-from tfbert.io.remote import stored_path
+from tfbert.io.remote import localize_stored_path
 from tfbert.runtime.errors import TfbertError
 
 _PATTERN_CHARACTERS = "*?[,"
@@ -42,7 +42,7 @@ def find_records_of_run(
     settings: Mapping[str, Any], fingerprints: Mapping[str, str]
 ) -> Path | None:
     """Returns the record set that a run trained on, if it is still where it was, and unchanged."""
-    manifest = Path(stored_path(settings.get("records", "")), MANIFEST_FILE)
+    manifest = Path(localize_stored_path(settings.get("records", "")), MANIFEST_FILE)
     if manifest.is_file() and sha256(manifest) == fingerprints.get("records"):
         return manifest.parent
     return None

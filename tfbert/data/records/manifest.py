@@ -9,11 +9,15 @@ from pathlib import Path
 
 from tfbert.data.records.purpose import Purpose
 from tfbert.data.records.row_files import name_row_file
-from tfbert.io.files import FolderFormat, read_vocabulary, sha256, vocabulary_file
-from tfbert.io.stored import read_versioned, require_keys, write_versioned
-from tfbert.runtime.config import SPLITS, Task
+from tfbert.io.damaged import require_keys
+from tfbert.io.files import sha256
+from tfbert.io.output_folder import FolderFormat
+from tfbert.io.stored import read_versioned, write_versioned
+from tfbert.io.vocabulary_files import find_vocabulary_file, read_vocabulary
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Layout
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.task import Task
 from tfbert.runtime.vocabulary import Vocabulary
 
 RECORDS_FOLDER = Path("records")
@@ -134,12 +138,12 @@ def is_record_set(data: object) -> bool:
 
 def read_stored_vocabulary(folder: Path) -> Vocabulary:
     """Reads the vocabulary that a record set was made with."""
-    return read_vocabulary(vocabulary_file(folder), read_manifest(folder).do_lower_case)
+    return read_vocabulary(find_vocabulary_file(folder), read_manifest(folder).do_lower_case)
 
 
 def check_files(folder: Path, manifest: Manifest) -> None:
     """Refuses a record set in which a file is missing, or differs from its checksum."""
-    checksums = {Path(vocabulary_file(folder).name): manifest.vocab_sha256}
+    checksums = {Path(find_vocabulary_file(folder).name): manifest.vocab_sha256}
     for entry in manifest.tasks:
         checksums |= entry.list_checksums()
     for name, checksum in checksums.items():
@@ -151,7 +155,7 @@ def check_files(folder: Path, manifest: Manifest) -> None:
 
 
 def _list_files(folder: Path) -> list[str | Path]:
-    files: list[str | Path] = [vocabulary_file(folder).name]
+    files: list[str | Path] = [find_vocabulary_file(folder).name]
     for entry in read_manifest(folder).tasks:
         files += entry.list_checksums()
     return files

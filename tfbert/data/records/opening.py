@@ -17,10 +17,10 @@ from tfbert.data.records.manifest import (
 from tfbert.data.records.purpose import Purpose, check_purpose
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.tfrecords import Records, RecordShape, scan_records
+from tfbert.io.damaged import altered_file_error
 from tfbert.io.files import sha256
-from tfbert.io.stored import altered
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import SPLITS
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -52,7 +52,7 @@ def open_record_set(
             records = scan_records(shards, shape, vocabulary)
             if len(records) != split_entry.records:
                 counts = f"{len(records):,} records, not {split_entry.records:,}"
-                raise altered(path / MANIFEST_FILE, f"its {split} shards hold {counts}")
+                raise altered_file_error(path / MANIFEST_FILE, f"its {split} shards hold {counts}")
             splits[split][entry.task.name] = records
             units[split, entry.task.name] = split_entry.unit
     return RecordSet(
@@ -77,7 +77,7 @@ def _build_record_shape(manifest: Manifest, entry: TaskEntry) -> RecordShape:
     length = manifest.layout.max_seq_length
     if manifest.pretraining:
         return RecordShape(length, predictions=manifest.pretraining.masking.max_predictions_per_seq)
-    return RecordShape(length, label=kind_of(entry.task).label_feature(entry.task, length))
+    return RecordShape(length, label=kind_of(entry.task).get_label_feature(entry.task, length))
 
 
 def _check_vocabulary(

@@ -17,15 +17,16 @@ from tfbert.data.records.tfrecords import Records
 from tfbert.data.seen import SeenTexts
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.unlabelled import Pool
-from tfbert.kinds import kind_of, with_flags
-from tfbert.runtime.cells import objects
-from tfbert.runtime.config import Task
+from tfbert.kinds import kind_of
+from tfbert.kinds.task_flags import apply_task_flags
+from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.decoding import Encoded
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Layout
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.runtime.vocabulary import Vocabulary
-from tfbert.settings import OF_RECORDS
+from tfbert.settings.windows import RECORD_WINDOW_FLAGS
 
 _MAX_SAMPLE_BYTES = 40_000_000  # of text; fitting a linear model to that takes a gigabyte
 _ROWS_TO_MEASURE = 1024  # for the mean size of a row's texts
@@ -123,9 +124,9 @@ class RecordSet:
             return self.splits[split][task.name].labels
         # An example that is several windows has its whole label only in its row.
         if not self.has_manifest:
-            return objects(())
+            return make_object_array(())
         table = dataset(self._locate_row_file(split, task)).to_table(["label"])
-        labels = objects(table["label"].to_pylist())
+        labels = make_object_array(table["label"].to_pylist())
         subset = self.subsets.get((split, task.name))
         return labels if subset is None else labels[subset]
 
@@ -162,9 +163,9 @@ class RecordSet:
 
         It refuses a flag that would have changed the records themselves.
         """
-        tasks = with_flags(self.tasks, flags)
+        tasks = apply_task_flags(self.tasks, flags)
         if self.has_manifest:
-            for key in OF_RECORDS:
+            for key in RECORD_WINDOW_FLAGS:
                 stored_values = [getattr(task, key) for task in self.tasks]
                 if [getattr(task, key) for task in tasks] != stored_values:
                     raise TfbertError(
@@ -201,7 +202,9 @@ class RecordSet:
         max_rows = max(int(_MAX_SAMPLE_BYTES / bytes_per_row), 2)
 
         # The first example of each class moves to the front.
-        is_class_repeated = pd.Series(kind.class_ids(labels)[candidates]).duplicated().to_numpy()
+        is_class_repeated = (
+            pd.Series(kind.get_class_ids(labels)[candidates]).duplicated().to_numpy()
+        )
         sample = candidates[np.argsort(is_class_repeated, kind="stable")][:max_rows]
         return TrainSample(np.sort(sample), withheld=len(candidates) - len(sample))
 
@@ -228,8 +231,8 @@ class RecordSet:
         key = (split, task.name)
         if key not in self._window_cache:
             kind = kind_of(task)
-            texts = kind.as_labelled(get_texts(self.rows(split, task)), self.labels(split, task))
-            tokenizer = tokenizer_for(self.vocabulary)
+            texts = kind.align_texts(get_texts(self.rows(split, task)), self.labels(split, task))
+            tokenizer = build_tokenizer(self.vocabulary)
             self._window_cache[key] = kind.encode(task, tokenizer, texts, self.layout)
         return self._window_cache[key]
 

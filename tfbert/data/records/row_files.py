@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from tfbert.io.stored import UNKNOWN_UNIT
-from tfbert.runtime.config import Texts, text_columns
+from tfbert.io.migrations import UNKNOWN_UNIT
+from tfbert.runtime.texts import Texts, name_text_columns
 
 
 def name_row_file(split: str) -> str:
@@ -20,13 +20,13 @@ def name_row_file(split: str) -> str:
 
 def get_texts(rows: pd.DataFrame) -> list[list[str]]:
     """Returns a list of strings for each text column of stored rows."""
-    possible_names = text_columns(len(rows.columns))
+    possible_names = name_text_columns(len(rows.columns))
     return [rows[name].tolist() for name in possible_names if name in rows]
 
 
-def name_text_columns(texts: Texts) -> dict[str, Sequence[str]]:
+def key_by_column(texts: Texts) -> dict[str, Sequence[str]]:
     """Returns columns of texts under the names that stored rows have for them."""
-    return dict(zip(text_columns(len(texts)), texts, strict=True))
+    return dict(zip(name_text_columns(len(texts)), texts, strict=True))
 
 
 def get_blocks(rows: pd.DataFrame) -> np.ndarray:

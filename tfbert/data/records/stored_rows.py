@@ -21,10 +21,12 @@ from tfbert.data.records.row_files import get_texts, name_row_file
 from tfbert.data.rows.survey import RowsWithTexts
 from tfbert.data.splitting.task_rows import TaskRows
 from tfbert.data.tables.table import CHUNK_ROWS, Table
-from tfbert.runtime.cells import as_column, objects
-from tfbert.runtime.config import SPLITS, Task, text_columns
+from tfbert.runtime.arrays import array_to_column, make_object_array
+from tfbert.runtime.choices import SPLITS
+from tfbert.runtime.cleaning import clean_column
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.tokenizer import cleaned
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import name_text_columns
 
 # A warning with one of these words does not hold for another tokenizer or length.
 _TOKENIZER_WARNING_MARKS = ("[UNK]", "--max_seq_length")
@@ -76,10 +78,10 @@ def _read_task(records: RecordSet, entry: TaskEntry) -> StoredRows:
 def _read_split(records: RecordSet, task: Task, split: str) -> pd.DataFrame:
     table = dataset(records.path / task.name / name_row_file(split)).to_table()
     return table.to_pandas().assign(
-        label=objects(table["label"].to_pylist()),
+        label=make_object_array(table["label"].to_pylist()),
         split=split,
         table=split,
-        label_id=as_column(records.labels(split, task)),
+        label_id=array_to_column(records.labels(split, task)),
     )
 
 
@@ -97,8 +99,10 @@ def sample_train_texts(path: Path, count: int) -> list[list[str]]:
         task = entry.task
         row_file = dataset(path / task.name / name_row_file("train"))
         indices = np.unique(np.linspace(0, row_file.count_rows() - 1, count).astype(int))
-        rows = row_file.take(indices, columns=list(text_columns(len(task.text)))).to_pandas()
+        rows = row_file.take(indices, columns=list(name_text_columns(len(task.text)))).to_pandas()
         if entry.pool:
             rows = pd.concat([rows, pd.read_parquet(path / task.name / POOL_FILE)[:count]])
-        samples.append([text for column in get_texts(rows) for text in cleaned(column, task.clean)])
+        samples.append(
+            [text for column in get_texts(rows) for text in clean_column(column, task.clean)]
+        )
     return samples

@@ -5,7 +5,7 @@ import math
 from tfbert.data.records.manifest import Manifest, PretrainingRecipe, SplitEntry, TaskEntry
 from tfbert.io.console import say, warn
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import SPLITS
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import counted
 
 # Published splits often have less leakage than this, and it moves a score by less still.

@@ -14,9 +14,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.kinds.base import LabelFeature
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import Features
+from tfbert.runtime.layout import Features
 from tfbert.runtime.vocabulary import Vocabulary
 
 # A TFRecord is its length (8 bytes), that length's checksum (4), the data, and its checksum (4).

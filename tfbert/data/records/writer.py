@@ -16,7 +16,7 @@ import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
 from tfbert.data.records.manifest import POOL_FILE, PoolEntry, SplitEntry, TaskEntry
-from tfbert.data.records.row_files import name_row_file, name_text_columns
+from tfbert.data.records.row_files import key_by_column, name_row_file
 from tfbert.data.records.serialization import serialize
 from tfbert.data.records.shards import ShardWriter
 from tfbert.data.rows.labelled import name_rows
@@ -26,13 +26,15 @@ from tfbert.io.console import progress
 from tfbert.io.files import sha256
 from tfbert.kinds import kind_of
 from tfbert.kinds.base import LabelFeature
-from tfbert.runtime.cells import Arrays, as_array, taken
-from tfbert.runtime.config import SPLITS, Task, text_columns
+from tfbert.runtime.arrays import Arrays, column_to_array
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.decoding import Encoded
 from tfbert.runtime.errors import counted
-from tfbert.runtime.features import Layout
-from tfbert.runtime.pipeline import UnknownTokens
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import name_text_columns, select_texts
+from tfbert.runtime.tokenizer import build_tokenizer
+from tfbert.runtime.unknown_tokens import UnknownTokens
 from tfbert.runtime.vocabulary import Vocabulary
 
 _MAX_HARMLESS_TRUNCATED_SHARE = 1 / 3
@@ -64,7 +66,7 @@ class _Statistics:
         self.record_counts[batch.split] += len(batch.targets)
         self._lengths[batch.split].append(batch.encoded.lengths)
         self.unknown_tokens.add(batch.encoded.texts, batch.encoded.tokens)
-        for index, reason in self._kind.lost_labels(batch.encoded, batch.targets).items():
+        for index, reason in self._kind.find_lost_labels(batch.encoded, batch.targets).items():
             table = batch.rows["table"].iloc[index]
             self.lost_labels[table, reason].append(batch.rows["row"].iloc[index])
 
@@ -126,24 +128,24 @@ def _encode_batches(rows: TaskRows, vocabulary: Vocabulary, layout: Layout) -> I
     """Reads the texts a chunk at a time, and yields a batch for each split in each chunk."""
     task = rows.task
     kind = kind_of(task)
-    tokenizer = tokenizer_for(vocabulary, task.clean)
+    tokenizer = build_tokenizer(vocabulary, task.clean)
     for chunk, texts in rows.chunks():
-        chunk = chunk.assign(**name_text_columns(texts))
+        chunk = chunk.assign(**key_by_column(texts))
         for split, indices in chunk.groupby("split").indices.items():
             split_rows = chunk.iloc[indices]
-            labels = as_array(split_rows["label_id"])
-            split_texts = kind.as_labelled(taken(texts, indices), labels)
+            labels = column_to_array(split_rows["label_id"])
+            split_texts = kind.align_texts(select_texts(texts, indices), labels)
             encoded = kind.encode(task, tokenizer, split_texts, layout)
-            targets = kind.targets(task, tokenizer, encoded, labels)
+            targets = kind.build_targets(task, tokenizer, encoded, labels)
             yield _Batch(split=str(split), rows=split_rows, encoded=encoded, targets=targets)
 
 
 def _build_features(task: Task, batch: _Batch, layout: Layout, records_before: int) -> Arrays:
     kind = kind_of(task)
-    label = kind.label_feature(task, layout.max_seq_length)
+    label = kind.get_label_feature(task, layout.max_seq_length)
     features = batch.encoded.features._asdict()
     features |= _build_label_features(label, batch.targets)
-    features |= kind.other_features(records_before, len(batch.targets))
+    features |= kind.build_extra_features(records_before, len(batch.targets))
     return features
 
 
@@ -171,7 +173,7 @@ def _write_shards(
 def _open_row_files(folder: Path, rows: TaskRows) -> Iterator[dict[str, ParquetWriter]]:
     """Opens a Parquet file for each split, with the columns that `row_files.py` describes."""
     types = {"row": pa.int64()}
-    types |= dict.fromkeys(text_columns(len(rows.task.text)), pa.string())
+    types |= dict.fromkeys(name_text_columns(len(rows.task.text)), pa.string())
     # From all labels, as the first may be empty lists.
     types["label"] = pa.infer_type(rows.frame["label"].tolist())
     for name, column_type in {
@@ -195,7 +197,7 @@ def _append_rows(file: ParquetWriter, rows: pd.DataFrame) -> None:
 
 
 def _write_pool(path: Path, pool: Pool) -> PoolEntry:
-    pd.DataFrame(name_text_columns(pool.texts), dtype=str).to_parquet(path, index=False)
+    pd.DataFrame(key_by_column(pool.texts), dtype=str).to_parquet(path, index=False)
     return PoolEntry(
         rows=len(pool.texts[0]),
         sha256=sha256(path),

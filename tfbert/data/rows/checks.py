@@ -9,10 +9,10 @@ import pandas as pd
 
 from tfbert.data.tables.table import Table
 from tfbert.kinds import kind_of
-from tfbert.kinds.labels import Where
-from tfbert.runtime.cells import as_array
-from tfbert.runtime.config import Task
+from tfbert.kinds.label_warnings import LocateRows
+from tfbert.runtime.arrays import column_to_array
 from tfbert.runtime.errors import counted, listing
+from tfbert.runtime.task import Task
 
 # Raters disagree on a few duplicates in most real data, and that is no reason to act.
 _MAX_HARMLESS_CONFLICT_SHARE = 0.01
@@ -31,12 +31,12 @@ def check_rows(task: Task, tables: Mapping[str, Table], rows: pd.DataFrame) -> l
 
     return [
         *_check_spilled_cells(rows, locate),
-        *kind_of(task).review(task, rows, locate),
+        *kind_of(task).check_labels(task, rows, locate),
         *_check_conflicting_labels(task, rows, locate),
     ]
 
 
-def _check_spilled_cells(rows: pd.DataFrame, locate: Where) -> list[str]:
+def _check_spilled_cells(rows: pd.DataFrame, locate: LocateRows) -> list[str]:
     spilled = rows[rows["spilled"]]
     if spilled.empty:
         return []
@@ -46,7 +46,7 @@ def _check_spilled_cells(rows: pd.DataFrame, locate: Where) -> list[str]:
     ]
 
 
-def _check_conflicting_labels(task: Task, rows: pd.DataFrame, locate: Where) -> list[str]:
+def _check_conflicting_labels(task: Task, rows: pd.DataFrame, locate: LocateRows) -> list[str]:
     duplicates = rows[rows["copies"].duplicated(keep=False) & ~rows["empty"]]
     duplicates = duplicates.assign(label=duplicates["label"].map(str))  # a label may be a list
 
@@ -72,7 +72,9 @@ def check_untrained_classes(task: Task, rows: pd.DataFrame) -> list[str]:
     """Returns a warning if some classes have rows in dev or test, and none in train."""
     is_train = (rows["split"] == "train").to_numpy()
     untrained = {}
-    for name, indices in kind_of(task).class_rows(task, as_array(rows["label_id"])).items():
+    for name, indices in (
+        kind_of(task).group_rows_by_class(task, column_to_array(rows["label_id"])).items()
+    ):
         if len(indices) > 0 and not is_train[indices].any():
             untrained[name] = indices
     if not untrained:

@@ -11,10 +11,11 @@ import pandas as pd
 from tfbert.data.tables.table import Table, matches
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
-from tfbert.kinds.labels import LabelError, as_number
+from tfbert.kinds.label_spelling import parse_number
+from tfbert.kinds.labels import LabelError
 from tfbert.runtime.cells import as_text
-from tfbert.runtime.config import Task
 from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.task import Task
 
 _MAX_LISTED_IDS = 20
 _TOTAL = re.compile(r"((grand )?totals?|sum|average|mean):?")
@@ -77,7 +78,7 @@ def name_rows(table: Table, places: Iterable[int]) -> str:
 
 def parse_labels(table: Table, rows: pd.DataFrame, task: Task) -> np.ndarray:
     """Returns the labels of surveyed rows as the task's type holds them, such as class ids."""
-    return parse_labels_with(table, rows, partial(kind_of(task).parse, task))
+    return parse_labels_with(table, rows, partial(kind_of(task).parse_labels, task))
 
 
 def parse_labels_with(table: Table, rows: pd.DataFrame, parse: Callable[[Sequence[str]], T]) -> T:
@@ -94,7 +95,7 @@ def parse_labels_with(table: Table, rows: pd.DataFrame, parse: Callable[[Sequenc
 def _check_for_non_examples(table: Table, rows: pd.DataFrame, label_column: str) -> None:
     """Refuses a row that looks like a header, a line of units or a spreadsheet's total."""
     counts = rows["label"].value_counts()
-    word_labels = [label for label in counts.index if as_number(label) is None]
+    word_labels = [label for label in counts.index if parse_number(label) is None]
     for label in word_labels:
         if label.casefold() == label_column.strip().casefold():
             row = rows[rows["label"] == label].iloc[0]

@@ -18,14 +18,17 @@ from tfbert.data.duplicates import hash_texts, select_main_texts
 from tfbert.data.tables import read_table
 from tfbert.data.tables.table import Chunk, Table, matches
 from tfbert.kinds import kind_of
-from tfbert.kinds.base import LabelReader
-from tfbert.kinds.labels import tidy
-from tfbert.runtime.cells import CellError, as_text, objects
-from tfbert.runtime.config import Task, Texts
+from tfbert.kinds.label_spelling import normalize_labels
+from tfbert.kinds.reading import LabelReader
+from tfbert.runtime.arrays import make_object_array
+from tfbert.runtime.cells import CellError, as_text
+from tfbert.runtime.cleaning import clean_column
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.pipeline import prefetch
-from tfbert.runtime.tokenizer import cleaned
-from tfbert.settings import DataFrame, TableOptions
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.runtime.threads import prefetch
+from tfbert.settings.flags import DataFrame
+from tfbert.settings.table import TableOptions
 
 # An empty heading, or what pandas makes of one.
 _NO_NAME = re.compile(r"|Unnamed: \d+")
@@ -52,7 +55,7 @@ def open_table(
     """Opens a table as the task's type reads it, and checks that it has the task's columns."""
     required = [*task.text, *task.label_names] if with_labels else task.text
     kind = kind_of(task)
-    takes_names = partial(kind.takes_names, task)
+    takes_names = partial(kind.accepts_label_names, task)
     options = replace(options, has_words=kind.reading.has_words, takes_names=takes_names)
     return read_table(data, required, options, implied=(*task.text, task.label))
 
@@ -87,12 +90,14 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFr
             note or table.notes.get(place, "")
             for place, note in zip(chunk.places, label_notes, strict=True)
         ]
-        clean_texts = [cleaned(column, task.clean) for column in texts]
+        clean_texts = [clean_column(column, task.clean) for column in texts]
         text_hashes = hash_texts(clean_texts, task.keeps_accents)
         return _Facts(
             row=np.array(chunk.places),
-            cell=objects(map(sys.intern, map(str, label_cells))),  # equal labels share memory
-            note=objects(notes),
+            cell=make_object_array(
+                map(sys.intern, map(str, label_cells))
+            ),  # equal labels share memory
+            note=make_object_array(notes),
             copies=text_hashes,
             key=_compute_split_keys(task, clean_texts, text_hashes),
             empty=_mark_empty_rows(texts),
@@ -104,7 +109,9 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFr
     facts = _Facts(*map(np.concatenate, parts_by_column))
     labels = facts.cell
     if has_plain_labels:
-        labels = objects(tidy(facts.cell.tolist(), table.options.missing_label))
+        labels = make_object_array(
+            normalize_labels(facts.cell.tolist(), table.options.missing_label)
+        )
     rows = pd.DataFrame({"cell": facts.cell, "label": labels, "note": facts.note}, dtype=object)
     return rows.assign(
         row=facts.row, copies=facts.copies, key=facts.key, empty=facts.empty, spilled=facts.spilled
@@ -195,4 +202,4 @@ def _read_structured_labels(
 def _has_missing_mark(cells: Sequence[object], options: TableOptions) -> bool:
     """Tells whether a cell holds one of the values of --missing_label."""
     texts = [as_text(cell).strip() for cell in cells]
-    return "" in tidy([text for text in texts if text], options.missing_label)
+    return "" in normalize_labels([text for text in texts if text], options.missing_label)

@@ -23,10 +23,12 @@ from tfbert.data.tables.reviewed import RANDOM
 from tfbert.data.tables.table import Table
 from tfbert.data.tasks.source import TaskSource
 from tfbert.io.console import say
-from tfbert.runtime.cells import objects
-from tfbert.runtime.config import SPLITS, Task
+from tfbert.runtime.arrays import make_object_array
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import counted, listing
-from tfbert.settings.data import SPLIT_COLUMNS, MakeRecordsSettings
+from tfbert.runtime.task import Task
+from tfbert.settings.dataset import SPLIT_COLUMNS
+from tfbert.settings.make_records import MakeRecordsSettings
 
 
 @dataclass(frozen=True)
@@ -129,7 +131,7 @@ def choose_splits(
         max_held_out_share=max_held_out_share,
     )
     if source.keys.get("group_column"):
-        is_movable = pd.isna(objects(placed))
+        is_movable = pd.isna(make_object_array(placed))
         splits = fill_empty_splits(splits, groups, is_movable=is_movable, source=source)
     return splits
 
@@ -152,7 +154,9 @@ def _find_splits_in_other_tasks(rows: pd.DataFrame, other_tasks: Sequence[TaskRo
             split_by_hash.setdefault(unit, split)
             split_by_hash.setdefault(key, split)
     hashes = zip(rows["unit"], rows["key"], strict=True)
-    return objects(split_by_hash.get(unit, split_by_hash.get(key)) for unit, key in hashes)
+    return make_object_array(
+        split_by_hash.get(unit, split_by_hash.get(key)) for unit, key in hashes
+    )
 
 
 def describe_split(rows: pd.DataFrame, source: TaskSource) -> str:

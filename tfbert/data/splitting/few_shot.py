@@ -13,10 +13,11 @@ from tfbert.data.tasks.source import TaskSource
 from tfbert.data.unlabelled import read_unlabelled_texts, select_pool_texts
 from tfbert.io.console import say, warn
 from tfbert.kinds import kind_of
-from tfbert.runtime.cells import as_array
-from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.arrays import column_to_array
 from tfbert.runtime.errors import TfbertError, counted
-from tfbert.settings import DataFrame
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.settings.flags import DataFrame
 
 _MAX_FEW_SHOT_ROWS_PER_CLASS = 25  # in the median class
 _MAX_FEW_SHOT_ROWS = 4096
@@ -34,7 +35,7 @@ class TrainSurvey:
 
 def is_few_shot(task: Task, labels: np.ndarray) -> bool:
     """Tells whether a task has only a few rows for each class."""
-    class_sizes = np.bincount(kind_of(task).class_ids(labels))
+    class_sizes = np.bincount(kind_of(task).get_class_ids(labels))
     max_rows = min(_MAX_FEW_SHOT_ROWS, 2 * _MAX_FEW_SHOT_ROWS_PER_CLASS * len(class_sizes))
     return bool(np.median(class_sizes) <= _MAX_FEW_SHOT_ROWS_PER_CLASS and len(labels) <= max_rows)
 
@@ -53,7 +54,9 @@ def keep_few_rows_for_training(
     frame = rows.frame
     from_train_table = frame["table"] == "train"
     self_trains = rows.pool is not None and len(rows.pool.texts[0]) > 0
-    if not self_trains and not is_few_shot(task, as_array(frame["label_id"][from_train_table])):
+    if not self_trains and not is_few_shot(
+        task, column_to_array(frame["label_id"][from_train_table])
+    ):
         return rows
 
     finding = f"The {task.title} has only a few rows per class"
@@ -80,7 +83,7 @@ def collect_unlabelled_texts(
     """
     task = source.task
     no_texts: Texts = [[] for _ in task.text]
-    labels = as_array(labelled_rows["label_id"][labelled_rows["table"] == "train"])
+    labels = column_to_array(labelled_rows["label_id"][labelled_rows["table"] == "train"])
     if len(labels) > _MAX_SELF_TRAINING_LABELS and not is_few_shot(task, labels):
         if unlabelled_data is not None:
             warn(

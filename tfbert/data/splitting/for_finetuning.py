@@ -29,11 +29,13 @@ from tfbert.data.tasks.source import TaskSource
 from tfbert.data.unlabelled import Pool
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.kinds.labels import check_named_classes, class_key
-from tfbert.runtime.cells import as_array, as_column
-from tfbert.runtime.config import Task, Texts
+from tfbert.kinds.label_spelling import make_class_key
+from tfbert.kinds.labels import check_named_classes
+from tfbert.runtime.arrays import array_to_column, column_to_array
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings.data import MakeRecordsSettings
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.settings.make_records import MakeRecordsSettings
 
 _HIDDEN_LABEL_MARKS = {"-1", "-", "?"}
 
@@ -172,19 +174,19 @@ def _fit_classes(
     """
     kind = kind_of(task)
     cells = [*parts["train"].rows["label"], *named_classes]
-    trained = kind.fitted(task, cells)
+    trained = kind.fit_task(task, cells)
     held_out = [part.rows for split, part in parts.items() if split != "train"]
     if not held_out or task.kind not in ("classification", "multilabel"):
         return trained
 
-    trained_classes = set(map(class_key, kind.output_names(trained)))
+    trained_classes = set(map(make_class_key, kind.get_output_names(trained)))
     for rows in held_out:
         labels = rows["label"].unique().tolist()
-        classes = set(map(class_key, kind.output_names(kind.fitted(task, labels))))
+        classes = set(map(make_class_key, kind.get_output_names(kind.fit_task(task, labels))))
         # A table that has no class in common with train is a mistake, which parsing reports.
         if classes & trained_classes:
             cells += labels
-    return kind.fitted(task, cells)
+    return kind.fit_task(task, cells)
 
 
 def _parse_and_join(
@@ -196,17 +198,17 @@ def _parse_and_join(
     rows_by_table = {}
     for split, part in parts.items():
         labels = parse_labels(part.table, part.rows, task)
-        rows_by_table[split] = part.rows.assign(label_id=as_column(labels))
+        rows_by_table[split] = part.rows.assign(label_id=array_to_column(labels))
 
     train_rows = rows_by_table["train"]
-    if kind.is_constant(as_array(train_rows["label_id"])) and not named_classes:
+    if kind.is_constant(column_to_array(train_rows["label_id"])) and not named_classes:
         raise TfbertError(
             f"Every row of {parts['train'].table.path} has the label "
             f"{train_rows['label'][0][:60]!r}, so there is nothing to learn. Check that "
             f"{task.label!r} is the label column."
         )
     rows = join_tables(rows_by_table)
-    rows["label"] = kind.spell(task, as_array(rows["label_id"]))
+    rows["label"] = kind.format_labels(task, column_to_array(rows["label_id"]))
     rows["is_named"] = rows["label"].isin(named_classes) if named_classes else False
     return rows
 
@@ -217,7 +219,7 @@ def _split_train_table(
     """Returns the rows with their splits, and a note on how they were split, unless at random."""
     rows = mark_chosen_rows(rows, train_table)
     to_split = select_rows_to_split(rows, train_table, source, seen=context.seen)
-    strata = kind_of(source.task).strata(as_array(to_split["label_id"]))
+    strata = kind_of(source.task).assign_strata(column_to_array(to_split["label_id"]))
     splits = choose_splits(to_split, strata, source, context)
     rows.loc[to_split.index, "split"] = splits
 

@@ -49,8 +49,8 @@ def gather_pretraining_rows(
     if has_label.any():
         to_split = to_split[has_label]
         kind = kind_of(task)
-        task_with_classes = kind.fitted(task, to_split["label"].tolist())
-        strata = kind.strata(parse_labels(train_table, to_split, task_with_classes))
+        task_with_classes = kind.fit_task(task, to_split["label"].tolist())
+        strata = kind.assign_strata(parse_labels(train_table, to_split, task_with_classes))
     else:
         strata = np.zeros(len(to_split), int)
         say(

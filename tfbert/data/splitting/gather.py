@@ -13,7 +13,7 @@ from tfbert.data.tasks.preprocessing import StartingModel, inherit_preprocessing
 from tfbert.data.tasks.source import TaskSource
 from tfbert.data.tasks.train_table import OpenedTask, open_train_table
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings.data import MakeRecordsSettings
+from tfbert.settings.make_records import MakeRecordsSettings
 
 
 def gather_rows(

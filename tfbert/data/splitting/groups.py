@@ -8,8 +8,9 @@ import pandas as pd
 from tfbert.data.tables.table import Table
 from tfbert.data.tasks.source import TaskSource
 from tfbert.io.console import say, warn
-from tfbert.kinds.labels import NO_VALUE, class_key, tidy
-from tfbert.runtime.cells import as_text, objects
+from tfbert.kinds.label_spelling import MISSING_VALUE_WORDS, make_class_key, normalize_labels
+from tfbert.runtime.arrays import make_object_array
+from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import TfbertError, counted
 
 
@@ -31,9 +32,11 @@ def assign_units(
             continue
         indices = np.flatnonzero(rows["table"] == split)
         cells = table.cells(column, "--group_column")
-        names = tidy([as_text(cells[place]) for place in rows["row"].iloc[indices]])
-        has_group = np.array([bool(name) and name.casefold() not in NO_VALUE for name in names])
-        hashes = pd.util.hash_array(objects(map(class_key, names))).view(np.int64)
+        names = normalize_labels([as_text(cells[place]) for place in rows["row"].iloc[indices]])
+        has_group = np.array(
+            [bool(name) and name.casefold() not in MISSING_VALUE_WORDS for name in names]
+        )
+        hashes = pd.util.hash_array(make_object_array(map(make_class_key, names))).view(np.int64)
         units[indices[has_group]] = hashes[has_group]
         if not has_group.all():
             alone = counted(int((~has_group).sum()), "row")

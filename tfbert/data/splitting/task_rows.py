@@ -8,7 +8,7 @@ import pandas as pd
 from tfbert.data.rows.survey import RowsWithTexts, read_texts
 from tfbert.data.tables.table import Table
 from tfbert.data.unlabelled import Pool
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 
 @dataclass(frozen=True)

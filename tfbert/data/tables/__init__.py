@@ -55,9 +55,10 @@ from tfbert.data.tables.tools import adapt_tool_export, is_of_a_tool
 from tfbert.data.tables.word_rows import as_sentences
 from tfbert.data.tables.writing import write_table as write_table
 from tfbert.io.console import say, warn
-from tfbert.runtime.cells import CellError, mended, text_cell
+from tfbert.runtime.cells import CellError, read_text_cell, repair_surrogates
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.settings import DataFrame, TableOptions
+from tfbert.settings.flags import DataFrame
+from tfbert.settings.table import TableOptions
 
 _TABLES: tuple[str, ...] = (".csv", ".tsv", ".arrow", *PARQUET_SUFFIXES, *WORKBOOK_SUFFIXES)
 _TABLES += (*JSON_SUFFIXES, *CONLL_SUFFIXES)
@@ -247,7 +248,7 @@ def _show_a_row(table: Table) -> None:
 
 def _decode_for_showing(cell: object, encoding: str) -> str:
     try:
-        return text_cell(cell, encoding)
+        return read_text_cell(cell, encoding)
     except CellError:
         return ""  # if the task reads this cell, that names the fault
 
@@ -319,7 +320,7 @@ def frame_table(frame: pd.DataFrame) -> Table:
     changed = {}
     for place, row in enumerate(map(tuple, cells), 1):
         try:
-            if (new := mended(row)) is not row:
+            if (new := repair_surrogates(row)) is not row:
                 changed[place] = new
         except CellError as error:
             raise TfbertError(f"{FRAME}, row {place} {error}. Flatten it.") from None

@@ -9,8 +9,8 @@ from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import ROWS_TO_SEE, Rows, Table, empty_table, find_header, matches
 from tfbert.io.console import say
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.runtime.tags import OUTSIDE, has_prefixes, with_prefixes
-from tfbert.settings import TableOptions
+from tfbert.runtime.tags import OUTSIDE, has_prefixes, map_suffixed_tags
+from tfbert.settings.table import TableOptions
 
 CONLL_SUFFIXES = (".conll", ".conllu", ".iob", ".iob2", ".bio", ".bioes")
 _CONLLU = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -145,7 +145,9 @@ def _implied_header(
 def _tag_column(source: Source, top: Sequence[Sequence[Sequence[str]]]) -> int:
     """The last, unless it has no entities and another has."""
     _, *columns = map(set, zip(*(cells for words in top for cells in words), strict=True))
-    tagged = [n for n, tags in enumerate(columns, 1) if has_prefixes(tags) or with_prefixes(tags)]
+    tagged = [
+        n for n, tags in enumerate(columns, 1) if has_prefixes(tags) or map_suffixed_tags(tags)
+    ]
     if not tagged or tagged[-1] == len(columns) or OUTSIDE in columns[-1]:
         return -1
     names = [f"column_{n + 1}" for n in tagged]

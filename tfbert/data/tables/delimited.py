@@ -25,9 +25,10 @@ from tfbert.data.tables.table import (
     refuse_second_header,
 )
 from tfbert.io.console import warn
-from tfbert.runtime.cells import MOST_CHARACTERS, as_text
+from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import TfbertError, counted
-from tfbert.settings import TableOptions
+from tfbert.runtime.limits import MAX_CELL_CHARACTERS
+from tfbert.settings.table import TableOptions
 
 _SEPARATORS = ("\t", ",", ";", "|")
 _NO_SEPARATOR = "\x1f"  # also stands in for one of several characters, which csv cannot take
@@ -75,7 +76,7 @@ class _MalformedError(TfbertError):
 
 
 def read_delimited(source: Source, names: Sequence[str], options: TableOptions) -> Table:
-    csv.field_size_limit(MOST_CHARACTERS)
+    csv.field_size_limit(MAX_CELL_CHARACTERS)
     dialect = _find_dialect(source, names, options)
     if options.quote is None and dialect.separator in ("\t", _NO_SEPARATOR):
         dialect = _with_quoting(dialect)

@@ -21,7 +21,7 @@ from tfbert.data.tables.table import (
 )
 from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.settings import TableOptions
+from tfbert.settings.table import TableOptions
 
 
 def read_workbook(source: Source, names: Sequence[str], options: TableOptions) -> Table:

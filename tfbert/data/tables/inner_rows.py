@@ -6,8 +6,8 @@ from typing import Any
 
 from tfbert.data.tables.table import Table, matches
 from tfbert.io.console import say
-from tfbert.kinds.tagging import SPAN_ENDS, SPAN_START
-from tfbert.runtime.cells import plain
+from tfbert.kinds.entity_spans import SPAN_RANGE_KEYS, SPAN_START_KEYS
+from tfbert.runtime.cells import to_python_value
 from tfbert.runtime.errors import TfbertError, counted, listing
 
 
@@ -16,11 +16,14 @@ def inner_rows(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, di
 
     Each also gets the plain values of the objects around it, under keys that start with a slash.
     """
-    value = plain(value)
+    value = to_python_value(value)
     if isinstance(value, list):
         for item in value:
             # A span has a `text` and a `label` too, and is no row.
-            is_row = isinstance(item, dict) and not item.keys() & {*SPAN_START, *SPAN_ENDS}
+            is_row = isinstance(item, dict) and not item.keys() & {
+                *SPAN_START_KEYS,
+                *SPAN_RANGE_KEYS,
+            }
             if is_row and path:
                 yield ".".join(path), item
             yield from inner_rows(item, path)

@@ -13,9 +13,10 @@ from tfbert.data.tables.inner_rows import inner_rows
 from tfbert.data.tables.source import Source, too_deep
 from tfbert.data.tables.table import Cells, Rows, Table, find_header, matches, warn_of_mended
 from tfbert.data.tables.tools import is_of_a_tool
-from tfbert.runtime.cells import MOST_CHARACTERS, as_text, mended, plain, too_deep_at
+from tfbert.runtime.cells import as_text, repair_surrogates, to_python_value
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import TableOptions
+from tfbert.runtime.limits import MAX_CELL_CHARACTERS, find_too_deep_line
+from tfbert.settings.table import TableOptions
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
@@ -28,9 +29,9 @@ _SQUAD_START = re.compile(r'\s*\{.*?"data"\s*:\s*\[\s*\{.*?"paragraphs"\s*:\s*\[
 
 def read_json_table(source: Source, names: Sequence[str], options: TableOptions) -> Table:
     with source.text(options.encoding) as file:
-        parts = iter(partial(file.readline, MOST_CHARACTERS + 1), "")
+        parts = iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), "")
         top = list(islice((text for line in parts if (text := line.lstrip("\ufeff").strip())), 2))
-    is_lines = top[1:] and not too_deep_at(top[0]) and _parsed(top[0]) is not None
+    is_lines = top[1:] and not find_too_deep_line(top[0]) and _parsed(top[0]) is not None
     if is_lines or not top or (source.suffix != ".json" and not top[0].startswith("[")):
         return _table(source.path, "line", lambda: _lines(source, options))
     text = source.document(options.encoding)
@@ -63,7 +64,7 @@ def _table(path: Path, unit: str, objects: Callable[[], Objects]) -> Table:
 
 def _lines(source: Source, options: TableOptions) -> Objects:
     for number, line in enumerate(source.lines(options.encoding), 1):
-        if too_deep_at(line):
+        if find_too_deep_line(line):
             raise too_deep(f"{source.path}, line {number}")
         if line.strip():
             mend = bool(_SURROGATE.search(line))
@@ -90,7 +91,7 @@ def _object(
         value = dict(zip(options.columns, cells, strict=True))
     if not isinstance(value, dict):
         raise TfbertError(f"{path}, {unit} {place} is not a JSON object. Each row must be one.")
-    fields = mended(value) if mend else value
+    fields = repair_surrogates(value) if mend else value
     return place, fields, fields is not value
 
 
@@ -141,7 +142,7 @@ def read_squad(source: Source, encoding: str, implied: Sequence[str]) -> Table:
         ) from error
     has_own_names = len(implied) == 3 and find_header([_SQUAD_HEADER], implied) is None
     header = [*_SQUAD_HEADER[:2], *implied] if has_own_names else list(_SQUAD_HEADER)
-    rows, ids = list(map(mended, found)), [str(row[0]) for row in found]
+    rows, ids = list(map(repair_surrogates, found)), [str(row[0]) for row in found]
     table = Table(source.path, "question", header, lambda: enumerate(rows, 1), place_names=ids)
     warn_of_mended(table, [n + 1 for n, row in enumerate(rows) if row is not found[n]])
     return table
@@ -176,7 +177,7 @@ def _convert_for_json(cell: object) -> Any:
     is_finite_float = type(cell) is float and math.isfinite(cell)
     if is_finite_float or type(cell) in (str, int):  # nearly all cells, so this is tried first
         return cell
-    value = plain(cell)
+    value = to_python_value(cell)
     if isinstance(value, list | tuple):
         return list(map(_convert_for_json, value))
     if isinstance(value, dict):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfbert.data.tables.table import Table, matches
-from tfbert.runtime.cells import CellError, as_text, structured
+from tfbert.runtime.cells import CellError, as_text, parse_structure
 
 
 def join_repeated_columns(table: Table, label: str) -> Table:
@@ -41,7 +41,7 @@ def with_named_marks(table: Table, text: str, label: str) -> Table:
         marks = _marks(cell)
         if marks is None:
             return table
-        list_lengths.add(len(marks) if isinstance(structured(cell), list) else 0)
+        list_lengths.add(len(marks) if isinstance(parse_structure(cell), list) else 0)
         label_sets.add(tuple(name for name in marks if marks[name]))
         words = row[text_index]
         if not isinstance(words, list):
@@ -65,7 +65,7 @@ def with_named_marks(table: Table, text: str, label: str) -> Table:
 
 def _marks(cell: Any) -> dict[str, Any] | None:
     try:
-        value = structured(cell)
+        value = parse_structure(cell)
     except CellError:
         return None
     marks = dict(enumerate(value)) if isinstance(value, list) else value

@@ -14,10 +14,10 @@ from tfbert.data.tables.arrow_times import Int96Reading, choose_int96_unit, conv
 from tfbert.data.tables.origins import ArrowOrigin
 from tfbert.data.tables.source import Source, check_unpacked, not_whole
 from tfbert.data.tables.table import CHUNK_ROWS, Rows, Table, empty_table, usual_columns
-from tfbert.io.files import read_json
-from tfbert.runtime.cells import nested
+from tfbert.io.json_and_toml import read_json
+from tfbert.runtime.cells import get_nested
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.settings import TableOptions
+from tfbert.settings.table import TableOptions
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
@@ -152,7 +152,9 @@ def read_saved_dataset(folder: Path, options: TableOptions) -> Table:
 
 
 def _features(schema: pa.Schema) -> Any:
-    return nested((schema.metadata or {}).get(b"huggingface", b"").decode(), ["info", "features"])
+    return get_nested(
+        (schema.metadata or {}).get(b"huggingface", b"").decode(), ["info", "features"]
+    )
 
 
 def _with_names(table: Table, features: Any, options: TableOptions) -> Table:

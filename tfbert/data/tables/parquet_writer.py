@@ -15,7 +15,7 @@ from pyarrow.parquet import ParquetWriter
 
 from tfbert.data.tables.origins import ArrowOrigin
 from tfbert.data.tables.table import CHUNK_ROWS, Cells, ColumnType
-from tfbert.runtime.cells import as_text, plain
+from tfbert.runtime.cells import as_text, to_python_value
 
 _NO_COMMON_TYPE = (pa.ArrowException, OverflowError, TypeError)
 
@@ -154,7 +154,7 @@ def convert_cells(
         count = 0
         for columns in _transpose(rows):
             for n in open_columns:
-                columns[n] = list(map(plain, columns[n]))
+                columns[n] = list(map(to_python_value, columns[n]))
             pickle.dump(columns, spool)
             count += 1
 

@@ -17,7 +17,7 @@ from tfbert.data.tables.ods import MergedRange, read_ods_layouts
 from tfbert.data.tables.origins import ErrorValue
 from tfbert.data.tables.source import Source, check_unpacked, not_whole
 from tfbert.data.tables.xlsx_package import XlsxPackage, find_all, parse_xml
-from tfbert.runtime.cells import mended
+from tfbert.runtime.cells import repair_surrogates
 from tfbert.runtime.errors import TfbertError, first_line
 
 XLSX_SUFFIXES = (".xlsx", ".xlsm")
@@ -295,6 +295,6 @@ def _stream_cells(
             if cell.data_type == "e":
                 value = numbers.get(cell.coordinate, ErrorValue(value))
             elif isinstance(value, str):
-                value = mended(unescape(value))
+                value = repair_surrogates(unescape(value))
             cells.setdefault(cell.row, {})[cell.column] = _convert_cell(value)
     return cells

@@ -18,16 +18,16 @@ from typing import IO, Any
 
 import webencodings
 
-from tfbert.runtime.cells import (
-    ALWAYS_UNPACKED_BYTES,
-    MOST_CHARACTERS,
-    MOST_DOCUMENT_BYTES,
-    MOST_TIMES_PACKED,
-    TOO_DEEP,
-    most_unpacked,
-    too_deep_at,
-)
 from tfbert.runtime.errors import TfbertError, first_line, listing
+from tfbert.runtime.limits import (
+    ALWAYS_UNPACKED_BYTES,
+    MAX_CELL_CHARACTERS,
+    MAX_COMPRESSION_RATIO,
+    MAX_DOCUMENT_BYTES,
+    TOO_DEEP,
+    compute_unpacked_limit,
+    find_too_deep_line,
+)
 
 COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
@@ -102,8 +102,10 @@ class Source:
         """Each line, with its own ending, and without a byte order mark."""
         self.unpacked_size()  # for its limit
         with self.text(encoding) as file:
-            for number, line in enumerate(iter(partial(file.readline, MOST_CHARACTERS + 1), ""), 1):
-                if len(line) > MOST_CHARACTERS:
+            for number, line in enumerate(
+                iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), ""), 1
+            ):
+                if len(line) > MAX_CELL_CHARACTERS:
                     raise too_long(f"{self.path}, line {number}")
                 if number == 1 and "\0" in line:  # UTF-16 without its mark passes for UTF-8
                     raise UnicodeError
@@ -114,15 +116,15 @@ class Source:
         with self.text(encoding) as file:
             self.check_fits_in_memory()
             text = file.read().removeprefix("\ufeff")
-        if line := too_deep_at(text):
+        if line := find_too_deep_line(text):
             raise too_deep(f"{self.path}, line {line}")
         return text
 
     def check_fits_in_memory(self) -> None:
-        if self.unpacked_size() > MOST_DOCUMENT_BYTES:
+        if self.unpacked_size() > MAX_DOCUMENT_BYTES:
             raise TfbertError(
                 f"{self.path} would be read whole, and is larger than the limit of "
-                f"{MOST_DOCUMENT_BYTES:,} bytes. Save it as JSON Lines, CSV or Parquet."
+                f"{MAX_DOCUMENT_BYTES:,} bytes. Save it as JSON Lines, CSV or Parquet."
             )
 
     def unpacked_size(self) -> int:
@@ -158,20 +160,21 @@ def _read_byte_order_mark(file: Any) -> webencodings.Encoding:
 def _unpacked_size(source: Source, packed: int, changed_at: int) -> int:
     size, lines, last_break = 0, 0, 0
     with source.open() as file:
-        while size <= most_unpacked(packed) and (block := file.read(2**20)):
+        while size <= compute_unpacked_limit(packed) and (block := file.read(2**20)):
             size, lines = size + len(block), lines + block.count(b"\n")
             last_break = size if b"\n" in block or b"\r" in block else last_break
-    is_one_line = size - last_break > 4 * MOST_CHARACTERS and source.suffix != ".json"
-    if size > most_unpacked(packed) and is_one_line:
+    is_one_line = size - last_break > 4 * MAX_CELL_CHARACTERS and source.suffix != ".json"
+    if size > compute_unpacked_limit(packed) and is_one_line:
         raise too_long(f"{source.path}, line {lines + 1}")
     check_unpacked(source.path, size)
     return size
 
 
 def check_unpacked(path: Path, size: int) -> None:
-    if size > most_unpacked(path.stat().st_size):
+    if size > compute_unpacked_limit(path.stat().st_size):
         raise TfbertError(
-            f"{path} unpacks to more than the limit, which is {MOST_TIMES_PACKED} times its size "
+            f"{path} unpacks to more than the limit, which is "
+            f"{MAX_COMPRESSION_RATIO} times its size "
             f"and at least {ALWAYS_UNPACKED_BYTES // 10**6} MB. If it is a real table, save it "
             "without compression."
         )
@@ -183,7 +186,8 @@ def too_deep(place: str) -> TfbertError:
 
 def too_long(place: str) -> TfbertError:
     return TfbertError(
-        f"{place} is longer than the limit of {MOST_CHARACTERS:,} characters. Shorten or split it."
+        f"{place} is longer than the limit of {MAX_CELL_CHARACTERS:,} characters. "
+        "Shorten or split it."
     )
 
 

@@ -13,16 +13,16 @@ from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
 from tfbert.data.tables.source import too_long
 from tfbert.io.console import say, warn
 from tfbert.runtime.cells import (
-    MOST_CHARACTERS,
     CellError,
     as_text,
-    label_cell,
-    nested,
-    text_cell,
-    words_cell,
+    get_nested,
+    read_label_cell,
+    read_text_cell,
+    read_words_cell,
 )
 from tfbert.runtime.errors import TfbertError, counted, listing
-from tfbert.settings import TableOptions
+from tfbert.runtime.limits import MAX_CELL_CHARACTERS
+from tfbert.settings.table import TableOptions
 
 Cells = Iterable[Sequence[object]]  # the rows of a table to write
 ColumnType: TypeAlias = "pa.DataType | None"  # in Parquet. None leaves it to the cells
@@ -92,8 +92,8 @@ class Table:
     def chunks(self, text: Sequence[str], label: str | None = None) -> Iterator[Chunk]:
         """Long texts make short chunks, so a chunk's memory is bounded."""
         as_is = not self.options.has_words
-        wanted = [(self.index(name), text_cell if as_is else words_cell) for name in text]
-        wanted += [] if label is None else [(self.index(label), label_cell)]
+        wanted = [(self.index(name), read_text_cell if as_is else read_words_cell) for name in text]
+        wanted += [] if label is None else [(self.index(label), read_label_cell)]
         pending: list[tuple[Any, ...]] = []
         blanks, size = [], 0
         for place, row in self.all_rows():
@@ -106,7 +106,7 @@ class Table:
                 else self._converted(read, cell, n, place)
                 for n, read in wanted
             ]
-            if (longest := max(map(len, texts))) > MOST_CHARACTERS:
+            if (longest := max(map(len, texts))) > MAX_CELL_CHARACTERS:
                 raise too_long(f"{self.place(place)}: a cell")
             pending.append((place, row, *texts))
             size += longest
@@ -219,7 +219,7 @@ def _look_up(cells: Mapping[int, Any], place: int, row: Sequence[Any]) -> Any:
 
 
 def _inside(index: int, path: Sequence[str], place: int, row: Sequence[Any]) -> Any:
-    return nested(row[index], path)
+    return get_nested(row[index], path)
 
 
 def _holds_any(value: Any) -> bool:

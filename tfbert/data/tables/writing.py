@@ -15,7 +15,7 @@ from tfbert.data.tables.source import COMPRESSED, UNREAD_SUFFIXES, Source
 from tfbert.data.tables.table import Cells, ColumnType
 from tfbert.data.tables.xlsx_writer import check_fits_a_sheet, write_workbook
 from tfbert.io.console import say, warn
-from tfbert.io.files import whole_file
+from tfbert.io.output_file import atomic_file
 from tfbert.runtime.errors import counted
 
 
@@ -64,7 +64,7 @@ def write_table(
 @contextmanager
 def open_output(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that becomes `path` only once it is whole. A name such as .gz compresses it."""
-    with whole_file(path) as partial, ExitStack() as stack:
+    with atomic_file(path) as partial, ExitStack() as stack:
         file: Any = stack.enter_context(partial.open("wb"))
         compress = COMPRESSED.get(path.suffix.lower())
         if compress:

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 from tfbert.data.tables.origins import ErrorValue
 from tfbert.data.tables.table import Cells
-from tfbert.runtime.cells import as_text, plain
+from tfbert.runtime.cells import as_text, to_python_value
 from tfbert.runtime.errors import TfbertError
 
 SHEET_ROWS = 1_048_576
@@ -42,7 +42,7 @@ def write_workbook(file: IO[bytes], header: Sequence[str], rows: Cells) -> Count
     changes = Counter[str]()
 
     def convert(cell: object) -> Any:
-        value = plain(cell)
+        value = to_python_value(cell)
         if is_native(value):
             return value
         converted = WriteOnlyCell(sheet, escape_text(as_text(cell), changes))

@@ -9,10 +9,12 @@ from tfbert.data.tables.parquet import saved_splits
 from tfbert.data.tasks.source import SplitFiles, TaskSource, build_source, select_split_data
 from tfbert.data.tasks.task_file import RESERVED_TASK_NAMES, find_task_file, read_task_file
 from tfbert.io.console import say
-from tfbert.io.files import slug
+from tfbert.io.files import slugify
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.settings import TABLE_FLAGS, DataFrame
-from tfbert.settings.data import ALSO_FLAGS, MakeRecordsSettings
+from tfbert.settings.flags import DataFrame
+from tfbert.settings.make_records import MakeRecordsSettings
+from tfbert.settings.table import TABLE_FLAGS
+from tfbert.settings.task_file import TASK_FLAGS
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
 
     task_file = read_task_file(find_task_file(str(settings.dataset or "sample")))
     return Dataset(
-        name=slug(task_file.path.stem) or "tasks",
+        name=slugify(task_file.path.stem) or "tasks",
         description=task_file.description,
         sources=task_file.build_sources(data, flags),
     )
@@ -42,12 +44,12 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
 
 def derive_dataset_name(path: Path) -> str:
     """Returns the name of the data set in a file or folder, which is its name without suffixes."""
-    return slug(path.absolute().name.split(".")[0]) or "data"
+    return slugify(path.absolute().name.split(".")[0]) or "data"
 
 
 def _collect_flags(settings: MakeRecordsSettings) -> dict[str, Any]:
     """Returns the given flags that are keys of a task too, and the paths of the tables."""
-    flags = {key: value for key, value in settings.given().items() if key in ALSO_FLAGS}
+    flags = {key: value for key, value in settings.given().items() if key in TASK_FLAGS}
     if not settings.text:
         flags.pop("text", None)
     for name in TABLE_FLAGS:
@@ -62,7 +64,7 @@ def _collect_flags(settings: MakeRecordsSettings) -> dict[str, Any]:
 def _build_from_table(data: Path | DataFrame, flags: dict[str, Any]) -> Dataset:
     """Returns a data set of one task, which is named after its label column."""
     label = flags.get("label")
-    task_name = slug(label).lower() if isinstance(label, str) else ""
+    task_name = slugify(label).lower() if isinstance(label, str) else ""
     if task_name in RESERVED_TASK_NAMES:
         task_name = "label"
 

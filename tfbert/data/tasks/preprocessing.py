@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from tfbert.data.tasks.source import TaskSource, add_keys
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.runtime.vocabulary import Vocabulary
 
 # The keys of a task that decide which tokens the model reads. The length and the truncation
@@ -27,7 +27,7 @@ class StartingModel:
 
 def tokenizer_keeps_accents(vocabulary: Vocabulary) -> bool:
     """Returns whether two words that differ only in an accent get different tokens."""
-    plain, accented = tokenizer_for(vocabulary)(["cafe", "caf\u00e9"]).to_list()
+    plain, accented = build_tokenizer(vocabulary)(["cafe", "caf\u00e9"]).to_list()
     return plain != accented
 
 

@@ -6,11 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.data.tasks.task_type import infer_kind_from_keys
-from tfbert.kinds import KINDS, kind_of, labelled_by, owners
-from tfbert.runtime.config import SPLITS, Task, columns
+from tfbert.kinds import KINDS, kind_of
+from tfbert.kinds.task_flags import apply_label_flag, name_kinds_with_key
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import TfbertError
-from tfbert.settings import KIND_KEYS, DataFrame, TableOptions, table_options
-from tfbert.settings.data import MAX_SEQ_LENGTH, SPLIT_COLUMNS
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import as_column_names
+from tfbert.settings.dataset import SPLIT_COLUMNS
+from tfbert.settings.flags import DataFrame
+from tfbert.settings.make_records import DEFAULT_MAX_SEQ_LENGTH
+from tfbert.settings.table import TableOptions, build_table_options
+from tfbert.settings.task_file import KIND_KEYS
 
 _DEFAULT_SHARE = 0.1  # of the train file, for dev and for test
 
@@ -41,7 +47,7 @@ def build_source(name: str, keys: dict[str, Any], files: SplitFiles, place: str)
         task=task,
         files=files,
         shares=shares,
-        options=table_options(keys),
+        options=build_table_options(keys),
         has_default_splits=any(shares.values()) and not has_chosen_splits,
         keys=keys,
     )
@@ -71,7 +77,7 @@ def select_split_data(keys: Mapping[str, Any]) -> dict[str, Any]:
 def choose_default_length(sources: Sequence[TaskSource]) -> int:
     """Returns the default of --max_seq_length: the longest that one of the task types asks for."""
     lengths = (kind_of(source.task).reading.max_seq_length for source in sources)
-    return max(lengths, default=MAX_SEQ_LENGTH)
+    return max(lengths, default=DEFAULT_MAX_SEQ_LENGTH)
 
 
 def _build_task(name: str, keys: dict[str, Any], place: str) -> Task:
@@ -83,16 +89,20 @@ def _build_task(name: str, keys: dict[str, Any], place: str) -> Task:
         raise TfbertError(f"{place}: {kind_name} has no {metric}. Use {choices}.")
     for key in KIND_KEYS:
         if key in keys and key not in kind.reading.keys:
-            raise TfbertError(f"{place}: {key} is for {owners(key)}, and not {kind_name}.")
+            raise TfbertError(
+                f"{place}: {key} is for {name_kinds_with_key(key)}, and not {kind_name}."
+            )
 
     *default_text, default_label = (names[0] for names in kind.reading.columns)
     values = {key.name: keys[key.name] for key in fields(Task) if key.name in keys}
-    values.update(text=columns(keys.get("text", default_text)), label=default_label, metric=metric)
-    task = labelled_by(Task(name, **values), keys.get("label"))
+    values.update(
+        text=as_column_names(keys.get("text", default_text)), label=default_label, metric=metric
+    )
+    task = apply_label_flag(Task(name, **values), keys.get("label"))
 
     if task.symmetric and len(task.text) != 2:
         raise TfbertError(f"{place}: only a pair can be symmetric. Name two text columns.")
-    problem = kind.check(keys)
+    problem = kind.find_key_problem(keys)
     if problem:
         raise TfbertError(f"{place}: {problem}.")
     return task

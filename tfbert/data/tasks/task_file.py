@@ -12,13 +12,16 @@ from tfbert.data.tasks.source import (
     select_split_data,
 )
 from tfbert.io.console import say
-from tfbert.io.files import read_toml, slug
-from tfbert.io.remote import beside
-from tfbert.kinds import KINDS, with_flags
-from tfbert.runtime.config import SPLITS, Task
+from tfbert.io.files import slugify
+from tfbert.io.json_and_toml import read_toml
+from tfbert.io.remote import localize_relative
+from tfbert.kinds import KINDS
+from tfbert.kinds.task_flags import apply_task_flags
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import TfbertError, first_line, listing
-from tfbert.settings import KIND_KEYS, DataFrame
-from tfbert.settings.data import FILE_KEYS, FOR_ALL_TASKS, TASK_KEYS, check_keys
+from tfbert.runtime.task import Task
+from tfbert.settings.flags import DataFrame
+from tfbert.settings.task_file import FILE_KEYS, KIND_KEYS, MULTITASK_FLAGS, TASK_KEYS, check_keys
 
 RESERVED_TASK_NAMES = ("", "overall")  # `overall` names the score of all tasks together
 
@@ -56,14 +59,16 @@ class TaskFile:
             if not _is_builtin(self.path):
                 source = replace(source, place=place)
             sources.append(source)
-        with_flags([source.task for source in sources], flags)  # refuses a flag that no task takes
+        apply_task_flags(
+            [source.task for source in sources], flags
+        )  # refuses a flag that no task takes
         return tuple(sources)
 
     def _name_task(self, name: str) -> str:
         return f"{_name_file(self.path)}, [tasks.{name}]"
 
     def _check_flags(self, flags: dict[str, Any]) -> None:
-        ambiguous = [key for key in flags if key not in FOR_ALL_TASKS]
+        ambiguous = [key for key in flags if key not in MULTITASK_FLAGS]
         if len(self.tasks) > 1 and ambiguous:
             raise TfbertError(
                 f"{_name_file(self.path)} has several tasks, so set `{ambiguous[0]}` in a task "
@@ -76,7 +81,7 @@ class TaskFile:
                 f"{_name_file(self.path)}: two tasks' names differ only in case. Rename one."
             )
         for name, keys in self.tasks.items():
-            if name != slug(name) or name in RESERVED_TASK_NAMES:
+            if name != slugify(name) or name in RESERVED_TASK_NAMES:
                 raise TfbertError(
                     f"{self._name_task(name)}: rename the task. A name has only letters, digits, "
                     "_ and -, and is not `overall`."
@@ -107,7 +112,7 @@ class TaskFile:
         if data is None and self.kaggle is not None:
             return {split: _fetch_kaggle(self.kaggle, file) for split, file in file_names.items()}
         folder = data or self.path.parent
-        return {split: beside(folder, file) for split, file in file_names.items()}
+        return {split: localize_relative(folder, file) for split, file in file_names.items()}
 
     def _check_files_exist(
         self, name: str, files: SplitFiles, data: Path | DataFrame | None

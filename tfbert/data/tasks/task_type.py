@@ -8,10 +8,13 @@ from tfbert.data.tables import source_of
 from tfbert.data.tables.conll import CONLL_SUFFIXES
 from tfbert.data.tables.json_files import is_squad
 from tfbert.data.tables.table import ROWS_TO_SEE, Table
-from tfbert.runtime.cells import TOO_DEEP, CellError, as_text, label_list, structured
-from tfbert.runtime.config import KindName, Task, columns
+from tfbert.runtime.cells import CellError, as_text, parse_label_list, parse_structure
+from tfbert.runtime.choices import KindName
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.limits import TOO_DEEP
 from tfbert.runtime.tags import OUTSIDE
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import as_column_names
 
 _MAX_SMALL_TAG_SET = 50
 _MAX_ACCIDENTAL_REPEAT_SHARE = 0.05  # of rows, in which a label may stand twice by mistake
@@ -26,7 +29,7 @@ class _ListRow(NamedTuple):
 
 def infer_kind_from_keys(keys: Mapping[str, Any], data: object) -> KindName | None:
     """Returns the task type that a task's other keys imply, or the format of its train file."""
-    if "label_separator" in keys or len(columns(keys.get("label"))) > 1:
+    if "label_separator" in keys or len(as_column_names(keys.get("label"))) > 1:
         return "multilabel"
     if not isinstance(data, Path) or not data.is_file():
         return None
@@ -34,7 +37,7 @@ def infer_kind_from_keys(keys: Mapping[str, Any], data: object) -> KindName | No
     if source.suffix in CONLL_SUFFIXES:
         return "tagging"
     # Some of SQuAD's columns may serve another task type too.
-    if len(columns(keys.get("text"))) == 1 or keys.get("label") in ("title", "id"):
+    if len(as_column_names(keys.get("text"))) == 1 or keys.get("label") in ("title", "id"):
         return None
     return "span" if is_squad(source, keys.get("encoding", "utf-8")) else None
 
@@ -63,8 +66,8 @@ def _sample_list_rows(table: Table, task: Task) -> list[_ListRow]:
     has_list_in_object = False
     for number, (place, row) in enumerate(table.rows()):
         try:
-            labels = label_list(row[label_column])
-            text = structured(row[text_column]) if isinstance(labels, list) else None
+            labels = parse_label_list(row[label_column])
+            text = parse_structure(row[text_column]) if isinstance(labels, list) else None
         except CellError as error:
             advice = " Flatten it." if str(error) == TOO_DEEP else ""
             raise TfbertError(f"{table.place(place)} {error}.{advice}") from None

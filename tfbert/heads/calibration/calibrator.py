@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbert.data.examples import is_scored
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import is_scored
 from tfbert.heads.calibration.priors import favour_rare_classes, fit_prior_shift
 from tfbert.heads.calibration.temperature import compute_calibration_losses, fit_logit_scale
 from tfbert.heads.calibration.thresholds import limit_to_label_range, tune_thresholds
@@ -17,9 +17,11 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import compute_balancing_weights
 from tfbert.kinds.metrics import Scores, score
 from tfbert.models.run.files import CROSS_VALIDATION
-from tfbert.pretrained.weights import Weights, head_output
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.pretrained.names import get_head_output_names
+from tfbert.pretrained.weights import Weights
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
 
 # The folds have many rows, but are those of a weaker model, so together they count as only so many.
 _FOLDS_WORTH_IN_ROWS = 50
@@ -70,7 +72,7 @@ class TunedOutputs(NamedTuple):
 
 def scale_head(weights: Weights, head: HeadConfig, scaling: Scaling) -> Weights:
     """Returns the weights with the scaling folded into the head's last layer."""
-    kernel_name, bias_name = head_output(head.task)
+    kernel_name, bias_name = get_head_output_names(head.task)
     # The head's output is `center + scale * layer`.
     added_bias = ((scaling.factor - 1) * head.center + scaling.shift) / head.scale
     kernel = scaling.factor * weights[kernel_name]

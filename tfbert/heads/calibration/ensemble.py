@@ -13,9 +13,9 @@ from tfbert.heads.ngram_model.candidate import NgramCandidate
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Scores
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import Task
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart, TrainedTask
 
 _MIN_NGRAM_WEIGHT = 1e-3

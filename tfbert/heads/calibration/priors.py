@@ -7,7 +7,7 @@ import numpy as np
 
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 # A strength of 1 makes all classes equally likely beforehand, and -1 undoes training on balanced
 # classes. The weakest come first, so that they win a tie.

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import optimize, special
 
 from tfbert.kinds import kind_of
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 _MAX_LOGIT_SCALE = 20  # and the smallest is its inverse
 

@@ -7,8 +7,8 @@ from scipy import ndimage, special
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.multilabel import UNKNOWN
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import null_gap
+from tfbert.runtime.task import Task
 
 _CANDIDATE_LOG_ODDS = np.linspace(-6, 3, 91)
 _SMOOTHING_STEPS = 4  # the Gaussian's standard deviation, in candidates

@@ -10,8 +10,9 @@ from tfbert.heads.linear_models import Linear, build_zero_layer, fit_softmax
 from tfbert.heads.linear_probe.fitting import ProbeRows, fit_last_layer
 from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import compute_balancing_weights
-from tfbert.runtime.cells import as_column
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.runtime.arrays import array_to_column
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
 
 _FOLD_COUNT = 5
 
@@ -31,8 +32,8 @@ class CrossValidation:
         """Returns the rows as a run stores them."""
         return self.rows.assign(
             leaked=False,
-            label=as_column(self.labels),
-            output=as_column(self.outputs),
+            label=array_to_column(self.labels),
+            output=array_to_column(self.outputs),
             fold=self.folds,
         )
 

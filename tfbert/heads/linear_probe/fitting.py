@@ -6,7 +6,8 @@ import numpy as np
 
 from tfbert.heads.linear_models import Linear, fit_ridge, fit_sigmoids, fit_softmax
 from tfbert.kinds.multilabel import UNKNOWN
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
 
 
 class ProbeRows(NamedTuple):

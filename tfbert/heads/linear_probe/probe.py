@@ -6,10 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from tfbert.data.examples import blocks_of, texts_of
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import get_blocks, get_texts
 from tfbert.data.sampling import shuffle_train_rows
-from tfbert.data.splits import has_few_rows
+from tfbert.data.splitting.few_shot import is_few_shot
 from tfbert.heads.frozen_encoder import FrozenEncoder
 from tfbert.heads.linear_models import Linear
 from tfbert.heads.linear_probe.cross_validation import (
@@ -23,12 +23,13 @@ from tfbert.heads.linear_probe.fitting import ProbeRows
 from tfbert.heads.linear_probe.train_vectors import TrainVectors
 from tfbert.heads.self_training import SelfTraining, prepare_self_training, summarise_classes
 from tfbert.heads.vector_cache import VectorCache
-from tfbert.kinds.labels import name_texts
-from tfbert.models.engines import Purpose
+from tfbert.kinds.class_texts import build_class_texts
+from tfbert.models.engines import EngineUse
 from tfbert.models.model import Model
 from tfbert.models.run.results import ClassOverview
-from tfbert.pretrained.weights import head_output
-from tfbert.runtime.config import HeadConfig, Task
+from tfbert.pretrained.names import get_head_output_names
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.task import Task
 
 _MAX_LOGITS = 30_000_000  # a fit holds a few arrays of rows times outputs
 _MIN_GROUPS_TO_CROSS_VALIDATE = 4
@@ -66,7 +67,7 @@ def can_self_train(task: Task, records: RecordSet) -> bool:
         return False
     if task.name in records.unlabelled:
         return True
-    return bool(name_texts(task, {})) and has_few_rows(task, records.labels("train", task))
+    return bool(build_class_texts(task, {})) and is_few_shot(task, records.labels("train", task))
 
 
 def probe_task(
@@ -107,13 +108,13 @@ def _embed_for_self_training(
     """Embeds the labelled and the unlabelled texts through the cache, which `review` shares."""
     task = request.task
     pool = records.pool(task, request.rows)
-    encoder = FrozenEncoder(model, Purpose.BULK, xla=request.xla)
+    encoder = FrozenEncoder(model, EngineUse.BULK, xla=request.xla)
     cache = VectorCache(encoder, task.clean, uses_disk=bool(pool.texts[0]))
     self_training = prepare_self_training(task, pool, cache, request.balance)
 
     labelled_count = request.rows if records.has_labels(task) else 0
     indices = shuffle_train_rows(records, task, request.seed)[:labelled_count]
-    vectors = cache.embed(texts_of(records.rows("train", task, indices)))
+    vectors = cache.embed(get_texts(records.rows("train", task, indices)))
     labels = records.labels("train", task)[indices]
     return self_training, lambda count: ProbeRows(vectors[:count], labels[:count])
 
@@ -121,7 +122,7 @@ def _embed_for_self_training(
 def _make_partial_fitter(request: ProbeRequest, model: Model) -> Fitter:
     """Returns a fitter of only the outputs that the earlier run's head lacked."""
     head = model.config.head(request.task.name)
-    kernel_name, bias_name = head_output(head.task)
+    kernel_name, bias_name = get_head_output_names(head.task)
     return make_fitter(
         request.task,
         head,
@@ -138,9 +139,9 @@ def _cross_validate(
     task = request.task
     indices = shuffle_train_rows(records, task, request.seed)[: len(probe_rows.targets)]
     rows = records.rows("train", task, indices)
-    is_new = ~records.seen_before.is_trained(task, texts_of(rows))
+    is_new = ~records.seen_before.is_trained(task, get_texts(rows))
     rows = rows[is_new].reset_index(drop=True)
-    groups = blocks_of(rows)
+    groups = get_blocks(rows)
     if len(set(groups)) < _MIN_GROUPS_TO_CROSS_VALIDATE:
         return None
     labels = probe_rows.targets[is_new]

@@ -8,19 +8,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfbert.data.examples import texts_of
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import get_texts
 from tfbert.data.sampling import shuffle_train_rows
 from tfbert.heads.frozen_encoder import FrozenEncoder
 from tfbert.heads.linear_probe.fitting import ProbeRows, select_probe_rows
 from tfbert.io.console import progress
 from tfbert.kinds import kind_of
-from tfbert.models.engines import Purpose
+from tfbert.models.engines import EngineUse
 from tfbert.models.model import Model
-from tfbert.runtime.cells import in_chunks
-from tfbert.runtime.config import Task
-from tfbert.runtime.features import Features, featurize, for_head
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.features import featurize
+from tfbert.runtime.layout import Features
+from tfbert.runtime.task import Task
+from tfbert.runtime.task_prefix import add_task_prefix
+from tfbert.runtime.texts import iter_text_chunks
+from tfbert.runtime.tokenizer import build_tokenizer
 
 PROBE_BATCH = 64  # fixed, so that the vectors, and so the run, do not depend on --eval_batch_size
 _BATCHES_AT_ONCE = 64  # where the engine's results do not depend on the batch
@@ -37,13 +39,13 @@ class TrainVectors:
     """Reads only as many rows as are asked for, and none twice."""
 
     def __init__(
-        self, model: Model, records: RecordSet, *, seed: int, purpose: Purpose, xla: bool
+        self, model: Model, records: RecordSet, *, seed: int, use: EngineUse, xla: bool
     ) -> None:
         """If the model's layout is not that of the records, their texts are truncated anew."""
         self._model = model
         self._records = records
         self._seed = seed
-        self._encoder = FrozenEncoder(model, purpose, xla=xla, batch_size=PROBE_BATCH)
+        self._encoder = FrozenEncoder(model, use, xla=xla, batch_size=PROBE_BATCH)
         self._batches: dict[str, list[ProbeRows]] = defaultdict(list)  # by task
         self.timings: list[Timing] = []
 
@@ -71,7 +73,9 @@ class TrainVectors:
         batches = []
         with progress(f"Reading {task.name}", len(rows)) as advance:
             for chunk_rows, features in self._read_features(task, rows, chunk_size):
-                features = for_head(features, self._model.config, task.name, self._model.layout)
+                features = add_task_prefix(
+                    features, self._model.config, task.name, self._model.layout
+                )
                 began = time.monotonic()
                 vectors = self._encoder.embed(features, per_token=kind_of(task).per_token)
                 seconds = time.monotonic() - began
@@ -93,8 +97,8 @@ class TrainVectors:
                 chunk_rows = rows[start : start + chunk_size]
                 yield chunk_rows, self._records.train(task).read(chunk_rows)
             return
-        tokenizer = tokenizer_for(self._records.vocabulary, task.clean)
-        texts = texts_of(self._records.rows("train", task, rows))
-        for positions, chunk in in_chunks(texts, chunk_size):
+        tokenizer = build_tokenizer(self._records.vocabulary, task.clean)
+        texts = get_texts(self._records.rows("train", task, rows))
+        for positions, chunk in iter_text_chunks(texts, chunk_size):
             features, _ = featurize(tokenizer, chunk, self._model.layout)
             yield rows[positions], features

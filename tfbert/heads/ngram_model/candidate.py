@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from tfbert.data.examples import texts_of
-from tfbert.data.record_set import RecordSet
+from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import get_texts
 from tfbert.heads.linear_probe.cross_validation import CrossValidation
 from tfbert.heads.ngram_model.fitting import (
     compute_ngram_outputs,
@@ -13,10 +13,10 @@ from tfbert.heads.ngram_model.fitting import (
 )
 from tfbert.models.model import Model
 from tfbert.models.run.files import CROSS_VALIDATION
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import Task
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.ngrams import NgramHead
-from tfbert.runtime.tokenizer import tokenizer_for
+from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import build_tokenizer
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,23 @@ def fit_ngram_candidate(
     The n-gram model of `start` is never carried over. Its table would keep the words of rows that
     the user has removed since.
     """
-    tokenizer = tokenizer_for(records.vocabulary, task.clean)
+    tokenizer = build_tokenizer(records.vocabulary, task.clean)
     sample, withheld_rows = records.train_sample(task)
-    train_texts = texts_of(records.rows("train", task, sample))
+    train_texts = get_texts(records.rows("train", task, sample))
     train_labels = records.labels("train", task)[sample]
     model = fit_ngram_model(task, tokenizer, train_texts, train_labels)
     if model is None:
         return None
 
     outputs = {
-        split: compute_ngram_outputs(model, tokenizer, texts_of(records.rows(split, task)))
+        split: compute_ngram_outputs(model, tokenizer, get_texts(records.rows(split, task)))
         for split in records.scored_splits(task)
     }
     if cross_validation:
         outputs[CROSS_VALIDATION] = cross_validate_ngrams(
             task,
             tokenizer,
-            texts=texts_of(cross_validation.rows),
+            texts=get_texts(cross_validation.rows),
             labels=cross_validation.labels,
             folds=cross_validation.folds,
             fit=fit_output_models,
@@ -64,6 +64,6 @@ def fit_ngram_candidate(
 
 def _find_earlier_model(start: Model, task: Task) -> NgramHead | None:
     for earlier in start.trained_tasks:
-        if earlier.task.has_same_answers(task) and len(earlier.task.text) == len(task.text):
+        if earlier.task.has_same_outputs(task) and len(earlier.task.text) == len(task.text):
             return earlier.ngram_model
     return None

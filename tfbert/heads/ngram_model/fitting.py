@@ -12,9 +12,9 @@ from tfbert.heads.ngram_model.output_model import OutputModel
 from tfbert.heads.ngram_model.selection import NgramTable, build_ngram_table
 from tfbert.heads.ngram_model.svm import fit_svms
 from tfbert.kinds.multilabel import UNKNOWN
-from tfbert.runtime.cells import in_chunks, taken
-from tfbert.runtime.config import Task, Texts
 from tfbert.runtime.ngrams import NgramHead, batches, entries, feature_count
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts, iter_text_chunks, select_texts
 from tfbert.runtime.tokenizer import Tokenizer, Tokens
 
 NGRAMS_ALONE = "N-grams alone"  # the model's name in reports
@@ -91,7 +91,7 @@ def fit_ngram_model(
 def compute_ngram_outputs(head: NgramHead, tokenizer: Tokenizer, texts: Texts) -> np.ndarray:
     """Returns the n-gram model's own outputs for the texts, of shape [rows, outputs]."""
     outputs = []
-    for _, batch in in_chunks(texts, _TEXTS_PER_BATCH):
+    for _, batch in iter_text_chunks(texts, _TEXTS_PER_BATCH):
         tokens = [tokenizer(column) for column in batch]
         outputs.append(head(tokens))
     return np.concatenate(outputs)
@@ -114,10 +114,10 @@ def cross_validate_ngrams(
     for fold in np.unique(folds):
         train_rows = np.flatnonzero(folds != fold)
         held_out_rows = np.flatnonzero(folds == fold)
-        train_texts = taken(texts, train_rows)
+        train_texts = select_texts(texts, train_rows)
         head = fit_ngram_model(task, tokenizer, train_texts, labels[train_rows], fit=fit)
         if head is not None:
-            held_out_texts = taken(texts, held_out_rows)
+            held_out_texts = select_texts(texts, held_out_rows)
             outputs[held_out_rows] = compute_ngram_outputs(head, tokenizer, held_out_texts)
     return outputs
 

@@ -10,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from tfbert.heads.ngram_model.identifiers import remove_rare_identifiers
-from tfbert.runtime.config import Task, Texts
+from tfbert.runtime.cleaning import clean_column
 from tfbert.runtime.ngrams import KEYS, ngram_keys
-from tfbert.runtime.tokenizer import Tokenizer, Tokens, cleaned
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.runtime.tokenizer import Tokenizer, Tokens
 
 # An n-gram of only one row predicts nothing, and an export would give it away.
 _MIN_ROWS = 2
@@ -89,7 +91,7 @@ def _hide_rare_identifiers(
     cells: list[_Cell], task: Task, tokenizer: Tokenizer
 ) -> list[_Cell] | None:
     """Returns the cells tokenized without their rare identifiers, or None if they have none."""
-    texts = cleaned([cell.text for cell in cells], task.clean)
+    texts = clean_column([cell.text for cell in cells], task.clean)
     changed_texts = remove_rare_identifiers(texts, row_ids=[cell.row_id for cell in cells])
     if not changed_texts:
         return None

@@ -28,7 +28,7 @@ from tfbert.pretrained.names import (
     WORD_EMBEDDINGS,
 )
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.model_config import BertConfig
 
 BATCH_AND_SEQUENCE = ("batch", "sequence")  # the names of the dimensions B and T
 

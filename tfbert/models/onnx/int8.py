@@ -11,7 +11,7 @@ import numpy as np
 
 from tfbert.models.onnx.builder import GraphBuilder, Value
 from tfbert.models.onnx.layers import DenseWeights, FloatLayers, NormWeights
-from tfbert.runtime.config import Activation
+from tfbert.runtime.choices import Activation
 
 _MAX_INT8 = 127
 _MAX_UINT8 = 255

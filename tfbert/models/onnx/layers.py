@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfbert.models.onnx.builder import GraphBuilder, Value
-from tfbert.runtime.config import Activation
+from tfbert.runtime.choices import Activation
 
 
 class DenseWeights(NamedTuple):

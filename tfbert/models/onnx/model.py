@@ -14,15 +14,14 @@ from tfbert.pretrained.names import (
     get_head_scope,
 )
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.config import (
-    EMBEDDING,
-    HIDDEN_STATES,
-    HeadConfig,
-    ModelConfig,
-    logits_name,
-    vectors_name,
-)
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.export_names import (
+    EMBEDDING_OUTPUT,
+    HIDDEN_STATES_OUTPUT,
+    name_logits_output,
+    name_vectors_output,
+)
+from tfbert.runtime.model_config import HeadConfig, ModelConfig
 
 _MAX_WEIGHT_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less some room for the nodes
 
@@ -89,7 +88,7 @@ class _ModelGraph:
     def _add_task_outputs(self, head: HeadConfig, top_input: Value, lower_mean: Value) -> None:
         """Adds a task's logits and, for a text-level task, the vectors of `with_vectors`."""
         graph = self._graph
-        name = logits_name(self._model, head.task)
+        name = name_logits_output(self._model, head.task)
         top_block = self._get_top_block(head)
         if head.per_token:
             vectors = self._add_token_vectors(top_input, top_block)
@@ -100,7 +99,7 @@ class _ModelGraph:
             logits = self._add_head(head, vectors)
             graph.add_output(name, logits, ["batch", head.outputs])
             both_vectors = graph.op("Concat", lower_mean, vectors, axis=1)
-            graph.add_optional_output(vectors_name(head.task), both_vectors)
+            graph.add_optional_output(name_vectors_output(head.task), both_vectors)
 
     def _add_embedding_outputs(self, top_input: Value, normalizes: bool) -> None:
         hidden_size = self._model.encoder.hidden_size
@@ -108,8 +107,10 @@ class _ModelGraph:
         if normalizes:
             embedding = self._graph.op("LpNormalization", embedding)
         hidden_states = self._add_token_vectors(top_input, self._last_block)
-        self._graph.add_output(HIDDEN_STATES, hidden_states, [*BATCH_AND_SEQUENCE, hidden_size])
-        self._graph.add_output(EMBEDDING, embedding, ["batch", hidden_size])
+        self._graph.add_output(
+            HIDDEN_STATES_OUTPUT, hidden_states, [*BATCH_AND_SEQUENCE, hidden_size]
+        )
+        self._graph.add_output(EMBEDDING_OUTPUT, embedding, ["batch", hidden_size])
 
     def _add_token_vectors(self, top_input: Value, top_block: str) -> Value:
         """Returns a top block's output, (batch, sequence, hidden_size), and adds it if need be."""

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from tfbert.io.stored import read_versioned, write_versioned
-from tfbert.kinds.metrics import BoundedScore
+from tfbert.kinds.confidence_intervals import BoundedScore
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import COMPARISON_FILE
 

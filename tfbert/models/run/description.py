@@ -5,17 +5,20 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tfbert.io.console import shown
-from tfbert.io.files import STAGING, read_vocabulary, save_vocabulary
-from tfbert.io.stored import altered, not_its_own, read_versioned, require_keys, write_versioned
+from tfbert.io.console import restore_urls
+from tfbert.io.damaged import altered_file_error, mismatched_file_error, require_keys
+from tfbert.io.output_folder import STAGING_FOLDER
+from tfbert.io.stored import read_versioned, write_versioned
+from tfbert.io.vocabulary_files import read_vocabulary, save_vocabulary
 from tfbert.models.run.files import HISTORY_FILE, METRICS_FILE, RUN_FILE, WEIGHTS_FILE
-from tfbert.pretrained import is_size
-from tfbert.runtime.config import ModelConfig, Task
-from tfbert.runtime.errors import TfbertError, redacted
-from tfbert.runtime.features import Layout
+from tfbert.pretrained.named_models import is_size
+from tfbert.runtime.errors import TfbertError, redact_urls
+from tfbert.runtime.layout import Layout
+from tfbert.runtime.model_config import ModelConfig
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, VOCAB_FILE, Vocabulary
-from tfbert.settings import AUTO
+from tfbert.settings.model import AUTO
 
 _REQUIRED_SETTINGS = ("model", "init_checkpoint", "records", "num_train_steps")
 _REQUIRED_FINGERPRINTS = ("records", "first_weights")
@@ -66,12 +69,12 @@ class Run:
     @property
     def name(self) -> str:
         """The folder as messages show it: a URL in place of its local copy, and no password."""
-        return redacted(shown(str(self.folder)))
+        return redact_urls(restore_urls(str(self.folder)))
 
     @property
     def output_dir(self) -> Path:
         """Where the run ends up. One that replaces another trains in a hidden folder there."""
-        return self.folder.parent if self.folder.name == STAGING else self.folder
+        return self.folder.parent if self.folder.name == STAGING_FOLDER else self.folder
 
     @property
     def teachers(self) -> tuple[str, ...]:
@@ -122,7 +125,7 @@ def read_run_file(folder: Path) -> RunFile:
     if TOKENIZER_FILE not in stored.checksums:
         require_keys(path, "checksums", stored.checksums, (VOCAB_FILE,))
     if [task.name for task in stored.tasks] != [head.task for head in stored.model.heads]:
-        raise altered(path, "its tasks are not those of its heads")
+        raise altered_file_error(path, "its tasks are not those of its heads")
     return stored
 
 
@@ -161,4 +164,4 @@ def compute_checksum(data: bytes) -> str:
 def verify_checksum(path: Path, actual: str, stored: str) -> None:
     """Raises an error unless the file's checksum is the one in run.json."""
     if actual != stored:
-        raise not_its_own(path, "its checksum is not the one in run.json")
+        raise mismatched_file_error(path, "its checksum is not the one in run.json")

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from tfbert.io.files import FolderFormat, vocabulary_file
-from tfbert.runtime.config import SPLITS
+from tfbert.io.output_folder import FolderFormat
+from tfbert.io.vocabulary_files import find_vocabulary_file
+from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.ngrams import NGRAMS_FILE
 from tfbert.runtime.out_of_distribution import OOD_FILE
 
@@ -37,7 +38,7 @@ NGRAMS_COLUMN = "ngram_prediction"
 def _list_run_files(folder: Path) -> list[str | Path]:
     """Returns every file that a run may have written. Any others there are the user's."""
     names: list[str | Path] = [
-        vocabulary_file(folder).name,
+        find_vocabulary_file(folder).name,
         WEIGHTS_FILE,
         METRICS_FILE,
         DETAILS_FILE,

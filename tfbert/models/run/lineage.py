@@ -4,15 +4,16 @@ from pathlib import Path
 
 from pyarrow import ArrowException
 
-from tfbert.data.manifest import records_of_run
-from tfbert.data.seen import SeenTexts, all_seen, read_seen, seen_in_records
-from tfbert.io.remote import stored_path
+from tfbert.data.records.finding import find_records_of_run
+from tfbert.data.seen import SeenTexts, merge_seen, read_seen, remember_stored_texts
+from tfbert.io.remote import localize_stored_path
 from tfbert.models.model import Model
 from tfbert.models.run.description import Run, find_run
 from tfbert.models.run.files import SEEN_FILE
-from tfbert.pretrained import is_size
-from tfbert.runtime.config import EXPORT_FILE, SPLITS
-from tfbert.runtime.errors import redacted
+from tfbert.pretrained.named_models import is_size
+from tfbert.runtime.choices import SPLITS
+from tfbert.runtime.errors import redact_urls
+from tfbert.runtime.export_names import EXPORT_FILE
 
 
 def find_seen_texts(model: Model) -> SeenTexts:
@@ -33,21 +34,21 @@ def find_seen_texts_of_run(run: Run, visited: frozenset[Path] = frozenset()) -> 
     folder = run.folder.resolve()
     if folder in visited:  # a run that overwrote its own ancestor
         return SeenTexts()
-    return all_seen(_hash_own_records(run) + _ask_ancestors(run, visited | {folder}))
+    return merge_seen(_hash_own_records(run) + _ask_ancestors(run, visited | {folder}))
 
 
 def _hash_own_records(run: Run) -> list[SeenTexts]:
     if not run.tasks:  # pretraining reads no labels, so its texts leak none
         return []
     unknown = SeenTexts(unknown=(run.name,))
-    path = records_of_run(run.settings, run.fingerprints)
+    path = find_records_of_run(run.settings, run.fingerprints)
     if not path:
         return [unknown]
     seen: list[SeenTexts] = []
     try:
         for task in run.tasks:
             for split in SPLITS:
-                seen += seen_in_records(path, task, split)
+                seen += remember_stored_texts(path, task, split)
     except (ArrowException, OSError):
         return [unknown]
     if run.settings.get("unlabelled_data"):
@@ -61,12 +62,12 @@ def _ask_ancestors(run: Run, visited: frozenset[Path]) -> list[SeenTexts]:
         names.insert(0, run.settings["model"])
     seen = []
     for name in names:
-        place = stored_path(name)
+        place = localize_stored_path(name)
         ancestor = find_run(place)
         if ancestor:
             seen.append(find_seen_texts_of_run(ancestor, visited))
             continue
         is_pretrained = is_size(name) or run.model_commit or Path(place).exists()
         if name in run.teachers or not is_pretrained:
-            seen.append(SeenTexts(unknown=(redacted(name),)))
+            seen.append(SeenTexts(unknown=(redact_urls(name),)))
     return seen

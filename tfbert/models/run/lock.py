@@ -6,21 +6,22 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any
 
-from tfbert.io.files import (
-    STAGING,
-    check_inputs_stay,
+from tfbert.io.locks import lock_output
+from tfbert.io.output_folder import (
+    STAGING_FOLDER,
+    check_inputs_survive,
     check_output_folder,
+    create_staging_folder,
     finish_replacing,
-    is_ours,
-    is_replacing,
-    locked,
-    new_staging,
-    put_in_place,
+    is_being_replaced,
+    is_tfbert_marker,
+    replace_with_staged,
 )
 from tfbert.models.run.description import Run, RunFile, describe_run, read_run_file, save_run
 from tfbert.models.run.files import RUN_FILE, RUN_FOLDER, is_finished
 from tfbert.runtime.errors import TfbertError, listing
-from tfbert.settings import NO_EFFECT_ON_RESULT, ModelSettings
+from tfbert.settings.base import NO_EFFECT_ON_RESULT
+from tfbert.settings.model import ModelSettings
 
 # These may differ when a run resumes. The model, the records and the teachers may have moved, and
 # are compared by their fingerprints instead.
@@ -42,13 +43,13 @@ def find_unfinished_run(
     if folder is None:
         return None
     folder = Path(folder)
-    may_resume = not is_finished(folder) or is_replacing(folder)
+    may_resume = not is_finished(folder) or is_being_replaced(folder)
     check_output_folder(folder, RUN_FILE, overwrite or may_resume)
     if overwrite:
-        check_inputs_stay(folder, RUN_FOLDER, inputs)
+        check_inputs_survive(folder, RUN_FOLDER, inputs)
         return None
-    for place in (folder / STAGING, folder):
-        if is_ours(place / RUN_FILE):
+    for place in (folder / STAGING_FOLDER, folder):
+        if is_tfbert_marker(place / RUN_FILE):
             return read_run_file(place)
     return None
 
@@ -61,7 +62,7 @@ def lock_run(run: Run, *, overwrite: bool, inputs: Iterable[Path]) -> Iterator[R
     """
     check_output_folder(run.folder, RUN_FILE, overwrite=True)
     run.folder.mkdir(parents=True, exist_ok=True)
-    with locked(run.folder):
+    with lock_output(run.folder):
         finish_replacing(run.folder, RUN_FOLDER)
         run = _place_run(run, overwrite=overwrite, inputs=inputs)
         save_run(run)
@@ -70,13 +71,13 @@ def lock_run(run: Run, *, overwrite: bool, inputs: Iterable[Path]) -> Iterator[R
 
 def _place_run(run: Run, *, overwrite: bool, inputs: Iterable[Path]) -> Run:
     folder = run.folder
-    holds_run = is_ours(folder / RUN_FILE)
+    holds_run = is_tfbert_marker(folder / RUN_FILE)
     if overwrite and holds_run:  # the old run stays whole until the new one is saved
-        check_inputs_stay(folder, RUN_FOLDER, inputs)
-        return replace(run, folder=new_staging(folder))
+        check_inputs_survive(folder, RUN_FOLDER, inputs)
+        return replace(run, folder=create_staging_folder(folder))
 
-    staging = folder / STAGING
-    if is_ours(staging / RUN_FILE) and not _compare_with_stored(staging, run):
+    staging = folder / STAGING_FOLDER
+    if is_tfbert_marker(staging / RUN_FILE) and not _compare_with_stored(staging, run):
         return replace(run, folder=staging)
 
     if is_finished(folder) or not holds_run:
@@ -99,7 +100,7 @@ def _place_run(run: Run, *, overwrite: bool, inputs: Iterable[Path]) -> Run:
 def move_to_output_dir(run: Run) -> Run:
     """Lets a saved run replace the one that it overwrites, and returns it at its final place."""
     if run.folder != run.output_dir:
-        put_in_place(run.output_dir, RUN_FOLDER)
+        replace_with_staged(run.output_dir, RUN_FOLDER)
     return replace(run, folder=run.output_dir)
 
 

@@ -4,14 +4,14 @@ Parquet's metadata holds what belongs to a whole table. pandas reads and writes 
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 from pyarrow import ArrowException
 
-from tfbert.io.files import whole_file
+from tfbert.io.output_file import atomic_file
 from tfbert.io.stored import read_versioned, write_versioned
 from tfbert.models.run.description import Run, check_trained
 from tfbert.models.run.files import (
@@ -21,8 +21,8 @@ from tfbert.models.run.files import (
     METRICS_FILE,
     OUTPUTS_FOLDER,
 )
-from tfbert.runtime.config import Task
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.task import Task
 
 # By task, and then by split. A row is an example, and a cell may hold an array.
 Outputs = Mapping[str, Mapping[str, pd.DataFrame]]
@@ -234,7 +234,7 @@ def read_outputs(folder: Path, task: str, name: str) -> pd.DataFrame:
 
 
 def _save_table(folder: Path, task: str, name: str, table: pd.DataFrame) -> None:
-    with whole_file(_locate_table(folder, task, name)) as partial:
+    with atomic_file(_locate_table(folder, task, name)) as partial:
         table.to_parquet(partial, index=False)
 
 

@@ -9,8 +9,9 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from tfbert.io.files import sha256, whole_file
-from tfbert.io.stored import not_its_own, require_keys
+from tfbert.io.damaged import mismatched_file_error, require_keys
+from tfbert.io.files import sha256
+from tfbert.io.output_file import atomic_file
 from tfbert.models.model import Model
 from tfbert.models.run.description import (
     Run,
@@ -20,12 +21,15 @@ from tfbert.models.run.description import (
     verify_checksum,
 )
 from tfbert.models.run.files import RUN_FILE, WEIGHTS_FILE
-from tfbert.pretrained.weights import WORDS, Weights, head_output, model_shapes
-from tfbert.runtime.cells import Arrays, parts_as_bytes, parts_from_bytes
-from tfbert.runtime.config import ModelConfig, Task
+from tfbert.pretrained.names import WORD_EMBEDDINGS, get_head_output_names
+from tfbert.pretrained.shapes import list_model_shapes
+from tfbert.pretrained.weights import Weights
+from tfbert.runtime.arrays import Arrays, decode_npz, encode_npz
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.model_config import ModelConfig
 from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
 from tfbert.runtime.out_of_distribution import OOD_FILE, OodDetector
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart, TrainedTask
 
 Part = TypeVar("Part")
@@ -47,7 +51,7 @@ def save_model(run: Run, model: Model) -> Run:
     )
     save_run(run)
     for name, data in contents.items():
-        with whole_file(run.folder / name) as partial:
+        with atomic_file(run.folder / name) as partial:
             partial.write_bytes(data)
     return run
 
@@ -61,9 +65,9 @@ def serialize_task_files(model: Model) -> dict[str, bytes]:
     detectors = {t.name: t.ood_detector for t in model.trained_tasks if t.ood_detector}
     contents = {}
     if ngram_models:
-        contents[NGRAMS_FILE] = parts_as_bytes(ngram_models)
+        contents[NGRAMS_FILE] = encode_npz(ngram_models)
     if detectors:
-        contents[OOD_FILE] = parts_as_bytes(detectors)
+        contents[OOD_FILE] = encode_npz(detectors)
     return contents
 
 
@@ -131,20 +135,22 @@ def _read_by_task(
         raise TfbertError(f"{path} is missing, and is a part of the model. Copy the run again.")
     data = path.read_bytes()
     verify_checksum(path, compute_checksum(data), checksums[path.name])
-    return parts_from_bytes(data, part_type)
+    return decode_npz(data, part_type)
 
 
 def _check_weights(path: Path, weights: Weights, config: ModelConfig) -> None:
     # A head that was fitted to texts which all look alike, as [UNK] does, is rightly zero.
-    may_be_zero = {name for head in config.heads for name in head_output(head.task)}
-    for name, shape in model_shapes(config).items():
+    may_be_zero = {name for head in config.heads for name in get_head_output_names(head.task)}
+    for name, shape in list_model_shapes(config).items():
         if name not in weights:
-            raise not_its_own(path, f"it lacks {name}")
+            raise mismatched_file_error(path, f"it lacks {name}")
         if weights[name].shape != shape:
-            raise not_its_own(path, f"{name} has the shape {weights[name].shape}, not {shape}")
-        is_matrix = name == WORDS or name.endswith("/kernel")
+            raise mismatched_file_error(
+                path, f"{name} has the shape {weights[name].shape}, not {shape}"
+            )
+        is_matrix = name == WORD_EMBEDDINGS or name.endswith("/kernel")
         if is_matrix and name not in may_be_zero and not weights[name].any():
-            raise not_its_own(path, f"{name} is all zeros")
+            raise mismatched_file_error(path, f"{name} is all zeros")
     for name, values in weights.items():
         if not np.isfinite(values).all():
-            raise not_its_own(path, f"{name} holds NaN or infinity")
+            raise mismatched_file_error(path, f"{name} holds NaN or infinity")

@@ -15,8 +15,8 @@ from tfbert.pretrained.bert_config import parse_bert_config
 from tfbert.pretrained.conversion import apply_renames
 from tfbert.pretrained.names import MLM_SCOPE, NSP_SCOPE, WORD_EMBEDDINGS
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import BertConfig
 
 # Pairs of a part of a dotted name in Transformers' BERT, and that part in another family.
 NameParts = Sequence[tuple[str, str]]

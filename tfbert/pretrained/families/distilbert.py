@@ -14,8 +14,8 @@ from tfbert.pretrained.families.bert import (
 )
 from tfbert.pretrained.names import POOLER_SCOPE
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import BertConfig
 
 # In both tables, BERT's name comes first and DistilBERT's second.
 _CONFIG_FIELDS = {

@@ -19,8 +19,8 @@ from tfbert.pretrained.families.bert import (
 )
 from tfbert.pretrained.names import MLM_SCOPE, POOLER_SCOPE, parse_block_index
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import BertConfig
 
 # Transformers' names for the two types of block.
 _GLOBAL = "full_attention"

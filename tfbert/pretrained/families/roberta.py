@@ -17,8 +17,8 @@ from tfbert.pretrained.families.bert import (
 )
 from tfbert.pretrained.names import POOLER_SCOPE, POSITION_EMBEDDINGS
 from tfbert.pretrained.weights import Weights
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import BertConfig
+from tfbert.runtime.arrays import Arrays
+from tfbert.runtime.model_config import BertConfig
 
 # BERT's name comes first and RoBERTa's second.
 _NAME_PARTS = (

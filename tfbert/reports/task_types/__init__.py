@@ -6,7 +6,7 @@ from tfbert.reports.task_types.multilabel import MultilabelView
 from tfbert.reports.task_types.regression import RegressionView
 from tfbert.reports.task_types.span import SpanView
 from tfbert.reports.task_types.tagging import TaggingView
-from tfbert.runtime.config import Task
+from tfbert.runtime.task import Task
 
 VIEWS: dict[str, type[TaskView]] = {
     "classification": ClassificationView,

@@ -8,9 +8,9 @@ import numpy as np
 from tfbert.kinds import kind_of
 from tfbert.reports.drawing import Confusion, draw_confusion_matrix, draw_histogram, draw_scatter
 from tfbert.reports.marked_text import MarkedText
-from tfbert.runtime.cells import Arrays
-from tfbert.runtime.config import Task
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import Columns
+from tfbert.runtime.task import Task
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.f1 import compute_f1
-from tfbert.runtime.config import Task
 from tfbert.runtime.decoding import Columns
+from tfbert.runtime.task import Task
 
 
 class ClassCounts(NamedTuple):

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tfbert.kinds.labels import are_numbers, as_number
+from tfbert.kinds.label_spelling import are_numbers, parse_number
 from tfbert.kinds.probabilities import compute_confidence
 from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES, Confusion, draw_class_shares
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, Remedy, TaskView
 from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import Columns
 
 if TYPE_CHECKING:
@@ -78,7 +78,7 @@ class ClassificationView(TaskView):
 
         mistakes = {"Most confident mistakes": confidence}
         if are_numbers(classes):
-            values = [as_number(name) or 0 for name in classes]
+            values = [parse_number(name) or 0 for name in classes]
             ranks = np.argsort(np.argsort(values))
             distances = abs(ranks[labels] - ranks[predictions])
             mistakes["Furthest from the truth"] = distances + confidence / 2  # which breaks ties

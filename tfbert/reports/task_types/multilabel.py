@@ -8,7 +8,7 @@ import numpy as np
 from tfbert.reports.drawing import BAR_COLOUR, name_ticks
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
 from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import Columns, label_thresholds, sigmoid
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfbert.kinds.regression import find_outliers
 from tfbert.reports.task_types.base import Remedy, TaskView
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import Columns
 from tfbert.runtime.errors import counted
 

@@ -9,7 +9,7 @@ from tfbert.kinds.span_metrics import count_answer_words, score_answers
 from tfbert.reports.drawing import BAR_COLOUR, build_integer_bins, draw_histogram
 from tfbert.reports.marked_text import MarkedText, mark_spans
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import Columns
 
 if TYPE_CHECKING:

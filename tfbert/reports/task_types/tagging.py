@@ -12,9 +12,9 @@ from tfbert.reports.drawing import Confusion, draw_class_shares
 from tfbert.reports.marked_text import MarkedText, mark_spans
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
 from tfbert.reports.task_types.class_scores import ClassCounts, tabulate_class_scores
-from tfbert.runtime.cells import Arrays
+from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoding import Columns, entity_spans
-from tfbert.runtime.tags import OUTSIDE, entities, has_entities, type_of
+from tfbert.runtime.tags import OUTSIDE, find_entities, get_entity_type, has_entities
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -41,8 +41,8 @@ class TaggingView(TaskView):
         actual = Counter[str]()
         predicted = Counter[str]()
         for true_tags, predicted_tags in pair_tags(labels, self._decode(outputs)):
-            true_entities = set(entities(classes, true_tags))
-            predicted_entities = set(entities(classes, predicted_tags))
+            true_entities = set(find_entities(classes, true_tags))
+            predicted_entities = set(find_entities(classes, predicted_tags))
             correct.update(entity.type for entity in true_entities & predicted_entities)
             actual.update(entity.type for entity in true_entities)
             predicted.update(entity.type for entity in predicted_entities)
@@ -87,7 +87,7 @@ class TaggingView(TaskView):
         """Returns the true and the predicted type of each word whose true tag the task knows."""
         classes = self.task.classes
         types = list_tag_types(self.task)
-        type_id_of_tag = {tag: types.index(type_of(classes, tag)) for tag in classes}
+        type_id_of_tag = {tag: types.index(get_entity_type(classes, tag)) for tag in classes}
         true_ids = []
         predicted_ids = []
         for true_tags, predicted_tags in pair_tags(labels, self._decode(outputs)):
@@ -110,7 +110,7 @@ class TaggingView(TaskView):
         id_of_type = {name: index for index, name in enumerate(types)}
         type_ids = []
         for label in labels:
-            for entity in entities(self.task.classes, label["tags"]):
+            for entity in find_entities(self.task.classes, label["tags"]):
                 if entity.type in id_of_type:
                     type_ids.append(id_of_type[entity.type])
         return np.array(type_ids, int)

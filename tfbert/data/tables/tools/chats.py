@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfbert.data.tables.table import Table
-from tfbert.runtime.cells import as_text, nested, structured
+from tfbert.runtime.cells import as_text, get_nested, parse_structure
 
 
 def adapt_chat(table: Table, label: str, key: str) -> Table | None:
@@ -19,7 +19,7 @@ def adapt_chat(table: Table, label: str, key: str) -> Table | None:
     labels: dict[int, Any] = {}
     notes = {}
     for place, row in table.rows():
-        turns = structured(row[index]) or []
+        turns = parse_structure(row[index]) or []
         if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
             return None
         for turn in turns:
@@ -40,5 +40,5 @@ def adapt_chat(table: Table, label: str, key: str) -> Table | None:
 def _read_content(turn: dict[str, Any]) -> Any:
     content = turn.get("content", turn.get("value"))
     if isinstance(content, list):
-        return " ".join(as_text(nested(part, ["text"])) for part in content).strip()
+        return " ".join(as_text(get_nested(part, ["text"])) for part in content).strip()
     return content

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tfbert.data.tables.table import Table, usual_columns
 from tfbert.data.tables.tools.annotators import find_label_column
-from tfbert.runtime.cells import structured
+from tfbert.runtime.cells import parse_structure
 
 _BETWEEN_LABELS = re.compile(r"(?<=.)#(?!#|$)")  # so C# and #tag are each one name
 _MAY_BE_UNOPENED = (
@@ -48,7 +48,7 @@ def _note_empty_lists(table: Table, column: str) -> Table:
     empty = []
     is_empty_an_answer = False  # it is not where each text takes one class
     for place, row in table.rows():
-        labels = structured(row[index])
+        labels = parse_structure(row[index])
         if labels == []:
             empty.append(place)
         elif isinstance(labels, list):

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfbert.data.tables.table import Table, usual_columns
 from tfbert.data.tables.tools.annotators import find_label_column, settle, settle_rows
-from tfbert.runtime.cells import as_text, structured
+from tfbert.runtime.cells import as_text, parse_structure
 from tfbert.runtime.errors import TfbertError
 
 _KEYS_OF_A_VALUE = ("choices", "rating", "number", "text")
@@ -72,8 +72,8 @@ def _read_export(table: Table, key: str) -> _StudioExport | None:
     )
     data_index, annotations_index = table.index("data"), table.index(key)
     for place, row in table.rows():
-        data = structured(row[data_index])
-        annotations = structured(row[annotations_index]) or []
+        data = parse_structure(row[data_index])
+        annotations = parse_structure(row[annotations_index]) or []
         if not isinstance(data, dict) or not isinstance(annotations, list):
             return None
         for name, value in data.items():
@@ -178,12 +178,12 @@ def adapt_flat_label_studio(table: Table, label: str) -> Table:
     if column is None:
         return table
     label_index, id_index = table.index(column), table.index("annotation_id")
-    answers = (_read_answer(structured(row[label_index])) for _, row in table.rows())
+    answers = (_read_answer(parse_structure(row[label_index])) for _, row in table.rows())
     has_lists = any(isinstance(answer, list) for answer in answers)
 
     def read_answer(row: Sequence[Any]) -> Any:
         if as_text(row[label_index]).strip():
-            return _read_answer(structured(row[label_index]))
+            return _read_answer(parse_structure(row[label_index]))
         is_annotated = bool(as_text(row[id_index]).strip())
         return [] if has_lists and is_annotated else None
 
@@ -193,7 +193,7 @@ def adapt_flat_label_studio(table: Table, label: str) -> Table:
 def _find_flat_columns(table: Table) -> dict[str, str]:
     """Finds the text and the label, where a flat export does not say which column is which."""
     own = [name for name in table.header if name not in _COLUMNS_OF_AN_ANNOTATION]
-    cells = {name: list(map(structured, table.first_cells(name))) for name in own}
+    cells = {name: list(map(parse_structure, table.first_cells(name))) for name in own}
 
     def mean_length(name: str) -> float:
         lengths = [len(cell) for cell in cells[name] if isinstance(cell, str)]
@@ -218,7 +218,7 @@ def _find_quoted_columns(table: Table, names: list[str], spans_column: str) -> l
     """Returns the columns in which the first span's words stand at its offsets."""
     index = table.index(spans_column)
     for _, row in table.rows():
-        cell = structured(row[index])
+        cell = parse_structure(row[index])
         for span in filter(_is_span, cell if isinstance(cell, list) else ()):
             words = slice(span["start"], span.get("end"))
             texts = {name: as_text(row[table.index(name)]) for name in names}

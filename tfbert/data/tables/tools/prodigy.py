@@ -7,7 +7,7 @@ from typing import Any
 
 from tfbert.data.tables.table import Table, usual_columns
 from tfbert.data.tables.tools.annotators import find_label_column, settle_rows
-from tfbert.runtime.cells import as_text, structured
+from tfbert.runtime.cells import as_text, parse_structure
 
 _BINARY_SPAN_VIEW = "ner"  # asks about one span at a time. In ner_manual, a person marks them all
 _PARTLY_JUDGED = (
@@ -67,7 +67,7 @@ def _join_single_spans(table: Table) -> Table:
     labels = {}
     places_by_text = defaultdict(list)
     for place, row in table.rows():
-        labels[place] = structured(row[spans_index])
+        labels[place] = parse_structure(row[spans_index])
         if row[view_index] == _BINARY_SPAN_VIEW and isinstance(labels[place], list):
             places_by_text[as_text(row[text_index])].append(place)
     if not places_by_text:
