@@ -91,7 +91,7 @@ def encoder(config, weights):
 def pretraining_logits(bert, packed, positions):
     """MLM's logits at each example's `positions` and any NSP's at [CLS], computed there alone."""
     config = ModelConfig(
-        bert.config, (), mlm="tied", nsp=f"{NSP_SCOPE}/output_bias" in bert.weights
+        bert.encoder, (), mlm="tied", nsp=f"{NSP_SCOPE}/output_bias" in bert.weights
     )
     at = SelectedTokens(
         packed.starts[:, None] + np.c_[0 * packed.starts, positions].astype(np.int32), packed.rows

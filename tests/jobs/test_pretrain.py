@@ -103,7 +103,7 @@ def test_a_config_and_a_vocabulary_start_from_random_weights(toy_model, capsys):
     Path("config.json").write_text(json.dumps(vars(toys.CONFIG) | {"hidden_act": "gelu"}))
     settings = {"bert_config_file": "config.json", "vocab_file": toy_model / "vocab.txt"}
     start = open_model(tfbert.PretrainSettings(**settings)).load()
-    _, weights = carry_over(start, ModelConfig(start.config, (), mlm="tied", nsp=True), (), seed=0)
+    _, weights = carry_over(start, ModelConfig(start.encoder, (), mlm="tied", nsp=True), (), seed=0)
     assert "New weights: the encoder, the pooler, the MLM head, the NSP" in capsys.readouterr().out
     assert weights["bert/embeddings/word_embeddings"].std() == pytest.approx(0.0176, rel=0.1)
     with pytest.raises(tfbert.TfbertError, match="Name the model"):

@@ -65,7 +65,7 @@ def test_the_config_and_vocabulary_may_lie_elsewhere(release):
         loaded(**flags)
     with pytest.raises(TfbertError, match="--vocab_file"):
         loaded(**flags, bert_config_file="c.json")
-    assert loaded(**flags, bert_config_file="c.json", vocab_file="v.txt").config == toys.CONFIG
+    assert loaded(**flags, bert_config_file="c.json", vocab_file="v.txt").encoder == toys.CONFIG
 
 
 def test_brackets_in_a_folder_s_name_are_no_pattern(reference):

@@ -121,8 +121,8 @@ def test_a_truncated_file_is_named(name):
 def test_gelu_means_erf_except_in_the_named_sizes(offline_cache):
     name = "google/bert_uncased_L-4_H-256_A-4"
     toys.save_huggingface(offline_cache(name), hidden_act="gelu")
-    assert loaded(name).config.hidden_act == "gelu_erf"
-    assert loaded("mini").config.hidden_act == "gelu_tanh"
+    assert loaded(name).encoder.hidden_act == "gelu_erf"
+    assert loaded("mini").encoder.hidden_act == "gelu_tanh"
 
 
 def test_small_trains_offline_from_a_cache_without_safetensors(offline_cache, command):
@@ -173,7 +173,9 @@ def test_shards_give_the_same_weights():
 def test_a_revision_is_taken_and_its_commit_recorded(offline_cache, command, toy_records):
     toys.save_huggingface(offline_cache("some/bert"), hidden_act="gelu")
     toys.save_huggingface(offline_cache("some/bert", "v2", "a" * 40), hidden_act="relu")
-    found = [loaded(name).config.hidden_act for name in ("hf://some/bert", f"some/bert@{'a' * 40}")]
+    found = [
+        loaded(name).encoder.hidden_act for name in ("hf://some/bert", f"some/bert@{'a' * 40}")
+    ]
     assert found == ["gelu_erf", "relu"]
     flags = ("--num_train_steps=0", "--baselines=false", "--output_dir=run")
     command("finetune", "--model=some/bert@v2", "--records", toy_records, *flags)

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score
 import tfbert
 from tests import toys
 from tests.outputs import metrics, weights
-from tfbert.kinds import classification
+from tfbert.heads.calibration.priors import fit_prior_shift
 from tfbert.runtime.task import Task
 
 TASK = Task("t", classes=("common", "rare", "absent"))
@@ -27,7 +27,7 @@ def test_the_shift_trades_accuracy_for_macro_f1_as_far_as_their_sum_rises():
         answers = logits[:, 1] + strength * np.log(9) > logits[:, 0]
         return np.mean(answers == labels) + f1_score(labels, answers, average="macro")
 
-    shift = classification.KIND.prior_shift(TASK, np.repeat([0, 1], [9, 1]), labels, logits)
+    shift = fit_prior_shift(TASK, np.repeat([0, 1], [9, 1]), labels, logits)
     strength = round(shift[1] / np.log(9), 6)
     assert 0 < strength < 1
     assert merit(strength) == max(map(merit, np.linspace(0, 1, 11)))
@@ -62,8 +62,8 @@ def test_the_shift_can_undo_training_on_balanced_classes():
     logits = np.c_[stats.norm.logpdf(x[:, None], [0, 1]), np.full(len(x), -99)]
     train = np.repeat([0, 1], [9, 1])
     true_posterior = logits + np.log([0.9, 0.1, 1])
-    undoing = classification.KIND.prior_shift(TASK, train, labels, logits)
-    correcting = classification.KIND.prior_shift(TASK, train, labels, true_posterior)
+    undoing = fit_prior_shift(TASK, train, labels, logits)
+    correcting = fit_prior_shift(TASK, train, labels, true_posterior)
     assert undoing[1] == pytest.approx(correcting[1] - np.log(9))
 
 

@@ -25,8 +25,8 @@ def test_a_run_goes_on_with_its_head_and_a_fresh_schedule(command, toy_run, toy_
 
 def test_a_head_for_other_classes_is_new(toy_run, capsys):
     start = toys.loaded(toy_run)
-    task = replace(start.run.tasks[0], classes=("x", "y", "z"))
-    _, weights = carry_over(start, start.run.model, [task], seed=1)
+    task = replace(start.tasks[0], classes=("x", "y", "z"))
+    _, weights = carry_over(start, start.config, [task], seed=1)
     assert not weights["heads/label/output/bias"].any()
     assert capsys.readouterr().out == "New weights: the head of the task.\n"
 

@@ -52,6 +52,7 @@ def calibrate_model(
     by_split = {split: evaluator.predict(model.weights, split) for split in ("dev", "test")}
 
     tasks = {}
+    trained_tasks = []
     weights = model.weights
     for task in records.tasks:
         outputs = {
@@ -68,12 +69,11 @@ def calibrate_model(
         if calibrated.head_scaling:
             weights = scale_head(weights, model.config.head(task.name), calibrated.head_scaling)
         tasks[task.name] = calibrated
+        # The run's tasks say how they were trained, since the report's verdict depends on it.
+        weighted_task = apply_class_weights_flag(calibrated.trained.task, setup.plan.settings)
+        trained_tasks.append(replace(calibrated.trained, task=weighted_task))
 
-    trained_tasks = tuple(
-        replace(each.trained, task=apply_class_weights_flag(each.trained.task, setup.plan.settings))
-        for each in tasks.values()
-    )
-    model = replace(model, weights=weights, trained_tasks=trained_tasks)
+    model = replace(model, weights=weights, trained_tasks=tuple(trained_tasks))
     dev_vectors = {
         name: predicted.vectors
         for name, predicted in by_split["dev"].items()

@@ -56,7 +56,8 @@ def probe_heads(
     weights: Weights = dict(model.weights)
     cross_validations = {}
     overviews = {}
-    for task in model.tasks if setup.cluster.is_chief else ():
+    own_tasks = model.tasks if setup.cluster.is_chief else ()
+    for task in own_tasks:
         request = _plan_probe(task, setup, resumes=resumes)
         result = probe_task(request, model, setup.records, train_vectors)
         if result.layer:

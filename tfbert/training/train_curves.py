@@ -105,8 +105,8 @@ class RecentSteps:
             for shard, outputs_by_head in enumerate(results.outputs):
                 for head, outputs in outputs_by_head.items():
                     targets = [batches[shard].targets[head] for batches in steps]
-                    labels = np.concatenate([each.labels for each in targets])
-                    weights = np.concatenate([each.loss_weights for each in targets])
+                    labels = np.concatenate([target.labels for target in targets])
+                    weights = np.concatenate([target.loss_weights for target in targets])
                     is_real = weights > 0
                     rows = _HeadRows(labels[is_real], weights[is_real], outputs.numpy()[is_real])
                     parts[head].append(rows)
