@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import parquet
 
 # Nanoseconds in 64 bits reach from the year 1677 to 2262.
-_MOST_MICROSECONDS = 2**63 // 1000 - 1
+_MAX_MICROSECONDS = 2**63 // 1000 - 1
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def choose_int96_unit(file: IO[bytes]) -> Int96Reading:
         for microseconds, nanoseconds in zip(coarse_times, fine_times, strict=True):
             # A far date overflows on both sides alike.
             with_nanoseconds += int(np.count_nonzero(nanoseconds != microseconds * 1000))
-            has_far_date |= bool((np.abs(microseconds) > _MOST_MICROSECONDS).any())
+            has_far_date |= bool((np.abs(microseconds) > _MAX_MICROSECONDS).any())
     if with_nanoseconds and not has_far_date:
         return Int96Reading(unit="ns")
     return Int96Reading(unit="us", cut_timestamps=with_nanoseconds)

@@ -1,4 +1,4 @@
-"""The table in a workbook: the one sheet that has the named columns."""
+"""Reads the table in a workbook: the one sheet that has the named columns."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,21 +6,20 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tfbert.data.tables.origins import ErrorValue, SheetOrigin
-from tfbert.data.tables.sheets import Sheet, read_sheets
-from tfbert.data.tables.source import Source
-from tfbert.data.tables.table import (
+from tfbert.data.tables.header import (
     HEADER_SEARCH_ROWS,
     MissingColumnsError,
-    Rows,
-    Table,
-    empty_table,
     find_header,
-    print_title,
     refuse_second_header,
+    report_title,
 )
+from tfbert.data.tables.origins import ErrorValue, SheetOrigin
+from tfbert.data.tables.quoting import list_quoted
+from tfbert.data.tables.sheets import Sheet, read_sheets
+from tfbert.data.tables.source import Source
+from tfbert.data.tables.table import Rows, Table, build_no_rows_error
 from tfbert.runtime.cells import as_text
-from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.errors import TfbertError
 from tfbert.settings.table import TableOptions
 
 
@@ -30,7 +29,7 @@ def read_workbook(source: Source, names: Sequence[str], options: TableOptions) -
     all_sheets = read_sheets(source)
     sheets = [sheet for sheet in all_sheets if not all(map(_is_blank, sheet.rows.values()))]
     if not sheets:
-        raise empty_table(path)
+        raise build_no_rows_error(path)
     if options.columns:
         sheet = _fit_to_names(path, _take_only_sheet(path, sheets, "rows"), options.columns)
         header = list(options.columns)
@@ -58,30 +57,35 @@ def read_workbook(source: Source, names: Sequence[str], options: TableOptions) -
         header_row=header_row,
         columns=sheet.columns,
     )
-    return _blank_errors(Table(path, "row", header, rows, origin=origin))
+    return _clear_error_values(Table(path, unit="row", header=header, all_rows=rows, origin=origin))
 
 
 def _find_header_row(path: Path, sheets: list[Sheet], names: Sequence[str]) -> tuple[Sheet, int]:
     """Returns the one sheet that has the names near its top, and the row in which they stand."""
-    tops = {sheet.name: _read_top(sheet) for sheet in sheets}
-    with_names = [each for each in sheets if find_header(tops[each.name], names) is not None]
+    tops = {sheet.name: _read_top_rows(sheet) for sheet in sheets}
+    header_indices = {}
+    for sheet_name, top_rows in tops.items():
+        index = find_header(top_rows, names)
+        if index is not None:
+            header_indices[sheet_name] = index
+    with_names = [sheet for sheet in sheets if sheet.name in header_indices]
     if not with_names:
         raise MissingColumnsError(path, [row for top in tops.values() for row in top], names)
     sheet = _take_only_sheet(path, with_names, "the columns")
-    index = find_header(tops[sheet.name], names) or 0
+    index = header_indices[sheet.name]
     header_row = next(islice(sheet.rows, index, None))
-    print_title(path, "row", header_row, tops[sheet.name][:index])
+    report_title(path, "row", header_place=header_row, rows_above=tops[sheet.name][:index])
     return sheet, header_row
 
 
-def _read_top(sheet: Sheet) -> list[list[str]]:
+def _read_top_rows(sheet: Sheet) -> list[list[str]]:
     return [list(map(as_text, row)) for row in islice(sheet.rows.values(), HEADER_SEARCH_ROWS)]
 
 
-def _take_only_sheet(path: Path, sheets: list[Sheet], what: str) -> Sheet:
+def _take_only_sheet(path: Path, sheets: list[Sheet], contents: str) -> Sheet:
     if len(sheets) > 1:
-        names = listing(sheet.name for sheet in sheets)
-        raise TfbertError(f"{path} has {what} on several sheets ({names}). Save one by itself.")
+        names = list_quoted(sheet.name for sheet in sheets)
+        raise TfbertError(f"{path} has {contents} on several sheets ({names}). Save one by itself.")
     return sheets[0]
 
 
@@ -107,7 +111,7 @@ def _is_blank(row: Sequence[Any]) -> bool:
 
 
 def _is_empty_row(row: Sequence[Any]) -> bool:
-    """In a table of one column, a cell of spaces is a text."""
+    """Tells whether a row is no example. In a table of one column, even spaces are a text."""
     return not as_text(row[0]) if len(row) == 1 else _is_blank(row)
 
 
@@ -126,7 +130,8 @@ def _fill_merged_cells(sheet: Sheet, body: dict[int, list[Any]]) -> None:
                 body[number][index] = body[merged.first_row][index]
 
 
-def _blank_errors(table: Table) -> Table:
+def _clear_error_values(table: Table) -> Table:
+    """Reads errors such as #N/A as empty cells."""
     if not any(ErrorValue in map(type, row) for _, row in table.rows()):
         return table
 

@@ -1,186 +1,134 @@
-"""JSON Lines, and the JSON documents that are tables. SQuAD's has a row for each question."""
+"""Reads JSON Lines, and the JSON documents that are tables."""
 
 import json
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from tfbert.data.tables.inner_rows import inner_rows
-from tfbert.data.tables.source import Source, too_deep
-from tfbert.data.tables.table import Cells, Rows, Table, find_header, matches, warn_of_mended
-from tfbert.data.tables.tools import is_of_a_tool
-from tfbert.runtime.cells import as_text, repair_surrogates, to_python_value
+from tfbert.data.tables.json_layouts import find_rows_in_document
+from tfbert.data.tables.source import (
+    BYTE_ORDER_MARK,
+    Source,
+    build_too_deep_error,
+    read_bounded_lines,
+)
+from tfbert.data.tables.table import Rows, Table, warn_of_repaired_surrogates
+from tfbert.runtime.cells import repair_surrogates
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.limits import MAX_CELL_CHARACTERS, find_too_deep_line
+from tfbert.runtime.limits import find_too_deep_line
 from tfbert.settings.table import TableOptions
 
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# Only a text with such an escape can hold half of a surrogate pair.
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 
-Objects = Iterator[tuple[int, dict[str, Any], bool]]  # with its place, and whether it was mended
-
-_SQUAD_HEADER = ("id", "title", "question", "context", "answers")
-_SQUAD_START = re.compile(r'\s*\{.*?"data"\s*:\s*\[\s*\{.*?"paragraphs"\s*:\s*\[', re.DOTALL)
+# A row's place, its fields, and whether a surrogate in them was repaired. It is a plain tuple
+# because every pass over a file makes one for each line.
+_JsonRow = tuple[int, dict[str, Any], bool]
 
 
 def read_json_table(source: Source, names: Sequence[str], options: TableOptions) -> Table:
-    with source.text(options.encoding) as file:
-        parts = iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), "")
-        top = list(islice((text for line in parts if (text := line.lstrip("\ufeff").strip())), 2))
-    is_lines = top[1:] and not find_too_deep_line(top[0]) and _parsed(top[0]) is not None
-    if is_lines or not top or (source.suffix != ".json" and not top[0].startswith("[")):
-        return _table(source.path, "line", lambda: _lines(source, options))
-    text = source.document(options.encoding)
-    items = _items(_document(source, text), names, options.columns)
-    mend = bool(_SURROGATE.search(text))
-    objects = [_object(source.path, "item", n, v, options, mend) for n, v in enumerate(items, 1)]
-    return _table(source.path, "item", lambda: iter(objects))
+    """Returns a table with a column for each key that any row has.
+
+    JSON Lines are read again for each pass, while a document is held in memory.
+    """
+    if _is_json_lines(source, options.encoding):
+        return _build_table(source.path, "line", lambda: _read_lines(source, options))
+    json_rows = _read_document(source, names, options)
+    return _build_table(source.path, "item", lambda: iter(json_rows))
 
 
-def _document(source: Source, text: str) -> Any:
+def parse_json_document(path: Path, text: str) -> Any:
+    """Parses the whole text of a JSON file, which `path` names in the error."""
     try:
         return json.loads(text)
     except ValueError as error:
-        raise TfbertError(f"{source.path} is not valid JSON ({error}). Correct it.") from error
+        raise TfbertError(f"{path} is not valid JSON ({error}). Correct it.") from error
 
 
-def _table(path: Path, unit: str, objects: Callable[[], Objects]) -> Table:
-    keys: dict[str, None] = {}
-    changed = []
-    for place, fields, was_mended in objects():
-        keys |= dict.fromkeys(fields)
-        changed += [place] if was_mended else []
-
-    def rows() -> Rows:
-        return ((place, [*map(fields.get, keys)]) for place, fields, _ in objects())
-
-    warn_of_mended(table := Table(path, unit, list(keys), rows), changed)
-    return table
+def _is_json_lines(source: Source, encoding: str) -> bool:
+    """Tells JSON Lines from one document. The file's suffix decides only in case of doubt."""
+    lines = _read_first_two_lines(source, encoding)
+    if not lines:
+        return True
+    first = lines[0]
+    if len(lines) > 1 and not find_too_deep_line(first) and _try_to_parse(first) is not None:
+        return True  # a whole value stands on the first line, and more follows
+    return source.suffix != ".json" and not first.startswith("[")
 
 
-def _lines(source: Source, options: TableOptions) -> Objects:
-    for number, line in enumerate(source.lines(options.encoding), 1):
-        if find_too_deep_line(line):
-            raise too_deep(f"{source.path}, line {number}")
-        if line.strip():
-            mend = bool(_SURROGATE.search(line))
-            yield _object(source.path, "line", number, _parsed(line), options, mend)
+def _read_first_two_lines(source: Source, encoding: str) -> list[str]:
+    lines = []
+    with source.open_text(encoding) as file:
+        for line in read_bounded_lines(file):
+            text = line.lstrip(BYTE_ORDER_MARK).strip()
+            if text:
+                lines.append(text)
+            if len(lines) == 2:
+                break
+    return lines
 
 
-def _parsed(line: str) -> Any:
+def _try_to_parse(line: str) -> Any:
     try:
         return json.loads(line)
     except ValueError:
         return None
 
 
-def _object(
-    path: Path, unit: str, place: int, value: Any, options: TableOptions, mend: bool
-) -> tuple[int, dict[str, Any], bool]:
+def _read_lines(source: Source, options: TableOptions) -> Iterator[_JsonRow]:
+    for number, line in enumerate(source.read_lines(options.encoding), 1):
+        if find_too_deep_line(line):
+            raise build_too_deep_error(f"{source.path}, line {number}")
+        if not line.strip():
+            continue
+        fields = _try_to_parse(line)
+        if not isinstance(fields, dict):
+            fields = _name_values(fields, options.columns, f"{source.path}, line {number}")
+        repaired = repair_surrogates(fields) if _ESCAPED_SURROGATE.search(line) else fields
+        yield number, repaired, repaired is not fields
+
+
+def _read_document(source: Source, names: Sequence[str], options: TableOptions) -> list[_JsonRow]:
+    text = source.read_json_text(options.encoding)
+    document = parse_json_document(source.path, text)
+    items = find_rows_in_document(document, text_column=names[0], columns=options.columns)
+    has_surrogates = _ESCAPED_SURROGATE.search(text) is not None
+    json_rows = []
+    for number, fields in enumerate(items, 1):
+        if not isinstance(fields, dict):
+            fields = _name_values(fields, options.columns, f"{source.path}, item {number}")
+        repaired = repair_surrogates(fields) if has_surrogates else fields
+        json_rows.append((number, repaired, repaired is not fields))
+    return json_rows
+
+
+def _name_values(value: Any, columns: Sequence[str], location: str) -> dict[str, Any]:
+    """Makes an object of a row that is an array or a lone string, with the names of --columns."""
     cells = [value] if isinstance(value, str) else value
-    if isinstance(cells, list):
-        if len(cells) != len(options.columns) or not cells:
-            raise TfbertError(
-                f"{path}, {unit} {place} is not a JSON object, so its values have no names. "
-                "Name each with --columns."
-            )
-        value = dict(zip(options.columns, cells, strict=True))
-    if not isinstance(value, dict):
-        raise TfbertError(f"{path}, {unit} {place} is not a JSON object. Each row must be one.")
-    fields = repair_surrogates(value) if mend else value
-    return place, fields, fields is not value
-
-
-def _items(document: Any, names: Sequence[str], columns: Sequence[str]) -> list[Any]:
-    """The rows of an array, of an object that wraps one, or of any layout that pandas writes."""
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    values = list(document.values())
-    if find_header([list(document)], names[:1]) is not None:
-        if all(isinstance(each, dict) for each in values):
-            index = dict.fromkeys(key for each in values for key in each)
-            return [{name: each.get(key) for name, each in document.items()} for key in index]
-        if all(isinstance(each, list) and len(each) == len(values[0]) for each in values):
-            return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
-        return [document]
-    lists = {key: each for key, each in document.items() if each and isinstance(each, list)}
-    arrays = {key: each for key, each in lists.items() if isinstance(each[0], dict | list)}
-    if isinstance(document.get("columns"), list) and isinstance(arrays.get("data", [0])[0], list):
-        return [dict(zip(document["columns"], row, strict=True)) for row in arrays["data"]]
-    named = {k: v for k, v in arrays.items() if matches(columns or list(v[0]), names[0])}
-    if len(named) == 1 or (len(arrays) == 1 and is_of_a_tool(list(next(iter(arrays.values()))[0]))):
-        return next(iter((named or arrays).values()))
-    are_rows = all(isinstance(each, dict) for each in values)
-    if are_rows and any(matches(list(each), names[0].partition(".")[0]) for each in values):
-        return values
-    leaf = names[0].rpartition(".")[2]
-    if any(matches(list(row), leaf) for _, row in inner_rows(document)):
-        return [document]  # in which the rows are found later
-    return next(iter(arrays.values()), values if are_rows else [document])
-
-
-def is_squad(source: Source, encoding: str) -> bool:
-    if source.suffix != ".json":
-        return False
-    with source.text(encoding) as file:
-        return bool(_SQUAD_START.match(file.read(4096).removeprefix("\ufeff")))
-
-
-def read_squad(source: Source, encoding: str, implied: Sequence[str]) -> Table:
-    """A task of two texts finds the question, the passage and the answers under its own names."""
-    try:
-        found = list(_questions(_document(source, source.document(encoding))))
-    except (KeyError, TypeError, AttributeError) as error:
-        fault = f"lacks the key {error}" if isinstance(error, KeyError) else "has another layout"
+    if not isinstance(cells, list):
+        raise TfbertError(f"{location} is not a JSON object. Each row must be one.")
+    if not cells or len(cells) != len(columns):
         raise TfbertError(
-            f"{source.path} starts as SQuAD's JSON does, but {fault}. Each of `data` needs "
-            "`paragraphs`, each of those a `context` and `qas`, and each of those a `question`."
-        ) from error
-    has_own_names = len(implied) == 3 and find_header([_SQUAD_HEADER], implied) is None
-    header = [*_SQUAD_HEADER[:2], *implied] if has_own_names else list(_SQUAD_HEADER)
-    rows, ids = list(map(repair_surrogates, found)), [str(row[0]) for row in found]
-    table = Table(source.path, "question", header, lambda: enumerate(rows, 1), place_names=ids)
-    warn_of_mended(table, [n + 1 for n, row in enumerate(rows) if row is not found[n]])
+            f"{location} is not a JSON object, so its values have no names. "
+            "Name each with --columns."
+        )
+    return dict(zip(columns, cells, strict=True))
+
+
+def _build_table(path: Path, unit: str, read_json_rows: Callable[[], Iterator[_JsonRow]]) -> Table:
+    keys: dict[str, None] = {}  # in the order of their first use
+    repaired_places = []
+    for place, fields, was_repaired in read_json_rows():
+        keys |= dict.fromkeys(fields)
+        if was_repaired:
+            repaired_places.append(place)
+
+    def rows() -> Rows:
+        for place, fields, _ in read_json_rows():
+            yield place, list(map(fields.get, keys))
+
+    table = Table(path, unit=unit, header=list(keys), all_rows=rows)
+    warn_of_repaired_surrogates(table, repaired_places)
     return table
-
-
-def _questions(document: Any) -> Iterator[Sequence[Any]]:
-    number = 0
-    for article in document["data"]:
-        for paragraph in article["paragraphs"]:
-            for each in paragraph["qas"]:
-                number += 1
-                answers = [] if each.get("is_impossible") else each.get("answers")
-                # Without the word that there is none, an empty list is as an empty cell.
-                answers = "" if answers == [] and not each.get("is_impossible") else answers
-                texts = each["question"], paragraph["context"]
-                yield each.get("id", number), article.get("title"), *texts, answers
-
-
-def write_json_rows(file: IO[bytes], header: Sequence[str], rows: Cells, is_array: bool) -> None:
-    """Writes an object on each line, within one array if `is_array`."""
-    encode = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would make one for each row
-    file.write(b"[\n" if is_array else b"")
-    for number, row in enumerate(rows):
-        comma = "," if is_array and number else ""
-        line = encode(dict(zip(header, map(_convert_for_json, row), strict=True)))
-        file.write(f"{comma}{line}\n".encode())
-    file.write(b"]\n" if is_array else b"")
-
-
-def _convert_for_json(cell: object) -> Any:
-    """Returns the cell in JSON's own types. What has none of those, such as a date, is text."""
-    is_finite_float = type(cell) is float and math.isfinite(cell)
-    if is_finite_float or type(cell) in (str, int):  # nearly all cells, so this is tried first
-        return cell
-    value = to_python_value(cell)
-    if isinstance(value, list | tuple):
-        return list(map(_convert_for_json, value))
-    if isinstance(value, dict):
-        return {as_text(key): _convert_for_json(each) for key, each in value.items()}
-    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
-    return value if value is None or is_number else as_text(value)

@@ -18,6 +18,8 @@ from tfbert.runtime.errors import TfbertError, counted, listing
 
 @dataclass(frozen=True)
 class NewColumns:
+    """The columns to write after a table's own."""
+
     types: Mapping[str, ColumnType]  # by name
     # A row's place and its new cells: first the rows of `top`, and then others in the file's order.
     # A row that is not among these gets empty cells.
@@ -35,13 +37,13 @@ def write_with_new_columns(path: Path, table: Table, new: NewColumns, count: int
     given = table.as_given()
     origin = given.origin
     suffix = Source(path).suffix
-    names = _name_own_columns(given.header, new)
+    names = _name_input_columns(given.header, new)
     if isinstance(origin, SheetOrigin) and _can_edit(origin, suffix):
-        _write_into_workbook(path, given, origin, names, new)
+        _write_into_workbook(path, given, origin, names=names, new=new)
     elif isinstance(origin, ArrowOrigin) and suffix in PARQUET_SUFFIXES:
-        _write_with_schema(path, table, origin, names, new)
+        _write_with_schema(path, table, origin, names=names, new=new)
     else:
-        _write_cell_by_cell(path, table, names, new, count)
+        _write_cell_by_cell(path, table, names=names, new=new, count=count)
         if isinstance(origin, SheetOrigin) and origin.source.suffix in XLSX_SUFFIXES:
             _warn_of_unsaved_formulas(path, origin)
         if isinstance(origin, SheetOrigin) and suffix == ".xlsx":
@@ -66,24 +68,25 @@ def _warn_of_unsaved_formulas(path: Path, origin: SheetOrigin) -> None:
         )
 
 
-def _name_own_columns(header: Sequence[str], new: NewColumns) -> list[str | None]:
+def _name_input_columns(header: Sequence[str], new: NewColumns) -> list[str | None]:
     """Returns each column's name in the output, or None for one that a new column replaces."""
     names: list[str | None] = []
     for name in header:
         if name in new.replaced:
             names.append(None)
         elif name in new.types:
-            free = name
-            while free in header or free in names:
-                free = f"input_{free}"
-            warn(f"The input's own column {name!r} is written as {free!r}.")
-            names.append(free)
+            new_name = name
+            while new_name in header or new_name in names:
+                new_name = f"input_{new_name}"
+            warn(f"The input's own column {name!r} is written as {new_name!r}.")
+            names.append(new_name)
         else:
             names.append(name)
     return names
 
 
 def _can_edit(origin: SheetOrigin, output_suffix: str) -> bool:
+    """Tells whether the output can be an edited copy of the input's workbook."""
     if not origin.header_row:  # there is no row for the names of the new columns
         return False
     if output_suffix == ".xlsm":
@@ -96,14 +99,15 @@ def _write_cell_by_cell(
 ) -> None:
     given = table.as_given()
     kept = [index for index, name in enumerate(names) if name is not None]
-    own_types = given.column_types() or [None] * len(names)
+    given_types = given.column_types() or [None] * len(names)
     empty_row = [None] * len(names)
 
     def rows() -> Iterator[Sequence[object]]:
         # Where a row is a word, an empty row ends a sentence, and so has to stay.
-        own = given.all_rows() if table.has_word_rows else given.rows()
-        for row, cells in _pair_up(given, _order_rows(given, own, new.top), new):
-            row = row or empty_row
+        given_rows = given.all_rows() if table.has_word_rows else given.rows()
+        for row, cells in _pair_up(given, _order_rows(given, given_rows, new.top), new):
+            if not row:
+                row = empty_row
             if len(kept) < len(names):
                 row = [row[index] for index in kept]
             yield *row, *cells
@@ -113,12 +117,13 @@ def _write_cell_by_cell(
         header=[*(name for name in names if name is not None), *new.types],
         rows=rows(),
         count=count,
-        types=[*(own_types[index] for index in kept), *new.types.values()],
+        types=[*(given_types[index] for index in kept), *new.types.values()],
         with_byte_order_mark=given.has_byte_order_mark,
     )
 
 
 def _order_rows(given: Table, rows: Rows, top: Sequence[int]) -> Rows:
+    """Returns the rows at the places `top`, and then all the others."""
     if not top:
         return rows
     on_top: dict[int, Sequence[object]] = dict.fromkeys(top, ())
@@ -133,9 +138,9 @@ def _pair_up(
 ) -> Iterator[tuple[Sequence[object], Sequence[object]]]:
     """Yields each row with its new cells. A row that is no example, such as a header, has none."""
     no_cells = [None] * len(new.types)
-    for wanted, cells in new.cells:
+    for example_place, cells in new.cells:
         for place, row in rows:
-            if place == wanted:
+            if place == example_place:
                 yield row, cells
                 break
             yield row, no_cells
@@ -148,6 +153,7 @@ def _pair_up(
 def _write_with_schema(
     path: Path, table: Table, origin: ArrowOrigin, names: Sequence[str | None], new: NewColumns
 ) -> None:
+    """Writes Parquet, in which the input's columns keep their types and metadata."""
     given = table.as_given()
     changed = {old: name for old, name in zip(given.header, names, strict=True) if name != old}
     top = [place - 1 for place in new.top]
@@ -165,6 +171,7 @@ def _write_with_schema(
 def _write_into_workbook(
     path: Path, given: Table, origin: SheetOrigin, names: Sequence[str | None], new: NewColumns
 ) -> None:
+    """Writes a copy of the input's workbook, in which only the table's sheet is edited."""
     from tfbert.data.tables.xlsx_editor import WorkbookEditor  # openpyxl is slow to import
 
     editor = WorkbookEditor(origin, given.header)
@@ -191,7 +198,7 @@ def _write_into_workbook(
     for change, count in losses.changed_cells.items():
         say(f"{path}: {counted(count, 'cell')} {change}.")
     if losses.left_in_place:
-        things = listing(counted(count, noun) for noun, count in losses.left_in_place.items())
-        say(f"{path}: {things} stayed in place while the rows moved.")
+        parts = listing(counted(count, noun) for noun, count in losses.left_in_place.items())
+        say(f"{path}: {parts} stayed in place while the rows moved.")
     if losses.has_lost_macros:
         say(f"{path} lacks the workbook's macros. To keep them, end its name in .xlsm.")

@@ -1,4 +1,4 @@
-"""What calamine does not tell of an .ods file: its merged cells, and how far each sheet reaches."""
+"""Reads what calamine does not tell of an .ods file: merged cells, and each sheet's extent."""
 
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
@@ -8,7 +8,7 @@ from tfbert.data.tables.xlsx_package import parse_xml
 
 @dataclass(frozen=True)
 class MergedRange:
-    """Rows and columns count from 1."""
+    """Cells that are merged into one. Rows and columns count from 1."""
 
     first_row: int
     last_row: int
@@ -17,6 +17,8 @@ class MergedRange:
 
 @dataclass(frozen=True)
 class OdsLayout:
+    """The merged cells and the extent of one sheet."""
+
     merged: list[MergedRange]
     rows: range  # from the first that holds anything to the last
     columns: range
@@ -47,8 +49,8 @@ def _read_layout(table: Element) -> OdsLayout:
                 merged.append(MergedRange(number, number + height - 1, column))
             column = next_column
         number = next_number
-    return OdsLayout(merged, rows=_span(rows), columns=_span(columns))
+    return OdsLayout(merged, rows=_to_range(rows), columns=_to_range(columns))
 
 
-def _span(numbers: set[int]) -> range:
+def _to_range(numbers: set[int]) -> range:
     return range(min(numbers), max(numbers) + 1) if numbers else range(0)

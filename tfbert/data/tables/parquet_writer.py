@@ -22,11 +22,14 @@ _NO_COMMON_TYPE = (pa.ArrowException, OverflowError, TypeError)
 
 @dataclass(frozen=True)
 class TypedCells:
+    """Rows as Arrow batches, which can be read once."""
+
     schema: pa.Schema
     batches: Iterator[pa.RecordBatch]
 
 
 def write_parquet(file: IO[bytes], cells: TypedCells) -> None:
+    """Writes the batches as a new Parquet file."""
     with ParquetWriter(file, cells.schema) as writer:
         for batch in cells.batches:
             writer.write(batch)
@@ -46,15 +49,19 @@ def write_beside_origin(
     """
     if top and origin.row_numbers is not None:
         origin = _store_row_numbers(origin, origin.row_numbers)
-    kept = [n for n, name in enumerate(origin.schema.names) if names.get(name, name) is not None]
-    fields = [origin.schema.field(n) for n in kept]
-    fields = [field.with_name(names.get(field.name, field.name)) for field in fields]
+    kept = []
+    fields = []
+    for index, field in enumerate(origin.schema):
+        name = names.get(field.name, field.name)
+        if name is not None:
+            kept.append(index)
+            fields.append(field.with_name(name))
     schema = pa.schema([*fields, *added.schema], _drop_pandas_columns(origin.schema, names))
     is_int96 = origin.has_int96_timestamps
     with ParquetWriter(file, schema, use_deprecated_int96_timestamps=is_int96) as writer:
-        given = _in_chunks(_move_to_top(origin, top), origin.schema)
-        for own, new in zip(given, added.batches, strict=True):
-            columns = [*own.select(kept).columns, *new.columns]
+        given_chunks = _regroup_into_chunks(_move_to_top(origin, top), origin.schema)
+        for given_chunk, added_chunk in zip(given_chunks, added.batches, strict=True):
+            columns = [*given_chunk.select(kept).columns, *added_chunk.columns]
             writer.write(pa.Table.from_arrays(columns, schema=schema))
 
 
@@ -63,11 +70,11 @@ def _store_row_numbers(origin: ArrowOrigin, numbers: range) -> ArrowOrigin:
     name = "__index_level_0__"
     if name in origin.schema.names:
         return origin
-    pandas = origin.schema.pandas_metadata
-    pandas["index_columns"] = [name]
+    pandas_metadata = origin.schema.pandas_metadata
+    pandas_metadata["index_columns"] = [name]
     types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
-    pandas["columns"].append({"name": None, "field_name": name, **types})
-    metadata = origin.schema.metadata | {b"pandas": json.dumps(pandas).encode()}
+    pandas_metadata["columns"].append({"name": None, "field_name": name, **types})
+    metadata = origin.schema.metadata | {b"pandas": json.dumps(pandas_metadata).encode()}
     schema = pa.schema([*origin.schema, pa.field(name, pa.int64())], metadata)
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -83,10 +90,12 @@ def _store_row_numbers(origin: ArrowOrigin, numbers: range) -> ArrowOrigin:
 def _drop_pandas_columns(schema: pa.Schema, names: Iterable[str]) -> dict[bytes, bytes]:
     """Returns the metadata, less pandas' types for these names, which new columns take over."""
     metadata = dict(schema.metadata or {})
-    pandas = schema.pandas_metadata
-    if pandas and names:
-        pandas["columns"] = [each for each in pandas["columns"] if each["name"] not in names]
-        metadata[b"pandas"] = json.dumps(pandas).encode()
+    pandas_metadata = schema.pandas_metadata
+    if pandas_metadata and names:
+        pandas_metadata["columns"] = [
+            column for column in pandas_metadata["columns"] if column["name"] not in names
+        ]
+        metadata[b"pandas"] = json.dumps(pandas_metadata).encode()
     return metadata
 
 
@@ -95,9 +104,11 @@ def _move_to_top(origin: ArrowOrigin, top: Sequence[int]) -> Iterator[pa.RecordB
     on_top = set(top)
 
     def find_offsets() -> Iterator[tuple[pa.RecordBatch, int, list[int]]]:
+        """Yields each batch, its first row's index, and the offsets of its rows that move."""
         start = 0
         for batch in origin.batches():
-            yield batch, start, [n for n in range(len(batch)) if start + n in on_top]
+            offsets = [offset for offset in range(len(batch)) if start + offset in on_top]
+            yield batch, start, offsets
             start += len(batch)
 
     if not top:
@@ -107,7 +118,7 @@ def _move_to_top(origin: ArrowOrigin, top: Sequence[int]) -> Iterator[pa.RecordB
     for batch, start, offsets in find_offsets():
         for offset in offsets:
             # A slice alone would keep its whole batch in memory.
-            columns = [pa.concat_arrays([each.slice(offset, 1)]) for each in batch.columns]
+            columns = [pa.concat_arrays([column.slice(offset, 1)]) for column in batch.columns]
             rows[start + offset] = pa.RecordBatch.from_arrays(columns, schema=batch.schema)
     yield from (rows[index] for index in top)
     for batch, _, offsets in find_offsets():
@@ -117,7 +128,9 @@ def _move_to_top(origin: ArrowOrigin, top: Sequence[int]) -> Iterator[pa.RecordB
             first = stop + 1
 
 
-def _in_chunks(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator[pa.Table]:
+def _regroup_into_chunks(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema
+) -> Iterator[pa.Table]:
     """Regroups batches of any sizes into tables of CHUNK_ROWS rows, and a last one of the rest."""
     pending: list[pa.RecordBatch] = []
     count = 0
@@ -129,7 +142,8 @@ def _in_chunks(batches: Iterable[pa.RecordBatch], schema: pa.Schema) -> Iterator
             count += len(head)
             if count == CHUNK_ROWS:
                 yield pa.Table.from_batches(pending, schema)
-                pending, count = [], 0
+                pending = []
+                count = 0
     if pending:
         yield pa.Table.from_batches(pending, schema)
 
@@ -143,8 +157,8 @@ def convert_cells(
     A column whose type is None gets it only after its last row, so the rows wait on disk in
     `scratch` until then. A column of mixed types becomes text.
     """
-    open_columns = [n for n, type_ in enumerate(types) if type_ is None]
-    if not open_columns:
+    untyped_columns = [index for index, type_ in enumerate(types) if type_ is None]
+    if not untyped_columns:
         schema = pa.schema(zip(header, types, strict=True))
         batches = (_make_batch(columns, types, schema) for columns in _transpose(rows))
         yield TypedCells(schema, batches)
@@ -153,8 +167,8 @@ def convert_cells(
     with TemporaryFile(dir=scratch) as spool:
         count = 0
         for columns in _transpose(rows):
-            for n in open_columns:
-                columns[n] = list(map(to_python_value, columns[n]))
+            for index in untyped_columns:
+                columns[index] = list(map(to_python_value, columns[index]))
             pickle.dump(columns, spool)
             count += 1
 
@@ -162,20 +176,24 @@ def convert_cells(
             spool.seek(0)
             return (pickle.load(spool) for _ in range(count))
 
-        found = [pa.null() if type_ is None else type_ for type_ in types]
+        inferred = [pa.null() if type_ is None else type_ for type_ in types]
         for _ in range(2):  # the second pass checks early rows against a type that widened later
             for columns in read_spool():
-                for n in open_columns:
-                    found[n] = _widen(found[n], columns[n])
-        stored = [pa.string() if type_ is None else type_ for type_ in found]
-        schema = pa.schema(zip(header, stored, strict=True))
-        yield TypedCells(schema, (_make_batch(columns, found, schema) for columns in read_spool()))
+                for index in untyped_columns:
+                    inferred[index] = _widen(inferred[index], columns[index])
+        stored_types = [pa.string() if type_ is None else type_ for type_ in inferred]
+        schema = pa.schema(zip(header, stored_types, strict=True))
+        batches = (_make_batch(columns, inferred, schema) for columns in read_spool())
+        yield TypedCells(schema, batches)
 
 
 def _transpose(rows: Cells) -> Iterator[list[Sequence[Any]]]:
     """Yields the columns of CHUNK_ROWS rows at a time."""
     remaining = iter(rows)
-    while chunk := list(islice(remaining, CHUNK_ROWS)):
+    while True:
+        chunk = list(islice(remaining, CHUNK_ROWS))
+        if not chunk:
+            return
         yield list(zip(*chunk, strict=True))
 
 
@@ -184,9 +202,9 @@ def _widen(known: ColumnType, cells: Sequence[object]) -> ColumnType:
     if known is None:
         return None
     try:
-        both = [pa.schema({"": each}) for each in (known, pa.array(cells).type)]
-        common = pa.unify_schemas(both, promote_options="permissive").types[0]
-        pa.array(cells, common)
+        schemas = [pa.schema({"": known}), pa.schema({"": pa.array(cells).type})]
+        common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        pa.array(cells, common)  # raises an error if a cell does not fit
     except _NO_COMMON_TYPE:
         return None
     return None if "struct<>" in str(common) else common  # Parquet has no empty struct

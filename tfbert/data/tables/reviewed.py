@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from tfbert.data.tables.delimited import as_before_writing
-from tfbert.data.tables.table import ReviewColumns, Table, matches
+from tfbert.data.tables.csv_writer import remove_formula_guards
+from tfbert.data.tables.header import find_columns
+from tfbert.data.tables.table import ReviewColumns, Table
 from tfbert.data.tables.tools import adapt_tool_export
 from tfbert.io.console import say
 from tfbert.runtime.cells import as_text
@@ -27,7 +28,7 @@ _MARK = re.compile(
 )
 _COPY_SUFFIX = "_for_tfbert"
 
-USUAL_COLUMNS = ReviewColumns(suggestion="suggested_label", reason="reason")
+PLAIN_COLUMNS = ReviewColumns(suggestion="suggested_label", reason="reason")
 # For a table that has a column of its own under one of those names.
 PREFIXED_COLUMNS = ReviewColumns(suggestion="tfbert_suggested_label", reason="tfbert_reason")
 
@@ -82,22 +83,22 @@ def recognize_review(table: Table, label: str) -> Table:
     if table.has(PREFIXED_COLUMNS.reason):
         columns = PREFIXED_COLUMNS
     elif _may_hold_marks(table, label):
-        columns = USUAL_COLUMNS
+        columns = PLAIN_COLUMNS
     if columns is None and not _find_label_copies(table):
         return table
     if table.holds_only_text:
-        table = as_before_writing(table)
+        table = remove_formula_guards(table)
     return replace(table, is_reviewed=True, review_columns=columns)
 
 
-def owns_usual_columns(table: Table, label: str) -> bool:
+def owns_plain_columns(table: Table, label: str) -> bool:
     """Tells whether `review` surely wrote `suggested_label` and `reason`, and so may replace them.
 
     This asks for more than `recognize_review` does, because a mistake would cost the user's cells.
     """
-    if _follow_label_copy(table):
+    if _has_columns_after_label_copy(table):
         return True
-    if table.review_columns != USUAL_COLUMNS or not table.has(*USUAL_COLUMNS):
+    if table.review_columns != PLAIN_COLUMNS or not table.has(*PLAIN_COLUMNS):
         return False
     evidence = _gather_evidence(table, label)
     if evidence.has_foreign_suggestions:
@@ -113,22 +114,22 @@ def _find_label_copies(table: Table) -> list[int]:
     return [index for index, name in enumerate(names) if name.endswith(_COPY_SUFFIX)]
 
 
-def _follow_label_copy(table: Table) -> bool:
-    """Tells whether `review`'s usual columns stand after a copy of the labels, as it puts them."""
+def _has_columns_after_label_copy(table: Table) -> bool:
+    """Tells whether `review`'s two columns stand after a copy of the labels, as it puts them."""
     given = table.as_given()
     copies = _find_label_copies(given)
-    indices = [index for name in USUAL_COLUMNS for index in matches(given.header, name)]
+    indices = [index for name in PLAIN_COLUMNS for index in find_columns(given.header, name)]
     return bool(copies and indices) and min(indices) > min(copies)
 
 
 def _may_hold_marks(table: Table, label: str) -> bool:
     """Tells whether the column `reason` is more likely `review`'s than the user's own."""
-    if len(matches(table.header, USUAL_COLUMNS.reason)) != 1:
+    if len(find_columns(table.header, PLAIN_COLUMNS.reason)) != 1:
         return False
-    if _follow_label_copy(table):
+    if _has_columns_after_label_copy(table):
         return True
-    has_suggestions = table.has(USUAL_COLUMNS.suggestion)
-    if not has_suggestions and matches([label], USUAL_COLUMNS.reason):
+    has_suggestions = table.has(PLAIN_COLUMNS.suggestion)
+    if not has_suggestions and find_columns([label], PLAIN_COLUMNS.reason):
         return False
     evidence = _gather_evidence(table, label)
     if evidence.has_distinctive_marks:
@@ -142,10 +143,10 @@ def _may_hold_marks(table: Table, label: str) -> bool:
 
 
 def _gather_evidence(table: Table, label: str) -> _Evidence:
-    reasons = [as_text(cell).strip() for cell in _read_cells(table, USUAL_COLUMNS.reason)]
+    reasons = [as_text(cell).strip() for cell in _read_cells(table, PLAIN_COLUMNS.reason)]
     marks_by_row = [_MARK.findall(reason) for reason in reasons if reason]
     filled_rows = len(marks_by_row)
-    marked_rows = sum(map(bool, marks_by_row))
+    marked_rows = sum(1 for marks in marks_by_row if marks)
     top_rows = len(list(takewhile(bool, reasons)))
     # Where every row has a reason, there is no top to tell from the rest.
     has_top = top_rows < len(reasons) or marked_rows == len(reasons)
@@ -161,9 +162,9 @@ def _gather_evidence(table: Table, label: str) -> _Evidence:
 
 
 def _has_foreign_suggestions(table: Table, label: str) -> bool:
-    if matches([label], USUAL_COLUMNS.reason):
+    if find_columns([label], PLAIN_COLUMNS.reason):
         return False
-    suggestions = _collect_spellings(table, USUAL_COLUMNS.suggestion)
+    suggestions = _collect_spellings(table, PLAIN_COLUMNS.suggestion)
     if not suggestions:
         return False
     labels = _collect_spellings(table, label)
@@ -173,12 +174,13 @@ def _has_foreign_suggestions(table: Table, label: str) -> bool:
 def _collect_spellings(table: Table, column: str) -> set[frozenset[str]]:
     """Returns the words of each distinct label, which are the same in any format of a list."""
     texts = {as_text(cell).casefold().removesuffix(".0") for cell in _read_cells(table, column)}
-    return {frozenset(re.findall(r"\w+", text)) for text in texts} - {frozenset()}
+    spellings = {frozenset(re.findall(r"\w+", text)) for text in texts}
+    return {words for words in spellings if words}
 
 
 def _read_cells(table: Table, column: str) -> list[object]:
     """Returns the cells of the first column with this name, or none if there is no such column."""
-    indices = matches(table.header, column)
+    indices = find_columns(table.header, column)
     return [row[indices[0]] for _, row in table.rows()] if indices else []
 
 
@@ -187,26 +189,30 @@ def adapt_reviewed(table: Table, label: str) -> Table:
 
     An adapter still says which columns are the text and the label, and adds those that are missing.
     """
-    asks_for_marks = table.review_columns == USUAL_COLUMNS and label == USUAL_COLUMNS.reason
+    asks_for_marks = table.review_columns == PLAIN_COLUMNS and label == PLAIN_COLUMNS.reason
     if asks_for_marks and table.has(f"input_{label}"):
         raise TfbertError(
             f"The column {label!r} of {table.path} says why review chose each row, and your own "
             f"labels were renamed. Give --label input_{label}."
         )
     added = _find_label_copies(table)
-    for name in USUAL_COLUMNS + PREFIXED_COLUMNS:
-        added += matches(table.header, name)
+    for name in PLAIN_COLUMNS + PREFIXED_COLUMNS:
+        added += find_columns(table.header, name)
     export = adapt_tool_export(table.without_columns(added), label)
     missing = [name for name in export.header if not table.has(name)]
     table = table.with_cells({name: export.cells(name, "review") for name in missing})
-    table = replace(table, usual=export.usual)
+    table = replace(table, default_columns=export.default_columns)
 
-    column = label if table.has(label) else table.usual.get("label", label)
+    column = label if table.has(label) else table.default_columns.get("label", label)
     copy = name_label_copy(column)
     if not table.has(copy):
         return table
     say(f"{table.path}: reading the labels of {column!r} from {copy!r}.")
     labels = table.cells(copy, "review")
-    indices = matches(table.header, column)
+    indices = find_columns(table.header, column)
     name = table.header[indices[0]] if indices else column
     return table.without_columns(indices[1:]).with_cells({name: labels})
+
+
+USUAL_COLUMNS = PLAIN_COLUMNS  # MOVED
+owns_usual_columns = owns_plain_columns  # MOVED

@@ -1,4 +1,4 @@
-"""The filled rows of each sheet of a workbook: .xlsx, .xlsm, .xls or .ods."""
+"""Reads the filled rows of each sheet of a workbook: .xlsx, .xlsm, .xls or .ods."""
 
 import datetime
 import io
@@ -15,7 +15,7 @@ import python_calamine as calamine
 
 from tfbert.data.tables.ods import MergedRange, read_ods_layouts
 from tfbert.data.tables.origins import ErrorValue
-from tfbert.data.tables.source import Source, check_unpacked, not_whole
+from tfbert.data.tables.source import Source, build_damage_error, check_unpacked_size
 from tfbert.data.tables.xlsx_package import XlsxPackage, find_all, parse_xml
 from tfbert.runtime.cells import repair_surrogates
 from tfbert.runtime.errors import TfbertError, first_line
@@ -37,9 +37,14 @@ _DAYS_SINCE_YEAR_1 = 693_000  # at a spreadsheet's day 0, rounded down
 # Two records of an .xls file (MS-XLS): XF up to its number format, and Date1904.
 _XLS_CELL_FORMAT = re.compile(rb"(\xe0\x00[\x10\x14]\x00..)..", re.DOTALL)
 _XLS_DATE_SYSTEM = re.compile(rb"\x22\x00\x02\x00([\x00\x01])\x00")
-_DAMAGE = (
-    *(calamine.CalamineError, zipfile.BadZipFile, ExpatError),
-    *(ValueError, LookupError, OSError, SyntaxError),
+_DAMAGE_ERRORS = (
+    calamine.CalamineError,
+    zipfile.BadZipFile,
+    ExpatError,
+    ValueError,
+    LookupError,
+    OSError,
+    SyntaxError,
 )
 
 
@@ -49,7 +54,7 @@ class _HugeTimeError(Exception):
 
 @dataclass(frozen=True)
 class Sheet:
-    """Rows and columns count from 1, and an empty cell is None."""
+    """The values of one sheet. Rows and columns count from 1, and an empty cell is None."""
 
     name: str
     columns: Sequence[int]  # those that hold anything
@@ -72,7 +77,8 @@ def read_sheets(source: Source) -> list[Sheet]:
         is_zipped = zipfile.is_zipfile(io.BytesIO(content))
         if is_zipped:
             with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                check_unpacked(source.path, sum(each.file_size for each in archive.infolist()))
+                unpacked_size = sum(info.file_size for info in archive.infolist())
+            check_unpacked_size(source.path, unpacked_size)
         if source.suffix == ".ods":
             return _read_ods_sheets(source, content)
         return _read_xlsx_sheets(content) if is_zipped else _read_xls_sheets(content)
@@ -81,14 +87,14 @@ def read_sheets(source: Source) -> list[Sheet]:
             f"{source.path}: the sheet {error.args[0]!r} has a number that is formatted as a date "
             "or a time, and is too large for one. Format it as a number, or save the file as .xlsx."
         ) from error
-    except _DAMAGE as error:
+    except _DAMAGE_ERRORS as error:
         if source.suffix == ".xls":
             raise TfbertError(
                 f"{source.path} cannot be read as an Excel workbook ({first_line(error)}). Many "
                 "programs give that name to CSV text or to a web page. If it is CSV, end its name "
                 "in .csv. Otherwise open it in a spreadsheet, and save it as .xlsx."
             ) from error
-        raise not_whole(source.path, error) from error
+        raise build_damage_error(source.path, error) from error
 
 
 def count_unsaved_formulas(source: Source, sheet_name: str) -> int:
@@ -103,7 +109,8 @@ def count_unsaved_formulas(source: Source, sheet_name: str) -> int:
         values = find_all(cell, "v")
         is_empty_text = bool(values) and cell.get("t") == "str"
         has_value = is_empty_text or any(value.text for value in values)
-        count += bool(find_all(cell, "f")) and not has_value
+        if find_all(cell, "f") and not has_value:
+            count += 1
     return count
 
 
@@ -116,7 +123,9 @@ def _read_xlsx_sheets(content: bytes) -> list[Sheet]:
     for name in workbook.sheet_names:
         xml = package.read(parts[name]) if name in parts else b""
         sheet = _try_calamine(workbook, name, xml)
-        sheets.append(sheet or _read_with_openpyxl(content, name, xml))
+        if sheet is None:
+            sheet = _read_with_openpyxl(content, name, xml)
+        sheets.append(sheet)
     return sheets
 
 
@@ -183,14 +192,16 @@ def _read_sheet(workbook: calamine.CalamineWorkbook, name: str, with_merged: boo
         if is_panic or isinstance(error, OverflowError):
             raise _HugeTimeError(name) from error
         raise
-    filled = [n for n in range(len(grid[0])) if any(row[n] is not None for row in grid)]
+    width = len(grid[0])
+    filled = [index for index in range(width) if any(row[index] is not None for row in grid)]
     rows = {}
     for number, row in enumerate(grid, rows_above + 1):
         if row.count(None) < len(row):
-            rows[number] = [_convert_cell(row[n]) for n in filled]
+            rows[number] = [_convert_cell(row[index]) for index in filled]
     corners = sheet.merged_cell_ranges if with_merged else []
     merged = [MergedRange(top + 1, bottom + 1, left + 1) for (top, left), (bottom, _) in corners]
-    return Sheet(name, [columns_before + n + 1 for n in filled], rows, merged)
+    columns = [columns_before + index + 1 for index in filled]
+    return Sheet(name, columns=columns, rows=rows, merged=merged)
 
 
 def _convert_cell(cell: Any) -> Any:
@@ -206,7 +217,7 @@ def _convert_cell(cell: Any) -> Any:
 
 
 def _read_ods_sheets(source: Source, content: bytes) -> list[Sheet]:
-    """Refuses a far cell first, as calamine loads all sheets of an .ods file when it opens it."""
+    """Reads an .ods file, but checks its extent first, as calamine loads all sheets on opening."""
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         xml = archive.read("content.xml")
     layouts = read_ods_layouts(xml)
@@ -223,7 +234,7 @@ def _read_ods_sheets(source: Source, content: bytes) -> list[Sheet]:
 
 
 def _is_sparse(cells: int, xml: bytes) -> bool:
-    """A filled cell takes many bytes, so a full sheet has far more bytes than cells."""
+    """Tells whether a huge sheet is nearly empty. A full one has far more bytes than cells."""
     return cells > max(_ALWAYS_AFFORDABLE_CELLS, len(xml))
 
 
@@ -255,10 +266,10 @@ def _read_with_openpyxl(content: bytes, name: str, xml: bytes) -> Sheet:
     columns = sorted({column for row in cells.values() for column in row})
     rows = {number: [row.get(column) for column in columns] for number, row in cells.items()}
     merged = []
-    for each in find_all(root, "mergeCell"):
-        left, top, _, bottom = range_boundaries(each.attrib["ref"])
+    for element in find_all(root, "mergeCell"):
+        left, top, _, bottom = range_boundaries(element.attrib["ref"])
         merged.append(MergedRange(top, bottom, left))
-    return Sheet(name, columns, rows, merged)
+    return Sheet(name, columns=columns, rows=rows, merged=merged)
 
 
 def _find_huge_numbers(root: Element) -> dict[str, float]:

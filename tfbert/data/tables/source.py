@@ -1,24 +1,26 @@
-"""A file's bytes and lines. It may be compressed, or stand in an archive, which stays packed."""
+"""Reads the bytes or lines of a file, which may be compressed or be a member of an archive.
+
+Nothing is unpacked to disk.
+"""
 
 import bz2
 import codecs
 import gzip
 import io
 import lzma
-import re
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import IO, Any
 
 import webencodings
 
-from tfbert.runtime.errors import TfbertError, first_line, listing
+from tfbert.runtime.errors import TfbertError, first_line
 from tfbert.runtime.limits import (
     ALWAYS_UNPACKED_BYTES,
     MAX_CELL_CHARACTERS,
@@ -29,220 +31,208 @@ from tfbert.runtime.limits import (
     find_too_deep_line,
 )
 
-COMPRESSED: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-DAMAGE = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+# The function that opens a compressed file, by the file's suffix.
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+UNPACKING_ERRORS = (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
+BYTE_ORDER_MARK = "\ufeff"
 
-ARCHIVE_SUFFIXES = (".zip", ".tar", ".tgz")
-UNREAD_SUFFIXES = (".xlsb", ".numbers", ".zst", ".7z", ".rar", *ARCHIVE_SUFFIXES)
-
-_UNMARKED = webencodings.Encoding("utf-8", codecs.lookup("utf-8"))  # no byte order mark gives this
-_PAPER = "readme|licen[cs]e|copying|notice|changelog|citation"
-# LICENSE-MIT and notice.txt come with a data set, but license_requests.txt may be one.
-_PAPERS = re.compile(
-    rf"(?i:({_PAPER})(\..*)?|readme.*|.*\.(md|pdf|html?|py|png|jpg))|({_PAPER.upper()})[_-].*"
-)
+# The encoding of a file without a byte order mark. No mark gives this very object.
+_UNMARKED_UTF8 = webencodings.Encoding("utf-8", codecs.lookup("utf-8"))
+_BLOCK_BYTES = 2**20
+_MAX_LINE_BYTES = 4 * MAX_CELL_CHARACTERS  # a character takes up to four bytes
 
 
 @dataclass(frozen=True)
 class Source:
+    """A file, or one member of an archive."""
+
     path: Path
     member: str | None = None  # its name, if `path` is an archive
 
     @property
     def suffix(self) -> str:
-        """That of the contents, under any compression."""
+        """The suffix of the contents, under any compression: ".csv" for "a.csv.gz"."""
         name = Path((self.member or self.path.name).lower())
-        return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
+        return Path(name.stem).suffix if name.suffix in COMPRESSIONS else name.suffix
 
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
+        """Opens the unpacked bytes. Damage that shows while they are read gets a message."""
         with ExitStack() as stack:
             file: Any = stack.enter_context(self.path.open("rb"))
             try:
                 if self.member and self.path.suffix.lower() == ".zip":
-                    file = stack.enter_context(zipfile.ZipFile(file)).open(self.member)
+                    zip_archive = stack.enter_context(zipfile.ZipFile(file))
+                    file = zip_archive.open(self.member)
                 elif self.member:
-                    file = stack.enter_context(tarfile.open(fileobj=file)).extractfile(self.member)
-                if unpack := COMPRESSED.get(Path(self.member or self.path).suffix.lower()):
-                    file = unpack(file)
+                    tar_archive = stack.enter_context(tarfile.open(fileobj=file))
+                    file = tar_archive.extractfile(self.member)
+                decompress = COMPRESSIONS.get(Path(self.member or self.path).suffix.lower())
+                if decompress:
+                    file = decompress(file)
                 yield stack.enter_context(file)
-            except (*DAMAGE, OSError) as error:
+            except (*UNPACKING_ERRORS, OSError) as error:
                 if getattr(error, "errno", None):  # the disk's fault, and not the file's
                     raise
-                raise not_whole(self.path, error) from error
+                raise build_damage_error(self.path, error) from error
 
     @contextmanager
-    def text(self, encoding: str) -> Iterator[IO[str]]:
+    def open_text(self, encoding: str) -> Iterator[IO[str]]:
         """Opens the file as text. Unless another encoding is named, a byte order mark decides."""
         try:
             with self.open() as file:
                 if is_utf8(encoding):
-                    encoding = _read_byte_order_mark(file).codec_info.name
+                    encoding = _peek_at_byte_order_mark(file).codec_info.name
                 yield io.TextIOWrapper(file, encoding, newline="")
         except UnicodeError as error:
-            is_placed = isinstance(error, UnicodeDecodeError)
+            has_bad_bytes = isinstance(error, UnicodeDecodeError)
+            line = self._find_undecodable_line(encoding) if has_bad_bytes else 1
             raise TfbertError(
-                f"{self.path}, line {self._undecodable_line(encoding) if is_placed else 1} is not "
-                f"{encoding} text. Name the encoding that it was saved in with --encoding. A wrong "
-                "one may garble the text without an error, so check the row that is then shown. If "
-                "the rest of the file reads well, that line may hold half of an emoji. Delete it."
+                f"{self.path}, line {line} is not {encoding} text. Name the encoding that it was "
+                "saved in with --encoding. A wrong one may garble the text without an error, so "
+                "check the row that is then shown. If the rest of the file reads well, that line "
+                "may hold half of an emoji. Delete it."
             ) from error
         except LookupError as error:
-            if type(error) is not LookupError:
+            if type(error) is not LookupError:  # a KeyError or an IndexError of the caller's
                 raise
             raise TfbertError(
-                f"--encoding {encoding} is unknown. Use one of Python's names for encodings."
+                f"--encoding {encoding!r} is unknown. Use one of Python's names for encodings."
             ) from error
 
     def has_byte_order_mark(self) -> bool:
+        """Tells whether the file starts with the byte order mark of UTF-8 or UTF-16."""
         with self.open() as file:
-            return _read_byte_order_mark(file) is not _UNMARKED
+            return _peek_at_byte_order_mark(file) is not _UNMARKED_UTF8
 
-    def lines(self, encoding: str) -> Iterator[str]:
-        """Each line, with its own ending, and without a byte order mark."""
-        self.unpacked_size()  # for its limit
-        with self.text(encoding) as file:
-            for number, line in enumerate(
-                iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), ""), 1
-            ):
+    def read_lines(self, encoding: str) -> Iterator[str]:
+        """Yields each line with its own ending, and without a byte order mark."""
+        self.check_unpacked_limit()
+        with self.open_text(encoding) as file:
+            for number, line in enumerate(read_bounded_lines(file), 1):
                 if len(line) > MAX_CELL_CHARACTERS:
-                    raise too_long(f"{self.path}, line {number}")
-                if number == 1 and "\0" in line:  # UTF-16 without its mark passes for UTF-8
-                    raise UnicodeError
-                yield line.removeprefix("\ufeff") if number == 1 else line
+                    raise build_too_long_error(f"{self.path}, line {number}")
+                if number == 1:
+                    if "\0" in line:  # UTF-16 without its mark passes for UTF-8
+                        raise UnicodeError
+                    line = line.removeprefix(BYTE_ORDER_MARK)
+                yield line
 
-    def document(self, encoding: str) -> str:
-        """The whole text of a JSON file."""
-        with self.text(encoding) as file:
+    def read_json_text(self, encoding: str) -> str:
+        """Returns the whole text of a JSON file, unless it is too large or too deeply nested."""
+        with self.open_text(encoding) as file:
             self.check_fits_in_memory()
-            text = file.read().removeprefix("\ufeff")
-        if line := find_too_deep_line(text):
-            raise too_deep(f"{self.path}, line {line}")
+            text = file.read().removeprefix(BYTE_ORDER_MARK)
+        too_deep_line = find_too_deep_line(text)
+        if too_deep_line:
+            raise build_too_deep_error(f"{self.path}, line {too_deep_line}")
         return text
 
     def check_fits_in_memory(self) -> None:
-        if self.unpacked_size() > MAX_DOCUMENT_BYTES:
+        """Refuses a file that is too large to be read whole."""
+        if self._measure_size() > MAX_DOCUMENT_BYTES:
             raise TfbertError(
                 f"{self.path} would be read whole, and is larger than the limit of "
                 f"{MAX_DOCUMENT_BYTES:,} bytes. Save it as JSON Lines, CSV or Parquet."
             )
 
-    def unpacked_size(self) -> int:
-        """Refuses a file that unpacks to more than the limit. A stated size may be false."""
-        status = self.path.stat()
-        if self.member is None and self.path.suffix.lower() not in COMPRESSED:
-            return status.st_size
-        return _unpacked_size(self, status.st_size, status.st_mtime_ns)
+    def check_unpacked_limit(self) -> None:
+        """Refuses a file that unpacks to more than the limit for its size."""
+        self._measure_size()
 
-    def _undecodable_line(self, encoding: str) -> int:
-        # A file is decoded in blocks, so the error itself does not know its line.
-        with self.open() as one, self.open() as other:
-            ways = (one, "replace"), (other, "backslashreplace")
-            texts = (io.TextIOWrapper(f, encoding, errors, "") for f, errors in ways)
-            pairs = zip(*texts, strict=False)
-            return next((n for n, (a, b) in enumerate(pairs, 1) if a != b), 1)
+    def _measure_size(self) -> int:
+        """Returns the size of the contents in bytes, and refuses them if that is over the limit."""
+        status = self.path.stat()
+        is_packed = self.member is not None or self.path.suffix.lower() in COMPRESSIONS
+        if not is_packed:
+            return status.st_size
+        return _count_unpacked_bytes(self, status.st_size, status.st_mtime_ns)
+
+    def _find_undecodable_line(self, encoding: str) -> int:
+        # A file is decoded in blocks, so the error itself does not know its line. Two ways to
+        # replace bad bytes give the same lines up to that one.
+        with self.open() as first_file, self.open() as second_file:
+            replaced_lines = io.TextIOWrapper(first_file, encoding, "replace", newline="")
+            escaped_lines = io.TextIOWrapper(second_file, encoding, "backslashreplace", newline="")
+            pairs = zip(replaced_lines, escaped_lines, strict=False)
+            for number, (replaced, escaped) in enumerate(pairs, 1):
+                if replaced != escaped:
+                    return number
+        return 1
+
+
+def read_bounded_lines(file: IO[str]) -> Iterator[str]:
+    """Yields a file's lines. One that is over the limit is cut just after it, to bound memory."""
+    return iter(partial(file.readline, MAX_CELL_CHARACTERS + 1), "")
 
 
 def is_utf8(encoding: str) -> bool:
+    """Tells whether a name is one of Python's names for UTF-8."""
     try:
         return codecs.lookup(encoding).name.startswith("utf-8")
     except LookupError:
         return False
 
 
-def _read_byte_order_mark(file: Any) -> webencodings.Encoding:
+def _peek_at_byte_order_mark(file: Any) -> webencodings.Encoding:
     """Returns the encoding that the file's first bytes name, and leaves those bytes unread."""
-    _, encoding = webencodings.decode(file.peek(3)[:3], fallback_encoding=_UNMARKED)
+    _, encoding = webencodings.decode(file.peek(3)[:3], fallback_encoding=_UNMARKED_UTF8)
     return encoding
 
 
 @lru_cache(maxsize=16)
-def _unpacked_size(source: Source, packed: int, changed_at: int) -> int:
-    size, lines, last_break = 0, 0, 0
+def _count_unpacked_bytes(source: Source, packed_size: int, modified_at: int) -> int:
+    """Unpacks a file to count its bytes, since the size that it states may be false.
+
+    `modified_at` is only there to be part of the cache's key.
+    """
+    limit = compute_unpacked_limit(packed_size)
+    size = 0
+    line_count = 0
+    size_at_last_break = 0
     with source.open() as file:
-        while size <= compute_unpacked_limit(packed) and (block := file.read(2**20)):
-            size, lines = size + len(block), lines + block.count(b"\n")
-            last_break = size if b"\n" in block or b"\r" in block else last_break
-    is_one_line = size - last_break > 4 * MAX_CELL_CHARACTERS and source.suffix != ".json"
-    if size > compute_unpacked_limit(packed) and is_one_line:
-        raise too_long(f"{source.path}, line {lines + 1}")
-    check_unpacked(source.path, size)
+        while size <= limit:
+            block = file.read(_BLOCK_BYTES)
+            if not block:
+                break
+            size += len(block)
+            line_count += block.count(b"\n")
+            if b"\n" in block or b"\r" in block:
+                size_at_last_break = size
+
+    # A JSON document may well be one line. In other files, that line is the fault to name.
+    ends_in_huge_line = size - size_at_last_break > _MAX_LINE_BYTES and source.suffix != ".json"
+    if size > limit and ends_in_huge_line:
+        raise build_too_long_error(f"{source.path}, line {line_count + 1}")
+    check_unpacked_size(source.path, size)
     return size
 
 
-def check_unpacked(path: Path, size: int) -> None:
+def check_unpacked_size(path: Path, size: int) -> None:
+    """Refuses a file if `size` unpacked bytes are more than its size on disk allows."""
     if size > compute_unpacked_limit(path.stat().st_size):
         raise TfbertError(
-            f"{path} unpacks to more than the limit, which is "
-            f"{MAX_COMPRESSION_RATIO} times its size "
-            f"and at least {ALWAYS_UNPACKED_BYTES // 10**6} MB. If it is a real table, save it "
-            "without compression."
+            f"{path} unpacks to more than the limit, which is {MAX_COMPRESSION_RATIO} times its "
+            f"size and at least {ALWAYS_UNPACKED_BYTES // 10**6} MB. If it is a real table, save "
+            "it without compression."
         )
 
 
-def too_deep(place: str) -> TfbertError:
-    return TfbertError(f"{place} {TOO_DEEP}. Flatten it.")
+def build_too_deep_error(subject: str) -> TfbertError:
+    """Returns the error for JSON that is nested too deeply. `subject` starts its message."""
+    return TfbertError(f"{subject} {TOO_DEEP}. Flatten it.")
 
 
-def too_long(place: str) -> TfbertError:
+def build_too_long_error(subject: str) -> TfbertError:
+    """Returns the error for a line or a cell that is too long. `subject` starts its message."""
     return TfbertError(
-        f"{place} is longer than the limit of {MAX_CELL_CHARACTERS:,} characters. "
+        f"{subject} is longer than the limit of {MAX_CELL_CHARACTERS:,} characters. "
         "Shorten or split it."
     )
 
 
-def not_whole(path: Path, error: BaseException) -> TfbertError:
+def build_damage_error(path: Path, cause: BaseException) -> TfbertError:
+    """Returns the error for a file that its format's library cannot read."""
     return TfbertError(
-        f"{path} is not a whole {path.suffix} file ({first_line(error)}). Save it again."
+        f"{path} is not a whole {path.suffix} file ({first_line(cause)}). Save it again."
     )
-
-
-def only_table(path: Path, table_suffixes: Collection[str]) -> Source:
-    def may_be_table(name: str) -> bool:
-        is_named_one = Source(path, name).suffix in table_suffixes
-        return is_named_one or not _PAPERS.fullmatch(PurePosixPath(name).name)
-
-    files = _members(path)
-    if len(names := list(filter(may_be_table, files))) == 1:
-        return Source(path, names[0])
-    if names:
-        found = f"{len(names):,} files that may be tables: {listing(names)}"
-    else:
-        found = f"no table, but only {listing(files)}" if files else "no table"
-    raise TfbertError(f"{path} holds {found}. Unpack it, and give --data what you need.")
-
-
-def other_files(source: Source) -> list[str]:
-    return [name for name in _members(source.path) if name != source.member]
-
-
-def is_hidden(name: PurePosixPath | Path) -> bool:
-    """As are the files that a system adds."""
-    is_system = name.name.lower() in ("thumbs.db", "desktop.ini")
-    return is_system or any(part.startswith(".") or part == "__MACOSX" for part in name.parts)
-
-
-def _members(path: Path) -> list[str]:
-    return [name for name in _all_members(path) if not is_hidden(PurePosixPath(name))]
-
-
-def _all_members(path: Path) -> list[str]:
-    try:
-        if path.suffix.lower() != ".zip":
-            with tarfile.open(path) as tar:
-                names = []
-                for each in tar:  # to reach the next, this one is unpacked
-                    check_unpacked(path, each.offset_data + each.size)
-                    names += [each.name] if each.isfile() else []
-                return names
-        with zipfile.ZipFile(path) as archive:
-            files = [each for each in archive.infolist() if not each.is_dir()]
-            for first in files[:1]:
-                archive.open(first).close()
-            return [each.filename for each in files]
-    except DAMAGE as error:
-        raise not_whole(path, error) from error
-    except RuntimeError as error:
-        raise TfbertError(
-            f"{path} has a password, or a compression that Python lacks. Unpack it first."
-        ) from error

@@ -1,12 +1,13 @@
-"""The exports of Qualtrics and SurveyMonkey, which have more than one row of headings."""
+"""Adapts the exports of Qualtrics and SurveyMonkey, which have more than one row of headings."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
-from tfbert.data.tables.table import Rows, Table, matches, usual_columns
+from tfbert.data.tables.header import find_columns
+from tfbert.data.tables.table import Rows, Table, choose_default_columns
 from tfbert.io.console import say
 from tfbert.runtime.cells import as_text
 from tfbert.runtime.errors import counted
@@ -18,9 +19,9 @@ _QUALTRICS_IDS = '{"ImportId":'
 _EMPTY_HEADING = re.compile(r"|\.\d+|Unnamed: \d+")
 
 
-def is_of_a_survey(header: Sequence[object]) -> bool:
+def is_survey_export(header: Sequence[object]) -> bool:
     """Tells whether a header may be that of an export which says where its text and label are."""
-    return any(matches(header, name) for name in _RESPONDENT)
+    return any(find_columns(header, name) for name in _RESPONDENT)
 
 
 def adapt_survey(table: Table, label: str) -> Table:
@@ -30,17 +31,24 @@ def adapt_survey(table: Table, label: str) -> Table:
     for count, (_, cells) in enumerate(top, 1):
         if any(cell.startswith(_QUALTRICS_IDS) for cell in cells):
             return _skip_headers(table, places[:count], "Qualtrics")
-    first = top[0][1]
+    _, first_row = top[0]
     # Its workbooks, and its older exports, have only the row of questions.
-    if any(first[n] == "Response ID" for n in matches(table.header, "ResponseId")):
+    response_ids = find_columns(table.header, "ResponseId")
+    if any(first_row[index] == "Response ID" for index in response_ids):
         return _skip_headers(table, places[:1], "Qualtrics")
-    respondents = [n for name in _RESPONDENT for n in matches(table.header, name)]
-    has_no_respondent = any(not first[n].strip() for n in respondents)
-    headings = zip(table.header, first, strict=True)
-    has_choices = any(cell and _is_unnamed(name) for name, cell in headings)
-    if has_no_respondent and (has_choices or _OPEN_QUESTION in first or "Response" in first):
-        return _read_questions(_skip_headers(table, places[:1], "SurveyMonkey"), first, label)
+    if _is_surveymonkey_subheader(first_row, table.header):
+        table = _skip_headers(table, places[:1], "SurveyMonkey")
+        return _read_questions(table, first_row, label)
     return table
+
+
+def _is_surveymonkey_subheader(row: Sequence[str], header: Sequence[str]) -> bool:
+    """Tells whether a row has no respondent, and names the questions' choices or types."""
+    respondents = [index for name in _RESPONDENT for index in find_columns(header, name)]
+    has_no_respondent = any(not row[index].strip() for index in respondents)
+    has_choices = any(cell and _is_unnamed(name) for name, cell in zip(header, row, strict=True))
+    has_question_types = _OPEN_QUESTION in row or "Response" in row
+    return has_no_respondent and (has_choices or has_question_types)
 
 
 def _is_unnamed(heading: str) -> bool:
@@ -64,21 +72,26 @@ def _read_questions(table: Table, second_header: Sequence[str], label: str) -> T
         if heading and not _is_unnamed(name)
     }
     texts = [name for name in questions if questions[name] == _OPEN_QUESTION]
-    usual = usual_columns(texts, [name for name in questions if name not in texts])
-    table = replace(table, usual=usual)
-    question = label if table.has(label) else usual.get("label")
+    labels = [name for name in questions if name not in texts]
+    default_columns = choose_default_columns(texts, labels)
+    table = replace(table, default_columns=default_columns)
+    question = label if table.has(label) else default_columns.get("label")
     if question is None:
         return table
     first = table.index(question)
-    after = range(first + 1, len(table.header))
-    further_choices = takewhile(lambda n: _is_unnamed(table.header[n]) and second_header[n], after)
-    indices = [first, *further_choices]
+    indices = [first]
+    for index in range(first + 1, len(table.header)):
+        is_further_choice = _is_unnamed(table.header[index]) and second_header[index]
+        if not is_further_choice:
+            break
+        indices.append(index)
     if len(indices) == 1:
         return table
 
     def read_choices(_: int, row: Sequence[Any]) -> list[str] | None:
         # Under "Other (please specify)" stand the respondent's own words, which are no class.
-        return [second_header[n] for n in indices if as_text(row[n]).strip()] or None
+        choices = [second_header[index] for index in indices if as_text(row[index]).strip()]
+        return choices if choices else None
 
     table = table.with_columns({table.header[first]: read_choices})
     return table.without_columns(indices[1:])

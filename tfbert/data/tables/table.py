@@ -1,4 +1,8 @@
-"""A table in any format: a header among its first rows, and rows that are read in chunks."""
+"""A table in any format: a header, and rows that are read again whenever they are needed.
+
+A row is known by its place, which is its position in the file, such as its line. Places count
+from 1.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,9 +13,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
 
+from tfbert.data.tables.header import find_columns, has_columns, split_dotted_name
 from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
-from tfbert.data.tables.source import too_long
-from tfbert.io.console import say, warn
+from tfbert.data.tables.quoting import list_quoted
+from tfbert.data.tables.source import build_too_long_error
+from tfbert.io.console import warn
 from tfbert.runtime.cells import (
     CellError,
     as_text,
@@ -24,22 +30,25 @@ from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.limits import MAX_CELL_CHARACTERS
 from tfbert.settings.table import TableOptions
 
+CHUNK_ROWS = 2048
+_MAX_CHUNK_CHARACTERS = 2_000_000  # a chunk of long texts ends early, to bound its memory
+SAMPLE_ROWS = 200  # the first rows, from which a column's contents are guessed
+_MAX_LISTED_PLACES = 5
+
+# Each row's place and cells. A row with nothing in it has no cells.
+Rows = Iterator[tuple[int, Sequence[object]]]
 Cells = Iterable[Sequence[object]]  # the rows of a table to write
 ColumnType: TypeAlias = "pa.DataType | None"  # in Parquet. None leaves it to the cells
-
-CHUNK_ROWS, _CHUNK_CHARACTERS = 2048, 2_000_000
-
-# Each with its place in the file, from 1. A row with nothing in it has no cells.
-Rows = Iterator[tuple[int, Sequence[object]]]
-
-HEADER_SEARCH_ROWS, ROWS_TO_SEE = 50, 200
+CellMaker = Callable[[int, Sequence[Any]], Any]  # makes a new cell from a row's place and cells
 
 
 class Chunk(NamedTuple):
+    """Some consecutive rows of a table."""
+
     places: Sequence[int]
     rows: Sequence[Sequence[object]]  # every cell, as the file has it
     columns: list[list[str]]  # the columns that were asked for, as text
-    blanks: Sequence[int]  # the places of empty rows above these
+    blanks: Sequence[int]  # the places of the empty rows since the previous chunk
 
 
 class ReviewColumns(NamedTuple):
@@ -60,16 +69,20 @@ class Table:
     path: Path
     unit: str  # what a row's place counts, such as "line" or "row"
     header: list[str]
-    all_rows: Callable[[], Rows]
+    all_rows: Callable[[], Rows]  # reads them from the start, the empty ones too
     options: TableOptions = TableOptions()  # noqa: RUF009  (it is frozen)
-    place_names: Sequence[str] = ()  # where a number would not find the row
+    place_names: Sequence[str] = ()  # for messages, where a number would not find the row
     holds_only_text: bool = False  # so no cell is a list
-    # What a tool's export says of itself. A note follows "in 3 rows, ", and is under a row's place.
-    usual: Mapping[str, str] = field(default_factory=dict)  # the columns of its `text` and `label`
+
+    # What a tool's export says of itself.
+    # The columns that stand in for "text" and "label", under those two keys.
+    default_columns: Mapping[str, str] = field(default_factory=dict)
+    # Warnings by a row's place. Each is worded to follow "in 3 rows, ".
     notes: Mapping[int, str] = field(default_factory=dict)
     is_multilabel: bool = False
     is_reviewed: bool = False  # `review` wrote the file
     review_columns: ReviewColumns | None = None  # where its marks are, if they are still there
+
     # What writing the table again needs.
     unadapted: "Table | None" = None
     extra_headers: Sequence[int] = ()  # the places of given rows that are no examples
@@ -78,87 +91,142 @@ class Table:
     column_types: Callable[[], Sequence[ColumnType]] = tuple  # empty if the format has none
     has_byte_order_mark: bool = False
 
+    def has(self, *names: str) -> bool:
+        """Tells whether the table has all of these columns."""
+        return has_columns(self.header, names)
+
+    def index(self, name: str) -> int:
+        """Returns the index of a column that the table has, and refuses an ambiguous name."""
+        indices = find_columns(self.header, name)
+        if len(indices) > 1:
+            raise TfbertError(
+                f"{self.path} has {len(indices)} columns called {name!r}. Rename one."
+            )
+        return indices[0]
+
+    def rows(self) -> Rows:
+        """Yields the place and the cells of each row that is not empty."""
+        return ((place, row) for place, row in self.all_rows() if row)
+
+    def has_rows(self) -> bool:
+        """Tells whether any row is not empty."""
+        return next(self.rows(), None) is not None
+
+    def chunks(self, text: Sequence[str], label: str | None = None) -> Iterator[Chunk]:
+        """Yields the rows in chunks, with the text columns and any label column as strings."""
+        # Where a text may be a list of words, even a string has to be parsed.
+        keeps_strings = not self.options.has_words
+        read_text = read_text_cell if keeps_strings else read_words_cell
+        readers = [(self.index(name), read_text) for name in text]
+        if label is not None:
+            readers.append((self.index(label), read_label_cell))
+
+        pending: list[tuple[Any, ...]] = []
+        blanks = []
+        characters = 0
+        for place, row in self.all_rows():
+            if not row:
+                blanks.append(place)
+                continue
+            strings = []
+            for index, read_cell in readers:
+                cell = row[index]
+                if keeps_strings and isinstance(cell, str):
+                    strings.append(cell)
+                    continue
+                try:
+                    strings.append(read_cell(cell, self.options.encoding))
+                except CellError as error:
+                    raise self._build_cell_error(place, self.header[index], error) from None
+            longest = max(map(len, strings))
+            if longest > MAX_CELL_CHARACTERS:
+                raise build_too_long_error(f"{self.place(place)}: a cell")
+
+            pending.append((place, row, *strings))
+            characters += longest
+            if len(pending) == CHUNK_ROWS or characters > _MAX_CHUNK_CHARACTERS:
+                yield _build_chunk(pending, blanks)
+                pending = []
+                blanks = []
+                characters = 0
+        if pending:
+            yield _build_chunk(pending, blanks)
+
+    def column(self, name: str) -> list[str]:
+        """Reads a whole column as text."""
+        texts = []
+        for chunk in self.chunks([name]):
+            texts += chunk.columns[0]
+        return texts
+
+    def cells(self, name: str, flag: str) -> dict[int, Any]:
+        """Reads a column's cells as the file has them, by each row's place.
+
+        `flag` is what asked for the column, and is named in the error if there is none.
+        """
+        table = self.with_nested([name])
+        if not table.has(name):
+            columns = list_quoted(self.header, 20)
+            raise TfbertError(f"{self.path} has no column {name!r}, for {flag}. It has {columns}.")
+        index = table.index(name)
+        return {place: row[index] for place, row in table.rows()}
+
+    def first_cells(self, name: str) -> list[Any]:
+        """Returns a column's cells in the first rows, without those that are blank."""
+        index = self.index(name)
+        cells = (row[index] for _, row in islice(self.rows(), SAMPLE_ROWS))
+        return [cell for cell in cells if as_text(cell).strip()]
+
+    def place(self, row: int) -> str:
+        """Describes a row's place for a message, as in "reviews.csv, line 3"."""
+        return f"{self.path}, {self.places([row])}"
+
+    def places(self, rows: Iterable[int]) -> str:
+        """Describes the places of some rows for a message, as in "line 3, 8"."""
+        if self.place_names:
+            names = (self.place_names[place - 1] for place in rows)
+            return f"{self.unit} {list_quoted(names, _MAX_LISTED_PLACES)}"
+        return f"{self.unit} {listing(rows, _MAX_LISTED_PLACES)}"
+
     def as_given(self) -> "Table":
         """Returns the table as it came, before any adapter."""
-        return self.unadapted or self
+        return self if self.unadapted is None else self.unadapted
 
     def adapt(self, **changes: Any) -> "Table":
         """Returns a table with other rows or columns, which remembers the one that was given."""
         return replace(self, unadapted=self.as_given(), **changes)
 
-    def rows(self) -> Rows:
-        return ((place, row) for place, row in self.all_rows() if row)
-
-    def chunks(self, text: Sequence[str], label: str | None = None) -> Iterator[Chunk]:
-        """Long texts make short chunks, so a chunk's memory is bounded."""
-        as_is = not self.options.has_words
-        wanted = [(self.index(name), read_text_cell if as_is else read_words_cell) for name in text]
-        wanted += [] if label is None else [(self.index(label), read_label_cell)]
-        pending: list[tuple[Any, ...]] = []
-        blanks, size = [], 0
-        for place, row in self.all_rows():
-            if not row:
-                blanks.append(place)
-                continue
-            texts = [
-                cell
-                if isinstance(cell := row[n], str) and as_is
-                else self._converted(read, cell, n, place)
-                for n, read in wanted
-            ]
-            if (longest := max(map(len, texts))) > MAX_CELL_CHARACTERS:
-                raise too_long(f"{self.place(place)}: a cell")
-            pending.append((place, row, *texts))
-            size += longest
-            if len(pending) == CHUNK_ROWS or size > _CHUNK_CHARACTERS:
-                yield _chunk(pending, blanks)
-                pending, blanks, size = [], [], 0
-        if pending:
-            yield _chunk(pending, blanks)
-
-    def column(self, name: str) -> list[str]:
-        return [cell for chunk in self.chunks([name]) for cell in chunk.columns[0]]
-
-    def cells(self, name: str, flag: str) -> dict[int, Any]:
-        """The column that a flag names, as the file has it, by each row's place."""
-        if not (table := self.with_nested([name])).has(name):
-            known = listing(map(repr, self.header), 20)
-            raise TfbertError(f"{self.path} has no column {name!r}, for {flag}. It has {known}.")
-        index = table.index(name)
-        return {place: row[index] for place, row in table.rows()}
-
-    def has(self, *names: str) -> bool:
-        return all(matches(self.header, name) for name in names)
-
-    def first_cells(self, name: str) -> list[Any]:
-        """Of a column's first rows, those that hold anything."""
-        index = self.index(name)
-        cells = (row[index] for _, row in islice(self.rows(), ROWS_TO_SEE))
-        return [cell for cell in cells if as_text(cell).strip()]
-
-    def with_columns(self, columns: Mapping[str, Callable[[int, Sequence[Any]], Any]]) -> "Table":
-        """Each is made from a row's place and its cells, and replaces any column of its name."""
-        header = [*self.header, *(name for name in columns if name not in self.header)]
-        made = [(header.index(name), make) for name, make in columns.items()]
+    def with_columns(self, columns: Mapping[str, CellMaker]) -> "Table":
+        """Adds or replaces columns whose cells are computed from each row."""
+        if not columns:
+            return self
+        new_names = [name for name in columns if name not in self.header]
+        header = [*self.header, *new_names]
+        makers = [(header.index(name), make_cell) for name, make_cell in columns.items()]
 
         def rows() -> Rows:
             for place, row in self.all_rows():
-                cells = [*row, *[None] * (len(header) - len(row))] if row else []
-                try:
-                    for index, make in made if row else ():
-                        cells[index] = make(place, row)
-                except CellError as error:
-                    raise TfbertError(f"{self.place(place)}: {header[index]!r} {error}.") from None
+                if not row:
+                    yield place, []
+                    continue
+                padding = [None] * (len(header) - len(row))
+                cells = [*row, *padding]
+                for index, make_cell in makers:
+                    try:
+                        cells[index] = make_cell(place, row)
+                    except CellError as error:
+                        raise self._build_cell_error(place, header[index], error) from None
                 yield place, cells
 
-        return self.adapt(header=header, all_rows=rows, holds_only_text=False) if made else self
+        return self.adapt(header=header, all_rows=rows, holds_only_text=False)
 
     def with_cells(self, columns: Mapping[str, Mapping[int, Any]]) -> "Table":
         """Adds or replaces columns whose cells are given by each row's place."""
-        makers = {name: partial(_look_up, cells) for name, cells in columns.items()}
+        makers = {name: partial(_get_cell_by_place, cells) for name, cells in columns.items()}
         return self.with_columns(makers)
 
     def without_columns(self, indices: Collection[int]) -> "Table":
+        """Drops the columns at these indices."""
         if not indices:
             return self
         kept = [index for index in range(len(self.header)) if index not in indices]
@@ -170,63 +238,46 @@ class Table:
         return self.adapt(header=[self.header[index] for index in kept], all_rows=rows)
 
     def with_nested(self, names: Iterable[str]) -> "Table":
-        """With a column for each name such as `data.content` that leads to anything."""
+        """Adds a column for each name such as `data.content` that leads to a value in some row."""
         table = self
-        for name in (name for name in names if "." in name and not self.has(name)):
-            for root, path in (each for each in dotted(name) if self.has(each[0])):
-                wider = table.with_columns({name: partial(_inside, self.index(root), path)})
-                if any(_holds_any(row[-1]) for _, row in wider.rows()):
-                    table = wider
+        for name in names:
+            if "." not in name or self.has(name):
+                continue
+            for column, keys in split_dotted_name(name):
+                if not self.has(column):
+                    continue
+                get_value = partial(_get_nested_value, self.index(column), keys)
+                wider_table = table.with_columns({name: get_value})
+                if any(_has_value(row[-1]) for _, row in wider_table.rows()):
+                    table = wider_table
                     break
         return table
 
-    def place(self, row: int) -> str:
-        return f"{self.path}, {self.places([row])}"
-
-    def places(self, rows: Iterable[int]) -> str:
-        """Such as "line 3, 8"."""
-        names = (self.place_names[n - 1] if self.place_names else n for n in rows)
-        return f"{self.unit} {listing(names, 5)}"
-
-    def index(self, name: str) -> int:
-        found = matches(self.header, name)
-        if len(found) > 1:
-            raise TfbertError(f"{self.path} has {len(found)} columns called {name!r}. Rename one.")
-        return found[0]
-
-    def _converted(self, read: Callable[[Any, str], str], cell: Any, n: int, place: int) -> str:
-        try:
-            return read(cell, self.options.encoding)
-        except CellError as error:
-            raise TfbertError(f"{self.place(place)}: {self.header[n]!r} {error}.") from None
+    def _build_cell_error(self, place: int, column: str, error: CellError) -> TfbertError:
+        return TfbertError(f"{self.place(place)}: {column!r} {error}.")
 
 
-def usual_columns(texts: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
-    """For a table's `usual`: of each, that with the default name, or else the only one."""
-    choices = {"text": texts, "label": labels}
-    chosen = {role: [role] if role in names else names for role, names in choices.items()}
-    return {role: names[0] for role, names in chosen.items() if len(names) == 1}
+def choose_default_columns(texts: Sequence[str], labels: Sequence[str]) -> dict[str, str]:
+    """Chooses an export's `default_columns` among those that may hold its text and its label.
+
+    A column with the default name wins. Otherwise there is a choice only if there is one candidate.
+    """
+    chosen = {}
+    for default_name, candidates in (("text", texts), ("label", labels)):
+        if default_name in candidates:
+            chosen[default_name] = default_name
+        elif len(candidates) == 1:
+            chosen[default_name] = candidates[0]
+    return chosen
 
 
-def dotted(name: str) -> list[tuple[str, list[str]]]:
-    """Each way to read a name as a column's and some keys within it."""
-    parts = name.split(".")
-    return [(".".join(parts[:n]), parts[n:]) for n in range(len(parts) - 1, 0, -1)]
+def build_no_rows_error(path: Path) -> TfbertError:
+    """Returns the error for a table that has no rows below its header."""
+    return TfbertError(f"{path} has no rows. A table needs a header, and rows below it.")
 
 
-def _look_up(cells: Mapping[int, Any], place: int, row: Sequence[Any]) -> Any:
-    return cells.get(place)
-
-
-def _inside(index: int, path: Sequence[str], place: int, row: Sequence[Any]) -> Any:
-    return get_nested(row[index], path)
-
-
-def _holds_any(value: Any) -> bool:
-    return any(map(_holds_any, value)) if isinstance(value, list) else value is not None
-
-
-def warn_of_mended(table: Table, places: Sequence[int]) -> None:
+def warn_of_repaired_surrogates(table: Table, places: Sequence[int]) -> None:
+    """Warns that these rows, if there are any, held half of a surrogate pair."""
     if places:
         warn(
             f"{table.path}: read half of a surrogate pair as U+FFFD in "
@@ -234,72 +285,28 @@ def warn_of_mended(table: Table, places: Sequence[int]) -> None:
         )
 
 
-def _chunk(pending: Sequence[tuple[Any, ...]], blanks: Sequence[int]) -> Chunk:
+def _build_chunk(pending: Sequence[tuple[Any, ...]], blanks: Sequence[int]) -> Chunk:
+    """Transposes tuples of a place, a row and its strings into a chunk."""
     places, rows, *columns = zip(*pending, strict=True)
-    return Chunk(places, rows, list(map(list, columns)), blanks)
+    return Chunk(places, rows, [list(column) for column in columns], blanks)
 
 
-def matches(header: Sequence[object], name: str) -> list[int]:
-    """Where `name` stands. Case and outer spaces count only when they tell columns apart."""
-    exact = [i for i, cell in enumerate(header) if str(cell) == name]
-    key = name.strip().casefold()
-    return exact or [i for i, cell in enumerate(header) if str(cell).strip().casefold() == key]
+def _get_cell_by_place(cells: Mapping[int, Any], place: int, row: Sequence[Any]) -> Any:
+    return cells.get(place)
 
 
-def find_header(rows: Sequence[Sequence[object]], names: Sequence[str]) -> int | None:
-    """The first row that holds all the names. Any rows above it are a title."""
-    return next((i for i, row in enumerate(rows) if all(matches(row, n) for n in names)), None)
+def _get_nested_value(index: int, keys: Sequence[str], place: int, row: Sequence[Any]) -> Any:
+    return get_nested(row[index], keys)
 
 
-def print_title(path: Path, unit: str, header: int, above: Sequence[Sequence[object]]) -> None:
-    if count := sum(not is_empty(row) for row in above):
-        say(f"{path}: the header is {unit} {header}. Left out {counted(count, unit)} above it.")
+def _has_value(cell: Any) -> bool:
+    """Tells whether a cell is more than None, or than lists that hold only None."""
+    if isinstance(cell, list):
+        return any(_has_value(item) for item in cell)
+    return cell is not None
 
 
-def is_empty(row: Sequence[object]) -> bool:
-    return not any(str(cell).strip() for cell in row)
+from tfbert.data.tables.header import MissingColumnsError  # noqa: E402, F401  # MOVED
 
-
-def refuse_second_header(path: Path, first: Sequence[object], columns: Sequence[str]) -> None:
-    if find_header([first], columns) is not None:
-        raise TfbertError(f"{path} has a header of its own, so drop --columns.")
-
-
-class MissingColumnsError(TfbertError):
-    def __init__(
-        self,
-        path: Path,
-        rows: Sequence[Sequence[object]],
-        names: Sequence[str],
-        is_sure: bool = False,
-        first_line: str | None = None,
-        hint: str = "",
-    ) -> None:
-        """The one row `is_sure` to be the header. Only a delimited file has a `first_line`."""
-        # Where no row has any of the names, the widest near the top is most likely the header.
-        header = max(rows, key=lambda row: sum(bool(matches(row, n)) for n in names))
-        if not (is_known := any(matches(header, name) for name in names)):
-            # A header's first cell is empty above an index.
-            header = max(rows[:5], key=lambda row: (sum(c != "" for c in row[1:]), any(row)))
-        self.header = header
-        self.top_rows = rows
-        self.missing = [name for name in names if not matches(header, name)]
-        parts = [f"{path} has no column {' or '.join(map(repr, self.missing))}."]
-        shown = listing((repr(str(cell)[:40]) for cell in header), 20)
-        if is_unsplit := first_line is not None and len(rows[0]) == 1 and not is_known:
-            parts.append(f"Line 1 is {str(first_line).strip()[:100]!r}.")
-            parts.append("If it holds several columns, give --separator what stands between them.")
-            parts += [f"If it is a title, the columns are {shown}."] if header[1:] else []
-        else:
-            parts.append(f"Its columns are {shown}.")
-        parts.append("--text and --label, or the task file, name the columns to use.")
-        parts += [hint] if hint else []
-        if not (is_sure or is_known):
-            parts.append("If the file has no header, name all its columns with --columns.")
-        if first_line is not None and not (is_unsplit or is_known):
-            parts.append("If it is split in the wrong places, give --separator.")
-        super().__init__(" ".join(parts))
-
-
-def empty_table(path: Path) -> TfbertError:
-    return TfbertError(f"{path} has no rows. A table needs a header, and rows below it.")
+matches = find_columns  # MOVED
+ROWS_TO_SEE = SAMPLE_ROWS  # MOVED

@@ -6,12 +6,14 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from tfbert.data.tables.delimited import write_csv
-from tfbert.data.tables.json_files import JSON_SUFFIXES, write_json_rows
+from tfbert.data.tables.csv_writer import write_csv
+from tfbert.data.tables.file_names import UNSUPPORTED_SUFFIXES
+from tfbert.data.tables.json_files import JSON_SUFFIXES
+from tfbert.data.tables.json_writer import write_json_rows
 from tfbert.data.tables.parquet import PARQUET_SUFFIXES
 from tfbert.data.tables.parquet_writer import convert_cells, write_parquet
 from tfbert.data.tables.sheets import WORKBOOK_SUFFIXES
-from tfbert.data.tables.source import COMPRESSED, UNREAD_SUFFIXES, Source
+from tfbert.data.tables.source import COMPRESSIONS, Source
 from tfbert.data.tables.table import Cells, ColumnType
 from tfbert.data.tables.xlsx_writer import check_fits_a_sheet, write_workbook
 from tfbert.io.console import say, warn
@@ -36,13 +38,15 @@ def write_table(
     suffix = Source(path).suffix
     if suffix == ".xlsx":
         check_fits_a_sheet(count, len(header))
-    elif suffix in UNREAD_SUFFIXES or suffix in WORKBOOK_SUFFIXES:
+    elif suffix in UNSUPPORTED_SUFFIXES or suffix in WORKBOOK_SUFFIXES:
         warn(f"{path} will hold CSV, as tfbert writes no {suffix}. It writes .xlsx and .parquet.")
     changes = Counter[str]()
     with open_output(path) as file:
         if suffix in PARQUET_SUFFIXES:
-            types = types or [None] * len(header)
-            with convert_cells(make_unique(header), types, rows, path.resolve().parent) as cells:
+            if not types:
+                types = [None] * len(header)
+            scratch = path.resolve().parent
+            with convert_cells(make_unique(header), types, rows, scratch=scratch) as cells:
                 write_parquet(file, cells)
         elif suffix in JSON_SUFFIXES:
             write_json_rows(file, make_unique(header), rows, is_array=suffix == ".json")
@@ -66,7 +70,7 @@ def open_output(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file that becomes `path` only once it is whole. A name such as .gz compresses it."""
     with atomic_file(path) as partial, ExitStack() as stack:
         file: Any = stack.enter_context(partial.open("wb"))
-        compress = COMPRESSED.get(path.suffix.lower())
+        compress = COMPRESSIONS.get(path.suffix.lower())
         if compress:
             file = stack.enter_context(compress(file, "wb"))
         yield file
@@ -79,13 +83,13 @@ def holds_lists(path: Path) -> bool:
 
 
 def make_unique(header: Sequence[str]) -> list[str]:
-    """Calls a second `name` `name.1`, as pandas does."""
+    """Returns a header without repeats. As in pandas, a second "name" becomes "name.1"."""
     names: list[str] = []
     for name in header:
-        free = name
+        unique_name = name
         number = 0
-        while free in names or (number and free in header):
+        while unique_name in names or (number > 0 and unique_name in header):
             number += 1
-            free = f"{name}.{number}"
-        names.append(free)
+            unique_name = f"{name}.{number}"
+        names.append(unique_name)
     return names

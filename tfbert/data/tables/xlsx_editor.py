@@ -23,6 +23,8 @@ _WITHOUT_MACROS = "application/vnd.openxmlformats-officedocument.spreadsheetml.s
 
 @dataclass(frozen=True)
 class WorkbookLosses:
+    """What an edited workbook could not keep as it was."""
+
     changed_cells: Counter[str]  # by what became of them
     left_in_place: Counter[str]  # what could not follow its row, by its noun
     has_lost_macros: bool
@@ -42,12 +44,14 @@ class WorkbookEditor:
         self._left_in_place = Counter[str]()
 
     def move_rows(self, new_rows: dict[int, int]) -> None:
+        """Moves rows, with all that refers to them. `new_rows` maps old numbers to new ones."""
         moves = RowMoves(self._origin.name, new_rows)
         if moves.new_rows:
             self._left_in_place += count_left_in_place(self._package, self._grid, moves)
             self._changes += move_rows(self._package, self._grid, moves)
 
     def rename_column(self, column: int, name: str) -> None:
+        """Changes a column's heading, also in any Excel table that holds the column."""
         header_row = self._origin.header_row
         if self._header[column] == name:
             return
@@ -73,10 +77,12 @@ class WorkbookEditor:
         return columns
 
     def write_cells(self, row: int, columns: Iterable[int], values: Iterable[object]) -> None:
+        """Writes values into these columns of one row."""
         for column, value in zip(columns, values, strict=True):
             self._grid.write(row, column, value, self._changes)
 
     def save(self, file: IO[bytes], with_macros: bool) -> WorkbookLosses:
+        """Writes the edited workbook, and returns what it has lost."""
         self._grid.store()
         macros = 0
         if self._origin.source.suffix == ".xlsm" and not with_macros:
@@ -97,10 +103,10 @@ class WorkbookEditor:
         return used
 
     def _write_heading(self, row: int, column: int, name: str, styled_as: int) -> None:
-        model = self._grid.cells[row].get(styled_as)
+        styled_cell = self._grid.cells[row].get(styled_as)
         heading = self._grid.write(row, column, name, self._changes)
-        if model is not None and "s" in model.attrib:
-            heading.set("s", model.attrib["s"])
+        if styled_cell is not None and "s" in styled_cell.attrib:  # the index of its style
+            heading.set("s", styled_cell.attrib["s"])
 
     def _edit_excel_tables(self) -> list[Element]:
         return list(map(self._package.edit, self._package.find_related(self._part, "table")))
@@ -109,6 +115,7 @@ class WorkbookEditor:
         """Takes the new columns into the filter, or sorting by it would leave them behind."""
 
         def widen(element: Element) -> bool:
+            """Widens a range that ends just before the new columns, and tells whether it did."""
             left, top, right, bottom = range_boundaries(element.attrib["ref"])
             is_beside = top == header_row and right == columns.start - 1
             if is_beside:
@@ -128,7 +135,7 @@ class WorkbookEditor:
                     auto_filter.set("ref", table.attrib["ref"])
             elif widen(table):
                 [listed] = find_all(table, "tableColumns")
-                last_id = max(int(each.attrib["id"]) for each in listed)
+                last_id = max(int(column.attrib["id"]) for column in listed)
                 for id_, name in enumerate(names, last_id + 1):
                     add_child(listed, "tableColumn", id=str(id_), name=escape_text(name, Counter()))
                 listed.set("count", str(len(listed)))

@@ -6,18 +6,18 @@ from xml.etree.ElementTree import Element
 
 from openpyxl.utils import column_index_from_string, get_column_letter
 
-from tfbert.data.tables.xlsx_package import add_child, find_all, sibling_tag
+from tfbert.data.tables.xlsx_package import add_child, build_tag, find_all
 from tfbert.data.tables.xlsx_writer import escape_text, is_native
 from tfbert.runtime.cells import as_text
 
 
 class SheetGrid:
-    """Rows and columns count from 1. `store` puts the changed rows back into the XML."""
+    """A sheet's cells, for editing. Rows and columns count from 1."""
 
     def __init__(self, root: Element) -> None:
         self.root = root
         [self._data] = find_all(root, "sheetData")
-        self._cell_tag = sibling_tag(root, "c")
+        self._cell_tag = build_tag(root, "c")
         self._rows: dict[int, Element] = {}
         self.cells: dict[int, dict[int, Element]] = {}  # by row, and then by column
         number = 0
@@ -35,8 +35,9 @@ class SheetGrid:
                 self.cells[number][column] = cell
 
     def put(self, row: int, column: int, cell: Element) -> None:
+        """Puts a cell at a position, in place of any that is there."""
         if row not in self._rows:
-            self._rows[row] = Element(sibling_tag(self.root, "row"))
+            self._rows[row] = Element(build_tag(self.root, "row"))
             self.cells[row] = {}
         self.cells[row][column] = cell
 
@@ -57,10 +58,12 @@ class SheetGrid:
         return cell
 
     def renumber(self, new_rows: dict[int, int]) -> None:
+        """Gives rows other numbers. `new_rows` maps old numbers to new ones."""
         self._rows = {new_rows.get(number, number): row for number, row in self._rows.items()}
         self.cells = {new_rows.get(number, number): row for number, row in self.cells.items()}
 
     def store(self) -> None:
+        """Puts the changed rows back into the XML."""
         numbers = sorted(self._rows)
         last_column = 1
         for number in numbers:
@@ -71,7 +74,8 @@ class SheetGrid:
             for column in columns:
                 self.cells[number][column].set("r", f"{get_column_letter(column)}{number}")
             row[:] = [self.cells[number][column] for column in columns]
-            last_column = max([last_column, *columns[-1:]])
+            if columns:
+                last_column = max(last_column, columns[-1])
         self._data[:] = [self._rows[number] for number in numbers]
         for dimension in find_all(self.root, "dimension"):
             dimension.set("ref", f"A1:{get_column_letter(last_column)}{numbers[-1]}")

@@ -12,7 +12,7 @@ from openpyxl.formula.translate import Translator, TranslatorError
 from openpyxl.utils import get_column_letter, range_boundaries
 
 from tfbert.data.tables.xlsx_grid import SheetGrid
-from tfbert.data.tables.xlsx_package import XlsxPackage, find_all, parse_xml, sibling_tag
+from tfbert.data.tables.xlsx_package import XlsxPackage, build_tag, find_all, parse_xml
 
 # Such as B2, $B$2:C9 or 2:9. Whole columns and names have no row, and do not match.
 _REFERENCE = re.compile(
@@ -45,6 +45,7 @@ class RowMoves:
         self._last = max(self.new_rows, default=0)
 
     def touches(self, first_row: int, last_row: int) -> bool:
+        """Tells whether a range overlaps the span of the moving rows."""
         return first_row <= self._last and last_row >= self._first
 
     def tears(self, first_row: int, last_row: int) -> bool:
@@ -120,18 +121,24 @@ def count_left_in_place(package: XlsxPackage, grid: SheetGrid, moves: RowMoves) 
     for tag, noun in rules.items():
         for rule in find_all(grid.root, tag):
             ranges = map(range_boundaries, rule.get("sqref", "").split())
-            counts[noun] += any(top and moves.tears(top, bottom) for _, top, _, bottom in ranges)
+            # A range of whole columns has no top.
+            if any(top and moves.tears(top, bottom) for _, top, _, bottom in ranges):
+                counts[noun] += 1
     for part in package.find_related(package.find_sheets()[moves.sheet], "drawing"):
         for corner in find_all(parse_xml(package.read(part)), "from"):
             [row] = find_all(corner, "row")
-            counts["drawing"] += int(row.text or 0) + 1 in moves.new_rows
+            row_number = int(row.text or 0) + 1
+            if row_number in moves.new_rows:
+                counts["drawing"] += 1
     for name in find_all(parse_xml(package.read(package.workbook)), "definedName"):
         formula = name.text or ""
         try:
-            counts["named range"] += moves.follow_formula(formula, own_sheet="") != formula
+            names_moved_rows = moves.follow_formula(formula, own_sheet="") != formula
         except (_TornRangeError, TokenizerError):
+            names_moved_rows = True
+        if names_moved_rows:
             counts["named range"] += 1
-    return +counts
+    return counts
 
 
 def _has_formulas_with(xml: bytes, mention: bytes) -> bool:
@@ -141,12 +148,12 @@ def _has_formulas_with(xml: bytes, mention: bytes) -> bool:
 def _is_calculated(package: XlsxPackage) -> bool:
     """Tells a spreadsheet's file from a library's, which asks to be calculated when it opens."""
     settings = find_all(parse_xml(package.read(package.workbook)), "calcPr")
-    return not any(each.get("fullCalcOnLoad") in ("1", "true") for each in settings)
+    return not any(element.get("fullCalcOnLoad") in ("1", "true") for element in settings)
 
 
 def _has_saved_value(cell: Element, is_calculated: bool) -> bool:
     """Tells whether a formula's result is stored. openpyxl stores none, and XlsxWriter a 0."""
-    value = "".join(each.text or "" for each in find_all(cell, "v"))
+    value = "".join(element.text or "" for element in find_all(cell, "v"))
     is_placeholder = value == "0" and not is_calculated
     return bool(value) and not is_placeholder
 
@@ -156,17 +163,18 @@ def _move_formulas(
 ) -> Counter[str]:
     """Makes one sheet's formulas follow the moved rows, and counts those that cannot."""
     changes = Counter[str]()
-    formula_tag = sibling_tag(grid.root, "f")
-    shared: dict[str | None, Translator] = {}
+    formula_tag = build_tag(grid.root, "f")
+    shared_formulas: dict[str | None, Translator] = {}
     for row, cells in grid.cells.items():
         for column, cell in cells.items():
-            formula = next((each for each in cell if each.tag == formula_tag), None)
-            if formula is None:
+            formulas = [child for child in cell if child.tag == formula_tag]
+            if not formulas:
                 continue
+            formula = formulas[0]
             coordinate = f"{get_column_letter(column)}{row}"
             try:
                 if formula.get("t") == "shared":
-                    _unshare(formula, coordinate, shared)
+                    _unshare(formula, coordinate, shared_formulas)
                 _follow_whole_formula(formula, own_sheet, moves)
             except (_TornRangeError, TokenizerError, TranslatorError, KeyError):
                 if _has_saved_value(cell, is_calculated):
@@ -200,12 +208,15 @@ def _follow_torn_formula(
             formula.set("ref", moves.follow(coordinate))
 
 
-def _unshare(formula: Element, coordinate: str, shared: dict[str | None, Translator]) -> None:
+def _unshare(
+    formula: Element, coordinate: str, shared_formulas: dict[str | None, Translator]
+) -> None:
     """Spells out a formula that Excel stores once for a run of cells, as the run will be torn."""
     if formula.text:
-        shared[formula.get("si")] = Translator(f"={formula.text}", coordinate)
+        shared_formulas[formula.get("si")] = Translator(f"={formula.text}", coordinate)
     else:
-        formula.text = shared[formula.get("si")].translate_formula(coordinate).removeprefix("=")
+        translator = shared_formulas[formula.get("si")]
+        formula.text = translator.translate_formula(coordinate).removeprefix("=")
     for attribute in ("t", "si", "ref"):
         formula.attrib.pop(attribute, None)
 
@@ -250,14 +261,16 @@ def _move_links(grid: SheetGrid, moves: RowMoves) -> None:
             is_internal = not any(name.endswith(":id") for name in attributes)
             if is_internal and "location" in attributes:
                 with suppress(_TornRangeError, TokenizerError):
-                    attributes["location"] = moves.follow_formula(link.attrib["location"], "")
+                    location = link.attrib["location"]
+                    attributes["location"] = moves.follow_formula(location, own_sheet="")
             moved += [Element(link.tag, attributes, ref=reference) for reference in references]
         links[:] = moved
 
 
 def _split_by_row(reference: str) -> list[str]:
     left, top, right, bottom = range_boundaries(reference)
-    first, last = get_column_letter(left), get_column_letter(right)
+    first = get_column_letter(left)
+    last = get_column_letter(right)
     if first == last:
         return [f"{first}{row}" for row in range(top, bottom + 1)]
     return [f"{first}{row}:{last}{row}" for row in range(top, bottom + 1)]
@@ -283,7 +296,7 @@ def _move_box(box: bytes, moves: RowMoves) -> bytes:
 
     def move_anchor(anchor: re.Match[bytes]) -> bytes:
         # For two corners: a column, its offset, a row and its offset.
-        numbers = [int(each) for each in re.findall(rb"\d+", anchor[0])]
+        numbers = [int(digits) for digits in re.findall(rb"\d+", anchor[0])]
         numbers[2::4] = [max(0, number + distance) for number in numbers[2::4]]
         return ", ".join(map(str, numbers)).encode()
 

@@ -16,6 +16,8 @@ _DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
 
 @dataclass(frozen=True)
 class Relationship:
+    """A link from one part of the package to another."""
+
     id: str
     type: str  # the last word of its URL, such as "worksheet" or "comments"
     part: str
@@ -33,6 +35,7 @@ class XlsxPackage:
         self.workbook = self.find_related("", "officeDocument")[0]
 
     def read(self, part: str) -> bytes:
+        """Returns a part's bytes as they were given, without any edits."""
         return self._archive.read(part)
 
     def edit(self, part: str) -> Element:
@@ -42,11 +45,12 @@ class XlsxPackage:
         return self._documents[part]
 
     def replace(self, part: str, content: bytes) -> None:
+        """Sets the bytes that are saved for a part."""
         self._replacements[part] = content
 
     def find_sheets(self) -> dict[str, str]:
         """Returns the part of each sheet, by the sheet's name."""
-        parts = {each.id: each.part for each in self._read_relationships(self.workbook)}
+        parts = {link.id: link.part for link in self._read_relationships(self.workbook)}
         sheets = {}
         for sheet in find_all(parse_xml(self.read(self.workbook)), "sheet"):
             for attribute, value in sheet.attrib.items():
@@ -56,25 +60,26 @@ class XlsxPackage:
 
     def find_related(self, part: str, type_: str) -> list[str]:
         """Returns the parts of one type that belong to a part, such as a sheet's comments."""
-        return [each.part for each in self._read_relationships(part) if each.type == type_]
+        return [link.part for link in self._read_relationships(part) if link.type == type_]
 
     def remove_from_workbook(self, type_: str) -> int:
         """Removes the workbook's parts of one type with their listings, and counts them."""
-        removed = [each for each in self._read_relationships(self.workbook) if each.type == type_]
+        removed = [link for link in self._read_relationships(self.workbook) if link.type == type_]
         for relationship in removed:
             self._replacements[relationship.part] = None
-            listed = self.edit(self._find_part(_relationships_of(self.workbook)))
-            listed[:] = [each for each in listed if each.get("Id") != relationship.id]
-            types = self.edit(_CONTENT_TYPES)
-            types[:] = [each for each in types if each.get("PartName") != f"/{relationship.part}"]
+            listed = self.edit(self._find_part(_name_relationships_part(self.workbook)))
+            listed[:] = [entry for entry in listed if entry.get("Id") != relationship.id]
+            self._remove_content_type(relationship.part)
         return len(removed)
 
     def set_content_type(self, part: str, content_type: str) -> None:
+        """Sets the media type under which a part is listed."""
+        self._remove_content_type(part)
         types = self.edit(_CONTENT_TYPES)
-        types[:] = [each for each in types if each.get("PartName") != f"/{part}"]
         add_child(types, "Override", PartName=f"/{part}", ContentType=content_type)
 
     def save(self, file: IO[bytes]) -> None:
+        """Writes the package with all of its edits."""
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as output:
             for info in self._archive.infolist():
                 part = info.filename
@@ -87,24 +92,29 @@ class XlsxPackage:
                 elif self._replacements[part] is not None:
                     output.writestr(part, self._replacements[part] or b"")
 
+    def _remove_content_type(self, part: str) -> None:
+        types = self.edit(_CONTENT_TYPES)
+        types[:] = [entry for entry in types if entry.get("PartName") != f"/{part}"]
+
     def _find_part(self, name: str) -> str:
         return self._names.get(name.lower(), "")
 
     def _read_relationships(self, part: str) -> list[Relationship]:
-        listing = self._find_part(_relationships_of(part))
+        listing = self._find_part(_name_relationships_part(part))
         if not listing:
             return []
         relationships = []
-        for each in parse_xml(self.read(listing)):
-            path = posixpath.join("/", posixpath.dirname(part), each.attrib["Target"])
+        for entry in parse_xml(self.read(listing)):
+            path = posixpath.join("/", posixpath.dirname(part), entry.attrib["Target"])
             target = self._find_part(posixpath.normpath(path).lstrip("/"))
             if target:  # a link to the web has no part
-                type_ = each.attrib["Type"].rpartition("/")[2]
-                relationships.append(Relationship(each.attrib["Id"], type_, target))
+                type_ = entry.attrib["Type"].rpartition("/")[2]
+                relationships.append(Relationship(entry.attrib["Id"], type_, target))
         return relationships
 
 
-def _relationships_of(part: str) -> str:
+def _name_relationships_part(part: str) -> str:
+    """Returns the name of the part that lists another part's relationships."""
     folder, name = posixpath.split(part)
     return posixpath.join(folder, "_rels", f"{name}.rels")
 
@@ -131,7 +141,7 @@ def _serialize_xml(root: Element) -> bytes:
     return (_DECLARATION + text.replace("\r", "&#13;")).encode()
 
 
-def sibling_tag(element: Element, name: str) -> str:
+def build_tag(element: Element, name: str) -> str:
     """Returns the tag `name` with the element's own namespace prefix."""
     prefix, colon, _ = element.tag.rpartition(":")
     return f"{prefix}{colon}{name}"
@@ -139,8 +149,9 @@ def sibling_tag(element: Element, name: str) -> str:
 
 def find_all(element: Element, name: str) -> list[Element]:
     """Returns all descendants with the tag `name`, in the element's own namespace."""
-    return list(element.iter(sibling_tag(element, name)))
+    return list(element.iter(build_tag(element, name)))
 
 
 def add_child(parent: Element, tag: str, /, **attributes: str) -> Element:
-    return ElementTree.SubElement(parent, sibling_tag(parent, tag), attributes)
+    """Appends a new element in the parent's own namespace, and returns it."""
+    return ElementTree.SubElement(parent, build_tag(parent, tag), attributes)

@@ -13,10 +13,10 @@ from tfbert.data.tables.table import Cells
 from tfbert.runtime.cells import as_text, to_python_value
 from tfbert.runtime.errors import TfbertError
 
-SHEET_ROWS = 1_048_576
-SHEET_COLUMNS = 16_384
-_CELL_CHARACTERS = 32_767
-_EXACT_NUMBERS = 10**15
+_MAX_SHEET_ROWS = 1_048_576
+_MAX_SHEET_COLUMNS = 16_384
+_MAX_CELL_CHARACTERS = 32_767
+_MIN_INEXACT_INTEGER = 10**15  # Excel keeps 15 digits
 
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 # XML would lose a carriage return, and a text of only spaces. Excel writes such a character as
@@ -25,7 +25,8 @@ _TO_ESCAPE = re.compile(r"\r|^\s(?=\s*\Z)|_(?=x[0-9A-Fa-f]{4}_)")
 
 
 def check_fits_a_sheet(rows: int, columns: int) -> None:
-    if rows >= SHEET_ROWS or columns > SHEET_COLUMNS:
+    """Refuses a table that, with its header, is too large for an Excel sheet."""
+    if rows >= _MAX_SHEET_ROWS or columns > _MAX_SHEET_COLUMNS:
         raise TfbertError(
             f"{rows:,} rows and {columns:,} columns are too many for an Excel sheet. "
             "End --output_file in .csv, .parquet or .jsonl."
@@ -65,7 +66,7 @@ def is_native(value: object) -> bool:
     if isinstance(value, float):
         return math.isfinite(value)
     if isinstance(value, int):
-        return abs(value) < _EXACT_NUMBERS
+        return abs(value) < _MIN_INEXACT_INTEGER
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
         return getattr(value, "tzinfo", None) is None
     return value is None
@@ -77,6 +78,6 @@ def escape_text(text: str, changes: Counter[str]) -> str:
     if replaced:
         changes["had control characters, which Excel cannot hold"] += 1
     text = _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
-    if len(text) > _CELL_CHARACTERS:
-        changes[f"got cut to Excel's {_CELL_CHARACTERS:,} characters"] += 1
-    return text[:_CELL_CHARACTERS]
+    if len(text) > _MAX_CELL_CHARACTERS:
+        changes[f"got cut to Excel's {_MAX_CELL_CHARACTERS:,} characters"] += 1
+    return text[:_MAX_CELL_CHARACTERS]

@@ -1,4 +1,4 @@
-"""What labelling tools write, as plain tables. A tool is known by its keys, and has one file.
+"""Adapts labelling tools' exports to plain tables. A tool is known by its keys, and has one file.
 
 Each adapter adds or replaces columns, and keeps every row. A row whose answer does not count has
 no label, and a note.
@@ -7,7 +7,8 @@ no label, and a note.
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from tfbert.data.tables.table import Table, find_header
+from tfbert.data.tables.header import has_columns
+from tfbert.data.tables.table import Table
 from tfbert.data.tables.tools.chats import adapt_chat
 from tfbert.data.tables.tools.doccano import adapt_doccano
 from tfbert.data.tables.tools.label_studio import adapt_flat_label_studio, adapt_label_studio
@@ -25,14 +26,17 @@ _TOOLS: dict[tuple[str, ...], Callable[[Table, str], Table | None]] = {
 }
 
 
-def is_of_a_tool(header: Sequence[object]) -> bool:
-    return any(find_header([header], keys) is not None for keys in _TOOLS)
+def is_tool_export(header: Sequence[object]) -> bool:
+    """Tells whether a header has the keys by which some labelling tool is known."""
+    return any(has_columns(header, keys) for keys in _TOOLS)
 
 
 def adapt_tool_export(table: Table, label: str) -> Table:
     """Returns a labelling tool's export as a plain table, and any other table as it is."""
     for keys, adapt in _TOOLS.items():
-        adapted = adapt(table, label) if table.has(*keys) else None
+        if not table.has(*keys):
+            continue
+        adapted = adapt(table, label)
         if adapted is not None:
             return adapted
     return table

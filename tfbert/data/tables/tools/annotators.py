@@ -16,7 +16,7 @@ _REPEATED = "the answer is another one for a text above, and was settled with th
 def find_label_column(table: Table, label: str) -> str | None:
     """Returns the column that the task names or else the export's own label, if there is one."""
     if label == "label" or not table.has(label):
-        label = table.usual.get("label", label)
+        label = table.default_columns.get("label", label)
     return label if table.has(label) else None
 
 
@@ -27,8 +27,9 @@ def settle(answers: Iterable[Any]) -> tuple[Any, str]:
         return None, ""
     keys = list(map(_make_key, given))
     votes = Counter(keys)
-    best = max(reversed(range(len(given))), key=lambda n: votes[keys[n]])
-    return given[best], _DISAGREED if len(votes) > 1 else ""
+    best = max(reversed(range(len(given))), key=lambda index: votes[keys[index]])
+    note = _DISAGREED if len(votes) > 1 else ""
+    return given[best], note
 
 
 def _make_key(answer: Any) -> str:
@@ -48,7 +49,10 @@ def settle_rows(
     task_column: str,
     time_column: str,
 ) -> Table:
-    """Where each annotator has a row, gives a task's first the settled label, and the rest none."""
+    """Settles an export that has a row for each annotator's answer.
+
+    The first row of a task gets the settled label, and its other rows get none.
+    """
     task_index = table.index(task_column) if table.has(task_column) else None
     time_index = table.index(time_column) if table.has(time_column) else None
     tasks = defaultdict(list)
@@ -57,7 +61,8 @@ def settle_rows(
         if answer is not None:
             task = "" if task_index is None else as_text(row[task_index])
             time = "" if time_index is None else as_text(row[time_index])
-            tasks[task or place].append((time, place, answer))
+            task_key = task if task else place  # a row without a task stands alone
+            tasks[task_key].append((time, place, answer))
     labels = {}
     notes = dict(table.notes)
     for answers in tasks.values():

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from tfbert.data.tables.table import Table, usual_columns
+from tfbert.data.tables.table import Table, choose_default_columns
 from tfbert.data.tables.tools.annotators import find_label_column
 from tfbert.runtime.cells import parse_structure
 
@@ -21,7 +21,7 @@ def adapt_doccano(table: Table, label: str) -> Table | None:
     if "Comments" not in table.header or not starts_with_id:
         return None
     names = [name for name in ("label", "entities", "cats") if table.has(name)]
-    table = replace(table, usual=usual_columns((), names))
+    table = replace(table, default_columns=choose_default_columns((), names))
     if table.holds_only_text and table.has("label"):
         table = _split_labels(table)
     column = find_label_column(table, label)
@@ -52,7 +52,9 @@ def _note_empty_lists(table: Table, column: str) -> Table:
         if labels == []:
             empty.append(place)
         elif isinstance(labels, list):
-            is_empty_an_answer |= len(labels) > 1 or isinstance(labels[0], list | tuple | dict)
+            has_spans = isinstance(labels[0], list | tuple | dict)
+            if has_spans or len(labels) > 1:
+                is_empty_an_answer = True
     if not is_empty_an_answer:
         return table
     return replace(table, notes=dict.fromkeys(empty, _MAY_BE_UNOPENED))

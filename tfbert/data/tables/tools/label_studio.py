@@ -5,15 +5,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfbert.data.tables.table import Table, usual_columns
+from tfbert.data.tables.table import Table, choose_default_columns
 from tfbert.data.tables.tools.annotators import find_label_column, settle, settle_rows
 from tfbert.runtime.cells import as_text, parse_structure
 from tfbert.runtime.errors import TfbertError
 
 _KEYS_OF_A_VALUE = ("choices", "rating", "number", "text")
 _COLUMNS_OF_AN_ANNOTATION = {
-    *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
-    *("agreement", "history"),
+    "id",
+    "annotator",
+    "annotation_id",
+    "created_at",
+    "updated_at",
+    "lead_time",
+    "agreement",
+    "history",
 }
 
 _Values = dict[str, list[Any]]  # what one annotation holds, by the name of the control
@@ -21,6 +27,8 @@ _Values = dict[str, list[Any]]  # what one annotation holds, by the name of the 
 
 @dataclass(frozen=True)
 class _StudioExport:
+    """The tasks and annotations of Label Studio's JSON."""
+
     fields: dict[str, dict[int, Any]]  # the tasks' `data`, by name and then by place
     annotations: dict[int, list[_Values]]  # those that count, by place
     labelled_fields: set[str]
@@ -46,23 +54,26 @@ def adapt_label_studio(table: Table, label: str, key: str) -> Table | None:
         for name, cells in export.fields.items()
         if any(isinstance(cell, str) for cell in cells.values())
     ]
-    texts = [name for name in texts if name in export.labelled_fields] or texts
-    usual = usual_columns(texts, _find_label_controls(values_by_control, table.options.has_words))
-    named = [name for name in values_by_control if name.casefold() == label.casefold()]
-    asked = named[0] if named else usual.get("label")
+    labelled_texts = [name for name in texts if name in export.labelled_fields]
+    if labelled_texts:
+        texts = labelled_texts
+    label_controls = _find_label_controls(values_by_control, table.options.has_words)
+    default_columns = choose_default_columns(texts, label_controls)
+    named_controls = [name for name in values_by_control if name.casefold() == label.casefold()]
+    label_control = named_controls[0] if named_controls else default_columns.get("label")
 
     columns = dict(export.fields)
     notes = dict(export.notes)
     for control in values_by_control:
         columns[control], disagreements = _settle_control(export, control)
-        if control == asked:
+        if control == label_control:
             notes |= disagreements
     columns.pop("data", None)
     # `review` adds a column for the text and one for the label, in which a person corrects it.
-    if asked and table.has(asked) and any(map(table.has, texts)):
-        columns.pop(asked, None)
+    if label_control and table.has(label_control) and any(map(table.has, texts)):
+        columns.pop(label_control, None)
         notes = {}
-    return replace(table.with_cells(columns), usual=usual, notes=notes)
+    return replace(table.with_cells(columns), default_columns=default_columns, notes=notes)
 
 
 def _read_export(table: Table, key: str) -> _StudioExport | None:
@@ -70,7 +81,8 @@ def _read_export(table: Table, key: str) -> _StudioExport | None:
     export = _StudioExport(
         fields=defaultdict(dict), annotations={}, labelled_fields=set(), notes={}
     )
-    data_index, annotations_index = table.index("data"), table.index(key)
+    data_index = table.index("data")
+    annotations_index = table.index(key)
     for place, row in table.rows():
         data = parse_structure(row[data_index])
         annotations = parse_structure(row[annotations_index]) or []
@@ -80,7 +92,9 @@ def _read_export(table: Table, key: str) -> _StudioExport | None:
             export.fields[name][place] = value
         try:
             counting = _choose_annotations(annotations)
-            export.annotations[place] = [_group_by_control(each, export) for each in counting]
+            export.annotations[place] = [
+                _group_by_control(annotation, export) for annotation in counting
+            ]
         except (AttributeError, KeyError, TypeError):
             raise TfbertError(
                 f"{table.place(place)}: each of Label Studio's `{key}` needs a `result`, and each "
@@ -99,9 +113,13 @@ def _is_cancelled(annotation: Mapping[str, Any]) -> bool:
 
 def _choose_annotations(annotations: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     """Returns those that count, the oldest first. Any that is marked as ground truth decides."""
-    kept = [each for each in annotations if not _is_cancelled(each)]
-    kept = [each for each in kept if each.get("ground_truth")] or kept
-    return sorted(kept, key=lambda each: str(each.get("updated_at") or each.get("created_at")))
+    kept = [annotation for annotation in annotations if not _is_cancelled(annotation)]
+    ground_truth = [annotation for annotation in kept if annotation.get("ground_truth")]
+    return sorted(ground_truth if ground_truth else kept, key=_get_time)
+
+
+def _get_time(annotation: Mapping[str, Any]) -> str:
+    return str(annotation.get("updated_at") or annotation.get("created_at"))
 
 
 def _group_by_control(annotation: Mapping[str, Any], export: _StudioExport) -> _Values:
@@ -124,7 +142,7 @@ def _find_label_controls(values: Mapping[str, Sequence[Any]], is_tagging: bool) 
     if is_tagging and with_spans:
         return with_spans
     others = [name for name in values if not all(map(_is_comment, values[name]))]
-    return others or list(values)
+    return others if others else list(values)
 
 
 def _is_span(value: Any) -> bool:
@@ -132,7 +150,7 @@ def _is_span(value: Any) -> bool:
 
 
 def _is_comment(value: Any) -> bool:
-    """A comment box gives a list of texts, also for a region. A span quotes one text."""
+    """Tells a comment box's value, which is a list of texts, from a span, which quotes one."""
     return isinstance(value, dict) and isinstance(value.get("text"), list)
 
 
@@ -142,12 +160,12 @@ def _settle_control(export: _StudioExport, control: str) -> tuple[dict[int, Any]
         place: [_read_answer(annotation.get(control)) for annotation in annotations]
         for place, annotations in export.annotations.items()
     }
-    has_lists = any(isinstance(each, list) for given in answers.values() for each in given)
+    has_lists = any(isinstance(answer, list) for given in answers.values() for answer in given)
     labels = {}
     notes = {}
     for place, given in answers.items():
         if has_lists:  # then to choose nothing is an answer too
-            given = [[] if each is None else each for each in given]
+            given = [[] if answer is None else answer for answer in given]
         labels[place], note = settle(given)
         if note:
             notes[place] = note
@@ -163,21 +181,25 @@ def _read_answer(cell: Any) -> Any:
 
 
 def _unwrap(value: Any) -> list[Any]:
+    """Returns the names, numbers or spans in one value of a control."""
     if not isinstance(value, dict) or "start" in value:
         return [value]
     if "taxonomy" in value:
         return ["/".join(map(str, path)) for path in value["taxonomy"]]
-    inner = next((value[key] for key in _KEYS_OF_A_VALUE if key in value), value)
-    return inner if isinstance(inner, list) else [inner]
+    for key in _KEYS_OF_A_VALUE:
+        if key in value:
+            return value[key] if isinstance(value[key], list) else [value[key]]
+    return [value]
 
 
 def adapt_flat_label_studio(table: Table, label: str) -> Table:
     """Settles an export that has a row for each annotation."""
-    table = replace(table, usual=_find_flat_columns(table))
+    table = replace(table, default_columns=_find_flat_columns(table))
     column = find_label_column(table, label)
     if column is None:
         return table
-    label_index, id_index = table.index(column), table.index("annotation_id")
+    label_index = table.index(column)
+    id_index = table.index("annotation_id")
     answers = (_read_answer(parse_structure(row[label_index])) for _, row in table.rows())
     has_lists = any(isinstance(answer, list) for answer in answers)
 
@@ -192,26 +214,26 @@ def adapt_flat_label_studio(table: Table, label: str) -> Table:
 
 def _find_flat_columns(table: Table) -> dict[str, str]:
     """Finds the text and the label, where a flat export does not say which column is which."""
-    own = [name for name in table.header if name not in _COLUMNS_OF_AN_ANNOTATION]
-    cells = {name: list(map(parse_structure, table.first_cells(name))) for name in own}
+    project_columns = [name for name in table.header if name not in _COLUMNS_OF_AN_ANNOTATION]
+    cells = {name: list(map(parse_structure, table.first_cells(name))) for name in project_columns}
 
-    def mean_length(name: str) -> float:
+    def measure_mean_length(name: str) -> float:
         lengths = [len(cell) for cell in cells[name] if isinstance(cell, str)]
         return sum(lengths) / max(len(lengths), 1)
 
     def has_spans(name: str) -> bool:
         return any(isinstance(cell, list) and any(map(_is_span, cell)) for cell in cells[name])
 
-    with_spans = list(filter(has_spans, own))
-    texts = own
-    if "text" not in own and len(own) == 2:
-        texts = [max(own, key=mean_length)]  # a field is longer than a label
-    elif "text" not in own and with_spans:
-        texts = _find_quoted_columns(table, own, with_spans[0])
-    text = usual_columns(texts, ()).get("text")
+    with_spans = list(filter(has_spans, project_columns))
+    texts = project_columns
+    if "text" not in project_columns and len(project_columns) == 2:
+        texts = [max(project_columns, key=measure_mean_length)]  # a field is longer than a label
+    elif "text" not in project_columns and with_spans:
+        texts = _find_quoted_columns(table, project_columns, with_spans[0])
+    text = choose_default_columns(texts, ()).get("text")
     if table.options.has_words and with_spans:
-        return usual_columns(texts, with_spans)
-    return usual_columns(texts, [name for name in own if name != text])
+        return choose_default_columns(texts, with_spans)
+    return choose_default_columns(texts, [name for name in project_columns if name != text])
 
 
 def _find_quoted_columns(table: Table, names: list[str], spans_column: str) -> list[str]:

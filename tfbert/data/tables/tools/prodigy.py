@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from tfbert.data.tables.table import Table, usual_columns
+from tfbert.data.tables.table import Table, choose_default_columns
 from tfbert.data.tables.tools.annotators import find_label_column, settle_rows
 from tfbert.runtime.cells import as_text, parse_structure
 
@@ -24,21 +24,23 @@ def adapt_prodigy(table: Table, label: str) -> Table | None:
         return None
     candidates = ("spans",) if table.options.has_words else ("accept", "label", "spans")
     present = [name for name in candidates if table.has(name)]
-    table = replace(table, usual=usual_columns((), present[:1]))
+    table = replace(table, default_columns=choose_default_columns((), present[:1]))
     column = find_label_column(table, label)
     if column is None:
         return table
 
-    label_index, verdict_index = table.index(column), table.index("answer")
+    label_index = table.index(column)
+    verdict_index = table.index("answer")
     rows = [(place, row[verdict_index], as_text(row[label_index])) for place, row in table.rows()]
     denials = list({f"not {name}" for _, _, name in rows if name})
     is_binary = column == "label" and len(denials) == 1 and table.options.takes_names(denials)
     counts_rejections = is_binary or label_index == verdict_index
-    counting = {"accept", "reject"} if counts_rejections else {"accept"}
+    counted_verdicts = {"accept", "reject"} if counts_rejections else {"accept"}
 
     def read_answer(row: Sequence[Any]) -> Any:
-        verdict, cell = row[verdict_index], row[label_index]
-        if verdict not in counting:
+        verdict = row[verdict_index]
+        cell = row[label_index]
+        if verdict not in counted_verdicts:
             return None
         if not as_text(cell).strip():
             return [] if column in ("spans", "accept") else None
@@ -47,7 +49,7 @@ def adapt_prodigy(table: Table, label: str) -> Table | None:
     notes = {
         place: f"the answer is {verdict!r}, so the row was left out"
         for place, verdict, _ in rows
-        if verdict and verdict not in counting
+        if verdict and verdict not in counted_verdicts
     }
     table = settle_rows(
         replace(table, notes=notes),
@@ -63,7 +65,9 @@ def adapt_prodigy(table: Table, label: str) -> Table | None:
 
 def _join_single_spans(table: Table) -> Table:
     """Gives the first row of a text all the spans that were accepted for it one at a time."""
-    text_index, spans_index, view_index = map(table.index, ("text", "spans", "_view_id"))
+    text_index = table.index("text")
+    spans_index = table.index("spans")
+    view_index = table.index("_view_id")
     labels = {}
     places_by_text = defaultdict(list)
     for place, row in table.rows():
