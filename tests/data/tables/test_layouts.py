@@ -104,7 +104,7 @@ def test_json_that_wraps_one_table_is_that_table():
     items = FRAME.to_dict("records")
     for document in ({"version": 1, "tags": [{"a": 1}], "rows": items}, FRAME.to_dict("list")):
         assert read(written("t.json", json.dumps(document))) == ROWS
-    with pytest.raises(TfbertError, match=r"several tables \(train, test\)"):
+    with pytest.raises(TfbertError, match=r"several tables \('train', 'test'\)"):
         read(written("t.json", json.dumps({"train": items, "test": items})))
     with pytest.raises(TfbertError, match=r"not valid JSON.*line 2"):
         read(written("t.json", json.dumps(items, indent=1)[:3]))
@@ -123,11 +123,11 @@ def test_a_folder_for_each_class(capsys):
     for name in ("urls.txt", "README", "good/.DS_Store"):
         written(f"set/train/{name}", "no text")
     assert sorted(read("set/train")) == sorted(ROWS)
-    assert "left out 2 files of no class: README, urls.txt" in capsys.readouterr().out
-    with pytest.raises(TfbertError, match=r"folders within folders.*such as set/train"):
+    assert "left out 2 files of no class: 'README', 'urls.txt'" in capsys.readouterr().out
+    with pytest.raises(TfbertError, match=r"folders within folders.*such as 'set/train"):
         read("set")
     written("set/train/t.csv", "")
-    with pytest.raises(TfbertError, match=r"holds tables \(t.csv\)"):
+    with pytest.raises(TfbertError, match=r"holds tables \('t.csv'\)"):
         read("set/train")
 
 

@@ -37,14 +37,15 @@ def test_no_name_hides_a_text_or_a_class(capsys):
     assert rows.task.classes == ("code", "license", "notice")
     printed = "".join(capsys.readouterr())
     assert all(name in printed for name in left)
-    assert "there is no text in scans" in printed
+    assert "there is no text in 'scans'" in printed
 
 
 @pytest.mark.parametrize("name", ["license_requests.csv", "notice.csv", "citation_intent.txt"])
 def test_no_name_hides_an_archive_s_table(name, capsys):
     assert len(gathered(zipped(name, "README_en.txt", "LICENSE-MIT", "CITATION.cff")).frame) == 2
-    assert f"reading {name}, and not README_en.txt, LICENSE-MIT" in capsys.readouterr().out
-    with pytest.raises(TfbertError, match=f"2 files that may be tables: {name}, sample.csv"):
+    printed = capsys.readouterr().out
+    assert f"reading '{name}', and not 'README_en.txt', 'LICENSE-MIT'" in printed
+    with pytest.raises(TfbertError, match=f"2 files that may be tables: '{name}', 'sample.csv'"):
         gathered(zipped(name, "sample.csv"))
 
 
@@ -102,7 +103,7 @@ def test_a_comment_stands_before_a_sentence_and_is_counted(tags, capsys):
     body = "Ann {}\nleft {}\n\n".format(*tags)
     content = "".join(f"#id {n}\n# text = Ann left\n{body}" for n in range(4))
     assert texts(gathered(written({"t.conll": content}))) == [("Ann left",)] * 4
-    assert "passed over 8 comments" in capsys.readouterr().out
+    assert "skipped 8 comments" in capsys.readouterr().out
 
 
 def test_a_hashtag_with_a_tag_is_a_word_wherever_it_stands():
