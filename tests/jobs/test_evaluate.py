@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from sklearn.metrics import f1_score
 import tfbert
 from tests import toys
 from tests.toy_runs import ANSWER, NAMES, PRICE, TEA, TOPICS, make_run
+from tfbert.jobs.evaluate import evaluate_models
+from tfbert.models.load import open_model
 
 WORST = "<script>worst</script>"
 
@@ -144,11 +147,30 @@ def test_an_export_has_its_runs_scores_and_a_page(toy_run, table, command):
     )
 
 
+def test_a_model_in_memory_is_evaluated_after_its_folder_is_gone(toy_run, table):
+    expected = evaluate(toy_run, table, by="shop")
+    model = open_model(shutil.copytree(toy_run, Path("copy"))).load()
+    shutil.rmtree("copy")
+    settings = tfbert.EvaluateSettings(run="unread", data=table, by="shop", output_file="p.html")
+    assert evaluate_models([model], settings) == expected
+    assert "Most confident mistakes" in Path("p.html").read_text()
+    with pytest.raises(tfbert.TfbertError, match=r"p\.html exists"):
+        evaluate_models([model], settings)
+
+
+def test_a_model_in_memory_does_not_overwrite_its_own_files(table):
+    model = open_model(make_run()).load()
+    output = model.folder / "run.json"
+    settings = tfbert.EvaluateSettings(run="unread", data=table, output_file=output, overwrite=True)
+    with pytest.raises(tfbert.TfbertError, match="never replaces an input"):
+        evaluate_models([model], settings)
+
+
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         (["--by=town"], "no column 'town', for --by"),
-        (["--run=price"], "different kinds of task"),
+        (["--run=price"], "different task types"),
         (["--run=stars"], "learned the columns 'label' and 'stars'"),
         (["--run=run"], "several that differ"),
     ],

@@ -11,7 +11,6 @@ import pytest
 import tfbert
 from tests import processes
 from tests.outputs import metrics
-from tfbert.kinds import classification
 from tfbert.models.run.files import is_finished
 
 
@@ -63,7 +62,10 @@ def test_a_failed_baseline_is_told_and_can_be_fitted_later(
     command, refused, finetune, multitask_records
 ):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(classification.KIND, "learned_baselines", Mock(side_effect=MemoryError))
+        patch.setattr(
+            "tfbert.reports.baseline_fitting.predict_learned_baselines",
+            Mock(side_effect=MemoryError),
+        )
         printed = command(*finetune, "--ngrams=false")
     assert "could not be fitted (MemoryError)" in printed
     assert "To try again: report --run run" in printed
@@ -79,7 +81,9 @@ def test_a_failed_baseline_is_told_and_can_be_fitted_later(
 
 def test_a_failed_page_leaves_the_model_and_the_summary(command, finetune):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tfbert.reports.page.curves_plot", Mock(side_effect=RuntimeError("no fonts")))
+        patch.setattr(
+            "tfbert.reports.plots.plot_curves", Mock(side_effect=RuntimeError("no fonts"))
+        )
         printed = command(*finetune)
     assert "The report failed (RuntimeError: no fonts). The model in run is whole" in printed
     assert "Majority class" in printed

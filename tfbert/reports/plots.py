@@ -1,4 +1,4 @@
-"""The report's plots, each as a data URI, all in one style."""
+"""The report's plots, all in one style. Each `plot_` function returns an image's data URI."""
 
 import base64
 import io
@@ -16,9 +16,12 @@ from matplotlib.figure import Figure
 from tfbert.kinds.confidence_intervals import BoundedScore
 from tfbert.models.run.comparison import System
 from tfbert.models.run.results import Point
-from tfbert.reports.findings import CONFIDENCE_THRESHOLDS, NEW, confidence_bins
+from tfbert.reports.confidence import CONFIDENCE_THRESHOLDS, Confidences, bin_by_confidence
+from tfbert.reports.findings import NEW_ROWS
 from tfbert.reports.task_types import view_of
 from tfbert.runtime.task import Task
+
+Parameters = ParamSpec("Parameters")
 
 _STYLE = {
     "svg.fonttype": "none",  # the browser draws the text, so labels in any script show
@@ -29,103 +32,180 @@ _STYLE = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }
-
-P = ParamSpec("P")
-
-_COLOURS = {
-    "train": "#8c9bab",
-    "dev": "#1f6fb2",
+_BLUE = "#1f6fb2"
+_GREY = "#8c9bab"
+_ORANGE = "#d1781f"
+_SPLIT_COLOURS = {
+    "train": _GREY,
+    "dev": _BLUE,
     "dev_averaged": "#2f9e6e",
-    "test": "#d1781f",
-    NEW: "#d1781f",
+    "test": _ORANGE,
+    NEW_ROWS: _ORANGE,
 }
-_HALF_PAGE = (4.7, 3.8)
+_GUIDE_LINE: dict[str, Any] = {"color": "#444", "linestyle": ":", "linewidth": 1}
+
+# In inches.
+_PAGE_WIDTH = 9.6
+_HALF_PAGE_SIZE = (4.7, 3.8)
+
+_MAX_NAME_CHARACTERS = 45
+_MAX_COVERAGE_POINTS = 200
 
 
-def as_image(draw: Callable[P, Figure]) -> Callable[P, str]:
+def as_image(draw: Callable[Parameters, Figure]) -> Callable[Parameters, str]:
+    """Makes a function draw its figure in the reports' style, and return it as an SVG data URI."""
+
     @wraps(draw)
-    def image(*args: P.args, **kwargs: P.kwargs) -> str:
+    def draw_and_encode(*args: Parameters.args, **kwargs: Parameters.kwargs) -> str:
         svg = io.BytesIO()
         with mpl.rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
             warnings.filterwarnings("ignore", "Glyph .* missing")
-            draw(*args, **kwargs).savefig(svg, format="svg", metadata={"Date": None})
+            figure = draw(*args, **kwargs)
+            figure.savefig(svg, format="svg", metadata={"Date": None})
         return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
 
-    return image
+    return draw_and_encode
 
 
 @as_image
-def curves_plot(
+def plot_curves(
     history: Sequence[Point],
     titles: Mapping[str, str],
+    *,
     kept_step: int,
-    by_task: dict[str, str] | None,
+    term_titles: Mapping[str, str],
 ) -> Figure:
-    """A panel of train and dev for each tag in `titles`, and one of all tasks for `by_task`."""
-    figure = Figure(figsize=(9.6, 2.9))
-    panels = figure.subplots(1, len(titles) + len(by_task or {}), squeeze=False)[0]
-    for axes, (name, title) in zip(panels[len(titles) :], (by_task or {}).items(), strict=True):
-        for tag in dict.fromkeys(t for p in history for t in p.values if t.endswith(f"/{name}")):
-            points = [(p.step, p.values[tag]) for p in history if tag in p.values]
-            axes.plot(*zip(*points, strict=True), label=tag.split("/")[0])
+    """Draws train and dev for each tag in `titles`, and all tasks for each term of the loss."""
+    figure = Figure(figsize=(_PAGE_WIDTH, 2.9))
+    [panels] = figure.subplots(1, len(titles) + len(term_titles), squeeze=False)
+    tag_panels = panels[: len(titles)]
+    term_panels = panels[len(titles) :]
+    for axes, (term, title) in zip(term_panels, term_titles.items(), strict=True):
+        _draw_term_by_task(axes, history, term)
         axes.set(title=title, xlabel="step")
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
-    for axes, (tag, title) in zip(panels, titles.items(), strict=False):
-        for split in ("train", "dev", "dev_averaged"):
-            has_tag = (point for point in history if point.split == split and tag in point.values)
-            points = [(point.step, point.values[tag]) for point in has_tag]
-            if points:
-                marker = "o" if split != "train" or len(points) == 1 else ""
-                style = {"color": _COLOURS[split], "marker": marker, "markersize": 3}
-                axes.plot(*zip(*points, strict=True), label=split.replace("_", ", "), **style)
-        axes.axvline(kept_step, color="#444", linestyle=":", linewidth=1, label="kept")
+    for axes, (tag, title) in zip(tag_panels, titles.items(), strict=True):
+        _draw_tag_by_split(axes, history, tag)
+        axes.axvline(kept_step, label="kept", **_GUIDE_LINE)
         axes.set(title=title, xlabel="step")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
+    handles, names = panels[0].get_legend_handles_labels()
+    figure.legend(handles, names, loc="outside upper center", ncols=4)
     return figure
 
 
+def _draw_term_by_task(axes: Axes, history: Sequence[Point], term: str) -> None:
+    all_tags = dict.fromkeys(tag for point in history for tag in point.values)
+    for tag in all_tags:
+        if not tag.endswith(f"/{term}"):
+            continue
+        points = [point for point in history if tag in point.values]
+        steps = [point.step for point in points]
+        values = [point.values[tag] for point in points]
+        axes.plot(steps, values, label=tag.partition("/")[0])
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), handlelength=1)
+
+
+def _draw_tag_by_split(axes: Axes, history: Sequence[Point], tag: str) -> None:
+    for split in ("train", "dev", "dev_averaged"):
+        points = [point for point in history if point.split == split and tag in point.values]
+        if not points:
+            continue
+        has_markers = split != "train" or len(points) == 1
+        axes.plot(
+            [point.step for point in points],
+            [point.values[tag] for point in points],
+            label=split.replace("_", ", "),
+            color=_SPLIT_COLOURS[split],
+            marker="o" if has_markers else "",
+            markersize=3,
+        )
+
+
 @as_image
-def labels_plot(task: Task, by_split: Mapping[str, np.ndarray]) -> Figure:
-    figure = Figure(figsize=_HALF_PAGE)
+def plot_labels(task: Task, labels_by_split: Mapping[str, np.ndarray]) -> Figure:
+    """Draws how the labels are distributed in each split."""
+    figure = Figure(figsize=_HALF_PAGE_SIZE)
     axes = figure.subplots()
-    axes.set_prop_cycle(color=[_COLOURS[split] for split in by_split])
-    is_named = not task.label_columns and task.label != Task.label
-    axes.set(title="Labels", xlabel=task.label if is_named else "")
-    view_of(task).draw_labels(axes, by_split)
+    axes.set_prop_cycle(color=[_SPLIT_COLOURS[split] for split in labels_by_split])
+    has_named_column = not task.label_columns and task.label != Task.label
+    axes.set(title="Labels", xlabel=task.label if has_named_column else "")
+    view_of(task).draw_labels(axes, labels_by_split)
     figure.legend(ncols=3, loc="outside lower center", columnspacing=1, handlelength=1)
     return figure
 
 
 @as_image
-def answers_plot(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Figure:
-    figure = Figure(figsize=_HALF_PAGE)
+def plot_predictions(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Figure:
+    """Draws the predictions against the labels, as suits the task type."""
+    figure = Figure(figsize=_HALF_PAGE_SIZE)
     view_of(task).draw_predictions(figure.subplots(), labels, outputs)
     return figure
 
 
 @as_image
-def confidence_plot(probabilities: np.ndarray, correct: np.ndarray) -> Figure:
-    figure = Figure(figsize=(9.6, 3.2))
+def plot_confidence(confidences: Confidences) -> Figure:
+    """Draws accuracy against coverage, and the reliability diagram."""
+    figure = Figure(figsize=(_PAGE_WIDTH, 3.2))
     left, right = figure.subplots(1, 2)
-    _draw_coverage(left, probabilities, correct)
-    _draw_reliability(right, probabilities, correct)
+    _draw_coverage(left, confidences)
+    _draw_reliability(right, confidences)
     return figure
 
 
-@as_image
-def speed_plot(systems: Sequence[System], metric: str, title: str) -> Figure:
-    figure = Figure(figsize=(9.6, 3.2))
-    axes = figure.subplots()
-    for each in systems:
-        score = each.scores[metric]
-        name = each.name if len(each.name) <= 45 else f"{each.name[:9]}…{each.name[-35:]}"
-        if each.texts_a_second is None or each.size is None:
-            axes.axhline(score.value, color=_COLOURS["train"], linestyle=":", label=name)
+def _draw_coverage(axes: Axes, confidences: Confidences) -> None:
+    """Draws the accuracy on the most confident rows, for more and more of them."""
+    row_count = len(confidences.confidence)
+    surest_first = np.argsort(-confidences.confidence, kind="stable")
+    covered_rows = np.arange(1, row_count + 1)
+    coverage = 100 * covered_rows / row_count
+    accuracy = np.cumsum(confidences.is_correct[surest_first]) / covered_rows
+
+    first_drawn = row_count // 50  # on fewer rows, the accuracy is mostly noise
+    drawn = np.unique(np.linspace(first_drawn, row_count - 1, _MAX_COVERAGE_POINTS).astype(int))
+    axes.plot(coverage[drawn], accuracy[drawn], color=_BLUE)
+    for threshold in CONFIDENCE_THRESHOLDS[:-1]:
+        last_covered = np.count_nonzero(confidences.confidence >= threshold) - 1
+        if last_covered < first_drawn:
             continue
-        bars = [[max(score.value - score.low, 0)], [max(score.high - score.value, 0)]]
-        label = f"{name} ({each.size / 1e6:,.1f} MB)"
-        axes.errorbar(each.texts_a_second, score.value, bars, fmt="o", capsize=3, label=label)
-    axes.set(xscale="log", xlabel="texts a second", ylabel=title, title="Score against speed")
+        x = coverage[last_covered]
+        y = accuracy[last_covered]
+        axes.plot(x, y, "o", color=_BLUE, markersize=4)
+        axes.annotate(f"{threshold:g}", (x, y), xytext=(4, 4), textcoords="offset points")
+    axes.set(title="Accuracy by threshold", xlabel="coverage, in %", ylabel="accuracy")
+    axes.set(xlim=(0, 106))
+
+
+def _draw_reliability(axes: Axes, confidences: Confidences) -> None:
+    bins = bin_by_confidence(confidences.confidence, confidences.is_correct)
+    areas = 10 + 300 * bins.counts / bins.counts.sum()
+    axes.plot([0, 1], [0, 1], **_GUIDE_LINE)
+    axes.scatter(bins.mean_confidence, bins.accuracy, s=areas, color=_BLUE, clip_on=False)
+    axes.set(title="Reliability (a dot's area is its rows)", xlabel="confidence", ylabel="accuracy")
+    axes.set(xlim=(0, 1), ylim=(0, 1))
+
+
+@as_image
+def plot_throughput(systems: Sequence[System], metric: str, metric_title: str) -> Figure:
+    """Draws each system's score against its throughput. One that was not timed is a level line."""
+    figure = Figure(figsize=(_PAGE_WIDTH, 3.2))
+    axes = figure.subplots()
+    for system in systems:
+        score = system.scores[metric]
+        name = _shorten_in_the_middle(system.name)
+        if system.texts_a_second is None or system.size is None:
+            axes.axhline(score.value, color=_GREY, linestyle=":", label=name)
+            continue
+        below = max(score.value - score.low, 0)
+        above = max(score.high - score.value, 0)
+        axes.errorbar(
+            system.texts_a_second,
+            score.value,
+            yerr=[[below], [above]],
+            fmt="o",
+            capsize=3,
+            label=f"{name} ({system.size / 1e6:,.1f} MB)",
+        )
+    axes.set(title="Score against throughput", xlabel="texts per second", ylabel=metric_title)
+    axes.set(xscale="log")
     axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.xaxis.set_minor_formatter(ticker.NullFormatter())
@@ -133,45 +213,36 @@ def speed_plot(systems: Sequence[System], metric: str, title: str) -> Figure:
     return figure
 
 
+def _shorten_in_the_middle(name: str) -> str:
+    if len(name) <= _MAX_NAME_CHARACTERS:
+        return name
+    return f"{name[:9]}…{name[-(_MAX_NAME_CHARACTERS - 10) :]}"
+
+
 @as_image
-def time_plot(
-    starts: Sequence[Any],
-    scores: Mapping[str, Sequence[BoundedScore]],
-    sizes: Sequence[int],
-    title: str,
+def plot_scores_over_time(
+    period_starts: Sequence[Any],
+    *,
+    scores_by_model: Mapping[str, Sequence[BoundedScore]],
+    period_sizes: Sequence[int],
+    metric_title: str,
 ) -> Figure:
-    """For each run, its score in each period, which starts then and has so many rows."""
-    figure = Figure(figsize=(9.6, 3.6))
-    axes, below = figure.subplots(2, sharex=True, height_ratios=(3, 1))
-    for name, each in scores.items():
-        value, low, high = np.array([(e.value, e.low, e.high) for e in each]).T
-        [line] = axes.plot(starts, value, marker="o", markersize=3, label=name[-45:])
-        axes.fill_between(starts, low, high, color=line.get_color(), alpha=0.15, linewidth=0)
-    axes.set(ylabel=title)
-    figure.legend(loc="outside upper center", ncols=min(len(scores), 3))
-    below.vlines(starts, 0, sizes, color=_COLOURS["train"], linewidth=6)
-    below.set(ylabel="rows", ylim=(0, None))
-    below.xaxis.set_major_formatter(dates.ConciseDateFormatter(below.xaxis.get_major_locator()))
+    """Draws each model's score in each period, above the number of rows in that period."""
+    figure = Figure(figsize=(_PAGE_WIDTH, 3.6))
+    score_axes, size_axes = figure.subplots(2, sharex=True, height_ratios=(3, 1))
+    for name, scores in scores_by_model.items():
+        values = [score.value for score in scores]
+        lows = [score.low for score in scores]
+        highs = [score.high for score in scores]
+        label = name[-_MAX_NAME_CHARACTERS:]
+        [line] = score_axes.plot(period_starts, values, marker="o", markersize=3, label=label)
+        colour = line.get_color()
+        score_axes.fill_between(period_starts, lows, highs, color=colour, alpha=0.15, linewidth=0)
+    score_axes.set(ylabel=metric_title)
+    figure.legend(loc="outside upper center", ncols=min(len(scores_by_model), 3))
+
+    size_axes.vlines(period_starts, 0, period_sizes, color=_GREY, linewidth=6)
+    size_axes.set(ylabel="rows", ylim=(0, None))
+    locator = size_axes.xaxis.get_major_locator()
+    size_axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
     return figure
-
-
-def _draw_coverage(axes: Axes, confidence: np.ndarray, correct: np.ndarray) -> None:
-    order = np.argsort(-confidence, kind="stable")
-    answered = np.arange(1, len(order) + 1)
-    shares, accuracy = 100 * answered / len(order), np.cumsum(correct[order]) / answered
-    shown = np.unique(np.linspace(len(order) // 50, len(order) - 1, 200).astype(int))
-    axes.plot(shares[shown], accuracy[shown], color="#1f6fb2")
-    for threshold in CONFIDENCE_THRESHOLDS[:-1]:
-        if (last := int((confidence >= threshold).sum()) - 1) >= shown[0]:
-            axes.plot(shares[last], accuracy[last], "o", color="#1f6fb2", markersize=4)
-            place = shares[last], accuracy[last]
-            axes.annotate(f"{threshold:g}", place, (4, 4), textcoords="offset points")
-    axes.set(title="Accuracy by threshold", xlabel="% answered", ylabel="accuracy", xlim=(0, 106))
-
-
-def _draw_reliability(axes: Axes, confidence: np.ndarray, correct: np.ndarray) -> None:
-    counts, stated, found = confidence_bins(confidence, correct)
-    axes.plot([0, 1], [0, 1], color="#444", linestyle=":", linewidth=1)
-    axes.scatter(stated, found, 10 + 300 * counts / counts.sum(), color="#1f6fb2", clip_on=False)
-    axes.set(title="Reliability (a dot's area is its rows)", xlabel="confidence", ylabel="accuracy")
-    axes.set(xlim=(0, 1), ylim=(0, 1))

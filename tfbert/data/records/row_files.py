@@ -10,7 +10,10 @@ import numpy as np
 import pandas as pd
 
 from tfbert.io.migrations import UNKNOWN_UNIT
+from tfbert.runtime.decoding import Columns
 from tfbert.runtime.texts import Texts, name_text_columns
+
+_UNIT_KEY = "unit"  # pandas reads and writes a Parquet file's metadata as `attrs`
 
 
 def name_row_file(split: str) -> str:
@@ -44,11 +47,31 @@ def is_scored(rows: pd.DataFrame) -> np.ndarray:
     return np.ones(len(rows), bool)
 
 
-def build_place_column(rows: pd.DataFrame) -> dict[str, list[str]]:
+def drop_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keeps the first row of each text's duplicates or, with --group_column, of each group."""
+    is_repeat = pd.Index(get_blocks(rows)).duplicated()
+    return rows[~is_repeat]
+
+
+def with_stored_unit(rows: pd.DataFrame, unit: str) -> pd.DataFrame:
+    """Returns the rows as a table for a run to store, with their unit in its Parquet metadata.
+
+    The unit is what the numbers in the column `row` count, such as "line".
+    """
+    table = rows.copy(deep=False)
+    table.attrs = rows.attrs | {_UNIT_KEY: unit}
+    return table
+
+
+def get_stored_unit(table: pd.DataFrame) -> str:
+    """Returns the unit from the metadata of a run's table. Early releases stored none."""
+    return table.attrs.get(_UNIT_KEY, UNKNOWN_UNIT)
+
+
+def build_place_column(rows: pd.DataFrame, unit: str) -> Columns:
     """Returns the rows' places in the user's file, as a column for a report's table.
 
     Its heading says what the numbers count, such as lines, since a text may take several of those.
     """
-    unit = rows.attrs.get("unit", UNKNOWN_UNIT)
-    heading = unit.rpartition(" at ")[2]
-    return {heading: list(map(str, rows["row"]))}
+    heading = unit.rpartition(" at ")[2]  # "the sentence at line" is too long for one
+    return {heading: [str(place) for place in rows["row"]]}

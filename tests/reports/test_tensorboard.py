@@ -17,7 +17,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from tests import toys
 from tests.outputs import metrics
-from tfbert.reports.tensorboard import pictures
+from tfbert.reports.tensorboard.dev_pictures import draw_dev_pictures
 from tfbert.runtime.decoding import softmax
 from tfbert.runtime.task import Task
 
@@ -30,7 +30,7 @@ def test_the_pictures_agree_with_scikit_learn():
     rng = np.random.default_rng(0)
     labels = rng.choice(4, 300, p=[0.4, 0.3, 0.2, 0.1])
     outputs = rng.normal(size=(300, 4)) + np.eye(4)[labels]
-    matrix, *curves = pictures(Task("t", classes=tuple("abcd")), labels, outputs)
+    matrix, *curves = draw_dev_pictures(Task("t", classes=tuple("abcd")), labels, outputs)
     shades = np.array(Image.open(io.BytesIO(matrix.image.encoded_image_string)))[-400:, -400:]
     expected = confusion_matrix(labels, outputs.argmax(axis=1), normalize="true")
     np.testing.assert_allclose(shades[5::100, 5::100] / 255, expected, atol=0.005)

@@ -1,0 +1,81 @@
+"""How far a classifier's confidence can be believed, and what abstaining would gain."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfbert.kinds import kind_of
+from tfbert.kinds.probabilities import compute_confidence
+from tfbert.reports.findings import ScoredSplit
+from tfbert.runtime.decoding import Columns
+from tfbert.runtime.task import Task
+
+CONFIDENCE_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+_BIN_COUNT = 10
+
+
+class Confidences(NamedTuple):
+    """The probability of each prediction, and whether that prediction is right."""
+
+    confidence: np.ndarray
+    is_correct: np.ndarray
+
+
+class ReliabilityBins(NamedTuple):
+    """Predictions in bins of equal width by their confidence. Empty bins are left out."""
+
+    counts: np.ndarray
+    mean_confidence: np.ndarray
+    accuracy: np.ndarray
+
+
+def collect_confidences(task: Task, scored: ScoredSplit) -> Confidences | None:
+    """Returns the confidence in each prediction on a split. Only classification has that."""
+    if task.kind != "classification":
+        return None
+    predictions = kind_of(task).decide(task, scored.outputs)
+    return Confidences(compute_confidence(task, scored.outputs), predictions == scored.labels)
+
+
+def bin_by_confidence(confidence: np.ndarray, is_correct: np.ndarray) -> ReliabilityBins:
+    """Returns the points of a reliability diagram."""
+    bins = np.minimum((confidence * _BIN_COUNT).astype(int), _BIN_COUNT - 1)
+    counts = np.bincount(bins)
+    confidence_sums = np.bincount(bins, weights=confidence)
+    correct_counts = np.bincount(bins, weights=is_correct)
+    has_rows = counts > 0
+    return ReliabilityBins(
+        counts=counts[has_rows],
+        mean_confidence=confidence_sums[has_rows] / counts[has_rows],
+        accuracy=correct_counts[has_rows] / counts[has_rows],
+    )
+
+
+def compute_calibration_error(confidence: np.ndarray, is_correct: np.ndarray) -> float:
+    """Returns the expected calibration error: the mean gap between confidence and accuracy."""
+    bins = bin_by_confidence(confidence, is_correct)
+    gaps = abs(bins.mean_confidence - bins.accuracy)
+    return float(bins.counts @ gaps / bins.counts.sum())
+
+
+def describe_calibration(confidences: Confidences) -> str:
+    """Returns a sentence with the mean confidence and the calibration error."""
+    error = compute_calibration_error(confidences.confidence, confidences.is_correct)
+    return (
+        f"Its mean confidence is {confidences.confidence.mean():.3f}, "
+        f"and its calibration error {error:.3f}."
+    )
+
+
+def tabulate_thresholds(confidences: Confidences) -> Columns:
+    """Returns, for each threshold, the share of rows that reach it and the accuracy on those."""
+    thresholds = []
+    coverages = []
+    accuracies = []
+    for threshold in (0, *CONFIDENCE_THRESHOLDS):
+        is_covered = confidences.confidence >= threshold
+        if is_covered.any():
+            thresholds.append(f"{threshold:g}")
+            coverages.append(f"{is_covered.mean():.1%}")
+            accuracies.append(f"{confidences.is_correct[is_covered].mean():.3f}")
+    return {"--min_confidence": thresholds, "coverage": coverages, "accuracy": accuracies}
