@@ -21,7 +21,7 @@ from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 
 _MAX_MISTAKES = 10  # in one table
-_DELETIONS = 16  # of words from a text, in each of the two rounds of word attribution
+_DELETIONS = 16  # that a round of word attribution tries on one text
 _MAX_ATTRIBUTION_FLOPS = 6e11  # which take a few seconds
 _TOKENS_PER_WORD = 1.4
 
@@ -97,7 +97,7 @@ def _count_affordable_rows(model: Model, texts: Texts) -> int:
     """Estimates for how many of the first rows word attribution takes only a few seconds."""
     word_counts = np.array([len(" ".join(row).split()) for row in zip(*texts, strict=True)], int)
     tokens_per_pass = np.minimum(_TOKENS_PER_WORD * word_counts, model.layout.max_seq_length)
-    passes = np.minimum(word_counts, 2 * _DELETIONS)
+    passes = np.minimum(word_counts, 2 * _DELETIONS)  # most texts take two rounds
     flops_per_token = 24 * model.encoder.num_hidden_layers * model.encoder.hidden_size**2
     total_flops = flops_per_token * (passes * tokens_per_pass).cumsum()
     return int(np.count_nonzero(total_flops <= _MAX_ATTRIBUTION_FLOPS))
