@@ -1,0 +1,104 @@
+"""How a task type gets from texts to records, and from a head's outputs to predictions.
+
+The classes in `kinds/` extend the decoders with all that only training and scoring need.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .features import build_features
+from .layout import Features, Layout
+from .task import Task
+from .texts import Texts
+from .tokenizer import Tokenizer, Tokens
+from .truncation import compute_full_lengths
+from .vocabulary import Vocabulary
+from .windows import Windows
+
+Columns = dict[str, Sequence[Any]]  # a table, by its headings
+
+# An engine's `logits`: from features and a task's name to the outputs of each record.
+Forward = Callable[[Features, str], np.ndarray]
+
+
+class TruncationCount(NamedTuple):
+    """How many texts lost tokens, and of how many."""
+
+    truncated: int
+    total: int
+
+
+class TruncationLimit(NamedTuple):
+    """What a decoder may truncate, and to how many tokens."""
+
+    noun: str  # in the plural, for messages
+    length: int
+
+
+class Encoded(NamedTuple):
+    """Some examples, as a model reads them."""
+
+    features: Features  # a row for each record
+    full_lengths: np.ndarray  # that the records would have without truncation
+    texts: Texts = ()  # all columns or, where there are windows, the one that they cover
+    tokens: Sequence[Tokens] = ()  # of those columns, before any truncation
+    truncation_count: TruncationCount = TruncationCount(0, 0)
+    windows: Sequence[Windows] = ()  # of each example, where it has several records
+
+
+class Decoder:
+    """Decodes regression, and is the base of all other decoders.
+
+    An example is one record, and its prediction is the head's one output.
+    """
+
+    def encode(self, task: Task, tokenizer: Tokenizer, texts: Texts, layout: Layout) -> Encoded:
+        """Tokenizes the examples, and lays them out as records."""
+        tokens = [tokenizer(column) for column in texts]
+        features, is_truncated = build_features(tokens, tokenizer.vocabulary, layout)
+        return Encoded(
+            features,
+            full_lengths=compute_full_lengths(tokens, layout),
+            texts=texts,
+            tokens=tokens,
+            truncation_count=count_truncated(is_truncated),
+        )
+
+    def get_truncation_limit(
+        self, task: Task, vocabulary: Vocabulary, layout: Layout
+    ) -> TruncationLimit:
+        """Returns what `encode` may truncate, and to how many tokens."""
+        return TruncationLimit("texts", layout.max_seq_length)
+
+    def compute_outputs(self, task: Task, forward: Forward, encoded: Encoded) -> np.ndarray:
+        """Runs the encoder and the head, and returns one output for each example."""
+        return forward(encoded.features, task.name)
+
+    def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
+        """Returns the predictions in the form that the metrics compare with labels."""
+        if task.label_range:
+            # In float64, since the nearest float32 to an end of the range may lie outside it.
+            lowest, highest = task.label_range
+            return outputs[:, 0].astype(np.float64).clip(lowest, highest)
+        return outputs[:, 0]
+
+    def decode_columns(self, task: Task, outputs: np.ndarray) -> Columns:
+        """Returns the columns that users get: `prediction`, and any probabilities."""
+        return {"prediction": self.decide(task, outputs).tolist()}
+
+    def measure_support(
+        self, task: Task, outputs: np.ndarray, original: np.ndarray, mean_label: float
+    ) -> np.ndarray:
+        """Returns how strongly each row of outputs backs the prediction of its `original` outputs.
+
+        Word attribution compares this with and without a word. A number is backed by outputs that
+        lie further to its side of the mean label.
+        """
+        return outputs[:, 0] * np.sign(original[:, 0] - mean_label)
+
+
+def count_truncated(is_truncated: np.ndarray) -> TruncationCount:
+    """Counts the truncated texts in a mask that has an entry for each text."""
+    return TruncationCount(truncated=int(is_truncated.sum()), total=len(is_truncated))
