@@ -1,85 +1,123 @@
-"""A folder that Transformers opens, written without Transformers or PyTorch."""
+"""Writes a folder that Transformers opens, without Transformers or PyTorch."""
 
-import json
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from safetensors.numpy import save
 
-from tfbert import exports
-from tfbert.exports import Contents, Exported
+from tfbert.exports.contents import Contents, Exported
+from tfbert.exports.model_card import make_model_card
 from tfbert.exports.score_loss import describe_score_loss
-from tfbert.exports.transformers_heads import describe_prediction, describe_transformers_head
-from tfbert.io.json_and_toml import read_json, write_json
+from tfbert.exports.stock_classifier import (
+    fold_output_layer,
+    has_token_head,
+    list_stock_classifier_notes,
+    list_unsupported_head_parts,
+    refuse_unsupported_parts,
+    require_pad_and_mask,
+)
+from tfbert.exports.transformers_heads import describe_transformers_head
+from tfbert.io.json_and_toml import write_json
 from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.kinds import kind_of
 from tfbert.models.model import Model
-from tfbert.models.run.description import Run
-from tfbert.models.run.files import METRICS_FILE
 from tfbert.pretrained.families import FAMILIES
-from tfbert.pretrained.named_models import is_size
 from tfbert.pretrained.names import ENCODER_PREFIX, MLM_SCOPE, NSP_SCOPE, POOLER_SCOPE
 from tfbert.pretrained.weights import has_pooler
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.choices import Truncation
+from tfbert.runtime.task import Task
+from tfbert.runtime.vocabulary import Vocabulary
+
+_ENCODER_CODE = """\
+from transformers import AutoModel, AutoTokenizer
+tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
+model(**tokenizer(["A text."], return_tensors="pt")).last_hidden_state"""
+
+_FILL_MASK_CODE = """\
+from transformers import {class_name}, pipeline
+model = {class_name}.from_pretrained(folder)
+pipeline("fill-mask", folder)("A {mask_token} text.")"""
 
 
 def write(folder: Path, contents: Contents) -> Exported:
-    run, has_linear_mlm = contents.source, contents.source.config.mlm == "linear"
-    family = FAMILIES[run.config.encoder.family]
+    """Writes the weights, the config, the tokenizer and a model card."""
+    model = contents.model
+    family = FAMILIES[model.encoder.family]
     library = f"Transformers' {family.title}"
-    missing = ["linear MLM head"] if has_linear_mlm and not contents.encoder_only else []
-    exports.refuse_missing(library, contents, missing + exports.missing_parts(contents))
-    pad_id = exports.padding_id(library, run.vocabulary)
-    head, weights = _head(contents)
-    in_windows = any(run.config.head(task.name).per_token for task in contents.tasks)
-    keeps_tail = run.layout.truncation == "tail" and not in_windows
-    truncation: Truncation = "tail" if keeps_tail else "head"
-    notes = exports.encoder_part_notes(contents, "It")
-    notes += [*exports.preprocessing_notes(contents, truncation), *_notes(head, contents)]
+    refuse_unsupported_parts(library, model, _list_unsupported_parts(contents))
+    pad_id = require_pad_and_mask(library, model.vocabulary)
+
+    class_suffix = _choose_class_suffix(contents)
+    class_name = family.class_name + class_suffix
+    truncation = _choose_truncation(model)
+    notes = list_stock_classifier_notes(model, truncation)
+    notes += _list_head_notes(contents, class_suffix)
     exported = Exported(
-        code=_code(family.class_name + head, contents),
+        code=_make_example_code(contents, class_name),
         notes=notes,
-        warnings=describe_score_loss(contents, truncation),
+        warnings=describe_score_loss(model, truncation),
     )
 
-    tensors = family.write_weights(weights, head, pad_id)
+    tensors = family.write_weights(_select_weights(contents), class_suffix, pad_id)
     (folder / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
-    config = family.write_config(run.config.encoder, pad_id, run.config.head_dropout)
-    config = {"architectures": [family.class_name + head], **config, **_task_config(contents)}
+    config: dict[str, Any] = {"architectures": [class_name]}
+    config |= family.write_config(model.encoder, pad_id, model.config.head_dropout)
+    for task in model.tasks:
+        config |= _build_task_config(task)
     write_json(folder / "config.json", config)
-    save_vocabulary(run.vocabulary, folder)
-    write_json(folder / "tokenizer_config.json", _tokenizer_config(contents, truncation))
-    (folder / "README.md").write_text(model_card(contents, exported), encoding="utf-8")
+    save_vocabulary(model.vocabulary, folder)
+    write_json(folder / "tokenizer_config.json", _build_tokenizer_config(model, truncation))
+    (folder / "README.md").write_text(make_model_card(contents, exported), encoding="utf-8")
     return exported
 
 
-def _head(contents: Contents) -> tuple[str, Arrays]:
-    """How the name of Transformers' class ends, and its weights under our names."""
-    weights = contents.weights
-    encoder = {name: value for name, value in weights.items() if name.startswith(ENCODER_PREFIX)}
+def _list_unsupported_parts(contents: Contents) -> list[str]:
+    parts = []
+    if contents.model.config.mlm == "linear" and not contents.encoder_only:
+        parts.append("linear MLM head")
+    return parts + list_unsupported_head_parts(contents.model)
+
+
+def _choose_class_suffix(contents: Contents) -> str:
+    """Returns what follows the family's name in Transformers' class, as in BertForMaskedLM."""
     if contents.encoder_only:
-        return "Model", encoder
-    if contents.tasks:
-        [task], (kernel, bias) = contents.tasks, exports.stock_classifier(contents)
-        model, theirs = contents.source.config, describe_transformers_head(task)
-        if not replace(model, heads=(model.head(task.name),)).reads_pooler:
-            encoder = {k: v for k, v in encoder.items() if not k.startswith(POOLER_SCOPE)}
-        head = {f"{theirs.head}/kernel": kernel, f"{theirs.head}/bias": bias}
-        return f"For{theirs.architecture}", encoder | head
-    heads = {
-        name: value for name, value in weights.items() if name.startswith((MLM_SCOPE, NSP_SCOPE))
-    }
-    has_nsp = any(name.startswith(NSP_SCOPE) for name in heads)
-    return "ForPreTraining" if has_nsp else "ForMaskedLM", encoder | heads
+        return "Model"
+    if contents.model.tasks:
+        [task] = contents.model.tasks
+        return f"For{describe_transformers_head(task).architecture}"
+    has_nsp_head = any(name.startswith(NSP_SCOPE) for name in contents.model.weights)
+    return "ForPreTraining" if has_nsp_head else "ForMaskedLM"
 
 
-def _task_config(contents: Contents) -> dict[str, Any]:
-    if not contents.tasks:
-        return {}
-    [task] = contents.tasks
+def _choose_truncation(model: Model) -> Truncation:
+    """Returns the end of a long text that Transformers' tokenizer is to keep."""
+    keeps_tail = model.layout.truncation == "tail" and not has_token_head(model)
+    return "tail" if keeps_tail else "head"
+
+
+def _select_weights(contents: Contents) -> Arrays:
+    """Returns the weights that Transformers' class has, still under our names."""
+    model = contents.model
+    encoder = _select_scopes(model, ENCODER_PREFIX)
+    if contents.encoder_only:
+        return encoder
+    if not model.tasks:
+        return encoder | _select_scopes(model, MLM_SCOPE, NSP_SCOPE)
+
+    if not model.config.reads_pooler:
+        encoder = {name: encoder[name] for name in encoder if not name.startswith(POOLER_SCOPE)}
+    [task] = model.tasks
+    layer_name = describe_transformers_head(task).head
+    layer = fold_output_layer(model)
+    return encoder | {f"{layer_name}/kernel": layer.kernel, f"{layer_name}/bias": layer.bias}
+
+
+def _select_scopes(model: Model, *scopes: str) -> Arrays:
+    return {name: value for name, value in model.weights.items() if name.startswith(scopes)}
+
+
+def _build_task_config(task: Task) -> dict[str, Any]:
     names = kind_of(task).get_output_names(task)
     return {
         **describe_transformers_head(task).config,
@@ -88,112 +126,52 @@ def _task_config(contents: Contents) -> dict[str, Any]:
     }
 
 
-def _tokenizer_config(contents: Contents, truncation: str) -> dict[str, Any]:
-    run, vocabulary = contents.source, contents.source.vocabulary
-    if vocabulary.spec is None:
-        tokenizer = {"tokenizer_class": "BertTokenizer", "do_lower_case": vocabulary.do_lower_case}
-    else:
-        ids = zip(("cls", "sep", "unk", "mask", "pad"), vocabulary.special, strict=False)
-        tokenizer = {f"{name}_token": vocabulary.tokens[n] for name, n in ids if n is not None}
-        tokenizer["tokenizer_class"] = "PreTrainedTokenizerFast"
-    segments = ["token_type_ids"] if run.config.encoder.type_vocab_size > 1 else []
-    positions = run.config.encoder.max_position_embeddings
-    return tokenizer | {
-        "model_input_names": ["input_ids", *segments, "attention_mask"],
-        "model_max_length": run.layout.max_seq_length if contents.tasks else positions,
+def _build_tokenizer_config(model: Model, truncation: Truncation) -> dict[str, Any]:
+    segment_inputs = ["token_type_ids"] if model.encoder.type_vocab_size > 1 else []
+    max_length = model.encoder.max_position_embeddings
+    if model.tasks:
+        max_length = model.layout.max_seq_length
+    return {
+        **_describe_tokenizer_class(model.vocabulary),
+        "model_input_names": ["input_ids", *segment_inputs, "attention_mask"],
+        "model_max_length": max_length,
         "truncation_side": "left" if truncation == "tail" else "right",
         # To BERT's own tokenizer, "[SEP]" in a text is only text. Filling masks needs it otherwise,
         # and so do the markers that someone added.
-        "split_special_tokens": bool(contents.tasks) and vocabulary.spec is None,
+        "split_special_tokens": bool(model.tasks) and model.vocabulary.spec is None,
     }
 
 
-def _notes(head: str, contents: Contents) -> list[str]:
-    if head == "ForPreTraining" and not contents.source.config.nsp:
+def _describe_tokenizer_class(vocabulary: Vocabulary) -> dict[str, Any]:
+    if vocabulary.spec is None:
+        return {"tokenizer_class": "BertTokenizer", "do_lower_case": vocabulary.do_lower_case}
+    fields = {}
+    roles = ("cls", "sep", "unk", "mask", "pad")  # the first fields of `vocabulary.special`
+    for role, token_id in zip(roles, vocabulary.special, strict=False):
+        if token_id is not None:
+            fields[f"{role}_token"] = vocabulary.tokens[token_id]
+    return fields | {"tokenizer_class": "PreTrainedTokenizerFast"}
+
+
+def _list_head_notes(contents: Contents, class_suffix: str) -> list[str]:
+    model = contents.model
+    if model.tasks:
+        [task] = model.tasks
+        return list(describe_transformers_head(task).notes)
+    if class_suffix == "ForPreTraining" and not model.config.nsp:
         return ["The NSP head is that of the first model. The run did not train it."]
-    has_none = contents.source.config.encoder.pooler == "tanh" and not has_pooler(contents.weights)
-    if contents.encoder_only and has_none:
+    lacks_pooler = model.encoder.pooler == "tanh" and not has_pooler(model.weights)
+    if contents.encoder_only and lacks_pooler:
         return ["The run has no pooler, so `pooler_output` means nothing."]
-    return [note for t in contents.tasks for note in describe_transformers_head(t).notes]
+    return []
 
 
-def _code(architecture: str, contents: Contents) -> str:
+def _make_example_code(contents: Contents, class_name: str) -> str:
+    model = contents.model
     if contents.encoder_only:
-        return """\
-from transformers import AutoModel, AutoTokenizer
-tokenizer, model = AutoTokenizer.from_pretrained(folder), AutoModel.from_pretrained(folder)
-model(**tokenizer(["A text."], return_tensors="pt")).last_hidden_state"""
-    if not contents.tasks:
-        vocabulary = contents.source.vocabulary
-        return f"""\
-from transformers import {architecture}, pipeline
-model = {architecture}.from_pretrained(folder)
-pipeline("fill-mask", folder)("A {vocabulary.tokens[vocabulary.special.mask or 0]} text.")"""
-    [task] = contents.tasks
+        return _ENCODER_CODE
+    if not model.tasks:
+        mask_token = model.vocabulary.tokens[model.vocabulary.special.mask or 0]
+        return _FILL_MASK_CODE.format(class_name=class_name, mask_token=mask_token)
+    [task] = model.tasks
     return describe_transformers_head(task).code
-
-
-def model_card(contents: Contents, exported: Exported) -> str:
-    run, config = contents.source, contents.source.config.encoder
-    tag = next((describe_transformers_head(t).pipeline_tag for t in contents.tasks), "fill-mask")
-    header = [
-        "library_name: transformers",
-        f"pipeline_tag: {'feature-extraction' if contents.encoder_only else tag}",
-        f"tags: [{config.family}, tfbert]",
-    ]
-    made = "copied"
-    if run.run:
-        steps = run.run.settings["num_train_steps"]
-        made = f"{'fine-tuned' if run.tasks else 'pretrained'} for {steps:,} steps, starting"
-    parts = [
-        "\n".join(["---", *header, "---"]),
-        f"# {', '.join(task.name for task in contents.tasks) or 'BERT'}",
-        f"A {FAMILIES[config.family].title} of depth {config.num_hidden_layers} and width "
-        f"{config.hidden_size}, which tfbert {made} from {_origin(run)}.",
-    ]
-    for task in contents.tasks:
-        answer = describe_prediction(task, _code_span)
-        parts.append(f"It reads {' and '.join(map(_code_span, task.text))}, and answers {answer}.")
-        parts += _scores(run.run, task.name) if run.run else []
-    parts.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')
-    if exported.notes:
-        parts += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]
-    return "\n\n".join(parts) + "\n"
-
-
-def _origin(run: Model) -> str:
-    """A card is for publishing, so it names a hub's model, and never a folder or a bucket."""
-    if not run.run:
-        is_name = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?", run.name)
-        is_public = is_name and not Path(run.name).exists()
-        return _code_span(run.name) if is_public else "another model"
-    model = run.run.settings["model"]
-    if model and (is_size(model) or run.run.model_commit):
-        return _code_span(model)
-    has_start = model or run.run.settings["init_checkpoint"] or run.run.teachers
-    return "another model" if has_start else "random weights"
-
-
-def _scores(run: Run, task: str) -> list[str]:
-    metrics = read_json(run.folder / METRICS_FILE)
-    splits = {split: each[task] for split, each in metrics.items() if task in each}
-    if part := run.encoder_parts.get(task):
-        splits = part.scores
-    if not splits:
-        return []
-    names = list(next(iter(splits.values())))
-    rows = [
-        ["Split", *names],
-        ["---"] * (len(names) + 1),
-        *([split, *(f"{each[name]:.3f}" for name in names)] for split, each in splits.items()),
-    ]
-    return [
-        "These scores are with tfbert's own preprocessing. Dev also chose the weights.",
-        "\n".join(f"| {' | '.join(row)} |" for row in rows),
-    ]
-
-
-def _code_span(text: str) -> str:
-    """A user's text as a code span, in which Markdown and HTML stay text."""
-    escaped = json.dumps(text, ensure_ascii=False)[1:-1].replace("`", "\\u0060")
-    return f"`{escaped}`"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfbert.runtime.decoding import label_thresholds
+from tfbert.runtime.class_decoder import get_label_thresholds
 from tfbert.runtime.task import Task
 from tfbert.settings.windows import WINDOW_FLAGS
 
@@ -58,9 +58,9 @@ def describe_prediction(task: Task, quote: Callable[[str], str]) -> str:
     if task.kind == "tagging":
         return f"one of {classes} for each word"
     if task.kind == "span" and task.version_2_with_negative:
-        return "with a part of the latter, or with none"
+        return "a part of the latter, or no answer"
     if task.kind == "span":
-        return "with a part of the latter"
+        return "a part of the latter"
     return "a number"
 
 
@@ -70,7 +70,7 @@ def _describe_classifier(task: Task) -> TransformersHead:
     if task.thresholds:
         config["thresholds"] = dict(zip(task.classes, task.thresholds, strict=True))
         notes.append(
-            "For its macro-F1, the run answers with the class whose score, divided by its entry "
+            "For its macro-F1, the run predicts the class whose score, divided by its entry "
             "under `thresholds` in config.json, is the highest."
         )
     return _describe_sequence_head(task, config, notes)
@@ -79,7 +79,7 @@ def _describe_classifier(task: Task) -> TransformersHead:
 def _describe_multilabel_classifier(task: Task) -> TransformersHead:
     config = {
         "problem_type": "multi_label_classification",
-        "thresholds": dict(zip(task.classes, label_thresholds(task).tolist(), strict=True)),
+        "thresholds": dict(zip(task.classes, get_label_thresholds(task).tolist(), strict=True)),
     }
     note = "A text has each label whose score reaches its `thresholds` entry in config.json."
     return _describe_sequence_head(task, config, [note])

@@ -1,17 +1,33 @@
-"""The early exit of a classifier: where the n-gram model is sure enough, the encoder is skipped."""
+"""The early exit of a classifier: where the n-gram model is confident, the encoder is skipped.
 
+This file tunes the exit on dev and gives it to a model. `runtime/pipeline.py` takes it.
+"""
+
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
+from tfbert.data.records.row_files import get_texts
 from tfbert.heads.calibration.temperature import search_logit_scale
+from tfbert.heads.ngram_model.fitting import compute_ngram_outputs, fit_ngram_model
 from tfbert.kinds import kind_of
-from tfbert.runtime.decoding import softmax
-from tfbert.runtime.ngrams import margins
+from tfbert.models.model import Model
+from tfbert.models.prediction import TimedOutputs, predict_and_time
+from tfbert.models.run_data import DevSample, has_lost_run_folder, open_run_records
+from tfbert.runtime.activations import softmax
+from tfbert.runtime.engine import Engine
+from tfbert.runtime.ngram_model import NgramModel, compute_margins
 from tfbert.runtime.task import Task
+from tfbert.runtime.tokenizer import build_tokenizer
 
 _MAX_ACCURACY_LOSS = 0.002  # that the exit may be expected to cost
+_MIN_DEV_ROWS = 100
+
+
+class NoEarlyExitError(Exception):
+    """A task cannot have an early exit. The message says why, and follows "An early exit"."""
 
 
 class EarlyExit(NamedTuple):
@@ -19,6 +35,44 @@ class EarlyExit(NamedTuple):
 
     margin: float  # by which its best logit must lead the next
     scale: float  # the factor for its logits
+
+
+class TunedExit(NamedTuple):
+    """A model with a new early exit, and what the tuning saw on dev."""
+
+    model: Model
+    exit_share: float  # of the dev rows
+    without_exit: TimedOutputs  # for the dev rows
+
+
+def add_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | None) -> TunedExit:
+    """Tunes an early exit for one task on its dev rows, and returns the model with it.
+
+    Raises `NoEarlyExitError` if the task cannot have one.
+    """
+    if task.kind != "classification":
+        raise NoEarlyExitError(f"is for one class a text, and the {task.title} is {task.kind}")
+    if dev is None or len(dev.labels) < _MIN_DEV_ROWS:
+        reason = f"needs {_MIN_DEV_ROWS} dev rows of the {task.title}, to tune its margin on"
+        if dev is None and has_lost_run_folder(model):
+            reason += ". They were in the run's folder, which is gone, so keep it with --output_dir"
+        raise NoEarlyExitError(reason)
+    ngram_model = model.find_trained_task(task.name).ngram_model or _refit_ngram_model(model, task)
+    if ngram_model is None:
+        raise NoEarlyExitError(
+            f"needs an n-gram model of the {task.title}. Train with --ngrams and keep the records"
+        )
+
+    without_exit = predict_and_time(model, engine, task, dev.texts)
+    tokenizer = build_tokenizer(model.vocabulary, task.clean)
+    ngram_logits = compute_ngram_outputs(ngram_model, tokenizer, dev.texts)
+    early_exit = fit_early_exit(task, ngram_logits, without_exit.outputs)
+    ngram_model = replace(ngram_model, exit_margin=early_exit.margin, exit_scale=early_exit.scale)
+    return TunedExit(
+        model=_replace_ngram_model(model, task, ngram_model),
+        exit_share=1 - ngram_model.exit_early(ngram_logits).needs_encoder.mean(),
+        without_exit=without_exit,
+    )
 
 
 def fit_early_exit(task: Task, ngram_logits: np.ndarray, ensemble_logits: np.ndarray) -> EarlyExit:
@@ -46,10 +100,40 @@ def fit_early_exit(task: Task, ngram_logits: np.ndarray, ensemble_logits: np.nda
         probabilities[all_rows, ensemble_predictions] - probabilities[all_rows, ngram_predictions]
     )
 
-    row_margins = margins(ngram_logits)
+    row_margins = compute_margins(ngram_logits)
     surest_first = np.argsort(-row_margins, kind="stable")
     is_affordable = expected_costs[surest_first].cumsum() <= _MAX_ACCURACY_LOSS * len(all_rows)
     exiting_rows = surest_first[is_affordable]
     if not len(exiting_rows):
         return EarlyExit(margin=float(row_margins.max() + 1), scale=1)
     return EarlyExit(margin=float(row_margins[exiting_rows[-1]]), scale=fit_scale(exiting_rows))
+
+
+def _refit_ngram_model(model: Model, task: Task) -> NgramModel | None:
+    """Fits the n-gram model again on the run's records, with no weight in the ensemble.
+
+    A run leaves out an n-gram model that adds nothing to its encoder, but it can still exit early.
+    """
+    if model.run is None or not model.run.settings.get("ngrams"):
+        return None
+    records = open_run_records(model)
+    if records is None:
+        return None
+    rows, _ = records.train_sample(task)
+    ngram_model = fit_ngram_model(
+        task,
+        build_tokenizer(model.vocabulary, task.clean),
+        texts=get_texts(records.rows("train", task, rows)),
+        labels=records.labels("train", task)[rows],
+    )
+    if ngram_model is None:
+        return None
+    return replace(ngram_model, encoder_weight=1, ngram_weight=0)
+
+
+def _replace_ngram_model(model: Model, task: Task, ngram_model: NgramModel) -> Model:
+    trained_tasks = [
+        replace(trained, ngram_model=ngram_model) if trained.name == task.name else trained
+        for trained in model.trained_tasks
+    ]
+    return model.with_tasks(trained_tasks)

@@ -1,10 +1,10 @@
-"""The outputs of a SavedModel's signature for a sequence-level task. `ops` is `keras.ops`."""
+"""Decodes classes, labels and numbers in a SavedModel's graph. `ops` is `keras.ops`."""
 
 from typing import Any
 
 import numpy as np
 
-from tfbert.runtime.decoding import label_thresholds
+from tfbert.runtime.class_decoder import get_label_thresholds
 from tfbert.runtime.layout import Array
 from tfbert.runtime.task import Task
 
@@ -30,7 +30,7 @@ def _decode_labels(task: Task, logits: Array, ops: Any) -> dict[str, Array]:
     """A tensor holds no lists, so `prediction` has a column for each label: its name or a blank."""
     probabilities = ops.sigmoid(logits)
     blank_and_names = ops.convert_to_tensor(("", *task.classes), "string")
-    is_predicted = probabilities >= label_thresholds(task).astype(np.float32)
+    is_predicted = probabilities >= get_label_thresholds(task).astype(np.float32)
     name_indices = ops.arange(1, len(task.classes) + 1, dtype="int32")
     prediction = ops.take(blank_and_names, ops.where(is_predicted, name_indices, 0), axis=0)
     return {"probabilities": probabilities, "prediction": prediction}
