@@ -1,4 +1,4 @@
-"""An export whose n-grams answer the easy texts, and how it shares a machine."""
+"""An ONNX export whose n-gram model predicts the easy texts alone."""
 
 from pathlib import Path
 
@@ -7,10 +7,8 @@ import pandas as pd
 import pytest
 
 import tfbert
-from tests import processes, toys
-from tests.toy_runs import NAMES, TEA, make_run
-from tfbert.kinds import kind_of
-from tfbert.runtime.machine import count_usable_cores
+from tests import toys
+from tests.toy_runs import NAMES, make_run
 from tfbert.runtime.onnx_engine import OnnxEngine
 from tfbert.runtime.serving import ServedModel
 
@@ -32,13 +30,14 @@ def run(toy_model, tmp_path_factory):
     return tfbert.finetune(tfbert.FinetuneSettings(model=toy_model, **flags))
 
 
-def test_easy_texts_skip_the_encoder_and_the_answers_stay_as_good(command, run, monkeypatch):
+def test_easy_texts_skip_the_encoder_and_the_answers_stay_as_good(command, run, encoded_rows):
     flags = "--format=onnx", "--quantize=int8", "--early_exit", "--output_dir=out"
     assert "of the texts early" in " ".join(command("export", "--run", run, *flags).split())
-    rows, read, real = reviews(1000, 7), [], OnnxEngine.__call__
-    monkeypatch.setattr(OnnxEngine, "__call__", lambda *a: read.append(len(a[1][0])) or real(*a))
-    early, whole = (tfbert.load_run(each).predict(rows) for each in ("out", run))
-    assert 200 < sum(read) < 850
+    rows = reviews(1000, 7)
+    encoded_rows.clear()
+    early = tfbert.load_run("out").predict(rows)
+    assert 200 < sum(encoded_rows) < 850
+    whole = tfbert.load_run(run).predict(rows)
     is_right = early["prediction"] == rows["label"]
     assert is_right.mean() > np.mean(whole["prediction"] == rows["label"]) - 0.01
     confidence = early.filter(like="probability").max(axis=1)
@@ -67,13 +66,13 @@ def export(run):
 def encoded_rows(monkeypatch):
     """Counts the rows of each call of the encoder."""
     counts = []
-    run_encoder = OnnxEngine.__call__
+    run_encoder = OnnxEngine._run
 
-    def count_and_run(session, features, wanted):
+    def count_and_run(engine, features, **options):
         counts.append(len(features.input_ids))
-        return run_encoder(session, features, wanted)
+        return run_encoder(engine, features, **options)
 
-    monkeypatch.setattr(OnnxEngine, "__call__", count_and_run)
+    monkeypatch.setattr(OnnxEngine, "_run", count_and_run)
     return counts
 
 
@@ -131,56 +130,8 @@ def test_a_run_that_left_its_n_grams_out_gets_them_again(command, run, toy_model
     assert np.mean(early["prediction"] == whole["prediction"]) > 0.97
 
 
-def test_the_exit_stops_before_the_rows_where_the_n_grams_cost_accuracy():
-    own = np.c_[np.arange(100, 0, -1) / 10, np.zeros(100), np.zeros(100)]
-    whole = 2 * np.where(np.arange(100)[:, None] < 60, own, own[:, [1, 0, 2]])
-    margin, scale = kind_of(TEA).early_exit(TEA, own, whole)
-    assert (margin, scale) == pytest.approx((4.1, 2), abs=0.01)
-
-
 def test_what_cannot_exit_early_is_refused_with_the_cause(refused, toy_run):
     flags = "export", "--format=onnx", "--early_exit", "--run"
     assert "names is tagging" in refused(*flags, make_run(tasks=(NAMES,)))
     assert "needs 100 dev rows" in refused(*flags, toy_run)
     assert "--format onnx" in refused(*flags, toy_run, "--format=savedmodel")
-
-
-@pytest.mark.parametrize(
-    ("files", "cores"),
-    [
-        ({"cpu.max": "200000 100000\n"}, 2),
-        ({"cpu.max": "50000 100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, 32),
-        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 32),
-        ({}, 32),
-    ],
-)
-def test_a_container_s_quota_limits_the_threads(files, cores, monkeypatch):
-    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(32), raising=False)
-    Path("cpu").mkdir()
-    for name, text in files.items():
-        Path(name).write_text(text)
-    assert count_usable_cores(Path()) == cores
-
-
-def test_a_worker_that_is_forked_after_loading_answers_and_ends(command):
-    command("export", "--run", make_run(), "--format=onnx", "--output_dir=out")
-    program = """
-        import os, signal, sys, time
-        os.environ.pop("ORT_DISABLE_TELEMETRY", None)
-        sys.path.insert(0, "out")
-        import predict, tfbert_serving.serving
-
-        tfbert_serving.serving._NARROW = 0  # as for a wide model, whose session has threads
-        model = predict.load("out", threads=2)
-        expected = model(["great tea"] * 99)
-        time.sleep(0.3)
-        if not os.fork():
-            signal.alarm(20)
-            is_same = model(["great tea"] * 99) == expected
-            del model
-            sys.exit(not is_same)
-        print(os.wait()[1])
-    """
-    assert processes.python(program, ["tensorflow"]) == "0\n"

@@ -92,7 +92,7 @@ def test_an_export_is_whole_or_absent_and_replaces_only_an_export(command, refus
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(huggingface, "model_card", full_disk)
+    monkeypatch.setattr(huggingface, "make_model_card", full_disk)
     assert "No space" in refused(*export, "--task=same", "--overwrite")
     assert len(written("config.json")["id2label"]) == 3
     assert sorted(path.name for path in Path().iterdir()) == ["out", "run"]

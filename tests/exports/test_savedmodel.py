@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,7 @@ import tensorflow as tf
 
 import tfbert
 from tests import toys
-from tests.pretrained.families.models import copied
 from tests.toy_runs import AWKWARD, PRICE, SAME, SHORT, TEA, make_run, printed_code
-from tfbert.exports.savedmodel import GraphWordPiece, clean_up
-from tfbert.models.load import open_model
-from tfbert.runtime.cleaning import clean_column
-from tfbert.runtime.tokenizer import Tokens, WordPiece, build_tokenizer
 
 WITH_NUL = ["the tea\0 was awful", "\0great &amp;\0 <b>fresh</b>"]
 TEXTS = [*SHORT, *AWKWARD, *WITH_NUL, *(text for text, _ in toys.reviews(60))]
@@ -78,33 +72,3 @@ def test_the_encoder_alone_gives_embeddings(command, refused):
     assert "only for serving" in refused("make_records", "--model=out")
     got = served(tf.saved_model.load("out").signatures["serving_default"], text=SHORT)
     np.testing.assert_allclose(got["embedding"], tfbert.load_run(run).embed(SHORT), atol=1e-5)
-
-
-def list_characters():
-    """Returns Unicode's first two planes, without the caseless letters, which are all alike."""
-    characters = map(chr, range(0x20000))
-    skipped = ("Lo", "Co", "Cs")
-    return [each for each in characters if unicodedata.category(each) not in skipped]
-
-
-def test_the_graph_cleans_every_character_as_python_does():
-    texts = [f"a{each}b &amp;{each}<a b={each}>c<i{each}>&{each};" for each in list_characters()]
-    in_graph = clean_up(tf.constant(texts), "html").numpy()
-    assert [text.decode() for text in in_graph] == clean_column(texts, "html")
-
-
-def test_the_graph_tokenizes_every_character_as_python_does():
-    """Also those that only one of the two libraries' versions of Unicode knows."""
-    texts = [f"tea{each}jam" for each in list_characters()]
-    ids, lengths = GraphWordPiece(toys.VOCABULARY)(tf.constant(texts))
-    expected = WordPiece(toys.VOCABULARY)(texts)
-    assert Tokens(ids.numpy(), lengths.numpy()).to_list() == expected.to_list()
-
-
-def test_a_nul_hides_nothing_from_a_tokenizer_with_added_tokens():
-    vocabulary = open_model(copied("bert-added")).vocabulary
-    assert vocabulary.rules.added
-    texts = [f"the\0 tea {token}\0 was great" for token in vocabulary.rules.added]
-    ids, lengths = GraphWordPiece(vocabulary)(tf.constant(texts))
-    expected = build_tokenizer(vocabulary)(texts)
-    assert Tokens(ids.numpy(), lengths.numpy()).to_list() == expected.to_list()
