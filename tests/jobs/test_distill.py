@@ -13,6 +13,7 @@ from tests import processes, toys
 from tests.outputs import metrics, weights
 from tests.pretrained.families import models
 from tests.toy_runs import TEA, make_run
+from tfbert.cli import main
 from tfbert.distillation.teacher import Teacher
 from tfbert.models.run.comparison import StudentComparison
 from tfbert.pretrained.names import get_head_output_names
@@ -38,13 +39,13 @@ def comparison(run):
 @pytest.fixture
 def labelled(monkeypatch):
     """The texts that any teacher is asked about."""
-    texts, real = [], Teacher.outputs
+    texts, real = [], Teacher.predict
 
-    def outputs(self, task, columns, *rest):
+    def predict(self, task, columns, **options):
         texts.extend(columns[0])
-        return real(self, task, columns, *rest)
+        return real(self, task, columns, **options)
 
-    monkeypatch.setattr(Teacher, "outputs", outputs)
+    monkeypatch.setattr(Teacher, "predict", predict)
     return texts
 
 
@@ -95,7 +96,8 @@ def test_no_dev_or_test_text_nor_a_copy_is_learned(
         "[tasks.label]\n" + "".join(f'{s} = "{s}.csv"\n' for s in ("train", "dev", "test"))
     )
     monkeypatch.setattr(
-        "tfbert.training.student._comparison", lambda *_: StudentComparison({}, {}, {})
+        "tfbert.distillation.comparison.compare_with_teachers",
+        lambda *_: StudentComparison({}, {}, {}),
     )  # it does read the test rows
     flags = (
         "--teacher",
@@ -226,7 +228,7 @@ def test_int8_is_not_used_where_it_changes_the_answers(command, toy_model, toy_r
     monkeypatch.setattr("tfbert.models.onnx.int8._MAX_INT8", 0.4)  # every weight rounds to 0
     printed = command("distill", "--teacher", toy_run, "--model", toy_model, *SHORT[:3])
     assert "labels in float32" in printed
-    assert "but less exact" in printed
+    assert "but is less exact" in printed
 
 
 @pytest.mark.xla
@@ -249,6 +251,24 @@ def test_a_stopped_run_keeps_its_plan_and_ends_as_a_whole_one(
     for name, values in weights("whole").items():
         np.testing.assert_allclose(weights("stopped")[name], values, atol=1e-4, err_msg=name)
     assert "holds an earlier result" in refused(*stopped)
+
+
+def test_a_student_that_lacks_only_its_report_is_still_compared(
+    command, toy_model, toy_run, monkeypatch
+):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    flags = "distill", f"--teacher={toy_run}", f"--model={toy_model}", *SHORT, "--output_dir=run"
+    with monkeypatch.context() as patch:
+        patch.setattr("tfbert.distillation.comparison.compare_with_teachers", stop)
+        assert main(flags) == 130
+    assert not Path("run/comparison.json").exists()
+
+    printed = command(*flags)
+    assert "only its report is missing" in printed
+    assert "Student, int8" in printed
+    assert len(comparison("run")["systems"]["label"]) == 3
 
 
 def test_mistakes_are_refused_before_any_labelling(

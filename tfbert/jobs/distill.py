@@ -1,6 +1,7 @@
 """distill: has teachers label texts, and trains a student on their labels."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,13 +11,20 @@ from tfbert.data.records.finding import find_records_of_run
 from tfbert.data.records.manifest import is_record_set, read_stored_vocabulary
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.seen import merge_seen, remember_texts
-from tfbert.distillation import student
-from tfbert.distillation.teacher import Teacher, label_streams, label_texts
+from tfbert.distillation.comparison import write_comparison
+from tfbert.distillation.label_stream import LabelStream
+from tfbert.distillation.labelling import label_texts, open_label_streams
+from tfbert.distillation.student import load_student, with_default_student
+from tfbert.distillation.student_plan import choose_student_defaults, fit_plan_to_transfer_set
+from tfbert.distillation.teacher import Teacher
+from tfbert.distillation.time_budget import start_time_budget
+from tfbert.distillation.transfer_set import build_transfer_set
 from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.records_for_training import remake_records
 from tfbert.jobs.training_run import (
+    Resumption,
     find_named_records,
     find_resumption,
     make_other_run_error,
@@ -28,12 +36,10 @@ from tfbert.models.run.lineage import find_seen_texts
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES, DistillSettings
 from tfbert.settings.model import VocabularySettings
-from tfbert.training.distribute import joined_cluster
-from tfbert.training.finetuning import set_up_finetuning
+from tfbert.training.distribute import Cluster, joined_cluster
+from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
 from tfbert.training.recipe import finetuning_plan
-
-_TEACHERS_SHARE, _COMPARING_SECONDS = 0.55, 15  # of a student's time
 
 
 @takes_keywords(DistillSettings)
@@ -43,63 +49,113 @@ def distill(settings: DistillSettings) -> Path:
 
     distill(teacher="runs/large", model="tiny", minutes=10)
     """
-    if settings.teacher_layers is None and not settings.init_checkpoint:
-        settings = replace(settings, model=settings.model or "tiny")
-    minutes = settings.minutes or DEFAULT_DISTILL_MINUTES
     with joined_cluster() as cluster:
-        resumption = find_resumption(settings, cluster, settings.teachers)
-        unfinished, conventions = resumption.settings, resumption.conventions
-        if unfinished and ("teacher" not in unfinished or unfinished["minutes"] != minutes):
-            raise make_other_run_error(settings, "without a teacher, or with other --minutes")
-        how = settings.teacher_precision, settings.xla is not False
-        teachers = [Teacher(name, *how) for name in settings.teachers]
-        start, began = student.first_model(settings), time.monotonic()
-        earlier = merge_seen(map(find_seen_texts, (start, *(t.model for t in teachers))))
-        records = _student_records(settings, teachers, start)
-        records = remove_leaked_rows(records, earlier, keeps_duplicates=False)
-        start = assign_hub_head(start, records.tasks)
-        streams = label_streams(settings, teachers, records)
-        defaults = conventions.defaults, student.defaults_for(start, records)
-        plan = finetuning_plan(settings, start, records, *defaults)
-
-        end = began + 60 * minutes - plan.work.other_seconds - _COMPARING_SECONDS
-        left = max(end - time.monotonic(), 1)
-        most = settings.teacher_texts or (unfinished or {}).get("teacher_texts")
-        count, spent = label_texts(streams, most, _TEACHERS_SHARE * left, cluster)
-        taught = [remember_texts(each.task, "train", each.labelled()[0]) for each in streams]
-        records = replace(records, seen=merge_seen([records.seen, *taught]))
-        temperature = plan.teacher_temperature
-        transfer = student.transfer_set(records, streams, temperature, settings.label_weight)
-        # Labels that were stored count as time spent, so a second student trains as the first did.
-        left = min(max(left - spent, (1 - _TEACHERS_SHARE) * left), end - time.monotonic())
-        plan = student.on_transfer_set(plan, start, transfer, left, unfinished, cluster)
-        decided = settings.get_json_substitutes() | {"minutes": minutes, "teacher_texts": count}
-        setup = replace(
-            set_up_finetuning(plan, start, records, cluster),
-            conventions=conventions,
-            transfer_set=transfer,
-            extra_settings=decided,
-            extra_fingerprints={"teachers_or_texts": " ".join(s.folder.name for s in streams)},
-        )
-        return train_and_report(setup, partial(student.train_student, streams=streams))
+        return _distill(with_default_student(settings), cluster)
 
 
-def _student_records(settings: DistillSettings, teachers: list[Teacher], start: Model) -> RecordSet:
-    """The labelled rows, in the student's tokens."""
-    shared = {name: getattr(settings, name) for name in ("hub", "vocab_file", "do_lower_case")}
-    named, runs = VocabularySettings(model=start.name, **shared), [t.model for t in teachers]
-    if not (path := find_named_records(settings, start.name, runs)):
-        found = (
-            find_records_of_run(run.settings, run.fingerprints)
-            for run in (m.run for m in runs)
-            if run
-        )
-        if not (path := next(filter(None, found), None)):
-            raise TfbertError(
-                f"The records of {teachers[0].name} are not at hand. Give the labelled rows with "
-                "--data or --records."
-            )
-        say(f"Using {path}, the teacher's own records.")
-    if is_record_set(path) and read_stored_vocabulary(path) != start.vocabulary:
-        path = remake_records(path, named)
-    return open_records_for_model(settings, path, start, named)
+def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
+    minutes = settings.minutes or DEFAULT_DISTILL_MINUTES
+    resumption = find_resumption(settings, cluster, settings.teachers)
+    _check_resumable(settings, resumption, minutes)
+
+    # Load the models. The clock starts after that, since --minutes does not count downloads.
+    teachers = [
+        Teacher(name, precision=settings.teacher_precision, xla=settings.xla is not False)
+        for name in settings.teachers
+    ]
+    student = load_student(settings)
+    began = time.monotonic()
+
+    # Open the texts, and plan all that does not depend on the teachers' labels.
+    records = _open_student_records(settings, student, [teacher.model for teacher in teachers])
+    student = assign_hub_head(student, records.tasks)
+    streams = open_label_streams(settings, teachers, records)
+    defaults = choose_student_defaults(student, records)
+    plan = finetuning_plan(settings, student, records, resumption.conventions.defaults, defaults)
+    budget = start_time_budget(plan, minutes=minutes, began=began)
+
+    # Have the teachers label texts. A run that resumes takes as many as it had before.
+    text_count = settings.teacher_texts
+    if text_count is None and resumption.settings:
+        text_count = resumption.settings.get("teacher_texts")
+    labelling = label_texts(
+        streams, cluster, text_count=text_count, seconds=budget.labelling_seconds
+    )
+    records = _remember_teacher_texts(records, streams)
+
+    # Make the transfer set, and fit the steps into the time that is left.
+    transfer_set = build_transfer_set(
+        records, streams, temperature=plan.teacher_temperature, label_weight=settings.label_weight
+    )
+    plan = fit_plan_to_transfer_set(
+        plan,
+        student,
+        transfer_set,
+        seconds=budget.compute_training_seconds(labelling.seconds),
+        resumed_settings=resumption.settings,
+        cluster=cluster,
+    )
+
+    # Fine-tune on the transfer set, compare the student with its teachers, and write the report.
+    decided_settings = {"minutes": minutes, "teacher_texts": labelling.text_count}
+    label_folders = " ".join(stream.folder.name for stream in streams)
+    setup = replace(
+        set_up_finetuning(plan, student, records, cluster),
+        conventions=resumption.conventions,
+        transfer_set=transfer_set,
+        extra_settings=settings.get_json_substitutes() | decided_settings,
+        extra_fingerprints={"teachers_or_texts": label_folders},
+    )
+    compare = partial(write_comparison, records=records, streams=streams)
+    return train_and_report(setup, finetune_model, before_report=compare)
+
+
+def _check_resumable(settings: DistillSettings, resumption: Resumption, minutes: float) -> None:
+    """Refuses, before any labelling, an unfinished run that another command began."""
+    stored = resumption.settings
+    if stored and ("teacher" not in stored or stored["minutes"] != minutes):
+        raise make_other_run_error(settings, "without a teacher, or with other --minutes")
+
+
+def _open_student_records(
+    settings: DistillSettings, student: Model, teachers: Sequence[Model]
+) -> RecordSet:
+    """Returns the labelled rows in the student's tokens.
+
+    Dev and test lose the rows that a teacher, or the student's own start, was trained on.
+    """
+    seen_texts = merge_seen(find_seen_texts(model) for model in (student, *teachers))
+    student_flags = VocabularySettings(
+        model=student.name,
+        hub=settings.hub,
+        vocab_file=settings.vocab_file,
+        do_lower_case=settings.do_lower_case,
+    )
+    path = find_named_records(settings, student.name, teachers)
+    if path is None:
+        path = _find_teacher_records(teachers)
+    if is_record_set(path) and read_stored_vocabulary(path) != student.vocabulary:
+        path = remake_records(path, student_flags)
+    records = open_records_for_model(settings, path, student, student_flags)
+    return remove_leaked_rows(records, seen_texts, keeps_duplicates=False)
+
+
+def _find_teacher_records(teachers: Sequence[Model]) -> Path:
+    """Returns the record set of the first teacher that still has the one it was trained on."""
+    for teacher in teachers:
+        if teacher.run is None:
+            continue
+        path = find_records_of_run(teacher.run.settings, teacher.run.fingerprints)
+        if path:
+            say(f"Using {path}, the teacher's own records.")
+            return path
+    raise TfbertError(
+        f"The records of {teachers[0].display_name} cannot be found. Give the labelled rows with "
+        "--data or --records."
+    )
+
+
+def _remember_teacher_texts(records: RecordSet, streams: Sequence[LabelStream]) -> RecordSet:
+    """Counts the teachers' texts as trained on, so that no later score of the student has them."""
+    taught = [remember_texts(stream.task, "train", stream.gather_texts()) for stream in streams]
+    return replace(records, seen=merge_seen([records.seen, *taught]))

@@ -3,14 +3,18 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfbert.distillation.teacher import augmented
+from tfbert.distillation.augmentation import augment_texts
 from tfbert.runtime.task import Task
 from tfbert.runtime.words import join_words
 
 TASK = Task("t")
 
 
-def test_they_are_splices_and_crops_with_some_words_dropped():
+def augmented(task, real, count, seed, keeps_long):
+    return augment_texts(task, real, count=count, seed=seed, keeps_long_texts=keeps_long)
+
+
+def test_new_texts_are_splices_and_crops_with_some_words_dropped():
     real = [[" ".join(f"{letter}{n:02}" for n in range(20)) for letter in "abcdefgh"]]
     [texts] = augmented(TASK, real, 2000, "seed", keeps_long=False)
     assert (

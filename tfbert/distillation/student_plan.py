@@ -1,0 +1,167 @@
+"""The student's plan: its default hyperparameters, its batch sizes and its number of steps."""
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfbert.auto.choice import GRACE, Costs, matrix_flops
+from tfbert.data.records.record_set import RecordSet
+from tfbert.heads.linear_probe.train_vectors import PROBE_BATCH, TrainVectors
+from tfbert.io.console import warn
+from tfbert.models.engines import EngineUse
+from tfbert.models.model import Model
+from tfbert.models.vocabulary_pruning import prune_vocabulary
+from tfbert.pretrained.names import WORD_EMBEDDINGS
+from tfbert.runtime.model_config import ModelConfig
+from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES
+from tfbert.training.distribute import Cluster
+from tfbert.training.finetuning import list_used_token_ids
+from tfbert.training.plan import Budget, FinetuningPlan, pace_of, workload
+from tfbert.training.recipe import Chosen, has_many_classes, rates_by_size, total_steps
+
+# Each of these three gained accuracy with many classes, and lost some with few.
+_MANY_CLASSES_LEARNING_RATE_FACTOR = 3
+_MANY_CLASSES_TOKEN_DROPOUT = 0.1
+_MANY_CLASSES_TEMPERATURE = 2.0
+
+_TARGET_STEP_TOKENS = 2560  # with fewer, a step's time goes mostly to the update
+_MAX_BATCH_FACTOR = 4
+
+_MAX_EPOCHS = 8
+_STEPS_ALWAYS_ALLOWED = 300  # even if they are more epochs than that
+_MIN_STEPS = 30
+_DEV_EVALUATIONS = 4
+
+_TIMED_ROWS = 10 * PROBE_BATCH
+# Compiling for training and scoring takes so many times as long as for one forward shape.
+_COMPILING_FACTOR = 12
+
+
+class _Affordable(NamedTuple):
+    steps: int
+    token_seconds: float  # of a forward pass
+
+
+def choose_student_defaults(student: Model, records: RecordSet) -> Chosen:
+    """Returns the defaults that differ from the recipe's. `records` have the labelled rows."""
+    _, learning_rate, head_learning_rate, _ = rates_by_size(student.encoder)
+    defaults: Chosen = {
+        "head_fit_rows": 0,
+        "patience": 0,
+        "learning_rate": learning_rate,
+        "head_learning_rate": head_learning_rate,
+    }
+    if has_many_classes(records):
+        raised = _MANY_CLASSES_LEARNING_RATE_FACTOR * learning_rate
+        defaults["learning_rate"] = float(f"{raised:.2g}")
+        defaults["token_dropout"] = _MANY_CLASSES_TOKEN_DROPOUT
+        defaults["teacher_temperature"] = _MANY_CLASSES_TEMPERATURE
+    return defaults
+
+
+def fit_plan_to_transfer_set(
+    plan: FinetuningPlan,
+    student: Model,
+    transfer_set: RecordSet,
+    *,
+    seconds: float,
+    resumed_settings: Mapping[str, Any] | None,
+    cluster: Cluster,
+) -> FinetuningPlan:
+    """Returns the plan with its batch sizes and its length, which depend on the teachers' texts.
+
+    The length comes from a flag, or else from the run that is resumed, or else from `seconds`.
+    """
+    plan = _choose_batch_sizes(plan, transfer_set)
+    if plan.settings.has_length:
+        return _with_steps(plan, total_steps(vars(plan.settings), plan.pace))
+    if resumed_settings:
+        plan = replace(plan, num_warmup_steps=resumed_settings["num_warmup_steps"])
+        return _with_steps(plan, resumed_settings["num_train_steps"])
+    return _fit_into_seconds(plan, student, transfer_set, seconds=seconds, cluster=cluster)
+
+
+def _choose_batch_sizes(plan: FinetuningPlan, transfer_set: RecordSet) -> FinetuningPlan:
+    """Gives short texts larger batches. The tasks keep their shares of a step."""
+    work = workload(transfer_set)
+    pace = pace_of(plan.settings, transfer_set, skip_copies=False)
+    if plan.settings.train_batch_size is None:
+        doublings = round(math.log2(_TARGET_STEP_TOKENS / work.step_tokens(pace.step_rows)))
+        factor = int(np.clip(2**doublings, 1, _MAX_BATCH_FACTOR))
+        batch_sizes = {task: factor * size for task, size in pace.batch_sizes.items()}
+        pace = replace(pace, batch_sizes=batch_sizes)
+    return replace(plan, work=work, pace=pace)
+
+
+def _with_steps(plan: FinetuningPlan, steps: int) -> FinetuningPlan:
+    eval_steps = plan.settings.eval_steps
+    if eval_steps is None:
+        eval_steps = math.ceil(steps / _DEV_EVALUATIONS)
+    return replace(plan, num_train_steps=steps, eval_steps=eval_steps)
+
+
+def _fit_into_seconds(
+    plan: FinetuningPlan,
+    student: Model,
+    transfer_set: RecordSet,
+    *,
+    seconds: float,
+    cluster: Cluster,
+) -> FinetuningPlan:
+    """Returns the plan with the steps that the chief expects to fit into the time."""
+    end = time.monotonic() + seconds
+    max_steps = int(max(_MAX_EPOCHS * plan.pace.epoch_steps, _STEPS_ALWAYS_ALLOWED))
+    affordable = _Affordable(steps=0, token_seconds=0.0)
+    if cluster.is_chief:
+        affordable = _count_affordable_steps(plan, student, transfer_set, seconds)
+    steps = cluster.broadcast_json(min(affordable.steps, max_steps))
+
+    if steps < _MIN_STEPS:
+        warn(f"--minutes is too short for this student. It takes {_MIN_STEPS} steps anyway.")
+        return _with_steps(plan, _MIN_STEPS)
+    plan = _with_steps(plan, steps)
+    if cluster.size > 1:  # the workers' clocks differ, so the length cannot follow one
+        return plan
+
+    work = plan.work
+    dev_seconds = affordable.token_seconds * work.tokens("dev")
+    test_seconds = affordable.token_seconds * work.tokens("test")
+    steps_end = end - dev_seconds - test_seconds  # both are scored once more after the last step
+    grace_seconds = GRACE * 60 * (plan.settings.minutes or DEFAULT_DISTILL_MINUTES)
+    return plan.within(Budget(steps_end, grace_seconds, max_steps, dev_seconds))
+
+
+def _count_affordable_steps(
+    plan: FinetuningPlan, student: Model, transfer_set: RecordSet, seconds: float
+) -> _Affordable:
+    """Estimates how many steps this machine takes in the time, beside scoring and compiling."""
+    costs = _measure_costs(plan, student, transfer_set)
+    work = plan.work
+    scored_tokens = _DEV_EVALUATIONS * work.tokens("dev") + work.tokens("test")
+    other_seconds = costs.token * scored_tokens + _COMPILING_FACTOR * costs.compiling
+    step_tokens = work.step_tokens(plan.pace.step_rows) * (1 - plan.token_dropout)
+    step_seconds = costs.step(step_tokens, plan.frozen_layers or 0, plan.settings.precision)
+    return _Affordable(int((seconds - other_seconds) / step_seconds), costs.token)
+
+
+def _measure_costs(plan: FinetuningPlan, student: Model, transfer_set: RecordSet) -> Costs:
+    """Times the student's encoder on a few batches, with the vocabulary that training will keep."""
+    config = ModelConfig(student.encoder, (), "mean" if plan.pooling == "mean" else "cls")
+    encoder = replace(student, config=config, layout=transfer_set.layout)
+    weights = prune_vocabulary(student.weights, list_used_token_ids(encoder, transfer_set))
+    xla = plan.settings.xla is not False
+    train_vectors = TrainVectors(
+        encoder.with_weights(weights),
+        transfer_set,
+        seed=plan.settings.random_seed,
+        use=EngineUse.PROBING,
+        xla=xla,
+    )
+    for task in transfer_set.tasks:
+        train_vectors.read(task, _TIMED_ROWS)
+    pruned_config = replace(student.encoder, vocab_size=len(weights[WORD_EMBEDDINGS]))
+    return Costs.measured(train_vectors.timings, pruned_config, matrix_flops(xla))
