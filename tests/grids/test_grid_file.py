@@ -1,4 +1,4 @@
-"""Reading and planning a grid, which trains nothing."""
+"""Reading a grid's file, and checking its plan, which trains nothing."""
 
 import shutil
 from dataclasses import replace
@@ -8,7 +8,7 @@ import pytest
 
 import tfbert
 from tests import toys
-from tfbert.grids import read_grid
+from tfbert.grids.grid_file import read_grid
 
 STUDIES = Path(__file__).parents[2] / "studies"
 

@@ -5,8 +5,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tfbert.grids import Cell
-from tfbert.grids.report import Result, compare_cells, conclusions, in_words
+from tfbert.grids.cells import Cell, Grid
+from tfbert.grids.comparison import compare_cells
+from tfbert.grids.report import write_grid_report
+from tfbert.grids.results import RunResult
+from tfbert.grids.summary import judge_effect, list_conclusions
 from tfbert.kinds.confidence_intervals import bootstrap
 from tfbert.runtime.task import Task
 
@@ -14,7 +17,16 @@ from tfbert.runtime.task import Task
 def result(choices, score, resamples=0.0):
     cell = Cell(",".join(choices.values()), choices, {}, None)
     spread = {"overall": score + resamples + np.zeros(1000)}
-    return Result(cell, 0, Path(), {"dev/overall": score}, spread, 1.0, {"dev_fingerprint": ""})
+    return RunResult(
+        cell=cell,
+        seed=0,
+        folder=Path(),
+        scores={"dev/overall": score},
+        resamples=spread,
+        training_seconds=1.0,
+        dev_fingerprint="",
+        summary="",
+    )
 
 
 def test_with_no_doubt_about_dev_an_effect_is_welch_s_test():
@@ -45,7 +57,7 @@ def test_with_seeds_that_agree_the_size_of_dev_decides(rows, words):
     change, error = effect.changes["overall"], stats.sem(hits["b"] * 1.0 - hits["a"])
     assert change.value == pytest.approx(0.03)
     assert change.high - change.value == pytest.approx(1.96 * error, rel=0.07)
-    assert in_words(effect) == words
+    assert judge_effect(effect) == words
 
 
 def test_noise_is_called_clear_about_once_in_twenty_or_less():
@@ -70,7 +82,8 @@ def test_an_effect_uses_only_cells_that_differ_in_nothing_else():
     ]
     comparison = compare_cells(results)
     found = {
-        (e.choice, e.against): (e.pairs, e.changes["overall"].value) for e in comparison.effects
+        (e.choice, e.against): (e.pair_count, e.changes["overall"].value)
+        for e in comparison.effects
     }
     assert found == {
         ("b", "a"): (2, pytest.approx(0.01)),
@@ -78,5 +91,20 @@ def test_an_effect_uses_only_cells_that_differ_in_nothing_else():
         ("r", "p"): (1, pytest.approx(0.3)),
         ("r", "q"): (1, pytest.approx(0.2)),
     }
-    assert set(map(in_words, comparison.effects)) == {"needs more seeds"}
-    assert "Raise --seeds" in conclusions(comparison)[1]
+    assert set(map(judge_effect, comparison.effects)) == {"needs more seeds"}
+    assert "Raise --seeds" in list_conclusions(comparison)[1]
+
+
+@pytest.mark.plots
+def test_the_page_has_the_gaps_the_effects_and_the_failures():
+    scores = {"a": (0.70, 0.70), "b": (0.80, 0.80)}
+    results = [result({"x": name}, score) for name in scores for score in scores[name]]
+    write_grid_report(Path(), Grid("g", "", []), compare_cells(results), {"c": "It diverged."})
+    page = Path("report.html").read_text()
+    assert "<td>0.800 (0.800 to 0.800)</td>" in page
+    assert '<td class="strong">-0.100 (-0.100 to -0.100)</td>' in page
+    assert "x: b against a" in page
+    assert '+0.100 <span class="interval">(+0.100 to +0.100)</span>' in page
+    assert "clearly better" in page
+    assert "It diverged." in page
+    assert page.count('<img src="data:image') == 3
