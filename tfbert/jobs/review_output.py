@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -39,59 +39,79 @@ class ReviewedRows:
     is_multilabel: bool
     top: Mapping[int, str]  # the rows to put first, with the reason, which may be empty
 
+    @property
+    def label_type(self) -> pa.DataType:
+        """The type of a column of labels or suggestions."""
+        return pa.list_(pa.string()) if self.is_multilabel else pa.string()
+
+
+class _Column(NamedTuple):
+    """A column to add to the table, with a cell for each row."""
+
+    type: pa.DataType
+    cells: Sequence[Any]
+
 
 def write_review(output: Path, table: Table, task: Task, rows: ReviewedRows) -> list[str]:
     """Writes the table with its top rows first, and returns the columns to fill labels into."""
     given = table.as_given()
-    label_type = pa.list_(pa.string()) if rows.is_multilabel else pa.string()
-    cells: dict[str, Sequence[Any]] = {}
-    types = {}
+    columns = {}
     # A person has to see a text that an adapter has taken from within another cell.
     for name, texts in zip(task.text, rows.texts, strict=True):
         if not given.has(name):
-            cells[name] = list(map(str, texts))
-            types[name] = pa.string()
+            columns[name] = _Column(pa.string(), list(map(str, texts)))
 
     if task.label_columns:
         label_columns = list(task.label_columns)
         for name in label_columns:
             if not given.has(name):
-                cells[name] = _read_column(table, name, len(rows.places))
-                types[name] = pa.string()
+                columns[name] = _Column(pa.string(), _read_column(table, name, len(rows.places)))
     else:
-        label_columns = [_choose_label_column(table, task.label)]
-        if not given.has(*label_columns):
-            cells[label_columns[0]] = _format_labels(rows.labels, task, output)
-            types[label_columns[0]] = label_type
+        name = _choose_label_column(table, task.label)
+        label_columns = [name]
+        if not given.has(name):
+            columns[name] = _Column(rows.label_type, _format_labels(rows.labels, task, output))
 
-    suggestions = _format_labels(rows.suggestions, task, output)
-    names = _choose_review_columns(table, task, dict(zip(rows.places, suggestions, strict=True)))
-    new_reasons = _make_reasons(table, rows, keeps_notes=names == table.review_columns)
-    has_marks = any(split_reason(reason)[0] for reason in new_reasons if reason)
-    if not has_marks and not _read_filled_cells(table, names.suggestion):
-        # Without a mark, the next round could not tell these suggestions from the user's own.
-        suggestions = _format_labels(_drop_agreeing_suggestions(rows), task, output)
-    cells[names.suggestion] = suggestions
-    types[names.suggestion] = label_type
-    cells[names.reason] = new_reasons
-    types[names.reason] = pa.string()
-
-    def in_order() -> Iterator[tuple[int, Sequence[Any]]]:
-        others = (n for n in range(len(rows.places)) if n not in rows.top)
-        for n in (*rows.top, *others):
-            yield rows.places[n], [column[n] for column in cells.values()]
-
-    new = NewColumns(
-        types=types,
-        cells=in_order(),
-        top=[*table.extra_headers, *(rows.places[n] for n in rows.top)],
-        replaced=[given.header[given.index(name)] for name in names if given.has(name)],
+    review_columns = _make_review_columns(output, table, task, rows)
+    columns |= review_columns
+    new_columns = NewColumns(
+        types={name: column.type for name, column in columns.items()},
+        cells=_iter_top_rows_first(rows, list(columns.values())),
+        top=[*table.extra_headers, *(rows.places[row] for row in rows.top)],
+        replaced=[given.header[given.index(name)] for name in review_columns if given.has(name)],
     )
-    write_with_new_columns(output, table, new, count=len(rows.places))
+    write_with_new_columns(output, table, new_columns, count=len(rows.places))
     return label_columns
 
 
+def _make_review_columns(
+    output: Path, table: Table, task: Task, rows: ReviewedRows
+) -> dict[str, _Column]:
+    """Returns the columns of the suggested labels and of the reasons, by their names."""
+    suggestions = _format_labels(rows.suggestions, task, output)
+    names = _choose_review_columns(table, task, dict(zip(rows.places, suggestions, strict=True)))
+    reasons = _make_reasons(table, rows, keeps_notes=names == table.review_columns)
+    has_marks = any(split_reason(reason)[0] for reason in reasons if reason)
+    if not has_marks and not _read_filled_cells(table, names.suggestion):
+        # Without a mark, the next round could not tell these suggestions from the user's own.
+        suggestions = _format_labels(_drop_agreeing_suggestions(rows), task, output)
+    return {
+        names.suggestion: _Column(rows.label_type, suggestions),
+        names.reason: _Column(pa.string(), reasons),
+    }
+
+
+def _iter_top_rows_first(
+    rows: ReviewedRows, columns: Sequence[_Column]
+) -> Iterator[tuple[int, Sequence[Any]]]:
+    """Yields each row's place, and its cells in the new columns."""
+    other_rows = [row for row in range(len(rows.places)) if row not in rows.top]
+    for row in [*rows.top, *other_rows]:
+        yield rows.places[row], [column.cells[row] for column in columns]
+
+
 def _read_column(table: Table, name: str, count: int) -> list[str | None]:
+    """Returns a column that an adapter has made, as text. Without one, all cells are empty."""
     if not table.has(name):
         return [None] * count
     return [as_text(cell) or None for cell in table.cells(name, "--label").values()]
@@ -183,23 +203,26 @@ def _format_labels(labels: Sequence[Any], task: Task, output: Path) -> Sequence[
     return list(map(format_label, labels))
 
 
-def _make_reasons(table: Table, rows: ReviewedRows, keeps_notes: bool) -> list[str]:
+def _make_reasons(table: Table, rows: ReviewedRows, *, keeps_notes: bool) -> list[str]:
     """Returns each row's reason.
 
     A labelled row keeps why it was first chosen, which decides whether it may be scored. With
     `keeps_notes`, what a person has written into the column stays too.
     """
-    earlier = [read_review_reasons(table), read_review_reasons(table, [DISPUTED])]
+    earlier_choices = read_review_reasons(table)
+    earlier_disputes = read_review_reasons(table, among=[DISPUTED])
     old_cells = {}
     if table.review_columns and keeps_notes:
         old_cells = table.cells(table.review_columns.reason, "review")
     cells = []
-    for n, place in enumerate(rows.places):
-        parts = [rows.top[n]] if rows.top.get(n) else []
-        if rows.labels[n] is not None:
-            parts += [f"was {each[place]}" for each in earlier if place in each]
+    for row, place in enumerate(rows.places):
+        parts = [rows.top.get(row, "")]
+        if rows.labels[row] is not None:
+            for earlier_reasons in (earlier_choices, earlier_disputes):
+                if place in earlier_reasons:
+                    parts.append(f"was {earlier_reasons[place]}")
         if old_cells.get(place):
             _, note = split_reason(old_cells[place])
             parts.append(note)
-        cells.append(", ".join(filter(None, parts)))
+        cells.append(", ".join(part for part in parts if part))
     return cells
