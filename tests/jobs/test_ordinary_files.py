@@ -1,4 +1,4 @@
-"""One table, as people save it, through each verb that reads tables."""
+"""One table, as people save it, through each command that reads tables."""
 
 import gzip
 import json
@@ -7,9 +7,10 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-import tfbert
 from tests.toys import reviews, write_table
-from tfbert.models import inference
+from tfbert.models import keras_engine
+from tfbert.models.engines import EngineUse, choose_engine
+from tfbert.models.load import open_model
 
 AWKWARD = ["NA", "null", "None", "", 'two\nlines, "quoted"; tea', "=tea"]
 ROWS = [*reviews(14), *zip(AWKWARD, ["good", "bad"] * 3, strict=True)]
@@ -40,11 +41,11 @@ def as_a_workbook(folder):
     return folder / "t.xlsx"
 
 
-def test_each_verb_gives_the_clean_file_s_result(
+def test_each_command_gives_the_clean_file_s_result(
     command, toy_model, toy_run, tmp_path, monkeypatch
 ):
-    predictor = inference.Predictor(tfbert.load_run(toy_run).keras_model, 128)
-    monkeypatch.setattr(inference, "Predictor", lambda *_: predictor)  # to compile it only once
+    engine = choose_engine(open_model(toy_run).load(), EngineUse.PREDICTION)
+    monkeypatch.setattr(keras_engine, "KerasEngine", lambda *_, **__: engine)  # to compile once
 
     def results(write):
         data, out = ("--data", write(tmp_path)), tmp_path / write.__name__

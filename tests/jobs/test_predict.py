@@ -31,7 +31,8 @@ def test_predictions_are_the_padded_model_s_in_the_input_s_order(command, toy_ru
     run = read_run(toy_run)
     features = Features(ids, ids > 0, 0 * ids)
     encoder = plain_bert.outputs(read_weights(run), run.model, features, "label")
-    head, whole = read_model(run)["label"], [list(map(TOKENS.index, t.split())) for t in texts]
+    head = read_model(run).find_trained_task("label").ngram_model
+    whole = [list(map(TOKENS.index, t.split())) for t in texts]
     expected = softmax(head.encoder_weight * encoder + head.ngram_weight * head([tokens(whole)]), 1)
 
     got = pd.read_csv("o.csv", dtype={"id": str}, keep_default_na=False)
@@ -67,7 +68,7 @@ def test_every_row_gets_an_answer_and_empty_lines_are_counted(command, toy_run):
     Path("t.csv").write_text('text\ngreat tea\n \n\n""\n茶 茶\n')
     printed = command("predict", "--run", toy_run, "--data=t.csv", "--output_file=o.parquet")
     assert pd.read_parquet("o.parquet")["text"].tolist() == ["great tea", " ", "", "茶 茶"]
-    assert "passed over 1 empty row (line 4)" in printed
+    assert "skipped 1 empty row (line 4)" in printed
     assert "50% of the tokens are [UNK]" in printed
 
 

@@ -1,6 +1,5 @@
-"""What `predict` writes: the predictions, the columns of --top_k and --min_confidence, and JSON."""
+"""Turns outputs into columns: the predictions, and those of --top_k and --min_confidence."""
 
-from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +10,9 @@ from tfbert.kinds.probabilities import (
     compute_probabilities,
     has_class_probabilities,
 )
-from tfbert.runtime.decoding import Columns, answer_text, class_values, n_best, null_gap
+from tfbert.runtime.decoding import Columns, class_values, n_best
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
-
-# A question without any candidate answer has infinite odds, which JSON cannot hold.
-_MAX_NULL_ODDS = 1e6
 
 
 class _Rank(NamedTuple):
@@ -49,25 +45,6 @@ def build_prediction_columns(
         columns["confidence"] = confidence.tolist()
         columns["abstained"] = abstained
     return columns
-
-
-def get_json_formats(task: Task) -> Mapping[str, Callable[[Task, Any], Any]]:
-    """Returns the JSON files of run_squad.py that the task can be written as.
-
-    A key is how the file's name ends, and the first that matches counts. Its value turns one
-    example's output into the entry that stands under the example's id.
-    """
-    if task.kind != "span":
-        return {}
-    return {
-        "nbest_predictions.json": n_best,
-        "predictions.json": answer_text,
-        "null_odds.json": _compute_null_odds,
-    }
-
-
-def _compute_null_odds(task: Task, output: Any) -> float:
-    return min(null_gap(task, output), _MAX_NULL_ODDS)
 
 
 def _check_can_abstain(task: Task) -> None:
@@ -109,3 +86,6 @@ def _rank_answers(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
         probabilities = [answers[rank]["probability"] for answers in answer_lists]
         ranks.append(_Rank(texts, probabilities))
     return ranks
+
+
+from tfbert.models.squad_json import get_json_formats as get_json_formats  # noqa: E402  # fmt: skip  # MOVED

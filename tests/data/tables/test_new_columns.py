@@ -1,10 +1,8 @@
-"""`predict` writes the user's table as it came, and new columns of fixed types."""
+"""A user's table is written again as it came, with new columns after its own."""
 
 import codecs
 import datetime
 import json
-from dataclasses import replace
-from decimal import Decimal
 from pathlib import Path
 
 import pandas as pd
@@ -13,12 +11,8 @@ import pytest
 from pyarrow import parquet
 
 from tests import toys
-from tests.toy_runs import ANSWER, NAMES, TEA, TOPICS, make_run
 from tfbert.data.tables import read_table
 from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
-from tfbert.jobs.prediction_columns import choose_column_types
-
-STRINGS = pa.list_(pa.string())
 
 
 def add_column(data, output, names=("text",), top=()):
@@ -68,33 +62,6 @@ def test_csv_has_a_byte_order_mark_if_the_input_had(encoding):
     add_column("t.csv", "o.csv")
     mark = b"" if encoding == "utf-8" else codecs.BOM_UTF8
     assert Path("o.csv").read_bytes() == mark + "text,n,new\r\nthé,1,2\r\n".encode()
-
-
-def test_parquet_keeps_its_schema_and_the_new_types_are_fixed(command, toy_run):
-    features = {"label": {"names": ["bad", "good"], "_type": "ClassLabel"}}
-    schema = pa.schema(
-        [
-            pa.field("text", pa.large_string(), nullable=False),
-            ("label", pa.int32()),
-            ("price", pa.decimal128(12, 2)),
-            ("tags", pa.map_(pa.string(), pa.int16())),
-            ("shop", pa.dictionary(pa.int32(), pa.string())),
-            ("empty", pa.date32()),
-        ],
-        metadata={"huggingface": json.dumps({"info": {"features": features}})},
-    )
-    row = {"text": "", "label": -1, "price": Decimal("1.50"), "tags": [("a", 1)], "shop": "x"}
-    parquet.write_table(pa.Table.from_pylist([row], schema), "t.parquet")
-    flags = "--data=t.parquet", "--output_file=o.parquet", "--min_confidence=1", "--explain"
-    command("predict", "--run", toy_run, *flags)
-
-    given, written = parquet.read_table("t.parquet"), parquet.read_table("o.parquet")
-    assert written.select(schema.names).equals(given, check_metadata=True)
-    assert written.select(["prediction", "evidence"]).to_pylist() == [
-        {"prediction": None, "evidence": []}
-    ]
-    new_types = [pa.string(), *[pa.float64()] * 4, pa.bool_(), STRINGS]
-    assert written.schema.types[len(schema) :] == new_types
 
 
 def test_moved_parquet_rows_keep_their_index_and_their_types():
@@ -164,36 +131,3 @@ def test_a_dataframe_keeps_its_types():
     frame = pd.DataFrame({"text": ["tea"], "n": pd.array([None], "Int32")})
     add_column(frame, "o.parquet")
     assert parquet.read_schema("o.parquet").types == [pa.string(), pa.int32(), pa.int64()]
-
-
-@pytest.mark.parametrize(
-    ("task", "are_words", "expected"),
-    [
-        (replace(TEA, classes=("1", "2")), set(), "int64"),
-        (TOPICS, set(), "list<item: string>"),
-        (ANSWER, set(), "string"),
-        (NAMES, {True}, "list<item: string>"),
-        (
-            NAMES,
-            {False},
-            "list<item: struct<text: string, type: string, start: int64, end: int64>>",
-        ),
-    ],
-)
-def test_the_task_decides_the_type_of_a_prediction(task, are_words, expected):
-    assert str(choose_column_types(task, ["prediction"], are_words)["prediction"]) == expected
-
-
-def test_a_table_with_a_word_a_row_gets_a_tag_on_each(command):
-    flags = "predict", "--run", make_run(tasks=(NAMES,)), "--text=word"
-    Path("t.csv").write_text("word,n\ngreat,1\ntea,2\n\njam,3\n")
-    command(*flags, "--data=t.csv", "--output_file=words.parquet")
-    toys.write_lines(Path("t.jsonl"), [{"word": ["great", "tea"]}, {"word": ["jam"]}])
-    command(*flags, "--data=t.jsonl", "--output_file=sentences.parquet")
-
-    first, second = parquet.read_table("sentences.parquet")["prediction"].to_pylist()
-    assert parquet.read_table("words.parquet").to_pydict() == {
-        "word": ["great", "tea", None, "jam"],
-        "n": ["1", "2", None, "3"],
-        "prediction": [*first, None, *second],
-    }

@@ -1,4 +1,4 @@
-"""predict's `unfamiliar` and `evidence`, its warnings of drift, and the report's words."""
+"""The columns `unfamiliar` and `evidence`, and the warnings of drift."""
 
 import html
 import re
@@ -11,7 +11,6 @@ import pytest
 import tfbert
 from tests import toys
 from tests.toy_runs import ANSWER, NAMES, PRICE, SAME, TEA, TOPICS, make_run
-from tfbert.runtime.evidence import evidence, places_of
 from tfbert.runtime.serving import ServedModel
 
 ALIKE = [text for text, _ in toys.reviews(200, seed=9)]
@@ -109,41 +108,6 @@ def test_the_first_word_of_evidence_is_that_whose_deletion_costs_the_most(task):
         chances = found[[f"probability_{name}" for name in np.ravel(found["prediction"][0])]]
         support = np.log(chances / (1 - chances)).sum(axis=1)
     assert found["evidence"][0][0] == words[support[1:].argmin()]
-
-
-def explain_by_cue(text, cue):
-    """Returns the evidence of a model whose prediction rests on the cue alone."""
-
-    def losses(changed, rows):
-        return np.array([float(cue not in each) for each in changed[0]])
-
-    [words] = evidence(losses, [[text]], width=32)
-    return words
-
-
-@pytest.mark.parametrize(
-    ("text", "cue"),
-    [
-        ("このパンはまずいですね。", "まずい"),
-        ("ホテルのサービスがよかった", "サービス"),
-        ("ﾎﾃﾙﾉｻｰﾋﾞｽ", "ｻｰﾋﾞｽ"),
-        ("这家店的菜很难吃。", "难吃"),
-        ("ขนมนี้อร่อยมาก", "อร่อย"),
-        ("ອາຫານແຊບຫຼາຍ", "ແຊບ"),
-        ("ម្ហូបនេះឆ្ងាញ់ណាស់", "ឆ្ងាញ់"),
-        ("ဒီဟင်းကောင်းတယ်", "ကော"),
-        ("ཁ་ལག་ཞིམ་པོ་འདུག", "ཞིམ"),
-        ("このwifiはおそい", "wifi"),
-    ],
-)
-def test_the_evidence_in_a_script_without_spaces_is_the_part_that_decides(text, cue):
-    assert explain_by_cue(text, cue) == [cue]
-    start = text.index(cue)
-    assert places_of([cue], text) == [(start, start + len(cue))]
-
-
-def test_the_evidence_is_never_the_whole_of_a_short_text():
-    assert explain_by_cue("まずい。", "まずい") == ["ま", "ず", "い"]
 
 
 @pytest.mark.parametrize(
