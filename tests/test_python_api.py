@@ -10,12 +10,12 @@ import pandas as pd
 import pytest
 
 import tfbert
+from tests.toy_runs import make_run
 from tfbert import TfbertError
 from tfbert.io import console
 from tfbert.jobs.api import takes_keywords
 from tfbert.runtime.errors import command_line_wording
 from tfbert.settings.commands import SETTINGS_BY_COMMAND
-from tfbert.settings.keywords import translate_flags
 
 
 @pytest.fixture(autouse=True)
@@ -67,8 +67,16 @@ def test_a_wrong_call_says_what_is_wrong():
 
 def test_a_table_is_trained_on_and_predicted_with_keywords_alone(toy_model, toy_table):
     table = pd.read_csv(toy_table)
-    run = tfbert.finetune(model=toy_model, data=table, max_seq_length=16, num_train_steps=0)
-    keywords = {"run": run, "data": table, "output_file": "out.csv"}
+    renamed = table.set_axis(["body", "stars"], axis=1)
+    run = tfbert.finetune(
+        model=toy_model,
+        data=renamed,
+        text="body",
+        label="stars",
+        max_seq_length=16,
+        num_train_steps=0,
+    )
+    keywords = {"run": run, "data": renamed, "output_file": "out.csv"}
     assert len(pd.read_csv(tfbert.predict(**keywords))) == len(table)
 
     message = error_of(tfbert.predict, **keywords)
@@ -76,6 +84,34 @@ def test_a_table_is_trained_on_and_predicted_with_keywords_alone(toy_model, toy_
     assert "`task`" in error_of(tfbert.load_run(run).predict, ["a"], task="absent")
     estimator = tfbert.BertClassifier(toy_model, learning_rate=-1)
     assert "`learning_rate` is -1" in error_of(estimator.fit, table["text"], table["label"])
+
+
+@pytest.mark.parametrize(
+    ("method", "settings_class", "positional"),
+    [
+        (tfbert.TrainedModel.evaluate, tfbert.EvaluateSettings, "data"),
+        (tfbert.TrainedModel.export, tfbert.ExportSettings, "output_dir"),
+        (tfbert.BertRegressor.export, tfbert.ExportSettings, "output_dir"),
+        (tfbert.BertEmbedder.export, tfbert.ExportSettings, "output_dir"),
+    ],
+)
+def test_a_method_shows_its_job_s_keywords_without_run(method, settings_class, positional):
+    parameters = dict(inspect.signature(method).parameters)
+    assert list(parameters)[:2] == ["self", positional]
+    del parameters["self"]
+    expected = {field.name: field.type for field in fields(settings_class) if field.name != "run"}
+    assert {name: parameter.annotation for name, parameter in parameters.items()} == expected
+
+
+def test_the_errors_of_a_loaded_model_name_keywords():
+    model = tfbert.load_run(make_run())
+    table = pd.DataFrame({"text": ["tea"], "label": ["good"]})
+    assert "Did you mean `quantize`?" in error_of(model.export, "out", quantise="int8")
+    assert "TrainedModel.evaluate has no keyword `run`" in error_of(model.evaluate, table, run="a")
+    assert "`task`" in error_of(model.evaluate, table, task="absent")
+    folder = model.export("out")
+    assert "`overwrite=True`" in error_of(model.export, "out")
+    assert "Load the run that made it" in error_of(tfbert.load_run(folder).export, "again")
 
 
 def test_the_command_line_keeps_its_flags_and_python_its_keywords(refused):
@@ -112,50 +148,3 @@ def test_warnings_name_keywords(capsys):
     assert capsys.readouterr().err == "warning: Raise `minutes`.\n"
     with console.quietly(), pytest.warns(UserWarning, match="Raise `minutes`"):
         console.warn("Raise --minutes.")
-
-
-@pytest.mark.parametrize(
-    ("message", "expected"),
-    [
-        ("Give --data a folder.", "Give `data` a folder."),
-        ("Add --overwrite to start again.", "Add `overwrite=True` to start again."),
-        ("--overwrite is 3, so drop --ngrams.", "`overwrite` is 3, so drop `ngrams`."),
-        ("Add --next_sentence false.", "Add `next_sentence=False`."),
-        ("--model auto chooses (not --model tiny)", '`model="auto"` chooses (not `model="tiny"`)'),
-        ("Use --model org/e5-small, or not.", 'Use `model="org/e5-small"`, or not.'),
-        ("Give --model one that's there.", "Give `model` one that's there."),
-        ("It needs --truncation head+tail.", 'It needs `truncation="head+tail"`.'),
-        ("Add --dev_share 0.", "Add `dev_share=0`."),
-        ("--learning_rate 3e-05 (not 0.1)", "`learning_rate=3e-05` (not 0.1)"),
-        ("Add --missing_label '[]', or not.", 'Add `missing_label="[]"`, or not.'),
-        ("As in --classes 'a=a b' c=d.", 'As in `classes=["a=a b", "c=d"]`.'),
-        ("The tasks' --text isn't 'a'.", "The tasks' `text` isn't 'a'."),
-        (
-            """With " as the quote. Give --separator, or --quote "'" or --quote none.""",
-            """With " as the quote. Give `separator`, or `quote="'"` or `quote="none"`.""",
-        ),
-        (
-            "Run make_records --pretraining first, or give --records.",
-            "Run make_records --pretraining first, or give `records`.",
-        ),
-    ],
-)
-def test_a_flag_becomes_a_keyword_with_its_value(message, expected):
-    assert translate_flags(message) == expected
-    assert translate_flags(expected) == expected
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Line 3 has the label 'use --model auto'.",
-        """Line 3 has the label "it's --overwrite".""",
-        "runs/--model, a--data, --data.csv and --data/a do not exist.",
-        "First run: finetune --model runs/a",
-        "To make it again: make_records --data 'a, b.csv' --text a b --model tiny",
-        "`predict --unfamiliar` marks them.",
-        "Watch with: tensorboard --logdir runs/a",
-    ],
-)
-def test_quoted_text_paths_and_commands_stay_as_they_are(message):
-    assert translate_flags(message) == message

@@ -22,13 +22,17 @@ from tfbert.settings.review import ReviewSettings
 
 # For type checkers and editors. At run time, `_LAZY_MODULES` finds the same names.
 if TYPE_CHECKING:
-    from tfbert.estimators import BertClassifier, BertEmbedder, BertRegressor
+    from tfbert.estimators.classifier import BertClassifier
+    from tfbert.estimators.embedder import BertEmbedder
+    from tfbert.estimators.regressor import BertRegressor
     from tfbert.jobs.distill import distill
     from tfbert.jobs.evaluate import evaluate
     from tfbert.jobs.export import export
     from tfbert.jobs.finetune import finetune
     from tfbert.jobs.grid import grid
-    from tfbert.jobs.load import TrainedModel, load_encoder, load_run, load_tokenizer
+    from tfbert.jobs.load.encoder import load_encoder
+    from tfbert.jobs.load.tokenizer import load_tokenizer
+    from tfbert.jobs.load.trained_model import TrainedModel, load_run
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.predict import predict
     from tfbert.jobs.pretrain import pretrain
@@ -69,18 +73,18 @@ __all__ = [
 
 # These import libraries that take seconds to load, so each is imported at its first use.
 _LAZY_MODULES = {
-    "BertClassifier": "tfbert.estimators",
-    "BertEmbedder": "tfbert.estimators",
-    "BertRegressor": "tfbert.estimators",
-    "TrainedModel": "tfbert.jobs.load",
+    "BertClassifier": "tfbert.estimators.classifier",
+    "BertEmbedder": "tfbert.estimators.embedder",
+    "BertRegressor": "tfbert.estimators.regressor",
+    "TrainedModel": "tfbert.jobs.load.trained_model",
     "distill": "tfbert.jobs.distill",
     "evaluate": "tfbert.jobs.evaluate",
     "export": "tfbert.jobs.export",
     "finetune": "tfbert.jobs.finetune",
     "grid": "tfbert.jobs.grid",
-    "load_encoder": "tfbert.jobs.load",
-    "load_run": "tfbert.jobs.load",
-    "load_tokenizer": "tfbert.jobs.load",
+    "load_encoder": "tfbert.jobs.load.encoder",
+    "load_run": "tfbert.jobs.load.trained_model",
+    "load_tokenizer": "tfbert.jobs.load.tokenizer",
     "make_records": "tfbert.jobs.make_records",
     "predict": "tfbert.jobs.predict",
     "pretrain": "tfbert.jobs.pretrain",

@@ -1,4 +1,5 @@
 import json
+import pickle
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -136,3 +137,11 @@ def test_a_pretrained_model_in_any_format_embeds_as_a_padded_bert_does(reference
 def test_a_run_that_is_named_like_a_size_is_still_that_run():
     make_run("tiny")
     assert tfbert.load_run("tiny").tasks == ("tea",)
+
+
+def test_a_run_s_tokenizer_needs_no_weights():
+    run = make_run()
+    expected = tfbert.load_tokenizer(run)(SHORT)
+    (run / "model.safetensors").unlink()
+    tokenizer = pickle.loads(pickle.dumps(tfbert.load_tokenizer(run, task="tea")))
+    np.testing.assert_equal(tokenizer(SHORT), expected)

@@ -1,10 +1,10 @@
-"""The decorator that lets a job be called with keywords as well as with its settings object."""
+"""The decorators that give jobs, and the methods that run them, their settings as keywords."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, fields, replace
 from functools import wraps
-from typing import Any, ParamSpec, Protocol, TypeVar, cast, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
 from tfbert.runtime.errors import TfbertError, keep_flags_in_errors
 from tfbert.settings.base import Settings
@@ -13,6 +13,7 @@ from tfbert.settings.flags import find_nearest_name
 Keywords = ParamSpec("Keywords")
 SettingsT = TypeVar("SettingsT", bound=Settings)
 SettingsT_contra = TypeVar("SettingsT_contra", bound=Settings, contravariant=True)
+Instance = TypeVar("Instance")
 Result = TypeVar("Result")
 Result_co = TypeVar("Result_co", covariant=True)
 
@@ -51,14 +52,46 @@ def takes_keywords(
     return decorate
 
 
+def has_signature_of(
+    signature_class: Callable[Keywords, Settings],
+) -> Callable[
+    [Callable[Concatenate[Instance, ...], Result]],
+    Callable[Concatenate[Instance, Keywords], Result],
+]:
+    """Shows a method that takes `**keywords` with a class's fields as its parameters.
+
+    Any other keyword is refused. Errors are worded as those of a job.
+    """
+    parameters = inspect.signature(signature_class).parameters
+    self_parameter = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+    def decorate(
+        method: Callable[Concatenate[Instance, ...], Result],
+    ) -> Callable[Concatenate[Instance, Keywords], Result]:
+        @wraps(method)
+        def run_method(self: Instance, /, *arguments: Any, **keywords: Any) -> Result:
+            name = f"{type(self).__name__}.{method.__name__}"
+            _refuse_unknown_keywords(name, keywords, known_names=list(parameters))
+            with keep_flags_in_errors():
+                return method(self, *arguments, **keywords)
+
+        run_method.__signature__ = inspect.signature(method).replace(  # type: ignore[attr-defined]
+            parameters=[self_parameter, *parameters.values()]
+        )
+        return run_method
+
+    return decorate
+
+
 def _build_settings(
     job_name: str,
     settings_class: type[SettingsT],
     settings: SettingsT | None,
     keywords: Mapping[str, Any],
 ) -> SettingsT:
+    field_names = [field.name for field in fields(settings_class)]
     if settings is None:
-        _refuse_unknown_keywords(job_name, settings_class, keywords)
+        _refuse_unknown_keywords(job_name, keywords, known_names=field_names)
         _refuse_missing_keywords(job_name, settings_class, keywords)
         return settings_class(**keywords)
 
@@ -69,22 +102,21 @@ def _build_settings(
         )
     if not keywords:
         return settings
-    _refuse_unknown_keywords(job_name, settings_class, keywords)
+    _refuse_unknown_keywords(job_name, keywords, known_names=field_names)
     return replace(settings, **keywords)
 
 
 def _refuse_unknown_keywords(
-    job_name: str, settings_class: type[Settings], keywords: Mapping[str, Any]
+    function_name: str, keywords: Iterable[str], *, known_names: list[str]
 ) -> None:
-    names = [field.name for field in fields(settings_class)]
     for keyword in keywords:
-        if keyword in names:
+        if keyword in known_names:
             continue
-        message = f"{job_name} has no keyword `{keyword}`."
-        nearest = find_nearest_name(keyword, names)
+        message = f"{function_name} has no keyword `{keyword}`."
+        nearest = find_nearest_name(keyword, known_names)
         if nearest:
             message += f" Did you mean `{nearest}`?"
-        raise TfbertError(f"{message} See help(tfbert.{job_name}).")
+        raise TfbertError(f"{message} See help(tfbert.{function_name}).")
 
 
 def _refuse_missing_keywords(

@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import average_precision_score, f1_score, get_scorer, log_loss, roc_auc_score
 from sklearn.model_selection import GridSearchCV, cross_val_predict, cross_val_score
@@ -52,32 +53,48 @@ def test_a_classifier_learns_pickles_and_leaves_no_trace(toy_model, capsys, tmp_
 
     chances = fitted.predict_proba(pd.Series(NEW_TEXTS, range(100, 160)))
     np.testing.assert_allclose(chances.sum(axis=1), 1, atol=1e-5)
-    np.testing.assert_array_equal(
-        pickle.loads(pickle.dumps(fitted)).predict_proba(NEW_TEXTS), chances
-    )
+    unpickled = pickle.loads(pickle.dumps(fitted))
+    np.testing.assert_array_equal(unpickled.predict_proba(NEW_TEXTS), chances)
     assert fitted.predict([]).shape == (0,)
+
+    assert unpickled.export("served") == Path("served")
+    served = tfbert.load_run("served").predict(NEW_TEXTS)
+    assert served["prediction"].tolist() == fitted.predict(NEW_TEXTS).tolist()
+    np.testing.assert_allclose(served.iloc[:, 1:], chances, atol=1e-5)
+    assert "accuracy" in unpickled.model_.metrics["dev"]["label"]
 
 
 @pytest.mark.parametrize(
-    "values",
+    ("values", "exported_classes"),
     [
-        (10, 9, -1),
-        (2.0, 0.0, 7.0),
-        (True, False, True),
-        ("b", "B", " b"),
-        ("1", "1.0", "NA"),
-        ("", "a", "b"),
+        ((10, 9, -1), [-1, 9, 10]),
+        ((2.0, 0.0, 7.0), [0, 2, 7]),
+        ((True, False, True), ["False", "True"]),
+        (("b", "B", " b"), None),
+        (("1", "1.0", "NA"), None),
+        (("", "a", "b"), None),
     ],
     ids=str,
 )
-def test_labels_come_back_as_they_were_given(frozen, values):
+def test_labels_come_back_as_they_were_given(frozen, values, exported_classes):
     y, expected = (
         np.array([dict(zip(toys.CUES, values, strict=True))[each] for each in own])
         for own in (LABELS, NEW_LABELS)
     )
-    found = BertClassifier(**frozen).fit(TEXTS, y).predict(NEW_TEXTS)
+    fitted = BertClassifier(**frozen).fit(TEXTS, y)
+    found = fitted.predict(NEW_TEXTS)
     assert found.dtype == y.dtype
     assert np.mean(found == expected) > 0.9
+
+    if exported_classes is None:
+        exported_classes = [f"class_{number}" for number in range(3)]
+        with pytest.warns(UserWarning, match=f"class_0 is {min(values)!r}, class_1 is"):
+            fitted.export("served")
+    else:
+        fitted.export("served")
+    served = tfbert.load_run("served").predict(NEW_TEXTS)["prediction"]
+    class_ids = [exported_classes.index(name) for name in served]
+    np.testing.assert_array_equal(fitted.classes_[class_ids], found)
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, sparse.csr_array])
@@ -131,6 +148,8 @@ def test_a_regressor_of_pairs_keeps_its_run_where_it_is_told_to(frozen, folder):
     pairs = list(new.itertuples(False))
     stored = tfbert.load_run(fitted.run_).predict(pairs)["prediction"]
     np.testing.assert_array_equal(stored, fitted.predict(pairs))
+    exported = tfbert.load_run(fitted.export("served")).predict(pairs)["prediction"]
+    np.testing.assert_allclose(exported, stored, rtol=1e-5)
     assert fitted.run_.startswith(f"{folder}/fit-")
     assert fsspec.url_to_fs(folder)[0].exists(f"{fitted.run_}/report.html")
     with pytest.raises(ValueError, match="but fit had"):
@@ -168,6 +187,20 @@ def test_an_embedder_gives_the_vectors_of_embed_under_names(frozen):
     assert scores.min() > 0.9
 
 
+@pytest.mark.parametrize("options", [{}, {"pooling": "cls"}, {"layers": -1}], ids=str)
+def test_an_embedder_s_export_gives_its_vectors(options):
+    embedder = BertEmbedder(make_run(), **options).fit(SHORT)
+    exported = tfbert.load_run(embedder.export("served"))
+    np.testing.assert_allclose(exported.embed(SHORT), embedder.transform(SHORT), atol=1e-4)
+
+
+def test_an_export_that_could_not_match_the_estimator_is_refused():
+    with pytest.raises(NotFittedError):
+        BertClassifier().export("served")
+    with pytest.raises(tfbert.TfbertError, match="only the last layer"):
+        BertEmbedder(make_run(), layers=0).fit(SHORT).export("served")
+
+
 @pytest.mark.parametrize(
     ("X", "settings", "message"),
     [
@@ -184,17 +217,6 @@ def test_a_mistake_is_named(X, settings, message):
         BertClassifier(settings=settings).fit(X, LABELS)
 
 
-@pytest.mark.parametrize("is_export", [False, True])
-def test_a_trained_model_pickles_after_use_and_outlives_its_folder(is_export):
-    folder = make_run()
-    if is_export:
-        folder = tfbert.export(tfbert.ExportSettings(run=folder, format="onnx"))
-    model = tfbert.load_run(folder)
-    expected = model.predict(SHORT)
-    folder.rename("moved")
-    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(model)).predict(SHORT), expected)
-
-
 def spelled(X):
     """scikit-learn's checks make rows of numbers. This gives each its own text."""
     return [
@@ -207,8 +229,8 @@ class Spelling:
     def __sklearn_tags__(self):
         return replace(super().__sklearn_tags__(), input_tags=InputTags())
 
-    def _texts(self, X, reset):
-        return super()._texts(spelled(X), reset)
+    def _validate_texts(self, X, *, reset):
+        return super()._validate_texts(spelled(X), reset=reset)
 
 
 class Classifier(Spelling, BertClassifier): ...

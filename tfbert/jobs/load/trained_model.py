@@ -1,0 +1,246 @@
+"""load_run, and the model that it returns: predictions, embeddings, scores and exports."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from tfbert.exports import model_files
+from tfbert.io.output_file import check_output_file
+from tfbert.io.remote import local_copies, localize_model, takes_urls
+from tfbert.jobs.api import has_signature_of
+from tfbert.jobs.load.embeddings import (
+    Layers,
+    embed_texts,
+    embed_tokens,
+    plan_embedding,
+    with_default_embedding,
+)
+from tfbert.jobs.load.predictions import ColumnOptions, check_column_count, predict_frame
+from tfbert.jobs.load.run_folder import read_metrics, relocate_run
+from tfbert.jobs.load.signatures import EvaluateSignature, ExportSignature
+from tfbert.jobs.load.texts import TextData, build_text_frame
+from tfbert.kinds import kind_of
+from tfbert.models.engines import EngineUse, choose_engine, with_onnx_graph
+from tfbert.models.limits import resize_layout
+from tfbert.models.load import open_model
+from tfbert.models.model import Model
+from tfbert.models.prediction import build_embedding_pipeline, build_pipeline
+from tfbert.runtime.choices import EmbeddingPooling, Pooling
+from tfbert.runtime.embedding_pipeline import EmbeddingPipeline
+from tfbert.runtime.engine import Engine
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.pipeline import Pipeline
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import as_column_names, name_text_columns
+from tfbert.settings.export import ExportSettings
+from tfbert.settings.inference import EvaluateSettings
+
+if TYPE_CHECKING:
+    import keras
+
+# A job's settings must name a run, although a job that is handed a model never opens it.
+_LOADED_RUN = "the loaded model"
+
+
+def load_run(
+    run: str | Path, *, eval_batch_size: int = 128, max_seq_length: int | None = None
+) -> "TrainedModel":
+    """Loads a run, an ONNX export, a fine-tuned hub model or, for `embed`, any pretrained model.
+
+    load_run("runs/reviews-tiny").predict(["My favourite tea."])
+    """
+    if eval_batch_size < 1:
+        raise TfbertError(f"eval_batch_size is {eval_batch_size}, and must be at least 1.")
+    with local_copies():
+        model = open_model(localize_model(run)).load(embeds=True)
+        if model.is_export:
+            model = with_onnx_graph(model)
+        metrics = read_metrics(model)
+    model = replace(model, layout=resize_layout(model.layout, max_seq_length, model.encoder))
+    return TrainedModel(model, eval_batch_size, metrics, absolute_folder=model.folder.absolute())
+
+
+class TrainedModel:
+    """A model in memory, as `load_run` returns it.
+
+    It works without its folder, and can be pickled. It keeps what it compiles, so only its first
+    calls are slow.
+    """
+
+    def __init__(
+        self, model: Model, batch_size: int, metrics: dict[str, Any], absolute_folder: Path
+    ) -> None:
+        self._model = model
+        self._batch_size = batch_size
+        self._metrics = metrics
+        self._absolute_folder = absolute_folder
+        self._pipelines: dict[str, Pipeline] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Pickles the model without what it has compiled."""
+        return TrainedModel, (self._model, self._batch_size, self._metrics, self._absolute_folder)
+
+    def __repr__(self) -> str:
+        return f"<tfbert.TrainedModel of {self._model.display_name}, with the tasks {self.tasks}>"
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """The names of the model's tasks. A model that is only pretrained has none."""
+        return tuple(task.name for task in self._model.tasks)
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """The run's metrics.json as it was at loading: `{SPLIT: {TASK: {METRIC: value}}}`.
+
+        An export and a hub model store no scores, so theirs is empty. Use `evaluate` for those.
+        """
+        return self._metrics
+
+    @cached_property
+    def keras_model(self) -> "keras.Model":
+        """A copy of the encoder and heads, from `load_tokenizer`'s features to `{TASK: logits}`.
+
+        It is calibrated by itself, and lacks the n-gram model that `predict` adds.
+        """
+        # These load Keras.
+        from tfbert.models.multitask_model import MultitaskModel
+        from tfbert.models.variables import build_from_weights
+
+        model = self._model
+        if model.is_export:
+            raise TfbertError(
+                f"{model.display_name} is an ONNX export. Its run has the Keras model."
+            )
+        if not model.tasks:
+            raise TfbertError(
+                f"{model.display_name} is only pretrained, so it has no heads. Use load_encoder."
+            )
+        return build_from_weights(model.weights, MultitaskModel, model.config, model.layout)
+
+    def predict(
+        self,
+        data: TextData,
+        *,
+        task: str | None = None,
+        text: str | Sequence[str] | None = None,
+        top_k: int | None = None,
+        min_confidence: float | None = None,
+        explain: bool = False,
+        unfamiliar: bool = False,
+    ) -> pd.DataFrame:
+        """Returns `prediction` and any `probability_CLASS` columns, under the index of `data`.
+
+        `data` is strings, tuples, or dicts or a DataFrame with the task's columns or `text`.
+        A tagger also takes a list of words in place of a string, and then gives a tag for each.
+        `top_k` adds the likeliest predictions. Below `min_confidence`, `prediction` is missing.
+        `explain` adds `evidence`, the words that weighed most. `unfamiliar` marks the texts that
+        are out of distribution.
+
+            model.predict(["My favourite tea."], top_k=3)
+        """
+        options = ColumnOptions(
+            top_k=top_k, min_confidence=min_confidence, explain=explain, unfamiliar=unfamiliar
+        )
+        chosen_task = self._model.find_task(task).with_text_columns(text)
+        has_words = kind_of(chosen_task).reading.has_words
+        texts = build_text_frame(data, chosen_task.text, has_words=has_words)
+        check_column_count(chosen_task, texts)
+        pipeline = self._get_pipeline(chosen_task)
+        return predict_frame(self._model, pipeline, chosen_task, texts, options)
+
+    def embed(
+        self,
+        data: TextData,
+        *,
+        pooling: EmbeddingPooling | None = None,
+        text: str | Sequence[str] | None = None,
+        layers: int | Sequence[int] | None = None,
+    ) -> Any:
+        """Returns a float32 array with the encoder's vector for each text or pair.
+
+        `pooling` is by default the run's, or a sentence-transformers model's own, with its prompt
+        and normalisation. "none" gives a list of DataFrames, each with a row for each token.
+        `layers` are counted from 0, or from -1 for the last, which is the default. The vectors of
+        several stand side by side.
+
+            model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
+        """
+        plan = plan_embedding(self._model, pooling, layers)
+        tasks = self._model.tasks
+        default_columns = tasks[0].text if len(tasks) == 1 else name_text_columns(1)
+        texts = build_text_frame(data, as_column_names(text) or default_columns)
+        if plan.pooling == "none":
+            return embed_tokens(self._embedding_pipeline, plan, texts)
+        return embed_texts(self._embedding_pipeline, plan, texts)
+
+    @has_signature_of(EvaluateSignature)
+    def evaluate(self, data: Any, **keywords: Any) -> dict[str, Any]:
+        """Scores the model on a DataFrame or a file of labelled texts, as `tfbert.evaluate` does.
+
+        It takes that job's keywords, except `run`, and returns the same dict. The run's folder
+        tells which rows the model has trained on. Without the folder, there is a warning instead.
+
+            model.evaluate(new_table, by="country")["overall"]
+        """
+        # It loads the reports, which `predict` does without.
+        from tfbert.jobs.evaluate import evaluate_models
+
+        @takes_urls("output_file")
+        def run_job(settings: EvaluateSettings) -> dict[str, Any]:
+            model = relocate_run(self._model, self._absolute_folder)
+            if settings.output_file is not None:
+                inputs = [settings.data, *model_files(model.folder)]
+                check_output_file(Path(settings.output_file), settings.overwrite, inputs)
+            return evaluate_models([model], settings)
+
+        keywords.setdefault("eval_batch_size", self._batch_size)
+        return run_job(EvaluateSettings(run=_LOADED_RUN, data=data, **keywords))
+
+    @has_signature_of(ExportSignature)
+    def export(self, output_dir: str | Path | None = None, **keywords: Any) -> Path:
+        """Exports the model as `tfbert.export` does, by default to ONNX, and returns the folder.
+
+        It takes that job's keywords, except `run`. The dev rows are in the run's folder. Without
+        that, int8 is not scored, and there can be no early exit.
+
+            model.export("served", format="onnx", quantize="int8")
+        """
+        from tfbert.jobs.export import export_model
+
+        if self._model.is_export:
+            raise TfbertError(
+                f"{self._model.display_name} is an export itself. Load the run that made it."
+            )
+
+        @takes_urls("output_dir")
+        def run_job(settings: ExportSettings) -> Path:
+            return export_model(relocate_run(self._model, self._absolute_folder), settings)
+
+        keywords.setdefault("format", ExportSignature.format)
+        return run_job(ExportSettings(run=_LOADED_RUN, output_dir=output_dir, **keywords))
+
+    @cached_property
+    def _engine(self) -> Engine:
+        # `keras_model` works on any back end, so TensorFlow is not loaded before this.
+        return choose_engine(self._model, EngineUse.PREDICTION, batch_size=self._batch_size)
+
+    @cached_property
+    def _embedding_pipeline(self) -> EmbeddingPipeline:
+        return build_embedding_pipeline(self._model, self._engine)
+
+    def _get_pipeline(self, task: Task) -> Pipeline:
+        if task.name not in self._pipelines:
+            self._pipelines[task.name] = build_pipeline(self._model, self._engine, task)
+        return self._pipelines[task.name]
+
+
+def copy_with_embedding(
+    trained: TrainedModel, pooling: Pooling | None, layers: Layers
+) -> TrainedModel:
+    """Returns a copy whose encoder, when it is exported alone, embeds by this pooling and layer."""
+    model = with_default_embedding(trained._model, pooling, layers)
+    return TrainedModel(model, trained._batch_size, trained.metrics, trained._absolute_folder)
