@@ -12,7 +12,7 @@ from tests import toys
 from tests.toy_runs import make_run
 from tfbert.data.records.opening import open_record_set
 from tfbert.training.first_weights import build_finetuning_model
-from tfbert.training.recipe import finetuning_plan
+from tfbert.training.recipe.finetuning import plan_finetuning
 
 
 @pytest.fixture
@@ -22,8 +22,8 @@ def planned(toy_model, toy_records):
         named = {} if "init_checkpoint" in flags else {"model": toy_model}
         start = toys.loaded(flags.get("model", toy_model))
         records = open_record_set(records, toys.VOCABULARY)
-        plan = finetuning_plan(tfbert.FinetuneSettings(**named | flags), start, records)
-        return plan, build_finetuning_model(plan, start, records)[0]
+        plan = plan_finetuning(tfbert.FinetuneSettings(**named | flags), start, records)
+        return plan, build_finetuning_model(plan, start, records).config
 
     return plan
 
@@ -38,7 +38,7 @@ def test_google_s_recipe_has_the_defaults_of_run_classifier(planned, flags):
         0.1,
         0.1,
     )
-    assert (plan.head_learning_rate, plan.eval_steps, plan.trained) == (None, 0, ("",))
+    assert (plan.head_learning_rate, plan.eval_steps, plan.trainable_prefixes) == (None, 0, ("",))
     extras = (
         "head_fit_rows",
         "patience",

@@ -1,0 +1,6 @@
+"""Every estimate of how long something takes.
+
+- `rough` needs only the sizes of the model and the data.
+- `xla` decides in the same way whether compiling pays off.
+- `measured` times this machine, for a run with a time budget.
+"""

@@ -1,0 +1,95 @@
+"""Estimates from timings of this machine, for fitting a run into a time budget."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfbert.heads.linear_probe.train_vectors import Timing
+from tfbert.runtime.choices import Precision
+from tfbert.runtime.model_config import BertConfig
+from tfbert.training.distribute import bfloat16_gain
+from tfbert.training.time_estimates.xla import FORWARD_COMPILE_SECONDS
+
+_TIMED_PRODUCTS = 8
+_SHARE_OF_PEAK = 0.55  # that an encoder reaches, of the speed of one large matrix product
+_FORWARD_FLOPS_PER_WEIGHT = 2  # for each token
+_UPDATE_FLOPS_PER_WEIGHT = 350  # what an update costs, as it waits for memory
+_BACKWARD_FACTOR = 2.2  # times a layer's forward pass
+
+_MIN_RELIABLE_TIMINGS = 7  # of fewer batches, most have compiled a shape
+_MAX_SLOWDOWN = 3  # of an encoder against the matrix product, where the timings are too few
+_BASE_COMPILE_SECONDS = 1.5  # for any depth
+
+
+def measure_flops_per_second(xla: bool) -> float:
+    """Times matrix products of the size that a batch has, on the device that will train."""
+    tokens, width, inner_width = 4096, 384, 1536
+    inputs = tf.ones((tokens, width))
+    kernel = tf.ones((width, inner_width))
+    multiply = tf.function(lambda x: tf.reduce_max(tf.matmul(x, kernel)), jit_compile=xla)
+    seconds = []
+    for _ in range(_TIMED_PRODUCTS):
+        began = time.perf_counter()
+        float(multiply(inputs))  # reading the value waits for a GPU
+        seconds.append(time.perf_counter() - began)
+    return 2 * tokens * width * inner_width / float(np.median(seconds))
+
+
+def estimate_token_seconds(weights: float, flops_per_second: float) -> float:
+    """Estimates a token's forward pass through layers of so many weights, without running them."""
+    return _FORWARD_FLOPS_PER_WEIGHT * weights / (_SHARE_OF_PEAK * flops_per_second)
+
+
+@dataclass(frozen=True)
+class EncoderCosts:
+    """How long one encoder takes on this machine."""
+
+    config: BertConfig
+    token_seconds: float  # of the forward pass
+    compile_seconds: float  # of one shape of the forward pass
+    flop_seconds: float
+
+    @classmethod
+    def from_timings(
+        cls, timings: Sequence[Timing], config: BertConfig, flops_per_second: float
+    ) -> Self:
+        """Derives the costs from the times that the frozen encoder took for some batches."""
+        layers = config.num_hidden_layers
+        token_seconds = float(np.median([timing.seconds / timing.tokens for timing in timings]))
+        if len(timings) < _MIN_RELIABLE_TIMINGS:  # only the machine's own speed is known
+            token_flops = _FORWARD_FLOPS_PER_WEIGHT * layers * _count_layer_weights(config)
+            token_seconds = min(token_seconds, _MAX_SLOWDOWN * token_flops / flops_per_second)
+
+        first_batch_delay = max(timings[0].seconds - token_seconds * timings[0].tokens, 0)
+        # On a GPU, the first batch also loads its libraries, which no later compiling does again.
+        max_compile_seconds = _BASE_COMPILE_SECONDS + FORWARD_COMPILE_SECONDS / 2 * layers
+        return cls(
+            config,
+            token_seconds=token_seconds,
+            compile_seconds=min(first_batch_delay, max_compile_seconds),
+            flop_seconds=1 / flops_per_second,
+        )
+
+    def estimate_step_seconds(
+        self, tokens: float, frozen_layers: int, precision: Precision
+    ) -> float:
+        """Estimates a training step: its forward pass, its backward pass and its update."""
+        config = self.config
+        trained_layers = config.num_hidden_layers - frozen_layers
+        trained_weights = trained_layers * _count_layer_weights(config)
+        if not frozen_layers:  # the embeddings are frozen with any layer
+            trained_weights += config.vocab_size * config.hidden_size
+        update_seconds = trained_weights * _UPDATE_FLOPS_PER_WEIGHT * self.flop_seconds
+
+        forward_passes = 1 + _BACKWARD_FACTOR * trained_layers / config.num_hidden_layers
+        forward_passes /= bfloat16_gain(precision, config)
+        return tokens * self.token_seconds * forward_passes + update_seconds
+
+
+def _count_layer_weights(config: BertConfig) -> int:
+    """Counts those of attention's four matrices, and of the two feed-forward ones."""
+    return (4 * config.hidden_size + 2 * config.intermediate_size) * config.hidden_size
