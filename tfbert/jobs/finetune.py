@@ -1,24 +1,21 @@
 """finetune: opens a model and the records, makes a plan, trains, and reports."""
 
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tfbert.auto import choice as auto
+from tfbert.auto.choice import get_minutes
+from tfbert.auto.records import CandidateRecords
+from tfbert.auto.sharing import choose_once
 from tfbert.data.held_out import remove_leaked_rows
 from tfbert.data.records.finding import find_record_set
-from tfbert.data.records.manifest import is_record_set, read_stored_vocabulary
-from tfbert.data.records.opening import open_record_set
-from tfbert.data.records.record_set import RecordSet
-from tfbert.data.records.stored_rows import sample_train_texts
 from tfbert.data.seen import SeenTexts
-from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.records_for_training import remake_records
 from tfbert.jobs.training_run import (
+    Resumption,
     find_named_records,
     find_resumption,
     make_other_run_error,
@@ -26,15 +23,13 @@ from tfbert.jobs.training_run import (
     train_and_report,
 )
 from tfbert.models.load import open_model
-from tfbert.models.model import Model
 from tfbert.models.run.lineage import find_seen_texts
-from tfbert.pretrained.language import needs_multilingual
 from tfbert.settings.finetune import FinetuneSettings
-from tfbert.settings.model import AUTO, VocabularySettings
+from tfbert.settings.model import AUTO
 from tfbert.training.distribute import joined_cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
-from tfbert.training.recipe import finetuning_plan
+from tfbert.training.recipe.finetuning import plan_finetuning
 
 
 @takes_keywords(FinetuneSettings)
@@ -44,69 +39,69 @@ def finetune(settings: FinetuneSettings) -> Path:
 
     finetune(model="tiny", data="reviews.csv", text="body", label="stars")
     """
-    return finetune_on(settings, None)
+    return run_finetuning(settings, path=None)
 
 
-def finetune_on(settings: FinetuneSettings, path: Path | None, with_report: bool = True) -> Path:
-    """`path` has the records of --data, if they are made already."""
-    began, decided, is_own = time.monotonic(), {}, path is not None
+def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: bool = True) -> Path:
+    """Does the work of `finetune`, and returns the run's folder.
+
+    A caller that has written the records of --data itself, as an estimator has, gives their `path`.
+    """
+    began = time.monotonic()
     with joined_cluster() as cluster:
+        # Resume: an unfinished run in --output_dir goes on, under the rules that it began with.
         resumption = find_resumption(settings, cluster)
-        unfinished, conventions = resumption.settings, resumption.conventions
-        path = path or find_named_records(settings) or find_record_set(None, "finetuning")
-        # Google's script scores every row of a dev file, and so do the figures that it published.
-        keeps_copies = settings.recipe_name == "google"
-        if settings.model == AUTO:
-            minutes = settings.minutes or auto.MINUTES
-            if unfinished and unfinished.get("minutes") != minutes:
-                raise make_other_run_error(settings, "with another --model or other --minutes")
-            records, is_multilingual = _records_for_auto(settings, path)
-            suited = _suiting(settings, records, is_own)
-            choosing = partial(auto.choose, settings, records, suited, began, is_multilingual)
-            choice = auto.shared_choice(choosing, unfinished, cluster)
-            records = suited(choice.start, choice.length)
-            records = remove_leaked_rows(records, SeenTexts(), keeps_copies)
-            decided = {"model": choice.start.name, "minutes": minutes, "reasons": choice.reasons}
+        conventions = resumption.conventions
+
+        # Records: the caller's, those that the flags name, or else the newest.
+        records_path = path or find_named_records(settings) or find_record_set(None, "finetuning")
+
+        # Model: the one that --model names, or the one that `auto` chooses.
+        if settings.model != AUTO:
+            choice = None
+            start = open_model(settings).load()
+            records = open_records_for_model(settings, records_path, start, model_flags=settings)
+            seen_texts = find_seen_texts(start)
         else:
-            choice = auto.Choice(open_model(settings).load())
-            records = open_records_for_model(settings, path, choice.start, settings)
-            records = remove_leaked_rows(records, find_seen_texts(choice.start), keeps_copies)
-        start = assign_hub_head(choice.start, records.tasks if conventions.takes_hub_head else ())
-        plan = finetuning_plan(settings, start, records, choice.flags, conventions.defaults)
-        records = records.with_flags(plan.flags())  # the recipe may have set a task's key
-        plan = plan.within(choice.budget) if choice.budget and plan.num_train_steps else plan
+            _check_same_budget(settings, resumption)
+            candidate_records = CandidateRecords(
+                settings, records_path, remake_records, beside=path is not None
+            )
+            choice = choose_once(
+                settings,
+                candidate_records,
+                cluster,
+                resumed_settings=resumption.settings,
+                began=began,
+            )
+            start = choice.start
+            records = choice.records
+            seen_texts = SeenTexts()
+        # Google's script scores every row of a dev file, and so do the figures that it published.
+        keeps_duplicates = settings.recipe_name == "google"
+        records = remove_leaked_rows(records, seen_texts, keeps_duplicates)
+        start = assign_hub_head(start, records.tasks if conventions.takes_hub_head else ())
+
+        # Plan: every open setting gets its value, which may be that of a task's key.
+        preset = choice.preset if choice else {}
+        plan = plan_finetuning(settings, start, records, preset, conventions.defaults)
+        records = records.with_flags(plan.collect_flags())
+
+        # Set up: the heads, the first weights and the loss.
         setup = set_up_finetuning(plan, start, records, cluster)
-        setup = replace(setup, conventions=conventions, extra_settings=decided)
-        train = partial(finetune_model, train_vectors=choice.probe)
+        setup = replace(setup, conventions=conventions)
+        if choice:
+            setup = choice.apply_to(setup)
+
+        # Train, save and report.
+        train = partial(finetune_model, train_vectors=choice.train_vectors if choice else None)
         return train_and_report(setup, train, with_report=with_report)
 
 
-def _records_for_auto(settings: FinetuneSettings, path: Path) -> tuple[RecordSet, bool]:
-    """Records for the encoders that suit the texts, and whether those are multilingual."""
-    vocabulary, model, is_multilingual = open_model(settings).vocabulary, auto.FALLBACK.name, False
-    if is_record_set(path):
-        records = open_record_set(path, read_stored_vocabulary(path))
-        if is_multilingual := needs_multilingual(sample_train_texts(path, 1000), vocabulary):
-            say("Many of the texts do not look English, so the encoder is a multilingual one.")
-            vocabulary = open_model(model := auto.MULTILINGUAL.name).vocabulary
-        if records.vocabulary == vocabulary:
-            return records.with_flags(vars(settings)), is_multilingual
-        path = remake_records(path, VocabularySettings(model=model))
-    return open_record_set(path, vocabulary).with_flags(vars(settings)), is_multilingual
+def _check_same_budget(settings: FinetuneSettings, resumption: Resumption) -> None:
+    """Only a run that `auto` planned for the same minutes can be resumed by --model auto."""
+    if resumption.settings and resumption.settings.get("minutes") != get_minutes(settings):
+        raise make_other_run_error(settings, "with another --model or other --minutes")
 
 
-def _suiting(
-    settings: FinetuneSettings, records: RecordSet, beside: bool
-) -> Callable[[Model, int], RecordSet]:
-    """A function to the same rows, as records for a model and a length. It makes each only once."""
-    made = {(records.vocabulary, records.layout.max_seq_length): records}
-
-    def suited(start: Model, length: int) -> RecordSet:
-        if (key := (start.vocabulary, length)) not in made:
-            path = remake_records(
-                records.path, VocabularySettings(model=start.name), length, beside
-            )
-            made[key] = open_record_set(path, key[0]).with_flags(vars(settings))
-        return made[key]
-
-    return suited
+finetune_on = run_finetuning  # MOVED

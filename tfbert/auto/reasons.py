@@ -1,0 +1,20 @@
+"""What `--model auto` tells the user about its decisions."""
+
+from tfbert.io.console import say, warn
+
+
+class Reasons:
+    """Prints each reason as it is given, and keeps it for the report."""
+
+    def __init__(self) -> None:
+        self.sentences: list[str] = []
+
+    def say(self, reason: str) -> None:
+        """Prints a reason, and keeps it."""
+        say(reason)
+        self.sentences.append(reason)
+
+    def warn(self, reason: str, error: Exception) -> None:
+        """Prints a reason as a warning with the error behind it, and keeps only the reason."""
+        warn(f"{reason} {error}")
+        self.sentences.append(reason)
