@@ -1,0 +1,101 @@
+"""Whole runs of `--model auto`, with a toy encoder on a machine whose speed is given."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import tfbert
+from tests import toys
+from tests.outputs import weights
+from tfbert.auto import candidates, choosing, lengths, sharing, shortlist
+from tfbert.auto.candidates import Candidate
+from tfbert.auto.lengths import LengthOptions
+from tfbert.auto.time_plan import fit_into_time
+from tfbert.models.load import ModelHandle
+
+
+@pytest.fixture
+def choose(command, toy_model, monkeypatch):
+    """Runs auto with a toy, on a machine of some speed, and returns its output and settings."""
+    monkeypatch.setattr(candidates, "ENGLISH", (Candidate(str(toy_model), 1, 16),))
+    monkeypatch.setattr(lengths, "_LENGTHS", (8, 12, 16, 24))
+
+    monkeypatch.setattr(ModelHandle, "vocabulary", toys.VOCABULARY)
+
+    def run(flops, *flags):
+        monkeypatch.setattr(choosing, "measure_flops_per_second", lambda xla: flops)
+        printed = command("finetune", "--model=auto", *flags, "--output_dir=run", "--overwrite")
+        return printed, json.loads(Path("run/run.json").read_text())["settings"]
+
+    return run
+
+
+def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
+    choose, command, toy_records, monkeypatch
+):
+    flags = {"pooling": "mean", "head_fit_rows": 64, "num_train_steps": 30, "eval_steps": 10}
+    monkeypatch.setattr("tfbert.models.engines._MAX_LIGHT_WIDTH", 0)  # as auto's encoders are not
+
+    def fit_to_flags(*arguments, **keywords):
+        time_plan = fit_into_time(*arguments, **keywords)
+        return replace(time_plan, preset=flags | {"patience": 0}, closing_seconds=0)
+
+    monkeypatch.setattr(choosing, "fit_into_time", fit_to_flags)
+    # Otherwise auto's probe packs its rows for XLA, and some processors then round differently.
+    printed, settings = choose(1e11, "--minutes=60", "--records", toy_records, "--xla=false")
+    assert f"the time allows {settings['num_train_steps']} steps" in printed
+    assert settings["num_train_steps"] > 30
+    names = "model", "records", "num_warmup_steps", "patience", "xla", *flags
+    command("finetune", *(f"--{name}={settings[name]}" for name in names), "--output_dir=again")
+    np.testing.assert_equal(weights("again"), weights("run"))
+
+
+def test_a_table_s_records_are_made_again_at_the_chosen_length(
+    choose, command, toy_table, monkeypatch
+):
+    monkeypatch.setattr(LengthOptions, "choose", lambda *_: 8)
+    _, settings = choose(1e11, "--data", toy_table, "--num_train_steps=0")
+    assert tfbert.load_tokenizer("run")(["tea"])["input_ids"].shape == (1, 8)
+    first, again = (Path(f, "label/test.parquet") for f in ("records/reviews", settings["records"]))
+    assert first != again
+    assert first.read_bytes() == again.read_bytes()
+
+    Path("run/checkpoint.safetensors").touch()  # as after a kill during the report
+    monkeypatch.setattr(sharing, "choose", pytest.fail)
+    flags = "--model=auto", "--data", toy_table, "--num_train_steps=0", "--output_dir=run"
+    assert "Resuming after the last step" in command("finetune", *flags)
+
+
+def test_the_large_model_is_taken_only_with_the_time_the_memory_and_the_rows(
+    choose, toy_records, monkeypatch
+):
+    toys.save_huggingface(Path("large"))
+    monkeypatch.setattr(candidates, "LARGE", replace(candidates.LARGE, name="large"))
+    flags = "--records", toy_records, "--num_train_steps=0"
+    assert "large, which needs thousands of rows" in choose(1e15, *flags)[0]
+    monkeypatch.setattr(shortlist, "_LARGE_MIN_ROWS", 100)
+    assert "large, which would need about" in choose(1e9, *flags)[0]
+    monkeypatch.setattr(shortlist, "read_memory_bytes", lambda: 8e9)
+    assert "large, which needs more memory" in choose(1e15, *flags)[0]
+    monkeypatch.setattr(shortlist, "read_memory_bytes", lambda: 32e9)
+    assert choose(1e15, *flags)[1]["model"] == "large"
+
+
+def test_without_xla_nothing_is_compiled(choose, command, toy_model, toy_records, monkeypatch):
+    asked, real = set(), tf.function
+
+    def function(*arguments, jit_compile=None, **options):
+        asked.add(bool(jit_compile))
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(tf, "function", function)
+    monkeypatch.setattr("tfbert.models.devices.has_gpu", lambda: True)
+    flags = "--xla=false", "--num_train_steps=2"
+    choose(1e11, "--records", toy_records, *flags)
+    flags = "--xla=false", "--minutes=0.01", "--teacher_texts=64", "--baselines=false"
+    command("distill", "--teacher=run", "--model", toy_model, *flags)
+    assert asked == {False}

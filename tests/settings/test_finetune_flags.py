@@ -1,0 +1,16 @@
+"""Flags of `finetune` that contradict each other."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--model=tiny", "--minutes=5"], "--minutes needs --model auto"),
+        (["--model=tiny", "--text=body"], "--text needs --data"),
+        (["--model=tiny", "--data=t.csv", "--records=r"], "Give one"),
+        (["--model=tiny", "--head=mlp", "--head_fit_rows=9"], "needs --head linear"),
+    ],
+)
+def test_flags_that_cannot_work_together(refused, flags, message):
+    assert message in refused("finetune", *flags)
