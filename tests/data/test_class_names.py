@@ -1,11 +1,13 @@
-"""--classes beside a table's labels."""
+"""--classes, alone and beside a table's labels."""
 
 import pandas as pd
 import pytest
-
 from tests import toys
 from tests.kinds.rows import gathered
 from tfbert.runtime.errors import TfbertError
+import pytest
+from tests.few_labels import CLASSES, ROWS
+from tfbert.data.class_names import parse_class_descriptions
 
 ROWS = pd.DataFrame(toys.reviews(200), columns=["text", "label"]).drop_duplicates("text")
 CLASSES = ("bad", "fair", "good")
@@ -25,3 +27,31 @@ def test_a_class_that_the_user_named_is_no_typing_slip(rare):
     [warning] = gathered(table).warnings
     assert repr(rare) in warning
     assert gathered(table, classes=(*CLASSES, rare)).warnings == ()
+
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--classes", "0", "LABEL_1"], "Describe each, as in --classes '0=a lost card'"),
+        (["--classes", "bad", "Bad"], "two or more different names"),
+        (["--classes", "bad"], "two or more different names"),
+        ([*CLASSES, "--label=stars"], "'stars'"),
+    ],
+)
+def test_classes_that_cannot_teach_are_refused(refused, toy_model, flags, cause):
+    ROWS[["text"]].to_csv("texts.csv", index=False)
+    assert cause in refused("make_records", "--data=texts.csv", "--model", toy_model, *flags)
+
+
+@pytest.mark.parametrize(
+    ("words", "classes"),
+    [
+        (["a,", "b,", "c"], {"a": "", "b": "", "c": ""}),
+        (["a", ",", "b"], {"a": "", "b": ""}),
+        (["a,b, c"], {"a": "", "b": "", "c": ""}),
+        (["a=tea, jam,", "Food, drink"], {"a": "tea, jam", "Food, drink": ""}),
+    ],
+)
+def test_commas_between_classes_are_no_part_of_their_names(words, classes):
+    assert parse_class_descriptions(words) == classes
