@@ -162,7 +162,7 @@ class Smart:
                 return model(batch.packed, examples=examples, perturbation=change)
 
         is_exact = model.compute_dtype == "float32" and ACTIVE_MATMUL.get() is DEFAULT_MATMUL
-        is_clean = is_exact and not model.encoder.has_dropout
+        is_clean = is_exact and not model.config.has_dropout
         clean = outputs if is_clean else perturbed(tf.zeros([]))
 
         def terms(change: Tensor) -> ByName:
