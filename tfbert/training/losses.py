@@ -1,6 +1,6 @@
-"""What a step minimises: the sum of each task's terms, or the official loss of pretraining.
+"""What a step minimises: the sum of each task's loss terms, or Google's loss of pretraining.
 
-Like the model and the optimizer, it runs on any of Keras's back ends.
+Like the model and the optimizer, the losses run on any of Keras's back ends.
 """
 
 from abc import ABC, abstractmethod
@@ -14,135 +14,157 @@ from keras import ops
 from tfbert.kinds.base import Kind
 from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.packed_tokens import SelectedTokens
-from tfbert.models.packing import Packed
 from tfbert.models.pretraining_model import PretrainingModel
 from tfbert.models.tensors import Tensor
 from tfbert.runtime.arrays import Arrays
+from tfbert.training.batches.batch import Batch, MaskedBatch
 
-ByName = dict[str, Tensor]
-
-
-class Targets(NamedTuple):
-    """One head's part of a batch."""
-
-    examples: Any  # which of the packed examples are the head's; in pretraining, which places
-    labels: Any
-    loss_weights: Any  # one over the task's count of labels on all replicas, or 0 for filler
-    class_weights: Any  # that of each example's class
-
-
-class Batch(NamedTuple):
-    """All tasks' examples share the packed rows."""
-
-    packed: Packed
-    targets: dict[str, Targets]
-    dropout_seed: Any
-    noise_seeds: Any  # one for each example, for SMART
-    soft_labels: dict[str, Any] = {}  # noqa: RUF012  (by task, where a teacher gave them)
-
-
-class MaskedBatch(NamedTuple):
-    """For pretraining, whose heads are `mlm` and `nsp`."""
-
-    packed: Packed
-    targets: dict[str, Targets]
-    dropout_seed: Any
-    places: Any  # (rows, n): where in each row the last layer runs
-
-
-AnyBatch = Batch | MaskedBatch
+Tensors = dict[str, Tensor]  # by name
 
 
 class Loss(NamedTuple):
-    """One shard's part of the numbers. The parts of all shards add up to the whole."""
+    """One shard's part of the loss. The parts of all shards add up to that of the global batch."""
 
-    total: Tensor
-    terms: dict[str, Tensor]  # for the curves, by tag
-    outputs: ByName  # for this shard's examples
-
-
-class Term(Protocol):
-    """One part of each task's loss, such as the error on its labels, or SMART."""
-
-    @property
-    def weight(self) -> float: ...
-
-    @property
-    def name(self) -> str | None:
-        """That of its curve, if it has one."""
-
-    def __call__(self, model: MultitaskModel, batch: Batch, outputs: ByName) -> ByName:
-        """This shard's part of the term, unweighted. `outputs` are those of the training pass."""
+    total: Tensor  # a scalar, which the step differentiates
+    terms: Tensors  # scalars for the train curves, by tag
+    outputs: Tensors  # by head, for this shard's examples
 
 
 class Objective(ABC):
-    def initial_weights(self) -> Arrays:
-        """What the objective itself learns."""
+    """Runs a model on one shard of a batch, and computes its loss."""
+
+    def create_weights(self) -> Arrays:
+        """Returns the first values of any weights that the objective itself learns."""
         return {}
 
     @abstractmethod
-    def __call__(self, model: Any, batch: Any, learned: ByName, shards: int) -> Loss:
-        """`learned` are the variables of those weights."""
+    def __call__(self, model: Any, batch: Any, learned: Tensors, shards: int) -> Loss:
+        """Returns this shard's part of the loss.
+
+        `learned` has a variable for each of the objective's weights. `shards` is the count of
+        shards in the global batch.
+        """
+
+
+class LossTerm(Protocol):
+    """One part of each task's loss in fine-tuning, such as the error on its labels, or SMART."""
+
+    @property
+    def weight(self) -> float:
+        """The factor of the term in a task's loss."""
+
+    @property
+    def name(self) -> str | None:
+        """The name of the term's train curve, or None for no curve."""
+
+    def __call__(self, model: MultitaskModel, batch: Batch, outputs: Tensors) -> Tensors:
+        """Returns this shard's part of the term for each task, before its weight is applied.
+
+        `outputs` are those of the training pass, by task.
+        """
 
 
 @dataclass(frozen=True)
 class TaskLoss:
-    """Each task's error on its labels, or on a teacher's, as its kind measures that."""
+    """The term for each task's error on its labels, or on a teacher's soft labels."""
 
-    kinds: Mapping[str, Kind]  # by task
+    kinds: Mapping[str, Kind]  # each task's type, which defines the error
     weight: float = 1.0
-    name: None = None  # a task's scores include its loss
+    name: None = None  # it needs no curve, because a task's scores include its loss
 
-    def __call__(self, model: MultitaskModel, batch: Batch, outputs: ByName) -> ByName:
-        def loss(task: str) -> Tensor:
-            _, labels, loss_weights, class_weights = batch.targets[task]
-            kind, head = self.kinds[task], model.config.head(task)
+    def __call__(self, model: MultitaskModel, batch: Batch, outputs: Tensors) -> Tensors:
+        losses = {}
+        for task, logits in outputs.items():
+            kind = self.kinds[task]
+            head = model.config.head(task)
+            targets = batch.targets[task]
             if task in batch.soft_labels:
-                each = kind.compute_soft_loss(head, outputs[task], batch.soft_labels[task], ops)
+                soft_labels = batch.soft_labels[task]
+                per_example_loss = kind.compute_soft_loss(head, logits, soft_labels, ops)
             else:
-                each = kind.compute_training_loss(head, outputs[task], labels, ops)
-            return ops.sum(loss_weights * class_weights * each)
+                per_example_loss = kind.compute_training_loss(head, logits, targets.labels, ops)
+            # All three are (examples,).
+            losses[task] = ops.sum(targets.loss_weights * targets.class_weights * per_example_loss)
+        return losses
 
-        return {task: loss(task) for task in outputs}
+
+class WeightedLoss(NamedTuple):
+    """What one task adds to the total loss."""
+
+    value: Tensor
+    curves: Tensors  # scalars for the train curves, by tag
 
 
 @dataclass(frozen=True)
 class MultitaskObjective(Objective):
-    terms: tuple[Term, ...]
+    """The loss of fine-tuning: the sum over the tasks, of the weighted sum of the terms."""
 
-    def __call__(self, model: MultitaskModel, batch: Batch, learned: ByName, shards: int) -> Loss:
+    terms: tuple[LossTerm, ...]
+
+    def __call__(self, model: MultitaskModel, batch: Batch, learned: Tensors, shards: int) -> Loss:
         examples = {task: targets.examples for task, targets in batch.targets.items()}
         outputs = model(batch.packed, examples=examples, seed=batch.dropout_seed)
-        losses, curves = defaultdict(list), {}
+
+        terms_by_task = defaultdict(list)
+        curves = {}
         for term in self.terms:
             for task, value in term(model, batch, outputs).items():
-                losses[task].append(term.weight * value)
+                terms_by_task[task].append(term.weight * value)
                 if term.name:
                     curves[f"{task}/{term.name}"] = value
-        parts = [self.weighted(t, sum(each), learned, shards) for t, each in losses.items()]
-        curves |= {tag: value for part in parts for tag, value in part.terms.items()}
-        return Loss(sum(part.total for part in parts), curves, outputs)
 
-    def weighted(self, task: str, loss: Tensor, learned: ByName, shards: int) -> Loss:
-        """What a task's loss adds to the total."""
-        return Loss(loss, {}, {})
+        task_losses = []
+        for task, values in terms_by_task.items():
+            weighted = self.weigh_task(task, sum(values), learned=learned, shards=shards)
+            task_losses.append(weighted.value)
+            curves.update(weighted.curves)
+        return Loss(total=sum(task_losses), terms=curves, outputs=outputs)
+
+    def weigh_task(self, task: str, loss: Tensor, *, learned: Tensors, shards: int) -> WeightedLoss:
+        """Returns what a task's loss adds to the total. `studies/loss_weights.py` overrides it."""
+        return WeightedLoss(loss, curves={})
 
 
 class PretrainingObjective(Objective):
-    def __call__(self, model: Any, batch: MaskedBatch, learned: ByName, shards: int) -> Loss:
-        return masked_loss(model, batch, batch.dropout_seed)
+    """The loss of pretraining: that of MLM, plus that of NSP if the model has the head."""
+
+    def __call__(
+        self, model: PretrainingModel, batch: MaskedBatch, learned: Tensors, shards: int
+    ) -> Loss:
+        return compute_pretraining_loss(model, batch, seed=batch.dropout_seed)
 
 
-def masked_loss(model: PretrainingModel, batch: MaskedBatch, seed: Tensor | None) -> Loss:
-    """The logits are too many to keep, so an output is a loss and a hit."""
+def compute_pretraining_loss(
+    model: PretrainingModel, batch: MaskedBatch, seed: Tensor | None
+) -> Loss:
+    """Returns the weighted cross-entropy of the heads. A `seed` of None turns dropout off.
+
+    The logits are too many to keep. So a head's outputs are (targets, 2): each target's loss, and
+    1 if it was predicted correctly.
+    """
     chosen = {head: targets.examples for head, targets in batch.targets.items()}
-    total, outputs = 0.0, {}
-    for head, logits in model(batch.packed, SelectedTokens(batch.places), chosen, seed).items():
-        _, labels, loss_weights, _ = batch.targets[head]
-        # Spelled out, the loss and the hits share their passes over the logits.
-        top = ops.stop_gradient(ops.max(logits, axis=1))
-        margins = ops.take_along_axis(logits, labels[:, None], axis=1)[:, 0] - top
-        losses = ops.log(ops.sum(ops.exp(logits - top[:, None]), axis=1)) - margins
-        total += ops.sum(loss_weights * losses)
-        outputs[head] = ops.stack([losses, ops.cast(margins == 0, "float32")], axis=1)
-    return Loss(total, {}, outputs)
+    logits_by_head = model(batch.packed, SelectedTokens(batch.places), chosen, seed)
+
+    total_loss = 0.0
+    outputs = {}
+    for head, logits in logits_by_head.items():  # (targets, vocab_size) or (targets, 2)
+        targets = batch.targets[head]
+        # The log-softmax is spelled out, so that loss and accuracy share passes over the logits.
+        max_logits = ops.stop_gradient(ops.max(logits, axis=1))
+        label_logits = ops.take_along_axis(logits, targets.labels[:, None], axis=1)[:, 0]
+        margins = label_logits - max_logits  # 0 where the label has the largest logit
+        log_normalizers = ops.log(ops.sum(ops.exp(logits - max_logits[:, None]), axis=1))
+        per_example_loss = log_normalizers - margins
+        total_loss += ops.sum(targets.loss_weights * per_example_loss)
+
+        is_correct = ops.cast(margins == 0, "float32")
+        outputs[head] = ops.stack([per_example_loss, is_correct], axis=1)
+    return Loss(total=total_loss, terms={}, outputs=outputs)
+
+
+from tfbert.training.batches.batch import AnyBatch  # noqa: E402, F401, I001  # MOVED
+from tfbert.training.batches.batch import Batch  # noqa: E402  # MOVED
+from tfbert.training.batches.batch import MaskedBatch  # noqa: E402  # MOVED
+from tfbert.training.batches.batch import Targets  # noqa: E402, F401  # MOVED
+
+masked_loss = compute_pretraining_loss  # MOVED

@@ -1,15 +1,21 @@
-"""Training steps, on any number of replicas.
+"""The training step, on any number of replicas: gradients, their sum over replicas, the update.
+
+This is the `train_op` of Google's code. `TrainStep` reads from the outside in:
+
+    __call__             stacks the batches of many steps, and calls the graph once
+    _run_steps           the graph's loop over those steps
+    _run_step            gives each replica its shards
+    _run_replica_step    accumulates their gradients, and sums those over the replicas
+    _compute_gradients   the forward and the backward pass of one shard, compiled by XLA
+    _apply_gradients     the optimizer's update, compiled by XLA
 
 Keras's `fit` cannot run XLA under MirroredStrategy, and it clips before the replicas' gradients
-are summed. Here XLA compiles the gradients and the update, and the all-reduce stands between them.
-
-TensorFlow spends 0.1 ms on each array that it is given, which would leave a GPU waiting. So a call
-takes the batches of many steps, stacked, and loops over them in its graph.
+are summed. Here the all-reduce stands between the two compiled functions.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import keras
 import numpy as np
@@ -18,228 +24,266 @@ import tensorflow as tf
 from tfbert.models.devices import without_tf32
 from tfbert.models.model import Model
 from tfbert.models.multitask_model import MultitaskModel
-from tfbert.models.packing import Packed
 from tfbert.models.pretraining_model import PretrainingModel
-from tfbert.models.tensors import DEFAULT_MATMUL, Tensor, using_matmul
+from tfbert.models.tensors import DEFAULT_MATMUL, Matmul, Tensor, using_matmul
 from tfbert.models.variables import build_from_weights, get_named_variables
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.arrays import Arrays
-from tfbert.training.distribute import Devices
-from tfbert.training.losses import AnyBatch, Batch, Loss, Objective, Targets
-from tfbert.training.optimizer import LOSS_SCALE, Adam, rate_multiplier
+from tfbert.training.batches.batch import AnyBatch, Steps
+from tfbert.training.batches.stacking import (
+    StackedBatches,
+    build_batch_spec,
+    build_stacked_spec,
+    stack_batches,
+    unstack_batch,
+)
+from tfbert.training.bfloat16_matmul import matmul_in_bfloat16
+from tfbert.training.devices import Devices
+from tfbert.training.losses import Loss, Objective, Tensors
+from tfbert.training.optimizer import LOSS_SCALE, AdamWeightDecay, compute_learning_rate_multiplier
 from tfbert.training.plan import Plan
-
-Steps = Sequence[Sequence[AnyBatch]]  # each a batch in shards: one or more for each replica
 
 
 class StepResults(NamedTuple):
-    """Of some steps. They are tensors, so that the next steps need not wait for their values."""
+    """The results of some steps. They stay tensors, so that the next steps need not wait."""
 
-    loss: Tensor  # (steps,), like the next two
-    terms: dict[str, Tensor]  # parts of the loss, by their curves' tags
-    gradient_norm: Tensor
-    outputs: tuple[dict[str, Tensor], ...]  # by shard, on this worker; by task; then end to end
+    loss: Tensor  # (steps,)
+    terms: Tensors  # parts of the loss, by their curves' tags; each is (steps,)
+    gradient_norm: Tensor  # (steps,), before clipping
+    # For each shard of this worker, and each head: (steps * examples in the shard, ...).
+    outputs: tuple[Tensors, ...]
+
+
+class _Sums(NamedTuple):
+    """What is added up over the shards of a global batch."""
+
+    grads: Tensors
+    loss: Tensor
+    terms: Tensors
 
 
 class TrainStep:
-    """Trains a Keras model. It holds the optimizer's state, and the objective's own weights."""
+    """Trains a Keras model, and holds the optimizer's state and the objective's own weights.
+
+    `model` is the Keras model. `trained` has the variables that are not frozen, by name.
+    """
 
     def __init__(self, model: Model, plan: Plan, devices: Devices, objective: Objective) -> None:
-        weights = model.weights
-        settings, self._objective = plan.settings, objective
+        self._objective = objective
         self._strategy = devices.strategy
         self._cluster = devices.cluster
         self._shards = devices.shards
-        self._any_length = not plan.compiles
-        depth, decay = model.config.encoder.num_hidden_layers, settings.layer_decay
-        head_share = (plan.head_learning_rate or plan.learning_rate) / plan.learning_rate
-        only_products = devices.dtype == "bfloat16" and not devices.has_gpu
-        self._product = rounded_product if only_products else DEFAULT_MATMUL
+        self._takes_any_length = not plan.compiles
+
+        # On a CPU, only the matrix products gain from bfloat16, so the model stays in float32.
+        if devices.dtype == "bfloat16" and not devices.has_gpu:
+            self._matmul: Matmul = matmul_in_bfloat16
+            model_dtype = "float32"
+        else:
+            self._matmul = DEFAULT_MATMUL
+            model_dtype = devices.dtype
+
         with self._strategy.scope():
-            self.model = _model(model, weights, "float32" if only_products else devices.dtype)
-            variables = get_named_variables(self.model)
-            self._learned = {k: tf.Variable(v) for k, v in objective.initial_weights().items()}
-            self._weights = {name: each.value for name, each in variables.items()} | self._learned
-            self.trained = {k: v for k, v in self._weights.items() if k.startswith(plan.trained)}
-            rates = {name: rate_multiplier(name, depth, decay, head_share) for name in self.trained}
-            self._optimizer = Adam(settings.weight_decay, rates, devices.dtype == "float16")
-            state = self._optimizer.first_state(self.trained)
-            self._variables = self._weights | {k: tf.Variable(v) for k, v in state.items()}
-        # Such as a pooler under mean pooling, which stays for the runs that start from this one.
-        self._unused = {name: v for name, v in weights.items() if name not in self._weights}
-        compiled = partial(tf.function, jit_compile=plan.compiles, autograph=False)
-        self._compiled_gradients = compiled(self._gradients)
-        self._compiled_update = compiled(self._update)
-        self._loops: dict[tuple[str, ...], Callable[..., StepResults]] = {}
+            self.model = _build_keras_model(model, model_dtype)
+            self._objective_weights = _create_variables(objective.create_weights())
+            self._weights = _get_tf_variables(self.model) | self._objective_weights
+            self.trained = {
+                name: variable
+                for name, variable in self._weights.items()
+                if name.startswith(plan.trained)
+            }
+            self._optimizer = _create_optimizer(model, plan, self.trained, dtype=devices.dtype)
+            optimizer_state = _create_variables(self._optimizer.create_state(self.trained))
+            self._variables = self._weights | optimizer_state
+
+        # Such as a pooler under mean pooling, which is kept for the runs that start from this one.
+        self._unused_weights = {
+            name: values for name, values in model.weights.items() if name not in self._weights
+        }
+        compile_function = partial(tf.function, jit_compile=plan.compiles, autograph=False)
+        self._compiled_gradients = compile_function(self._compute_gradients)
+        self._compiled_update = compile_function(self._apply_gradients)
+        self._loops_by_tasks: dict[tuple[str, ...], Callable[..., StepResults]] = {}
 
     @without_tf32()
-    def __call__(self, steps: Steps, rates: Sequence[float]) -> StepResults:
-        """The steps have the same tasks. How they are divided among calls changes nothing."""
-        like = steps[0][0]
-        if (tasks := tuple(like.targets)) not in self._loops:
-            specs = batch_spec(like, self._any_length)
-            arrays = [tf.TensorSpec([None, *s.shape], s.dtype) for s in tf.nest.flatten(specs)]
-            signature = arrays, tf.TensorSpec([None] * 3, tf.int32), tf.TensorSpec([None])
-            loop = tf.function(partial(self._loop, specs), autograph=False)
-            self._loops[tasks] = loop.get_concrete_function(*signature)
-        stacked = _stacked([batch for batches in steps for batch in batches])
-        return self._loops[tasks](*stacked, np.array(rates, np.float32))
+    def __call__(self, steps: Steps, learning_rates: Sequence[float]) -> StepResults:
+        """Takes these steps, which must all have the same tasks.
 
-    def weights(self) -> Arrays:
-        return self._unused | {name: each.numpy() for name, each in self._weights.items()}
+        How a run's steps are divided among calls changes no weight.
+        """
+        first_batch = steps[0][0]
+        tasks = tuple(first_batch.targets)
+        if tasks not in self._loops_by_tasks:
+            self._loops_by_tasks[tasks] = self._trace_loop(first_batch)
+        stacked = stack_batches([batch for shards in steps for batch in shards])
+        loop = self._loops_by_tasks[tasks]
+        return loop(stacked.arrays, stacked.sizes, np.array(learning_rates, np.float32))
 
-    def state(self) -> Arrays:
-        """The weights, and all else that the next step depends on."""
+    def read_weights(self) -> Arrays:
+        """Returns a copy of all weights, by their names in a checkpoint."""
+        weights = {name: variable.numpy() for name, variable in self._weights.items()}
+        return self._unused_weights | weights
+
+    def read_state(self) -> Arrays:
+        """Returns a copy of all that the next step depends on: weights, moments and loss scale."""
         return {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
 
+    weights = read_weights
+    state = read_state
+
     def restore(self, state: Weights) -> None:
-        """Gives every worker the chief's `state`."""
+        """Gives every worker the chief's `state`. All workers must call this."""
         for name, variable in self._variables.items():
             variable.assign(self._cluster.broadcast(state[name]))
 
-    def _loop(self, specs: Any, arrays: list[Tensor], shapes: Tensor, rates: Tensor) -> StepResults:
-        # Traced first by itself, the step shows what it returns, and so what the loop has to keep.
-        traced = tf.function(self._step, autograph=False)
-        step = traced.get_concrete_function([specs] * self._shards, tf.TensorSpec([]))
-
-        def take_step(n: Tensor, kept: list[tf.TensorArray]) -> tuple[Tensor, list[tf.TensorArray]]:
-            shards = (n * self._shards + index for index in range(self._shards))
-            results = step([_unstacked(specs, arrays, shapes, each) for each in shards], rates[n])
-            pairs = zip(kept, tf.nest.flatten(results), strict=True)
-            return n + 1, [array.write(n, value) for array, value in pairs]
-
-        count, like = tf.size(rates), step.structured_outputs
-        kept = [tf.TensorArray(v.dtype, count, infer_shape=False) for v in tf.nest.flatten(like)]
-        _, kept = tf.while_loop(lambda n, _: n < count, take_step, (0, kept), parallel_iterations=1)
-        return tf.nest.pack_sequence_as(like, [array.concat() for array in kept])
-
-    def _step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResults:
-        strategy, count = self._strategy, self._shards // self._strategy.num_replicas_in_sync
-        per_replica = strategy.experimental_distribute_values_from_function(
-            lambda context: batches[context.replica_id_in_sync_group * count :][:count]
+    def _trace_loop(self, batch: AnyBatch) -> Callable[..., StepResults]:
+        """Returns the graph of `_run_steps`, for any number of batches like this one."""
+        batch_spec = build_batch_spec(batch, any_length=self._takes_any_length)
+        stacked_spec = build_stacked_spec(batch_spec)
+        learning_rates_spec = tf.TensorSpec([None])
+        loop = tf.function(partial(self._run_steps, batch_spec), autograph=False)
+        return loop.get_concrete_function(
+            stacked_spec.arrays, stacked_spec.sizes, learning_rates_spec
         )
-        by_replica = strategy.run(self._replica_step, (per_replica, rate))
-        results = strategy.experimental_local_results(by_replica)
-        return results[0]._replace(outputs=tuple(part for each in results for part in each.outputs))
 
-    def _replica_step(self, batches: Sequence[AnyBatch], rate: Tensor) -> StepResults:
-        sums: Any = ()
+    def _run_steps(
+        self, batch_spec: AnyBatch, arrays: list[Tensor], sizes: Tensor, learning_rates: Tensor
+    ) -> StepResults:
+        """Takes a step for each learning rate, and joins the steps' results end to end."""
+        stacked = StackedBatches(arrays, sizes)
+        # Traced first by itself, the step shows what it returns, and so what the loop has to keep.
+        step_function = tf.function(self._run_step, autograph=False)
+        shard_specs = [batch_spec] * self._shards
+        run_step = step_function.get_concrete_function(shard_specs, tf.TensorSpec([]))
+        result_structure = run_step.structured_outputs
+
+        # A history has one of the results' tensors for every step so far.
+        num_steps = tf.size(learning_rates)
+        histories = [
+            tf.TensorArray(tensor.dtype, num_steps, infer_shape=False)
+            for tensor in tf.nest.flatten(result_structure)
+        ]
+
+        def has_next_step(step: Tensor, histories: list[tf.TensorArray]) -> Tensor:
+            return step < num_steps
+
+        def take_step(
+            step: Tensor, histories: list[tf.TensorArray]
+        ) -> tuple[Tensor, list[tf.TensorArray]]:
+            batches = [
+                unstack_batch(stacked, step * self._shards + shard, batch_spec)
+                for shard in range(self._shards)
+            ]
+            results = run_step(batches, learning_rates[step])
+            pairs = zip(histories, tf.nest.flatten(results), strict=True)
+            return step + 1, [history.write(step, tensor) for history, tensor in pairs]
+
+        _, histories = tf.while_loop(
+            has_next_step, take_step, loop_vars=(0, histories), parallel_iterations=1
+        )
+        joined = [history.concat() for history in histories]
+        return tf.nest.pack_sequence_as(result_structure, joined)
+
+    def _run_step(self, batches: Sequence[AnyBatch], learning_rate: Tensor) -> StepResults:
+        """Takes one step on all replicas. `batches` are all shards of the global batch."""
+        strategy = self._strategy
+        shards_per_replica = self._shards // strategy.num_replicas_in_sync
+
+        def select_shards(context: tf.distribute.experimental.ValueContext) -> Sequence[AnyBatch]:
+            start = context.replica_id_in_sync_group * shards_per_replica
+            return batches[start : start + shards_per_replica]
+
+        replica_batches = strategy.experimental_distribute_values_from_function(select_shards)
+        distributed_results = strategy.run(self._run_replica_step, (replica_batches, learning_rate))
+        by_replica = strategy.experimental_local_results(distributed_results)
+
+        # After the all-reduce, the replicas differ only in their outputs.
+        outputs = []
+        for results in by_replica:
+            outputs += results.outputs
+        return by_replica[0]._replace(outputs=tuple(outputs))
+
+    def _run_replica_step(self, batches: Sequence[AnyBatch], learning_rate: Tensor) -> StepResults:
+        """Takes one replica's part of a step. Several shards mean gradient accumulation."""
+        sums: _Sums | None = None
         outputs = []
         for batch in batches:
-            # Left to run side by side, the shards would need the whole batch's memory.
-            with tf.control_dependencies(tf.nest.flatten(sums)):
-                gradients, loss = self._compiled_gradients(batch)
-            part = gradients, loss.total, loss.terms
-            sums = tf.nest.map_structure(tf.add, sums, part) if sums else part
+            # Left to run side by side, the shards would need the memory of the whole batch.
+            earlier_shards = [] if sums is None else tf.nest.flatten(sums)
+            with tf.control_dependencies(earlier_shards):
+                grads, loss = self._compiled_gradients(batch)
+            shard_sums = _Sums(grads, loss.total, loss.terms)
+            sums = shard_sums if sums is None else tf.nest.map_structure(tf.add, sums, shard_sums)
             outputs.append(loss.outputs)
-        gradients, total, terms = tf.distribute.get_replica_context().all_reduce("SUM", sums)
-        norm, terms = self._compiled_update(gradients, rate), {k: v[None] for k, v in terms.items()}
-        return StepResults(total[None], terms, norm[None], tuple(outputs))
 
-    def _gradients(self, batch: AnyBatch) -> tuple[dict[str, Tensor], Loss]:
-        with tf.GradientTape() as tape, using_matmul(self._product):
-            loss = self._objective(self.model, batch, self._learned, self._shards)
-            scaled = loss.total * self._variables[LOSS_SCALE]
-        # As in the original, a weight that the loss does not reach is left alone.
-        gradients = tape.gradient(scaled, self.trained).items()
-        return {k: tf.convert_to_tensor(g) for k, g in gradients if g is not None}, loss
+        # The loss weights already divide by the size of the global batch, so the sum is the mean.
+        totals = tf.distribute.get_replica_context().all_reduce("SUM", sums)
+        global_norm = self._compiled_update(totals.grads, learning_rate)
 
-    def _update(self, gradients: Mapping[str, Tensor], rate: Tensor) -> Tensor:
-        new, norm = self._optimizer.update(self._variables, gradients, rate)
-        for name, value in new.items():
+        # Each scalar becomes (1,), so that the loop can join those of its steps.
+        terms = {tag: value[None] for tag, value in totals.terms.items()}
+        return StepResults(
+            loss=totals.loss[None],
+            terms=terms,
+            gradient_norm=global_norm[None],
+            outputs=tuple(outputs),
+        )
+
+    def _compute_gradients(self, batch: AnyBatch) -> tuple[Tensors, Loss]:
+        """Returns the gradients of one shard's scaled loss, by variable, and the loss itself."""
+        with tf.GradientTape() as tape, using_matmul(self._matmul):
+            loss = self._objective(self.model, batch, self._objective_weights, self._shards)
+            scaled_loss = loss.total * self._variables[LOSS_SCALE]
+
+        grads = {}
+        for name, grad in tape.gradient(scaled_loss, self.trained).items():
+            # As in Google's code, a variable that the loss does not reach is left alone.
+            if grad is not None:
+                grads[name] = tf.convert_to_tensor(grad)  # an embedding matrix's may be sparse
+        return grads, loss
+
+    def _apply_gradients(self, grads: Tensors, learning_rate: Tensor) -> Tensor:
+        """Updates the variables, and returns the gradients' global norm before clipping."""
+        update = self._optimizer.apply_gradients(self._variables, grads, learning_rate)
+        for name, value in update.next_values.items():
             self._variables[name].assign(value)
-        return norm
+        return update.global_norm
 
 
-def _model(model: Model, weights: Weights, dtype: str) -> keras.Model:
+def _build_keras_model(model: Model, dtype: str) -> keras.Model:
     policy = dtype if dtype == "float32" else f"mixed_{dtype}"
-    if model.config.mlm:
-        return build_from_weights(weights, PretrainingModel, model.config, dtype=policy)
-    return build_from_weights(weights, MultitaskModel, model.config, model.layout, dtype=policy)
+    config = model.config
+    if config.mlm:
+        return build_from_weights(model.weights, PretrainingModel, config, dtype=policy)
+    return build_from_weights(model.weights, MultitaskModel, config, model.layout, dtype=policy)
 
 
-# --- Handing batches to a graph
+def _get_tf_variables(keras_model: keras.Model) -> dict[str, tf.Variable]:
+    """Returns the TensorFlow variable inside each of Keras's, by its name in a checkpoint."""
+    return {name: variable.value for name, variable in get_named_variables(keras_model).items()}
 
 
-def batch_spec(batch: AnyBatch, any_length: bool = False) -> AnyBatch:
-    """Leaves open the sizes that differ between batches, so that a step is traced only once."""
-
-    def spec(array: Any, is_open: bool = False) -> tf.TensorSpec:
-        return tf.TensorSpec([None] * array.ndim if is_open else array.shape, array.dtype)
-
-    length = None if any_length else batch.packed.input_ids.shape[1]
-    tokens = tf.TensorSpec([None, length], tf.int32)
-    packed = Packed(tokens, tokens, tokens, tokens, *map(spec, batch.packed[4:]))
-    fixed = tf.nest.map_structure(spec, batch)._replace(packed=packed)
-    if isinstance(batch, Batch):
-        return fixed
-    mlm = Targets(*(spec(each, is_open=True) for each in batch.targets["mlm"]))
-    places = spec(batch.places, is_open=True)
-    return fixed._replace(targets=fixed.targets | {"mlm": mlm}, places=places)
+def _create_variables(arrays: Arrays) -> dict[str, tf.Variable]:
+    return {name: tf.Variable(array) for name, array in arrays.items()}
 
 
-def _stacked(batches: Sequence[AnyBatch]) -> tuple[list[np.ndarray], np.ndarray]:
-    """Each array of all batches, padded to the largest, and the first two sizes that each had."""
-    columns = list(zip(*map(tf.nest.flatten, batches), strict=True))
-    arrays, shapes = [], np.zeros((len(columns), len(batches), 2), np.int32)
-    for column, sizes in zip(columns, shapes, strict=True):
-        found = [each.shape for each in column]
-        sizes[:, : len(found[0])] = [each[:2] for each in found]
-        if len(set(found)) == 1:
-            arrays.append(np.array(column))
-            continue
-        arrays.append(np.zeros((len(column), *np.max(found, axis=0)), column[0].dtype))
-        for room, each in zip(arrays[-1], column, strict=True):
-            room[tuple(map(slice, each.shape))] = each
-    return arrays, shapes
+def _create_optimizer(model: Model, plan: Plan, trained: Tensors, *, dtype: str) -> AdamWeightDecay:
+    head_learning_rate = plan.head_learning_rate or plan.learning_rate
+    multipliers = {}
+    for name in trained:
+        multipliers[name] = compute_learning_rate_multiplier(
+            name,
+            num_layers=model.encoder.num_hidden_layers,
+            layer_decay=plan.settings.layer_decay,
+            head_multiplier=head_learning_rate / plan.learning_rate,
+        )
+    return AdamWeightDecay(
+        weight_decay_rate=plan.settings.weight_decay,
+        learning_rate_multipliers=multipliers,
+        scales_loss=dtype == "float16",
+    )
 
 
-def _unstacked(specs: AnyBatch, arrays: list[Tensor], shapes: Tensor, n: Tensor) -> AnyBatch:
-    found = []
-    for index, (spec, array) in enumerate(zip(tf.nest.flatten(specs), arrays, strict=True)):
-        cuts = (slice(None if size else shapes[index, n, k]) for k, size in enumerate(spec.shape))
-        found.append(tf.ensure_shape(array[n, *cuts], spec.shape))
-    return tf.nest.pack_sequence_as(specs, found)
+from tfbert.training.batches.batch import Steps  # noqa: E402  # MOVED
 
-
-# --- bfloat16 on a CPU, where only the large matrix products gain from it. XLA has no other
-# arithmetic in that type, and converts before and after each op. So the model stays in float32,
-# and only a dense layer's operands are rounded.
-
-
-_WIDTH_STEP = 16
-
-
-def rounded_product(x: Tensor, kernel: Tensor) -> Tensor:
-    # For other widths, such as a head's, XLA may take a loop that also sums in bfloat16.
-    is_regular = all(width % _WIDTH_STEP == 0 for width in kernel.shape)
-    return _rounded(x, kernel) if is_regular else DEFAULT_MATMUL(x, kernel)
-
-
-@tf.custom_gradient
-def _rounded(x: Tensor, kernel: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
-    a, b = tf.cast(x, tf.bfloat16), tf.cast(kernel, tf.bfloat16)
-
-    def gradients(upstream: Tensor) -> tuple[Tensor, Tensor]:
-        c = tf.cast(upstream, tf.bfloat16)
-        # The narrower of the two costs less to turn.
-        of_kernel = _turned(a, c) if b.shape[0] <= b.shape[1] else tf.transpose(_turned(c, a))
-        return _wide(tf.matmul(c, b, transpose_b=True)), _wide(of_kernel)
-
-    return _wide(tf.matmul(a, b)), gradients
-
-
-def _turned(a: Tensor, b: Tensor) -> Tensor:
-    """The transpose of `a`, times `b`.
-
-    XLA folds a plain transpose into the product, and has that form only in float32. So this one
-    also puts the even columns before the odd ones, which the small result then undoes.
-    """
-    rows, columns = a.shape[1], b.shape[1]
-    shuffled = tf.reshape(tf.transpose(tf.reshape(a, [-1, rows // 2, 2])), [rows, -1])
-    product = tf.reshape(tf.matmul(shuffled, b), [2, rows // 2, columns])
-    return tf.reshape(tf.transpose(product, [1, 0, 2]), [rows, columns])
-
-
-def _wide(x: Tensor) -> Tensor:
-    return tf.cast(x, tf.float32)
+batch_spec = build_batch_spec  # MOVED
