@@ -1,57 +1,100 @@
+"""Steps that are made together and taken in one call are those that were taken one by one."""
+
+import pickle
+import signal
+from pathlib import Path
+
 import numpy as np
 import pytest
+import tensorflow as tf
 
-from tfbert.training.distribute import best_dtype
-from tfbert.training.optimizer import Adam, rate_multiplier
-from tfbert.training.plan import Schedule
+import tfbert
+from tests import processes
+from tests.outputs import curves, weights
+from tfbert.models import keras_engine
+from tfbert.training.plan import Plan
+from tfbert.training.step import TrainStep
 
-
-def test_the_rate_warms_up_and_then_joins_a_fall_from_step_zero():
-    rates = [Schedule(1.0, steps=10, warmup_steps=4).rate(step) for step in range(10)]
-    assert rates == pytest.approx([0, 0.25, 0.5, 0.75, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1])
-
-
-@pytest.mark.parametrize("size", [0.01, 10], ids=["unclipped", "clipped"])
-def test_updates_follow_the_formula(size):
-    rng = np.random.default_rng(0)
-    expected = {"kernel": rng.normal(size=(3, 2)), "bias": rng.normal(size=2)}
-    shares = {"kernel": 0.5, "bias": 1.0}
-    adam = Adam(0.01, shares)
-    now = {name: np.float32(value) for name, value in expected.items()} | adam.first_state(expected)
-    m, v = dict.fromkeys(expected, 0), dict.fromkeys(expected, 0)
-
-    for _ in range(5):
-        gradients = {name: rng.normal(0, size, value.shape) for name, value in expected.items()}
-        new, got = adam.update(now, {k: np.float32(g) for k, g in gradients.items()}, 0.1)
-        now |= new
-        norm = np.sqrt(sum(np.sum(g**2) for g in gradients.values()))
-        assert float(got) == pytest.approx(norm, rel=1e-5)
-        for name, gradient in gradients.items():
-            m[name] = 0.9 * m[name] + 0.1 * gradient / max(norm, 1)
-            v[name] = 0.999 * v[name] + 0.001 * (gradient / max(norm, 1)) ** 2
-            decay = 0.01 * expected[name] if name == "kernel" else 0
-            expected[name] -= 0.1 * shares[name] * (m[name] / (np.sqrt(v[name]) + 1e-6) + decay)
-            np.testing.assert_allclose(now[name], expected[name], atol=1e-5)
+BENCHMARK = Path(__file__).parents[2] / "benchmarks/gpu.py"
+SCHEDULE = "--num_train_steps=121", "--eval_steps=0", "--save_checkpoints_steps=0"
 
 
-def test_a_float16_overflow_skips_the_step_and_halves_the_scale():
-    adam, now = Adam(0.0, {"w": 1.0}, scales_loss=True), {"w": np.float32([1])}
-    now |= adam.first_state(now)
-    scale = float(now["loss_scale"])
-    now |= adam.update(now, {"w": np.float32([np.inf])}, 0.1)[0]
-    assert (float(now["w"][0]), float(now["loss_scale"])) == (1, scale / 2)
-    new, norm = adam.update(now, {"w": np.float32([0.25 * scale / 2])}, 0.1)
-    assert float(norm) == 0.25
-    assert float(new["w"][0]) == pytest.approx(1 - 0.1 * 0.1 / 0.001**0.5, abs=1e-4)
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["finetune", "--gradient_accumulation_steps=3", "--token_dropout=0.1", "--ngrams=false"],
+        ["finetune", "--task_sampling=size", "--ngrams=false"],
+        ["pretrain", "--dynamic_masking", "--train_batch_size=2", "--xla=false"],
+    ],
+)
+def test_the_weights_and_curves_are_the_same(command, request, toy_model, monkeypatch, flags):
+    name = "multitask_records" if flags[0] == "finetune" else "pretraining_records"
+    flags = [*flags, "--model", toy_model, "--records", request.getfixturevalue(name)]
+    flags += ["--num_train_steps=22", "--eval_steps=9", *["--baselines=false"] * (name[0] == "m")]
+    sizes, real = [], TrainStep.__call__
+    monkeypatch.setattr(TrainStep, "__call__", lambda *a: sizes.append(len(a[1])) or real(*a))
+    monkeypatch.setattr("tfbert.training.loop._TRAIN_POINTS", 3)
+    command(*flags, "--output_dir=together")
+    assert sum(sizes) == 22 > len(sizes)
+    monkeypatch.setattr(Plan, "steps_at_once", lambda *_: 1)
+    monkeypatch.setattr(Plan, "steps_made_together", 1)
+    command(*flags, "--output_dir=apart")
+    np.testing.assert_equal(weights("together"), weights("apart"))
+    for split in ("train", "dev"):
+        found, expected = (curves(run, split) for run in ("together", "apart"))
+        for tag in expected.keys() - {"examples_per_second"}:
+            assert found[tag] == pytest.approx(expected[tag], rel=1e-5), tag
 
 
-def test_layer_decay_compounds_downwards():
-    names = ["heads/a/x", "bert/encoder/layer_11/x", "bert/encoder/layer_1/x", "bert/embeddings/x"]
-    assert [rate_multiplier(name, 12, 0.5) for name in names] == [1, 1, 0.5**10, 0.5**12]
+def test_a_signal_within_a_call_saves_at_its_end_and_the_run_resumes_exactly(
+    command, toy_model, toy_records
+):
+    flags = "finetune", f"--model={toy_model}", f"--records={toy_records}", *SCHEDULE, "--xla=false"
+    stopped = processes.start(*flags, "--output_dir=run", prelude="signal_at_step('SIGTERM', 4)")
+    command(*flags, "--output_dir=unbroken")
+    assert "Saved step 9" in processes.finish(stopped, 128 + signal.SIGTERM)
+    command(*flags, "--output_dir=run")
+    np.testing.assert_equal(weights("run"), weights("unbroken"))
 
 
-def test_the_oldest_gpu_sets_the_precision():
-    machines = [[], [(6, 1)], [(7, 5)], [(9, 0)], [(9, 0), (7, 0)]]
-    assert list(map(best_dtype, machines)) == [
-        "float32", "float32", "float16", "bfloat16", "float16"
-    ]  # fmt: skip
+def test_tf32_is_off_for_steps_and_scores_and_then_as_it_was(
+    command, toy_model, toy_records, monkeypatch
+):
+    is_on, found = tf.config.experimental.tensor_float_32_execution_enabled, set()
+
+    def spy(owner, name):
+        real = getattr(owner, name)
+        monkeypatch.setattr(owner, name, lambda *a: found.add((name, is_on())) or real(*a))
+
+    monkeypatch.setattr("tfbert.models.engines._MAX_LIGHT_WIDTH", 0)  # as on a GPU
+    spy(keras_engine._Replica, "_pack")
+    spy(TrainStep, "_run_step")
+    command("finetune", "--model", toy_model, "--records", toy_records, "--num_train_steps=1")
+    assert found == {("_pack", False), ("_run_step", False)}
+    assert is_on()
+
+
+def test_on_jax_and_without_tensorflow_a_step_is_the_same(toy_model, toy_records, monkeypatch):
+    taken, real = [], TrainStep.__call__
+
+    def step(trainer, steps, rates):
+        before, results = trainer.read_weights(), real(trainer, steps, rates)
+        taken.extend([trainer.model.config, before, steps[0][0], rates[0], trainer.read_weights()])
+        return results
+
+    monkeypatch.setattr(TrainStep, "__call__", step)
+    flags = {"recipe": "google", "num_train_steps": 1, "baselines": False, "learning_rate": 0.01}
+    tfbert.finetune(tfbert.FinetuneSettings(model=toy_model, records=toy_records, **flags))
+    Path("step").write_bytes(pickle.dumps(taken[:4]))
+    program = f"""
+        import pickle, runpy, jax, numpy as np
+        trainer = runpy.run_path({str(BENCHMARK)!r})["trainer"]
+        config, weights, batch, rate = pickle.load(open("step", "rb"))
+        steps, state = trainer(config, weights, "float32", rate)
+        np.savez("after.npz", **steps(state, jax.tree.map(lambda each: each[None], batch))[0])
+    """
+    processes.python(program, ["tensorflow"], KERAS_BACKEND="jax", JAX_PLATFORMS="cpu")
+    after = np.load("after.npz")
+    assert max(abs(after[name] - before).max() for name, before in taken[1].items()) > 0.01
+    for name, expected in taken[4].items():
+        np.testing.assert_allclose(after[name], expected, atol=2e-4, err_msg=name)

@@ -1,4 +1,4 @@
-"""The losses of the kinds with many outputs, on packed shards, against a padded BERT's."""
+"""The losses of the task types with many outputs, packed, against a padded BERT's."""
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ from tfbert.models.variables import build_from_weights
 from tfbert.pretrained.shapes import list_model_shapes
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.model_config import ModelConfig
-from tfbert.training.studies import divergence
+from tfbert.training.studies.smart import compute_divergence
 
 LENGTHS = [3, 16, 5, 4, 7]
 FEATURES = toys.random_features(LENGTHS)
@@ -77,4 +77,4 @@ def test_the_loss_and_smart_s_term_are_those_of_each_example_alone(task):
         for a, b in zip(*plain, strict=False)
     ]
     expected = np.divide(sums, 2 if task is ANSWER else 1)
-    np.testing.assert_allclose(divergence(kind.divergence, *ours)[:5], expected, 1e-3)
+    np.testing.assert_allclose(compute_divergence(kind.divergence, *ours)[:5], expected, 1e-3)

@@ -1,8 +1,9 @@
-"""However a batch is divided, it trains the same weights."""
+"""However a batch is divided among replicas and workers, it trains the same weights."""
 
 import json
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 from tests import processes, toys
 from tests.outputs import curves, weights
 from tfbert.cli import main
+from tfbert.training.cluster import StopCheck
 
 pytestmark = pytest.mark.xla
 
@@ -154,3 +156,16 @@ def test_a_worker_with_another_command_is_refused(commands):
 def test_a_wrong_tf_config_gets_an_example(refused, commands, monkeypatch, config):
     monkeypatch.setenv("TF_CONFIG", json.dumps(config))
     assert "write it like" in refused(*commands["single"])
+
+
+def test_workers_exchange_a_stop_every_few_seconds_and_not_at_every_step(monkeypatch):
+    step, exchanges = 0, []
+    monkeypatch.setattr("tfbert.training.cluster.time", SimpleNamespace(monotonic=lambda: step / 8))
+    cluster = SimpleNamespace(
+        size=2, is_chief=True, sum_over_workers=lambda *a: exchanges.append(step) or a
+    )
+    must_stop = StopCheck(cluster)
+    for step in range(1, 100):
+        if must_stop(step >= 20):
+            break
+    assert exchanges == [1, 17, 33]

@@ -1,19 +1,14 @@
-from dataclasses import replace
-from pathlib import Path
+"""The examples that fine-tuning's batches hold, and their weights."""
 
 import numpy as np
 import pytest
 from sklearn.utils.class_weight import compute_sample_weight
 
 from tests.toys import CONFIG, VOCABULARY
+from tests.training.short_runs import plan_finetuning
 from tfbert.data.records.opening import open_record_set
-from tfbert.models.model import Model
-from tfbert.models.run.description import Run
-from tfbert.runtime.layout import Layout
 from tfbert.runtime.model_config import HeadConfig, ModelConfig
-from tfbert.settings.finetune import FinetuneSettings
-from tfbert.training.batches import FinetuningBatches, TemperedOrder
-from tfbert.training.recipe import finetuning_plan
+from tfbert.training.batches.finetuning import FinetuningBatches
 
 
 @pytest.fixture(scope="module")
@@ -26,15 +21,9 @@ def several(multitask_records):
     return open_record_set(multitask_records, VOCABULARY)
 
 
-def start(config=CONFIG):
-    run = Run(Path("toy"), ModelConfig(config, ()), (), VOCABULARY, Layout(16, "head"))
-    return Model("toy", run, {})
-
-
 def feed(records, replicas=1, **flags):
     """Every step's batches."""
-    settings = FinetuneSettings(model="toy", recipe="google", **flags)
-    plan = finetuning_plan(settings, start(), records)
+    plan = plan_finetuning(records, recipe="google", **flags)
     heads = tuple(HeadConfig(task.name, len(task.classes) or 1) for task in records.tasks)
     batches = FinetuningBatches(records, ModelConfig(CONFIG, heads), plan, replicas)
     return batches(range(plan.num_train_steps))
@@ -111,24 +100,6 @@ def test_balanced_class_weights_are_scikit_learn_s(records):
     targets = batch.targets["label"]
     expected = compute_sample_weight("balanced", targets.labels)
     np.testing.assert_allclose(targets.class_weights, expected, rtol=1e-6)
-
-
-def test_a_larger_model_gets_a_lower_rate(records):
-    shapes = [(2, 128), (4, 256), (4, 512), (12, 768)]
-    configs = [replace(CONFIG, num_hidden_layers=n, hidden_size=width) for n, width in shapes]
-    settings = FinetuneSettings(model="toy")
-    rates = [finetuning_plan(settings, start(each), records).learning_rate for each in configs]
-    assert rates == sorted(set(rates), reverse=True)
-    assert rates[0] > 1e-4 > rates[-1]
-
-
-def test_a_class_temperature_evens_the_classes_out_and_repeats_as_little_as_it_can():
-    labels = np.repeat([0, 2], [90, 10])
-    order = TemperedOrder("t", labels, 100, seed=0, temperature=2)
-    first, second = (np.bincount(order.batches([n])[0], minlength=100) for n in (0, 1))
-    # The square roots of 90 and 10 are as 3 to 1.
-    assert (first[:90].sum(), set(first[:90]), set(first[90:])) == (75, {0, 1}, {2, 3})
-    assert (first != second).any()
 
 
 def test_a_high_class_temperature_shows_each_class_equally_often(records):
