@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 DATA ?= ../shared/data/finefoods/Reviews.csv
 DATA_FOLDER ?= ../shared/data
+TESTS ?= tests/opt_in
 PEER := $(VENV)/pytorch
 
-.PHONY: demo test floors lint benchmark quality
+.PHONY: demo test opt-in floors lint benchmark quality
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/make_records.py
@@ -13,6 +14,10 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+
+# The tests that compare real models with Transformers, which `make test` skips.
+opt-in: $(VENV)/.installed-dev $(PEER)/.installed
+	$(BIN)/python -m pytest $(TESTS) -rP --pytorch=$(PEER)/bin/python --data_folder="$(DATA_FOLDER)" $(FLAGS)
 
 # The tests again, with the oldest versions that pyproject.toml allows.
 floors: $(VENV)/floors/.installed

@@ -1,75 +1,80 @@
-"""What the benchmarks share: a process for each measurement, and larger data from the reviews."""
+"""Sets a benchmark's process up, and measures other processes.
+
+Importing this module puts the checkout on the path, so that tfbert need not be installed.
+"""
 
 import contextlib
-import csv
 import io
 import multiprocessing
 import os
-import random
 import resource
-import statistics
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from typing import Any
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+ROOT = Path(__file__).resolve().parents[1]
+TRIALS = ROOT / "benchmarks/trials"
+# Without these, glibc hands PyTorch's buffers back to the kernel at every step.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+_RELEASE_2_COMMIT = "2647a10"
+
+sys.path.insert(0, str(ROOT))
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
-FINE_FOODS_ROWS = 568_454
 
-
-def in_new_process(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
-    """The function's result, and its process's peak memory in MB."""
+def call_in_new_process(function, *arguments):
+    """Calls the function in a process of its own, hides what it prints, and returns its result."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_quietly, function, *arguments).result()
+        return pool.submit(_call_quietly, function, *arguments).result()
 
 
-def _quietly(function: Callable[..., Any], *arguments: object) -> tuple[Any, float]:
+def _call_quietly(function, *arguments):
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        result = function(*arguments)
-    return result, megabytes(resource.getrusage(resource.RUSAGE_SELF))
+        return function(*arguments)
 
 
-def megabytes(usage: resource.struct_rusage) -> float:
-    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+def run_program(command, **options):
+    """Runs a command, and returns what it printed. If it fails, the benchmark ends."""
+    words = [str(word) for word in command]
+    completed = subprocess.run(words, capture_output=True, text=True, **options)
+    if completed.returncode:
+        sys.exit(f"{completed.stderr}\n{' '.join(words)} failed, as shown above.")
+    return completed.stdout
 
 
-def release_2(folder: Path) -> Path:
-    """A new folder with its code, from git's history."""
-    archive = subprocess.check_output(["git", "archive", "2647a10"], cwd=Path(__file__).parents[1])
+def wait_for_peak_megabytes(process, log=None):
+    """Waits for a process, and returns its peak memory. If it fails, the benchmark ends."""
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        errors = log.read_text() if log else ""
+        sys.exit(f"{errors}\n{process.args} failed, as shown above.")
+    return _to_megabytes(usage.ru_maxrss)
+
+
+def get_peak_megabytes():
+    """Returns the peak memory of this process so far."""
+    return _to_megabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+
+
+def _to_megabytes(max_rss):
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return max_rss * bytes_per_unit / 1e6
+
+
+def check_out_release_2(folder):
+    """Writes the code of release 2 from git's history into a new folder, and returns the folder."""
+    archive = subprocess.check_output(["git", "archive", _RELEASE_2_COMMIT], cwd=ROOT)
     folder.mkdir()
     subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
     return folder
 
 
-def spread(values: list[float], digits: int = 0) -> str:
-    low, middle, high = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
-    return f"{middle} ({low} to {high})" if len(values) > 1 else middle
-
-
-def varied_reviews(path: Path) -> Iterator[dict[str, str]]:
-    """The file's rows without end. After the first pass, each text has five words swapped."""
-    rng, first = random.Random(0), True
-    while True:
-        with path.open(encoding="utf-8", newline="") as file:
-            for row in csv.DictReader(file):
-                words = row["Text"].split(" ")
-                for _ in range(0 if first else 5):
-                    a, b = rng.randrange(len(words)), rng.randrange(len(words))
-                    words[a], words[b] = words[b], words[a]
-                yield row | {"Text": " ".join(words)}
-        first = False
-
-
-def write_reviews(source: Path, target: Path, rows: int) -> Path:
-    reviews = varied_reviews(source)
-    with target.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(first := next(reviews)))
-        writer.writeheader()
-        writer.writerow(first)
-        writer.writerows(next(reviews) for _ in range(rows - 1))
-    return target
+def add_pytorch_flag(parser):
+    """Adds --pytorch, as an absolute path. Its link is not followed, which would leave the venv."""
+    parser.add_argument(
+        "--pytorch",
+        type=lambda path: Path(path).absolute(),
+        help="the python of the peers' environment. Without it, tfbert is measured alone",
+    )

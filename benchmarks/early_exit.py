@@ -1,4 +1,4 @@
-"""What the early exit gains and loses on the suite's test rows, for `auto` in int8.
+"""Measures what the early exit gains and loses on the suite's test rows, for `auto` in int8.
 
     make benchmark DATA_FOLDER=FOLDER
 
@@ -7,89 +7,157 @@ It trains the runs that quality.py does, or takes those that it has kept.
 
 import argparse
 import json
+import statistics
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import quality
-from serving import speeds
-from turns import header, row
+from common import add_pytorch_flag
+from quality_runs import SEEDS, SUITE, run_tfbert, train_once
+from serving import measure_throughputs
+from tables import format_header, format_row
 
+from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.load import open_model
+from tfbert.models.prediction import build_pipeline
 from tfbert.reports.findings import calibration_error
-from tfbert.runtime.decoding import Wanted, softmax
-from tfbert.runtime.layout import Features
+from tfbert.runtime.decoding import softmax
 from tfbert.runtime.texts import iter_text_chunks
 
-_EXPORTS = {
-    "int8": "--format=onnx --quantize=int8",
-    "early": "--format=onnx --quantize=int8 --early_exit",
-    "huggingface": "--format=huggingface --encoder_only",
+_EXPORT_FLAGS = {
+    "int8": ["--format=onnx", "--quantize=int8"],
+    "early": ["--format=onnx", "--quantize=int8", "--early_exit"],
+    "huggingface": ["--format=huggingface", "--encoder_only"],
 }
-_TOKENS_IN_A_ROUND = 12_000
+_DIGITS_BY_COLUMN = {
+    "Exited early": 2,
+    "Accuracy": 4,
+    "Without": 4,
+    "Calibration error": 3,
+    "Its without": 3,
+    "Texts per second": 0,
+    "Times without": 2,
+    "Times PyTorch": 2,
+}
+_SPEED_COLUMNS = ("Texts per second", "Times without", "Times PyTorch")
+_TOKENS_PER_ROUND = 12_000
+_CHARACTERS_PER_TOKEN = 4
+_MAX_TOKENS_PER_TEXT = 96
+_CHUNK_ROWS = 512
 
 
-def scores(export: Path, test: pd.DataFrame) -> tuple[float, float, float]:
-    """The accuracy, the calibration error, and the share of the texts that the encoder read."""
-    model, read = open_model(export).load(), []
-    [task], session = model.run.tasks, model.forward()
+class Scores(NamedTuple):
+    """How an export does on the test rows."""
 
-    def forward(features: Features, wanted: Wanted) -> np.ndarray:
-        read.append(len(features.input_ids))
-        return session(features, wanted)
-
-    found = model.pipeline(forward, task, is_quiet=True)(
-        iter_text_chunks([test["text"].tolist()], 512)
-    )
-    chances = softmax(np.concatenate([each.outputs for _, each in found]))
-    is_right = np.array(task.classes)[chances.argmax(axis=1)] == test["label"].to_numpy()
-    return is_right.mean(), calibration_error(chances.max(axis=1), is_right), sum(read) / len(test)
+    accuracy: float
+    calibration_error: float
+    encoded_share: float  # of the texts, those that the encoder read
 
 
-def measured(name: str, flags: argparse.Namespace, home: Path) -> dict[str, float]:
-    folder = home / f"{name}-auto-{quality.SEEDS[0]}"
-    if not (folder / "run").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        quality.train(f"{name}-auto", flags.data.resolve(), folder, quality.SEEDS[0])
-    for export, how in _EXPORTS.items():
-        if not (folder / export).exists():
-            quality.tfbert(folder, "export", "--run=run", *how.split(), f"--output_dir={export}")
-    test = pd.read_csv(flags.data / f"suite/{name}/test.csv.xz", dtype=str)
-    (before, error, _), (after, its_error, read) = (
-        scores(folder / e, test) for e in ("int8", "early")
-    )
+class CountingEngine:
+    """An engine that counts the rows for which it computes logits."""
+
+    def __init__(self, engine):
+        self.rows = 0
+        self._engine = engine
+
+    def __getattr__(self, name):
+        return getattr(self._engine, name)
+
+    def logits(self, features, task):
+        self.rows += len(features.input_ids)
+        return self._engine.logits(features, task)
+
+
+def score_export(export, test):
+    """Returns the Scores of an ONNX export."""
+    model = open_model(export).load()
+    [task] = model.tasks
+    engine = CountingEngine(choose_engine(model, EngineUse.PREDICTION))
+    pipeline = build_pipeline(model, engine, task, quiet=True)
+    chunks = iter_text_chunks([test["text"].tolist()], _CHUNK_ROWS)
+    logits = np.concatenate([chunk.outputs for _, chunk in pipeline.predict(chunks)])
+
+    probabilities = softmax(logits)
+    predictions = np.array(task.classes)[probabilities.argmax(axis=1)]
+    is_correct = predictions == test["label"].to_numpy()
+    error = calibration_error(probabilities.max(axis=1), is_correct)
+    return Scores(is_correct.mean(), error, encoded_share=engine.rows / len(test))
+
+
+def time_exports(folder, test, pytorch, rounds):
+    """Returns the texts per second over all rounds: with the exit, without, and of any PyTorch."""
     texts = test["text"].sample(frac=1, random_state=0)
-    (home / "texts.json").write_text(json.dumps(texts.tolist()))
-    count = int(_TOKENS_IN_A_ROUND / min(texts.str.len().mean() / 4, 96))
-    count = min(count, len(texts) // (flags.rounds + 2))  # each round has new texts
-    pythons = dict.fromkeys(("ours", "early"), sys.executable) | {"encoder": flags.pytorch}
-    found = pd.DataFrame(speeds(pythons, folder, "texts.json", count, count, flags.rounds))
-    early, whole, peer = (1 / (1 / found[each]).mean() for each in ("early", "ours", "encoder"))
-    return {
-        **{"Answered early": 1 - read, "Accuracy": after, "Without": before},
-        **{"Calibration error": its_error, "Its without": error, "Texts a second": early},
-        **{"Times without": early / whole, "Times PyTorch": early / peer},
+    texts_file = folder / "texts.json"
+    texts_file.write_text(json.dumps(texts.tolist()))
+    tokens_per_text = min(texts.str.len().mean() / _CHARACTERS_PER_TOKEN, _MAX_TOKENS_PER_TEXT)
+    count = int(_TOKENS_PER_ROUND / tokens_per_text)
+    count = min(count, len(texts) // (rounds + 2))  # each round has new texts
+
+    pythons = {"int8": sys.executable, "early": sys.executable}
+    if pytorch:
+        pythons["encoder"] = pytorch
+    throughputs = measure_throughputs(
+        pythons, folder, texts_file, texts_per_round=count, texts_per_call=count, rounds=rounds
+    )
+    return {name: statistics.harmonic_mean(values) for name, values in throughputs.items()}
+
+
+def measure_data_set(name, flags, home):
+    """Returns a data set's figures, by column."""
+    folder = train_once(f"{name}-auto", flags.data.resolve(), home, SEEDS[0])
+    for export, export_flags in _EXPORT_FLAGS.items():
+        if not (folder / export).exists():
+            run_tfbert(folder, "export", "--run=run", *export_flags, f"--output_dir={export}")
+
+    test = pd.read_csv(flags.data / f"suite/{name}/test.csv.xz", dtype=str)
+    without_exit = score_export(folder / "int8", test)
+    with_exit = score_export(folder / "early", test)
+    throughputs = time_exports(folder, test, flags.pytorch, flags.rounds)
+    figures = {
+        "Exited early": 1 - with_exit.encoded_share,
+        "Accuracy": with_exit.accuracy,
+        "Without": without_exit.accuracy,
+        "Calibration error": with_exit.calibration_error,
+        "Its without": without_exit.calibration_error,
+        "Texts per second": throughputs["early"],
+        "Times without": throughputs["early"] / throughputs["int8"],
     }
+    if flags.pytorch:
+        figures["Times PyTorch"] = throughputs["early"] / throughputs["encoder"]
+    return figures
 
 
-def main() -> None:
+def print_table(table):
+    """Prints a row for each data set, and their mean."""
+    means = {}
+    for column, values in table.items():
+        is_speed = column in _SPEED_COLUMNS
+        means[column] = statistics.geometric_mean(values) if is_speed else values.mean()
+    table.loc["Mean, which for speeds is geometric"] = means
+
+    print(format_header("", *table.columns))
+    for name, figures in table.iterrows():
+        cells = [f"{value:,.{_DIGITS_BY_COLUMN[column]}f}" for column, value in figures.items()]
+        print(format_row(name, *cells))
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--pytorch", required=True, help="the python of PyTorch's environment")
+    add_pytorch_flag(parser)
     parser.add_argument("--keep", type=Path, help="as in quality.py")
+    parser.add_argument("--sets", nargs="+", choices=SUITE, default=SUITE)
     parser.add_argument("--rounds", type=int, default=3)
     flags, _ = parser.parse_known_args()  # make gives it the flags of speed.py too
+
     with TemporaryDirectory() as scratch:
         home = Path(flags.keep or scratch).resolve()
-        frame = pd.DataFrame([measured(each, flags, home) for each in quality.SUITE], quality.SUITE)
-    means = frame.mean()
-    means[-3:] = np.exp(np.log(frame).mean())[-3:]
-    print(header("", *frame))
-    for name, own in (*frame.iterrows(), ("Mean, which for speeds is geometric", means)):
-        digits = 2, 4, 4, 3, 3, 0, 2, 2
-        print(row(name, *(f"{value:,.{n}f}" for value, n in zip(own, digits, strict=True))))
+        rows = [measure_data_set(name, flags, home) for name in flags.sets]
+    print_table(pd.DataFrame(rows, index=flags.sets))
 
 
 if __name__ == "__main__":

@@ -1,87 +1,109 @@
-"""Score against speed over the suite, beside other ways to classify texts. quality.py runs it."""
+"""Sets accuracy against throughput over the suite, beside other tools. quality.py runs it."""
 
 import json
 import os
-import subprocess
 import sys
-from pathlib import Path
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
+from common import KEEP_MEMORY, TRIALS, run_program
 from matplotlib.figure import Figure
-from turns import KEEP_MEMORY, header, row
+from quality_runs import SEEDS, SUITE, read_training_seconds, run_tfbert, train_once
+from scipy.stats import gmean
+from tables import format_header, format_row
 
-_ROOT = Path(__file__).resolve().parents[1]
-_OURS = {  # the row of quality.py, and the export's flags
+# The model of quality.py, and the export's flags.
+_EXPORTS = {
     "tfbert, auto": ("auto", []),
     "tfbert, auto, early exit": ("auto", ["--early_exit"]),
     "tfbert, tiny": ("tiny", []),
 }
+# The names in trials/peer.py.
 _PEERS = {"PyTorch": "pytorch", "SetFit": "setfit", "TF-IDF": "tfidf", "fastText": "fasttext"}
 
 
-def compare(folders: dict[str, dict[str, Path]], python: str, plot: Path | None) -> None:
-    """`folders` hold quality.py's finished rows, by data set and model. `python` has the peers."""
-    found = {}
-    for data, own in folders.items():
-        for title, (model, flags) in _OURS.items():
-            found[title, data] = _own(own[model], flags)
+class Result(NamedTuple):
+    """How one tool did on one data set."""
+
+    accuracy: float
+    throughput: float  # in texts per second
+    training_seconds: float
+
+
+def compare(data, home, python, plot_file):
+    """Prints the table, from the runs that quality.py kept in `home`. `python` has the peers."""
+    results = {title: [] for title in (*_EXPORTS, *_PEERS)}  # a Result for each data set
+    for data_set in SUITE:
+        for title, (model, flags) in _EXPORTS.items():
+            folder = train_once(f"{data_set}-{model}", data, home, SEEDS[0])
+            results[title].append(_measure_export(folder, flags))
+        folder = train_once(f"{data_set}-tiny", data, home, SEEDS[0])
         for title, name in _PEERS.items():
-            found[title, data] = _trial(python, name, own["tiny"], name)
-    frame = pd.DataFrame(found.values(), found.keys(), ["accuracy", "speed", "seconds"])
-    by_tool = frame.groupby(level=0, sort=False)
-    means = by_tool.mean().assign(speed=by_tool["speed"].agg(lambda v: np.exp(np.log(v).mean())))
-    print(header("", *folders, "Mean", "Texts a second", "Minutes"))
-    for title, mean in means.iterrows():
-        scores = (f"{each:.3f}" for each in (*frame["accuracy"][title], mean["accuracy"]))
-        print(row(title, *scores, f"{mean['speed']:,.0f}", f"{mean['seconds'] / 60:.1f}"))
-    if plot:
-        _figure(means).savefig(plot, dpi=120)
+            results[title].append(_run_trial(python, name, folder, folder / f"{name}.json"))
+
+    print(format_header("", *SUITE, "Mean", "Texts per second", "Minutes"))
+    means = {}
+    for title, tool_results in results.items():
+        table = pd.DataFrame(tool_results)
+        mean = Result(
+            accuracy=table["accuracy"].mean(),
+            throughput=gmean(table["throughput"]),
+            training_seconds=table["training_seconds"].mean(),
+        )
+        cells = [f"{accuracy:.3f}" for accuracy in (*table["accuracy"], mean.accuracy)]
+        cells += [f"{mean.throughput:,.0f}", f"{mean.training_seconds / 60:.1f}"]
+        print(format_row(title, *cells))
+        means[title] = mean
+    if plot_file:
+        _draw(means).savefig(plot_file, dpi=120)
 
 
-def _own(folder: Path, flags: list[str]) -> list[float]:
-    """The run's int8 export. Its training time is that of the whole command, with its report."""
-    if not (folder / f"{(name := 'export' + ''.join(flags))}.json").exists():
-        how = "--run=run --format=onnx --quantize=int8 --output_dir=served --overwrite"
-        _output([sys.executable, _ROOT / "scripts/export.py", *how.split(), *flags], folder)
-    score, speed, _ = _trial(sys.executable, "export", folder, name)
-    return [score, speed, json.loads((folder / "seconds.json").read_text())]
+def _measure_export(folder, flags):
+    """Measures a run's int8 export. Its training time is the whole command's, with its report."""
+    cache_file = folder / f"export{''.join(flags)}.json"
+    if not cache_file.exists():
+        int8_flags = ["--run=run", "--format=onnx", "--quantize=int8"]
+        run_tfbert(folder, "export", *int8_flags, *flags, "--output_dir=served", "--overwrite")
+    result = _run_trial(sys.executable, "export", folder, cache_file)
+    return result._replace(training_seconds=read_training_seconds(folder))
 
 
-def _trial(python: str, name: str, folder: Path, kept_as: str) -> list[float]:
-    if not (kept := folder / f"{kept_as}.json").exists():
+def _run_trial(python, name, folder, cache_file):
+    if not cache_file.exists():
         _write_splits(folder)
-        command = [python, _ROOT / "benchmarks/trials/peer.py", name, folder]
-        kept.write_text(_output(command, folder))
-        print(folder.name, kept_as, kept.read_text(), end="", file=sys.stderr, flush=True)
-    return json.loads(kept.read_text())
+        environment = os.environ | KEEP_MEMORY | {"CUDA_VISIBLE_DEVICES": ""}
+        printed = run_program(
+            [python, TRIALS / "peer.py", name, folder], cwd=folder, env=environment
+        )
+        cache_file.write_text(printed)
+        print(folder.name, cache_file.stem, printed, end="", file=sys.stderr, flush=True)
+    return Result(*json.loads(cache_file.read_text()))
 
 
-def _write_splits(folder: Path) -> None:
-    """The run's rows. Of dev and test, those are the ones without a copy in train."""
-    records = json.loads((folder / "run/run.json").read_text())["settings"]["records"]
+def _write_splits(folder):
+    """Writes the run's rows as CSV. Of dev and test, it scored those with no duplicate in train."""
+    records = folder / json.loads((folder / "run/run.json").read_text())["settings"]["records"]
     for split in ("train", "dev", "test"):
-        [rows] = map(pd.read_parquet, (folder / records).glob(f"*/{split}.parquet"))
-        for scored in map(pd.read_parquet, folder.glob(f"run/outputs/*/{split}.parquet")):
-            rows = rows[rows["row"].isin(scored["row"])] if "row" in scored else rows
+        [path] = records.glob(f"*/{split}.parquet")
+        rows = pd.read_parquet(path)
+        for outputs_path in folder.glob(f"run/outputs/*/{split}.parquet"):
+            scored = pd.read_parquet(outputs_path)
+            if "row" in scored:
+                rows = rows[rows["row"].isin(scored["row"])]
         rows[["text", "label"]].to_csv(folder / f"{split}.split.csv", index=False)
 
 
-def _output(command: list[str | Path], folder: Path) -> str:
-    environment = os.environ | KEEP_MEMORY | {"CUDA_VISIBLE_DEVICES": ""}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
-
-
-def _figure(means: pd.DataFrame) -> Figure:
-    axes = (figure := Figure(figsize=(7, 3.6), layout="constrained")).subplots()
-    for name, each in means.iterrows():
-        point, colour = (each["speed"], each["accuracy"]), "#1f6fb2" if name in _OURS else "#5c6875"
+def _draw(means):
+    figure = Figure(figsize=(7, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for title, mean in means.items():
+        point = (mean.throughput, mean.accuracy)
+        colour = "#1f6fb2" if title in _EXPORTS else "#5c6875"
         axes.plot(*point, "o", color=colour)
-        axes.annotate(name, point, (0, 7), textcoords="offset points", ha="center", color=colour)
-    axes.set(xscale="log", xlabel="texts a second, on two cores", ylabel="mean test accuracy")
+        axes.annotate(
+            title, point, xytext=(0, 7), textcoords="offset points", ha="center", color=colour
+        )
+    axes.set(xscale="log", xlabel="texts per second, on two cores", ylabel="mean test accuracy")
     axes.margins(0.12)
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,8 +1,8 @@
-"""The int8 ONNX export beside PyTorch and a stock ONNX export, from raw text to answers.
+"""Times the int8 ONNX export beside PyTorch and a stock ONNX export, from raw text to predictions.
 
     make benchmark DATA=Reviews.csv
 
-All answer with the same weights. Those of tiny are trained on the reviews, and mini's are random.
+All have the same weights. Those of tiny are trained on the reviews, and mini's are random.
 """
 
 import argparse
@@ -10,160 +10,198 @@ import json
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from common import in_new_process, megabytes, release_2, spread
-from turns import Contender, header, row, start
+from common import (
+    TRIALS,
+    add_pytorch_flag,
+    call_in_new_process,
+    check_out_release_2,
+    run_program,
+    wait_for_peak_megabytes,
+)
+from tables import format_header, format_ratio, format_row, format_spread
+from turns import run_rounds
 
-_TRIALS = Path(__file__).with_name("trials")
-_REVIEWS = {"tiny": 2048, "mini": 512}  # in a round
-_SINGLE_CALLS, _COMPARED = 200, 4096
+_REVIEWS_PER_ROUND = {"tiny": 2048, "mini": 512}
+_SINGLE_CALLS_PER_ROUND = 200
+_SHORT_TEXT_WORDS = 12
+_HELD_OUT_REVIEWS = 4096  # on which the exports' predictions are compared with the run's
+_EXPORTS = {
+    "huggingface": {"format": "huggingface"},
+    "float32": {"format": "onnx"},
+    "int8": {"format": "onnx", "quantize": "int8"},
+}
 
 
-def prepare(folder: Path, data: str) -> list[str]:
-    """Writes the texts, and each size's run and exports. Returns how often tiny's answers agree."""
-    sys.path.insert(0, str(_TRIALS))
-    import pandas as pd  # here, since a command's peak memory starts at its parent's
-    from prepare import write_model
-    from trial import SHAPES
+def prepare(folder, data):
+    """Writes the texts, and each size's run and exports.
+
+    Returns, for tiny's two ONNX exports, the share of the predictions that equal the run's.
+    """
+    # Imported here, in a process of its own, since a command's peak memory starts at its parent's.
+    import pandas as pd
+    from trials.random_model import write_random_model
+    from trials.trial import SHAPES
 
     import tfbert
 
-    frame = (
-        pd.read_csv(data, na_filter=False).drop_duplicates("Text").sample(frac=1, random_state=0)
-    )
-    (folder / "reviews.json").write_text(json.dumps(reviews := frame["Text"].tolist()))
-    (folder / "short.json").write_text(json.dumps([" ".join(t.split()[:12]) for t in reviews]))
-    table = {"data": frame[_COMPARED:], "text": "Text", "label": "Score", "truncation": "head"}
+    table = pd.read_csv(data, na_filter=False).drop_duplicates("Text")
+    table = table.sample(frac=1, random_state=0)
+    reviews = table["Text"].tolist()
+    short_texts = [" ".join(text.split()[:_SHORT_TEXT_WORDS]) for text in reviews]
+    (folder / "reviews.json").write_text(json.dumps(reviews))
+    (folder / "short.json").write_text(json.dumps(short_texts))
+    train_rows = table[_HELD_OUT_REVIEWS:]
+    train_rows.to_csv(folder / "reviews.csv")
+
     records = tfbert.make_records(
-        tfbert.MakeRecordsSettings(**table, output_dir=folder / "records")
+        data=train_rows,
+        text="Text",
+        label="Score",
+        truncation="head",
+        output_dir=folder / "records",
     )
-    write_model(folder / "random", *SHAPES["mini"], records / "vocab.txt")
-    models = {
+    write_random_model(folder / "random", SHAPES["mini"], records / "vocab.txt")
+    settings_by_size = {
         "tiny": {"model": "tiny", "num_train_epochs": 1},
         "mini": {"model": folder / "random", "num_train_steps": 0, "recipe": "google"},
     }
-    for size, own in models.items():
-        flags = {"records": records, "baselines": False, "output_dir": folder / size / "run"}
-        run = tfbert.finetune(tfbert.FinetuneSettings(**own, **flags))
-        for name in ("huggingface", "float32", "int8"):
-            how = {
-                "format": "onnx" if name != "huggingface" else name,
-                "output_dir": folder / size / name,
-            }
-            tfbert.export(
-                tfbert.ExportSettings(run=run, quantize="int8" if name == "int8" else "none", **how)
-            )
-    frame[_COMPARED:].to_csv(folder / "reviews.csv")
-    export_by_release_2(folder)
-    expected, *found = (
-        tfbert.load_run(folder / "tiny" / name).predict(reviews[:_COMPARED])["prediction"]
-        for name in ("run", "float32", "int8")
+    for size, settings in settings_by_size.items():
+        run = tfbert.finetune(
+            records=records, baselines=False, output_dir=folder / size / "run", **settings
+        )
+        for name, export_settings in _EXPORTS.items():
+            tfbert.export(run=run, output_dir=folder / size / name, **export_settings)
+
+    def predict(name):
+        model = tfbert.load_run(folder / "tiny" / name)
+        return model.predict(reviews[:_HELD_OUT_REVIEWS])["prediction"]
+
+    expected = predict("run")
+    return [float((predict(name) == expected).mean()) for name in ("float32", "int8")]
+
+
+def export_with_release_2(folder):
+    """Exports tiny with release 2. That had no n-grams, so training would not change its speed."""
+    scripts = check_out_release_2(folder / "checkout") / "scripts"
+    table_flags = ["--data=reviews.csv", "--text=Text", "--label=Score", "--baselines=false"]
+    finetune_flags = [*table_flags, "--model=tiny", "--num_train_steps=0", "--output_dir=old"]
+    run_program([sys.executable, scripts / "finetune.py", *finetune_flags], cwd=folder)
+    export_flags = ["--run=old", "--format=onnx", "--quantize=int8", "--output_dir=tiny/release_2"]
+    run_program([sys.executable, scripts / "export.py", *export_flags], cwd=folder)
+
+
+def measure_throughputs(pythons, folder, texts_file, *, texts_per_round, texts_per_call, rounds):
+    """Returns each contender's texts per second in each round.
+
+    `pythons` has an interpreter for each name in trials/serve.py, and `folder` has the exports.
+    """
+    arguments = [folder, texts_file, texts_per_round, texts_per_call]
+    commands = {}
+    for name, python in pythons.items():
+        commands[name] = [python, TRIALS / "serve.py", name, *arguments]
+    contenders = run_rounds(commands, rounds=rounds, examples=texts_per_round, log_folder=folder)
+    return {name: contender.throughputs for name, contender in contenders.items()}
+
+
+def _format_lead(throughputs, peer):
+    if peer not in throughputs:
+        return ""
+    return format_ratio(throughputs["int8"], throughputs[peer])
+
+
+def print_throughputs(folder, pytorch, rounds):
+    """Prints the table of reviews per second, where one call takes a whole round's."""
+    ratio_titles = ["Times PyTorch", "Times stock", "Times release 2"]
+    print(format_header("Reviews/s", "int8", "PyTorch", "Stock int8", *ratio_titles))
+    for size, count in _REVIEWS_PER_ROUND.items():
+        pythons = {"int8": sys.executable}
+        if pytorch:
+            pythons |= {"pytorch": pytorch, "stock": pytorch}
+        if pytorch and size == "tiny":
+            pythons["release_2"] = sys.executable
+        throughputs = measure_throughputs(
+            pythons,
+            folder / size,
+            folder / "reviews.json",
+            texts_per_round=count,
+            texts_per_call=count,
+            rounds=rounds,
+        )
+        cells = []
+        for name in ("int8", "pytorch", "stock"):
+            cells.append(format_spread(throughputs[name]) if name in throughputs else "")
+        leads = [_format_lead(throughputs, peer) for peer in ("pytorch", "stock", "release_2")]
+        print(format_row(size, *cells, *leads), flush=True)
+
+
+def print_latencies(folder, pytorch, rounds):
+    """Prints the table of milliseconds for a call with one short text."""
+    print(
+        format_header("One short text, ms", "int8", "pipeline", "load_run(RUN)", "Times pipeline")
     )
-    return [f"{(each == expected).mean():.2%}" for each in found]
+    pythons = {"int8": sys.executable, "pipeline": pytorch, "run": sys.executable}
+    if not pytorch:
+        del pythons["pipeline"]
+    throughputs = measure_throughputs(
+        pythons,
+        folder / "tiny",
+        folder / "short.json",
+        texts_per_round=_SINGLE_CALLS_PER_ROUND,
+        texts_per_call=1,
+        rounds=rounds,
+    )
+    cells = []
+    for name in ("int8", "pipeline", "run"):
+        milliseconds = [1000 / throughput for throughput in throughputs.get(name, [])]
+        cells.append(format_spread(milliseconds, digits=2) if milliseconds else "")
+    print(format_row("tiny", *cells, _format_lead(throughputs, "pipeline")), flush=True)
 
 
-def export_by_release_2(folder: Path) -> None:
-    """It had no n-grams. Its speed does not depend on its training."""
-    scripts = release_2(folder / "checkout") / "scripts"
-    table = "--data=reviews.csv --text=Text --label=Score --baselines=false"
-    for verb, flags in {
-        "finetune": f"{table} --model=tiny --num_train_steps=0 --output_dir=old",
-        "export": "--run=old --format=onnx --quantize=int8 --output_dir=tiny/release_2",
-    }.items():
-        command = [sys.executable, scripts / f"{verb}.py", *flags.split()]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-
-
-def speeds(
-    pythons: dict[str, str], folder: Path, texts: str, total: int, size: int, rounds: int
-) -> dict[str, list[float]]:
-    """Each contender's texts a second in each round."""
-    contenders: dict[str, Contender] = {}
+def print_footprint(export, folder_bytes, agreements, rounds):
+    """Prints the export's size, the cost of a command that predicts once, and its agreement."""
+    seconds = []
+    megabytes = []
     for _ in range(rounds):
-        for name, python in pythons.items():
-            if name not in contenders:
-                words = (
-                    python,
-                    _TRIALS / "serve.py",
-                    name,
-                    folder,
-                    folder.parent / texts,
-                    total,
-                    size,
-                )
-                contenders[name] = start(list(map(str, words)), folder / f"{name}.log")
-            contenders[name].take_turn(total)
-    for each in contenders.values():
-        each.finish()
-    return {name: each.speeds for name, each in contenders.items()}
+        began = time.perf_counter()
+        command = [sys.executable, export / "predict.py", "A text."]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        megabytes.append(wait_for_peak_megabytes(process))
+        seconds.append(time.perf_counter() - began)
+
+    titles = ["Folder, MB", "First prediction, s", "Memory, MB", "Equal: float32", "int8"]
+    cells = [
+        f"{folder_bytes / 1e6:.2f}",
+        format_spread(seconds, digits=2),
+        format_spread(megabytes),
+    ]
+    cells += [f"{share:.2%}" for share in agreements]
+    print(format_header("", *titles))
+    print(format_row("tiny", *cells))
 
 
-def times(found: dict[str, list[float]], peer: str) -> str:
-    return spread([own / other for own, other in zip(found["ours"], found[peer], strict=True)], 2)
-
-
-def first_answer(folder: Path) -> tuple[float, float]:
-    """The seconds and the peak memory of a whole command."""
-    began = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, folder / "predict.py", "A text."], stdout=subprocess.PIPE
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return time.perf_counter() - began, megabytes(usage)
-
-
-def main() -> None:
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", required=True, help="Fine Foods' Reviews.csv")
-    parser.add_argument("--pytorch", required=True, help="the python of PyTorch's environment")
+    add_pytorch_flag(parser)
     parser.add_argument("--rounds", type=int, default=5)
     flags, _ = parser.parse_known_args()  # make gives it the flags of speed.py too
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    own, theirs = sys.executable, flags.pytorch
-    with tempfile.TemporaryDirectory() as scratch:
+
+    with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        agreement, _ = in_new_process(prepare, folder, flags.data)
+        agreements = call_in_new_process(prepare, folder, flags.data)
+        if flags.pytorch:
+            export_with_release_2(folder)
         export = folder / "tiny/int8"
-        size = sum(each.stat().st_size for each in export.rglob("*") if each.is_file())
+        folder_bytes = sum(path.stat().st_size for path in export.rglob("*") if path.is_file())
 
-        print(
-            header(
-                "Reviews/s",
-                "int8",
-                "PyTorch",
-                "Stock int8",
-                "Times PyTorch",
-                "Times stock",
-                "Times release 2",
-            )
-        )
-        for name, total in _REVIEWS.items():
-            pythons = {"ours": own, "pytorch": theirs, "stock": theirs}
-            pythons |= {"release_2": own} if name == "tiny" else {}
-            found = speeds(pythons, folder / name, "reviews.json", total, total, flags.rounds)
-            print(
-                row(
-                    name,
-                    *(spread(found[each]) for each in ("ours", "pytorch", "stock")),
-                    times(found, "pytorch"),
-                    times(found, "stock"),
-                    times(found, "release_2") if "release_2" in found else "",
-                )
-            )
-
-        print(header("One short text, ms", "int8", "pipeline", "load_run(RUN)", "Times pipeline"))
-        pythons = {"ours": own, "pipeline": theirs, "run": own}
-        found = speeds(pythons, folder / "tiny", "short.json", _SINGLE_CALLS, 1, flags.rounds)
-        waits = (spread([1000 / speed for speed in each], 2) for each in found.values())
-        print(row("tiny", *waits, times(found, "pipeline")))
-
-        seconds, memory = zip(*(first_answer(export) for _ in range(flags.rounds)), strict=True)
-        print(header("", "Folder, MB", "First answer, s", "Memory, MB", "Equal: float32", "int8"))
-        print(row("tiny", f"{size / 1e6:.2f}", spread(seconds, 2), spread(memory), *agreement))
+        print_throughputs(folder, flags.pytorch, flags.rounds)
+        print_latencies(folder, flags.pytorch, flags.rounds)
+        print_footprint(export, folder_bytes, agreements, flags.rounds)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,12 @@
-"""The size of SMART's term at several scales of perturbation, for a trained run.
+"""Measures the size of SMART's term at several scales of perturbation, for a trained run.
 
 python benchmarks/smart_scale.py --run runs/cs224n-tiny
 """
 
 import argparse
-import os
-import sys
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
-os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
-
+import common  # noqa: F401  (it finds the package)
 import numpy as np
 import tensorflow as tf
 
@@ -23,28 +19,36 @@ from tfbert.training.losses import MultitaskObjective
 from tfbert.training.recipe import finetuning_plan
 from tfbert.training.studies import with_study_losses
 
-BATCHES = 4
-SCALES = [
-    *({"smart": "random", "smart_noise": noise} for noise in (1e-5, 1e-3, 1e-2, 0.1, 0.3)),
-    *({"smart": "adversarial", "smart_step": step} for step in (1e-3, 1e-2, 0.03)),
-]
+_BATCHES = 4
+_RANDOM_NOISES = (1e-5, 1e-3, 1e-2, 0.1, 0.3)
+_ADVERSARIAL_STEPS = (1e-3, 1e-2, 0.03)
 
 
-def main() -> None:
+def measure_terms(model, keras_model, records, smart_flags):
+    """Returns the mean of each task's term over the first batches, by the name of its curve."""
+    settings = FinetuneSettings(model=model.folder, learning_rate=1e-4, **smart_flags)
+    plan = finetuning_plan(settings, model, records)
+    objective = with_study_losses(MultitaskObjective(()), plan, model.tasks)
+    make_batches = FinetuningBatches(records, model.config, plan, shards=1)
+    terms_by_batch = []
+    for [batch] in make_batches(range(_BATCHES)):
+        tensors = tf.nest.map_structure(tf.constant, batch)
+        terms_by_batch.append(objective(keras_model, tensors, {}, 1).terms)
+    return {tag: np.mean([terms[tag] for terms in terms_by_batch]) for tag in terms_by_batch[0]}
+
+
+def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--run", type=Path, required=True)
-    start = open_model(parser.parse_args().run).load()
-    run = start.run
-    records = open_record_set(Path(run.settings["records"]), run.vocabulary)
-    model = build_inference_model(run.model, run.layout, start.weights)
-    for flags in SCALES:
-        settings = FinetuneSettings(model=run.folder, learning_rate=1e-4, **flags)
-        plan = finetuning_plan(settings, start, records)
-        objective = with_study_losses(MultitaskObjective(()), plan, run.tasks)
-        batches = FinetuningBatches(records, run.model, plan, shards=1)
-        tensors = (tf.nest.map_structure(tf.constant, each[0]) for each in batches(range(BATCHES)))
-        terms = [objective(model, each, {}, 1).terms for each in tensors]
-        print(flags, *(f"{tag} {np.mean([each[tag] for each in terms]):.0e}" for tag in terms[0]))
+    model = open_model(parser.parse_args().run).load()
+    records = open_record_set(Path(model.run.settings["records"]), model.vocabulary)
+    keras_model = build_inference_model(model.config, model.layout, model.weights)
+
+    scales = [{"smart": "random", "smart_noise": noise} for noise in _RANDOM_NOISES]
+    scales += [{"smart": "adversarial", "smart_step": step} for step in _ADVERSARIAL_STEPS]
+    for smart_flags in scales:
+        terms = measure_terms(model, keras_model, records, smart_flags)
+        print(smart_flags, " ".join(f"{tag} {size:.0e}" for tag, size in terms.items()))
 
 
 if __name__ == "__main__":

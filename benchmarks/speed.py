@@ -1,4 +1,4 @@
-"""tfbert beside PyTorch and KerasHub, in examples a second on the same reviews.
+"""Times tfbert's steps beside PyTorch's and KerasHub's, in examples per second on the same reviews.
 
     make benchmark DATA=Reviews.csv
 
@@ -9,19 +9,18 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
-import tempfile
 from dataclasses import astuple, replace
-from operator import truediv
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from common import spread
-from trials.trial import SHAPES, VOCABULARY, Trial
-from turns import Contender, header, row, start
+from common import TRIALS, add_pytorch_flag, run_program
+from tables import format_header, format_ratio, format_row, format_spread
+from trials.trial import SHAPES, VOCABULARY_SIZE, Trial
+from turns import run_rounds
 
-_TRIALS = Path(__file__).with_name("trials")
-_ROWS = {  # the steps in a round, by work, size and precision
+# By a row's name, which is its work, size and precision.
+_STEPS_PER_ROUND = {
     "finetune-tiny-float32": 25,
     "finetune-mini-float32": 8,
     "finetune-small-float32": 4,
@@ -35,97 +34,112 @@ _ROWS = {  # the steps in a round, by work, size and precision
 }
 
 
-def needed_gflop(trial: Trial) -> float:
-    """The matrix products that one example needs: no padding, and no unread position."""
-    (layers, width), by_task = SHAPES[trial.size], []
-    for arrays in trial.arrays().values():
-        tokens, read, head = arrays["input_mask"].sum(axis=1), 1, 0
+def choose_programs(flags):
+    """Returns the start of each contender's command, by name."""
+    programs = {"tfbert": [sys.executable, TRIALS / "with_tfbert.py"]}
+    if flags.against:
+        programs["Other"] = [sys.executable, flags.against / "benchmarks/trials/with_tfbert.py"]
+    elif flags.pytorch:
+        programs["PyTorch"] = [flags.pytorch, TRIALS / "with_pytorch.py"]
+        programs["KerasHub"] = [sys.executable, TRIALS / "with_kerashub.py"]
+    return programs
+
+
+def run_trial(trial, programs, rounds):
+    """Returns the contenders by name. Beside bfloat16, tfbert's own float32 takes its turns too."""
+    commands = {name: [*program, *astuple(trial)] for name, program in programs.items()}
+    if trial.precision != "float32":
+        in_float32 = replace(trial, precision="float32")
+        commands["float32"] = [*programs["tfbert"], *astuple(in_float32)]
+    return run_rounds(commands, rounds=rounds, examples=trial.examples, log_folder=trial.folder)
+
+
+def count_needed_gflop(trial):
+    """Counts the matrix products that one example needs: no padding, and no unread position."""
+    layers, width = SHAPES[trial.size]
+    flop_by_task = []
+    for arrays in trial.load_arrays().values():
+        tokens = arrays["input_mask"].sum(axis=1)
+        block_flop = 24 * width**2 + 4 * tokens * width  # for one position
         if trial.work == "mlm":
-            read, head = arrays["masked_lm_weights"].sum(axis=1), 2 * width * (width + VOCABULARY)
-        each = 24 * width**2 + 4 * tokens * width
-        by_task.append(((layers - 1) * tokens * each + read * (each + head)).mean())
-    return statistics.mean(by_task) * (1 if trial.work == "predict" else 3) / 1e9
+            positions_read = arrays["masked_lm_weights"].sum(axis=1)
+            head_flop = 2 * width * (width + VOCABULARY_SIZE)
+        else:
+            positions_read = 1
+            head_flop = 0
+        flop = (layers - 1) * tokens * block_flop + positions_read * (block_flop + head_flop)
+        flop_by_task.append(flop.mean())
+    # The backward pass costs twice the forward one.
+    passes = 1 if trial.work == "predict" else 3
+    return statistics.mean(flop_by_task) * passes / 1e9
 
 
-def compare(
-    trial: Trial, programs: dict[str, list[str]], rounds: int, peak: float
-) -> tuple[str, str]:
-    """The trial's row in the table of speeds, and in that of costs."""
-    contenders: dict[str, Contender] = {}
-    trials = dict.fromkeys(programs, trial)
-    if trial.precision != "float32":  # our own float32 takes its turns too
-        programs = programs | {"float32": programs["tfbert"]}
-        trials["float32"] = replace(trial, precision="float32")
-    for _ in range(rounds):
-        for name, program in programs.items():
-            if name not in contenders:
-                contenders[name] = start(
-                    [*program, *map(str, astuple(trials[name]))], trial.folder / name
-                )
-            contenders[name].take_turn(trial.examples)
-    gain = ""
-    if plain := contenders.pop("float32", None):
-        gain = spread(list(map(truediv, contenders["tfbert"].speeds, plain.speeds)), 2)
-        plain.finish()
-    own, *peers = (each.speeds for each in contenders.values())
-    ratios = [speed / max(others) for speed, *others in zip(own, *peers, strict=True)]
-    share = statistics.median(own) * needed_gflop(trial) / peak
-    speeds = [*map(spread, (own, *peers)), spread(ratios, 2), gain, f"{share:.0%}"]
-    costs = [
-        f"{c.start_up:.0f} + {c.compiling:.0f} s, {c.finish():,.0f} MB" for c in contenders.values()
-    ]
-    name = f"{trial.work}, {trial.size}" + (", bfloat16" if trial.precision == "bfloat16" else "")
-    return row(name, *speeds), row(name, *costs)
+def format_throughputs(trial, contenders, names, peak_gflops):
+    """Returns the trial's row in the table of throughputs. The first of the names is tfbert."""
+    ours = contenders["tfbert"].throughputs
+    peers = [contenders[name].throughputs for name in names[1:]]
+    times_peer = ""
+    if peers:
+        fastest_peer = [max(in_round) for in_round in zip(*peers, strict=True)]
+        times_peer = format_ratio(ours, fastest_peer)
+    times_float32 = ""
+    if "float32" in contenders:
+        times_float32 = format_ratio(ours, contenders["float32"].throughputs)
+    share_of_peak = statistics.median(ours) * count_needed_gflop(trial) / peak_gflops
+    cells = [format_spread(throughputs) for throughputs in (ours, *peers)]
+    return format_row(trial.title, *cells, times_peer, times_float32, f"{share_of_peak:.0%}")
 
 
-def _output(script: str, *arguments: object) -> str:
-    done = subprocess.run(
-        [sys.executable, _TRIALS / script, *arguments], capture_output=True, text=True
-    )
-    if done.returncode:
-        sys.exit(done.stderr)
-    return done.stdout
+def format_costs(trial, contenders, names):
+    """Returns the trial's row in the table of start-up times and memory."""
+    cells = []
+    for name in names:
+        contender = contenders[name]
+        seconds = f"{contender.start_up_seconds:.0f} + {contender.compile_seconds:.0f} s"
+        cells.append(f"{seconds}, {contender.peak_megabytes:,.0f} MB")
+    return format_row(trial.title, *cells)
 
 
-def main() -> None:
+def parse_flags():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", required=True, help="Fine Foods' Reviews.csv")
-    peers = parser.add_mutually_exclusive_group(required=True)
-    peers.add_argument("--pytorch", help="the python of PyTorch's environment")
+    peers = parser.add_mutually_exclusive_group()
+    add_pytorch_flag(peers)
     peers.add_argument("--against", type=Path, help="another checkout of tfbert, as the only peer")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", nargs="+", choices=_ROWS, default=list(_ROWS))
-    flags = parser.parse_args()
+    parser.add_argument("--only", nargs="+", choices=_STEPS_PER_ROUND, default=_STEPS_PER_ROUND)
+    return parser.parse_args()
+
+
+def main():
+    flags = parse_flags()
     os.environ["TF_FORCE_GPU_ALLOW_GROWTH"] = "true"  # the contenders share any GPU
     # One GPU, as the peers use no more.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    programs = {"tfbert": [sys.executable, str(_TRIALS / "with_tfbert.py")]}
-    if flags.against:
-        programs["Other"] = [
-            sys.executable,
-            str(flags.against / "benchmarks/trials/with_tfbert.py"),
-        ]
-    else:
-        programs["PyTorch"] = [flags.pytorch, str(_TRIALS / "with_pytorch.py")]
-        programs["KerasHub"] = [sys.executable, str(_TRIALS / "with_kerashub.py")]
+    programs = choose_programs(flags)
+    names = list(programs)
 
-    with tempfile.TemporaryDirectory() as scratch:
-        trials = [Trial(Path(scratch), *name.split("-"), _ROWS[name]) for name in flags.only]
-        predictions = {each.size: each.steps for each in trials if each.work == "predict"}
-        _output("prepare.py", scratch, flags.data, json.dumps(predictions))
-        peaks = json.loads(_output("peak.py"))
-        print(f"Peak GFLOP/s: {', '.join(f'{v:,.0f} in {k}' for k, v in peaks.items())}.")
-        print(
-            header(
-                "Examples/s", *programs, "Times the faster peer", "Times float32", "Share of peak"
-            )
-        )
-        costs = [header("Start-up + compilation, peak memory", *programs)]
+    with TemporaryDirectory() as scratch:
+        trials = []
+        for row in flags.only:
+            work, size, precision = row.split("-")
+            trials.append(Trial(Path(scratch), work, size, precision, _STEPS_PER_ROUND[row]))
+        predict_steps = {trial.size: trial.steps for trial in trials if trial.work == "predict"}
+        prepare = [sys.executable, TRIALS / "prepare.py"]
+        run_program([*prepare, scratch, flags.data, json.dumps(predict_steps)])
+
+        peaks = json.loads(run_program([sys.executable, TRIALS / "peak.py"]))
+        described = ", ".join(f"{gflops:,.0f} in {dtype}" for dtype, gflops in peaks.items())
+        print(f"Peak GFLOP/s: {described}.")
+
+        ratio_titles = ["Times the faster peer", "Times float32", "Share of peak"]
+        print(format_header("Examples/s", *names, *ratio_titles))
+        cost_table = [format_header("Start-up + compilation, peak memory", *names)]
         for trial in trials:
-            speeds, cost = compare(trial, programs, flags.rounds, peaks[trial.precision])
-            print(speeds, flush=True)
-            costs.append(cost)
-        print(*costs, sep="\n")
+            contenders = run_trial(trial, programs, flags.rounds)
+            print(format_throughputs(trial, contenders, names, peaks[trial.precision]), flush=True)
+            cost_table.append(format_costs(trial, contenders, names))
+        print("\n".join(cost_table))
 
 
 if __name__ == "__main__":

@@ -1,55 +1,71 @@
-"""Contenders that stay alive and take turns, so that each round sees one state of the machine."""
+"""Contenders that stay alive and take turns, so that each round sees one state of the machine.
+
+A contender is a process. After each round it prints a line, and then waits for one. Its side of
+this exchange is in trials/trial.py.
+"""
 
 import json
 import os
 import subprocess
 import sys
 import time
-from dataclasses import dataclass, field
-from pathlib import Path
 
-from common import megabytes
+from common import KEEP_MEMORY, wait_for_peak_megabytes
 
-# Without these, glibc hands PyTorch's buffers back to the kernel at every step.
-KEEP_MEMORY = {f"MALLOC_{name}_THRESHOLD_": "4000000000" for name in ("MMAP", "TRIM")}
+_KEEPS_MEMORY = ("PyTorch", "pytorch", "pipeline")
 
 
-@dataclass
 class Contender:
-    process: subprocess.Popen[str]
-    log: Path
-    started: float
-    speeds: list[float] = field(default_factory=list)
-    start_up: float = 0.0
-    compiling: float = 0.0
+    """A contender's process, and what has been measured of it."""
 
-    def take_turn(self, examples: int) -> None:
-        if self.speeds:
-            print(file=self.process.stdin, flush=True)
-        if not (line := self.process.stdout.readline()):
-            sys.exit(f"{self.log.read_text()}\n{self.log.stem} failed, as shown above.")
-        seconds, began, self.compiling = json.loads(line)
-        self.start_up = began - self.started
-        self.speeds.append(examples / seconds)
+    def __init__(self, name, command, log_folder):
+        self.throughputs = []  # in examples per second, for each round
+        self.start_up_seconds = None
+        self.compile_seconds = None
+        self.peak_megabytes = None
 
-    def finish(self) -> float:
-        """Ends the process, and returns its peak memory in MB."""
-        self.process.stdin.close()
-        return megabytes(os.wait4(self.process.pid, 0)[2])
+        self._name = name
+        self._log = log_folder / f"{name}.log"
+        environment = dict(os.environ)
+        if name in _KEEPS_MEMORY:
+            environment |= KEEP_MEMORY
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(
+                [str(word) for word in command],
+                env=environment,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+            )
+        self._started = time.time()
+
+    def take_turn(self, examples):
+        """Waits for one round, of this many examples. The first round begins unasked."""
+        if self.throughputs:
+            print(file=self._process.stdin, flush=True)
+        line = self._process.stdout.readline()
+        if not line:
+            sys.exit(f"{self._log.read_text()}\n{self._name} failed, as shown above.")
+        seconds, work_began, self.compile_seconds = json.loads(line)
+        self.start_up_seconds = work_began - self._started
+        self.throughputs.append(examples / seconds)
+
+    def finish(self):
+        """Ends the process, and notes its peak memory."""
+        self._process.stdin.close()
+        self.peak_megabytes = wait_for_peak_megabytes(self._process, self._log)
 
 
-def start(command: list[str], log: Path) -> Contender:
-    env = os.environ | (KEEP_MEMORY if log.stem.lower() in ("pytorch", "pipeline") else {})
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with log.open("w") as errors:
-        return Contender(
-            subprocess.Popen(command, env=env, stderr=errors, **pipes), log, time.time()
-        )
-
-
-def row(*cells: str) -> str:
-    return f"| {' | '.join(cells)} |"
-
-
-def header(*cells: str) -> str:
-    return f"\n{row(*cells)}\n{'|---' * len(cells)}|"
+def run_rounds(commands, *, rounds, examples, log_folder):
+    """Lets the commands take turns at rounds of `examples`, and returns a Contender by name."""
+    contenders = {}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            # Each starts only at its turn, so that its start-up disturbs no other.
+            if name not in contenders:
+                contenders[name] = Contender(name, command, log_folder)
+            contenders[name].take_turn(examples)
+    for contender in contenders.values():
+        contender.finish()
+    return contenders

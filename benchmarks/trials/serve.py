@@ -1,138 +1,164 @@
-"""One way of answering from raw text, which takes turns with the others. See ../serving.py."""
+"""One way to predict from raw text, which takes turns with the others. See ../serving.py.
+
+Each `load_` function imports only its own libraries, since the contenders run in two environments.
+"""
 
 import contextlib
+import itertools
 import json
 import sys
-from collections.abc import Callable
-from itertools import count
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from trial import LENGTH, take_turns, timed
+from padding import pad_rows, pool_by_mean
+from trial import LENGTH, take_turns, time_call
 
-Answer = Callable[[list[str]], object]
+_BATCH_SIZES = (4, 8, 16, 64)  # of which a peer takes the fastest
 
 
-def ours(folder: Path, name: str = "int8") -> Answer:
-    sys.path.insert(0, str(folder / name))
+def load_contender(name, folder, texts):
+    """Loads a contender from a folder of exports. The peers tune themselves on the last texts."""
+    if name in ("int8", "early", "release_2"):
+        return load_onnx_export(folder / name)
+    if name == "run":
+        return load_run(folder / "run")
+    if name == "pipeline":
+        return load_pipeline(folder)
+    if name == "pytorch":
+        return predict_in_sorted_batches(load_pytorch(folder), folder, texts[-512:], LENGTH)
+    if name == "stock":
+        return predict_in_sorted_batches(load_stock_int8(folder), folder, texts[-512:], LENGTH)
+    if name == "encoder":
+        layout = json.loads((folder / "int8/export.json").read_text())["layout"]
+        length = layout["max_seq_length"]
+        return predict_in_sorted_batches(load_encoder(folder), folder, texts[-64:], length)
+    raise ValueError(f"There is no contender {name}.")
+
+
+def load_onnx_export(export):
+    """Loads one of tfbert's exports, by the code that it holds."""
+    sys.path.insert(0, str(export))
     import predict
 
-    return predict.load(folder / name)
+    return predict.load(export)
 
 
-def early(folder: Path) -> Answer:
-    return ours(folder, "early")
-
-
-def release_2(folder: Path) -> Answer:
-    return ours(folder, "release_2")
-
-
-def run(folder: Path) -> Answer:
+def load_run(run):
+    """Loads the run itself, which predicts with TensorFlow."""
     sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
     import tfbert
 
-    return tfbert.load_run(folder / "run").predict
+    return tfbert.load_run(run).predict
 
 
-def pipeline(folder: Path) -> Answer:
+def load_pipeline(folder):
+    """Loads Transformers' `pipeline`."""
     import transformers
 
     return transformers.pipeline("text-classification", folder / "huggingface", top_k=None)
 
 
-def pytorch(folder: Path) -> Answer:
+def load_pytorch(folder):
+    """Returns Transformers' classifier, as a function from padded ids to logits."""
     import torch
+    from transformers import AutoModelForSequenceClassification
 
-    model = _transformers_model(folder)
+    model = AutoModelForSequenceClassification.from_pretrained(folder / "huggingface")
 
     @torch.inference_mode()
-    def logits(ids: np.ndarray) -> np.ndarray:
+    def forward(ids):
         return model(torch.from_numpy(ids), torch.from_numpy(ids > 0)).logits.numpy()
 
-    return _in_sorted_batches(folder, logits)
+    return forward
 
 
-def encoder(folder: Path) -> Answer:
-    """PyTorch with mean pooling, at the run's length. A linear head would add no time to see."""
+def load_encoder(folder):
+    """Returns a function from padded ids to mean vectors. A linear head's time is negligible."""
     import torch
-    import transformers
+    from transformers import AutoModel
 
-    model = transformers.AutoModel.from_pretrained(folder / "huggingface")
-    length = json.loads((folder / "int8/export.json").read_text())["layout"]["max_seq_length"]
+    model = AutoModel.from_pretrained(folder / "huggingface")
 
     @torch.inference_mode()
-    def vectors(ids: np.ndarray) -> np.ndarray:
+    def forward(ids):
         mask = torch.from_numpy(ids > 0)
-        states = model(torch.from_numpy(ids), mask).last_hidden_state
-        return ((states * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)).numpy()
+        hidden_states = model(torch.from_numpy(ids), mask).last_hidden_state
+        return pool_by_mean(hidden_states, mask).numpy()
 
-    return _in_sorted_batches(folder, vectors, length, 64)
+    return forward
 
 
-def stock(folder: Path) -> Answer:
+def load_stock_int8(folder):
+    """Returns PyTorch's ONNX export, quantized by ONNX Runtime, from padded ids to logits."""
     import onnxruntime
     import torch
     from onnxruntime.quantization import quantize_dynamic
+    from transformers import AutoModelForSequenceClassification
 
-    names, ids = ["input_ids", "attention_mask"], torch.ones((2, 8), dtype=torch.long)
+    model = AutoModelForSequenceClassification.from_pretrained(
+        folder / "huggingface", attn_implementation="eager"
+    )
+    example_ids = torch.ones((2, 8), dtype=torch.long)
+    example_mask = (torch.arange(8) < torch.tensor([[8], [5]])).long()
+    input_names = ["input_ids", "attention_mask"]
     torch.onnx.export(
-        _transformers_model(folder, attn_implementation="eager"),
-        (ids, (torch.arange(8) < torch.tensor([[8], [5]])).long()),
+        model,
+        (example_ids, example_mask),
         folder / "stock.onnx",
-        input_names=names,
-        dynamic_axes={name: {0: "batch", 1: "sequence"} for name in names},
+        input_names=input_names,
+        dynamic_axes={name: {0: "batch", 1: "sequence"} for name in input_names},
         dynamo=False,
     )
     quantize_dynamic(folder / "stock.onnx", folder / "stock-int8.onnx")
     session = onnxruntime.InferenceSession(folder / "stock-int8.onnx")
 
-    def logits(ids: np.ndarray) -> np.ndarray:
-        return session.run(None, dict(zip(names, (ids, np.int64(ids > 0)), strict=True)))[0]
+    def forward(ids):
+        return session.run(None, {"input_ids": ids, "attention_mask": np.int64(ids > 0)})[0]
 
-    return _in_sorted_batches(folder, logits)
-
-
-def _transformers_model(folder: Path, **options: str) -> Callable:
-    from transformers import AutoModelForSequenceClassification
-
-    return AutoModelForSequenceClassification.from_pretrained(folder / "huggingface", **options)
+    return forward
 
 
-def _in_sorted_batches(
-    folder: Path, logits: Callable[[np.ndarray], np.ndarray], length: int = LENGTH, tried: int = 512
-) -> Answer:
-    """With the batch size that is fastest here."""
+def predict_in_sorted_batches(forward, folder, sample_texts, length):
+    """Returns a function from texts to probabilities, at the batch size that suits the sample."""
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(folder / "huggingface")
 
-    def answer(texts: list[str], size: int) -> None:
-        ids = sorted(tokenizer(texts, truncation=True, max_length=length)["input_ids"], key=len)
-        for rows in (ids[start : start + size] for start in range(0, len(ids), size)):
-            odds = np.exp(logits(np.array([r + [0] * (len(rows[-1]) - len(r)) for r in rows])))
-            (odds / odds.sum(axis=1, keepdims=True)).tolist()
+    def predict(texts, batch_size):
+        rows = tokenizer(texts, truncation=True, max_length=length)["input_ids"]
+        rows.sort(key=len)
+        probabilities = []
+        for start in range(0, len(rows), batch_size):
+            odds = np.exp(forward(pad_rows(rows[start : start + batch_size])))
+            probabilities += (odds / odds.sum(axis=1, keepdims=True)).tolist()
+        return probabilities
 
-    sample = json.loads(Path(sys.argv[3]).read_text())[-tried:]
-    answer(sample[: tried // 8], 8)
-    best = min((4, 8, 16, 64), key=lambda size: timed(lambda: answer(sample, size)))
-    return lambda texts: answer(texts, best)
+    predict(sample_texts[: len(sample_texts) // 8], batch_size=8)  # a warm-up
+    fastest = min(_BATCH_SIZES, key=lambda size: time_call(predict, sample_texts, size))
+    return partial(predict, batch_size=fastest)
 
 
-def main(name: str, folder: str, texts_file: str, in_a_round: str, in_a_call: str) -> None:
-    answer, texts = globals()[name](Path(folder)), json.loads(Path(texts_file).read_text())
-    total, size = int(in_a_round), int(in_a_call)
-    starts = count(0, total)
+def main(name, folder, texts_file, texts_per_round, texts_per_call):
+    texts = json.loads(texts_file.read_text())
+    predict = load_contender(name, folder, texts)
+    # Each round has new texts, so that no cache has seen them.
+    round_starts = itertools.count(0, texts_per_round)
 
-    def a_round() -> None:
-        """Of new texts, so that no cache has seen them."""
-        start = next(starts) % (len(texts) - total)
-        for n in range(start, start + total, size):
-            answer(texts[n : n + size])
+    def run_round():
+        first = next(round_starts) % (len(texts) - texts_per_round)
+        for start in range(first, first + texts_per_round, texts_per_call):
+            predict(texts[start : start + texts_per_call])
 
-    take_turns(a_round)
+    take_turns(run_round)
 
 
 if __name__ == "__main__":
-    with contextlib.redirect_stdout(sys.stderr):
-        main(*sys.argv[1:])
+    with contextlib.redirect_stdout(sys.stderr):  # stdout is for the reports of rounds
+        main(
+            name=sys.argv[1],
+            folder=Path(sys.argv[2]),
+            texts_file=Path(sys.argv[3]),
+            texts_per_round=int(sys.argv[4]),
+            texts_per_call=int(sys.argv[5]),
+        )

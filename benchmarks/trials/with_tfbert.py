@@ -1,94 +1,136 @@
-"""tfbert's own jobs, from their files, with a clock on each call of a compiled function."""
+"""tfbert's contender in ../speed.py: the real jobs, from their files, with a clock on the steps."""
 
 import os
 import sys
 import time
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
-from typing import Any
 from unittest.mock import patch
 
-from trial import BATCH, Trial, end_turn, run, take_turns
+from trial import BATCH_SIZE, end_turn, run_contender, take_turns
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import tfbert
 
-_STEPS = 3000  # a run of a usual length, which the last round breaks off
+_RUN_STEPS = 3000  # a run of a usual length, which the last round breaks off
 
 
-def train(trial: Trial) -> None:
-    job = tfbert.pretrain if trial.work == "mlm" else tfbert.finetune
-    kind = tfbert.PretrainSettings if trial.work == "mlm" else tfbert.FinetuneSettings
-    # The peers train with dropout too. The baselines would be fitted beside the timed steps.
-    more = {} if trial.work == "mlm" else {"recipe": "google", "baselines": False}
-    settings = kind(
-        model=trial.model,
-        records=trial.folder / trial.work,
-        output_dir=trial.folder / f"run-{os.getpid()}",  # another checkout may be a peer
-        train_batch_size=BATCH,
-        num_train_steps=_STEPS,
-        overwrite=True,
-        precision=trial.precision,
-        **more,
-    )
-    import tensorflow as tf
+class StepClock:
+    """Times a run's steps, and ends the turn whenever it has a round of them.
 
+    A call is timed from the end of the one before it, which covers all that the loop does. A call
+    with a new shape of batch counts as compilation.
+    """
+
+    def __init__(self, steps_per_round):
+        self._steps_per_round = steps_per_round
+        self._work_began = None
+        self._last_call_ended = None
+        self._compiled_shapes = set()
+        self._compiling_seconds = 0.0
+        self._compiling_steps = 0
+        self._timed_seconds = 0.0
+        self._timed_steps = 0
+
+    def begin_call(self):
+        """Starts the clock, at the first call."""
+        if self._work_began is None:
+            self._work_began = time.time()
+            self._last_call_ended = time.perf_counter()
+
+    def end_call(self, steps):
+        """Counts a call that took these steps, each of which is a list of batches."""
+        import tensorflow as tf
+
+        elapsed = time.perf_counter() - self._last_call_ended
+        shapes = {tuple(array.shape for array in tf.nest.flatten(batches)) for batches in steps}
+        if shapes <= self._compiled_shapes:
+            self._timed_seconds += elapsed
+            self._timed_steps += len(steps)
+        else:
+            self._compiled_shapes |= shapes
+            self._compiling_seconds += elapsed
+            self._compiling_steps += len(steps)
+        if self._timed_steps >= self._steps_per_round:
+            self._end_round()
+        self._last_call_ended = time.perf_counter()
+
+    def _end_round(self):
+        seconds_per_step = self._timed_seconds / self._timed_steps
+        compile_seconds = self._compiling_seconds - self._compiling_steps * seconds_per_step
+        end_turn(seconds_per_step * self._steps_per_round, self._work_began, compile_seconds)
+        self._timed_seconds = 0.0
+        self._timed_steps = 0
+
+
+def time_training(trial):
+    """Starts a long run, whose steps take turns with the other contenders."""
+    settings = {
+        "model": trial.model,
+        "records": trial.folder / trial.work,
+        "output_dir": trial.folder / f"run-{os.getpid()}",  # another checkout may be a peer
+        "train_batch_size": BATCH_SIZE,
+        "num_train_steps": _RUN_STEPS,
+        "overwrite": True,
+        "precision": trial.precision,
+    }
+    if trial.work == "mlm":
+        job = tfbert.pretrain
+    else:
+        job = tfbert.finetune
+        # The peers train with dropout too. The baselines would be fitted beside the timed steps.
+        settings |= {"recipe": "google", "baselines": False}
+
+    # Imported after the job, which sets TensorFlow up.
     from tfbert.training.step import TrainStep
 
-    real_step, shapes, seconds = TrainStep.__call__, set(), []
-    began = last = compiling = untimed = 0.0
+    clock = StepClock(trial.steps)
+    take_steps = TrainStep.__call__
 
-    def step(trainer: TrainStep, steps: list[Any], rates: list[float]) -> object:
-        nonlocal began, last, compiling, untimed
-        began, last = began or time.time(), last or time.perf_counter()
-        result = real_step(trainer, steps, rates)
-        result.gradient_norm.numpy()
-        # From one call's end to the next is all that the loop does.
-        elapsed = time.perf_counter() - last
-        found = {tuple(each.shape for each in tf.nest.flatten(batches)) for batches in steps}
-        if found <= shapes:
-            seconds.extend([elapsed / len(steps)] * len(steps))
-        else:
-            shapes.update(found)
-            compiling, untimed = compiling + elapsed, untimed + len(steps)
-        if len(seconds) >= trial.steps:
-            each = sum(seconds) / len(seconds)
-            end_turn(each * trial.steps, began, compiling - untimed * each)
-            seconds.clear()
-        last = time.perf_counter()
-        return result
+    def take_timed_steps(train_step, steps, learning_rates):
+        clock.begin_call()
+        results = take_steps(train_step, steps, learning_rates)
+        results.gradient_norm.numpy()  # reading a value waits for a GPU
+        clock.end_call(steps)
+        return results
 
-    with patch.object(TrainStep, "__call__", step):
-        job(settings)
+    with patch.object(TrainStep, "__call__", take_timed_steps):
+        job(**settings)
 
 
-def predict(trial: Trial) -> None:
-    job = tfbert.predict
-    settings = tfbert.PredictSettings(
-        run=trial.folder / f"run-{trial.size}",
-        data=trial.texts_file,
-        output_file=trial.folder / "out.csv",
-        eval_batch_size=BATCH,
-        overwrite=True,
-    )
-    from tfbert.models.model import Model
+def time_prediction(trial):
+    """Runs `predict` from file to file in each round."""
 
-    # Later calls find the tokenizer and the model as the first one built and compiled them.
-    with patch.multiple(Model, forward=_once(Model.forward), pipeline=_once(Model.pipeline)):
-        take_turns(lambda: job(settings))
+    def predict():
+        tfbert.predict(
+            run=trial.folder / f"run-{trial.size}",
+            data=trial.texts_file,
+            output_file=trial.folder / "out.csv",
+            eval_batch_size=BATCH_SIZE,
+            overwrite=True,
+        )
+
+    # Later calls find the tokenizer and the engine as the first one built and compiled them.
+    module = import_module("tfbert.jobs.predict")
+    with patch.multiple(
+        module,
+        choose_engine=_reuse_first_result(module.choose_engine),
+        build_pipeline=_reuse_first_result(module.build_pipeline),
+    ):
+        take_turns(predict)
 
 
-def _once(make: Callable[..., object]) -> Callable[..., object]:
-    made: list[object] = []
+def _reuse_first_result(function):
+    results = []
 
-    def first(*arguments: object) -> object:
-        if not made:
-            made.append(make(*arguments))
-        return made[0]
+    def call(*arguments, **keywords):
+        if not results:
+            results.append(function(*arguments, **keywords))
+        return results[0]
 
-    return first
+    return call
 
 
 if __name__ == "__main__":
-    run(train, predict)
+    run_contender(time_training, time_prediction)
