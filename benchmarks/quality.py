@@ -55,7 +55,8 @@ def score_run(run):
     for task in run.tasks:
         outputs = results.outputs[task.name]
         summary = results.summaries[task.name]
-        headlines.append(assess(task, outputs, summary, read_baselines(run, task), True).headline)
+        findings = assess(task, outputs, summary, read_baselines(run, task), wanted=True)
+        headlines.append(findings.headline)
 
     if len(run.tasks) > 1:
         normalized = [
