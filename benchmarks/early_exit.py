@@ -23,8 +23,8 @@ from tables import format_header, format_row
 from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.load import open_model
 from tfbert.models.prediction import build_pipeline
-from tfbert.reports.findings import calibration_error
-from tfbert.runtime.decoding import softmax
+from tfbert.reports.confidence import compute_calibration_error
+from tfbert.runtime.activations import softmax
 from tfbert.runtime.texts import iter_text_chunks
 
 _EXPORT_FLAGS = {
@@ -84,7 +84,7 @@ def score_export(export, test):
     probabilities = softmax(logits)
     predictions = np.array(task.classes)[probabilities.argmax(axis=1)]
     is_correct = predictions == test["label"].to_numpy()
-    error = calibration_error(probabilities.max(axis=1), is_correct)
+    error = compute_calibration_error(probabilities.max(axis=1), is_correct)
     return Scores(is_correct.mean(), error, encoded_share=engine.rows / len(test))
 
 

@@ -109,7 +109,7 @@ def _predict_from_vectors(model, texts, vectors):
     logits = vectors @ model.weights[kernel_name] + model.weights[bias_name]
     if trained.ngram_model:
         tokens = build_tokenizer(model.vocabulary, trained.task.clean)(texts)
-        logits = trained.ngram_model.joined(logits, trained.ngram_model([tokens]))
+        logits = trained.ngram_model.combine_outputs(logits, trained.ngram_model([tokens]))
     return np.array(trained.task.classes)[logits.argmax(axis=1)]
 
 

@@ -34,8 +34,9 @@ from tfbert.pretrained.weights import initialize_weights
 from tfbert.runtime.layout import Features, Layout
 from tfbert.runtime.model_config import BertConfig, HeadConfig, ModelConfig
 from tfbert.runtime.task import Task
-from tfbert.training.losses import Batch, MultitaskObjective, Targets, TaskLoss
-from tfbert.training.optimizer import Adam
+from tfbert.training.batches.batch import Batch, Targets
+from tfbert.training.losses import MultitaskObjective, TaskLoss
+from tfbert.training.optimizer import AdamWeightDecay
 
 # Layers and width.
 _SHAPES = {"tiny": (2, 128), "mini": (4, 256), "small": (4, 512), "base": (12, 768)}
@@ -66,7 +67,7 @@ def trainer(config, weights, dtype, rate=1e-4):
     model = build_from_weights(weights, MultitaskModel, config, layout, dtype=dtype)
     variables = get_named_variables(model)
     objective = MultitaskObjective((TaskLoss({"label": kind_of(Task("label"))}),))
-    adam = Adam(_WEIGHT_DECAY, dict.fromkeys(variables, 1.0))
+    adam = AdamWeightDecay(_WEIGHT_DECAY, dict.fromkeys(variables, 1.0))
 
     def compute_loss(values, batch):
         with keras.StatelessScope([(variables[name], value) for name, value in values.items()]):
@@ -75,14 +76,14 @@ def trainer(config, weights, dtype, rate=1e-4):
     def take_step(state, batch):
         values = {name: state[name] for name in variables}
         loss, gradients = jax.value_and_grad(compute_loss)(values, batch)
-        changes, _ = adam.update(state, gradients, rate)
+        changes, _ = adam.apply_gradients(state, gradients, rate)
         return state | changes, loss
 
     def take_steps(state, batches):
         return jax.lax.scan(take_step, state, batches)
 
     first_weights = {name: weights[name] for name in variables}
-    first_state = first_weights | adam.first_state(first_weights)
+    first_state = first_weights | adam.create_state(first_weights)
     return jax.jit(take_steps, donate_argnums=0), first_state
 
 

@@ -18,7 +18,7 @@ from quality_runs import SUITE
 import tfbert
 from tfbert.io.console import format_table, quietly
 from tfbert.models.run.files import is_finished
-from tfbert.runtime.evidence import without_words, words_in
+from tfbert.runtime.attribution_words import delete_word_groups, list_distinct_words
 
 _KNOWN_INTENTS = 60  # of Banking77's, for a run to which the others are out of distribution
 _EXPLAINED_TEXTS = 100
@@ -70,8 +70,12 @@ def measure_attribution(model, test_texts):
     variants = []
     for text, attributed in zip(texts, explained["evidence"], strict=True):
         lowered = {word.lower() for word in attributed}
-        other_words = rng.permutation([word for word in words_in([text]) if word not in lowered])
-        variants.append(list(without_words(text, [(), attributed, other_words[: len(attributed)]])))
+        other_words = rng.permutation(
+            [word for word in list_distinct_words([text]) if word not in lowered]
+        )
+        variants.append(
+            list(delete_word_groups(text, [(), attributed, other_words[: len(attributed)]]))
+        )
 
     probability_columns = [f"probability_{label}" for label in explained["prediction"]]
     means = {}

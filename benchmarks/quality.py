@@ -34,7 +34,8 @@ from tfbert.kinds import kind_of
 from tfbert.models.run.comparison import read_comparison
 from tfbert.models.run.description import read_run
 from tfbert.models.run.results import read_baselines, read_results
-from tfbert.reports.findings import BERT_ALONE, assess, calibration_error, confidence_of
+from tfbert.reports.confidence import collect_confidences, compute_calibration_error
+from tfbert.reports.findings import BERT_ALONE, assess_task
 from tfbert.runtime.cleaning import clean_column
 
 _DATA_SETS_WITH_TFIDF = (*SUITE, "banking77", "few", "finefoods")
@@ -55,7 +56,9 @@ def score_run(run):
     for task in run.tasks:
         outputs = results.outputs[task.name]
         summary = results.summaries[task.name]
-        findings = assess(task, outputs, summary, read_baselines(run, task), wanted=True)
+        findings = assess_task(
+            task, outputs, summary, read_baselines(run, task), baselines_wanted=True
+        )
         headlines.append(findings.headline)
 
     if len(run.tasks) > 1:
@@ -72,13 +75,13 @@ def score_run(run):
     scores["second"] = _score_systems(headline, second_metric)["score"]
     scores["calibration"] = np.nan
     if task.kind == "classification":
-        confidence, is_correct = confidence_of(task, headline)
-        scores["calibration"] = calibration_error(confidence, is_correct)
+        confidence, is_correct = collect_confidences(task, headline)
+        scores["calibration"] = compute_calibration_error(confidence, is_correct)
     return scores
 
 
 def _score_systems(headline, metric):
-    whole_model = headline.systems[headline.own]
+    whole_model = headline.model_scores
     encoder = headline.systems.get(BERT_ALONE, whole_model)
     scores = {
         "score": whole_model[metric].value,

@@ -14,10 +14,10 @@ from tfbert import FinetuneSettings
 from tfbert.data.records.opening import open_record_set
 from tfbert.models.keras_engine import build_inference_model
 from tfbert.models.load import open_model
-from tfbert.training.batches import FinetuningBatches
+from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.losses import MultitaskObjective
-from tfbert.training.recipe import finetuning_plan
-from tfbert.training.studies import with_study_losses
+from tfbert.training.recipe.finetuning import plan_finetuning
+from tfbert.training.studies import add_study_losses
 
 _BATCHES = 4
 _RANDOM_NOISES = (1e-5, 1e-3, 1e-2, 0.1, 0.3)
@@ -27,8 +27,8 @@ _ADVERSARIAL_STEPS = (1e-3, 1e-2, 0.03)
 def measure_terms(model, keras_model, records, smart_flags):
     """Returns the mean of each task's term over the first batches, by the name of its curve."""
     settings = FinetuneSettings(model=model.folder, learning_rate=1e-4, **smart_flags)
-    plan = finetuning_plan(settings, model, records)
-    objective = with_study_losses(MultitaskObjective(()), plan, model.tasks)
+    plan = plan_finetuning(settings, model, records)
+    objective = add_study_losses(MultitaskObjective(()), plan, model.tasks)
     make_batches = FinetuningBatches(records, model.config, plan, shards=1)
     terms_by_batch = []
     for [batch] in make_batches(range(_BATCHES)):

@@ -21,7 +21,7 @@ from hypothesis import settings
 import tfbert
 from tests import processes, toys
 from tfbert.cli import main
-from tfbert.jobs import grid
+from tfbert.grids import job_process, running
 from tfbert.runtime.errors import command_line_wording
 
 SHARED = Path(__file__).parents[2] / "shared"
@@ -181,10 +181,11 @@ def pretraining_records(multitask_records, toy_model):
 def grid_in_this_process(monkeypatch):
     """For tests of what a grid's jobs read and write, whose processes would be most of the time."""
 
-    def run(root, job, overwrite, _):
-        return "It failed." if main(grid._command(root, job, overwrite)) else ""
+    def run_job(root, job, *, overwrite, scratch):
+        arguments = job_process.build_arguments(root, job, overwrite=overwrite)
+        return "It failed." if main(arguments) else None
 
-    monkeypatch.setattr(grid, "_run", run)
+    monkeypatch.setattr(running, "run_job", run_job)
 
 
 @pytest.fixture

@@ -169,7 +169,7 @@ def compile_graphs(is_on):
 
 def draw_no_plots(patch=setattr):
     """They take a third of a toy run's time."""
-    from tfbert.reports import page
+    from tfbert.reports import plots
 
-    for name in [name for name in vars(page) if name.endswith("_plot")]:
-        patch(page, name, lambda *_: "data:,")
+    for name in [name for name in vars(plots) if name.startswith("plot_")]:
+        patch(plots, name, lambda *_, **__: "data:,")

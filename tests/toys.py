@@ -11,7 +11,7 @@ import tensorflow as tf
 from safetensors.numpy import save_file
 
 from tfbert import FinetuneSettings
-from tfbert.exports.savedmodel import GraphWordPiece
+from tfbert.exports.savedmodel.tokenizer import GraphWordPiece
 from tfbert.models.bert import Encoder
 from tfbert.models.load import open_model
 from tfbert.models.packed_tokens import SelectedTokens

@@ -2,12 +2,11 @@
 
 import pandas as pd
 import pytest
-from tests import toys
+
+from tests import few_labels, toys
 from tests.kinds.rows import gathered
-from tfbert.runtime.errors import TfbertError
-import pytest
-from tests.few_labels import CLASSES, ROWS
 from tfbert.data.class_names import parse_class_descriptions
+from tfbert.runtime.errors import TfbertError
 
 ROWS = pd.DataFrame(toys.reviews(200), columns=["text", "label"]).drop_duplicates("text")
 CLASSES = ("bad", "fair", "good")
@@ -29,18 +28,17 @@ def test_a_class_that_the_user_named_is_no_typing_slip(rare):
     assert gathered(table, classes=(*CLASSES, rare)).warnings == ()
 
 
-
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
         (["--classes", "0", "LABEL_1"], "Describe each, as in --classes '0=a lost card'"),
         (["--classes", "bad", "Bad"], "two or more different names"),
         (["--classes", "bad"], "two or more different names"),
-        ([*CLASSES, "--label=stars"], "'stars'"),
+        ([*few_labels.CLASSES, "--label=stars"], "'stars'"),
     ],
 )
 def test_classes_that_cannot_teach_are_refused(refused, toy_model, flags, cause):
-    ROWS[["text"]].to_csv("texts.csv", index=False)
+    few_labels.ROWS[["text"]].to_csv("texts.csv", index=False)
     assert cause in refused("make_records", "--data=texts.csv", "--model", toy_model, *flags)
 
 

@@ -5,7 +5,7 @@ import pytest
 from dateutil import parser
 
 from tfbert.data.dates.columns import find_date_columns, read_dates, read_dates_or_texts
-from tfbert.data.tables import frame_table
+from tfbert.data.tables.dataframes import read_dataframe
 from tfbert.runtime.errors import TfbertError
 
 MOMENTS = [datetime(2023, 12, 5, 9, 30), datetime(2024, 3, 4, 14, 5), datetime(2024, 3, 28, 23, 0)]
@@ -14,7 +14,7 @@ EPOCH = datetime(1970, 1, 1)
 
 
 def read(cells):
-    table = frame_table(pd.DataFrame({"when": pd.Series(cells, dtype=object), "text": "tea"}))
+    table = read_dataframe(pd.DataFrame({"when": pd.Series(cells, dtype=object), "text": "tea"}))
     return read_dates(table, "when", "--by").tolist()
 
 
@@ -180,7 +180,7 @@ def test_numbers_are_plainly_dates_only_under_such_a_heading():
     columns = {"id": [1303862400, 1346976000], "Time": [1303862400, 1346976000]}
     columns |= {"sent": ["03/04/2024", "05/04/2024"], "version": ["1.2.30", "1.20.45"]}
     columns |= {"price": [2019, 2020], "note": ["in May 2020 it broke", "fine"], "date": ["", ""]}
-    assert find_date_columns(frame_table(pd.DataFrame(columns)), range(7)) == ["Time", "sent"]
+    assert find_date_columns(read_dataframe(pd.DataFrame(columns)), range(7)) == ["Time", "sent"]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ def test_numbers_are_plainly_dates_only_under_such_a_heading():
     ],
 )
 def test_ids_stay_as_they_are(heading, cells):
-    table = frame_table(pd.DataFrame({heading: cells}))
+    table = read_dataframe(pd.DataFrame({heading: cells}))
     assert find_date_columns(table, [0]) == []
     assert read_dates_or_texts(table, heading, "--by").tolist() == cells
 
@@ -213,13 +213,13 @@ def test_ids_stay_as_they_are(heading, cells):
     ],
 )
 def test_plain_dates_are_sliced_as_dates(heading, cells):
-    table = frame_table(pd.DataFrame({heading: [*cells, "0000-00-00"]}))
+    table = read_dataframe(pd.DataFrame({heading: [*cells, "0000-00-00"]}))
     times = read_dates_or_texts(table, heading, "--by").tolist()
     assert times == [datetime(2024, 3, 1), datetime(2024, 4, 1), pd.NaT]
 
 
 def test_ambiguous_dates_are_sliced_as_text(capsys):
     cells = ["03/04/2024", "05/04/2024"]
-    table = frame_table(pd.DataFrame({"sent": cells}))
+    table = read_dataframe(pd.DataFrame({"sent": cells}))
     assert read_dates_or_texts(table, "sent", "--by").tolist() == cells
     assert "no row tells which" in " ".join(capsys.readouterr().out.split())

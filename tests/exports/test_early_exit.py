@@ -91,7 +91,7 @@ def test_an_early_exit_warns_of_drift_only_where_there_is_some(export, capsys):
     model.predict(reviews(1000, 7))
     assert "unlike all" not in capsys.readouterr().err
     model.predict(["qwx zykv"] * 400)
-    assert "40 of 40 sampled rows (100%) are unlike all" in capsys.readouterr().err
+    assert "40 of 40 sampled rows (100%) are out-of-distribution" in capsys.readouterr().err
     # The mix of predictions needs no encoder, so a few rows are enough for it.
     model.predict(["the tea was great"] * 40)
     assert "100% of the rows get 'good'" in capsys.readouterr().err

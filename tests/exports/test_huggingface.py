@@ -1,4 +1,4 @@
-"""Transformers is no dependency. benchmarks/check_exports.py opens these exports with it."""
+"""Transformers is no dependency. The opt-in tests open these exports with it."""
 
 import json
 from dataclasses import replace

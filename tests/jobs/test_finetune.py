@@ -57,7 +57,7 @@ def test_the_mean_of_the_weights_is_kept_where_it_wins(
 
     def step(trainer, *arguments):
         result = real_step(trainer, *arguments)
-        along.append(trainer.weights())
+        along.append(trainer.read_weights())
         return result
 
     monkeypatch.setattr(TrainStep, "__call__", step)

@@ -15,9 +15,9 @@ from tfbert.models.load import open_model
 from tfbert.models.run.description import read_run
 from tfbert.runtime.layout import Features
 from tfbert.runtime.model_config import ModelConfig
-from tfbert.training.batches import PretrainingBatches
+from tfbert.training.batches.pretraining import PretrainingBatches
 from tfbert.training.first_weights import carry_over
-from tfbert.training.recipe import pretraining_plan
+from tfbert.training.recipe.pretraining import plan_pretraining
 
 
 @pytest.fixture(scope="module")
@@ -119,7 +119,7 @@ def test_dynamic_masking_hides_other_tokens_of_the_same_texts(command, toy_model
     settings = tfbert.PretrainSettings(model="toy", dynamic_masking=dynamic, train_batch_size=1)
     model = ModelConfig(toys.CONFIG, (), mlm="tied")
     feed = PretrainingBatches(
-        records, model, pretraining_plan(settings, toys.loaded(toy_model), records), 1
+        records, model, plan_pretraining(settings, toys.loaded(toy_model), records), 1
     )
 
     masks = []

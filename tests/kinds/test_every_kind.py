@@ -26,7 +26,7 @@ from tests.outputs import curves, metrics
 from tfbert.kinds import KINDS
 from tfbert.reports.task_types import VIEWS
 from tfbert.runtime.choices import KindName, Metric
-from tfbert.runtime.decoding import DECODERS
+from tfbert.runtime.decoder_registry import DECODERS
 
 pytestmark = pytest.mark.plots
 
@@ -347,7 +347,7 @@ def test_one_run_learns_every_kind_and_teaches_a_student_with_another_tokenizer(
     assert "classification/accuracy" in curves("student", "dev")
 
     assert "Student, int8" in printed
-    assert Path("student/report.html").read_text().count("Score against texts a second") == 5
+    assert Path("student/report.html").read_text().count("Score against throughput") == 5
     command("export", "--run=student", "--format=onnx", "--output_dir=out")
     assert (
         tfbert.load_run("out").predict(["great tea"], task="classification")["prediction"][0]

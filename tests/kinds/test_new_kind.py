@@ -40,7 +40,7 @@ class Point(Kind):
     def decide(self, task, outputs):
         return outputs
 
-    def answers(self, task, outputs):
+    def decode_columns(self, task, outputs):
         return dict(zip("xy", outputs.T.tolist(), strict=True))
 
     def tally(self, task, labels, predictions):

@@ -9,7 +9,7 @@ import tfbert
 from tests import toys
 from tfbert.kinds.confidence_intervals import Estimate
 from tfbert.kinds.regression import find_outliers
-from tfbert.reports.findings import judgement
+from tfbert.reports.verdict import judge_gap
 
 ROWS = pd.DataFrame(toys.reviews(300), columns=["text", "label"]).drop_duplicates("text")
 SHARES = ROWS.assign(label=ROWS["label"].map({"bad": 0.1, "fair": 0.5, "good": 0.9}))
@@ -56,4 +56,4 @@ def test_a_long_tail_or_mostly_zeros_are_no_outliers(seed):
 )
 def test_a_difference_that_prints_as_zero_decides_nothing(gap, words):
     resamples = gap * np.linspace(0.5, 1.5, 1000)
-    assert judgement(Estimate(gap, resamples), texts=400) == words
+    assert judge_gap(Estimate(gap, resamples), texts=400) == words

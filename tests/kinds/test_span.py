@@ -20,7 +20,7 @@ from tfbert.heads.calibration.thresholds import tune_thresholds
 from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.kinds import span
 from tfbert.kinds.span_metrics import score_answer
-from tfbert.models.prediction_columns import get_json_formats
+from tfbert.models.squad_json import get_json_formats
 from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.tokenizer import WordPiece
@@ -113,7 +113,7 @@ def test_the_answers_are_run_squad_s(run_squad, case):
     windows = build_windows(task, WordPiece(read_vocabulary(vocab, True)), columns, length)
     owners = np.array([each.example_index for each in theirs])
     outputs = [
-        span.KIND.merge(task, columns[1][n], own, logits[owners == n])
+        span.KIND.merge_windows(task, columns[1][n], own, logits[owners == n])
         for n, own in enumerate(windows)
     ]
 

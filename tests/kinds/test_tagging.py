@@ -263,5 +263,5 @@ def test_characters_within_one_piece_learn_once_and_stay_one_entity():
     [targets] = kind.build_window_targets(NAMES, tokenizer, text, windows, label)
     assert [NAMES.classes[n - 1] for n in targets[1:4]] == ["B-PER", "I-PER", "O"]
     logits = 5 * np.eye(5, dtype=np.float32)[targets - 1][None]
-    [entity] = kind.merge(NAMES, text, windows, logits)["entities"]
+    [entity] = kind.merge_windows(NAMES, text, windows, logits)["entities"]
     assert entity == {"text": "さくら", "type": "PER", "start": 0, "end": 3}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfbert
-from tfbert.runtime.decoding import softmax
+from tfbert.runtime.activations import softmax
 
 REVIEWS = 1000
 MAX_SHORT_CHARACTERS = 300

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfbert
-from tfbert.exports.savedmodel import GraphWordPiece
+from tfbert.exports.savedmodel.tokenizer import GraphWordPiece
 from tfbert.models.load import open_model
 from tfbert.models.packing import Packed, pack
 from tfbert.runtime.tokenizer import build_tokenizer

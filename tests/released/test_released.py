@@ -86,7 +86,7 @@ def test_an_export_s_own_predict_py_gives_the_answers_that_it_gave():
 def test_a_teacher_s_stored_labels_serve_again(command, monkeypatch):
     if not (stored := sorted(Path("records/teacher-labels").glob("*"))):
         pytest.skip("release 1 had no teachers")
-    monkeypatch.delattr("tfbert.distillation.teacher.LabelStream._labels")
+    monkeypatch.delattr("tfbert.distillation.label_stream.LabelStream._ask_teachers")
     flags = "--model=model", "--num_train_steps=1", "--teacher_texts=64", "--baselines=false"
     command("distill", "--teacher=multilabel-run", *flags)
     assert sorted(Path("records/teacher-labels").glob("*")) == stored

@@ -18,9 +18,7 @@ def test_the_report_s_command_runs_and_its_suspects_are_the_wrong_labels(command
     rows = [(text, wrong.get(n, label)) for n, (text, label) in enumerate(rows)]
     flags = ["--data", table(rows), "--max_seq_length=16", "--num_train_steps=0"]
     command("finetune", "--model", toy_run, *flags, "--output_dir=run")
-    section = (
-        Path("run/report.html").read_text().split("most likely to be wrong")[1].split("<h3>")[0]
-    )
+    section = Path("run/report.html").read_text().split("Likely label errors")[1].split("<h3>")[0]
     assert {n + 2 for n in wrong} == set(map(int, re.findall(r"<tr>\s*<td>(\d+)</td>", section)))
 
     history = json.loads((path := Path("run/history.json")).read_text())

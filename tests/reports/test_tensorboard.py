@@ -18,7 +18,7 @@ from tensorboard.util.tensor_util import make_ndarray
 from tests import toys
 from tests.outputs import metrics
 from tfbert.reports.tensorboard.dev_pictures import draw_dev_pictures
-from tfbert.runtime.decoding import softmax
+from tfbert.runtime.activations import softmax
 from tfbert.runtime.task import Task
 
 

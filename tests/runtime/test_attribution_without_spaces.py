@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tfbert.runtime.evidence import evidence, places_of
+from tfbert.runtime.attribution import attribute_by_occlusion
+from tfbert.runtime.attribution_words import find_word_spans
 
 
 def explain_by_cue(text, cue):
@@ -12,7 +13,7 @@ def explain_by_cue(text, cue):
     def losses(changed, rows):
         return np.array([float(cue not in each) for each in changed[0]])
 
-    [words] = evidence(losses, [[text]], width=32)
+    [words] = attribute_by_occlusion(losses, [[text]], width=32)
     return words
 
 
@@ -34,7 +35,7 @@ def explain_by_cue(text, cue):
 def test_the_evidence_in_a_script_without_spaces_is_the_part_that_decides(text, cue):
     assert explain_by_cue(text, cue) == [cue]
     start = text.index(cue)
-    assert places_of([cue], text) == [(start, start + len(cue))]
+    assert find_word_spans([cue], text) == [(start, start + len(cue))]
 
 
 def test_the_evidence_is_never_the_whole_of_a_short_text():

@@ -6,7 +6,7 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfbert.exports.savedmodel import clean_up
+from tfbert.exports.savedmodel.cleaning import clean_in_graph
 from tfbert.runtime.cleaning import clean_column
 
 
@@ -27,7 +27,7 @@ def test_html_is_cleaned_only_when_asked(text, expected):
 
 
 def in_graph(texts):
-    return [each.decode() for each in clean_up(tf.constant(texts), "html").numpy()]
+    return [each.decode() for each in clean_in_graph(tf.constant(texts), "html").numpy()]
 
 
 MARKUP = [*"<>/=\"' \n\v&;#xé", "<a", "</b", " c=", ' d="', "/>", "&amp;", "&#", "65", "&é;"]

@@ -10,7 +10,7 @@ from tests.toys import VOCABULARY, tokens
 from tfbert.runtime.features import build_features
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.task_prefix import insert_prefix
-from tfbert.training.batches import swapped
+from tfbert.training.batches.augmentation import swap_pairs
 
 CLS, SEP = VOCABULARY.ids["[CLS]"], VOCABULARY.ids["[SEP]"]
 
@@ -79,7 +79,7 @@ def test_swapping_gives_the_record_of_the_pair_in_the_other_order(lengths):
     pairs = id_pairs((max(a, 1), b) for a, b in lengths)
     other = [(b, a) if swap and b else (a, b) for (a, b), swap in zip(pairs, chosen, strict=True)]
     np.testing.assert_equal(
-        swapped(of_pairs(pairs, layout), chosen, layout), of_pairs(other, layout)
+        swap_pairs(of_pairs(pairs, layout), chosen, layout), of_pairs(other, layout)
     )
 
 

@@ -15,7 +15,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import toys
-from tfbert.exports.savedmodel import GraphWordPiece, graph_word_offsets
+from tfbert.exports.savedmodel.strings import find_graph_word_offsets
+from tfbert.exports.savedmodel.tokenizer import GraphWordPiece
 from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.pretrained.formats import find_source
 from tfbert.runtime.tokenizer import WordPiece
@@ -143,11 +144,11 @@ def test_the_graph_finds_the_same_offsets_of_tokens_and_of_words(google, do_lowe
 
     @given(TEXTS.map(lambda text: re.sub(f"([{CJK}])", r"\1 ", text)))
     def check(text):
-        ids, offsets = graph.with_offsets(tf.constant(text))
+        ids, offsets = graph.tokenize_with_offsets(tf.constant(text))
         assert [ids.numpy().tolist()] == plain([text]).to_list()
         assert [list(map(tuple, offsets.numpy()))] == plain.offsets([text])
-        assert list(map(tuple, graph_word_offsets(tf.constant(text)).numpy())) == find_word_offsets(
-            text
-        )
+        assert list(
+            map(tuple, find_graph_word_offsets(tf.constant(text)).numpy())
+        ) == find_word_offsets(text)
 
     check()

@@ -8,10 +8,10 @@ from tfbert.models.model import Model
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.model_config import ModelConfig
 from tfbert.settings.finetune import FinetuneSettings
-from tfbert.training.recipe import finetuning_plan
+from tfbert.training.recipe.finetuning import plan_finetuning
 
 
-def plan_finetuning(records, config=CONFIG, **flags):
+def make_toy_plan(records, config=CONFIG, **flags):
     """Returns the plan of a run that starts from a pretrained model of this size."""
     start = Model(
         name="toy",
@@ -20,7 +20,7 @@ def plan_finetuning(records, config=CONFIG, **flags):
         layout=Layout(16, "head"),
         weights={},
     )
-    return finetuning_plan(FinetuneSettings(model="toy", **flags), start, records)
+    return plan_finetuning(FinetuneSettings(model="toy", **flags), start, records)
 
 
 def assert_same_weights(run, expected, tolerance):

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 
 from tfbert.training.checkpoint import read_checkpoint
-from tfbert.training.plan import Schedule
+from tfbert.training.schedule import Schedule
 
 
 def test_a_nan_stops_the_run_and_leaves_the_last_good_checkpoint(

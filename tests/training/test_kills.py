@@ -96,7 +96,7 @@ def test_records_that_change_under_a_run_stop_it(refused, flags, toy_records, mo
         return real_step(*arguments)
 
     monkeypatch.setattr(TrainStep, "__call__", step)
-    monkeypatch.setattr("tfbert.training.plan._EXAMPLES_TOGETHER", 1)
+    monkeypatch.setattr("tfbert.training.plan._EXAMPLES_MADE_TOGETHER", 1)
     assert f"{shard} changed during the run" in refused(*flags, "--records=own")
 
 

@@ -38,7 +38,7 @@ def test_a_cpu_gets_bfloat16_only_where_it_gains(
         "tfbert.training.precision.has_bfloat16_instructions", lambda: has_instructions
     )
     plan = SimpleNamespace(
-        settings=tfbert.FinetuneSettings(model="tiny"), compiles=xla, encoder=config
+        settings=tfbert.FinetuneSettings(model="tiny"), uses_xla=xla, encoder=config
     )
     assert choose_devices(plan, Cluster()).dtype == expected
 

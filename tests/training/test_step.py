@@ -36,7 +36,7 @@ def test_the_weights_and_curves_are_the_same(command, request, toy_model, monkey
     monkeypatch.setattr("tfbert.training.loop._TRAIN_POINTS", 3)
     command(*flags, "--output_dir=together")
     assert sum(sizes) == 22 > len(sizes)
-    monkeypatch.setattr(Plan, "steps_at_once", lambda *_: 1)
+    monkeypatch.setattr(Plan, "count_steps_per_call", lambda *_: 1)
     monkeypatch.setattr(Plan, "steps_made_together", 1)
     command(*flags, "--output_dir=apart")
     np.testing.assert_equal(weights("together"), weights("apart"))

@@ -41,8 +41,3 @@ class Choice:
             "reasons": self.reasons,
         }
         return replace(setup, plan=plan, extra_settings=extra_settings)
-
-
-from tfbert.training.budget import GRACE_SHARE as GRACE  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.training.time_estimates.measured import EncoderCosts as Costs  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.training.time_estimates.measured import measure_flops_per_second as matrix_flops  # noqa: E402, F401  # fmt: skip  # MOVED

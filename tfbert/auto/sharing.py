@@ -9,7 +9,7 @@ from tfbert.auto.records import CandidateRecords
 from tfbert.models.load import open_model
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.settings.model import ModelSettings
-from tfbert.training.distribute import Cluster
+from tfbert.training.cluster import Cluster
 
 # The flags that a choice and its budget may decide. All others follow from the recipe.
 _CHOSEN_FLAGS = (

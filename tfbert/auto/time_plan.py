@@ -191,5 +191,5 @@ def _describe(preset: Preset, estimator: _Estimator, records: RecordSet) -> str:
         rows = sum(min(preset["head_fit_rows"], count) for count in task_rows)
         actions = f"fit the heads to {counted(rows, 'row')}, and {actions}"
 
-    opening = f"With {preset['pooling']} pooling," if records.pools else "The plan is to"
+    opening = f"With {preset['pooling']} pooling," if records.has_pooled_task else "The plan is to"
     return f"{opening} {actions}."

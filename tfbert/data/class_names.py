@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tfbert.data.tables import frame_table
+from tfbert.data.tables.dataframes import read_dataframe
 from tfbert.data.tables.table import Table
 from tfbert.kinds import kind_of
 from tfbert.kinds.class_texts import build_class_texts
@@ -72,4 +72,4 @@ def build_zero_shot_table(task: Task, descriptions: Mapping[str, str]) -> Table:
             f"in --classes {example}."
         )
     cells = dict.fromkeys(task.text, "") | {task.text[0]: list(texts.values()), task.label: names}
-    return replace(frame_table(pd.DataFrame(cells)), path=Path("--classes"))
+    return replace(read_dataframe(pd.DataFrame(cells)), path=Path("--classes"))

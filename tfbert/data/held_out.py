@@ -47,7 +47,7 @@ def remove_leaked_rows(records: RecordSet, earlier: SeenTexts, keeps_duplicates:
                     rows = f"{count:,} of the {len(is_kept):,} {split} rows"
                     notes.append(task.about(f"the scores leave out {rows}, whose texts {cause}."))
                 is_kept &= ~is_leaked
-            records = records.only(split, task, np.flatnonzero(is_kept))
+            records = records.narrow_split(split, task, np.flatnonzero(is_kept))
             task_seen = merge_seen([task_seen, remember_texts(task, split, texts)])
         seen.append(task_seen)
 

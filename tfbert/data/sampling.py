@@ -24,7 +24,7 @@ def shuffle_train_rows(records: "RecordSet", task: Task, seed: int) -> np.ndarra
     So any prefix is a sample that has as many classes as it can.
     """
     generator = make_generator(seed, f"fit/{task.name}", 0)
-    rows = generator.permutation(records.train_rows(task, skip_copies=True))
+    rows = generator.permutation(records.train_rows(task, deduplicate=True))
     class_ids = kind_of(task).get_class_ids(records.train(task).labels[rows])
     repeats_a_class = pd.Series(class_ids).duplicated().to_numpy()
     return rows[np.argsort(repeats_a_class, kind="stable")]

@@ -9,8 +9,8 @@ import pandas as pd
 
 from tfbert.data.duplicates import hash_task_rows
 from tfbert.data.rows.survey import open_table
+from tfbert.data.tables.header import MissingColumnsError
 from tfbert.data.tables.source import Source
-from tfbert.data.tables.table import MissingColumnsError
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts, concatenate_texts, select_texts
@@ -67,7 +67,7 @@ def read_unlabelled_texts(
     single_text_tasks = [task for task in tasks if len(task.text) == 1]
     may_be_lines = _is_text_file(data) and not options.is_delimited
     if not texts_by_task and single_text_tasks and may_be_lines:
-        lines = Source(Path(str(data))).lines(options.encoding)
+        lines = Source(Path(str(data))).read_lines(options.encoding)
         texts = [text for text in map(str.strip, lines) if text]
         return {task.name: [texts] for task in single_text_tasks}
     raise read_errors[0] if read_errors else errors[0]

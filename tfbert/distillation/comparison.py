@@ -25,7 +25,7 @@ from tfbert.models.run.results import has_outputs, read_outputs
 from tfbert.models.run.storage import read_model
 from tfbert.runtime.arrays import column_to_array, encode_npz
 from tfbert.runtime.errors import describe_error
-from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts, select_texts
 from tfbert.runtime.tokenizer import build_tokenizer
@@ -144,7 +144,7 @@ def _measure_int8_student(student: Model, rows: _ScoredRows) -> System:
     )
 
 
-def _measure_ngram_model(ngram_model: NgramHead, student: Model, rows: _ScoredRows) -> System:
+def _measure_ngram_model(ngram_model: NgramModel, student: Model, rows: _ScoredRows) -> System:
     """Its scores come with the baselines, so only its costs are measured here."""
     texts = rows.sample_texts(_MAX_TIMED_ROWS)
     began = time.perf_counter()

@@ -15,7 +15,7 @@ from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts, concatenate_texts
 from tfbert.settings.distill import DistillSettings
 from tfbert.settings.table import build_table_options
-from tfbert.training.distribute import Cluster
+from tfbert.training.cluster import Cluster
 
 
 class Labelling(NamedTuple):
@@ -58,7 +58,7 @@ def _read_unlabelled(
 
     for task in tasks:
         if task.name in records.unlabelled:
-            texts: Texts = records.pool(task).texts
+            texts: Texts = records.read_pool(task).texts
             if task.name in unlabelled:
                 texts = concatenate_texts(texts, unlabelled[task.name])
             unlabelled[task.name] = texts

@@ -92,7 +92,7 @@ def _collect_task_texts(
 ) -> RealTexts:
     texts = clean_texts(task, get_texts(records.rows("train", task)))
     labels = records.labels("train", task)
-    rows = records.train_rows(task, skip_copies=True)
+    rows = records.train_rows(task, deduplicate=True)
     if not len(labels):
         raise TfbertError(f"{records.path} holds no texts for a teacher. Use make_records.")
     texts = kind_of(task).align_texts(texts, labels)

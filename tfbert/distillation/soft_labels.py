@@ -19,8 +19,9 @@ from tfbert.kinds.probabilities import (
     mark_known_labels,
 )
 from tfbert.runtime.arrays import make_object_array
-from tfbert.runtime.decoding import chosen_answer, decoded_tags, n_best, words_of
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.span_decoder import choose_answer, list_n_best
+from tfbert.runtime.tag_decoder import decode_word_tags, locate_words
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 
@@ -107,9 +108,9 @@ def _agree_on_tags(text: str, teachers: TeacherOutputs) -> dict[str, Any]:
     task, _ = teachers[0]
     log_probabilities = [output["log_probabilities"] for _, output in teachers]
     log_sums = np.logaddexp.reduce(log_probabilities).reshape(-1, len(task.classes))
-    word_offsets = words_of(text)
+    word_offsets = locate_words(text)
     return {
-        "tags": decoded_tags(task, log_sums)["tags"],
+        "tags": decode_word_tags(task, log_sums)["tags"],
         "starts": [int(start) for start, _ in word_offsets],
         "ends": [int(end) for _, end in word_offsets],
     }
@@ -120,9 +121,9 @@ def _agree_on_answer(text: str, teachers: TeacherOutputs) -> dict[str, Any]:
     summed_probabilities = Counter[str]()
     answers = []
     for task, output in teachers:
-        probabilities = {entry["text"]: entry["probability"] for entry in n_best(task, output)}
+        probabilities = {entry["text"]: entry["probability"] for entry in list_n_best(task, output)}
         summed_probabilities.update(probabilities)
-        answers.append(chosen_answer(task, output) or {"text": ""})
+        answers.append(choose_answer(task, output) or {"text": ""})
     best = max(answers, key=lambda answer: summed_probabilities[answer["text"]])
     if not best["text"]:
         return {"text": [], "answer_start": []}

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbert.auto.choice import GRACE, Costs, matrix_flops
 from tfbert.data.records.record_set import RecordSet
 from tfbert.heads.linear_probe.train_vectors import PROBE_BATCH, TrainVectors
 from tfbert.io.console import warn
@@ -18,10 +17,14 @@ from tfbert.models.vocabulary_pruning import prune_vocabulary
 from tfbert.pretrained.names import WORD_EMBEDDINGS
 from tfbert.runtime.model_config import ModelConfig
 from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES
-from tfbert.training.distribute import Cluster
+from tfbert.training.budget import GRACE_SHARE, Budget
+from tfbert.training.cluster import Cluster
 from tfbert.training.finetuning import list_used_token_ids
-from tfbert.training.plan import Budget, FinetuningPlan, pace_of, workload
-from tfbert.training.recipe import Chosen, has_many_classes, rates_by_size, total_steps
+from tfbert.training.plan import FinetuningPlan
+from tfbert.training.recipe.draft import Preset, count_train_steps
+from tfbert.training.recipe.fitted import get_size_defaults, has_many_classes
+from tfbert.training.time_estimates.measured import EncoderCosts, measure_flops_per_second
+from tfbert.training.workload import measure_workload, plan_batching
 
 # Each of these three gained accuracy with many classes, and lost some with few.
 _MANY_CLASSES_LEARNING_RATE_FACTOR = 3
@@ -46,10 +49,10 @@ class _Affordable(NamedTuple):
     token_seconds: float  # of a forward pass
 
 
-def choose_student_defaults(student: Model, records: RecordSet) -> Chosen:
+def choose_student_defaults(student: Model, records: RecordSet) -> Preset:
     """Returns the defaults that differ from the recipe's. `records` have the labelled rows."""
-    _, learning_rate, head_learning_rate, _ = rates_by_size(student.encoder)
-    defaults: Chosen = {
+    _, learning_rate, head_learning_rate, _ = get_size_defaults(student.encoder)
+    defaults: Preset = {
         "head_fit_rows": 0,
         "patience": 0,
         "learning_rate": learning_rate,
@@ -78,7 +81,7 @@ def fit_plan_to_transfer_set(
     """
     plan = _choose_batch_sizes(plan, transfer_set)
     if plan.settings.has_length:
-        return _with_steps(plan, total_steps(vars(plan.settings), plan.pace))
+        return _with_steps(plan, count_train_steps(vars(plan.settings), plan.batching))
     if resumed_settings:
         plan = replace(plan, num_warmup_steps=resumed_settings["num_warmup_steps"])
         return _with_steps(plan, resumed_settings["num_train_steps"])
@@ -87,14 +90,14 @@ def fit_plan_to_transfer_set(
 
 def _choose_batch_sizes(plan: FinetuningPlan, transfer_set: RecordSet) -> FinetuningPlan:
     """Gives short texts larger batches. The tasks keep their shares of a step."""
-    work = workload(transfer_set)
-    pace = pace_of(plan.settings, transfer_set, skip_copies=False)
+    work = measure_workload(transfer_set)
+    pace = plan_batching(plan.settings, transfer_set, skip_copies=False)
     if plan.settings.train_batch_size is None:
-        doublings = round(math.log2(_TARGET_STEP_TOKENS / work.step_tokens(pace.step_rows)))
+        doublings = round(math.log2(_TARGET_STEP_TOKENS / work.count_step_tokens(pace.step_rows)))
         factor = int(np.clip(2**doublings, 1, _MAX_BATCH_FACTOR))
         batch_sizes = {task: factor * size for task, size in pace.batch_sizes.items()}
         pace = replace(pace, batch_sizes=batch_sizes)
-    return replace(plan, work=work, pace=pace)
+    return replace(plan, workload=work, batching=pace)
 
 
 def _with_steps(plan: FinetuningPlan, steps: int) -> FinetuningPlan:
@@ -114,7 +117,7 @@ def _fit_into_seconds(
 ) -> FinetuningPlan:
     """Returns the plan with the steps that the chief expects to fit into the time."""
     end = time.monotonic() + seconds
-    max_steps = int(max(_MAX_EPOCHS * plan.pace.epoch_steps, _STEPS_ALWAYS_ALLOWED))
+    max_steps = int(max(_MAX_EPOCHS * plan.batching.epoch_steps, _STEPS_ALWAYS_ALLOWED))
     affordable = _Affordable(steps=0, token_seconds=0.0)
     if cluster.is_chief:
         affordable = _count_affordable_steps(plan, student, transfer_set, seconds)
@@ -127,12 +130,12 @@ def _fit_into_seconds(
     if cluster.size > 1:  # the workers' clocks differ, so the length cannot follow one
         return plan
 
-    work = plan.work
-    dev_seconds = affordable.token_seconds * work.tokens("dev")
-    test_seconds = affordable.token_seconds * work.tokens("test")
+    work = plan.workload
+    dev_seconds = affordable.token_seconds * work.count_tokens("dev")
+    test_seconds = affordable.token_seconds * work.count_tokens("test")
     steps_end = end - dev_seconds - test_seconds  # both are scored once more after the last step
-    grace_seconds = GRACE * 60 * (plan.settings.minutes or DEFAULT_DISTILL_MINUTES)
-    return plan.within(Budget(steps_end, grace_seconds, max_steps, dev_seconds))
+    grace_seconds = GRACE_SHARE * 60 * (plan.settings.minutes or DEFAULT_DISTILL_MINUTES)
+    return plan.with_budget(Budget(steps_end, grace_seconds, max_steps, dev_seconds))
 
 
 def _count_affordable_steps(
@@ -140,15 +143,17 @@ def _count_affordable_steps(
 ) -> _Affordable:
     """Estimates how many steps this machine takes in the time, beside scoring and compiling."""
     costs = _measure_costs(plan, student, transfer_set)
-    work = plan.work
-    scored_tokens = _DEV_EVALUATIONS * work.tokens("dev") + work.tokens("test")
-    other_seconds = costs.token * scored_tokens + _COMPILING_FACTOR * costs.compiling
-    step_tokens = work.step_tokens(plan.pace.step_rows) * (1 - plan.token_dropout)
-    step_seconds = costs.step(step_tokens, plan.frozen_layers or 0, plan.settings.precision)
-    return _Affordable(int((seconds - other_seconds) / step_seconds), costs.token)
+    work = plan.workload
+    scored_tokens = _DEV_EVALUATIONS * work.count_tokens("dev") + work.count_tokens("test")
+    other_seconds = costs.token_seconds * scored_tokens + _COMPILING_FACTOR * costs.compile_seconds
+    step_tokens = work.count_step_tokens(plan.batching.step_rows) * (1 - plan.token_dropout)
+    step_seconds = costs.estimate_step_seconds(
+        step_tokens, plan.frozen_layers or 0, plan.settings.precision
+    )
+    return _Affordable(int((seconds - other_seconds) / step_seconds), costs.token_seconds)
 
 
-def _measure_costs(plan: FinetuningPlan, student: Model, transfer_set: RecordSet) -> Costs:
+def _measure_costs(plan: FinetuningPlan, student: Model, transfer_set: RecordSet) -> EncoderCosts:
     """Times the student's encoder on a few batches, with the vocabulary that training will keep."""
     config = ModelConfig(student.encoder, (), "mean" if plan.pooling == "mean" else "cls")
     encoder = replace(student, config=config, layout=transfer_set.layout)
@@ -164,4 +169,6 @@ def _measure_costs(plan: FinetuningPlan, student: Model, transfer_set: RecordSet
     for task in transfer_set.tasks:
         train_vectors.read(task, _TIMED_ROWS)
     pruned_config = replace(student.encoder, vocab_size=len(weights[WORD_EMBEDDINGS]))
-    return Costs.measured(train_vectors.timings, pruned_config, matrix_flops(xla))
+    return EncoderCosts.from_timings(
+        train_vectors.timings, pruned_config, measure_flops_per_second(xla)
+    )

@@ -24,7 +24,7 @@ from tfbert.pretrained.weights import fingerprint_weights
 from tfbert.runtime.engine import Engine
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.layout import Features
-from tfbert.runtime.ngrams import NGRAMS_FILE
+from tfbert.runtime.ngram_model import NGRAMS_FILE
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import build_tokenizer
@@ -141,7 +141,7 @@ def _build_window_predictor(model: Model, engine: Engine, aligned: AlignedTask) 
 
     def predict(texts: Texts) -> np.ndarray:
         encoded = kind.encode(task, tokenizer, texts, model.layout)
-        return kind.outputs(task, compute_reordered_logits, encoded)
+        return kind.compute_outputs(task, compute_reordered_logits, encoded)
 
     return predict
 

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 
 from tfbert.training.plan import FinetuningPlan
+from tfbert.training.time_estimates.rough import estimate_overhead_seconds
 
 _TEACHERS_SHARE = 0.55
 _COMPARISON_SECONDS = 15
@@ -34,5 +35,5 @@ class TimeBudget:
 
 def start_time_budget(plan: FinetuningPlan, *, minutes: float, began: float) -> TimeBudget:
     """Returns what is left now of a command's minutes, without what follows the training."""
-    end = began + 60 * minutes - plan.work.other_seconds - _COMPARISON_SECONDS
+    end = began + 60 * minutes - estimate_overhead_seconds(plan.workload) - _COMPARISON_SECONDS
     return TimeBudget(end=end, seconds=max(end - time.monotonic(), 1))

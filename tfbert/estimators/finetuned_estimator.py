@@ -192,7 +192,7 @@ def _name_fit_folder(parent: str | Path) -> str:
 def _finetune_in_folder(settings: FinetuneSettings, folder: str, *, with_report: bool) -> Path:
     """Writes the records and the run into a folder or URL, and returns the run's local path."""
     # These load TensorFlow.
-    from tfbert.jobs.finetune import finetune_on
+    from tfbert.jobs.finetune import run_finetuning
     from tfbert.jobs.make_records import make_records
     from tfbert.jobs.records_for_training import derive_record_settings
 
@@ -200,7 +200,7 @@ def _finetune_in_folder(settings: FinetuneSettings, folder: str, *, with_report:
     run = localize_output(f"{folder}/run", is_folder=True)
     make_records(derive_record_settings(settings), output_dir=records)
     _warn_of_truncation(Path(records), settings)
-    return finetune_on(replace(settings, output_dir=run), Path(records), with_report)
+    return run_finetuning(replace(settings, output_dir=run), Path(records), with_report)
 
 
 def _warn_of_truncation(records: Path, settings: FinetuneSettings) -> None:

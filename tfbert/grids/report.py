@@ -9,7 +9,7 @@ from tfbert.grids.cells import Grid
 from tfbert.grids.comparison import Contrast, GridComparison
 from tfbert.grids.summary import judge_effect, list_conclusions
 from tfbert.models.run.files import REPORT_FILE
-from tfbert.reports.page import write_html
+from tfbert.reports.pages.rendering import write_html
 from tfbert.reports.plots import as_image
 
 _BLUE = "#1f6fb2"

@@ -14,7 +14,7 @@ from tfbert.grids.plan import Trial
 from tfbert.io.json_and_toml import read_json
 from tfbert.io.output_folder import remove_files
 from tfbert.models.run.files import DETAILS_FILE, EVENTS_PATTERN, METRICS_FILE
-from tfbert.reports.tensorboard import write_trial
+from tfbert.reports.tensorboard.events import write_trial
 from tfbert.runtime.arrays import Arrays
 
 TABLE_FILE = "runs.csv"

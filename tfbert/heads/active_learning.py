@@ -17,8 +17,8 @@ from tfbert.heads.linear_probe.cross_validation import make_fitter
 from tfbert.heads.linear_probe.fitting import ProbeRows
 from tfbert.heads.self_training import SelfTraining
 from tfbert.kinds import kind_of
-from tfbert.runtime.decoding import label_thresholds
-from tfbert.runtime.ngrams import margins
+from tfbert.runtime.class_decoder import get_label_thresholds
+from tfbert.runtime.ngram_model import compute_margins
 from tfbert.runtime.out_of_distribution import normalize_rows
 from tfbert.runtime.task import Task
 
@@ -71,9 +71,9 @@ def predict_with_probe(
 def compute_decision_margins(task: Task, outputs: np.ndarray) -> np.ndarray:
     """Returns how far each row's logits are from giving another prediction."""
     if task.kind == "multilabel":
-        threshold_logits = special.logit(label_thresholds(task))
+        threshold_logits = special.logit(get_label_thresholds(task))
         return abs(outputs - threshold_logits).min(axis=1)
-    return margins(outputs)
+    return compute_margins(outputs)
 
 
 def choose_rows_to_label(

@@ -12,8 +12,8 @@ from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.row_files import get_texts
 from tfbert.kinds import kind_of
 from tfbert.models.run.results import ClassWord
+from tfbert.runtime.attribution_words import list_distinct_words
 from tfbert.runtime.cleaning import clean_texts
-from tfbert.runtime.evidence import words_in
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts, select_texts
 
@@ -26,7 +26,7 @@ _MIN_ROWS_A_WORD = 3
 
 def find_class_words(task: Task, records: RecordSet) -> dict[str, list[ClassWord]]:
     """Returns the strongest words of the commonest classes, in a sample without duplicates."""
-    distinct_rows = records.train_rows(task, skip_copies=True)
+    distinct_rows = records.train_rows(task, deduplicate=True)
     rows = np.random.default_rng(0).permutation(distinct_rows)[:_MAX_ROWS]
     texts = get_texts(records.rows("train", task, rows))
     sample = _limit_sample(task, texts)
@@ -51,7 +51,7 @@ def _limit_sample(task: Task, texts: Texts) -> np.ndarray:
 
 def rank_words(texts: Texts, rows_by_class: Mapping[str, np.ndarray]) -> dict[str, list[ClassWord]]:
     """Returns the words that go best with each class, by the phi coefficient, if it has any."""
-    words_by_row = [words_in(row) for row in zip(*texts, strict=True)]
+    words_by_row = [list_distinct_words(row) for row in zip(*texts, strict=True)]
     total_rows = len(words_by_row)
     rows_with_word = Counter(chain.from_iterable(words_by_row))
     ranked = {}

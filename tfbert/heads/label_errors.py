@@ -22,7 +22,7 @@ from tfbert.heads.ngram_model.fitting import cross_validate_ngrams, fit_output_m
 from tfbert.heads.weighted_sum import fit_weighted_sum
 from tfbert.kinds import kind_of
 from tfbert.kinds.probabilities import mark_known_labels
-from tfbert.runtime.decoding import softmax
+from tfbert.runtime.activations import softmax
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import build_tokenizer

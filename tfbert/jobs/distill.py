@@ -36,10 +36,10 @@ from tfbert.models.run.lineage import find_seen_texts
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES, DistillSettings
 from tfbert.settings.model import VocabularySettings
-from tfbert.training.distribute import Cluster, joined_cluster
+from tfbert.training.cluster import Cluster, join_cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
-from tfbert.training.recipe import finetuning_plan
+from tfbert.training.recipe.finetuning import plan_finetuning
 
 
 @takes_keywords(DistillSettings)
@@ -49,7 +49,7 @@ def distill(settings: DistillSettings) -> Path:
 
     distill(teacher="runs/large", model="tiny", minutes=10)
     """
-    with joined_cluster() as cluster:
+    with join_cluster() as cluster:
         return _distill(with_default_student(settings), cluster)
 
 
@@ -71,7 +71,7 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
     student = assign_hub_head(student, records.tasks)
     streams = open_label_streams(settings, teachers, records)
     defaults = choose_student_defaults(student, records)
-    plan = finetuning_plan(settings, student, records, resumption.conventions.defaults, defaults)
+    plan = plan_finetuning(settings, student, records, resumption.conventions.defaults, defaults)
     budget = start_time_budget(plan, minutes=minutes, began=began)
 
     # Have the teachers label texts. A run that resumes takes as many as it had before.

@@ -9,7 +9,7 @@ from tfbert.data.dates.columns import read_dates_or_texts
 from tfbert.data.rows.labelled import select_labelled_rows
 from tfbert.data.rows.survey import open_table, survey_rows
 from tfbert.data.tables.table import Table
-from tfbert.exports import model_files
+from tfbert.exports.folder import find_model_files
 from tfbert.io.console import say
 from tfbert.io.json_and_toml import write_json
 from tfbert.io.output_file import check_output_file
@@ -112,7 +112,7 @@ def _check_output(settings: EvaluateSettings, model_folders: Iterable[Path]) -> 
         return
     inputs: list[object] = [settings.data]
     for folder in model_folders:
-        inputs += model_files(folder)
+        inputs += find_model_files(folder)
     check_output_file(Path(settings.output_file), settings.overwrite, inputs)
 
 

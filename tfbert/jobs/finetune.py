@@ -26,7 +26,7 @@ from tfbert.models.load import open_model
 from tfbert.models.run.lineage import find_seen_texts
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.settings.model import AUTO
-from tfbert.training.distribute import joined_cluster
+from tfbert.training.cluster import join_cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
 from tfbert.training.recipe.finetuning import plan_finetuning
@@ -48,7 +48,7 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
     A caller that has written the records of --data itself, as an estimator has, gives their `path`.
     """
     began = time.monotonic()
-    with joined_cluster() as cluster:
+    with join_cluster() as cluster:
         # Resume: an unfinished run in --output_dir goes on, under the rules that it began with.
         resumption = find_resumption(settings, cluster)
         conventions = resumption.conventions
@@ -102,6 +102,3 @@ def _check_same_budget(settings: FinetuneSettings, resumption: Resumption) -> No
     """Only a run that `auto` planned for the same minutes can be resumed by --model auto."""
     if resumption.settings and resumption.settings.get("minutes") != get_minutes(settings):
         raise make_other_run_error(settings, "with another --model or other --minutes")
-
-
-finetune_on = run_finetuning  # MOVED

@@ -7,7 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from tfbert.data.tables import frame_table, write_table
+from tfbert.data.tables import write_table
+from tfbert.data.tables.dataframes import read_dataframe
 from tfbert.grids.cells import Values
 from tfbert.grids.comparison import GridComparison, compare_cells
 from tfbert.grids.folder import BEST_FOLDER, copy_best_run, find_outdated_jobs, lock_grid
@@ -50,7 +51,7 @@ def _write_dataframes(base: Values, folder: Path) -> Values:
     base = dict(base)
     for name in TABLE_FLAGS:
         if isinstance(base.get(name), DataFrame):
-            table = frame_table(base[name])
+            table = read_dataframe(base[name])
             path = folder / f"{name}.parquet"
             write_table(path, table.header, (row for _, row in table.rows()))
             base[name] = str(path)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfbert.data.rows.survey import open_table
 from tfbert.data.tables.table import Table
-from tfbert.exports import model_files
+from tfbert.exports.folder import find_model_files
 from tfbert.io.console import progress, say, warn
 from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
@@ -18,8 +18,8 @@ from tfbert.models.model import Model
 from tfbert.models.prediction import build_pipeline
 from tfbert.models.prediction_columns import build_prediction_columns
 from tfbert.models.squad_json import find_entry_maker
-from tfbert.reports.evaluation import Drift
-from tfbert.runtime.decoding import Columns
+from tfbert.reports.drift import DriftMonitor
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import counted
 from tfbert.runtime.pipeline import PredictedChunk
 from tfbert.runtime.task import Task
@@ -36,7 +36,7 @@ def predict(settings: PredictSettings) -> Path:
     predict(run="runs/a", data="new.csv", output_file="out.csv")
     """
     output_file = Path(settings.output_file)
-    inputs = [settings.data, *model_files(Path(settings.run))]
+    inputs = [settings.data, *find_model_files(Path(settings.run))]
     check_output_file(output_file, settings.overwrite, inputs)
 
     model = open_model(settings.run, is_trained=True).load()
@@ -59,7 +59,7 @@ def predict(settings: PredictSettings) -> Path:
     say(f"Wrote {counted(summary.row_count, 'prediction')} to {output_file}.")
     if settings.min_confidence is not None:
         say(f"Abstained on {predictor.abstention_count:,} of them, whose `prediction` is empty.")
-    for message in predictor.drift.warnings():
+    for message in predictor.drift.list_warnings():
         warn(message)
     return output_file
 
@@ -73,7 +73,7 @@ class _TablePredictor:
         self._settings = settings
         engine = choose_engine(model, EngineUse.PREDICTION, batch_size=settings.eval_batch_size)
         self._pipeline = build_pipeline(model, engine, task)
-        self.drift = Drift(task, self._pipeline.trained.ood_detector)
+        self.drift = DriftMonitor(task, self._pipeline.trained.ood_detector)
         self.abstention_count = 0
 
     def name_columns(self) -> list[str]:

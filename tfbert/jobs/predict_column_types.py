@@ -6,14 +6,14 @@ import pyarrow as pa
 
 from tfbert.data.tables.table import ColumnType
 from tfbert.kinds import kind_of
-from tfbert.runtime.decoding import (
-    PROBABILITY_OF,
+from tfbert.runtime.class_decoder import (
+    PROBABILITY_PREFIX,
     ClassDecoder,
     MultilabelDecoder,
-    SpanDecoder,
-    TagDecoder,
-    class_values,
+    parse_class_values,
 )
+from tfbert.runtime.span_decoder import SpanDecoder
+from tfbert.runtime.tag_decoder import TagDecoder
 from tfbert.runtime.task import Task
 
 _ENTITY = pa.struct(
@@ -41,7 +41,7 @@ def choose_column_types(
     for name in names:
         if name == "prediction":
             types[name] = _choose_prediction_type(task, are_words)
-        elif name.startswith(PROBABILITY_OF) or name.endswith("_probability"):
+        elif name.startswith(PROBABILITY_PREFIX) or name.endswith("_probability"):
             types[name] = pa.float64()
         elif name.startswith("top_"):
             types[name] = _choose_class_type(task)
@@ -51,7 +51,7 @@ def choose_column_types(
 
 
 def _choose_class_type(task: Task) -> pa.DataType:
-    are_numbers = any(isinstance(value, int) for value in class_values(task))
+    are_numbers = any(isinstance(value, int) for value in parse_class_values(task))
     return pa.int64() if are_numbers else pa.string()
 
 

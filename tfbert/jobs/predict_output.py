@@ -15,7 +15,7 @@ from tfbert.data.tables.writing import holds_lists
 from tfbert.io.json_and_toml import write_json
 from tfbert.jobs.predict_column_types import choose_column_types
 from tfbert.kinds import kind_of
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
 

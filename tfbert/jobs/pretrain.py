@@ -13,9 +13,9 @@ from tfbert.jobs.training_run import train_and_report
 from tfbert.models.load import open_model
 from tfbert.models.run.lineage import find_seen_texts
 from tfbert.settings.pretrain import PretrainSettings
-from tfbert.training.distribute import joined_cluster
+from tfbert.training.cluster import join_cluster
 from tfbert.training.pretraining import pretrain_model, set_up_pretraining
-from tfbert.training.recipe import pretraining_plan
+from tfbert.training.recipe.pretraining import plan_pretraining
 
 
 @takes_keywords(PretrainSettings)
@@ -25,12 +25,12 @@ def pretrain(settings: PretrainSettings) -> Path:
 
     pretrain(model="tiny", records="records/reviews-pretraining")
     """
-    with joined_cluster() as cluster:
+    with join_cluster() as cluster:
         path = find_record_set(settings.records, "pretraining")
         start = open_model(settings).load()
         records = open_record_set(path, start.vocabulary, "pretraining", settings.model_flags())
         records = replace(records, seen=find_seen_texts(start))
-        plan = pretraining_plan(settings, start, records)
+        plan = plan_pretraining(settings, start, records)
         setup = set_up_pretraining(plan, start, records, cluster)
         folder = train_and_report(setup, pretrain_model)
     if cluster.is_chief:

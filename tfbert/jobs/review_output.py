@@ -9,17 +9,18 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tfbert.data.rows.review_reasons import read_review_reasons
+from tfbert.data.tables.header import find_columns
 from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
 from tfbert.data.tables.origins import ErrorValue
 from tfbert.data.tables.reviewed import (
     DISPUTED,
+    PLAIN_COLUMNS,
     PREFIXED_COLUMNS,
-    USUAL_COLUMNS,
     name_label_copy,
-    owns_usual_columns,
+    owns_plain_columns,
     split_reason,
 )
-from tfbert.data.tables.table import ReviewColumns, Table, matches
+from tfbert.data.tables.table import ReviewColumns, Table
 from tfbert.data.tables.writing import holds_lists
 from tfbert.io.console import say
 from tfbert.runtime.cells import as_text
@@ -127,7 +128,7 @@ def _choose_label_column(table: Table, label: str) -> str:
     copy = name_label_copy(label)
     if given.has(copy):
         return copy
-    indices = matches(given.header, label)
+    indices = find_columns(given.header, label)
     if not indices or given is table:
         return label
     if len(indices) > 1:
@@ -151,12 +152,12 @@ def _choose_review_columns(
     if any(map(given.has, PREFIXED_COLUMNS)):
         return PREFIXED_COLUMNS
     taken = [*task.text, *task.label_names]
-    may_replace = owns_usual_columns(table, task.label) or _loses_no_cell(table, suggestions)
+    may_replace = owns_plain_columns(table, task.label) or _loses_no_cell(table, suggestions)
     if not may_replace:
         taken += given.header
-    clashes = [name for name in USUAL_COLUMNS if matches(taken, name)]
+    clashes = [name for name in PLAIN_COLUMNS if find_columns(taken, name)]
     if not clashes:
-        return USUAL_COLUMNS
+        return PLAIN_COLUMNS
     say(
         f"{table.path} has a column {clashes[0]!r} that may be your own. It stays as it is, and "
         f"review's columns are {PREFIXED_COLUMNS.suggestion!r} and {PREFIXED_COLUMNS.reason!r}."
@@ -166,11 +167,11 @@ def _choose_review_columns(
 
 def _loses_no_cell(table: Table, suggestions: Mapping[int, Any]) -> bool:
     """Tells whether the table has both usual columns, and replacing them would only fill blanks."""
-    if not table.as_given().has(*USUAL_COLUMNS):
+    if not table.as_given().has(*PLAIN_COLUMNS):
         return False
-    if _read_filled_cells(table, USUAL_COLUMNS.reason):
+    if _read_filled_cells(table, PLAIN_COLUMNS.reason):
         return False
-    old_suggestions = _read_filled_cells(table, USUAL_COLUMNS.suggestion)
+    old_suggestions = _read_filled_cells(table, PLAIN_COLUMNS.suggestion)
     return all(old == as_text(suggestions.get(place)) for place, old in old_suggestions.items())
 
 

@@ -18,7 +18,7 @@ from tfbert.runtime.errors import TfbertError
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.settings.model import VocabularySettings
 from tfbert.settings.table import TABLE_FLAGS
-from tfbert.training.distribute import Cluster
+from tfbert.training.cluster import Cluster
 from tfbert.training.setup import TrainingSetup, open_run
 
 # Trains in a run, calls its last argument after the first step, and returns the saved run.
@@ -92,8 +92,17 @@ def _warn_of_other_clean_up(records: RecordSet, model: Model) -> None:
             warn(task.about(f"the run {difference} Give that flag to make_records to keep it."))
 
 
-def train_and_report(setup: TrainingSetup[Any], train: Train, *, with_report: bool = True) -> Path:
-    """Locks the run's folder, trains there, writes the report, and returns the folder."""
+def train_and_report(
+    setup: TrainingSetup[Any],
+    train: Train,
+    *,
+    with_report: bool = True,
+    before_report: Callable[[Run], None] | None = None,
+) -> Path:
+    """Locks the run's folder, trains there, writes the report, and returns the folder.
+
+    The chief calls `before_report` with the saved run, even if a resumed run had nothing to train.
+    """
     cluster = setup.cluster
     with open_run(setup) as run:
         report = PendingReport(run, setup.records)
@@ -105,6 +114,8 @@ def train_and_report(setup: TrainingSetup[Any], train: Train, *, with_report: bo
             saved = train(setup, run, report.begin if with_report else _do_nothing)
         if saved is None:  # on a worker that is not the chief
             return run.folder
+        if before_report:
+            before_report(saved)
         if with_report:
             report.finish(saved)
         return saved.folder

@@ -26,7 +26,7 @@ from tfbert.kinds.labels import map_labels_to_ids
 from tfbert.kinds.reading import Reading
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.choices import Metric
-from tfbert.runtime.decoding import Decoder, Encoded
+from tfbert.runtime.decoder import Decoder, Encoded
 from tfbert.runtime.layout import Array
 from tfbert.runtime.model_config import HeadConfig
 from tfbert.runtime.task import Task

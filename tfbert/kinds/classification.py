@@ -20,7 +20,7 @@ from tfbert.kinds.labels import (
 )
 from tfbert.kinds.unknown_classes import add_unknown_classes
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import ClassDecoder
+from tfbert.runtime.class_decoder import ClassDecoder
 from tfbert.runtime.errors import listing
 from tfbert.runtime.layout import Array
 from tfbert.runtime.limits import MAX_CLASSES

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfbert.runtime.cells import CellError, as_text, parse_structure
-from tfbert.runtime.decoding import words_of
+from tfbert.runtime.tag_decoder import locate_words
 
 # What annotation tools call the parts of a span.
 SPAN_START_KEYS = ("start", "start_offset", "begin")
@@ -128,7 +128,7 @@ def _rate_fit(text: str, span: EntitySpan) -> int:
     """Rates how likely a person chose these offsets, with a point for each end at a word's edge."""
     if not _is_at_offsets(text, span):
         return 0
-    words = words_of(text)
+    words = locate_words(text)
     points = 1
     if any(start == span.start for start, _ in words):
         points += 1

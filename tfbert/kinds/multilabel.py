@@ -27,7 +27,7 @@ from tfbert.kinds.multilabel_cells import decode_row_labels, make_multilabel_rea
 from tfbert.kinds.reading import Reading
 from tfbert.kinds.unknown_classes import add_unknown_classes
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import MultilabelDecoder, listed_labels
+from tfbert.runtime.class_decoder import MultilabelDecoder, list_labels
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.layout import Array
 from tfbert.runtime.limits import MAX_LABELS, MAX_ROWS_TIMES_LABELS
@@ -124,7 +124,7 @@ class Multilabel(MultilabelDecoder, Kind):
         return warnings
 
     def format_labels(self, task: Task, labels: np.ndarray) -> np.ndarray:
-        return listed_labels(task.classes, labels == 1)
+        return list_labels(task.classes, labels == 1)
 
     def assign_strata(self, labels: np.ndarray) -> np.ndarray:
         return stratify_by_rarest_class(_list_rows_of_each_label(labels), len(labels))

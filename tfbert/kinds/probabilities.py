@@ -4,7 +4,7 @@ import numpy as np
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.multilabel import UNKNOWN
-from tfbert.runtime.decoding import sigmoid, softmax
+from tfbert.runtime.activations import sigmoid, softmax
 from tfbert.runtime.task import Task
 
 

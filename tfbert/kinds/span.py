@@ -22,10 +22,11 @@ from tfbert.kinds.span_cells import build_answer_reader
 from tfbert.kinds.span_metrics import score_answers
 from tfbert.kinds.windowed import Windowed
 from tfbert.runtime.arrays import Arrays, make_object_array
-from tfbert.runtime.decoding import Encoded, SpanDecoder
+from tfbert.runtime.decoder import Encoded
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.layout import Array
 from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.span_decoder import SpanDecoder
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import Tokenizer
 from tfbert.runtime.windows import Windows, split_by_example

@@ -29,11 +29,11 @@ from tfbert.kinds.tagging_cells import build_tag_reader
 from tfbert.kinds.tagging_metrics import compute_word_losses, pair_tags, tally_text
 from tfbert.kinds.windowed import Windowed
 from tfbert.runtime.arrays import Arrays, make_object_array
-from tfbert.runtime.decoding import TagDecoder, decoded_tags, first_pieces
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.layout import Array
 from tfbert.runtime.limits import MAX_TAGS
 from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.tag_decoder import TagDecoder, decode_word_tags, find_first_tokens
 from tfbert.runtime.tags import (
     OUTSIDE,
     convert_to_bio,
@@ -182,7 +182,7 @@ class Tagging(TagDecoder, Windowed):
         self, task: Task, tokenizer: Tokenizer, text: str, windows: Windows, label: Any
     ) -> np.ndarray:
         """Returns targets of shape [windows, positions]. An unknown tag is not trained on."""
-        has_token, positions, shares_token = first_pieces(text, windows)
+        has_token, positions, shares_token = find_first_tokens(text, windows)
         target_of_tag = {tag: index + 1 for index, tag in enumerate(task.classes)}
         word_targets = np.array([target_of_tag.get(tag, 0) for tag in label["tags"]], int)
         word_targets = word_targets[has_token]
@@ -237,7 +237,7 @@ class Tagging(TagDecoder, Windowed):
             starts_word = record_targets > 0
             tags = [task.classes[target - 1] for target in record_targets[starts_word]]
             labels.append({"tags": tags})
-            decoded.append(decoded_tags(task, record_logits[starts_word]))
+            decoded.append(decode_word_tags(task, record_logits[starts_word]))
         return make_object_array(labels), make_object_array(decoded)
 
 

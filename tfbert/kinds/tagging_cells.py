@@ -16,8 +16,8 @@ from tfbert.kinds.entity_spans import (
 )
 from tfbert.kinds.reading import LabelCell, LabelReader
 from tfbert.runtime.cells import CellError, as_text, parse_structure
-from tfbert.runtime.decoding import words_of
 from tfbert.runtime.errors import counted
+from tfbert.runtime.tag_decoder import locate_words
 from tfbert.runtime.tags import OUTSIDE, join_tag
 from tfbert.runtime.task import Task
 from tfbert.runtime.words import Words
@@ -119,7 +119,7 @@ def _convert_spans_to_tags(text: str, spans: list[EntitySpan], is_utf16: bool) -
             note = located.note
     longest_first = sorted(entities, key=lambda entity: (entity[0] - entity[1], entity))
 
-    word_offsets = words_of(text)
+    word_offsets = locate_words(text)
     word_starts = [start for start, _ in word_offsets]
     word_ends = [end for _, end in word_offsets]
     tags = [OUTSIDE] * len(word_offsets)

@@ -9,9 +9,10 @@ import numpy as np
 
 from tfbert.kinds.base import Kind
 from tfbert.runtime.arrays import Arrays, make_object_array
-from tfbert.runtime.decoding import Encoded, WindowDecoder
+from tfbert.runtime.decoder import Encoded
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import Tokenizer
+from tfbert.runtime.window_decoder import WindowDecoder
 from tfbert.runtime.windows import Windows
 
 _FIRST_UNIQUE_ID = 1_000_000_000  # as in run_squad.py

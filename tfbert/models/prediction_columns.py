@@ -10,8 +10,10 @@ from tfbert.kinds.probabilities import (
     compute_probabilities,
     has_class_probabilities,
 )
-from tfbert.runtime.decoding import Columns, class_values, n_best
+from tfbert.runtime.class_decoder import parse_class_values
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.span_decoder import list_n_best
 from tfbert.runtime.task import Task
 
 
@@ -29,7 +31,7 @@ def build_prediction_columns(
 
     `top_k` adds so many of the likeliest predictions. Below `min_confidence`, the model abstains.
     """
-    columns = kind_of(task).answers(task, outputs)
+    columns = kind_of(task).decode_columns(task, outputs)
     if top_k:
         for number, rank in enumerate(_rank_predictions(task, outputs, top_k), start=1):
             columns[f"top_{number}"] = rank.predictions
@@ -64,7 +66,7 @@ def _rank_predictions(task: Task, outputs: np.ndarray, count: int) -> list[_Rank
 
 
 def _rank_classes(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
-    classes = class_values(task)
+    classes = parse_class_values(task)
     probabilities = compute_probabilities(task, outputs)
     likeliest_first = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
     rows = np.arange(len(outputs))
@@ -79,13 +81,10 @@ def _rank_answers(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
     if task.n_best_size:
         count = min(count, task.n_best_size)
     padding = [{"text": None, "probability": 0.0}] * count
-    answer_lists = [n_best(task, output) + padding for output in outputs]
+    answer_lists = [list_n_best(task, output) + padding for output in outputs]
     ranks = []
     for rank in range(count):
         texts = [answers[rank]["text"] for answers in answer_lists]
         probabilities = [answers[rank]["probability"] for answers in answer_lists]
         ranks.append(_Rank(texts, probabilities))
     return ranks
-
-
-from tfbert.models.squad_json import get_json_formats as get_json_formats  # noqa: E402  # fmt: skip  # MOVED

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfbert.runtime.decoding import answer_text, n_best, null_gap
+from tfbert.runtime.span_decoder import choose_answer_text, compute_null_gap, list_n_best
 from tfbert.runtime.task import Task
 
 # Turns one example's output into its entry in the file.
@@ -27,11 +27,11 @@ def get_json_formats(task: Task) -> dict[str, EntryMaker]:
     if task.kind != "span":
         return {}
     return {
-        "nbest_predictions.json": n_best,
-        "predictions.json": answer_text,
+        "nbest_predictions.json": list_n_best,
+        "predictions.json": choose_answer_text,
         "null_odds.json": _compute_null_odds,
     }
 
 
 def _compute_null_odds(task: Task, output: Any) -> float:
-    return min(null_gap(task, output), _MAX_NULL_ODDS)
+    return min(compute_null_gap(task, output), _MAX_NULL_ODDS)

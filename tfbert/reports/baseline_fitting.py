@@ -67,7 +67,7 @@ def fit_baselines_for_tables(
     for split in ("dev", "test"):
         scored_places = tables[split]["row"] if split in tables else ()
         was_scored = records.rows(split, task)["row"].isin(scored_places)
-        records = records.only(split, task, np.flatnonzero(was_scored))
+        records = records.narrow_split(split, task, np.flatnonzero(was_scored))
     return fit_baselines(task, records)
 
 

@@ -11,7 +11,7 @@ from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE, compute_ngram_outputs
 from tfbert.kinds import kind_of
 from tfbert.reports.word_overlap import WordOverlapBaseline
 from tfbert.runtime.arrays import Arrays, make_object_array
-from tfbert.runtime.decoding import words_of
+from tfbert.runtime.tag_decoder import locate_words
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import Tokenizer
@@ -85,14 +85,14 @@ def _tag_by_lookup(data: BaselineData) -> np.ndarray:
     """Gives each word its commonest tag in train, and a new word the commonest tag of all."""
     tag_counts: dict[str, Counter[str]] = defaultdict(Counter)
     for text, label in zip(data.train_texts[0], data.train_labels, strict=True):
-        for (start, end), tag in zip(words_of(text), label["tags"], strict=True):
+        for (start, end), tag in zip(locate_words(text), label["tags"], strict=True):
             tag_counts[text[start:end]][tag] += 1
     tag_of_word = {word: counts.most_common(1)[0][0] for word, counts in tag_counts.items()}
     default_tag = _find_commonest_tag(data.train_labels)
 
     predictions = []
     for text in data.held_out_texts[0]:
-        words = [text[start:end] for start, end in words_of(text)]
+        words = [text[start:end] for start, end in locate_words(text)]
         predictions.append([tag_of_word.get(word, default_tag) for word in words])
     return make_object_array(predictions)
 

@@ -7,7 +7,7 @@ import numpy as np
 from tfbert.kinds import kind_of
 from tfbert.kinds.probabilities import compute_confidence
 from tfbert.reports.findings import ScoredSplit
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.task import Task
 
 CONFIDENCE_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)

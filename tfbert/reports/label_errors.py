@@ -9,7 +9,7 @@ from tfbert.reports.findings import Findings
 from tfbert.reports.task_types import view_of
 from tfbert.runtime.arrays import array_to_column, column_to_array
 from tfbert.runtime.cleaning import clean_texts
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 
 _MAX_ROWS_PER_SPLIT = 6
 

@@ -14,9 +14,9 @@ from tfbert.models.prediction import build_pipeline
 from tfbert.reports.findings import ScoredSplit
 from tfbert.reports.marked_text import MarkedText, mark_spans
 from tfbert.reports.task_types import view_of
+from tfbert.runtime.attribution_words import find_word_spans
 from tfbert.runtime.cleaning import clean_texts
-from tfbert.runtime.decoding import Columns
-from tfbert.runtime.evidence import places_of
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 
@@ -105,7 +105,7 @@ def _count_affordable_rows(model: Model, texts: Texts) -> int:
 
 def _mark_words(text: str, words: Sequence[str]) -> MarkedText:
     """Highlights the words. A long text is cut to the part around the weightiest, the first."""
-    weightiest_places = places_of(words[:1], text)
+    weightiest_places = find_word_spans(words[:1], text)
     focus = weightiest_places[0][0] if weightiest_places else 0
-    spans = [(start, end, "") for start, end in places_of(words, text)]
+    spans = [(start, end, "") for start, end in find_word_spans(words, text)]
     return mark_spans("", text, spans, focus)

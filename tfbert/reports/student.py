@@ -7,7 +7,7 @@ from tfbert.io.console import format_table
 from tfbert.kinds import kind_of
 from tfbert.models.run.comparison import StudentComparison, System
 from tfbert.reports.findings import Findings
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.task import Task
 
 

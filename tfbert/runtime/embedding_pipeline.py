@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .decoding import Decoder
+from .decoder import Decoder
 from .engine import EmbeddingSpec, Engine
 from .layout import Features
 from .task import Task

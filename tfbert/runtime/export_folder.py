@@ -8,7 +8,7 @@ from typing import Any
 
 from .errors import TfbertError
 from .export_names import EXPORT_FILE, EXPORT_VERSION, ONNX_MODEL_FILE
-from .ngrams import NGRAMS_FILE
+from .ngram_model import NGRAMS_FILE
 from .out_of_distribution import OOD_FILE
 from .vocabulary import TOKENIZER_FILE
 

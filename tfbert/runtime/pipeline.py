@@ -10,17 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .attribution import attribute_by_occlusion
 from .cleaning import clean_texts
-from .decoding import Columns, Decoder, WindowDecoder
+from .decoder import Columns, Decoder
 from .engine import Engine
 from .errors import TfbertError
-from .evidence import evidence
 from .layout import Features
 from .out_of_distribution import MIN_ROWS_FOR_RATE
 from .text_reader import InputWarnings, Key, ReadChunk, TextReader
 from .texts import Texts, iter_text_chunks
 from .tokenizer import Tokenizer
 from .trained_task import TrainedTask
+from .window_decoder import WindowDecoder
 
 _ROWS_EXPLAINED_AT_ONCE = 32
 _DELETIONS_A_ROUND = 32  # that word attribution tries for one text
@@ -106,7 +107,9 @@ class Pipeline:
         for rows, chunk in iter_text_chunks(
             clean_texts(self._task, texts), _ROWS_EXPLAINED_AT_ONCE
         ):
-            words += evidence(partial(self._measure_lost_support, outputs[rows]), chunk, deletions)
+            words += attribute_by_occlusion(
+                partial(self._measure_lost_support, outputs[rows]), chunk, deletions
+            )
         return words
 
     def _measure_lost_support(
@@ -117,8 +120,8 @@ class Pipeline:
         changed = self._predict_chunk(self._reader.read(changed_texts), is_checked=no_rows).outputs
         original = outputs[source_rows]
         mean_label = self._engine.config.head(self._task.name).center
-        before = self._decoder.support(self._task, original, original, mean_label)
-        after = self._decoder.support(self._task, changed, original, mean_label)
+        before = self._decoder.measure_support(self._task, original, original, mean_label)
+        after = self._decoder.measure_support(self._task, changed, original, mean_label)
         return before - after
 
     def _choose_checked_rows(
@@ -145,12 +148,12 @@ class Pipeline:
         if is_checked.any():
             outputs, vectors = self._engine.logits_and_vectors(features, self._task.name)
         else:
-            outputs = self._decoder.outputs(self._task, self._engine.logits, chunk.encoded)
+            outputs = self._decoder.compute_outputs(self._task, self._engine.logits, chunk.encoded)
 
         member_outputs: tuple[np.ndarray, ...] = ()
         if self.trained.ngram_model and chunk.ngram_logits is not None:
             member_outputs = (outputs, chunk.ngram_logits)
-            outputs = self.trained.ngram_model.joined(outputs, chunk.ngram_logits)
+            outputs = self.trained.ngram_model.combine_outputs(outputs, chunk.ngram_logits)
 
         is_out_of_distribution = None
         if self.trained.ood_detector and is_checked.any():
@@ -163,18 +166,18 @@ class Pipeline:
         ngram_logits = chunk.ngram_logits
         assert ngram_model is not None and ngram_logits is not None
         features = chunk.encoded.features
-        outputs, is_open = ngram_model.early(ngram_logits)
+        outputs, is_open = ngram_model.exit_early(ngram_logits)
         if not self.trained.ood_detector or not is_checked.any():
             if is_open.any():
                 logits = self._engine.logits(_take_rows(features, is_open), self._task.name)
-                outputs[is_open] = ngram_model.joined(logits, ngram_logits[is_open])
+                outputs[is_open] = ngram_model.combine_outputs(logits, ngram_logits[is_open])
             return PredictedChunk(chunk.texts, outputs)
 
         is_encoded = is_open | is_checked
         logits, vectors = self._engine.logits_and_vectors(
             _take_rows(features, is_encoded), self._task.name
         )
-        ensemble_logits = ngram_model.joined(logits, ngram_logits[is_encoded])
+        ensemble_logits = ngram_model.combine_outputs(logits, ngram_logits[is_encoded])
         outputs[is_open] = ensemble_logits[is_open[is_encoded]]
         # The threshold was tuned on the ensemble's logits. Those of an early exit give nearly the
         # same probabilities, but lie at another level, so the check must not read them.

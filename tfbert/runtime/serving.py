@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 
 from .arrays import decode_npz
 from .cells import CellError, get_nested, read_text_cell, repair_surrogates, to_python_value
-from .decoding import DECODERS, PROBABILITY_OF, Columns
+from .class_decoder import PROBABILITY_PREFIX
+from .decoder import Columns
+from .decoder_registry import DECODERS
 from .embedding_pipeline import EmbeddingPipeline
 from .engine import EmbeddingSpec
 from .errors import TfbertError, listing
@@ -18,7 +20,7 @@ from .export_folder import check_export, read_export_fields
 from .export_names import ONNX_MODEL_FILE
 from .layout import Layout
 from .model_config import ModelConfig, SentenceModel
-from .ngrams import NGRAMS_FILE, NgramHead
+from .ngram_model import NGRAMS_FILE, NgramModel
 from .onnx_engine import OnnxEngine
 from .out_of_distribution import OOD_FILE, OodDetector
 from .pipeline import Pipeline, make_no_extra_columns_error
@@ -48,7 +50,7 @@ class ServedModel:
         self._tasks = {task.name: task for task in map(Task.from_json, fields["tasks"])}
         path = folder / TOKENIZER_FILE
         self._vocabulary = parse_tokenizer_json(path, json.loads(path.read_bytes()))
-        self._ngram_models = self._read_by_task(NGRAMS_FILE, NgramHead)
+        self._ngram_models = self._read_by_task(NGRAMS_FILE, NgramModel)
 
         if self._tasks:
             self._pipelines = self._open_pipelines(ood_detectors={})
@@ -90,7 +92,7 @@ class ServedModel:
         decoder = DECODERS[chosen_task.kind]
         results = []
         for _, chunk in pipeline.predict(enumerate(chunks), checks_every_row=unfamiliar):
-            columns = _nest_probabilities(decoder.answers(chosen_task, chunk.outputs))
+            columns = _nest_probabilities(decoder.decode_columns(chosen_task, chunk.outputs))
             columns |= pipeline.make_extra_columns(chunk, explain=explain, unfamiliar=unfamiliar)
             results += _transpose(columns)
         return results
@@ -220,8 +222,8 @@ def _nest_probabilities(columns: Columns) -> Columns:
     others: Columns = {}
     by_class: Columns = {}
     for name, cells in columns.items():
-        if name.startswith(PROBABILITY_OF):
-            by_class[name.removeprefix(PROBABILITY_OF)] = cells
+        if name.startswith(PROBABILITY_PREFIX):
+            by_class[name.removeprefix(PROBABILITY_PREFIX)] = cells
         else:
             others[name] = cells
     if by_class:

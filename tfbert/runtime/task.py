@@ -1,7 +1,7 @@
 """The description of a task, as record sets, runs and exports store it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from .choices import ClassWeights, Clean, Divergence, KindName, Metric, Number
@@ -30,34 +30,31 @@ class Task:
     smart_divergence: Divergence = "kl"  # regression always has the squared error
     prefix: str | None = None  # None is the task's name
 
-    # A grid identifies its tasks by their repr. All later fields are left out of it, so that a
-    # grid from an earlier release still finds its runs.
-
     # A multi-label task may have a column for each label, in place of `label`.
-    label_columns: tuple[str, ...] = field(default=(), repr=False)
-    label_separator: str | None = field(default=None, repr=False)
+    label_columns: tuple[str, ...] = ()
+    label_separator: str | None = None
     # In a multi-label task, the probability from which each label is predicted. In classification,
     # the number by which each class's probability is divided before the highest is chosen.
-    thresholds: tuple[Number, ...] = field(default=(), repr=False)
+    thresholds: tuple[Number, ...] = ()
 
     # For texts that are cut into windows. `WindowSettings` explains these.
-    doc_stride: int | None = field(default=None, repr=False)
-    max_query_length: int | None = field(default=None, repr=False)
-    n_best_size: int | None = field(default=None, repr=False)
-    max_answer_length: int | None = field(default=None, repr=False)
-    version_2_with_negative: bool | None = field(default=None, repr=False)
-    null_score_diff_threshold: Number | None = field(default=None, repr=False)
+    doc_stride: int | None = None
+    max_query_length: int | None = None
+    n_best_size: int | None = None
+    max_answer_length: int | None = None
+    version_2_with_negative: bool | None = None
+    null_score_diff_threshold: Number | None = None
 
     # The index of the text column by which rows count as duplicates. None is all of them together.
-    main_text: int | None = field(default=None, repr=False)
+    main_text: int | None = None
     # Whether the tokenizer tells accents apart. Texts that differ in one are then no duplicates.
-    keeps_accents: bool = field(default=False, repr=False)
+    keeps_accents: bool = False
     # The splits that are the train table's latest rows. There, a row that repeats a text is scored.
-    later_splits: tuple[str, ...] = field(default=(), repr=False)
+    later_splits: tuple[str, ...] = ()
     # In regression, the lowest and the highest train label. Predictions are clipped to this range.
-    label_range: tuple[Number, ...] = field(default=(), repr=False)
+    label_range: tuple[Number, ...] = ()
     # Whether the head came from a hub. tfbert did not train it, and reads it as Transformers does.
-    is_imported: bool = field(default=False, repr=False)
+    is_imported: bool = False
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .decoding import Decoder, Encoded
+from .decoder import Decoder, Encoded
 from .layout import Layout
-from .ngrams import NgramHead
+from .ngram_model import NgramModel
 from .task import Task
 from .texts import Texts
 from .threads import prefetch
@@ -54,7 +54,7 @@ class TextReader:
         tokenizer: Tokenizer,
         layout: Layout,
         *,
-        ngram_model: NgramHead | None = None,
+        ngram_model: NgramModel | None = None,
         warnings: InputWarnings | None = None,
     ) -> None:
         self._task = task
@@ -84,7 +84,7 @@ class TextReader:
         truncated = 0
         total = 0
         for key, chunk in prefetch(read_and_count, chunks):
-            chunk_truncated, chunk_total = chunk.encoded.cut
+            chunk_truncated, chunk_total = chunk.encoded.truncation_count
             truncated += chunk_truncated
             total += chunk_total
             yield key, chunk
@@ -95,7 +95,7 @@ class TextReader:
             self._warnings.report_unknown_tokens(message)
         if truncated:
             vocabulary = self._tokenizer.vocabulary
-            noun, length = self._decoder.cut_limit(self._task, vocabulary, self._layout)
+            noun, length = self._decoder.get_truncation_limit(self._task, vocabulary, self._layout)
             has_ngrams = self._ngram_model is not None
             message = describe_truncation(truncated, total, noun, length, has_ngrams=has_ngrams)
             self._warnings.report_truncation(message)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from .choices import Number
-from .ngrams import NgramHead
+from .ngram_model import NgramModel
 from .out_of_distribution import OodDetector
 from .task import Task
 
@@ -21,7 +21,7 @@ class TrainedTask:
     """A task with its tuned thresholds, its n-gram model and its out-of-distribution detector."""
 
     task: Task  # its thresholds suit the whole model
-    ngram_model: NgramHead | None = None  # with the ensemble's weights, and any early exit
+    ngram_model: NgramModel | None = None  # with the ensemble's weights, and any early exit
     encoder_part: EncoderPart | None = None  # only where there is an n-gram model
     ood_detector: OodDetector | None = None
 
@@ -31,7 +31,7 @@ class TrainedTask:
 
     @property
     def has_early_exit(self) -> bool:
-        return self.ngram_model is not None and self.ngram_model.exits
+        return self.ngram_model is not None and self.ngram_model.has_early_exit
 
     def without_ngram_model(self) -> "TrainedTask":
         """Returns the task for the encoder alone, with the thresholds that suit its outputs."""

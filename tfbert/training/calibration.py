@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import with_stored_unit
 from tfbert.data.sampling import shuffle_train_rows
 from tfbert.heads.calibration.calibrator import CalibrationOptions, Calibrator, scale_head
 from tfbert.heads.calibration.ensemble import CalibratedTask, calibrate_task
@@ -140,8 +141,10 @@ def _build_tables(
     for split in calibrated.scores:
         if cross_validation and split == CROSS_VALIDATION:
             rows = cross_validation.to_table()
+            unit = records.get_unit("train", task)
         else:
             rows = records.rows(split, task)
+            unit = records.get_unit(split, task)
             is_leaked = rows["group"].isin(records.train_groups(task))
             rows = rows.assign(leaked=is_leaked, label=array_to_column(records.labels(split, task)))
         predictions = {
@@ -150,7 +153,7 @@ def _build_tables(
             if member
         }
         outputs = array_to_column(calibrated.whole.outputs[split])
-        tables[split] = rows.assign(output=outputs, **predictions)
+        tables[split] = with_stored_unit(rows.assign(output=outputs, **predictions), unit)
     return tables
 
 

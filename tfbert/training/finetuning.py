@@ -22,9 +22,10 @@ from tfbert.models.vocabulary_pruning import prune_vocabulary, restore_vocabular
 from tfbert.pretrained.names import WORD_EMBEDDINGS
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.threads import run_in_background
-from tfbert.training.batches import FinetuningBatches
+from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.calibration import calibrate_model
-from tfbert.training.distribute import Cluster, choose_devices
+from tfbert.training.cluster import Cluster
+from tfbert.training.devices import choose_devices
 from tfbert.training.first_weights import build_finetuning_model
 from tfbert.training.loop import train_loop
 from tfbert.training.losses import MultitaskObjective, TaskLoss
@@ -32,7 +33,7 @@ from tfbert.training.plan import FinetuningPlan
 from tfbert.training.probing import probe_heads
 from tfbert.training.saving import save_trained_run
 from tfbert.training.setup import TrainingSetup
-from tfbert.training.studies import with_study_losses
+from tfbert.training.studies import add_study_losses
 from tfbert.training.summaries import list_unlabelled_token_ids, summarise_model
 from tfbert.training.task_evaluator import TaskEvaluator
 
@@ -45,7 +46,7 @@ def set_up_finetuning(
     """Gives the model a head for each task of the records, and builds the loss to minimize."""
     model = build_finetuning_model(plan, start, records)
     task_loss = TaskLoss({task.name: kind_of(task) for task in records.tasks})
-    objective = with_study_losses(MultitaskObjective((task_loss,)), plan, records.tasks)
+    objective = add_study_losses(MultitaskObjective((task_loss,)), plan, records.tasks)
     return TrainingSetup(
         plan=plan, start=start, model=model, objective=objective, records=records, cluster=cluster
     )

@@ -28,7 +28,7 @@ from tfbert.runtime.model_config import ModelConfig
 from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import TrainedTask
 from tfbert.training.plan import FinetuningPlan, PretrainingPlan
-from tfbert.training.studies import with_study_inputs
+from tfbert.training.studies.task_prefixes import apply_task_prefixes
 
 # How a message names a part of the model, by how the names of its weights start.
 _PART_TITLES = {
@@ -84,7 +84,7 @@ def build_finetuning_model(plan: FinetuningPlan, start: Model, records: RecordSe
         for name, values in _make_plain_pooler(plan.encoder.hidden_size).items():
             if name in weights:
                 weights[name] = values
-    config, first_weights = with_study_inputs(config, weights, plan, records)
+    config, first_weights = apply_task_prefixes(config, weights, plan, records)
     return _assemble(start, config, first_weights, records, tasks=records.tasks)
 
 

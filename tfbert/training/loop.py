@@ -14,17 +14,20 @@ from tfbert.models.devices import if_out_of_memory
 from tfbert.models.run.description import Run, save_run
 from tfbert.models.run.files import CHECKPOINT_FILE, TENSORBOARD_FOLDER
 from tfbert.models.run.results import Point
-from tfbert.reports.tensorboard import History
+from tfbert.reports.tensorboard.curves import History
 from tfbert.runtime.errors import TfbertError, counted
-from tfbert.training.batch_queue import BatchQueue
+from tfbert.training.batches.batch import Steps
+from tfbert.training.batches.queue import BatchQueue
 from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
-from tfbert.training.distribute import Devices, StopCheck, held_signals
+from tfbert.training.cluster import StopCheck
+from tfbert.training.devices import Devices
 from tfbert.training.evaluation import Evaluate
 from tfbert.training.model_selection import Candidate, explain_stall, select_best
 from tfbert.training.pacing import WarmupTimer
 from tfbert.training.plan import Plan
 from tfbert.training.setup import PlanT, TrainingSetup
-from tfbert.training.step import Steps, TrainStep
+from tfbert.training.signals import hold_signals
+from tfbert.training.step import TrainStep
 from tfbert.training.train_curves import RecentSteps
 from tfbert.training.weight_average import WeightAverager
 
@@ -66,7 +69,7 @@ def train_loop(
         return _keep_first_weights(setup, run, devices, evaluate) if is_chief else None
 
     loop = _Loop(setup, run, devices, make_batches, evaluate if is_chief else None)
-    with held_signals() as has_signal, loop.progress_bar:
+    with hold_signals() as has_signal, loop.progress_bar:
         loop.show_progress()
         while not loop.is_over:
             is_first_call = loop.step == loop.first_step
@@ -119,7 +122,7 @@ class _Loop:
         self._average = WeightAverager(self._train_step.trained, checkpoint.average)
         events_folder = run.folder / TENSORBOARD_FOLDER if self._cluster.is_chief else None
         self._history = History(events_folder, checkpoint.history)
-        if evaluate and self._plan.scores_start and self.step == 0:
+        if evaluate and self._plan.evaluates_first_weights and self.step == 0:
             first = Candidate(step=0, averaged=False, weights=setup.model.weights)
             self._best = select_best(None, [first], evaluate, self._history)
 
@@ -127,9 +130,9 @@ class _Loop:
         self._is_interrupted = False
         self._reason_to_end = self._cluster.broadcast_json(self._explain_stall())
         self._timer = WarmupTimer.start_if_needed(self._plan, self.step)
-        steps_a_call = self._plan.steps_at_once(devices.has_gpu)
+        steps_a_call = self._plan.count_steps_per_call(devices.has_gpu)
         self._max_steps_a_call = self._cluster.broadcast_json(steps_a_call)
-        remaining_steps = range(self.step, self._plan.most_steps)
+        remaining_steps = range(self.step, self._plan.max_steps)
         self._batches = BatchQueue(make_batches, remaining_steps, self._plan.steps_made_together)
         self._recent = RecentSteps(setup.model.tasks, devices.dtype)
 
@@ -231,7 +234,7 @@ class _Loop:
         if self.step < total:
             say(f"Stopped at step {self.step:,} of {total:,}, because {self._reason_to_end}.")
         kept = self._best or Candidate(
-            self.step, averaged=False, weights=self._train_step.weights()
+            self.step, averaged=False, weights=self._train_step.read_weights()
         )
         if not self._cluster.is_chief:
             return None
@@ -280,7 +283,7 @@ class _Loop:
 
     def _score_dev(self) -> None:
         assert self._evaluate is not None
-        weights = self._train_step.weights()
+        weights = self._train_step.read_weights()
         candidates = [Candidate(self.step, averaged=False, weights=weights)]
         if self._average.count > 1:
             averaged_weights = {**weights, **self._average.copy_to_host().weights}
@@ -293,7 +296,7 @@ class _Loop:
     def _save_checkpoint(self) -> None:
         checkpoint = Checkpoint(
             step=self.step,
-            state=self._train_step.state(),
+            state=self._train_step.read_state(),
             average=self._average.copy_to_host(),
             best=self._best,
             history=self._history.points,
@@ -310,7 +313,7 @@ class _Loop:
         step = self._cluster.broadcast_json(checkpoint.step)
         if step:
             # Every worker takes part in restoring, and gets the chief's state.
-            self._train_step.restore(checkpoint.state or self._train_step.state())
+            self._train_step.restore(checkpoint.state or self._train_step.read_state())
             message = f"Resuming from step {step:,}."
             say(message)
             write_status("progress", message)

@@ -160,11 +160,3 @@ def compute_pretraining_loss(
         is_correct = ops.cast(margins == 0, "float32")
         outputs[head] = ops.stack([per_example_loss, is_correct], axis=1)
     return Loss(total=total_loss, terms={}, outputs=outputs)
-
-
-from tfbert.training.batches.batch import AnyBatch  # noqa: E402, F401, I001  # MOVED
-from tfbert.training.batches.batch import Batch  # noqa: E402  # MOVED
-from tfbert.training.batches.batch import MaskedBatch  # noqa: E402  # MOVED
-from tfbert.training.batches.batch import Targets  # noqa: E402, F401  # MOVED
-
-masked_loss = compute_pretraining_loss  # MOVED

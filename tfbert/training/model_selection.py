@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from tfbert.io.console import say
 from tfbert.models.run.results import Point
 from tfbert.pretrained.weights import Weights
-from tfbert.reports.tensorboard import History
+from tfbert.reports.tensorboard.curves import History
 from tfbert.training.evaluation import Evaluate
 from tfbert.training.plan import Plan
 

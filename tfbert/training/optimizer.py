@@ -126,6 +126,3 @@ def _skip_on_overflow(
     scale_factor = ops.where(is_finite, _LOSS_SCALE_GROWTH, _LOSS_SCALE_BACKOFF)
     kept[LOSS_SCALE] = values[LOSS_SCALE] * scale_factor
     return kept
-
-
-Adam = AdamWeightDecay  # MOVED

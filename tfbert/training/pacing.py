@@ -2,7 +2,8 @@
 
 import time
 
-from tfbert.training.plan import TIMED_STEPS, Plan
+from tfbert.training.budget import MIN_TIMED_STEPS
+from tfbert.training.plan import Plan
 from tfbert.training.step import StepResults
 
 
@@ -18,13 +19,13 @@ class WarmupTimer:
     @classmethod
     def start_if_needed(cls, plan: Plan, step: int) -> "WarmupTimer | None":
         """Returns a timer for a new run that has a budget, and a warm-up long enough to time."""
-        is_needed = plan.budget and step == 0 and plan.schedule.warmup_steps >= TIMED_STEPS
+        is_needed = plan.budget and step == 0 and plan.schedule.warmup_steps >= MIN_TIMED_STEPS
         return cls(plan) if is_needed else None
 
     @property
     def periods(self) -> list[int]:
         """The loop ends a call at multiples of these, so that enough calls show the pace."""
-        return [self._warmup_steps // TIMED_STEPS, self._warmup_steps]
+        return [self._warmup_steps // MIN_TIMED_STEPS, self._warmup_steps]
 
     @property
     def is_done(self) -> bool:
@@ -39,4 +40,4 @@ class WarmupTimer:
 
     def replan(self) -> Plan:
         """Returns the plan that fills the budget at the measured pace."""
-        return self._plan.at_pace(self._step_seconds, self._last_time)
+        return self._plan.fill_budget(self._step_seconds, self._last_time)

@@ -188,15 +188,3 @@ class FinetuningPlan(Plan):
     def evaluates_first_weights(self) -> bool:
         """Whether dev is scored before the first step. A linear probe may be the best model."""
         return bool(self.head_fit_rows and self.eval_steps)
-
-
-from tfbert.training.workload import MIN_CHECKED_ROWS as MIN_CHECKED_ROWS  # noqa: E402, I001  # fmt: skip  # MOVED
-from tfbert.training.workload import count_checked_rows as count_checked_rows  # noqa: E402  # fmt: skip  # MOVED
-from tfbert.training.workload import measure_workload as workload  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.training.workload import plan_batching as pace_of  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.training.time_estimates.xla import should_compile_inference as compiles_reading  # noqa: E402, F401  # fmt: skip  # MOVED
-from tfbert.training.time_estimates.xla import choose_row_rounding as row_rounding  # noqa: E402, F401  # fmt: skip  # MOVED
-
-repays_steps = should_compile_training  # MOVED
-TIMED_STEPS = MIN_TIMED_STEPS  # MOVED
-Pace = Batching  # MOVED

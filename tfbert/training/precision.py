@@ -22,7 +22,7 @@ def choose_dtype(plan: Plan, gpus: Sequence[ComputeCapability]) -> str:
     """Returns the dtype of --precision or, for `auto`, the fastest on these GPUs or on the CPU."""
     if plan.settings.precision != "auto":
         return plan.settings.precision
-    if not gpus and plan.compiles and _is_bfloat16_faster_on_cpu(plan.encoder):
+    if not gpus and plan.uses_xla and _is_bfloat16_faster_on_cpu(plan.encoder):
         return "bfloat16"
     return choose_gpu_dtype(gpus)
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from tfbert.data.records.record_set import RecordSet
 from tfbert.models.model import Model
 from tfbert.models.run.description import Run
-from tfbert.training.batches import PretrainingBatches
-from tfbert.training.distribute import Cluster, choose_devices
+from tfbert.training.batches.pretraining import PretrainingBatches
+from tfbert.training.cluster import Cluster
+from tfbert.training.devices import choose_devices
 from tfbert.training.first_weights import build_pretraining_model
 from tfbert.training.loop import train_loop
 from tfbert.training.losses import PretrainingObjective

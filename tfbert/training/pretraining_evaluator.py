@@ -22,11 +22,12 @@ from tfbert.pretrained.weights import Weights
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.layout import Features
 from tfbert.runtime.threads import prefetch
-from tfbert.training.batches import masked_batch
+from tfbert.training.batches.batch import MaskedBatch
+from tfbert.training.batches.pretraining import build_masked_batch
+from tfbert.training.batches.stacking import build_batch_spec
 from tfbert.training.evaluation import Evaluation, ScoredModel, make_divergence_error
-from tfbert.training.losses import MaskedBatch, masked_loss
+from tfbert.training.losses import compute_pretraining_loss
 from tfbert.training.plan import Plan
-from tfbert.training.step import batch_spec
 
 
 class PretrainingEvaluator:
@@ -38,7 +39,7 @@ class PretrainingEvaluator:
         )
         self._records = records
         self._batch_size = plan.settings.eval_batch_size
-        self._compiled = tf.function(self._run_heads, jit_compile=plan.compiles, autograph=False)
+        self._compiled = tf.function(self._run_heads, jit_compile=plan.uses_xla, autograph=False)
 
     def evaluate(self, weights: Weights) -> Evaluation:
         """Scores the weights on dev. The lowest loss is the best."""
@@ -97,7 +98,7 @@ class PretrainingEvaluator:
         batches = prefetch(partial(self._make_batch, records), records.batches(self._batch_size))
         for batch in batches:
             if function is None:
-                function = self._compiled.get_concrete_function(batch_spec(batch))
+                function = self._compiled.get_concrete_function(build_batch_spec(batch))
             outputs_by_head = function(tf.nest.map_structure(tf.constant, batch))
             # The record that each predicted position belongs to.
             owners = np.take_along_axis(batch.packed.example_ids, batch.places, axis=1).ravel()
@@ -119,7 +120,7 @@ class PretrainingEvaluator:
                 (records.labels[indices], loss_weights), self._batch_size
             )
             nsp_targets = (labels, loss_weights)
-        return masked_batch(
+        return build_masked_batch(
             Features(*pad_examples(features, self._batch_size)),
             Masks(*pad_examples(masks, self._batch_size)),
             nsp_targets,
@@ -128,4 +129,4 @@ class PretrainingEvaluator:
         )
 
     def _run_heads(self, batch: MaskedBatch) -> dict[str, Tensor]:
-        return masked_loss(self._model, batch, seed=None).outputs
+        return compute_pretraining_loss(self._model, batch, seed=None).outputs

@@ -23,8 +23,10 @@ from tfbert.pretrained.names import get_head_output_names
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.task import Task
 from tfbert.training.first_weights import match_earlier_outputs
-from tfbert.training.plan import FinetuningPlan, compiles_reading, workload
+from tfbert.training.plan import FinetuningPlan
 from tfbert.training.setup import TrainingSetup
+from tfbert.training.time_estimates.xla import should_compile_inference
+from tfbert.training.workload import measure_workload
 
 # A probe's weights are large, so the encoder's first steps would throw its logits about. Scaling
 # them down changes no prediction.
@@ -122,12 +124,14 @@ def _plan_probe(task: Task, setup: TrainingSetup[FinetuningPlan], *, resumes: bo
 
 def _open_train_vectors(setup: TrainingSetup[FinetuningPlan]) -> TrainVectors:
     plan = setup.plan
-    tokens = workload(setup.records).tokens("train", plan.head_fit_rows or _MAX_ROWS_BESIDE_DEV)
+    tokens = measure_workload(setup.records).count_tokens(
+        "train", plan.head_fit_rows or _MAX_ROWS_BESIDE_DEV
+    )
     has_token_head = any(head.per_token for head in setup.model.config.heads)
     return TrainVectors(
         setup.model,
         setup.records,
         seed=plan.settings.random_seed,
         use=EngineUse.PROBING if has_token_head else EngineUse.SCORING,
-        xla=compiles_reading(plan.settings, setup.model.encoder, tokens),
+        xla=should_compile_inference(plan.settings, setup.model.encoder, tokens),
     )

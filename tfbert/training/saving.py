@@ -11,7 +11,7 @@ from tfbert.models.run.files import CHECKPOINT_FILE, METRICS_FILE, SEEN_FILE
 from tfbert.models.run.lock import move_to_output_dir
 from tfbert.models.run.results import Kept, Results, save_results
 from tfbert.models.run.storage import save_model
-from tfbert.reports.tensorboard import write_closing
+from tfbert.reports.tensorboard.closing import write_closing_summaries
 from tfbert.runtime.errors import redact_urls
 from tfbert.settings.base import NO_EFFECT_ON_RESULT
 from tfbert.training.evaluation import ScoredModel
@@ -47,6 +47,8 @@ def save_trained_run(
     )
     save_results(run, results)
     given_flags = sorted(settings.given().keys() - NO_EFFECT_ON_RESULT)
-    write_closing(run, kept.step, scored.tables, scored.metrics, scored.dev_vectors, given_flags)
+    write_closing_summaries(
+        run, kept.step, scored.tables, scored.metrics, scored.dev_vectors, given_flags
+    )
     write_json(run.folder / METRICS_FILE, scored.metrics)
     return move_to_output_dir(run)

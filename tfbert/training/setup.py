@@ -17,7 +17,7 @@ from tfbert.models.run.lock import list_differences, lock_run
 from tfbert.pretrained.weights import fingerprint_weights
 from tfbert.runtime.errors import TfbertError, listing, redact_urls
 from tfbert.settings.dataset import DATA_FLAGS
-from tfbert.training.distribute import Cluster
+from tfbert.training.cluster import Cluster
 from tfbert.training.losses import Objective
 from tfbert.training.plan import Plan
 
@@ -51,7 +51,7 @@ class TrainingSetup(Generic[PlanT]):
 
     def collect_settings(self) -> dict[str, Any]:
         """Returns the settings as they take effect, in the form that run.json stores."""
-        settings = self.plan.flags()
+        settings = self.plan.collect_flags()
         settings["records"] = self.records.path
         settings["max_seq_length"] = self.records.layout.max_seq_length
         settings.update(self.extra_settings)

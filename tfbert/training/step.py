@@ -73,7 +73,7 @@ class TrainStep:
         self._strategy = devices.strategy
         self._cluster = devices.cluster
         self._shards = devices.shards
-        self._takes_any_length = not plan.compiles
+        self._takes_any_length = not plan.uses_xla
 
         # On a CPU, only the matrix products gain from bfloat16, so the model stays in float32.
         if devices.dtype == "bfloat16" and not devices.has_gpu:
@@ -90,7 +90,7 @@ class TrainStep:
             self.trained = {
                 name: variable
                 for name, variable in self._weights.items()
-                if name.startswith(plan.trained)
+                if name.startswith(plan.trainable_prefixes)
             }
             self._optimizer = _create_optimizer(model, plan, self.trained, dtype=devices.dtype)
             optimizer_state = _create_variables(self._optimizer.create_state(self.trained))
@@ -100,7 +100,7 @@ class TrainStep:
         self._unused_weights = {
             name: values for name, values in model.weights.items() if name not in self._weights
         }
-        compile_function = partial(tf.function, jit_compile=plan.compiles, autograph=False)
+        compile_function = partial(tf.function, jit_compile=plan.uses_xla, autograph=False)
         self._compiled_gradients = compile_function(self._compute_gradients)
         self._compiled_update = compile_function(self._apply_gradients)
         self._loops_by_tasks: dict[tuple[str, ...], Callable[..., StepResults]] = {}
@@ -127,9 +127,6 @@ class TrainStep:
     def read_state(self) -> Arrays:
         """Returns a copy of all that the next step depends on: weights, moments and loss scale."""
         return {name: np.asarray(variable.numpy()) for name, variable in self._variables.items()}
-
-    weights = read_weights
-    state = read_state
 
     def restore(self, state: Weights) -> None:
         """Gives every worker the chief's `state`. All workers must call this."""
@@ -282,8 +279,3 @@ def _create_optimizer(model: Model, plan: Plan, trained: Tensors, *, dtype: str)
         learning_rate_multipliers=multipliers,
         scales_loss=dtype == "float16",
     )
-
-
-from tfbert.training.batches.batch import Steps  # noqa: E402  # MOVED
-
-batch_spec = build_batch_spec  # MOVED

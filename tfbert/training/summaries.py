@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_files import with_stored_unit
 from tfbert.data.sampling import shuffle_train_rows
 from tfbert.heads.class_words import find_class_words
 from tfbert.heads.label_errors import score_label_errors
@@ -24,9 +25,10 @@ from tfbert.runtime.out_of_distribution import OodDetector
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.training.calibration import CalibratedModel
-from tfbert.training.plan import MIN_CHECKED_ROWS, FinetuningPlan, count_checked_rows
+from tfbert.training.plan import FinetuningPlan
 from tfbert.training.setup import TrainingSetup
 from tfbert.training.task_evaluator import TaskEvaluator, TaskOutputs
+from tfbert.training.workload import MIN_CHECKED_ROWS, count_checked_rows
 
 _MAX_LABEL_ERRORS = 20
 _MAX_ROWS_FOR_TOKEN_COUNTS = 20_000
@@ -68,7 +70,7 @@ def list_unlabelled_token_ids(records: RecordSet) -> list[int]:
     for task in records.tasks:
         if task.name in records.unlabelled:
             tokenizer = build_tokenizer(records.vocabulary, task.clean)
-            for column in records.pool(task, MIN_CHECKED_ROWS).texts:
+            for column in records.read_pool(task, MIN_CHECKED_ROWS).texts:
                 ids.update(tokenizer(column).ids.tolist())
     return sorted(ids)
 
@@ -98,7 +100,7 @@ class _TrainSample:
         self._records = setup.records
         self._evaluator = evaluator
         plan = setup.plan
-        count = count_checked_rows(plan.num_train_steps * plan.pace.batch_sizes[task.name])
+        count = count_checked_rows(plan.num_train_steps * plan.batching.batch_sizes[task.name])
         self._indices = shuffle_train_rows(setup.records, task, plan.settings.random_seed)[:count]
 
     @cached_property
@@ -115,13 +117,14 @@ class _TrainSample:
         rows = rows.assign(
             label=array_to_column(labels[worst]), output=array_to_column(outputs[worst])
         )
+        rows = with_stored_unit(rows, self._records.get_unit("train", self._task))
         return LabelErrors(rows, checked_rows=len(self._indices))
 
     def fit_ood_detector(self, dev: EncodedRows | None) -> OodDetector | None:
         """Fits the detector to these rows or, where those are more, to unlabelled texts."""
         task = self._task
         train = self._records.train(task)
-        other_rows = self._records.train_rows(task, skip_copies=True)
+        other_rows = self._records.train_rows(task, deduplicate=True)
         sample = self._encode_unlabelled_texts()
         if sample is None:
             sample = self._encode_train_rows()
@@ -140,7 +143,7 @@ class _TrainSample:
     def _encode_unlabelled_texts(self) -> EncodedRows | None:
         """Unlabelled texts show better what is usual, unless train has as many rows."""
         records = self._records
-        texts = records.pool(self._task, MIN_CHECKED_ROWS).texts
+        texts = records.read_pool(self._task, MIN_CHECKED_ROWS).texts
         if len(texts[0]) <= min(len(records.train(self._task)), MIN_CHECKED_ROWS - 1):
             return None
         tokenizer = build_tokenizer(records.vocabulary, self._task.clean)

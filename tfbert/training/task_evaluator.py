@@ -16,13 +16,15 @@ from tfbert.kinds.metrics import Scores, compute_overall_score, score, score_wei
 from tfbert.models.engines import EngineUse, choose_engine, reload_engine
 from tfbert.models.model import Model
 from tfbert.pretrained.weights import Weights
-from tfbert.reports.tensorboard import pictures
+from tfbert.reports.tensorboard.dev_pictures import draw_dev_pictures
 from tfbert.runtime.engine import Engine, HiddenVectors
 from tfbert.runtime.layout import Features
 from tfbert.runtime.task import Task
-from tfbert.training.distribute import Devices
+from tfbert.training.devices import Devices
 from tfbert.training.evaluation import Evaluation, make_divergence_error
-from tfbert.training.plan import FinetuningPlan, compiles_reading, count_checked_rows, workload
+from tfbert.training.plan import FinetuningPlan
+from tfbert.training.time_estimates.xla import should_compile_inference
+from tfbert.training.workload import count_checked_rows, measure_workload
 
 _MAX_VECTORS = 8192  # after so many rows, no more chunks keep theirs
 
@@ -103,7 +105,7 @@ class TaskEvaluator:
                 predicted = self.predict_features(weights, task, (c.features for c in chunks))
             else:
                 engine = self._load_engine(weights)
-                outputs = [kind.outputs(task, engine.logits, chunk) for chunk in chunks]
+                outputs = [kind.compute_outputs(task, engine.logits, chunk) for chunk in chunks]
                 predicted = TaskOutputs(np.concatenate(outputs), vectors=None)
             with np.errstate(invalid="ignore"):
                 losses = kind.compute_losses(
@@ -146,7 +148,9 @@ class TaskEvaluator:
             self._model,
             EngineUse.SCORING,
             batch_size=self._plan.settings.eval_batch_size,
-            xla=compiles_reading(self._plan.settings, self._plan.encoder, self._count_tokens()),
+            xla=should_compile_inference(
+                self._plan.settings, self._plan.encoder, self._count_tokens()
+            ),
             devices=self._devices.strategy.extended.worker_devices,
         )
         return self._engine
@@ -154,13 +158,17 @@ class TaskEvaluator:
     def _count_tokens(self) -> float:
         """Estimates how many tokens the evaluator will read in the whole run."""
         plan = self._plan
-        work = workload(self._records)
+        work = measure_workload(self._records)
         dev_passes = plan.num_train_steps / plan.eval_steps if plan.eval_steps else 1
         if plan.average_weights:
             dev_passes *= 2
-        train_rows = count_checked_rows(plan.num_train_steps * max(plan.pace.batch_sizes.values()))
+        train_rows = count_checked_rows(
+            plan.num_train_steps * max(plan.batching.batch_sizes.values())
+        )
         return (
-            dev_passes * work.tokens("dev") + work.tokens("test") + work.tokens("train", train_rows)
+            dev_passes * work.count_tokens("dev")
+            + work.count_tokens("test")
+            + work.count_tokens("train", train_rows)
         )
 
     def _describe_scores(
@@ -181,4 +189,4 @@ class TaskEvaluator:
     ) -> Iterable[object]:
         for task in tasks:
             labels = self._records.labels("dev", task)
-            yield from pictures(task, labels, by_task[task.name].outputs)
+            yield from draw_dev_pictures(task, labels, by_task[task.name].outputs)

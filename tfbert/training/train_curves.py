@@ -12,8 +12,9 @@ from tfbert.heads.record_scores import score_records
 from tfbert.kinds.metrics import Scores, compute_overall_score
 from tfbert.kinds.pretraining_metrics import score_pretraining
 from tfbert.runtime.task import Task
+from tfbert.training.batches.batch import Steps
 from tfbert.training.evaluation import make_divergence_error
-from tfbert.training.step import StepResults, Steps
+from tfbert.training.step import StepResults
 
 
 class _Call(NamedTuple):

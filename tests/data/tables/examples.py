@@ -9,7 +9,7 @@ from tfbert.data.rows.survey import read_texts
 from tfbert.data.seen import SeenTexts
 from tfbert.data.splitting.gather import gather_rows
 from tfbert.data.tasks.dataset import choose_dataset
-from tfbert.runtime.decoding import entity_spans
+from tfbert.runtime.tag_decoder import find_entity_spans
 
 TEXTS = ["great tea", "stale jam", "okay soup"]
 CLASSES = dict(zip(TEXTS, ["good", "bad", "fair"], strict=True))
@@ -27,7 +27,9 @@ def read(data, **flags):
         for text, label in zip(texts[0], part["label"], strict=True):
             if isinstance(label, dict):
                 words = list(zip(label["starts"], label["ends"], strict=True))
-                label = [(text[a:b], t) for a, b, t in entity_spans(task, label["tags"], words)]
+                label = [
+                    (text[a:b], t) for a, b, t in find_entity_spans(task, label["tags"], words)
+                ]
             assert text not in found
             found[text] = label
     return task, found

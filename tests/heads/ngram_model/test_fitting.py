@@ -17,7 +17,7 @@ from tfbert.heads.ngram_model.fitting import compute_ngram_outputs, fit_ngram_mo
 from tfbert.heads.ngram_model.output_model import OutputModel
 from tfbert.reports.baselines import BaselineData, predict_learned_baselines
 from tfbert.runtime.arrays import decode_npz, encode_npz
-from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import WordPiece
 from tfbert.runtime.vocabulary import Vocabulary
@@ -83,7 +83,7 @@ def test_an_answer_is_the_same_alone_among_others_and_from_the_file(columns):
     )
     new = [noise(1100, rng, words=25) for _ in range(columns)]
     together = compute_ngram_outputs(head, TOKENIZER, new)
-    stored = decode_npz(encode_npz({"a/b": head}), NgramHead)["a/b"]
+    stored = decode_npz(encode_npz({"a/b": head}), NgramModel)["a/b"]
     for row in range(0, 1100, 37):
         [alone] = compute_ngram_outputs(
             stored, TOKENIZER, [column[row : row + 1] for column in new]

@@ -16,7 +16,7 @@ from tfbert.runtime.features import build_features, featurize
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.task_prefix import insert_prefix
 from tfbert.runtime.tokenizer import build_tokenizer
-from tfbert.training.batches import swapped, without_tokens
+from tfbert.training.batches.augmentation import drop_tokens, swap_pairs
 
 
 def vocabulary(name):
@@ -43,8 +43,8 @@ def test_a_pair_is_cut_swapped_thinned_and_prefixed_around_its_own_separators(na
     assert (first[-1], not found.segment_ids.any()) == (99 + a, True)
 
     expected = laid_out(second, first) if b else found
-    np.testing.assert_equal(swapped(found, np.array([True]), layout), expected)
-    thinned = without_tokens(found, np.ones((1, 16), bool))
+    np.testing.assert_equal(swap_pairs(found, np.array([True]), layout), expected)
+    thinned = drop_tokens(found, np.ones((1, 16), bool))
     assert thinned.input_ids[thinned.input_mask == 1].tolist() == [own.cls_id, *between, own.sep_id]
     shorter = laid_out(first, second, 15)
     assert insert_prefix(found, 7, layout).input_ids[0].tolist() == [

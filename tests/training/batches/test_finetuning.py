@@ -5,7 +5,7 @@ import pytest
 from sklearn.utils.class_weight import compute_sample_weight
 
 from tests.toys import CONFIG, VOCABULARY
-from tests.training.short_runs import plan_finetuning
+from tests.training.short_runs import make_toy_plan
 from tfbert.data.records.opening import open_record_set
 from tfbert.runtime.model_config import HeadConfig, ModelConfig
 from tfbert.training.batches.finetuning import FinetuningBatches
@@ -23,7 +23,7 @@ def several(multitask_records):
 
 def feed(records, replicas=1, **flags):
     """Every step's batches."""
-    plan = plan_finetuning(records, recipe="google", **flags)
+    plan = make_toy_plan(records, recipe="google", **flags)
     heads = tuple(HeadConfig(task.name, len(task.classes) or 1) for task in records.tasks)
     batches = FinetuningBatches(records, ModelConfig(CONFIG, heads), plan, replicas)
     return batches(range(plan.num_train_steps))

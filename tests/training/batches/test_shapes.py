@@ -7,8 +7,8 @@ import pytest
 from tests import toys
 from tests.outputs import metrics
 from tests.training.short_runs import assert_same_weights
-from tfbert.training.plan import repays_steps, row_rounding
 from tfbert.training.step import TrainStep
+from tfbert.training.time_estimates.xla import choose_row_rounding, should_compile_training
 
 TINY = replace(toys.CONFIG, hidden_size=128)
 
@@ -47,11 +47,11 @@ def test_tight_rows_train_and_score_as_whole_ones_do(trained, monkeypatch):
 
 
 def test_only_a_long_run_is_compiled_and_only_a_very_long_one_for_several_shapes():
-    assert not repays_steps(TINY, 300, 450)
-    assert repays_steps(TINY, 3000, 450)
-    assert repays_steps(TINY, 300, 6000)
+    assert not should_compile_training(TINY, 300, 450)
+    assert should_compile_training(TINY, 3000, 450)
+    assert should_compile_training(TINY, 300, 6000)
     sample = [44, 47, 50, 53]
-    short, long = (row_rounding(TINY, steps, 128, sample) for steps in (300, 100_000))
+    short, long = (choose_row_rounding(TINY, steps, 128, sample) for steps in (300, 100_000))
     assert len(set(map(short, sample))) == 1
     assert len(set(map(long, sample))) > 1
     assert all(short(rows) >= rows <= long(rows) for rows in range(1, 200))

@@ -18,7 +18,7 @@ from tfbert.data.dates.texts import (
     has_month_name,
     parse_texts,
 )
-from tfbert.data.tables.table import ROWS_TO_SEE, Table
+from tfbert.data.tables.table import SAMPLE_ROWS, Table
 from tfbert.io.console import say
 from tfbert.kinds.label_spelling import MISSING_VALUE_WORDS
 from tfbert.runtime.cells import as_text
@@ -79,7 +79,7 @@ def read_dates(table: Table, column: str, flag: str) -> pd.Series:
 def read_dates_or_texts(table: Table, column: str, flag: str) -> pd.Series:
     """Returns each row's time if the column plainly holds dates, and otherwise each row's text."""
     cells = _read_cells(table, column, flag)
-    if not _holds_dates(column, cells.drop_duplicates().head(ROWS_TO_SEE)):
+    if not _holds_dates(column, cells.drop_duplicates().head(SAMPLE_ROWS)):
         return cells.astype(object)
     try:
         times = _parse_column(cells)
@@ -93,7 +93,7 @@ def read_dates_or_texts(table: Table, column: str, flag: str) -> pd.Series:
 
 def find_date_columns(table: Table, among: Sequence[int]) -> list[str]:
     """Returns the names of those of these columns whose first rows plainly hold dates."""
-    rows = [row for _, row in islice(table.rows(), ROWS_TO_SEE)]
+    rows = [row for _, row in islice(table.rows(), SAMPLE_ROWS)]
     names = []
     for index in among:
         cells = pd.Series([_cell_text(row[index]) for row in rows], dtype=str)

@@ -47,7 +47,7 @@ def read_sentences(files: Sequence[Path], encoding: str, clean: Clean) -> Iterat
     paragraph_files = 0
     empty_articles = 0
     for path in files:
-        lines = Source(path).lines(encoding)
+        lines = Source(path).read_lines(encoding)
         sample = _take_sample(lines)
         lines = chain(sample, lines)
         if wikiextractor.starts_with_article(sample):

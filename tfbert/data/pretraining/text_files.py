@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tfbert.data.pretraining import wikiextractor
-from tfbert.data.tables import has_table_name
+from tfbert.data.tables.file_names import has_table_name
 from tfbert.io.console import warn
 from tfbert.io.files import find_input_files
 from tfbert.runtime.errors import TfbertError, counted, listing

@@ -36,7 +36,7 @@ class Article:
 def find_files(folder: Path, encoding: str) -> list[Path]:
     """Returns WikiExtractor's files in the folders within this one, at any depth."""
     files = sorted(filter(Path.is_file, folder.glob("[!.]*/**/wiki_[0-9]*")))
-    lines = (line for path in files for line in Source(path).lines(encoding))
+    lines = (line for path in files for line in Source(path).read_lines(encoding))
     return files if starts_with_article(lines) else []
 
 

@@ -20,7 +20,7 @@ from tfbert.data.unlabelled import Pool
 from tfbert.kinds import kind_of
 from tfbert.kinds.task_flags import apply_task_flags
 from tfbert.runtime.arrays import make_object_array
-from tfbert.runtime.decoding import Encoded
+from tfbert.runtime.decoder import Encoded
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.task import Task
@@ -60,7 +60,7 @@ class RecordSet:
     unlabelled: Mapping[str, PoolEntry] = field(default_factory=dict)  # by task
     # What the number in a row's `row` counts, such as the lines of its file.
     units: Mapping[_SplitAndTask, str] = field(default_factory=dict)
-    # Where `only` has narrowed a split: the indices of its examples among the stored ones.
+    # For a split that `narrow_split` has cut: the indices of its examples among the stored ones.
     subsets: Mapping[_SplitAndTask, np.ndarray] = field(default_factory=dict)
     # The texts of the models that a run starts from or learns from.
     seen_before: SeenTexts = field(default_factory=SeenTexts)
@@ -68,7 +68,7 @@ class RecordSet:
     seen: SeenTexts = field(default_factory=SeenTexts)
 
     @property
-    def pools(self) -> bool:
+    def has_pooled_task(self) -> bool:
         """Whether some task reads one pooled vector for each example."""
         return not all(kind_of(task).per_token for task in self.tasks)
 
@@ -89,7 +89,7 @@ class RecordSet:
         """Tells whether the task has labelled rows. A zero-shot task has only its class names."""
         return task.name not in self.unlabelled or self.unlabelled[task.name].has_labels
 
-    def pool(self, task: Task, max_texts: int | None = None) -> Pool:
+    def read_pool(self, task: Task, max_texts: int | None = None) -> Pool:
         """Reads the task's unlabelled texts and class descriptions, which may both be empty."""
         entry = self.unlabelled.get(task.name)
         if entry is None:
@@ -97,26 +97,28 @@ class RecordSet:
         rows = pd.read_parquet(self.path / task.name / POOL_FILE)
         return Pool(get_texts(rows[:max_texts]), entry.descriptions, entry.has_labels)
 
-    def rows(self, split: str, task: Task, only: np.ndarray | None = None) -> pd.DataFrame:
-        """Reads the rows of a split's examples, or `only` of those with these indices.
+    def rows(self, split: str, task: Task, indices: np.ndarray | None = None) -> pd.DataFrame:
+        """Reads the rows of a split's examples, or only of those with these indices.
 
         `row_files.py` describes the columns. Bare records have only `row`, the texts and `group`.
         """
-        stored_indices = self._find_stored_indices(split, task, only)
+        stored_indices = self._find_stored_indices(split, task, indices)
         if self.has_manifest:
             row_file = dataset(self._locate_row_file(split, task))
             table = row_file.to_table() if stored_indices is None else row_file.take(stored_indices)
-            rows = table.to_pandas()
-            rows.attrs["unit"] = self.units[split, task.name]
-            return rows
+            return table.to_pandas()
 
         records = self.splits[split][task.name]
-        indices = np.arange(len(records)) if only is None else only
+        if indices is None:
+            indices = np.arange(len(records))
         rows = decode_rows(records, indices, self.vocabulary, column_count=len(task.text))
         if stored_indices is not None:
             rows["row"] = stored_indices + 1
-        rows.attrs["unit"] = "record"
         return rows
+
+    def get_unit(self, split: str, task: Task) -> str:
+        """Returns what the numbers in the split's column `row` count, such as "line"."""
+        return self.units[split, task.name] if self.has_manifest else "record"
 
     def labels(self, split: str, task: Task) -> np.ndarray:
         """Returns the label of each example in a split."""
@@ -138,7 +140,7 @@ class RecordSet:
         chunks = map(records.read, records.batches(CHUNK_ROWS))
         return (Encoded(features, features.input_mask.sum(axis=1)) for features in chunks)
 
-    def only(self, split: str, task: Task, examples: np.ndarray) -> "RecordSet":
+    def narrow_split(self, split: str, task: Task, examples: np.ndarray) -> "RecordSet":
         """Returns the record set with a dev or test split narrowed to these examples, in order."""
         if len(examples) == len(self.labels(split, task)):
             return self
@@ -174,13 +176,13 @@ class RecordSet:
                     )
         return replace(self, tasks=tasks)
 
-    def train_rows(self, task: Task, skip_copies: bool) -> np.ndarray:
+    def train_rows(self, task: Task, deduplicate: bool) -> np.ndarray:
         """Returns the indices of the train records.
 
-        With `skip_copies`, only the first counts of those that have the same text and label.
+        With `deduplicate`, only the first is kept of those that have the same text and label.
         """
         labels = self.train(task).labels
-        if not skip_copies or kind_of(task).has_windows:
+        if not deduplicate or kind_of(task).has_windows:
             return np.arange(len(labels))
         label_columns = pd.DataFrame(labels.reshape(len(labels), -1))
         is_repeat = label_columns.assign(group=self.train_groups(task)).duplicated()
@@ -193,7 +195,7 @@ class RecordSet:
         if kind.has_windows:
             candidates = np.arange(len(labels))
         else:
-            candidates = self.train_rows(task, skip_copies=True)
+            candidates = self.train_rows(task, deduplicate=True)
         candidates = np.random.default_rng(0).permutation(candidates)
 
         texts = get_texts(self.rows("train", task, np.sort(candidates[:_ROWS_TO_MEASURE])))

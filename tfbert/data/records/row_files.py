@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.io.migrations import UNKNOWN_UNIT
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.texts import Texts, name_text_columns
 
 _UNIT_KEY = "unit"  # pandas reads and writes a Parquet file's metadata as `attrs`

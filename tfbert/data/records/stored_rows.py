@@ -71,7 +71,7 @@ def _read_task(records: RecordSet, entry: TaskEntry) -> StoredRows:
         frame=frame,
         unlabelled=entry.unlabelled_rows,
         warnings=tuple(warning for warning in entry.warnings if not _is_about_tokens(warning)),
-        pool=records.pool(task) if entry.pool else None,
+        pool=records.read_pool(task) if entry.pool else None,
     )
 
 

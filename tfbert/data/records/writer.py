@@ -28,7 +28,7 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.base import LabelFeature
 from tfbert.runtime.arrays import Arrays, column_to_array
 from tfbert.runtime.choices import SPLITS
-from tfbert.runtime.decoding import Encoded
+from tfbert.runtime.decoder import Encoded
 from tfbert.runtime.errors import counted
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.task import Task
@@ -64,7 +64,7 @@ class _Statistics:
 
     def add(self, batch: _Batch) -> None:
         self.record_counts[batch.split] += len(batch.targets)
-        self._lengths[batch.split].append(batch.encoded.lengths)
+        self._lengths[batch.split].append(batch.encoded.full_lengths)
         self.unknown_tokens.add(batch.encoded.texts, batch.encoded.tokens)
         for index, reason in self._kind.find_lost_labels(batch.encoded, batch.targets).items():
             table = batch.rows["table"].iloc[index]

@@ -8,7 +8,8 @@ from typing import NoReturn, TypeVar
 import numpy as np
 import pandas as pd
 
-from tfbert.data.tables.table import Table, matches
+from tfbert.data.tables.header import find_columns
+from tfbert.data.tables.table import Table
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
 from tfbert.kinds.label_spelling import parse_number
@@ -68,7 +69,7 @@ def warn_of_unlabelled_rows(table: Table, rows: pd.DataFrame, task: Task) -> Non
 
 def name_rows(table: Table, places: Iterable[int]) -> str:
     """Names rows for a message: by their ids, if the table has that column, or by their places."""
-    id_columns = matches(table.header, "id")
+    id_columns = find_columns(table.header, "id")
     if not id_columns:
         return table.places(places)
     wanted = set(places)

@@ -16,7 +16,8 @@ import pandas as pd
 
 from tfbert.data.duplicates import hash_texts, select_main_texts
 from tfbert.data.tables import read_table
-from tfbert.data.tables.table import Chunk, Table, matches
+from tfbert.data.tables.header import find_columns
+from tfbert.data.tables.table import Chunk, Table
 from tfbert.kinds import kind_of
 from tfbert.kinds.label_spelling import normalize_labels
 from tfbert.kinds.reading import LabelReader
@@ -179,7 +180,7 @@ def _read_structured_labels(
     """Returns the labels and the notes of a chunk whose labels are lists, tags or spans."""
     missing_marks = table.options.missing_label
     label_columns = [table.index(name) for name in task.label_names]
-    side_columns = [matches(table.header, name) for name in kind_of(task).reading.side_columns]
+    side_columns = [find_columns(table.header, name) for name in kind_of(task).reading.side_columns]
     labels = []
     notes = []
     for place, row, *texts in zip(chunk.places, chunk.rows, *chunk.columns, strict=True):

@@ -24,7 +24,8 @@ from tfbert.data.splitting.choose import (
 from tfbert.data.splitting.few_shot import TrainSurvey, collect_unlabelled_texts
 from tfbert.data.splitting.groups import assign_units, remove_crossing_groups
 from tfbert.data.splitting.task_rows import TaskRows, join_tables, mark_leaked_rows
-from tfbert.data.tables.table import MissingColumnsError, Table
+from tfbert.data.tables.header import MissingColumnsError
+from tfbert.data.tables.table import Table
 from tfbert.data.tasks.source import TaskSource
 from tfbert.data.unlabelled import Pool
 from tfbert.io.console import say

@@ -12,7 +12,8 @@ from tfbert.data.splitting.choose import (
 )
 from tfbert.data.splitting.groups import assign_units
 from tfbert.data.splitting.task_rows import TaskRows, join_tables
-from tfbert.data.tables.table import MissingColumnsError, Table
+from tfbert.data.tables.header import MissingColumnsError
+from tfbert.data.tables.table import Table
 from tfbert.data.tasks.source import TaskSource
 from tfbert.io.console import say
 from tfbert.kinds import kind_of

@@ -8,8 +8,3 @@ from tfbert.data.tables.reading import read_table
 from tfbert.data.tables.writing import write_table
 
 __all__ = ["read_table", "write_table"]
-
-from tfbert.data.tables.adapting import require_columns  # noqa: F401  # MOVED
-from tfbert.data.tables.dataframes import read_dataframe as frame_table  # noqa: F401  # MOVED
-from tfbert.data.tables.file_names import find_table_source as source_of  # noqa: F401  # MOVED
-from tfbert.data.tables.file_names import has_table_name  # noqa: F401  # MOVED

@@ -212,7 +212,3 @@ def adapt_reviewed(table: Table, label: str) -> Table:
     indices = find_columns(table.header, column)
     name = table.header[indices[0]] if indices else column
     return table.without_columns(indices[1:]).with_cells({name: labels})
-
-
-USUAL_COLUMNS = PLAIN_COLUMNS  # MOVED
-owns_usual_columns = owns_plain_columns  # MOVED

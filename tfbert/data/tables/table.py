@@ -304,9 +304,3 @@ def _has_value(cell: Any) -> bool:
     if isinstance(cell, list):
         return any(_has_value(item) for item in cell)
     return cell is not None
-
-
-from tfbert.data.tables.header import MissingColumnsError  # noqa: E402, F401  # MOVED
-
-matches = find_columns  # MOVED
-ROWS_TO_SEE = SAMPLE_ROWS  # MOVED

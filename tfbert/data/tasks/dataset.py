@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfbert.data.tables.parquet import saved_splits
+from tfbert.data.tables.saved_datasets import find_saved_splits
 from tfbert.data.tasks.source import SplitFiles, TaskSource, build_source, select_split_data
 from tfbert.data.tasks.task_file import RESERVED_TASK_NAMES, find_task_file, read_task_file
 from tfbert.io.console import say
@@ -70,7 +70,7 @@ def _build_from_table(data: Path | DataFrame, flags: dict[str, Any]) -> Dataset:
 
     train_table = data
     if isinstance(data, Path):
-        folder_splits = saved_splits(data)
+        folder_splits = find_saved_splits(data)
         if "train" in folder_splits:
             train_table = folder_splits["train"]
             flags = _add_folder_splits(flags, data, folder_splits)

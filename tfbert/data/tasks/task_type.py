@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfbert.data.tables import source_of
 from tfbert.data.tables.conll import CONLL_SUFFIXES
-from tfbert.data.tables.json_files import is_squad
-from tfbert.data.tables.table import ROWS_TO_SEE, Table
+from tfbert.data.tables.file_names import find_table_source
+from tfbert.data.tables.squad import is_squad
+from tfbert.data.tables.table import SAMPLE_ROWS, Table
 from tfbert.runtime.cells import CellError, as_text, parse_label_list, parse_structure
 from tfbert.runtime.choices import KindName
 from tfbert.runtime.errors import TfbertError
@@ -33,7 +33,7 @@ def infer_kind_from_keys(keys: Mapping[str, Any], data: object) -> KindName | No
         return "multilabel"
     if not isinstance(data, Path) or not data.is_file():
         return None
-    source = source_of(data)
+    source = find_table_source(data)
     if source.suffix in CONLL_SUFFIXES:
         return "tagging"
     # Some of SQuAD's columns may serve another task type too.
@@ -80,9 +80,9 @@ def _sample_list_rows(table: Table, task: Task) -> list[_ListRow]:
             has_several_labels = True
             if as_text(row[label_column]).lstrip().startswith("{"):
                 has_list_in_object = True
-        elif labels and len(sample) < ROWS_TO_SEE:
+        elif labels and len(sample) < SAMPLE_ROWS:
             sample.append(_ListRow(text, labels))
-        if (has_several_labels or has_plain_label) and number >= ROWS_TO_SEE:
+        if (has_several_labels or has_plain_label) and number >= SAMPLE_ROWS:
             break
 
     # Among plain labels, one such as [0, 5] is a class's name.

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from tfbert.data.duplicates import find_main_column
 from tfbert.data.rows.survey import open_table
-from tfbert.data.tables.table import MissingColumnsError, Table, matches
+from tfbert.data.tables.header import MissingColumnsError, find_columns
+from tfbert.data.tables.table import Table
 from tfbert.data.tasks.source import TaskSource, add_keys
 from tfbert.data.tasks.task_type import infer_kind_from_labels
 from tfbert.io.console import say
@@ -24,7 +25,7 @@ def open_train_table(source: TaskSource, with_labels: bool = True) -> OpenedTask
     """Opens the train table, and fills in the keys that the user has left open."""
     source, table = _open_and_find_columns(source, with_labels)
     source = _add_main_text(source, table)
-    if "kind" in source.keys or not matches(table.header, source.task.label):
+    if "kind" in source.keys or not find_columns(table.header, source.task.label):
         return OpenedTask(source, table)
 
     kind = infer_kind_from_labels(table, source.task)
@@ -47,7 +48,7 @@ def _open_and_find_columns(source: TaskSource, with_labels: bool) -> OpenedTask:
             raise
         table = open_table(data, source.task, source.options, with_labels=with_labels)
     if len(source.task.text) == 1:
-        source = _add_defaults(source, table.usual)
+        source = _add_defaults(source, table.default_columns)
     if source.task != requested:
         names = ", ".join(map(repr, [*source.task.text, source.task.label]))
         say(f"{table.path}: reading the columns {names}.")
@@ -63,7 +64,7 @@ def _guess_columns(source: TaskSource, header: Sequence[object]) -> dict[str, An
     """Chooses for each column the first of the task type's common names that the header has."""
     chosen = []
     for common_names in kind_of(source.task).reading.columns:
-        present = [name for name in common_names if matches(header, name)]
+        present = [name for name in common_names if find_columns(header, name)]
         chosen.append(present[0] if present else common_names[0])
     return {"text": chosen[:-1], "label": chosen[-1]}
 

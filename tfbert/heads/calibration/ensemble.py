@@ -14,7 +14,7 @@ from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import Scores
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart, TrainedTask
 
@@ -93,7 +93,7 @@ def _calibrate_ngram_regression(
 
 def _weigh_ngram_model(
     calibrator: Calibrator, encoder_outputs: Arrays, candidate: NgramCandidate
-) -> NgramHead | None:
+) -> NgramModel | None:
     """Returns the n-gram model with the ensemble's weights, or None if it is left out."""
     task = calibrator.task
     if not calibrator.has_rows:
@@ -122,7 +122,7 @@ def _weigh_ngram_model(
     return model
 
 
-def _weigh_as_earlier_run(task: Task, candidate: NgramCandidate) -> NgramHead | None:
+def _weigh_as_earlier_run(task: Task, candidate: NgramCandidate) -> NgramModel | None:
     """Without dev rows or folds, only an earlier run can tell what the n-grams are worth.
 
     Its weights do not suit a far smaller table, whose n-gram model knows far less.
@@ -141,8 +141,8 @@ def _weigh_as_earlier_run(task: Task, candidate: NgramCandidate) -> NgramHead | 
     )
 
 
-def _join(ngram_model: NgramHead, encoder_outputs: Arrays, ngram_outputs: Arrays) -> Arrays:
+def _join(ngram_model: NgramModel, encoder_outputs: Arrays, ngram_outputs: Arrays) -> Arrays:
     return {
-        split: ngram_model.joined(outputs, ngram_outputs[split])
+        split: ngram_model.combine_outputs(outputs, ngram_outputs[split])
         for split, outputs in encoder_outputs.items()
     }

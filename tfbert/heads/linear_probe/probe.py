@@ -92,7 +92,7 @@ def probe_task(
 
     overview = None
     if self_training and layer and not records.has_labels(task):
-        texts = records.pool(task, request.rows).texts
+        texts = records.read_pool(task, request.rows).texts
         overview = summarise_classes(task, texts, layer(self_training.unlabelled_vectors))
 
     cross_validation = None
@@ -107,7 +107,7 @@ def _embed_for_self_training(
 ) -> tuple[SelfTraining, _RowReader]:
     """Embeds the labelled and the unlabelled texts through the cache, which `review` shares."""
     task = request.task
-    pool = records.pool(task, request.rows)
+    pool = records.read_pool(task, request.rows)
     encoder = FrozenEncoder(model, EngineUse.BULK, xla=request.xla)
     cache = VectorCache(encoder, task.clean, uses_disk=bool(pool.texts[0]))
     self_training = prepare_self_training(task, pool, cache, request.balance)

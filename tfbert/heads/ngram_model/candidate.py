@@ -14,7 +14,7 @@ from tfbert.heads.ngram_model.fitting import (
 from tfbert.models.model import Model
 from tfbert.models.run.files import CROSS_VALIDATION
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.ngrams import NgramHead
+from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
 
@@ -23,10 +23,10 @@ from tfbert.runtime.tokenizer import build_tokenizer
 class NgramCandidate:
     """An n-gram model that has no weight in the ensemble yet."""
 
-    model: NgramHead
+    model: NgramModel
     outputs: Arrays  # by split: dev, test and the folds, where the task has them
     withheld_rows: int  # of train, which it had no room for
-    earlier_model: NgramHead | None  # of the same task, in the run that this one starts from
+    earlier_model: NgramModel | None  # of the same task, in the run that this one starts from
 
 
 def fit_ngram_candidate(
@@ -62,7 +62,7 @@ def fit_ngram_candidate(
     return NgramCandidate(model, outputs, withheld_rows, _find_earlier_model(start, task))
 
 
-def _find_earlier_model(start: Model, task: Task) -> NgramHead | None:
+def _find_earlier_model(start: Model, task: Task) -> NgramModel | None:
     for earlier in start.trained_tasks:
         if earlier.task.has_same_outputs(task) and len(earlier.task.text) == len(task.text):
             return earlier.ngram_model

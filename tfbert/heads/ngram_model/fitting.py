@@ -12,7 +12,12 @@ from tfbert.heads.ngram_model.output_model import OutputModel
 from tfbert.heads.ngram_model.selection import NgramTable, build_ngram_table
 from tfbert.heads.ngram_model.svm import fit_svms
 from tfbert.kinds.multilabel import UNKNOWN
-from tfbert.runtime.ngrams import NgramHead, batches, entries, feature_count
+from tfbert.runtime.ngram_features import (
+    compute_ngram_features,
+    count_ngram_features,
+    iter_token_batches,
+)
+from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts, iter_text_chunks, select_texts
 from tfbert.runtime.tokenizer import Tokenizer, Tokens
@@ -34,7 +39,7 @@ OutputFitter = Callable[[Task, sparse.csr_array, np.ndarray], Iterator[OutputMod
 
 
 class _QuantizedWeights(NamedTuple):
-    """A sparse matrix of shape [features, outputs], in CSR form, as `NgramHead` holds it."""
+    """A sparse matrix of shape [features, outputs], in CSR form, as `NgramModel` holds it."""
 
     starts: np.ndarray
     scales: np.ndarray  # of each feature
@@ -59,7 +64,7 @@ def fit_ngram_model(
     texts: Texts,
     labels: np.ndarray,
     fit: OutputFitter = fit_output_models,
-) -> NgramHead | None:
+) -> NgramModel | None:
     """Fits the n-gram model of a sequence-level task.
 
     Returns None if the labels are all alike, or if no n-gram stands in two rows.
@@ -76,7 +81,7 @@ def fit_ngram_model(
         feature_sizes = np.sqrt(matrix.sum(axis=0))
         models = [_prune(model, feature_sizes, max_weights) for model in fit(task, matrix, labels)]
         quantized = _quantize(models, width=matrix.shape[1])
-        return NgramHead(
+        return NgramModel(
             keys=table.keys,
             idf=table.idf,
             symmetric=task.symmetric,
@@ -88,7 +93,7 @@ def fit_ngram_model(
         )
 
 
-def compute_ngram_outputs(head: NgramHead, tokenizer: Tokenizer, texts: Texts) -> np.ndarray:
+def compute_ngram_outputs(head: NgramModel, tokenizer: Tokenizer, texts: Texts) -> np.ndarray:
     """Returns the n-gram model's own outputs for the texts, of shape [rows, outputs]."""
     outputs = []
     for _, batch in iter_text_chunks(texts, _TEXTS_PER_BATCH):
@@ -126,10 +131,10 @@ def _build_feature_matrix(
     tokens: Sequence[Tokens], table: NgramTable, symmetric: bool
 ) -> sparse.csr_array:
     """Returns the TF-IDF features, of shape [rows, features]. `tokens` are of each text column."""
-    width = feature_count(table.keys, len(tokens))
+    width = count_ngram_features(table.keys, len(tokens))
     blocks = []
-    for batch in batches(tokens, _TEXTS_PER_BATCH):
-        rows, columns, values = entries(batch, table.keys, table.idf, symmetric)
+    for batch in iter_token_batches(tokens, _TEXTS_PER_BATCH):
+        rows, columns, values = compute_ngram_features(batch, table.keys, table.idf, symmetric)
         coordinates = rows.astype(np.int32), columns.astype(np.int32)
         shape = len(batch[0].lengths), width
         blocks.append(sparse.csr_array((values.astype(np.float32), coordinates), shape))

@@ -11,7 +11,7 @@ import pandas as pd
 
 from tfbert.heads.ngram_model.identifiers import remove_rare_identifiers
 from tfbert.runtime.cleaning import clean_column
-from tfbert.runtime.ngrams import KEYS, ngram_keys
+from tfbert.runtime.ngram_features import KEY_LIMIT, compute_ngram_keys
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import Tokenizer, Tokens
@@ -28,7 +28,7 @@ _ROWS_PER_BATCH = 2048
 class NgramTable(NamedTuple):
     """The n-grams that a model knows."""
 
-    keys: np.ndarray  # sorted; the last is `KEYS`, which stands for every unknown n-gram
+    keys: np.ndarray  # sorted; the last is `KEY_LIMIT`, which stands for every unknown n-gram
     idf: np.ndarray  # of each key
 
 
@@ -65,7 +65,7 @@ def build_ngram_table(
     # An unknown n-gram says nothing of a text. If both texts of a pair have it, it says much.
     if len(texts) != 2:
         idf[-1] = 0
-    return NgramTable(np.append(keys[kept], KEYS), idf.astype(np.float32))
+    return NgramTable(np.append(keys[kept], KEY_LIMIT), idf.astype(np.float32))
 
 
 def _list_distinct_cells(
@@ -121,6 +121,8 @@ def _iterate_keys_by_row(cells: Sequence[_Cell]) -> Iterator[np.ndarray]:
     for indices in np.split(np.arange(len(cells)), batch_starts):
         ids = [cells[index].ids for index in indices]
         lengths = np.fromiter(map(len, ids), np.int32)
-        cell_numbers, keys = np.divmod(ngram_keys(Tokens(np.concatenate(ids), lengths)), KEYS)
+        cell_numbers, keys = np.divmod(
+            compute_ngram_keys(Tokens(np.concatenate(ids), lengths)), KEY_LIMIT
+        )
         rows_in_batch = row_ids[indices][cell_numbers] % _ROWS_PER_BATCH
-        yield pd.unique(rows_in_batch * KEYS + keys) % KEYS
+        yield pd.unique(rows_in_batch * KEY_LIMIT + keys) % KEY_LIMIT

@@ -11,7 +11,7 @@ from tfbert.io.console import warn
 from tfbert.jobs.load.texts import TextFrame
 from tfbert.models.model import Model
 from tfbert.models.prediction_columns import build_prediction_columns
-from tfbert.reports.evaluation import Drift
+from tfbert.reports.drift import DriftMonitor
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.pipeline import Pipeline, PredictedChunk
 from tfbert.runtime.task import Task
@@ -59,14 +59,14 @@ def predict_frame(
     no_rows = PredictedChunk([[]], model.make_empty_outputs(task))
     outputs = [no_rows.outputs]
     extra_columns: dict[str, list[Any]] = {name: [] for name in make_extra_columns(no_rows)}
-    drift = Drift(task, pipeline.trained.ood_detector)
+    drift = DriftMonitor(task, pipeline.trained.ood_detector)
     chunks = enumerate(texts.iter_chunks())
     for _, chunk in pipeline.predict(chunks, checks_every_row=options.unfamiliar):
         outputs.append(chunk.outputs)
         drift.add(chunk)
         for name, cells in make_extra_columns(chunk).items():
             extra_columns[name] += cells
-    for message in drift.warnings():
+    for message in drift.list_warnings():
         warn(message)
 
     columns = build_prediction_columns(

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from tfbert.data.tables import frame_table, require_columns
+from tfbert.data.tables.adapting import require_columns
+from tfbert.data.tables.dataframes import read_dataframe
 from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.texts import name_text_columns
@@ -27,7 +28,7 @@ class TextFrame(NamedTuple):
         """Yields the text columns as strings, some rows at a time."""
         if len(self.frame) == 0:
             return
-        table = replace(frame_table(self.frame), options=TableOptions(has_words=self.has_words))
+        table = replace(read_dataframe(self.frame), options=TableOptions(has_words=self.has_words))
         table = table.with_nested(self.text_columns)
         require_columns(table, self.text_columns)
         for chunk in table.chunks(self.text_columns):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from tfbert.exports import model_files
+from tfbert.exports.folder import find_model_files
 from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import local_copies, localize_model, takes_urls
 from tfbert.jobs.api import has_signature_of
@@ -193,7 +193,7 @@ class TrainedModel:
         def run_job(settings: EvaluateSettings) -> dict[str, Any]:
             model = relocate_run(self._model, self._absolute_folder)
             if settings.output_file is not None:
-                inputs = [settings.data, *model_files(model.folder)]
+                inputs = [settings.data, *find_model_files(model.folder)]
                 check_output_file(Path(settings.output_file), settings.overwrite, inputs)
             return evaluate_models([model], settings)
 

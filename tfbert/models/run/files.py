@@ -5,7 +5,7 @@ from pathlib import Path
 from tfbert.io.output_folder import FolderFormat
 from tfbert.io.vocabulary_files import find_vocabulary_file
 from tfbert.runtime.choices import SPLITS
-from tfbert.runtime.ngrams import NGRAMS_FILE
+from tfbert.runtime.ngram_model import NGRAMS_FILE
 from tfbert.runtime.out_of_distribution import OOD_FILE
 
 RUNS_FOLDER = Path("runs")

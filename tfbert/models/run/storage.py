@@ -27,7 +27,7 @@ from tfbert.pretrained.weights import Weights
 from tfbert.runtime.arrays import Arrays, decode_npz, encode_npz
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.model_config import ModelConfig
-from tfbert.runtime.ngrams import NGRAMS_FILE, NgramHead
+from tfbert.runtime.ngram_model import NGRAMS_FILE, NgramModel
 from tfbert.runtime.out_of_distribution import OOD_FILE, OodDetector
 from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart, TrainedTask
@@ -113,7 +113,7 @@ def read_trained_tasks(
     detectors = _read_by_task(folder / OOD_FILE, checksums, OodDetector)
     if encoder_parts:
         require_keys(folder / RUN_FILE, "checksums", checksums, (NGRAMS_FILE,))
-    ngram_models = _read_by_task(folder / NGRAMS_FILE, checksums, NgramHead)
+    ngram_models = _read_by_task(folder / NGRAMS_FILE, checksums, NgramModel)
     require_keys(folder / RUN_FILE, "encoder_parts", encoder_parts, tuple(ngram_models))
     return tuple(
         TrainedTask(

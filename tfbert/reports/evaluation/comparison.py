@@ -14,7 +14,7 @@ from tfbert.reports.evaluation.predictions import MAX_CLASS_NAME_CHARACTERS, Eva
 from tfbert.reports.task_types import view_of
 from tfbert.reports.verdict import Standing, judge_gap
 from tfbert.runtime.cleaning import clean_texts
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import counted, listing
 
 _MAX_CHANGED_ROWS = 20

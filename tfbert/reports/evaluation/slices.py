@@ -11,7 +11,7 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.confidence_intervals import BoundedScore, bootstrap
 from tfbert.kinds.label_spelling import make_class_key, normalize_labels
 from tfbert.reports.evaluation.predictions import EvaluatedModel
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import counted
 from tfbert.runtime.task import Task
 

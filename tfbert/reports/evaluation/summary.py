@@ -7,7 +7,7 @@ from tfbert.reports.evaluation.predictions import EvaluatedModel
 from tfbert.reports.evaluation.result import Evaluation
 from tfbert.reports.summary import format_score_table
 from tfbert.reports.verdict import state_verdict
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 
 _MAX_PRINTED_ROWS = 24
 

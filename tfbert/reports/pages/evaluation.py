@@ -13,7 +13,7 @@ from tfbert.reports.evaluation.slices import Slices
 from tfbert.reports.pages.rendering import write_html
 from tfbert.reports.pages.task import TaskSection, build_task_section
 from tfbert.runtime.arrays import column_to_array
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 
 
 class _SlicesSection(NamedTuple):

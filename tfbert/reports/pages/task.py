@@ -18,7 +18,7 @@ from tfbert.reports.label_errors import tabulate_label_errors
 from tfbert.reports.mistakes import tabulate_mistakes
 from tfbert.reports.task_types import view_of
 from tfbert.reports.verdict import Standing, judge_task, state_verdict
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 
 _MAX_WORD_CHARACTERS = 30
 

@@ -9,7 +9,7 @@ from tfbert.kinds import kind_of
 from tfbert.reports.drawing import Confusion, draw_confusion_matrix, draw_histogram, draw_scatter
 from tfbert.reports.marked_text import MarkedText
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.task import Task
 
 if TYPE_CHECKING:

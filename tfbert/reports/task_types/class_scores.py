@@ -7,7 +7,7 @@ import numpy as np
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.f1 import compute_f1
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.task import Task
 
 

@@ -11,7 +11,7 @@ from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES, Confusion, draw_class_
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, Remedy, TaskView
 from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,8 +8,10 @@ import numpy as np
 from tfbert.reports.drawing import BAR_COLOUR, name_ticks
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
 from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
+from tfbert.runtime.activations import sigmoid
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import Columns, label_thresholds, sigmoid
+from tfbert.runtime.class_decoder import get_label_thresholds
+from tfbert.runtime.decoder import Columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -76,7 +78,7 @@ class MultilabelView(TaskView):
         classes = self.task.classes
         counts = count_by_class(self.task, labels, self._decode(outputs))
         table = tabulate_class_scores("label", classes, counts)
-        thresholds = dict(zip(classes, label_thresholds(self.task).tolist(), strict=True))
+        thresholds = dict(zip(classes, get_label_thresholds(self.task).tolist(), strict=True))
         table["threshold"] = [thresholds[name] for name in table["label"]]
         return table
 

@@ -5,7 +5,7 @@ import numpy as np
 from tfbert.kinds.regression import find_outliers
 from tfbert.reports.task_types.base import Remedy, TaskView
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import counted
 
 

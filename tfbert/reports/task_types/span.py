@@ -10,7 +10,7 @@ from tfbert.reports.drawing import BAR_COLOUR, build_integer_bins, draw_histogra
 from tfbert.reports.marked_text import MarkedText, mark_spans
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import Columns
+from tfbert.runtime.decoder import Columns
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -48,7 +48,7 @@ class SpanView(TaskView):
 
     def score_mistakes(self, labels: np.ndarray, outputs: np.ndarray) -> Arrays:
         is_wholly_wrong = self._compute_f1(labels, outputs) == 0
-        probabilities = np.array(self.kind.answers(self.task, outputs)["probability"])
+        probabilities = np.array(self.kind.decode_columns(self.task, outputs)["probability"])
         return {"Most confident mistakes": np.where(is_wholly_wrong, probabilities, 0)}
 
     def build_mistake_columns(self, labels: np.ndarray, outputs: np.ndarray) -> Columns:

@@ -13,7 +13,8 @@ from tfbert.reports.marked_text import MarkedText, mark_spans
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
 from tfbert.reports.task_types.class_scores import ClassCounts, tabulate_class_scores
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.decoding import Columns, entity_spans
+from tfbert.runtime.decoder import Columns
+from tfbert.runtime.tag_decoder import find_entity_spans
 from tfbert.runtime.tags import OUTSIDE, find_entities, get_entity_type, has_entities
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ class TaggingView(TaskView):
 
         marked_texts = []
         for title, tags in (("true", label["tags"]), ("predicted", output["tags"])):
-            spans = entity_spans(self.task, tags, word_offsets)
+            spans = find_entity_spans(self.task, tags, word_offsets)
             marked_texts.append(mark_spans(title, texts[0], spans, focus=first_mistake))
         return marked_texts
 

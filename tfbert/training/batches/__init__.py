@@ -9,9 +9,3 @@ A step's batch depends only on the seed and the step's number, so a run can resu
     augmentation.py   swapped pairs and token dropout
     stacking.py       the batches of many steps as the arguments of one call
 """
-
-from tfbert.training.batches.augmentation import drop_tokens as without_tokens  # noqa: F401  # MOVED
-from tfbert.training.batches.augmentation import swap_pairs as swapped  # noqa: F401  # MOVED
-from tfbert.training.batches.finetuning import FinetuningBatches  # noqa: F401  # MOVED
-from tfbert.training.batches.pretraining import PretrainingBatches  # noqa: F401  # MOVED
-from tfbert.training.batches.pretraining import build_masked_batch as masked_batch  # noqa: F401  # MOVED

@@ -21,7 +21,8 @@ from tfbert.runtime.task_prefix import add_task_prefix
 from tfbert.training.batches.augmentation import drop_tokens, swap_pairs
 from tfbert.training.batches.batch import Batch, Targets, draw_dropout_seeds
 from tfbert.training.batches.order import ShuffledOrder, TemperedOrder
-from tfbert.training.plan import FinetuningPlan, row_rounding
+from tfbert.training.plan import FinetuningPlan
+from tfbert.training.time_estimates.xla import choose_row_rounding
 
 _MAX_SAMPLED_STEPS = 24  # whose row counts decide the shapes that XLA compiles
 _SWAP_PROBABILITY = 0.5
@@ -45,9 +46,9 @@ class FinetuningBatches:
         # Without rounding, rows are cut to the batch's longest example. But XLA needs few shapes,
         # and dropout's masks and a token's label go by their place in a row of the full length.
         has_token_head = any(head.per_token for head in model.heads)
-        needs_full_rows = plan.compiles or model.has_dropout or has_token_head
+        needs_full_rows = plan.uses_xla or model.has_dropout or has_token_head
         self._rounding: Callable[[int], int] | None = _keep_row_count if needs_full_rows else None
-        if plan.compiles and plan.num_train_steps:
+        if plan.uses_xla and plan.num_train_steps:
             self._rounding = self._choose_rounding_for_xla(records, model, plan)
 
     def __call__(self, steps: range) -> list[list[Batch]]:
@@ -67,7 +68,9 @@ class FinetuningBatches:
         first_steps = self(range(min(plan.num_train_steps, _MAX_SAMPLED_STEPS)))
         row_counts = [len(batches[0].packed.input_ids) for batches in first_steps]
         num_batches = plan.num_train_steps * self._shards
-        return row_rounding(model.encoder, num_batches, records.layout.max_seq_length, row_counts)
+        return choose_row_rounding(
+            model.encoder, num_batches, records.layout.max_seq_length, row_counts
+        )
 
     def _make_batches(self, steps: list[int]) -> list[list[Batch]]:
         """Makes the batches of steps that all have the same tasks."""
@@ -133,7 +136,7 @@ class _TaskStream:
         self._layout = records.layout
         self._records = records.train(task)
         self._seed = settings.random_seed
-        self._batch_size = plan.pace.batch_sizes[task.name]
+        self._batch_size = plan.batching.batch_sizes[task.name]
         self._swaps_pairs = task.symmetric and settings.swap_pairs
         self._token_dropout = 0 if self._kind.per_token else plan.token_dropout
 
@@ -204,11 +207,11 @@ class _TaskStream:
 
 def _choose_tasks_of_steps(plan: FinetuningPlan, num_tasks: int) -> np.ndarray:
     """Returns whether each step has each task: all of them, or one that is sampled."""
-    if plan.pace.task_chances is None:
-        return np.ones((plan.most_steps, num_tasks), bool)
-    probabilities = list(plan.pace.task_chances.values())
+    if plan.batching.task_probabilities is None:
+        return np.ones((plan.max_steps, num_tasks), bool)
+    probabilities = list(plan.batching.task_probabilities.values())
     generator = make_generator(plan.settings.random_seed, "tasks", 0)
-    sampled_tasks = generator.choice(num_tasks, plan.most_steps, p=probabilities)
+    sampled_tasks = generator.choice(num_tasks, plan.max_steps, p=probabilities)
     return sampled_tasks[:, None] == np.arange(num_tasks)
 
 

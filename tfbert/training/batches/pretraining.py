@@ -48,7 +48,7 @@ class PretrainingBatches:
 
         self._orders = {}
         for task, train in self._records.items():
-            batch_size = plan.pace.batch_sizes[task]
+            batch_size = plan.batching.batch_sizes[task]
             order = ShuffledOrder(task, len(train), batch_size=batch_size, seed=self._seed)
             self._orders[task] = order
 

@@ -12,7 +12,7 @@ from tfbert.settings.finetune import FinetuneSettings
 from tfbert.training.plan import ALL_WEIGHTS, FinetuningPlan
 from tfbert.training.recipe.draft import Draft, Preset
 from tfbert.training.recipe.fitted import apply_fitted_recipe
-from tfbert.training.studies import study_defaults
+from tfbert.training.studies import choose_study_defaults
 from tfbert.training.workload import plan_batching
 
 
@@ -29,14 +29,14 @@ def plan_finetuning(
 
     # 3. What follows from the other flags, from a lack of labels, and from the starting model.
     draft.set_defaults(recipe=settings.recipe_name)
-    draft.set_defaults(**study_defaults(settings, start, records.tasks))
+    draft.set_defaults(**choose_study_defaults(settings, start, records.tasks))
     has_labels = all(records.has_labels(task) for task in records.tasks)
     if not has_labels and not isinstance(settings, DistillSettings):  # a teacher gives labels
         _apply_zero_shot_defaults(draft)
         _check_zero_shot_task(start, records)
     if start.tasks:
         draft.set_defaults(pooling=start.config.pooling, head=start.config.head_kind)
-    elif draft.is_open("pooling") and records.pools:
+    elif draft.is_open("pooling") and records.has_pooled_task:
         _suggest_pooling(start)
 
     # 4. The recipe. The length of an epoch depends on whether duplicates count.

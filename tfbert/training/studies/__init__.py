@@ -52,9 +52,3 @@ def add_study_losses(
         smart = build_smart_term(plan.settings, tasks, noise=plan.smart_noise)
         terms = (*terms, smart)
     return build_weighted_objective(terms, plan.settings, tasks)
-
-
-from tfbert.training.studies.task_prefixes import apply_task_prefixes as with_study_inputs  # noqa: E402, F401  # fmt: skip  # MOVED
-
-study_defaults = choose_study_defaults  # MOVED
-with_study_losses = add_study_losses  # MOVED

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfbert.heads.linear_probe.train_vectors import Timing
 from tfbert.runtime.choices import Precision
 from tfbert.runtime.model_config import BertConfig
-from tfbert.training.distribute import bfloat16_gain
+from tfbert.training.precision import estimate_bfloat16_speedup
 from tfbert.training.time_estimates.xla import FORWARD_COMPILE_SECONDS
 
 _TIMED_PRODUCTS = 8
@@ -86,7 +86,7 @@ class EncoderCosts:
         update_seconds = trained_weights * _UPDATE_FLOPS_PER_WEIGHT * self.flop_seconds
 
         forward_passes = 1 + _BACKWARD_FACTOR * trained_layers / config.num_hidden_layers
-        forward_passes /= bfloat16_gain(precision, config)
+        forward_passes /= estimate_bfloat16_speedup(precision, config)
         return tokens * self.token_seconds * forward_passes + update_seconds
 
 

@@ -4,8 +4,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from tfbert.runtime.threads import prefetch
-from tfbert.training.losses import AnyBatch
-from tfbert.training.step import Steps
+from tfbert.training.batches.batch import AnyBatch, Steps
 
 
 class BatchQueue:
