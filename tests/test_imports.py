@@ -16,8 +16,8 @@ ROOT = Path(__file__).parents[1]
 DRAWING = re.search(
     r"## Layout\n.*?\n\n((?:    .*?\n)+)\n", (ROOT / "docs/architecture.md").read_text(), re.DOTALL
 )[1]
-FLOORS = [re.findall(r"\w+", line) for line in DRAWING.splitlines() if "--" not in line]
-FLOOR = {package: n for n, floor in enumerate(FLOORS) for package in floor}
+LAYERS = [re.findall(r"\w+", line) for line in DRAWING.splitlines() if "--" not in line]
+LAYER = {package: n for n, layer in enumerate(LAYERS) for package in layer}
 LIGHT = re.findall(r"\w+", DRAWING.rpartition("--")[2])  # under the line that bars TensorFlow
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(
@@ -47,11 +47,11 @@ def imported(module):
     return names
 
 
-def test_a_package_imports_only_from_the_floors_below_it():
-    assert FLOOR.keys() == set(map(package, TREES))
+def test_a_package_imports_only_from_the_layers_below_it():
+    assert LAYER.keys() == set(map(package, TREES))
     pairs = {(package(m), package(other)) for m in TREES for other in imported(m) & TREES.keys()}
     assert ("jobs", "training") in pairs
-    assert [(a, b) for a, b in pairs if a != b and FLOOR[b] <= FLOOR[a]] == []
+    assert [(a, b) for a, b in pairs if a != b and LAYER[b] <= LAYER[a]] == []
 
 
 def test_no_modules_import_each_other_in_a_circle():
@@ -59,7 +59,7 @@ def test_no_modules_import_each_other_in_a_circle():
     assert set(TopologicalSorter(graph).static_order()) == TREES.keys()
 
 
-def test_the_lower_floors_and_a_run_s_description_need_no_tensorflow_or_keras():
+def test_the_lower_layers_and_a_run_s_description_need_no_tensorflow_or_keras():
     light = [m for m in TREES if package(m) in LIGHT]
     assert {"tfbert.runtime.serving", "tfbert.kinds.regression"} <= set(light)
     program = f"""

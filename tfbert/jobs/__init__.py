@@ -1,4 +1,4 @@
-"""One function for each verb, and the loaders. Start reading at `train.py`."""
+"""One function for each command, and the loaders. Start reading at `finetune.py`."""
 
 import os
 

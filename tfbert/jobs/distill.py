@@ -112,8 +112,7 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
 
 def _check_resumable(settings: DistillSettings, resumption: Resumption, minutes: float) -> None:
     """Refuses, before any labelling, an unfinished run that another command began."""
-    stored = resumption.settings
-    if stored and ("teacher" not in stored or stored["minutes"] != minutes):
+    if resumption.settings and not (resumption.is_student and resumption.minutes == minutes):
         raise make_other_run_error(settings, "without a teacher, or with other --minutes")
 
 

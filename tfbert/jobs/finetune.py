@@ -100,5 +100,5 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
 
 def _check_same_budget(settings: FinetuneSettings, resumption: Resumption) -> None:
     """Only a run that `auto` planned for the same minutes can be resumed by --model auto."""
-    if resumption.settings and resumption.settings.get("minutes") != get_minutes(settings):
+    if resumption.settings and resumption.minutes != get_minutes(settings):
         raise make_other_run_error(settings, "with another --model or other --minutes")

@@ -32,6 +32,16 @@ class Resumption:
     settings: dict[str, Any] | None = None
     conventions: Conventions = field(default_factory=Conventions)
 
+    @property
+    def minutes(self) -> float | None:
+        """The time budget that the run was planned for, if it had one."""
+        return self.settings.get("minutes") if self.settings else None
+
+    @property
+    def is_student(self) -> bool:
+        """Whether `distill` began the run."""
+        return bool(self.settings and self.settings.get("teacher"))
+
 
 def find_resumption(
     settings: FinetuneSettings, cluster: Cluster, teachers: Sequence[object] = ()

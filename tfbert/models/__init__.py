@@ -1,1 +1,1 @@
-"""The Keras models and their ONNX graphs, the run folder, and opening any model to use it."""
+"""The model: its Keras layers, its ONNX graph, its engines and its run folder. See `model.py`."""

@@ -1,4 +1,4 @@
-"""From texts to answers, without TensorFlow.
+"""From texts to predictions, without TensorFlow.
 
 An ONNX export holds a copy of this whole package, under the name `tfbert_serving`. So its modules
 import each other by relative names, and no library but NumPy, `tokenizers` and ONNX Runtime.

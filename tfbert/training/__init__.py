@@ -1,1 +1,1 @@
-"""Training. `recipe` makes a plan, `trainer` carries it out, and `loop` takes its steps."""
+"""From a plan to a saved run. `recipe` makes the plan, and `finetuning` has the main path."""

@@ -27,7 +27,9 @@ _BASE_COMPILE_SECONDS = 1.5  # for any depth
 
 def measure_flops_per_second(xla: bool) -> float:
     """Times matrix products of the size that a batch has, on the device that will train."""
-    tokens, width, inner_width = 4096, 384, 1536
+    tokens = 4096
+    width = 384
+    inner_width = 1536
     inputs = tf.ones((tokens, width))
     kernel = tf.ones((width, inner_width))
     multiply = tf.function(lambda x: tf.reduce_max(tf.matmul(x, kernel)), jit_compile=xla)
