@@ -93,7 +93,7 @@ def test_without_xla_nothing_is_compiled(choose, command, toy_model, toy_records
         return real(*arguments, **options)
 
     monkeypatch.setattr(tf, "function", function)
-    monkeypatch.setattr("tfbert.models.devices.has_gpu", lambda: True)
+    monkeypatch.setattr("tfbert.models.tensorflow_backend.has_gpu", lambda: True)
     flags = "--xla=false", "--num_train_steps=2"
     choose(1e11, "--records", toy_records, *flags)
     flags = "--xla=false", "--minutes=0.01", "--teacher_texts=64", "--baselines=false"

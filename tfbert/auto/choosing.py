@@ -48,7 +48,7 @@ def _measure_situation(
 ) -> Situation:
     """Measures the machine's speed, the size of the data, and the time that is left."""
     minutes = get_minutes(settings)
-    flops_per_second = measure_flops_per_second(xla=settings.xla is not False)
+    flops_per_second = measure_flops_per_second(xla=settings.allows_xla)
     say(
         f"This machine does {flops_per_second / 1e9:,.0f} GFLOP/s. "
         f"Choosing a model for {minutes:g} min."

@@ -15,10 +15,6 @@ from tfbert.training.recipe.draft import Preset
 from tfbert.training.time_estimates.measured import EncoderCosts
 from tfbert.training.workload import count_checked_rows
 
-# What compiling costs, in multiples of the time for one shape of the forward pass.
-_FORWARD_COMPILES = 2
-_TRAINING_COMPILES = 8
-
 _PROBE_TIME_SHARE = 0.2
 _MAX_PROBE_GROWTH = 8  # times its rows, where the probe also gets the time of the steps
 _DEV_TIME_SHARE = 0.1
@@ -53,7 +49,7 @@ def fit_into_time(
     # Every run scores dev and test at its end.
     dev_seconds = estimator.estimate_scoring("dev")
     test_seconds = estimator.estimate_scoring("test")
-    seconds -= dev_seconds + test_seconds + _FORWARD_COMPILES * costs.compile_seconds
+    seconds -= dev_seconds + test_seconds + costs.scoring_compile_seconds
 
     # The probe and the evaluations each get a share, and the steps get the rest.
     probe_rows = flags.head_fit_rows
@@ -65,7 +61,7 @@ def fit_into_time(
         seconds
         - estimator.estimate_probing(probe_rows)
         - evaluations * dev_seconds
-        - _TRAINING_COMPILES * costs.compile_seconds
+        - costs.training_compile_seconds
     )
 
     frozen_layers = flags.frozen_layers

@@ -101,7 +101,7 @@ def _run_trial(situation: Situation, start: Model, *, length: int, rows: int) ->
         records,
         seed=settings.random_seed,
         use=EngineUse.PROBING,
-        xla=settings.xla is not False,
+        xla=settings.allows_xla,
     )
 
     scores = {}

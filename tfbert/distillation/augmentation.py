@@ -1,4 +1,4 @@
-"""Data augmentation: new texts, made by cropping and splicing real ones and dropping words.
+"""Data augmentation: makes more texts by cropping and splicing real ones, and dropping words.
 
 They need not make sense. They show the student how the teacher behaves between the real texts.
 Stored labels continue a seeded stream, so the order of the random draws must never change.

@@ -11,9 +11,8 @@ import pandas as pd
 
 from tfbert.data.sampling import make_generator
 from tfbert.distillation.augmentation import augment_texts
-from tfbert.distillation.real_texts import RealTexts
+from tfbert.distillation.real_texts import RealTexts, hash_spellings
 from tfbert.distillation.soft_labels import combine_teachers
-from tfbert.distillation.spellings import hash_spellings
 from tfbert.distillation.stored_labels import (
     Shard,
     locate_shard,

@@ -9,7 +9,6 @@ import pandas as pd
 from tfbert.data.duplicates import hash_texts, select_main_texts
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.row_files import get_texts
-from tfbert.distillation.spellings import hash_spellings
 from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.runtime.cleaning import clean_texts
@@ -46,6 +45,19 @@ class RealTexts:
     labels: np.ndarray
     unlabelled: Texts  # without duplicates of each other or of a labelled text
     held_out: HeldOutTexts
+
+
+def hash_spellings(texts: Texts) -> np.ndarray:
+    """Returns a 64-bit hash of each row, which ignores only case, spacing and the columns' order.
+
+    It is stricter than `hash_texts`, which finds duplicates. The folders of stored labels are named
+    with it, so it must never change.
+    """
+    spellings = []
+    for row in zip(*texts, strict=True):
+        normalized = [" ".join(text.casefold().split()) for text in row]
+        spellings.append("\n".join(sorted(normalized)))
+    return pd.util.hash_array(np.array(spellings, object), categorize=False).view(np.int64)
 
 
 def collect_real_texts(records: RecordSet, unlabelled: Mapping[str, Texts]) -> list[RealTexts]:

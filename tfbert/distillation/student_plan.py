@@ -40,8 +40,6 @@ _MIN_STEPS = 30
 _DEV_EVALUATIONS = 4
 
 _TIMED_ROWS = 10 * PROBE_BATCH
-# Compiling for training and scoring takes so many times as long as for one forward shape.
-_COMPILING_FACTOR = 12
 
 
 class _Affordable(NamedTuple):
@@ -90,14 +88,15 @@ def fit_plan_to_transfer_set(
 
 def _choose_batch_sizes(plan: FinetuningPlan, transfer_set: RecordSet) -> FinetuningPlan:
     """Gives short texts larger batches. The tasks keep their shares of a step."""
-    work = measure_workload(transfer_set)
-    pace = plan_batching(plan.settings, transfer_set, skip_copies=False)
+    workload = measure_workload(transfer_set)
+    batching = plan_batching(plan.settings, transfer_set, skip_copies=False)
     if plan.settings.train_batch_size is None:
-        doublings = round(math.log2(_TARGET_STEP_TOKENS / work.count_step_tokens(pace.step_rows)))
+        step_tokens = workload.count_step_tokens(batching.step_rows)
+        doublings = round(math.log2(_TARGET_STEP_TOKENS / step_tokens))
         factor = int(np.clip(2**doublings, 1, _MAX_BATCH_FACTOR))
-        batch_sizes = {task: factor * size for task, size in pace.batch_sizes.items()}
-        pace = replace(pace, batch_sizes=batch_sizes)
-    return replace(plan, workload=work, batching=pace)
+        batch_sizes = {task: factor * size for task, size in batching.batch_sizes.items()}
+        batching = replace(batching, batch_sizes=batch_sizes)
+    return replace(plan, workload=workload, batching=batching)
 
 
 def _with_steps(plan: FinetuningPlan, steps: int) -> FinetuningPlan:
@@ -130,9 +129,9 @@ def _fit_into_seconds(
     if cluster.size > 1:  # the workers' clocks differ, so the length cannot follow one
         return plan
 
-    work = plan.workload
-    dev_seconds = affordable.token_seconds * work.count_tokens("dev")
-    test_seconds = affordable.token_seconds * work.count_tokens("test")
+    workload = plan.workload
+    dev_seconds = affordable.token_seconds * workload.count_tokens("dev")
+    test_seconds = affordable.token_seconds * workload.count_tokens("test")
     steps_end = end - dev_seconds - test_seconds  # both are scored once more after the last step
     grace_seconds = GRACE_SHARE * 60 * (plan.settings.minutes or DEFAULT_DISTILL_MINUTES)
     return plan.with_budget(Budget(steps_end, grace_seconds, max_steps, dev_seconds))
@@ -143,10 +142,11 @@ def _count_affordable_steps(
 ) -> _Affordable:
     """Estimates how many steps this machine takes in the time, beside scoring and compiling."""
     costs = _measure_costs(plan, student, transfer_set)
-    work = plan.workload
-    scored_tokens = _DEV_EVALUATIONS * work.count_tokens("dev") + work.count_tokens("test")
-    other_seconds = costs.token_seconds * scored_tokens + _COMPILING_FACTOR * costs.compile_seconds
-    step_tokens = work.count_step_tokens(plan.batching.step_rows) * (1 - plan.token_dropout)
+    workload = plan.workload
+    scored_tokens = _DEV_EVALUATIONS * workload.count_tokens("dev") + workload.count_tokens("test")
+    compile_seconds = costs.scoring_compile_seconds + costs.training_compile_seconds
+    other_seconds = costs.token_seconds * scored_tokens + compile_seconds
+    step_tokens = workload.count_step_tokens(plan.batching.step_rows) * (1 - plan.token_dropout)
     step_seconds = costs.estimate_step_seconds(
         step_tokens, plan.frozen_layers or 0, plan.settings.precision
     )
@@ -158,7 +158,7 @@ def _measure_costs(plan: FinetuningPlan, student: Model, transfer_set: RecordSet
     config = ModelConfig(student.encoder, (), "mean" if plan.pooling == "mean" else "cls")
     encoder = replace(student, config=config, layout=transfer_set.layout)
     weights = prune_vocabulary(student.weights, list_used_token_ids(encoder, transfer_set))
-    xla = plan.settings.xla is not False
+    xla = plan.settings.allows_xla
     train_vectors = TrainVectors(
         encoder.with_weights(weights),
         transfer_set,

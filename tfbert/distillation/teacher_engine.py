@@ -6,9 +6,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from tfbert.io.console import say
-from tfbert.models.devices import has_gpu
 from tfbert.models.engines import EngineUse, choose_engine, with_onnx_graph
 from tfbert.models.model import Model
+from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.runtime.engine import Engine
 from tfbert.runtime.features import featurize
 from tfbert.runtime.layout import Features

@@ -10,13 +10,13 @@ from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.tfrecords import Records
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.distillation.label_stream import LabelStream
+from tfbert.distillation.real_texts import hash_spellings
 from tfbert.distillation.soft_labels import (
     SoftenedLabels,
     build_student_labels,
     harden_labels,
     soften_labels,
 )
-from tfbert.distillation.spellings import hash_spellings
 from tfbert.kinds import kind_of
 from tfbert.runtime.layout import Features
 from tfbert.runtime.task import Task

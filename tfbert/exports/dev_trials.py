@@ -11,7 +11,7 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import score
 from tfbert.models.model import Model
 from tfbert.models.prediction import TimedOutputs
-from tfbert.models.run_data import DevSample, sample_dev_rows
+from tfbert.models.run.kept_data import DevSample, sample_dev_rows
 from tfbert.runtime.errors import counted
 from tfbert.runtime.task import Task
 

@@ -6,7 +6,7 @@ from tfbert.exports.dev_trials import DevSamples, Trial, compare_trials
 from tfbert.heads.early_exit import NoEarlyExitError, TunedExit, add_early_exit
 from tfbert.models.model import Model
 from tfbert.models.prediction import predict_and_time
-from tfbert.models.run_data import DevSample
+from tfbert.models.run.kept_data import DevSample
 from tfbert.runtime.engine import Engine
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task

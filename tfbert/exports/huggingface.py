@@ -10,7 +10,6 @@ from tfbert.exports.model_card import make_model_card
 from tfbert.exports.score_loss import describe_score_loss
 from tfbert.exports.stock_classifier import (
     fold_output_layer,
-    has_token_head,
     list_stock_classifier_notes,
     list_unsupported_head_parts,
     refuse_unsupported_parts,
@@ -92,7 +91,7 @@ def _choose_class_suffix(contents: Contents) -> str:
 
 def _choose_truncation(model: Model) -> Truncation:
     """Returns the end of a long text that Transformers' tokenizer is to keep."""
-    keeps_tail = model.layout.truncation == "tail" and not has_token_head(model)
+    keeps_tail = model.layout.truncation == "tail" and not model.config.has_token_head
     return "tail" if keeps_tail else "head"
 
 

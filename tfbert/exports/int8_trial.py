@@ -6,7 +6,7 @@ from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.model import Model
 from tfbert.models.onnx.model import estimate_onnx_size
 from tfbert.models.prediction import predict_and_time
-from tfbert.models.run_data import has_lost_run_folder
+from tfbert.models.run.kept_data import has_lost_run_folder
 from tfbert.runtime.engine import Engine
 
 

@@ -7,7 +7,6 @@ from tfbert.exports.contents import Contents, Exported
 from tfbert.exports.score_loss import describe_score_loss
 from tfbert.exports.stock_classifier import (
     fold_output_layer,
-    has_token_head,
     list_stock_classifier_notes,
     list_unsupported_head_parts,
     refuse_unsupported_parts,
@@ -80,7 +79,7 @@ def _check_is_supported(contents: Contents) -> None:
 def _list_unsupported_heads(model: Model) -> list[str]:
     if not model.tasks:
         return ["pretraining heads like BERT's"]
-    if has_token_head(model):
+    if model.config.has_token_head:
         return ["head that reads every token"]
     return list_unsupported_head_parts(model)
 

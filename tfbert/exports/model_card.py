@@ -8,7 +8,8 @@ from pathlib import Path
 from tfbert.exports.contents import Contents, Exported
 from tfbert.exports.transformers_heads import describe_prediction, describe_transformers_head
 from tfbert.models.model import Model
-from tfbert.models.run_data import read_run_metrics
+from tfbert.models.run.kept_data import read_run_metrics
+from tfbert.models.run.settings import get_run_settings
 from tfbert.pretrained.families import FAMILIES
 from tfbert.pretrained.named_models import is_size
 from tfbert.runtime.trained_task import TrainedTask
@@ -53,7 +54,7 @@ def _describe_encoder(model: Model) -> str:
         history = "copied"
     else:
         verb = "fine-tuned" if model.run.tasks else "pretrained"
-        history = f"{verb} for {model.run.settings['num_train_steps']:,} steps, starting"
+        history = f"{verb} for {get_run_settings(model.run).num_train_steps:,} steps, starting"
     encoder = model.encoder
     return (
         f"A {FAMILIES[encoder.family].title} of depth {encoder.num_hidden_layers} and width "
@@ -67,10 +68,11 @@ def _name_origin(model: Model) -> str:
     if run is None:
         is_public = _HUB_NAME.fullmatch(model.name) and not Path(model.name).exists()
         return _quote(model.name) if is_public else "another model"
-    first_model = run.settings["model"]
+    settings = get_run_settings(run)
+    first_model = settings.model
     if first_model and (is_size(first_model) or run.model_commit):
         return _quote(first_model)
-    if first_model or run.settings["init_checkpoint"] or run.teachers:
+    if first_model or settings.init_checkpoint or run.teachers:
         return "another model"
     return "random weights"
 

@@ -6,7 +6,7 @@ Notes are stored in the export, so they name no local folder.
 from tfbert.exports.contents import Contents
 from tfbert.kinds import kind_of
 from tfbert.models.model import Model
-from tfbert.models.run_data import read_run_metrics
+from tfbert.models.run.kept_data import read_run_metrics
 from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart
 

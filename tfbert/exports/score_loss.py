@@ -19,7 +19,7 @@ from tfbert.models.model import Model
 from tfbert.models.prediction import predict_and_time
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import ENCODER_COLUMN
-from tfbert.models.run_data import read_dev_outputs
+from tfbert.models.run.kept_data import read_dev_outputs
 from tfbert.runtime.arrays import column_to_array
 from tfbert.runtime.choices import Truncation
 from tfbert.runtime.errors import counted

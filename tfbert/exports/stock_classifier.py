@@ -4,29 +4,15 @@ Such a classifier is the pooler and one linear layer, for one task.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import numpy as np
 
 from tfbert.exports.notes import list_encoder_part_notes
+from tfbert.heads.linear_models import Linear
 from tfbert.models.model import Model
-from tfbert.models.run_data import has_lost_run_folder
+from tfbert.models.run.kept_data import has_lost_run_folder
 from tfbert.pretrained.names import get_head_output_names
 from tfbert.runtime.choices import Truncation
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.vocabulary import Vocabulary
-
-
-class OutputLayer(NamedTuple):
-    """The weights of a head's last layer."""
-
-    kernel: np.ndarray  # (hidden_size, outputs)
-    bias: np.ndarray
-
-
-def has_token_head(model: Model) -> bool:
-    """Returns whether one of the model's heads reads every token."""
-    return any(head.per_token for head in model.config.heads)
 
 
 def list_unsupported_head_parts(model: Model) -> list[str]:
@@ -68,11 +54,11 @@ def require_pad_and_mask(library: str, vocabulary: Vocabulary) -> int:
     return vocabulary.special.pad
 
 
-def fold_output_layer(model: Model) -> OutputLayer:
+def fold_output_layer(model: Model) -> Linear:
     """Returns the last layer of the model's one head, with its centre and scale folded in."""
     [head] = model.config.heads
     kernel_name, bias_name = get_head_output_names(head.task)
-    return OutputLayer(
+    return Linear(
         kernel=head.scale * model.weights[kernel_name],
         bias=head.center + head.scale * model.weights[bias_name],
     )

@@ -10,13 +10,10 @@ from tfbert.grids.comparison import Contrast, GridComparison
 from tfbert.grids.summary import judge_effect, list_conclusions
 from tfbert.models.run.files import REPORT_FILE
 from tfbert.reports.pages.rendering import write_html
-from tfbert.reports.plots import as_image
+from tfbert.reports.plots import BLUE, GREY, PAGE_WIDTH, as_image
 
-_BLUE = "#1f6fb2"
-_GREY = "#8c9bab"
 _LIGHT_GREY = "#d5dbe1"
 _DARK_GREY = "#444"
-_FIGURE_WIDTH = 9.6  # in inches
 
 
 def write_grid_report(
@@ -48,7 +45,7 @@ def _group_tags_by_split(comparison: GridComparison) -> dict[str, list[str]]:
 @as_image
 def _plot_cells(comparison: GridComparison) -> Figure:
     means = {cell.name: comparison.means[cell.name] for cell in comparison.cells}
-    figure = _plot_intervals(means, [_BLUE] * len(means), "dev overall: the mean, and each seed")
+    figure = _plot_intervals(means, [BLUE] * len(means), "dev overall: the mean, and each seed")
     for row, cell in enumerate(comparison.cells):
         scores = [run.scores["dev/overall"] for run in cell.runs]
         figure.axes[0].plot(scores, [row] * len(scores), "|", color=_DARK_GREY, markersize=9)
@@ -58,7 +55,7 @@ def _plot_cells(comparison: GridComparison) -> Figure:
 @as_image
 def _plot_effects(comparison: GridComparison) -> Figure:
     changes = {str(effect): effect.changes["overall"] for effect in comparison.effects}
-    colours = [_BLUE if change.is_clear else _GREY for change in changes.values()]
+    colours = [BLUE if change.is_clear else GREY for change in changes.values()]
     figure = _plot_intervals(changes, colours, "change in dev overall; grey is not clear")
     figure.axes[0].axvline(0, color=_DARK_GREY, linestyle=":", linewidth=1)
     return figure
@@ -68,7 +65,7 @@ def _plot_intervals(
     contrasts: Mapping[str, Contrast], colours: Sequence[str], x_label: str
 ) -> Figure:
     """Draws a named row for each contrast, with the first on top."""
-    figure = Figure(figsize=(_FIGURE_WIDTH, 0.9 + 0.27 * len(contrasts)))
+    figure = Figure(figsize=(PAGE_WIDTH, 0.9 + 0.27 * len(contrasts)))
     axes = figure.subplots()
     for row, contrast in enumerate(contrasts.values()):
         margin = contrast.high - contrast.value
@@ -80,13 +77,13 @@ def _plot_intervals(
 
 @as_image
 def _plot_score_against_time(comparison: GridComparison) -> Figure:
-    figure = Figure(figsize=(_FIGURE_WIDTH, 3.6))
+    figure = Figure(figsize=(PAGE_WIDTH, 3.6))
     axes = figure.subplots()
     for rank, cell in enumerate(comparison.cells, start=1):
         mean = comparison.means[cell.name]
         seconds = cell.training_seconds
         margin = mean.high - mean.value
-        axes.errorbar(seconds, mean.value, yerr=margin, fmt="o", color=_BLUE, ecolor=_LIGHT_GREY)
+        axes.errorbar(seconds, mean.value, yerr=margin, fmt="o", color=BLUE, ecolor=_LIGHT_GREY)
         axes.annotate(str(rank), (seconds, mean.value), xytext=(5, 3), textcoords="offset points")
     axes.set(xlabel="seconds of training; a number is a cell's rank", ylabel="dev overall")
     axes.set_xlim(left=0)

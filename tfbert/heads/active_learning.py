@@ -30,11 +30,6 @@ _MAX_SELF_TRAINING_ROWS = 20_000
 _MIN_PROBABILITY = 1e-6  # keeps a logit finite
 
 
-def supports_active_learning(task: Task) -> bool:
-    """Returns whether the task's predictions have margins, by which `review` can choose rows."""
-    return task.kind in ("classification", "multilabel")
-
-
 def predict_with_probe(
     task: Task,
     vectors: np.ndarray,

@@ -7,6 +7,7 @@ from scipy import sparse
 
 from tfbert.runtime.out_of_distribution import compute_distances
 
+_ROUNDS = 10
 _MAX_DISTANCES_IN_MEMORY = 10_000_000
 
 
@@ -17,14 +18,14 @@ class Clusters(NamedTuple):
     assignments: np.ndarray  # the index of each vector's cluster
 
 
-def fit_k_means(vectors: np.ndarray, count: int, rounds: int = 10) -> Clusters:
+def fit_k_means(vectors: np.ndarray, count: int) -> Clusters:
     """Finds up to `count` clusters. Unlike scikit-learn's, they do not depend on the core count."""
     first_centres = np.random.default_rng(0).permutation(len(vectors))[:count]
     centres = vectors[first_centres]
     block_count = len(vectors) * len(centres) // _MAX_DISTANCES_IN_MEMORY + 1
     blocks = np.array_split(vectors, block_count)
     one_hot = sparse.eye_array(len(centres), dtype=vectors.dtype, format="csr")
-    for _ in range(rounds):
+    for _ in range(_ROUNDS):
         assignments = np.concatenate(
             [compute_distances(block, centres).argmin(axis=1) for block in blocks]
         )

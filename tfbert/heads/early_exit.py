@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from tfbert.data.records.row_files import get_texts
 from tfbert.heads.calibration.temperature import search_logit_scale
-from tfbert.heads.ngram_model.fitting import compute_ngram_outputs, fit_ngram_model
+from tfbert.heads.ngram_model.candidate import fit_to_train_sample
+from tfbert.heads.ngram_model.fitting import compute_ngram_outputs
 from tfbert.kinds import kind_of
 from tfbert.models.model import Model
 from tfbert.models.prediction import TimedOutputs, predict_and_time
-from tfbert.models.run_data import DevSample, has_lost_run_folder, open_run_records
+from tfbert.models.run.kept_data import DevSample, has_lost_run_folder, open_run_records
+from tfbert.models.run.settings import get_run_settings
 from tfbert.runtime.activations import softmax
 from tfbert.runtime.engine import Engine
 from tfbert.runtime.ngram_model import NgramModel, compute_margins
@@ -114,18 +115,12 @@ def _refit_ngram_model(model: Model, task: Task) -> NgramModel | None:
 
     A run leaves out an n-gram model that adds nothing to its encoder, but it can still exit early.
     """
-    if model.run is None or not model.run.settings.get("ngrams"):
+    if model.run is None or not get_run_settings(model.run).ngrams:
         return None
     records = open_run_records(model)
     if records is None:
         return None
-    rows, _ = records.train_sample(task)
-    ngram_model = fit_ngram_model(
-        task,
-        build_tokenizer(model.vocabulary, task.clean),
-        texts=get_texts(records.rows("train", task, rows)),
-        labels=records.labels("train", task)[rows],
-    )
+    ngram_model, _ = fit_to_train_sample(task, records)
     if ngram_model is None:
         return None
     return replace(ngram_model, encoder_weight=1, ngram_weight=0)

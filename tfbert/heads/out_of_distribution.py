@@ -41,7 +41,7 @@ class EncodedRows:
         return len(self.vectors)
 
     def __getitem__(self, rows: slice) -> "EncodedRows":
-        features = Features(*(array[rows] for array in self.features))
+        features = self.features.select(rows)
         return EncodedRows(features, self.vectors[rows], self.logits[rows])
 
 

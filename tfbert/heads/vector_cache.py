@@ -63,7 +63,7 @@ class VectorCache:
         vectors = np.zeros((len(keys), self._model.encoder.hidden_size), np.float16)
         vectors[~is_new] = self._stored.vectors[positions[~is_new]]
         if is_new.any():
-            new_features = Features(*(array[is_new] for array in features))
+            new_features = features.select(is_new)
             vectors[is_new] = self._encoder.embed(new_features)
             if self._uses_disk:
                 self._store(keys[is_new], vectors[is_new])

@@ -57,7 +57,7 @@ def name_local_copy(url: str) -> Path:
     Copies are laid out as their URLs are, so neighbours stay neighbours and patterns still match.
     A path reaches messages and files, so a hash stands in for any password or query.
     """
-    # `redacted` takes a space for the end of a URL, so spaces are hidden from it.
+    # `redact_urls` takes a space for the end of a URL, so spaces are hidden from it.
     public_url = redact_urls(url.replace(" ", "\0")).replace("\0", " ")
     scheme, _, location = public_url.partition("://")
     parts = ["_" if part == ".." else part for part in location.split("/")]

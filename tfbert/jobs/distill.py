@@ -60,7 +60,7 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
 
     # Load the models. The clock starts after that, since --minutes does not count downloads.
     teachers = [
-        Teacher(name, precision=settings.teacher_precision, xla=settings.xla is not False)
+        Teacher(name, precision=settings.teacher_precision, xla=settings.allows_xla)
         for name in settings.teachers
     ]
     student = load_student(settings)

@@ -10,7 +10,7 @@ from tfbert.io.console import progress, say, warn
 from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
-from tfbert.jobs.predict_output import InputSummary, write_squad_json, write_table
+from tfbert.jobs.predict_output import InputSummary, write_predictions, write_squad_json
 from tfbert.kinds.task_flags import apply_task_flags
 from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.load import open_model
@@ -51,7 +51,7 @@ def predict(settings: PredictSettings) -> Path:
     make_entry = find_entry_maker(task, output_file)
     if make_entry is None:
         columns = ((places, predictor.make_columns(chunk)) for places, chunk in chunks)
-        write_table(output_file, table, task, columns, names=column_names, summary=summary)
+        write_predictions(output_file, table, task, columns, names=column_names, summary=summary)
     else:
         outputs = (output for _, chunk in chunks for output in chunk.outputs)
         write_squad_json(output_file, table, (make_entry(task, output) for output in outputs))

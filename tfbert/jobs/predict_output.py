@@ -33,7 +33,7 @@ class InputSummary:
     are_words: set[bool]  # of the texts that are not empty: whether they are lists of words
 
 
-def write_table(
+def write_predictions(
     output_file: Path,
     table: Table,
     task: Task,

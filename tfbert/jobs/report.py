@@ -24,12 +24,12 @@ from tfbert.models.run.results import (
     save_baselines,
     wants_baselines,
 )
+from tfbert.models.run.settings import get_run_settings
 from tfbert.reports.baseline_fitting import (
     fit_baselines,
     fit_baselines_for_tables,
     needs_baselines,
 )
-from tfbert.reports.run_settings import get_run_settings
 from tfbert.runtime.errors import TfbertError, describe_error
 from tfbert.runtime.task import Task
 from tfbert.runtime.threads import run_in_background

@@ -13,9 +13,9 @@ from tfbert.data.rows.survey import open_table, survey_rows
 from tfbert.data.tables.table import Table
 from tfbert.data.tasks.dataset import choose_dataset
 from tfbert.data.tasks.train_table import open_train_table
-from tfbert.heads.active_learning import supports_active_learning
 from tfbert.kinds import kind_of
 from tfbert.kinds.labels import check_named_classes
+from tfbert.kinds.probabilities import has_class_probabilities
 from tfbert.kinds.unknown_classes import add_unknown_classes
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
@@ -90,7 +90,7 @@ def _open_table(settings: ReviewSettings) -> tuple[Table, Task]:
     requested = choose_dataset(MakeRecordsSettings(**flags)).sources[0]
     source, table = open_train_table(requested, with_labels=False)
     task = source.task
-    if not supports_active_learning(task):
+    if not has_class_probabilities(task):
         raise TfbertError(f"review is for classes and labels, and {task.label!r} is {task.kind}.")
 
     # A labelling tool's export may name its own columns, which then have to be adapted too.

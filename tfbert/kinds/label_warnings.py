@@ -21,6 +21,7 @@ from tfbert.kinds.label_spelling import (
     parse_number,
     quote_labels,
 )
+from tfbert.kinds.multilabel_cells import DEFAULT_SEPARATORS
 from tfbert.runtime.errors import counted, listing
 from tfbert.runtime.task import Task
 
@@ -47,8 +48,7 @@ _NO_LABEL_MARKS |= MISSING_VALUE_WORDS - {"none"}
 
 # Patterns for what may stand between the labels in a cell. A multi-label task splits at the first
 # by default, and the others need --label_separator.
-_DEFAULT_SEPARATORS = "[,;|]"
-_SEPARATOR_PATTERNS = (_DEFAULT_SEPARATORS, "#", "/", r"\+", "&", " ")
+_SEPARATOR_PATTERNS = (DEFAULT_SEPARATORS, "#", "/", r"\+", "&", " ")
 _PRINTED_LIST = re.compile(r"\[.*]|\{.*]}", re.DOTALL)  # alone, or at the end of a dict
 
 # Accents, quotes, a final stop, and the gaps between words.
@@ -169,7 +169,7 @@ def _describe_multilabel_column(task: Task, counts: pd.Series) -> str | None:
         if not combinations:
             continue
         is_list = combinations[0].startswith(("[", "{"))
-        if is_list or separator == _DEFAULT_SEPARATORS:
+        if is_list or separator == DEFAULT_SEPARATORS:
             flag = ["--kind", "multilabel"]
         else:
             flag = ["--label_separator", separator.removeprefix("\\")]

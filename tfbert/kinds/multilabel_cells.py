@@ -12,7 +12,7 @@ from tfbert.runtime.cells import CellError, as_text, parse_label_list
 from tfbert.runtime.task import Task
 from tfbert.settings.table import SEPARATOR_WORDS
 
-_DEFAULT_SEPARATORS = "[,;|]"
+DEFAULT_SEPARATORS = "[,;|]"
 _YES_WORDS = {"true", "yes", "y", "x"}
 _NO_WORDS = {"false", "no", "n"}
 _BLANK_WORDS = {"", "null", "nan", "#n/a", "<na>"}  # as programs write a missing value
@@ -130,7 +130,7 @@ def _read_names(task: Task, value: Any) -> list[str]:
         return _normalize_names(map(as_text, value))
     if _is_blank(value):
         return []
-    pattern = _DEFAULT_SEPARATORS
+    pattern = DEFAULT_SEPARATORS
     if task.label_separator:
         separator = SEPARATOR_WORDS.get(task.label_separator, task.label_separator)
         pattern = re.escape(separator)

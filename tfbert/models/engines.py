@@ -42,7 +42,7 @@ def choose_engine(
 ) -> Engine:
     """Returns an engine that runs the model. The keywords matter only if that is Keras."""
     if use is EngineUse.BULK and model.graph is None:
-        from tfbert.models.devices import has_gpu
+        from tfbert.models.tensorflow_backend import has_gpu
 
         use = EngineUse.PREDICTION if has_gpu() else EngineUse.CPU
 
@@ -75,7 +75,7 @@ def reload_engine(engine: Engine, model: Model) -> Engine:
 
 def is_light(encoder: BertConfig) -> bool:
     """Returns whether ONNX Runtime scores this encoder faster than TensorFlow does here."""
-    from tfbert.models.devices import has_only_one_cpu
+    from tfbert.models.tensorflow_backend import has_only_one_cpu
 
     return encoder.hidden_size <= _MAX_LIGHT_WIDTH and has_only_one_cpu()
 

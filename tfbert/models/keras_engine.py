@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from tfbert.models.devices import has_gpu, if_out_of_memory, without_tf32
 from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.packing import BatchShape, Packed, pack_by_length, pack_into_shapes
+from tfbert.models.tensorflow_backend import has_gpu, if_out_of_memory, without_tf32
 from tfbert.models.tensors import Tensor
 from tfbert.models.variables import build_from_weights, set_weights
 from tfbert.pretrained.weights import Weights, has_pooler
@@ -98,7 +98,7 @@ class KerasEngine:
         shares = np.array_split(np.arange(count), len(replicas))
 
         def run_share(index: int) -> np.ndarray:
-            share = Features(*(array[shares[index]] for array in features))
+            share = features.select(shares[index])
             return replicas[index].run(share, request)
 
         results = prefetch(run_share, range(len(replicas)), workers=len(replicas))

@@ -123,7 +123,7 @@ def pack_into_shapes(
     while first_row < len(examples_per_row):
         shape, num_rows = _choose_shape(shapes, examples_per_row[first_row:])
         indices = np.flatnonzero((rows >= first_row) & (rows < first_row + num_rows))
-        batch = Features._make(array[indices] for array in features)
+        batch = features.select(indices)
         placement = _Placement(rows[indices] - first_row, starts[indices])
         yield indices, _fill_shape(batch, placement, shape)
         first_row += num_rows

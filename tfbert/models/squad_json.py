@@ -34,4 +34,4 @@ def get_json_formats(task: Task) -> dict[str, EntryMaker]:
 
 
 def _compute_null_odds(task: Task, output: Any) -> float:
-    return min(compute_null_gap(task, output), _MAX_NULL_ODDS)
+    return min(compute_null_gap(output), _MAX_NULL_ODDS)

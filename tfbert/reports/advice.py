@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from tfbert.kinds import kind_of
 from tfbert.models.run.description import Run
 from tfbert.models.run.results import Point, Results
+from tfbert.models.run.settings import RunSettings, get_run_settings
 from tfbert.pretrained.named_models import is_size
 from tfbert.reports.findings import Findings
-from tfbert.reports.run_settings import RunSettings, get_run_settings
 from tfbert.reports.task_types import view_of
 from tfbert.reports.verdict import MIN_TEXTS_TO_JUDGE, Standing, judge_task
 from tfbert.runtime.errors import listing

@@ -70,10 +70,10 @@ def describe_learned_baseline(task: Task) -> str:
 
 
 def _predict_with_ngrams(task: Task, tokenizer: Tokenizer, data: BaselineData) -> Arrays:
-    head = fit_ngram_model(task, tokenizer, data.train_texts, data.train_labels)
-    if head is None:
+    ngram_model = fit_ngram_model(task, tokenizer, data.train_texts, data.train_labels)
+    if ngram_model is None:
         return {}
-    outputs = compute_ngram_outputs(head, tokenizer, data.held_out_texts)
+    outputs = compute_ngram_outputs(ngram_model, tokenizer, data.held_out_texts)
     if len(data.dev_labels):
         dev_outputs = outputs[: len(data.dev_labels)]
         task = tune_thresholds(task, data.dev_labels, dev_outputs)

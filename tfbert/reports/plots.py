@@ -32,12 +32,12 @@ _STYLE = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }
-_BLUE = "#1f6fb2"
-_GREY = "#8c9bab"
+BLUE = "#1f6fb2"
+GREY = "#8c9bab"
 _ORANGE = "#d1781f"
 _SPLIT_COLOURS = {
-    "train": _GREY,
-    "dev": _BLUE,
+    "train": GREY,
+    "dev": BLUE,
     "dev_averaged": "#2f9e6e",
     "test": _ORANGE,
     NEW_ROWS: _ORANGE,
@@ -45,7 +45,7 @@ _SPLIT_COLOURS = {
 _GUIDE_LINE: dict[str, Any] = {"color": "#444", "linestyle": ":", "linewidth": 1}
 
 # In inches.
-_PAGE_WIDTH = 9.6
+PAGE_WIDTH = 9.6
 _HALF_PAGE_SIZE = (4.7, 3.8)
 
 _MAX_NAME_CHARACTERS = 45
@@ -76,7 +76,7 @@ def plot_curves(
     term_titles: Mapping[str, str],
 ) -> Figure:
     """Draws train and dev for each tag in `titles`, and all tasks for each term of the loss."""
-    figure = Figure(figsize=(_PAGE_WIDTH, 2.9))
+    figure = Figure(figsize=(PAGE_WIDTH, 2.9))
     [panels] = figure.subplots(1, len(titles) + len(term_titles), squeeze=False)
     tag_panels = panels[: len(titles)]
     term_panels = panels[len(titles) :]
@@ -144,7 +144,7 @@ def plot_predictions(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Fig
 @as_image
 def plot_confidence(confidences: Confidences) -> Figure:
     """Draws accuracy against coverage, and the reliability diagram."""
-    figure = Figure(figsize=(_PAGE_WIDTH, 3.2))
+    figure = Figure(figsize=(PAGE_WIDTH, 3.2))
     left, right = figure.subplots(1, 2)
     _draw_coverage(left, confidences)
     _draw_reliability(right, confidences)
@@ -161,14 +161,14 @@ def _draw_coverage(axes: Axes, confidences: Confidences) -> None:
 
     first_drawn = row_count // 50  # on fewer rows, the accuracy is mostly noise
     drawn = np.unique(np.linspace(first_drawn, row_count - 1, _MAX_COVERAGE_POINTS).astype(int))
-    axes.plot(coverage[drawn], accuracy[drawn], color=_BLUE)
+    axes.plot(coverage[drawn], accuracy[drawn], color=BLUE)
     for threshold in CONFIDENCE_THRESHOLDS[:-1]:
         last_covered = np.count_nonzero(confidences.confidence >= threshold) - 1
         if last_covered < first_drawn:
             continue
         x = coverage[last_covered]
         y = accuracy[last_covered]
-        axes.plot(x, y, "o", color=_BLUE, markersize=4)
+        axes.plot(x, y, "o", color=BLUE, markersize=4)
         axes.annotate(f"{threshold:g}", (x, y), xytext=(4, 4), textcoords="offset points")
     axes.set(title="Accuracy by threshold", xlabel="coverage, in %", ylabel="accuracy")
     axes.set(xlim=(0, 106))
@@ -178,7 +178,7 @@ def _draw_reliability(axes: Axes, confidences: Confidences) -> None:
     bins = bin_by_confidence(confidences.confidence, confidences.is_correct)
     areas = 10 + 300 * bins.counts / bins.counts.sum()
     axes.plot([0, 1], [0, 1], **_GUIDE_LINE)
-    axes.scatter(bins.mean_confidence, bins.accuracy, s=areas, color=_BLUE, clip_on=False)
+    axes.scatter(bins.mean_confidence, bins.accuracy, s=areas, color=BLUE, clip_on=False)
     axes.set(title="Reliability (a dot's area is its rows)", xlabel="confidence", ylabel="accuracy")
     axes.set(xlim=(0, 1), ylim=(0, 1))
 
@@ -186,13 +186,13 @@ def _draw_reliability(axes: Axes, confidences: Confidences) -> None:
 @as_image
 def plot_throughput(systems: Sequence[System], metric: str, metric_title: str) -> Figure:
     """Draws each system's score against its throughput. One that was not timed is a level line."""
-    figure = Figure(figsize=(_PAGE_WIDTH, 3.2))
+    figure = Figure(figsize=(PAGE_WIDTH, 3.2))
     axes = figure.subplots()
     for system in systems:
         score = system.scores[metric]
         name = _shorten_in_the_middle(system.name)
         if system.texts_a_second is None or system.size is None:
-            axes.axhline(score.value, color=_GREY, linestyle=":", label=name)
+            axes.axhline(score.value, color=GREY, linestyle=":", label=name)
             continue
         below = max(score.value - score.low, 0)
         above = max(score.high - score.value, 0)
@@ -228,7 +228,7 @@ def plot_scores_over_time(
     metric_title: str,
 ) -> Figure:
     """Draws each model's score in each period, above the number of rows in that period."""
-    figure = Figure(figsize=(_PAGE_WIDTH, 3.6))
+    figure = Figure(figsize=(PAGE_WIDTH, 3.6))
     score_axes, size_axes = figure.subplots(2, sharex=True, height_ratios=(3, 1))
     for name, scores in scores_by_model.items():
         values = [score.value for score in scores]
@@ -241,7 +241,7 @@ def plot_scores_over_time(
     score_axes.set(ylabel=metric_title)
     figure.legend(loc="outside upper center", ncols=min(len(scores_by_model), 3))
 
-    size_axes.vlines(period_starts, 0, period_sizes, color=_GREY, linewidth=6)
+    size_axes.vlines(period_starts, 0, period_sizes, color=GREY, linewidth=6)
     size_axes.set(ylabel="rows", ylim=(0, None))
     locator = size_axes.xaxis.get_major_locator()
     size_axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))

@@ -33,7 +33,7 @@ class PretrainingVerdict(NamedTuple):
     sentence: str
 
 
-def score_pretraining(outputs: Outputs) -> list[PretrainingScores]:
+def assess_pretraining(outputs: Outputs) -> list[PretrainingScores]:
     """Returns the scores on dev and then on test, where those have records."""
     split_scores = []
     for split in ("dev", "test"):

@@ -11,7 +11,7 @@ from tfbert.reports.details import write_details
 from tfbert.reports.findings import assess_run
 from tfbert.reports.pages.finetuning import write_finetuning_page
 from tfbert.reports.pages.pretraining import write_pretraining_page
-from tfbert.reports.pretraining import format_pretraining_summary, score_pretraining
+from tfbert.reports.pretraining import assess_pretraining, format_pretraining_summary
 from tfbert.reports.student import format_student_summary
 from tfbert.reports.summary import format_summary
 
@@ -45,6 +45,6 @@ def _report_finetuning(run: Run, results: Results) -> None:
 
 
 def _report_pretraining(run: Run, results: Results) -> None:
-    split_scores = score_pretraining(results.outputs)
+    split_scores = assess_pretraining(results.outputs)
     say(format_pretraining_summary(split_scores, results.kept))
     write_pretraining_page(run, results, split_scores)

@@ -48,7 +48,7 @@ class EmbeddingPipeline:
         for features in self._featurize(chunks):
             for start in range(0, len(features.input_ids), _UNPOOLED_ROWS_AT_ONCE):
                 rows = slice(start, start + _UNPOOLED_ROWS_AT_ONCE)
-                batch = Features(*(array[rows] for array in features))
+                batch = features.select(rows)
                 padded_vectors = self._engine.embed(batch, spec)
                 for row, length in enumerate(batch.input_mask.sum(axis=1)):
                     tokens = [self._tokens[token_id] for token_id in batch.input_ids[row, :length]]

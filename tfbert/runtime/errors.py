@@ -102,6 +102,15 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return joined
 
 
+def list_quoted(names: Iterable[object], most: int = 12) -> str:
+    """Joins the first `most` of a user's own names, each in quotes, and counts the rest.
+
+    For a Python caller, a message's flags become keywords everywhere but within quotes. So a sheet,
+    a column or a file that has `--text` in its name keeps that name only if it is quoted.
+    """
+    return listing((repr(str(name)) for name in names), most)
+
+
 def counted(number: int, noun: str) -> str:
     """Returns a number with its noun, such as "1 row" or "1,200 rows"."""
     plural_ending = "" if number == 1 else "s"

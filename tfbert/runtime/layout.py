@@ -36,3 +36,7 @@ class Features(NamedTuple):
     input_ids: Array
     input_mask: Array
     segment_ids: Array
+
+    def select(self, rows: Any) -> "Features":
+        """Returns the examples that an index, a slice, a mask or an array of indices picks."""
+        return Features(*(array[rows] for array in self))

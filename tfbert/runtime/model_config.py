@@ -112,10 +112,14 @@ class ModelConfig:
         return any(not head.per_token for head in self.heads)
 
     @property
+    def has_token_head(self) -> bool:
+        """Whether some head reads every token."""
+        return any(head.per_token for head in self.heads)
+
+    @property
     def reads_pooler(self) -> bool:
         """Whether some head needs the pooler's weights."""
-        has_token_head = any(head.per_token for head in self.heads)
-        read_for_tokens = has_token_head and self.encoder.pooler == "normed"
+        read_for_tokens = self.has_token_head and self.encoder.pooler == "normed"
         read_for_examples = self.pools and self.pooling == "pooler"
         return self.nsp or read_for_tokens or read_for_examples
 

@@ -15,7 +15,6 @@ from .cleaning import clean_texts
 from .decoder import Columns, Decoder
 from .engine import Engine
 from .errors import TfbertError
-from .layout import Features
 from .out_of_distribution import MIN_ROWS_FOR_RATE
 from .text_reader import InputWarnings, Key, ReadChunk, TextReader
 from .texts import Texts, iter_text_chunks
@@ -161,7 +160,7 @@ class Pipeline:
         return PredictedChunk(chunk.texts, outputs, member_outputs, is_out_of_distribution)
 
     def _predict_with_early_exit(self, chunk: ReadChunk, is_checked: np.ndarray) -> PredictedChunk:
-        """Runs the encoder once, on the rows that the n-grams leave open or that are checked."""
+        """Runs the encoder once, on the rows that do not exit early or that are checked."""
         ngram_model = self.trained.ngram_model
         ngram_logits = chunk.ngram_logits
         assert ngram_model is not None and ngram_logits is not None
@@ -169,20 +168,20 @@ class Pipeline:
         outputs, is_open = ngram_model.exit_early(ngram_logits)
         if not self.trained.ood_detector or not is_checked.any():
             if is_open.any():
-                logits = self._engine.logits(_take_rows(features, is_open), self._task.name)
+                logits = self._engine.logits(features.select(is_open), self._task.name)
                 outputs[is_open] = ngram_model.combine_outputs(logits, ngram_logits[is_open])
             return PredictedChunk(chunk.texts, outputs)
 
         is_encoded = is_open | is_checked
         logits, vectors = self._engine.logits_and_vectors(
-            _take_rows(features, is_encoded), self._task.name
+            features.select(is_encoded), self._task.name
         )
         ensemble_logits = ngram_model.combine_outputs(logits, ngram_logits[is_encoded])
         outputs[is_open] = ensemble_logits[is_open[is_encoded]]
         # The threshold was tuned on the ensemble's logits. Those of an early exit give nearly the
         # same probabilities, but lie at another level, so the check must not read them.
         is_out_of_distribution = self.trained.ood_detector.detect(
-            features=_take_rows(features, is_checked),
+            features=features.select(is_checked),
             vectors=vectors[is_checked[is_encoded]],
             logits=ensemble_logits[is_checked[is_encoded]],
         )
@@ -196,7 +195,3 @@ def make_no_extra_columns_error(task_title: str, *, explain: bool) -> TfbertErro
         f"The {task_title} gives no class, labels or number for a whole text, so it "
         f"has no {flag}. Drop it."
     )
-
-
-def _take_rows(features: Features, mask: np.ndarray) -> Features:
-    return Features(*(array[mask] for array in features))

@@ -184,7 +184,7 @@ class ServedModel:
 def _make_warnings() -> InputWarnings:
     # A request has too few texts to judge the share of [UNK] by.
     return InputWarnings(
-        lambda message: warnings.warn(message, stacklevel=6), of_unknown_tokens=False
+        lambda message: warnings.warn(message, stacklevel=2), of_unknown_tokens=False
     )
 
 

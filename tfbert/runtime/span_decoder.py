@@ -106,7 +106,7 @@ def score_span_candidates(
     )
 
 
-def compute_null_gap(task: Task, output: Any) -> float:
+def compute_null_gap(output: Any) -> float:
     """Returns by how much the score of no answer beats that of an example's best answer."""
     best_score = output["best"][0]["score"] if len(output["best"]) else -np.inf
     return float(sum(output["null_logits"]) - best_score)
@@ -116,7 +116,7 @@ def choose_answer(task: Task, output: Any) -> Answer | None:
     """Returns an example's best answer, or None if the model predicts that it has none."""
     if not len(output["best"]):
         return None
-    prefers_no_answer = compute_null_gap(task, output) > (task.null_score_diff_threshold or 0)
+    prefers_no_answer = compute_null_gap(output) > (task.null_score_diff_threshold or 0)
     if task.version_2_with_negative and prefers_no_answer:
         return None
     return output["best"][0]

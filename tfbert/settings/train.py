@@ -118,6 +118,11 @@ class TrainingSettings(ModelSettings):
         return self._is_given("num_train_steps") or self._is_given("num_train_epochs")
 
     @property
+    def allows_xla(self) -> bool:
+        """Whether anything may be compiled. Only --xla false forbids it."""
+        return self.xla is not False
+
+    @property
     def has_warmup(self) -> bool:
         """Whether the user set the warm-up, in steps or as a share."""
         return self._is_given("num_warmup_steps") or self._is_given("warmup_proportion")

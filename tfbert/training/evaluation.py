@@ -12,7 +12,7 @@ from tfbert.pretrained.weights import Weights
 from tfbert.runtime.errors import TfbertError
 
 
-class Evaluation(NamedTuple):
+class DevEvaluation(NamedTuple):
     """How good some weights are on dev."""
 
     scores: dict[str, Scores]  # by head
@@ -22,7 +22,7 @@ class Evaluation(NamedTuple):
     pictures: Iterable[Any] = ()  # for TensorBoard, and drawn only when they are read
 
 
-Evaluate = Callable[[Weights], Evaluation]
+Evaluate = Callable[[Weights], DevEvaluation]
 
 
 @dataclass(frozen=True)

@@ -129,7 +129,7 @@ def assign_hub_head(start: Model, tasks: Sequence[Task]) -> Model:
                 trained_tasks=(TrainedTask(replace(hub_task, name=task.name)),),
                 weights=weights,
             )
-    say(f"Left out the head of {start.name}, whose answers no task here has.")
+    say(f"Left out the head of {start.name}, whose outputs suit no task here.")
     return replace(start, trained_tasks=(), weights=weights)
 
 

@@ -10,10 +10,10 @@ from typing import Any, Generic
 from tfbert.io.console import progress, say
 from tfbert.io.remote import upload_outputs
 from tfbert.io.status import write_status
-from tfbert.models.devices import if_out_of_memory
 from tfbert.models.run.description import Run, save_run
 from tfbert.models.run.files import CHECKPOINT_FILE, TENSORBOARD_FOLDER
 from tfbert.models.run.results import Point
+from tfbert.models.tensorflow_backend import if_out_of_memory
 from tfbert.reports.tensorboard.curves import History
 from tfbert.runtime.errors import TfbertError, counted
 from tfbert.training.batches.batch import Steps

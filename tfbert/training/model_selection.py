@@ -38,11 +38,11 @@ def select_best(
     history.add_pictures(winner.step, evaluation.pictures)
 
     title = f"Step {winner.step:,}, averaged" if winner.averaged else f"Step {winner.step:,}"
-    if best is not None and winner.sort_key <= best.sort_key:
-        say(f"{title}: {evaluation.summary}")
-        return best
-    say(f"{title}: {evaluation.summary} (best)")
-    return winner
+    if best is None or winner.sort_key > best.sort_key:
+        say(f"{title}: {evaluation.summary} (best)")
+        return winner
+    say(f"{title}: {evaluation.summary}")
+    return best
 
 
 def explain_stall(plan: Plan, step: int, history: Sequence[Point]) -> str:

@@ -59,7 +59,7 @@ class Plan:
     @property
     def uses_xla(self) -> bool:
         """Whether the training step is compiled."""
-        return self.settings.xla is not False
+        return self.settings.allows_xla
 
     @property
     def evaluates_first_weights(self) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from tfbert.models.devices import has_gpu
+from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.runtime.choices import Precision
 from tfbert.runtime.model_config import BertConfig
 from tfbert.training.plan import Plan

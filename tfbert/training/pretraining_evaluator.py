@@ -12,10 +12,10 @@ import tensorflow as tf
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.tfrecords import Masks, Records
 from tfbert.kinds.pretraining_metrics import PretrainingTallies, score_pretraining
-from tfbert.models.devices import if_out_of_memory, without_tf32
 from tfbert.models.model import Model
 from tfbert.models.packing import pad_examples
 from tfbert.models.pretraining_model import PretrainingModel
+from tfbert.models.tensorflow_backend import if_out_of_memory, without_tf32
 from tfbert.models.tensors import Tensor
 from tfbert.models.variables import build_from_weights, set_weights
 from tfbert.pretrained.weights import Weights
@@ -25,7 +25,7 @@ from tfbert.runtime.threads import prefetch
 from tfbert.training.batches.batch import MaskedBatch
 from tfbert.training.batches.pretraining import build_masked_batch
 from tfbert.training.batches.stacking import build_batch_spec
-from tfbert.training.evaluation import Evaluation, ScoredModel, make_divergence_error
+from tfbert.training.evaluation import DevEvaluation, ScoredModel, make_divergence_error
 from tfbert.training.losses import compute_pretraining_loss
 from tfbert.training.plan import Plan
 
@@ -41,7 +41,7 @@ class PretrainingEvaluator:
         self._batch_size = plan.settings.eval_batch_size
         self._compiled = tf.function(self._run_heads, jit_compile=plan.uses_xla, autograph=False)
 
-    def evaluate(self, weights: Weights) -> Evaluation:
+    def evaluate(self, weights: Weights) -> DevEvaluation:
         """Scores the weights on dev. The lowest loss is the best."""
         tallies = self._tally_split(weights, "dev")
         scores = {head: score_pretraining(by_task) for head, by_task in tallies.items()}
@@ -51,7 +51,7 @@ class PretrainingEvaluator:
             f"{head.upper()} loss {values['loss']:.3f} and accuracy {values['accuracy']:.3f}"
             for head, values in scores.items()
         ]
-        return Evaluation(
+        return DevEvaluation(
             scores, totals={"loss": loss}, sort_key=(-loss,), summary=f"dev {', '.join(phrases)}"
         )
 

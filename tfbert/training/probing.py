@@ -118,7 +118,7 @@ def _plan_probe(task: Task, setup: TrainingSetup[FinetuningPlan], *, resumes: bo
         cross_validated_rows=cross_validated_rows,
         balance=get_balance_strength(task, plan.settings),
         seed=plan.settings.random_seed,
-        xla=plan.settings.xla is not False,
+        xla=plan.settings.allows_xla,
     )
 
 
@@ -127,11 +127,10 @@ def _open_train_vectors(setup: TrainingSetup[FinetuningPlan]) -> TrainVectors:
     tokens = measure_workload(setup.records).count_tokens(
         "train", plan.head_fit_rows or _MAX_ROWS_BESIDE_DEV
     )
-    has_token_head = any(head.per_token for head in setup.model.config.heads)
     return TrainVectors(
         setup.model,
         setup.records,
         seed=plan.settings.random_seed,
-        use=EngineUse.PROBING if has_token_head else EngineUse.SCORING,
+        use=EngineUse.PROBING if setup.model.config.has_token_head else EngineUse.SCORING,
         xla=should_compile_inference(plan.settings, setup.model.encoder, tokens),
     )

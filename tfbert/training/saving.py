@@ -48,7 +48,12 @@ def save_trained_run(
     save_results(run, results)
     given_flags = sorted(settings.given().keys() - NO_EFFECT_ON_RESULT)
     write_closing_summaries(
-        run, kept.step, scored.tables, scored.metrics, scored.dev_vectors, given_flags
+        run,
+        kept.step,
+        tables=scored.tables,
+        metrics=scored.metrics,
+        dev_vectors=scored.dev_vectors,
+        given_flags=given_flags,
     )
     write_json(run.folder / METRICS_FILE, scored.metrics)
     return move_to_output_dir(run)

@@ -21,10 +21,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfbert.models.devices import without_tf32
 from tfbert.models.model import Model
 from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.pretraining_model import PretrainingModel
+from tfbert.models.tensorflow_backend import without_tf32
 from tfbert.models.tensors import DEFAULT_MATMUL, Matmul, Tensor, using_matmul
 from tfbert.models.variables import build_from_weights, get_named_variables
 from tfbert.pretrained.weights import Weights

@@ -21,7 +21,7 @@ from tfbert.runtime.engine import Engine, HiddenVectors
 from tfbert.runtime.layout import Features
 from tfbert.runtime.task import Task
 from tfbert.training.devices import Devices
-from tfbert.training.evaluation import Evaluation, make_divergence_error
+from tfbert.training.evaluation import DevEvaluation, make_divergence_error
 from tfbert.training.plan import FinetuningPlan
 from tfbert.training.time_estimates.xla import should_compile_inference
 from tfbert.training.workload import count_checked_rows, measure_workload
@@ -56,7 +56,7 @@ class TaskEvaluator:
         self._engine: Engine | None = None
         self._best: _BestOnDev | None = None
 
-    def evaluate(self, weights: Weights) -> Evaluation:
+    def evaluate(self, weights: Weights) -> DevEvaluation:
         """Scores the weights on dev, where each task has the thresholds that suit its outputs."""
         by_task = self.predict(weights, "dev")
         tasks = []
@@ -83,7 +83,7 @@ class TaskEvaluator:
         sort_key = (overall, -loss)  # a small dev set often ties, and then the lower loss wins
         if self._best is None or sort_key > self._best.sort_key:
             self._best = _BestOnDev(sort_key, weights, by_task)
-        return Evaluation(
+        return DevEvaluation(
             scores=scores,
             totals={"overall": overall},
             sort_key=sort_key,

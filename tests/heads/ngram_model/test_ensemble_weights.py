@@ -36,7 +36,7 @@ def test_ngrams_that_mislead_on_dev_get_no_weight_and_are_not_stored(command, to
     printed = command(
         "finetune", "--model", toy_model, "--dataset=t.toml", *QUICK, "--output_dir=r"
     )
-    assert "left out the n-grams, which add nothing" in printed
+    assert "left out the n-gram model, which adds nothing" in printed
     assert "N-grams alone" in printed
     assert not Path("r/ngrams.npz").exists()
 

@@ -14,7 +14,7 @@ from sklearn.svm import LinearSVC
 from tests import toys
 from tfbert.heads.ngram_model import fitting, selection, svm
 from tfbert.heads.ngram_model.fitting import compute_ngram_outputs, fit_ngram_model
-from tfbert.heads.ngram_model.output_model import OutputModel
+from tfbert.heads.ngram_model.svm import OutputModel
 from tfbert.reports.baselines import BaselineData, predict_learned_baselines
 from tfbert.runtime.arrays import decode_npz, encode_npz
 from tfbert.runtime.ngram_model import NgramModel

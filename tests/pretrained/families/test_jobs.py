@@ -152,4 +152,4 @@ def test_a_trained_head_starts_the_task_that_has_its_labels(command, toy_table):
     assert "New weights: none. Carried over: the head of the task mood." in printed
     theirs = load_file(model / "model.safetensors")["classifier.weight"]
     np.testing.assert_equal(weights("run")["heads/mood/output/kernel"], theirs[[1, 2, 0]].T)
-    assert "whose answers no task here has" in command(*flags, "--label=size")
+    assert "whose outputs suit no task here" in command(*flags, "--label=size")

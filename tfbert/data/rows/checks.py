@@ -47,22 +47,22 @@ def _check_spilled_cells(rows: pd.DataFrame, locate: LocateRows) -> list[str]:
 
 
 def _check_conflicting_labels(task: Task, rows: pd.DataFrame, locate: LocateRows) -> list[str]:
-    duplicates = rows[rows["copies"].duplicated(keep=False) & ~rows["empty"]]
+    duplicates = rows[rows["digest"].duplicated(keep=False) & ~rows["empty"]]
     duplicates = duplicates.assign(label=duplicates["label"].map(str))  # a label may be a list
 
     # Even the best prediction for a text is wrong on the duplicates that lack its commonest label.
-    label_counts = duplicates.groupby(["copies", "label"]).size()
-    right_at_best = int(label_counts.groupby(level="copies").max().sum())
+    label_counts = duplicates.groupby(["digest", "label"]).size()
+    right_at_best = int(label_counts.groupby(level="digest").max().sum())
     wrong_count = len(duplicates) - right_at_best
     if wrong_count <= _MAX_HARMLESS_CONFLICT_SHARE * len(rows):
         return []
 
-    conflicts = duplicates[duplicates.groupby("copies")["label"].transform("nunique") > 1]
-    example = conflicts[conflicts["copies"] == conflicts["copies"].iloc[0]]
+    conflicts = duplicates[duplicates.groupby("digest")["label"].transform("nunique") > 1]
+    example = conflicts[conflicts["digest"] == conflicts["digest"].iloc[0]]
     labels = listing((repr(str(label)[:40]) for label in example["label"].unique()), 3)
     text_columns = " with ".join(map(repr, task.text))
     return [
-        f"Copies of {counted(conflicts['copies'].nunique(), 'text')} have different labels, such "
+        f"Copies of {counted(conflicts['digest'].nunique(), 'text')} have different labels, such "
         f"as {labels} ({locate(example)}). So any model gets {wrong_count / len(rows):.0%} of the "
         f"rows wrong. Correct them, or check that {text_columns} holds all that decides the label."
     ]

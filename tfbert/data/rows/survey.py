@@ -44,7 +44,7 @@ class _Facts(NamedTuple):
     row: np.ndarray
     cell: np.ndarray
     note: np.ndarray
-    copies: np.ndarray
+    digest: np.ndarray
     key: np.ndarray
     empty: np.ndarray
     spilled: np.ndarray
@@ -68,7 +68,7 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFr
     cell     its label as the file has it
     label    its tidied label, or "" if it has none
     note     anything that was mended or left out, or ""
-    copies   a hash of all its texts, which its duplicates share
+    digest   a hash of all its texts, which its duplicates share
     key      a hash that it shares with the rows that must stay in its split
     empty    whether its text is empty
     spilled  whether it has text in a column without a name
@@ -99,7 +99,7 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFr
                 map(sys.intern, map(str, label_cells))
             ),  # equal labels share memory
             note=make_object_array(notes),
-            copies=text_hashes,
+            digest=text_hashes,
             key=_compute_split_keys(task, clean_texts, text_hashes),
             empty=_mark_empty_rows(texts),
             spilled=_mark_spilled_rows(chunk, unnamed_columns),
@@ -115,7 +115,7 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFr
         )
     rows = pd.DataFrame({"cell": facts.cell, "label": labels, "note": facts.note}, dtype=object)
     return rows.assign(
-        row=facts.row, copies=facts.copies, key=facts.key, empty=facts.empty, spilled=facts.spilled
+        row=facts.row, digest=facts.digest, key=facts.key, empty=facts.empty, spilled=facts.spilled
     )
 
 

@@ -32,6 +32,7 @@ from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.kinds.label_spelling import make_class_key
 from tfbert.kinds.labels import check_named_classes
+from tfbert.kinds.probabilities import has_class_probabilities
 from tfbert.runtime.arrays import array_to_column, column_to_array
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
@@ -177,7 +178,7 @@ def _fit_classes(
     cells = [*parts["train"].rows["label"], *named_classes]
     trained = kind.fit_task(task, cells)
     held_out = [part.rows for split, part in parts.items() if split != "train"]
-    if not held_out or task.kind not in ("classification", "multilabel"):
+    if not held_out or not has_class_probabilities(task):
         return trained
 
     trained_classes = set(map(make_class_key, kind.get_output_names(trained)))
@@ -235,7 +236,7 @@ def _split_train_table(
 def _number_groups(rows: pd.DataFrame, source: TaskSource) -> pd.DataFrame:
     """Adds the columns `group` and `block`, which the record set stores in place of hashes."""
     has_main_text = source.task.main_text is not None
-    rows = rows.assign(group=rows["copies" if has_main_text else "key"].factorize()[0])
+    rows = rows.assign(group=rows["digest" if has_main_text else "key"].factorize()[0])
     if has_main_text or "group_column" in source.keys:
         rows = rows.assign(block=rows["unit"].factorize()[0])
     return rows

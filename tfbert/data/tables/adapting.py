@@ -8,12 +8,12 @@ from typing import Any
 from tfbert.data.tables.header import MissingColumnsError
 from tfbert.data.tables.inner_rows import find_inner_rows, is_parent_key, read_inner_table
 from tfbert.data.tables.label_shapes import join_repeated_columns, name_multi_hot_labels
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.reviewed import adapt_reviewed, recognize_review
 from tfbert.data.tables.surveys import adapt_survey, is_survey_export
 from tfbert.data.tables.table import Table, build_no_rows_error
 from tfbert.data.tables.tools import adapt_tool_export, is_tool_export
 from tfbert.data.tables.word_rows import group_words_into_sentences
+from tfbert.runtime.errors import list_quoted
 
 
 def adapt_for_training(table: Table, names: Sequence[str], implied: Sequence[str]) -> Table:

@@ -6,14 +6,13 @@ import zipfile
 from collections.abc import Collection
 from pathlib import Path, PurePath, PurePosixPath
 
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.source import (
     UNPACKING_ERRORS,
     Source,
     build_damage_error,
     check_unpacked_size,
 )
-from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.errors import TfbertError, list_quoted
 
 _DOCUMENT_NAMES = "readme|licen[cs]e|copying|notice|changelog|citation"
 # LICENSE-MIT and notice.txt come with a data set, but license_requests.txt may be one.

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from tfbert.data.tables.archives import is_hidden
 from tfbert.data.tables.file_names import has_table_name
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import Rows, Table
 from tfbert.io.console import say, warn
-from tfbert.runtime.errors import TfbertError, counted
+from tfbert.runtime.errors import TfbertError, counted, list_quoted
 
 _NOT_AN_EXAMPLE = re.compile(
     r"readme(\.\w+)?|.*\.(pdf|png|jpe?g|gif|bmp|tiff?|webp|docx?|odt|pptx?|mp[34]|wav)",

@@ -14,12 +14,11 @@ from tfbert.data.tables.header import (
     report_title,
 )
 from tfbert.data.tables.origins import ErrorValue, SheetOrigin
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.sheets import Sheet, read_sheets
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import Rows, Table, build_no_rows_error
 from tfbert.runtime.cells import as_text
-from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.errors import TfbertError, list_quoted
 from tfbert.settings.table import TableOptions
 
 

@@ -13,14 +13,13 @@ from tfbert.data.tables.fasttext import is_fasttext, read_fasttext
 from tfbert.data.tables.file_names import UNSUPPORTED_SUFFIXES, find_table_source
 from tfbert.data.tables.json_files import JSON_SUFFIXES, read_json_table
 from tfbert.data.tables.parquet import PARQUET_SUFFIXES, read_arrow, read_parquet
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.saved_datasets import is_saved_dataset, read_saved_dataset
 from tfbert.data.tables.sheets import WORKBOOK_SUFFIXES
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.squad import is_squad, read_squad
 from tfbert.data.tables.table import Table
 from tfbert.io.console import say
-from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.errors import TfbertError, list_quoted
 from tfbert.settings.table import TableOptions
 
 # These are text, and would otherwise be refused as CSV with the wrong columns.

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.io.console import say
-from tfbert.runtime.errors import TfbertError, counted
+from tfbert.runtime.errors import TfbertError, counted, list_quoted
 
 HEADER_SEARCH_ROWS = 50  # a header may stand below a title, but must be among these first rows
 _HEADER_GUESS_ROWS = 5  # where no row has any of the names, a message shows one of these

@@ -7,12 +7,11 @@ from itertools import chain
 from typing import Any
 
 from tfbert.data.tables.header import find_columns
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.table import Table
 from tfbert.io.console import say
 from tfbert.kinds.entity_spans import SPAN_RANGE_KEYS, SPAN_START_KEYS
 from tfbert.runtime.cells import to_python_value
-from tfbert.runtime.errors import TfbertError, counted
+from tfbert.runtime.errors import TfbertError, counted, list_quoted
 
 # Marks the key of a value that a row has got from an object around it.
 _PARENT_MARK = "/"

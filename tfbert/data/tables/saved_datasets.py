@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from tfbert.data.tables.parquet import read_arrow
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.source import Source
 from tfbert.data.tables.table import Table
 from tfbert.io.json_and_toml import read_json
-from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.errors import TfbertError, list_quoted
 from tfbert.settings.table import TableOptions
 
 _SPLITS_FILE = "dataset_dict.json"  # in the folder of a DatasetDict

@@ -15,7 +15,6 @@ import pyarrow as pa
 
 from tfbert.data.tables.header import find_columns, has_columns, split_dotted_name
 from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
-from tfbert.data.tables.quoting import list_quoted
 from tfbert.data.tables.source import build_too_long_error
 from tfbert.io.console import warn
 from tfbert.runtime.cells import (
@@ -26,7 +25,7 @@ from tfbert.runtime.cells import (
     read_text_cell,
     read_words_cell,
 )
-from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.errors import TfbertError, counted, list_quoted, listing
 from tfbert.runtime.limits import MAX_CELL_CHARACTERS
 from tfbert.settings.table import TableOptions
 

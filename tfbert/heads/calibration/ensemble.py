@@ -101,7 +101,7 @@ def _weigh_ngram_model(
     best_sum = calibrator.fit_weights([encoder_outputs, candidate.outputs])
     encoder_weight, ngram_weight = best_sum.weights
     if ngram_weight < _MIN_NGRAM_WEIGHT:
-        say(task.about("left out the n-grams, which add nothing to the encoder."))
+        say(task.about("left out the n-gram model, which adds nothing to the encoder."))
         return None
     model = replace(
         candidate.model,
@@ -123,14 +123,14 @@ def _weigh_ngram_model(
 
 
 def _weigh_as_earlier_run(task: Task, candidate: NgramCandidate) -> NgramModel | None:
-    """Without dev rows or folds, only an earlier run can tell what the n-grams are worth.
+    """Without dev rows or folds, only an earlier run can tell what the n-gram model is worth.
 
     Its weights do not suit a far smaller table, whose n-gram model knows far less.
     """
     earlier = candidate.earlier_model
     size = len(candidate.model.keys)
     if earlier is None or size < _MIN_SHARE_OF_EARLIER_NGRAMS * len(earlier.keys):
-        say(task.about("left out the n-grams, as no dev split or folds can weigh them."))
+        say(task.about("left out the n-gram model, as no dev split or folds can weigh it."))
         return None
     say(task.about("the encoder and the new n-grams have the weights of the earlier run."))
     return replace(

@@ -89,7 +89,7 @@ def _tune_no_answer_threshold(task: Task, labels: np.ndarray, outputs: np.ndarra
     """Chooses by how much "no answer" must beat the best answer, unless a flag has chosen it."""
     if not task.version_2_with_negative or task.null_score_diff_threshold is not None:
         return task
-    gaps = np.array([compute_null_gap(task, output) for output in outputs])
+    gaps = np.array([compute_null_gap(output) for output in outputs])
     has_candidate = np.isfinite(gaps)
     distinct_gaps, gap_ids = np.unique(gaps[has_candidate], return_inverse=True)
     if not len(distinct_gaps):

@@ -1,8 +1,8 @@
 """Fits a task's n-gram model to a record set. It may then join the encoder in an ensemble."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.row_files import get_texts
 from tfbert.heads.linear_probe.cross_validation import CrossValidation
 from tfbert.heads.ngram_model.fitting import (
@@ -18,6 +18,9 @@ from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
 
+if TYPE_CHECKING:  # it imports TensorFlow, which an export does without
+    from tfbert.data.records.record_set import RecordSet
+
 
 @dataclass(frozen=True)
 class NgramCandidate:
@@ -30,21 +33,18 @@ class NgramCandidate:
 
 
 def fit_ngram_candidate(
-    task: Task, records: RecordSet, start: Model, cross_validation: CrossValidation | None
+    task: Task, records: "RecordSet", start: Model, cross_validation: CrossValidation | None
 ) -> NgramCandidate | None:
     """Fits the n-gram model to the train rows, and computes its outputs for the held-out ones.
 
     The n-gram model of `start` is never carried over. Its table would keep the words of rows that
     the user has removed since.
     """
-    tokenizer = build_tokenizer(records.vocabulary, task.clean)
-    sample, withheld_rows = records.train_sample(task)
-    train_texts = get_texts(records.rows("train", task, sample))
-    train_labels = records.labels("train", task)[sample]
-    model = fit_ngram_model(task, tokenizer, train_texts, train_labels)
+    model, withheld_rows = fit_to_train_sample(task, records)
     if model is None:
         return None
 
+    tokenizer = build_tokenizer(records.vocabulary, task.clean)
     outputs = {
         split: compute_ngram_outputs(model, tokenizer, get_texts(records.rows(split, task)))
         for split in records.scored_splits(task)
@@ -60,6 +60,18 @@ def fit_ngram_candidate(
             blank=model.bias,
         )
     return NgramCandidate(model, outputs, withheld_rows, _find_earlier_model(start, task))
+
+
+def fit_to_train_sample(task: Task, records: "RecordSet") -> tuple[NgramModel | None, int]:
+    """Fits the n-gram model to as many train rows as memory allows, and counts the others."""
+    sample, withheld_rows = records.train_sample(task)
+    model = fit_ngram_model(
+        task,
+        build_tokenizer(records.vocabulary, task.clean),
+        texts=get_texts(records.rows("train", task, sample)),
+        labels=records.labels("train", task)[sample],
+    )
+    return model, withheld_rows
 
 
 def _find_earlier_model(start: Model, task: Task) -> NgramModel | None:

@@ -8,9 +8,8 @@ import numpy as np
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
-from tfbert.heads.ngram_model.output_model import OutputModel
 from tfbert.heads.ngram_model.selection import NgramTable, build_ngram_table
-from tfbert.heads.ngram_model.svm import fit_svms
+from tfbert.heads.ngram_model.svm import OutputModel, fit_svms
 from tfbert.kinds.multilabel import UNKNOWN
 from tfbert.runtime.ngram_features import (
     compute_ngram_features,

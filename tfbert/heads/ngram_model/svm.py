@@ -1,11 +1,10 @@
 """One-against-rest linear SVMs on features scaled by naive Bayes (Wang and Manning, 2012)."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-
-from tfbert.heads.ngram_model.output_model import OutputModel
 
 # The suite's scores hardly move around these four. See docs/ngrams.md.
 _SVM_COST = 0.5
@@ -22,6 +21,18 @@ _MIN_NEGATIVES_PER_POSITIVE = 5
 # The search for hard negatives uses a class's strongest features, and each one's strongest rows.
 _MAX_QUERY_FEATURES = 200
 _MAX_ROWS_PER_FEATURE = 200
+
+
+class OutputModel(NamedTuple):
+    """The sparse linear model of one of a head's outputs."""
+
+    features: np.ndarray  # the indices of the features that have a weight
+    weights: np.ndarray  # of those features
+    bias: float
+
+    def negate(self) -> "OutputModel":
+        """Returns the model whose output has the opposite sign."""
+        return OutputModel(self.features, -self.weights, -self.bias)
 
 
 def fit_svms(matrix: sparse.csr_array, class_rows: Sequence[np.ndarray]) -> Iterator[OutputModel]:

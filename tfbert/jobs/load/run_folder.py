@@ -9,23 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.io.console import warn
-from tfbert.io.json_and_toml import read_json
 from tfbert.io.remote import localize_model
 from tfbert.models.model import Model
-from tfbert.models.run.description import Run, read_run_file
-from tfbert.models.run.files import METRICS_FILE, WEIGHTS_FILE
+from tfbert.models.run.description import Run, is_stored_in
+from tfbert.models.run.kept_data import read_run_metrics
 from tfbert.runtime.errors import TfbertError
 
 
 def read_metrics(model: Model) -> dict[str, Any]:
     """Returns the run's metrics.json. A model that has none gets an empty dict."""
-    if model.run is None:
-        return {}
-    path = model.folder / METRICS_FILE
-    if not path.is_file():  # the run was killed just before it wrote the file
-        return {}
     try:
-        return read_json(path)
+        return read_run_metrics(model) or {}
     except TfbertError as error:  # the model can predict all the same
         warn(str(error))
         return {}
@@ -52,11 +46,9 @@ def relocate_run(model: Model, absolute_folder: Path) -> Model:
 
 
 def _find_same_run(run: Run, place: str | Path) -> Path | None:
-    """Returns the local folder of a path or a URL, if the run in it has the same weights."""
+    """Returns the local folder of a path or a URL, if it holds this very run."""
     try:
         folder = Path(localize_model(place, may_be_preset=False))
-        checksums = read_run_file(folder).checksums
+        return folder if is_stored_in(run, folder) else None
     except (TfbertError, OSError):
         return None
-    has_same_weights = checksums.get(WEIGHTS_FILE) == run.checksums[WEIGHTS_FILE]
-    return folder if has_same_weights else None

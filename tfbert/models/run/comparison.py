@@ -14,11 +14,11 @@ class TextCounts:
 
     labelled: int
     unlabelled: int
-    new: int
+    new: int  # from data augmentation
 
     def __str__(self) -> str:
         real = f"{self.labelled:,} labelled, {self.unlabelled:,} unlabelled"
-        return f"{real} and {self.new:,} new texts"
+        return f"{real} and {self.new:,} augmented texts"
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ class StudentComparison:
     texts: dict[str, TextCounts]  # by task, like the next two
     systems: dict[str, list[System]]  # the teachers, the student, and the student in int8
     baseline_costs: dict[str, System]  # without scores, which come with the baselines
-    leaks: tuple[str, ...] = ()  # notes on any trained rows that the student was scored on
+    # Notes on trained rows that the student was scored on. Only earlier releases wrote any.
+    leaks: tuple[str, ...] = ()
 
 
 def save_comparison(run: Run, comparison: StudentComparison) -> None:

@@ -140,6 +140,15 @@ def read_run(folder: Path) -> Run:
     return Run(folder=folder, vocabulary=vocabulary, **fields)
 
 
+def is_stored_in(run: Run, folder: Path) -> bool:
+    """Returns whether the folder still holds this run's model, and no other in its place."""
+    try:
+        stored_checksums = read_run_file(folder).checksums
+    except TfbertError:
+        return False
+    return run.checksums.items() <= stored_checksums.items()
+
+
 def find_run(name: str | Path | None) -> Run | None:
     """Returns the run that a --model names, if any. A size wins over a folder of the same name."""
     if name is None or name == AUTO or is_size(name) or not Path(name, RUN_FILE).is_file():

@@ -10,6 +10,7 @@ from tfbert.io.remote import localize_stored_path
 from tfbert.models.model import Model
 from tfbert.models.run.description import Run, find_run
 from tfbert.models.run.files import SEEN_FILE
+from tfbert.models.run.settings import get_run_settings
 from tfbert.pretrained.named_models import is_size
 from tfbert.runtime.choices import SPLITS
 from tfbert.runtime.errors import redact_urls
@@ -58,8 +59,9 @@ def _hash_own_records(run: Run) -> list[SeenTexts]:
 
 def _ask_ancestors(run: Run, visited: frozenset[Path]) -> list[SeenTexts]:
     names = list(run.teachers)
-    if run.settings["model"]:
-        names.insert(0, run.settings["model"])
+    first_model = get_run_settings(run).model
+    if first_model:
+        names.insert(0, first_model)
     seen = []
     for name in names:
         place = localize_stored_path(name)

@@ -7,9 +7,8 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.tables.table import Table
-from tfbert.io.json_and_toml import read_json
 from tfbert.kinds import kind_of
-from tfbert.models.run.files import METRICS_FILE
+from tfbert.models.run.kept_data import read_run_metrics
 from tfbert.reports.evaluation.comparison import ModelComparison, compare_models
 from tfbert.reports.evaluation.predictions import EvaluatedModel
 from tfbert.reports.evaluation.slices import Slices, score_slices
@@ -91,8 +90,6 @@ def _describe_rows(table: Table, models: Sequence[EvaluatedModel], labelled_rows
 
 def _read_test_score(evaluated: EvaluatedModel) -> float | None:
     """Returns the test score that the model's run has stored, if its folder has one."""
-    path = evaluated.model.folder / METRICS_FILE
-    if not path.is_file():
-        return None
-    test_scores = read_json(path).get("test", {})
+    metrics = read_run_metrics(evaluated.model) or {}
+    test_scores = metrics.get("test", {})
     return test_scores.get(evaluated.task.name, {}).get(evaluated.task.metric)

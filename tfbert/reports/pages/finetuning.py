@@ -10,13 +10,13 @@ from tfbert.models.load import open_model
 from tfbert.models.run.comparison import StudentComparison
 from tfbert.models.run.description import Run
 from tfbert.models.run.results import Results
+from tfbert.models.run.settings import get_run_settings
 from tfbert.reports import plots
 from tfbert.reports.advice import Advice
 from tfbert.reports.baselines import describe_learned_baseline
 from tfbert.reports.findings import Findings
 from tfbert.reports.pages.run import plot_run_curves, write_run_page
 from tfbert.reports.pages.task import StudentSection, build_task_section
-from tfbert.reports.run_settings import get_run_settings
 from tfbert.reports.student import list_compared_systems, tabulate_systems
 from tfbert.reports.verdict import judge_run, state_run_verdict
 from tfbert.runtime.task import Task

@@ -6,9 +6,9 @@ from typing import Any
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import REPORT_FILE
 from tfbert.models.run.results import Results
+from tfbert.models.run.settings import get_run_settings
 from tfbert.reports import plots
 from tfbert.reports.pages.rendering import write_html
-from tfbert.reports.run_settings import get_run_settings
 from tfbert.reports.summary import describe_kept_weights
 
 _TRAINING_CURVE_TITLES = {

@@ -10,7 +10,12 @@ from tensorboard.plugins.pr_curve import metadata as pr_metadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from tfbert.kinds import kind_of
-from tfbert.kinds.probabilities import compute_probabilities, expand_labels, mark_known_labels
+from tfbert.kinds.probabilities import (
+    compute_probabilities,
+    expand_labels,
+    has_class_probabilities,
+    mark_known_labels,
+)
 from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES, ConfusionMatrix, count_confusions
 from tfbert.reports.task_types import view_of
 from tfbert.reports.tensorboard.events import format_cell
@@ -44,8 +49,7 @@ def draw_dev_pictures(
     if confusion:
         matrix = count_confusions(confusion.names, confusion.true, confusion.predicted)
         yield Summary.Value(tag=f"{task.name}/confusion_matrix", image=_draw_confusion(matrix))
-    kind = kind_of(task)
-    if kind.activation and kind.is_sequence_level:
+    if has_class_probabilities(task):
         yield from _build_precision_recall_curves(task, labels, outputs)
 
 

@@ -45,8 +45,7 @@ class FinetuningBatches:
 
         # Without rounding, rows are cut to the batch's longest example. But XLA needs few shapes,
         # and dropout's masks and a token's label go by their place in a row of the full length.
-        has_token_head = any(head.per_token for head in model.heads)
-        needs_full_rows = plan.uses_xla or model.has_dropout or has_token_head
+        needs_full_rows = plan.uses_xla or model.has_dropout or model.has_token_head
         self._rounding: Callable[[int], int] | None = _keep_row_count if needs_full_rows else None
         if plan.uses_xla and plan.num_train_steps:
             self._rounding = self._choose_rounding_for_xla(records, model, plan)

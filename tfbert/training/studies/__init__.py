@@ -22,6 +22,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tfbert.models.model import Model
+from tfbert.models.run.settings import get_run_settings
 from tfbert.runtime.task import Task
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.training.losses import MultitaskObjective
@@ -39,7 +40,7 @@ def choose_study_defaults(
     earlier_names = {task.name for task in earlier.tasks}
     keeps_a_head = any(task.name in earlier_names for task in tasks)
     if earlier.run and keeps_a_head:
-        defaults["task_prefix"] = earlier.run.settings.get("task_prefix")
+        defaults["task_prefix"] = get_run_settings(earlier.run).task_prefix
     return defaults
 
 

@@ -23,6 +23,9 @@ _BACKWARD_FACTOR = 2.2  # times a layer's forward pass
 _MIN_RELIABLE_TIMINGS = 7  # of fewer batches, most have compiled a shape
 _MAX_SLOWDOWN = 3  # of an encoder against the matrix product, where the timings are too few
 _BASE_COMPILE_SECONDS = 1.5  # for any depth
+# What a run compiles, in multiples of the time for one shape of the forward pass.
+_SCORING_COMPILES = 2
+_TRAINING_COMPILES = 8
 
 
 def measure_flops_per_second(xla: bool) -> float:
@@ -75,6 +78,16 @@ class EncoderCosts:
             compile_seconds=min(first_batch_delay, max_compile_seconds),
             flop_seconds=1 / flops_per_second,
         )
+
+    @property
+    def scoring_compile_seconds(self) -> float:
+        """The time to compile all shapes that scoring meets."""
+        return _SCORING_COMPILES * self.compile_seconds
+
+    @property
+    def training_compile_seconds(self) -> float:
+        """The time to compile the training step."""
+        return _TRAINING_COMPILES * self.compile_seconds
 
     def estimate_step_seconds(
         self, tokens: float, frozen_layers: int, precision: Precision

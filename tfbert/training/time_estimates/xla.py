@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tfbert.models.devices import has_gpu
 from tfbert.models.packing import round_row_count
+from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.runtime.model_config import BertConfig
 from tfbert.settings.train import TrainingSettings
 from tfbert.training.time_estimates.rough import (
@@ -41,7 +41,7 @@ def should_compile_training(config: BertConfig, steps: int, step_tokens: float) 
 
 def should_compile_inference(settings: TrainingSettings, config: BertConfig, tokens: float) -> bool:
     """Tells whether --xla allows compiling the forward pass, and so many tokens make it pay off."""
-    if settings.xla is False:
+    if not settings.allows_xla:
         return False
     saved_seconds = tokens * config.hidden_size * _FORWARD_SECONDS_SAVED_PER_VALUE
     return saved_seconds > FORWARD_COMPILE_SECONDS or has_gpu()

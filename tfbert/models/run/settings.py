@@ -1,4 +1,4 @@
-"""The few settings of a run that its report reads, as named values."""
+"""The few stored settings of a run that later commands read, as named values."""
 
 from dataclasses import dataclass
 
@@ -20,10 +20,11 @@ class RunSettings:
     ngrams: bool
     teacher_layers: int | None
     task_adaptation: bool
+    task_prefix: str | None
 
 
 def get_run_settings(run: Run) -> RunSettings:
-    """Returns the stored settings that a report depends on."""
+    """Returns the stored settings that reports, exports and later runs depend on."""
     stored = run.settings
     return RunSettings(
         records=stored["records"],
@@ -37,4 +38,5 @@ def get_run_settings(run: Run) -> RunSettings:
         ngrams=bool(stored.get("ngrams")),
         teacher_layers=stored.get("teacher_layers"),
         task_adaptation=bool(stored.get("task_adaptation")),
+        task_prefix=stored.get("task_prefix"),
     )

@@ -13,11 +13,10 @@ from tfbert.data.records.finding import find_records_of_run
 from tfbert.data.records.row_files import get_texts
 from tfbert.io.json_and_toml import read_json
 from tfbert.models.model import Model
-from tfbert.models.run.description import read_run_file
+from tfbert.models.run.description import is_stored_in
 from tfbert.models.run.files import METRICS_FILE
 from tfbert.models.run.results import has_outputs, read_outputs
 from tfbert.runtime.arrays import column_to_array
-from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 
@@ -36,13 +35,7 @@ class DevSample(NamedTuple):
 
 def has_lost_run_folder(model: Model) -> bool:
     """Returns whether the model is a run's, and that run's folder is gone or holds another run."""
-    if model.run is None:
-        return False
-    try:
-        stored_checksums = read_run_file(model.run.folder).checksums
-    except TfbertError:
-        return True
-    return not model.run.checksums.items() <= stored_checksums.items()
+    return model.run is not None and not is_stored_in(model.run, model.run.folder)
 
 
 def read_run_metrics(model: Model) -> dict[str, Any] | None:
