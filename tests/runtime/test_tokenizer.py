@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import tensorflow as tf
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests import toys
@@ -143,6 +143,7 @@ def test_the_graph_finds_the_same_offsets_of_tokens_and_of_words(google, do_lowe
     plain, graph = WordPiece(vocabulary), GraphWordPiece(vocabulary)
 
     @given(TEXTS.map(lambda text: re.sub(f"([{CJK}])", r"\1 ", text)))
+    @example("한\x00 한\u0301 a")  # dropped characters after a syllable of three tokens
     def check(text):
         ids, offsets = graph.tokenize_with_offsets(tf.constant(text))
         assert [ids.numpy().tolist()] == plain([text]).to_list()

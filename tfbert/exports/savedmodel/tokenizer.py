@@ -106,7 +106,10 @@ class GraphWordPiece:
         is_kept = is_space | (normalized_lengths > 0)
         possible_ends = tf.cast(tf.where(tf.concat([is_kept, [True]], 0))[:, 0], tf.int32)
         end_indices = tf.searchsorted(possible_ends, last_characters, side="right")
-        return tf.stack([starts, tf.gather(possible_ends, end_indices)], axis=1)
+        # A Hangul syllable may hold several tokens. Only its last takes what is dropped after it.
+        ends_inside = token_ends < tf.gather(character_ends, last_characters)
+        ends = tf.where(ends_inside, last_characters + 1, tf.gather(possible_ends, end_indices))
+        return tf.stack([starts, ends], axis=1)
 
     def _normalize(self, texts: Tensor) -> Tensor:
         """Deletes control characters, unifies spaces, and lowers case and strips accents if due."""
