@@ -59,7 +59,7 @@ def run_advice(command, printed):
 
 def test_lost_n_grams_are_warned_of_and_the_advised_command_cures_that(command, ngram_run):
     printed = command("export", "--run", ngram_run, "--format=huggingface", "--output_dir=out")
-    assert f"{WARNING}, because it has no n-grams." in printed
+    assert f"{WARNING}, because it has no n-gram model." in printed
     export_score = score_on_dev("out", ngram_run)
     run_score = score_on_dev(ngram_run, ngram_run)
     assert read_scores(printed) == pytest.approx((export_score, run_score), abs=1e-3)

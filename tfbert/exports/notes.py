@@ -33,7 +33,8 @@ def list_encoder_part_notes(model: Model, *, holder: str, remedy: str) -> list[s
             continue
         of_task = f" of the {trained.task.title}" if len(model.tasks) > 1 else ""
         sentences = [
-            f"{holder} holds the encoder's part{of_task}, calibrated by itself, and no n-grams."
+            f"{holder} holds the encoder's part{of_task}, calibrated by itself, "
+            "and no n-gram model."
         ]
         if trained.encoder_part.scores:
             sentences.append(_compare_with_whole_model(model, trained.task, trained.encoder_part))

@@ -75,7 +75,7 @@ def describe_score_loss(model: Model, truncation: Truncation) -> list[str]:
     if not is_clear:
         return []
 
-    causes = ["has no n-grams"] if has_ngrams else []
+    causes = ["has no n-gram model"] if has_ngrams else []
     if is_cut_otherwise.any():
         causes.append(f"keeps only the {truncation} of a long text")
     summary = (

@@ -66,7 +66,7 @@ def describe_learned_baseline(task: Task) -> str:
             "Word overlap finds the sentence that shares the most with a question, and answers "
             "with rare words near the shared ones."
         )
-    return "The n-grams are a linear model on all of a text's tokens and their pairs."
+    return "The n-gram model is a linear model on all of a text's tokens and their pairs."
 
 
 def _predict_with_ngrams(task: Task, tokenizer: Tokenizer, data: BaselineData) -> Arrays:

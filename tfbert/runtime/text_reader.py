@@ -109,7 +109,7 @@ def describe_truncation(
     opening = f"Cut {truncated:,} of {total:,} {noun} to the {length} tokens"
     if has_ngrams:
         return (
-            f"{opening} that the encoder reads. The n-grams read all. "
+            f"{opening} that the encoder reads. The n-gram model reads all. "
             f"With a higher {setting}, the encoder would read more."
         )
     return f"{opening} that the model reads. With a higher {setting}, it would read more."

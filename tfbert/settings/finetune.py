@@ -127,7 +127,7 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
             raise TfbertError("--head_fit_rows needs --head linear. Drop the one or the other.")
         if self.ngrams and self.recipe_name == "google":
             raise TfbertError(
-                "Google's recipe has no n-grams. Drop --ngrams, or add --recipe fitted."
+                "Google's recipe has no n-gram model. Drop --ngrams, or add --recipe fitted."
             )
         if self.model == AUTO:
             for name in ("vocab_file", "do_lower_case", "bert_config_file", "hub"):

@@ -25,7 +25,7 @@ def test_without_ngrams_the_encoder_is_the_same_and_they_are_only_a_baseline(
     np.testing.assert_equal(weights("run"), encoder)
     command(*flags, *QUICK, "--recipe=google", "--output_dir=google")
     assert not list(Path().glob("*/ngrams.npz"))
-    assert "no n-grams" in refused(*flags, "--recipe=google", "--ngrams")
+    assert "no n-gram model" in refused(*flags, "--recipe=google", "--ngrams")
 
 
 def test_ngrams_that_mislead_on_dev_get_no_weight_and_are_not_stored(command, toy_model):
@@ -66,5 +66,5 @@ def test_classes_of_one_row_do_not_decide_the_weights(shared):
 def test_an_estimator_has_them_too(toy_model):
     train, new = (pd.DataFrame(rows(300, seed)) for seed in (0, 5))
     model = tfbert.BertClassifier(toy_model, max_seq_length=16, settings={"num_train_steps": 0})
-    with pytest.warns(UserWarning, match="The n-grams read all"):
+    with pytest.warns(UserWarning, match="The n-gram model reads all"):
         assert model.fit(train["text"], train["label"]).score(new["text"], new["label"]) > 0.95

@@ -117,8 +117,12 @@ def _weigh_ngram_model(
             ngram_weight=scaling.factor * model.ngram_weight,
             shift=scaling.shift + scaling.factor * model.shift,
         )
-    weights = f"the weight {model.encoder_weight:.2f}, and the n-grams {model.ngram_weight:.2f}"
-    say(task.about(f"the encoder has {weights}."))
+    say(
+        task.about(
+            f"the encoder has the weight {model.encoder_weight:.2f}, "
+            f"and the n-gram model {model.ngram_weight:.2f}."
+        )
+    )
     return model
 
 
@@ -132,7 +136,7 @@ def _weigh_as_earlier_run(task: Task, candidate: NgramCandidate) -> NgramModel |
     if earlier is None or size < _MIN_SHARE_OF_EARLIER_NGRAMS * len(earlier.keys):
         say(task.about("left out the n-gram model, as no dev split or folds can weigh it."))
         return None
-    say(task.about("the encoder and the new n-grams have the weights of the earlier run."))
+    say(task.about("the encoder and the new n-gram model have the weights of the earlier run."))
     return replace(
         candidate.model,
         encoder_weight=earlier.encoder_weight,
