@@ -45,7 +45,7 @@ def test_an_onnx_export_is_whole_and_says_which_score_it_leaves_out(ngram_run):
     model, earlier_export = ngram_run
     notes = export(model, format="onnx")
     assert "Its dev accuracy is 0." in notes
-    assert "The whole model's is left out" in notes
+    assert "The whole model's was not kept" in notes
     assert model.name not in notes
     for path in earlier_export.glob("*.*"):
         if path.name != "export.json":
@@ -54,13 +54,13 @@ def test_an_onnx_export_is_whole_and_says_which_score_it_leaves_out(ngram_run):
 
 def test_int8_is_not_scored(ngram_run):
     model, _ = ngram_run
-    assert "folder is gone, so int8 was not scored" in export(model, format="onnx", quantize="int8")
+    assert "not kept, so int8 was not scored" in export(model, format="onnx", quantize="int8")
     assert len(tfbert.load_run("out").predict(SHORT)) == len(SHORT)
 
 
 def test_an_early_exit_is_refused(ngram_run):
     model, _ = ngram_run
-    with pytest.raises(tfbert.TfbertError, match=r"--early_exit needs 100 dev rows.*which is gone"):
+    with pytest.raises(tfbert.TfbertError, match=r"--early_exit needs 100 dev rows.*not kept"):
         export(model, format="onnx", early_exit=True)
     assert not Path("out").exists()
 

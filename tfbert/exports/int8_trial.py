@@ -21,8 +21,9 @@ def try_int8(model: Model, int8_engine: Engine, dev: DevSamples) -> list[str]:
     unscored = ", ".join(task.name for task in model.tasks if task.name not in dev)
     if unscored and has_lost_run_folder(model):
         notes.append(
-            f"No dev rows of {unscored} were found, as the run's folder is gone, so int8 was not "
-            "scored there. Compare `evaluate` on this export with `evaluate` on the model."
+            f"No dev rows of {unscored} were found, as the run's folder was not kept, "
+            "so int8 was not scored there. "
+            "Compare `evaluate` on this export with `evaluate` on the model."
         )
     elif unscored:
         notes.append(

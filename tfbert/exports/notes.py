@@ -50,5 +50,5 @@ def _compare_with_whole_model(model: Model, task: Task, encoder_part: EncoderPar
     encoder_score = f"Its {split} {metric_title} is {encoder_part.scores[split][task.metric]:.3f}"
     metrics = read_run_metrics(model)
     if metrics is None:
-        return f"{encoder_score}. The whole model's is left out, as the run's metrics.json is gone."
+        return f"{encoder_score}. The whole model's was not kept."
     return f"{encoder_score}, and the whole model's {metrics[split][task.name][task.metric]:.3f}."

@@ -77,7 +77,9 @@ def write(folder: Path, contents: Contents) -> Exported:
 
     notes = list_embedding_notes(contents)
     notes += list_encoder_part_notes(
-        model, holder=ONNX_MODEL_FILE, remedy=f"predict.py adds those, from {NGRAMS_FILE}."
+        model,
+        holder=ONNX_MODEL_FILE,
+        remedy=f"predict.py adds the n-gram model, from {NGRAMS_FILE}.",
     )
     if is_int8 or contents.early_exit:
         dev = sample_dev_rows_by_task(model)

@@ -82,5 +82,5 @@ def list_stock_classifier_notes(model: Model, truncation: Truncation) -> list[st
             "and decode entities."
         )
     if model.config.pools and has_lost_run_folder(model):
-        notes.append("It was not compared with the run on dev, as the run's folder is gone.")
+        notes.append("It was not compared on dev with the run, whose folder was not kept.")
     return notes

@@ -56,7 +56,7 @@ def add_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | No
     if dev is None or len(dev.labels) < _MIN_DEV_ROWS:
         reason = f"needs {_MIN_DEV_ROWS} dev rows of the {task.title}, to tune its margin on"
         if dev is None and has_lost_run_folder(model):
-            reason += ". They were in the run's folder, which is gone, so keep it with --output_dir"
+            reason += ". They were in the run's folder, which was not kept. Give --output_dir"
         raise NoEarlyExitError(reason)
     ngram_model = model.find_trained_task(task.name).ngram_model or _refit_ngram_model(model, task)
     if ngram_model is None:
