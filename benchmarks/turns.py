@@ -12,7 +12,7 @@ import time
 
 from common import KEEP_MEMORY, wait_for_peak_megabytes
 
-_KEEPS_MEMORY = ("PyTorch", "pytorch", "pipeline")
+_KEEPS_MEMORY = ("PyTorch", "pytorch", "pipeline", "encoder")  # the contenders that run PyTorch
 
 
 class Contender:
