@@ -34,6 +34,11 @@ def choose(command, toy_model, monkeypatch):
     return run
 
 
+def averaged_scores(run):
+    history = json.loads(Path(run, "history.json").read_text())["history"]
+    return [point["values"] for point in history if point["split"] == "dev_averaged"]
+
+
 def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
     choose, command, toy_records, monkeypatch
 ):
@@ -46,12 +51,14 @@ def test_a_run_that_was_fitted_to_its_pace_is_the_one_that_its_settings_give(
 
     monkeypatch.setattr(choosing, "fit_into_time", fit_to_flags)
     # Otherwise auto's probe packs its rows for XLA, and some processors then round differently.
-    printed, settings = choose(1e11, "--minutes=60", "--records", toy_records, "--xla=false")
+    given = "--minutes=60", "--records", toy_records, "--xla=false", "--average_weights"
+    printed, settings = choose(1e11, *given)
     assert f"the time allows {settings['num_train_steps']} steps" in printed
     assert settings["num_train_steps"] > 30
-    names = "model", "records", "num_warmup_steps", "patience", "xla", *flags
+    names = "model", "records", "num_warmup_steps", "patience", "xla", "average_weights", *flags
     command("finetune", *(f"--{name}={settings[name]}" for name in names), "--output_dir=again")
     np.testing.assert_equal(weights("again"), weights("run"))
+    assert averaged_scores("again") == averaged_scores("run") != []
 
 
 def test_a_table_s_records_are_made_again_at_the_chosen_length(
