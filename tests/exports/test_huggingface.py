@@ -1,4 +1,4 @@
-"""Transformers is no dependency. benchmarks/check_exports.py opens these exports with it."""
+"""Transformers is no dependency. The opt-in tests open these exports with it."""
 
 import json
 from dataclasses import replace
@@ -58,7 +58,7 @@ def test_a_pretraining_run_reads_back_with_its_heads(command, nsp, architecture)
     run = make_run(tasks=(), config=config, mlm="tied", nsp=nsp)
     command(*EXPORT, "--run", run)
     bert = toys.loaded("out")
-    assert (bert.config, bert.run.vocabulary) == (config, toys.VOCABULARY)
+    assert (bert.encoder, bert.vocabulary) == (config, toys.VOCABULARY)
     np.testing.assert_equal(bert.weights, weights(run))
     assert written("config.json")["architectures"] == [architecture]
 
@@ -92,7 +92,7 @@ def test_an_export_is_whole_or_absent_and_replaces_only_an_export(command, refus
     def full_disk(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(huggingface, "model_card", full_disk)
+    monkeypatch.setattr(huggingface, "make_model_card", full_disk)
     assert "No space" in refused(*export, "--task=same", "--overwrite")
     assert len(written("config.json")["id2label"]) == 3
     assert sorted(path.name for path in Path().iterdir()) == ["out", "run"]

@@ -20,7 +20,7 @@ import tfbert
 from tests import processes, toys
 from tests.outputs import weights
 from tests.toy_runs import SHORT, make_run
-from tfbert.io.console import COPIES
+from tfbert.io.console import URL_COPIES_PREFIX
 
 QUICK = ("--num_train_steps=6", "--save_checkpoints_steps=2", "--baselines=false")
 MEMORY = fsspec.filesystem("memory")
@@ -37,7 +37,7 @@ def _no_copy_stays(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def bucket(_no_copy_stays):
     yield f"memory://{uuid.uuid4().hex}"
-    assert list(_no_copy_stays.glob(f"{COPIES}*")) == []
+    assert list(_no_copy_stays.glob(f"{URL_COPIES_PREFIX}*")) == []
     assert list(Path().glob("*:")) == []
 
 
@@ -69,7 +69,9 @@ def test_a_new_machine_resumes_a_killed_run_from_s3(s3, command, refused, toy_mo
     s3.pipe_file("bucket/toy/", b"")  # as a web console marks a folder
     flags = "finetune", "--data", data, "--model", model, "--max_seq_length=16", *QUICK
     Path("lost").mkdir()
-    prelude = "signal_at_step('SIGKILL', 4)"
+    # fsspec reads FSSPEC_S3 when it is imported, which the fork server may have done earlier.
+    prelude = f"import fsspec; fsspec.config.conf['s3'] = {fsspec.config.conf['s3']!r}\n"
+    prelude += "signal_at_step('SIGKILL', 4)"
     killed = processes.start(*flags, "--output_dir=s3://bucket/run", prelude=prelude, cwd="lost")
     processes.finish(killed, -9)
     printed = command(*flags, "--output_dir=s3://bucket/run")
@@ -113,8 +115,10 @@ def test_every_job_reads_and_writes_urls(bucket, command, toy_model, toy_table):
     scores = json.loads(MEMORY.cat(f"{bucket}/scores.json"))
     assert scores["overall"] == pytest.approx(np.mean(found["prediction"] == found["label"]))
     assert MEMORY.exists(f"{onnx}/ngrams.npz")
-    assert COPIES not in printed
-    assert [name for name in MEMORY.find(bucket) if COPIES.encode() in MEMORY.cat(name)] == []
+    assert URL_COPIES_PREFIX not in printed
+    assert [
+        name for name in MEMORY.find(bucket) if URL_COPIES_PREFIX.encode() in MEMORY.cat(name)
+    ] == []
     assert (
         tfbert.load_encoder(run)(tfbert.load_tokenizer(run)(SHORT))["pooled_output"].shape[0] == 5
     )
@@ -132,16 +136,16 @@ def test_a_grid_carries_on_in_a_bucket(bucket, command, toy_model, toy_table):
 
 
 def test_patterns_and_a_checkpoint_s_prefix_fetch_what_they_name(bucket, monkeypatch):
-    from tfbert.io.remote import local, local_copies, local_model
+    from tfbert.io.remote import local_copies, localize_input, localize_model
 
     names = "a.txt b.txt c.csv m.ckpt.index m.ckpt.data-0-of-1 n.ckpt.index vocab.txt"
     MEMORY.pipe({f"{bucket}/d/{name}": name.encode() for name in names.split()})
     with local_copies():
-        pattern, other = local(f"{bucket}/*/[ab].txt,{bucket}/d/c.csv").split(",")
+        pattern, other = localize_input(f"{bucket}/*/[ab].txt,{bucket}/d/c.csv").split(",")
         assert Path(pattern).parts[-2:] == ("*", "[ab].txt")
         assert sorted(os.listdir(Path(other).parent)) == ["a.txt", "b.txt", "c.csv"]
     with local_copies():
-        found = sorted(os.listdir(Path(local_model(f"{bucket}/d/m.ckpt")).parent))
+        found = sorted(os.listdir(Path(localize_model(f"{bucket}/d/m.ckpt")).parent))
         assert found == ["m.ckpt.data-0-of-1", "m.ckpt.index", "vocab.txt"]
 
 

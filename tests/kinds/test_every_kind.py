@@ -24,8 +24,9 @@ import tfbert
 from tests import toys
 from tests.outputs import curves, metrics
 from tfbert.kinds import KINDS
-from tfbert.runtime.config import KindName, Metric
-from tfbert.runtime.decoding import DECODERS
+from tfbert.reports.task_types import VIEWS
+from tfbert.runtime.choices import KindName, Metric
+from tfbert.runtime.decoder_registry import DECODERS
 
 pytestmark = pytest.mark.plots
 
@@ -169,7 +170,7 @@ def classifier(request, train):
 
 
 def test_the_flags_the_runtime_and_these_tests_know_every_kind():
-    assert set(KINDS) == set(get_args(KindName)) == set(CASES)
+    assert set(KINDS) == set(get_args(KindName)) == set(CASES) == set(VIEWS)
     assert {m for kind in KINDS.values() for m in kind.objectives} == set(get_args(Metric))
     assert all(isinstance(KINDS[name], type(DECODERS[name])) for name in KINDS)
 
@@ -211,7 +212,11 @@ def test_its_report_has_baselines_intervals_plots_and_mistakes(trained):
     titles = [f"test {title}" for title in kind.metrics.values()]
     assert [
         each
-        for each in [*titles, f"<td>{CASES[trained.kind].baseline}", kind.answers_plot]
+        for each in [
+            *titles,
+            f"<td>{CASES[trained.kind].baseline}",
+            VIEWS[trained.kind].predictions_plot_title,
+        ]
         if each not in page
     ] == []
     rows = pd.read_parquet(trained.records / "label/test.parquet")
@@ -342,7 +347,7 @@ def test_one_run_learns_every_kind_and_teaches_a_student_with_another_tokenizer(
     assert "classification/accuracy" in curves("student", "dev")
 
     assert "Student, int8" in printed
-    assert Path("student/report.html").read_text().count("Score against texts a second") == 5
+    assert Path("student/report.html").read_text().count("Score against throughput") == 5
     command("export", "--run=student", "--format=onnx", "--output_dir=out")
     assert (
         tfbert.load_run("out").predict(["great tea"], task="classification")["prediction"][0]

@@ -16,13 +16,15 @@ from tests import toys
 from tests.kinds.rows import gathered, texts
 from tests.outputs import features
 from tests.toy_runs import ANSWER, make_run
-from tfbert.io.files import read_vocabulary
+from tfbert.heads.calibration.thresholds import tune_thresholds
+from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.kinds import span
-from tfbert.kinds.span import answer_scores
-from tfbert.runtime.cells import objects
+from tfbert.kinds.span_metrics import score_answer
+from tfbert.models.squad_json import get_json_formats
+from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.features import cut_windows, windows_of
 from tfbert.runtime.tokenizer import WordPiece
+from tfbert.runtime.windows import build_windows, cut_windows
 
 ALL_FOR_TRAIN = {"dev_share": 0, "test_share": 0}
 
@@ -108,15 +110,15 @@ def test_the_answers_are_run_squad_s(run_squad, case):
     rows = gathered(path, doc_stride=stride, max_query_length=query)
     task = replace(rows.task, n_best_size=8, max_answer_length=6, null_score_diff_threshold=-4)
     columns = list(zip(*texts(rows), strict=True))
-    windows = windows_of(task, WordPiece(read_vocabulary(vocab, True)), columns, length)
+    windows = build_windows(task, WordPiece(read_vocabulary(vocab, True)), columns, length)
     owners = np.array([each.example_index for each in theirs])
     outputs = [
-        span.KIND.merge(task, columns[1][n], own, logits[owners == n])
+        span.KIND.merge_windows(task, columns[1][n], own, logits[owners == n])
         for n, own in enumerate(windows)
     ]
 
     def both(name, file):
-        ours = (span.KIND.json_files[name](task, each) for each in outputs)
+        ours = (get_json_formats(task)[name](task, each) for each in outputs)
         return list(zip(ours, json.loads(Path(file).read_text()).values(), strict=True))
 
     # Theirs tidies the spaces, and takes whole words where it cannot find its tokens again.
@@ -248,16 +250,20 @@ def test_an_empty_answer_is_none_only_if_the_flag_says_so():
     ],
 )
 def test_the_scores_are_squad_s(answers, prediction, expected):
-    assert answer_scores(answers, prediction) == pytest.approx(expected)
+    assert score_answer(answers, prediction) == pytest.approx(expected)
 
 
 def test_dev_chooses_the_threshold_for_no_answer_unless_one_is_given():
-    labels = objects({"text": ["tea"] * has_answer} for has_answer in (1, 1, 0, 1, 0, 0, 0))
+    labels = make_object_array(
+        {"text": ["tea"] * has_answer} for has_answer in (1, 1, 0, 1, 0, 0, 0)
+    )
     gaps = [1, 2, 2, 4, 6, 7, 9]
-    outputs = objects({"best": [{"text": "tea", "score": 0}], "null_logits": [g, 0]} for g in gaps)
-    assert span.KIND.tuned(ANSWER, labels, outputs).null_score_diff_threshold == 5
+    outputs = make_object_array(
+        {"best": [{"text": "tea", "score": 0}], "null_logits": [g, 0]} for g in gaps
+    )
+    assert tune_thresholds(ANSWER, labels, outputs).null_score_diff_threshold == 5
     given = replace(ANSWER, null_score_diff_threshold=0)
-    assert span.KIND.tuned(given, labels, outputs) == given
+    assert tune_thresholds(given, labels, outputs) == given
 
 
 def test_predict_writes_run_squad_s_file_and_takes_its_flags(command, refused):
@@ -277,6 +283,6 @@ def test_predict_writes_run_squad_s_file_and_takes_its_flags(command, refused):
 
 
 def test_answers_without_spaces_are_scored_by_character():
-    assert answer_scores(["石河北岸"], "青石河北岸。") == (pytest.approx(8 / 9), 0)
-    assert answer_scores(["「さくら」"], "さくら") == (1, 1)
-    assert answer_scores(["3 个 iPhone"], "3个iphone 5")[0] == pytest.approx(6 / 7)
+    assert score_answer(["石河北岸"], "青石河北岸。") == (pytest.approx(8 / 9), 0)
+    assert score_answer(["「さくら」"], "さくら") == (1, 1)
+    assert score_answer(["3 个 iPhone"], "3个iphone 5")[0] == pytest.approx(6 / 7)

@@ -1,0 +1,1 @@
+"""Parses the dates in a column of a table. Start at `columns.py`."""

@@ -1,0 +1,1 @@
+"""Turns text into records for MLM and NSP, by the official recipe. Start at `writer.py`."""

@@ -1,0 +1,1 @@
+"""Decides the tasks of a data set: their files, columns and task types."""

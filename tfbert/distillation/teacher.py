@@ -1,0 +1,161 @@
+"""A teacher: a trained model that predicts for the student's tasks, in the student's classes."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from tfbert.distillation.teacher_engine import (
+    TeacherPrecision,
+    choose_exact_engine,
+    choose_labelling_engine,
+)
+from tfbert.distillation.teacher_task import AlignedTask, align_teacher_task
+from tfbert.io.cache_keys import select_trained_task_fields, spell_cache_key
+from tfbert.kinds import kind_of
+from tfbert.models.load import open_model
+from tfbert.models.model import Model, Pretrained
+from tfbert.models.prediction import build_pipeline
+from tfbert.pretrained.weights import fingerprint_weights
+from tfbert.runtime.engine import Engine
+from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.layout import Features
+from tfbert.runtime.ngram_model import NGRAMS_FILE
+from tfbert.runtime.task import Task
+from tfbert.runtime.texts import Texts
+from tfbert.runtime.tokenizer import build_tokenizer
+
+# Gives a teacher's outputs for some texts, with the classes in the student's order.
+_Predictor = Callable[[Texts], np.ndarray]
+
+
+class Teacher:
+    """A run, an ONNX export or a fine-tuned hub model. Every `task` argument is the student's."""
+
+    def __init__(self, name: str | Path, *, precision: TeacherPrecision, xla: bool) -> None:
+        self.model = open_model(name, is_trained=True).load()
+        self.name = self.model.display_name
+        if not self.model.tasks:
+            raise TfbertError(f"{self.name} has no task to teach. Run: finetune --model {name}")
+        self._precision = precision
+        self._xla = xla
+        self._labelling_engine: Engine | None = None
+        # Both are by the name of the student's task.
+        self._aligned_tasks: dict[str, AlignedTask] = {}
+        self._labellers: dict[str, _Predictor] = {}
+
+    def match_tasks(self, tasks: Sequence[Task]) -> None:
+        """Decides which of the student's tasks this teacher teaches, and refuses if it has none.
+
+        Two tasks match if they have the same type and classes. They need the same name too, unless
+        the teacher has only one.
+        """
+        teacher_tasks = {task.name: task for task in self.model.tasks}
+        candidates = [
+            (teacher_tasks[task.name], task) for task in tasks if task.name in teacher_tasks
+        ]
+        required_matches = max(len(candidates), 1)
+        if not candidates and len(teacher_tasks) == 1:
+            candidates = [(self.model.tasks[0], task) for task in tasks]
+
+        self._aligned_tasks = {}
+        for teacher_task, task in candidates:
+            aligned = align_teacher_task(teacher_task, task)
+            if aligned:
+                self._aligned_tasks[task.name] = aligned
+        if len(self._aligned_tasks) != required_matches:
+            raise TfbertError(
+                f"{self.name} has {_describe_tasks(self.model.tasks)}, and the student "
+                f"{_describe_tasks(tasks)}. A teacher's task must have the type and the classes of "
+                "exactly one of the student's tasks."
+            )
+
+    def teaches(self, task: Task) -> bool:
+        """Returns whether one of the teacher's tasks matches this one."""
+        return task.name in self._aligned_tasks
+
+    def get_aligned_task(self, task: Task) -> Task:
+        """Returns the teacher's task, with its thresholds, and the student's order of classes."""
+        return self._aligned_tasks[task.name].task
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of all that decides the teacher's labels."""
+        model = self.model
+        checksums = {} if isinstance(model.source, Pretrained) else model.source.checksums
+        weights = checksums if model.is_export else fingerprint_weights(model.weights)
+        tasks = [select_trained_task_fields(task) for task in model.tasks]
+        key = spell_cache_key((weights, model.config, model.layout, tasks, self._precision))
+        key += checksums.get(NGRAMS_FILE, "")
+        return hashlib.sha256(key.encode() + model.vocabulary.to_bytes()).hexdigest()
+
+    def predict(self, task: Task, texts: Texts, *, exact: bool = False) -> np.ndarray:
+        """Returns the outputs of the teacher's whole model, with any n-gram model.
+
+        They are computed in the precision for labelling or, if `exact`, in float32.
+        """
+        aligned = self._aligned_tasks[task.name]
+        if exact:
+            engine = choose_exact_engine(self.model, xla=self._xla)
+            return _build_predictor(self.model, engine, aligned)(texts)
+
+        if self._labelling_engine is None:
+            self._labelling_engine = choose_labelling_engine(
+                self.model, self._precision, xla=self._xla, task=aligned.task, trial_texts=texts
+            )
+        if task.name not in self._labellers:
+            labeller = _build_predictor(self.model, self._labelling_engine, aligned)
+            self._labellers[task.name] = labeller
+        return self._labellers[task.name](texts)
+
+
+def _build_predictor(model: Model, engine: Engine, aligned: AlignedTask) -> _Predictor:
+    if kind_of(aligned.task).has_windows:
+        return _build_window_predictor(model, engine, aligned)
+
+    teacher_task = model.find_task(aligned.task.name)
+    pipeline = build_pipeline(_remove_early_exits(model), engine, teacher_task, quiet=True)
+
+    def predict(texts: Texts) -> np.ndarray:
+        [(_, chunk)] = pipeline.predict([(None, texts)])
+        return chunk.outputs[..., aligned.output_order]
+
+    return predict
+
+
+def _build_window_predictor(model: Model, engine: Engine, aligned: AlignedTask) -> _Predictor:
+    """Tags are decoded as the windows are merged, so their logits must be reordered before that.
+
+    The pipeline cannot do so, and has nothing to add: such a task has no n-gram model.
+    """
+    task = aligned.task
+    kind = kind_of(task)
+    tokenizer = build_tokenizer(model.vocabulary, task.clean)
+
+    def compute_reordered_logits(features: Features, task_name: str) -> np.ndarray:
+        return engine.logits(features, task_name)[..., aligned.output_order]
+
+    def predict(texts: Texts) -> np.ndarray:
+        encoded = kind.encode(task, tokenizer, texts, model.layout)
+        return kind.compute_outputs(task, compute_reordered_logits, encoded)
+
+    return predict
+
+
+def _remove_early_exits(model: Model) -> Model:
+    """An export may skip its encoder for easy texts, but a teacher gives its best for every one."""
+    trained_tasks = []
+    for trained in model.trained_tasks:
+        ngram_model = trained.ngram_model
+        if ngram_model:
+            ngram_model = replace(ngram_model, exit_margin=math.inf)
+        trained_tasks.append(replace(trained, ngram_model=ngram_model))
+    return replace(model, trained_tasks=tuple(trained_tasks))
+
+
+def _describe_tasks(tasks: Sequence[Task]) -> str:
+    return listing(f"{task.name} ({kind_of(task).describe(task)})" for task in tasks)

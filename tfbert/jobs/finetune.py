@@ -1,0 +1,104 @@
+"""finetune: opens a model and the records, makes a plan, trains, and reports."""
+
+import time
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from tfbert.auto.choice import get_minutes
+from tfbert.auto.records import CandidateRecords
+from tfbert.auto.sharing import choose_once
+from tfbert.data.held_out import remove_leaked_rows
+from tfbert.data.records.finding import find_record_set
+from tfbert.data.seen import SeenTexts
+from tfbert.io.remote import takes_urls
+from tfbert.jobs.api import takes_keywords
+from tfbert.jobs.records_for_training import remake_records
+from tfbert.jobs.training_run import (
+    Resumption,
+    find_named_records,
+    find_resumption,
+    make_other_run_error,
+    open_records_for_model,
+    train_and_report,
+)
+from tfbert.models.load import open_model
+from tfbert.models.run.lineage import find_seen_texts
+from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.model import AUTO
+from tfbert.training.cluster import join_cluster
+from tfbert.training.finetuning import finetune_model, set_up_finetuning
+from tfbert.training.first_weights import assign_hub_head
+from tfbert.training.recipe.finetuning import plan_finetuning
+
+
+@takes_keywords(FinetuneSettings)
+@takes_urls("output_dir")
+def finetune(settings: FinetuneSettings) -> Path:
+    """Fine-tunes a model, scores it, writes its report, and returns the run's folder.
+
+    finetune(model="tiny", data="reviews.csv", text="body", label="stars")
+    """
+    return run_finetuning(settings, path=None)
+
+
+def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: bool = True) -> Path:
+    """Does the work of `finetune`, and returns the run's folder.
+
+    A caller that has written the records of --data itself, as an estimator has, gives their `path`.
+    """
+    began = time.monotonic()
+    with join_cluster() as cluster:
+        # Resume: an unfinished run in --output_dir goes on, under the rules that it began with.
+        resumption = find_resumption(settings, cluster)
+        conventions = resumption.conventions
+
+        # Records: the caller's, those that the flags name, or else the newest.
+        records_path = path or find_named_records(settings) or find_record_set(None, "finetuning")
+
+        # Model: the one that --model names, or the one that `auto` chooses.
+        if settings.model != AUTO:
+            choice = None
+            start = open_model(settings).load()
+            records = open_records_for_model(settings, records_path, start, model_flags=settings)
+            seen_texts = find_seen_texts(start)
+        else:
+            _check_same_budget(settings, resumption)
+            candidate_records = CandidateRecords(
+                settings, records_path, remake_records, beside=path is not None
+            )
+            choice = choose_once(
+                settings,
+                candidate_records,
+                cluster,
+                resumed_settings=resumption.settings,
+                began=began,
+            )
+            start = choice.start
+            records = choice.records
+            seen_texts = SeenTexts()
+        # Google's script scores every row of a dev file, and so do the figures that it published.
+        keeps_duplicates = settings.recipe_name == "google"
+        records = remove_leaked_rows(records, seen_texts, keeps_duplicates)
+        start = assign_hub_head(start, records.tasks if conventions.takes_hub_head else ())
+
+        # Plan: every open setting gets its value, which may be that of a task's key.
+        preset = choice.preset if choice else {}
+        plan = plan_finetuning(settings, start, records, preset, conventions.defaults)
+        records = records.with_flags(plan.collect_flags())
+
+        # Set up: the heads, the first weights and the loss.
+        setup = set_up_finetuning(plan, start, records, cluster)
+        setup = replace(setup, conventions=conventions)
+        if choice:
+            setup = choice.apply_to(setup)
+
+        # Train, save and report.
+        train = partial(finetune_model, train_vectors=choice.train_vectors if choice else None)
+        return train_and_report(setup, train, with_report=with_report)
+
+
+def _check_same_budget(settings: FinetuneSettings, resumption: Resumption) -> None:
+    """Only a run that `auto` planned for the same minutes can be resumed by --model auto."""
+    if resumption.settings and resumption.minutes != get_minutes(settings):
+        raise make_other_run_error(settings, "with another --model or other --minutes")

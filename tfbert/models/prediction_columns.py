@@ -1,0 +1,90 @@
+"""Turns outputs into columns: the predictions, and those of --top_k and --min_confidence."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfbert.kinds import kind_of
+from tfbert.kinds.probabilities import (
+    compute_confidence,
+    compute_probabilities,
+    has_class_probabilities,
+)
+from tfbert.runtime.class_decoder import parse_class_values
+from tfbert.runtime.decoder import Columns
+from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.span_decoder import list_n_best
+from tfbert.runtime.task import Task
+
+
+class _Rank(NamedTuple):
+    """Each example's prediction at one rank, such as the second likeliest."""
+
+    predictions: list[Any]
+    probabilities: list[float]
+
+
+def build_prediction_columns(
+    task: Task, outputs: np.ndarray, top_k: int | None, min_confidence: float | None
+) -> Columns:
+    """Returns the task's prediction columns.
+
+    `top_k` adds so many of the likeliest predictions. Below `min_confidence`, the model abstains.
+    """
+    columns = kind_of(task).decode_columns(task, outputs)
+    if top_k:
+        for number, rank in enumerate(_rank_predictions(task, outputs, top_k), start=1):
+            columns[f"top_{number}"] = rank.predictions
+            columns[f"top_{number}_probability"] = rank.probabilities
+    if min_confidence is not None:
+        _check_can_abstain(task)
+        confidence = compute_confidence(task, outputs)
+        abstained = (confidence < min_confidence).tolist()
+        columns["prediction"] = [
+            None if is_unsure else prediction
+            for prediction, is_unsure in zip(columns["prediction"], abstained, strict=True)
+        ]
+        columns["confidence"] = confidence.tolist()
+        columns["abstained"] = abstained
+    return columns
+
+
+def _check_can_abstain(task: Task) -> None:
+    if task.kind == "classification":
+        return
+    if task.kind in ("multilabel", "span"):
+        raise TfbertError(f"The {task.title} has thresholds of its own. Drop --min_confidence.")
+    raise TfbertError(f"The {task.title} gives no probabilities. Drop --min_confidence.")
+
+
+def _rank_predictions(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
+    if has_class_probabilities(task):
+        return _rank_classes(task, outputs, count)
+    if task.kind == "span":
+        return _rank_answers(task, outputs, count)
+    raise TfbertError(f"The {task.title} gives no probabilities, so drop --top_k.")
+
+
+def _rank_classes(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
+    classes = parse_class_values(task)
+    probabilities = compute_probabilities(task, outputs)
+    likeliest_first = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+    rows = np.arange(len(outputs))
+    ranks = []
+    for class_ids in likeliest_first.T:
+        predictions = [classes[class_id] for class_id in class_ids]
+        ranks.append(_Rank(predictions, probabilities[rows, class_ids].tolist()))
+    return ranks
+
+
+def _rank_answers(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
+    if task.n_best_size:
+        count = min(count, task.n_best_size)
+    padding = [{"text": None, "probability": 0.0}] * count
+    answer_lists = [list_n_best(task, output) + padding for output in outputs]
+    ranks = []
+    for rank in range(count):
+        texts = [answers[rank]["text"] for answers in answer_lists]
+        probabilities = [answers[rank]["probability"] for answers in answer_lists]
+        ranks.append(_Rank(texts, probabilities))
+    return ranks
