@@ -122,7 +122,7 @@ def test_no_row_runs_the_encoder_twice(export, encoded_rows):
 def test_a_run_that_left_its_n_grams_out_gets_them_again(command, run, toy_model, monkeypatch):
     monkeypatch.setattr("tfbert.heads.calibration.ensemble._MIN_NGRAM_WEIGHT", 100)
     flags = "--model", run, "--records", run.parent / "records", "--num_train_steps=0"
-    assert "Left out the n-grams" in command("finetune", *flags, "--output_dir=plain")
+    assert "Left out the n-gram model" in command("finetune", *flags, "--output_dir=plain")
     command("export", "--run=plain", "--format=onnx", "--early_exit", "--output_dir=out")
     early, whole = (tfbert.load_run(each).predict(reviews(200, 7)) for each in ("out", "plain"))
     is_same = np.isclose(early["probability_good"], whole["probability_good"], 1e-4, 0)

@@ -68,7 +68,7 @@ def test_an_early_exit_is_refused(ngram_run):
 @pytest.mark.parametrize("target", ["huggingface", "kerashub"])
 def test_a_stock_classifier_is_not_compared_with_the_run(ngram_run, target):
     model, _ = ngram_run
-    assert "not compared with the run on dev" in export(model, format=target)
+    assert "not compared on dev with the run" in export(model, format=target)
 
 
 def test_a_savedmodel_needs_nothing_from_the_folder(ngram_run):
