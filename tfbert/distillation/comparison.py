@@ -145,7 +145,7 @@ def _measure_int8_student(student: Model, rows: _ScoredRows) -> System:
 
 
 def _measure_ngram_model(ngram_model: NgramModel, student: Model, rows: _ScoredRows) -> System:
-    """Its scores come with the baselines, so only its costs are measured here."""
+    """Measures the n-gram model's size and throughput. The report has its scores already."""
     texts = rows.sample_texts(_MAX_TIMED_ROWS)
     began = time.perf_counter()
     tokenizer = build_tokenizer(student.vocabulary, rows.task.clean)

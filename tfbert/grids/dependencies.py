@@ -67,7 +67,8 @@ def _describe_task(source: TaskSource, values: Values) -> list[object]:
         path = Path(str(file))
         if path.is_dir():
             parts += [str(name) for name in list_files(path)]
-    for key in (*KIND_KEYS, *SPLIT_COLUMNS, "classes"):
+    keys_that_shape_records = [*KIND_KEYS, *SPLIT_COLUMNS, "classes"]
+    for key in keys_that_shape_records:
         if key in source.keys:
             value = source.keys[key]
             parts.append(f"{key}={value if isinstance(value, str) else spell_cache_key(value)}")

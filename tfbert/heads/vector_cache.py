@@ -34,7 +34,10 @@ class _StoredVectors(NamedTuple):
 
 
 class VectorCache:
-    """A text is known by its tokens, and an encoder by its weights, so no vector is ever stale."""
+    """Embeds texts with a frozen encoder, and keeps the vectors on disk.
+
+    A text is known by its tokens, and an encoder by its weights, so no vector is ever stale.
+    """
 
     def __init__(self, encoder: FrozenEncoder, clean: Clean, *, uses_disk: bool = True) -> None:
         self._encoder = encoder

@@ -32,7 +32,7 @@ def set_weights(model: keras.Model, weights: Weights) -> None:
 def build_from_weights(
     weights: Weights, model_class: type[ModelT], *args: Any, **kwargs: Any
 ) -> ModelT:
-    """Returns `model_class(*args, **kwargs)`, with its variables set to the weights."""
+    """Builds a Keras model from the other arguments, and sets its variables to the weights."""
     initialize_token = INITIALIZE_RANDOMLY.set(False)
     vocabulary_token = PRUNED_VOCABULARY.set(weights.get(KEPT_WORD_IDS))
     try:

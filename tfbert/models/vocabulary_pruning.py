@@ -56,5 +56,5 @@ def _fill_used_rows(weights: Weights, matrix: np.ndarray) -> Weights:
 
 
 def _make_stand_in(width: int) -> np.ndarray:
-    """The row's values differ, so that their rounding errors cancel."""
+    """Returns the stand-in row. Its values differ, so that their rounding errors cancel."""
     return np.linspace(1, 2, width, dtype=np.float32)

@@ -137,7 +137,10 @@ class ServedModel:
 
     @cached_property
     def _pipelines_with_detectors(self) -> dict[str, Pipeline]:
-        """These need a session of their own, so they are opened only for `unfamiliar`."""
+        """The pipelines that also detect out-of-distribution texts.
+
+        They need a second ONNX session, so they are opened only when `unfamiliar` is asked for.
+        """
         check_export(self._folder, self._checksums)
         return self._open_pipelines(self._read_by_task(OOD_FILE, OodDetector))
 

@@ -150,7 +150,7 @@ def list_used_token_ids(model: Model, *record_sets: RecordSet) -> np.ndarray:
 
 
 def _undo_softening(weights: Weights, setup: FinetuningSetup) -> Weights:
-    """A student of labels that a temperature has softened is as much too unsure."""
+    """Scales a student's logits by the temperature that softened its teachers' labels."""
     for task, records in setup.step_records.splits["train"].items():
         if records.temperature != 1:
             head = setup.model.config.head(task)

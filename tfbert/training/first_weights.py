@@ -196,7 +196,7 @@ def match_earlier_outputs(
 
 
 def _rearrange_outputs(values: np.ndarray, matches: OutputMatches, count: int) -> np.ndarray:
-    """A new output starts as the mean of the old ones, so it is never the largest."""
+    """Reorders a head's outputs. A new one is the mean of the old, so it is never the largest."""
     result = np.repeat(values.mean(axis=-1, keepdims=True), count, axis=-1)
     result[..., list(matches)] = values[..., list(matches.values())]
     return result

@@ -8,7 +8,7 @@ from tfbert.training.step import StepResults
 
 
 class WarmupTimer:
-    """The learning rates of the warm-up do not depend on the run's length, which is still open."""
+    """Times the warm-up, whose learning rates do not depend on the run's still open length."""
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan

@@ -31,7 +31,10 @@ from tfbert.training.plan import Plan
 
 
 class PretrainingEvaluator:
-    """A record's tally is its summed loss, its correct predictions, and all of its predictions."""
+    """Scores MLM and NSP, for any weights that training gives it.
+
+    A record's tally is its summed loss, and its counts of correct predictions and of all.
+    """
 
     def __init__(self, model: Model, records: RecordSet, plan: Plan) -> None:
         self._model = build_from_weights(

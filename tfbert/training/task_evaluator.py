@@ -43,7 +43,10 @@ class _BestOnDev(NamedTuple):
 
 
 class TaskEvaluator:
-    """It keeps one engine, and the dev outputs of the best weights, so those are read only once."""
+    """Runs and scores a model's tasks, for any weights that training gives it.
+
+    It keeps one engine, and the best weights' dev outputs, so those are computed only once.
+    """
 
     def __init__(
         self, model: Model, records: RecordSet, plan: FinetuningPlan, devices: Devices

@@ -25,7 +25,8 @@ UNSUPPORTED_SUFFIXES = (".xlsb", ".numbers", ".zst", ".7z", ".rar", *_ARCHIVE_SU
 
 def has_table_name(path: Path) -> bool:
     """Tells whether a file is named like a table, or like an archive that may hold one."""
-    return Source(path).suffix in (*_TABLE_SUFFIXES, *_ARCHIVE_SUFFIXES)
+    suffix = Source(path).suffix
+    return suffix in _TABLE_SUFFIXES or suffix in _ARCHIVE_SUFFIXES
 
 
 def find_table_source(path: Path) -> Source:

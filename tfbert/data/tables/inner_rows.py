@@ -15,7 +15,7 @@ from tfbert.runtime.errors import TfbertError, counted, list_quoted
 
 # Marks the key of a value that a row has got from an object around it.
 _PARENT_MARK = "/"
-_SPAN_KEYS = frozenset((*SPAN_START_KEYS, *SPAN_RANGE_KEYS))
+_SPAN_KEYS = frozenset(SPAN_START_KEYS + SPAN_RANGE_KEYS)
 
 
 def find_inner_rows(value: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Any]]]:

@@ -81,7 +81,10 @@ def scale_head(weights: Weights, head: HeadConfig, scaling: Scaling) -> Weights:
 
 
 class Calibrator:
-    """Its methods take outputs by split. They fit to dev and the folds, and never to test."""
+    """Fits one task's scaling, ensemble weights and thresholds to held-out outputs.
+
+    The methods take outputs by split. They fit to dev and the folds, and never to test.
+    """
 
     def __init__(
         self,

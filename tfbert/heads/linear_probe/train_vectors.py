@@ -36,7 +36,7 @@ class Timing(NamedTuple):
 
 
 class TrainVectors:
-    """Reads only as many rows as are asked for, and none twice."""
+    """Embeds a record set's train rows: only as many as are asked for, and none twice."""
 
     def __init__(
         self, model: Model, records: RecordSet, *, seed: int, use: EngineUse, xla: bool

@@ -12,7 +12,7 @@ from tfbert.runtime.task import Task
 
 
 class ClassCounts(NamedTuple):
-    """For each class, how often it was predicted correctly, was the label, and was predicted."""
+    """The counts from which each class's precision and recall follow."""
 
     correct: np.ndarray
     actual: np.ndarray

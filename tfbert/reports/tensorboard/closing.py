@@ -88,7 +88,8 @@ def _write_hparams(
     folder: Path, run: Run, *, scores: Mapping[str, Any], given_flags: Iterable[str]
 ) -> None:
     settings: dict[str, float | str] = {}
-    for name in (*_COMPARED_FLAGS, *given_flags):
+    shown_flags = [*_COMPARED_FLAGS, *given_flags]
+    for name in shown_flags:
         value = run.settings.get(name)
         if isinstance(value, int | float):
             settings[name] = value

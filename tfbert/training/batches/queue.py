@@ -8,7 +8,7 @@ from tfbert.training.batches.batch import AnyBatch, Steps
 
 
 class BatchQueue:
-    """An item is one step's batches: one for each shard."""
+    """Holds the coming steps' batches. A step has one batch for each shard."""
 
     def __init__(
         self, make_batches: Callable[[range], Steps], steps: range, block_size: int
