@@ -1,24 +1,13 @@
 """The rows that `review` picks for labelling, and the label errors that it finds."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from tests import toys
-from tests.few_labels import CLASSES, ROWS, TRUTH, run_review, save_encoder
+from tests.few_labels import CLASSES, ROWS, TRUTH
 from tfbert.heads.frozen_encoder import FrozenEncoder
-
-
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    return save_encoder(tmp_path_factory.mktemp("models"))
-
-
-@pytest.fixture
-def review(command, encoder):
-    return partial(run_review, command, encoder)
 
 
 def test_rounds_keep_every_cell_and_read_each_text_once(review, monkeypatch):

@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,18 +12,8 @@ from pyarrow import parquet
 
 import tfbert
 from tests import toys
-from tests.few_labels import ROWS, TRUTH, run_review, save_encoder, with_labels
+from tests.few_labels import ROWS, TRUTH, with_labels
 from tests.kinds.rows import gathered, texts
-
-
-@pytest.fixture(scope="module")
-def encoder(tmp_path_factory):
-    return save_encoder(tmp_path_factory.mktemp("models"))
-
-
-@pytest.fixture
-def review(command, encoder):
-    return partial(run_review, command, encoder)
 
 
 def read_labels(data, **flags):
