@@ -17,7 +17,9 @@ def gelu(x):
     return tf.nn.gelu(x, approximate=True)
 
 
-def layer(w, name, x, mask, heads):
+def layer(w, name, x, mask, config):
+    head_size = config.hidden_size // config.num_attention_heads
+    heads = w[f"{name}/attention/self/query/kernel"].shape[1] // head_size
     q, k, v = (
         tf.stack(tf.split(dense(w, f"{name}/attention/self/{part}", x), heads, axis=-1), axis=1)
         for part in ("query", "key", "value")
@@ -39,15 +41,14 @@ def sequence_output(w, config, features, perturbation=0):
     )
     x = norm(w, "bert/embeddings", x) + perturbation
     for n in range(config.num_hidden_layers):
-        x = layer(w, f"bert/encoder/layer_{n}", x, mask, config.num_attention_heads)
+        x = layer(w, f"bert/encoder/layer_{n}", x, mask, config)
     return x
 
 
 def outputs(w, model, features, task, perturbation=0):
     x = sequence_output(w, model.encoder, features, perturbation)
     if model.head_kind == "bert":
-        heads = model.encoder.num_attention_heads
-        x = layer(w, f"heads/{task}/layer", x, features.input_mask, heads)
+        x = layer(w, f"heads/{task}/layer", x, features.input_mask, model.encoder)
     if model.head(task).per_token:
         pass
     elif model.pooling == "mean":

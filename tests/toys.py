@@ -5,6 +5,7 @@ import json
 import pickle
 import string
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -20,7 +21,7 @@ from tfbert.models.variables import build_from_weights
 from tfbert.pretrained.names import NSP_SCOPE
 from tfbert.pretrained.weights import has_pooler
 from tfbert.runtime.layout import Features
-from tfbert.runtime.model_config import BertConfig, ModelConfig
+from tfbert.runtime.model_config import BertConfig, LayerSize, ModelConfig
 from tfbert.runtime.tokenizer import Tokens
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -42,6 +43,12 @@ CONFIG = BertConfig(
     num_attention_heads=2,
     intermediate_size=24,
     max_position_embeddings=128,
+)
+PRUNED_CONFIG = replace(
+    CONFIG,
+    num_hidden_layers=3,
+    num_attention_heads=4,
+    pruned_sizes=(LayerSize(heads=3, units=5), LayerSize(1, 24), LayerSize(2, 9)),
 )
 
 

@@ -1,11 +1,12 @@
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
 from tests import plain_bert, toys
-from tests.toys import CONFIG, random_features, random_weights
+from tests.toys import CONFIG, PRUNED_CONFIG, random_features, random_weights
 from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.packed_tokens import SelectedTokens
 from tfbert.models.packing import pack
@@ -32,11 +33,17 @@ def with_gradients(function, weights):
     return outputs | {name: tf.convert_to_tensor(each) for name, each in gradients.items()}
 
 
-@pytest.mark.parametrize("head_kind", ["linear", "mlp", "bert"])
-@pytest.mark.parametrize("pooling", ["pooler", "cls", "mean"])
-def test_packed_outputs_and_gradients_equal_the_padded_ones(pooling, head_kind):
+@pytest.mark.parametrize(
+    ("encoder", "pooling", "head_kind"),
+    [
+        *product([CONFIG], ["pooler", "cls", "mean"], ["linear", "mlp", "bert"]),
+        (PRUNED_CONFIG, "pooler", "mlp"),
+        (PRUNED_CONFIG, "mean", "bert"),
+    ],
+)
+def test_packed_outputs_and_gradients_equal_the_padded_ones(encoder, pooling, head_kind):
     model = ModelConfig(
-        CONFIG, (HeadConfig("a", 3), HeadConfig("b", 1)), pooling, head_kind=head_kind
+        encoder, (HeadConfig("a", 3), HeadConfig("b", 1)), pooling, head_kind=head_kind
     )
     examples = {"a": np.array([0, 2, 3, 6], np.int32), "b": np.array([1, 4, 5], np.int32)}
     weights = constants(list_model_shapes(model))

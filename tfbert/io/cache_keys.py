@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfbert.runtime.layout import Layout
-from tfbert.runtime.model_config import BertConfig, HeadConfig, ModelConfig
+from tfbert.runtime.model_config import BertConfig, HeadConfig, LayerSize, ModelConfig
 from tfbert.runtime.task import Task
 from tfbert.settings.table import TableOptions
 
@@ -79,7 +79,7 @@ def spell_cache_key(value: Any) -> str:
         return "{" + ", ".join(items) + "}"
     if type(value) is list:
         return "[" + ", ".join(map(spell_cache_key, value)) + "]"
-    if type(value) is tuple:
+    if type(value) in (tuple, LayerSize):
         closing = ",)" if len(value) == 1 else ")"
         return "(" + ", ".join(map(spell_cache_key, value)) + closing
     if type(value) in _SPELLINGS:

@@ -22,7 +22,7 @@ _Values = dict[str, Any]
 
 FORMAT_VERSIONS = {
     "record set": 4,
-    "run": 6,
+    "run": 7,
     "export": EXPORT_VERSION,
     "history": 1,
     "comparison": 1,
@@ -233,6 +233,11 @@ def _run_to_6(values: _Values, folder: Path) -> None:
     values["conventions"]["prunes_beside_unlabelled"] = False
 
 
+def _mark_encoder_as_whole(values: _Values, folder: Path) -> None:
+    """Before run 7 and export 6, no encoder was pruned."""
+    values["model"]["encoder"]["pruned_sizes"] = []
+
+
 def _export_to_3(values: _Values, folder: Path) -> None:
     values["prompt"] = ""
 
@@ -251,6 +256,6 @@ def _export_to_5(values: _Values, folder: Path) -> None:
 # For each format, the step that leads to each version, oldest first. Some versions need none.
 _STEPS: dict[str, dict[int, Callable[[_Values, Path], None]]] = {
     "record set": {2: _record_set_to_2, 3: _record_set_to_3, 4: _record_set_to_4},
-    "run": {2: _run_to_2, 4: _run_to_4, 5: _run_to_5, 6: _run_to_6},
-    "export": {3: _export_to_3, 4: _export_to_4, 5: _export_to_5},
+    "run": {2: _run_to_2, 4: _run_to_4, 5: _run_to_5, 6: _run_to_6, 7: _mark_encoder_as_whole},
+    "export": {3: _export_to_3, 4: _export_to_4, 5: _export_to_5, 6: _mark_encoder_as_whole},
 }

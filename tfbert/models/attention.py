@@ -15,7 +15,7 @@ from tfbert.models.packed_tokens import SelectedTokens
 from tfbert.models.packing import Packed
 from tfbert.models.random_numbers import dropout
 from tfbert.models.tensors import Tensor
-from tfbert.pretrained.architecture import MASKED_SCORE, compute_rotary_frequencies
+from tfbert.pretrained.architecture import MASKED_SCORE, compute_rotary_frequencies, get_block_size
 from tfbert.runtime.model_config import BertConfig
 
 
@@ -25,12 +25,13 @@ class SelfAttention(Layer):
     def __init__(self, config: BertConfig, scope: str, is_local: bool = False) -> None:
         super().__init__(config, scope, name="attention")
         self.hidden_size = config.hidden_size
-        self.num_heads = config.num_attention_heads
-        self.head_size = self.hidden_size // self.num_heads
+        self.num_heads = get_block_size(config, scope).heads
+        self.head_size = config.head_size
+        self.context_size = self.num_heads * self.head_size  # under W in a pruned layer
         self.max_distance = config.local_reach if is_local else None
         self.rotary_theta = config.local_theta if is_local else config.rotary_theta
 
-        shape = (self.hidden_size, self.hidden_size)
+        shape = (self.hidden_size, self.context_size)
         self.query = Dense(config, f"{scope}/query", shape)
         self.key = Dense(config, f"{scope}/key", shape)
         self.value = Dense(config, f"{scope}/value", shape)
@@ -42,12 +43,12 @@ class SelfAttention(Layer):
         at: SelectedTokens | None = None,
         seed: Tensor | None = None,
     ) -> Tensor:
-        """Returns the context of every token, (B*T, W), or only `at` some tokens, (B*Q, W)."""
+        """Returns the context of every token, (B*T, N*H), or `at` some tokens, (B*Q, N*H)."""
         if at is None:
             context = self._attend_from_all(hidden_states, packed, seed)
         else:
             context = self._attend_from_selected(hidden_states, packed, at, seed)
-        return ops.reshape(context, [-1, self.hidden_size])
+        return ops.reshape(context, [-1, self.context_size])
 
     def _attend_from_all(
         self, hidden_states: Tensor, packed: Packed, seed: Tensor | None
@@ -172,7 +173,7 @@ class SelfAttention(Layer):
         by_head = ops.reshape(x, [-1, self.num_heads, self.head_size])
         first, second = ops.split(by_head, 2, axis=-1)
         rotated = ops.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
-        return ops.reshape(rotated, [-1, self.hidden_size])
+        return ops.reshape(rotated, [-1, self.context_size])
 
     def _transpose_for_scores(self, x: Tensor, length: Tensor) -> Tensor:
         """Turns (B*T, N*H) into (B, N, T, H)."""

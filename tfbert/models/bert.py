@@ -210,7 +210,7 @@ class Encoder(keras.Model):
     def from_config(cls, config: dict[str, Any]) -> Self:
         """Builds an encoder from the result of `get_config`."""
         options = dict(config)
-        bert_config = BertConfig(**options.pop("config"))
+        bert_config = BertConfig.from_json(options.pop("config"))
         return cls(bert_config, **options)
 
 

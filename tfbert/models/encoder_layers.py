@@ -10,7 +10,7 @@ from tfbert.models.packing import Packed
 from tfbert.models.random_numbers import dropout
 from tfbert.models.tensors import Tensor
 from tfbert.models.variables import PRUNED_VOCABULARY
-from tfbert.pretrained.architecture import has_local_attention, list_block_norms
+from tfbert.pretrained.architecture import get_block_size, has_local_attention, list_block_norms
 from tfbert.pretrained.names import EMBEDDINGS_SCOPE, POOLER_SCOPE
 from tfbert.runtime.model_config import BertConfig
 
@@ -69,16 +69,18 @@ class TransformerBlock(Layer):
     def __init__(self, config: BertConfig, scope: str) -> None:
         super().__init__(config, scope)
         hidden_size = config.hidden_size
-        intermediate_size = config.intermediate_size
+        size = get_block_size(config, scope)
 
         is_local = has_local_attention(config, scope)
         self.attention = SelfAttention(config, f"{scope}/attention/self", is_local)
-        self.attention_output = AddAndNorm(config, f"{scope}/attention/output", hidden_size)
+        self.attention_output = AddAndNorm(
+            config, f"{scope}/attention/output", self.attention.context_size
+        )
 
-        shape = (hidden_size, intermediate_size)
+        shape = (hidden_size, size.units)
         self.intermediate = Dense(config, f"{scope}/intermediate/dense", shape)
         self.gate = Dense(config, f"{scope}/intermediate/gate", shape) if config.gated else None
-        self.block_output = AddAndNorm(config, f"{scope}/output", intermediate_size)
+        self.block_output = AddAndNorm(config, f"{scope}/output", size.units)
 
         self.attention_norm = self._create_optional_norm("attention")
         self.inner_norm = self._create_optional_norm("intermediate")

@@ -4,9 +4,15 @@ import numpy as np
 
 from tfbert.pretrained.names import parse_block_index
 from tfbert.runtime.choices import Activation, Pooling
-from tfbert.runtime.model_config import BertConfig
+from tfbert.runtime.model_config import BertConfig, LayerSize
 
 MASKED_SCORE = -1e9  # the attention score of a token that may not be seen
+
+
+def get_block_size(config: BertConfig, scope: str) -> LayerSize:
+    """Returns the heads and the units of the block at `scope`. A head's block is never pruned."""
+    index = parse_block_index(f"{scope}/")
+    return config.whole_layer_size if index is None else config.layer_sizes[index]
 
 
 def list_block_norms(config: BertConfig, scope: str) -> list[str]:

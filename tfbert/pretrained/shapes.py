@@ -1,6 +1,6 @@
 """The name and the shape of every weight that a config implies."""
 
-from tfbert.pretrained.architecture import list_block_norms
+from tfbert.pretrained.architecture import get_block_size, list_block_norms
 from tfbert.pretrained.names import (
     EMBEDDINGS_SCOPE,
     LINEAR_MLM_SCOPE,
@@ -80,16 +80,18 @@ def list_optional_shapes(config: BertConfig) -> dict[str, Shapes]:
 
 def _list_block_shapes(scope: str, config: BertConfig) -> Shapes:
     width = config.hidden_size
+    size = get_block_size(config, scope)
+    attention_width = size.heads * config.head_size
     kernel_shapes = {
-        "attention/self/query": (width, width),
-        "attention/self/key": (width, width),
-        "attention/self/value": (width, width),
-        "attention/output/dense": (width, width),
-        "intermediate/dense": (width, config.intermediate_size),
+        "attention/self/query": (width, attention_width),
+        "attention/self/key": (width, attention_width),
+        "attention/self/value": (width, attention_width),
+        "attention/output/dense": (attention_width, width),
+        "intermediate/dense": (width, size.units),
     }
     if config.gated:
-        kernel_shapes["intermediate/gate"] = (width, config.intermediate_size)
-    kernel_shapes["output/dense"] = (config.intermediate_size, width)
+        kernel_shapes["intermediate/gate"] = (width, size.units)
+    kernel_shapes["output/dense"] = (size.units, width)
 
     shapes: Shapes = {}
     for part, kernel_shape in kernel_shapes.items():

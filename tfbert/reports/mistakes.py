@@ -98,7 +98,7 @@ def _count_affordable_rows(model: Model, texts: Texts) -> int:
     word_counts = np.array([len(" ".join(row).split()) for row in zip(*texts, strict=True)], int)
     tokens_per_pass = np.minimum(_TOKENS_PER_WORD * word_counts, model.layout.max_seq_length)
     passes = np.minimum(word_counts, 2 * _DELETIONS)  # most texts take two rounds
-    flops_per_token = 24 * model.encoder.num_hidden_layers * model.encoder.hidden_size**2
+    flops_per_token = 2 * model.encoder.num_hidden_layers * model.encoder.mean_layer_weights
     total_flops = flops_per_token * (passes * tokens_per_pass).cumsum()
     return int(np.count_nonzero(total_flops <= _MAX_ATTRIBUTION_FLOPS))
 

@@ -1,13 +1,20 @@
 """The description of a model's encoder and heads, as runs and exports store it."""
 
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from .choices import Activation, HeadKind, Number, Pooling
 from .texts import Texts
 
 HIDDEN_HEAD_LAYERS = ("hidden_0", "hidden_1")  # the layers' names, in a head that is not linear
 PADDING_LOGIT = -1e4  # what a head that reads every token gives at the padding
+
+
+class LayerSize(NamedTuple):
+    """The two sizes in which the layers of a pruned encoder differ."""
+
+    heads: int  # of attention
+    units: int  # of the feed-forward network
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,37 @@ class BertConfig:
     # What follows the pooler's dense layer. Heads that read every token also read a normed pooler.
     pooler: Literal["tanh", "relu", "normed"] = "tanh"
     pooler_reads: Literal["cls", "mean"] = "cls"
+    # What each layer has kept, if the encoder is pruned. `num_attention_heads` and
+    # `intermediate_size` are then those of a whole layer, so a head has the size that it had.
+    pruned_sizes: tuple[LayerSize, ...] = ()
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        """Builds the config from its stored fields, where JSON has turned tuples into lists."""
+        other_fields = dict(values)
+        sizes = tuple(LayerSize(*size) for size in other_fields.pop("pruned_sizes", ()))
+        return cls(**other_fields, pruned_sizes=sizes)
+
+    @property
+    def head_size(self) -> int:
+        """The width of one attention head."""
+        return self.hidden_size // self.num_attention_heads
+
+    @property
+    def whole_layer_size(self) -> LayerSize:
+        """The size of a layer that is not pruned."""
+        return LayerSize(heads=self.num_attention_heads, units=self.intermediate_size)
+
+    @property
+    def layer_sizes(self) -> tuple[LayerSize, ...]:
+        """The size of each layer, from the lowest up."""
+        return self.pruned_sizes or (self.whole_layer_size,) * self.num_hidden_layers
+
+    @property
+    def mean_layer_weights(self) -> float:
+        """How many weights a layer has on average, in attention and in two feed-forward kernels."""
+        widths = [4 * size.heads * self.head_size + 2 * size.units for size in self.layer_sizes]
+        return self.hidden_size * sum(widths) / self.num_hidden_layers
 
     def google_fields(self) -> dict[str, Any]:
         """Returns the fields that Google's bert_config.json has."""
@@ -97,7 +135,7 @@ class ModelConfig:
     def from_json(cls, values: dict[str, Any]) -> Self:
         """Builds the config from its stored fields."""
         other_fields = dict(values)
-        encoder = BertConfig(**other_fields.pop("encoder"))
+        encoder = BertConfig.from_json(other_fields.pop("encoder"))
         heads = tuple(HeadConfig(**head) for head in other_fields.pop("heads"))
         return cls(encoder, heads, **other_fields)
 

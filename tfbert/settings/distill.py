@@ -30,6 +30,12 @@ class DistillSettings(FinetuneSettings):
         "in place of --model.",
         at_least=1,
     )
+    speedup: float | None = flag(
+        None,
+        "Structured pruning: make the student from the first teacher, in place of --model, so "
+        "that its int8 export has this many times the throughput of the teacher's.",
+        above=1,
+    )
     records: str | Path | None = flag(
         None,
         "A record set with the labelled rows, which may have been made for any tokenizer. "
@@ -102,7 +108,7 @@ class DistillSettings(FinetuneSettings):
             raise TfbertError("--teacher is empty. Name a finished run or a fine-tuned hub model.")
         if self.model == AUTO:
             raise TfbertError("Only finetune can choose a model. Name the student, such as tiny.")
-        student_flags = ("model", "init_checkpoint", "teacher_layers")
+        student_flags = ("model", "init_checkpoint", "teacher_layers", "speedup")
         given = [name for name in student_flags if self._is_given(name)]
         if len(given) > 1:
             raise TfbertError(f"--{given[0]} and --{given[1]} both name the student. Give one.")

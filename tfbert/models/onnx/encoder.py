@@ -41,8 +41,7 @@ class OnnxEncoder:
         self._graph = layers.graph
         self._config = config
         self._weights = weights
-        self._num_heads = config.num_attention_heads
-        self._head_size = config.hidden_size // config.num_attention_heads
+        self._head_size = config.head_size
         self._rotations: dict[float, tuple[Value, Value]] = {}  # the cosines and sines, by theta
 
         self._input_ids = self._graph.add_input("input_ids", BATCH_AND_SEQUENCE)
@@ -155,12 +154,12 @@ class OnnxEncoder:
         op = self._graph.op
         key = self._get_dense(f"{scope}/key")
         value = self._get_dense(f"{scope}/value")
-        by_head = (self._config.hidden_size, self._num_heads, self._head_size)
+        by_head = (self._config.hidden_size, -1, self._head_size)
         key_kernels = key.kernel.reshape(by_head).transpose(1, 2, 0)  # (N, H, W)
         value_kernels = value.kernel.reshape(by_head).transpose(1, 0, 2)  # (N, W, H)
 
         query = self._add_query(self._take_cls(hidden_states), scope, per_token=False)
-        query = op("Reshape", query, [0, self._num_heads, self._head_size])  # (B, N, H)
+        query = op("Reshape", query, [0, -1, self._head_size])  # (B, N, H)
         wide_query = self._multiply_by_head(query, key_kernels)  # (B, N, W)
         tokens = op("Transpose", hidden_states, perm=[0, 2, 1])  # (B, W, T)
         scores = op("MatMul", wide_query, tokens)  # (B, N, T)
@@ -186,11 +185,11 @@ class OnnxEncoder:
 
     def _split_heads(self, x: Value) -> Value:
         """Turns (B, T, N*H) into (B, T, N, H)."""
-        return self._graph.op("Reshape", x, [0, 0, self._num_heads, self._head_size])
+        return self._graph.op("Reshape", x, [0, 0, -1, self._head_size])
 
     def _merge_heads(self, x: Value, length: int) -> Value:
         """Reshapes to (B, length, N*H), where a length of 0 keeps T."""
-        return self._graph.op("Reshape", x, [0, length, self._num_heads * self._head_size])
+        return self._graph.op("Reshape", x, [0, length, -1])
 
     def _add_rotary(self, x: Value, theta: float) -> Value:
         """Applies rotary position embeddings to (B, T, N, H), unless `theta` is 0."""

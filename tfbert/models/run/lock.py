@@ -20,6 +20,7 @@ from tfbert.io.output_folder import (
 from tfbert.models.run.description import Run, RunFile, describe_run, read_run_file, save_run
 from tfbert.models.run.files import RUN_FILE, RUN_FOLDER, is_finished
 from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.model_config import BertConfig
 from tfbert.settings.base import NO_EFFECT_ON_RESULT
 from tfbert.settings.model import ModelSettings
 
@@ -129,8 +130,13 @@ def list_differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> list
     flags = [f"--{change}" for name, change in settings.items() if name not in _UNCOMPARED_SETTINGS]
     if flags:
         return flags
-    config = _describe_changes(theirs["model"]["encoder"], ours["model"]["encoder"])
+    config = _describe_changes(_get_encoder_fields(theirs), _get_encoder_fields(ours))
     return list(contents.values()) + list(config.values())
+
+
+def _get_encoder_fields(description: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the same values whether or not the description has been through JSON."""
+    return vars(BertConfig.from_json(description["model"]["encoder"]))
 
 
 def _describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:

@@ -66,7 +66,7 @@ class EncoderCosts:
         layers = config.num_hidden_layers
         token_seconds = float(np.median([timing.seconds / timing.tokens for timing in timings]))
         if len(timings) < _MIN_RELIABLE_TIMINGS:  # only the machine's own speed is known
-            token_flops = _FORWARD_FLOPS_PER_WEIGHT * layers * _count_layer_weights(config)
+            token_flops = _FORWARD_FLOPS_PER_WEIGHT * layers * config.mean_layer_weights
             token_seconds = min(token_seconds, _MAX_SLOWDOWN * token_flops / flops_per_second)
 
         first_batch_delay = max(timings[0].seconds - token_seconds * timings[0].tokens, 0)
@@ -95,7 +95,7 @@ class EncoderCosts:
         """Estimates a training step: its forward pass, its backward pass and its update."""
         config = self.config
         trained_layers = config.num_hidden_layers - frozen_layers
-        trained_weights = trained_layers * _count_layer_weights(config)
+        trained_weights = trained_layers * config.mean_layer_weights
         if not frozen_layers:  # the embeddings are frozen with any layer
             trained_weights += config.vocab_size * config.hidden_size
         update_seconds = trained_weights * _UPDATE_FLOPS_PER_WEIGHT * self.flop_seconds
@@ -103,8 +103,3 @@ class EncoderCosts:
         forward_passes = 1 + _BACKWARD_FACTOR * trained_layers / config.num_hidden_layers
         forward_passes /= estimate_bfloat16_speedup(precision, config)
         return tokens * self.token_seconds * forward_passes + update_seconds
-
-
-def _count_layer_weights(config: BertConfig) -> int:
-    """Counts those of attention's four matrices, and of the two feed-forward ones."""
-    return (4 * config.hidden_size + 2 * config.intermediate_size) * config.hidden_size

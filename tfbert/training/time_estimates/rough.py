@@ -15,8 +15,10 @@ _ATTRIBUTED_TOKENS_PER_SECOND = 20  # of the mean text: word attribution is slow
 _MAX_ATTRIBUTION_SECONDS = 5
 
 
-def estimate_layer_weights(config: BertConfig) -> int:
-    """Estimates the weights of one layer, as if its feed-forward part had BERT's proportions."""
+def estimate_layer_weights(config: BertConfig) -> float:
+    """Estimates the weights of one layer. A whole one is taken to have BERT's proportions."""
+    if config.pruned_sizes:
+        return config.mean_layer_weights
     return 12 * config.hidden_size**2
 
 
