@@ -5,6 +5,10 @@ Each row holds one example, and then its padding. The comments give shapes with 
     B = batch size          T = sequence length
     N = attention heads     H = size of a head        W = hidden size
 
+Between layers, the tokens of all texts are the rows of one matrix, (B*T, W), which the int8
+layers need. That also keeps ONNX Runtime from fusing a sum and a norm into its
+`SkipLayerNormalization`, which on a CPU can take several times as long as the two.
+
 In the shape of a `Reshape`, a 0 keeps the input's dimension.
 """
 
@@ -49,7 +53,7 @@ class OnnxEncoder:
         self._mask = self._graph.cast_to_float(attention_mask)
 
     def add_embeddings(self) -> Value:
-        """Adds the normalized sum of the embeddings, (B, T, W)."""
+        """Adds the normalized sum of the embeddings, (B*T, W)."""
         op = self._graph.op
         weights = self._weights
         embeddings = self._layers.add_lookup(weights[WORD_EMBEDDINGS], self._input_ids)
@@ -62,16 +66,16 @@ class OnnxEncoder:
         if not self._config.rotary_theta:
             positions = self._layers.add_lookup(weights[POSITION_EMBEDDINGS], self._position_ids)
             embeddings = op("Add", embeddings, positions)
-        return self._add_norm(embeddings, EMBEDDINGS_SCOPE)
+        return self._add_norm(op("Flatten", embeddings, axis=2), EMBEDDINGS_SCOPE)
 
     def add_block(self, hidden_states: Value, scope: str, cls_only: bool = False) -> Value:
-        """Adds a transformer block. Its output is (B, T, W) or, for [CLS] alone, (B, 1, W)."""
+        """Adds a transformer block. Its output is (B*T, W) or, for [CLS] alone, (B, W)."""
         config = self._config
         per_token = not cls_only
 
         attention_input = self._add_optional_norm(hidden_states, scope, "attention")
         context = self._add_attention(attention_input, scope, cls_only)
-        residual = self._take_cls(hidden_states) if cls_only else hidden_states
+        residual = self.take_cls(hidden_states) if cls_only else hidden_states
         attention_output = self._layers.add_dense_with_residual(
             context,
             dense=self._get_dense(f"{scope}/attention/output/dense"),
@@ -99,8 +103,17 @@ class OnnxEncoder:
         """Adds the mean of each text's tokens, (B, W)."""
         op = self._graph.op
         token_weights = op("Div", self._mask, op("ReduceSum", self._mask, [1]))  # (B, T)
-        mean = op("MatMul", op("Unsqueeze", token_weights, [1]), hidden_states)  # (B, 1, W)
+        tokens = self.split_texts(hidden_states)
+        mean = op("MatMul", op("Unsqueeze", token_weights, [1]), tokens)  # (B, 1, W)
         return op("Squeeze", mean, [1])
+
+    def take_cls(self, hidden_states: Value) -> Value:
+        """Adds the choice of each text's first token, (B, W)."""
+        return self._graph.op("Gather", self.split_texts(hidden_states), 0, axis=1)
+
+    def split_texts(self, x: Value) -> Value:
+        """Turns (B*T, width) into (B, T, width)."""
+        return self._graph.op("Reshape", x, self._shape_by_text)
 
     def add_pooler(self, x: Value, per_token: bool) -> Value:
         """Adds the pooler's dense layer and its activation."""
@@ -115,7 +128,7 @@ class OnnxEncoder:
         return self._layers.add_dense(x, self._get_dense(scope), per_token)
 
     def _add_attention(self, hidden_states: Value, block_scope: str, cls_only: bool) -> Value:
-        """Adds self-attention. Its context is (B, T, N*H) or, for [CLS] alone, (B, 1, N*H)."""
+        """Adds self-attention. Its context is (B*T, N*H) or, for [CLS] alone, (B, N*H)."""
         op = self._graph.op
         scope = f"{block_scope}/attention/self"
         is_local = has_local_attention(self._config, block_scope)
@@ -125,10 +138,10 @@ class OnnxEncoder:
         mask_bias = self._local_mask_bias if is_local else self._padding_mask_bias
 
         if cls_only:
-            cls_state = self._take_cls(hidden_states)
-            mask_bias = self._take_cls(mask_bias, axis=2)
+            mask_bias = op("Slice", mask_bias, [0], [1], [2])
             # At position 0, the rotation changes nothing.
-            query = self._split_heads(self._add_query(cls_state, scope, per_token=False))
+            query = self._add_query(self.take_cls(hidden_states), scope, per_token=False)
+            query = op("Reshape", query, [0, 1, -1, self._head_size])
         else:
             query = self._split_heads(self._add_query(hidden_states, scope, per_token=True))
             query = self._add_rotary(query, theta)
@@ -144,7 +157,7 @@ class OnnxEncoder:
         value = op("Transpose", value, perm=[0, 2, 1, 3])  # (B, N, T, H)
         context = op("MatMul", probabilities, value)
         context = op("Transpose", context, perm=[0, 2, 1, 3])  # (B, T, N, H)
-        return self._merge_heads(context, length=0)
+        return op("Flatten", context, axis=2)
 
     def _add_unprojected_cls_attention(self, hidden_states: Value, scope: str) -> Value:
         """Adds the attention of [CLS], and projects no other token, as `SelfAttention` explains.
@@ -158,17 +171,17 @@ class OnnxEncoder:
         key_kernels = key.kernel.reshape(by_head).transpose(1, 2, 0)  # (N, H, W)
         value_kernels = value.kernel.reshape(by_head).transpose(1, 0, 2)  # (N, W, H)
 
-        query = self._add_query(self._take_cls(hidden_states), scope, per_token=False)
+        query = self._add_query(self.take_cls(hidden_states), scope, per_token=False)
         query = op("Reshape", query, [0, -1, self._head_size])  # (B, N, H)
         wide_query = self._multiply_by_head(query, key_kernels)  # (B, N, W)
-        tokens = op("Transpose", hidden_states, perm=[0, 2, 1])  # (B, W, T)
-        scores = op("MatMul", wide_query, tokens)  # (B, N, T)
+        tokens = self.split_texts(hidden_states)
+        scores = op("MatMul", wide_query, op("Transpose", tokens, perm=[0, 2, 1]))  # (B, N, T)
         mask_bias = op("Squeeze", self._padding_mask_bias, [1])
         probabilities = op("Softmax", op("Add", scores, mask_bias))
 
-        mixed_tokens = op("MatMul", probabilities, hidden_states)  # (B, N, W)
+        mixed_tokens = op("MatMul", probabilities, tokens)  # (B, N, W)
         context = self._multiply_by_head(mixed_tokens, value_kernels)  # (B, N, H)
-        return self._layers.add_bias(self._merge_heads(context, length=1), value.bias)
+        return self._layers.add_bias(op("Flatten", context, axis=1), value.bias)
 
     def _add_query(self, x: Value, scope: str, per_token: bool) -> Value:
         """Adds the query layer, with the scores' factor of 1 / sqrt(H) folded into its weights."""
@@ -184,12 +197,8 @@ class OnnxEncoder:
         return self._graph.op("Transpose", product, perm=[1, 0, 2])
 
     def _split_heads(self, x: Value) -> Value:
-        """Turns (B, T, N*H) into (B, T, N, H)."""
-        return self._graph.op("Reshape", x, [0, 0, -1, self._head_size])
-
-    def _merge_heads(self, x: Value, length: int) -> Value:
-        """Reshapes to (B, length, N*H), where a length of 0 keeps T."""
-        return self._graph.op("Reshape", x, [0, length, -1])
+        """Turns (B*T, N*H) into (B, T, N, H)."""
+        return self._graph.op("Reshape", x, self._shape_by_head)
 
     def _add_rotary(self, x: Value, theta: float) -> Value:
         """Applies rotary position embeddings to (B, T, N, H), unless `theta` is 0."""
@@ -223,12 +232,19 @@ class OnnxEncoder:
         beta = self._weights.get(f"{scope}/LayerNorm/beta", 0 * gamma)
         return self._layers.add_norm(x, NormWeights(gamma, beta, self._config.layer_norm_eps))
 
-    def _take_cls(self, x: Value, axis: int = 1) -> Value:
-        """Cuts the sequence axis to its first entry."""
-        return self._graph.op("Slice", x, [0], [1], [axis])
-
     def _get_dense(self, scope: str) -> DenseWeights:
         return DenseWeights(self._weights[f"{scope}/kernel"], self._weights.get(f"{scope}/bias"))
+
+    @cached_property
+    def _shape_by_text(self) -> Value:
+        """The shape (B, T, -1)."""
+        op = self._graph.op
+        return op("Concat", op("Shape", self._input_ids), [-1], axis=0)
+
+    @cached_property
+    def _shape_by_head(self) -> Value:
+        """The shape (B, T, -1, H)."""
+        return self._graph.op("Concat", self._shape_by_text, [self._head_size], axis=0)
 
     @cached_property
     def _position_ids(self) -> Value:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from onnx import TensorProto
 
 from tfbert.models.onnx.builder import GraphBuilder, Value
 from tfbert.models.onnx.layers import DenseWeights, FloatLayers, NormWeights
@@ -24,6 +25,8 @@ _SYMMETRIC_ZERO_POINT = np.uint8(128)
 _ACTIVATION_ZERO_POINT = np.uint8(32)  # the outputs of ReLU and GELU are never far below 0
 _MIN_GELU = -0.171
 _MIN_SCALE = 1e-12  # so that a vector of zeros is not divided by 0
+# A cast to uint8 rounds down, so with half a step more it rounds to the nearest.
+_STANDARD_OFFSET = int(_SYMMETRIC_ZERO_POINT) + 0.5
 
 
 class _QuantizedWeights(NamedTuple):
@@ -36,15 +39,16 @@ class _QuantizedWeights(NamedTuple):
 class _QuantizedTokens(NamedTuple):
     """Activations as `(values - zero_point) * scales`."""
 
-    values: Value  # uint8, (batch, sequence, width)
+    values: Value  # uint8, (tokens, width)
     zero_point: np.uint8
-    scales: Value  # (batch, sequence, 1)
+    scales: Value  # (tokens, 1)
 
 
 class _AddedNorm(NamedTuple):
     """A layer normalization that is in the graph."""
 
-    input: Value
+    levels: Value  # the standardized input, as `standard / step + _STANDARD_OFFSET`
+    step: float
     weights: NormWeights
 
 
@@ -70,14 +74,27 @@ class Int8Layers(FloatLayers):
         return graph.op("Mul", values, scales)
 
     def add_norm(self, x: Value, norm: NormWeights) -> Value:
-        """Adds a layer normalization in float32, which is dropped again if nothing reads it."""
-        output = super().add_norm(x, norm)
-        self._norms[output] = _AddedNorm(x, norm)
+        """Adds a layer normalization in two steps, so that integer products can share the first.
+
+        The first standardizes `x` into the range of a uint8. The second applies gamma and beta,
+        and is dropped again if nothing reads it.
+        """
+        # No value of a standardized vector exceeds the root of its width, so all fit that range.
+        step = len(norm.gamma) ** 0.5 / _MAX_INT8
+        to_levels = NormWeights(
+            gamma=np.full_like(norm.gamma, 1 / step),
+            beta=np.full_like(norm.gamma, _STANDARD_OFFSET),
+            epsilon=norm.epsilon,
+        )
+        added_norm = _AddedNorm(super().add_norm(x, to_levels), step, norm)
+        output = self._add_gamma_and_beta(added_norm)
+        self._norms[output] = added_norm
         return output
 
     def add_activation(self, x: Value, activation: Activation) -> Value:
         """Adds a ReLU or a GELU in float32."""
-        output = super().add_activation(x, activation)
+        # The tanh form of GELU is faster, and is within a tenth of a uint8's step of the erf form.
+        output = super().add_activation(x, "relu" if activation == "relu" else "gelu_tanh")
         self._activations.add(output)
         return output
 
@@ -97,12 +114,21 @@ class Int8Layers(FloatLayers):
     ) -> Value:
         """Adds a dense layer, and the sum of its output and `residual`."""
         if residual in self._norms and dense.bias is not None:
-            # Integer products read a norm of their own, so only this sum reads the residual's
-            # norm, and its beta can take the bias at no cost.
-            norm_input, norm = self._norms[residual]
-            residual = self.add_norm(norm_input, norm._replace(beta=norm.beta + dense.bias))
+            # Integer products read the norm's first step, so only this sum reads its second, and
+            # beta can take the bias at no cost.
+            residual = self._add_gamma_and_beta(self._norms[residual], extra_bias=dense.bias)
             dense = DenseWeights(dense.kernel, bias=None)
         return super().add_dense_with_residual(x, dense, residual, per_token=per_token)
+
+    def _add_gamma_and_beta(self, norm: _AddedNorm, extra_bias: np.ndarray | float = 0.0) -> Value:
+        """Adds the second step of a norm, which gives its output in float32."""
+        gamma, beta, _ = norm.weights
+        mean = np.full_like(gamma, _STANDARD_OFFSET)
+        variance = np.full_like(gamma, norm.step**-2)
+        # With fixed statistics, this operator scales and shifts each column in a single pass.
+        return self.graph.op(
+            "BatchNormalization", norm.levels, gamma, beta + extra_bias, mean, variance, epsilon=0.0
+        )
 
     def _add_dequantized_dense(self, x: Value, dense: DenseWeights) -> Value:
         """Adds a dense layer that stores its kernel in int8, and multiplies in float32."""
@@ -114,16 +140,11 @@ class Int8Layers(FloatLayers):
 
     def _add_dense_after_norm(self, x: Value, dense: DenseWeights) -> Value:
         """Folds the norm's gamma and beta into the dense layer, so one scale suits every text."""
-        norm_input, norm = self._norms[x]
-        # No value of a standardized vector exceeds the root of its width, so none is clipped.
-        scale = len(norm.gamma) ** 0.5 / _MAX_INT8
+        levels, step, norm = self._norms[x]
         if x not in self._quantized_norms:  # the query, key and value layers share one
-            op = self.graph.op
-            ones = np.ones_like(norm.gamma)
-            standard = op("LayerNormalization", norm_input, ones, epsilon=norm.epsilon)
-            self._quantized_norms[x] = op("QuantizeLinear", standard, scale, _SYMMETRIC_ZERO_POINT)
+            self._quantized_norms[x] = self.graph.op("Cast", levels, to=TensorProto.UINT8)
 
-        kernel = scale * norm.gamma[:, None] * dense.kernel
+        kernel = step * norm.gamma[:, None] * dense.kernel
         bias = norm.beta @ dense.kernel + (0 if dense.bias is None else dense.bias)
         product = self._add_integer_matmul(self._quantized_norms[x], _SYMMETRIC_ZERO_POINT, kernel)
         return self.add_bias(product, bias)
@@ -134,21 +155,16 @@ class Int8Layers(FloatLayers):
         if x in self._activations:
             zero_point = _ACTIVATION_ZERO_POINT
             min_scale = -_MIN_GELU / int(zero_point)
-            largest = op("ReduceMax", x, [-1])
+            largest = op("ReduceMax", x, [1], keepdims=0)
         else:
             zero_point = _SYMMETRIC_ZERO_POINT
             min_scale = _MIN_SCALE
-            largest = op("ReduceMax", op("Abs", x), [-1])
+            largest = op("ReduceMax", op("Abs", x), [1], keepdims=0)
         scales = op("Mul", largest, 1 / (_MAX_UINT8 - int(zero_point)))
-        scales = op("Max", scales, min_scale)
-
-        # QuantizeLinear takes scales along one axis only, so the tokens become a matrix's rows.
-        row_scales = op("Reshape", scales, [-1])
-        row_zero_points = op("Expand", zero_point, op("Shape", row_scales))
-        rows = op("Flatten", x, axis=-1)
-        quantized_rows = op("QuantizeLinear", rows, row_scales, row_zero_points, axis=0)
-        values = op("Reshape", quantized_rows, op("Shape", x))
-        return _QuantizedTokens(values, zero_point, scales)
+        scales = op("Clip", scales, min_scale)
+        zero_points = op("Expand", zero_point, op("Shape", scales))
+        values = op("QuantizeLinear", x, scales, zero_points, axis=0)
+        return _QuantizedTokens(values, zero_point, op("Unsqueeze", scales, [1]))
 
     def _add_integer_matmul(self, x: Value, zero_point: np.uint8, kernel: np.ndarray) -> Value:
         """Returns `(x - zero_point) @ kernel` in float32, for an `x` in uint8."""

@@ -92,7 +92,7 @@ class _ModelGraph:
         top_block = self._get_top_block(head)
         if head.per_token:
             vectors = self._add_token_vectors(top_input, top_block)
-            logits = self._add_head(head, vectors)
+            logits = self._encoder.split_texts(self._add_head(head, vectors))
             graph.add_output(name, logits, [*BATCH_AND_SEQUENCE, head.outputs])
         else:
             vectors = self._add_text_vectors(top_input, top_block)
@@ -107,13 +107,14 @@ class _ModelGraph:
         if normalizes:
             embedding = self._graph.op("LpNormalization", embedding)
         hidden_states = self._add_token_vectors(top_input, self._last_block)
+        hidden_states = self._encoder.split_texts(hidden_states)
         self._graph.add_output(
             HIDDEN_STATES_OUTPUT, hidden_states, [*BATCH_AND_SEQUENCE, hidden_size]
         )
         self._graph.add_output(EMBEDDING_OUTPUT, embedding, ["batch", hidden_size])
 
     def _add_token_vectors(self, top_input: Value, top_block: str) -> Value:
-        """Returns a top block's output, (batch, sequence, hidden_size), and adds it if need be."""
+        """Returns a top block's output, (tokens, hidden_size), and adds it if need be."""
         if top_block not in self._token_vectors:
             self._token_vectors[top_block] = self._encoder.add_block(top_input, top_block)
         return self._token_vectors[top_block]
@@ -124,12 +125,10 @@ class _ModelGraph:
             return self._text_vectors[top_block]
         if uses_mean_pooling(self._model.encoder, self._model.pooling):
             vectors = self._encoder.add_mean(self._add_token_vectors(top_input, top_block))
+        elif self._needs_every_token(top_block):
+            vectors = self._encoder.take_cls(self._add_token_vectors(top_input, top_block))
         else:
-            if self._needs_every_token(top_block):
-                hidden_states = self._add_token_vectors(top_input, top_block)
-            else:
-                hidden_states = self._encoder.add_block(top_input, top_block, cls_only=True)
-            vectors = self._graph.op("Gather", hidden_states, 0, axis=1)
+            vectors = self._encoder.add_block(top_input, top_block, cls_only=True)
         if self._model.pooling == "pooler":
             vectors = self._encoder.add_pooler(vectors, per_token=False)
         self._text_vectors[top_block] = vectors
