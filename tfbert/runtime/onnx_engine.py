@@ -25,7 +25,8 @@ from .model_config import PADDING_LOGIT, ModelConfig
 from .task_prefix import add_task_prefix
 
 _BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
-# Up to this hidden size, a matrix product is too small to divide, so each core takes whole batches.
+# In a layer no larger than BERT's at this hidden size, a matrix product is too small to divide, so
+# each core takes whole batches. A wider layer counts too, if it is pruned to as few weights.
 _MAX_NARROW_WIDTH = 256
 
 # The numbers of three fields in onnx.proto.
@@ -54,7 +55,8 @@ class OnnxEngine:
         self.config = config
         self.layout = layout
         threads = threads or ALL_CORES
-        is_narrow = config.encoder.hidden_size <= _MAX_NARROW_WIDTH
+        max_narrow_weights = 12 * _MAX_NARROW_WIDTH**2  # 4 squares in attention, and 8 after it
+        is_narrow = config.encoder.mean_layer_weights <= max_narrow_weights
         self._workers = threads if is_narrow else 1
 
         if tasks_with_vectors:
