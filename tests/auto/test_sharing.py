@@ -54,12 +54,12 @@ def test_auto_chooses_by_trial_and_resumes_with_its_plan(
 
 
 def test_an_auto_run_without_steps_resumes_after_a_kill_in_its_report(
-    command, refused, toy_run, toy_records, monkeypatch
+    command, refused, toy_model, toy_records, monkeypatch
 ):
     flags = "finetune", "--model=auto", "--minutes=0.01", "--records", toy_records
     flags = *flags, "--output_dir=run"
     prelude = f"import {__name__} as t; t.use_toy_candidates('x')\n"
-    prelude += f"t.candidates.FALLBACK = t.Candidate({str(toy_run)!r}, 1, 16)\n"
+    prelude += f"t.candidates.FALLBACK = t.Candidate({str(toy_model)!r}, 1, 16)\n"
     prelude += "kill_before_naming('report.html')"
     printed = processes.finish(processes.start(*flags, prelude=prelude), -signal.SIGKILL)
     assert "leave the encoder frozen" in printed

@@ -6,7 +6,8 @@ import pytest
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--model=tiny", "--minutes=5"], "--minutes needs --model auto"),
+        (["--model=tiny", "--minutes=5", "--recipe=google"], "Drop --minutes"),
+        (["--init_checkpoint=bert.ckpt", "--minutes=5"], "--init_checkpoint implies"),
         (["--model=tiny", "--text=body"], "--text needs --data"),
         (["--model=tiny", "--data=t.csv", "--records=r"], "Give one"),
         (["--model=tiny", "--head=mlp", "--head_fit_rows=9"], "needs --head linear"),

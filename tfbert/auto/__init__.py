@@ -1,4 +1,5 @@
-"""`finetune --model auto`: chooses the encoder, the length and the training for a time budget.
+"""`finetune --minutes`: chooses the length and the training for a time budget.
 
-`choosing.choose` has the steps in order, and docs/recipe.md has them in words.
+With `--model auto`, it chooses the encoder too. `choosing.choose` has the steps in order, and
+docs/recipe.md has them in words.
 """

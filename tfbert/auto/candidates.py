@@ -1,4 +1,4 @@
-"""The encoders that `--model auto` chooses among."""
+"""The encoders that `--model auto` chooses among. A named model is the only candidate."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,6 +37,23 @@ MULTILINGUAL = Candidate(MULTILINGUAL_MINILM, layers=12, width=384)
 LARGE = Candidate(
     "answerdotai/ModernBERT-base", layers=22, width=768, max_length=128, layer_matrices=8.5
 )
+
+
+def describe_as_candidate(model: Model) -> Candidate:
+    """Returns the name and size of a loaded model, whose layers may be gated or pruned."""
+    encoder = model.encoder
+    width = encoder.hidden_size
+    layer_weights = encoder.mean_layer_weights
+    if encoder.gated:  # the gate is a third kernel of the feed-forward network
+        layer_weights += width * encoder.intermediate_size
+    max_length = LARGE.max_length if width >= LARGE.width else Candidate.max_length
+    return Candidate(
+        model.name,
+        layers=encoder.num_hidden_layers,
+        width=width,
+        max_length=min(max_length, encoder.max_position_embeddings),
+        layer_matrices=layer_weights / width**2,
+    )
 
 
 def load_available(

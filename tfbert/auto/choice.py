@@ -1,12 +1,14 @@
-"""What `--model auto` hands to `finetune`."""
+"""What the planning for a time budget hands to `finetune`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from tfbert.data.records.record_set import RecordSet
 from tfbert.heads.linear_probe.train_vectors import TrainVectors
 from tfbert.models.model import Model
 from tfbert.settings.finetune import FinetuneSettings
+from tfbert.settings.model import AUTO
 from tfbert.training.budget import Budget
 from tfbert.training.finetuning import FinetuningSetup
 from tfbert.training.recipe.draft import Preset
@@ -35,9 +37,10 @@ class Choice:
         plan = setup.plan
         if self.budget and plan.num_train_steps:
             plan = plan.with_budget(self.budget)
-        extra_settings = {
-            "model": self.start.name,
+        extra_settings: dict[str, Any] = {
             "minutes": get_minutes(plan.settings),
             "reasons": self.reasons,
         }
+        if plan.settings.model == AUTO:
+            extra_settings["model"] = self.start.name
         return replace(setup, plan=plan, extra_settings=extra_settings)

@@ -1,4 +1,4 @@
-"""What `--model auto` tells the user about its decisions."""
+"""What a run with a time budget tells the user about its decisions."""
 
 from tfbert.io.console import say, warn
 
@@ -14,7 +14,7 @@ class Reasons:
         say(reason)
         self.sentences.append(reason)
 
-    def warn(self, reason: str, error: Exception) -> None:
-        """Prints a reason as a warning with the error behind it, and keeps only the reason."""
-        warn(f"{reason} {error}")
+    def warn(self, reason: str, error: Exception | None = None) -> None:
+        """Prints a reason as a warning with any error behind it, and keeps only the reason."""
+        warn(f"{reason} {error}" if error else reason)
         self.sentences.append(reason)

@@ -23,58 +23,60 @@ class RemakeRecords(Protocol):
     """The job's function that writes a record set again, for another tokenizer or length."""
 
     def __call__(
-        self,
-        records: Path,
-        settings: VocabularySettings,
-        length: int | None = None,
-        beside: bool = False,
+        self, records: Path, settings: VocabularySettings, length: int | None = None
     ) -> Path:
-        """Returns the new folder, which is in records/ or else `beside` the old one."""
+        """Returns the new record set's folder."""
 
 
 class CandidateRecords:
     """Opens the same rows and splits for any model and length, and writes each version once."""
 
     def __init__(
-        self, settings: FinetuneSettings, path: Path, remake: RemakeRecords, *, beside: bool
+        self,
+        settings: FinetuneSettings,
+        initial: RecordSet,
+        remake: RemakeRecords,
+        *,
+        is_multilingual: bool = False,
     ) -> None:
-        """Detects the texts' language, and opens the records for the candidates that suit it."""
+        """`initial` suits the named model, or else the first candidates for the texts' language."""
+        self.initial = initial
+        self.is_multilingual = is_multilingual
         self._settings = settings
         self._remake = remake
-        self._beside = beside
-
-        vocabulary = open_model(settings).vocabulary  # that of the English candidates
-        self.is_multilingual = False
-        if is_record_set(path):  # other TFRecords have no texts to look at, or to tokenize again
-            stored = open_record_set(path, read_stored_vocabulary(path))
-            texts = sample_train_texts(path, _LANGUAGE_SAMPLE_ROWS)
-            self.is_multilingual = needs_multilingual(texts, vocabulary)
-            self.initial = self._match_language(stored, vocabulary)
-        else:
-            self.initial = self._open(path, vocabulary)
-        self._opened = {(self.initial.vocabulary, self.initial.layout.max_seq_length): self.initial}
+        self._opened = {(initial.vocabulary, initial.layout.max_seq_length): initial}
 
     def open_for(self, model: Model, length: int) -> RecordSet:
         """Returns the records for this model's tokenizer and this length."""
         key = (model.vocabulary, length)
         if key not in self._opened:
-            tokenizer = VocabularySettings(model=model.name)
-            path = self._remake(self.initial.path, tokenizer, length, beside=self._beside)
-            self._opened[key] = self._open(path, model.vocabulary)
+            tokenizer = self._settings.select_vocabulary_flags(model.name)
+            path = self._remake(self.initial.path, tokenizer, length)
+            self._opened[key] = _open_with_flags(path, model.vocabulary, self._settings)
         return self._opened[key]
 
-    def _match_language(self, stored: RecordSet, english_vocabulary: Vocabulary) -> RecordSet:
-        if self.is_multilingual:
-            say("Many of the texts do not look English, so the encoder is a multilingual one.")
-            model_name = candidates.MULTILINGUAL.name
-            vocabulary = open_model(model_name).vocabulary
-        else:
-            model_name = candidates.FALLBACK.name
-            vocabulary = english_vocabulary
-        if stored.vocabulary == vocabulary:
-            return stored.with_flags(vars(self._settings))
-        path = self._remake(stored.path, VocabularySettings(model=model_name))
-        return self._open(path, vocabulary)
 
-    def _open(self, path: Path, vocabulary: Vocabulary) -> RecordSet:
-        return open_record_set(path, vocabulary).with_flags(vars(self._settings))
+def open_records_for_auto(
+    settings: FinetuneSettings, path: Path, remake: RemakeRecords
+) -> CandidateRecords:
+    """Detects the texts' language, and opens the records for the candidates that suit it."""
+    vocabulary = open_model(settings).vocabulary  # that of the English candidates
+    if not is_record_set(path):  # other TFRecords have no texts to look at, or to tokenize again
+        return CandidateRecords(settings, _open_with_flags(path, vocabulary, settings), remake)
+
+    initial = _open_with_flags(path, read_stored_vocabulary(path), settings)
+    texts = sample_train_texts(path, _LANGUAGE_SAMPLE_ROWS)
+    is_multilingual = needs_multilingual(texts, vocabulary)
+    model_name = candidates.FALLBACK.name
+    if is_multilingual:
+        say("Many of the texts do not look English, so the encoder is a multilingual one.")
+        model_name = candidates.MULTILINGUAL.name
+        vocabulary = open_model(model_name).vocabulary
+    if initial.vocabulary != vocabulary:
+        path = remake(path, VocabularySettings(model=model_name))
+        initial = _open_with_flags(path, vocabulary, settings)
+    return CandidateRecords(settings, initial, remake, is_multilingual=is_multilingual)
+
+
+def _open_with_flags(path: Path, vocabulary: Vocabulary, settings: FinetuneSettings) -> RecordSet:
+    return open_record_set(path, vocabulary).with_flags(vars(settings))

@@ -6,11 +6,12 @@ Few labels cannot tell encoders apart, so there is no trial, and the encoder sta
 import numpy as np
 
 from tfbert.auto import candidates
-from tfbert.auto.candidates import Candidate, load_first_available
+from tfbert.auto.candidates import Candidate, describe_as_candidate, load_first_available
 from tfbert.auto.choice import Choice
 from tfbert.auto.reasons import Reasons
 from tfbert.auto.situation import MIN_PROBE_ROWS, Situation
 from tfbert.data.records.record_set import RecordSet
+from tfbert.models.model import Model
 from tfbert.runtime.errors import counted
 from tfbert.runtime.features import featurize
 from tfbert.runtime.tokenizer import build_tokenizer
@@ -21,8 +22,8 @@ _MAX_UNLABELLED_TEXTS = 10_000
 
 
 def needs_only_self_training(situation: Situation) -> bool:
-    """Tells whether every task has unlabelled texts, and no flag asks for steps."""
-    if situation.settings.has_length:
+    """Tells whether every task has unlabelled texts, and neither a flag nor a head needs steps."""
+    if situation.settings.has_length or _has_head_that_needs_steps(situation):
         return False
     unlabelled = situation.records.unlabelled
     return all(
@@ -31,29 +32,55 @@ def needs_only_self_training(situation: Situation) -> bool:
     )
 
 
+def _has_head_that_needs_steps(situation: Situation) -> bool:
+    """Self-training fits only new linear heads, so any other would stay as it is."""
+    head_kind = situation.settings.head
+    named_model = situation.named_model
+    if named_model and named_model.tasks:
+        trained_names = {task.name for task in named_model.tasks}
+        if any(task.name in trained_names for task in situation.records.tasks):
+            return True
+        has_labels = all(situation.records.has_labels(task) for task in situation.records.tasks)
+        if has_labels:  # a zero-shot task inherits no kind of head
+            head_kind = head_kind or named_model.config.head_kind
+    return head_kind not in (None, "linear")
+
+
 def choose_for_self_training(situation: Situation, reasons: Reasons) -> Choice:
-    """Chooses the best encoder that has the time to embed enough of the unlabelled texts."""
+    """Chooses the encoder, unless it is named, and how many unlabelled texts it has time for."""
     records = situation.records
     text_tokens = _measure_text_tokens(records)
     available_texts = max(pool.rows for pool in records.unlabelled.values())
 
-    ranking = _rank_candidates(situation, text_tokens, min(available_texts, MIN_PROBE_ROWS))
-    [(candidate, start)] = load_first_available(ranking, reasons).items()
+    min_texts = min(available_texts, MIN_PROBE_ROWS)
+    candidate, start = _load_encoder(situation, text_tokens, min_texts, reasons)
 
     text_count = situation.settings.head_fit_rows
     if not text_count:
         affordable_texts = _count_affordable_texts(situation, candidate, text_tokens)
         text_count = int(np.clip(affordable_texts, MIN_PROBE_ROWS, _MAX_UNLABELLED_TEXTS))
+    subject = start.display_name if situation.named_model else f"Chose {start.name}. It"
     reasons.say(
-        f"Chose {start.name}. It stays frozen, and reads {min(text_count, available_texts):,} of "
+        f"{subject} stays frozen, and reads {min(text_count, available_texts):,} of "
         f"the {counted(available_texts, 'unlabelled text')}."
     )
     return Choice(
         start=start,
         records=situation.candidate_records.open_for(start, records.layout.max_seq_length),
-        preset={"pooling": "mean", "head_fit_rows": text_count, "num_train_steps": 0},
+        preset={"pooling": situation.pooling, "head_fit_rows": text_count, "num_train_steps": 0},
         reasons=reasons.sentences,
     )
+
+
+def _load_encoder(
+    situation: Situation, text_tokens: float, min_texts: int, reasons: Reasons
+) -> tuple[Candidate, Model]:
+    """Returns the named model, or else the best candidate that can embed enough texts."""
+    if situation.named_model:
+        return describe_as_candidate(situation.named_model), situation.named_model
+    ranking = _rank_candidates(situation, text_tokens, min_texts)
+    [(candidate, start)] = load_first_available(ranking, reasons).items()
+    return candidate, start
 
 
 def _rank_candidates(situation: Situation, text_tokens: float, min_texts: int) -> list[Candidate]:

@@ -7,6 +7,7 @@ from tfbert.auto.choice import Choice
 from tfbert.auto.choosing import choose
 from tfbert.auto.records import CandidateRecords
 from tfbert.models.load import open_model
+from tfbert.models.model import Model
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.settings.model import ModelSettings
 from tfbert.training.cluster import Cluster
@@ -25,6 +26,7 @@ _CHOSEN_FLAGS = (
 
 def choose_once(
     settings: FinetuneSettings,
+    named_model: Model | None,
     records: CandidateRecords,
     cluster: Cluster,
     *,
@@ -36,23 +38,25 @@ def choose_once(
     Only a new run on a single worker gets a time budget, since the clocks of several differ.
     """
     if resumed_settings is not None:
-        return _restore_choice(resumed_settings, records)
+        return _restore_choice(resumed_settings, named_model, records)
     if cluster.size == 1:
-        return choose(settings, records, began)
+        return choose(settings, named_model, records, began)
     stored = None
     if cluster.is_chief:
-        choice = choose(settings, records, began)
+        choice = choose(settings, named_model, records, began)
         stored = choice.preset | {
             "model": choice.start.name,
             "max_seq_length": choice.records.layout.max_seq_length,
             "reasons": choice.reasons,
         }
-    return _restore_choice(cluster.broadcast_json(stored), records)
+    return _restore_choice(cluster.broadcast_json(stored), named_model, records)
 
 
-def _restore_choice(stored: Mapping[str, Any], records: CandidateRecords) -> Choice:
+def _restore_choice(
+    stored: Mapping[str, Any], named_model: Model | None, records: CandidateRecords
+) -> Choice:
     """Returns the choice that a run's settings, or the chief's message, hold."""
-    start = open_model(ModelSettings(model=stored["model"])).load()
+    start = named_model or open_model(ModelSettings(model=stored["model"])).load()
     return Choice(
         start=start,
         records=records.open_for(start, stored["max_seq_length"]),

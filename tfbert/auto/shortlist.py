@@ -4,7 +4,12 @@ import math
 from dataclasses import dataclass
 
 from tfbert.auto import candidates
-from tfbert.auto.candidates import Candidate, load_available, load_first_available
+from tfbert.auto.candidates import (
+    Candidate,
+    describe_as_candidate,
+    load_available,
+    load_first_available,
+)
 from tfbert.auto.reasons import Reasons
 from tfbert.auto.situation import MIN_PROBE_ROWS, Situation, are_all_few_shot
 from tfbert.auto.time_plan import MAX_EVALUATIONS
@@ -35,7 +40,14 @@ class Shortlist:
 
 
 def load_shortlist(situation: Situation, reasons: Reasons) -> Shortlist:
-    """Loads the large encoder if it suits, or else those that are fast enough, or the fallback."""
+    """Loads the large encoder if it suits, or else those that are fast enough, or the fallback.
+
+    A named model is the whole shortlist, however slow it is.
+    """
+    named_model = situation.named_model
+    if named_model:
+        return Shortlist({describe_as_candidate(named_model): named_model})
+
     # An English model is no fallback for other languages, however short the time.
     if situation.candidate_records.is_multilingual:
         return Shortlist(load_first_available([candidates.MULTILINGUAL], reasons))

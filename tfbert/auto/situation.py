@@ -7,6 +7,8 @@ from tfbert.auto.lengths import LengthOptions
 from tfbert.auto.records import CandidateRecords
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.splitting.few_shot import is_few_shot
+from tfbert.models.model import Model
+from tfbert.runtime.choices import Pooling
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.training.time_estimates.measured import estimate_token_seconds
 from tfbert.training.workload import Workload
@@ -16,9 +18,11 @@ MIN_PROBE_ROWS = 1024  # that an encoder must have the time to read, to be worth
 
 @dataclass(frozen=True, kw_only=True)
 class Situation:
-    """What is known before any encoder is loaded."""
+    """What is known before any encoder is tried."""
 
     settings: FinetuneSettings
+    named_model: Model | None  # None under --model auto
+    pooling: Pooling
     candidate_records: CandidateRecords
     workload: Workload  # of the initial records
     lengths: LengthOptions

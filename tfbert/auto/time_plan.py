@@ -33,15 +33,23 @@ class TimePlan:
     max_steps: int  # if the steps turn out faster than estimated
     dev_seconds: float  # of one evaluation
     closing_seconds: float  # to keep free after the last step
+    overruns: bool  # if the time does not even allow one score on dev and on test
 
 
 def fit_into_time(
-    seconds: float, recipe: FinetuningPlan, records: RecordSet, costs: EncoderCosts, rows_read: int
+    seconds: float,
+    recipe: FinetuningPlan,
+    records: RecordSet,
+    costs: EncoderCosts,
+    *,
+    rows_read: int,
+    has_new_outputs: bool = True,
 ) -> TimePlan:
     """Divides the seconds among the linear probe, the evaluations and the steps.
 
     `recipe` is the plan without a time limit, and a flag that was given stays as it is. The trial
-    has embedded `rows_read` rows of each task already.
+    has embedded `rows_read` rows of each task already. Without new outputs, the heads carry over
+    from an earlier run, and no probe is fitted.
     """
     flags = recipe.settings
     estimator = _Estimator(recipe, costs, rows_read)
@@ -55,20 +63,19 @@ def fit_into_time(
     probe_rows = flags.head_fit_rows
     if probe_rows is None:
         probe_rows = estimator.count_probe_rows(_PROBE_TIME_SHARE * seconds, recipe.head_fit_rows)
+    has_probe = has_new_outputs and probe_rows > 0
+    probing_seconds = estimator.estimate_probing(probe_rows) if has_probe else 0
     affordable_evaluations = _DEV_TIME_SHARE * seconds / max(dev_seconds, 1e-3)
     evaluations = int(np.clip(affordable_evaluations, 1, MAX_EVALUATIONS))
     training_seconds = (
-        seconds
-        - estimator.estimate_probing(probe_rows)
-        - evaluations * dev_seconds
-        - costs.training_compile_seconds
+        seconds - probing_seconds - evaluations * dev_seconds - costs.training_compile_seconds
     )
 
     frozen_layers = flags.frozen_layers
     if frozen_layers is None:
         frozen_layers = _choose_frozen_layers(estimator, training_seconds, records)
     affordable_steps = estimator.count_steps(training_seconds, frozen_layers)
-    length = _choose_steps(recipe, records, affordable_steps, has_probe=probe_rows > 0)
+    length = _choose_steps(recipe, records, affordable_steps, has_probe=has_probe)
 
     if length.leaves_time_to_probe and not flags.head_fit_rows:
         probing_seconds = seconds - estimator.estimate_summaries(steps=0)
@@ -82,12 +89,14 @@ def fit_into_time(
         "eval_steps": math.ceil(length.steps / evaluations),
         "patience": recipe.patience,
     }
+    actions = _describe(preset, estimator, records, has_probe=has_probe)
     return TimePlan(
         preset=preset,
-        reason=f"{_describe(preset, estimator, records)} {length.reason}",
+        reason=f"{actions} {length.reason}",
         max_steps=_count_max_steps(recipe),
         dev_seconds=dev_seconds,
         closing_seconds=test_seconds + estimator.estimate_summaries(length.steps),
+        overruns=seconds < 0,
     )
 
 
@@ -158,11 +167,11 @@ def _choose_steps(
     steps = min(_count_max_steps(recipe), affordable_steps)
     reason = "The time allows no more." if steps == affordable_steps else "More would not help."
     min_steps = min(recipe.num_train_steps, _MIN_USEFUL_STEPS)
-    if not all(can_probe(task) for task in records.tasks):
-        return _RunLength(max(steps, min_steps), reason)  # without steps, such a head stays random
-    if has_probe and are_all_few_shot(records) and not records.has("dev"):
+    if not has_probe or not all(can_probe(task) for task in records.tasks):
+        return _RunLength(max(steps, min_steps), reason)  # without steps, a head learns nothing
+    if are_all_few_shot(records) and not records.has("dev"):
         return _RunLength(0, "So few rows would be learned by heart, with no dev split to show it.")
-    if has_probe and steps < min_steps:
+    if steps < min_steps:
         return _RunLength(0, reason, leaves_time_to_probe=True)
     return _RunLength(steps, reason)
 
@@ -171,7 +180,7 @@ def _count_max_steps(recipe: FinetuningPlan) -> int:
     return int(_MAX_STEPS_FACTOR * recipe.num_train_steps)
 
 
-def _describe(preset: Preset, estimator: _Estimator, records: RecordSet) -> str:
+def _describe(preset: Preset, estimator: _Estimator, records: RecordSet, *, has_probe: bool) -> str:
     """Says in a sentence what the run will do."""
     steps = preset["num_train_steps"]
     if not steps:
@@ -182,7 +191,7 @@ def _describe(preset: Preset, estimator: _Estimator, records: RecordSet) -> str:
     else:
         actions = f"train all of it for about {counted(steps, 'step')}"
 
-    if preset["head_fit_rows"]:
+    if has_probe:
         task_rows = estimator.recipe.batching.rows.values()
         rows = sum(min(preset["head_fit_rows"], count) for count in task_rows)
         actions = f"fit the heads to {counted(rows, 'row')}, and {actions}"

@@ -1,4 +1,4 @@
-"""Compares encoders by cross-validating a linear probe on each, with some of the train rows."""
+"""Times frozen encoders on some train rows, and compares them by cross-validating a probe."""
 
 import math
 from collections.abc import Sequence
@@ -19,35 +19,37 @@ from tfbert.heads.linear_probe.cross_validation import (
 from tfbert.heads.linear_probe.fitting import ProbeRows, can_probe
 from tfbert.heads.linear_probe.train_vectors import PROBE_BATCH, TrainVectors
 from tfbert.heads.record_scores import score_records
-from tfbert.io.console import say
+from tfbert.io.console import quietly, say
 from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import compute_overall_score
 from tfbert.models.engines import EngineUse
 from tfbert.models.model import Model
 from tfbert.runtime.errors import counted, listing
-from tfbert.runtime.model_config import ModelConfig
 from tfbert.runtime.task import Task
+from tfbert.training.first_weights import build_finetuning_model, match_earlier_outputs
+from tfbert.training.recipe.finetuning import plan_finetuning
 
 _TIME_SHARE = 0.1  # for all trials together
 _MIN_ROWS = 256
 _MAX_ROWS = 2048
+_MAX_ROWS_TO_TIME = 8 * PROBE_BATCH  # of fewer batches, most compile a shape
 _FOLDS = 3
 _CLEARLY_BETTER = 0.98  # times the loss of a faster encoder
 
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
-    """How one frozen encoder did."""
+    """One frozen encoder that has read some train rows."""
 
     start: Model
     length: int
     train_vectors: TrainVectors  # with the time that each batch took
     rows: int  # that were asked for, of each task
-    loss: float  # infinite if no task can have a linear probe
+    has_new_outputs: bool  # false if the heads of `start` carry over whole
 
 
 def run_trials(situation: Situation, shortlist: Shortlist) -> list[Trial]:
-    """Tries each encoder on the same rows. A single one is tried too, to measure its speed."""
+    """Has each encoder read the same rows. A single one does too, to measure its speed."""
     rows = _count_trial_rows(situation, shortlist)
     return [
         _run_trial(situation, start, length=situation.choose_length(candidate), rows=rows)
@@ -55,13 +57,18 @@ def run_trials(situation: Situation, shortlist: Shortlist) -> list[Trial]:
     ]
 
 
-def pick_winner(trials: Sequence[Trial], shortlist: Shortlist, reasons: Reasons) -> Trial:
+def pick_winner(
+    trials: Sequence[Trial], records: RecordSet, shortlist: Shortlist, reasons: Reasons
+) -> Trial:
     """Returns the fastest encoder's trial, unless a slower one did clearly better, and says why."""
     fastest, *slower = trials
     winner = fastest
+    best_loss = _score_trial(fastest, records)
     for trial in slower:
-        if trial.loss < _CLEARLY_BETTER * winner.loss:
+        loss = _score_trial(trial, records)
+        if loss < _CLEARLY_BETTER * best_loss:
             winner = trial
+            best_loss = loss
 
     rivals = listing(trial.start.name for trial in trials if trial is not winner)
     if not slower:
@@ -75,13 +82,12 @@ def pick_winner(trials: Sequence[Trial], shortlist: Shortlist, reasons: Reasons)
 
 
 def _count_trial_rows(situation: Situation, shortlist: Shortlist) -> int:
-    if len(shortlist.models) == 1:
-        return _MIN_ROWS
+    max_rows = _MAX_ROWS if len(shortlist.models) > 1 else _MAX_ROWS_TO_TIME
     row_seconds = []  # by candidate, for one row of every task
     for candidate in shortlist.models:
         row_tokens = sum(situation.estimate_workload(candidate).row_tokens.values())
         row_seconds.append(situation.estimate_token_seconds(candidate) * row_tokens)
-    return int(np.clip(_TIME_SHARE * situation.seconds / sum(row_seconds), _MIN_ROWS, _MAX_ROWS))
+    return int(np.clip(_TIME_SHARE * situation.seconds / sum(row_seconds), _MIN_ROWS, max_rows))
 
 
 def _run_trial(situation: Situation, start: Model, *, length: int, rows: int) -> Trial:
@@ -91,38 +97,65 @@ def _run_trial(situation: Situation, start: Model, *, length: int, rows: int) ->
     if start.vocabulary != records.vocabulary:
         records = situation.candidate_records.open_for(start, length)
     settings = situation.settings
-    encoder = replace(
-        start,
-        config=ModelConfig(start.encoder, heads=(), pooling=settings.pooling or "mean"),
-        layout=replace(records.layout, max_seq_length=length),
-    )
+    model = _build_first_model(situation, start, records)
     train_vectors = TrainVectors(
-        encoder,
+        replace(model, layout=replace(records.layout, max_seq_length=length)),
         records,
         seed=settings.random_seed,
         use=EngineUse.PROBING,
         xla=settings.allows_xla,
     )
+    for task in records.tasks:
+        train_vectors.read(task, rows)
+    return Trial(
+        start=start,
+        length=length,
+        train_vectors=train_vectors,
+        rows=rows,
+        has_new_outputs=any(_has_new_outputs(task, model, start) for task in records.tasks),
+    )
 
+
+def _build_first_model(situation: Situation, start: Model, records: RecordSet) -> Model:
+    """Returns the model as the run would begin with it.
+
+    The run's linear probe reuses the trial's vectors, so they must come from the same pooler, which
+    may be new or reset.
+    """
+    # Duplicates change no first weight, and it takes time to find them.
+    preset = {"pooling": situation.pooling, "skip_copies": False}
+    with quietly():  # the run says the same when it builds its own model
+        plan = plan_finetuning(situation.settings, start, records, preset)
+        return build_finetuning_model(plan, start, records)
+
+
+def _has_new_outputs(task: Task, model: Model, start: Model) -> bool:
+    kept_outputs = match_earlier_outputs(start, model.config, task, in_part=True)
+    return len(kept_outputs) < model.config.head(task.name).outputs
+
+
+def _score_trial(trial: Trial, records: RecordSet) -> float:
+    """Prints and returns the loss of the trial's linear probes. Without any, it is infinite."""
     scores = {}
     scored_rows = 0
-    whole_batch_rows = math.ceil(rows / PROBE_BATCH) * PROBE_BATCH
+    whole_batch_rows = math.ceil(trial.rows / PROBE_BATCH) * PROBE_BATCH
     for task in records.tasks:
-        probe_rows = train_vectors.read(task, rows)  # any task is read, for the timing
         if can_probe(task):
+            probe_rows = trial.train_vectors.read(task, trial.rows)
             scores[task.name] = _cross_validate(task, records, probe_rows)
             scored_rows += min(len(probe_rows.targets), whole_batch_rows, len(records.train(task)))
+    if not scores:
+        return math.inf
 
-    loss = math.inf
-    if scores:
-        # Losses of different tasks have different units, which a geometric mean does not mind.
-        log_losses = [np.log(task_scores["loss"] + 1e-9) for task_scores in scores.values()]
-        loss = float(np.exp(np.mean(log_losses)))
-        say(
-            f"{start.name}, frozen, on {counted(scored_rows, 'train row')} of up to {length} "
-            f"tokens: loss {loss:.3f}, score {compute_overall_score(records.tasks, scores):.3f}."
-        )
-    return Trial(start=start, length=length, train_vectors=train_vectors, rows=rows, loss=loss)
+    # Losses of different tasks have different units, which a geometric mean does not mind.
+    log_losses = [np.log(task_scores["loss"] + 1e-9) for task_scores in scores.values()]
+    loss = float(np.exp(np.mean(log_losses)))
+    score = compute_overall_score(records.tasks, scores)
+    say(
+        f"{trial.start.name}, frozen, on {counted(scored_rows, 'train row')} of up to "
+        f"{trial.length} tokens: loss {loss:.3f}, score {score:.3f}."
+    )
+    return loss
 
 
 def _cross_validate(task: Task, records: RecordSet, probe_rows: ProbeRows) -> dict[str, float]:

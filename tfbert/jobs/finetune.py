@@ -6,11 +6,10 @@ from functools import partial
 from pathlib import Path
 
 from tfbert.auto.choice import get_minutes
-from tfbert.auto.records import CandidateRecords
+from tfbert.auto.records import CandidateRecords, open_records_for_auto
 from tfbert.auto.sharing import choose_once
 from tfbert.data.held_out import remove_leaked_rows
 from tfbert.data.records.finding import find_record_set
-from tfbert.data.seen import SeenTexts
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.records_for_training import remake_records
@@ -51,36 +50,38 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
     with join_cluster() as cluster:
         # Resume: an unfinished run in --output_dir goes on, under the rules that it began with.
         resumption = find_resumption(settings, cluster)
+        _check_same_budget(settings, resumption)
         conventions = resumption.conventions
 
         # Records: the caller's, those that the flags name, or else the newest.
         records_path = path or find_named_records(settings) or find_record_set(None, "finetuning")
+        remake = partial(remake_records, beside=path is not None)
 
-        # Model: the one that --model names, or the one that `auto` chooses.
-        if settings.model != AUTO:
-            choice = None
+        # Model: the one that --model names, or the one that `auto` chooses. For either, a time
+        # budget chooses the length, the linear probe and the steps.
+        choose = partial(choose_once, cluster=cluster, resumed_settings=resumption.settings)
+        choice = None
+        if settings.model == AUTO:
+            candidate_records = open_records_for_auto(settings, records_path, remake)
+            choice = choose(settings, None, candidate_records, began=began)
+            seen_texts = find_seen_texts(choice.start)
+        else:
+            loading_began = time.monotonic()
             start = open_model(settings).load()
+            began += time.monotonic() - loading_began  # --minutes does not count downloads
             records = open_records_for_model(settings, records_path, start, model_flags=settings)
             seen_texts = find_seen_texts(start)
-        else:
-            _check_same_budget(settings, resumption)
-            candidate_records = CandidateRecords(
-                settings, records_path, remake_records, beside=path is not None
-            )
-            choice = choose_once(
-                settings,
-                candidate_records,
-                cluster,
-                resumed_settings=resumption.settings,
-                began=began,
-            )
+            start = assign_hub_head(start, records.tasks if conventions.takes_hub_head else ())
+            if settings.minutes:
+                candidate_records = CandidateRecords(settings, records, remake)
+                choice = choose(settings, start, candidate_records, began=began)
+        if choice:
             start = choice.start
             records = choice.records
-            seen_texts = SeenTexts()
+
         # Google's script scores every row of a dev file, and so do the figures that it published.
         keeps_duplicates = settings.recipe_name == "google"
         records = remove_leaked_rows(records, seen_texts, keeps_duplicates)
-        start = assign_hub_head(start, records.tasks if conventions.takes_hub_head else ())
 
         # Plan: every open setting gets its value, which may be that of a task's key.
         preset = choice.preset if choice else {}
@@ -99,6 +100,15 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
 
 
 def _check_same_budget(settings: FinetuneSettings, resumption: Resumption) -> None:
-    """Only a run that `auto` planned for the same minutes can be resumed by --model auto."""
-    if resumption.settings and resumption.minutes != get_minutes(settings):
-        raise make_other_run_error(settings, "with another --model or other --minutes")
+    """Refuses an unfinished run that was planned for other minutes than this command's, or none."""
+    if resumption.settings is None:
+        return
+    has_budget = settings.model == AUTO or settings.minutes is not None
+    minutes = get_minutes(settings) if has_budget else None
+    if resumption.minutes == minutes:
+        return
+    if resumption.minutes is None:
+        raise make_other_run_error(settings, "that began without --minutes or --model auto")
+    raise make_other_run_error(
+        settings, f"with other --minutes, which resumes only with --minutes {resumption.minutes:g}"
+    )

@@ -25,11 +25,14 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     max_seq_length: int | None = flag(
         None,
         "The maximum sequence length in tokens. Default: that of the records. "
-        "For a table, as in make_records, unless --model auto chooses it.",
+        "For a table, as in make_records, unless --minutes or --model auto chooses it.",
         at_least=1,
     )
     minutes: float | None = flag(
-        None, "The time budget of --model auto, not counting downloads. Default: 10.", above=0
+        None,
+        "The time budget, not counting downloads. It decides the sequence length, the layers to "
+        "train and the steps. Default: 10 with --model auto, and otherwise no budget.",
+        above=0,
     )
     recipe: Literal["fitted", "google"] | None = flag(
         None,
@@ -104,7 +107,8 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     pooling: Pooling | None = flag(
         None,
         "The vector that the heads read: the output of BERT's pooler, the [CLS] vector, or the "
-        "mean of all tokens. Default: pooler, or that of the run that --model names.",
+        "mean of all tokens. Default: that of the run that --model names, or else pooler. With a "
+        "time budget, that of the run, or of the model's config, or else mean.",
     )
     swap_pairs: bool = flag(True, "Swap the two texts of a symmetric pair at random in training.")
     average_weights: bool | None = flag(
@@ -156,7 +160,12 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
         return {name: value for name, value in self.given().items() if name in DATA_FLAGS}
 
     def _check_time_budget(self) -> None:
-        self._require("minutes", needs="model", to_be=(AUTO,))
+        if self.minutes and self.model != AUTO and self.recipe_name == "google":
+            cause = "--recipe google" if self.recipe else "--init_checkpoint implies a recipe that"
+            raise TfbertError(
+                f"{cause} trains for a fixed number of epochs. "
+                "Drop --minutes, or use --recipe fitted."
+            )
 
     def _refuse_record_flags(self) -> None:
         for name in self._list_record_flags():

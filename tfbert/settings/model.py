@@ -41,6 +41,12 @@ class VocabularySettings(Settings):
                 arguments += [f"--{name}", str(getattr(self, name))]
         return arguments
 
+    def select_vocabulary_flags(self, model: str) -> "VocabularySettings":
+        """Returns only the flags that decide the vocabulary, with this value of --model."""
+        return VocabularySettings(
+            model=model, hub=self.hub, vocab_file=self.vocab_file, do_lower_case=self.do_lower_case
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class ModelSettings(VocabularySettings):
