@@ -1,5 +1,6 @@
 """Writes a folder that Transformers opens, without Transformers or PyTorch."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -7,6 +8,7 @@ from safetensors.numpy import save
 
 from tfbert.exports.contents import Contents, Exported
 from tfbert.exports.model_card import make_model_card
+from tfbert.exports.padding import pad_pruned_layers
 from tfbert.exports.score_loss import describe_score_loss
 from tfbert.exports.stock_classifier import (
     fold_output_layer,
@@ -58,10 +60,11 @@ def write(folder: Path, contents: Contents) -> Exported:
         warnings=describe_score_loss(model, truncation),
     )
 
-    tensors = family.write_weights(_select_weights(contents), class_suffix, pad_id)
+    padded = replace(contents, model=pad_pruned_layers(model))
+    tensors = family.write_weights(_select_weights(padded), class_suffix, pad_id)
     (folder / "model.safetensors").write_bytes(save(tensors, {"format": "pt"}))
     config: dict[str, Any] = {"architectures": [class_name]}
-    config |= family.write_config(model.encoder, pad_id, model.config.head_dropout)
+    config |= family.write_config(padded.model.encoder, pad_id, model.config.head_dropout)
     for task in model.tasks:
         config |= _build_task_config(task)
     write_json(folder / "config.json", config)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.exports.contents import Contents, Exported
+from tfbert.exports.padding import pad_pruned_layers
 from tfbert.exports.score_loss import describe_score_loss
 from tfbert.exports.stock_classifier import (
     fold_output_layer,
@@ -46,16 +47,17 @@ def write(folder: Path, contents: Contents) -> Exported:
     _check_is_supported(contents)
     notes = _list_notes(model)
     preprocessor = _build_preprocessor(model)
+    padded = pad_pruned_layers(model)
 
     # HDF5 crashes the process when a write fails.
-    weight_bytes = sum(array.nbytes for array in model.weights.values())
+    weight_bytes = sum(array.nbytes for array in padded.weights.values())
     check_disk_space(folder, weight_bytes + _BYTES_BESIDE_WEIGHTS)
     if contents.encoder_only:
-        _build_backbone(model).save_to_preset(str(folder))
+        _build_backbone(padded).save_to_preset(str(folder))
         preprocessor.save_to_preset(str(folder))
         code = _ENCODER_CODE
     else:
-        _build_classifier(model, preprocessor).save_to_preset(str(folder))
+        _build_classifier(padded, preprocessor).save_to_preset(str(folder))
         code = _make_classifier_code(model)
     return Exported(code=code, notes=notes, warnings=describe_score_loss(model, _TRUNCATION))
 

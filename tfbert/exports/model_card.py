@@ -12,6 +12,7 @@ from tfbert.models.run.kept_data import read_run_metrics
 from tfbert.models.run.settings import get_run_settings
 from tfbert.pretrained.families import FAMILIES
 from tfbert.pretrained.named_models import is_size
+from tfbert.pretrained.pruned import describe_pruning
 from tfbert.runtime.trained_task import TrainedTask
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?")  # owner/name@revision
@@ -22,6 +23,8 @@ def make_model_card(contents: Contents, exported: Exported) -> str:
     model = contents.model
     title = ", ".join(task.name for task in model.tasks) or "BERT"
     paragraphs = [_make_front_matter(contents), f"# {title}", _describe_encoder(model)]
+    if model.encoder.pruned_sizes:
+        paragraphs.append(describe_pruning(model.encoder))
     for trained in model.trained_tasks:
         columns = " and ".join(map(_quote, trained.task.text))
         prediction = describe_prediction(trained.task, _quote)

@@ -6,6 +6,7 @@ Such a classifier is the pooler and one linear layer, for one task.
 from collections.abc import Sequence
 
 from tfbert.exports.notes import list_encoder_part_notes
+from tfbert.exports.padding import list_padding_notes
 from tfbert.heads.linear_models import Linear
 from tfbert.models.model import Model
 from tfbert.models.run.kept_data import has_lost_run_folder
@@ -65,11 +66,12 @@ def fold_output_layer(model: Model) -> Linear:
 
 
 def list_stock_classifier_notes(model: Model, truncation: Truncation) -> list[str]:
-    """Says what the export lacks of the run's n-gram model and of its preprocessing.
+    """Says what the export lacks of the run's n-gram model, of its speed and of its preprocessing.
 
     `truncation` is that of the library's tokenizer.
     """
     notes = list_encoder_part_notes(model, holder="It", remedy="For all of it, use --format onnx.")
+    notes += list_padding_notes(model.encoder)
     layout = model.layout
     if model.config.pools and layout.truncation != truncation:
         notes.append(

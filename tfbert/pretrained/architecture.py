@@ -52,3 +52,9 @@ def uses_mean_pooling(config: BertConfig, pooling: Pooling) -> bool:
 def get_head_activation(config: BertConfig) -> Activation:
     """Returns the activation of a head's hidden layers, which is always a GELU."""
     return "gelu_tanh" if config.hidden_act == "relu" else config.hidden_act
+
+
+def can_prune(config: BertConfig) -> bool:
+    """Returns whether the encoder has BERT's own layers, which are all that pruning knows."""
+    has_other_layers = config.pre_norm or config.gated or bool(config.rotary_theta)
+    return config.has_biases and not has_other_layers
