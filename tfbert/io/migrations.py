@@ -25,7 +25,7 @@ FORMAT_VERSIONS = {
     "run": 7,
     "export": EXPORT_VERSION,
     "history": 1,
-    "comparison": 1,
+    "comparison": 2,
     "grid": 1,
 }
 
@@ -253,9 +253,20 @@ def _export_to_5(values: _Values, folder: Path) -> None:
         task |= _TASK_FIELDS_OF_RELEASE_4
 
 
+def _comparison_to_2(values: _Values, folder: Path) -> None:
+    """Paired differences cannot be had from the stored intervals, so an older student has none."""
+    values["int8_teachers"] = {}
+    for systems in values["systems"].values():
+        for system in systems:
+            system["differences"] = {}
+    for system in values["baseline_costs"].values():
+        system["differences"] = {}
+
+
 # For each format, the step that leads to each version, oldest first. Some versions need none.
 _STEPS: dict[str, dict[int, Callable[[_Values, Path], None]]] = {
     "record set": {2: _record_set_to_2, 3: _record_set_to_3, 4: _record_set_to_4},
     "run": {2: _run_to_2, 4: _run_to_4, 5: _run_to_5, 6: _run_to_6, 7: _mark_encoder_as_whole},
     "export": {3: _export_to_3, 4: _export_to_4, 5: _export_to_5, 6: _mark_encoder_as_whole},
+    "comparison": {2: _comparison_to_2},
 }

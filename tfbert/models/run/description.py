@@ -12,6 +12,7 @@ from tfbert.io.stored import read_versioned, write_versioned
 from tfbert.io.vocabulary_files import read_vocabulary, save_vocabulary
 from tfbert.models.run.files import HISTORY_FILE, METRICS_FILE, RUN_FILE, WEIGHTS_FILE
 from tfbert.pretrained.named_models import is_size
+from tfbert.pretrained.pruned import check_pruned_sizes
 from tfbert.runtime.errors import TfbertError, redact_urls
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.model_config import ModelConfig
@@ -82,6 +83,11 @@ class Run:
         return tuple(self.settings.get("teacher") or ())
 
     @property
+    def speedup(self) -> float | None:
+        """The --speedup that the run was pruned from its teacher for. Other runs have none."""
+        return self.settings.get("speedup")
+
+    @property
     def is_saved(self) -> bool:
         """Whether the model and its results are stored, so that only the report may be missing."""
         has_results = all((self.folder / name).exists() for name in (HISTORY_FILE, METRICS_FILE))
@@ -126,6 +132,7 @@ def read_run_file(folder: Path) -> RunFile:
         require_keys(path, "checksums", stored.checksums, (VOCAB_FILE,))
     if [task.name for task in stored.tasks] != [head.task for head in stored.model.heads]:
         raise altered_file_error(path, "its tasks are not those of its heads")
+    check_pruned_sizes(path, stored.model.encoder)
     return stored
 
 
