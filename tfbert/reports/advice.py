@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tfbert.kinds import kind_of
+from tfbert.models.run.comparison import StudentComparison
 from tfbert.models.run.description import Run
 from tfbert.models.run.results import Point, Results
 from tfbert.models.run.settings import RunSettings, get_run_settings
+from tfbert.pretrained.architecture import can_prune
 from tfbert.pretrained.named_models import is_size
 from tfbert.reports.findings import Findings
+from tfbert.reports.student import find_clear_loss
 from tfbert.reports.task_types import view_of
 from tfbert.reports.verdict import MIN_TEXTS_TO_JUDGE, Standing, judge_task
 from tfbert.runtime.errors import listing
@@ -24,6 +27,10 @@ _MIN_CHANGED_ROWS = 3
 
 _NEARLY_PERFECT_SCORE = 0.99
 _MIN_STRONG_WIDTH = 384  # of the smallest encoder that --model auto takes
+
+_MIN_LAYER_WEIGHTS_TO_PRUNE = 10_000_000  # in all layers together, which MiniLM-L6 just has
+_SUGGESTED_SPEEDUP = 6
+_MIN_ADVISED_SPEEDUP = 1.5
 
 
 class Advice(NamedTuple):
@@ -67,9 +74,22 @@ class _DevCurve(NamedTuple):
     losses: list[float]
 
 
-def advise(run: Run, results: Results, findings: Sequence[Findings]) -> list[Advice]:
+def advise(
+    run: Run,
+    results: Results,
+    findings: Sequence[Findings],
+    comparison: StudentComparison | None = None,
+) -> list[Advice]:
     """Returns what to try next. The list is empty if nothing calls for another run."""
     command = _Command("distill" if run.teachers else "finetune", results.flags)
+
+    # A student that trails its teacher has that to gain first, whatever its labels and baselines.
+    on_teacher = _advise_on_teacher(run, comparison, findings, command) if comparison else None
+    on_curves = _advise_on_curves(run, results, findings, command)
+    if on_teacher and on_curves and _find_lower_speedup(run):
+        return [on_teacher, on_curves]  # more time may close the gap at this speed
+    if on_teacher:
+        return [on_teacher]
 
     # While the labels hold the model back, a stronger encoder or more steps would not help.
     on_labels = [_advise_on_labels(task_findings, command) for task_findings in findings]
@@ -79,8 +99,57 @@ def advise(run: Run, results: Results, findings: Sequence[Findings]) -> list[Adv
     on_baselines = _advise_on_baselines(run, findings, command)
     if on_baselines and get_run_settings(run).minutes:  # it has advised more time already
         return [on_baselines]
-    on_curves = _advise_on_curves(run, results, findings, command)
     return [advice for advice in (on_baselines, on_curves) if advice]
+
+
+def suggest_pruning(run: Run, findings: Sequence[Findings]) -> list[Advice]:
+    """Returns the command that makes a large fine-tuned encoder cheap. Other runs get none."""
+    if any(task_findings.overview for task_findings in findings):  # it needs labels first
+        return []
+    encoder = run.model.encoder
+    layer_weights = encoder.num_hidden_layers * encoder.mean_layer_weights
+    is_large = layer_weights >= _MIN_LAYER_WEIGHTS_TO_PRUNE
+    if run.teachers or encoder.pruned_sizes or not is_large or not can_prune(encoder):
+        return []
+    reason = (
+        f"To serve this model at about {_SUGGESTED_SPEEDUP} times the throughput, prune it. "
+        "The student's report says what that costs in score:"
+    )
+    command = ["distill", "--teacher", run.name, "--speedup", str(_SUGGESTED_SPEEDUP)]
+    return [Advice(reason, shlex.join(command))]
+
+
+def _advise_on_teacher(
+    run: Run, comparison: StudentComparison, findings: Sequence[Findings], command: _Command
+) -> Advice | None:
+    """Returns how to get nearer to the teacher, if the student is clearly worse on some task."""
+    losses_or_none = [find_clear_loss(comparison, task_findings) for task_findings in findings]
+    losses = [loss for loss in losses_or_none if loss]
+    if not losses:
+        return None
+    facts = " ".join(loss.sentence for loss in losses)
+
+    if all(loss.is_from_int8 for loss in losses):
+        export = shlex.join(["export", "--run", run.name, "--format", "onnx"])
+        return Advice(f"{facts} Quantization loses most of that, so serve it in float32:", export)
+    lower_speedup = _find_lower_speedup(run)
+    if lower_speedup:
+        remedy = "A lower --speedup keeps more of the teacher:"
+        return Advice(f"{facts} {remedy}", command.format_with({"speedup": f"{lower_speedup:g}"}))
+    remedy = "--unlabelled_data helps the most, and then more time:"
+    return Advice(f"{facts} {remedy}", _format_with_more_time(run, command))
+
+
+def _find_lower_speedup(run: Run) -> float | None:
+    """Returns half of a pruned student's --speedup, if that is still worth pruning for."""
+    if run.speedup is None or run.speedup / 2 < _MIN_ADVISED_SPEEDUP:
+        return None
+    return run.speedup / 2
+
+
+def _format_with_more_time(run: Run, command: _Command) -> str:
+    minutes = get_run_settings(run).minutes or 0
+    return command.format_with({"minutes": f"{3 * minutes:g}"})
 
 
 def _advise_on_labels(findings: Findings, command: _Command) -> Advice | None:
@@ -105,7 +174,7 @@ def _advise_on_baselines(
 
     settings = get_run_settings(run)
     minutes = settings.minutes or 0
-    with_more_time = command.format_with({"minutes": f"{3 * minutes:g}"})
+    with_more_time = _format_with_more_time(run, command)
     if run.teachers:
         remedy = (
             "If the teacher is no better, train a stronger one. Otherwise --unlabelled_data helps "
@@ -118,6 +187,8 @@ def _advise_on_baselines(
         remedy = "Some of the encoder stayed frozen, and more time may allow its training:"
         return Advice(f"{shortfall} {remedy}", with_more_time)
 
+    if run.model.encoder.pruned_sizes:  # its width does not tell how strong it is
+        return Advice(f"{shortfall} More labelled rows help the most.")
     is_weak = run.model.encoder.hidden_size < _MIN_STRONG_WIDTH or is_size(settings.model or "")
     if is_weak and not minutes:
         remedy = "A stronger encoder gains the most:"

@@ -6,7 +6,7 @@ from tfbert.models.run.comparison import read_comparison
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import METRICS_FILE, REPORT_FILE
 from tfbert.models.run.results import Results
-from tfbert.reports.advice import advise
+from tfbert.reports.advice import advise, suggest_pruning
 from tfbert.reports.details import write_details
 from tfbert.reports.findings import assess_run
 from tfbert.reports.pages.finetuning import write_finetuning_page
@@ -30,13 +30,20 @@ def write_run_report(run: Run, results: Results) -> None:
 def _report_finetuning(run: Run, results: Results) -> None:
     metrics = read_json(run.folder / METRICS_FILE)
     findings = assess_run(run, results)
-    advice = advise(run, results, findings)
-
-    summary = format_summary(findings, metrics=metrics, kept=results.kept, advice=advice)
-    say(summary)
     comparison = read_comparison(run)
+    advice = advise(run, results, findings, comparison)
+
+    student_summary = ""
     if comparison:
-        say(format_student_summary(comparison, findings))
+        student_summary = format_student_summary(comparison, findings, run.speedup)
+    summary = format_summary(
+        findings,
+        metrics=metrics,
+        kept=results.kept,
+        student_summary=student_summary,
+        advice=advice + suggest_pruning(run, findings),
+    )
+    say(summary)
 
     write_details(run, results, findings, summary)
     write_finetuning_page(

@@ -19,9 +19,13 @@ def format_summary(
     *,
     metrics: Mapping[str, Any],
     kept: Kept,
+    student_summary: str,
     advice: Sequence[Advice],
 ) -> str:
-    """Returns each task's scores and verdict, and then the advice. `metrics` is metrics.json."""
+    """Returns each task's scores and verdict, any student's comparison, and then the advice.
+
+    `metrics` is metrics.json.
+    """
     paragraphs = [describe_kept_weights(kept)]
     for task_findings in findings:
         if task_findings.headline:
@@ -33,6 +37,8 @@ def format_summary(
         for split, scores in metrics.items():
             if scores:
                 paragraphs.append(f"Overall on {split}: {scores['overall']:.3f}")
+    if student_summary:
+        paragraphs.append(student_summary)
     for reason, command in advice:
         paragraphs.append(f"{wrap_paragraph(reason)}\n    {command}".rstrip())
     return "\n" + "\n\n".join(paragraphs) + "\n"

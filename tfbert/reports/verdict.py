@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from tfbert.kinds import kind_of
-from tfbert.kinds.confidence_intervals import Estimate
+from tfbert.kinds.confidence_intervals import BoundedScore, Estimate
 from tfbert.models.run.files import CROSS_VALIDATION
 from tfbert.reports.findings import BERT_ALONE, NEW_ROWS, Findings, ScoredSplit
 from tfbert.reports.task_types import view_of
@@ -37,15 +37,19 @@ class Standing(StrEnum):
 
 def judge_gap(gap: Estimate, texts: int) -> Standing:
     """Judges a system that is `gap` ahead of another, on this many independent texts."""
-    low, high = gap.interval
-    has_enough_texts = texts >= MIN_TEXTS_TO_JUDGE
-    if has_enough_texts and low >= _MIN_GAP:
+    bounded = gap.bounded
+    if texts >= MIN_TEXTS_TO_JUDGE and bounded.low >= _MIN_GAP:
         return Standing.BEATS
-    if has_enough_texts and high <= -_MIN_GAP:
+    if is_clear_loss(bounded, texts):
         return Standing.WORSE
     if gap.value >= _MIN_GAP:
         return Standing.NOT_CLEARLY_BETTER
     return Standing.NO_BETTER
+
+
+def is_clear_loss(gap: BoundedScore, texts: int) -> bool:
+    """Returns whether a difference's confidence interval is below zero, on enough texts to tell."""
+    return texts >= MIN_TEXTS_TO_JUDGE and gap.high <= -_MIN_GAP
 
 
 def judge_task(findings: Findings) -> Standing | None:

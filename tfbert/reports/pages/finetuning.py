@@ -12,12 +12,17 @@ from tfbert.models.run.description import Run
 from tfbert.models.run.results import Results
 from tfbert.models.run.settings import get_run_settings
 from tfbert.reports import plots
-from tfbert.reports.advice import Advice
+from tfbert.reports.advice import Advice, suggest_pruning
 from tfbert.reports.baselines import describe_learned_baseline
 from tfbert.reports.findings import Findings
 from tfbert.reports.pages.run import plot_run_curves, write_run_page
 from tfbert.reports.pages.task import StudentSection, build_task_section
-from tfbert.reports.student import list_compared_systems, tabulate_systems
+from tfbert.reports.student import (
+    list_compared_systems,
+    list_plotted_systems,
+    state_comparison,
+    tabulate_systems,
+)
 from tfbert.reports.verdict import judge_run, state_run_verdict
 from tfbert.runtime.task import Task
 
@@ -39,7 +44,7 @@ def write_finetuning_page(
     for task_findings in findings:
         task = task_findings.task
         section = build_task_section(task_findings, results.summaries[task.name], model)
-        student = _build_student_section(comparison, task_findings) if comparison else None
+        student = _build_student_section(run, comparison, task_findings) if comparison else None
         sections.append(replace(section, curves=_plot_task_curves(task, results), student=student))
 
     baseline_notes = dict.fromkeys(describe_learned_baseline(task) for task in run.tasks)
@@ -47,6 +52,7 @@ def write_finetuning_page(
         "verdict": state_run_verdict(findings),
         "standing": judge_run(findings),
         "advice": advice,
+        "pruning_advice": suggest_pruning(run, findings),
         "quoted_folder": shlex.quote(str(run.folder)),
         "origin": _describe_origin(run),
         "leaks": comparison.leaks if comparison else (),
@@ -64,19 +70,29 @@ def _describe_origin(run: Run) -> str:
     start = settings.model or settings.init_checkpoint
     if not run.teachers:
         return f"{start}, fine-tuned on {settings.records}."
-    if not start:
+    if run.speedup:
+        start = f"The teacher, pruned for --speedup {run.speedup:g}"
+    elif not start:
         start = f"{settings.teacher_layers} of the teacher's layers"
     return f"{start}, taught by {', '.join(run.teachers)} on {settings.records}."
 
 
-def _build_student_section(comparison: StudentComparison, findings: Findings) -> StudentSection:
+def _build_student_section(
+    run: Run, comparison: StudentComparison, findings: Findings
+) -> StudentSection:
     task = findings.task
     text_counts = comparison.texts[task.name]
     systems = list_compared_systems(comparison, findings)
     if not systems:
         return StudentSection(text_counts)
-    image = plots.plot_throughput(systems, task.metric, kind_of(task).metrics[task.metric])
-    return StudentSection(text_counts, table=tabulate_systems(task, systems), image=image)
+    metric_title = kind_of(task).metrics[task.metric]
+    return StudentSection(
+        text_counts,
+        sentences=state_comparison(comparison, findings, run.speedup),
+        table=tabulate_systems(task, systems),
+        image=plots.plot_throughput(list_plotted_systems(systems), task.metric, metric_title),
+        has_int8_teacher=task.name in comparison.int8_teachers,
+    )
 
 
 def _plot_task_curves(task: Task, results: Results) -> str | None:

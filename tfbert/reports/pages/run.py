@@ -7,6 +7,7 @@ from tfbert.models.run.description import Run
 from tfbert.models.run.files import REPORT_FILE
 from tfbert.models.run.results import Results
 from tfbert.models.run.settings import get_run_settings
+from tfbert.pretrained.pruned import describe_pruning
 from tfbert.reports import plots
 from tfbert.reports.pages.rendering import write_html
 from tfbert.reports.summary import describe_kept_weights
@@ -20,9 +21,11 @@ _TRAINING_CURVE_TITLES = {
 
 def write_run_page(run: Run, results: Results, template: str, fields: Mapping[str, Any]) -> None:
     """Writes the run's report.html, from a template that extends run.html.jinja."""
+    encoder = run.model.encoder
     common_fields = {
         "name": run.folder.resolve().name,
         "description": results.description,
+        "pruning": describe_pruning(encoder) if encoder.pruned_sizes else "",
         "warnings": results.warnings,
         "devices": results.devices,
         "kept_weights": describe_kept_weights(results.kept),

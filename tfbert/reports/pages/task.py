@@ -3,7 +3,7 @@
 An image is a data URI. A part that is None does not apply, and the template leaves it out.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tfbert.kinds import kind_of
@@ -28,8 +28,10 @@ class StudentSection:
     """What a student learned from and, if it has scores, how it compares with its teachers."""
 
     text_counts: TextCounts
+    sentences: Sequence[str] = ()
     table: Columns | None = None
     image: str | None = None
+    has_int8_teacher: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
