@@ -25,9 +25,9 @@ from .model_config import PADDING_LOGIT, ModelConfig
 from .task_prefix import add_task_prefix
 
 _BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
-# In a layer no larger than BERT's at this hidden size, a matrix product is too small to divide, so
-# each core takes whole batches. A wider layer counts too, if it is pruned to as few weights.
+# Up to this hidden size, a matrix product is too small to divide, so each core takes whole batches.
 _MAX_NARROW_WIDTH = 256
+_SQUARES_PER_LAYER = 12  # a whole layer has so many times the hidden size squared in weights
 
 # The numbers of three fields in onnx.proto.
 _MODEL_GRAPH_FIELD = 7
@@ -55,17 +55,18 @@ class OnnxEngine:
         self.config = config
         self.layout = layout
         threads = threads or ALL_CORES
-        max_narrow_weights = 12 * _MAX_NARROW_WIDTH**2  # 4 squares in attention, and 8 after it
-        is_narrow = config.encoder.mean_layer_weights <= max_narrow_weights
-        self._workers = threads if is_narrow else 1
+        is_narrow = config.encoder.hidden_size <= _MAX_NARROW_WIDTH
+        is_thin = config.encoder.mean_layer_weights <= _SQUARES_PER_LAYER * _MAX_NARROW_WIDTH**2
+        self._workers = threads if is_narrow or is_thin else 1
 
         if tasks_with_vectors:
             graph = _add_outputs(graph, [name_vectors_output(task) for task in tasks_with_vectors])
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads // self._workers
-        options.enable_mem_pattern = False  # it plans for each shape, and ours seldom repeat
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        _SESSIONS.add(self._session)
+        self._session = _open_session(graph, threads=1 if is_narrow else threads)
+        # A wide encoder that is pruned thin gets both: a core for each batch where there are
+        # several, and all cores for a lone one. A session's threads are fixed, so it needs two.
+        self._worker_session = self._session
+        if self._workers > 1 and not is_narrow:
+            self._worker_session = _open_session(graph, threads=1)
         # A graph may lack some inputs, such as the segment ids.
         self._feature_indices = {
             graph_input.name: INPUT_NAMES.index(graph_input.name)
@@ -109,21 +110,24 @@ class OnnxEngine:
         shape = features.input_ids.shape if per_token else lengths.shape
         outputs = np.empty((*shape, width), np.float32)
 
+        batches = _batch_by_length(lengths)
+        uses_workers = self._workers > 1 and len(batches) > 1
+        session = self._worker_session if uses_workers else self._session
+
         def run_batch(rows: np.ndarray) -> None:
             length = lengths[rows[0]]
             inputs = {
                 name: features[index][rows, :length].astype(np.int64)
                 for name, index in self._feature_indices.items()
             }
-            results = self._session.run(output_names, inputs)
+            results = session.run(output_names, inputs)
             result = results[0] if len(results) == 1 else np.concatenate(results, axis=-1)
             if per_token:
                 outputs[rows, :length] = result
             else:
                 outputs[rows] = result
 
-        batches = _batch_by_length(lengths)
-        if self._workers > 1 and len(batches) > 1:
+        if uses_workers:
             with ThreadPoolExecutor(self._workers) as pool:
                 list(pool.map(run_batch, batches))  # the list raises any batch's error
         else:
@@ -132,6 +136,16 @@ class OnnxEngine:
         if per_token:
             outputs[features.input_mask == 0] = PADDING_LOGIT
         return outputs
+
+
+def _open_session(graph: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
+    """Opens a session that divides each operator's work among so many threads."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.enable_mem_pattern = False  # it plans for each shape, and ours seldom repeat
+    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+    _SESSIONS.add(session)
+    return session
 
 
 def _add_outputs(graph: Path | bytes, tensor_names: Sequence[str]) -> bytes:
