@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import pandas as pd
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import tfbert
 from tests import toys
@@ -18,6 +19,9 @@ from tests.toy_runs import (
     TOPICS,
     make_run,
 )
+from tfbert.models.onnx.builder import GraphBuilder
+from tfbert.models.onnx.four_bit_embeddings import add_four_bit_lookup
+from tfbert.models.onnx.model import build_onnx_bytes
 from tfbert.runtime.serving import ServedModel
 
 
@@ -30,6 +34,43 @@ def test_the_last_block_has_no_product_for_each_token_and_int8_cannot_overflow()
     assert 2**14 < 2 * 255 * max(int(abs(each).max()) for each in kernels) < 2**15
     [words] = [each for each in constants.values() if each.shape == (len(toys.TOKENS), 16)]
     assert words.dtype == np.int8
+
+
+def test_the_graph_has_only_standard_operators_and_computes_each_norm_once():
+    model = toys.loaded(make_run(config=toys.PRUNED_CONFIG, pooling="mean"))
+    proto = onnx.load_from_string(build_onnx_bytes(model.config, model.weights, is_int8=True))
+    onnx.checker.check_model(proto, full_check=True)
+    assert {node.domain for node in proto.graph.node} == {""}
+    norms = [node for node in proto.graph.node if node.op_type == "LayerNormalization"]
+    assert len(norms) == 1 + 2 * toys.PRUNED_CONFIG.num_hidden_layers
+
+
+@pytest.mark.parametrize(
+    ("config", "hidden_size", "bytes_per_row"),
+    [(toys.PRUNED_CONFIG, 384, 192), (toys.PRUNED_CONFIG, 128, 128), (toys.CONFIG, 384, 384)],
+)
+def test_only_a_wide_pruned_encoder_has_four_bit_embeddings(config, hidden_size, bytes_per_row):
+    model = toys.loaded(make_run(config=replace(config, hidden_size=hidden_size)))
+    proto = onnx.load_from_string(build_onnx_bytes(model.config, model.weights, is_int8=True))
+    matrices = [each for each in proto.graph.initializer if each.dims[:1] == [len(toys.TOKENS)]]
+    assert max(len(each.raw_data) for each in matrices) == len(toys.TOKENS) * bytes_per_row
+
+
+def test_four_bits_round_each_block_by_its_own_largest_value():
+    matrix = np.random.default_rng(0).normal(size=(4, 96)).astype(np.float32)
+    matrix[1] = 0
+    matrix[2, 40] = 100
+    matrix[3, 70] = -100
+    graph = GraphBuilder("lookup")
+    rows = add_four_bit_lookup(graph, matrix, graph.add_input("ids", [2, 2]))
+    graph.add_output("rows", rows, [2, 2, 96])
+    [found] = ReferenceEvaluator(graph.build_model()).run(None, {"ids": np.int64([[0, 1], [2, 3]])})
+
+    blocks = matrix.reshape(-1, 32)
+    errors = abs(found.reshape(-1, 32) - blocks)
+    steps = abs(blocks).max(axis=1) / 8
+    assert (errors.max(axis=1) <= steps).all()
+    assert (errors.mean(axis=1) <= steps / 3).all()
 
 
 def test_int8_scores_itself_on_dev_as_evaluate_does(command, toy_run, toy_records):

@@ -56,7 +56,7 @@ class OnnxEncoder:
         """Adds the normalized sum of the embeddings, (B*T, W)."""
         op = self._graph.op
         weights = self._weights
-        embeddings = self._layers.add_lookup(weights[WORD_EMBEDDINGS], self._input_ids)
+        embeddings = self._layers.add_word_lookup(weights[WORD_EMBEDDINGS], self._input_ids)
         if self._config.type_vocab_size > 1:
             segment_ids = self._graph.add_input("token_type_ids", BATCH_AND_SEQUENCE)
             segments = op("Gather", weights[SEGMENT_EMBEDDINGS], segment_ids)

@@ -37,6 +37,10 @@ class FloatLayers:
         """Adds an embedding lookup."""
         return self.graph.op("Gather", embedding_matrix, ids)
 
+    def add_word_lookup(self, embedding_matrix: np.ndarray, ids: Value) -> Value:
+        """Adds the lookup of the tokens' ids, whose matrix is by far the largest."""
+        return self.add_lookup(embedding_matrix, ids)
+
     def add_norm(self, x: Value, norm: NormWeights) -> Value:
         """Adds a layer normalization."""
         return self.graph.op("LayerNormalization", x, norm.gamma, norm.beta, epsilon=norm.epsilon)

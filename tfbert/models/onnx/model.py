@@ -62,7 +62,9 @@ class _ModelGraph:
         self._model = model
         self._weights = weights
         self._graph = GraphBuilder("bert")
-        self._layers = Int8Layers(self._graph) if is_int8 else FloatLayers(self._graph)
+        self._layers = (
+            Int8Layers(self._graph, model.encoder) if is_int8 else FloatLayers(self._graph)
+        )
         self._encoder = OnnxEncoder(self._layers, model.encoder, weights)
         self._last_block = get_block_scope(model.encoder.num_hidden_layers - 1)
         self._heads_have_blocks = model.head_kind == "bert" and bool(model.heads)
