@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from tests import toys
+from tests import plain_bert, toys
 from tests.toy_runs import NAMES, TEA, make_run
 from tfbert.models import keras_engine
 from tfbert.models.engines import EngineUse, choose_engine, reload_engine, with_onnx_graph
 from tfbert.models.keras_engine import KerasEngine, build_inference_model
+from tfbert.models.onnx.model import build_onnx_bytes
 from tfbert.runtime.layout import Features, Layout
 from tfbert.runtime.onnx_engine import OnnxEngine
 
@@ -80,6 +81,36 @@ def test_both_engines_give_the_same_logits_and_vectors(model, features, monkeypa
     kernel = model.weights["heads/tea/output/kernel"]
     bias = model.weights["heads/tea/output/bias"]
     np.testing.assert_allclose(vectors.head_input @ kernel + bias, logits, atol=1e-4)
+
+
+@pytest.mark.parametrize("is_int8", [False, True])
+@pytest.mark.parametrize(
+    ("hidden_size", "pooling"),
+    [(64, "pooler"), (64, "mean"), (384, "mean")],  # the widest has two sessions, and four bits
+)
+def test_a_pruned_graph_matches_plain_bert_and_ignores_the_batch(hidden_size, pooling, is_int8):
+    config = replace(toys.PRUNED_CONFIG, hidden_size=hidden_size)
+    # Only heads that all pool let the last layer run for [CLS] alone.
+    tasks = (TEA,) if pooling == "pooler" else (TEA, NAMES)
+    scale = 0.8 * hidden_size**-0.5
+    model = toys.loaded(make_run(tasks=tasks, config=config, scale=scale, pooling=pooling))
+    graph = build_onnx_bytes(model.config, model.weights, is_int8)
+    engine = OnnxEngine(graph, model.config, model.layout, threads=2)
+    features = toys.random_features(np.resize([3, 16, 9, 2, 9, 10], 24), 16)
+    tolerance = 0.2 if is_int8 else 1e-4
+    # For [CLS] alone, a single text's products are of a vector, whose sums round otherwise.
+    batch_tolerance = 2e-6 if pooling == "pooler" else 0
+
+    for task in tasks:
+        logits = engine.logits(features, task.name)
+        alone = [engine.logits(features.select([row]), task.name) for row in range(24)]
+        np.testing.assert_allclose(logits, np.concatenate(alone), rtol=0, atol=batch_tolerance)
+
+        expected = plain_bert.outputs(model.weights, model.config, features, task.name).numpy()
+        if task is NAMES:
+            logits = logits[features.input_mask == 1]
+            expected = expected[features.input_mask == 1]
+        assert abs(logits - expected).mean() < tolerance * expected.std(axis=0).mean()
 
 
 @pytest.mark.parametrize("is_light", [True, False])
