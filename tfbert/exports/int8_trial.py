@@ -10,9 +10,9 @@ from tfbert.models.run.kept_data import has_lost_run_folder
 from tfbert.runtime.engine import Engine
 
 
-def try_int8(model: Model, int8_engine: Engine, dev: DevSamples) -> list[str]:
+def try_int8(model: Model, int8_engine: Engine, int8_bytes: int, dev: DevSamples) -> list[str]:
     """Returns notes on the size, the scores and the throughput in int8 and in float32."""
-    int8_megabytes = estimate_onnx_size(model.weights, is_int8=True) / 1e6
+    int8_megabytes = int8_bytes / 1e6
     float_megabytes = estimate_onnx_size(model.weights, is_int8=False) / 1e6
     notes = [f"int8 takes {int8_megabytes:.1f} MB, and float32 {float_megabytes:.1f} MB."]
     if dev:

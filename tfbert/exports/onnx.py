@@ -85,7 +85,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         dev = sample_dev_rows_by_task(model)
         engine = choose_engine(replace(model, graph=graph), EngineUse.CPU)
         if is_int8:
-            notes += try_int8(model, engine, dev)
+            notes += try_int8(model, engine, len(graph), dev)
         if contents.early_exit:
             model, exit_notes = try_early_exits(model, engine, dev)
             notes += exit_notes

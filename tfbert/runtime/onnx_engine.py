@@ -27,7 +27,6 @@ from .task_prefix import add_task_prefix
 _BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
 # Up to this hidden size, a matrix product is too small to divide, so each core takes whole batches.
 _MAX_NARROW_WIDTH = 256
-_SQUARES_PER_LAYER = 12  # a whole layer has so many times the hidden size squared in weights
 
 # The numbers of three fields in onnx.proto.
 _MODEL_GRAPH_FIELD = 7
@@ -56,13 +55,13 @@ class OnnxEngine:
         self.layout = layout
         threads = threads or ALL_CORES
         is_narrow = config.encoder.hidden_size <= _MAX_NARROW_WIDTH
-        is_thin = config.encoder.mean_layer_weights <= _SQUARES_PER_LAYER * _MAX_NARROW_WIDTH**2
-        self._workers = threads if is_narrow or is_thin else 1
+        is_pruned = bool(config.encoder.pruned_sizes)
+        self._workers = threads if is_narrow or is_pruned else 1
 
         if tasks_with_vectors:
             graph = _add_outputs(graph, [name_vectors_output(task) for task in tasks_with_vectors])
         self._session = _open_session(graph, threads=1 if is_narrow else threads)
-        # A wide encoder that is pruned thin gets both: a core for each batch where there are
+        # A wide encoder that is pruned gets both: a core for each batch where there are
         # several, and all cores for a lone one. A session's threads are fixed, so it needs two.
         self._worker_session = self._session
         if self._workers > 1 and not is_narrow:

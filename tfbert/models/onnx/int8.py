@@ -132,13 +132,11 @@ class Int8Layers(FloatLayers):
     def _add_gamma_and_beta(self, norm: _AddedNorm, extra_bias: np.ndarray | float = 0.0) -> Value:
         """Adds the second step of a norm, which gives its output in float32."""
         gamma, beta, _ = norm.weights
-        mean = np.full_like(gamma, _STANDARD_OFFSET)
-        variance = np.full_like(gamma, norm.step**-2)
-        # With fixed statistics, this operator scales and shifts each column in a single pass.
-        # A `Mul` and an `Add` cost a thin encoder 5% more, from ONNX Runtime 1.31 on.
-        return self.graph.op(
-            "BatchNormalization", norm.levels, gamma, beta + extra_bias, mean, variance, epsilon=0.0
-        )
+        factor = norm.step * gamma
+        shift = beta + extra_bias - _STANDARD_OFFSET * factor
+        # `BatchNormalization` does both in one pass, and gains a thin encoder 3% from ONNX Runtime
+        # 1.31 on. In earlier versions, it nearly doubles that encoder's time.
+        return self.graph.op("Add", self.graph.op("Mul", norm.levels, factor), shift)
 
     def _add_dequantized_dense(self, x: Value, dense: DenseWeights) -> Value:
         """Adds a dense layer that stores its kernel in int8, and multiplies in float32."""
