@@ -1,7 +1,6 @@
 """A student's comparison with its teacher, from the saved runs to the report."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +10,6 @@ from scipy import stats
 
 from tfbert.distillation.comparison import write_comparison
 from tfbert.distillation.teacher import Teacher
-from tfbert.models.run.description import save_run
 
 TEST_ROWS = "outputs/label/test.parquet"
 
@@ -32,21 +30,17 @@ def spoil_rows(teacher_rows):
     return rows.assign(output=list(outputs), label=labels), gains
 
 
-def test_a_student_with_a_speedup_is_compared_in_pairs_and_in_int8(
-    command, toy_run, toy_model, monkeypatch
-):
+def test_a_student_with_a_speedup_is_compared_in_pairs_and_in_int8(command, toy_run, monkeypatch):
     rows, gains = spoil_rows(pd.read_parquet(toy_run / TEST_ROWS))
 
-    def compare_as_pruned(run, **arguments):
-        run = replace(run, settings=run.settings | {"speedup": 6.0})
-        save_run(run)
+    def compare_spoiled(run, **arguments):
         rows.to_parquet(run.folder / TEST_ROWS, index=False)
         monkeypatch.delattr(Teacher, "predict")  # the teacher's run has these outputs
         write_comparison(run, **arguments)
 
-    monkeypatch.setattr("tfbert.jobs.distill.write_comparison", compare_as_pruned)
+    monkeypatch.setattr("tfbert.jobs.distill.write_comparison", compare_spoiled)
     flags = "--num_train_steps=1", "--teacher_texts=1", "--baselines=false", "--output_dir=run"
-    command("distill", "--teacher", toy_run, "--model", toy_model, *flags)
+    command("distill", "--teacher", toy_run, "--speedup=6", *flags)
 
     stored = json.loads(Path("run/comparison.json").read_text())
     teacher, student, int8_student = stored["systems"]["label"]

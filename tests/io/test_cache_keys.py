@@ -66,7 +66,7 @@ def test_a_later_field_joins_a_key_only_where_it_is_not_the_default(monkeypatch)
     ],
 )
 def test_a_teacher_s_labels_keep_their_folders(name, precision, records, folders):
-    teacher = Teacher(RELEASED / name, precision=precision, xla=False)
+    teacher = Teacher(RELEASED / name, precision=precision, xla=False, gives_vectors=False)
     record_set = open_record_set(RELEASED / records, teacher.model.vocabulary, "finetuning", "")
     seen_texts = find_seen_texts(teacher.model)
     record_set = remove_leaked_rows(record_set, seen_texts, keeps_duplicates=False)

@@ -39,13 +39,13 @@ def comparison(run):
 @pytest.fixture
 def labelled(monkeypatch):
     """The texts that any teacher is asked about."""
-    texts, real = [], Teacher.predict
+    texts, real = [], Teacher.label
 
-    def predict(self, task, columns, **options):
+    def label(self, task, columns):
         texts.extend(columns[0])
-        return real(self, task, columns, **options)
+        return real(self, task, columns)
 
-    monkeypatch.setattr(Teacher, "predict", predict)
+    monkeypatch.setattr(Teacher, "label", label)
     return texts
 
 

@@ -298,7 +298,7 @@ def test_the_thresholds_of_several_labels_are_stored_and_reach_the_exports(comma
 
 
 @pytest.mark.xla
-def test_one_run_learns_every_kind_and_teaches_a_student_with_another_tokenizer(command, toy_model):
+def test_one_run_learns_every_kind_and_teaches_a_new_student_and_a_pruned_one(command, toy_model):
     for kind, case in CASES.items():
         toys.write_lines(Path(f"{kind}.jsonl"), [case.row(*each) for each in toys.reviews(300)])
     tasks = (f'[tasks.{kind}]\nkind = "{kind}"\ntrain = "{kind}.jsonl"\n' for kind in CASES)
@@ -353,3 +353,11 @@ def test_one_run_learns_every_kind_and_teaches_a_student_with_another_tokenizer(
         tfbert.load_run("out").predict(["great tea"], task="classification")["prediction"][0]
         == "good"
     )
+
+    # A pruned student keeps the teacher's heads and task prefixes, so it needs few steps.
+    schedule = "--learning_rate=2e-3", "--num_train_steps=100", "--eval_steps=0", "--xla=false"
+    flags = "--teacher_texts=2000", "--train_batch_size=8", "--output_dir=pruned"
+    printed = command("distill", "--teacher=run", "--speedup=4", *schedule, *flags)
+    assert printed.count("In int8, the student has") == len(CASES)
+    scores = metrics("pruned")["test"]
+    assert min(next(iter(scores[kind].values())) for kind in CASES) > 0.85, scores

@@ -39,7 +39,7 @@ class CandidateRecords:
         *,
         is_multilingual: bool = False,
     ) -> None:
-        """`initial` suits the named model, or else the first candidates for the texts' language."""
+        """Starts from `initial`, which suits the named model or else the first candidates."""
         self.initial = initial
         self.is_multilingual = is_multilingual
         self._settings = settings

@@ -13,7 +13,7 @@ EXAMPLES = {
     "make_records": "--data reviews.csv --text body --label stars",
     "finetune": "--model auto --data reviews.csv --text body --label stars",
     "pretrain": "--model tiny --records records/reviews-pretraining",
-    "distill": "--teacher runs/large --model tiny",
+    "distill": "--teacher runs/large --speedup 6",
     "review": "--data texts.csv --classes billing delivery --output_file next.csv",
     "evaluate": "--run runs/a --data new.csv --output_file page.html",
     "predict": "--run runs/a --data new.csv --output_file predictions.csv",
@@ -26,9 +26,9 @@ MOST_USED = "most used"  # the group that --help shows; --help_all shows the oth
 _UNGROUPED = "more"  # the last group, for the flags that no other names
 _FLAGS_BY_GROUP = {
     MOST_USED: (
-        "file", "run", "teacher", "data", "text", "label", "classes", "time_column", "model",
-        "minutes", "max_seq_length", "num_train_epochs", "learning_rate", "pretraining", "rows",
-        "task", "by", "explain", "unfamiliar", "format", "quantize", "early_exit", "seeds",
+        "file", "run", "teacher", "speedup", "data", "text", "label", "classes", "time_column",
+        "model", "minutes", "max_seq_length", "num_train_epochs", "learning_rate", "pretraining",
+        "rows", "task", "by", "explain", "unfamiliar", "format", "quantize", "early_exit", "seeds",
         "output_file", "output_dir", "overwrite",
     ),
     "other data": ("dataset", "records", "dev_data", "test_data", "unlabelled_data"),

@@ -14,7 +14,7 @@ from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.row_files import get_blocks, get_texts
 from tfbert.distillation.label_stream import LabelStream
 from tfbert.distillation.teacher import Teacher
-from tfbert.distillation.throughput import measure_throughputs
+from tfbert.distillation.throughput import measure_throughputs, sample_timed_texts
 from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE, compute_ngram_outputs
 from tfbert.io.console import warn
 from tfbert.kinds import kind_of
@@ -30,10 +30,8 @@ from tfbert.runtime.arrays import column_to_array, encode_npz
 from tfbert.runtime.errors import describe_error
 from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
-from tfbert.runtime.texts import select_texts
 from tfbert.runtime.tokenizer import build_tokenizer
 
-_MAX_TIMED_ROWS = 2048
 _TIMING_SECONDS = 4  # for all models and tasks together
 
 _Scores = dict[str, Estimate]  # by metric
@@ -86,8 +84,7 @@ class _ScoredRows:
         self._labels = column_to_array(self.table["label"])
         self.texts = kind_of(task).align_texts(get_texts(self.table), self._labels)
         self.student_outputs = column_to_array(self.table["output"])
-        order = np.random.default_rng(0).permutation(len(self._labels))
-        self.timed_texts = select_texts(self.texts, order[:_MAX_TIMED_ROWS])
+        self.timed_texts = sample_timed_texts(self.texts)
 
     def score(self, outputs: np.ndarray, deciding_task: Task) -> _Scores:
         """Scores a model's outputs. `deciding_task` has that model's thresholds."""
@@ -135,8 +132,10 @@ class _Comparer:
         self, teachers: Sequence[Teacher], rows: _ScoredRows, *, seconds: float
     ) -> _ComparedTask:
         """Scores and times the task's teachers and the student. `seconds` are for the timing."""
-        # --speedup is a ratio in int8 to the first teacher, so no other timing of one is needed.
-        timed_teachers = teachers[:1] if self._is_pruned else teachers
+        # --speedup is a ratio in int8 to the pruned teacher, which alone gives vectors.
+        timed_teachers = teachers
+        if self._is_pruned:
+            timed_teachers = [teacher for teacher in teachers if teacher.gives_vectors]
         timed = [self._export_teacher(teacher, rows.task) for teacher in timed_teachers]
         timed += [(self._student, rows.task), (self._int8_student, rows.task)]
         *teacher_costs, student_costs, int8_costs = _measure_costs(timed, rows, seconds)
@@ -154,7 +153,7 @@ class _Comparer:
         systems.append(_build_system("Student, int8", int8_scores, int8_costs, reference))
 
         int8_teacher = None
-        if self._is_pruned and teachers:
+        if self._is_pruned and timed_teachers:
             int8_teacher = _build_system("Teacher, int8", scores={}, costs=teacher_costs[0])
         return _ComparedTask(systems, int8_teacher)
 
@@ -205,7 +204,7 @@ def _build_system(
 def _score_teacher(teacher: Teacher, rows: _ScoredRows) -> _Scores:
     outputs = _read_stored_outputs(teacher.model, rows)
     if outputs is None:
-        outputs = teacher.predict(rows.task, rows.texts, exact=True)
+        outputs = teacher.predict(rows.task, rows.texts)
     return rows.score(outputs, teacher.get_aligned_task(rows.task))
 
 

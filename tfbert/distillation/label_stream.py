@@ -42,15 +42,15 @@ class LabelStream:
         self.shards: list[Shard] = []
         self.drawn_count = 0  # of texts, with the augmented ones that were then left out
         self._seed = seed
-        self._real_texts = concatenate_texts(real.labelled, real.unlabelled)
-        real_hashes = hash_spellings(self._real_texts)
+        self.real_texts = concatenate_texts(real.labelled, real.unlabelled)
+        real_hashes = hash_spellings(self.real_texts)
         self._seen_hashes = set(real_hashes.tolist())
         self._real_order = self._shuffle_real_rows(real_hashes)
 
     @property
     def has_enough(self) -> bool:
         """Whether more texts would add little."""
-        real_count = len(self._real_texts[0])
+        real_count = len(self.real_texts[0])
         augmented = max(_ENOUGH_AUGMENTED_PER_REAL_TEXT * real_count, _ENOUGH_AUGMENTED_TEXTS)
         return self.drawn_count >= len(self._real_order) + augmented
 
@@ -67,9 +67,9 @@ class LabelStream:
         shard = read_shard(path)
         if shard is None:
             began = time.monotonic()
-            texts = select_texts(self._real_texts, real_rows) if is_real else self._augment()
-            labels = self._ask_teachers(texts)
-            shard = Shard(texts, labels, seconds=time.monotonic() - began)
+            texts = select_texts(self.real_texts, real_rows) if is_real else self._augment()
+            labels, vectors = self._ask_teachers(texts)
+            shard = Shard(texts, labels, seconds=time.monotonic() - began, vectors=vectors)
             write_shard(path, shard)
         self._seen_hashes.update(hash_spellings(shard.texts).tolist())
         self.shards.append(shard)
@@ -78,13 +78,18 @@ class LabelStream:
 
     def gather_texts(self) -> Texts:
         """Returns all texts that the teachers have labelled so far."""
-        no_texts: Texts = [[] for _ in self._real_texts]
+        no_texts: Texts = [[] for _ in self.real_texts]
         return concatenate_texts(no_texts, *(shard.texts for shard in self._list_filled_shards()))
 
     def gather_labels(self) -> np.ndarray:
         """Returns the teachers' label for each of those texts."""
         labels = [shard.labels for shard in self._list_filled_shards()]
         return np.concatenate(labels) if labels else np.zeros(0)
+
+    def gather_vectors(self) -> np.ndarray | None:
+        """Returns the first teacher's vector for each of those texts, if it gives any."""
+        vectors = [shard.vectors for shard in self.shards if shard.vectors is not None]
+        return np.concatenate(vectors) if vectors else None
 
     def count_texts(self) -> TextCounts:
         """Counts what the student learns from. It has every labelled row, even one not reached."""
@@ -114,7 +119,7 @@ class LabelStream:
         """Returns the next shard's augmented texts, without any that is known or held out."""
         texts = augment_texts(
             self.task,
-            self._real_texts,
+            self.real_texts,
             count=_SHARD_TEXTS,
             seed=f"{self._seed}/{self.task.name}/{len(self.shards)}",
             keeps_long_texts=kind_of(self.task).has_windows,
@@ -124,11 +129,16 @@ class LabelStream:
         is_dropped = is_seen | pd.Index(hashes).duplicated() | self.real.held_out.mark(texts)
         return select_texts(texts, np.flatnonzero(~is_dropped))
 
-    def _ask_teachers(self, texts: Texts) -> np.ndarray:
+    def _ask_teachers(self, texts: Texts) -> tuple[np.ndarray, np.ndarray | None]:
+        """Returns the labels that the teachers give together, and any vectors of the first."""
         if not texts[0]:
-            return np.zeros(0)
+            return np.zeros(0), None
+        predictions = [teacher.label(self.task, texts) for teacher in self.teachers]
         outputs = [
-            (teacher.get_aligned_task(self.task), teacher.predict(self.task, texts))
-            for teacher in self.teachers
+            (teacher.get_aligned_task(self.task), prediction.outputs)
+            for teacher, prediction in zip(self.teachers, predictions, strict=True)
         ]
-        return combine_teachers(self.task, texts, outputs)
+        vectors = predictions[0].vectors
+        if vectors is not None:
+            vectors = vectors.astype(np.float16)
+        return combine_teachers(self.task, texts, outputs), vectors

@@ -30,6 +30,7 @@ class Shard(NamedTuple):
     texts: Texts
     labels: np.ndarray  # soft labels or, for tags and answers, ordinary ones as JSON
     seconds: float  # that the teachers took
+    vectors: np.ndarray | None = None  # of the first teacher, in float16, if the student is pruned
 
 
 def name_labels_folder(real: RealTexts, teacher_digests: Sequence[str], seed: int) -> Path:
@@ -54,6 +55,8 @@ def locate_shard(folder: Path, number: int) -> Path:
 def write_shard(path: Path, shard: Shard) -> None:
     """Writes a shard, whole or not at all."""
     frame = pd.DataFrame(key_by_column(shard.texts) | {"label": array_to_column(shard.labels)})
+    if shard.vectors is not None:
+        frame["vector"] = [vector.astype("<f2").tobytes() for vector in shard.vectors]
     frame.attrs = {"format_version": _FORMAT_VERSION, "seconds": shard.seconds}
     with atomic_file(path) as partial:
         frame.to_parquet(partial, index=False, write_page_checksum=True)
@@ -68,4 +71,7 @@ def read_shard(path: Path) -> Shard | None:
     except (ArrowException, OSError):
         warn(f"{path} is damaged, so the teacher labels its texts again.")
         return None
-    return Shard(get_texts(frame), column_to_array(frame["label"]), frame.attrs["seconds"])
+    vectors = None
+    if "vector" in frame:
+        vectors = np.frombuffer(b"".join(frame["vector"]), "<f2").reshape(len(frame), -1)
+    return Shard(get_texts(frame), column_to_array(frame["label"]), frame.attrs["seconds"], vectors)

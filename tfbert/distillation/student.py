@@ -1,50 +1,92 @@
-"""Where the student comes from: a model that the user names, or a part of its teacher.
+"""Where the student comes from: a model that the user names, or its teacher.
 
-The rest of distillation sees only the `Model` that `load_student` returns.
+With --speedup it starts as the whole teacher, and `pruned_student.py` cuts it down later.
 """
 
 from dataclasses import replace
 
+from tfbert.distillation.pruning.sublayers import keep_lowest_layers
 from tfbert.models.load import open_model
 from tfbert.models.model import Model
-from tfbert.pretrained.names import get_block_scope, parse_block_index
+from tfbert.models.run.settings import get_run_settings
+from tfbert.pretrained.architecture import can_prune
+from tfbert.pretrained.families import FAMILIES
+from tfbert.pretrained.names import WORD_EMBEDDINGS, get_head_scope
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.distill import DistillSettings
-from tfbert.settings.model import ModelSettings
 
 _DEFAULT_STUDENT = "tiny"
 
 
 def with_default_student(settings: DistillSettings) -> DistillSettings:
     """Returns the settings with the default --model, if no flag says where the student starts."""
-    if settings.model or settings.init_checkpoint or settings.teacher_layers is not None:
+    if settings.model or settings.init_checkpoint or settings.starts_from_teacher:
         return settings
     return replace(settings, model=_DEFAULT_STUDENT)
 
 
-def load_student(settings: DistillSettings) -> Model:
+def load_student(settings: DistillSettings, first_teacher: Model) -> Model:
     """Returns the model that the student starts from."""
-    if settings.teacher_layers is None:
+    if not settings.starts_from_teacher:
         return open_model(settings).load()
-    # It is opened as a --model, since training needs weights, which an ONNX export lacks.
-    first_teacher = open_model(ModelSettings(model=settings.teachers[0])).load()
-    return _keep_lowest_layers(first_teacher, settings.teacher_layers)
+    name = first_teacher.display_name
+    if first_teacher.is_export:
+        raise TfbertError(
+            f"{name} is an ONNX export, whose weights cannot be trained. "
+            "To make the student from the teacher, give --teacher the run that was exported."
+        )
+
+    # Training writes into the student's embedding matrix, and the teacher is scored after that.
+    embeddings = first_teacher.weights[WORD_EMBEDDINGS].copy()
+    student = first_teacher.with_weights({**first_teacher.weights, WORD_EMBEDDINGS: embeddings})
+    depth = student.encoder.num_hidden_layers
+    if settings.teacher_layers is not None:
+        if settings.teacher_layers > depth:
+            raise TfbertError(
+                f"--teacher_layers is {settings.teacher_layers}, but {name} has {depth}."
+            )
+        return keep_lowest_layers(student, settings.teacher_layers)
+
+    _check_can_prune(settings, first_teacher)
+    return student
 
 
-def _keep_lowest_layers(model: Model, count: int) -> Model:
-    depth = model.encoder.num_hidden_layers
-    if count > depth:
-        raise TfbertError(f"--teacher_layers is {count}, but {model.name} has {depth}.")
+def adopt_task_name(student: Model, task_name: str) -> Model:
+    """Returns a model of one task with that task and its head renamed, so the head carries over."""
+    [trained] = student.trained_tasks
+    [head] = student.config.heads
+    old_scope = f"{get_head_scope(head.task)}/"
+    new_scope = f"{get_head_scope(task_name)}/"
+    return replace(
+        student,
+        config=replace(student.config, heads=(replace(head, task=task_name),)),
+        trained_tasks=(replace(trained, task=replace(trained.task, name=task_name)),),
+        weights={
+            name.replace(old_scope, new_scope): values for name, values in student.weights.items()
+        },
+    )
 
-    # A pre-norm family has one more norm after its last block, which moves to the new last block.
-    old_final_scope = f"{get_block_scope(depth - 1)}/final/"
-    new_final_scope = f"{get_block_scope(count - 1)}/final/"
-    weights = {}
-    for old_name, values in model.weights.items():
-        name = old_name.replace(old_final_scope, new_final_scope)
-        block = parse_block_index(name)
-        if block is None or block < count:
-            weights[name] = values
 
-    encoder = replace(model.encoder, num_hidden_layers=count)
-    return replace(model, config=replace(model.config, encoder=encoder), weights=weights)
+def _check_can_prune(settings: DistillSettings, teacher: Model) -> None:
+    """Refuses a family that pruning does not know, and flags that the student could not follow."""
+    if not can_prune(teacher.encoder):
+        raise TfbertError(
+            f"{teacher.display_name} is a {FAMILIES[teacher.encoder.family].title}, which "
+            "--speedup cannot prune. It needs the layers of BERT, which RoBERTa and DistilBERT "
+            "have too. Use --teacher_layers or --model in its place."
+        )
+    if settings.frozen_layers:
+        raise TfbertError("Every pruned layer must train again, so drop --frozen_layers.")
+
+    task_prefix = get_run_settings(teacher.run).task_prefix if teacher.run else None
+    teacher_values = {
+        "pooling": teacher.config.pooling,
+        "head": teacher.config.head_kind,
+        "task_prefix": task_prefix or "none",
+    }
+    for flag, value in teacher_values.items():
+        if getattr(settings, flag) not in (None, value):
+            raise TfbertError(
+                f"A pruned student learns its teacher's vectors, so it keeps the teacher's "
+                f"--{flag} {value}. Drop that flag."
+            )

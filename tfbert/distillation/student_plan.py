@@ -13,10 +13,11 @@ from tfbert.heads.linear_probe.train_vectors import PROBE_BATCH, TrainVectors
 from tfbert.io.console import warn
 from tfbert.models.engines import EngineUse
 from tfbert.models.model import Model
+from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.models.vocabulary_pruning import prune_vocabulary
-from tfbert.pretrained.names import WORD_EMBEDDINGS
+from tfbert.pretrained.names import BLOCKS_PREFIX, HEADS_PREFIX, POOLER_SCOPE, WORD_EMBEDDINGS
 from tfbert.runtime.model_config import ModelConfig
-from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES
+from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES, DistillSettings
 from tfbert.training.budget import GRACE_SHARE, Budget
 from tfbert.training.cluster import Cluster
 from tfbert.training.finetuning import list_used_token_ids
@@ -31,7 +32,15 @@ _MANY_CLASSES_LEARNING_RATE_FACTOR = 3
 _MANY_CLASSES_TOKEN_DROPOUT = 0.1
 _MANY_CLASSES_TEMPERATURE = 2.0
 
+# A pruned student has much to relearn, so it bears several times the learning rate of its teacher.
+_PRUNED_LEARNING_RATE = 2.5e-4
+_PRUNED_HEAD_LEARNING_RATE = 1e-3
+_PRUNED_TEMPERATURE = 2.0
+# Its embeddings are frozen. Training them gains nothing, and takes most of each update's time.
+_PRUNED_TRAINABLE_PREFIXES = (HEADS_PREFIX, POOLER_SCOPE, BLOCKS_PREFIX)
+
 _TARGET_STEP_TOKENS = 2560  # with fewer, a step's time goes mostly to the update
+_TARGET_PRUNED_STEP_TOKENS = 800  # without the embeddings, the update is that much shorter
 _MAX_BATCH_FACTOR = 4
 
 _MAX_EPOCHS = 8
@@ -47,15 +56,24 @@ class _Affordable(NamedTuple):
     token_seconds: float  # of a forward pass
 
 
-def choose_student_defaults(student: Model, records: RecordSet) -> Preset:
+def choose_student_defaults(
+    settings: DistillSettings, student: Model, records: RecordSet
+) -> Preset:
     """Returns the defaults that differ from the recipe's. `records` have the labelled rows."""
+    defaults: Preset = {"head_fit_rows": 0, "patience": 0}
+    if settings.speedup:
+        defaults["learning_rate"] = _PRUNED_LEARNING_RATE
+        defaults["head_learning_rate"] = _PRUNED_HEAD_LEARNING_RATE
+        defaults["teacher_temperature"] = _PRUNED_TEMPERATURE
+        # The speedup is relative to the teacher, so the student has no part that it lacks.
+        defaults["ngrams"] = any(trained.ngram_model for trained in student.trained_tasks)
+        if settings.frozen_layers is None:
+            defaults["trainable_prefixes"] = _PRUNED_TRAINABLE_PREFIXES
+        return defaults
+
     _, learning_rate, head_learning_rate, _ = get_size_defaults(student.encoder)
-    defaults: Preset = {
-        "head_fit_rows": 0,
-        "patience": 0,
-        "learning_rate": learning_rate,
-        "head_learning_rate": head_learning_rate,
-    }
+    defaults["learning_rate"] = learning_rate
+    defaults["head_learning_rate"] = head_learning_rate
     if has_many_classes(records):
         raised = _MANY_CLASSES_LEARNING_RATE_FACTOR * learning_rate
         defaults["learning_rate"] = float(f"{raised:.2g}")
@@ -64,7 +82,26 @@ def choose_student_defaults(student: Model, records: RecordSet) -> Preset:
     return defaults
 
 
-def fit_plan_to_transfer_set(
+def choose_batch_sizes(
+    plan: FinetuningPlan, transfer_set: RecordSet, *, is_pruned: bool
+) -> FinetuningPlan:
+    """Returns the plan for the teachers' texts, with larger batches if those are short.
+
+    The tasks keep their shares of a step.
+    """
+    workload = measure_workload(transfer_set)
+    batching = plan_batching(plan.settings, transfer_set, skip_copies=False)
+    if plan.settings.train_batch_size is None:
+        target_tokens = _TARGET_PRUNED_STEP_TOKENS if is_pruned else _TARGET_STEP_TOKENS
+        step_tokens = workload.count_step_tokens(batching.step_rows)
+        doublings = round(math.log2(target_tokens / step_tokens))
+        factor = int(np.clip(2**doublings, 1, _MAX_BATCH_FACTOR))
+        batch_sizes = {task: factor * size for task, size in batching.batch_sizes.items()}
+        batching = replace(batching, batch_sizes=batch_sizes)
+    return replace(plan, workload=workload, batching=batching)
+
+
+def choose_length(
     plan: FinetuningPlan,
     student: Model,
     transfer_set: RecordSet,
@@ -73,30 +110,13 @@ def fit_plan_to_transfer_set(
     resumed_settings: Mapping[str, Any] | None,
     cluster: Cluster,
 ) -> FinetuningPlan:
-    """Returns the plan with its batch sizes and its length, which depend on the teachers' texts.
-
-    The length comes from a flag, or else from the run that is resumed, or else from `seconds`.
-    """
-    plan = _choose_batch_sizes(plan, transfer_set)
+    """Returns the plan with its steps: from a flag, from the run that is resumed, or by time."""
     if plan.settings.has_length:
         return _with_steps(plan, count_train_steps(vars(plan.settings), plan.batching))
     if resumed_settings:
         plan = replace(plan, num_warmup_steps=resumed_settings["num_warmup_steps"])
         return _with_steps(plan, resumed_settings["num_train_steps"])
     return _fit_into_seconds(plan, student, transfer_set, seconds=seconds, cluster=cluster)
-
-
-def _choose_batch_sizes(plan: FinetuningPlan, transfer_set: RecordSet) -> FinetuningPlan:
-    """Gives short texts larger batches. The tasks keep their shares of a step."""
-    workload = measure_workload(transfer_set)
-    batching = plan_batching(plan.settings, transfer_set, skip_copies=False)
-    if plan.settings.train_batch_size is None:
-        step_tokens = workload.count_step_tokens(batching.step_rows)
-        doublings = round(math.log2(_TARGET_STEP_TOKENS / step_tokens))
-        factor = int(np.clip(2**doublings, 1, _MAX_BATCH_FACTOR))
-        batch_sizes = {task: factor * size for task, size in batching.batch_sizes.items()}
-        batching = replace(batching, batch_sizes=batch_sizes)
-    return replace(plan, workload=workload, batching=batching)
 
 
 def _with_steps(plan: FinetuningPlan, steps: int) -> FinetuningPlan:
@@ -158,7 +178,8 @@ def _measure_costs(plan: FinetuningPlan, student: Model, transfer_set: RecordSet
     config = ModelConfig(student.encoder, (), "mean" if plan.pooling == "mean" else "cls")
     encoder = replace(student, config=config, layout=transfer_set.layout)
     weights = prune_vocabulary(student.weights, list_used_token_ids(encoder, transfer_set))
-    xla = plan.settings.allows_xla
+    # A pruned student is deep, so on a CPU, compiling it for this estimate would take too long.
+    xla = plan.settings.allows_xla and (has_gpu() or not student.encoder.pruned_sizes)
     train_vectors = TrainVectors(
         encoder.with_weights(weights),
         transfer_set,
@@ -168,7 +189,9 @@ def _measure_costs(plan: FinetuningPlan, student: Model, transfer_set: RecordSet
     )
     for task in transfer_set.tasks:
         train_vectors.read(task, _TIMED_ROWS)
-    pruned_config = replace(student.encoder, vocab_size=len(weights[WORD_EMBEDDINGS]))
+    trains_embeddings = WORD_EMBEDDINGS.startswith(plan.trainable_prefixes)
+    updated_rows = len(weights[WORD_EMBEDDINGS]) if trains_embeddings else 0
+    updated_config = replace(student.encoder, vocab_size=updated_rows)
     return EncoderCosts.from_timings(
-        train_vectors.timings, pruned_config, measure_flops_per_second(xla)
+        train_vectors.timings, updated_config, measure_flops_per_second(xla)
     )

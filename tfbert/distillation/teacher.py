@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,20 +30,31 @@ from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import build_tokenizer
 
-# Gives a teacher's outputs for some texts, with the classes in the student's order.
-_Predictor = Callable[[Texts], np.ndarray]
+
+class TeacherPrediction(NamedTuple):
+    """What a teacher makes of some texts."""
+
+    outputs: np.ndarray  # of its whole model, with the classes in the student's order
+    vectors: np.ndarray | None = None  # that its head has read, as (texts, hidden_size)
+
+
+_Predictor = Callable[[Texts], TeacherPrediction]
 
 
 class Teacher:
     """A run, an ONNX export or a fine-tuned hub model. Every `task` argument is the student's."""
 
-    def __init__(self, name: str | Path, *, precision: TeacherPrecision, xla: bool) -> None:
+    def __init__(
+        self, name: str | Path, *, precision: TeacherPrecision, xla: bool, gives_vectors: bool
+    ) -> None:
+        """Loads the model. With `gives_vectors`, it labels a whole text with a vector too."""
         self.model = open_model(name, is_trained=True).load()
         self.name = self.model.display_name
         if not self.model.tasks:
             raise TfbertError(f"{self.name} has no task to teach. Run: finetune --model {name}")
         self._precision = precision
         self._xla = xla
+        self.gives_vectors = gives_vectors
         self._labelling_engine: Engine | None = None
         # Both are by the name of the student's task.
         self._aligned_tasks: dict[str, AlignedTask] = {}
@@ -91,38 +103,51 @@ class Teacher:
         tasks = [select_trained_task_fields(task) for task in model.tasks]
         key = spell_cache_key((weights, model.config, model.layout, tasks, self._precision))
         key += checksums.get(NGRAMS_FILE, "")
+        if self.gives_vectors:
+            key += " with vectors"
         return hashlib.sha256(key.encode() + model.vocabulary.to_bytes()).hexdigest()
 
-    def predict(self, task: Task, texts: Texts, *, exact: bool = False) -> np.ndarray:
-        """Returns the outputs of the teacher's whole model, with any n-gram model.
+    def predict(self, task: Task, texts: Texts) -> np.ndarray:
+        """Returns the outputs of the teacher's whole model, with any n-gram model, in float32."""
+        engine = choose_exact_engine(self.model, xla=self._xla)
+        predictor = _build_predictor(self.model, engine, self._aligned_tasks[task.name])
+        return predictor(texts).outputs
 
-        They are computed in the precision for labelling or, if `exact`, in float32.
-        """
+    def label(self, task: Task, texts: Texts) -> TeacherPrediction:
+        """Predicts in the precision for labelling, which the first texts decide."""
         aligned = self._aligned_tasks[task.name]
-        if exact:
-            engine = choose_exact_engine(self.model, xla=self._xla)
-            return _build_predictor(self.model, engine, aligned)(texts)
-
         if self._labelling_engine is None:
             self._labelling_engine = choose_labelling_engine(
-                self.model, self._precision, xla=self._xla, task=aligned.task, trial_texts=texts
+                self.model,
+                self._precision,
+                xla=self._xla,
+                with_vectors=self.gives_vectors,
+                task=aligned.task,
+                trial_texts=texts,
             )
         if task.name not in self._labellers:
-            labeller = _build_predictor(self.model, self._labelling_engine, aligned)
-            self._labellers[task.name] = labeller
+            self._labellers[task.name] = _build_predictor(
+                self.model, self._labelling_engine, aligned, with_vectors=self.gives_vectors
+            )
         return self._labellers[task.name](texts)
 
 
-def _build_predictor(model: Model, engine: Engine, aligned: AlignedTask) -> _Predictor:
+def _build_predictor(
+    model: Model, engine: Engine, aligned: AlignedTask, *, with_vectors: bool = False
+) -> _Predictor:
     if kind_of(aligned.task).has_windows:
         return _build_window_predictor(model, engine, aligned)
 
     teacher_task = model.find_task(aligned.task.name)
     pipeline = build_pipeline(_remove_early_exits(model), engine, teacher_task, quiet=True)
+    with_vectors = with_vectors and kind_of(teacher_task).is_sequence_level
 
-    def predict(texts: Texts) -> np.ndarray:
+    def predict(texts: Texts) -> TeacherPrediction:
+        if with_vectors:
+            outputs, vectors = pipeline.predict_with_vectors(texts)
+            return TeacherPrediction(outputs[..., aligned.output_order], vectors.head_input)
         [(_, chunk)] = pipeline.predict([(None, texts)])
-        return chunk.outputs[..., aligned.output_order]
+        return TeacherPrediction(chunk.outputs[..., aligned.output_order])
 
     return predict
 
@@ -139,9 +164,9 @@ def _build_window_predictor(model: Model, engine: Engine, aligned: AlignedTask) 
     def compute_reordered_logits(features: Features, task_name: str) -> np.ndarray:
         return engine.logits(features, task_name)[..., aligned.output_order]
 
-    def predict(texts: Texts) -> np.ndarray:
+    def predict(texts: Texts) -> TeacherPrediction:
         encoded = kind.encode(task, tokenizer, texts, model.layout)
-        return kind.compute_outputs(task, compute_reordered_logits, encoded)
+        return TeacherPrediction(kind.compute_outputs(task, compute_reordered_logits, encoded))
 
     return predict
 

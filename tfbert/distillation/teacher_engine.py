@@ -27,25 +27,32 @@ class _Trial(NamedTuple):
     seconds: float
 
 
-def choose_exact_engine(model: Model, *, xla: bool) -> Engine:
+def choose_exact_engine(model: Model, *, xla: bool, with_vectors: bool = False) -> Engine:
     """Returns an engine that runs the model in float32, on a GPU where there is one."""
-    return choose_engine(model, EngineUse.BULK, xla=xla)
+    return choose_engine(model, EngineUse.BULK, xla=xla, with_vectors=with_vectors)
 
 
 def choose_labelling_engine(
-    model: Model, precision: TeacherPrecision, *, xla: bool, task: Task, trial_texts: Texts
+    model: Model,
+    precision: TeacherPrecision,
+    *,
+    xla: bool,
+    with_vectors: bool,
+    task: Task,
+    trial_texts: Texts,
 ) -> Engine:
     """Returns the engine that --teacher_precision asks for. An export always runs as it is.
 
     On a CPU, `auto` tries both on a few texts, and takes int8 if it is faster and nearly exact.
     """
     if model.is_export or precision == "float32" or (precision == "auto" and has_gpu()):
-        return choose_exact_engine(model, xla=xla)
-    int8_engine = choose_engine(with_onnx_graph(model, int8=True), EngineUse.CPU)
+        return choose_exact_engine(model, xla=xla, with_vectors=with_vectors)
+    int8_model = with_onnx_graph(model, int8=True)
+    int8_engine = choose_engine(int8_model, EngineUse.CPU, with_vectors=with_vectors)
     if precision == "int8":
         return int8_engine
 
-    exact_engine = choose_exact_engine(model, xla=xla)
+    exact_engine = choose_exact_engine(model, xla=xla, with_vectors=with_vectors)
     sample = [column[:_MAX_TRIAL_TEXTS] for column in trial_texts]
     features, _ = featurize(build_tokenizer(model.vocabulary, "none"), sample, model.layout)
     exact = _run_trial(exact_engine, features, task)

@@ -11,10 +11,17 @@ import numpy as np
 from tfbert.runtime.pipeline import Pipeline
 from tfbert.runtime.texts import Texts, iter_text_chunks, select_texts
 
+_MAX_TIMED_ROWS = 2048
 _CHUNK_ROWS = 512
 _MIN_ROUNDS = 3
 _MAX_ROUNDS = 7
 _TRIAL_SHARE = 0.04  # of the time, which a trial must take before it foretells a round's length
+
+
+def sample_timed_texts(texts: Texts) -> Texts:
+    """Returns enough of the texts for a timing, in a random order that is always the same."""
+    order = np.random.default_rng(0).permutation(len(texts[0]))
+    return select_texts(texts, order[:_MAX_TIMED_ROWS])
 
 
 def measure_throughputs(pipelines: Sequence[Pipeline], texts: Texts, seconds: float) -> list[float]:

@@ -46,6 +46,7 @@ class _Examples:
     texts: Texts
     labels: np.ndarray
     temperature: float  # by which the teachers' labels were softened
+    teacher_vectors: np.ndarray | None
 
 
 def build_transfer_set(
@@ -81,7 +82,12 @@ def _gather_examples(stream: LabelStream, *, temperature: float, label_weight: f
         label_weight=label_weight,
     )
     texts = concatenate_texts(real.labelled, select_texts(teacher_texts, other_rows))
-    return _Examples(texts, labels, softened.temperature)
+    vectors = stream.gather_vectors()
+    if vectors is not None:
+        rows = np.concatenate([teacher_rows, other_rows])
+        vectors = vectors[rows]
+        vectors[rows < 0] = 0
+    return _Examples(texts, labels, softened.temperature, vectors)
 
 
 def _encode_examples(task: Task, examples: _Examples, records: RecordSet) -> TransferRecords:
@@ -114,5 +120,6 @@ def _encode_examples(task: Task, examples: _Examples, records: RecordSet) -> Tra
         used_ids=np.flatnonzero(np.bincount(tokens[0])),
         soft_labels=soft_labels,
         temperature=examples.temperature,
+        teacher_vectors=examples.teacher_vectors,
         tokens=tokens,
     )

@@ -14,8 +14,15 @@ from tfbert.data.seen import merge_seen, remember_texts
 from tfbert.distillation.comparison import write_comparison
 from tfbert.distillation.label_stream import LabelStream
 from tfbert.distillation.labelling import label_texts, open_label_streams
-from tfbert.distillation.student import load_student, with_default_student
-from tfbert.distillation.student_plan import choose_student_defaults, fit_plan_to_transfer_set
+from tfbert.distillation.pruned_student import set_up_pruned_student
+from tfbert.distillation.pruning.sample import choose_sample_tokens
+from tfbert.distillation.pruning.teacher_pruning import PruningRequest
+from tfbert.distillation.student import adopt_task_name, load_student, with_default_student
+from tfbert.distillation.student_plan import (
+    choose_batch_sizes,
+    choose_length,
+    choose_student_defaults,
+)
 from tfbert.distillation.teacher import Teacher
 from tfbert.distillation.time_budget import start_time_budget
 from tfbert.distillation.transfer_set import build_transfer_set
@@ -47,7 +54,7 @@ from tfbert.training.recipe.finetuning import plan_finetuning
 def distill(settings: DistillSettings) -> Path:
     """Has the teacher label texts, trains the student on them, and returns the student's run.
 
-    distill(teacher="runs/large", model="tiny", minutes=10)
+    distill(teacher="runs/large", speedup=6, minutes=5)
     """
     with join_cluster() as cluster:
         return _distill(with_default_student(settings), cluster)
@@ -59,20 +66,21 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
     _check_resumable(settings, resumption, minutes)
 
     # Load the models. The clock starts after that, since --minutes does not count downloads.
-    teachers = [
-        Teacher(name, precision=settings.teacher_precision, xla=settings.allows_xla)
-        for name in settings.teachers
-    ]
-    student = load_student(settings)
+    teachers = _load_teachers(settings)
+    student = load_student(settings, teachers[0].model)
     began = time.monotonic()
 
     # Open the texts, and plan all that does not depend on the teachers' labels.
     records = _open_student_records(settings, student, [teacher.model for teacher in teachers])
     student = assign_hub_head(student, records.tasks)
     streams = open_label_streams(settings, teachers, records)
-    defaults = choose_student_defaults(student, records)
+    student = _name_head_after_task(settings, student, teachers[0], records)
+    defaults = choose_student_defaults(settings, student, records)
     plan = plan_finetuning(settings, student, records, resumption.conventions.defaults, defaults)
-    budget = start_time_budget(plan, minutes=minutes, began=began)
+    pruning = None
+    if settings.speedup:
+        pruning = PruningRequest(settings.speedup, choose_sample_tokens(student.encoder, minutes))
+    budget = start_time_budget(plan, minutes=minutes, began=began, prunes=bool(pruning))
 
     # Have the teachers label texts. A run that resumes takes as many as it had before.
     text_count = settings.teacher_texts
@@ -83,20 +91,11 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
     )
     records = _remember_teacher_texts(records, streams)
 
-    # Make the transfer set, and fit the steps into the time that is left.
+    # Make the transfer set, and give the student its heads and its loss.
     transfer_set = build_transfer_set(
         records, streams, temperature=plan.teacher_temperature, label_weight=settings.label_weight
     )
-    plan = fit_plan_to_transfer_set(
-        plan,
-        student,
-        transfer_set,
-        seconds=budget.compute_training_seconds(labelling.seconds),
-        resumed_settings=resumption.settings,
-        cluster=cluster,
-    )
-
-    # Fine-tune on the transfer set, compare the student with its teachers, and write the report.
+    plan = choose_batch_sizes(plan, transfer_set, is_pruned=bool(pruning))
     decided_settings = {"minutes": minutes, "teacher_texts": labelling.text_count}
     label_folders = " ".join(stream.folder.name for stream in streams)
     setup = replace(
@@ -106,14 +105,58 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
         extra_settings=settings.get_json_substitutes() | decided_settings,
         extra_fingerprints={"teachers_or_texts": label_folders},
     )
+
+    # With --speedup, the student is still the whole teacher, and is now pruned.
+    pruning_began = time.monotonic()
+    if pruning:
+        resumes = resumption.settings is not None
+        setup = set_up_pruned_student(setup, pruning, teachers[0], streams, resumes=resumes)
+    pruned_seconds = time.monotonic() - pruning_began
+
+    # Fit the steps into the time that is left.
+    plan = choose_length(
+        setup.plan,
+        setup.model,
+        transfer_set,
+        seconds=budget.compute_training_seconds(labelling.seconds, pruned_seconds),
+        resumed_settings=resumption.settings,
+        cluster=cluster,
+    )
+
+    # Fine-tune on the transfer set, compare the student with its teachers, and write the report.
     compare = partial(write_comparison, records=records, streams=streams)
-    return train_and_report(setup, finetune_model, before_report=compare)
+    return train_and_report(replace(setup, plan=plan), finetune_model, before_report=compare)
+
+
+def _load_teachers(settings: DistillSettings) -> list[Teacher]:
+    """Loads the teachers. With --speedup, the first also gives vectors for the student to learn."""
+    return [
+        Teacher(
+            name,
+            precision=settings.teacher_precision,
+            xla=settings.allows_xla,
+            gives_vectors=index == 0 and bool(settings.speedup),
+        )
+        for index, name in enumerate(settings.teachers)
+    ]
+
+
+def _name_head_after_task(
+    settings: DistillSettings, student: Model, teacher: Teacher, records: RecordSet
+) -> Model:
+    """Keeps the head of a student that is made from a teacher whose only task has another name."""
+    if not settings.starts_from_teacher or len(student.tasks) != 1:
+        return student
+    [task] = [task for task in records.tasks if teacher.teaches(task)]
+    return adopt_task_name(student, task.name)
 
 
 def _check_resumable(settings: DistillSettings, resumption: Resumption, minutes: float) -> None:
     """Refuses, before any labelling, an unfinished run that another command began."""
     if resumption.settings and not (resumption.is_student and resumption.minutes == minutes):
         raise make_other_run_error(settings, "without a teacher, or with other --minutes")
+    if resumption.settings and resumption.settings.get("speedup") != settings.speedup:
+        raise make_other_run_error(settings, "with another --speedup")
 
 
 def _open_student_records(

@@ -39,21 +39,27 @@ def choose_engine(
     batch_size: int = 128,
     xla: bool = True,
     devices: Sequence[str] = (),
+    with_vectors: bool = False,
 ) -> Engine:
-    """Returns an engine that runs the model. The keywords matter only if that is Keras."""
+    """Returns an engine that runs the model.
+
+    `with_vectors` makes `logits_and_vectors` work for any use. The other keywords matter only if
+    the engine is Keras.
+    """
     if use is EngineUse.BULK and model.graph is None:
         from tfbert.models.tensorflow_backend import has_gpu
 
         use = EngineUse.PREDICTION if has_gpu() else EngineUse.CPU
 
     if model.graph is not None:
-        return _open_onnx_engine(model, model.graph, use)
+        return _open_onnx_engine(model, model.graph, use, with_vectors)
     if use is EngineUse.CPU or (use is EngineUse.SCORING and is_light(model.encoder)):
         from tfbert.models.onnx.model import build_onnx_bytes, fits_onnx
 
         weights = pad_pruned_vocabulary(model.weights, model.encoder.vocab_size)
         if fits_onnx(weights):
-            return _open_onnx_engine(model, build_onnx_bytes(model.config, weights), use)
+            graph = build_onnx_bytes(model.config, weights)
+            return _open_onnx_engine(model, graph, use, with_vectors)
         xla = False
 
     from tfbert.models.keras_engine import KerasEngine
@@ -77,7 +83,9 @@ def is_light(encoder: BertConfig) -> bool:
     """Returns whether ONNX Runtime scores this encoder faster than TensorFlow does here."""
     from tfbert.models.tensorflow_backend import has_only_one_cpu
 
-    return encoder.hidden_size <= _MAX_LIGHT_WIDTH and has_only_one_cpu()
+    # A pruned encoder may be wider, and yet have no more weights in a layer.
+    max_layer_weights = 12 * _MAX_LIGHT_WIDTH**2
+    return encoder.mean_layer_weights <= max_layer_weights and has_only_one_cpu()
 
 
 def with_onnx_graph(model: Model, *, int8: bool = False) -> Model:
@@ -95,12 +103,14 @@ def with_onnx_graph(model: Model, *, int8: bool = False) -> Model:
     return replace(model, graph=build_onnx_bytes(model.config, model.weights, int8))
 
 
-def _open_onnx_engine(model: Model, graph: Path | bytes, use: EngineUse) -> Engine:
+def _open_onnx_engine(
+    model: Model, graph: Path | bytes, use: EngineUse, with_vectors: bool
+) -> Engine:
     from tfbert.runtime.onnx_engine import OnnxEngine
 
-    # The vectors are for the out-of-distribution detector: to fit it, or to apply it.
+    # Scoring fits the out-of-distribution detector to the vectors, and prediction applies it.
     tasks_with_vectors = []
-    if use is EngineUse.SCORING:
+    if with_vectors or use is EngineUse.SCORING:
         tasks_with_vectors = [head.task for head in model.config.heads if not head.per_token]
     elif use is EngineUse.PREDICTION:
         tasks_with_vectors = [task.name for task in model.trained_tasks if task.ood_detector]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import keras
 from keras import ops
@@ -24,6 +24,15 @@ from tfbert.runtime.model_config import PADDING_LOGIT, HeadConfig, ModelConfig
 from tfbert.runtime.task_prefix import insert_prefix
 
 ExamplesByTask = Mapping[str, Tensor | None]  # the indices of a task's examples, or None for all
+
+
+class ForwardPass(NamedTuple):
+    """What one pass of the model gives for each task."""
+
+    outputs: dict[str, Tensor]
+    # What the head has read: (examples, hidden_size) or, for a token-level head, the vectors of
+    # all packed tokens, (rows * length, hidden_size).
+    head_inputs: dict[str, Tensor]
 
 
 class TaskHead(Layer):
@@ -135,17 +144,40 @@ class MultitaskModel(keras.Model):
         if seed is None:
             seed = self.encoder.draw_dropout_seed(training)
         if isinstance(inputs, Packed):
-            block_input = self.encoder.run_lower_blocks(inputs, seed, perturbation)
-            return self._run_heads(block_input, examples)
+            return self.run_packed(inputs, examples, seed, perturbation).outputs
 
         # Tasks with the same prefix have the same input, and share a pass of the encoder.
         features = self.encoder.parse_features(inputs)
         outputs: dict[str, Tensor] = {}
         for prefix_id, task_examples in self._group_by_prefix(examples).items():
             packed = pack_one_per_row(self._insert_prefix(features, prefix_id), ops)
-            block_input = self.encoder.run_lower_blocks(packed, seed, perturbation)
-            outputs.update(self._run_heads(block_input, task_examples))
+            outputs.update(self.run_packed(packed, task_examples, seed, perturbation).outputs)
         return outputs
+
+    def run_packed(
+        self,
+        packed: Packed,
+        examples: ExamplesByTask,
+        seed: Tensor | None = None,
+        perturbation: Tensor | None = None,
+    ) -> ForwardPass:
+        """Runs the encoder once, and each task's head on that task's examples."""
+        block_input = self.encoder.run_lower_blocks(packed, seed, perturbation)
+        encoder_pass = _EncoderPass(self.encoder, block_input, self.config.pooling)
+        outputs = {}
+        head_inputs = {}
+        for head in self.heads:
+            task = head.head_config.task
+            if task not in examples:
+                continue
+            if head.head_config.per_token:
+                head_inputs[task] = encoder_pass.compute_token_vectors(head)
+                logits = head(head_inputs[task], seed)
+                outputs[task] = unpack_tokens(logits, packed, examples[task], padding=PADDING_LOGIT)
+            else:
+                head_inputs[task] = encoder_pass.compute_example_vectors(head, examples[task])
+                outputs[task] = head(head_inputs[task], seed)
+        return ForwardPass(outputs, head_inputs)
 
     def with_vectors(self, packed: Packed, task: str) -> Tensor:
         """Returns a task's outputs and two vectors for each example, from one pass.
@@ -159,23 +191,6 @@ class MultitaskModel(keras.Model):
         encoder_pass = _EncoderPass(self.encoder, block_input, self.config.pooling)
         head_input = encoder_pass.compute_example_vectors(head, examples=None)
         return ops.concatenate([head(head_input), lower_mean, head_input], axis=1)
-
-    def _run_heads(self, block_input: BlockInput, examples: ExamplesByTask) -> dict[str, Tensor]:
-        """Finishes the encoder's pass, and runs each task's head on that task's examples."""
-        _, packed, seed = block_input
-        encoder_pass = _EncoderPass(self.encoder, block_input, self.config.pooling)
-        outputs = {}
-        for head in self.heads:
-            task = head.head_config.task
-            if task not in examples:
-                continue
-            if head.head_config.per_token:
-                logits = head(encoder_pass.compute_token_vectors(head), seed)
-                outputs[task] = unpack_tokens(logits, packed, examples[task], padding=PADDING_LOGIT)
-            else:
-                vectors = encoder_pass.compute_example_vectors(head, examples[task])
-                outputs[task] = head(vectors, seed)
-        return outputs
 
     def _group_by_prefix(self, examples: ExamplesByTask) -> Mapping[int | None, ExamplesByTask]:
         groups: dict[int | None, dict[str, Tensor | None]] = {}

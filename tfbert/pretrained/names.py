@@ -7,6 +7,7 @@ import re
 
 ENCODER_PREFIX = "bert/"
 EMBEDDINGS_PREFIX = "bert/embeddings/"
+BLOCKS_PREFIX = "bert/encoder/"
 HEADS_PREFIX = "heads/"
 
 EMBEDDINGS_SCOPE = "bert/embeddings"
@@ -24,7 +25,7 @@ KEPT_WORD_IDS = "bert/embeddings/kept_words"
 
 def get_block_scope(index: int) -> str:
     """Returns the scope of the encoder's transformer block with this index."""
-    return f"bert/encoder/layer_{index}"
+    return f"{BLOCKS_PREFIX}layer_{index}"
 
 
 def parse_block_index(name: str) -> int | None:

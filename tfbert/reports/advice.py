@@ -190,7 +190,7 @@ def _advise_on_baselines(
     if run.model.encoder.pruned_sizes:  # its width does not tell how strong it is
         return Advice(f"{shortfall} More labelled rows help the most.")
     is_weak = run.model.encoder.hidden_size < _MIN_STRONG_WIDTH or is_size(settings.model or "")
-    if is_weak and not minutes:
+    if is_weak:
         remedy = "A stronger encoder gains the most:"
         return Advice(f"{shortfall} {remedy}", _format_auto_command(settings))
     return Advice(f"{shortfall} The encoder is a strong one, so more labelled rows help the most.")
@@ -224,6 +224,8 @@ def _could_show_a_gain(findings: Findings) -> bool:
 
 def _format_auto_command(settings: RunSettings) -> str:
     flags = {"model": AUTO, "records": settings.records}
+    if settings.minutes:  # a stronger encoder is a slower one
+        flags["minutes"] = f"{3 * settings.minutes:g}"
     if settings.class_weights:  # without them, the rare classes would be lost again
         flags["class_weights"] = settings.class_weights
     return shlex.join(["finetune", *format_flags(flags)])

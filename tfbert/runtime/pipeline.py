@@ -13,7 +13,7 @@ import numpy as np
 from .attribution import attribute_by_occlusion
 from .cleaning import clean_texts
 from .decoder import Columns, Decoder
-from .engine import Engine
+from .engine import Engine, HiddenVectors
 from .errors import TfbertError
 from .out_of_distribution import MIN_ROWS_FOR_RATE
 from .text_reader import InputWarnings, Key, ReadChunk, TextReader
@@ -76,6 +76,14 @@ class Pipeline:
             is_checked = self._choose_checked_rows(rows_before, count, checks_every_row)
             yield key, self._predict_chunk(chunk, is_checked)
             rows_before += count
+
+    def predict_with_vectors(self, texts: Texts) -> tuple[np.ndarray, HiddenVectors]:
+        """Returns a sequence-level task's outputs and the encoder's vectors, with no early exit."""
+        chunk = self._reader.read(texts)
+        outputs, vectors = self._engine.logits_and_vectors(chunk.encoded.features, self._task.name)
+        if self.trained.ngram_model and chunk.ngram_logits is not None:
+            outputs = self.trained.ngram_model.combine_outputs(outputs, chunk.ngram_logits)
+        return outputs, vectors
 
     def make_extra_columns(
         self, chunk: PredictedChunk, *, explain: bool, unfamiliar: bool

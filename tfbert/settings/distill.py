@@ -67,7 +67,7 @@ class DistillSettings(FinetuneSettings):
         None,
         "The distillation temperature. It softens the teacher's class probabilities, so that the "
         "student also learns which classes are near the right one. "
-        "Default: 2 with over ten classes, and otherwise 1.",
+        "Default: 2 with --speedup or with over ten classes, and otherwise 1.",
         at_least=1,
     )
     recipe: Literal["fitted"] | None = flag(
@@ -88,6 +88,11 @@ class DistillSettings(FinetuneSettings):
     def teachers(self) -> tuple[str | Path, ...]:
         """The value of --teacher as a tuple, even if it is one teacher."""
         return self.teacher if isinstance(self.teacher, tuple) else (self.teacher,)
+
+    @property
+    def starts_from_teacher(self) -> bool:
+        """Whether the student is made from the first teacher, and not from --model."""
+        return self.speedup is not None or self.teacher_layers is not None
 
     def data_flags(self) -> dict[str, Any]:
         """Returns the settings for `make_records`, without the texts that the teacher labels."""
@@ -114,7 +119,7 @@ class DistillSettings(FinetuneSettings):
             raise TfbertError(f"--{given[0]} and --{given[1]} both name the student. Give one.")
 
     def _check_time_budget(self) -> None:
-        """Accepts --minutes with any student, where finetune needs --model auto."""
+        """Accepts --minutes under any recipe."""
 
     def _list_record_flags(self) -> tuple[str, ...]:
         # Distillation reads the unlabelled table itself, and needs these flags even with --records.

@@ -1,4 +1,4 @@
-"""The time budget of a run, which `--model auto` and `distill` have."""
+"""The time budget of a run, which --minutes gives to `finetune` and to `distill`."""
 
 from dataclasses import dataclass
 

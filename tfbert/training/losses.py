@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from keras import ops
 
 from tfbert.kinds.base import Kind
-from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.multitask_model import ForwardPass, MultitaskModel
 from tfbert.models.packed_tokens import SelectedTokens
 from tfbert.models.pretraining_model import PretrainingModel
 from tfbert.models.tensors import Tensor
@@ -57,10 +57,10 @@ class LossTerm(Protocol):
     def name(self) -> str | None:
         """The name of the term's train curve, or None for no curve."""
 
-    def __call__(self, model: MultitaskModel, batch: Batch, outputs: Tensors) -> Tensors:
+    def __call__(self, model: MultitaskModel, batch: Batch, forward: ForwardPass) -> Tensors:
         """Returns this shard's part of the term for each task, before its weight is applied.
 
-        `outputs` are those of the training pass, by task.
+        `forward` is the training pass.
         """
 
 
@@ -72,9 +72,9 @@ class TaskLoss:
     weight: float = 1.0
     name: None = None  # it needs no curve, because a task's scores include its loss
 
-    def __call__(self, model: MultitaskModel, batch: Batch, outputs: Tensors) -> Tensors:
+    def __call__(self, model: MultitaskModel, batch: Batch, forward: ForwardPass) -> Tensors:
         losses = {}
-        for task, logits in outputs.items():
+        for task, logits in forward.outputs.items():
             kind = self.kinds[task]
             head = model.config.head(task)
             targets = batch.targets[task]
@@ -102,13 +102,12 @@ class MultitaskObjective(Objective):
     terms: tuple[LossTerm, ...]
 
     def __call__(self, model: MultitaskModel, batch: Batch, learned: Tensors, shards: int) -> Loss:
-        examples = {task: targets.examples for task, targets in batch.targets.items()}
-        outputs = model(batch.packed, examples=examples, seed=batch.dropout_seed)
+        forward = model.run_packed(batch.packed, batch.examples_by_task, batch.dropout_seed)
 
         terms_by_task = defaultdict(list)
         curves = {}
         for term in self.terms:
-            for task, value in term(model, batch, outputs).items():
+            for task, value in term(model, batch, forward).items():
                 terms_by_task[task].append(term.weight * value)
                 if term.name:
                     curves[f"{task}/{term.name}"] = value
@@ -118,7 +117,7 @@ class MultitaskObjective(Objective):
             weighted = self.weigh_task(task, sum(values), learned=learned, shards=shards)
             task_losses.append(weighted.value)
             curves.update(weighted.curves)
-        return Loss(total=sum(task_losses), terms=curves, outputs=outputs)
+        return Loss(total=sum(task_losses), terms=curves, outputs=forward.outputs)
 
     def weigh_task(self, task: str, loss: Tensor, *, learned: Tensors, shards: int) -> WeightedLoss:
         """Returns what a task's loss adds to the total. `studies/loss_weights.py` overrides it."""

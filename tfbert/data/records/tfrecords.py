@@ -60,6 +60,9 @@ class Records:
     used_ids: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # distinct token ids
     soft_labels: np.ndarray | None = None  # only in a student's records
     temperature: float = 1.0  # that the soft labels were softened with
+    # Only in a pruned student's records: what the teacher's head has read, or zeros for a record
+    # that the teacher had no time for. The shape is (examples, hidden_size), in float16.
+    teacher_vectors: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

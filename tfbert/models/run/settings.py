@@ -13,8 +13,8 @@ class RunSettings:
     model: str | None
     init_checkpoint: str | None
     num_train_steps: int
-    minutes: float | None  # the time budget of `--model auto` or of `distill`
-    auto_reasons: tuple[str, ...]  # for what `--model auto` chose
+    minutes: float | None  # the time budget
+    auto_reasons: tuple[str, ...]  # for what `finetune` chose under that budget
     frozen_layers: int
     class_weights: str | None
     ngrams: bool

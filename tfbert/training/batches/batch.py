@@ -34,6 +34,13 @@ class Batch(NamedTuple):
     dropout_seed: Array  # a scalar
     noise_seeds: Array  # (examples,), for SMART
     soft_labels: dict[str, Array] = {}  # noqa: RUF012  (by task, where a teacher gave them)
+    # By task, for a pruned student: what the teacher's head has read, as (examples, hidden_size).
+    teacher_vectors: dict[str, Array] = {}  # noqa: RUF012
+
+    @property
+    def examples_by_task(self) -> dict[str, Array]:
+        """The indices of each task's examples among the packed ones."""
+        return {task: targets.examples for task, targets in self.targets.items()}
 
 
 class MaskedBatch(NamedTuple):

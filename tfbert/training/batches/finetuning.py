@@ -90,6 +90,7 @@ class FinetuningBatches:
         for index, packed in enumerate(pack_batches(features, self._rounding)):
             targets = {}
             soft_labels = {}
+            teacher_vectors = {}
             for task, examples in by_task.items():
                 targets[task] = Targets(
                     examples=example_indices[task],
@@ -99,12 +100,15 @@ class FinetuningBatches:
                 )
                 if examples.soft_labels is not None:
                     soft_labels[task] = examples.soft_labels[index]
+                if examples.teacher_vectors is not None:
+                    teacher_vectors[task] = examples.teacher_vectors[index]
             batch = Batch(
                 packed=packed,
                 targets=targets,
                 dropout_seed=dropout_seeds[index],
                 noise_seeds=noise_seeds[index],
                 soft_labels=soft_labels,
+                teacher_vectors=teacher_vectors,
             )
             batches.append(batch)
         step_starts = range(0, len(batches), self._shards)
@@ -120,6 +124,7 @@ class _TaskExamples(NamedTuple):
     loss_weights: np.ndarray
     class_weights: np.ndarray
     soft_labels: np.ndarray | None
+    teacher_vectors: np.ndarray | None
 
 
 class _TaskStream:
@@ -136,7 +141,9 @@ class _TaskStream:
         self._records = records.train(task)
         self._seed = settings.random_seed
         self._batch_size = plan.batching.batch_sizes[task.name]
-        self._swaps_pairs = task.symmetric and settings.swap_pairs
+        # A teacher's vector is that of a pair in its own order.
+        has_vectors = self._records.teacher_vectors is not None
+        self._swaps_pairs = task.symmetric and settings.swap_pairs and not has_vectors
         self._token_dropout = 0 if self._kind.per_token else plan.token_dropout
 
         # A student's transfer set has soft labels, and no duplicates.
@@ -171,6 +178,7 @@ class _TaskStream:
             return deal_to_shards(array, num_steps, shards)
 
         soft_labels = self._records.soft_labels
+        vectors = self._records.teacher_vectors
         return _TaskExamples(
             features=Features._make(deal(feature) for feature in features),
             noise_seeds=deal(np.concatenate(noise_seeds)),
@@ -178,6 +186,7 @@ class _TaskStream:
             loss_weights=deal(loss_weights),
             class_weights=deal(self._class_weights[self._class_ids[indices]]),
             soft_labels=None if soft_labels is None else deal(soft_labels[indices]),
+            teacher_vectors=None if vectors is None else deal(vectors[indices]),
         )
 
     def _build_order(self, class_ids: np.ndarray, temperature: float) -> ShuffledOrder:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import tensorflow as tf
 
 from tfbert.kinds import kind_of
-from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.multitask_model import ForwardPass, MultitaskModel
 from tfbert.models.random_numbers import draw_normal
 from tfbert.models.tensors import ACTIVE_MATMUL, DEFAULT_MATMUL, Tensor, using_matmul
 from tfbert.runtime.task import Task
@@ -33,11 +33,11 @@ class Smart:
     divergences: Mapping[str, str]  # by task, a name that `compute_divergence` knows
     name: str = "smart"
 
-    def __call__(self, model: MultitaskModel, batch: Batch, outputs: Tensors) -> Tensors:
+    def __call__(self, model: MultitaskModel, batch: Batch, forward: ForwardPass) -> Tensors:
         """Returns each task's mean divergence. Both passes are in float32, with dropout off."""
         is_float32 = model.compute_dtype == "float32" and ACTIVE_MATMUL.get() is DEFAULT_MATMUL
         if is_float32 and not model.config.has_dropout:
-            clean_outputs = outputs  # the training pass was such a pass already
+            clean_outputs = forward.outputs  # the training pass was such a pass already
         else:
             clean_outputs = _run_perturbed(model, batch, perturbation=tf.zeros([]))
 
@@ -133,6 +133,5 @@ def _compute_squared_error(a: Tensor, b: Tensor, scale: float) -> Tensor:
 
 def _run_perturbed(model: MultitaskModel, batch: Batch, perturbation: Tensor) -> Tensors:
     """Returns the outputs without dropout, with the perturbation added to the embeddings."""
-    examples = {task: targets.examples for task, targets in batch.targets.items()}
     with using_matmul(DEFAULT_MATMUL):  # half precision would round the perturbation away
-        return model(batch.packed, examples=examples, perturbation=perturbation)
+        return model(batch.packed, examples=batch.examples_by_task, perturbation=perturbation)
