@@ -31,6 +31,7 @@ lint: $(VENV)/.installed-dev
 benchmark: $(VENV)/.installed $(PEER)/.installed
 	$(BIN)/python benchmarks/serving.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/early_exit.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
+	$(BIN)/python benchmarks/speedup.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/command.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 

@@ -145,15 +145,20 @@ def print_table(table):
         print(format_row(name, *cells))
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def parse_suite_flags(description):
+    """Returns the flags of a benchmark that times exports of the suite's runs."""
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", type=Path, required=True)
     add_pytorch_flag(parser)
     parser.add_argument("--keep", type=Path, help="as in quality.py")
     parser.add_argument("--sets", nargs="+", choices=SUITE, default=SUITE)
     parser.add_argument("--rounds", type=int, default=3)
     flags, _ = parser.parse_known_args()  # make gives it the flags of speed.py too
+    return flags
 
+
+def main():
+    flags = parse_suite_flags(__doc__.splitlines()[0])
     with TemporaryDirectory() as scratch:
         home = Path(flags.keep or scratch).resolve()
         rows = [measure_data_set(name, flags, home) for name in flags.sets]

@@ -16,6 +16,8 @@ from tables import format_header, format_row
 _EXPORTS = {
     "tfbert, auto": ("auto", []),
     "tfbert, auto, early exit": ("auto", ["--early_exit"]),
+    "tfbert, pruned": ("pruned", []),
+    "tfbert, pruned, early exit": ("pruned", ["--early_exit"]),
     "tfbert, tiny": ("tiny", []),
 }
 # The names in trials/peer.py.

@@ -9,6 +9,7 @@ and test.csv.xz.
 
 import argparse
 import json
+import statistics
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,6 +24,7 @@ from quality_runs import (
     STUDENTS,
     SUITE,
     SUITE_MODELS,
+    SUITE_STUDENTS,
     get_data_set,
     read_training_seconds,
     train_once,
@@ -39,6 +41,7 @@ from tfbert.reports.findings import BERT_ALONE, assess_task
 from tfbert.runtime.cleaning import clean_column
 
 _DATA_SETS_WITH_TFIDF = (*SUITE, "banking77", "few", "finefoods")
+_SUITE_ROWS = SUITE_MODELS | SUITE_STUDENTS
 
 
 def list_suite_rows(model):
@@ -92,8 +95,9 @@ def _score_systems(headline, metric):
 
 
 def score_export_and_teacher(student_run):
-    """Returns the score of a student's int8 export, and that of its teacher."""
-    systems = read_comparison(student_run).systems
+    """Returns the scores of a student's int8 export and of its teacher, and any speedup."""
+    comparison = read_comparison(student_run)
+    systems = comparison.systems
     scores = {}
     for name, position in (("int8", -1), ("teacher", 0)):
         task_scores = []
@@ -103,6 +107,13 @@ def score_export_and_teacher(student_run):
                 value = kind_of(task).normalize_metric(value)
             task_scores.append(value)
         scores[name] = np.mean(task_scores)
+
+    speedups = [
+        systems[task_name][-1].texts_a_second / teacher.texts_a_second
+        for task_name, teacher in comparison.int8_teachers.items()
+    ]
+    if speedups:
+        scores["speedup"] = statistics.geometric_mean(speedups)
     return scores
 
 
@@ -123,8 +134,8 @@ def score_tfidf(run, cache_file):
 def measure_row(row, data, home, splits):
     """Returns a row's mean scores over the splits, and the seconds of its longest command."""
     data_set = get_data_set(row)
-    # The suite has its own test files, and a teacher of a study takes up to an hour.
-    if data_set in SUITE or (row in STUDENTS and STUDENTS[row].teacher_study):
+    # The suite has its own test files, and some teachers take up to an hour.
+    if data_set in SUITE or (row in STUDENTS and not STUDENTS[row].teacher_flags):
         splits = 1
 
     scores_by_split = []
@@ -148,10 +159,13 @@ def measure_row(row, data, home, splits):
 def print_results(results):
     """Prints a line for each row and, if the whole suite has run, its mean and its worst gap."""
     notes = []
-    for model in SUITE_MODELS:
+    for model in _SUITE_ROWS:
         if set(list_suite_rows(model)) <= set(results.index):
             suite = results.loc[list_suite_rows(model)]
-            results.loc[f"suite's mean, {model}"] = suite.mean()
+            means = suite.mean()
+            if model in SUITE_STUDENTS:
+                means["speedup"] = statistics.geometric_mean(suite["speedup"])
+            results.loc[f"suite's mean, {model}"] = means
             lead = suite["score"] - suite["TF-IDF"]
             notes.append(f"The least lead over TF-IDF is {lead.min():+.3f}, on {lead.idxmin()}.")
 
@@ -164,12 +178,13 @@ def print_results(results):
 def _format_cell(column, value):
     if np.isnan(value):
         return ""
-    return f"{value:.0f}" if column in ("splits", "seconds") else f"{value:.3f}"
+    digits = {"splits": 0, "seconds": 0, "speedup": 1}.get(column, 3)
+    return f"{value:.{digits}f}"
 
 
 def main():
     all_rows = [*FINETUNED, *STUDENTS]
-    groups = {f"suite-{model}": list_suite_rows(model) for model in SUITE_MODELS}
+    groups = {f"suite-{model}": list_suite_rows(model) for model in _SUITE_ROWS}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rows", nargs="+", choices=[*all_rows, *groups], default=all_rows)

@@ -18,9 +18,10 @@ from tfbert.settings.flags import format_flags
 
 
 class Student(NamedTuple):
-    """How a row of `distill` is trained. Its teacher has flags, or else a study's."""
+    """How a row of `distill` is trained. Its teacher is another row, or has flags or a study's."""
 
     flags: str
+    teacher_row: str | None = None
     teacher_flags: str = ""
     teacher_study: str | None = None  # a file in studies/
 
@@ -28,6 +29,8 @@ class Student(NamedTuple):
 SEEDS = (12345, 1, 2)
 SUITE = ("trec", "hwu64", "tweet_emotion", "phrasebank", "subjectivity", "ohsumed", "imdb_long")
 SUITE_MODELS = {"tiny": "--model tiny", "auto": "--model auto --minutes 3"}
+# The flags of `distill` for the suite's students, whose teachers are the rows of `auto`.
+SUITE_STUDENTS = {"pruned": "--speedup 6 --minutes 5", "pruned12": "--speedup 12 --minutes 5"}
 _MINILM = "--model sentence-transformers/all-MiniLM-L6-v2"
 
 # The flags of `finetune`, by row.
@@ -41,12 +44,18 @@ FINETUNED = {
     "finefoods-tiny": "--model tiny",
     "finefoods-auto": "--model auto --minutes 15",
     "cs224n-tiny": "--model tiny",
+    "cs224n-e5": "--model intfloat/e5-small-v2 --minutes 5",
     "goemotions-tiny": "--model tiny",
     "wnut17-tiny": "--model tiny",
     "wnut17-minilm": _MINILM,
     "xquad-fit": "--model tiny --num_train_epochs 20 --split_by row",
 }
 STUDENTS = {
+    **{f"{name}-pruned": Student(SUITE_STUDENTS["pruned"], f"{name}-auto") for name in SUITE},
+    **{f"{name}-pruned12": Student(SUITE_STUDENTS["pruned12"], f"{name}-auto") for name in SUITE},
+    "banking77-pruned": Student(SUITE_STUDENTS["pruned"], teacher_row="banking77-auto"),
+    "cs224n-pruned": Student("--speedup 4 --minutes 6", teacher_row="cs224n-e5"),
+    "wnut17-pruned": Student("--speedup 3 --minutes 5", teacher_row="wnut17-minilm"),
     "banking77-distilled": Student(
         flags="--minutes 7 --pooling mean", teacher_flags="--model auto --minutes 5"
     ),
@@ -97,10 +106,9 @@ def train_once(row, data, home, seed):
     folder.mkdir(parents=True, exist_ok=True)
 
     if row in STUDENTS:
-        if not is_finished(folder / "teacher"):
-            _train_teacher(row, data, folder, seed)
         command = "distill"
-        flags = ["--teacher=teacher", "--model=tiny", *STUDENTS[row].flags.split()]
+        teacher = _prepare_teacher(row, data, folder, seed)
+        flags = [f"--teacher={teacher}", *STUDENTS[row].flags.split()]
     else:
         command = "finetune"
         flags = [*_prepare_data(get_data_set(row), data, folder, seed), *FINETUNED[row].split()]
@@ -114,6 +122,21 @@ def train_once(row, data, home, seed):
 def read_training_seconds(folder):
     """Returns the time of the command that wrote a row's run."""
     return json.loads((folder / "seconds.json").read_text())
+
+
+def _prepare_teacher(row, data, folder, seed):
+    """Trains a student's teacher if need be, and returns its run's path from the folder."""
+    teacher_row = STUDENTS[row].teacher_row
+    if teacher_row is None:
+        if not is_finished(folder / "teacher"):
+            _train_teacher(row, data, folder, seed)
+        return "teacher"
+
+    teacher_folder = train_once(teacher_row, data, folder.parent, seed)
+    # So the student finds the teacher's records, and any labels that it gave to another student.
+    if not (folder / "records").exists():
+        (folder / "records").symlink_to(f"../{teacher_folder.name}/records")
+    return f"../{teacher_folder.name}/run"
 
 
 def _train_teacher(row, data, folder, seed):

@@ -18,6 +18,7 @@ from onnxruntime.quantization import quantize_dynamic
 from padding import pad_rows, pool_by_mean
 
 _ENCODER = "sentence-transformers/all-MiniLM-L6-v2"  # one of those that --model auto takes
+_HIDDEN_SIZE = 384
 _BATCH_SIZE = 32
 _INT8_BATCH_SIZE = 16
 _LENGTH = 128
@@ -183,11 +184,24 @@ class _StepClock(transformers.TrainerCallback):
         self.step_ends.append(time.monotonic())
 
 
+def load_untrained_in_int8(folder):
+    """Returns the peers' encoder as they serve it, for a timing that needs no predictions."""
+    path = folder / "untrained-peer.onnx"
+    if not path.exists():
+        _write_in_int8(transformers.AutoModel.from_pretrained(_ENCODER), path)
+    return _load_onnx(path)
+
+
 def export_in_int8(encoder, folder):
     """Returns a function from texts to mean vectors, by the stock ONNX export and quantization."""
+    path = folder / "peer.onnx"
+    _write_in_int8(encoder, path)
+    return _load_onnx(path)
+
+
+def _write_in_int8(encoder, path):
     encoder.set_attn_implementation("eager")
     [(_, example_ids)] = make_batches(["A text.", "And a longer one."], batch_size=2)
-    path = folder / "peer.onnx"
     torch.onnx.export(
         MeanPooled(encoder).eval(),
         (torch.from_numpy(example_ids),),
@@ -197,10 +211,13 @@ def export_in_int8(encoder, folder):
         dynamo=False,
     )
     quantize_dynamic(path, path, per_channel=True)
+
+
+def _load_onnx(path):
     session = onnxruntime.InferenceSession(path)
 
     def embed(texts):
-        vectors = np.zeros((len(texts), encoder.config.hidden_size), np.float32)
+        vectors = np.zeros((len(texts), _HIDDEN_SIZE), np.float32)
         for rows, ids in make_batches(texts, _INT8_BATCH_SIZE):
             vectors[rows] = session.run(None, {"ids": ids})[0]
         return vectors

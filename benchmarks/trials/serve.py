@@ -19,7 +19,7 @@ _BATCH_SIZES = (4, 8, 16, 64)  # of which a peer takes the fastest
 
 def load_contender(name, folder, texts):
     """Loads a contender from a folder of exports. The peers tune themselves on the last texts."""
-    if name in ("int8", "early", "release_2"):
+    if name in ("int8", "early", "release_2", "teacher", "pruned12"):
         return load_onnx_export(folder / name)
     if name == "run":
         return load_run(folder / "run")
@@ -29,6 +29,10 @@ def load_contender(name, folder, texts):
         return predict_in_sorted_batches(load_pytorch(folder), folder, texts[-512:], LENGTH)
     if name == "stock":
         return predict_in_sorted_batches(load_stock_int8(folder), folder, texts[-512:], LENGTH)
+    if name == "minilm":
+        from peer_encoders import load_untrained_in_int8
+
+        return load_untrained_in_int8(folder.parent)
     if name == "encoder":
         layout = json.loads((folder / "int8/export.json").read_text())["layout"]
         length = layout["max_seq_length"]

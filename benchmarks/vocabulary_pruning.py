@@ -1,6 +1,6 @@
 """Measures what a vocabulary of 250,000 words costs in fine-tuning, beside one of 30,000.
 
-    python benchmarks/pruning.py
+    python benchmarks/vocabulary_pruning.py
 
 Both models have the same layers. Each run is a whole command on the bundled sample, in a process of
 its own.
