@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pandas as pd
 from common import KEEP_MEMORY, TRIALS, run_program
 from matplotlib.figure import Figure
-from quality_runs import SEEDS, SUITE, read_training_seconds, run_tfbert, train_once
+from quality_runs import SEEDS, SUITE, SUITE_STUDENTS, read_training_seconds, run_tfbert, train_once
 from scipy.stats import gmean
 from tables import format_header, format_row
 
@@ -22,6 +22,7 @@ _EXPORTS = {
 }
 # The names in trials/peer.py.
 _PEERS = {"PyTorch": "pytorch", "SetFit": "setfit", "TF-IDF": "tfidf", "fastText": "fasttext"}
+_OUR_COLOUR = "#1f6fb2"
 
 
 class Result(NamedTuple):
@@ -38,7 +39,12 @@ def compare(data, home, python, plot_file):
     for data_set in SUITE:
         for title, (model, flags) in _EXPORTS.items():
             folder = train_once(f"{data_set}-{model}", data, home, SEEDS[0])
-            results[title].append(_measure_export(folder, flags))
+            result = _measure_export(folder, flags)
+            if model in SUITE_STUDENTS:  # its teacher's time counts too
+                teacher_folder = train_once(f"{data_set}-auto", data, home, SEEDS[0])
+                seconds = result.training_seconds + read_training_seconds(teacher_folder)
+                result = result._replace(training_seconds=seconds)
+            results[title].append(result)
         folder = train_once(f"{data_set}-tiny", data, home, SEEDS[0])
         for title, name in _PEERS.items():
             results[title].append(_run_trial(python, name, folder, folder / f"{name}.json"))
@@ -99,13 +105,15 @@ def _draw(means):
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     for title, mean in means.items():
-        point = (mean.throughput, mean.accuracy)
-        colour = "#1f6fb2" if title in _EXPORTS else "#5c6875"
+        point = (mean.throughput / means["PyTorch"].throughput, mean.accuracy)
+        colour = _OUR_COLOUR if title in _EXPORTS else "#5c6875"
         axes.plot(*point, "o", color=colour)
+        label = title.removeprefix("tfbert, ")  # the colour says whose it is
         axes.annotate(
-            title, point, xytext=(0, 7), textcoords="offset points", ha="center", color=colour
+            label, point, xytext=(0, 7), textcoords="offset points", ha="center", color=colour
         )
-    axes.set(xscale="log", xlabel="texts per second, on two cores", ylabel="mean test accuracy")
+    axes.set(xscale="log", xlabel="throughput, times PyTorch's", ylabel="mean test accuracy")
+    axes.set_title("tfbert's models are blue", loc="right", color=_OUR_COLOUR)
     axes.margins(0.12)
     axes.xaxis.set_major_formatter("{x:,g}")
     axes.spines[["top", "right"]].set_visible(False)

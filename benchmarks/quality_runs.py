@@ -44,7 +44,7 @@ FINETUNED = {
     "finefoods-tiny": "--model tiny",
     "finefoods-auto": "--model auto --minutes 15",
     "cs224n-tiny": "--model tiny",
-    "cs224n-e5": "--model intfloat/e5-small-v2 --minutes 5",
+    "cs224n_short-e5": "--model intfloat/e5-small-v2 --minutes 9",
     "goemotions-tiny": "--model tiny",
     "wnut17-tiny": "--model tiny",
     "wnut17-minilm": _MINILM,
@@ -53,8 +53,7 @@ FINETUNED = {
 STUDENTS = {
     **{f"{name}-pruned": Student(SUITE_STUDENTS["pruned"], f"{name}-auto") for name in SUITE},
     **{f"{name}-pruned12": Student(SUITE_STUDENTS["pruned12"], f"{name}-auto") for name in SUITE},
-    "banking77-pruned": Student(SUITE_STUDENTS["pruned"], teacher_row="banking77-auto"),
-    "cs224n-pruned": Student("--speedup 4 --minutes 6", teacher_row="cs224n-e5"),
+    "cs224n_short-pruned": Student("--speedup 4 --minutes 7", teacher_row="cs224n_short-e5"),
     "wnut17-pruned": Student("--speedup 3 --minutes 5", teacher_row="wnut17-minilm"),
     "banking77-distilled": Student(
         flags="--minutes 7 --pooling mean", teacher_flags="--model auto --minutes 5"
@@ -81,6 +80,7 @@ _TASK_DEFINITIONS = {
     **{name: {"train": "train.csv.xz", "test": "test.csv.xz", "dev_share": 0.1} for name in SUITE},
 }
 _FEW_SHOT_ROWS_PER_CLASS = 10
+_SHORT_QUORA_DEV_PAIRS = 1500
 
 
 def get_data_set(row):
@@ -164,7 +164,21 @@ def _prepare_data(name, data, folder, seed):
         return ["--data", data / "banking77/train.csv", "--label", "category"]
     if name == "few":
         return _prepare_few_shot_data(data, folder, seed)
+    if name == "cs224n_short":
+        return _prepare_short_cs224n_data(data, folder)
     return ["--dataset", name, "--data", data / name]
+
+
+def _prepare_short_cs224n_data(data, folder):
+    """Keeps the first pairs of Quora's dev file. Scoring them all would take most of the time."""
+    copy = folder / "cs224n"
+    copy.mkdir(exist_ok=True)
+    for path in (data / "cs224n").glob("*.csv"):
+        lines = path.read_bytes().splitlines(keepends=True)
+        if path.name == "quora-dev.csv":
+            lines = lines[: 1 + _SHORT_QUORA_DEV_PAIRS]
+        (copy / path.name).write_bytes(b"".join(lines))
+    return ["--dataset", "cs224n", "--data", copy]
 
 
 def _prepare_few_shot_data(data, folder, seed):
