@@ -72,3 +72,13 @@ def test_damaged_sizes_are_named(refused, sizes, words):
     message = refused("export", "--run=run", "--format=onnx")
     assert "run.json was altered or damaged" in message
     assert words in message
+
+
+def test_damaged_sizes_of_an_export_are_named():
+    run = make_run(config=toys.PRUNED_CONFIG)
+    path = tfbert.export(run=run, format="onnx", output_dir="out") / "export.json"
+    stored = json.loads(path.read_text())
+    stored["model"]["encoder"]["pruned_sizes"].pop()
+    path.write_text(json.dumps(stored, indent=2))
+    with pytest.raises(tfbert.TfbertError, match="has 2 sizes for 3 layers"):
+        tfbert.load_run("out")

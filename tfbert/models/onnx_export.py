@@ -8,6 +8,7 @@ from tfbert.io.stored import read_versioned
 from tfbert.io.vocabulary_files import read_vocabulary
 from tfbert.models.model import Model, OnnxExport
 from tfbert.models.run.storage import read_trained_tasks
+from tfbert.pretrained.pruned import check_pruned_sizes
 from tfbert.runtime.choices import Clean
 from tfbert.runtime.export_folder import check_export
 from tfbert.runtime.export_names import EXPORT_FILE, ONNX_MODEL_FILE
@@ -42,6 +43,7 @@ def read_onnx_export(folder: Path) -> Model:
     path = folder / EXPORT_FILE
     stored = read_versioned(path, "export", _ExportFile)
     require_keys(path, "checksums", stored.checksums, (ONNX_MODEL_FILE, TOKENIZER_FILE))
+    check_pruned_sizes(path, stored.model.encoder)
     check_export(folder, stored.checksums)
     trained_tasks = read_trained_tasks(
         folder, stored.tasks, checksums=stored.checksums, encoder_parts=stored.encoder_parts
