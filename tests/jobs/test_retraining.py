@@ -66,7 +66,7 @@ def test_a_record_set_of_an_older_format_is_found_again(command, toy_model):
     command("make_records", "--model", toy_model, "--data=t.csv", "--dev_share=0.2")
     path = Path("records/t/manifest.json")
     manifest = json.loads(path.read_text()) | {"format_version": 3}
-    for key in ("keeps_accents", "later_splits", "label_range"):
+    for key in ("keeps_accents", "later_splits", "label_range", "min_confidence"):
         del manifest["tasks"][0]["task"][key]
     path.write_text(json.dumps(manifest))
     flags = "--data=t.csv", "--dev_share=0.2", "--num_train_steps=0"

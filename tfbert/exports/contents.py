@@ -24,6 +24,7 @@ class Contents:
     encoder_only: bool
     quantize: Quantization
     early_exit: bool
+    notes: Sequence[str] = ()  # on what was tuned or measured for the export
 
     @property
     def sentence_steps(self) -> SentenceModel:

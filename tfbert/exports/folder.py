@@ -15,7 +15,7 @@ from tfbert.settings.windows import WINDOW_FLAGS
 
 EXPORT_FOLDER = FolderFormat(EXPORT_FILE, list_export_files)
 _TASK_FIELDS = ("name", "text", "kind", "clean", "classes")
-_OPTIONAL_TASK_FIELDS = ("thresholds", "label_range", *WINDOW_FLAGS)
+_OPTIONAL_TASK_FIELDS = ("thresholds", "min_confidence", "label_range", *WINDOW_FLAGS)
 
 
 def write_export_file(folder: Path, target: str, contents: Contents, exported: Exported) -> None:

@@ -2,20 +2,16 @@
 
 import json
 import shutil
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from tfbert.exports.contents import Contents, Exported, require_task_or_encoder_only
-from tfbert.exports.dev_trials import sample_dev_rows_by_task
-from tfbert.exports.early_exit_trial import try_early_exits
-from tfbert.exports.int8_trial import try_int8
 from tfbert.exports.notes import list_embedding_notes, list_encoder_part_notes
 from tfbert.io.files import sha256
 from tfbert.io.json_and_toml import write_json
 from tfbert.io.vocabulary_files import build_wordpiece_json
 from tfbert.kinds import kind_of
-from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.model import Model
 from tfbert.models.onnx.model import build_onnx_bytes
 from tfbert.models.run.storage import serialize_task_files
@@ -60,10 +56,7 @@ _REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.19\ntokenizers>=0.22,<1\n"
 
 
 def write(folder: Path, contents: Contents) -> Exported:
-    """Writes the graph, the tokenizer, any n-gram models and detectors, and the code to run them.
-
-    An export in int8 or with an early exit is also scored on dev.
-    """
+    """Writes the graph, the tokenizer, any n-gram models and detectors, and the code to run them."""
     require_task_or_encoder_only(contents)
     model = contents.model
     is_int8 = contents.quantize == "int8"
@@ -81,16 +74,7 @@ def write(folder: Path, contents: Contents) -> Exported:
         holder=ONNX_MODEL_FILE,
         remedy=f"predict.py adds the n-gram model, from {NGRAMS_FILE}.",
     )
-    if is_int8 or contents.early_exit:
-        dev = sample_dev_rows_by_task(model)
-        engine = choose_engine(replace(model, graph=graph), EngineUse.CPU)
-        if is_int8:
-            notes += try_int8(model, engine, len(graph), dev)
-        if contents.early_exit:
-            model, exit_notes = try_early_exits(model, engine, dev)
-            notes += exit_notes
 
-    # These come last, because the n-gram models hold the early exits.
     task_files = serialize_task_files(model)
     for name, data in task_files.items():
         (folder / name).write_bytes(data)

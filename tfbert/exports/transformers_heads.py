@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tfbert.runtime.class_decoder import get_label_thresholds
+from tfbert.runtime.decisions import get_label_thresholds
 from tfbert.runtime.task import Task
 from tfbert.settings.windows import WINDOW_FLAGS
 

@@ -17,7 +17,7 @@ from tfbert.heads.linear_probe.cross_validation import make_fitter
 from tfbert.heads.linear_probe.fitting import ProbeRows
 from tfbert.heads.self_training import SelfTraining
 from tfbert.kinds import kind_of
-from tfbert.runtime.class_decoder import get_label_thresholds
+from tfbert.runtime.decisions import get_label_thresholds
 from tfbert.runtime.ngram_model import compute_margins
 from tfbert.runtime.out_of_distribution import normalize_rows
 from tfbert.runtime.task import Task

@@ -36,7 +36,9 @@ _LATER_TASK_FIELDS = (
     "label_columns label_separator thresholds doc_stride max_query_length n_best_size "
     "max_answer_length version_2_with_negative null_score_diff_threshold is_imported"
 )
-_TASK_FIELDS_WITHOUT_EFFECT_ON_OUTPUTS = "main_text keeps_accents later_splits label_range"
+_TASK_FIELDS_WITHOUT_EFFECT_ON_OUTPUTS = (
+    "main_text keeps_accents later_splits label_range min_confidence"
+)
 
 _SPELLINGS: dict[type, _Spelling] = {
     BertConfig: _Spelling(

@@ -58,7 +58,12 @@ _TASK_FIELDS_OF_RELEASE_2: _Values = {
     "null_score_diff_threshold": None,
 }
 # The fields that release 4 added, in record set 4, run 6 and export 5.
-_TASK_FIELDS_OF_RELEASE_4: _Values = {"keeps_accents": False, "later_splits": [], "label_range": []}
+_TASK_FIELDS_OF_RELEASE_4: _Values = {
+    "keeps_accents": False,
+    "later_splits": [],
+    "label_range": [],
+    "min_confidence": None,
+}
 
 # The flags of fine-tuning whose defaults changed with run 5.
 _FLAGS_WITH_NEW_DEFAULTS = (

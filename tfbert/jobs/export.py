@@ -1,10 +1,11 @@
 """The `export` command: writes a run's model in a format that other tools open."""
 
 import textwrap
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from tfbert.exports.contents import Exported, select_contents
+from tfbert.exports.contents import Contents, Exported, select_contents
 from tfbert.exports.folder import EXPORT_FOLDER, write_export_file
 from tfbert.io.console import say, warn, wrap_paragraph
 from tfbert.io.files import slugify
@@ -43,10 +44,21 @@ def export_model(model: Model, settings: ExportSettings) -> Path:
     # Only the chosen format's module is imported, since some of them load TensorFlow.
     writer = import_module(f"tfbert.exports.{settings.format}")
     with atomic_folder(folder, EXPORT_FOLDER, settings.overwrite) as partial:
+        contents = _tune(contents, settings)
         exported = writer.write(partial, contents)
+        exported = replace(exported, notes=[*exported.notes, *contents.notes])
         write_export_file(partial, settings.format, contents, exported)
     _announce(folder, exported)
     return folder
+
+
+def _tune(contents: Contents, settings: ExportSettings) -> Contents:
+    """Tunes and scores on dev whatever the export has and its run has not."""
+    if settings.format == "onnx":
+        from tfbert.exports.onnx_tuning import tune_for_onnx
+
+        contents = tune_for_onnx(contents)
+    return contents
 
 
 def _choose_folder(model: Model, settings: ExportSettings) -> Path:

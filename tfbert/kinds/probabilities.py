@@ -5,6 +5,7 @@ import numpy as np
 from tfbert.kinds import kind_of
 from tfbert.kinds.multilabel import UNKNOWN
 from tfbert.runtime.activations import sigmoid, softmax
+from tfbert.runtime.decisions import take_confidence
 from tfbert.runtime.task import Task
 
 
@@ -26,7 +27,7 @@ def compute_confidence(task: Task, outputs: np.ndarray) -> np.ndarray:
     With thresholds, the predicted class need not be the likeliest.
     """
     predictions = kind_of(task).decide(task, outputs)
-    return softmax(outputs)[np.arange(len(outputs)), predictions]
+    return take_confidence(softmax(outputs), predictions)
 
 
 def expand_labels(task: Task, labels: np.ndarray) -> np.ndarray:

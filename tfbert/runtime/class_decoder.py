@@ -9,12 +9,12 @@ import numpy as np
 
 from .activations import sigmoid, softmax
 from .arrays import make_object_array
+from .decisions import choose_classes, get_label_thresholds
 from .decoder import Columns, Decoder
 from .model_config import PADDING_LOGIT
 from .task import Task
 
 PROBABILITY_PREFIX = "probability_"  # of the heading of a class's column
-_DEFAULT_LABEL_THRESHOLD = 0.5
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"  # without leading zeros, and small enough for int64
 
 
@@ -23,9 +23,7 @@ class ClassDecoder(Decoder):
 
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """Returns the class with the highest probability, once each is divided by any threshold."""
-        if task.thresholds:
-            outputs = outputs - np.log(task.thresholds)
-        return outputs.argmax(axis=1)
+        return choose_classes(task, outputs)
 
     def decode_columns(self, task: Task, outputs: np.ndarray) -> Columns:
         values = parse_class_values(task)
@@ -63,11 +61,6 @@ class MultilabelDecoder(Decoder):
 def parse_class_values(task: Task) -> list[Any]:
     """Returns the classes as pandas would read them from a file: all integers, or all strings."""
     return list(_parse_classes(task.classes))
-
-
-def get_label_thresholds(task: Task) -> np.ndarray:
-    """Returns the probability from which each label of a multi-label task is predicted."""
-    return np.array(task.thresholds or [_DEFAULT_LABEL_THRESHOLD] * len(task.classes))
 
 
 def list_labels(values: Sequence[Any], has_label: np.ndarray) -> np.ndarray:

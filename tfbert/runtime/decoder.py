@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .decisions import clip_to_label_range
 from .features import build_features
 from .layout import Features, Layout
 from .task import Task
@@ -80,8 +81,7 @@ class Decoder:
         """Returns the predictions in the form that the metrics compare with labels."""
         if task.label_range:
             # In float64, since the nearest float32 to an end of the range may lie outside it.
-            lowest, highest = task.label_range
-            return outputs[:, 0].astype(np.float64).clip(lowest, highest)
+            return clip_to_label_range(task, outputs[:, 0].astype(np.float64))
         return outputs[:, 0]
 
     def decode_columns(self, task: Task, outputs: np.ndarray) -> Columns:

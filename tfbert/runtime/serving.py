@@ -1,37 +1,20 @@
 """The model that an ONNX export's predict.py loads. It takes rows, and returns a dict for each."""
 
-import json
-import warnings
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from .arrays import decode_npz
 from .cells import CellError, get_nested, read_text_cell, repair_surrogates, to_python_value
 from .class_decoder import PROBABILITY_PREFIX
 from .decoder import Columns
 from .decoder_registry import DECODERS
-from .embedding_pipeline import EmbeddingPipeline
 from .engine import EmbeddingSpec
 from .errors import TfbertError, listing
-from .export_folder import check_export, read_export_fields
-from .export_names import ONNX_MODEL_FILE
-from .layout import Layout
-from .model_config import ModelConfig, SentenceModel
-from .ngram_model import NGRAMS_FILE, NgramModel
-from .onnx_engine import OnnxEngine
-from .out_of_distribution import OOD_FILE, OodDetector
-from .pipeline import Pipeline, make_no_extra_columns_error
+from .opened_export import OpenedExport
+from .pipeline import make_no_extra_columns_error
 from .task import Task
-from .text_reader import InputWarnings
 from .texts import Texts
-from .tokenizer import build_tokenizer
-from .trained_task import TrainedTask
-from .vocabulary import TOKENIZER_FILE, parse_tokenizer_json
-
-Part = TypeVar("Part")
 
 _CHUNK_ROWS = 1024  # that are tokenized, and sorted by length, together
 
@@ -40,23 +23,8 @@ class ServedModel:
     """What the `load` of an export's predict.py returns. Threads can share it."""
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
-        fields = read_export_fields(folder)
-        self._folder = folder
-        self._threads = threads
-        self._checksums = fields["checksums"]
-        self._config = ModelConfig.from_json(fields["model"])
-        self._layout = Layout(**fields["layout"])
-        self._sentence_model = SentenceModel(None, prompt=fields.get("prompt", ""))
-        self._tasks = {task.name: task for task in map(Task.from_json, fields["tasks"])}
-        path = folder / TOKENIZER_FILE
-        self._vocabulary = parse_tokenizer_json(path, json.loads(path.read_bytes()))
-        self._ngram_models = self._read_by_task(NGRAMS_FILE, NgramModel)
-
-        if self._tasks:
-            self._pipelines = self._open_pipelines(ood_detectors={})
-        else:
-            tokenizer = build_tokenizer(self._vocabulary, fields["clean"])
-            self._embedder = EmbeddingPipeline(self._open_engine(), tokenizer, _make_warnings())
+        self._export = OpenedExport(folder, threads)
+        self._tasks = self._export.tasks
 
     @property
     def tasks(self) -> tuple[str, ...]:
@@ -87,7 +55,7 @@ class ServedModel:
                 raise make_no_extra_columns_error("encoder", explain=explain)
             return self._embed(chunks)
 
-        pipelines = self._pipelines_with_detectors if unfamiliar else self._pipelines
+        pipelines = self._export.pipelines_with_detectors if unfamiliar else self._export.pipelines
         pipeline = pipelines[chosen_task.name]
         decoder = DECODERS[chosen_task.kind]
         results = []
@@ -109,45 +77,10 @@ class ServedModel:
 
     def _embed(self, chunks: Iterable[Texts]) -> list[dict[str, Any]]:
         results = []
-        for vectors in self._embedder.embed(chunks, EmbeddingSpec(self._config.pooling)):
+        spec = EmbeddingSpec(self._export.config.pooling)
+        for vectors in self._export.embedder.embed(chunks, spec):
             results += [{"embedding": vector} for vector in vectors.tolist()]
         return results
-
-    def _open_engine(self, tasks_with_vectors: Collection[str] = ()) -> OnnxEngine:
-        return OnnxEngine(
-            self._folder / ONNX_MODEL_FILE,
-            self._config,
-            self._layout,
-            threads=self._threads,
-            tasks_with_vectors=tasks_with_vectors,
-        )
-
-    def _open_pipelines(self, ood_detectors: Mapping[str, OodDetector]) -> dict[str, Pipeline]:
-        engine = self._open_engine(tasks_with_vectors=ood_detectors)
-        pipelines = {}
-        for name, task in self._tasks.items():
-            trained = TrainedTask(
-                task, ngram_model=self._ngram_models.get(name), ood_detector=ood_detectors.get(name)
-            )
-            tokenizer = build_tokenizer(self._vocabulary, task.clean)
-            pipelines[name] = Pipeline(
-                engine, tokenizer, trained, DECODERS[task.kind], _make_warnings()
-            )
-        return pipelines
-
-    @cached_property
-    def _pipelines_with_detectors(self) -> dict[str, Pipeline]:
-        """The pipelines that also detect out-of-distribution texts.
-
-        They need a second ONNX session, so they are opened only when `unfamiliar` is asked for.
-        """
-        check_export(self._folder, self._checksums)
-        return self._open_pipelines(self._read_by_task(OOD_FILE, OodDetector))
-
-    def _read_by_task(self, file_name: str, part_type: Callable[..., Part]) -> dict[str, Part]:
-        if file_name not in self._checksums:
-            return {}
-        return decode_npz((self._folder / file_name).read_bytes(), part_type)
 
     def _split_into_chunks(self, rows: Iterable[Any], task: Task | None) -> Iterator[Texts]:
         remaining = iter(rows)
@@ -155,14 +88,16 @@ class ServedModel:
             chunk = list(islice(remaining, _CHUNK_ROWS))
             if not chunk:
                 return
-            yield self._sentence_model.add_prompt(self._read_columns(chunk, task))
+            yield self._export.sentence_model.add_prompt(self._read_columns(chunk, task))
 
     def _read_columns(self, rows: Sequence[Any], task: Task | None) -> Texts:
         """Returns a list of texts for each column, whichever form the caller's rows have."""
         names = task.text if task else ("text",)
         allowed_widths = task.text_column_counts if task else (1, 2)
         is_tagger = (
-            task is not None and allowed_widths == (1,) and self._config.head(task.name).per_token
+            task is not None
+            and allowed_widths == (1,)
+            and self._export.config.head(task.name).per_token
         )
         cells_by_row = [
             _split_row(to_python_value(row), names, takes_words=is_tagger) for row in rows
@@ -182,13 +117,6 @@ class ServedModel:
             ]
         except CellError:
             raise TfbertError("Give each text as a string.") from None
-
-
-def _make_warnings() -> InputWarnings:
-    # A request has too few texts to judge the share of [UNK] by.
-    return InputWarnings(
-        lambda message: warnings.warn(message, stacklevel=2), of_unknown_tokens=False
-    )
 
 
 def _split_row(row: Any, names: Sequence[str], *, takes_words: bool) -> Sequence[Any]:

@@ -36,6 +36,8 @@ class Task:
     # In a multi-label task, the probability from which each label is predicted. In classification,
     # the number by which each class's probability is divided before the highest is chosen.
     thresholds: tuple[Number, ...] = ()
+    # The confidence below which a classifier abstains. `export --target_precision` chooses it.
+    min_confidence: float | None = None
 
     # For texts that are cut into windows. `WindowSettings` explains these.
     doc_stride: int | None = None

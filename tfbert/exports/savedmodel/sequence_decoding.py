@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfbert.runtime.class_decoder import get_label_thresholds
+from tfbert.runtime.decisions import get_label_thresholds
 from tfbert.runtime.layout import Array
 from tfbert.runtime.task import Task
 

@@ -10,7 +10,7 @@ from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
 from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
 from tfbert.runtime.activations import sigmoid
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.class_decoder import get_label_thresholds
+from tfbert.runtime.decisions import get_label_thresholds
 from tfbert.runtime.decoder import Columns
 
 if TYPE_CHECKING:

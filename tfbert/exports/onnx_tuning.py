@@ -1,0 +1,29 @@
+"""Prepares a model for its ONNX export: it scores int8 and tunes any early exits, both on dev."""
+
+from dataclasses import replace
+
+from tfbert.exports.contents import Contents
+from tfbert.exports.dev_trials import sample_dev_rows_by_task
+from tfbert.exports.early_exit_trial import try_early_exits
+from tfbert.exports.int8_trial import try_int8
+from tfbert.models.engines import EngineUse, choose_engine
+from tfbert.models.onnx.model import build_onnx_bytes
+
+
+def tune_for_onnx(contents: Contents) -> Contents:
+    """Returns the contents with a model that runs as its export will, and with the notes on it."""
+    model = contents.model
+    is_int8 = contents.quantize == "int8"
+    if not is_int8 and not contents.early_exit:
+        return contents
+
+    graph = build_onnx_bytes(model.config, model.weights, is_int8=is_int8)
+    engine = choose_engine(replace(model, graph=graph), EngineUse.CPU)
+    dev = sample_dev_rows_by_task(model)
+    notes = list(contents.notes)
+    if is_int8:
+        notes += try_int8(model, engine, len(graph), dev)
+    if contents.early_exit:
+        model, exit_notes = try_early_exits(model, engine, dev)
+        notes += exit_notes
+    return replace(contents, model=replace(model, graph=graph), notes=notes)
