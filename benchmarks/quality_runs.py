@@ -39,6 +39,7 @@ FINETUNED = {
     **{f"{name}-auto": SUITE_MODELS["auto"] for name in SUITE},
     "banking77-tiny": "--model tiny",
     "banking77-auto": "--model auto --minutes 5",
+    "banking77-quick": "--model auto --minutes 3",
     "few-tiny": "--model tiny",
     "few-auto": "--model auto --minutes 5",
     "finefoods-tiny": "--model tiny",
@@ -54,6 +55,7 @@ STUDENTS = {
     **{f"{name}-pruned": Student(SUITE_STUDENTS["pruned"], f"{name}-auto") for name in SUITE},
     **{f"{name}-pruned12": Student(SUITE_STUDENTS["pruned12"], f"{name}-auto") for name in SUITE},
     "cs224n_short-pruned": Student("--speedup 4 --minutes 7", teacher_row="cs224n_short-e5"),
+    "banking77-pruned": Student(SUITE_STUDENTS["pruned"], teacher_row="banking77-quick"),
     "wnut17-pruned": Student("--speedup 3 --minutes 5", teacher_row="wnut17-minilm"),
     "banking77-distilled": Student(
         flags="--minutes 7 --pooling mean", teacher_flags="--model auto --minutes 5"
