@@ -6,7 +6,7 @@ DATA_FOLDER ?= ../shared/data
 TESTS ?= tests/opt_in
 PEER := $(VENV)/pytorch
 
-.PHONY: demo test opt-in floors lint benchmark quality
+.PHONY: demo test opt-in node floors lint benchmark quality
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/make_records.py
@@ -18,6 +18,11 @@ test: $(VENV)/.installed-dev
 # The tests that compare real models with Transformers, which `make test` skips.
 opt-in: $(VENV)/.installed-dev $(PEER)/.installed
 	$(BIN)/python -m pytest $(TESTS) -rP --pytorch=$(PEER)/bin/python --data_folder="$(DATA_FOLDER)" $(FLAGS)
+
+# The tests that run ONNX exports from Node.js, which `make test` skips.
+node: $(VENV)/.installed-dev
+	npm install --prefix tests/node --no-package-lock --ignore-scripts
+	TFBERT_NODE_DATA="$(abspath $(DATA_FOLDER))" $(BIN)/python -m pytest tests/node -rP $(FLAGS)
 
 # The tests again, with the oldest versions that pyproject.toml allows.
 floors: $(VENV)/floors/.installed

@@ -57,35 +57,23 @@ class Scores(NamedTuple):
     encoded_share: float  # of the texts, those that the encoder read
 
 
-class CountingEngine:
-    """An engine that counts the rows for which it computes logits."""
-
-    def __init__(self, engine):
-        self.rows = 0
-        self._engine = engine
-
-    def __getattr__(self, name):
-        return getattr(self._engine, name)
-
-    def logits(self, features, task):
-        self.rows += len(features.input_ids)
-        return self._engine.logits(features, task)
-
-
 def score_export(export, test):
     """Returns the Scores of an ONNX export."""
     model = open_model(export).load()
     [task] = model.tasks
-    engine = CountingEngine(choose_engine(model, EngineUse.PREDICTION))
+    engine = choose_engine(model, EngineUse.PREDICTION)
     pipeline = build_pipeline(model, engine, task, quiet=True)
-    chunks = iter_text_chunks([test["text"].tolist()], _CHUNK_ROWS)
+    texts = [test["text"].tolist()]
+    chunks = iter_text_chunks(texts, _CHUNK_ROWS)
     logits = np.concatenate([chunk.outputs for _, chunk in pipeline.predict(chunks)])
+    ensemble_logits, _ = pipeline.predict_without_exit(texts, with_vectors=False)
+    is_encoded = np.isclose(logits, ensemble_logits, atol=1e-4).all(axis=1)
 
     probabilities = softmax(logits)
     predictions = np.array(task.classes)[probabilities.argmax(axis=1)]
     is_correct = predictions == test["label"].to_numpy()
     error = compute_calibration_error(probabilities.max(axis=1), is_correct)
-    return Scores(is_correct.mean(), error, encoded_share=engine.rows / len(test))
+    return Scores(is_correct.mean(), error, encoded_share=is_encoded.mean())
 
 
 def time_exports(folder, test, pytorch, rounds):

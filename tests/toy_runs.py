@@ -57,7 +57,9 @@ def make_run(
     scale=0.4,
     **model,
 ):
-    heads = tuple(replace(HEADS[task.name], prefix_id=prefix_id) for task in tasks)
+    heads = tuple(HEADS[task.name] for task in tasks)
+    # As in training, a head that reads every token gets no prefix.
+    heads = tuple(head if head.per_token else replace(head, prefix_id=prefix_id) for head in heads)
     settings = {"model": "/home/someone/toy", "init_checkpoint": None, "num_train_steps": 1}
     settings["records"] = "records/toy"
     layout = Layout(16, truncation)

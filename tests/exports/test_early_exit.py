@@ -9,6 +9,7 @@ import pytest
 import tfbert
 from tests import toys
 from tests.toy_runs import NAMES, make_run
+from tfbert.runtime.export_names import name_encoder_output
 from tfbert.runtime.onnx_engine import OnnxEngine
 from tfbert.runtime.serving import ServedModel
 
@@ -64,15 +65,19 @@ def export(run):
 
 @pytest.fixture
 def encoded_rows(monkeypatch):
-    """Counts the rows of each call of the encoder."""
+    """Counts the rows that the encoder reads in each call. A skipped row's logits are zeros."""
     counts = []
-    run_encoder = OnnxEngine._run
+    run_graph = OnnxEngine._run
 
-    def count_and_run(engine, features, **options):
-        counts.append(len(features.input_ids))
-        return run_encoder(engine, features, **options)
+    def run_and_count(engine, *arguments, task, output_names, **options):
+        output_names = [name_encoder_output(task), *output_names]
+        logits, *outputs = run_graph(
+            engine, *arguments, task=task, output_names=output_names, **options
+        )
+        counts.append(logits.any(axis=1).sum())
+        return outputs
 
-    monkeypatch.setattr(OnnxEngine, "_run", count_and_run)
+    monkeypatch.setattr(OnnxEngine, "_run", run_and_count)
     return counts
 
 
@@ -103,7 +108,7 @@ def test_a_few_easy_texts_never_run_the_encoder(export, encoded_rows):
     for text in reviews(100, 7)["text"]:
         encoded_rows.clear()
         served([text])
-        if not encoded_rows:
+        if not any(encoded_rows):
             easy_texts.append(text)
     assert len(easy_texts) > 20
 
@@ -111,7 +116,7 @@ def test_a_few_easy_texts_never_run_the_encoder(export, encoded_rows):
     encoded_rows.clear()
     model.predict(easy_texts[:1])
     model.predict(easy_texts)
-    assert encoded_rows == []
+    assert encoded_rows == [0, 0]
 
 
 def test_no_row_runs_the_encoder_twice(export, encoded_rows):

@@ -21,12 +21,18 @@ from tests.toy_runs import (
 )
 from tfbert.models.onnx.builder import GraphBuilder
 from tfbert.models.onnx.four_bit_embeddings import add_four_bit_lookup
-from tfbert.models.onnx.model import build_onnx_bytes
+from tfbert.models.onnx.model import build_whole_graph
 from tfbert.runtime.serving import ServedModel
 
 
+def get_network(proto):
+    """Returns the body of the graph's loop, which has the encoder and its heads."""
+    [loop] = [node for node in proto.graph.node if node.op_type == "Loop"]
+    return loop.attribute[0].g
+
+
 def test_the_last_block_has_no_product_for_each_token_and_int8_cannot_overflow():
-    graph = onnx.load(exported(make_run(), quantize="int8") / "model.onnx").graph
+    graph = get_network(onnx.load(exported(make_run(), quantize="int8") / "model.onnx"))
     constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
     kernels = [constants[node.input[1]] for node in graph.node if node.op_type == "MatMulInteger"]
     assert len(kernels) == 6 * (toys.CONFIG.num_hidden_layers - 1)
@@ -38,10 +44,10 @@ def test_the_last_block_has_no_product_for_each_token_and_int8_cannot_overflow()
 
 def test_the_graph_has_only_standard_operators_and_computes_each_norm_once():
     model = toys.loaded(make_run(config=toys.PRUNED_CONFIG, pooling="mean"))
-    proto = onnx.load_from_string(build_onnx_bytes(model.config, model.weights, is_int8=True))
+    proto = onnx.load_from_string(build_whole_graph(model, is_int8=True))
     onnx.checker.check_model(proto, full_check=True)
-    assert {node.domain for node in proto.graph.node} == {""}
-    norms = [node for node in proto.graph.node if node.op_type == "LayerNormalization"]
+    assert {node.domain for node in get_network(proto).node} == {""}
+    norms = [node for node in get_network(proto).node if node.op_type == "LayerNormalization"]
     assert len(norms) == 1 + 2 * toys.PRUNED_CONFIG.num_hidden_layers
 
 
@@ -51,8 +57,9 @@ def test_the_graph_has_only_standard_operators_and_computes_each_norm_once():
 )
 def test_only_a_wide_pruned_encoder_has_four_bit_embeddings(config, hidden_size, bytes_per_row):
     model = toys.loaded(make_run(config=replace(config, hidden_size=hidden_size)))
-    proto = onnx.load_from_string(build_onnx_bytes(model.config, model.weights, is_int8=True))
-    matrices = [each for each in proto.graph.initializer if each.dims[:1] == [len(toys.TOKENS)]]
+    proto = onnx.load_from_string(build_whole_graph(model, is_int8=True))
+    constants = get_network(proto).initializer
+    matrices = [each for each in constants if each.dims[:1] == [len(toys.TOKENS)]]
     assert max(len(each.raw_data) for each in matrices) == len(toys.TOKENS) * bytes_per_row
 
 

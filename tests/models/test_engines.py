@@ -10,9 +10,11 @@ from tests.toy_runs import NAMES, TEA, make_run
 from tfbert.models import keras_engine
 from tfbert.models.engines import EngineUse, choose_engine, reload_engine, with_onnx_graph
 from tfbert.models.keras_engine import KerasEngine, build_inference_model
-from tfbert.models.onnx.model import build_onnx_bytes
+from tfbert.models.onnx.model import build_whole_graph
+from tfbert.runtime.features import featurize
 from tfbert.runtime.layout import Features, Layout
 from tfbert.runtime.onnx_engine import OnnxEngine
+from tfbert.runtime.tokenizer import build_tokenizer
 
 
 @pytest.fixture
@@ -94,16 +96,17 @@ def test_a_pruned_graph_matches_plain_bert_and_ignores_the_batch(hidden_size, po
     tasks = (TEA,) if pooling == "pooler" else (TEA, NAMES)
     scale = 0.8 * hidden_size**-0.5
     model = toys.loaded(make_run(tasks=tasks, config=config, scale=scale, pooling=pooling))
-    graph = build_onnx_bytes(model.config, model.weights, is_int8)
+    graph = build_whole_graph(model, is_int8=is_int8)
     engine = OnnxEngine(graph, model.config, model.layout, threads=2)
-    features = toys.random_features(np.resize([3, 16, 9, 2, 9, 10], 24), 16)
+    texts = [text for text, _ in toys.reviews(90)]
+    features, _ = featurize(build_tokenizer(model.vocabulary), [texts], model.layout)
     tolerance = 0.2 if is_int8 else 1e-4
     # For [CLS] alone, a single text's products are of a vector, whose sums round otherwise.
     batch_tolerance = 2e-6 if pooling == "pooler" else 0
 
     for task in tasks:
         logits = engine.logits(features, task.name)
-        alone = [engine.logits(features.select([row]), task.name) for row in range(24)]
+        alone = [engine.logits(features.select([row]), task.name) for row in range(90)]
         np.testing.assert_allclose(logits, np.concatenate(alone), rtol=0, atol=batch_tolerance)
 
         expected = plain_bert.outputs(model.weights, model.config, features, task.name).numpy()

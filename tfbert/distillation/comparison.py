@@ -99,10 +99,11 @@ class _Export:
         self.model = with_onnx_graph(model, int8=int8)
         self.engine = choose_engine(self.model, EngineUse.CPU)
 
-    def count_bytes(self, task: Task) -> int:
-        """Returns the size of the graph and of the task's n-gram model."""
+    @property
+    def size(self) -> int:
+        """The size of the graph, in bytes."""
         assert isinstance(self.model.graph, bytes)  # as `with_onnx_graph` leaves it
-        return len(self.model.graph) + _count_ngram_bytes(self.model, task)
+        return len(self.model.graph)
 
 
 class _Costs(NamedTuple):
@@ -180,8 +181,8 @@ def _measure_costs(
     ]
     throughputs = measure_throughputs(pipelines, rows.timed_texts, seconds)
     return [
-        _Costs(export.count_bytes(task), throughput)
-        for (export, task), throughput in zip(timed, throughputs, strict=True)
+        _Costs(export.size, throughput)
+        for (export, _), throughput in zip(timed, throughputs, strict=True)
     ]
 
 
@@ -236,10 +237,6 @@ def _measure_ngram_model(ngram_model: NgramModel, student: Model, rows: _ScoredR
     began = time.perf_counter()
     compute_ngram_outputs(ngram_model, tokenizer, rows.timed_texts)
     seconds = time.perf_counter() - began
-    costs = _Costs(_count_ngram_bytes(student, rows.task), len(rows.timed_texts[0]) / seconds)
+    size = len(encode_npz({rows.task.name: ngram_model}))
+    costs = _Costs(size, len(rows.timed_texts[0]) / seconds)
     return _build_system(NGRAMS_ALONE, scores={}, costs=costs)
-
-
-def _count_ngram_bytes(model: Model, task: Task) -> int:
-    ngram_model = model.find_trained_task(task.name).ngram_model
-    return len(encode_npz({task.name: ngram_model})) if ngram_model else 0

@@ -1,9 +1,7 @@
 """A teacher: a trained model that predicts for the student's tasks, in the student's classes."""
 
 import hashlib
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -139,15 +137,14 @@ def _build_predictor(
         return _build_window_predictor(model, engine, aligned)
 
     teacher_task = model.find_task(aligned.task.name)
-    pipeline = build_pipeline(_remove_early_exits(model), engine, teacher_task, quiet=True)
+    pipeline = build_pipeline(model, engine, teacher_task, quiet=True)
     with_vectors = with_vectors and kind_of(teacher_task).is_sequence_level
 
     def predict(texts: Texts) -> TeacherPrediction:
-        if with_vectors:
-            outputs, vectors = pipeline.predict_with_vectors(texts)
-            return TeacherPrediction(outputs[..., aligned.output_order], vectors.head_input)
-        [(_, chunk)] = pipeline.predict([(None, texts)])
-        return TeacherPrediction(chunk.outputs[..., aligned.output_order])
+        # An export may skip its encoder for easy texts, but a teacher gives its best for each.
+        outputs, vectors = pipeline.predict_without_exit(texts, with_vectors=with_vectors)
+        head_inputs = None if vectors is None else vectors.head_input
+        return TeacherPrediction(outputs[..., aligned.output_order], head_inputs)
 
     return predict
 
@@ -169,17 +166,6 @@ def _build_window_predictor(model: Model, engine: Engine, aligned: AlignedTask) 
         return TeacherPrediction(kind.compute_outputs(task, compute_reordered_logits, encoded))
 
     return predict
-
-
-def _remove_early_exits(model: Model) -> Model:
-    """An export may skip its encoder for easy texts, but a teacher gives its best for every one."""
-    trained_tasks = []
-    for trained in model.trained_tasks:
-        ngram_model = trained.ngram_model
-        if ngram_model:
-            ngram_model = replace(ngram_model, exit_margin=math.inf)
-        trained_tasks.append(replace(trained, ngram_model=ngram_model))
-    return replace(model, trained_tasks=tuple(trained_tasks))
 
 
 def _describe_tasks(tasks: Sequence[Task]) -> str:

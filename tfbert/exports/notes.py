@@ -22,23 +22,16 @@ def list_embedding_notes(contents: Contents) -> list[str]:
     return notes
 
 
-def list_encoder_part_notes(model: Model, *, holder: str, remedy: str) -> list[str]:
-    """Says what the encoder scores alone, for each task that was trained with an n-gram model.
-
-    `holder` names what has only the encoder, and `remedy` says how to get the whole model.
-    """
+def list_encoder_part_notes(model: Model) -> list[str]:
+    """Says what the encoder scores alone, for a format that leaves the n-gram model out."""
     notes = []
     for trained in model.trained_tasks:
         if trained.encoder_part is None:
             continue
-        of_task = f" of the {trained.task.title}" if len(model.tasks) > 1 else ""
-        sentences = [
-            f"{holder} holds the encoder's part{of_task}, calibrated by itself, "
-            "and no n-gram model."
-        ]
+        sentences = ["It holds the encoder's part, calibrated by itself, and no n-gram model."]
         if trained.encoder_part.scores:
             sentences.append(_compare_with_whole_model(model, trained.task, trained.encoder_part))
-        sentences.append(remedy)
+        sentences.append("For all of it, use --format onnx.")
         notes.append(" ".join(sentences))
     return notes
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.exports.contents import Contents, Exported, require_task_or_encoder_only
-from tfbert.exports.notes import list_embedding_notes, list_encoder_part_notes
+from tfbert.exports.notes import list_embedding_notes
+from tfbert.exports.onnx_readme import write_readme
 from tfbert.io.files import sha256
 from tfbert.io.json_and_toml import write_json
 from tfbert.io.vocabulary_files import build_wordpiece_json
 from tfbert.kinds import kind_of
 from tfbert.models.model import Model
-from tfbert.models.onnx.model import build_onnx_bytes
+from tfbert.models.onnx.model import build_whole_graph
 from tfbert.models.run.storage import serialize_task_files
 from tfbert.runtime.export_names import ONNX_MODEL_FILE, name_logits_output
 from tfbert.runtime.ngram_model import NGRAMS_FILE
@@ -56,26 +57,20 @@ _REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.19\ntokenizers>=0.22,<1\n"
 
 
 def write(folder: Path, contents: Contents) -> Exported:
-    """Writes the graph, the tokenizer, any n-gram models and detectors, and the code to run them."""
+    """Writes the graph, the tokenizer, any detectors, the code to run them, and a README."""
     require_task_or_encoder_only(contents)
     model = contents.model
-    is_int8 = contents.quantize == "int8"
-    graph = build_onnx_bytes(
-        model.config, model.weights, is_int8=is_int8, normalizes=contents.sentence_steps.normalizes
+    graph = build_whole_graph(
+        model, is_int8=contents.quantize == "int8", normalizes=contents.sentence_steps.normalizes
     )
     (folder / ONNX_MODEL_FILE).write_bytes(graph)
     (folder / TOKENIZER_FILE).write_text(_serialize_tokenizer(model.vocabulary), encoding="utf-8")
     write_json(folder / "labels.json", _name_logit_columns(model))
     _write_serving_code(folder)
-
-    notes = list_embedding_notes(contents)
-    notes += list_encoder_part_notes(
-        model,
-        holder=ONNX_MODEL_FILE,
-        remedy=f"predict.py adds the n-gram model, from {NGRAMS_FILE}.",
-    )
+    write_readme(folder, contents, graph)
 
     task_files = serialize_task_files(model)
+    task_files.pop(NGRAMS_FILE, None)  # the graph holds the n-gram models
     for name, data in task_files.items():
         (folder / name).write_bytes(data)
 
@@ -88,8 +83,14 @@ def write(folder: Path, contents: Contents) -> Exported:
         "quantize": contents.quantize,
         "checksums": {name: sha256(folder / name) for name in checked_files},
         "encoder_parts": _describe_encoder_parts(model),
+        "ngram_parts": {
+            trained.name: asdict(trained.ngram_part)
+            for trained in model.trained_tasks
+            if trained.ngram_part
+        },
+        "has_whole_graph": True,
     }
-    return Exported(code=_make_example_code(model), notes=notes, fields=fields)
+    return Exported(_make_example_code(model), list_embedding_notes(contents), fields)
 
 
 def _serialize_tokenizer(vocabulary: Vocabulary) -> str:
@@ -99,6 +100,7 @@ def _serialize_tokenizer(vocabulary: Vocabulary) -> str:
     else:
         fields = build_wordpiece_json(vocabulary)
         fields["model"]["max_input_chars_per_word"] = MAX_WORD_CHARACTERS
+        fields["added_tokens"] = []  # as in BERT's own tokenizer, a typed [SEP] is then only text
     return json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
 
 

@@ -6,24 +6,21 @@ from tfbert.exports.contents import Contents
 from tfbert.exports.dev_trials import sample_dev_rows_by_task
 from tfbert.exports.early_exit_trial import try_early_exits
 from tfbert.exports.int8_trial import try_int8
-from tfbert.models.engines import EngineUse, choose_engine
-from tfbert.models.onnx.model import build_onnx_bytes
+from tfbert.models.onnx.model import build_whole_graph
 
 
 def tune_for_onnx(contents: Contents) -> Contents:
     """Returns the contents with a model that runs as its export will, and with the notes on it."""
-    model = contents.model
     is_int8 = contents.quantize == "int8"
     if not is_int8 and not contents.early_exit:
         return contents
 
-    graph = build_onnx_bytes(model.config, model.weights, is_int8=is_int8)
-    engine = choose_engine(replace(model, graph=graph), EngineUse.CPU)
+    model = replace(contents.model, graph=build_whole_graph(contents.model, is_int8=is_int8))
     dev = sample_dev_rows_by_task(model)
     notes = list(contents.notes)
     if is_int8:
-        notes += try_int8(model, engine, len(graph), dev)
+        notes += try_int8(model, dev)
     if contents.early_exit:
-        model, exit_notes = try_early_exits(model, engine, dev)
+        model, exit_notes = try_early_exits(model, dev, is_int8=is_int8)
         notes += exit_notes
-    return replace(contents, model=replace(model, graph=graph), notes=notes)
+    return replace(contents, model=model, notes=notes)

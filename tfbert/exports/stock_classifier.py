@@ -70,7 +70,7 @@ def list_stock_classifier_notes(model: Model, truncation: Truncation) -> list[st
 
     `truncation` is that of the library's tokenizer.
     """
-    notes = list_encoder_part_notes(model, holder="It", remedy="For all of it, use --format onnx.")
+    notes = list_encoder_part_notes(model)
     notes += list_padding_notes(model.encoder)
     layout = model.layout
     if model.config.pools and layout.truncation != truncation:

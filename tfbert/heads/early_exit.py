@@ -1,6 +1,6 @@
 """The early exit of a classifier: where the n-gram model is confident, the encoder is skipped.
 
-This file tunes the exit on dev and gives it to a model. `runtime/pipeline.py` takes it.
+This file tunes the exit on dev. An export's graph takes it.
 """
 
 from dataclasses import replace
@@ -22,9 +22,11 @@ from tfbert.runtime.engine import Engine
 from tfbert.runtime.ngram_model import NgramModel, compute_margins
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
+from tfbert.runtime.trained_task import TrainedTask
 
 _MAX_ACCURACY_LOSS = 0.002  # that the exit may be expected to cost
 _MIN_DEV_ROWS = 100
+_MARGIN_TOLERANCE = 1e-4
 
 
 class NoEarlyExitError(Exception):
@@ -39,15 +41,15 @@ class EarlyExit(NamedTuple):
 
 
 class TunedExit(NamedTuple):
-    """A model with a new early exit, and what the tuning saw on dev."""
+    """A task with a new early exit, and what the tuning saw on dev."""
 
-    model: Model
+    trained: TrainedTask
     exit_share: float  # of the dev rows
     without_exit: TimedOutputs  # for the dev rows
 
 
-def add_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | None) -> TunedExit:
-    """Tunes an early exit for one task on its dev rows, and returns the model with it.
+def tune_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | None) -> TunedExit:
+    """Tunes an early exit for one task on its dev rows, and returns the task with it.
 
     Raises `NoEarlyExitError` if the task cannot have one.
     """
@@ -58,7 +60,8 @@ def add_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | No
         if dev is None and has_lost_run_folder(model):
             reason += ". They were in the run's folder, which was not kept. Give --output_dir"
         raise NoEarlyExitError(reason)
-    ngram_model = model.find_trained_task(task.name).ngram_model or _refit_ngram_model(model, task)
+    trained = model.find_trained_task(task.name)
+    ngram_model = trained.ngram_model or _refit_ngram_model(model, task)
     if ngram_model is None:
         raise NoEarlyExitError(
             f"needs an n-gram model of the {task.title}. Train with --ngrams and keep the records"
@@ -70,7 +73,7 @@ def add_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | No
     early_exit = fit_early_exit(task, ngram_logits, without_exit.outputs)
     ngram_model = replace(ngram_model, exit_margin=early_exit.margin, exit_scale=early_exit.scale)
     return TunedExit(
-        model=_replace_ngram_model(model, task, ngram_model),
+        trained=replace(trained, ngram_model=ngram_model),
         exit_share=1 - ngram_model.exit_early(ngram_logits).needs_encoder.mean(),
         without_exit=without_exit,
     )
@@ -107,7 +110,9 @@ def fit_early_exit(task: Task, ngram_logits: np.ndarray, ensemble_logits: np.nda
     exiting_rows = surest_first[is_affordable]
     if not len(exiting_rows):
         return EarlyExit(margin=float(row_margins.max() + 1), scale=1)
-    return EarlyExit(margin=float(row_margins[exiting_rows[-1]]), scale=fit_scale(exiting_rows))
+    # The margin lies a little below the last row's, so that rounding cannot decide that row.
+    margin = row_margins[exiting_rows[-1]] * (1 - _MARGIN_TOLERANCE)
+    return EarlyExit(margin=float(margin), scale=fit_scale(exiting_rows))
 
 
 def _refit_ngram_model(model: Model, task: Task) -> NgramModel | None:
@@ -124,11 +129,3 @@ def _refit_ngram_model(model: Model, task: Task) -> NgramModel | None:
     if ngram_model is None:
         return None
     return replace(ngram_model, encoder_weight=1, ngram_weight=0)
-
-
-def _replace_ngram_model(model: Model, task: Task, ngram_model: NgramModel) -> Model:
-    trained_tasks = [
-        replace(trained, ngram_model=ngram_model) if trained.name == task.name else trained
-        for trained in model.trained_tasks
-    ]
-    return model.with_tasks(trained_tasks)

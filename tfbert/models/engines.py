@@ -52,14 +52,19 @@ def choose_engine(
         use = EngineUse.PREDICTION if has_gpu() else EngineUse.CPU
 
     if model.graph is not None:
-        return _open_onnx_engine(model, model.graph, use, with_vectors)
+        return _open_whole_model(model, model.graph, use, with_vectors)
     if use is EngineUse.CPU or (use is EngineUse.SCORING and is_light(model.encoder)):
-        from tfbert.models.onnx.model import build_onnx_bytes, fits_onnx
+        from tfbert.models.onnx.model import build_engine_graph, fits_onnx
+        from tfbert.runtime.onnx_engine import OnnxEngine
 
         weights = pad_pruned_vocabulary(model.weights, model.encoder.vocab_size)
         if fits_onnx(weights):
-            graph = build_onnx_bytes(model.config, weights)
-            return _open_onnx_engine(model, graph, use, with_vectors)
+            return OnnxEngine(
+                build_engine_graph(model.with_weights(weights)),
+                model.config,
+                model.layout,
+                tasks_with_vectors=_list_tasks_with_vectors(model, use, with_vectors),
+            )
         xla = False
 
     from tfbert.models.keras_engine import KerasEngine
@@ -97,21 +102,29 @@ def with_onnx_graph(model: Model, *, int8: bool = False) -> Model:
         return replace(model, graph=model.graph.read_bytes())
     if model.is_export:
         return model
-    from tfbert.models.onnx.model import build_onnx_bytes, fits_onnx
+    from tfbert.models.onnx.model import build_whole_graph, fits_onnx
 
     int8 = int8 or not fits_onnx(model.weights)
-    return replace(model, graph=build_onnx_bytes(model.config, model.weights, int8))
+    return replace(model, graph=build_whole_graph(model, is_int8=int8))
 
 
-def _open_onnx_engine(
+def _open_whole_model(
     model: Model, graph: Path | bytes, use: EngineUse, with_vectors: bool
 ) -> Engine:
-    from tfbert.runtime.onnx_engine import OnnxEngine
+    from tfbert.runtime.onnx_engine import WholeModelEngine
 
+    return WholeModelEngine(
+        graph,
+        model.config,
+        model.layout,
+        vocabulary=model.vocabulary,
+        trained_tasks=model.trained_tasks,
+        tasks_with_vectors=_list_tasks_with_vectors(model, use, with_vectors),
+    )
+
+
+def _list_tasks_with_vectors(model: Model, use: EngineUse, with_vectors: bool) -> list[str]:
     # Scoring fits the out-of-distribution detector to the vectors, and prediction applies it.
-    tasks_with_vectors = []
     if with_vectors or use is EngineUse.SCORING:
-        tasks_with_vectors = [head.task for head in model.config.heads if not head.per_token]
-    elif use is EngineUse.PREDICTION:
-        tasks_with_vectors = [task.name for task in model.trained_tasks if task.ood_detector]
-    return OnnxEngine(graph, model.config, model.layout, tasks_with_vectors=tasks_with_vectors)
+        return [head.task for head in model.config.heads if not head.per_token]
+    return [trained.name for trained in model.trained_tasks if trained.ood_detector]

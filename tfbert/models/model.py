@@ -53,7 +53,7 @@ class Model:
     trained_tasks: tuple[TrainedTask, ...] = ()
     source: Run | OnnxExport | Pretrained = field(default_factory=Pretrained)
     sentence_model: SentenceModel | None = None  # the steps of sentence-transformers around it
-    graph: Path | bytes | None = None  # where there is one, it runs in place of the weights
+    graph: Path | bytes | None = None  # of the whole model, which then runs in place of the weights
 
     @property
     def encoder(self) -> BertConfig:

@@ -1,6 +1,6 @@
 """Reads an ONNX export as a model. `exports/onnx.py` writes one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfbert.io.damaged import require_keys
@@ -15,7 +15,7 @@ from tfbert.runtime.export_names import EXPORT_FILE, ONNX_MODEL_FILE
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.model_config import ModelConfig, SentenceModel
 from tfbert.runtime.task import Task
-from tfbert.runtime.trained_task import EncoderPart
+from tfbert.runtime.trained_task import EncoderPart, NgramPart, TrainedTask
 from tfbert.runtime.vocabulary import TOKENIZER_FILE
 
 
@@ -30,6 +30,8 @@ class _ExportFile:
     checksums: dict[str, str]
     prompt: str
     encoder_parts: dict[str, EncoderPart]
+    ngram_parts: dict[str, NgramPart]
+    has_whole_graph: bool  # before release 4, the graph held only the network
 
 
 def is_onnx_export(folder: Path) -> bool:
@@ -45,17 +47,35 @@ def read_onnx_export(folder: Path) -> Model:
     require_keys(path, "checksums", stored.checksums, (ONNX_MODEL_FILE, TOKENIZER_FILE))
     check_pruned_sizes(path, stored.model.encoder)
     check_export(folder, stored.checksums)
-    trained_tasks = read_trained_tasks(
-        folder, stored.tasks, checksums=stored.checksums, encoder_parts=stored.encoder_parts
-    )
-    return Model(
+    model = Model(
         name=str(folder),
         config=stored.model,
         vocabulary=read_vocabulary(folder / TOKENIZER_FILE, None),
         layout=stored.layout,
         weights={},
-        trained_tasks=trained_tasks,
+        trained_tasks=_read_trained_tasks(folder, stored),
         source=OnnxExport(folder, stored.checksums, embedding_clean=stored.clean),
         sentence_model=SentenceModel(stored.model.pooling, prompt=stored.prompt),
         graph=folder / ONNX_MODEL_FILE,
+    )
+    if stored.has_whole_graph:
+        return model
+    from tfbert.models.onnx.migration import complete_old_graph  # loads the library onnx
+
+    return replace(model, graph=complete_old_graph(model, folder / ONNX_MODEL_FILE))
+
+
+def _read_trained_tasks(folder: Path, stored: _ExportFile) -> tuple[TrainedTask, ...]:
+    """Reads the tasks with their detectors. Only an older export has a file of n-gram models."""
+    parts_with_file = {} if stored.has_whole_graph else stored.encoder_parts
+    trained_tasks = read_trained_tasks(
+        folder, stored.tasks, checksums=stored.checksums, encoder_parts=parts_with_file
+    )
+    return tuple(
+        replace(
+            trained,
+            encoder_part=stored.encoder_parts.get(trained.name),
+            ngram_part_in_graph=stored.ngram_parts.get(trained.name),
+        )
+        for trained in trained_tasks
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .decisions import clip_to_label_range
-from .features import build_features
+from .features import build_features, check_room
 from .layout import Features, Layout
 from .task import Task
 from .texts import Texts
@@ -22,6 +22,8 @@ Columns = dict[str, Sequence[Any]]  # a table, by its headings
 
 # An engine's `logits`: from features and a task's name to the outputs of each record.
 Forward = Callable[[Features, str], np.ndarray]
+
+_NO_RECORDS = Features._make(np.zeros((3, 0, 0), np.int32))
 
 
 class TruncationCount(NamedTuple):
@@ -57,15 +59,9 @@ class Decoder:
 
     def encode(self, task: Task, tokenizer: Tokenizer, texts: Texts, layout: Layout) -> Encoded:
         """Tokenizes the examples, and lays them out as records."""
-        tokens = [tokenizer(column) for column in texts]
-        features, is_truncated = build_features(tokens, tokenizer.vocabulary, layout)
-        return Encoded(
-            features,
-            full_lengths=compute_full_lengths(tokens, layout),
-            texts=texts,
-            tokens=tokens,
-            truncation_count=count_truncated(is_truncated),
-        )
+        tokenized = tokenize_examples(tokenizer, texts, layout)
+        features, _ = build_features(tokenized.tokens, tokenizer.vocabulary, layout)
+        return tokenized._replace(features=features)
 
     def get_truncation_limit(
         self, task: Task, vocabulary: Vocabulary, layout: Layout
@@ -97,6 +93,20 @@ class Decoder:
         lie further to its side of the mean label.
         """
         return outputs[:, 0] * np.sign(original[:, 0] - mean_label)
+
+
+def tokenize_examples(tokenizer: Tokenizer, texts: Texts, layout: Layout) -> Encoded:
+    """Tokenizes examples of one record each, and leaves it to the caller to lay those out."""
+    check_room(len(texts), layout)
+    tokens = [tokenizer(column) for column in texts]
+    full_lengths = compute_full_lengths(tokens, layout)
+    return Encoded(
+        _NO_RECORDS,
+        full_lengths=full_lengths,
+        texts=texts,
+        tokens=tokens,
+        truncation_count=count_truncated(full_lengths > layout.max_seq_length),
+    )
 
 
 def count_truncated(is_truncated: np.ndarray) -> TruncationCount:

@@ -5,13 +5,14 @@ There are two: `OnnxEngine` in this package, and `KerasEngine` in `tfbert.models
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from .choices import EmbeddingPooling
 from .layout import Features, Layout
 from .model_config import ModelConfig
+from .tokenizer import Tokens
 
 
 class EmbeddingSpec(NamedTuple):
@@ -36,6 +37,11 @@ class HiddenVectors:
         return HiddenVectors(self.below_last[rows], self.head_input[rows])
 
     @staticmethod
+    def split(columns: np.ndarray) -> "HiddenVectors":
+        """Separates a graph's output of [rows, 2 * hidden]."""
+        return HiddenVectors(*np.split(columns, 2, axis=1))
+
+    @staticmethod
     def concatenate(parts: Sequence["HiddenVectors"]) -> "HiddenVectors":
         return HiddenVectors(
             below_last=np.concatenate([part.below_last for part in parts]),
@@ -58,6 +64,27 @@ class Engine(Protocol):
 
     def embed(self, features: Features, spec: EmbeddingSpec) -> np.ndarray:
         """Returns the encoder's vectors: [records, hidden] or [records, length, hidden]."""
+
+
+class ModelOutputs(NamedTuple):
+    """What a task's whole model gives for some rows."""
+
+    outputs: np.ndarray
+    # The ensemble's. Under an early exit, these and the vectors are valid only for encoded rows.
+    without_exit: np.ndarray
+    # Of the encoder and of the n-gram model, where both have read every row.
+    member_outputs: tuple[np.ndarray, ...] = ()
+    vectors: HiddenVectors | None = None
+
+
+@runtime_checkable
+class WholeModel(Protocol):
+    """An engine that also runs the n-gram models and any early exits, as an export's graph does."""
+
+    def predict(
+        self, texts: Sequence[Tokens], task: str, *, encoded_rows: np.ndarray, with_vectors: bool
+    ) -> ModelOutputs:
+        """Runs the whole model on examples. Those of the mask are encoded, even if they exit."""
 
 
 def split_logits_and_vectors(

@@ -20,7 +20,7 @@ def read_export_fields(folder: Path) -> dict[str, Any]:
     """Returns the fields of export.json, after checking the other files against them."""
     try:
         fields = json.loads((folder / EXPORT_FILE).read_bytes())
-        if fields.get("target") != "onnx" or fields["format_version"] > EXPORT_VERSION:
+        if fields.get("target") != "onnx" or fields["format_version"] != EXPORT_VERSION:
             raise TfbertError(f"This predict.py cannot read {folder}. Use the one that is there.")
         checksums = dict(fields["checksums"])
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -1,6 +1,7 @@
 """Builds BERT's inputs from tokens, with one truncated record for each example.
 
-`ops` is NumPy or `keras.ops`, so that records, the Keras model and exports all follow one rule.
+`ops` is NumPy, `keras.ops` or `OnnxOps`, so that records, the Keras model and exports all follow
+one rule.
 """
 
 from collections.abc import Sequence
@@ -26,6 +27,47 @@ def build_features(
     texts: Sequence[Tokens], vocabulary: Vocabulary, layout: Layout, ops: Any = np
 ) -> tuple[Features, Array]:
     """Joins columns of tokens, and returns the features and whether each example was truncated."""
+    check_room(len(texts), layout)
+    return lay_out_records(texts, vocabulary, layout, ops)
+
+
+def check_room(column_count: int, layout: Layout) -> None:
+    """Raises an error if a record is too short for a token of each of three or more texts."""
+    min_length = 2 * column_count + 1
+    if column_count > 2 and layout.max_seq_length < min_length:
+        raise TfbertError(
+            f"{column_count} text columns need a --max_seq_length of at least {min_length}."
+        )
+
+
+def frame_whole_texts(texts: Sequence[Tokens], vocabulary: Vocabulary) -> Features:
+    """Returns the inputs of an export's graph: all tokens, with [CLS] and [SEP], and padding."""
+    is_pair = len(texts) == 2
+    separators = vocabulary.special.separators if is_pair else 1
+    starts = [np.ones_like(texts[0].lengths)]
+    for column in texts[:-1]:
+        starts.append(starts[-1] + column.lengths + separators)
+    last_sep = starts[-1] + texts[-1].lengths
+
+    position = np.arange(last_sep.max(initial=0) + 1)
+    ids = np.full((len(last_sep), len(position)), vocabulary.sep_id)
+    ids[:, 0] = vocabulary.cls_id
+    for column, start in zip(texts, starts, strict=True):
+        index = position - start[:, None]
+        ids[(index >= 0) & (index < column.lengths[:, None])] = column.ids
+
+    mask = position <= last_sep[:, None]
+    segment_ids = np.zeros_like(ids)
+    if is_pair:
+        is_after_first_sep = position > texts[0].lengths[:, None] + 1
+        segment_ids[is_after_first_sep & mask] = vocabulary.special.second_segment
+    return Features(ids, mask, segment_ids)
+
+
+def lay_out_records(
+    texts: Sequence[Tokens], vocabulary: Vocabulary, layout: Layout, ops: Any
+) -> tuple[Features, Array]:
+    """Does the work of `build_features`. It checks nothing, so the length may be a tensor."""
     if len(texts) > 2:
         return _build_for_many_columns(texts, vocabulary, layout, ops)
     return _build_for_text_or_pair(texts, vocabulary, layout, ops)
@@ -72,11 +114,6 @@ def _build_for_many_columns(
     """
     column_count = len(texts)
     room = layout.max_seq_length - 1 - column_count  # without [CLS] and a [SEP] for each column
-    if room < column_count:
-        raise TfbertError(
-            f"{column_count} text columns need a --max_seq_length of at least "
-            f"{2 * column_count + 1}."
-        )
 
     # These three are (examples, columns).
     lengths = ops.stack([column.lengths for column in texts], axis=1)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from .choices import Truncation
 from .vocabulary import Vocabulary
 
-# A NumPy array or a tensor. A function with an `ops` argument takes NumPy or `keras.ops` there, so
-# that records, the Keras model and the SavedModel all follow one rule.
+# A NumPy array or a tensor. A function with an `ops` argument takes NumPy, `keras.ops` or
+# `OnnxOps` there, so that records, the Keras model and every export follow one rule.
 Array = Any
 
 

@@ -1,7 +1,7 @@
 """The n-gram model's features: TF-IDF of all of a text's tokens, and of its neighbouring pairs.
 
-`ops` is NumPy, or the same functions of TensorFlow, so that training, prediction and every export
-follow one rule.
+`ops` is NumPy, or the same functions of TensorFlow or of ONNX, so that training, prediction and
+every export follow one rule.
 """
 
 from collections.abc import Iterator, Sequence
@@ -110,9 +110,7 @@ def _weigh_distinct_ngrams(
     distinct, distinct_indices = ops.unique(ops.concatenate(occurrences), return_inverse=True)
     keys = distinct % KEY_LIMIT
 
-    nearest = ops.searchsorted(table_keys, keys)
-    is_in_table = ops.take(table_keys, nearest) == keys
-    table_indices = ops.where(is_in_table, nearest, len(table_keys) - 1)
+    table_indices = _look_up(table_keys, keys, ops)
     idf = ops.array(ops.take(table_idf, table_indices), "float64")
 
     indices_by_text = [distinct_indices]
@@ -124,6 +122,15 @@ def _weigh_distinct_ngrams(
         counts = ops.bincount(indices, ops.ones_like(indices, "float64"), ops.size(distinct))
         weights_by_text.append(ops.log1p(counts) * idf)
     return _DistinctNgrams(distinct // KEY_LIMIT, keys, table_indices, weights_by_text)
+
+
+def _look_up(table_keys: np.ndarray, keys: Array, ops: Any) -> Array:
+    """Returns each key's index in the sorted table, or the last index if the table lacks it."""
+    if hasattr(ops, "look_up"):  # ONNX has a hash table, and no binary search
+        return ops.look_up(table_keys, keys)
+    nearest = ops.searchsorted(table_keys, keys)
+    is_in_table = ops.take(table_keys, nearest) == keys
+    return ops.where(is_in_table, nearest, len(table_keys) - 1)
 
 
 def _compare_pair(
@@ -174,5 +181,5 @@ def _join_text_columns(by_text: list[SparseEntries], *, table_size: int, ops: An
 
 def _normalize(values: Array, groups: Array, group_count: Array, ops: Any) -> Array:
     """Scales the values of each group to a Euclidean length of 1."""
-    squared_lengths = ops.bincount(groups, values**2, group_count)
+    squared_lengths = ops.bincount(groups, values * values, group_count)
     return values / ops.take(ops.sqrt(squared_lengths + 1e-12), groups)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .layout import Array
-from .ngram_features import compute_ngram_features, iter_token_batches
+from .ngram_features import SparseEntries, compute_ngram_features, iter_token_batches
 from .tokenizer import Tokens
 
 NGRAMS_FILE = "ngrams.npz"
@@ -24,8 +24,8 @@ _MAX_BATCH_SIZE = 1024
 class EarlyOutputs(NamedTuple):
     """What the n-gram model predicts alone, and where that is not enough."""
 
-    logits: np.ndarray  # calibrated, for every row
-    needs_encoder: np.ndarray  # a mask of the rows that do not exit early
+    logits: Array  # calibrated, for every row
+    needs_encoder: Array  # a mask of the rows that do not exit early
 
 
 @dataclass(frozen=True)
@@ -75,14 +75,22 @@ class NgramModel:
         return np.concatenate(parts)
 
     def compute_batch_outputs(self, texts: Sequence[Tokens], ops: Any = np) -> Array:
-        """Multiplies one batch's sparse features by the sparse weights, and adds the bias.
+        """Returns the outputs of one batch.
 
-        `ops` is NumPy, or the same functions of TensorFlow.
+        `ops` is NumPy, or the same functions of TensorFlow or of ONNX.
         """
-        rows, features, values = compute_ngram_features(
+        features = self.compute_features(texts, ops)
+        return self.apply_weights(features, row_count=ops.size(texts[0].lengths), ops=ops)
+
+    def compute_features(self, texts: Sequence[Tokens], ops: Any) -> SparseEntries:
+        """Returns the features of examples, from the tokens of each text column."""
+        return compute_ngram_features(
             texts, keys=self.keys, idf=self.idf, symmetric=self.symmetric, ops=ops
         )
-        row_count = ops.size(texts[0].lengths)
+
+    def apply_weights(self, sparse_features: SparseEntries, row_count: Array, ops: Any) -> Array:
+        """Multiplies the features by the weights, and adds the bias."""
+        rows, features, values = sparse_features
         output_count = len(self.bias)
 
         # The product has a term for each weight of each feature that a row has. `entries` says
@@ -109,15 +117,16 @@ class NgramModel:
         from_ngrams = float(self.ngram_weight) * ngram_outputs
         return from_encoder + from_ngrams + np.asarray(self.shift, np.float32)
 
-    def exit_early(self, ngram_logits: np.ndarray) -> EarlyOutputs:
+    def exit_early(self, ngram_logits: Array, ops: Any = np) -> EarlyOutputs:
         """Calibrates this model's logits, and marks the rows on which it is not confident."""
         return EarlyOutputs(
-            logits=np.float32(self.exit_scale) * ngram_logits,
-            needs_encoder=compute_margins(ngram_logits) < self.exit_margin,
+            logits=float(self.exit_scale) * ngram_logits,
+            needs_encoder=compute_margins(ngram_logits, ops) < self.exit_margin,
         )
 
 
-def compute_margins(logits: np.ndarray) -> np.ndarray:
+def compute_margins(logits: Array, ops: Any = np) -> Array:
     """Returns by how much each row's best class leads the next."""
-    best_two = np.partition(logits, -2, axis=1)[:, -2:]
-    return np.ptp(best_two, axis=1)
+    is_best = ops.argmax(logits, axis=1)[:, None] == ops.arange(ops.shape(logits)[1])
+    other_logits = ops.where(is_best, -math.inf, logits)
+    return ops.max(logits, axis=1) - ops.max(other_logits, axis=1)

@@ -1,39 +1,41 @@
-"""Runs a model's ONNX graph on the CPU, with ONNX Runtime."""
+"""Runs a model's ONNX graph on the CPU, with ONNX Runtime.
 
-import ctypes
-import math
-import os
-import weakref
-from collections.abc import Collection, Sequence
+The graph forms the encoder's batches itself. An engine only divides the rows among its calls, so
+that every core has work and no call takes much memory.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
-from .engine import EmbeddingSpec, HiddenVectors, split_logits_and_vectors
-from .export_names import (
-    EMBEDDING_OUTPUT,
-    HIDDEN_STATES_OUTPUT,
-    INPUT_NAMES,
-    name_logits_output,
-    name_vectors_output,
-)
+from . import export_names as names
+from .engine import EmbeddingSpec, HiddenVectors, ModelOutputs
+from .features import frame_whole_texts
 from .layout import Features, Layout
 from .machine import ALL_CORES
 from .model_config import PADDING_LOGIT, ModelConfig
-from .task_prefix import add_task_prefix
+from .onnx_session import expose_values, open_session
+from .tokenizer import Tokens
+from .trained_task import TrainedTask
+from .truncation import compute_full_lengths
+from .vocabulary import Vocabulary
 
-_BATCH_TOKENS = 1024  # so few that a batch stays in a core's cache
-# Up to this hidden size, a matrix product is too small to divide, so each core takes whole batches.
+# Up to this hidden size, a matrix product is too small to divide, so each core takes whole calls.
 _MAX_NARROW_WIDTH = 256
+_MIN_CALL_TOKENS = 512
+_MAX_CALL_TOKENS = 8192
+_CALLS_PER_WORKER = 3  # so that the workers end at nearly the same time
 
-# The numbers of three fields in onnx.proto.
-_MODEL_GRAPH_FIELD = 7
-_GRAPH_OUTPUT_FIELD = 12
-_VALUE_NAME_FIELD = 1
+_SETTING_TYPES = {
+    names.LENGTH_SETTING: np.dtype(np.int64),
+    names.WANTED_TASKS_SETTING: np.dtype(bool),
+    names.ENCODED_ROWS_SETTING: np.dtype(bool),
+}
 
-_SESSIONS: "weakref.WeakSet[onnxruntime.InferenceSession]" = weakref.WeakSet()
+# From the indices of some rows to those rows, padded to their longest.
+_RowReader = Callable[[np.ndarray], Features]
 
 
 class OnnxEngine:
@@ -49,6 +51,7 @@ class OnnxEngine:
         *,
         threads: int | None = None,
         tasks_with_vectors: Collection[str] = (),
+        other_outputs: Collection[str] = (),
     ) -> None:
         """Opens a session. `logits_and_vectors` works only for the `tasks_with_vectors`."""
         self.config = config
@@ -58,147 +61,194 @@ class OnnxEngine:
         is_pruned = bool(config.encoder.pruned_sizes)
         self._workers = threads if is_narrow or is_pruned else 1
 
-        if tasks_with_vectors:
-            graph = _add_outputs(graph, [name_vectors_output(task) for task in tasks_with_vectors])
-        self._session = _open_session(graph, threads=1 if is_narrow else threads)
-        # A wide encoder that is pruned gets both: a core for each batch where there are
+        outputs = [names.name_encoder_output(head.task) for head in config.heads]
+        outputs += [names.name_vectors_output(task) for task in tasks_with_vectors]
+        graph = expose_values(graph, inputs=_SETTING_TYPES, outputs=[*outputs, *other_outputs])
+        self._session = open_session(graph, threads=1 if is_narrow else threads)
+        # A wide encoder that is pruned gets both: a core for each call where there are
         # several, and all cores for a lone one. A session's threads are fixed, so it needs two.
         self._worker_session = self._session
         if self._workers > 1 and not is_narrow:
-            self._worker_session = _open_session(graph, threads=1)
-        # A graph may lack some inputs, such as the segment ids.
-        self._feature_indices = {
-            graph_input.name: INPUT_NAMES.index(graph_input.name)
-            for graph_input in self._session.get_inputs()
-        }
+            self._worker_session = open_session(graph, threads=1)
+        # A graph may lack the segment ids.
+        graph_inputs = {graph_input.name for graph_input in self._session.get_inputs()}
+        self._input_names = [name for name in names.INPUT_NAMES if name in graph_inputs]
 
     def logits(self, features: Features, task: str) -> np.ndarray:
-        head = self.config.head(task)
-        return self._run(
-            add_task_prefix(features, self.config, task, self.layout),
-            output_names=[name_logits_output(self.config, task)],
-            width=head.outputs,
-            per_token=head.per_token,
-        )
+        [logits] = self._run_records(features, task, [names.name_encoder_output(task)])
+        return logits
 
     def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
-        hidden_size = self.config.encoder.hidden_size
-        columns = self._run(
-            add_task_prefix(features, self.config, task, self.layout),
-            output_names=[name_logits_output(self.config, task), name_vectors_output(task)],
-            width=self.config.head(task).outputs + 2 * hidden_size,
-            per_token=False,
-        )
-        return split_logits_and_vectors(columns, hidden_size)
+        output_names = [names.name_encoder_output(task), names.name_vectors_output(task)]
+        logits, vectors = self._run_records(features, task, output_names)
+        return logits, HiddenVectors.split(vectors)
 
     def embed(self, features: Features, spec: EmbeddingSpec) -> np.ndarray:
         """Returns the last layer's vectors, for each token or by the graph's own pooling."""
-        per_token = spec.pooling == "none"
-        return self._run(
-            features,
-            output_names=[HIDDEN_STATES_OUTPUT if per_token else EMBEDDING_OUTPUT],
-            width=self.config.encoder.hidden_size,
-            per_token=per_token,
+        name = names.HIDDEN_STATES_OUTPUT if spec.pooling == "none" else names.EMBEDDING_OUTPUT
+        [vectors] = self._run_records(features, task=None, output_names=[name])
+        return vectors
+
+    def _run_records(
+        self, features: Features, task: str | None, output_names: list[str]
+    ) -> list[np.ndarray]:
+        """Encodes every record. An output for each token gets the records' own width."""
+        lengths = features.input_mask.sum(axis=1)
+
+        def read_rows(rows: np.ndarray) -> Features:
+            longest = lengths[rows].max(initial=1)
+            return features.select((rows, slice(longest)))
+
+        outputs = self._run(
+            read_rows,
+            lengths,
+            task=task,
+            output_names=output_names,
+            encoded_rows=np.ones(len(lengths), bool),
+            width=features.input_ids.shape[1],
         )
+        for output in outputs:
+            if output.ndim == 3:
+                output[features.input_mask == 0] = PADDING_LOGIT
+        return outputs
 
     def _run(
-        self, features: Features, *, output_names: list[str], width: int, per_token: bool
-    ) -> np.ndarray:
-        """Runs the graph on batches of one length, and returns its outputs side by side."""
-        lengths = _round_lengths_up(features.input_mask.sum(axis=1))
-        shape = features.input_ids.shape if per_token else lengths.shape
-        outputs = np.empty((*shape, width), np.float32)
-
-        batches = _batch_by_length(lengths)
-        uses_workers = self._workers > 1 and len(batches) > 1
+        self,
+        read_rows: _RowReader,
+        lengths: np.ndarray,
+        *,
+        task: str | None,
+        output_names: list[str],
+        encoded_rows: np.ndarray,
+        width: int = 0,
+    ) -> list[np.ndarray]:
+        """Runs the graph on rows of these lengths, and returns its outputs in the rows' order."""
+        calls = _divide_into_calls(lengths, self._workers)
+        uses_workers = self._workers > 1 and len(calls) > 1
         session = self._worker_session if uses_workers else self._session
+        settings = {
+            names.LENGTH_SETTING: np.array(self.layout.max_seq_length, np.int64),
+            names.WANTED_TASKS_SETTING: np.array(
+                [head.task == task for head in self.config.heads], bool
+            ),
+        }
 
-        def run_batch(rows: np.ndarray) -> None:
-            length = lengths[rows[0]]
-            inputs = {
-                name: features[index][rows, :length].astype(np.int64)
-                for name, index in self._feature_indices.items()
-            }
-            results = session.run(output_names, inputs)
-            result = results[0] if len(results) == 1 else np.concatenate(results, axis=-1)
-            if per_token:
-                outputs[rows, :length] = result
-            else:
-                outputs[rows] = result
+        def call_graph(rows: np.ndarray) -> list[np.ndarray]:
+            inputs = settings | {names.ENCODED_ROWS_SETTING: encoded_rows[rows]}
+            for name, array in zip(self._input_names, read_rows(rows), strict=False):
+                inputs[name] = array.astype(np.int64)
+            return session.run(output_names, inputs)
 
         if uses_workers:
             with ThreadPoolExecutor(self._workers) as pool:
-                list(pool.map(run_batch, batches))  # the list raises any batch's error
+                results = list(pool.map(call_graph, calls))
         else:
-            for rows in batches:
-                run_batch(rows)
-        if per_token:
-            outputs[features.input_mask == 0] = PADDING_LOGIT
-        return outputs
+            results = [call_graph(rows) for rows in calls]
+        if len(lengths) == 1 and not width:  # a lone text's latency counts
+            return results[0]
+        return [_restore_order(parts, calls, width) for parts in zip(*results, strict=True)]
 
 
-def _open_session(graph: Path | bytes, threads: int) -> onnxruntime.InferenceSession:
-    """Opens a session that divides each operator's work among so many threads."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.enable_mem_pattern = False  # it plans for each shape, and ours seldom repeat
-    session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-    _SESSIONS.add(session)
-    return session
+class WholeModelEngine(OnnxEngine):
+    """Runs the graph of an export, which also has the n-gram models and any early exits."""
+
+    def __init__(
+        self,
+        graph: Path | bytes,
+        config: ModelConfig,
+        layout: Layout,
+        *,
+        vocabulary: Vocabulary,
+        trained_tasks: Sequence[TrainedTask],
+        threads: int | None = None,
+        tasks_with_vectors: Collection[str] = (),
+    ) -> None:
+        self._vocabulary = vocabulary
+        self._trained_tasks = {trained.name: trained for trained in trained_tasks}
+        inner_outputs = []
+        for trained in trained_tasks:
+            if trained.has_ngram_model:
+                inner_outputs.append(names.name_ngram_output(trained.name))
+                inner_outputs.append(names.name_ensemble_output(trained.name))
+        super().__init__(
+            graph,
+            config,
+            layout,
+            threads=threads,
+            tasks_with_vectors=tasks_with_vectors,
+            other_outputs=inner_outputs,
+        )
+
+    def predict(
+        self, texts: Sequence[Tokens], task: str, *, encoded_rows: np.ndarray, with_vectors: bool
+    ) -> ModelOutputs:
+        """Runs the whole model on examples. Those of the mask are encoded, even if they exit."""
+        trained = self._trained_tasks[task]
+        logits_name = names.name_logits_output(self.config, task)
+        ensemble_name = names.name_ensemble_output(task) if trained.has_early_exit else logits_name
+        member_names = []
+        if trained.has_ngram_model and not trained.has_early_exit:
+            member_names = [names.name_encoder_output(task), names.name_ngram_output(task)]
+        vectors_name = names.name_vectors_output(task)
+        output_names = list(dict.fromkeys([logits_name, ensemble_name, *member_names]))
+        if with_vectors:
+            output_names.append(vectors_name)
+
+        def read_rows(rows: np.ndarray) -> Features:
+            selected = [_select_tokens(column, rows) for column in texts]
+            return frame_whole_texts(selected, self._vocabulary)
+
+        outputs = self._run(
+            read_rows,
+            compute_full_lengths(texts, self.layout),
+            task=task,
+            output_names=output_names,
+            encoded_rows=encoded_rows,
+        )
+        by_name = dict(zip(output_names, outputs, strict=True))
+        return ModelOutputs(
+            outputs=by_name[logits_name],
+            without_exit=by_name[ensemble_name],
+            member_outputs=tuple(by_name[name] for name in member_names),
+            vectors=HiddenVectors.split(by_name[vectors_name]) if with_vectors else None,
+        )
 
 
-def _add_outputs(graph: Path | bytes, tensor_names: Sequence[str]) -> bytes:
-    """Returns the graph's file with these inner tensors among its outputs.
+def _divide_into_calls(lengths: np.ndarray, workers: int) -> list[np.ndarray]:
+    """Returns the row indices of each call. A call has like lengths, the longest first."""
+    longest_first = np.argsort(-lengths, kind="stable")
+    call_tokens = _MAX_CALL_TOKENS
+    if workers > 1:
+        even_share = int(lengths.sum()) // (_CALLS_PER_WORKER * workers)
+        call_tokens = min(max(even_share, _MIN_CALL_TOKENS), _MAX_CALL_TOKENS)
 
-    The file itself lists only the logits, as other runtimes expect. Protocol buffers merge when
-    they are concatenated, so it is enough to append a model that holds only the new output.
-    """
-    if isinstance(graph, Path):
-        graph = graph.read_bytes()
-    additions = []
-    for name in tensor_names:
-        value_info = _encode_field(_VALUE_NAME_FIELD, name.encode())
-        graph_message = _encode_field(_GRAPH_OUTPUT_FIELD, value_info)
-        additions.append(_encode_field(_MODEL_GRAPH_FIELD, graph_message))
-    return graph + b"".join(additions)
-
-
-def _encode_field(number: int, payload: bytes) -> bytes:
-    """Encodes a length-delimited field of a protocol buffer. The payload is under 16 kB."""
-    tag = number << 3 | 2
-    high_bits, low_bits = divmod(len(payload), 128)
-    length = [low_bits | 128, high_bits] if high_bits else [low_bits]
-    return bytes([tag, *length]) + payload
+    calls = []
+    start = 0
+    while start < len(lengths):
+        row_count = max(call_tokens // int(lengths[longest_first[start]]), 1)
+        calls.append(longest_first[start : start + row_count])
+        start += row_count
+    return calls or [longest_first]  # a call without rows still gives the outputs' shapes
 
 
-def _round_lengths_up(lengths: np.ndarray) -> np.ndarray:
-    """Rounds each length up by at most an eighth, so that more rows share one.
-
-    A row's padding must depend on that row alone. With other padding its sums would round
-    differently, and int8 can turn a last bit into a whole step.
-    """
-    steps = 2 ** np.maximum(np.log2(lengths).astype(int) - 3, 1)
-    return (lengths + steps - 1) // steps * steps
+def _select_tokens(tokens: Tokens, rows: np.ndarray) -> Tokens:
+    lengths = tokens.lengths[rows]
+    shifts = tokens.lengths.cumsum()[rows] - lengths.cumsum()  # from the new place to the old
+    sources = np.repeat(shifts, lengths) + np.arange(lengths.sum())
+    return Tokens(tokens.ids[sources], lengths)
 
 
-def _batch_by_length(lengths: np.ndarray) -> list[np.ndarray]:
-    """Returns the row indices of each batch. A batch has one length, and the longest come first."""
-    if not len(lengths):
-        return []
-    order = np.argsort(-lengths, kind="stable")
-    length_changes = np.flatnonzero(np.diff(lengths[order])) + 1
-    batches = []
-    for rows in np.split(order, length_changes):
-        batch_size = max(_BATCH_TOKENS // lengths[rows[0]], 1)
-        batches += np.array_split(rows, math.ceil(len(rows) / batch_size))
-    return batches
-
-
-def _never_free_sessions() -> None:
-    """After a fork, a session works on without its threads. Freeing it would wait for them."""
-    for session in _SESSIONS:
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(session))
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_never_free_sessions)
+def _restore_order(
+    parts: Sequence[np.ndarray], calls: Sequence[np.ndarray], width: int
+) -> np.ndarray:
+    """Joins one output of all calls. If it is for each token, it gets `width` positions."""
+    row_count = sum(map(len, calls))
+    is_per_token = parts[0].ndim == 3
+    size = parts[0].shape[-1]
+    output = np.empty((row_count, width, size) if is_per_token else (row_count, size), np.float32)
+    for rows, part in zip(calls, parts, strict=True):
+        if is_per_token:
+            output[rows, : part.shape[1]] = part
+        else:
+            output[rows] = part
+    return output

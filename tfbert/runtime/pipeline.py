@@ -2,6 +2,7 @@
 
 The whole model is the encoder with the task's head, in an ensemble with any n-gram model. Every
 route to a prediction takes this way: the commands, `load_run`, and an export's predict.py.
+An export's graph holds the whole model. Around any other engine, the pipeline forms the ensemble.
 """
 
 from collections.abc import Iterable, Iterator
@@ -13,8 +14,10 @@ import numpy as np
 from .attribution import attribute_by_occlusion
 from .cleaning import clean_texts
 from .decoder import Columns, Decoder
-from .engine import Engine, HiddenVectors
+from .engine import Engine, HiddenVectors, ModelOutputs, WholeModel
 from .errors import TfbertError
+from .features import build_features
+from .layout import Features
 from .out_of_distribution import MIN_ROWS_FOR_RATE
 from .text_reader import InputWarnings, Key, ReadChunk, TextReader
 from .texts import Texts, iter_text_chunks
@@ -53,12 +56,18 @@ class Pipeline:
         self._task = trained.task
         self._engine = engine
         self._decoder = decoder
+        self._vocabulary = tokenizer.vocabulary
+        self._whole_model = None
+        if isinstance(engine, WholeModel) and not isinstance(decoder, WindowDecoder):
+            self._whole_model = engine
         self._reader = TextReader(
             trained.task,
             decoder,
             tokenizer,
             engine.layout,
             ngram_model=trained.ngram_model,
+            only_tokenizes=self._whole_model is not None,
+            has_ngrams=trained.has_ngram_model,
             warnings=warnings,
         )
 
@@ -77,13 +86,13 @@ class Pipeline:
             yield key, self._predict_chunk(chunk, is_checked)
             rows_before += count
 
-    def predict_with_vectors(self, texts: Texts) -> tuple[np.ndarray, HiddenVectors]:
-        """Returns a sequence-level task's outputs and the encoder's vectors, with no early exit."""
-        chunk = self._reader.read(texts)
-        outputs, vectors = self._engine.logits_and_vectors(chunk.encoded.features, self._task.name)
-        if self.trained.ngram_model and chunk.ngram_logits is not None:
-            outputs = self.trained.ngram_model.combine_outputs(outputs, chunk.ngram_logits)
-        return outputs, vectors
+    def predict_without_exit(
+        self, texts: Texts, *, with_vectors: bool
+    ) -> tuple[np.ndarray, HiddenVectors | None]:
+        """Returns the outputs with every row encoded, and the encoder's vectors if asked."""
+        every_row = np.ones(len(texts[0]), bool)
+        result = self._run_model(self._reader.read(texts), every_row, with_vectors=with_vectors)
+        return result.without_exit, result.vectors
 
     def make_extra_columns(
         self, chunk: PredictedChunk, *, explain: bool, unfamiliar: bool
@@ -149,51 +158,48 @@ class Pipeline:
 
     def _predict_chunk(self, chunk: ReadChunk, is_checked: np.ndarray) -> PredictedChunk:
         """Runs the model on a chunk, and the out-of-distribution check on the rows of the mask."""
-        if self.trained.has_early_exit:
-            return self._predict_with_early_exit(chunk, is_checked)
-        features = chunk.encoded.features
-        if is_checked.any():
-            outputs, vectors = self._engine.logits_and_vectors(features, self._task.name)
+        result = self._run_model(chunk, is_checked, with_vectors=bool(is_checked.any()))
+        is_out_of_distribution = None
+        if self.trained.ood_detector and result.vectors is not None:
+            # The threshold was tuned on the ensemble's logits. Those of an early exit give nearly
+            # the same probabilities, but lie at another level, so the check must not read them.
+            is_out_of_distribution = self.trained.ood_detector.detect(
+                features=self._get_records(chunk).select(is_checked),
+                vectors=result.vectors[is_checked],
+                logits=result.without_exit[is_checked],
+            )
+        return PredictedChunk(
+            chunk.texts, result.outputs, result.member_outputs, is_out_of_distribution
+        )
+
+    def _get_records(self, chunk: ReadChunk) -> Features:
+        """Returns the records that the encoder has read. A graph keeps its own to itself."""
+        if self._whole_model is None:
+            return chunk.encoded.features
+        records, _ = build_features(chunk.encoded.tokens, self._vocabulary, self._engine.layout)
+        return records
+
+    def _run_model(
+        self, chunk: ReadChunk, encoded_rows: np.ndarray, *, with_vectors: bool
+    ) -> ModelOutputs:
+        """Runs the whole model. The rows of the mask are encoded, even if they exit early."""
+        name = self._task.name
+        if self._whole_model:
+            return self._whole_model.predict(
+                chunk.encoded.tokens, name, encoded_rows=encoded_rows, with_vectors=with_vectors
+            )
+
+        assert not self.trained.has_early_exit, "only a graph takes an early exit"
+        vectors = None
+        if with_vectors:
+            outputs, vectors = self._engine.logits_and_vectors(chunk.encoded.features, name)
         else:
             outputs = self._decoder.compute_outputs(self._task, self._engine.logits, chunk.encoded)
-
         member_outputs: tuple[np.ndarray, ...] = ()
         if self.trained.ngram_model and chunk.ngram_logits is not None:
             member_outputs = (outputs, chunk.ngram_logits)
             outputs = self.trained.ngram_model.combine_outputs(outputs, chunk.ngram_logits)
-
-        is_out_of_distribution = None
-        if self.trained.ood_detector and is_checked.any():
-            is_out_of_distribution = self.trained.ood_detector.detect(features, vectors, outputs)
-        return PredictedChunk(chunk.texts, outputs, member_outputs, is_out_of_distribution)
-
-    def _predict_with_early_exit(self, chunk: ReadChunk, is_checked: np.ndarray) -> PredictedChunk:
-        """Runs the encoder once, on the rows that do not exit early or that are checked."""
-        ngram_model = self.trained.ngram_model
-        ngram_logits = chunk.ngram_logits
-        assert ngram_model is not None and ngram_logits is not None
-        features = chunk.encoded.features
-        outputs, is_open = ngram_model.exit_early(ngram_logits)
-        if not self.trained.ood_detector or not is_checked.any():
-            if is_open.any():
-                logits = self._engine.logits(features.select(is_open), self._task.name)
-                outputs[is_open] = ngram_model.combine_outputs(logits, ngram_logits[is_open])
-            return PredictedChunk(chunk.texts, outputs)
-
-        is_encoded = is_open | is_checked
-        logits, vectors = self._engine.logits_and_vectors(
-            features.select(is_encoded), self._task.name
-        )
-        ensemble_logits = ngram_model.combine_outputs(logits, ngram_logits[is_encoded])
-        outputs[is_open] = ensemble_logits[is_open[is_encoded]]
-        # The threshold was tuned on the ensemble's logits. Those of an early exit give nearly the
-        # same probabilities, but lie at another level, so the check must not read them.
-        is_out_of_distribution = self.trained.ood_detector.detect(
-            features=features.select(is_checked),
-            vectors=vectors[is_checked[is_encoded]],
-            logits=ensemble_logits[is_checked[is_encoded]],
-        )
-        return PredictedChunk(chunk.texts, outputs, is_out_of_distribution=is_out_of_distribution)
+        return ModelOutputs(outputs, outputs, member_outputs, vectors)
 
 
 def make_no_extra_columns_error(task_title: str, *, explain: bool) -> TfbertError:

@@ -22,7 +22,7 @@ def insert_prefix(
     """Inserts a token after [CLS] in every record, unless `prefix_id` is None.
 
     A full record loses the token that truncation would drop next. Any other record must end in
-    padding, and loses one position of that. `ops` is NumPy or `keras.ops`.
+    padding, and loses one position of that. `ops` is NumPy, `keras.ops` or `OnnxOps`.
     """
     if prefix_id is None:
         return features

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from .decoder import Decoder, Encoded
+from .decoder import Decoder, Encoded, tokenize_examples
 from .layout import Layout
 from .ngram_model import NgramModel
 from .task import Task
@@ -22,7 +22,7 @@ class ReadChunk(NamedTuple):
 
     texts: Texts
     encoded: Encoded
-    ngram_logits: np.ndarray | None  # where the task has an n-gram model
+    ngram_logits: np.ndarray | None  # where the reader has an n-gram model
 
 
 class InputWarnings:
@@ -55,8 +55,13 @@ class TextReader:
         layout: Layout,
         *,
         ngram_model: NgramModel | None = None,
+        has_ngrams: bool = False,
+        only_tokenizes: bool = False,
         warnings: InputWarnings | None = None,
     ) -> None:
+        """`has_ngrams` words a warning. A graph that holds the whole model needs only tokens."""
+        self._has_ngrams = has_ngrams
+        self._only_tokenizes = only_tokenizes
         self._task = task
         self._decoder = decoder
         self._tokenizer = tokenizer
@@ -66,6 +71,8 @@ class TextReader:
 
     def read(self, texts: Texts) -> ReadChunk:
         """Tokenizes and truncates some rows, and runs any n-gram model on them."""
+        if self._only_tokenizes:
+            return ReadChunk(texts, tokenize_examples(self._tokenizer, texts, self._layout), None)
         encoded = self._decoder.encode(self._task, self._tokenizer, texts, self._layout)
         ngram_logits = self._ngram_model(encoded.tokens) if self._ngram_model else None
         return ReadChunk(texts, encoded, ngram_logits)
@@ -96,8 +103,7 @@ class TextReader:
         if truncated:
             vocabulary = self._tokenizer.vocabulary
             noun, length = self._decoder.get_truncation_limit(self._task, vocabulary, self._layout)
-            has_ngrams = self._ngram_model is not None
-            message = describe_truncation(truncated, total, noun, length, has_ngrams=has_ngrams)
+            message = describe_truncation(truncated, total, noun, length, self._has_ngrams)
             self._warnings.report_truncation(message)
 
 

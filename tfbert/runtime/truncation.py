@@ -1,7 +1,7 @@
 """Decides which tokens are kept when an example is longer than its record.
 
 Google's code drops one token at a time, in a loop. These functions compute where that loop ends,
-for all examples at once. `ops` is NumPy or `keras.ops`.
+for all examples at once. `ops` is NumPy, `keras.ops` or `OnnxOps`.
 """
 
 from collections.abc import Sequence

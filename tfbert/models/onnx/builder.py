@@ -1,21 +1,28 @@
 """Builds an ONNX graph node by node. Nothing here is specific to BERT."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 from onnx import TensorProto, helper, numpy_helper
 
 Value = str  # the name of a tensor in the graph
+Shape = Sequence[int | str]  # a string names a dimension of any size
+
+ML_DOMAIN = "ai.onnx.ml"  # the standard's second set of operators
 
 _OPSET = 20  # the first with Gelu, which ONNX Runtime has had since 1.17
-_IR_VERSION = 9  # the one that belongs to that opset
+_ML_OPSET = 2  # the first whose LabelEncoder maps integers to integers
+_IR_VERSION = 9  # the one that belongs to those
 
 
 class GraphBuilder:
-    """Collects the inputs, nodes, constants and outputs of a graph."""
+    """Collects the inputs, nodes, constants and outputs of a graph.
+
+    The values that it names start with its own name, so one graph can be nested in another.
+    """
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -30,27 +37,38 @@ class GraphBuilder:
         """The input that was added first."""
         return self._inputs[0].name
 
-    def add_input(self, name: str, shape: Sequence[int | str]) -> Value:
-        """Declares an int64 input. A string in `shape` names a dimension of any size."""
-        self._inputs.append(helper.make_tensor_value_info(name, TensorProto.INT64, shape))
+    def add_input(self, name: str, shape: Shape, dtype: DTypeLike = np.int64) -> Value:
+        """Declares an input."""
+        self._inputs.append(helper.make_tensor_value_info(name, to_onnx_type(dtype), shape))
         return name
 
-    def add_output(self, name: str, value: Value, shape: Sequence[int | str]) -> None:
-        """Declares a float32 output."""
+    def add_output(
+        self, name: str, value: Value, shape: Shape, dtype: DTypeLike = np.float32
+    ) -> None:
+        """Declares an output."""
         self._nodes.append(helper.make_node("Identity", [value], [name]))
-        self._outputs.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
+        self._outputs.append(helper.make_tensor_value_info(name, to_onnx_type(dtype), shape))
+
+    def add_sequence_input(self, name: str) -> Value:
+        """Declares an input that is a list of float32 tensors."""
+        self._inputs.append(helper.make_tensor_sequence_value_info(name, TensorProto.FLOAT, None))
+        return name
+
+    def add_sequence_output(self, value: Value) -> None:
+        """Declares that a list of float32 tensors is an output."""
+        self._outputs.append(helper.make_tensor_sequence_value_info(value, TensorProto.FLOAT, None))
 
     def add_optional_output(self, name: str, value: Value) -> None:
         """Keeps a tensor under this name, so that a session can make it an output later."""
         self._nodes.append(helper.make_node("Identity", [value], [name]))
         self._optional_outputs.add(name)
 
-    def add_constant(self, value: ArrayLike) -> Value:
+    def add_constant(self, value: ArrayLike, name: str | None = None) -> Value:
         """Stores a number or an array in the graph. float64 becomes float32."""
         array = np.asarray(value)
         if array.dtype == np.float64:
             array = array.astype(np.float32)
-        name = f"constant/{len(self._constants)}"
+        name = name or f"{self._name}/constant/{len(self._constants)}"
         self._constants.append(numpy_helper.from_array(array, name))
         return name
 
@@ -70,34 +88,62 @@ class GraphBuilder:
         input_names = [
             value if isinstance(value, str) else self.add_constant(value) for value in inputs
         ]
-        outputs = [f"{op_type}/{len(self._nodes)}:{index}" for index in range(num_outputs)]
+        prefix = f"{self._name}/{op_type}/{len(self._nodes)}"
+        outputs = [f"{prefix}:{index}" for index in range(num_outputs)]
         self._nodes.append(helper.make_node(op_type, input_names, outputs, **attributes))
         return outputs
+
+    def copy_nodes(self, nodes: Iterable[onnx.NodeProto], new_names: dict[Value, Value]) -> None:
+        """Adds the nodes of another graph, and renames some of the values that they use."""
+        for node in nodes:
+            copy = onnx.NodeProto()
+            copy.CopyFrom(node)
+            copy.input[:] = [new_names.get(name, name) for name in node.input]
+            copy.output[:] = [new_names.get(name, name) for name in node.output]
+            self._nodes.append(copy)
 
     def cast_to_float(self, value: Value) -> Value:
         """Adds a cast to float32."""
         return self.op("Cast", value, to=TensorProto.FLOAT)
 
-    def build_model(self) -> onnx.ModelProto:
-        """Returns the finished model, without the nodes and constants that no output needs."""
+    def build_graph(self) -> onnx.GraphProto:
+        """Returns the finished graph, without the nodes and constants that no output needs."""
         needed_values = {output.name for output in self._outputs} | self._optional_outputs
         needed_nodes = []
         for node in reversed(self._nodes):
             if needed_values.intersection(node.output):
-                needed_values.update(node.input)
+                needed_values.update(_list_read_values(node))
                 needed_nodes.append(node)
         needed_nodes.reverse()
 
-        graph = helper.make_graph(
+        return helper.make_graph(
             nodes=needed_nodes,
             name=self._name,
             inputs=self._inputs,
             outputs=self._outputs,
             initializer=[tensor for tensor in self._constants if tensor.name in needed_values],
         )
+
+    def build_model(self) -> onnx.ModelProto:
+        """Returns the finished graph as a model, which is what a file holds."""
+        graph = self.build_graph()
+        opsets = [helper.make_opsetid("", _OPSET)]
+        if any(node.domain == ML_DOMAIN for node in graph.node):
+            opsets.append(helper.make_opsetid(ML_DOMAIN, _ML_OPSET))
         return helper.make_model(
-            graph,
-            opset_imports=[helper.make_opsetid("", _OPSET)],
-            ir_version=_IR_VERSION,
-            producer_name="tfbert",
+            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="tfbert"
         )
+
+
+def to_onnx_type(dtype: DTypeLike) -> int:
+    """Returns ONNX's number for one of NumPy's types."""
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _list_read_values(node: onnx.NodeProto) -> list[Value]:
+    """Returns a node's inputs, and those of the nodes in its body, if it is a loop."""
+    values = list(node.input)
+    for attribute in node.attribute:
+        for inner_node in attribute.g.node:
+            values += inner_node.input
+    return values

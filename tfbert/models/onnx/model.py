@@ -1,47 +1,58 @@
-"""A whole model as an ONNX file: the encoder, and either the tasks' heads or an embedding."""
+"""A whole model as one ONNX file: from a text's ids to its prediction, or to its embedding."""
 
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 import onnx
 
-from tfbert.models.onnx.builder import GraphBuilder, Value
-from tfbert.models.onnx.encoder import BATCH_AND_SEQUENCE, OnnxEncoder
-from tfbert.models.onnx.int8 import Int8Layers
-from tfbert.models.onnx.layers import DenseWeights, FloatLayers
-from tfbert.pretrained.architecture import get_head_activation, uses_mean_pooling
-from tfbert.pretrained.names import (
-    get_block_scope,
-    get_head_block_scope,
-    get_head_output_names,
-    get_head_scope,
-)
+from tfbert.models.model import Model
+from tfbert.models.onnx.batch_loop import add_batch_loop, attach_weights
+from tfbert.models.onnx.builder import GraphBuilder, Shape
+from tfbert.models.onnx.encoder import BATCH_AND_SEQUENCE
+from tfbert.models.onnx.network import build_network
+from tfbert.models.onnx.ngrams import add_ngram_logits
+from tfbert.models.onnx.ops import OnnxOps
+from tfbert.models.onnx.tensor import Tensor
+from tfbert.models.onnx.texts import add_prefix, split_into_texts, truncate_texts
 from tfbert.pretrained.weights import Weights
+from tfbert.runtime import export_names as names
+from tfbert.runtime.decisions import decide_in_graph
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.export_names import (
-    EMBEDDING_OUTPUT,
-    HIDDEN_STATES_OUTPUT,
-    name_logits_output,
-    name_vectors_output,
-)
-from tfbert.runtime.model_config import HeadConfig, ModelConfig
+from tfbert.runtime.layout import Features
+from tfbert.runtime.model_config import HeadConfig
+from tfbert.runtime.tokenizer import Tokens
+from tfbert.runtime.trained_task import TrainedTask
 
-_MAX_WEIGHT_BYTES = 2**31 - 2**24  # a protocol buffer's limit, less some room for the nodes
+_MAX_WEIGHT_BYTES = 2**31 - 2**26  # a protocol buffer's limit, less room for the n-gram models
 
 
-def build_onnx_bytes(
-    model: ModelConfig, weights: Weights, is_int8: bool = False, normalizes: bool = False
-) -> bytes:
-    """Returns the contents of the model's ONNX file, in float32 or in int8.
+def build_whole_graph(model: Model, *, is_int8: bool, normalizes: bool = False) -> bytes:
+    """Returns the file of an export, which reads texts whole and has any n-gram models.
 
     A model without heads outputs its hidden states and an embedding, which `normalizes` scales to
     length 1.
     """
-    if not fits_onnx(weights, is_int8):
+    if not fits_onnx(model.weights, is_int8):
         remedy = "another --format" if is_int8 else "--quantize int8"
         raise TfbertError(f"An ONNX file holds at most 2 GB, so this model needs {remedy}.")
-    return _ModelGraph(model, weights, is_int8).build(normalizes).SerializeToString()
+    network = build_network(model.config, model.weights, is_int8=is_int8, normalizes=normalizes)
+    return complete_network(model, network)
+
+
+def complete_network(model: Model, network: onnx.GraphProto) -> bytes:
+    """Returns the file of an export, around a network that has been built already."""
+    return _ModelGraph(model, network, reads_texts=True).build()
+
+
+def build_engine_graph(model: Model) -> bytes:
+    """Returns a file in float32 that runs only the network, on records as they are."""
+    network = build_network(model.config, model.weights, is_int8=False)
+    return _ModelGraph(model, network, reads_texts=False).build()
 
 
 def estimate_onnx_size(weights: Weights, is_int8: bool) -> int:
-    """Estimates the size of the ONNX file, in bytes."""
+    """Estimates the size of the network's weights in an ONNX file, in bytes."""
     bytes_per_weight = 1 if is_int8 else 4
     return sum(array.size for array in weights.values()) * bytes_per_weight
 
@@ -51,112 +62,222 @@ def fits_onnx(weights: Weights, is_int8: bool = False) -> bool:
     return estimate_onnx_size(weights, is_int8) <= _MAX_WEIGHT_BYTES
 
 
+class _Reading(NamedTuple):
+    """How the inputs become records. Tasks that read alike share one pass of the encoder."""
+
+    column_count: int | None  # of texts in a row. None takes each row as a record
+    prefix_id: int | None = None
+
+
 class _ModelGraph:
-    """Builds the graph of one model.
+    """Builds all that stands around the network."""
 
-    The top block is the one that a head reads: the encoder's last, or the head's own. It is added
-    once for all heads that read it, and for [CLS] alone if no output needs its other tokens.
-    """
-
-    def __init__(self, model: ModelConfig, weights: Weights, is_int8: bool) -> None:
+    def __init__(self, model: Model, network: onnx.GraphProto, *, reads_texts: bool) -> None:
         self._model = model
-        self._weights = weights
-        self._graph = GraphBuilder("bert")
-        self._layers = (
-            Int8Layers(self._graph, model.encoder) if is_int8 else FloatLayers(self._graph)
-        )
-        self._encoder = OnnxEncoder(self._layers, model.encoder, weights)
-        self._last_block = get_block_scope(model.encoder.num_hidden_layers - 1)
-        self._heads_have_blocks = model.head_kind == "bert" and bool(model.heads)
-        # The outputs of the top blocks that have been added, by scope.
-        self._token_vectors: dict[str, Value] = {}
-        self._text_vectors: dict[str, Value] = {}
+        self._network = network
+        self._reads_texts = reads_texts
+        self._graph = GraphBuilder("model")
+        self._ops = OnnxOps(self._graph)
+        self._has_segment_ids = len(network.input) == len(names.INPUT_NAMES)
+        self._inputs = self._add_inputs()
+        self._row_count = self._ops.shape(self._inputs.input_ids)[0]
+        self._input_width = self._ops.shape(self._inputs.input_ids)[1]
+        self._texts: dict[int, list[Tokens]] = {}  # by the number of columns
 
-    def build(self, normalizes: bool) -> onnx.ModelProto:
-        """Adds all layers and outputs, and returns the finished model."""
-        hidden_states = self._encoder.add_embeddings()
-        for index in range(self._model.encoder.num_hidden_layers - 1):
-            hidden_states = self._encoder.add_block(hidden_states, get_block_scope(index))
-        lower_mean = self._encoder.add_mean(hidden_states)
-        if self._heads_have_blocks:
-            hidden_states = self._encoder.add_block(hidden_states, self._last_block)
+        convert = self._ops.convert
+        length = convert(model.layout.max_seq_length, name=names.LENGTH_SETTING)
+        self._layout = replace(model.layout, max_seq_length=length)  # type: ignore[arg-type]
+        all_tasks = np.ones(len(model.config.heads), bool)
+        self._wanted_tasks = convert(all_tasks, name=names.WANTED_TASKS_SETTING)
+        self._forced_rows = convert([False], name=names.ENCODED_ROWS_SETTING)
 
-        for head in self._model.heads:
-            self._add_task_outputs(head, hidden_states, lower_mean)
-        if not self._model.heads:
-            self._add_embedding_outputs(hidden_states, normalizes)
-        return self._graph.build_model()
-
-    def _add_task_outputs(self, head: HeadConfig, top_input: Value, lower_mean: Value) -> None:
-        """Adds a task's logits and, for a text-level task, the vectors of `with_vectors`."""
-        graph = self._graph
-        name = name_logits_output(self._model, head.task)
-        top_block = self._get_top_block(head)
-        if head.per_token:
-            vectors = self._add_token_vectors(top_input, top_block)
-            logits = self._encoder.split_texts(self._add_head(head, vectors))
-            graph.add_output(name, logits, [*BATCH_AND_SEQUENCE, head.outputs])
+    def build(self) -> bytes:
+        """Adds all nodes and outputs, and returns the contents of the file."""
+        if self._model.config.heads:
+            self._add_tasks()
         else:
-            vectors = self._add_text_vectors(top_input, top_block)
-            logits = self._add_head(head, vectors)
-            graph.add_output(name, logits, ["batch", head.outputs])
-            both_vectors = graph.op("Concat", lower_mean, vectors, axis=1)
-            graph.add_optional_output(name_vectors_output(head.task), both_vectors)
+            self._add_embedding()
+        proto = self._graph.build_model()
+        attach_weights(proto, self._network)
+        return proto.SerializeToString()
 
-    def _add_embedding_outputs(self, top_input: Value, normalizes: bool) -> None:
+    def _add_inputs(self) -> Features:
+        tensors = []
+        for name in names.INPUT_NAMES[: len(self._network.input)]:
+            self._graph.add_input(name, BATCH_AND_SEQUENCE)
+            tensors.append(Tensor(self._ops, name, np.int64, ndim=2))
+        if not self._has_segment_ids:
+            tensors.append(0 * tensors[1])
+        return Features._make(tensors)
+
+    def _add_embedding(self) -> None:
+        reading = _Reading(column_count=2 if self._reads_texts else None)
+        every_row = self._ops.full([self._row_count], True, bool)
+        [results] = self._run_network({reading: every_row}).values()
+
         hidden_size = self._model.encoder.hidden_size
-        embedding = self._add_text_vectors(top_input, self._last_block)
-        if normalizes:
-            embedding = self._graph.op("LpNormalization", embedding)
-        hidden_states = self._add_token_vectors(top_input, self._last_block)
-        hidden_states = self._encoder.split_texts(hidden_states)
-        self._graph.add_output(
-            HIDDEN_STATES_OUTPUT, hidden_states, [*BATCH_AND_SEQUENCE, hidden_size]
-        )
-        self._graph.add_output(EMBEDDING_OUTPUT, embedding, ["batch", hidden_size])
+        kept_width = self._ops.minimum(self._input_width, self._layout.max_seq_length)
+        hidden_states = results[names.HIDDEN_STATES_OUTPUT][:, :kept_width]
+        self._add_output(names.HIDDEN_STATES_OUTPUT, hidden_states, ["batch", "kept", hidden_size])
+        embedding = results[names.EMBEDDING_OUTPUT]
+        self._add_output(names.EMBEDDING_OUTPUT, embedding, ["batch", hidden_size])
 
-    def _add_token_vectors(self, top_input: Value, top_block: str) -> Value:
-        """Returns a top block's output, (tokens, hidden_size), and adds it if need be."""
-        if top_block not in self._token_vectors:
-            self._token_vectors[top_block] = self._encoder.add_block(top_input, top_block)
-        return self._token_vectors[top_block]
+    def _add_tasks(self) -> None:
+        """Runs the n-gram models, then the network on the rows that need it, and joins the two."""
+        heads = self._model.config.heads
+        ngram_logits = {}
+        encoded_rows: dict[_Reading, Tensor] = {}
+        for index, head in enumerate(heads):
+            is_wanted = self._wanted_tasks[index]
+            is_encoded = self._ops.full([self._row_count], True, bool)
+            trained = self._find_trained_task(head)
+            if trained and trained.ngram_model:
+                logits = self._add_ngram_model(trained, is_wanted)
+                ngram_logits[head.task] = logits
+                if trained.has_early_exit:
+                    is_encoded = trained.ngram_model.exit_early(logits, self._ops).needs_encoder
 
-    def _add_text_vectors(self, top_input: Value, top_block: str) -> Value:
-        """Returns a top block's pooled output, (batch, hidden_size), and adds it if need be."""
-        if top_block in self._text_vectors:
-            return self._text_vectors[top_block]
-        if uses_mean_pooling(self._model.encoder, self._model.pooling):
-            vectors = self._encoder.add_mean(self._add_token_vectors(top_input, top_block))
-        elif self._needs_every_token(top_block):
-            vectors = self._encoder.take_cls(self._add_token_vectors(top_input, top_block))
+            is_encoded = (is_encoded | self._forced_rows) & is_wanted
+            reading = self._choose_reading(head)
+            if reading in encoded_rows:
+                is_encoded = is_encoded | encoded_rows[reading]
+            encoded_rows[reading] = is_encoded
+
+        results_by_reading = self._run_network(encoded_rows)
+        for head in heads:
+            results = results_by_reading[self._choose_reading(head)]
+            if head.per_token:
+                self._add_token_outputs(head, results)
+            else:
+                self._add_text_outputs(head, results, ngram_logits.get(head.task))
+
+    def _find_trained_task(self, head: HeadConfig) -> TrainedTask | None:
+        """Returns what a head's task has beside the network. An engine's graph has none of that."""
+        return self._model.find_trained_task(head.task) if self._reads_texts else None
+
+    def _choose_reading(self, head: HeadConfig) -> _Reading:
+        trained = self._find_trained_task(head)
+        if trained is None or head.per_token:  # the caller cuts a tagger's windows
+            return _Reading(None, head.prefix_id)
+        return _Reading(max(trained.task.text_column_counts), head.prefix_id)
+
+    def _split_into_texts(self, column_count: int) -> list[Tokens]:
+        if column_count not in self._texts:
+            self._texts[column_count] = split_into_texts(
+                self._inputs,
+                column_count,
+                self._model.vocabulary,
+                has_segments=self._has_segment_ids and self._layout.sep_id is None,
+                ops=self._ops,
+            )
+        return self._texts[column_count]
+
+    def _add_ngram_model(self, trained: TrainedTask, is_wanted: Tensor) -> Tensor:
+        """Adds a task's n-gram model. Where the task is not wanted, that reads empty texts."""
+        assert trained.ngram_model is not None
+        ops = self._ops
+        texts = self._split_into_texts(len(trained.task.text))
+        if len(self._model.tasks) > 1:
+            factor = ops.array(is_wanted, np.int64)
+            texts = [
+                Tokens(text.ids[: factor * ops.size(text.ids)], factor * text.lengths)
+                for text in texts
+            ]
+        return add_ngram_logits(ops, trained.ngram_model, texts)
+
+    def _make_records(self, reading: _Reading) -> Features:
+        if reading.column_count is not None:
+            records = truncate_texts(
+                self._split_into_texts(reading.column_count),
+                self._model.vocabulary,
+                self._layout,
+                input_width=self._input_width,
+                ops=self._ops,
+            )
+        elif self._reads_texts and self._model.config.pools:
+            # Another task may be given a long text, which must not fail here.
+            positions = self._model.encoder.max_position_embeddings
+            records = self._inputs.select((slice(None), slice(positions)))
         else:
-            vectors = self._encoder.add_block(top_input, top_block, cls_only=True)
-        if self._model.pooling == "pooler":
-            vectors = self._encoder.add_pooler(vectors, per_token=False)
-        self._text_vectors[top_block] = vectors
-        return vectors
+            records = self._inputs
+        return add_prefix(records, reading.prefix_id, self._layout, self._ops)
 
-    def _add_head(self, head: HeadConfig, x: Value) -> Value:
-        """Adds a task's head. Its last layer is small, so it stays in float32."""
-        config = self._model.encoder
-        if head.per_token and config.pooler == "normed":
-            x = self._encoder.add_pooler(x, per_token=True)
-        for layer in self._model.hidden_head_layers:
-            x = self._encoder.add_dense(x, f"{get_head_scope(head.task)}/{layer}", head.per_token)
-            x = self._layers.add_activation(x, get_head_activation(config))
+    def _run_network(
+        self, encoded_rows: dict[_Reading, Tensor]
+    ) -> dict[_Reading, dict[str, Tensor]]:
+        """Returns the network's outputs for each reading, given a mask of the rows to encode.
 
-        kernel_name, bias_name = get_head_output_names(head.task)
-        output_layer = DenseWeights(
-            kernel=head.scale * self._weights[kernel_name],
-            bias=head.center + head.scale * self._weights[bias_name],
+        The records of all readings are stacked, so that the file holds the network once.
+        """
+        ops = self._ops
+        all_records = [self._make_records(reading) for reading in encoded_rows]
+        outputs = add_batch_loop(
+            ops,
+            self._network,
+            records=_stack_records(all_records, ops),
+            is_encoded=ops.concatenate(list(encoded_rows.values())),
+            positions=self._model.encoder.max_position_embeddings,
         )
-        return FloatLayers(self._graph).add_dense(x, output_layer, head.per_token)
+        if len(encoded_rows) == 1:
+            return dict.fromkeys(encoded_rows, outputs)
 
-    def _get_top_block(self, head: HeadConfig) -> str:
-        return get_head_block_scope(head.task) if self._heads_have_blocks else self._last_block
+        outputs_by_reading = {}
+        for index, reading in enumerate(encoded_rows):
+            rows = slice(index * self._row_count, (index + 1) * self._row_count)
+            outputs_by_reading[reading] = {name: output[rows] for name, output in outputs.items()}
+        return outputs_by_reading
 
-    def _needs_every_token(self, top_block: str) -> bool:
-        heads = self._model.heads
-        if not heads:
-            return True  # the hidden states are an output
-        return any(head.per_token and self._get_top_block(head) == top_block for head in heads)
+    def _add_token_outputs(self, head: HeadConfig, results: dict[str, Tensor]) -> None:
+        logits = results[names.name_logits_output(self._model.config, head.task)]
+        logits = logits[:, : self._input_width]
+        self._graph.add_optional_output(names.name_encoder_output(head.task), logits.name)
+
+        outputs = {"logits": logits}
+        trained = self._find_trained_task(head)
+        if trained and trained.task.kind == "tagging":
+            outputs["probabilities"] = self._ops.softmax(logits)
+        for output_name, output in outputs.items():
+            name = names.name_output(self._model.config, head.task, output_name)
+            self._add_output(name, output, ["batch", "tokens", head.outputs])
+
+    def _add_text_outputs(
+        self, head: HeadConfig, results: dict[str, Tensor], ngram_logits: Tensor | None
+    ) -> None:
+        keep = self._graph.add_optional_output
+        logits = results[names.name_logits_output(self._model.config, head.task)]
+        keep(names.name_encoder_output(head.task), logits.name)
+        vectors_name = names.name_vectors_output(head.task)
+        if vectors_name in results:  # the networks of release 2 have none
+            keep(vectors_name, results[vectors_name].name)
+
+        trained = self._find_trained_task(head)
+        if trained and trained.ngram_model and ngram_logits is not None:
+            logits = trained.ngram_model.combine_outputs(logits, ngram_logits)
+            keep(names.name_ngram_output(head.task), ngram_logits.name)
+            keep(names.name_ensemble_output(head.task), logits.name)
+            if trained.has_early_exit:
+                early = trained.ngram_model.exit_early(ngram_logits, self._ops)
+                logits = self._ops.where(early.needs_encoder[:, None], logits, early.logits)
+
+        outputs = {"logits": logits}
+        if trained:
+            outputs |= decide_in_graph(trained.task, logits, self._ops)
+        for output_name, output in outputs.items():
+            name = names.name_output(self._model.config, head.task, output_name)
+            shape: Shape = ["batch"] if output.ndim == 1 else ["batch", head.outputs]
+            self._add_output(name, output, shape)
+
+    def _add_output(self, name: str, tensor: Tensor, shape: Shape) -> None:
+        self._graph.add_output(name, tensor.name, shape, tensor.dtype)
+
+
+def _stack_records(all_records: list[Features], ops: OnnxOps) -> Features:
+    """Returns the rows of all records, padded to the widest."""
+    if len(all_records) == 1:
+        return all_records[0]
+    widths = [ops.shape(records.input_ids)[1] for records in all_records]
+    width = ops.max(ops.make_vector(widths), axis=0)
+    stacked = []
+    for arrays in zip(*all_records, strict=True):
+        stacked.append(ops.concatenate([ops.pad_to(array, width, axis=1) for array in arrays]))
+    return Features._make(stacked)
