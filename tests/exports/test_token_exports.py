@@ -8,9 +8,11 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from safetensors.numpy import load_file
+from scipy.special import softmax
 
 import tfbert
 from tests import toys
+from tests.exports.savedmodel_helpers import serialize_rows
 from tests.toy_runs import ANSWER, AWKWARD, NAMES, SHORT, make_run
 
 # Shuffled, since a text that repeats has equal windows, and only rounding would choose among them.
@@ -32,9 +34,35 @@ def listed(answers):
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
+def check_entity_confidences(task, run, signature):
+    """Compares with the Keras model's logits, on texts of one window with a token for each word."""
+    texts = [" ".join(toys.FILLERS[start : start + 8]) for start in range(6)]
+    words = [text.split() for text in texts]
+    model = tfbert.load_run(run)
+    logits = model.keras_model(tfbert.load_tokenizer(run)(texts))[task.name]
+    probabilities = softmax(np.asarray(logits)[:, 1:], axis=2)  # without [CLS]
+    tags = model.predict(words)["prediction"]
+
+    rows = listed(signature(examples=tf.constant(serialize_rows(text=[*texts, ""]))))
+    assert set(rows.pop()["confidence"]) == {-1}
+    entity_sizes = []
+    for index, row in enumerate(rows):
+        for start, end, confidence in zip(row["start"], row["end"], row["confidence"], strict=True):
+            if start < 0:
+                assert confidence == -1
+                continue
+            positions = range(texts[index][:start].count(" "), texts[index][:end].count(" ") + 1)
+            tag_ids = [task.classes.index(tags[index][position]) for position in positions]
+            lowest = probabilities[index, positions, tag_ids].min()
+            assert confidence == pytest.approx(lowest, abs=1e-5)
+            entity_sizes.append(len(positions))
+    assert max(entity_sizes) > 1
+
+
 @pytest.mark.parametrize("task", [NAMES, PLAIN], ids=["BIO", "plain"])
 def test_a_tagger_s_savedmodel_gives_the_answers_of_predict(command, task):
     model, export = tfbert.load_run(run := make_run(tasks=[task], scale=0.1)), served(command, run)
+    rows = listed(export.signatures["serving_default"](text=tf.constant(TEXTS)))
     found = [
         [
             {"text": text, "type": kind, "start": start, "end": end}
@@ -43,10 +71,15 @@ def test_a_tagger_s_savedmodel_gives_the_answers_of_predict(command, task):
             )
             if start >= 0
         ]
-        for row in listed(export.signatures["serving_default"](text=tf.constant(TEXTS)))
+        for row in rows
     ]
-    assert found == model.predict(TEXTS)["prediction"].tolist()
+    expected = [
+        [{key: entity[key] for key in ("text", "type", "start", "end")} for entity in entities]
+        for entities in model.predict(TEXTS)["prediction"]
+    ]
+    assert found == expected
     assert sum(map(len, found)) > 20
+    check_entity_confidences(task, run, export.signatures["serving_examples"])
 
     words = [text.split() for text in TEXTS]
     rows = listed(export.signatures["names/words"](words=tf.ragged.constant(words).to_tensor()))
@@ -61,9 +94,12 @@ def test_the_savedmodel_of_questions_gives_the_answers_of_predict(command):
     ]
     run = make_run(tasks=[replace(ANSWER, null_score_diff_threshold=-0.5)])
     expected = tfbert.load_run(run).predict(pairs)[["prediction", "start", "end"]]
-    questions, passages = map(tf.constant, zip(*pairs, strict=True))
-    found = served(command, run).signatures["answer"](text=questions, text_b=passages)
+    questions, passages = zip(*pairs, strict=True)
+    signatures = served(command, run).signatures
+    found = signatures["answer"](text=tf.constant(questions), text_b=tf.constant(passages))
     assert listed(found) == expected.to_dict("records")
+    examples = tf.constant(serialize_rows(question=questions, context=passages))
+    assert listed(signatures["answer/examples"](examples=examples)) == listed(found)
     assert 2 < (expected["start"] >= 0).sum() < len(pairs) - 2
 
 

@@ -8,24 +8,24 @@ from keras import ops
 
 from tfbert.exports.savedmodel.inference import WindowReader
 from tfbert.exports.savedmodel.strings import slice_characters
-from tfbert.exports.savedmodel.tracing import NamedOutputs, Signature, name_inputs, trace_signature
+from tfbert.exports.savedmodel.tracing import NamedOutputs, Predict
 from tfbert.models.tensors import Tensor
 from tfbert.runtime.span_decoder import score_span_candidates
 from tfbert.runtime.task import Task
 
 
-def build_span_signature(task: Task, reader: WindowReader) -> Signature:
-    """Returns the signature from questions and passages to the answers and their places."""
+def build_span_predictor(task: Task, reader: WindowReader) -> Predict:
+    """Returns the function from questions and passages to the answers and their places."""
 
     def answer_pair(pair: Tensor) -> NamedOutputs:
         return _answer_question(task, reader, question=pair[0], passage=pair[1])
 
-    def serve(questions: Tensor, passages: Tensor) -> NamedOutputs:
+    def predict(questions: Tensor, passages: Tensor) -> NamedOutputs:
         pairs = tf.stack([questions, passages], axis=1)
         dtypes = {"prediction": tf.string, "start": tf.int32, "end": tf.int32}
         return tf.map_fn(answer_pair, pairs, fn_output_signature=dtypes, parallel_iterations=2)
 
-    return trace_signature(serve, name_inputs(task))
+    return predict
 
 
 def _answer_question(

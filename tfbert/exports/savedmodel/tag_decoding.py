@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from tfbert.exports.savedmodel.inference import WindowReader
 from tfbert.exports.savedmodel.strings import (
@@ -14,8 +15,9 @@ from tfbert.exports.savedmodel.strings import (
     find_graph_word_offsets,
     slice_characters,
 )
-from tfbert.exports.savedmodel.tracing import NamedOutputs, Signature, trace_signature
+from tfbert.exports.savedmodel.tracing import NamedOutputs, Predict
 from tfbert.models.tensors import Tensor
+from tfbert.runtime.decisions import take_confidence
 from tfbert.runtime.tags import (
     OUTSIDE,
     build_continuation_mask,
@@ -28,33 +30,48 @@ from tfbert.runtime.tags import (
 from tfbert.runtime.task import Task
 
 
-def build_entity_signature(task: Task, reader: WindowReader) -> Signature:
-    """Returns the signature from raw texts to their entities, with their types and places."""
+def build_entity_predictor(task: Task, reader: WindowReader) -> Predict:
+    """Returns the function from raw texts to entities, with their types, places and confidences."""
     is_entity_tag = [tag != OUTSIDE for tag in task.classes]
     entity_types = [get_entity_type(task.classes, tag) for tag in task.classes]
 
     def find_entities(text: Tensor) -> NamedOutputs:
         word_offsets = find_graph_word_offsets(text)
-        tag_ids = _predict_tag_ids(task, reader, text, word_offsets)
+        logits = _compute_word_logits(task, reader, text, word_offsets)
+        tag_ids = _choose_tag_ids(task, logits)
         is_in_entity = tf.gather(is_entity_tag, tag_ids)
         is_boundary = _find_boundaries(task, tag_ids)
         is_first_word = is_in_entity & is_boundary[:-1]
         is_last_word = is_in_entity & is_boundary[1:]
         starts = word_offsets[:, 0][is_first_word]
         ends = word_offsets[:, 1][is_last_word]
+
+        # An entity is as sure as the least sure of its words.
+        word_confidences = take_confidence(tf.nn.softmax(logits), tag_ids, ops)
+        entity_indices = tf.cumsum(tf.cast(is_first_word, tf.int32)) - 1
+        confidences = tf.math.unsorted_segment_min(
+            word_confidences[is_in_entity], entity_indices[is_in_entity], tf.size(starts)
+        )
         return {
             "prediction": slice_characters(text, starts, ends),
             "start": starts,
             "end": ends,
             "type": tf.gather(entity_types, tag_ids)[is_first_word],
+            "confidence": confidences,
         }
 
-    dtypes = {"prediction": tf.string, "type": tf.string, "start": tf.int32, "end": tf.int32}
-    return trace_signature(_map_and_pad(find_entities, dtypes), ["text"])
+    dtypes = {
+        "prediction": tf.string,
+        "type": tf.string,
+        "start": tf.int32,
+        "end": tf.int32,
+        "confidence": tf.float32,
+    }
+    return _map_and_pad(find_entities, dtypes)
 
 
-def build_word_signature(task: Task, reader: WindowReader) -> Signature:
-    """Returns the signature from rows of words to a tag for each word."""
+def build_word_predictor(task: Task, reader: WindowReader) -> Predict:
+    """Returns the function from rows of words to a tag for each word."""
     # By id: how a tag is spelled at a boundary, where I-X becomes B-X, and within an entity.
     opening_tags = [
         decode_tag_ids(task.classes, np.array([tag_id]))[0] for tag_id in range(len(task.classes))
@@ -70,18 +87,16 @@ def build_word_signature(task: Task, reader: WindowReader) -> Signature:
         starts = tf.cumsum(lengths + 1, exclusive=True)
         word_offsets = tf.stack([starts, starts + lengths], axis=1)
 
-        tag_ids = _predict_tag_ids(task, reader, text, word_offsets)
+        logits = _compute_word_logits(task, reader, text, word_offsets)
+        tag_ids = _choose_tag_ids(task, logits)
         opens = _find_boundaries(task, tag_ids)[:-1]
         tags = tf.where(opens, tf.gather(opening_tags, tag_ids), tf.gather(inner_tags, tag_ids))
         return {"prediction": tags}
 
-    return trace_signature(_map_and_pad(tag_words, {"prediction": tf.string}), ["words"], rank=2)
+    return _map_and_pad(tag_words, {"prediction": tf.string})
 
 
-def _predict_tag_ids(
-    task: Task, reader: WindowReader, text: Tensor, word_offsets: Tensor
-) -> Tensor:
-    logits = _compute_word_logits(task, reader, text, word_offsets)
+def _choose_tag_ids(task: Task, logits: Tensor) -> Tensor:
     if task.is_imported:  # its scheme of tags may not be BIO
         return tf.argmax(logits, axis=1, output_type=tf.int32)
     return _find_best_tags(task, logits)
