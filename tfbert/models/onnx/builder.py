@@ -1,6 +1,6 @@
 """Builds an ONNX graph node by node. Nothing here is specific to BERT."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -112,7 +112,7 @@ class GraphBuilder:
         needed_nodes = []
         for node in reversed(self._nodes):
             if needed_values.intersection(node.output):
-                needed_values.update(_list_read_values(node))
+                needed_values.update(name for each in _walk([node]) for name in each.input)
                 needed_nodes.append(node)
         needed_nodes.reverse()
 
@@ -128,7 +128,7 @@ class GraphBuilder:
         """Returns the finished graph as a model, which is what a file holds."""
         graph = self.build_graph()
         opsets = [helper.make_opsetid("", _OPSET)]
-        if any(node.domain == ML_DOMAIN for node in graph.node):
+        if any(node.domain == ML_DOMAIN for node in _walk(graph.node)):
             opsets.append(helper.make_opsetid(ML_DOMAIN, _ML_OPSET))
         return helper.make_model(
             graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="tfbert"
@@ -140,10 +140,9 @@ def to_onnx_type(dtype: DTypeLike) -> int:
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
-def _list_read_values(node: onnx.NodeProto) -> list[Value]:
-    """Returns a node's inputs, and those of the nodes in its body, if it is a loop."""
-    values = list(node.input)
-    for attribute in node.attribute:
-        for inner_node in attribute.g.node:
-            values += inner_node.input
-    return values
+def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Yields the nodes, and those in the bodies of any loops and branches among them."""
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _walk(attribute.g.node)

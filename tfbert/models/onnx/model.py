@@ -11,7 +11,7 @@ from tfbert.models.onnx.batch_loop import add_batch_loop, attach_weights
 from tfbert.models.onnx.builder import GraphBuilder, Shape
 from tfbert.models.onnx.encoder import BATCH_AND_SEQUENCE
 from tfbert.models.onnx.network import build_network
-from tfbert.models.onnx.ngrams import add_ngram_logits
+from tfbert.models.onnx.ngrams import add_ngram_logits, add_optional_ngram_logits
 from tfbert.models.onnx.ops import OnnxOps
 from tfbert.models.onnx.tensor import Tensor
 from tfbert.models.onnx.texts import add_prefix, split_into_texts, truncate_texts
@@ -173,17 +173,14 @@ class _ModelGraph:
         return self._texts[column_count]
 
     def _add_ngram_model(self, trained: TrainedTask, is_wanted: Tensor) -> Tensor:
-        """Adds a task's n-gram model. Where the task is not wanted, that reads empty texts."""
+        """Adds a task's n-gram model. One of several tasks runs it only if it is wanted."""
         assert trained.ngram_model is not None
-        ops = self._ops
         texts = self._split_into_texts(len(trained.task.text))
-        if len(self._model.tasks) > 1:
-            factor = ops.array(is_wanted, np.int64)
-            texts = [
-                Tokens(text.ids[: factor * ops.size(text.ids)], factor * text.lengths)
-                for text in texts
-            ]
-        return add_ngram_logits(ops, trained.ngram_model, texts)
+        if len(self._model.tasks) == 1:
+            return add_ngram_logits(self._ops, trained.ngram_model, texts)
+        return add_optional_ngram_logits(
+            self._ops, trained.ngram_model, texts, is_wanted=is_wanted, name=trained.name
+        )
 
     def _make_records(self, reading: _Reading) -> Features:
         if reading.column_count is not None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfbert.models.onnx.builder import GraphBuilder, Shape
 from tfbert.models.onnx.ops import OnnxOps
 from tfbert.models.onnx.tensor import Tensor
 from tfbert.runtime.ngram_features import SparseEntries
@@ -31,6 +32,28 @@ def add_ngram_logits(ops: OnnxOps, ngram_model: NgramModel, texts: Sequence[Toke
     if len(dense_features):
         logits += _add_dense_product(ops, ngram_model, dense_features, features, row_count)
     return logits
+
+
+def add_optional_ngram_logits(
+    ops: OnnxOps, ngram_model: NgramModel, texts: Sequence[Tokens], *, is_wanted: Tensor, name: str
+) -> Tensor:
+    """Adds the same outputs in a branch, which gives zeros at no cost where it is not wanted."""
+    shape: Shape = ["batch", len(ngram_model.bias)]
+
+    wanted = OnnxOps(GraphBuilder(f"{name}/ngrams"))
+    inner_texts = [Tokens(text.ids.within(wanted), text.lengths.within(wanted)) for text in texts]
+    logits = add_ngram_logits(wanted, ngram_model, inner_texts)
+    wanted.graph.add_output(f"{name}/ngrams/logits", logits.name, shape)
+
+    skipped = OnnxOps(GraphBuilder(f"{name}/no_ngrams"))
+    zeros = skipped.full([skipped.size(texts[0].lengths), len(ngram_model.bias)], 0, np.float32)
+    skipped.graph.add_output(f"{name}/no_ngrams/logits", zeros.name, shape)
+
+    branches = {
+        "then_branch": wanted.graph.build_graph(),
+        "else_branch": skipped.graph.build_graph(),
+    }
+    return ops.apply("If", is_wanted, dtype=np.float32, ndim=2, **branches)
 
 
 def _choose_dense_features(ngram_model: NgramModel) -> np.ndarray:
