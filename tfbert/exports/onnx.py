@@ -53,7 +53,8 @@ if __name__ == "__main__":
     main(Path(__file__).parent, __doc__)
 '''
 
-_REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.19\ntokenizers>=0.22,<1\n"
+# Before 1.20, ONNX Runtime's CumSum is so slow that it doubles the time for a long text.
+_REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.20\ntokenizers>=0.22,<1\n"
 
 
 def write(folder: Path, contents: Contents) -> Exported:
