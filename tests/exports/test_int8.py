@@ -32,8 +32,9 @@ def get_network(proto):
 
 
 def test_the_last_block_has_no_product_for_each_token_and_int8_cannot_overflow():
-    graph = get_network(onnx.load(exported(make_run(), quantize="int8") / "model.onnx"))
-    constants = {each.name: onnx.numpy_helper.to_array(each) for each in graph.initializer}
+    proto = onnx.load(exported(make_run(), quantize="int8") / "model.onnx")
+    graph = get_network(proto)
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in proto.graph.initializer}
     kernels = [constants[node.input[1]] for node in graph.node if node.op_type == "MatMulInteger"]
     assert len(kernels) == 6 * (toys.CONFIG.num_hidden_layers - 1)
     # Without VNNI, two products with a uint8 are summed in an int16.
@@ -58,8 +59,7 @@ def test_the_graph_has_only_standard_operators_and_computes_each_norm_once():
 def test_only_a_wide_pruned_encoder_has_four_bit_embeddings(config, hidden_size, bytes_per_row):
     model = toys.loaded(make_run(config=replace(config, hidden_size=hidden_size)))
     proto = onnx.load_from_string(build_whole_graph(model, is_int8=True))
-    constants = get_network(proto).initializer
-    matrices = [each for each in constants if each.dims[:1] == [len(toys.TOKENS)]]
+    matrices = [each for each in proto.graph.initializer if each.dims[:1] == [len(toys.TOKENS)]]
     assert max(len(each.raw_data) for each in matrices) == len(toys.TOKENS) * bytes_per_row
 
 

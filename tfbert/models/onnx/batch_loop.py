@@ -22,8 +22,8 @@ def add_batch_loop(
 ) -> dict[str, Tensor]:
     """Returns each output of the network by name, with zeros for the records that are not encoded.
 
-    `positions` is the most tokens that the network can read. Its weights are not added here, but
-    by `attach_weights`.
+    `positions` is the most tokens that the network can read. The caller adds its weights to
+    the outer graph, where ONNX Runtime needs less memory for them than in a loop's body.
     """
     rounded_lengths = _tabulate_rounded_lengths(positions)
     lengths = ops.take(rounded_lengths, ops.sum(records.input_mask, axis=1))
@@ -48,13 +48,6 @@ def add_batch_loop(
         results = ops.apply("ConcatFromSequence", filled, dtype=np.float32, ndim=row.ndim, axis=0)
         outputs[output.name] = ops.take(results, result_rows)
     return outputs
-
-
-def attach_weights(model: onnx.ModelProto, network: onnx.GraphProto) -> None:
-    """Puts the network's weights into the finished model's loop, which saves copying them often."""
-    [loop] = [node for node in model.graph.node if node.op_type == "Loop"]
-    [body] = loop.attribute
-    body.g.initializer.extend(network.initializer)
 
 
 def _tabulate_rounded_lengths(positions: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from tfbert.models.model import Model
-from tfbert.models.onnx.batch_loop import add_batch_loop, attach_weights
+from tfbert.models.onnx.batch_loop import add_batch_loop
 from tfbert.models.onnx.builder import GraphBuilder, Shape
 from tfbert.models.onnx.encoder import BATCH_AND_SEQUENCE
 from tfbert.models.onnx.network import build_network
@@ -98,7 +98,7 @@ class _ModelGraph:
         else:
             self._add_embedding()
         proto = self._graph.build_model()
-        attach_weights(proto, self._network)
+        proto.graph.initializer.extend(self._network.initializer)  # last, to copy them only once
         return proto.SerializeToString()
 
     def _add_inputs(self) -> Features:
