@@ -119,11 +119,10 @@ def test_every_missing_key_is_named(toy_run, pretraining_records):
         (records / "manifest.json", lambda: read_manifest(records)),
     ):
         whole = path.read_text()
-        cases = list(
-            without_each_key(
-                json.loads(whole), {"settings", "shards", "values", "outputs", "scores"}
-            )
-        )
+        stored = json.loads(whole)
+        stored.pop("id", None)  # it is computed, and never read
+        free = {"settings", "shards", "values", "outputs", "scores", "versions"}
+        cases = list(without_each_key(stored, free))
         assert len(cases) > 10
         # A run of too few rows has no such file.
         for key, changed in (case for case in cases if "familiar" not in case[0]):

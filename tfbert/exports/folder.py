@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.exports.contents import Contents, Exported
+from tfbert.exports.provenance import describe_export_provenance
+from tfbert.io.export_id import compute_export_id
 from tfbert.io.migrations import list_export_files
 from tfbert.io.output_folder import FolderFormat, list_files
 from tfbert.io.stored import write_versioned
@@ -18,8 +20,9 @@ _TASK_FIELDS = ("name", "text", "kind", "clean", "classes")
 _OPTIONAL_TASK_FIELDS = ("thresholds", "min_confidence", "label_range", *WINDOW_FLAGS)
 
 
-def write_export_file(folder: Path, target: str, contents: Contents, exported: Exported) -> None:
-    """Writes export.json into a folder that the writer of the format `target` has filled."""
+def write_export_file(folder: Path, target: str, contents: Contents, exported: Exported) -> str:
+    """Writes export.json into a folder that a format's writer has filled, and returns its id."""
+    file_names = [name.as_posix() for name in list_files(folder)]
     fields = {
         "target": target,
         "encoder_only": contents.encoder_only,
@@ -27,11 +30,14 @@ def write_export_file(folder: Path, target: str, contents: Contents, exported: E
         "layout": asdict(contents.model.layout),
         **exported.fields,
         "notes": exported.notes,
-        "files": [name.as_posix() for name in list_files(folder)],
+        "files": file_names,
     }
+    export_id = compute_export_id(folder, fields, file_names)
+    provenance = describe_export_provenance(contents.model, export_id)
     # Later versions changed only a writer's own fields, so a format without any stays at 1.
     version = None if exported.fields else 1
-    write_versioned(folder / EXPORT_FILE, "export", fields, version)
+    write_versioned(folder / EXPORT_FILE, "export", asdict(provenance) | fields, version)
+    return export_id
 
 
 def find_model_files(folder: Path) -> list[Path]:

@@ -23,6 +23,8 @@ def make_model_card(contents: Contents, exported: Exported) -> str:
     model = contents.model
     title = ", ".join(task.name for task in model.tasks) or "BERT"
     paragraphs = [_make_front_matter(contents), f"# {title}", _describe_encoder(model)]
+    if model.run:
+        paragraphs.append(f"Its run has the id `{model.run.id}`.")
     if model.encoder.pruned_sizes:
         paragraphs.append(describe_pruning(model.encoder))
     for trained in model.trained_tasks:

@@ -12,6 +12,7 @@ from typing import Any
 
 from tfbert.io.console import warn
 from tfbert.io.damaged import mismatched_file_error
+from tfbert.io.export_id import compute_export_id
 from tfbert.io.files import sha256
 from tfbert.io.json_and_toml import read_json
 from tfbert.io.vocabulary_files import read_vocabulary
@@ -141,6 +142,7 @@ def _record_set_to_3(values: _Values, folder: Path) -> None:
 
 
 def _record_set_to_4(values: _Values, folder: Path) -> None:
+    values["data"] = []
     for entry in values["tasks"]:
         entry["task"] |= _TASK_FIELDS_OF_RELEASE_4
 
@@ -238,7 +240,13 @@ def _run_to_6(values: _Values, folder: Path) -> None:
     values["conventions"]["prunes_beside_unlabelled"] = False
 
 
-def _mark_encoder_as_whole(values: _Values, folder: Path) -> None:
+def _run_to_7(values: _Values, folder: Path) -> None:
+    values["tfbert_version"] = None
+    values["provenance"] = {"command": None, "versions": {}, "data": []}
+    _mark_encoder_as_whole(values)
+
+
+def _mark_encoder_as_whole(values: _Values) -> None:
     """Before run 7 and export 6, no encoder was pruned."""
     values["model"]["encoder"]["pruned_sizes"] = []
 
@@ -258,6 +266,17 @@ def _export_to_5(values: _Values, folder: Path) -> None:
         task |= _TASK_FIELDS_OF_RELEASE_4
 
 
+def _export_to_6(values: _Values, folder: Path) -> None:
+    # The formats other than ONNX stay at version 1, so a new export of theirs comes here too.
+    if "id" not in values:
+        values["id"] = compute_export_id(folder, values, list_export_files(folder))
+        values["tfbert_version"] = None
+        values["versions"] = {}
+        values["run"] = None
+    if values["target"] == "onnx":
+        _mark_encoder_as_whole(values)
+
+
 def _comparison_to_2(values: _Values, folder: Path) -> None:
     """Paired differences cannot be had from the stored intervals, so an older student has none."""
     values["int8_teachers"] = {}
@@ -271,7 +290,7 @@ def _comparison_to_2(values: _Values, folder: Path) -> None:
 # For each format, the step that leads to each version, oldest first. Some versions need none.
 _STEPS: dict[str, dict[int, Callable[[_Values, Path], None]]] = {
     "record set": {2: _record_set_to_2, 3: _record_set_to_3, 4: _record_set_to_4},
-    "run": {2: _run_to_2, 4: _run_to_4, 5: _run_to_5, 6: _run_to_6, 7: _mark_encoder_as_whole},
-    "export": {3: _export_to_3, 4: _export_to_4, 5: _export_to_5, 6: _mark_encoder_as_whole},
+    "run": {2: _run_to_2, 4: _run_to_4, 5: _run_to_5, 6: _run_to_6, 7: _run_to_7},
+    "export": {3: _export_to_3, 4: _export_to_4, 5: _export_to_5, 6: _export_to_6},
     "comparison": {2: _comparison_to_2},
 }

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from tfbert.data.checksums import describe_unlabelled_data
 from tfbert.data.held_out import remove_leaked_rows
 from tfbert.data.records.finding import find_records_of_run
 from tfbert.data.records.manifest import is_record_set, read_stored_vocabulary
@@ -29,7 +30,7 @@ from tfbert.distillation.transfer_set import build_transfer_set
 from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
-from tfbert.jobs.records_for_training import remake_records
+from tfbert.jobs.records_for_training import NamedRecords, remake_records
 from tfbert.jobs.training_run import (
     Resumption,
     find_named_records,
@@ -46,6 +47,7 @@ from tfbert.settings.model import VocabularySettings
 from tfbert.training.cluster import Cluster, join_cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
+from tfbert.training.provenance import describe_provenance
 from tfbert.training.recipe.finetuning import plan_finetuning
 
 
@@ -98,9 +100,11 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
     plan = choose_batch_sizes(plan, transfer_set, is_pruned=bool(pruning))
     decided_settings = {"minutes": minutes, "teacher_texts": labelling.text_count}
     label_folders = " ".join(stream.folder.name for stream in streams)
+    data = [*records.data, *describe_unlabelled_data(settings)]
     setup = replace(
         set_up_finetuning(plan, student, records, cluster),
         conventions=resumption.conventions,
+        provenance=describe_provenance("distill", settings, records=records.path, data=data),
         transfer_set=transfer_set,
         extra_settings=settings.get_json_substitutes() | decided_settings,
         extra_fingerprints={"teachers_or_texts": label_folders},
@@ -173,12 +177,14 @@ def _open_student_records(
         vocab_file=settings.vocab_file,
         do_lower_case=settings.do_lower_case,
     )
-    path = find_named_records(settings, student.name, teachers)
-    if path is None:
-        path = _find_teacher_records(teachers)
+    named = find_named_records(settings, student.name, teachers)
+    if named is None:
+        named = NamedRecords(_find_teacher_records(teachers))
+    path = named.path
     if is_record_set(path) and read_stored_vocabulary(path) != student.vocabulary:
         path = remake_records(path, student_flags)
     records = open_records_for_model(settings, path, student, student_flags)
+    records = replace(records, data=named.data or records.data)
     return remove_leaked_rows(records, seen_texts, keeps_duplicates=False)
 
 

@@ -12,7 +12,7 @@ from tfbert.data.held_out import remove_leaked_rows
 from tfbert.data.records.finding import find_record_set
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
-from tfbert.jobs.records_for_training import remake_records
+from tfbert.jobs.records_for_training import NamedRecords, remake_records
 from tfbert.jobs.training_run import (
     Resumption,
     find_named_records,
@@ -28,6 +28,7 @@ from tfbert.settings.model import AUTO
 from tfbert.training.cluster import join_cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
+from tfbert.training.provenance import describe_provenance
 from tfbert.training.recipe.finetuning import plan_finetuning
 
 
@@ -54,7 +55,9 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
         conventions = resumption.conventions
 
         # Records: the caller's, those that the flags name, or else the newest.
-        records_path = path or find_named_records(settings) or find_record_set(None, "finetuning")
+        named = NamedRecords(path) if path else find_named_records(settings)
+        if named is None:
+            named = NamedRecords(find_record_set(None, "finetuning"))
         remake = partial(remake_records, beside=path is not None)
 
         # Model: the one that --model names, or the one that `auto` chooses. For either, a time
@@ -62,14 +65,14 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
         choose = partial(choose_once, cluster=cluster, resumed_settings=resumption.settings)
         choice = None
         if settings.model == AUTO:
-            candidate_records = open_records_for_auto(settings, records_path, remake)
+            candidate_records = open_records_for_auto(settings, named.path, remake)
             choice = choose(settings, None, candidate_records, began=began)
             seen_texts = find_seen_texts(choice.start)
         else:
             loading_began = time.monotonic()
             start = open_model(settings).load()
             began += time.monotonic() - loading_began  # --minutes does not count downloads
-            records = open_records_for_model(settings, records_path, start, model_flags=settings)
+            records = open_records_for_model(settings, named.path, start, model_flags=settings)
             seen_texts = find_seen_texts(start)
             start = assign_hub_head(start, records.tasks if conventions.takes_hub_head else ())
             if settings.minutes:
@@ -90,7 +93,9 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
 
         # Set up: the heads, the first weights and the loss.
         setup = set_up_finetuning(plan, start, records, cluster)
-        setup = replace(setup, conventions=conventions)
+        data = named.data or records.data
+        provenance = describe_provenance("finetune", settings, records=named.path, data=data)
+        setup = replace(setup, conventions=conventions, provenance=provenance)
         if choice:
             setup = choice.apply_to(setup)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from tfbert.data.checksums import describe_files, describe_unlabelled_data
 from tfbert.data.pretraining.documents import (
     read_table_documents,
     read_text_documents,
@@ -46,6 +47,7 @@ from tfbert.io.output_folder import (
     check_output_folder,
     find_unused_folder,
 )
+from tfbert.io.provenance import DataFile
 from tfbert.io.remote import takes_urls
 from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.jobs.api import takes_keywords
@@ -73,6 +75,7 @@ class _Contents:
 
     dataset: Dataset
     tasks: Sequence[TaskRows]
+    data: Sequence[DataFile]
     text_files: Sequence[Path] = ()
 
 
@@ -123,7 +126,9 @@ def write_record_set(
             for rows, source in zip(tasks, dataset.sources, strict=True)
         ]
 
-    contents = _Contents(_add_split_notes(dataset, tasks), tasks, text_files)
+    data = dataset.describe_data() + describe_files(text_files, "train")
+    data += describe_unlabelled_data(settings)
+    contents = _Contents(_add_split_notes(dataset, tasks), tasks, data=data, text_files=text_files)
     # A hub model has no layout of its own to inherit.
     own_teachers = [teacher for teacher in teachers if teacher.run or teacher.is_export]
     earlier_run: Run | Model | None = run
@@ -146,6 +151,7 @@ def _rewrite_record_set(records: Path, settings: MakeRecordsSettings) -> Path:
     contents = _Contents(
         dataset=Dataset(manifest.dataset, manifest.description),
         tasks=[replace(rows, task=task) for rows, task in zip(stored_rows, tasks, strict=True)],
+        data=manifest.data,
     )
     folder = _choose_folder(manifest.dataset, settings)
     settings = _inherit_settings(settings, manifest)
@@ -250,6 +256,7 @@ def _write_folder(
             purpose="pretraining" if settings.pretraining else "finetuning",
             pretraining=_build_recipe(settings) if settings.pretraining else None,
             vocab_sha256=files.sha256(partial / vocabulary.file_name),
+            data=tuple(contents.data),
         )
         write_manifest(partial, manifest)
     print_summary(manifest)

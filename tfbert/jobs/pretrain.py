@@ -15,6 +15,7 @@ from tfbert.models.run.lineage import find_seen_texts
 from tfbert.settings.pretrain import PretrainSettings
 from tfbert.training.cluster import join_cluster
 from tfbert.training.pretraining import pretrain_model, set_up_pretraining
+from tfbert.training.provenance import describe_provenance
 from tfbert.training.recipe.pretraining import plan_pretraining
 
 
@@ -32,7 +33,8 @@ def pretrain(settings: PretrainSettings) -> Path:
         records = replace(records, seen=find_seen_texts(start))
         plan = plan_pretraining(settings, start, records)
         setup = set_up_pretraining(plan, start, records, cluster)
-        folder = train_and_report(setup, pretrain_model)
+        provenance = describe_provenance("pretrain", settings, records=path, data=records.data)
+        folder = train_and_report(replace(setup, provenance=provenance), pretrain_model)
     if cluster.is_chief:
         say(f"Next: finetune --model {shlex.quote(str(folder))}")
     return folder

@@ -2,13 +2,15 @@
 
 import shutil
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 from tfbert.data.records.finding import find_earlier_copy
+from tfbert.data.records.manifest import read_manifest
 from tfbert.io.console import say
 from tfbert.io.output_folder import find_unused_folder
+from tfbert.io.provenance import DataFile
 from tfbert.jobs.make_records import write_record_set
 from tfbert.models.model import Model
 from tfbert.models.run.description import find_run
@@ -18,14 +20,25 @@ from tfbert.settings.model import VocabularySettings
 from tfbert.settings.windows import RECORD_WINDOW_FLAGS
 
 
+@dataclass(frozen=True)
+class NamedRecords:
+    """The record set that a job's flags name, or that the job has found."""
+
+    path: Path
+    # The tables that the job has just read. An earlier copy of the records may be from other bytes
+    # with the same rows, or from a release that kept no checksums.
+    data: tuple[DataFile, ...] = ()
+
+
 def make_records_for_training(
     settings: FinetuneSettings, model: str | Path | None, teachers: Sequence[Model]
-) -> Path:
+) -> NamedRecords:
     """Returns the record set for `finetune --data`. It reuses an earlier one that is the same."""
     record_settings = derive_record_settings(settings, model)
     cross_validates = _will_cross_validate(settings, record_settings.model)
     folder = write_record_set(record_settings, cross_validates=cross_validates, teachers=teachers)
-    return _prefer_earlier_copy(folder)
+    data = read_manifest(folder).data
+    return NamedRecords(_prefer_earlier_copy(folder), data)
 
 
 def derive_record_settings(

@@ -9,7 +9,7 @@ from tfbert.data.records.finding import find_record_set
 from tfbert.data.records.opening import open_record_set
 from tfbert.data.records.record_set import RecordSet
 from tfbert.io.console import say, warn
-from tfbert.jobs.records_for_training import make_records_for_training
+from tfbert.jobs.records_for_training import NamedRecords, make_records_for_training
 from tfbert.jobs.report import PendingReport
 from tfbert.models.model import Model
 from tfbert.models.run.description import Conventions, Run
@@ -70,7 +70,7 @@ def make_other_run_error(settings: FinetuneSettings, difference: str) -> TfbertE
 
 def find_named_records(
     settings: FinetuneSettings, model: str | Path | None = None, teachers: Sequence[Model] = ()
-) -> Path | None:
+) -> NamedRecords | None:
     """Returns the record set that the flags name, and writes it first if --data is a table.
 
     A table's records are made for the tokenizer of `model`, or else for that of --model.
@@ -79,7 +79,7 @@ def find_named_records(
         return make_records_for_training(settings, model, teachers)
     if settings.records is None:
         return None
-    return find_record_set(settings.records, "finetuning")
+    return NamedRecords(find_record_set(settings.records, "finetuning"))
 
 
 def open_records_for_model(

@@ -22,6 +22,8 @@ from typing import (
 
 from tfbert.runtime.errors import TfbertError, listing
 
+DATAFRAME_NAME = "DataFrame"  # stands where a file would have its name
+
 
 @runtime_checkable
 class DataFrame(Protocol):
@@ -104,6 +106,9 @@ def format_flags(values: Mapping[str, Any]) -> list[str]:
         if isinstance(value, dict):
             arguments.append(f"--{name}")
             arguments.extend(f"{key}={item}" for key, item in value.items())
+        elif isinstance(value, tuple) and any(str(item).startswith("-") for item in value):
+            # As a word of its own, such an item would be taken for a flag.
+            arguments.extend(f"--{name}={item}" for item in value)
         elif isinstance(value, tuple):
             arguments.append(f"--{name}")
             arguments.extend(str(item) for item in value)

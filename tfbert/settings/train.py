@@ -8,7 +8,7 @@ from tfbert.runtime.choices import Precision
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.base import NO_EFFECT_ON_RESULT
 from tfbert.settings.dataset import DATA_FLAGS
-from tfbert.settings.flags import flag, format_flags
+from tfbert.settings.flags import DataFrame, flag, format_flags
 from tfbert.settings.model import ModelSettings
 
 
@@ -143,6 +143,29 @@ class TrainingSettings(ModelSettings):
                 values[name] = value
         values["records"] = records
         return format_flags(values)
+
+    def format_command_flags(self, records: Path) -> list[str]:
+        """Returns the arguments that repeat this run in a new folder, in a fixed order.
+
+        Files are named as they were given. `--records` takes the place of a DataFrame, which a
+        command cannot name, and of a record set that the job found by itself.
+        """
+        values = self.given() | self.get_json_substitutes()
+        dropped = {"output_dir", "overwrite"}
+        names_data = any(name in values for name in ("data", "dataset", "records"))
+        has_dataframe = any(isinstance(value, DataFrame) for value in values.values())
+        if has_dataframe or not names_data:
+            dropped.update(self._list_record_flags())
+            values["records"] = records
+
+        flags = {}
+        for name, value in sorted(values.items()):
+            if name in dropped or value in (None, (), {}):
+                continue
+            # The command line gives a tuple where Python gives one value. Both are spelled alike.
+            is_single = isinstance(value, tuple) and len(value) == 1
+            flags[name] = value[0] if is_single else value
+        return format_flags(flags)
 
     def _list_record_flags(self) -> tuple[str, ...]:
         """Returns the flags that serve only to make records from a table."""

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 from tfbert.data.records.record_set import RecordSet
 from tfbert.io.files import slugify
 from tfbert.io.output_folder import create_unused_folder
+from tfbert.io.provenance import UNKNOWN_PROVENANCE, Provenance, get_tfbert_version
 from tfbert.models.model import Model, Pretrained
 from tfbert.models.run.description import Conventions, Run, describe_run
 from tfbert.models.run.files import RUNS_FOLDER
@@ -38,6 +39,7 @@ class TrainingSetup(Generic[PlanT]):
     records: RecordSet
     cluster: Cluster
     conventions: Conventions = field(default_factory=Conventions)
+    provenance: Provenance = UNKNOWN_PROVENANCE
     # A student's steps read these, with the teachers' labels, in place of the train split.
     transfer_set: RecordSet | None = None
     # What the job adds to run.json, such as the model that `auto` chose.
@@ -101,6 +103,8 @@ def _describe_new_run(setup: TrainingSetup[Any]) -> Run:
         },
         model_commit=source.commit if isinstance(source, Pretrained) else None,
         conventions=setup.conventions,
+        tfbert_version=get_tfbert_version(),
+        provenance=setup.provenance,
     )
 
 

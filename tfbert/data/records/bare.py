@@ -12,12 +12,14 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from tfbert.data.checksums import describe_files
 from tfbert.data.records.manifest import MANIFEST_FILE, Masking, is_record_set
 from tfbert.data.records.purpose import Purpose, check_purpose
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.tfrecords import Records, RecordShape, describe_damage, scan_records
 from tfbert.io.console import say
 from tfbert.io.files import find_input_files, sha256, slugify
+from tfbert.io.provenance import SPLIT_ROLES
 from tfbert.kinds import kind_of
 from tfbert.kinds.imported_tasks import build_placeholder_task, infer_kind_from_features
 from tfbert.kinds.labels import LabelError
@@ -52,6 +54,7 @@ def open_bare_records(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> R
         task = _complete_task(task, path, splits)
         description += " Labels are ids, and texts are spelled out from tokens."
     checksums = "".join(sha256(file) for split in SPLITS for file in files[split])
+    data = [entry for split in SPLIT_ROLES for entry in describe_files(files[split], split)]
     return RecordSet(
         path=path,
         name=slugify(path.resolve().stem) or "records",
@@ -65,6 +68,7 @@ def open_bare_records(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> R
         splits={split: {task.name: records} for split, records in splits.items()},
         fingerprint=hashlib.sha256(checksums.encode()).hexdigest(),
         has_manifest=False,
+        data=tuple(data),
     )
 
 

@@ -51,7 +51,7 @@ def find_records_of_run(
 def find_earlier_copy(folder: Path) -> Path | None:
     """Returns the oldest other record set with the same contents, if it is intact.
 
-    The two may differ in their format version.
+    The two may differ in their format version, and in the checksums of their data files.
     """
     manifest = read_manifest(folder)
     for other in _list_record_sets(newest_first=False):

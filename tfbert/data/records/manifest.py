@@ -4,7 +4,7 @@ These dataclasses are stored as JSON, so their fields' names are part of the for
 that file is the record set's fingerprint.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from tfbert.data.records.purpose import Purpose
@@ -12,6 +12,7 @@ from tfbert.data.records.row_files import name_row_file
 from tfbert.io.damaged import require_keys
 from tfbert.io.files import sha256
 from tfbert.io.output_folder import FolderFormat
+from tfbert.io.provenance import DataFile
 from tfbert.io.stored import read_versioned, write_versioned
 from tfbert.io.vocabulary_files import find_vocabulary_file, read_vocabulary
 from tfbert.runtime.choices import SPLITS
@@ -106,6 +107,9 @@ class Manifest:
     purpose: Purpose
     pretraining: PretrainingRecipe | None
     vocab_sha256: str
+    # Record sets with the same contents are equal, whichever bytes their rows were read from.
+    # One of an earlier release does not know them.
+    data: tuple[DataFile, ...] = field(compare=False)
 
     @property
     def warnings(self) -> tuple[str, ...]:

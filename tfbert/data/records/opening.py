@@ -66,6 +66,7 @@ def open_record_set(
         splits=splits,
         fingerprint=sha256(path / MANIFEST_FILE),
         has_manifest=True,
+        data=manifest.data,
         units=units,
         warnings=manifest.warnings,
         splits_by_row=manifest.split_by == "row",

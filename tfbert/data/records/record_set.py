@@ -17,6 +17,7 @@ from tfbert.data.records.tfrecords import Records
 from tfbert.data.seen import SeenTexts
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.unlabelled import Pool
+from tfbert.io.provenance import DataFile
 from tfbert.kinds import kind_of
 from tfbert.kinds.task_flags import apply_task_flags
 from tfbert.runtime.arrays import make_object_array
@@ -55,6 +56,7 @@ class RecordSet:
     splits: dict[str, dict[str, Records]]  # by split, then by task
     fingerprint: str
     has_manifest: bool  # False for bare TFRecords, as Google's scripts write them
+    data: tuple[DataFile, ...] = ()  # the files that the rows are from, where those are known
     warnings: tuple[str, ...] = ()  # what make_records said of the data
     splits_by_row: bool = False  # so dev and test hold duplicates of train rows on purpose
     unlabelled: Mapping[str, PoolEntry] = field(default_factory=dict)  # by task

@@ -10,8 +10,9 @@ import pyarrow as pa
 from tfbert.data.tables.table import ColumnType, Rows, Table, warn_of_repaired_surrogates
 from tfbert.runtime.cells import CellError, repair_surrogates
 from tfbert.runtime.errors import TfbertError
+from tfbert.settings.flags import DATAFRAME_NAME
 
-_PATH = Path("DataFrame")  # stands for a file's name, in messages and manifests
+_PATH = Path(DATAFRAME_NAME)
 _NUMPY_KINDS_IN_ARROW = "biufM"  # booleans, integers, floats and datetimes
 
 

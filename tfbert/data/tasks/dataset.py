@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tfbert.data.checksums import describe_table
 from tfbert.data.tables.saved_datasets import find_saved_splits
 from tfbert.data.tasks.source import SplitFiles, TaskSource, build_source, select_split_data
 from tfbert.data.tasks.task_file import RESERVED_TASK_NAMES, find_task_file, read_task_file
 from tfbert.io.console import say
 from tfbert.io.files import slugify
+from tfbert.io.provenance import SPLIT_ROLES, DataFile
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.settings.flags import DataFrame
 from tfbert.settings.make_records import MakeRecordsSettings
@@ -24,6 +26,16 @@ class Dataset:
     name: str
     description: str
     sources: Sequence[TaskSource] = ()
+    task_file: Path | None = None
+
+    def describe_data(self) -> list[DataFile]:
+        """Returns the names and the checksums of any task file, and of each task's tables."""
+        data = describe_table(self.task_file, "task file") if self.task_file else []
+        for source in self.sources:
+            for split in SPLIT_ROLES:
+                if split in source.files:
+                    data += describe_table(source.files[split], split, source.task.name)
+        return data
 
 
 def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
@@ -39,6 +51,7 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
         name=slugify(task_file.path.stem) or "tasks",
         description=task_file.description,
         sources=task_file.build_sources(data, flags),
+        task_file=task_file.path,
     )
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from tfbert.io.console import restore_urls
 from tfbert.io.damaged import altered_file_error, mismatched_file_error, require_keys
 from tfbert.io.output_folder import STAGING_FOLDER
+from tfbert.io.provenance import UNKNOWN_PROVENANCE, Provenance, compute_id
 from tfbert.io.stored import read_versioned, write_versioned
 from tfbert.io.vocabulary_files import read_vocabulary, save_vocabulary
 from tfbert.models.run.files import HISTORY_FILE, METRICS_FILE, RUN_FILE, WEIGHTS_FILE
@@ -39,6 +40,8 @@ class Conventions:
 class RunFile:
     """The fields of run.json. `Run` explains them."""
 
+    tfbert_version: str | None
+    provenance: Provenance
     model: ModelConfig
     tasks: tuple[Task, ...]
     layout: Layout
@@ -66,6 +69,13 @@ class Run:
     model_commit: str | None = None  # of the hub model that the run started from
     conventions: Conventions = field(default_factory=Conventions)
     encoder_parts: dict[str, EncoderPart] = field(default_factory=dict)  # of tasks with n-grams
+    tfbert_version: str | None = None  # earlier releases did not store theirs
+    provenance: Provenance = UNKNOWN_PROVENANCE
+
+    @property
+    def id(self) -> str | None:
+        """A hash of the model's files, which a run of any release has once its model is saved."""
+        return compute_id(self.checksums) if WEIGHTS_FILE in self.checksums else None
 
     @property
     def name(self) -> str:
@@ -97,6 +107,8 @@ class Run:
 def describe_run(run: Run) -> dict[str, Any]:
     """Returns the fields of the run's run.json."""
     stored = RunFile(
+        tfbert_version=run.tfbert_version,
+        provenance=run.provenance,
         model=run.model,
         tasks=run.tasks,
         layout=run.layout,
@@ -108,15 +120,20 @@ def describe_run(run: Run) -> dict[str, Any]:
         conventions=run.conventions,
         encoder_parts=run.encoder_parts,
     )
-    return asdict(stored)
+    # The id is there for other readers. tfbert computes it from the checksums.
+    return {"id": run.id, **asdict(stored)}
 
 
-def save_run(run: Run) -> None:
-    """Writes run.json and the vocabulary. run.json is first, as it marks the folder as a run's."""
+def save_run(run: Run) -> Run:
+    """Writes run.json and the vocabulary, and returns the run with the vocabulary's checksum.
+
+    run.json is first, as it marks the folder as a run's.
+    """
     vocabulary_checksum = compute_checksum(run.vocabulary.to_bytes())
-    checksums = run.checksums | {run.vocabulary.file_name: vocabulary_checksum}
-    write_versioned(run.folder / RUN_FILE, "run", describe_run(replace(run, checksums=checksums)))
+    run = replace(run, checksums=run.checksums | {run.vocabulary.file_name: vocabulary_checksum})
+    write_versioned(run.folder / RUN_FILE, "run", describe_run(run))
     save_vocabulary(run.vocabulary, run.folder)
+    return run
 
 
 def read_run_file(folder: Path) -> RunFile:

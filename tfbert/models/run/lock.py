@@ -93,9 +93,12 @@ def _place_run(run: Run, *, overwrite: bool, inputs: Iterable[Path]) -> Run:
         )
     # Any model that the run has saved stays usable until the run saves it again.
     stored = read_run_file(folder)
-    return replace(
+    run = replace(
         run, tasks=stored.tasks, checksums=stored.checksums, encoder_parts=stored.encoder_parts
     )
+    if run.is_saved:  # only the report is missing, so the model is not this process's work
+        run = replace(run, tfbert_version=stored.tfbert_version, provenance=stored.provenance)
+    return run
 
 
 def move_to_output_dir(run: Run) -> Run:

@@ -49,7 +49,7 @@ def save_model(run: Run, model: Model) -> Run:
             if trained.encoder_part
         },
     )
-    save_run(run)
+    run = save_run(run)
     for name, data in contents.items():
         with atomic_file(run.folder / name) as partial:
             partial.write_bytes(data)

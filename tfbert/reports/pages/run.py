@@ -1,4 +1,4 @@
-"""What the page of every run has: the warnings on its data, its training curves and its flags."""
+"""What the page of every run has: the warnings on its data, its curves, flags and provenance."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,6 +32,9 @@ def write_run_page(run: Run, results: Results, template: str, fields: Mapping[st
         "training_curves": plot_run_curves(results, _TRAINING_CURVE_TITLES),
         "settings": get_run_settings(run),
         "flags": _format_flags(run),
+        "run_id": run.id,
+        "tfbert_version": run.tfbert_version,
+        "provenance": run.provenance,
     }
     write_html(run.folder / REPORT_FILE, template, {**common_fields, **fields})
 
