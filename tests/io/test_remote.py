@@ -114,7 +114,7 @@ def test_every_job_reads_and_writes_urls(bucket, command, toy_model, toy_table):
     assert list(found["prediction"]) == list(tfbert.load_run(onnx).predict(found)["prediction"])
     scores = json.loads(MEMORY.cat(f"{bucket}/scores.json"))
     assert scores["overall"] == pytest.approx(np.mean(found["prediction"] == found["label"]))
-    assert MEMORY.exists(f"{onnx}/ngrams.npz")
+    assert MEMORY.exists(f"{onnx}/model.onnx")
     assert URL_COPIES_PREFIX not in printed
     assert [
         name for name in MEMORY.find(bucket) if URL_COPIES_PREFIX.encode() in MEMORY.cat(name)

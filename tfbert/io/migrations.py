@@ -22,7 +22,7 @@ from tfbert.runtime.vocabulary import VOCAB_FILE, Vocabulary
 _Values = dict[str, Any]
 
 FORMAT_VERSIONS = {
-    "record set": 4,
+    "record set": 5,
     "run": 7,
     "export": EXPORT_VERSION,
     "history": 1,
@@ -63,7 +63,6 @@ _TASK_FIELDS_OF_RELEASE_4: _Values = {
     "keeps_accents": False,
     "later_splits": [],
     "label_range": [],
-    "min_confidence": None,
 }
 
 # The flags of fine-tuning whose defaults changed with run 5.
@@ -142,9 +141,14 @@ def _record_set_to_3(values: _Values, folder: Path) -> None:
 
 
 def _record_set_to_4(values: _Values, folder: Path) -> None:
-    values["data"] = []
     for entry in values["tasks"]:
         entry["task"] |= _TASK_FIELDS_OF_RELEASE_4
+
+
+def _record_set_to_5(values: _Values, folder: Path) -> None:
+    values["data"] = []
+    for entry in values["tasks"]:
+        entry["task"]["min_confidence"] = None
 
 
 def _run_to_2(values: _Values, folder: Path) -> None:
@@ -243,12 +247,14 @@ def _run_to_6(values: _Values, folder: Path) -> None:
 def _run_to_7(values: _Values, folder: Path) -> None:
     values["tfbert_version"] = None
     values["provenance"] = {"command": None, "versions": {}, "data": []}
-    _mark_encoder_as_whole(values)
+    _add_model_fields_of_run_7(values)
 
 
-def _mark_encoder_as_whole(values: _Values) -> None:
-    """Before run 7 and export 6, no encoder was pruned."""
+def _add_model_fields_of_run_7(values: _Values) -> None:
+    """Before run 7 and export 6, no encoder was pruned, and no task had a confidence threshold."""
     values["model"]["encoder"]["pruned_sizes"] = []
+    for task in values["tasks"]:
+        task["min_confidence"] = None
 
 
 def _export_to_3(values: _Values, folder: Path) -> None:
@@ -274,7 +280,9 @@ def _export_to_6(values: _Values, folder: Path) -> None:
         values["versions"] = {}
         values["run"] = None
     if values["target"] == "onnx":
-        _mark_encoder_as_whole(values)
+        _add_model_fields_of_run_7(values)
+        values["has_whole_graph"] = False
+        values["ngram_parts"] = {}
 
 
 def _comparison_to_2(values: _Values, folder: Path) -> None:
@@ -289,7 +297,12 @@ def _comparison_to_2(values: _Values, folder: Path) -> None:
 
 # For each format, the step that leads to each version, oldest first. Some versions need none.
 _STEPS: dict[str, dict[int, Callable[[_Values, Path], None]]] = {
-    "record set": {2: _record_set_to_2, 3: _record_set_to_3, 4: _record_set_to_4},
+    "record set": {
+        2: _record_set_to_2,
+        3: _record_set_to_3,
+        4: _record_set_to_4,
+        5: _record_set_to_5,
+    },
     "run": {2: _run_to_2, 4: _run_to_4, 5: _run_to_5, 6: _run_to_6, 7: _run_to_7},
     "export": {3: _export_to_3, 4: _export_to_4, 5: _export_to_5, 6: _export_to_6},
     "comparison": {2: _comparison_to_2},

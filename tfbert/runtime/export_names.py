@@ -3,7 +3,7 @@
 from .model_config import ModelConfig
 
 EXPORT_FILE = "export.json"
-EXPORT_VERSION = 7  # of that file's format
+EXPORT_VERSION = 6  # of that file's format
 ONNX_MODEL_FILE = "model.onnx"
 SAVED_MODEL_FILE = "saved_model.pb"
 

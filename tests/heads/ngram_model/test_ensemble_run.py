@@ -122,15 +122,14 @@ def test_other_exports_hold_the_encoder_with_its_own_thresholds_and_score(comman
     np.testing.assert_allclose(chances.mean(axis=0), np.stack(dev["label"]).mean(axis=0), atol=0.1)
 
 
-def test_a_lost_or_changed_table_is_refused(command, refused, run, toy_table):
-    command("export", "--run", run, "--format=onnx", "--task=tea", "--output_dir=onnx")
+def test_a_lost_or_changed_table_is_refused(refused, run, toy_table):
     shutil.copytree(run, "run")
-    flags = "--data", toy_table, "--task=tea", "--output_file=o.csv"
-    shutil.copy("onnx/ngrams.npz", "run")
-    assert "ngrams.npz is cut short, damaged or from" in refused("predict", "--run=run", *flags)
-    for folder in ("run", "onnx"):
-        Path(folder, "ngrams.npz").unlink()
-        assert "ngrams.npz" in refused("predict", "--run", folder, *flags)
+    flags = "--run=run", "--data", toy_table, "--task=tea", "--output_file=o.csv"
+    path = Path("run/ngrams.npz")
+    path.write_bytes(path.read_bytes()[:-1])
+    assert "ngrams.npz is cut short, damaged or from" in refused("predict", *flags)
+    path.unlink()
+    assert "ngrams.npz is missing" in refused("predict", *flags)
 
 
 def test_a_teacher_labels_with_its_ngrams_and_a_student_has_its_own(command, run, toy_model):
