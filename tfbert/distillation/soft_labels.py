@@ -12,14 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfbert.kinds import kind_of
-from tfbert.kinds.probabilities import (
-    compute_probabilities,
-    expand_labels,
-    has_class_probabilities,
-    mark_known_labels,
-)
+from tfbert.kinds.probabilities import expand_labels, mark_known_labels
 from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.probabilities import compute_probabilities, has_class_probabilities
 from tfbert.runtime.span_decoder import choose_answer, list_n_best
 from tfbert.runtime.tag_decoder import decode_word_tags, locate_words
 from tfbert.runtime.task import Task

@@ -96,8 +96,9 @@ class FinetunedEstimator(TextEstimator):
     def export(self, output_dir: str | Path | None = None, **keywords: Any) -> Path:
         """Exports the fitted model, by default to ONNX, and returns the export's folder.
 
-        It takes the keywords of `tfbert.export`, except `run`. Scoring int8 and tuning an early
-        exit take the dev rows, which only an estimator with an `output_dir` of its own keeps.
+        It takes the keywords of `tfbert.export`, except `run`. Scoring int8, tuning an early exit
+        and `target_precision` take the dev rows, which only an estimator with an `output_dir` of
+        its own keeps.
 
             BertClassifier("tiny").fit(texts, labels).export("served")
         """

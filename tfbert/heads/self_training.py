@@ -16,9 +16,9 @@ from tfbert.heads.vector_cache import VectorCache
 from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import compute_balancing_weights
 from tfbert.kinds.class_texts import build_class_texts
-from tfbert.kinds.probabilities import compute_confidence
 from tfbert.models.run.results import ClassOverview
 from tfbert.runtime.out_of_distribution import normalize_rows
+from tfbert.runtime.probabilities import compute_confidence
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 

@@ -16,6 +16,7 @@ from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.kinds import kind_of
+from tfbert.kinds.abstention import AbstentionScores
 from tfbert.kinds.metrics import add_overall_score, average_losses
 from tfbert.kinds.task_flags import apply_label_flag, apply_task_flags
 from tfbert.models.load import open_model
@@ -24,6 +25,7 @@ from tfbert.reports.evaluation.predictions import EvaluatedModel, predict_labell
 from tfbert.reports.evaluation.result import Evaluation, build_evaluation
 from tfbert.reports.evaluation.summary import print_evaluation, print_scores
 from tfbert.runtime.errors import TfbertError, counted
+from tfbert.runtime.prediction_columns import apply_min_confidence
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import as_column_names
 from tfbert.settings.inference import EvaluateSettings
@@ -32,6 +34,7 @@ from tfbert.settings.table import build_table_options
 # Keys of the result. No task's name has a space, so none can clash with them.
 _TRAINED_ROWS_KEY = "trained rows"
 _WITHOUT_TRAINED_ROWS_KEY = "without trained rows"
+_ABSTENTION_KEY = "at min confidence"
 _OTHER_RUNS_KEY = "other runs"
 _DIFFERENCE_KEY = "paired difference"
 
@@ -45,7 +48,8 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
 
     If the run has trained on some rows, "trained rows" counts them, and "without trained rows"
     has the scores of the others. "by COLUMN" lists the slices. "other runs" has the same for each
-    run after the first, by its name, with its "paired difference".
+    run after the first, by its name, with its "paired difference". For a classifier that abstains,
+    "at min confidence" has its threshold, and its precision and coverage without trained rows.
 
         evaluate(run="runs/a", data="labelled.csv")["overall"]
     """
@@ -123,7 +127,7 @@ def _choose_tasks(models: Sequence[Model], settings: EvaluateSettings) -> list[T
         task = model.find_task(settings.task).with_text_columns(settings.text)
         task = apply_label_flag(task, settings.label)
         [task] = apply_task_flags([task], vars(settings))
-        tasks.append(task)
+        tasks.append(apply_min_confidence(task, settings.min_confidence))
 
     first_task = tasks[0]
     for model, task in zip(models, tasks, strict=True):
@@ -186,6 +190,10 @@ def _assemble_result(
     for name, scores in scores_by_model.items():
         by_column = {f"by {slices.column}": slices.to_json(name) for slices in evaluation.slices}
         results[name] = scores | by_column
+    for model in evaluation.models:
+        abstention = model.abstention
+        if abstention is not None:
+            results[model.name][_ABSTENTION_KEY] = _serialize_abstention(abstention)
     for comparison in evaluation.comparisons:
         results[comparison.name][_DIFFERENCE_KEY] = asdict(comparison.gap.bounded)
 
@@ -193,3 +201,11 @@ def _assemble_result(
     if evaluation.comparisons:
         result[_OTHER_RUNS_KEY] = results
     return result
+
+
+def _serialize_abstention(scores: AbstentionScores) -> dict[str, Any]:
+    return {
+        "min_confidence": scores.min_confidence,
+        "precision": None if scores.precision is None else asdict(scores.precision),
+        "coverage": asdict(scores.coverage),
+    }

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tfbert.exports.contents import Contents, Exported, select_contents
 from tfbert.exports.folder import EXPORT_FOLDER, write_export_file
+from tfbert.exports.target_precision import add_thresholds, check_can_add_thresholds
 from tfbert.io.console import say, warn, wrap_paragraph
 from tfbert.io.files import slugify
 from tfbert.io.output_folder import atomic_folder, find_unused_folder
@@ -34,11 +35,13 @@ def export_model(model: Model, settings: ExportSettings) -> Path:
     """Exports a model that is in memory, and returns the folder. It does not read `settings.run`.
 
     The model's run folder may be gone. The export is then whole, and a note names the scores that
-    are left out. Only an early exit, which is tuned on the run's dev rows, may be refused.
+    are left out. Only an early exit and a threshold, which need the dev rows, may be refused.
     """
     if model.is_export:
         raise TfbertError(f"{model.folder} is an export itself. Give --run the run that made it.")
     contents = select_contents(model, settings)
+    if settings.target_precision is not None:
+        check_can_add_thresholds(contents.model)
     folder = _choose_folder(model, settings)
 
     # Only the chosen format's module is imported, since some of them load TensorFlow.
@@ -58,6 +61,9 @@ def _tune(contents: Contents, settings: ExportSettings) -> Contents:
         from tfbert.exports.onnx_tuning import tune_for_onnx
 
         contents = tune_for_onnx(contents)
+    if settings.target_precision is not None:
+        # This comes last, since int8 and an early exit both change the confidences.
+        contents = add_thresholds(contents, settings.target_precision)
     return contents
 
 

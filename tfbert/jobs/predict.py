@@ -11,17 +11,18 @@ from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.predict_output import InputSummary, write_predictions, write_squad_json
+from tfbert.kinds import kind_of
 from tfbert.kinds.task_flags import apply_task_flags
 from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.load import open_model
 from tfbert.models.model import Model
 from tfbert.models.prediction import build_pipeline
-from tfbert.models.prediction_columns import build_prediction_columns
 from tfbert.models.squad_json import find_entry_maker
 from tfbert.reports.drift import DriftMonitor
 from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import counted
 from tfbert.runtime.pipeline import PredictedChunk
+from tfbert.runtime.prediction_columns import apply_min_confidence, build_prediction_columns
 from tfbert.runtime.task import Task
 from tfbert.runtime.words import Words
 from tfbert.settings.inference import PredictSettings
@@ -42,6 +43,7 @@ def predict(settings: PredictSettings) -> Path:
     model = open_model(settings.run, is_trained=True).load()
     task = model.find_task(settings.task).with_text_columns(settings.text)
     [task] = apply_task_flags([task], vars(settings))
+    task = apply_min_confidence(task, settings.min_confidence)
     predictor = _TablePredictor(model, task, settings)
     column_names = predictor.name_columns()
 
@@ -57,8 +59,11 @@ def predict(settings: PredictSettings) -> Path:
         write_squad_json(output_file, table, (make_entry(task, output) for output in outputs))
 
     say(f"Wrote {counted(summary.row_count, 'prediction')} to {output_file}.")
-    if settings.min_confidence is not None:
-        say(f"Abstained on {predictor.abstention_count:,} of them, whose `prediction` is empty.")
+    if task.min_confidence is not None:
+        say(
+            f"Abstained on {predictor.abstention_count:,} of them, with a confidence below "
+            f"{task.min_confidence:g}. Their `prediction` is empty."
+        )
     for message in predictor.drift.list_warnings():
         warn(message)
     return output_file
@@ -97,7 +102,7 @@ class _TablePredictor:
         """Returns the cells of all new columns for a chunk."""
         settings = self._settings
         columns = build_prediction_columns(
-            self._task, chunk.outputs, settings.top_k, settings.min_confidence
+            self._task, kind_of(self._task), chunk.outputs, settings.top_k
         )
         self.abstention_count += sum(columns.get("abstained", ()))
         extra_columns = self._pipeline.make_extra_columns(

@@ -17,7 +17,13 @@ from tfbert.runtime.tag_decoder import TagDecoder
 from tfbert.runtime.task import Task
 
 _ENTITY = pa.struct(
-    {"text": pa.string(), "type": pa.string(), "start": pa.int64(), "end": pa.int64()}
+    {
+        "text": pa.string(),
+        "type": pa.string(),
+        "start": pa.int64(),
+        "end": pa.int64(),
+        "confidence": pa.float64(),
+    }
 )
 _TYPES_BY_NAME = {
     "probability": pa.float64(),

@@ -15,9 +15,9 @@ from tfbert.data.tasks.dataset import choose_dataset
 from tfbert.data.tasks.train_table import open_train_table
 from tfbert.kinds import kind_of
 from tfbert.kinds.labels import check_named_classes
-from tfbert.kinds.probabilities import has_class_probabilities
 from tfbert.kinds.unknown_classes import add_unknown_classes
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.probabilities import has_class_probabilities
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts, concatenate_texts
 from tfbert.settings.dataset import DataSettings

@@ -4,21 +4,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfbert.kinds import kind_of
-from tfbert.kinds.probabilities import compute_confidence
+from tfbert.kinds.abstention import (
+    AbstentionScores,
+    Confidences,
+    judge_predictions,
+    score_abstention,
+)
 from tfbert.reports.findings import ScoredSplit
 from tfbert.runtime.decoder import Columns
 from tfbert.runtime.task import Task
 
 CONFIDENCE_THRESHOLDS = (0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _BIN_COUNT = 10
-
-
-class Confidences(NamedTuple):
-    """The probability of each prediction, and whether that prediction is right."""
-
-    confidence: np.ndarray
-    is_correct: np.ndarray
 
 
 class ReliabilityBins(NamedTuple):
@@ -33,8 +30,7 @@ def collect_confidences(task: Task, scored: ScoredSplit) -> Confidences | None:
     """Returns the confidence in each prediction on a split. Only classification has that."""
     if task.kind != "classification":
         return None
-    predictions = kind_of(task).decide(task, scored.outputs)
-    return Confidences(compute_confidence(task, scored.outputs), predictions == scored.labels)
+    return judge_predictions(task, scored.labels, scored.outputs)
 
 
 def bin_by_confidence(confidence: np.ndarray, is_correct: np.ndarray) -> ReliabilityBins:
@@ -67,15 +63,18 @@ def describe_calibration(confidences: Confidences) -> str:
     )
 
 
-def tabulate_thresholds(confidences: Confidences) -> Columns:
-    """Returns, for each threshold, the share of rows that reach it and the accuracy on those."""
-    thresholds = []
-    coverages = []
-    accuracies = []
-    for threshold in (0, *CONFIDENCE_THRESHOLDS):
-        is_covered = confidences.confidence >= threshold
-        if is_covered.any():
-            thresholds.append(f"{threshold:g}")
-            coverages.append(f"{is_covered.mean():.1%}")
-            accuracies.append(f"{confidences.is_correct[is_covered].mean():.3f}")
-    return {"--min_confidence": thresholds, "coverage": coverages, "accuracy": accuracies}
+def describe_abstention(scores: AbstentionScores) -> str:
+    """Returns a sentence with the precision and the coverage at a threshold."""
+    return f"At a minimum confidence of {scores.min_confidence:g}, {scores}."
+
+
+def tabulate_thresholds(confidences: Confidences, min_confidence: float | None = None) -> Columns:
+    """Returns the precision and the coverage at some fixed thresholds, and at the model's own."""
+    thresholds = {0, *CONFIDENCE_THRESHOLDS, min_confidence or 0}
+    all_scores = [score_abstention(confidences, threshold) for threshold in sorted(thresholds)]
+    shown = [scores for scores in all_scores if scores.precision is not None]
+    return {
+        "--min_confidence": [f"{scores.min_confidence:g}" for scores in shown],
+        "precision": [str(scores.precision) for scores in shown],
+        "coverage": [str(scores.coverage) for scores in shown],
+    }

@@ -3,9 +3,9 @@
 import base64
 import io
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import wraps
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import matplotlib as mpl
 import numpy as np
@@ -13,10 +13,11 @@ from matplotlib import dates, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tfbert.kinds.abstention import Confidences, score_abstention
 from tfbert.kinds.confidence_intervals import BoundedScore
 from tfbert.models.run.comparison import System
 from tfbert.models.run.results import Point
-from tfbert.reports.confidence import CONFIDENCE_THRESHOLDS, Confidences, bin_by_confidence
+from tfbert.reports.confidence import CONFIDENCE_THRESHOLDS, bin_by_confidence
 from tfbert.reports.findings import NEW_ROWS
 from tfbert.reports.task_types import view_of
 from tfbert.runtime.task import Task
@@ -50,6 +51,16 @@ _HALF_PAGE_SIZE = (4.7, 3.8)
 
 _MAX_NAME_CHARACTERS = 45
 _MAX_COVERAGE_POINTS = 200
+_MIN_DRAWN_COVERAGE = 0.1
+_MARKED_THRESHOLDS = CONFIDENCE_THRESHOLDS[:-1]
+
+
+class _CoveragePoint(NamedTuple):
+    """Where a threshold lies on the curve of precision against coverage."""
+
+    threshold: float
+    coverage: float  # in percent
+    precision: BoundedScore
 
 
 def as_image(draw: Callable[Parameters, Figure]) -> Callable[Parameters, str]:
@@ -142,36 +153,52 @@ def plot_predictions(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Fig
 
 
 @as_image
-def plot_confidence(confidences: Confidences) -> Figure:
-    """Draws accuracy against coverage, and the reliability diagram."""
+def plot_confidence(confidences: Confidences, min_confidence: float | None) -> Figure:
+    """Draws precision against coverage, with any threshold, and the reliability diagram."""
     figure = Figure(figsize=(PAGE_WIDTH, 3.2))
     left, right = figure.subplots(1, 2)
-    _draw_coverage(left, confidences)
+    _draw_coverage(left, confidences, min_confidence)
     _draw_reliability(right, confidences)
     return figure
 
 
-def _draw_coverage(axes: Axes, confidences: Confidences) -> None:
-    """Draws the accuracy on the most confident rows, for more and more of them."""
-    row_count = len(confidences.confidence)
-    surest_first = np.argsort(-confidences.confidence, kind="stable")
-    covered_rows = np.arange(1, row_count + 1)
-    coverage = 100 * covered_rows / row_count
-    accuracy = np.cumsum(confidences.is_correct[surest_first]) / covered_rows
+def _draw_coverage(axes: Axes, confidences: Confidences, min_confidence: float | None) -> None:
+    """Draws the precision, with its confidence interval, as the threshold falls."""
+    # On fewer rows, the precision is mostly noise, and its interval would squash the curve.
+    shares = np.linspace(_MIN_DRAWN_COVERAGE, 1, _MAX_COVERAGE_POINTS)
+    thresholds = np.unique(np.quantile(confidences.confidence, 1 - shares, method="lower"))
+    points = _locate_thresholds(confidences, thresholds)
+    coverages = [point.coverage for point in points]
+    axes.plot(coverages, [point.precision.value for point in points], color=BLUE)
+    lows = [point.precision.low for point in points]
+    highs = [point.precision.high for point in points]
+    axes.fill_between(coverages, lows, highs, color=BLUE, alpha=0.15, linewidth=0)
 
-    first_drawn = row_count // 50  # on fewer rows, the accuracy is mostly noise
-    drawn = np.unique(np.linspace(first_drawn, row_count - 1, _MAX_COVERAGE_POINTS).astype(int))
-    axes.plot(coverage[drawn], accuracy[drawn], color=BLUE)
-    for threshold in CONFIDENCE_THRESHOLDS[:-1]:
-        last_covered = np.count_nonzero(confidences.confidence >= threshold) - 1
-        if last_covered < first_drawn:
+    for threshold, coverage, precision in _locate_thresholds(confidences, _MARKED_THRESHOLDS):
+        if coverage < 100 * _MIN_DRAWN_COVERAGE:
             continue
-        x = coverage[last_covered]
-        y = accuracy[last_covered]
-        axes.plot(x, y, "o", color=BLUE, markersize=4)
-        axes.annotate(f"{threshold:g}", (x, y), xytext=(4, 4), textcoords="offset points")
-    axes.set(title="Accuracy by threshold", xlabel="coverage, in %", ylabel="accuracy")
-    axes.set(xlim=(0, 106))
+        place = (coverage, precision.value)
+        axes.plot(*place, "o", color=BLUE, markersize=4)
+        axes.annotate(f"{threshold:g}", place, xytext=(4, 4), textcoords="offset points")
+    if min_confidence is not None:
+        for _, coverage, precision in _locate_thresholds(confidences, [min_confidence]):
+            label = f"abstains below {min_confidence:g}"
+            axes.plot(coverage, precision.value, "D", color=_ORANGE, label=label)
+            axes.legend(loc="lower left")
+    axes.set(title="Precision against coverage, by threshold", xlabel="coverage, in %")
+    axes.set(ylabel="precision, with its 95% interval", xlim=(0, 106))
+
+
+def _locate_thresholds(
+    confidences: Confidences, thresholds: Iterable[float]
+) -> list[_CoveragePoint]:
+    """Returns the points of those thresholds that some row reaches."""
+    points = []
+    for threshold in thresholds:
+        scores = score_abstention(confidences, threshold)
+        if scores.precision is not None:
+            points.append(_CoveragePoint(threshold, 100 * scores.coverage.value, scores.precision))
+    return points
 
 
 def _draw_reliability(axes: Axes, confidences: Confidences) -> None:

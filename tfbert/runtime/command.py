@@ -42,6 +42,14 @@ def _build_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("texts", nargs="*", help="Default: the lines of the input, in UTF-8.")
     parser.add_argument("--task", help="The task to predict for. Default: the model's only one.")
     parser.add_argument(
+        "--top_k", type=int, help="Add this many of the likeliest predictions, with probabilities."
+    )
+    parser.add_argument(
+        "--min_confidence",
+        type=float,
+        help="Abstain below this confidence. Default: the export's own threshold, if it has one.",
+    )
+    parser.add_argument(
         "--explain", action="store_true", help="Add word attribution: the words that weighed most."
     )
     parser.add_argument(
@@ -56,7 +64,14 @@ def _print_predictions(model: ServedModel, flags: argparse.Namespace) -> None:
     batches: Iterable[list[str]] = [flags.texts] if flags.texts else _read_arrived_lines(_STDIN)
     for lines in batches:
         rows = [_parse_row(line, column_count) for line in lines]
-        results = model(rows, flags.task, explain=flags.explain, unfamiliar=flags.unfamiliar)
+        results = model(
+            rows,
+            flags.task,
+            top_k=flags.top_k,
+            min_confidence=flags.min_confidence,
+            explain=flags.explain,
+            unfamiliar=flags.unfamiliar,
+        )
         print("\n".join(map(json.dumps, results)), flush=True)
 
 

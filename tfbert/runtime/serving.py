@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from .engine import EmbeddingSpec
 from .errors import TfbertError, listing
 from .opened_export import OpenedExport
 from .pipeline import make_no_extra_columns_error
+from .prediction_columns import apply_min_confidence, build_prediction_columns
 from .task import Task
 from .texts import Texts
 
@@ -36,6 +38,8 @@ class ServedModel:
         texts: Iterable[Any],
         task: str | None = None,
         *,
+        top_k: int | None = None,
+        min_confidence: float | None = None,
         explain: bool = False,
         unfamiliar: bool = False,
     ) -> list[dict[str, Any]]:
@@ -43,24 +47,34 @@ class ServedModel:
 
         A row is a text, a dict with the task's columns, or a tuple of their texts in that order.
         A tagger also takes a list of words in place of a text, and then gives a tag for each.
+        `top_k` adds the likeliest predictions, as `top_1`, `top_1_probability` and so on.
+        `min_confidence` adds `confidence` and `abstained`, and below it `prediction` is None. Its
+        default is the export's own threshold, if it has one.
         `explain` adds `evidence`, the words that weighed most. `unfamiliar` adds a key of that
         name, which is true for a text that is out of distribution.
         """
         if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
             raise TfbertError(f"Give a list of texts, and not a {type(texts).__name__}.")
+        _check_numbers(top_k, min_confidence)
         chosen_task = self.find_task(task)
         chunks = self._split_into_chunks(texts, chosen_task)
         if chosen_task is None:
             if explain or unfamiliar:
                 raise make_no_extra_columns_error("encoder", explain=explain)
+            if top_k is not None or min_confidence is not None:
+                raise TfbertError(
+                    "An encoder alone gives no probabilities. Drop --top_k and --min_confidence."
+                )
             return self._embed(chunks)
 
+        chosen_task = apply_min_confidence(chosen_task, min_confidence)
         pipelines = self._export.pipelines_with_detectors if unfamiliar else self._export.pipelines
         pipeline = pipelines[chosen_task.name]
         decoder = DECODERS[chosen_task.kind]
         results = []
         for _, chunk in pipeline.predict(enumerate(chunks), checks_every_row=unfamiliar):
-            columns = _nest_probabilities(decoder.decode_columns(chosen_task, chunk.outputs))
+            columns = build_prediction_columns(chosen_task, decoder, chunk.outputs, top_k)
+            columns = _nest_probabilities(columns)
             columns |= pipeline.make_extra_columns(chunk, explain=explain, unfamiliar=unfamiliar)
             results += _transpose(columns)
         return results
@@ -117,6 +131,22 @@ class ServedModel:
             ]
         except CellError:
             raise TfbertError("Give each text as a string.") from None
+
+
+def _check_numbers(top_k: Any, min_confidence: Any) -> None:
+    """Refuses a caller's numbers if they are out of range. An export has no settings to do that."""
+    if top_k is not None and not (_is_number(top_k, Integral) and top_k >= 1):
+        raise TfbertError(f"--top_k is {top_k!r}, and must be a whole number of at least 1.")
+    if min_confidence is None:
+        return
+    if not (_is_number(min_confidence, Real) and 0 <= min_confidence <= 1):
+        raise TfbertError(
+            f"--min_confidence is {min_confidence!r}, and must be a number from 0 to 1."
+        )
+
+
+def _is_number(value: Any, number_type: type) -> bool:
+    return isinstance(value, number_type) and not isinstance(value, bool)
 
 
 def _split_row(row: Any, names: Sequence[str], *, takes_words: bool) -> Sequence[Any]:

@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .activations import log_softmax
+from .activations import log_softmax, softmax
 from .arrays import make_object_array
 from .class_decoder import parse_class_values
+from .decisions import take_confidence
 from .decoder import Columns
 from .tags import build_within_token_scores, decode_tag_ids, find_best_tags, find_entities
 from .task import Task
@@ -30,15 +31,13 @@ class TagDecoder(WindowDecoder):
 
     def merge_windows(self, task: Task, text: str, windows: Windows, outputs: np.ndarray) -> Any:
         """Returns the words' `tags` and `log_probabilities`, and a raw text's `entities` too."""
-        output = decode_word_tags(task, _gather_word_logits(task, text, windows, outputs))
+        logits = _gather_word_logits(task, text, windows, outputs)
+        tag_ids = _choose_tag_ids(task, logits)
+        output = _build_output(task, logits, tag_ids)
         if isinstance(text, Words):
             return output
-        spans = find_entity_spans(task, output["tags"], locate_words(text))
-        entities = [
-            {"text": text[start:end], "type": entity_type, "start": start, "end": end}
-            for start, end, entity_type in spans
-        ]
-        return output | {"entities": entities}
+        word_confidences = take_confidence(softmax(logits), tag_ids)
+        return output | {"entities": _list_entities(task, text, output["tags"], word_confidences)}
 
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """Returns a list of tags for each example."""
@@ -78,12 +77,7 @@ def find_first_tokens(text: str, windows: Windows) -> FirstTokens:
 
 def decode_word_tags(task: Task, logits: np.ndarray) -> dict[str, Any]:
     """Returns a text's `tags` and flat `log_probabilities`, from logits of shape (words, tags)."""
-    # A hub's tagger may have learned IOB1 or BIOES, so each of its words takes its likeliest tag.
-    tag_ids = logits.argmax(axis=1) if task.is_imported else find_best_tags(task.classes, logits)
-    return {
-        "tags": decode_tag_ids(task.classes, tag_ids),
-        "log_probabilities": log_softmax(logits, axis=1).ravel(),
-    }
+    return _build_output(task, logits, _choose_tag_ids(task, logits))
 
 
 def find_entity_spans(
@@ -96,6 +90,36 @@ def find_entity_spans(
         end = word_offsets[end_word - 1][1]
         spans.append((start, end, entity_type))
     return spans
+
+
+def _choose_tag_ids(task: Task, logits: np.ndarray) -> np.ndarray:
+    # A hub's tagger may have learned IOB1 or BIOES, so each of its words takes its likeliest tag.
+    return logits.argmax(axis=1) if task.is_imported else find_best_tags(task.classes, logits)
+
+
+def _build_output(task: Task, logits: np.ndarray, tag_ids: np.ndarray) -> dict[str, Any]:
+    return {
+        "tags": decode_tag_ids(task.classes, tag_ids),
+        "log_probabilities": log_softmax(logits, axis=1).ravel(),
+    }
+
+
+def _list_entities(
+    task: Task, text: str, tags: Sequence[str], word_confidences: np.ndarray
+) -> list[dict[str, Any]]:
+    """Returns a raw text's entities. Each has the confidence of its least confident word."""
+    spans = find_entity_spans(task, tags, locate_words(text))
+    word_ranges = find_entities(task.classes, tags)
+    return [
+        {
+            "text": text[start:end],
+            "type": entity_type,
+            "start": start,
+            "end": end,
+            "confidence": float(word_confidences[words.first : words.end].min()),
+        }
+        for (start, end, entity_type), words in zip(spans, word_ranges, strict=True)
+    ]
 
 
 def _gather_word_logits(task: Task, text: str, windows: Windows, outputs: np.ndarray) -> np.ndarray:

@@ -29,6 +29,13 @@ class ExportSettings(Settings):
         "Give an ONNX export an early exit, which is faster: where the n-gram model is confident, "
         "it predicts alone and the encoder is skipped.",
     )
+    target_precision: float | None = flag(
+        None,
+        "Give a classifier a confidence threshold, below which it abstains. It is the lowest at "
+        "which dev shows at least this precision, such as 0.97, with 95% confidence.",
+        above=0,
+        below=1,
+    )
     output_dir: str | Path | None = flag(
         None, "The export's folder. Default: a new folder under runs/."
     )
@@ -45,3 +52,5 @@ class ExportSettings(Settings):
         self._require("quantize", needs="format", to_be=("onnx",))
         self._require("early_exit", needs="format", to_be=("onnx",))
         self._require("early_exit", needs="encoder_only", to_be=(False,))
+        self._require("target_precision", needs="format", to_be=("onnx", "savedmodel"))
+        self._require("target_precision", needs="encoder_only", to_be=(False,))

@@ -12,6 +12,7 @@ OUTPUT_TABLE_HELP = (
     "The file to write. It is CSV, unless its name ends in .tsv, .parquet, .jsonl, .json or .xlsx."
 )
 _RUN_HELP = "A finished run's folder, an ONNX export, or a fine-tuned Hugging Face model."
+_EXPORT_THRESHOLD_HELP = "Default: the threshold of an export that has one."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,13 @@ class EvaluateSettings(_InferenceSettings, LabelSettings):
     )
     output_file: str | Path | None = flag(
         None, "The file to write: an .html file for the report, or a JSON file for the scores."
+    )
+    min_confidence: float | None = flag(
+        None,
+        "Also report a classifier's precision and coverage if it abstains below this confidence. "
+        + _EXPORT_THRESHOLD_HELP,
+        at_least=0,
+        at_most=1,
     )
 
     def __post_init__(self) -> None:
@@ -64,7 +72,8 @@ class PredictSettings(_InferenceSettings):
     )
     min_confidence: float | None = flag(
         None,
-        "Abstain below this confidence: a prediction with a lower probability is left empty.",
+        "Abstain below this confidence: a prediction with a lower probability is left empty. "
+        + _EXPORT_THRESHOLD_HELP,
         at_least=0,
         at_most=1,
     )

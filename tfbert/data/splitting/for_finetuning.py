@@ -32,9 +32,9 @@ from tfbert.io.console import say
 from tfbert.kinds import kind_of
 from tfbert.kinds.label_spelling import make_class_key
 from tfbert.kinds.labels import check_named_classes
-from tfbert.kinds.probabilities import has_class_probabilities
 from tfbert.runtime.arrays import array_to_column, column_to_array
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.probabilities import has_class_probabilities
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.settings.make_records import MakeRecordsSettings

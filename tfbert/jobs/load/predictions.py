@@ -9,11 +9,12 @@ import pandas as pd
 
 from tfbert.io.console import warn
 from tfbert.jobs.load.texts import TextFrame
+from tfbert.kinds import kind_of
 from tfbert.models.model import Model
-from tfbert.models.prediction_columns import build_prediction_columns
 from tfbert.reports.drift import DriftMonitor
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.pipeline import Pipeline, PredictedChunk
+from tfbert.runtime.prediction_columns import apply_min_confidence, build_prediction_columns
 from tfbert.runtime.task import Task
 from tfbert.settings.inference import PredictSettings
 
@@ -49,6 +50,7 @@ def predict_frame(
     model: Model, pipeline: Pipeline, task: Task, texts: TextFrame, options: ColumnOptions
 ) -> pd.DataFrame:
     """Returns the prediction columns under the index of the texts, and warns of any drift."""
+    task = apply_min_confidence(task, options.min_confidence)
 
     def make_extra_columns(chunk: PredictedChunk) -> Mapping[str, Sequence[Any]]:
         return pipeline.make_extra_columns(
@@ -69,11 +71,9 @@ def predict_frame(
     for message in drift.list_warnings():
         warn(message)
 
-    columns = build_prediction_columns(
-        task, np.concatenate(outputs), options.top_k, options.min_confidence
-    )
+    columns = build_prediction_columns(task, kind_of(task), np.concatenate(outputs), options.top_k)
     columns |= extra_columns
-    if options.min_confidence is not None:
+    if task.min_confidence is not None:
         # In a plain column, a missing prediction would turn whole numbers into floats.
         columns["prediction"] = pd.array(columns["prediction"])
     return _build_frame(columns, texts.frame.index)

@@ -137,8 +137,8 @@ class TrainedModel:
         `data` is strings, tuples, or dicts or a DataFrame with the task's columns or `text`.
         A tagger also takes a list of words in place of a string, and then gives a tag for each.
         `top_k` adds the likeliest predictions. Below `min_confidence`, `prediction` is missing.
-        `explain` adds `evidence`, the words that weighed most. `unfamiliar` marks the texts that
-        are out of distribution.
+        Its default is the threshold of an export that has one. `explain` adds `evidence`, the
+        words that weighed most. `unfamiliar` marks the texts that are out of distribution.
 
             model.predict(["My favourite tea."], top_k=3)
         """
@@ -205,7 +205,7 @@ class TrainedModel:
         """Exports the model as `tfbert.export` does, by default to ONNX, and returns the folder.
 
         It takes that job's keywords, except `run`. The dev rows are in the run's folder. Without
-        that, int8 is not scored, and there can be no early exit.
+        that, int8 is not scored, and there can be no early exit and no `target_precision`.
 
             model.export("served", format="onnx", quantize="int8")
         """

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.records.finding import find_records_of_run
-from tfbert.data.records.row_files import get_texts
+from tfbert.data.records.row_files import get_texts, is_scored
 from tfbert.io.json_and_toml import read_json
 from tfbert.models.model import Model
 from tfbert.models.run.description import is_stored_in
@@ -48,9 +48,19 @@ def read_run_metrics(model: Model) -> dict[str, Any] | None:
 
 def read_dev_outputs(model: Model, task: Task) -> pd.DataFrame | None:
     """Reads the run's copy of a task's dev rows, with their labels and the model's outputs."""
-    if not _has_run_folder(model) or not has_outputs(model.folder, task.name, "dev"):
+    return _read_split_outputs(model, task, "dev")
+
+
+def read_scored_rows(model: Model, task: Task, split: str) -> pd.DataFrame | None:
+    """Reads all rows of dev or test that the run's scores are of, with their texts and labels.
+
+    Only the run's copy will do. Its record set still has the leaked rows that the run left out.
+    """
+    rows = _read_split_outputs(model, task, split)
+    if rows is None:
         return None
-    return read_outputs(model.folder, task.name, "dev")
+    rows = rows[is_scored(rows)]
+    return rows if len(rows) else None
 
 
 def open_run_records(model: Model) -> "RecordSet | None":
@@ -81,6 +91,12 @@ def sample_dev_rows(model: Model, task: Task) -> DevSample | None:
     shuffled = np.random.default_rng(0).permutation(len(labels))
     sample = np.sort(shuffled[:_MAX_DEV_SAMPLE_ROWS])
     return DevSample(get_texts(rows.iloc[sample]), labels[sample])
+
+
+def _read_split_outputs(model: Model, task: Task, split: str) -> pd.DataFrame | None:
+    if not _has_run_folder(model) or not has_outputs(model.folder, task.name, split):
+        return None
+    return read_outputs(model.folder, task.name, split)
 
 
 def _has_run_folder(model: Model) -> bool:

@@ -16,6 +16,7 @@ from tfbert.data.tables.table import Table
 from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE
 from tfbert.io.console import progress
 from tfbert.kinds import kind_of
+from tfbert.kinds.abstention import AbstentionScores, Confidences, score_abstention
 from tfbert.kinds.unknown_classes import pad_unknown_classes
 from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.model import Model
@@ -34,6 +35,7 @@ from tfbert.reports.findings import (
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import counted, listing
 from tfbert.runtime.model_config import PADDING_LOGIT
+from tfbert.runtime.probabilities import compute_confidence
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.runtime.trained_task import TrainedTask
@@ -51,6 +53,8 @@ class EvaluatedModel:
     group     a number that duplicates share
     role      the split in which the model has seen the text, if any
     is_known  whether the model knows the row's classes
+
+    A classifier with a `min_confidence` also has the column `confidence`.
     """
 
     model: Model
@@ -85,6 +89,15 @@ class EvaluatedModel:
             systems=score_systems(self.task, self.labels, self.predictions, groups),
             leaked_rows=int(self.mark_rows_of("train").sum()),
         )
+
+    @property
+    def abstention(self) -> AbstentionScores | None:
+        """The precision and the coverage at the task's threshold, if it has one."""
+        if self.task.min_confidence is None:
+            return None
+        is_correct = self.model_predictions == self.labels
+        confidences = Confidences(self.rows["confidence"].to_numpy(), is_correct)
+        return score_abstention(confidences, self.task.min_confidence)
 
     @property
     def findings(self) -> Findings:
@@ -150,6 +163,8 @@ def predict_labelled_rows(
             outputs = pad_unknown_classes(wide_task, chunk.outputs, PADDING_LOGIT)
             loss_chunks.append(kind.compute_losses(wide_task, labels[chunk_rows.index], outputs))
             output_chunks.append(outputs if keep_details else np.zeros((len(chunk_rows), 0)))
+            if task.min_confidence is not None:
+                chunk_rows["confidence"] = compute_confidence(task, chunk.outputs)
             row_chunks.append(chunk_rows)
             advance(len(chunk_rows), "")
 

@@ -2,6 +2,7 @@
 
 from tfbert.io.console import format_table, say, warn, wrap_paragraph
 from tfbert.kinds import kind_of
+from tfbert.reports.confidence import describe_abstention
 from tfbert.reports.evaluation.comparison import tabulate_side_by_side
 from tfbert.reports.evaluation.predictions import EvaluatedModel
 from tfbert.reports.evaluation.result import Evaluation
@@ -29,6 +30,12 @@ def print_evaluation(evaluation: Evaluation) -> None:
     else:
         sentences = state_verdict(evaluation.models[0].findings)
         say(wrap_paragraph(" ".join(sentences)))
+
+    for model in evaluation.models:
+        scores = model.abstention
+        if scores is not None:
+            name = f"{model.name}: " if evaluation.comparisons else ""
+            say("\n" + wrap_paragraph(name + describe_abstention(scores)))
 
     for slices in evaluation.slices:
         order = "" if slices.period_starts else ", the worst first"

@@ -7,11 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tfbert.kinds import kind_of
+from tfbert.kinds.abstention import score_abstention
 from tfbert.models.model import Model
 from tfbert.models.run.comparison import TextCounts
 from tfbert.models.run.results import ClassOverview, ClassWord, TrainSummary
 from tfbert.reports import plots
-from tfbert.reports.confidence import collect_confidences, describe_calibration, tabulate_thresholds
+from tfbert.reports.confidence import (
+    collect_confidences,
+    describe_abstention,
+    describe_calibration,
+    tabulate_thresholds,
+)
 from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES
 from tfbert.reports.findings import Findings, ScoredSplit
 from tfbert.reports.label_errors import tabulate_label_errors
@@ -39,6 +45,7 @@ class ConfidenceSection:
     """How well a classifier is calibrated, and which labels it confidently disputes."""
 
     sentence: str
+    abstention_sentence: str | None  # only for a model that has a threshold
     image: str
     thresholds: Columns
     label_errors: Columns | None
@@ -116,10 +123,15 @@ def _build_confidence_section(
     if confidences is None:
         return None
     train_errors = summary.label_errors
+    min_confidence = findings.task.min_confidence
+    abstention_sentence = None
+    if min_confidence is not None:
+        abstention_sentence = describe_abstention(score_abstention(confidences, min_confidence))
     return ConfidenceSection(
+        abstention_sentence=abstention_sentence,
         sentence=describe_calibration(confidences),
-        image=plots.plot_confidence(confidences),
-        thresholds=tabulate_thresholds(confidences),
+        image=plots.plot_confidence(confidences, min_confidence),
+        thresholds=tabulate_thresholds(confidences, min_confidence),
         label_errors=tabulate_label_errors(findings, train_errors),
         checked_train_rows=train_errors.checked_rows if train_errors else 0,
     )

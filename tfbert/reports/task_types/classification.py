@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tfbert.kinds.label_spelling import are_numbers, parse_number
-from tfbert.kinds.probabilities import compute_confidence
 from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES, Confusion, draw_class_shares
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, Remedy, TaskView
 from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoder import Columns
+from tfbert.runtime.probabilities import compute_confidence
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

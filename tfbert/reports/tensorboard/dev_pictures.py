@@ -10,15 +10,11 @@ from tensorboard.plugins.pr_curve import metadata as pr_metadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
 from tfbert.kinds import kind_of
-from tfbert.kinds.probabilities import (
-    compute_probabilities,
-    expand_labels,
-    has_class_probabilities,
-    mark_known_labels,
-)
+from tfbert.kinds.probabilities import expand_labels, mark_known_labels
 from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES, ConfusionMatrix, count_confusions
 from tfbert.reports.task_types import view_of
 from tfbert.reports.tensorboard.events import format_cell
+from tfbert.runtime.probabilities import compute_probabilities, has_class_probabilities
 from tfbert.runtime.task import Task
 
 _THRESHOLD_COUNT = 51

@@ -1,20 +1,16 @@
 """Turns outputs into columns: the predictions, and those of --top_k and --min_confidence."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfbert.kinds import kind_of
-from tfbert.kinds.probabilities import (
-    compute_confidence,
-    compute_probabilities,
-    has_class_probabilities,
-)
-from tfbert.runtime.class_decoder import parse_class_values
-from tfbert.runtime.decoder import Columns
-from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.span_decoder import list_n_best
-from tfbert.runtime.task import Task
+from .class_decoder import parse_class_values
+from .decoder import Columns, Decoder
+from .errors import TfbertError
+from .probabilities import compute_confidence, compute_probabilities, has_class_probabilities
+from .span_decoder import list_n_best
+from .task import Task
 
 
 class _Rank(NamedTuple):
@@ -24,22 +20,38 @@ class _Rank(NamedTuple):
     probabilities: list[float]
 
 
+def apply_min_confidence(task: Task, min_confidence: float | None) -> Task:
+    """Returns the task with a caller's threshold in place of its own, if one is given."""
+    if min_confidence is None:
+        return task
+    if task.kind in ("multilabel", "span"):
+        raise TfbertError(f"The {task.title} has thresholds of its own. Drop --min_confidence.")
+    if task.kind == "tagging":
+        raise TfbertError(
+            f"The {task.title} cannot abstain on a whole text. Drop --min_confidence, and go by "
+            "each entity's `confidence`."
+        )
+    if task.kind != "classification":
+        raise TfbertError(f"The {task.title} gives no probabilities. Drop --min_confidence.")
+    return replace(task, min_confidence=min_confidence)
+
+
 def build_prediction_columns(
-    task: Task, outputs: np.ndarray, top_k: int | None, min_confidence: float | None
+    task: Task, decoder: Decoder, outputs: np.ndarray, top_k: int | None
 ) -> Columns:
     """Returns the task's prediction columns.
 
-    `top_k` adds so many of the likeliest predictions. Below `min_confidence`, the model abstains.
+    `top_k` adds so many of the likeliest predictions. Below the task's `min_confidence`, if it has
+    one, the model abstains.
     """
-    columns = kind_of(task).decode_columns(task, outputs)
+    columns = decoder.decode_columns(task, outputs)
     if top_k:
         for number, rank in enumerate(_rank_predictions(task, outputs, top_k), start=1):
             columns[f"top_{number}"] = rank.predictions
             columns[f"top_{number}_probability"] = rank.probabilities
-    if min_confidence is not None:
-        _check_can_abstain(task)
+    if task.min_confidence is not None:
         confidence = compute_confidence(task, outputs)
-        abstained = (confidence < min_confidence).tolist()
+        abstained = (confidence < task.min_confidence).tolist()
         columns["prediction"] = [
             None if is_unsure else prediction
             for prediction, is_unsure in zip(columns["prediction"], abstained, strict=True)
@@ -47,14 +59,6 @@ def build_prediction_columns(
         columns["confidence"] = confidence.tolist()
         columns["abstained"] = abstained
     return columns
-
-
-def _check_can_abstain(task: Task) -> None:
-    if task.kind == "classification":
-        return
-    if task.kind in ("multilabel", "span"):
-        raise TfbertError(f"The {task.title} has thresholds of its own. Drop --min_confidence.")
-    raise TfbertError(f"The {task.title} gives no probabilities. Drop --min_confidence.")
 
 
 def _rank_predictions(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:
