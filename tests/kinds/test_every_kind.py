@@ -313,6 +313,7 @@ def test_one_run_learns_every_kind_and_teaches_a_new_student_and_a_pruned_one(co
     assert min(next(iter(scores[kind].values())) for kind in CASES) > 0.85, scores
     model = tfbert.load_run("run")
     [[entity]] = model.predict(["This jam is STALE."], task="tagging")["prediction"]
+    assert entity.pop("confidence") > 0.5
     assert entity == {"text": "STALE", "type": "bad", "start": 12, "end": 17}
 
     # Its ids differ, and it spells three of the words letter by letter.

@@ -264,4 +264,5 @@ def test_characters_within_one_piece_learn_once_and_stay_one_entity():
     assert [NAMES.classes[n - 1] for n in targets[1:4]] == ["B-PER", "I-PER", "O"]
     logits = 5 * np.eye(5, dtype=np.float32)[targets - 1][None]
     [entity] = kind.merge_windows(NAMES, text, windows, logits)["entities"]
+    assert entity.pop("confidence") > 0.9
     assert entity == {"text": "さくら", "type": "PER", "start": 0, "end": 3}

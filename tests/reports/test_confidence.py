@@ -1,8 +1,15 @@
 import numpy as np
 import pytest
+from scipy import stats
 from sklearn.calibration import calibration_curve
 
-from tfbert.reports.confidence import Confidences, compute_calibration_error, tabulate_thresholds
+from tfbert.kinds.abstention import Confidences
+from tfbert.reports.confidence import compute_calibration_error, tabulate_thresholds
+
+
+def format_share(successes, trials):
+    low, high = stats.binomtest(successes, trials).proportion_ci()
+    return f"{successes / trials:.3f} ({low:.3f} to {high:.3f})"
 
 
 def test_calibration_error_and_thresholds():
@@ -15,10 +22,11 @@ def test_calibration_error_and_thresholds():
         counts @ abs(found - stated) / 500
     )
     table = tabulate_thresholds(
-        Confidences(np.array([0.4, 0.6, 0.75, 0.75]), np.array([0, 0, 1, 1]))
+        Confidences(np.array([0.4, 0.6, 0.75, 0.75]), np.array([0, 0, 1, 1])), min_confidence=0.6
     )
     assert list(zip(*table.values(), strict=True)) == [
-        ("0", "100.0%", "0.500"),
-        ("0.5", "75.0%", "0.667"),
-        ("0.7", "50.0%", "1.000"),
+        ("0", format_share(2, 4), format_share(4, 4)),
+        ("0.5", format_share(2, 3), format_share(3, 4)),
+        ("0.6", format_share(2, 3), format_share(3, 4)),
+        ("0.7", format_share(2, 2), format_share(2, 4)),
     ]

@@ -36,20 +36,7 @@ class _Cuts(NamedTuple):
 def choose_threshold(confidences: Confidences, target: float) -> float | None:
     """Returns the lowest threshold that is shown to have the target precision, if any is."""
     cuts = _list_cuts(confidences)
-    p_values = _compute_p_values(cuts.mistakes, cuts.covered_rows, target)
-    start_rows = _place_starts(len(confidences.confidence), target)
-    level_per_start = SIGNIFICANCE / len(start_rows)
-    candidates = _select_candidates(cuts.covered_rows, target, level_per_start)
-    starts = np.searchsorted(cuts.covered_rows[candidates], start_rows)
-
-    chosen = None
-    level = 0.0
-    for position, cut in enumerate(candidates):
-        level += level_per_start * np.count_nonzero(starts == position)
-        if level > 0 and p_values[cut] <= level:
-            chosen = cut  # a test that passes hands its level on to the next
-        else:
-            level = 0.0
+    chosen = _test_in_sequence(cuts.covered_rows, cuts.mistakes, target)
     if chosen is None:
         return None
     return _find_short_decimal(cuts.highest_uncovered[chosen], cuts.lowest_covered[chosen])
@@ -63,7 +50,7 @@ def count_fewest_rows(target: float) -> int:
 def find_best_precision(confidences: Confidences, target: float) -> float:
     """Returns the highest precision at any threshold that covers enough rows to judge it by."""
     cuts = _list_cuts(confidences)
-    is_large = _mark_large_cuts(cuts, target)
+    is_large = cuts.covered_rows >= min(count_fewest_rows(target), len(confidences.confidence) / 2)
     return float(1 - np.min(cuts.mistakes[is_large] / cuts.covered_rows[is_large]))
 
 
@@ -72,14 +59,16 @@ def estimate_needed_rows(confidences: Confidences, target: float) -> int | None:
 
     Returns None if the precision is below the target at every threshold, or barely above it.
     """
+    best_precision = find_best_precision(confidences, target)
+    if best_precision <= target:
+        return None
     cuts = _list_cuts(confidences)
-    is_large = _mark_large_cuts(cuts, target)
+    # The few most confident rows may all be right by luck, which more rows would not repeat.
+    mistakes = np.maximum(cuts.mistakes, (1 - best_precision) * cuts.covered_rows)
     for factor in _GROWTH_FACTORS:
-        row_count = math.ceil(factor * len(confidences.confidence))
-        mistakes = np.ceil(factor * cuts.mistakes[is_large])
-        covered_rows = np.floor(factor * cuts.covered_rows[is_large])
-        level = SIGNIFICANCE / len(_place_starts(row_count, target))
-        if np.any(_compute_p_values(mistakes, covered_rows, target) <= level):
+        grown_rows = np.floor(factor * cuts.covered_rows)
+        if _test_in_sequence(grown_rows, np.ceil(factor * mistakes), target) is not None:
+            row_count = int(grown_rows[-1])
             step = 10 ** max(len(str(row_count)) - 2, 0)
             return math.ceil(row_count / step) * step
     return None
@@ -99,15 +88,24 @@ def _list_cuts(confidences: Confidences) -> _Cuts:
     )
 
 
-def _mark_large_cuts(cuts: _Cuts, target: float) -> np.ndarray:
-    """Marks the cuts that cover more than a lucky few rows."""
-    row_count = cuts.covered_rows[-1]
-    return cuts.covered_rows >= min(count_fewest_rows(target), row_count / 2)
+def _test_in_sequence(covered_rows: np.ndarray, mistakes: np.ndarray, target: float) -> int | None:
+    """Returns the index of the last cut that passes its test, if any does."""
+    # The chance of so few mistakes, if the precision were just the target.
+    p_values = stats.binom.cdf(mistakes, covered_rows, 1 - target)
+    start_rows = _place_starts(int(covered_rows[-1]), target)
+    level_per_start = SIGNIFICANCE / len(start_rows)
+    candidates = _select_candidates(covered_rows, target, level_per_start)
+    starts = np.searchsorted(covered_rows[candidates], start_rows)
 
-
-def _compute_p_values(mistakes: np.ndarray, rows: np.ndarray, target: float) -> np.ndarray:
-    """Returns the chance of so few mistakes in so many rows, at a precision of just the target."""
-    return stats.binom.cdf(mistakes, rows, 1 - target)
+    chosen = None
+    level = 0.0
+    for position, cut in enumerate(candidates):
+        level += level_per_start * np.count_nonzero(starts == position)
+        if level > 0 and p_values[cut] <= level:
+            chosen = cut  # a test that passes hands its level on to the next
+        else:
+            level = 0.0
+    return chosen
 
 
 def _place_starts(row_count: int, target: float) -> list[int]:
