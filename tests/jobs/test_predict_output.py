@@ -53,7 +53,8 @@ def test_parquet_keeps_its_schema_and_the_new_types_are_fixed(command, toy_run):
         (
             NAMES,
             {False},
-            "list<item: struct<text: string, type: string, start: int64, end: int64>>",
+            "list<item: struct<text: string, type: string, start: int64, end: int64, "
+            "confidence: double>>",
         ),
     ],
 )

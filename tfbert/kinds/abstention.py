@@ -45,8 +45,8 @@ def judge_predictions(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Co
 def score_abstention(confidences: Confidences, min_confidence: float) -> AbstentionScores:
     """Returns the precision and the coverage of the predictions that reach a threshold."""
     is_covered = confidences.confidence >= min_confidence
-    covered_rows = np.count_nonzero(is_covered)
-    correct_rows = np.count_nonzero(confidences.is_correct[is_covered])
+    covered_rows = int(np.count_nonzero(is_covered))
+    correct_rows = int(np.count_nonzero(confidences.is_correct[is_covered]))
     return AbstentionScores(
         min_confidence,
         precision=estimate_share(correct_rows, covered_rows) if covered_rows else None,
@@ -62,4 +62,4 @@ def estimate_share(successes: int, trials: int) -> BoundedScore:
     failures = trials - successes
     low = special.betaincinv(successes, failures + 1, _TAIL) if successes else 0
     high = special.betaincinv(successes + 1, failures, 1 - _TAIL) if failures else 1
-    return BoundedScore(float(successes / trials), float(low), float(high))
+    return BoundedScore(successes / trials, float(low), float(high))
