@@ -50,8 +50,8 @@ def export_model(model: Model, settings: ExportSettings) -> Path:
         contents = _tune(contents, settings)
         exported = writer.write(partial, contents)
         exported = replace(exported, notes=[*exported.notes, *contents.notes])
-        write_export_file(partial, settings.format, contents, exported)
-    _announce(folder, exported)
+        export_id = write_export_file(partial, settings.format, contents, exported)
+    _announce(folder, export_id, exported)
     return folder
 
 
@@ -74,8 +74,8 @@ def _choose_folder(model: Model, settings: ExportSettings) -> Path:
     return Path(find_unused_folder(RUNS_FOLDER, name))
 
 
-def _announce(folder: Path, exported: Exported) -> None:
-    say(f"Wrote {folder}. To load it:\n")
+def _announce(folder: Path, export_id: str, exported: Exported) -> None:
+    say(f"Wrote {folder}, with the id {export_id}. To load it:\n")
     say(textwrap.indent(f"folder = {str(folder)!r}\n{exported.code}\n", "    "))
     for note in exported.notes:
         say(wrap_paragraph(note))

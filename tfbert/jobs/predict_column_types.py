@@ -7,11 +7,11 @@ import pyarrow as pa
 from tfbert.data.tables.table import ColumnType
 from tfbert.kinds import kind_of
 from tfbert.runtime.class_decoder import (
-    PROBABILITY_PREFIX,
     ClassDecoder,
     MultilabelDecoder,
     parse_class_values,
 )
+from tfbert.runtime.prediction_columns import PROBABILITY_PREFIX
 from tfbert.runtime.span_decoder import SpanDecoder
 from tfbert.runtime.tag_decoder import TagDecoder
 from tfbert.runtime.task import Task

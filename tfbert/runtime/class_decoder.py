@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from .activations import sigmoid, softmax
+from .activations import sigmoid
 from .arrays import make_object_array
 from .decisions import choose_classes, get_label_thresholds
 from .decoder import Columns, Decoder
 from .model_config import PADDING_LOGIT
 from .task import Task
 
-PROBABILITY_PREFIX = "probability_"  # of the heading of a class's column
 _INTEGER = r"0|-?[1-9][0-9]{0,17}"  # without leading zeros, and small enough for int64
 
 
@@ -26,9 +25,8 @@ class ClassDecoder(Decoder):
         return choose_classes(task, outputs)
 
     def decode_columns(self, task: Task, outputs: np.ndarray) -> Columns:
-        values = parse_class_values(task)
-        predictions = [values[index] for index in self.decide(task, outputs)]
-        return {"prediction": predictions, **_build_probability_columns(task, softmax(outputs))}
+        values = _parse_classes(task.classes)
+        return {"prediction": [values[index] for index in self.decide(task, outputs)]}
 
     def measure_support(
         self, task: Task, outputs: np.ndarray, original: np.ndarray, mean_label: float
@@ -48,7 +46,7 @@ class MultilabelDecoder(Decoder):
 
     def decode_columns(self, task: Task, outputs: np.ndarray) -> Columns:
         predictions = list_labels(parse_class_values(task), self.decide(task, outputs)).tolist()
-        return {"prediction": predictions, **_build_probability_columns(task, sigmoid(outputs))}
+        return {"prediction": predictions}
 
     def measure_support(
         self, task: Task, outputs: np.ndarray, original: np.ndarray, mean_label: float
@@ -72,8 +70,3 @@ def list_labels(values: Sequence[Any], has_label: np.ndarray) -> np.ndarray:
 def _parse_classes(classes: tuple[str, ...]) -> tuple[Any, ...]:
     are_integers = all(re.fullmatch(_INTEGER, name) for name in classes)
     return tuple(map(int if are_integers else str, classes))
-
-
-def _build_probability_columns(task: Task, probabilities: np.ndarray) -> Columns:
-    columns = zip(task.classes, probabilities.T.tolist(), strict=True)
-    return {PROBABILITY_PREFIX + name: column for name, column in columns}

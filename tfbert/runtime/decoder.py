@@ -81,7 +81,7 @@ class Decoder:
         return outputs[:, 0]
 
     def decode_columns(self, task: Task, outputs: np.ndarray) -> Columns:
-        """Returns the columns that users get: `prediction`, and any probabilities."""
+        """Returns the columns that users get: `prediction`, and any that belong to it."""
         return {"prediction": self.decide(task, outputs).tolist()}
 
     def measure_support(

@@ -12,6 +12,8 @@ from .probabilities import compute_confidence, compute_probabilities, has_class_
 from .span_decoder import list_n_best
 from .task import Task
 
+PROBABILITY_PREFIX = "probability_"  # of the heading of a class's column
+
 
 class _Rank(NamedTuple):
     """Each example's prediction at one rank, such as the second likeliest."""
@@ -37,14 +39,17 @@ def apply_min_confidence(task: Task, min_confidence: float | None) -> Task:
 
 
 def build_prediction_columns(
-    task: Task, decoder: Decoder, outputs: np.ndarray, top_k: int | None
+    task: Task, decoder: Decoder, outputs: np.ndarray, top_k: int | None, *, nests: bool = False
 ) -> Columns:
     """Returns the task's prediction columns.
 
     `top_k` adds so many of the likeliest predictions. Below the task's `min_confidence`, if it has
-    one, the model abstains.
+    one, the model abstains. Each class has a column of probabilities, unless `nests` asks for one
+    column of dicts.
     """
     columns = decoder.decode_columns(task, outputs)
+    if has_class_probabilities(task):
+        columns |= _build_probability_columns(task, outputs, nests=nests)
     if top_k:
         for number, rank in enumerate(_rank_predictions(task, outputs, top_k), start=1):
             columns[f"top_{number}"] = rank.predictions
@@ -59,6 +64,15 @@ def build_prediction_columns(
         columns["confidence"] = confidence.tolist()
         columns["abstained"] = abstained
     return columns
+
+
+def _build_probability_columns(task: Task, outputs: np.ndarray, *, nests: bool) -> Columns:
+    probabilities = compute_probabilities(task, outputs)
+    if nests:
+        rows = probabilities.tolist()
+        return {"probabilities": [dict(zip(task.classes, row, strict=True)) for row in rows]}
+    columns = zip(task.classes, probabilities.T.tolist(), strict=True)
+    return {PROBABILITY_PREFIX + name: column for name, column in columns}
 
 
 def _rank_predictions(task: Task, outputs: np.ndarray, count: int) -> list[_Rank]:

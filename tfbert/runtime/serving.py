@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from .cells import CellError, get_nested, read_text_cell, repair_surrogates, to_python_value
-from .class_decoder import PROBABILITY_PREFIX
 from .decoder import Columns
 from .decoder_registry import DECODERS
 from .engine import EmbeddingSpec
@@ -73,8 +72,9 @@ class ServedModel:
         decoder = DECODERS[chosen_task.kind]
         results = []
         for _, chunk in pipeline.predict(enumerate(chunks), checks_every_row=unfamiliar):
-            columns = build_prediction_columns(chosen_task, decoder, chunk.outputs, top_k)
-            columns = _nest_probabilities(columns)
+            columns = build_prediction_columns(
+                chosen_task, decoder, chunk.outputs, top_k, nests=True
+            )
             columns |= pipeline.make_extra_columns(chunk, explain=explain, unfamiliar=unfamiliar)
             results += _transpose(columns)
         return results
@@ -176,20 +176,6 @@ def _find_cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
         f"A row has no key {name!r}. The model reads {listing(map(repr, names))}, and any of "
         "them may be empty."
     )
-
-
-def _nest_probabilities(columns: Columns) -> Columns:
-    """Replaces the columns `probability_CLASS` by one column of dicts, `probabilities`."""
-    others: Columns = {}
-    by_class: Columns = {}
-    for name, cells in columns.items():
-        if name.startswith(PROBABILITY_PREFIX):
-            by_class[name.removeprefix(PROBABILITY_PREFIX)] = cells
-        else:
-            others[name] = cells
-    if by_class:
-        others["probabilities"] = _transpose(by_class)
-    return others
 
 
 def _transpose(columns: Columns) -> list[dict[str, Any]]:

@@ -194,14 +194,15 @@ def predict_labelled_rows(
 def _list_systems(trained: TrainedTask) -> dict[str, Task]:
     """Returns the whole model and then any members, each as a task with its own thresholds."""
     task = trained.task
-    if trained.ngram_model is None:
+    ngram_part = trained.ngram_part
+    if ngram_part is None:
         return {BERT: task}
     if trained.has_early_exit:  # the encoder does not read every row
         return {WITH_NGRAMS: task}
     return {
         WITH_NGRAMS: task,
         BERT_ALONE: trained.without_ngram_model().task,
-        NGRAMS_ALONE: replace(task, thresholds=tuple(trained.ngram_model.thresholds)),
+        NGRAMS_ALONE: replace(task, thresholds=ngram_part.thresholds),
     }
 
 
