@@ -19,6 +19,7 @@ from tables import format_header, format_row
 
 import tfbert
 
+_FIRST_SEED = 10  # the early exit's rule was chosen on lower ones
 _UNSEEN_ROWS = 2000
 _DEV_SHARE = 0.15  # of the other rows
 
@@ -81,7 +82,7 @@ def main():
 
     print(format_header("Seed", "Threshold", "Precision", "Coverage", "Accuracy on all rows"))
     outcomes = []
-    for seed in range(flags.seeds):
+    for seed in range(_FIRST_SEED, _FIRST_SEED + flags.seeds):
         outcome = call_in_new_process(measure_split, flags.data, flags.target, seed)
         if isinstance(outcome, str):
             print(format_row(str(seed), outcome, "", "", ""), flush=True)

@@ -21,7 +21,9 @@ class ModelWithExits(NamedTuple):
     notes: list[str]
 
 
-def try_early_exits(model: Model, dev: DevSamples, *, is_int8: bool) -> ModelWithExits:
+def try_early_exits(
+    model: Model, dev: DevSamples, *, is_int8: bool, target_precision: float | None
+) -> ModelWithExits:
     """Gives an early exit to each task that can have one, and raises an error if none can.
 
     The model comes with its graph, and is returned with one that has the exits.
@@ -31,7 +33,8 @@ def try_early_exits(model: Model, dev: DevSamples, *, is_int8: bool) -> ModelWit
     obstacles = []
     for task in model.tasks:
         try:
-            tuned_exits.append(tune_early_exit(model, engine, task, dev.get(task.name)))
+            tuned = tune_early_exit(model, engine, task, dev.get(task.name), target_precision)
+            tuned_exits.append(tuned)
         except NoEarlyExitError as error:
             obstacles.append(str(error))
     if not tuned_exits:

@@ -9,7 +9,7 @@ from tfbert.exports.int8_trial import try_int8
 from tfbert.models.onnx.model import build_whole_graph
 
 
-def tune_for_onnx(contents: Contents) -> Contents:
+def tune_for_onnx(contents: Contents, target_precision: float | None) -> Contents:
     """Returns the contents with a model that runs as its export will, and with the notes on it."""
     is_int8 = contents.quantize == "int8"
     if not is_int8 and not contents.early_exit:
@@ -21,6 +21,8 @@ def tune_for_onnx(contents: Contents) -> Contents:
     if is_int8:
         notes += try_int8(model, dev)
     if contents.early_exit:
-        model, exit_notes = try_early_exits(model, dev, is_int8=is_int8)
+        model, exit_notes = try_early_exits(
+            model, dev, is_int8=is_int8, target_precision=target_precision
+        )
         notes += exit_notes
     return replace(contents, model=model, notes=notes)

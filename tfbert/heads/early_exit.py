@@ -25,6 +25,7 @@ from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.runtime.trained_task import TrainedTask
 
 _MAX_ACCURACY_LOSS = 0.002  # that the exit may be expected to cost
+_SHARE_OF_ALLOWED_ERRORS = 0.15  # that rows which exit may have, under a target precision
 _MIN_DEV_ROWS = 100
 _MARGIN_TOLERANCE = 1e-4
 
@@ -48,7 +49,9 @@ class TunedExit(NamedTuple):
     without_exit: TimedOutputs  # for the dev rows
 
 
-def tune_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | None) -> TunedExit:
+def tune_early_exit(
+    model: Model, engine: Engine, task: Task, dev: DevSample | None, target_precision: float | None
+) -> TunedExit:
     """Tunes an early exit for one task on its dev rows, and returns the task with it.
 
     Raises `NoEarlyExitError` if the task cannot have one.
@@ -70,7 +73,7 @@ def tune_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | N
     without_exit = predict_and_time(model, engine, task, dev.texts)
     tokenizer = build_tokenizer(model.vocabulary, task.clean)
     ngram_logits = compute_ngram_outputs(ngram_model, tokenizer, dev.texts)
-    early_exit = fit_early_exit(task, ngram_logits, without_exit.outputs)
+    early_exit = fit_early_exit(task, ngram_logits, without_exit.outputs, target_precision)
     ngram_model = replace(ngram_model, exit_margin=early_exit.margin, exit_scale=early_exit.scale)
     return TunedExit(
         trained=replace(trained, ngram_model=ngram_model),
@@ -79,11 +82,18 @@ def tune_early_exit(model: Model, engine: Engine, task: Task, dev: DevSample | N
     )
 
 
-def fit_early_exit(task: Task, ngram_logits: np.ndarray, ensemble_logits: np.ndarray) -> EarlyExit:
+def fit_early_exit(
+    task: Task,
+    ngram_logits: np.ndarray,
+    ensemble_logits: np.ndarray,
+    target_precision: float | None = None,
+) -> EarlyExit:
     """Finds the smallest margin that costs hardly any accuracy on these held-out rows.
 
     The cost is estimated from the ensemble's probabilities, because labels would show only the luck
-    of a few rows.
+    of a few rows. With a `target_precision`, the rows that exit must also be right far more often
+    than that. The n-gram model cannot tell its own mistakes as the ensemble can, so a confidence
+    threshold would have to give up many more rows to keep them out.
     """
     kind = kind_of(task)
     probabilities = softmax(ensemble_logits)
@@ -108,11 +118,23 @@ def fit_early_exit(task: Task, ngram_logits: np.ndarray, ensemble_logits: np.nda
     surest_first = np.argsort(-row_margins, kind="stable")
     is_affordable = expected_costs[surest_first].cumsum() <= _MAX_ACCURACY_LOSS * len(all_rows)
     exiting_rows = surest_first[is_affordable]
+    if target_precision is not None:
+        error_chances = 1 - probabilities[exiting_rows, ngram_predictions[exiting_rows]]
+        exit_count = _count_precise_rows(error_chances, target_precision)
+        exiting_rows = exiting_rows[:exit_count]
     if not len(exiting_rows):
         return EarlyExit(margin=float(row_margins.max() + 1), scale=1)
     # The margin lies a little below the last row's, so that rounding cannot decide that row.
     margin = row_margins[exiting_rows[-1]] * (1 - _MARGIN_TOLERANCE)
     return EarlyExit(margin=float(margin), scale=fit_scale(exiting_rows))
+
+
+def _count_precise_rows(error_chances: np.ndarray, target_precision: float) -> int:
+    """Returns how many of the first rows together keep to their share of the allowed errors."""
+    row_counts = np.arange(1, len(error_chances) + 1)
+    max_error_rate = _SHARE_OF_ALLOWED_ERRORS * (1 - target_precision)
+    is_precise = error_chances.cumsum() <= max_error_rate * row_counts
+    return int(row_counts[is_precise].max(initial=0))
 
 
 def _refit_ngram_model(model: Model, task: Task) -> NgramModel | None:

@@ -60,7 +60,7 @@ def _tune(contents: Contents, settings: ExportSettings) -> Contents:
     if settings.format == "onnx":
         from tfbert.exports.onnx_tuning import tune_for_onnx
 
-        contents = tune_for_onnx(contents)
+        contents = tune_for_onnx(contents, settings.target_precision)
     if settings.target_precision is not None:
         # This comes last, since int8 and an early exit both change the confidences.
         contents = add_thresholds(contents, settings.target_precision)
