@@ -1,13 +1,12 @@
 """A value in an ONNX graph, with the operators and the indexing of a NumPy array."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from tfbert.models.onnx.builder import Value
 
-if TYPE_CHECKING:
-    from tfbert.models.onnx.ops import OnnxOps
+Ops = Any  # the `OnnxOps` of a graph, which builds on this module
 
 _END = np.iinfo(np.int64).max  # as the end of a slice
 
@@ -25,7 +24,7 @@ class Tensor:
 
     __array_ufunc__ = None  # so that `array + tensor` comes here too
 
-    def __init__(self, ops: "OnnxOps", name: Value, dtype: Any, ndim: int) -> None:
+    def __init__(self, ops: Ops, name: Value, dtype: Any, ndim: int) -> None:
         self.ops = ops
         self.name = name
         self.dtype = np.dtype(dtype)
@@ -46,7 +45,7 @@ class Tensor:
     __gt__ = _make_operator("Greater")
     __ge__ = _make_operator("GreaterOrEqual")
 
-    def within(self, ops: "OnnxOps") -> "Tensor":
+    def within(self, ops: Ops) -> "Tensor":
         """Returns the same value for use in a nested graph, which then gets the new nodes."""
         return Tensor(ops, self.name, self.dtype, self.ndim)
 
