@@ -74,8 +74,10 @@ def test_both_engines_give_the_same_logits_and_vectors(model, features, monkeypa
     onnx = choose_engine(model, EngineUse.SCORING)
     keras = choose_engine(model, EngineUse.PREDICTION, xla=False)
     assert isinstance(onnx, OnnxEngine)
-    expected_logits, expected_vectors = keras.logits_and_vectors(features, "tea")
-    logits, vectors = onnx.logits_and_vectors(features, "tea")
+    expected_logits, expected_vectors = keras.run_heads(features, ["tea"], with_vectors=["tea"])[
+        "tea"
+    ]
+    logits, vectors = onnx.run_heads(features, ["tea"], with_vectors=["tea"])["tea"]
     np.testing.assert_allclose(logits, expected_logits, atol=1e-4)
     np.testing.assert_allclose(vectors.below_last, expected_vectors.below_last, atol=1e-4)
     np.testing.assert_allclose(vectors.head_input, expected_vectors.head_input, atol=1e-4)

@@ -37,7 +37,7 @@ _LATER_TASK_FIELDS = (
     "max_answer_length version_2_with_negative null_score_diff_threshold is_imported"
 )
 _TASK_FIELDS_WITHOUT_EFFECT_ON_OUTPUTS = (
-    "main_text keeps_accents later_splits label_range min_confidence"
+    "main_text keeps_accents later_splits label_range min_confidence parents"
 )
 
 _SPELLINGS: dict[type, _Spelling] = {

@@ -64,6 +64,8 @@ _TASK_FIELDS_OF_RELEASE_4: _Values = {
     "later_splits": [],
     "label_range": [],
 }
+# Those that followed in record set 5, run 7 and export 6.
+_TASK_FIELDS_OF_RUN_7: _Values = {"min_confidence": None, "parents": []}
 
 # The flags of fine-tuning whose defaults changed with run 5.
 _FLAGS_WITH_NEW_DEFAULTS = (
@@ -148,7 +150,7 @@ def _record_set_to_4(values: _Values, folder: Path) -> None:
 def _record_set_to_5(values: _Values, folder: Path) -> None:
     values["data"] = []
     for entry in values["tasks"]:
-        entry["task"]["min_confidence"] = None
+        entry["task"] |= _TASK_FIELDS_OF_RUN_7
 
 
 def _run_to_2(values: _Values, folder: Path) -> None:
@@ -251,10 +253,10 @@ def _run_to_7(values: _Values, folder: Path) -> None:
 
 
 def _add_model_fields_of_run_7(values: _Values) -> None:
-    """Before run 7 and export 6, no encoder was pruned, and no task had a confidence threshold."""
+    """Before run 7 and export 6, no encoder was pruned, and no task had a threshold or parents."""
     values["model"]["encoder"]["pruned_sizes"] = []
     for task in values["tasks"]:
-        task["min_confidence"] = None
+        task |= _TASK_FIELDS_OF_RUN_7
 
 
 def _export_to_3(values: _Values, folder: Path) -> None:

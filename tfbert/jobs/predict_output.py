@@ -2,25 +2,25 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from itertools import chain, islice, repeat
+from itertools import chain, islice, repeat, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
-from tfbert.data.tables.table import Table
+from tfbert.data.tables.table import ColumnType, Table
 from tfbert.data.tables.writing import holds_lists
+from tfbert.io.console import progress
 from tfbert.io.json_and_toml import write_json
+from tfbert.jobs.column_predictor import ColumnPredictor
 from tfbert.jobs.predict_column_types import choose_column_types
 from tfbert.kinds import kind_of
-from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
 
-# Some rows at a time: their places in the table, and the new columns.
-_Chunks = Iterable[tuple[Sequence[int], Columns]]
 # One row at a time: its place, and its cells in the new columns.
 _Rows = Iterator[tuple[int, Sequence[Any]]]
 
@@ -31,35 +31,56 @@ class InputSummary:
 
     row_count: int
     are_words: set[bool]  # of the texts that are not empty: whether they are lists of words
+    shows_progress: bool  # tasks with other texts advance in step, so one bar stands for all
+
+
+class PredictedRows(NamedTuple):
+    """The new columns of some tasks. The rows are predicted as they are read."""
+
+    table: Table
+    types: dict[str, ColumnType]  # by name
+    rows: _Rows
+    row_count: int
+
+
+def predict_rows(predictor: ColumnPredictor, table: Table, summary: InputSummary) -> PredictedRows:
+    """Returns the predictor's columns, with a row for each of the table's rows as it came."""
+    types: dict[str, ColumnType] = {}
+    for plan in predictor.plans.values():
+        names = [name.removeprefix(plan.prefix) for name in predictor.make_empty_columns(plan)]
+        own_types = choose_column_types(plan.task, names, summary.are_words)
+        types |= {plan.prefix + name: column_type for name, column_type in own_types.items()}
+
+    first_plan = next(iter(predictor.plans.values()))
+    task = first_plan.task
+    rows = _predict_chunks(predictor, table, task, summary)
+    if not table.has_word_rows:
+        return PredictedRows(table, types, rows, summary.row_count)
+
+    has_tags = kind_of(task).per_token
+    prediction_type = types[f"{first_plan.prefix}prediction"]
+    if has_tags and prediction_type is not None:  # one tag, and no list of them
+        types[f"{first_plan.prefix}prediction"] = prediction_type.value_type
+    rows = _spread_over_words(table, task, rows, has_tags=has_tags)
+    return PredictedRows(table, types, rows, sum(1 for _ in table.as_given().all_rows()))
 
 
 def write_predictions(
-    output_file: Path,
-    table: Table,
-    task: Task,
-    chunks: _Chunks,
-    *,
-    names: Sequence[str],
-    summary: InputSummary,
+    output_file: Path, parts: Sequence[PredictedRows], output_columns: Sequence[str]
 ) -> None:
-    """Writes the table as it came, followed by the columns of these names, as the chunks arrive."""
-    types = choose_column_types(task, names, summary.are_words)
-    rows = _split_into_rows(chunks)
-    row_count = summary.row_count
-
-    if table.has_word_rows:
-        has_tags = kind_of(task).per_token
-        rows = _spread_over_words(table, task, rows, has_tags=has_tags)
-        row_count = sum(1 for _ in table.as_given().all_rows())
-        if has_tags and types["prediction"] is not None:
-            types["prediction"] = types["prediction"].value_type  # one tag, and no list of them
-
+    """Writes the table as it came and the new columns or, if any are named, only those columns."""
+    first = parts[0]
+    types = {name: column_type for part in parts for name, column_type in part.types.items()}
+    rows = first.rows if len(parts) == 1 else _join_rows(parts)
     may_hold_lists = any(
         column_type is None or pa.types.is_list(column_type) for column_type in types.values()
     )
     if may_hold_lists and not holds_lists(output_file):
         rows = ((place, list(map(_format_list, cells))) for place, cells in rows)
-    write_with_new_columns(output_file, table, NewColumns(types, rows), row_count)
+    new_columns = NewColumns(types, rows)
+    write_with_new_columns(
+        output_file, first.table, new_columns, first.row_count, output_columns=output_columns
+    )
 
 
 def write_squad_json(output_file: Path, table: Table, entries: Iterable[Any]) -> None:
@@ -73,9 +94,28 @@ def write_squad_json(output_file: Path, table: Table, entries: Iterable[Any]) ->
     write_json(output_file, dict(zip(ids, entries, strict=True)))
 
 
-def _split_into_rows(chunks: _Chunks) -> _Rows:
-    for places, columns in chunks:
-        yield from zip(places, zip(*columns.values(), strict=True), strict=True)
+def _predict_chunks(
+    predictor: ColumnPredictor, table: Table, task: Task, summary: InputSummary
+) -> _Rows:
+    texts = ((chunk.places, chunk.columns) for chunk in table.chunks(task.text))
+    bar = progress("Predicting", summary.row_count) if summary.shows_progress else nullcontext()
+    with bar as advance:
+        for places, columns in predictor.predict(texts):
+            yield from zip(places, zip(*columns.values(), strict=True), strict=True)
+            if advance:
+                advance(len(places), "")
+
+
+def _join_rows(parts: Sequence[PredictedRows]) -> _Rows:
+    """Puts the cells of all parts side by side."""
+    for rows in zip_longest(*(part.rows for part in parts), fillvalue=(None, ())):
+        places = {place for place, _ in rows}
+        if len(places) > 1:
+            raise TfbertError(
+                f"The run's tasks read different rows of {parts[0].table.path}, so their "
+                "predictions cannot stand side by side. Name one with --task."
+            )
+        yield rows[0][0], [cell for _, cells in rows for cell in cells]  # type: ignore[misc]
 
 
 def _spread_over_words(table: Table, task: Task, sentences: _Rows, *, has_tags: bool) -> _Rows:

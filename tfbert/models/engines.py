@@ -43,7 +43,7 @@ def choose_engine(
 ) -> Engine:
     """Returns an engine that runs the model.
 
-    `with_vectors` makes `logits_and_vectors` work for any use. The other keywords matter only if
+    `with_vectors` lets the engine give vectors for any use. The other keywords matter only if
     the engine is Keras.
     """
     if use is EngineUse.BULK and model.graph is None:

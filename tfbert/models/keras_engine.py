@@ -1,7 +1,8 @@
 """Runs the Keras model on TensorFlow, with dropout off, on one device or on several."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import nullcontext
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from tfbert.models.tensorflow_backend import has_gpu, if_out_of_memory, without_
 from tfbert.models.tensors import Tensor
 from tfbert.models.variables import build_from_weights, set_weights
 from tfbert.pretrained.weights import Weights, has_pooler
-from tfbert.runtime.engine import EmbeddingSpec, HiddenVectors, split_logits_and_vectors
+from tfbert.runtime.engine import EmbeddingSpec, HeadOutputs, HiddenVectors
 from tfbert.runtime.layout import Features, Layout
 from tfbert.runtime.model_config import PADDING_LOGIT, ModelConfig
 from tfbert.runtime.task_prefix import add_task_prefix
@@ -73,13 +74,35 @@ class KerasEngine:
         features = add_task_prefix(features, self.config, task, self.layout)
         return self._run(features, _Request(("logits", task), compute, at_padding=PADDING_LOGIT))
 
-    def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
-        def compute(model: MultitaskModel, packed: Packed) -> Tensor:
-            return model.with_vectors(packed, task)
+    def run_heads(
+        self, features: Features, tasks: Sequence[str], *, with_vectors: Collection[str] = ()
+    ) -> dict[str, HeadOutputs]:
+        tasks_by_prefix = defaultdict(list)
+        for task in tasks:
+            tasks_by_prefix[self.config.prefix_id(task)].append(task)
+        results = {}
+        for group in tasks_by_prefix.values():
+            prefixed = add_task_prefix(features, self.config, group[0], self.layout)
+            vector_tasks = tuple(task for task in group if task in with_vectors)
+            results |= self._run_one_pass(prefixed, tuple(group), vector_tasks)
+        return results
 
-        features = add_task_prefix(features, self.config, task, self.layout)
-        columns = self._run(features, _Request(("vectors", task), compute))
-        return split_logits_and_vectors(columns, self.config.encoder.hidden_size)
+    def _run_one_pass(
+        self, features: Features, tasks: tuple[str, ...], with_vectors: tuple[str, ...]
+    ) -> dict[str, HeadOutputs]:
+        def compute(model: MultitaskModel, packed: Packed) -> Tensor:
+            return model.run_text_heads(packed, tasks, with_vectors)
+
+        columns = self._run(features, _Request((tasks, with_vectors), compute))
+        results = {}
+        for task in tasks:
+            logits, columns = np.split(columns, [self.config.head(task).outputs], axis=1)
+            vectors = None
+            if task in with_vectors:
+                both, columns = np.split(columns, [2 * self.config.encoder.hidden_size], axis=1)
+                vectors = HiddenVectors.split(both)
+            results[task] = HeadOutputs(logits, vectors)
+        return results
 
     def embed(self, features: Features, spec: EmbeddingSpec) -> np.ndarray:
         def compute(model: MultitaskModel, packed: Packed) -> Tensor:

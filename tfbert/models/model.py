@@ -17,6 +17,7 @@ from tfbert.runtime.errors import TfbertError, listing, redact_urls
 from tfbert.runtime.layout import Layout
 from tfbert.runtime.model_config import BertConfig, ModelConfig, SentenceModel
 from tfbert.runtime.task import Task
+from tfbert.runtime.texts import as_column_names
 from tfbert.runtime.trained_task import TrainedTask
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -121,6 +122,17 @@ class Model:
     def find_task(self, name: str | None) -> Task:
         """Returns the definition of the task of this name or, for None, of the only one."""
         return self.find_trained_task(name).task
+
+    def find_tasks(self, name: str | None, text: str | Sequence[str] | None = None) -> list[Task]:
+        """Returns the named task or else all, for a table that has its texts in the columns `text`.
+
+        Among several tasks, `text` selects those that read so many columns.
+        """
+        if name is not None or len(self.tasks) <= 1:
+            return [self.find_task(name).with_text_columns(text)]
+        column_count = len(as_column_names(text))
+        fitting = [task for task in self.tasks if column_count in task.text_column_counts]
+        return [task.with_text_columns(text) for task in fitting or self.tasks]
 
     def make_empty_outputs(self, task: Task) -> np.ndarray:
         """Returns the task's outputs for no rows, in the shape and type that they would have."""

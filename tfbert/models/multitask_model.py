@@ -1,7 +1,7 @@
 """The model that `finetune` trains: an encoder, and a head for each task."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -179,18 +179,26 @@ class MultitaskModel(keras.Model):
                 outputs[task] = head(head_inputs[task], seed)
         return ForwardPass(outputs, head_inputs)
 
-    def with_vectors(self, packed: Packed, task: str) -> Tensor:
-        """Returns a task's outputs and two vectors for each example, from one pass.
+    def run_text_heads(
+        self, packed: Packed, tasks: Sequence[str], with_vectors: Collection[str]
+    ) -> Tensor:
+        """Returns the outputs of these tasks side by side, for each example, from one pass.
 
-        The shape is (examples, outputs + 2 * hidden_size). The first vector is the mean of the
-        hidden states before the last block, and the second is the head's input.
+        Two vectors follow the outputs of each task in `with_vectors`: the mean of the hidden states
+        before the last block, and the head's input.
         """
-        [head] = [head for head in self.heads if head.head_config.task == task]
+        heads = {head.head_config.task: head for head in self.heads}
         block_input = self.encoder.run_lower_blocks(packed)
-        lower_mean = average_tokens(block_input.hidden_states, packed, list_examples(packed))
         encoder_pass = _EncoderPass(self.encoder, block_input, self.config.pooling)
-        head_input = encoder_pass.compute_example_vectors(head, examples=None)
-        return ops.concatenate([head(head_input), lower_mean, head_input], axis=1)
+        if with_vectors:
+            lower_mean = average_tokens(block_input.hidden_states, packed, list_examples(packed))
+        columns = []
+        for task in tasks:
+            head_input = encoder_pass.compute_example_vectors(heads[task], examples=None)
+            columns.append(heads[task](head_input))
+            if task in with_vectors:
+                columns += [lower_mean, head_input]
+        return ops.concatenate(columns, axis=1)
 
     def _group_by_prefix(self, examples: ExamplesByTask) -> Mapping[int | None, ExamplesByTask]:
         groups: dict[int | None, dict[str, Tensor | None]] = {}

@@ -11,6 +11,7 @@ from tfbert.kinds import kind_of
 from tfbert.models.model import Model
 from tfbert.runtime.embedding_pipeline import EmbeddingPipeline
 from tfbert.runtime.engine import Engine
+from tfbert.runtime.hierarchy import add_relatives
 from tfbert.runtime.pipeline import Pipeline
 from tfbert.runtime.task import Task
 from tfbert.runtime.text_reader import InputWarnings
@@ -27,20 +28,26 @@ class TimedOutputs(NamedTuple):
     throughput: float  # in texts per second
 
 
-def build_pipeline(model: Model, engine: Engine, task: Task, *, quiet: bool = False) -> Pipeline:
-    """Returns the pipeline of one of the model's tasks.
+def build_pipeline(model: Model, engine: Engine, *tasks: Task, quiet: bool = False) -> Pipeline:
+    """Returns the pipeline of one of the model's tasks, or of a group of `group_by_input`.
 
-    `task` may differ from the model's own in what flags can change, such as its text columns. A
+    A task may differ from the model's own in what flags can change, such as its text columns. A
     `quiet` pipeline gives no warnings, and checks no text for being out of distribution.
     """
-    trained = replace(model.find_trained_task(task.name), task=task)
-    if quiet:
-        trained = replace(trained, ood_detector=None)
+    trained_tasks = []
+    for task in tasks:
+        trained = model.find_trained_task(task.name)
+        ood_detector = None if quiet else trained.ood_detector
+        # A task of the records, or of another run, knows nothing of this model's hierarchy.
+        own_task = replace(task, parents=trained.task.parents)
+        trained_tasks.append(replace(trained, task=own_task, ood_detector=ood_detector))
+    relatives = add_relatives([task.name for task in tasks], model.tasks)
     return Pipeline(
         engine,
-        tokenizer=build_tokenizer(model.vocabulary, task.clean),
-        trained=trained,
-        decoder=kind_of(task),
+        build_tokenizer(model.vocabulary, tasks[0].clean),
+        trained_tasks,
+        get_decoder=kind_of,
+        relatives=[model.find_trained_task(name) for name in relatives],
         warnings=None if quiet else InputWarnings(warn),
     )
 

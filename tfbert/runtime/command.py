@@ -6,6 +6,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def _build_parser(description: str) -> argparse.ArgumentParser:
         description=description, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("texts", nargs="*", help="Default: the lines of the input, in UTF-8.")
-    parser.add_argument("--task", help="The task to predict for. Default: the model's only one.")
+    parser.add_argument("--task", help="The task to predict for. Default: all that fit a line.")
     parser.add_argument(
         "--top_k", type=int, help="Add this many of the likeliest predictions, with probabilities."
     )
@@ -59,20 +60,28 @@ def _build_parser(description: str) -> argparse.ArgumentParser:
 
 
 def _print_predictions(model: ServedModel, flags: argparse.Namespace) -> None:
-    task = model.find_task(flags.task)
-    column_count = len(task.text) if task else 1
+    column_count = max((len(task.text) for task in model.find_tasks(flags.task)), default=1)
     batches: Iterable[list[str]] = [flags.texts] if flags.texts else _read_arrived_lines(_STDIN)
     for lines in batches:
         rows = [_parse_row(line, column_count) for line in lines]
-        results = model(
-            rows,
-            flags.task,
-            top_k=flags.top_k,
-            min_confidence=flags.min_confidence,
-            explain=flags.explain,
-            unfamiliar=flags.unfamiliar,
-        )
+        results = []
+        # Without --task, a row's form chooses the tasks, however the lines have arrived.
+        for _, like_rows in groupby(rows, _describe_form):
+            results += model(
+                like_rows,
+                flags.task,
+                top_k=flags.top_k,
+                min_confidence=flags.min_confidence,
+                explain=flags.explain,
+                unfamiliar=flags.unfamiliar,
+            )
         print("\n".join(map(json.dumps, results)), flush=True)
+
+
+def _describe_form(row: Any) -> object:
+    if isinstance(row, dict):
+        return set(row)
+    return len(row) if isinstance(row, list) else None
 
 
 def _read_arrived_lines(descriptor: int) -> Iterator[list[str]]:
@@ -110,4 +119,6 @@ def _parse_row(line: str, column_count: int) -> Any:
         value = parse_structure(line)
     except CellError as error:
         raise TfbertError(f"A line {error}.") from None
-    return value if isinstance(value, dict) else line.split("\t", column_count - 1)
+    if isinstance(value, dict):
+        return value
+    return line.split("\t", column_count - 1) if "\t" in line else line

@@ -15,9 +15,14 @@ _DEFAULT_LABEL_THRESHOLD = 0.5
 
 def choose_classes(task: Task, logits: Array, ops: Any = np) -> Array:
     """Returns the class with the highest probability, once each is divided by any threshold."""
-    if task.thresholds:
-        logits = logits - np.log(task.thresholds).astype(np.float32)
-    return ops.argmax(logits, axis=1)
+    return ops.argmax(apply_class_thresholds(task, logits), axis=1)
+
+
+def apply_class_thresholds(task: Task, logits: Array) -> Array:
+    """Returns the scores by which a class is chosen: its logit, less the log of any threshold."""
+    if not task.thresholds:
+        return logits
+    return logits - np.log(task.thresholds).astype(np.float32)
 
 
 def take_confidence(probabilities: Array, class_ids: Array, ops: Any = np) -> Array:

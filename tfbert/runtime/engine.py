@@ -3,7 +3,7 @@
 There are two: `OnnxEngine` in this package, and `KerasEngine` in `tfbert.models`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -49,6 +49,13 @@ class HiddenVectors:
         )
 
 
+class HeadOutputs(NamedTuple):
+    """What the encoder and one task's head make of some records."""
+
+    outputs: np.ndarray
+    vectors: HiddenVectors | None  # if they were asked for
+
+
 class Engine(Protocol):
     """Every method takes padded features, and returns a row for each of their records."""
 
@@ -59,8 +66,13 @@ class Engine(Protocol):
     def logits(self, features: Features, task: str) -> np.ndarray:
         """Returns a head's outputs: [records, outputs] or [records, length, outputs]."""
 
-    def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
-        """Returns the outputs of a head that reads a whole text, and the vectors behind them."""
+    def run_heads(
+        self, features: Features, tasks: Sequence[str], *, with_vectors: Collection[str] = ()
+    ) -> dict[str, HeadOutputs]:
+        """Runs heads that read a whole text, on one pass of the encoder for each task prefix.
+
+        `with_vectors` names the tasks whose vectors are wanted too.
+        """
 
     def embed(self, features: Features, spec: EmbeddingSpec) -> np.ndarray:
         """Returns the encoder's vectors: [records, hidden] or [records, length, hidden]."""
@@ -70,7 +82,8 @@ class ModelOutputs(NamedTuple):
     """What a task's whole model gives for some rows."""
 
     outputs: np.ndarray
-    # The ensemble's. Under an early exit, these and the vectors are valid only for encoded rows.
+    # The task's own ensemble's, before any hierarchy. Under an early exit, these and the vectors
+    # are valid only for encoded rows.
     without_exit: np.ndarray
     # Of the encoder and of the n-gram model, where both have read every row.
     member_outputs: tuple[np.ndarray, ...] = ()
@@ -82,14 +95,11 @@ class WholeModel(Protocol):
     """An engine that also runs the n-gram models and any early exits, as an export's graph does."""
 
     def predict(
-        self, texts: Sequence[Tokens], task: str, *, encoded_rows: np.ndarray, with_vectors: bool
-    ) -> ModelOutputs:
+        self,
+        texts: Sequence[Tokens],
+        tasks: Sequence[str],
+        *,
+        encoded_rows: np.ndarray,
+        with_vectors: Collection[str],
+    ) -> dict[str, ModelOutputs]:
         """Runs the whole model on examples. Those of the mask are encoded, even if they exit."""
-
-
-def split_logits_and_vectors(
-    columns: np.ndarray, hidden_size: int
-) -> tuple[np.ndarray, HiddenVectors]:
-    """Separates a graph's output of [rows, outputs + 2 * hidden] into logits and vectors."""
-    logits, below_last, head_input = np.split(columns, [-2 * hidden_size, -hidden_size], axis=1)
-    return logits, HiddenVectors(below_last, head_input)

@@ -48,5 +48,5 @@ def name_ngram_output(task: str) -> str:
 
 
 def name_ensemble_output(task: str) -> str:
-    """Returns the name of the value that holds a task's logits without any early exit."""
+    """Returns the name of the value that holds a task's logits before any exit or hierarchy."""
     return f"{task}/ensemble_logits"

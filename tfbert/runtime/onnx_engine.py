@@ -4,15 +4,17 @@ The graph forms the encoder's batches itself. An engine only divides the rows am
 that every core has work and no call takes much memory.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from . import export_names as names
-from .engine import EmbeddingSpec, HiddenVectors, ModelOutputs
+from .engine import EmbeddingSpec, HeadOutputs, HiddenVectors, ModelOutputs
 from .features import frame_whole_texts
+from .hierarchy import add_relatives
 from .layout import Features, Layout
 from .machine import ALL_CORES
 from .model_config import PADDING_LOGIT, ModelConfig
@@ -53,7 +55,7 @@ class OnnxEngine:
         tasks_with_vectors: Collection[str] = (),
         other_outputs: Collection[str] = (),
     ) -> None:
-        """Opens a session. `logits_and_vectors` works only for the `tasks_with_vectors`."""
+        """Opens a session. Only the `tasks_with_vectors` can give their vectors."""
         self.config = config
         self.layout = layout
         threads = threads or ALL_CORES
@@ -75,22 +77,29 @@ class OnnxEngine:
         self._input_names = [name for name in names.INPUT_NAMES if name in graph_inputs]
 
     def logits(self, features: Features, task: str) -> np.ndarray:
-        [logits] = self._run_records(features, task, [names.name_encoder_output(task)])
+        [logits] = self._run_records(features, [task], [names.name_encoder_output(task)])
         return logits
 
-    def logits_and_vectors(self, features: Features, task: str) -> tuple[np.ndarray, HiddenVectors]:
-        output_names = [names.name_encoder_output(task), names.name_vectors_output(task)]
-        logits, vectors = self._run_records(features, task, output_names)
-        return logits, HiddenVectors.split(vectors)
+    def run_heads(
+        self, features: Features, tasks: Sequence[str], *, with_vectors: Collection[str] = ()
+    ) -> dict[str, HeadOutputs]:
+        output_names = [names.name_encoder_output(task) for task in tasks]
+        output_names += [names.name_vectors_output(task) for task in with_vectors]
+        outputs = self._run_records(features, tasks, output_names)
+        by_name = dict(zip(output_names, outputs, strict=True))
+        return {
+            task: HeadOutputs(by_name[names.name_encoder_output(task)], _get_vectors(by_name, task))
+            for task in tasks
+        }
 
     def embed(self, features: Features, spec: EmbeddingSpec) -> np.ndarray:
         """Returns the last layer's vectors, for each token or by the graph's own pooling."""
         name = names.HIDDEN_STATES_OUTPUT if spec.pooling == "none" else names.EMBEDDING_OUTPUT
-        [vectors] = self._run_records(features, task=None, output_names=[name])
+        [vectors] = self._run_records(features, tasks=(), output_names=[name])
         return vectors
 
     def _run_records(
-        self, features: Features, task: str | None, output_names: list[str]
+        self, features: Features, tasks: Collection[str], output_names: list[str]
     ) -> list[np.ndarray]:
         """Encodes every record. An output for each token gets the records' own width."""
         lengths = features.input_mask.sum(axis=1)
@@ -102,7 +111,7 @@ class OnnxEngine:
         outputs = self._run(
             read_rows,
             lengths,
-            task=task,
+            tasks=tasks,
             output_names=output_names,
             encoded_rows=np.ones(len(lengths), bool),
             width=features.input_ids.shape[1],
@@ -117,7 +126,7 @@ class OnnxEngine:
         read_rows: _RowReader,
         lengths: np.ndarray,
         *,
-        task: str | None,
+        tasks: Collection[str],
         output_names: list[str],
         encoded_rows: np.ndarray,
         width: int = 0,
@@ -129,7 +138,7 @@ class OnnxEngine:
         settings = {
             names.LENGTH_SETTING: np.array(self.layout.max_seq_length, np.int64),
             names.WANTED_TASKS_SETTING: np.array(
-                [head.task == task for head in self.config.heads], bool
+                [head.task in tasks for head in self.config.heads], bool
             ),
         }
 
@@ -165,11 +174,17 @@ class WholeModelEngine(OnnxEngine):
     ) -> None:
         self._vocabulary = vocabulary
         self._trained_tasks = {trained.name: trained for trained in trained_tasks}
-        inner_outputs = []
+        self._tasks = [trained.task for trained in trained_tasks]
+        # The graph's own logits of these tasks are not those of their ensembles.
+        self._changed_tasks = {trained.name for trained in trained_tasks if trained.has_early_exit}
+        for task in self._tasks:
+            if task.parents:
+                self._changed_tasks.update(add_relatives([task.name], self._tasks))
+
+        inner_outputs = [names.name_ensemble_output(task) for task in self._changed_tasks]
         for trained in trained_tasks:
             if trained.has_ngram_model:
                 inner_outputs.append(names.name_ngram_output(trained.name))
-                inner_outputs.append(names.name_ensemble_output(trained.name))
         super().__init__(
             graph,
             config,
@@ -180,19 +195,17 @@ class WholeModelEngine(OnnxEngine):
         )
 
     def predict(
-        self, texts: Sequence[Tokens], task: str, *, encoded_rows: np.ndarray, with_vectors: bool
-    ) -> ModelOutputs:
+        self,
+        texts: Sequence[Tokens],
+        tasks: Sequence[str],
+        *,
+        encoded_rows: np.ndarray,
+        with_vectors: Collection[str],
+    ) -> dict[str, ModelOutputs]:
         """Runs the whole model on examples. Those of the mask are encoded, even if they exit."""
-        trained = self._trained_tasks[task]
-        logits_name = names.name_logits_output(self.config, task)
-        ensemble_name = names.name_ensemble_output(task) if trained.has_early_exit else logits_name
-        member_names = []
-        if trained.has_ngram_model and not trained.has_early_exit:
-            member_names = [names.name_encoder_output(task), names.name_ngram_output(task)]
-        vectors_name = names.name_vectors_output(task)
-        output_names = list(dict.fromkeys([logits_name, ensemble_name, *member_names]))
-        if with_vectors:
-            output_names.append(vectors_name)
+        names_by_task = {task: self._name_outputs(task) for task in tasks}
+        output_names = list(dict.fromkeys(chain.from_iterable(names_by_task.values())))
+        output_names += [names.name_vectors_output(task) for task in with_vectors]
 
         def read_rows(rows: np.ndarray) -> Features:
             selected = [_select_tokens(column, rows) for column in texts]
@@ -201,17 +214,38 @@ class WholeModelEngine(OnnxEngine):
         outputs = self._run(
             read_rows,
             compute_full_lengths(texts, self.layout),
-            task=task,
+            tasks=add_relatives(tasks, self._tasks) if self._changed_tasks else tasks,
             output_names=output_names,
             encoded_rows=encoded_rows,
         )
         by_name = dict(zip(output_names, outputs, strict=True))
-        return ModelOutputs(
-            outputs=by_name[logits_name],
-            without_exit=by_name[ensemble_name],
-            member_outputs=tuple(by_name[name] for name in member_names),
-            vectors=HiddenVectors.split(by_name[vectors_name]) if with_vectors else None,
-        )
+        results = {}
+        for task, (logits_name, ensemble_name, *member_names) in names_by_task.items():
+            results[task] = ModelOutputs(
+                outputs=by_name[logits_name],
+                without_exit=by_name[ensemble_name],
+                member_outputs=tuple(by_name[name] for name in member_names),
+                vectors=_get_vectors(by_name, task),
+            )
+        return results
+
+    def _name_outputs(self, task: str) -> list[str]:
+        """Returns the names of a task's logits, of its ensemble's, and of any members' logits."""
+        trained = self._trained_tasks[task]
+        logits_name = names.name_logits_output(self.config, task)
+        is_changed = task in self._changed_tasks
+        output_names = [
+            logits_name,
+            names.name_ensemble_output(task) if is_changed else logits_name,
+        ]
+        if trained.has_ngram_model and not trained.has_early_exit:
+            output_names += [names.name_encoder_output(task), names.name_ngram_output(task)]
+        return output_names
+
+
+def _get_vectors(outputs: Mapping[str, np.ndarray], task: str) -> HiddenVectors | None:
+    columns = outputs.get(names.name_vectors_output(task))
+    return None if columns is None else HiddenVectors.split(columns)
 
 
 def _divide_into_calls(lengths: np.ndarray, workers: int) -> list[np.ndarray]:

@@ -1,8 +1,8 @@
-"""Opens the folder of an ONNX export: its tasks, and a pipeline for each."""
+"""Opens the folder of an ONNX export: its tasks, and their pipelines."""
 
 import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ from .vocabulary import TOKENIZER_FILE, parse_tokenizer_json
 
 
 class OpenedExport:
-    """An export's model, ready to run. It has `pipelines` or, without tasks, an `embedder`."""
+    """An export's model, ready to run. It has pipelines or, without tasks, an `embedder`."""
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         fields = read_export_fields(folder)
@@ -37,45 +37,52 @@ class OpenedExport:
         self._checksums = fields["checksums"]
         path = folder / TOKENIZER_FILE
         self._vocabulary = parse_tokenizer_json(path, json.loads(path.read_bytes()))
-        self._trained_tasks = [
-            _describe_trained_task(task, fields["ngram_parts"]) for task in self.tasks.values()
-        ]
+        self._trained_tasks = {
+            name: _describe_trained_task(task, fields["ngram_parts"])
+            for name, task in self.tasks.items()
+        }
         self._engine = WholeModelEngine(
             folder / ONNX_MODEL_FILE,
             self.config,
             Layout(**fields["layout"]),
             vocabulary=self._vocabulary,
-            trained_tasks=self._trained_tasks,
+            trained_tasks=list(self._trained_tasks.values()),
             threads=threads,
             tasks_with_vectors=[head.task for head in self.config.heads if not head.per_token],
         )
 
-        if self.tasks:
-            self.pipelines = self._build_pipelines(ood_detectors={})
-        else:
+        self._pipelines: dict[tuple[tuple[str, ...], bool], Pipeline] = {}
+        if not self.tasks:
             tokenizer = build_tokenizer(self._vocabulary, fields["clean"])
             self.embedder = EmbeddingPipeline(self._engine, tokenizer, _make_warnings())
 
-    @cached_property
-    def pipelines_with_detectors(self) -> dict[str, Pipeline]:
-        """The pipelines that also check every text for being out of distribution."""
-        if OOD_FILE not in self._checksums:
-            return self.pipelines
-        check_export(self._folder, self._checksums)
-        detectors = decode_npz((self._folder / OOD_FILE).read_bytes(), OodDetector)
-        return self._build_pipelines(detectors)
+    def get_pipeline(self, tasks: Sequence[Task], *, with_detectors: bool = False) -> Pipeline:
+        """Returns the pipeline of tasks that read the same texts, and builds it the first time.
 
-    def _build_pipelines(self, ood_detectors: Mapping[str, OodDetector]) -> dict[str, Pipeline]:
-        pipelines = {}
-        for trained in self._trained_tasks:
-            pipelines[trained.name] = Pipeline(
+        With the detectors, it also checks every text for being out of distribution.
+        """
+        key = (tuple(task.name for task in tasks), with_detectors)
+        if key not in self._pipelines:
+            detectors = self._ood_detectors if with_detectors else {}
+            trained_tasks = [
+                replace(self._trained_tasks[task.name], ood_detector=detectors.get(task.name))
+                for task in tasks
+            ]
+            self._pipelines[key] = Pipeline(
                 self._engine,
-                tokenizer=build_tokenizer(self._vocabulary, trained.task.clean),
-                trained=replace(trained, ood_detector=ood_detectors.get(trained.name)),
-                decoder=DECODERS[trained.task.kind],
+                build_tokenizer(self._vocabulary, tasks[0].clean),
+                trained_tasks,
+                get_decoder=lambda task: DECODERS[task.kind],
                 warnings=_make_warnings(),
             )
-        return pipelines
+        return self._pipelines[key]
+
+    @cached_property
+    def _ood_detectors(self) -> dict[str, OodDetector]:
+        if OOD_FILE not in self._checksums:
+            return {}
+        check_export(self._folder, self._checksums)
+        return decode_npz((self._folder / OOD_FILE).read_bytes(), OodDetector)
 
 
 def _describe_trained_task(task: Task, ngram_parts: Mapping[str, Any]) -> TrainedTask:

@@ -1,23 +1,26 @@
 """The model that an ONNX export's predict.py loads. It takes rows, and returns a dict for each."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
+from contextlib import suppress
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from .cells import CellError, get_nested, read_text_cell, repair_surrogates, to_python_value
-from .decoder import Columns
-from .decoder_registry import DECODERS
+from .column_plan import ColumnOptions, plan_columns
 from .engine import EmbeddingSpec
 from .errors import TfbertError, listing
 from .opened_export import OpenedExport
-from .pipeline import make_no_extra_columns_error
-from .prediction_columns import apply_min_confidence, build_prediction_columns
+from .pipeline import group_by_input, make_no_extra_columns_error
 from .task import Task
 from .texts import Texts
 
 _CHUNK_ROWS = 1024  # that are tokenized, and sorted by length, together
+
+
+class _MissingKeyError(TfbertError):
+    """A row is a dict that lacks one of a task's columns."""
 
 
 class ServedModel:
@@ -46,7 +49,9 @@ class ServedModel:
 
         A row is a text, a dict with the task's columns, or a tuple of their texts in that order.
         A tagger also takes a list of words in place of a text, and then gives a tag for each.
-        `top_k` adds the likeliest predictions, as `top_1`, `top_1_probability` and so on.
+        Without `task`, a multitask model gives `TASK_prediction` and so on, for each task that the
+        first row has texts for. `top_k` adds the likeliest predictions, as `top_1`,
+        `top_1_probability` and so on.
         `min_confidence` adds `confidence` and `abstained`, and below it `prediction` is None. Its
         default is the export's own threshold, if it has one.
         `explain` adds `evidence`, the words that weighed most. `unfamiliar` adds a key of that
@@ -55,64 +60,76 @@ class ServedModel:
         if isinstance(texts, str | bytes | dict) or hasattr(texts, "columns"):
             raise TfbertError(f"Give a list of texts, and not a {type(texts).__name__}.")
         _check_numbers(top_k, min_confidence)
-        chosen_task = self.find_task(task)
-        chunks = self._split_into_chunks(texts, chosen_task)
-        if chosen_task is None:
-            if explain or unfamiliar:
-                raise make_no_extra_columns_error("encoder", explain=explain)
-            if top_k is not None or min_confidence is not None:
-                raise TfbertError(
-                    "An encoder alone gives no probabilities. Drop --top_k and --min_confidence."
-                )
-            return self._embed(chunks)
+        options = ColumnOptions(
+            top_k=top_k, min_confidence=min_confidence, explain=explain, unfamiliar=unfamiliar
+        )
+        rows = list(texts)
+        tasks = self.find_tasks(task)
+        if not tasks:
+            return self._embed(rows, options)
 
-        chosen_task = apply_min_confidence(chosen_task, min_confidence)
-        pipelines = self._export.pipelines_with_detectors if unfamiliar else self._export.pipelines
-        pipeline = pipelines[chosen_task.name]
-        decoder = DECODERS[chosen_task.kind]
-        results = []
-        for _, chunk in pipeline.predict(enumerate(chunks), checks_every_row=unfamiliar):
-            columns = build_prediction_columns(
-                chosen_task, decoder, chunk.outputs, top_k, nests=True
-            )
-            columns |= pipeline.make_extra_columns(chunk, explain=explain, unfamiliar=unfamiliar)
-            results += _transpose(columns)
-        return results
+        is_multitask = len(tasks) > 1
+        if is_multitask and rows:
+            tasks = self._select_readable_tasks(tasks, to_python_value(rows[0]))
+        plans = plan_columns(tasks, options, names_tasks=is_multitask)
+        columns: dict[str, list[Any]] = defaultdict(list)
+        for group in group_by_input(tasks):
+            pipeline = self._export.get_pipeline(group, with_detectors=unfamiliar)
+            chunks = enumerate(self._split_into_chunks(rows, group[0]))
+            for _, by_task in pipeline.predict_tasks(chunks, checks_every_row=unfamiliar):
+                for name, chunk in by_task.items():
+                    for key, cells in plans[name].make_columns(pipeline, chunk, nests=True).items():
+                        columns[key] += cells
+        return _transpose(columns)
 
-    def find_task(self, name: str | None) -> Task | None:
-        """Returns the named task or the only one. An export of the encoder alone gives None."""
-        if name is None and len(self._tasks) <= 1:
-            return next(iter(self._tasks.values()), None)
-        if name is None or name not in self._tasks:
-            problem = "has several tasks" if name is None else f"has no task {name!r}"
+    def find_tasks(self, name: str | None) -> list[Task]:
+        """Returns the named task, or else all. An export of the encoder alone has none."""
+        if name is None:
+            return list(self._tasks.values())
+        if name not in self._tasks:
             names = listing(self.tasks) or "none"
-            raise TfbertError(f"The model {problem}. Its tasks are: {names}.")
-        return self._tasks[name]
+            raise TfbertError(f"The model has no task {name!r}. Its tasks are: {names}.")
+        return [self._tasks[name]]
 
-    def _embed(self, chunks: Iterable[Texts]) -> list[dict[str, Any]]:
+    def _select_readable_tasks(self, tasks: Sequence[Task], row: Any) -> list[Task]:
+        """Returns the tasks that a row has texts for."""
+        readable = []
+        for task in tasks:
+            with suppress(_MissingKeyError):
+                cells = _split_row(row, task.text, takes_words=self._is_tagger(task))
+                if len(cells) in task.text_column_counts:
+                    readable.append(task)
+        if not readable:
+            needs = [f"{task.name} reads {listing(map(repr, task.text))}" for task in tasks]
+            raise TfbertError(f"The first row has the texts of no task: {'; '.join(needs)}.")
+        return readable
+
+    def _is_tagger(self, task: Task) -> bool:
+        return task.text_column_counts == (1,) and self._export.config.head(task.name).per_token
+
+    def _embed(self, rows: Sequence[Any], options: ColumnOptions) -> list[dict[str, Any]]:
+        if options.explain or options.unfamiliar:
+            raise make_no_extra_columns_error("encoder", explain=options.explain)
+        if options.top_k is not None or options.min_confidence is not None:
+            raise TfbertError(
+                "An encoder alone gives no probabilities. Drop --top_k and --min_confidence."
+            )
         results = []
         spec = EmbeddingSpec(self._export.config.pooling)
-        for vectors in self._export.embedder.embed(chunks, spec):
+        for vectors in self._export.embedder.embed(self._split_into_chunks(rows, None), spec):
             results += [{"embedding": vector} for vector in vectors.tolist()]
         return results
 
-    def _split_into_chunks(self, rows: Iterable[Any], task: Task | None) -> Iterator[Texts]:
-        remaining = iter(rows)
-        while True:
-            chunk = list(islice(remaining, _CHUNK_ROWS))
-            if not chunk:
-                return
-            yield self._export.sentence_model.add_prompt(self._read_columns(chunk, task))
+    def _split_into_chunks(self, rows: Sequence[Any], task: Task | None) -> Iterator[Texts]:
+        for start in range(0, len(rows), _CHUNK_ROWS):
+            columns = self._read_columns(rows[start : start + _CHUNK_ROWS], task)
+            yield self._export.sentence_model.add_prompt(columns)
 
     def _read_columns(self, rows: Sequence[Any], task: Task | None) -> Texts:
         """Returns a list of texts for each column, whichever form the caller's rows have."""
         names = task.text if task else ("text",)
         allowed_widths = task.text_column_counts if task else (1, 2)
-        is_tagger = (
-            task is not None
-            and allowed_widths == (1,)
-            and self._export.config.head(task.name).per_token
-        )
+        is_tagger = task is not None and self._is_tagger(task)
         cells_by_row = [
             _split_row(to_python_value(row), names, takes_words=is_tagger) for row in rows
         ]
@@ -172,12 +189,12 @@ def _find_cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
         nested_value = get_nested(row, name.split("."))
         if nested_value is not None:
             return nested_value
-    raise TfbertError(
+    raise _MissingKeyError(
         f"A row has no key {name!r}. The model reads {listing(map(repr, names))}, and any of "
         "them may be empty."
     )
 
 
-def _transpose(columns: Columns) -> list[dict[str, Any]]:
+def _transpose(columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     names = list(columns)
     return [dict(zip(names, row, strict=True)) for row in zip(*columns.values(), strict=True)]

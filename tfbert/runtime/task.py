@@ -10,6 +10,15 @@ from .texts import as_column_names
 
 
 @dataclass(frozen=True)
+class Parent:
+    """A coarser task whose class follows from a finer task's, as a category does from an intent."""
+
+    task: str  # the coarser task's name
+    class_ids: tuple[int, ...]  # its class for each class of the finer task
+    weight: float  # of its own head, from 0 to 1. The rest goes to the finer task's probabilities
+
+
+@dataclass(frozen=True)
 class Task:
     """Everything that a record set or a run must remember about a task.
 
@@ -38,6 +47,8 @@ class Task:
     thresholds: tuple[Number, ...] = ()
     # The confidence below which a classifier abstains. `export --target_precision` chooses it.
     min_confidence: float | None = None
+    # The tasks whose labels follow from this one's in train. `hierarchy.py` decides them together.
+    parents: tuple[Parent, ...] = ()
 
     # For texts that are cut into windows. `WindowSettings` explains these.
     doc_stride: int | None = None
@@ -65,6 +76,10 @@ class Task:
         for name, value in values.items():
             if isinstance(value, list):
                 fields[name] = tuple(value)
+        fields["parents"] = tuple(
+            Parent(parent["task"], tuple(parent["class_ids"]), parent["weight"])
+            for parent in values["parents"]
+        )
         return cls(**fields)
 
     @property

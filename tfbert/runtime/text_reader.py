@@ -1,6 +1,6 @@
 """Turns chunks of texts into a model's inputs, and warns about what the model cannot read."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -22,7 +22,7 @@ class ReadChunk(NamedTuple):
 
     texts: Texts
     encoded: Encoded
-    ngram_logits: np.ndarray | None  # where the reader has an n-gram model
+    ngram_logits: dict[str, np.ndarray]  # by task, for each of the reader's n-gram models
 
 
 class InputWarnings:
@@ -54,7 +54,7 @@ class TextReader:
         tokenizer: Tokenizer,
         layout: Layout,
         *,
-        ngram_model: NgramModel | None = None,
+        ngram_models: Mapping[str, NgramModel] | None = None,
         has_ngrams: bool = False,
         only_tokenizes: bool = False,
         warnings: InputWarnings | None = None,
@@ -66,15 +66,15 @@ class TextReader:
         self._decoder = decoder
         self._tokenizer = tokenizer
         self._layout = layout
-        self._ngram_model = ngram_model
+        self._ngram_models = ngram_models or {}
         self._warnings = warnings
 
     def read(self, texts: Texts) -> ReadChunk:
-        """Tokenizes and truncates some rows, and runs any n-gram model on them."""
+        """Tokenizes and truncates some rows, and runs any n-gram models on them."""
         if self._only_tokenizes:
-            return ReadChunk(texts, tokenize_examples(self._tokenizer, texts, self._layout), None)
+            return ReadChunk(texts, tokenize_examples(self._tokenizer, texts, self._layout), {})
         encoded = self._decoder.encode(self._task, self._tokenizer, texts, self._layout)
-        ngram_logits = self._ngram_model(encoded.tokens) if self._ngram_model else None
+        ngram_logits = {task: model(encoded.tokens) for task, model in self._ngram_models.items()}
         return ReadChunk(texts, encoded, ngram_logits)
 
     def read_ahead(self, chunks: Iterable[tuple[Key, Texts]]) -> Iterator[tuple[Key, ReadChunk]]:

@@ -134,7 +134,10 @@ class TaskEvaluator:
         outputs = []
         vectors: list[HiddenVectors] = []
         for features in chunks:
-            logits, chunk_vectors = engine.logits_and_vectors(features, task.name)
+            logits, chunk_vectors = engine.run_heads(
+                features, [task.name], with_vectors=[task.name]
+            )[task.name]
+            assert chunk_vectors
             outputs.append(logits.copy())  # a view would keep the vectors in memory
             if sum(map(len, vectors)) < _MAX_VECTORS:
                 vectors.append(chunk_vectors)

@@ -1,43 +1,72 @@
 """A loaded model's predictions for a caller's texts, as a DataFrame."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from tfbert.data.tables.header import MissingColumnsError
 from tfbert.io.console import warn
-from tfbert.jobs.load.texts import TextFrame
+from tfbert.jobs.column_predictor import ColumnPredictor
+from tfbert.jobs.load.texts import TextData, TextFrame, build_text_frame
 from tfbert.kinds import kind_of
-from tfbert.models.model import Model
-from tfbert.reports.drift import DriftMonitor
-from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.pipeline import Pipeline, PredictedChunk
-from tfbert.runtime.prediction_columns import apply_min_confidence, build_prediction_columns
+from tfbert.runtime.column_plan import ColumnOptions
+from tfbert.runtime.errors import TfbertError, list_quoted
+from tfbert.runtime.pipeline import group_by_input
 from tfbert.runtime.task import Task
 from tfbert.settings.inference import PredictSettings
 
-
-@dataclass(frozen=True, kw_only=True)
-class ColumnOptions:
-    """The keywords of `predict` that add columns."""
-
-    top_k: int | None
-    min_confidence: float | None
-    explain: bool
-    unfamiliar: bool
-
-    def __post_init__(self) -> None:
-        if self.top_k is None and self.min_confidence is None:
-            return  # the check would add to the time of every single text
-        # The job's settings check the two numbers, and word the errors.
-        PredictSettings(
-            run="", data="", output_file="", top_k=self.top_k, min_confidence=self.min_confidence
-        )
+# Tasks that read the same texts, and those texts.
+TaskTexts = tuple[list[Task], TextFrame]
 
 
-def check_column_count(task: Task, texts: TextFrame) -> None:
+def check_column_options(options: ColumnOptions) -> None:
+    """Refuses numbers that are out of range."""
+    if options.top_k is None and options.min_confidence is None:
+        return  # the check would add to the time of every single text
+    # The job's settings check the two numbers, and word the errors.
+    PredictSettings(
+        run="", data="", output_file="", top_k=options.top_k, min_confidence=options.min_confidence
+    )
+
+
+def read_task_texts(data: TextData, tasks: Sequence[Task]) -> list[TaskTexts]:
+    """Returns the texts of each group of tasks. Of several tasks, those without are skipped."""
+    if len(tasks) == 1:
+        texts = _build_frame_for(data, tasks[0])
+        _check_column_count(tasks[0], texts)
+        return [([tasks[0]], texts)]
+
+    if isinstance(data, Iterator):  # each group reads it
+        data = list(data)
+    readable = []
+    for group in group_by_input(tasks):
+        texts = _build_frame_for(data, group[0])
+        if _has_texts(group[0], texts):
+            readable.append((group, texts))
+    if not readable:
+        needs = [f"{task.name} reads {list_quoted(task.text)}" for task in tasks]
+        raise TfbertError(f"The data has the texts of no task: {'; '.join(needs)}.")
+    return readable
+
+
+def _build_frame_for(data: TextData, task: Task) -> TextFrame:
+    return build_text_frame(data, task.text, has_words=kind_of(task).reading.has_words)
+
+
+def _has_texts(task: Task, texts: TextFrame) -> bool:
+    if len(texts.frame) == 0:
+        return True
+    try:
+        next(texts._replace(frame=texts.frame[:1]).iter_chunks(), None)
+    except MissingColumnsError:
+        return False
+    return len(texts.text_columns) in task.text_column_counts
+
+
+def _check_column_count(task: Task, texts: TextFrame) -> None:
     """Refuses rows that have more or fewer texts than the task reads."""
     if len(texts.frame) == 0 or len(texts.text_columns) in task.text_column_counts:
         return
@@ -46,37 +75,25 @@ def check_column_count(task: Task, texts: TextFrame) -> None:
     raise TfbertError(f"The task {task.name} takes {task.examples}, each as a tuple or a dict.")
 
 
-def predict_frame(
-    model: Model, pipeline: Pipeline, task: Task, texts: TextFrame, options: ColumnOptions
-) -> pd.DataFrame:
+def predict_frame(predictors: Sequence[tuple[ColumnPredictor, TextFrame]]) -> pd.DataFrame:
     """Returns the prediction columns under the index of the texts, and warns of any drift."""
-    task = apply_min_confidence(task, options.min_confidence)
+    columns: dict[str, Any] = defaultdict(list)
+    for predictor, texts in predictors:
+        if len(texts.frame) == 0:  # an empty input gets all of its columns too
+            for plan in predictor.plans.values():
+                columns |= predictor.make_empty_columns(plan)
+        for _, chunk_columns in predictor.predict(enumerate(texts.iter_chunks())):
+            for name, cells in chunk_columns.items():
+                columns[name] += cells
+        for message in predictor.list_drift_warnings():
+            warn(message)
 
-    def make_extra_columns(chunk: PredictedChunk) -> Mapping[str, Sequence[Any]]:
-        return pipeline.make_extra_columns(
-            chunk, explain=options.explain, unfamiliar=options.unfamiliar
-        )
-
-    # Starting from no rows gives an empty input all of its columns too.
-    no_rows = PredictedChunk([[]], model.make_empty_outputs(task))
-    outputs = [no_rows.outputs]
-    extra_columns: dict[str, list[Any]] = {name: [] for name in make_extra_columns(no_rows)}
-    drift = DriftMonitor(task, pipeline.trained.ood_detector)
-    chunks = enumerate(texts.iter_chunks())
-    for _, chunk in pipeline.predict(chunks, checks_every_row=options.unfamiliar):
-        outputs.append(chunk.outputs)
-        drift.add(chunk)
-        for name, cells in make_extra_columns(chunk).items():
-            extra_columns[name] += cells
-    for message in drift.list_warnings():
-        warn(message)
-
-    columns = build_prediction_columns(task, kind_of(task), np.concatenate(outputs), options.top_k)
-    columns |= extra_columns
-    if task.min_confidence is not None:
-        # In a plain column, a missing prediction would turn whole numbers into floats.
-        columns["prediction"] = pd.array(columns["prediction"])
-    return _build_frame(columns, texts.frame.index)
+        for plan in predictor.plans.values():
+            if plan.task.min_confidence is not None:
+                # In a plain column, a missing prediction would turn whole numbers into floats.
+                name = f"{plan.prefix}prediction"
+                columns[name] = pd.array(columns[name])
+    return _build_frame(columns, predictors[0][1].frame.index)
 
 
 def _build_frame(columns: Mapping[str, Sequence[Any]], index: pd.Index) -> pd.DataFrame:

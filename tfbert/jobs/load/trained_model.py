@@ -12,6 +12,7 @@ from tfbert.exports.folder import find_model_files
 from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import local_copies, localize_model, takes_urls
 from tfbert.jobs.api import has_signature_of
+from tfbert.jobs.column_predictor import ColumnPredictor
 from tfbert.jobs.load.embeddings import (
     Layers,
     embed_texts,
@@ -19,17 +20,17 @@ from tfbert.jobs.load.embeddings import (
     plan_embedding,
     with_default_embedding,
 )
-from tfbert.jobs.load.predictions import ColumnOptions, check_column_count, predict_frame
+from tfbert.jobs.load.predictions import check_column_options, predict_frame, read_task_texts
 from tfbert.jobs.load.run_folder import read_metrics, relocate_run
 from tfbert.jobs.load.signatures import EvaluateSignature, ExportSignature
 from tfbert.jobs.load.texts import TextData, build_text_frame
-from tfbert.kinds import kind_of
 from tfbert.models.engines import EngineUse, choose_engine, with_onnx_graph
 from tfbert.models.limits import resize_layout
 from tfbert.models.load import open_model
 from tfbert.models.model import Model
 from tfbert.models.prediction import build_embedding_pipeline, build_pipeline
 from tfbert.runtime.choices import EmbeddingPooling, Pooling
+from tfbert.runtime.column_plan import ColumnOptions, plan_columns
 from tfbert.runtime.embedding_pipeline import EmbeddingPipeline
 from tfbert.runtime.engine import Engine
 from tfbert.runtime.errors import TfbertError
@@ -78,7 +79,7 @@ class TrainedModel:
         self._batch_size = batch_size
         self._metrics = metrics
         self._absolute_folder = absolute_folder
-        self._pipelines: dict[str, Pipeline] = {}
+        self._pipelines: dict[tuple[str, ...], Pipeline] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Pickles the model without what it has compiled."""
@@ -136,6 +137,8 @@ class TrainedModel:
 
         `data` is strings, tuples, or dicts or a DataFrame with the task's columns or `text`.
         A tagger also takes a list of words in place of a string, and then gives a tag for each.
+        Without `task`, a multitask model gives `TASK_prediction` and so on, for each task that the
+        data has texts for.
         `top_k` adds the likeliest predictions. Below `min_confidence`, `prediction` is missing.
         Its default is the threshold of an export that has one. `explain` adds `evidence`, the
         words that weighed most. `unfamiliar` marks the texts that are out of distribution.
@@ -145,12 +148,18 @@ class TrainedModel:
         options = ColumnOptions(
             top_k=top_k, min_confidence=min_confidence, explain=explain, unfamiliar=unfamiliar
         )
-        chosen_task = self._model.find_task(task).with_text_columns(text)
-        has_words = kind_of(chosen_task).reading.has_words
-        texts = build_text_frame(data, chosen_task.text, has_words=has_words)
-        check_column_count(chosen_task, texts)
-        pipeline = self._get_pipeline(chosen_task)
-        return predict_frame(self._model, pipeline, chosen_task, texts, options)
+        check_column_options(options)
+        groups = read_task_texts(data, self._model.find_tasks(task, text))
+        plans = plan_columns(
+            [each for group, _ in groups for each in group],
+            options,
+            names_tasks=task is None and len(self._model.tasks) > 1,
+        )
+        predictors = [
+            (ColumnPredictor(self._model, self._get_pipeline(group), plans), texts)
+            for group, texts in groups
+        ]
+        return predict_frame(predictors)
 
     def embed(
         self,
@@ -232,10 +241,11 @@ class TrainedModel:
     def _embedding_pipeline(self) -> EmbeddingPipeline:
         return build_embedding_pipeline(self._model, self._engine)
 
-    def _get_pipeline(self, task: Task) -> Pipeline:
-        if task.name not in self._pipelines:
-            self._pipelines[task.name] = build_pipeline(self._model, self._engine, task)
-        return self._pipelines[task.name]
+    def _get_pipeline(self, tasks: Sequence[Task]) -> Pipeline:
+        names = tuple(task.name for task in tasks)
+        if names not in self._pipelines:
+            self._pipelines[names] = build_pipeline(self._model, self._engine, *tasks)
+        return self._pipelines[names]
 
 
 def copy_with_embedding(

@@ -19,6 +19,7 @@ from tfbert.pretrained.weights import Weights
 from tfbert.runtime import export_names as names
 from tfbert.runtime.decisions import decide_in_graph
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.hierarchy import reconcile
 from tfbert.runtime.layout import Features
 from tfbert.runtime.model_config import HeadConfig
 from tfbert.runtime.tokenizer import Tokens
@@ -144,12 +145,21 @@ class _ModelGraph:
             encoded_rows[reading] = is_encoded
 
         results_by_reading = self._run_network(encoded_rows)
+        text_logits = {}
         for head in heads:
             results = results_by_reading[self._choose_reading(head)]
+            if not head.per_token:
+                text_logits[head.task] = self._join_members(
+                    head, results, ngram_logits.get(head.task)
+                )
+        if self._reads_texts:
+            text_logits = reconcile(self._model.tasks, text_logits, self._ops)
+
+        for head in heads:
             if head.per_token:
-                self._add_token_outputs(head, results)
+                self._add_token_outputs(head, results_by_reading[self._choose_reading(head)])
             else:
-                self._add_text_outputs(head, results, ngram_logits.get(head.task))
+                self._add_text_outputs(head, text_logits[head.task])
 
     def _find_trained_task(self, head: HeadConfig) -> TrainedTask | None:
         """Returns what a head's task has beside the network. An engine's graph has none of that."""
@@ -237,9 +247,10 @@ class _ModelGraph:
             name = names.name_output(self._model.config, head.task, output_name)
             self._add_output(name, output, ["batch", "tokens", head.outputs])
 
-    def _add_text_outputs(
+    def _join_members(
         self, head: HeadConfig, results: dict[str, Tensor], ngram_logits: Tensor | None
-    ) -> None:
+    ) -> Tensor:
+        """Returns a task's own logits: its head's, with any n-gram model's and any early exit."""
         keep = self._graph.add_optional_output
         logits = results[names.name_logits_output(self._model.config, head.task)]
         keep(names.name_encoder_output(head.task), logits.name)
@@ -248,14 +259,19 @@ class _ModelGraph:
             keep(vectors_name, results[vectors_name].name)
 
         trained = self._find_trained_task(head)
-        if trained and trained.ngram_model and ngram_logits is not None:
-            logits = trained.ngram_model.combine_outputs(logits, ngram_logits)
-            keep(names.name_ngram_output(head.task), ngram_logits.name)
+        if not trained or not trained.ngram_model or ngram_logits is None:
             keep(names.name_ensemble_output(head.task), logits.name)
-            if trained.has_early_exit:
-                early = trained.ngram_model.exit_early(ngram_logits, self._ops)
-                logits = self._ops.where(early.needs_encoder[:, None], logits, early.logits)
+            return logits
+        logits = trained.ngram_model.combine_outputs(logits, ngram_logits)
+        keep(names.name_ngram_output(head.task), ngram_logits.name)
+        keep(names.name_ensemble_output(head.task), logits.name)
+        if not trained.has_early_exit:
+            return logits
+        early = trained.ngram_model.exit_early(ngram_logits, self._ops)
+        return self._ops.where(early.needs_encoder[:, None], logits, early.logits)
 
+    def _add_text_outputs(self, head: HeadConfig, logits: Tensor) -> None:
+        trained = self._find_trained_task(head)
         outputs = {"logits": logits}
         if trained:
             outputs |= decide_in_graph(trained.task, logits, self._ops)

@@ -1,8 +1,9 @@
 """NumPy's functions on the tensors of an ONNX graph, as far as the rules in `runtime` use them.
 
 Those rules take `ops`. Given an `OnnxOps`, they add their nodes to its graph, so truncation, task
-prefixes, the n-gram model and decisions are each written once. Here all integers are int64 and all
-floats are float32, whichever type a rule asks for, since every runtime has kernels for those.
+prefixes, the n-gram model, hierarchies and decisions are each written once. Here all integers are
+int64 and all floats are float32, whichever type a rule asks for, since every runtime has kernels
+for those.
 """
 
 from collections.abc import Sequence
@@ -123,6 +124,15 @@ class OnnxOps:
 
     def sqrt(self, x: Tensor) -> Tensor:
         return self.elementwise("Sqrt", x)
+
+    def exp(self, x: Tensor) -> Tensor:
+        return self.elementwise("Exp", x)
+
+    def log(self, x: Tensor) -> Tensor:
+        return self.elementwise("Log", x)
+
+    def matmul(self, x: Tensor, matrix: np.ndarray) -> Tensor:
+        return self.apply("MatMul", x, self.convert(matrix), dtype=x.dtype, ndim=x.ndim)
 
     def log1p(self, x: Tensor) -> Tensor:
         return self.elementwise("Log", 1 + x)

@@ -140,8 +140,8 @@ def predict_labelled_rows(
     wide_task, labels, unknown_classes = parse_labels_with(table, surveyed_rows, parse_labels)
     engine = choose_engine(model, EngineUse.PREDICTION, batch_size=batch_size)
     pipeline = build_pipeline(model, engine, task)
-    drift = DriftMonitor(task, pipeline.trained.ood_detector)
-    system_tasks = _list_systems(pipeline.trained)
+    drift = DriftMonitor(task, pipeline.trained_tasks[task.name].ood_detector)
+    system_tasks = _list_systems(pipeline.trained_tasks[task.name])
 
     def read_chunks() -> Iterator[tuple[pd.DataFrame, Texts]]:
         for chunk_rows, texts in read_texts(table, task, surveyed_rows[["row", "key"]]):
