@@ -13,6 +13,7 @@ from pyarrow.dataset import dataset
 from tfbert.data.records.decoded_rows import decode_rows
 from tfbert.data.records.manifest import POOL_FILE, Masking, PoolEntry
 from tfbert.data.records.row_files import get_texts, name_row_file
+from tfbert.data.records.row_weights import normalize_weights, share_largest_weight
 from tfbert.data.records.tfrecords import Records
 from tfbert.data.seen import SeenTexts
 from tfbert.data.tables.table import CHUNK_ROWS
@@ -186,9 +187,27 @@ class RecordSet:
         labels = self.train(task).labels
         if not deduplicate or kind_of(task).has_windows:
             return np.arange(len(labels))
-        label_columns = pd.DataFrame(labels.reshape(len(labels), -1))
-        is_repeat = label_columns.assign(group=self.train_groups(task)).duplicated()
+        is_repeat = self._identify_train_rows(task).duplicated()
         return np.flatnonzero(~is_repeat)
+
+    def train_weights(self, task: Task, deduplicate: bool) -> np.ndarray:
+        """Returns the weight of each train record, with a mean of 1 over `train_rows`.
+
+        All are 1 unless the records were made with --weight_column. Each window has the weight of
+        its example. With `deduplicate`, duplicates all have the largest weight among them.
+        """
+        records = self.train(task)
+        is_transfer_set = records.soft_labels is not None
+        weights = None if is_transfer_set else self._read_train_column(task, "weight")
+        if weights is None:
+            return np.ones(len(records), np.float32)
+        if kind_of(task).has_windows:
+            window_counts = self._read_train_column(task, "windows")
+            assert window_counts is not None  # it is written with the weights
+            weights = np.repeat(weights, window_counts)
+        elif deduplicate:
+            weights = share_largest_weight(weights, self._identify_train_rows(task))
+        return normalize_weights(weights, self.train_rows(task, deduplicate)).astype(np.float32)
 
     def train_sample(self, task: Task) -> TrainSample:
         """Draws as many train examples as a linear model has room for, with one of every class."""
@@ -217,6 +236,21 @@ class RecordSet:
         if self.has_manifest:
             return pd.read_parquet(self._locate_row_file("train", task), columns=["group"])["group"]
         return self.rows("train", task)["group"]
+
+    def _identify_train_rows(self, task: Task) -> pd.DataFrame:
+        """Returns columns in which two train rows agree if they have the same text and label."""
+        labels = self.train(task).labels
+        label_columns = pd.DataFrame(labels.reshape(len(labels), -1))
+        return label_columns.assign(group=self.train_groups(task))
+
+    def _read_train_column(self, task: Task, name: str) -> np.ndarray | None:
+        """Reads an optional column of the train rows. Returns None if they lack it."""
+        if not self.has_manifest:
+            return None
+        row_file = dataset(self._locate_row_file("train", task))
+        if name not in row_file.schema.names:
+            return None
+        return row_file.to_table([name])[name].to_numpy()
 
     def _locate_row_file(self, split: str, task: Task) -> Path:
         return self.path / task.name / name_row_file(split)
