@@ -9,8 +9,8 @@ def test_any_term_joins_its_task_s_loss_and_gets_a_curve():
     class Size:
         weight, name = 0.5, "size"
 
-        def __call__(self, model, batch, outputs):
-            return {"b": tf.reduce_sum(outputs["b"] ** 2)}
+        def __call__(self, model, batch, forward):
+            return {"b": tf.reduce_sum(forward.outputs["b"] ** 2)}
 
     loss, size = batch_loss(Size(), weights=ONES | {"b": 3.0}), np.sum(padded_outputs()["b"] ** 2)
     a, b, c = map(task_losses().get, "abc")

@@ -72,7 +72,7 @@ def _build_parser(show_all: bool) -> argparse.ArgumentParser:
         is_grid = command == "grid"
         subparser = subparsers.add_parser(
             command,
-            help=summary,
+            help=_escape_help(summary),
             usage="%(prog)s FILE [FLAGS]" if is_grid else "%(prog)s [FLAGS]",
             description=f"{summary}\n\n  tfbert {command} {EXAMPLES[command]}",
             epilog=_GRID_EPILOG if is_grid else None,
@@ -92,7 +92,7 @@ def _add_flags(parser: argparse.ArgumentParser, command: str, show_all: bool) ->
         group = parser.add_argument_group(title) if is_group_shown else parser
         for field in members:
             if field.name == "file":
-                group.add_argument("file", metavar="FILE", help=format_help(field))
+                group.add_argument("file", metavar="FILE", help=_escape_help(format_help(field)))
                 continue
 
             options = _build_argument_options(field)
@@ -118,7 +118,8 @@ def _group_command_flags(command: str) -> dict[str, list[Field[Any]]]:
 def _build_argument_options(field: Field[Any]) -> dict[str, Any]:
     """Returns the keywords of `add_argument` for a flag."""
     # A flag that is not given stays out of the namespace, so the settings supply its default.
-    options: dict[str, Any] = {"help": format_help(field), "default": argparse.SUPPRESS}
+    help_text = _escape_help(format_help(field))
+    options: dict[str, Any] = {"help": help_text, "default": argparse.SUPPRESS}
     if field.default is MISSING:
         options["required"] = True
         options["help"] = f"Required. {options['help']}"
@@ -168,3 +169,8 @@ def _describe_unknown_argument(command: str, argument: str) -> str:
     if nearest:
         message += f" Did you mean {nearest}?"
     return f"{message} See `tfbert {command} --help`."
+
+
+def _escape_help(text: str) -> str:
+    """argparse reads a help text as a format string."""
+    return text.replace("%", "%%")

@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tfbert.io.console import say
 from tfbert.models.model import Model
 from tfbert.runtime.choices import Clean, Quantization
-from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.hierarchy import add_relatives
 from tfbert.runtime.model_config import SentenceModel
 from tfbert.runtime.trained_task import TrainedTask
 from tfbert.settings.export import ExportSettings
@@ -73,7 +75,10 @@ def _select_tasks(model: Model, settings: ExportSettings) -> Sequence[TrainedTas
     if has_none and settings.task is None:
         return []
     if settings.format not in _WHOLE_MODEL_FORMATS:
-        return [model.find_trained_task(settings.task).without_ngram_model()]
+        return [model.find_trained_task(settings.task).as_encoder_alone()]
     if settings.task is None:
         return model.trained_tasks
-    return [model.find_trained_task(settings.task)]
+    names = add_relatives([model.find_task(settings.task).name], model.tasks)
+    if len(names) > 1:
+        say(f"{listing(names)} are decided together, so the export holds them all.")
+    return [model.find_trained_task(name) for name in names]

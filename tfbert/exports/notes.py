@@ -7,6 +7,7 @@ from tfbert.exports.contents import Contents
 from tfbert.kinds import kind_of
 from tfbert.models.model import Model
 from tfbert.models.run.kept_data import read_run_metrics
+from tfbert.runtime.hierarchy import add_relatives
 from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import EncoderPart
 
@@ -29,6 +30,8 @@ def list_encoder_part_notes(model: Model) -> list[str]:
         if trained.encoder_part is None:
             continue
         sentences = ["It holds the encoder's part, calibrated by itself, and no n-gram model."]
+        if model.run and len(add_relatives([trained.name], model.run.tasks)) > 1:
+            sentences.append("It is not decided together with the other tasks of its hierarchy.")
         if trained.encoder_part.scores:
             sentences.append(_compare_with_whole_model(model, trained.task, trained.encoder_part))
         sentences.append("For all of it, use --format onnx.")

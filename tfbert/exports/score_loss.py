@@ -57,7 +57,7 @@ def describe_score_loss(model: Model, truncation: Truncation) -> list[str]:
         is_cut_otherwise = is_cut_otherwise[sample]
 
     run_predictions = kind.decide(task, column_to_array(rows["output"]))
-    has_ngrams = exported.encoder_part is not None
+    has_ngrams = exported.encoder_part is not None and ENCODER_COLUMN in rows
     if has_ngrams:
         export_predictions = np.array(column_to_array(rows[ENCODER_COLUMN]))
     else:

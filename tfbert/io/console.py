@@ -31,6 +31,7 @@ _SECONDS_BETWEEN_NOTEBOOK_UPDATES = 1
 Advance = Callable[[int, str], None]
 
 _IS_QUIET = ContextVar("is_quiet", default=False)
+_SHOWN_MESSAGES = ContextVar[set[str] | None]("shown_messages", default=None)
 
 
 @contextmanager
@@ -46,14 +47,35 @@ def quietly(is_quiet: bool = True) -> Iterator[None]:
         _IS_QUIET.reset(token)
 
 
+@contextmanager
+def without_repeats() -> Iterator[None]:
+    """Shows each distinct message or warning only once within the block."""
+    token = _SHOWN_MESSAGES.set(set())
+    try:
+        yield
+    finally:
+        _SHOWN_MESSAGES.reset(token)
+
+
+def _is_repeat(message: str) -> bool:
+    shown = _SHOWN_MESSAGES.get()
+    if shown is None:
+        return False
+    was_shown = message in shown
+    shown.add(message)
+    return was_shown
+
+
 def say(message: str) -> None:
     """Prints a message to stdout."""
-    if not _IS_QUIET.get():
+    if not _IS_QUIET.get() and not _is_repeat(message):
         print(redact_urls(restore_urls(message)), flush=True)
 
 
 def warn(message: str) -> None:
     """Prints a warning to stderr. For a Python caller, its flags become keywords."""
+    if _is_repeat(message):
+        return
     message = redact_urls(restore_urls(message))
     write_status("warning", message)
     if _IS_QUIET.get():

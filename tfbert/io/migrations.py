@@ -248,6 +248,7 @@ def _run_to_6(values: _Values, folder: Path) -> None:
 
 def _run_to_7(values: _Values, folder: Path) -> None:
     values["tfbert_version"] = None
+    values["conventions"]["defaults"]["shares_rows"] = False  # each task had batches of its own
     values["provenance"] = {"command": None, "versions": {}, "data": []}
     _add_model_fields_of_run_7(values)
 

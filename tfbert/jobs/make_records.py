@@ -121,10 +121,7 @@ def write_record_set(
     seen = merge_seen(seen_texts + [find_seen_texts(teacher) for teacher in teachers])
     tasks = gather_rows(dataset.sources, settings, seen, model=_describe_model(model, ancestors))
     if not settings.pretraining:
-        tasks = [
-            keep_few_rows_for_training(rows, source, cross_validates=cross_validates)
-            for rows, source in zip(tasks, dataset.sources, strict=True)
-        ]
+        tasks = keep_few_rows_for_training(tasks, dataset.sources, cross_validates=cross_validates)
 
     data = dataset.describe_data() + describe_files(text_files, "train")
     data += describe_unlabelled_data(settings)

@@ -41,6 +41,15 @@ def make_multilabel_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
     return partial(_read_labels, unknown_if_blank=_find_classes_unknown_if_blank(rows))
 
 
+def is_mark(cell: Any) -> bool:
+    """Tells whether a cell is a 0 or a 1, a word for either, or blank."""
+    try:
+        _read_mark("", cell)
+    except CellError:
+        return False
+    return True
+
+
 def _find_classes_unknown_if_blank(rows: Iterable[tuple[str, Any]]) -> set[str]:
     """Returns the classes for which a blank is unknown, because the table writes its zeros out.
 
@@ -118,7 +127,8 @@ def _read_mark(name: str, cell: Any) -> bool | None:
     if word not in _YES_WORDS | _NO_WORDS:
         raise CellError(
             f"has {word[:40]!r} for {name!r}, and must have 0 or 1 for each label. "
-            "If it marks a row without labels, name it with --missing_label"
+            "If it marks a row without labels, name it with --missing_label. If it is a class, "
+            "--kind classification makes a task of each column"
         )
     return word in _YES_WORDS
 

@@ -80,7 +80,7 @@ class KerasEngine:
         tasks_by_prefix = defaultdict(list)
         for task in tasks:
             tasks_by_prefix[self.config.prefix_id(task)].append(task)
-        results = {}
+        results: dict[str, HeadOutputs] = {}
         for group in tasks_by_prefix.values():
             prefixed = add_task_prefix(features, self.config, group[0], self.layout)
             vector_tasks = tuple(task for task in group if task in with_vectors)

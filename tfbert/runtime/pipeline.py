@@ -47,7 +47,7 @@ class PredictedChunk(NamedTuple):
 
 
 def group_by_input(tasks: Sequence[Task]) -> list[list[Task]]:
-    """Groups the tasks that read the same tokens, and so can share a pipeline and an encoder pass."""
+    """Groups the tasks that read the same tokens, and so can share a pass of the encoder."""
     groups: dict[object, list[Task]] = defaultdict(list)
     for task in tasks:
         has_own_windows = isinstance(DECODERS[task.kind], WindowDecoder)

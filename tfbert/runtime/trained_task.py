@@ -10,7 +10,7 @@ from .task import Task
 
 @dataclass(frozen=True)
 class EncoderPart:
-    """How the encoder and its head do without the n-gram model, as some exports hold them."""
+    """How the encoder and its head do by themselves, as some exports hold them."""
 
     thresholds: tuple[Number, ...]
     scores: dict[str, dict[str, float]]  # by split, and then by metric
@@ -30,7 +30,7 @@ class TrainedTask:
 
     task: Task  # its thresholds suit the whole model
     ngram_model: NgramModel | None = None  # with the ensemble's weights, and any early exit
-    encoder_part: EncoderPart | None = None  # only where there is an n-gram model
+    encoder_part: EncoderPart | None = None  # only with an n-gram model, or in a hierarchy
     ood_detector: OodDetector | None = None
     ngram_part_in_graph: NgramPart | None = None  # an export has this in place of `ngram_model`
 
@@ -56,9 +56,9 @@ class TrainedTask:
             return self.ngram_model.has_early_exit
         return self.ngram_part_in_graph is not None and self.ngram_part_in_graph.has_early_exit
 
-    def without_ngram_model(self) -> "TrainedTask":
+    def as_encoder_alone(self) -> "TrainedTask":
         """Returns the task for the encoder alone, with the thresholds that suit its outputs."""
-        task = self.task
+        task = replace(self.task, parents=())
         if self.encoder_part:
             task = replace(task, thresholds=self.encoder_part.thresholds)
         return replace(self, task=task, ngram_model=None, ngram_part_in_graph=None)

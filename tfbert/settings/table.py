@@ -55,8 +55,8 @@ class LabelSettings(TableSettings):
 
     label: str | tuple[str, ...] | None = flag(
         None,
-        "The label column. Multi-label data may instead have a column of 0 and 1 for each label. "
-        "Default: the task's, or else `label`.",
+        "The label column. Several columns make a task each, or one multi-label task if they all "
+        "hold 0 and 1. Default: the task's, or else `label`.",
     )
     label_separator: str | None = flag(
         None,
@@ -66,7 +66,7 @@ class LabelSettings(TableSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        # The command line always gives a tuple, but only several columns mean multi-label data.
+        # The command line always gives a tuple, but one column is a plain name.
         if isinstance(self.label, tuple) and len(self.label) < 2:
             self._normalise("label", self.label[0] if self.label else None)
         if self.label_separator == "":

@@ -22,6 +22,7 @@ from tfbert.runtime.arrays import Arrays, array_to_column
 from tfbert.runtime.engine import HiddenVectors
 from tfbert.runtime.task import Task
 from tfbert.training.evaluation import ScoredModel
+from tfbert.training.hierarchy import add_hierarchies
 from tfbert.training.plan import FinetuningPlan
 from tfbert.training.probing import has_small_dev
 from tfbert.training.setup import TrainingSetup
@@ -37,6 +38,7 @@ class CalibratedModel:
     model: Model
     tasks: dict[str, CalibratedTask]  # by name
     dev_vectors: dict[str, HiddenVectors]  # of the first dev rows of each sequence-level task
+    dev_logits: Arrays  # of each task's own ensemble, before any hierarchy
     scored: ScoredModel
 
 
@@ -53,7 +55,7 @@ def calibrate_model(
     by_split = {split: evaluator.predict(model.weights, split) for split in ("dev", "test")}
 
     tasks = {}
-    trained_tasks = []
+    calibrators = {}
     weights = model.weights
     for task in records.tasks:
         outputs = {
@@ -70,11 +72,19 @@ def calibrate_model(
         if calibrated.head_scaling:
             weights = scale_head(weights, model.config.head(task.name), calibrated.head_scaling)
         tasks[task.name] = calibrated
-        # The run's tasks say how they were trained, since the report's verdict depends on it.
-        weighted_task = apply_class_weights_flag(calibrated.trained.task, setup.plan.settings)
-        trained_tasks.append(replace(calibrated.trained, task=weighted_task))
+        calibrators[task.name] = calibrator
 
-    model = replace(model, weights=weights, trained_tasks=tuple(trained_tasks))
+    ensemble_logits = {name: own.whole.outputs.get("dev") for name, own in tasks.items()}
+    model = _with_calibrated_tasks(model.with_weights(weights), tasks, setup)
+    tasks = add_hierarchies(
+        model,
+        tasks,
+        calibrators=calibrators,
+        cross_validations=cross_validations,
+        records=records,
+        evaluator=evaluator,
+    )
+    model = _with_calibrated_tasks(model, tasks, setup)
     dev_vectors = {
         name: predicted.vectors
         for name, predicted in by_split["dev"].items()
@@ -88,7 +98,19 @@ def calibrate_model(
         metrics=_collect_metrics(model, tasks),
         dev_vectors={name: vectors.head_input for name, vectors in dev_vectors.items()},
     )
-    return CalibratedModel(model, tasks, dev_vectors, scored)
+    dev_logits = {name: logits for name, logits in ensemble_logits.items() if logits is not None}
+    return CalibratedModel(model, tasks, dev_vectors, dev_logits, scored)
+
+
+def _with_calibrated_tasks(
+    model: Model, tasks: Mapping[str, CalibratedTask], setup: TrainingSetup[FinetuningPlan]
+) -> Model:
+    trained_tasks = []
+    for calibrated in tasks.values():
+        # The run's tasks say how they were trained, since the report's verdict depends on it.
+        weighted_task = apply_class_weights_flag(calibrated.trained.task, setup.plan.settings)
+        trained_tasks.append(replace(calibrated.trained, task=weighted_task))
+    return replace(model, trained_tasks=tuple(trained_tasks))
 
 
 def _choose_options(task: Task, setup: TrainingSetup[FinetuningPlan]) -> CalibrationOptions:

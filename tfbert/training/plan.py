@@ -137,7 +137,10 @@ class Plan:
     def __str__(self) -> str:
         if not self.num_train_steps:
             return "No steps, so the encoder stays as it is"
-        sizes = [f"{size} {task}" for task, size in self.batching.batch_sizes.items()]
+        sizes = []
+        for group in self.batching.groups:
+            size = self.batching.batch_sizes[group[0]]
+            sizes.append(f"{size} {group[0]}" if len(group) == 1 else f"{size} shared")
         separator = " or " if self.batching.task_probabilities else " + "
         batch = separator.join(sizes).removesuffix(" label")  # the default name of a task
         noun = "example" if batch == "1" else "examples"
@@ -168,6 +171,7 @@ class FinetuningPlan(Plan):
     token_dropout: float = 0.0
     frozen_layers: int | None = None
     skip_copies: bool = False
+    shares_rows: bool = True  # tasks that label the same rows may read one batch
     ngrams: bool = False
     task_prefix: str = "none"
     smart_noise: float | None = None

@@ -76,13 +76,13 @@ def list_unlabelled_token_ids(records: RecordSet) -> list[int]:
 
 
 def _encode_dev(task: Task, records: RecordSet, calibrated: CalibratedModel) -> EncodedRows | None:
-    """Returns the first dev rows, with the logits of the whole model."""
+    """Returns the first dev rows, with the logits of the task's ensemble."""
     vectors = calibrated.dev_vectors.get(task.name)
     if vectors is None:
         return None
     rows = np.arange(len(vectors))
     features = records.splits["dev"][task.name].read(rows)
-    return EncodedRows(features, vectors, calibrated.tasks[task.name].whole.outputs["dev"][rows])
+    return EncodedRows(features, vectors, calibrated.dev_logits[task.name][rows])
 
 
 class _TrainSample:

@@ -1,6 +1,7 @@
 """Runs and scores a model's tasks on the records, for weights that change as training goes on."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.shared_rows import align_rows, group_by_table
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.heads.calibration.thresholds import tune_thresholds
 from tfbert.kinds import kind_of
@@ -53,6 +55,7 @@ class TaskEvaluator:
     ) -> None:
         self._model = model
         self._records = records
+        self._groups = group_by_table(records)
         self._plan = plan
         self._devices = devices
         self._read_labels = cache(records.labels)
@@ -98,25 +101,46 @@ class TaskEvaluator:
         """Returns the outputs on dev or test, for each task that has records there."""
         if split == "dev" and self._best and self._best.weights is weights:
             return self._best.by_task
+        predicted: dict[str, TaskOutputs] = {}
+        for group in self._groups:
+            tasks = [task for task in group if self._records.has(split, task)]
+            if tasks and kind_of(tasks[0]).is_sequence_level:
+                predicted |= self._predict_shared_rows(weights, split, tasks)
+            elif tasks:
+                predicted[tasks[0].name] = self._predict_tokens(weights, split, tasks[0])
+
         by_task = {}
         for task in self._records.tasks:
-            if not self._records.has(split, task):
+            if task.name not in predicted:
                 continue
-            kind = kind_of(task)
-            chunks = self._records.encoded(split, task)
-            if kind.is_sequence_level:
-                predicted = self.predict_features(weights, task, (c.features for c in chunks))
-            else:
-                engine = self._load_engine(weights)
-                outputs = [kind.compute_outputs(task, engine.logits, chunk) for chunk in chunks]
-                predicted = TaskOutputs(np.concatenate(outputs), vectors=None)
+            by_task[task.name] = predicted[task.name]
+            labels = self._read_labels(split, task)
             with np.errstate(invalid="ignore"):
-                losses = kind.compute_losses(
-                    task, self._read_labels(split, task), predicted.outputs
-                )
+                losses = kind_of(task).compute_losses(task, labels, predicted[task.name].outputs)
             if not np.isfinite(losses).all():
                 raise make_divergence_error(f"an output on {split} is NaN or infinite")
-            by_task[task.name] = predicted
+        return by_task
+
+    def _predict_tokens(self, weights: Weights, split: str, task: Task) -> TaskOutputs:
+        engine = self.load_engine(weights)
+        chunks = self._records.encoded(split, task)
+        outputs = [kind_of(task).compute_outputs(task, engine.logits, chunk) for chunk in chunks]
+        return TaskOutputs(np.concatenate(outputs), vectors=None)
+
+    def _predict_shared_rows(
+        self, weights: Weights, split: str, tasks: Sequence[Task]
+    ) -> dict[str, TaskOutputs]:
+        """Encodes each row once, and gives every task the outputs of its own records."""
+        shared = align_rows(self._records, split, tasks)
+        all_rows = np.arange(len(shared))
+        starts = range(0, len(shared), CHUNK_ROWS)
+        chunks = (shared.read(all_rows[start : start + CHUNK_ROWS]) for start in starts)
+        by_task = {}
+        for name, (outputs, vectors) in self._run_heads(weights, tasks, chunks).items():
+            assert vectors is not None
+            rows = shared.find_rows(name)
+            has_vectors = np.logical_and.accumulate(rows < len(vectors))
+            by_task[name] = TaskOutputs(outputs[rows], vectors[rows[has_vectors]])
         return by_task
 
     def predict_train_rows(self, weights: Weights, task: Task, indices: np.ndarray) -> TaskOutputs:
@@ -130,20 +154,31 @@ class TaskEvaluator:
         self, weights: Weights, task: Task, chunks: Iterable[Features]
     ) -> TaskOutputs:
         """Returns the outputs of a sequence-level task for all chunks, one after the other."""
-        engine = self._load_engine(weights)
-        outputs = []
-        vectors: list[HiddenVectors] = []
-        for features in chunks:
-            logits, chunk_vectors = engine.run_heads(
-                features, [task.name], with_vectors=[task.name]
-            )[task.name]
-            assert chunk_vectors
-            outputs.append(logits.copy())  # a view would keep the vectors in memory
-            if sum(map(len, vectors)) < _MAX_VECTORS:
-                vectors.append(chunk_vectors)
-        return TaskOutputs(np.concatenate(outputs), HiddenVectors.concatenate(vectors))
+        return self._run_heads(weights, [task], chunks)[task.name]
 
-    def _load_engine(self, weights: Weights) -> Engine:
+    def _run_heads(
+        self, weights: Weights, tasks: Sequence[Task], chunks: Iterable[Features]
+    ) -> dict[str, TaskOutputs]:
+        engine = self.load_engine(weights)
+        names = [task.name for task in tasks]
+        outputs = defaultdict(list)
+        vectors = defaultdict(list)
+        rows_before = 0
+        for features in chunks:
+            for name, head in engine.run_heads(features, names, with_vectors=names).items():
+                outputs[name].append(head.outputs.copy())  # a view would keep the vectors in memory
+                if head.vectors is not None and rows_before < _MAX_VECTORS:
+                    vectors[name].append(head.vectors)
+            rows_before += len(features.input_ids)
+        return {
+            name: TaskOutputs(
+                np.concatenate(outputs[name]), HiddenVectors.concatenate(vectors[name])
+            )
+            for name in names
+        }
+
+    def load_engine(self, weights: Weights) -> Engine:
+        """Returns the engine, with these weights."""
         if self._engine is not None and weights is self._model.weights:
             return self._engine
         self._model = self._model.with_weights(weights)

@@ -1,12 +1,16 @@
 """How much there is to read: the rows and tokens of each split, and of each step."""
 
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.shared_rows import align_rows, group_by_table
+from tfbert.runtime.task import Task
+from tfbert.settings.finetune import FinetuneSettings
 from tfbert.settings.studies import StudySettings
 from tfbert.settings.train import TrainingSettings
 
@@ -46,6 +50,11 @@ def measure_workload(records: RecordSet) -> Workload:
     rows = {}
     for split, by_task in records.splits.items():
         rows[split] = {task: len(part) for task, part in by_task.items()}
+    # Dev and test are scored in one pass for the tasks that label the same rows.
+    for group in group_by_table(records):
+        for split in ("dev", "test"):
+            shared = align_rows(records, split, group)
+            rows[split] |= dict.fromkeys(shared.indices, 0) | {group[0].name: len(shared)}
     return Workload(row_tokens, rows)
 
 
@@ -61,17 +70,19 @@ def count_checked_rows(examples_trained: float) -> int:
 
 @dataclass(frozen=True)
 class Batching:
-    """How the steps go through the train rows. Every field is by task."""
+    """How the steps go through the train rows. All but `groups` is by task."""
 
     rows: dict[str, int]
     batch_sizes: dict[str, int]
     # That a step draws this task, and no other. With None, every step has a batch of each task.
     task_probabilities: dict[str, float] | None
+    # The tasks of a group label the same rows, and read one batch. Most groups have one task.
+    groups: tuple[tuple[str, ...], ...]
 
     @property
     def total_rows(self) -> int:
-        """The train rows of all tasks."""
-        return sum(self.rows.values())
+        """The train rows of all tasks. A row that several tasks share counts once."""
+        return sum(self.rows[group[0]] for group in self.groups)
 
     @property
     def epoch_steps(self) -> float:
@@ -81,19 +92,50 @@ class Batching:
 
     @property
     def step_rows(self) -> dict[str, float]:
-        """The rows that a step reads on average, by task."""
+        """The rows that a step reads on average, by the first task of each group."""
         probabilities = self.task_probabilities or dict.fromkeys(self.rows, 1.0)
-        return {task: size * probabilities[task] for task, size in self.batch_sizes.items()}
+        return {task: self.batch_sizes[task] * probabilities[task] for task, *_ in self.groups}
 
 
-def plan_batching(settings: TrainingSettings, records: RecordSet, skip_copies: bool) -> Batching:
-    """Gives each task its batch size. With `skip_copies`, duplicate train rows count once."""
-    rows = {}
-    batch_sizes = {}
-    for task in records.tasks:
-        rows[task.name] = len(records.train_rows(task, skip_copies))
-        batch_sizes[task.name] = settings.train_batch_size or task.batch_size or _DEFAULT_BATCH_SIZE
+def plan_batching(
+    settings: TrainingSettings, records: RecordSet, skip_copies: bool, *, shares_rows: bool = True
+) -> Batching:
+    """Gives each task its batch size. With `skip_copies`, duplicate train rows count once.
+
+    With `shares_rows`, the tasks that label the same rows get one batch, where the flags allow it.
+    """
+    batch_sizes = {
+        task.name: settings.train_batch_size or task.batch_size or _DEFAULT_BATCH_SIZE
+        for task in records.tasks
+    }
+    groups = [[task] for task in records.tasks]
+    if shares_rows and _can_share_batches(settings):
+        groups = _split_by_batch_size(group_by_table(records), batch_sizes)
+
+    group_rows: dict[str, int] = {}
+    for group in groups:
+        shared = align_rows(records, "train", group, deduplicate=skip_copies)
+        group_rows |= dict.fromkeys(shared.indices, len(shared))
+    rows = {task: group_rows[task] for task in batch_sizes}
     task_probabilities = None
     if isinstance(settings, StudySettings):
         task_probabilities = settings.compute_task_probabilities(rows)
-    return Batching(rows, batch_sizes, task_probabilities)
+    group_names = tuple(tuple(task.name for task in group) for group in groups)
+    return Batching(rows, batch_sizes, task_probabilities, group_names)
+
+
+def _can_share_batches(settings: TrainingSettings) -> bool:
+    """Sampling gives each task a step, and a class temperature an order, of its own."""
+    if not isinstance(settings, FinetuneSettings):
+        return False
+    return settings.task_sampling != "size" and settings.class_temperature == 1
+
+
+def _split_by_batch_size(
+    groups: Sequence[Sequence[Task]], batch_sizes: Mapping[str, int]
+) -> list[list[Task]]:
+    parts = defaultdict(list)
+    for number, group in enumerate(groups):
+        for task in group:
+            parts[number, batch_sizes[task.name]].append(task)
+    return list(parts.values())

@@ -5,7 +5,7 @@ text, or because `review` chose them.
 """
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,9 +104,8 @@ def choose_splits(
     has_split_column = any(key in source.keys for key in SPLIT_COLUMNS)
     if context.settings.split_by == "row" and not has_split_column:
         each_row_alone = np.arange(len(rows))
-        return assign_splits(
-            each_row_alone, strata, shares=source.shares, seed=seed, placed=earlier_splits
-        )
+        placed = _prefer_other_tasks(earlier_splits, _find_row_splits(rows, context.other_tasks))
+        return assign_splits(each_row_alone, strata, shares=source.shares, seed=seed, placed=placed)
 
     other_task_splits = _find_splits_in_other_tasks(rows, context.other_tasks)
     if "time" in rows:
@@ -114,11 +113,7 @@ def choose_splits(
             rows, source, other_task_splits=other_task_splits, other_tasks=context.other_tasks
         )
 
-    # Another task's split overrides an earlier run's, unless that run trained on the text.
-    placed = [
-        earlier if earlier == "train" or other is None else other
-        for earlier, other in zip(earlier_splits, other_task_splits, strict=True)
-    ]
+    placed = _prefer_other_tasks(earlier_splits, other_task_splits)
     groups = rows["unit"].factorize()[0]
     # The rows that `review` did not choose were labelled in order to be scored on.
     max_held_out_share = 1 if "chosen" in rows else MAX_HELD_OUT_SHARE
@@ -134,6 +129,26 @@ def choose_splits(
         is_movable = pd.isna(make_object_array(placed))
         splits = fill_empty_splits(splits, groups, is_movable=is_movable, source=source)
     return splits
+
+
+def _prefer_other_tasks(
+    earlier_splits: Iterable[str | None], other_task_splits: Iterable[str | None]
+) -> list[str | None]:
+    """Another task's split overrides an earlier run's, unless that run trained on the text."""
+    return [
+        earlier if earlier == "train" or other is None else other
+        for earlier, other in zip(earlier_splits, other_task_splits, strict=True)
+    ]
+
+
+def _find_row_splits(rows: pd.DataFrame, other_tasks: Sequence[TaskRows]) -> list[str | None]:
+    """Returns the split that another task gave the very same row, or None."""
+    split_by_row = {}
+    for other_task in other_tasks:
+        frame = other_task.frame[other_task.frame["table"] == "train"]
+        for row, digest, split in zip(frame["row"], frame["digest"], frame["split"], strict=True):
+            split_by_row[row, digest] = split
+    return [split_by_row.get(key) for key in zip(rows["row"], rows["digest"], strict=True)]
 
 
 def _find_splits_in_other_tasks(rows: pd.DataFrame, other_tasks: Sequence[TaskRows]) -> np.ndarray:

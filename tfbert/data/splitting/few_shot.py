@@ -1,6 +1,8 @@
 """What changes for a task with few labels: it keeps unlabelled texts, and all rows go to train."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -41,24 +43,43 @@ def is_few_shot(task: Task, labels: np.ndarray) -> bool:
 
 
 def keep_few_rows_for_training(
-    rows: TaskRows, source: TaskSource, cross_validates: bool
-) -> TaskRows:
-    """Undoes the default split of a few-shot task, where dev and test cost much and tell little.
+    tasks: Sequence[TaskRows], sources: Sequence[TaskSource], cross_validates: bool
+) -> list[TaskRows]:
+    """Undoes the default split of few-shot tasks, where dev and test cost much and tell little.
 
     Unless the run `cross_validates`, the split stays, and a message names the flags that undo it.
+    A row has one split in all tasks, so a task that shares texts with one that has many rows stays.
     """
-    task = rows.task
+    keeps_split = [not _has_few_rows(*pair) for pair in zip(tasks, sources, strict=True)]
+    kept_tasks = list(compress(tasks, keeps_split))
+    results = []
+    for rows, source, keeps in zip(tasks, sources, keeps_split, strict=True):
+        if keeps or any(_holds_out_texts_of(other, rows) for other in kept_tasks):
+            results.append(rows)
+        else:
+            results.append(_undo_split(rows, source, cross_validates))
+    return results
+
+
+def _has_few_rows(rows: TaskRows, source: TaskSource) -> bool:
+    """Tells whether the task has the default split, and too few labels to spare any."""
     is_zero_shot = rows.pool is not None and not rows.pool.has_labels
-    if not source.has_default_splits or kind_of(task).has_windows or is_zero_shot:
-        return rows
+    if not source.has_default_splits or kind_of(rows.task).has_windows or is_zero_shot:
+        return False
+    self_trains = rows.pool is not None and len(rows.pool.texts[0]) > 0
+    labels = rows.frame["label_id"][rows.frame["table"] == "train"]
+    return self_trains or is_few_shot(rows.task, column_to_array(labels))
+
+
+def _holds_out_texts_of(other: TaskRows, rows: TaskRows) -> bool:
+    held_out_keys = other.frame["key"][other.frame["split"] != "train"]
+    return bool(rows.frame["key"].isin(held_out_keys).any())
+
+
+def _undo_split(rows: TaskRows, source: TaskSource, cross_validates: bool) -> TaskRows:
+    task = rows.task
     frame = rows.frame
     from_train_table = frame["table"] == "train"
-    self_trains = rows.pool is not None and len(rows.pool.texts[0]) > 0
-    if not self_trains and not is_few_shot(
-        task, column_to_array(frame["label_id"][from_train_table])
-    ):
-        return rows
-
     finding = f"The {task.title} has only a few rows per class"
     if not cross_validates:
         flags = " ".join(f"--{split}_share 0" for split in source.shares)

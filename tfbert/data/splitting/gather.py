@@ -12,6 +12,7 @@ from tfbert.data.splitting.task_rows import TaskRows
 from tfbert.data.tasks.preprocessing import StartingModel, inherit_preprocessing
 from tfbert.data.tasks.source import TaskSource
 from tfbert.data.tasks.train_table import OpenedTask, open_train_table
+from tfbert.io.console import without_repeats
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.make_records import MakeRecordsSettings
 
@@ -27,17 +28,18 @@ def gather_rows(
     `seen` are the texts of the runs that the records' model starts from or learns from.
     """
     gather = gather_pretraining_rows if settings.pretraining else gather_finetuning_rows
-    gathered: list[TaskRows] = []
-    for source in sources:
-        context = SplitContext(settings, seen, other_tasks=tuple(gathered))
-        try:
-            opened = _open_task(source, model, context)
-            gathered.append(gather(opened.source, opened.table, context))
-        except TfbertError as error:
-            if source.place is None:
-                raise
-            raise TfbertError(f"{source.place}: {error}") from error
-    return gathered
+    gathered: dict[str, TaskRows] = {}
+    with without_repeats():  # tasks of one table have the same things to say of it
+        for source in sorted(sources, key=lambda source: not source.is_split_first):
+            context = SplitContext(settings, seen, other_tasks=tuple(gathered.values()))
+            try:
+                opened = _open_task(source, model, context)
+                gathered[source.task.name] = gather(opened.source, opened.table, context)
+            except TfbertError as error:
+                if source.place is None:
+                    raise
+                raise TfbertError(f"{source.place}: {error}") from error
+    return [gathered[source.task.name] for source in sources]
 
 
 def _open_task(source: TaskSource, model: StartingModel, context: SplitContext) -> OpenedTask:

@@ -7,12 +7,14 @@ from typing import Any
 
 from tfbert.data.checksums import describe_table
 from tfbert.data.tables.saved_datasets import find_saved_splits
+from tfbert.data.tasks.label_columns import build_column_tasks, name_task_after
 from tfbert.data.tasks.source import SplitFiles, TaskSource, build_source, select_split_data
-from tfbert.data.tasks.task_file import RESERVED_TASK_NAMES, find_task_file, read_task_file
+from tfbert.data.tasks.task_file import find_task_file, read_task_file
 from tfbert.io.console import say
 from tfbert.io.files import slugify
 from tfbert.io.provenance import SPLIT_ROLES, DataFile
 from tfbert.runtime.errors import TfbertError, listing
+from tfbert.runtime.texts import as_column_names
 from tfbert.settings.flags import DataFrame
 from tfbert.settings.make_records import MakeRecordsSettings
 from tfbert.settings.table import TABLE_FLAGS
@@ -75,12 +77,7 @@ def _collect_flags(settings: MakeRecordsSettings) -> dict[str, Any]:
 
 
 def _build_from_table(data: Path | DataFrame, flags: dict[str, Any]) -> Dataset:
-    """Returns a data set of one task, which is named after its label column."""
-    label = flags.get("label")
-    task_name = slugify(label).lower() if isinstance(label, str) else ""
-    if task_name in RESERVED_TASK_NAMES:
-        task_name = "label"
-
+    """Returns a data set with a task for each label column, which is named after that column."""
     train_table = data
     if isinstance(data, Path):
         folder_splits = find_saved_splits(data)
@@ -88,9 +85,14 @@ def _build_from_table(data: Path | DataFrame, flags: dict[str, Any]) -> Dataset:
             train_table = folder_splits["train"]
             flags = _add_folder_splits(flags, data, folder_splits)
     files: SplitFiles = {"train": train_table} | select_split_data(flags)
-    source = build_source(task_name, flags, files, place="The flags")
+    columns = as_column_names(flags.get("label"))
+    if len(columns) > 1:
+        sources = build_column_tasks(columns, flags, files)
+    else:
+        task_name = name_task_after(columns[0] if columns else "")
+        sources = [build_source(task_name, flags, files, place="The flags")]
     name = derive_dataset_name(data) if isinstance(data, Path) else "data"
-    return Dataset(name, description="", sources=(source,))
+    return Dataset(name, description="", sources=tuple(sources))
 
 
 def _add_folder_splits(

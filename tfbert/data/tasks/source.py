@@ -34,6 +34,7 @@ class TaskSource:
     place: str | None = None  # in a user's task file, for messages
     has_default_splits: bool = False  # the user has chosen no share and no column to split by
     keys: dict[str, Any] = field(default_factory=dict)  # that the user gave, or that those imply
+    is_split_first: bool = False  # before the other tasks, which then keep to its splits
 
 
 def build_source(name: str, keys: dict[str, Any], files: SplitFiles, place: str) -> TaskSource:

@@ -73,23 +73,34 @@ class WindowReader:
             question=question_ids,
             ops=ops,
         )
-        outputs = compute_head_outputs(self._keras_model, self._task, windows.features)
+        outputs = _compute_token_outputs(self._keras_model, self._task, windows.features)
         return WindowOutputs(windows, outputs)
 
 
-def compute_head_outputs(keras_model: MultitaskModel, task: Task, features: Features) -> Tensor:
-    """Returns the outputs of a task's head, for each record or for each of its positions."""
-    head = keras_model.config.head(task.name)
+def compute_text_outputs(
+    keras_model: MultitaskModel, tasks: Sequence[str], features: Features
+) -> dict[str, Tensor]:
+    """Returns the outputs of heads that read a whole text, by task, from one pass of the encoder."""
+    widths = [keras_model.config.head(task).outputs for task in tasks]
+
+    def run_batch(batch: Features) -> Tensor:
+        outputs = keras_model(batch, examples=dict.fromkeys(tasks))
+        return tf.concat([outputs[task] for task in tasks], axis=1)
+
+    columns = _run_by_length(run_batch, features, record_shape=[sum(widths)])
+    return dict(zip(tasks, tf.split(columns, widths, axis=1), strict=True))
+
+
+def _compute_token_outputs(keras_model: MultitaskModel, task: Task, features: Features) -> Tensor:
+    """Returns the outputs of a task's head, for each position of each record."""
     max_length = keras_model.layout.max_seq_length
 
     def run_batch(batch: Features) -> Tensor:
         outputs = keras_model(batch, examples={task.name: None})[task.name]
-        if not head.per_token:
-            return outputs
         missing_length = max_length - tf.shape(batch.input_ids)[1]
         return tf.pad(outputs, [(0, 0), (0, missing_length), (0, 0)], constant_values=PADDING_LOGIT)
 
-    record_shape = [max_length, head.outputs] if head.per_token else [head.outputs]
+    record_shape = [max_length, keras_model.config.head(task.name).outputs]
     return _run_by_length(run_batch, features, record_shape)
 
 

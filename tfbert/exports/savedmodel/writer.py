@@ -7,13 +7,18 @@ import tensorflow as tf
 from tfbert.exports.contents import Contents, Exported, require_task_or_encoder_only
 from tfbert.exports.notes import list_embedding_notes
 from tfbert.exports.savedmodel.inputs import DEFAULT_NAMES, name_task_signatures
-from tfbert.exports.savedmodel.signatures import build_embedding_signatures, build_task_signatures
+from tfbert.exports.savedmodel.signatures import (
+    build_embedding_signatures,
+    build_multitask_signatures,
+    build_task_signatures,
+)
 from tfbert.exports.savedmodel.tracing import Signature
 from tfbert.exports.savedmodel.usage import make_example_code
 from tfbert.models.model import Model
 from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.variables import build_from_weights, get_named_variables
 from tfbert.runtime.errors import TfbertError
+from tfbert.runtime.pipeline import group_by_input
 
 
 def write(folder: Path, contents: Contents) -> Exported:
@@ -48,10 +53,12 @@ def _build_signatures(contents: Contents, keras_model: MultitaskModel) -> dict[s
     if not model.tasks:
         return build_embedding_signatures(contents, keras_model)
     signatures = {}
-    for trained in model.trained_tasks:
-        signatures.update(build_task_signatures(trained, keras_model, model.vocabulary))
-    if len(model.tasks) > 1:  # among several tasks, any default would be a guess
+    for task in model.tasks:
+        signatures.update(build_task_signatures(task, model, keras_model))
+    if len(group_by_input(model.tasks)) > 1:  # among several inputs, any default would be a guess
         return signatures
+    if len(model.tasks) > 1:
+        return build_multitask_signatures(model, keras_model) | signatures
     defaults = {}
     task_names = name_task_signatures(model.tasks[0].name)
     for default_name, task_name in zip(DEFAULT_NAMES, task_names, strict=True):

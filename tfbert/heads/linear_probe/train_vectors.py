@@ -10,6 +10,7 @@ import numpy as np
 
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.row_files import get_texts
+from tfbert.data.records.shared_rows import group_by_table
 from tfbert.data.sampling import shuffle_train_rows
 from tfbert.heads.frozen_encoder import FrozenEncoder
 from tfbert.heads.linear_probe.fitting import ProbeRows, select_probe_rows
@@ -48,6 +49,9 @@ class TrainVectors:
         self._encoder = FrozenEncoder(model, use, xla=xla, batch_size=PROBE_BATCH)
         self._batches: dict[str, list[ProbeRows]] = defaultdict(list)  # by task
         self.timings: list[Timing] = []
+        # By the records' token ids, where some tasks label the same rows.
+        has_shared_rows = len(group_by_table(records)) < len(records.tasks)
+        self._known_vectors: dict[bytes, np.ndarray] | None = {} if has_shared_rows else None
 
     def read(self, task: Task, count: int) -> ProbeRows:
         """Returns the vectors and targets of `count` rows, rounded up to a batch, or else of all.
@@ -76,10 +80,10 @@ class TrainVectors:
                 features = add_task_prefix(
                     features, self._model.config, task.name, self._model.layout
                 )
-                began = time.monotonic()
-                vectors = self._encoder.embed(features, per_token=kind_of(task).per_token)
-                seconds = time.monotonic() - began
-                self.timings.append(Timing(int(features.input_mask.sum()), seconds))
+                if self._known_vectors is None or kind_of(task).per_token:
+                    vectors = self._embed_and_time(features, per_token=kind_of(task).per_token)
+                else:
+                    vectors = self._embed_new_records(features, self._known_vectors)
 
                 targets = all_targets[chunk_rows]
                 for start in range(0, len(chunk_rows), PROBE_BATCH):
@@ -87,6 +91,22 @@ class TrainVectors:
                     batches.append(select_probe_rows(task, vectors[batch], targets[batch]))
                 advance(len(chunk_rows), "")
         return batches
+
+    def _embed_and_time(self, features: Features, *, per_token: bool) -> np.ndarray:
+        began = time.monotonic()
+        vectors = self._encoder.embed(features, per_token=per_token)
+        seconds = time.monotonic() - began
+        self.timings.append(Timing(int(features.input_mask.sum()), seconds))
+        return vectors
+
+    def _embed_new_records(self, features: Features, known: dict[bytes, np.ndarray]) -> np.ndarray:
+        """Returns each record's vector, and embeds only those that no other task has read."""
+        keys = [ids.tobytes() for ids in features.input_ids]
+        new_rows = np.flatnonzero([key not in known for key in keys])
+        if len(new_rows):
+            vectors = self._embed_and_time(features.select(new_rows), per_token=False)
+            known.update(zip((keys[row] for row in new_rows), vectors, strict=True))
+        return np.stack([known[key] for key in keys])
 
     def _read_features(
         self, task: Task, rows: np.ndarray, chunk_size: int

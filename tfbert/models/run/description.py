@@ -68,7 +68,7 @@ class Run:
     checksums: dict[str, str] = field(default_factory=dict)  # by file name
     model_commit: str | None = None  # of the hub model that the run started from
     conventions: Conventions = field(default_factory=Conventions)
-    encoder_parts: dict[str, EncoderPart] = field(default_factory=dict)  # of tasks with n-grams
+    encoder_parts: dict[str, EncoderPart] = field(default_factory=dict)  # by task
     tfbert_version: str | None = None  # earlier releases did not store theirs
     provenance: Provenance = UNKNOWN_PROVENANCE
 

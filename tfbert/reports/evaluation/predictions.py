@@ -201,7 +201,7 @@ def _list_systems(trained: TrainedTask) -> dict[str, Task]:
         return {WITH_NGRAMS: task}
     return {
         WITH_NGRAMS: task,
-        BERT_ALONE: trained.without_ngram_model().task,
+        BERT_ALONE: trained.as_encoder_alone().task,
         NGRAMS_ALONE: replace(task, thresholds=ngram_part.thresholds),
     }
 

@@ -21,9 +21,9 @@ class Targets(NamedTuple):
     examples: Array
     labels: Array
     # One over the task's count of labels in the global batch, so that the shards' weighted sums add
-    # up to the mean. An example that only pads the shard has 0.
+    # up to the mean. An example that only pads the shard, or lacks the task's label, has 0.
     loss_weights: Array
-    class_weights: Array  # the weight of each example's class
+    class_weights: Array  # the weight of each example's class, times that of its row
 
 
 class Batch(NamedTuple):

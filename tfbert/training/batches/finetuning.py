@@ -1,16 +1,18 @@
 """The batches of fine-tuning: each task's examples, augmented and packed into shared rows.
 
+Tasks that label the same rows of a table read one stream of examples, each with its own targets.
 The batches of many steps are made together, because on a single batch NumPy's calls cost more than
 their work.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.shared_rows import ABSENT, SharedRows, align_rows
 from tfbert.data.sampling import make_generator
 from tfbert.kinds import kind_of
 from tfbert.models.packing import deal_to_shards, pack_batches
@@ -36,12 +38,12 @@ class FinetuningBatches:
     ) -> None:
         self._seed = plan.settings.random_seed
         self._shards = shards
-        self._streams = {
-            task.name: _TaskStream(task, records, model=model, plan=plan) for task in records.tasks
-        }
-        # Both are (steps, tasks). A task's batches are numbered by the steps that it takes part in.
-        self._has_task = _choose_tasks_of_steps(plan, num_tasks=len(self._streams))
-        self._batch_numbers = np.cumsum(self._has_task, axis=0) - 1
+        self._streams = [
+            _RowStream(group, records, model=model, plan=plan) for group in plan.batching.groups
+        ]
+        # Both are (steps, streams). A stream's batches are numbered by the steps that it is in.
+        self._has_stream = _choose_streams_of_steps(plan, num_streams=len(self._streams))
+        self._batch_numbers = np.cumsum(self._has_stream, axis=0) - 1
 
         # Without rounding, rows are cut to the batch's longest example. But XLA needs few shapes,
         # and dropout's masks and a token's label go by their place in a row of the full length.
@@ -54,7 +56,7 @@ class FinetuningBatches:
         """Returns the global batch of each step, as a list of its shards."""
         steps_by_tasks = defaultdict(list)
         for step in steps:
-            steps_by_tasks[self._has_task[step].tobytes()].append(step)
+            steps_by_tasks[self._has_stream[step].tobytes()].append(step)
         batches_by_step: dict[int, list[Batch]] = {}
         for group in steps_by_tasks.values():
             batches_by_step.update(zip(group, self._make_batches(group), strict=True))
@@ -73,15 +75,16 @@ class FinetuningBatches:
 
     def _make_batches(self, steps: list[int]) -> list[list[Batch]]:
         """Makes the batches of steps that all have the same tasks."""
-        by_task = {}
-        for column, (task, stream) in enumerate(self._streams.items()):
-            if self._has_task[steps[0], column]:
-                by_task[task] = stream.draw(self._batch_numbers[steps, column], self._shards)
+        drawn = []
+        for column, stream in enumerate(self._streams):
+            if self._has_stream[steps[0], column]:
+                drawn.append(stream.draw(self._batch_numbers[steps, column], self._shards))
 
-        # Each shard holds the examples of the first task, then those of the second, and so on.
-        features = _join_features([examples.features for examples in by_task.values()])
-        noise_seeds = np.concatenate([drawn.noise_seeds for drawn in by_task.values()], axis=1)
-        example_indices = _number_examples(by_task)
+        # Each shard holds the examples of the first stream, then those of the second, and so on.
+        features = _join_features([examples.features for examples in drawn])
+        noise_seeds = np.concatenate([examples.noise_seeds for examples in drawn], axis=1)
+        example_indices = _number_examples(drawn)
+        by_task = {task: own for examples in drawn for task, own in examples.targets.items()}
         dropout_seeds = np.concatenate(
             [draw_dropout_seeds(self._seed, step, self._shards) for step in steps]
         )
@@ -115,11 +118,9 @@ class FinetuningBatches:
         return [batches[start : start + self._shards] for start in step_starts]
 
 
-class _TaskExamples(NamedTuple):
-    """One task's examples for some steps. Each array is (steps * shards, examples, ...)."""
+class _TaskTargets(NamedTuple):
+    """One task's targets for some steps. Each array is (steps * shards, examples, ...)."""
 
-    features: Features
-    noise_seeds: np.ndarray
     labels: np.ndarray
     loss_weights: np.ndarray
     class_weights: np.ndarray
@@ -127,38 +128,93 @@ class _TaskExamples(NamedTuple):
     teacher_vectors: np.ndarray | None
 
 
-class _TaskStream:
-    """Reads one task's train records in their order, and augments them."""
+class _Examples(NamedTuple):
+    """One stream's examples for some steps. Each array is (steps * shards, examples, ...)."""
+
+    features: Features
+    noise_seeds: np.ndarray
+    targets: dict[str, _TaskTargets]  # by task
+
+
+class _TargetReader:
+    """Looks up one task's labels and weights for the rows of a stream."""
 
     def __init__(
-        self, task: Task, records: RecordSet, *, model: ModelConfig, plan: FinetuningPlan
+        self, task: Task, rows: SharedRows, *, plan: FinetuningPlan, skips_duplicates: bool
+    ) -> None:
+        self._kind = kind_of(task)
+        self._records = rows.records.train(task)
+        self._indices = rows.indices[task.name]
+        own_indices = self._indices[self._indices != ABSENT]
+        self._labelled_share = len(own_indices) / len(rows)
+
+        class_ids = self._kind.get_class_ids(self._records.labels)  # all 0 without classes
+        self.class_ids = class_ids[own_indices]
+        is_balanced = (plan.settings.class_weights or task.class_weights) == "balanced"
+        self._record_weights = rows.records.train_weights(task, skips_duplicates)
+        if is_balanced:
+            class_weights = _balance_classes(self.class_ids, self._record_weights[own_indices])
+            self._record_weights = self._record_weights * class_weights[class_ids]
+
+    def read(self, rows: np.ndarray, num_steps: int, shards: int) -> _TaskTargets:
+        """Returns the targets of so many steps' rows, dealt out to the shards."""
+        has_label = self._indices[rows] != ABSENT
+        indices = np.where(has_label, self._indices[rows], 0)  # any label will do at a weight of 0
+        labels = self._records.labels[indices]
+
+        # A batch's loss is divided by its expected count of labels. With the real count, a lone
+        # label of a sparse task would weigh as much as a whole batch.
+        label_counts = [self._kind.count_labels(batch) for batch in np.split(labels, num_steps)]
+        weights_by_step = [1 / (count * self._labelled_share) for count in label_counts]
+        loss_weights = np.repeat(weights_by_step, len(rows) // num_steps) * has_label
+
+        def deal(array: np.ndarray) -> np.ndarray:
+            return deal_to_shards(array, num_steps, shards)
+
+        soft_labels = self._records.soft_labels
+        vectors = self._records.teacher_vectors
+        return _TaskTargets(
+            labels=deal(labels),
+            loss_weights=deal(loss_weights.astype(np.float32)),
+            class_weights=deal(self._record_weights[indices]),
+            soft_labels=None if soft_labels is None else deal(soft_labels[indices]),
+            teacher_vectors=None if vectors is None else deal(vectors[indices]),
+        )
+
+
+class _RowStream:
+    """Reads the train rows of one task, or of several that share them, in order and augmented."""
+
+    def __init__(
+        self, group: Sequence[str], records: RecordSet, *, model: ModelConfig, plan: FinetuningPlan
     ) -> None:
         settings = plan.settings
+        tasks = [task for task in records.tasks if task.name in group]
+        task = tasks[0]  # the others have the same texts, and are augmented alike
         self._task = task.name
-        self._kind = kind_of(task)
         self._model = model
         self._layout = records.layout
-        self._records = records.train(task)
         self._seed = settings.random_seed
         self._batch_size = plan.batching.batch_sizes[task.name]
         # A teacher's vector is that of a pair in its own order.
-        has_vectors = self._records.teacher_vectors is not None
+        has_vectors = records.train(task).teacher_vectors is not None
         self._swaps_pairs = task.symmetric and settings.swap_pairs and not has_vectors
-        self._token_dropout = 0 if self._kind.per_token else plan.token_dropout
+        self._token_dropout = 0 if kind_of(task).per_token else plan.token_dropout
 
         # A student's transfer set has soft labels, and no duplicates.
-        skips_duplicates = plan.skip_copies and self._records.soft_labels is None
-        self._rows = records.train_rows(task, skips_duplicates)
-        self._class_ids = self._kind.get_class_ids(self._records.labels)  # all 0 without classes
-        class_ids_of_rows = self._class_ids[self._rows]
-        self._order = self._build_order(class_ids_of_rows, settings.class_temperature)
-        is_balanced = (settings.class_weights or task.class_weights) == "balanced"
-        self._class_weights = _compute_class_weights(class_ids_of_rows, is_balanced=is_balanced)
+        skips_duplicates = plan.skip_copies and records.train(task).soft_labels is None
+        self._rows = align_rows(records, "train", tasks, deduplicate=skips_duplicates)
+        self._readers = {
+            each.name: _TargetReader(each, self._rows, plan=plan, skips_duplicates=skips_duplicates)
+            for each in tasks
+        }
+        class_ids = self._readers[task.name].class_ids
+        self._order = self._build_order(class_ids, settings.class_temperature)
 
-    def draw(self, batch_numbers: np.ndarray, shards: int) -> _TaskExamples:
-        """Returns the examples of these batches of the task, dealt out to the shards."""
+    def draw(self, batch_numbers: np.ndarray, shards: int) -> _Examples:
+        """Returns the examples of these batches of the stream, dealt out to the shards."""
         num_steps = len(batch_numbers)
-        indices = self._rows[self._order.select(batch_numbers).indices]
+        rows = self._order.select(batch_numbers).indices
         # With a generator of its own, a batch does not depend on which others are made with it.
         purpose = f"examples/{self._task}"
         generators = [make_generator(self._seed, purpose, number) for number in batch_numbers]
@@ -167,26 +223,14 @@ class _TaskStream:
             for generator in generators
         ]
 
-        features = self._augment(self._records.read(indices), generators)
+        features = self._augment(self._rows.read(rows), generators)
         features = add_task_prefix(features, self._model, self._task, self._layout)
-        labels = self._records.labels[indices]
-        label_counts = [self._kind.count_labels(batch) for batch in np.split(labels, num_steps)]
-        weights_by_step = [1 / count for count in label_counts]
-        loss_weights = np.repeat(weights_by_step, self._batch_size).astype(np.float32)
-
-        def deal(array: np.ndarray) -> np.ndarray:
-            return deal_to_shards(array, num_steps, shards)
-
-        soft_labels = self._records.soft_labels
-        vectors = self._records.teacher_vectors
-        return _TaskExamples(
-            features=Features._make(deal(feature) for feature in features),
-            noise_seeds=deal(np.concatenate(noise_seeds)),
-            labels=deal(labels),
-            loss_weights=deal(loss_weights),
-            class_weights=deal(self._class_weights[self._class_ids[indices]]),
-            soft_labels=None if soft_labels is None else deal(soft_labels[indices]),
-            teacher_vectors=None if vectors is None else deal(vectors[indices]),
+        return _Examples(
+            features=Features._make(deal_to_shards(array, num_steps, shards) for array in features),
+            noise_seeds=deal_to_shards(np.concatenate(noise_seeds), num_steps, shards),
+            targets={
+                task: reader.read(rows, num_steps, shards) for task, reader in self._readers.items()
+            },
         )
 
     def _build_order(self, class_ids: np.ndarray, temperature: float) -> ShuffledOrder:
@@ -199,7 +243,7 @@ class _TaskStream:
                 seed=self._seed,
                 temperature=temperature,
             )
-        return ShuffledOrder(self._task, len(class_ids), batch_size=batch_size, seed=self._seed)
+        return ShuffledOrder(self._task, len(self._rows), batch_size=batch_size, seed=self._seed)
 
     def _augment(self, features: Features, generators: Sequence[np.random.Generator]) -> Features:
         """Swaps pairs and drops tokens. `generators` has one for each batch of the features."""
@@ -213,27 +257,25 @@ class _TaskStream:
         return features
 
 
-def _choose_tasks_of_steps(plan: FinetuningPlan, num_tasks: int) -> np.ndarray:
-    """Returns whether each step has each task: all of them, or one that is sampled."""
+def _choose_streams_of_steps(plan: FinetuningPlan, num_streams: int) -> np.ndarray:
+    """Returns whether each step has each stream: all of them, or one that is sampled."""
     if plan.batching.task_probabilities is None:
-        return np.ones((plan.max_steps, num_tasks), bool)
-    probabilities = list(plan.batching.task_probabilities.values())
+        return np.ones((plan.max_steps, num_streams), bool)
+    probabilities = list(plan.batching.task_probabilities.values())  # each task is then a stream
     generator = make_generator(plan.settings.random_seed, "tasks", 0)
-    sampled_tasks = generator.choice(num_tasks, plan.max_steps, p=probabilities)
-    return sampled_tasks[:, None] == np.arange(num_tasks)
+    sampled = generator.choice(num_streams, plan.max_steps, p=probabilities)
+    return sampled[:, None] == np.arange(num_streams)
 
 
 def _keep_row_count(rows: int) -> int:
     return rows
 
 
-def _compute_class_weights(class_ids: np.ndarray, *, is_balanced: bool) -> np.ndarray:
-    """Returns each class's weight: 1, or scikit-learn's `balanced` weight."""
-    counts = np.bincount(class_ids)
-    if not is_balanced:
-        return np.ones(len(counts), np.float32)
-    num_present_classes = np.count_nonzero(counts)
-    weights = counts.sum() / (num_present_classes * np.maximum(counts, 1))
+def _balance_classes(class_ids: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+    """Returns scikit-learn's `balanced` weight of each class, which counts the rows' weights."""
+    totals = np.bincount(class_ids, row_weights)
+    is_present = totals > 0
+    weights = totals.sum() / (is_present.sum() * np.where(is_present, totals, 1))
     return weights.astype(np.float32)
 
 
@@ -242,17 +284,18 @@ def _draw_uniform(generators: Sequence[np.random.Generator], shape: tuple[int, .
     return np.concatenate([generator.random(shape) for generator in generators])
 
 
-def _join_features(by_task: Sequence[Features]) -> Features:
-    """Joins the tasks' features along the axis of the examples."""
-    return Features._make(np.concatenate(arrays, axis=1) for arrays in zip(*by_task, strict=True))
+def _join_features(parts: Sequence[Features]) -> Features:
+    """Joins the streams' features along the axis of the examples."""
+    return Features._make(np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
 
 
-def _number_examples(by_task: Mapping[str, _TaskExamples]) -> dict[str, np.ndarray]:
+def _number_examples(drawn: Sequence[_Examples]) -> dict[str, np.ndarray]:
     """Returns the indices that each task's examples have within a shard."""
     indices = {}
     start = 0
-    for task, examples in by_task.items():
-        end = start + examples.labels.shape[1]
-        indices[task] = np.arange(start, end, dtype=np.int32)
+    for examples in drawn:
+        end = start + examples.noise_seeds.shape[1]
+        for task in examples.targets:
+            indices[task] = np.arange(start, end, dtype=np.int32)
         start = end
     return indices

@@ -89,7 +89,7 @@ def count_train_steps(flags: Mapping[str, Any], batching: Batching) -> int:
 
 def count_dev_steps(records: RecordSet, batching: Batching) -> float:
     """Returns how many training steps read as many rows as the dev split has."""
-    dev_rows = sum(len(part) for part in records.splits["dev"].values())
+    dev_rows = sum(len(records.splits["dev"][task]) for task in batching.step_rows)
     return dev_rows / sum(batching.step_rows.values())
 
 

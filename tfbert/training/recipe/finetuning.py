@@ -42,7 +42,14 @@ def plan_finetuning(
     # 4. The recipe. The length of an epoch depends on whether duplicates count.
     is_fitted = draft.get("recipe") == "fitted"
     draft.set_defaults(skip_copies=is_fitted)
-    batching = plan_batching(settings, records, skip_copies=draft.get("skip_copies"))
+    has_prefixes = draft.get("task_prefix", "none") != "none"  # so each task has its own input
+    draft.set_defaults(shares_rows=not has_prefixes)
+    batching = plan_batching(
+        settings,
+        records,
+        skip_copies=draft.get("skip_copies"),
+        shares_rows=draft.get("shares_rows"),
+    )
     if is_fitted:
         apply_fitted_recipe(draft, start, records, batching)
     else:
