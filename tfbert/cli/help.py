@@ -48,8 +48,8 @@ _FLAGS_BY_GROUP = {
         "swap_pairs", "skip_copies", "average_weights", "eval_steps", "patience",
     ),
     "class imbalance and confidence": (
-        "class_weights", "class_temperature", "correct_priors", "calibrate", "top_k",
-        "min_confidence",
+        "class_weights", "weight_column", "class_temperature", "correct_priors", "calibrate",
+        "top_k", "output_columns", "min_confidence",
     ),
     "speed and memory": (
         "precision", "xla", "gradient_accumulation_steps", "eval_batch_size",

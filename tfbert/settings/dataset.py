@@ -59,6 +59,11 @@ class DataSettings(LabelSettings):
         "A column to split by, such as a customer's or a product's id. "
         "Rows with the same value stay in one split.",
     )
+    weight_column: str | None = flag(
+        None,
+        "A column of row weights (sample weights), by which each row counts in training. "
+        "A weight of 0 leaves its row out. Scores are not weighted.",
+    )
     kind: KindName | None = flag(
         None,
         "The task type. Default: the task's, or what the file's format or its lists of labels "

@@ -15,7 +15,14 @@ from tfbert.settings.windows import WINDOW_FLAGS
 # The keys that only some task types have.
 KIND_KEYS = ("label_separator", *WINDOW_FLAGS)
 # The keys whose flags may be given for a multitask data set too.
-MULTITASK_FLAGS = ("dev_share", "test_share", *SPLIT_COLUMNS, *TABLE_OPTIONS, *KIND_KEYS)
+MULTITASK_FLAGS = (
+    "dev_share",
+    "test_share",
+    "weight_column",
+    *SPLIT_COLUMNS,
+    *TABLE_OPTIONS,
+    *KIND_KEYS,
+)
 # All of a task's keys that are also flags.
 TASK_FLAGS = (
     "text",

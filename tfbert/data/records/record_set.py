@@ -197,17 +197,31 @@ class RecordSet:
         its example. With `deduplicate`, duplicates all have the largest weight among them.
         """
         records = self.train(task)
+        if records.weights is not None:
+            return normalize_weights(records.weights)
         is_transfer_set = records.soft_labels is not None
-        weights = None if is_transfer_set else self._read_train_column(task, "weight")
+        weights = None if is_transfer_set else self._read_column("train", task, "weight")
         if weights is None:
             return np.ones(len(records), np.float32)
         if kind_of(task).has_windows:
-            window_counts = self._read_train_column(task, "windows")
+            window_counts = self._read_column("train", task, "windows")
             assert window_counts is not None  # it is written with the weights
             weights = np.repeat(weights, window_counts)
         elif deduplicate:
             weights = share_largest_weight(weights, self._identify_train_rows(task))
-        return normalize_weights(weights, self.train_rows(task, deduplicate)).astype(np.float32)
+        return normalize_weights(weights, self.train_rows(task, deduplicate))
+
+    def example_weights(self, split: str, task: Task) -> np.ndarray:
+        """Returns a weight for each of a split's `labels`, with a mean of 1.
+
+        In train, duplicates count once, as they do in `train_weights`.
+        """
+        if split == "train" and not kind_of(task).has_windows:
+            return self.train_weights(task, deduplicate=True)
+        weights = self._read_column(split, task, "weight")
+        if weights is None:
+            return np.ones(len(self.labels(split, task)), np.float32)
+        return normalize_weights(weights)
 
     def train_sample(self, task: Task) -> TrainSample:
         """Draws as many train examples as a linear model has room for, with one of every class."""
@@ -243,14 +257,16 @@ class RecordSet:
         label_columns = pd.DataFrame(labels.reshape(len(labels), -1))
         return label_columns.assign(group=self.train_groups(task))
 
-    def _read_train_column(self, task: Task, name: str) -> np.ndarray | None:
-        """Reads an optional column of the train rows. Returns None if they lack it."""
+    def _read_column(self, split: str, task: Task, name: str) -> np.ndarray | None:
+        """Reads an optional column of a split's rows. Returns None if they lack it."""
         if not self.has_manifest:
             return None
-        row_file = dataset(self._locate_row_file("train", task))
+        row_file = dataset(self._locate_row_file(split, task))
         if name not in row_file.schema.names:
             return None
-        return row_file.to_table([name])[name].to_numpy()
+        values = row_file.to_table([name])[name].to_numpy()
+        subset = self.subsets.get((split, task.name))
+        return values if subset is None else values[subset]
 
     def _locate_row_file(self, split: str, task: Task) -> Path:
         return self.path / task.name / name_row_file(split)

@@ -1,7 +1,8 @@
 """The Parquet files that hold a record set's rows beside its TFRecords, and their columns.
 
 Each split has one file. Its columns are `row` (the place in the user's file), the texts, `label`
-and `group` (a number that duplicates share). Some also have `block` and `chosen`.
+and `group` (a number that duplicates share). Some also have `block` and `chosen`. With
+--weight_column there is `weight` and, where a row may be several records, their number `windows`.
 """
 
 from collections.abc import Sequence

@@ -63,6 +63,7 @@ class Records:
     # Only in a pruned student's records: what the teacher's head has read, or zeros for a record
     # that the teacher had no time for. The shape is (examples, hidden_size), in float16.
     teacher_vectors: np.ndarray | None = None
+    weights: np.ndarray | None = None  # only in a student's records, which have no row files
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -17,6 +17,7 @@ from pyarrow.parquet import ParquetWriter
 
 from tfbert.data.records.manifest import POOL_FILE, PoolEntry, SplitEntry, TaskEntry
 from tfbert.data.records.row_files import key_by_column, name_row_file
+from tfbert.data.records.row_weights import count_windows
 from tfbert.data.records.serialization import serialize
 from tfbert.data.records.shards import ShardWriter
 from tfbert.data.rows.labelled import name_rows
@@ -137,6 +138,8 @@ def _encode_batches(rows: TaskRows, vocabulary: Vocabulary, layout: Layout) -> I
             split_texts = kind.align_texts(select_texts(texts, indices), labels)
             encoded = kind.encode(task, tokenizer, split_texts, layout)
             targets = kind.build_targets(task, tokenizer, encoded, labels)
+            if kind.has_windows:
+                split_rows = split_rows.assign(windows=count_windows(encoded))
             yield _Batch(split=str(split), rows=split_rows, encoded=encoded, targets=targets)
 
 
@@ -180,9 +183,12 @@ def _open_row_files(folder: Path, rows: TaskRows) -> Iterator[dict[str, ParquetW
         "group": pa.int64(),
         "block": pa.int64(),
         "chosen": pa.bool_(),
+        "weight": pa.float64(),
     }.items():
         if name in rows.frame:
             types[name] = column_type
+    if "weight" in types and kind_of(rows.task).has_windows:
+        types["windows"] = pa.int64()
     with ExitStack() as stack:
         files = {}
         for split in SPLITS:

@@ -13,6 +13,7 @@ from tfbert.data.class_names import (
 from tfbert.data.rows.checks import check_rows, check_untrained_classes
 from tfbert.data.rows.labelled import parse_labels, select_labelled_rows, warn_of_unlabelled_rows
 from tfbert.data.rows.survey import open_table, survey_rows
+from tfbert.data.rows.weights import drop_weightless_rows, has_weights, read_weights
 from tfbert.data.splitting.choose import (
     SplitContext,
     choose_splits,
@@ -55,6 +56,8 @@ def gather_finetuning_rows(
     """Returns the task's labelled rows with their splits, and any texts for self-training."""
     descriptions = parse_class_descriptions(source.keys.get("classes"))
     _check_few_shot_flags(source.task, descriptions, context.settings)
+    if source.keys.get("weight_column"):
+        train_table = drop_weightless_rows(train_table, source.keys["weight_column"])
     survey = _survey_train_table(train_table, source.task, has_class_names=bool(descriptions))
     if survey.is_zero_shot:  # the classes' names are its train rows, and none can be held out
         source = replace(source, shares={}, keys={})
@@ -112,11 +115,10 @@ def _read_labelled_tables(
     source: TaskSource, survey: TrainSurvey, descriptions: Mapping[str, str]
 ) -> dict[str, _LabelledTable]:
     """Returns each of the task's tables by its split, except for a test table without labels."""
-    task = source.task
     parts = {}
     for split, path in source.files.items():
         if split == "train":
-            parts[split] = _select_train_rows(task, survey, descriptions)
+            parts[split] = _select_train_rows(source, survey, descriptions)
             continue
         part = _read_held_out_table(source, split)
         if part is None:
@@ -127,13 +129,15 @@ def _read_labelled_tables(
 
 
 def _select_train_rows(
-    task: Task, survey: TrainSurvey, descriptions: Mapping[str, str]
+    source: TaskSource, survey: TrainSurvey, descriptions: Mapping[str, str]
 ) -> _LabelledTable:
+    task = source.task
     if survey.is_zero_shot:
         table = build_zero_shot_table(task, descriptions)
         return _select_labelled(table, survey_rows(table, task), task)
     # The warning waits until it is known whether the unlabelled rows serve for self-training.
-    return _select_labelled(survey.table, survey.rows, task, warns_of_unlabelled=False)
+    part = _select_labelled(survey.table, survey.rows, task, warns_of_unlabelled=False)
+    return _add_weights(part, source.keys.get("weight_column"))
 
 
 def _read_held_out_table(source: TaskSource, split: str) -> _LabelledTable | None:
@@ -141,6 +145,9 @@ def _read_held_out_table(source: TaskSource, split: str) -> _LabelledTable | Non
     task = source.task
     try:
         table = open_table(source.files[split], task, source.options)
+        weight_column = _find_held_out_weights(table, source, split)
+        if weight_column:
+            table = drop_weightless_rows(table, weight_column)
         rows = survey_rows(table, task)
     except MissingColumnsError as error:
         if split == "test" and error.missing == list(task.label_names):
@@ -148,7 +155,24 @@ def _read_held_out_table(source: TaskSource, split: str) -> _LabelledTable | Non
         raise
     if split == "test" and _are_labels_hidden(task, rows["label"]):
         return None
-    return _select_labelled(table, rows, task)
+    return _add_weights(_select_labelled(table, rows, task), weight_column)
+
+
+def _find_held_out_weights(table: Table, source: TaskSource, split: str) -> str | None:
+    """Returns the name of the weight column if this dev or test table has it, which it need not."""
+    column = source.keys.get("weight_column")
+    if not column or has_weights(table, column):
+        return column
+    if split == "dev":
+        say(f"{table.path} has no weights under {column!r}, so calibration counts its rows alike.")
+    return None
+
+
+def _add_weights(part: _LabelledTable, column: str | None) -> _LabelledTable:
+    if not column:
+        return part
+    weights = read_weights(part.table, part.rows, column)
+    return replace(part, rows=part.rows.assign(weight=weights))
 
 
 def _select_labelled(
@@ -210,6 +234,8 @@ def _parse_and_join(
             f"{task.label!r} is the label column."
         )
     rows = join_tables(rows_by_table)
+    if "weight" in rows:
+        rows["weight"] = rows["weight"].fillna(1.0)  # of a table without the column
     rows["label"] = kind.format_labels(task, column_to_array(rows["label_id"]))
     rows["is_named"] = rows["label"].isin(named_classes) if named_classes else False
     return rows

@@ -28,6 +28,7 @@ class TaskRows:
     leaked    whether it is a dev or test row with a duplicate in train
     group     a number that its duplicates share
     block     the number of its unit; only where a unit is more than a text's duplicates
+    weight    its weight as the table has it; only with --weight_column
     """
 
     task: Task  # with its classes
