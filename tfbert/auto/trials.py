@@ -17,6 +17,7 @@ from tfbert.heads.linear_probe.cross_validation import (
     predict_out_of_fold,
 )
 from tfbert.heads.linear_probe.fitting import ProbeRows, can_probe
+from tfbert.heads.linear_probe.row_weights import add_train_weights
 from tfbert.heads.linear_probe.train_vectors import PROBE_BATCH, TrainVectors
 from tfbert.heads.record_scores import score_records
 from tfbert.io.console import quietly, say
@@ -43,6 +44,8 @@ class Trial:
 
     start: Model
     length: int
+    records: RecordSet  # in the encoder's own tokens
+    seed: int  # of the order in which the rows were read
     train_vectors: TrainVectors  # with the time that each batch took
     rows: int  # that were asked for, of each task
     has_new_outputs: bool  # false if the heads of `start` carry over whole
@@ -110,6 +113,8 @@ def _run_trial(situation: Situation, start: Model, *, length: int, rows: int) ->
     return Trial(
         start=start,
         length=length,
+        records=records,
+        seed=settings.random_seed,
         train_vectors=train_vectors,
         rows=rows,
         has_new_outputs=any(_has_new_outputs(task, model, start) for task in records.tasks),
@@ -142,6 +147,7 @@ def _score_trial(trial: Trial, records: RecordSet) -> float:
     for task in records.tasks:
         if can_probe(task):
             probe_rows = trial.train_vectors.read(task, trial.rows)
+            probe_rows = add_train_weights(probe_rows, trial.records, task, trial.seed)
             scores[task.name] = _cross_validate(task, records, probe_rows)
             scored_rows += min(len(probe_rows.targets), whole_batch_rows, len(records.train(task)))
     if not scores:
@@ -164,5 +170,5 @@ def _cross_validate(task: Task, records: RecordSet, probe_rows: ProbeRows) -> di
     folds = assign_folds(task, targets, np.arange(len(targets)), _FOLDS)
     head = kind_of(task).build_head_config(task, records.train(task).labels)
     outputs = predict_out_of_fold(make_fitter(task, head), head, probe_rows, folds)
-    logit_scale = fit_logit_scale(task, targets, outputs)
+    logit_scale = fit_logit_scale(task, targets, outputs, weights=probe_rows.weights)
     return score_records(task, targets, logit_scale * outputs)

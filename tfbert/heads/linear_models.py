@@ -86,29 +86,41 @@ def fit_sigmoids(
     free: np.ndarray,
     center: float,
     is_known: np.ndarray | bool = True,
+    weights: np.ndarray | float = 1,
 ) -> Linear:
     """Fits a logistic regression for each column of 0 and 1 on top of `offsets`.
 
     Only the columns whose indices are in `free` change, and only the labels that `is_known` marks
-    count. `center` is added to every logit, and is no part of the result.
+    count. `center` is added to every logit, and is no part of the result. `weights` are those of
+    the rows.
     """
+    row_weights = np.reshape(weights, (-1, 1)).astype(np.float32)
 
     def compute_loss(logits: np.ndarray) -> tuple[float, np.ndarray]:
         logits = logits + np.float32(center)
-        losses = np.logaddexp(0, logits) - labels * logits
-        gradient = (special.expit(logits) - labels) * is_known
+        losses = (np.logaddexp(0, logits) - labels * logits) * row_weights
+        gradient = (special.expit(logits) - labels) * is_known * row_weights
         return losses.sum(dtype=np.float64, where=is_known), gradient
 
     return _minimize(vectors, compute_loss, offsets=offsets, free=free, iterations=_MAX_ITERATIONS)
 
 
-def fit_ridge(vectors: np.ndarray, targets: np.ndarray) -> Linear:
-    """Fits a ridge regression to one target for each row, or to several."""
+def fit_ridge(vectors: np.ndarray, targets: np.ndarray, weights: np.ndarray | float = 1) -> Linear:
+    """Fits a ridge regression to one target a row, or to several. `weights` are of the rows."""
     standardized = _standardize(vectors)
     x = standardized.vectors.astype(np.float64)
     y = targets.reshape(len(x), -1)
+    row_weights = np.full(len(x), weights, np.float64)
+
+    # The bias has no penalty, so the fit passes through the weighted means.
+    x_mean = row_weights @ x / row_weights.sum()
+    y_mean = row_weights @ y / row_weights.sum()
+    roots = np.sqrt(row_weights)[:, None]
+    x -= x_mean
+    x *= roots
+    y = (y - y_mean) * roots
     kernel = np.linalg.solve(x.T @ x + _RIDGE_PENALTY * np.eye(x.shape[1]), x.T @ y)
-    return standardized.convert_model(kernel, bias=y.mean(axis=0))
+    return standardized.convert_model(kernel, bias=y_mean - x_mean @ kernel)
 
 
 def _minimize(

@@ -56,9 +56,13 @@ class SelfTraining:
     unlabelled_vectors: np.ndarray  # [texts, hidden]
     balance: float = 0  # how far the classes of the labelled rows are evened out
 
-    def fit(self, vectors: np.ndarray, labels: np.ndarray) -> Linear:
+    def fit(
+        self, vectors: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
+    ) -> Linear:
         """Fits a head's last layer to these labelled rows, which may be none, and to the rest."""
-        labelled = _WeightedRows(vectors, labels, compute_balancing_weights(labels, self.balance))
+        class_weights = compute_balancing_weights(labels, self.balance)
+        weights = class_weights if weights is None else weights * class_weights
+        labelled = _WeightedRows(vectors, labels, weights)
         known = labelled.join(self._make_name_rows(vectors, labels))
         zeros = build_zero_layer(known.vectors.shape[1], self.class_count)
         all_classes = np.arange(self.class_count)

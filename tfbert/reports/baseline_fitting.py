@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.records.row_files import get_texts
+from tfbert.data.records.row_weights import get_weights
 from tfbert.kinds import kind_of
 from tfbert.models.run.files import CROSS_VALIDATION, NGRAMS_COLUMN
 from tfbert.models.run.results import Baselines, Results
@@ -50,6 +51,7 @@ def fit_baselines(task: Task, records: "RecordSet") -> Baselines:
         train_labels=sample_labels,
         held_out_texts=_prepare_texts(task, held_out_rows, held_out_labels),
         dev_labels=records.labels("dev", task),
+        train_weights=records.example_weights("train", task)[sample.indices],
     )
     tokenizer = build_tokenizer(records.vocabulary)
     predictions = _fit_and_predict(task, tokenizer, data).set_axis(held_out_rows.index)
@@ -84,6 +86,7 @@ def _cross_validate(task: Task, records: "RecordSet", rows: pd.DataFrame) -> Bas
             train_labels=train_labels,
             held_out_texts=_prepare_texts(task, held_out_rows, held_out_labels),
             dev_labels=held_out_labels,  # BERT's thresholds come from the held-out rows too
+            train_weights=get_weights(train_rows),
         )
         predictions = _fit_and_predict(task, tokenizer, data)
         fold_predictions.append(predictions.set_axis(held_out_rows.index))

@@ -24,6 +24,7 @@ class BaselineData(NamedTuple):
     train_labels: np.ndarray
     held_out_texts: Texts
     dev_labels: np.ndarray  # of the first held-out texts, on which thresholds may be tuned
+    train_weights: np.ndarray | None = None  # None counts all rows alike
 
 
 def predict_constant_baseline(task: Task, labels: np.ndarray, count: int) -> Arrays:
@@ -70,7 +71,9 @@ def describe_learned_baseline(task: Task) -> str:
 
 
 def _predict_with_ngrams(task: Task, tokenizer: Tokenizer, data: BaselineData) -> Arrays:
-    ngram_model = fit_ngram_model(task, tokenizer, data.train_texts, data.train_labels)
+    ngram_model = fit_ngram_model(
+        task, tokenizer, data.train_texts, data.train_labels, row_weights=data.train_weights
+    )
     if ngram_model is None:
         return {}
     outputs = compute_ngram_outputs(ngram_model, tokenizer, data.held_out_texts)
@@ -83,11 +86,13 @@ def _predict_with_ngrams(task: Task, tokenizer: Tokenizer, data: BaselineData) -
 
 def _tag_by_lookup(data: BaselineData) -> np.ndarray:
     """Gives each word its commonest tag in train, and a new word the commonest tag of all."""
-    tag_counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for text, label in zip(data.train_texts[0], data.train_labels, strict=True):
+    weights = np.ones(len(data.train_labels)) if data.train_weights is None else data.train_weights
+    tag_counts: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    rows = zip(data.train_texts[0], data.train_labels, weights.tolist(), strict=True)
+    for text, label, weight in rows:
         for (start, end), tag in zip(locate_words(text), label["tags"], strict=True):
-            tag_counts[text[start:end]][tag] += 1
-    tag_of_word = {word: counts.most_common(1)[0][0] for word, counts in tag_counts.items()}
+            tag_counts[text[start:end]][tag] += weight
+    tag_of_word = {word: max(counts, key=counts.__getitem__) for word, counts in tag_counts.items()}
     default_tag = _find_commonest_tag(data.train_labels)
 
     predictions = []

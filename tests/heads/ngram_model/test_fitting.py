@@ -155,7 +155,7 @@ def test_a_full_head_of_77_classes_leaves_tiny_s_int8_folder_under_8_mb():
     """The rest of that folder takes 5.2 MB. Random weights pack the worst."""
     rng = np.random.default_rng(5)
 
-    def dense(task, x, labels):
+    def dense(task, x, labels, row_weights):
         columns = np.arange(x.shape[1])
         return (OutputModel(columns, rng.normal(size=len(columns)), 0) for _ in task.classes)
 
@@ -170,7 +170,7 @@ def test_pruning_and_int8_keep_each_output_s_largest_weights(monkeypatch):
         monkeypatch.setattr(fitting, name, value)
     weights = np.array([[5, 0.01, -3, 0.02], [0.01, 2, 1.3, 0]])
 
-    def given(task, x, labels):
+    def given(task, x, labels, row_weights):
         return (OutputModel(np.arange(4), each, 0) for each in weights)
 
     head = fit_ngram_model(classes(2), TOKENIZER, [["3 4 5 6", "6 5 4 3"]], np.arange(2), given)

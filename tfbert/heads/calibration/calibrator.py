@@ -1,4 +1,8 @@
-"""Fits a task's outputs to rows that the model has not learned: dev, the probe's folds, or both."""
+"""Fits a task's outputs to rows that the model has not learned: dev, the probe's folds, or both.
+
+What minimizes a loss counts those rows by their weights, as training did. What maximizes a score,
+such as a threshold, counts them alike, as scores do.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +12,7 @@ import numpy as np
 
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.row_files import is_scored
+from tfbert.data.records.row_weights import get_weights
 from tfbert.heads.calibration.priors import favour_rare_classes, fit_prior_shift
 from tfbert.heads.calibration.temperature import compute_calibration_losses, fit_logit_scale
 from tfbert.heads.calibration.thresholds import limit_to_label_range, tune_thresholds
@@ -98,8 +103,10 @@ class Calibrator:
         self._cross_validation = cross_validation
         self._train_labels = records.train(task).labels
         self._labels = {split: records.labels(split, task) for split in records.scored_splits(task)}
+        self._row_weights = {"dev": records.example_weights("dev", task)}
         if cross_validation:
             self._labels[CROSS_VALIDATION] = cross_validation.labels
+            self._row_weights[CROSS_VALIDATION] = get_weights(cross_validation.rows)
         self._tuning_splits = [split for split in self._labels if split != "test"]
         self._has_few_rows = options.has_small_dev and cross_validation is None
 
@@ -200,7 +207,7 @@ class Calibrator:
             1 if split == "dev" else min(_FOLDS_WORTH_IN_ROWS / size, 1)
             for split, size in zip(self._tuning_splits, sizes, strict=True)
         ]
-        return np.repeat(weights, sizes)
+        return np.repeat(weights, sizes) * self._join_tuning_rows(self._row_weights)
 
     def _weigh_rows_and_classes(self, labels: np.ndarray) -> np.ndarray:
         # Training on even classes would be undone, if the common ones decided here.

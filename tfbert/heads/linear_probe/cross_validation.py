@@ -1,7 +1,7 @@
 """Cross-validation of a linear probe. It gives held-out outputs where dev is small or absent."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,13 @@ from tfbert.runtime.task import Task
 
 _FOLD_COUNT = 5
 
-Fitter = Callable[[np.ndarray, np.ndarray], Linear]  # from vectors and their labels
+
+class Fitter(Protocol):
+    """Fits a head's last layer to vectors, their labels and any weights of the rows."""
+
+    def __call__(
+        self, vectors: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None
+    ) -> Linear: ...
 
 
 @dataclass(frozen=True)
@@ -53,12 +59,13 @@ def make_fitter(
     """
     free_outputs = np.arange(head.outputs) if free is None else free
 
-    def fit(vectors: np.ndarray, labels: np.ndarray) -> Linear:
+    def fit(vectors: np.ndarray, labels: np.ndarray, weights: np.ndarray | None = None) -> Linear:
         first = build_zero_layer(vectors.shape[1], head.outputs) if start is None else start
         if balance:
-            weights = compute_balancing_weights(labels, balance)
+            class_weights = compute_balancing_weights(labels, balance)
+            weights = class_weights if weights is None else weights * class_weights
             return fit_softmax(vectors, labels, offsets=first, free=free_outputs, weights=weights)
-        return fit_last_layer(task, head, ProbeRows(vectors, labels), first, free_outputs)
+        return fit_last_layer(task, head, ProbeRows(vectors, labels, weights), first, free_outputs)
 
     return fit
 
@@ -81,6 +88,7 @@ def predict_out_of_fold(
     outputs = np.zeros((len(rows.targets), head.outputs), np.float32)
     for fold in np.unique(folds):
         is_held_out = folds == fold
-        layer = fit(rows.vectors[~is_held_out], rows.targets[~is_held_out])
+        others = rows.select(~is_held_out)
+        layer = fit(others.vectors, others.targets, others.weights)
         outputs[is_held_out] = head.center + head.scale * layer(rows.vectors[is_held_out])
     return outputs

@@ -15,6 +15,12 @@ class ProbeRows(NamedTuple):
 
     vectors: np.ndarray
     targets: np.ndarray
+    weights: np.ndarray | None = None  # None counts all rows alike
+
+    def select(self, rows: np.ndarray | slice) -> "ProbeRows":
+        """Returns the rows that a mask, some indices or a slice picks."""
+        weights = None if self.weights is None else self.weights[rows]
+        return ProbeRows(self.vectors[rows], self.targets[rows], weights)
 
 
 def can_probe(task: Task) -> bool:
@@ -44,15 +50,23 @@ def fit_last_layer(
     A task with classes changes only the outputs whose indices are in `free`, and keeps the others
     from `start`. Any other task gets a new ridge regression.
     """
-    vectors, targets = rows
+    vectors = rows.vectors
+    targets = rows.targets
+    weights = 1 if rows.weights is None else rows.weights
     if task.kind == "classification":
-        return fit_softmax(vectors, targets, offsets=start, free=free)
+        return fit_softmax(vectors, targets, offsets=start, free=free, weights=weights)
     if task.kind == "tagging":
         tag_ids = targets[:, 0] - 1
-        return fit_softmax(vectors, tag_ids, offsets=start, free=free)
+        return fit_softmax(vectors, tag_ids, offsets=start, free=free, weights=weights)
     if task.kind == "multilabel":
         is_known = targets != UNKNOWN
         return fit_sigmoids(
-            vectors, targets, offsets=start, free=free, center=head.center, is_known=is_known
+            vectors,
+            targets,
+            offsets=start,
+            free=free,
+            center=head.center,
+            is_known=is_known,
+            weights=weights,
         )
-    return fit_ridge(vectors, (targets - head.center) / head.scale)
+    return fit_ridge(vectors, (targets - head.center) / head.scale, weights)

@@ -20,6 +20,7 @@ from tfbert.heads.linear_probe.cross_validation import (
     predict_out_of_fold,
 )
 from tfbert.heads.linear_probe.fitting import ProbeRows
+from tfbert.heads.linear_probe.row_weights import add_train_weights
 from tfbert.heads.linear_probe.train_vectors import TrainVectors
 from tfbert.heads.self_training import SelfTraining, prepare_self_training, summarise_classes
 from tfbert.heads.vector_cache import VectorCache
@@ -87,8 +88,9 @@ def probe_task(
     if request.fits_head:
         fit = _make_partial_fitter(request, model) if request.kept_outputs else fit_new_layer
         max_rows = _MAX_LOGITS // head.outputs
-        rows = read_rows(min(request.rows, max_rows))
-        layer = fit(rows.vectors[:max_rows], rows.targets[:max_rows])
+        rows = read_rows(min(request.rows, max_rows)).select(slice(max_rows))
+        rows = add_train_weights(rows, records, task, request.seed)
+        layer = fit(rows.vectors, rows.targets, rows.weights)
 
     overview = None
     if self_training and layer and not records.has_labels(task):
@@ -98,6 +100,7 @@ def probe_task(
     cross_validation = None
     if request.cross_validated_rows:
         rows = read_rows(request.cross_validated_rows)
+        rows = add_train_weights(rows, records, task, request.seed)
         cross_validation = _cross_validate(request, head, records, rows, fit_new_layer)
     return ProbeResult(layer, cross_validation, overview)
 
@@ -139,6 +142,8 @@ def _cross_validate(
     task = request.task
     indices = shuffle_train_rows(records, task, request.seed)[: len(probe_rows.targets)]
     rows = records.rows("train", task, indices)
+    if "weight" in rows:  # as the probe counts them, which a duplicate may have raised
+        rows["weight"] = probe_rows.weights
     is_new = ~records.seen_before.is_trained(task, get_texts(rows))
     rows = rows[is_new].reset_index(drop=True)
     groups = get_blocks(rows)
@@ -146,5 +151,5 @@ def _cross_validate(
         return None
     labels = probe_rows.targets[is_new]
     folds = assign_folds(task, labels, groups)
-    outputs = predict_out_of_fold(fit, head, ProbeRows(probe_rows.vectors[is_new], labels), folds)
+    outputs = predict_out_of_fold(fit, head, probe_rows.select(is_new), folds)
     return CrossValidation(rows, labels, outputs, folds)

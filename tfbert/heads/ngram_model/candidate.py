@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tfbert.data.records.row_files import get_texts
+from tfbert.data.records.row_weights import get_weights
 from tfbert.heads.linear_probe.cross_validation import CrossValidation
 from tfbert.heads.ngram_model.fitting import (
     compute_ngram_outputs,
@@ -58,6 +59,7 @@ def fit_ngram_candidate(
             folds=cross_validation.folds,
             fit=fit_output_models,
             blank=model.bias,
+            row_weights=get_weights(cross_validation.rows),
         )
     return NgramCandidate(model, outputs, withheld_rows, _find_earlier_model(start, task))
 
@@ -70,6 +72,7 @@ def fit_to_train_sample(task: Task, records: "RecordSet") -> tuple[NgramModel | 
         build_tokenizer(records.vocabulary, task.clean),
         texts=get_texts(records.rows("train", task, sample)),
         labels=records.labels("train", task)[sample],
+        row_weights=records.example_weights("train", task)[sample],
     )
     return model, withheld_rows
 

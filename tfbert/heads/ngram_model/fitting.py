@@ -33,8 +33,8 @@ _MAX_WEIGHTS = 20_000_000
 # Each fit may take a gigabyte, and all of liblinear's share one random generator.
 _FIT_LOCK = threading.Lock()
 
-# Yields a model for each of a task's outputs, from a feature matrix and the rows' labels.
-OutputFitter = Callable[[Task, sparse.csr_array, np.ndarray], Iterator[OutputModel]]
+# Yields a model for each of a task's outputs, from a feature matrix, labels and row weights.
+OutputFitter = Callable[[Task, sparse.csr_array, np.ndarray, np.ndarray], Iterator[OutputModel]]
 
 
 class _QuantizedWeights(NamedTuple):
@@ -47,14 +47,14 @@ class _QuantizedWeights(NamedTuple):
 
 
 def fit_output_models(
-    task: Task, matrix: sparse.csr_array, labels: np.ndarray
+    task: Task, matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray
 ) -> Iterator[OutputModel]:
     """Yields a model for each output: an SVM for a class, and otherwise a ridge regression."""
     if task.kind == "classification":
-        return _fit_class_svms(matrix, labels, class_count=len(task.classes))
+        return _fit_class_svms(matrix, labels, row_weights, class_count=len(task.classes))
     if task.kind == "multilabel":
-        return _fit_label_svms(matrix, labels)
-    return _fit_ridge_models(matrix, labels)
+        return _fit_label_svms(matrix, labels, row_weights)
+    return _fit_ridge_models(matrix, labels, row_weights)
 
 
 def fit_ngram_model(
@@ -63,11 +63,15 @@ def fit_ngram_model(
     texts: Texts,
     labels: np.ndarray,
     fit: OutputFitter = fit_output_models,
+    row_weights: np.ndarray | None = None,
 ) -> NgramModel | None:
     """Fits the n-gram model of a sequence-level task.
 
-    Returns None if the labels are all alike, or if no n-gram stands in two rows.
+    Returns None if the labels are all alike, or if no n-gram stands in two rows. The rows'
+    weights, whose mean should be about 1, have no say in which n-grams the model knows.
     """
+    if row_weights is None:
+        row_weights = np.ones(len(labels), np.float32)
     with _FIT_LOCK, threadpool_limits(1, "blas"):  # the other cores are training's
         tokens = [tokenizer(column) for column in texts]
         table = build_ngram_table(task, tokenizer, texts, tokens)
@@ -78,7 +82,8 @@ def fit_ngram_model(
 
         max_weights = _compute_weight_limit(task)
         feature_sizes = np.sqrt(matrix.sum(axis=0))
-        models = [_prune(model, feature_sizes, max_weights) for model in fit(task, matrix, labels)]
+        full_models = fit(task, matrix, labels, row_weights)
+        models = [_prune(model, feature_sizes, max_weights) for model in full_models]
         quantized = _quantize(models, width=matrix.shape[1])
         return NgramModel(
             keys=table.keys,
@@ -109,6 +114,7 @@ def cross_validate_ngrams(
     folds: np.ndarray,
     fit: OutputFitter,
     blank: np.ndarray,
+    row_weights: np.ndarray | None = None,
 ) -> np.ndarray:
     """Returns each row's outputs from a model that was fitted to the other folds.
 
@@ -119,7 +125,10 @@ def cross_validate_ngrams(
         train_rows = np.flatnonzero(folds != fold)
         held_out_rows = np.flatnonzero(folds == fold)
         train_texts = select_texts(texts, train_rows)
-        head = fit_ngram_model(task, tokenizer, train_texts, labels[train_rows], fit=fit)
+        train_weights = None if row_weights is None else row_weights[train_rows]
+        head = fit_ngram_model(
+            task, tokenizer, train_texts, labels[train_rows], fit=fit, row_weights=train_weights
+        )
         if head is not None:
             held_out_texts = select_texts(texts, held_out_rows)
             outputs[held_out_rows] = compute_ngram_outputs(head, tokenizer, held_out_texts)
@@ -141,32 +150,37 @@ def _build_feature_matrix(
 
 
 def _fit_class_svms(
-    matrix: sparse.csr_array, labels: np.ndarray, class_count: int
+    matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray, class_count: int
 ) -> Iterator[OutputModel]:
     class_rows = [np.flatnonzero(labels == class_id) for class_id in range(class_count)]
     if class_count == 2:  # one SVM serves both classes
-        [positive_model] = fit_svms(matrix, class_rows[1:])
+        [positive_model] = fit_svms(matrix, class_rows[1:], row_weights)
         yield positive_model.negate()
         yield positive_model
     else:
-        yield from fit_svms(matrix, class_rows)
+        yield from fit_svms(matrix, class_rows, row_weights)
 
 
-def _fit_label_svms(matrix: sparse.csr_array, labels: np.ndarray) -> Iterator[OutputModel]:
+def _fit_label_svms(
+    matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray
+) -> Iterator[OutputModel]:
     if not (labels == UNKNOWN).any():
-        yield from fit_svms(matrix, [np.flatnonzero(column) for column in labels.T])
+        yield from fit_svms(matrix, [np.flatnonzero(column) for column in labels.T], row_weights)
         return
     # Each label learns only from the rows in which it is known.
     for column in labels.T:
         known_rows = np.flatnonzero(column != UNKNOWN)
-        yield from fit_svms(matrix[known_rows], [np.flatnonzero(column[known_rows])])
+        positives = np.flatnonzero(column[known_rows])
+        yield from fit_svms(matrix[known_rows], [positives], row_weights[known_rows])
 
 
-def _fit_ridge_models(matrix: sparse.csr_array, labels: np.ndarray) -> Iterator[OutputModel]:
+def _fit_ridge_models(
+    matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray
+) -> Iterator[OutputModel]:
     from sklearn.linear_model import Ridge  # slow to import
 
     for column in labels.reshape(len(labels), -1).T.astype(np.float64):
-        ridge = Ridge().fit(matrix.astype(np.float64), column)
+        ridge = Ridge().fit(matrix.astype(np.float64), column, sample_weight=row_weights)
         yield OutputModel(np.arange(matrix.shape[1]), ridge.coef_, float(ridge.intercept_))
 
 

@@ -35,13 +35,15 @@ class OutputModel(NamedTuple):
         return OutputModel(self.features, -self.weights, -self.bias)
 
 
-def fit_svms(matrix: sparse.csr_array, class_rows: Sequence[np.ndarray]) -> Iterator[OutputModel]:
+def fit_svms(
+    matrix: sparse.csr_array, class_rows: Sequence[np.ndarray], row_weights: np.ndarray
+) -> Iterator[OutputModel]:
     """Yields an SVM for each class, which tells the class's rows of `matrix` from the others.
 
     `matrix` has the shape [rows, features], and `class_rows` has each class's row indices.
     """
-    row_count, feature_count = matrix.shape
-    feature_row_counts = np.bincount(matrix.indices, minlength=feature_count)
+    row_count = matrix.shape[0]
+    feature_row_counts = _count_rows_by_feature(matrix, row_weights)
     sampler = _RowSampler(matrix, class_count=len(class_rows))
     for positives in class_rows:
         if len(positives) == 0:
@@ -50,7 +52,7 @@ def fit_svms(matrix: sparse.csr_array, class_rows: Sequence[np.ndarray]) -> Iter
             yield _build_constant_model(_LOGITS_PER_MARGIN)
         else:
             rows = sampler.choose_rows(positives)
-            yield _fit_svm(matrix, rows, positives, feature_row_counts)
+            yield _fit_svm(matrix, rows, positives, feature_row_counts, row_weights)
 
 
 class _RowSampler:
@@ -89,22 +91,24 @@ def _fit_svm(
     rows: np.ndarray,
     positives: np.ndarray,
     feature_row_counts: np.ndarray,
+    row_weights: np.ndarray,
 ) -> OutputModel:
-    """Fits one class's SVM to `rows`. `feature_row_counts` are of all rows of the matrix."""
+    """Fits one class's SVM to `rows`. The counts and the weights are of all rows of the matrix."""
     from sklearn.svm import LinearSVC  # slow to import
 
     # Keep the features that these rows have. An SVM needs at least one.
     sample = matrix[rows]
     features = np.flatnonzero(np.bincount(sample.indices)) if sample.nnz else np.array([0])
     sample = sample[:, features]
+    sample_weights = row_weights[rows]
     is_positive = np.isin(rows, positives)
 
     # Scale each feature by its naive Bayes ratio, and all of them to a mean squared length of 1.
-    positive_counts = np.bincount(sample[is_positive].indices, minlength=len(features))
+    positive_counts = _count_rows_by_feature(sample[is_positive], sample_weights[is_positive])
     scales = _compute_naive_bayes_scales(
         positive_counts,
         negative_counts=feature_row_counts[features] - positive_counts,
-        positive_share=positive_counts.sum() / max(matrix.nnz, 1),
+        positive_share=positive_counts.sum() / max(feature_row_counts.sum(), 1),
     )
     values = sample.data * scales[sample.indices]
     row_length = np.sqrt(values @ values / len(rows))
@@ -114,13 +118,19 @@ def _fit_svm(
     scaled_sample = sparse.csr_array((values, sample.indices, sample.indptr), sample.shape)
 
     negatives_per_positive = max(matrix.shape[0] / len(positives) - 1, 1)
-    row_weights = np.where(is_positive, negatives_per_positive**_CLASS_BALANCE_POWER, 1)
+    class_weights = np.where(is_positive, negatives_per_positive**_CLASS_BALANCE_POWER, 1)
     svm = LinearSVC(C=_SVM_COST, dual=True, tol=0.1, random_state=0)
-    svm.fit(scaled_sample, is_positive, sample_weight=row_weights)
+    svm.fit(scaled_sample, is_positive, sample_weight=class_weights * sample_weights)
 
     weights = svm.coef_[0] * scales
     bias = float(svm.intercept_[0])
     return OutputModel(features, _LOGITS_PER_MARGIN * weights, _LOGITS_PER_MARGIN * bias)
+
+
+def _count_rows_by_feature(matrix: sparse.csr_array, row_weights: np.ndarray) -> np.ndarray:
+    """Returns for each feature the summed weight of the rows that have it."""
+    entry_weights = np.repeat(row_weights, np.diff(matrix.indptr))
+    return np.bincount(matrix.indices, weights=entry_weights, minlength=matrix.shape[1])
 
 
 def _compute_naive_bayes_scales(
