@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets, is_multilabel
 from sklearn.utils.validation import column_or_1d
 
 from tfbert.estimators.finetuned_estimator import FinetunedEstimator, refuse_missing_labels
+from tfbert.estimators.sample_weights import WEIGHT_COLUMN, FitRows
 from tfbert.io.console import quietly, warn
 from tfbert.kinds.label_spelling import make_class_key, normalize_labels
 from tfbert.runtime.cells import to_python_value
@@ -36,16 +37,20 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
         tags.classifier_tags.multi_label = True
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fine-tunes the model on a class for each text, or on a column for each label."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fine-tunes the model on a class for each text, or on a column for each label.
+
+        Each row counts by its `sample_weight`, whose scale does not matter. At 0, it is left out.
+        """
         if sparse.issparse(y):
             y = y.toarray()
-        refuse_missing_labels(y)
-        check_classification_targets(y)
-        if is_multilabel(y):
-            self._fit_multilabel(X, y)
+        rows = self._select_rows(X, y, sample_weight)
+        refuse_missing_labels(rows.y)
+        check_classification_targets(rows.y)
+        if is_multilabel(rows.y):
+            self._fit_multilabel(rows)
         else:
-            self._fit_single_label(X, y)
+            self._fit_single_label(rows)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -72,30 +77,32 @@ class BertClassifier(ClassifierMixin, FinetunedEstimator):
         X, y, sample_weight = self._drop_trained_rows(X, y, sample_weight)
         return float(super().score(X, y, sample_weight=sample_weight))
 
-    def _fit_single_label(self, X: Any, y: Any) -> None:
-        classes, class_ids = np.unique(column_or_1d(y, warn=True), return_inverse=True)
+    def _fit_single_label(self, rows: FitRows) -> None:
+        classes, class_ids = np.unique(column_or_1d(rows.y, warn=True), return_inverse=True)
         if len(classes) < 2:
             raise ValueError("y has only one class. Give rows of at least two.")
         names = _name_classes(classes)
         labels = pd.DataFrame({"label": np.array(names)[class_ids]})
-        self._finetune(X, labels, Task("label"), class_ids)
+        self._finetune(rows, labels, Task("label"), class_ids)
 
         self.classes_ = classes
         self._class_values = list(classes)
         self._class_names = names
         self._indicator_dtype: np.dtype[Any] | None = None
 
-    def _fit_multilabel(self, X: Any, y: Any) -> None:
+    def _fit_multilabel(self, rows: FitRows) -> None:
+        y = rows.y
         indicators = np.asarray(y)  # [rows, labels]
         if not np.isin(indicators, (0, 1)).all():
             raise ValueError("y has a column for each label, and so must hold only 0 and 1.")
         column_numbers = np.arange(indicators.shape[1])
         columns = y.columns if isinstance(y, pd.DataFrame) else column_numbers
-        # The labels' columns will stand in one table with those of the texts.
-        names = _name_classes(columns, reserved=name_text_columns(_MAX_TEXT_COLUMNS))
+        # The labels' columns will stand in one table with those of the texts and the weights.
+        reserved = (*name_text_columns(_MAX_TEXT_COLUMNS), WEIGHT_COLUMN)
+        names = _name_classes(columns, reserved=reserved)
         label_ids = indicators.astype(int)
         labels = pd.DataFrame(label_ids, columns=names)
-        self._finetune(X, labels, Task("label", kind="multilabel"), label_ids)
+        self._finetune(rows, labels, Task("label", kind="multilabel"), label_ids)
 
         self.classes_ = column_numbers
         if len(column_numbers) == 2:

@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, c
 from tfbert.data.records.manifest import read_manifest
 from tfbert.data.splitting.few_shot import is_few_shot
 from tfbert.estimators.leakage import make_guard_for_fit
+from tfbert.estimators.sample_weights import WEIGHT_COLUMN, FitRows, select_weighted_rows
 from tfbert.estimators.text_estimator import TextEstimator
 from tfbert.io.console import quietly, restore_urls, warn
 from tfbert.io.remote import local_copies, localize_output, localize_settings
@@ -53,6 +54,7 @@ _SETTINGS_DECIDED_BY_FIT = (
     "test_share",
     "time_column",
     "group_column",
+    "weight_column",
     "random_seed",
     "output_dir",
     "overwrite",
@@ -111,20 +113,32 @@ class FinetunedEstimator(TextEstimator):
     def _warn_of_renamed_classes(self) -> None:
         """Says what an export's classes stand for, if their names are not the values of `y`."""
 
-    def _finetune(self, X: Any, labels: pd.DataFrame, task: Task, label_ids: np.ndarray) -> None:
+    def _select_rows(self, X: Any, y: Any, sample_weight: Any) -> FitRows:
+        """Checks the texts and the weights that `fit` was given, and drops the rows of weight 0."""
+        texts = self._validate_texts(X, reset=True)
+        with quietly(not self.verbose):
+            return select_weighted_rows(texts, y, sample_weight)
+
+    def _finetune(
+        self, rows: FitRows, labels: pd.DataFrame, task: Task, label_ids: np.ndarray
+    ) -> None:
         """Trains a run on the texts, and loads it.
 
         `labels` has the table's label columns, and `label_ids` the same as records hold them.
         """
-        texts = self._validate_texts(X, reset=True)
+        texts = rows.texts
         check_consistent_length(texts, labels)
+        table = pd.concat([texts, labels], axis=1)
         keywords = self._collect_keywords() | {
-            "data": pd.concat([texts, labels], axis=1),
+            "data": table,
             "text": tuple(texts.columns),
             "label": tuple(labels.columns),
             "kind": task.kind,
             "test_share": 0,
         }
+        if rows.weights is not None:
+            table[WEIGHT_COLUMN] = rows.weights
+            keywords["weight_column"] = WEIGHT_COLUMN
         keywords.setdefault("dev_share", 0 if is_few_shot(task, label_ids) else _DEFAULT_DEV_SHARE)
 
         keeps_run = bool(self.output_dir)

@@ -17,13 +17,17 @@ class BertRegressor(RegressorMixin, FinetunedEstimator):
     BertRegressor("tiny").fit(texts, prices).predict(["My favourite tea."])
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Fine-tunes the model on a number for each text."""
-        refuse_missing_labels(y)
-        targets = column_or_1d(y, dtype=float, warn=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fine-tunes the model on a number for each text.
+
+        Each row counts by its `sample_weight`, whose scale does not matter. At 0, it is left out.
+        """
+        rows = self._select_rows(X, y, sample_weight)
+        refuse_missing_labels(rows.y)
+        targets = column_or_1d(rows.y, dtype=float, warn=True)
         assert_all_finite(targets, input_name="y")
         labels = pd.DataFrame({"label": targets})
-        self._finetune(X, labels, Task("label", kind="regression"), targets)
+        self._finetune(rows, labels, Task("label", kind="regression"), targets)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
