@@ -43,6 +43,7 @@ class RealTexts:
     task: Task
     labelled: Texts
     labels: np.ndarray
+    weights: np.ndarray  # of the labelled rows, with a mean of about 1
     unlabelled: Texts  # without duplicates of each other or of a labelled text
     held_out: HeldOutTexts
 
@@ -124,6 +125,7 @@ def _collect_task_texts(
         task=task,
         labelled=select_texts(texts, rows),
         labels=labels[rows],
+        weights=records.example_weights("train", task)[rows],
         unlabelled=kept_unlabelled,
         held_out=held_out,
     )

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tfbert.data.records.record_set import RecordSet
+from tfbert.data.records.row_weights import count_windows
 from tfbert.data.records.tfrecords import Records
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.distillation.label_stream import LabelStream
@@ -45,6 +46,7 @@ class TransferRecords(Records):
 class _Examples:
     texts: Texts
     labels: np.ndarray
+    weights: np.ndarray
     temperature: float  # by which the teachers' labels were softened
     teacher_vectors: np.ndarray | None
 
@@ -82,12 +84,14 @@ def _gather_examples(stream: LabelStream, *, temperature: float, label_weight: f
         label_weight=label_weight,
     )
     texts = concatenate_texts(real.labelled, select_texts(teacher_texts, other_rows))
+    # A text that only the teachers have labelled counts as much as the mean labelled row.
+    weights = np.concatenate([real.weights, np.ones(len(other_rows), np.float32)])
     vectors = stream.gather_vectors()
     if vectors is not None:
         rows = np.concatenate([teacher_rows, other_rows])
         vectors = vectors[rows]
         vectors[rows < 0] = 0
-    return _Examples(texts, labels, softened.temperature, vectors)
+    return _Examples(texts, labels, weights, softened.temperature, vectors)
 
 
 def _encode_examples(task: Task, examples: _Examples, records: RecordSet) -> TransferRecords:
@@ -97,6 +101,7 @@ def _encode_examples(task: Task, examples: _Examples, records: RecordSet) -> Tra
     token_parts = []
     length_parts = []
     target_parts = []
+    weight_parts = []
     for rows, texts in iter_text_chunks(examples.texts, CHUNK_ROWS):
         labels = examples.labels[rows]
         encoded = kind.encode(task, tokenizer, kind.align_texts(texts, labels), records.layout)
@@ -105,6 +110,8 @@ def _encode_examples(task: Task, examples: _Examples, records: RecordSet) -> Tra
         token_parts.append(np.array([input_ids[is_token], segment_ids[is_token]], np.int32))
         length_parts.append(mask.sum(axis=1))
         target_parts.append(kind.build_targets(task, tokenizer, encoded, labels))
+        record_counts = count_windows(encoded) if kind.has_windows else 1
+        weight_parts.append(np.repeat(examples.weights[rows], record_counts))
 
     tokens = np.concatenate(token_parts, axis=1)
     lengths = np.concatenate(length_parts)
@@ -121,5 +128,6 @@ def _encode_examples(task: Task, examples: _Examples, records: RecordSet) -> Tra
         soft_labels=soft_labels,
         temperature=examples.temperature,
         teacher_vectors=examples.teacher_vectors,
+        weights=np.concatenate(weight_parts),
         tokens=tokens,
     )

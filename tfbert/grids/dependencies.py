@@ -67,7 +67,7 @@ def _describe_task(source: TaskSource, values: Values) -> list[object]:
         path = Path(str(file))
         if path.is_dir():
             parts += [str(name) for name in list_files(path)]
-    keys_that_shape_records = [*KIND_KEYS, *SPLIT_COLUMNS, "classes"]
+    keys_that_shape_records = [*KIND_KEYS, *SPLIT_COLUMNS, "classes", "weight_column"]
     for key in keys_that_shape_records:
         if key in source.keys:
             value = source.keys[key]

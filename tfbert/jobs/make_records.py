@@ -172,7 +172,7 @@ def _inherit_settings(settings: MakeRecordsSettings, manifest: Manifest) -> Make
 
 def _name_text_dataset(text_files: Sequence[Path], settings: MakeRecordsSettings) -> Dataset:
     """Returns the data set of plain text files, and refuses the flags that need a table."""
-    flags_of_tables = [*SPLIT_COLUMNS, *TABLE_FLAGS, "classes"]
+    flags_of_tables = [*SPLIT_COLUMNS, *TABLE_FLAGS, "classes", "weight_column"]
     for name in flags_of_tables:
         if name != "data" and name in settings.given():
             raise TfbertError(f"--{name} is for a table, and --data is plain text. Drop it.")

@@ -197,9 +197,10 @@ def describe_split(rows: pd.DataFrame, source: TaskSource) -> str:
     return note
 
 
-def suggest_time_column(table: Table, task: Task) -> None:
+def suggest_time_column(table: Table, source: TaskSource) -> None:
     """Says that a table which was split at random has dates, by which it could be split."""
-    used_columns = {table.index(name) for name in (*task.text, *task.label_names)}
+    used_names = [*source.task.text, *source.task.label_names, source.keys.get("weight_column")]
+    used_columns = {table.index(name) for name in used_names if name and table.has(name)}
     other_columns = [index for index in range(len(table.header)) if index not in used_columns]
     date_columns = find_date_columns(table, other_columns)
     if date_columns:

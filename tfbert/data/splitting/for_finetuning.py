@@ -255,7 +255,7 @@ def _split_train_table(
     if note:
         say(note)
     elif len(set(splits)) > 1:
-        suggest_time_column(train_table, source.task)
+        suggest_time_column(train_table, source)
     return rows, note
 
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from tfbert.data.rows.labelled import parse_labels
 from tfbert.data.rows.survey import open_table, survey_rows
+from tfbert.data.rows.weights import drop_weightless_rows
 from tfbert.data.splitting.choose import (
     SplitContext,
     choose_splits,
@@ -27,6 +28,8 @@ def gather_pretraining_rows(
     Among labelled rows, those without a label go to train.
     """
     task = source.task
+    if source.keys.get("weight_column"):  # or the other rows would be split otherwise
+        train_table = drop_weightless_rows(train_table, source.keys["weight_column"])
     tables = {}
     for split, path in source.files.items():
         if split == "train":
