@@ -18,7 +18,9 @@ _EXPORT_THRESHOLD_HELP = "Default: the threshold of an export that has one."
 @dataclass(frozen=True, kw_only=True)
 class _InferenceSettings(WindowSettings, TableSettings):
     data: str | Path | DataFrame = flag(MISSING, "A table, in any format that make_records reads.")
-    task: str | None = flag(None, "Which task of a multitask run to use. Default: the only task.")
+    task: str | None = flag(
+        None, "Which task of a multitask run to use. Default: all that the table has columns for."
+    )
     eval_batch_size: int = flag(128, "The batch size for inference.", at_least=1)
 
 
@@ -66,6 +68,11 @@ class PredictSettings(_InferenceSettings):
         MISSING,
         f"{OUTPUT_TABLE_HELP} For question answering, the names predictions.json, "
         "nbest_predictions.json and null_odds.json give the formats of run_squad.py.",
+    )
+    output_columns: str | tuple[str, ...] | None = flag(
+        None,
+        "The columns to write, in this order: any of the input's and of the new ones. "
+        "Default: all.",
     )
     top_k: int | None = flag(
         None, "Add this many of the likeliest predictions, each with its probability.", at_least=1

@@ -1,11 +1,12 @@
 """Writing the user's table as it came, with new columns after its own."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
+from tfbert.data.tables.output_columns import choose_output_columns
 from tfbert.data.tables.parquet import PARQUET_SUFFIXES
 from tfbert.data.tables.parquet_writer import convert_cells, write_beside_origin
 from tfbert.data.tables.sheets import XLSX_SUFFIXES, count_unsaved_formulas
@@ -28,29 +29,42 @@ class NewColumns:
     replaced: Collection[str] = ()  # names that the table has from an earlier output of ours
 
 
-def write_with_new_columns(path: Path, table: Table, new: NewColumns, count: int) -> None:
+def write_with_new_columns(
+    path: Path, table: Table, new: NewColumns, count: int, output_columns: Sequence[str] = ()
+) -> None:
     """Writes every cell of the table as it was before any adapter, and the new columns.
 
     A workbook that is written as one keeps its other sheets and its formats, and Parquet keeps its
     schema. `count` is the number of rows, for a format that has a limit.
+
+    `output_columns` names the only columns to write, in their order. They are checked before any
+    of the new cells is asked for.
     """
     given = table.as_given()
     origin = given.origin
     suffix = Source(path).suffix
     names = _name_input_columns(given.header, new)
-    if isinstance(origin, SheetOrigin) and _can_edit(origin, suffix):
+    input_names = [name for name in names if name is not None]
+    header = [*input_names, *new.types]
+    chosen = choose_output_columns(input_names, list(new.types), output_columns)
+    chosen_names = [header[index] for index in chosen]
+    _warn_of_renamed_columns(given.header, names, written=chosen_names)
+
+    if isinstance(origin, SheetOrigin) and _can_edit(origin, suffix) and not output_columns:
         _write_into_workbook(path, given, origin, names=names, new=new)
     elif isinstance(origin, ArrowOrigin) and suffix in PARQUET_SUFFIXES:
-        _write_with_schema(path, table, origin, names=names, new=new)
+        selection = chosen_names if output_columns else []
+        new = _keep_new_columns(new, chosen_names)
+        _write_with_schema(path, table, origin, names=names, new=new, selection=selection)
     else:
-        _write_cell_by_cell(path, table, names=names, new=new, count=count)
+        _write_cell_by_cell(path, table, names=names, new=new, count=count, chosen=chosen)
         if isinstance(origin, SheetOrigin) and origin.source.suffix in XLSX_SUFFIXES:
             _warn_of_unsaved_formulas(path, origin)
         if isinstance(origin, SheetOrigin) and suffix == ".xlsx":
             others = counted(origin.other_sheets, "other sheet")
             say(
                 f"{path} has the table's values, without its formats and the workbook's {others}. "
-                "Those are kept only from an .xlsx file that has a header."
+                "Those are kept only from an .xlsx file that has a header, and with all columns."
             )
     if isinstance(origin, ArrowOrigin) and origin.cut_timestamps:
         say(
@@ -78,11 +92,28 @@ def _name_input_columns(header: Sequence[str], new: NewColumns) -> list[str | No
             new_name = name
             while new_name in header or new_name in names:
                 new_name = f"input_{new_name}"
-            warn(f"The input's own column {name!r} is written as {new_name!r}.")
             names.append(new_name)
         else:
             names.append(name)
     return names
+
+
+def _warn_of_renamed_columns(
+    header: Sequence[str], names: Sequence[str | None], written: Collection[str]
+) -> None:
+    for old_name, name in zip(header, names, strict=True):
+        if name != old_name and name in written:
+            warn(f"The input's own column {old_name!r} is written as {name!r}.")
+
+
+def _keep_new_columns(new: NewColumns, names: Collection[str]) -> NewColumns:
+    """Drops the new columns that are not among these, so that no time goes into converting them."""
+    kept = [index for index, name in enumerate(new.types) if name in names]
+    if len(kept) == len(new.types):
+        return new
+    types = {name: type_ for name, type_ in new.types.items() if name in names}
+    cells = ((place, [row[index] for index in kept]) for place, row in new.cells)
+    return replace(new, types=types, cells=cells)
 
 
 def _can_edit(origin: SheetOrigin, output_suffix: str) -> bool:
@@ -95,12 +126,20 @@ def _can_edit(origin: SheetOrigin, output_suffix: str) -> bool:
 
 
 def _write_cell_by_cell(
-    path: Path, table: Table, names: Sequence[str | None], new: NewColumns, count: int
+    path: Path,
+    table: Table,
+    names: Sequence[str | None],
+    new: NewColumns,
+    count: int,
+    chosen: Sequence[int],
 ) -> None:
+    """Writes any format. `chosen` are indices among the input's kept columns and the new ones."""
     given = table.as_given()
     kept = [index for index, name in enumerate(names) if name is not None]
     given_types = given.column_types() or [None] * len(names)
     empty_row = [None] * len(names)
+    header = [*(name for name in names if name is not None), *new.types]
+    types = [*(given_types[index] for index in kept), *new.types.values()]
 
     def rows() -> Iterator[Sequence[object]]:
         # Where a row is a word, an empty row ends a sentence, and so has to stay.
@@ -110,14 +149,15 @@ def _write_cell_by_cell(
                 row = empty_row
             if len(kept) < len(names):
                 row = [row[index] for index in kept]
-            yield *row, *cells
+            all_cells = (*row, *cells)
+            yield [all_cells[index] for index in chosen]
 
     write_table(
         path,
-        header=[*(name for name in names if name is not None), *new.types],
+        header=[header[index] for index in chosen],
         rows=rows(),
         count=count,
-        types=[*(given_types[index] for index in kept), *new.types.values()],
+        types=[types[index] for index in chosen],
         with_byte_order_mark=given.has_byte_order_mark,
     )
 
@@ -151,7 +191,12 @@ def _pair_up(
 
 
 def _write_with_schema(
-    path: Path, table: Table, origin: ArrowOrigin, names: Sequence[str | None], new: NewColumns
+    path: Path,
+    table: Table,
+    origin: ArrowOrigin,
+    names: Sequence[str | None],
+    new: NewColumns,
+    selection: Sequence[str],
 ) -> None:
     """Writes Parquet, in which the input's columns keep their types and metadata."""
     given = table.as_given()
@@ -165,7 +210,7 @@ def _write_with_schema(
         open_output(path) as file,
         convert_cells(list(new.types), types, rows, scratch=path.resolve().parent) as added,
     ):
-        write_beside_origin(file, origin, names=changed, top=top, added=added)
+        write_beside_origin(file, origin, names=changed, top=top, added=added, selection=selection)
 
 
 def _write_into_workbook(

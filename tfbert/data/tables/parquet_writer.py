@@ -41,11 +41,12 @@ def write_beside_origin(
     names: dict[str, str | None],
     top: Sequence[int],
     added: TypedCells,
+    selection: Sequence[str] = (),
 ) -> None:
     """Writes the columns of a Parquet or Arrow file untouched, and `added` after them.
 
     `names` gives a column another name, or with None leaves it out. The rows at the indices `top`
-    come first, as they do in `added`.
+    come first, as they do in `added`. A `selection` names the only columns to write, in order.
     """
     if top and origin.row_numbers is not None:
         origin = _store_row_numbers(origin, origin.row_numbers)
@@ -56,13 +57,35 @@ def write_beside_origin(
         if name is not None:
             kept.append(index)
             fields.append(field.with_name(name))
-    schema = pa.schema([*fields, *added.schema], _drop_pandas_columns(origin.schema, names))
+    schema = pa.schema([*fields, *added.schema], drop_pandas_columns(origin.schema, names))
+    written_schema = _select_fields(schema, selection) if selection else schema
     is_int96 = origin.has_int96_timestamps
-    with ParquetWriter(file, schema, use_deprecated_int96_timestamps=is_int96) as writer:
+    with ParquetWriter(file, written_schema, use_deprecated_int96_timestamps=is_int96) as writer:
         given_chunks = _regroup_into_chunks(_move_to_top(origin, top), origin.schema)
         for given_chunk, added_chunk in zip(given_chunks, added.batches, strict=True):
             columns = [*given_chunk.select(kept).columns, *added_chunk.columns]
-            writer.write(pa.Table.from_arrays(columns, schema=schema))
+            chunk = pa.Table.from_arrays(columns, schema=schema)
+            writer.write(chunk.select(selection) if selection else chunk)
+
+
+def _select_fields(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
+    """Returns a schema of these columns, whose metadata describes no other."""
+    left_out = [name for name in schema.names if name not in names]
+    metadata = drop_pandas_columns(schema, left_out)
+    if b"huggingface" in metadata:
+        description = json.loads(metadata[b"huggingface"])
+        features = description.get("info", {}).get("features") or {}
+        for name in left_out:
+            features.pop(name, None)
+        metadata[b"huggingface"] = json.dumps(description).encode()
+    if b"pandas" in metadata:
+        description = json.loads(metadata[b"pandas"])
+        indices = description["index_columns"]
+        description["index_columns"] = [index for index in indices if index not in left_out]
+        metadata[b"pandas"] = json.dumps(description).encode()
+    # Spark trusts its own copy of the schema over the file's.
+    metadata.pop(b"org.apache.spark.sql.parquet.row.metadata", None)
+    return pa.schema([schema.field(name) for name in names], metadata)
 
 
 def _store_row_numbers(origin: ArrowOrigin, numbers: range) -> ArrowOrigin:
@@ -87,8 +110,8 @@ def _store_row_numbers(origin: ArrowOrigin, numbers: range) -> ArrowOrigin:
     return replace(origin, schema=schema, batches=batches, row_numbers=None)
 
 
-def _drop_pandas_columns(schema: pa.Schema, names: Iterable[str]) -> dict[bytes, bytes]:
-    """Returns the metadata, less pandas' types for these names, which new columns take over."""
+def drop_pandas_columns(schema: pa.Schema, names: Iterable[str]) -> dict[bytes, bytes]:
+    """Returns the metadata, less pandas' types for the columns of these names."""
     metadata = dict(schema.metadata or {})
     pandas_metadata = schema.pandas_metadata
     if pandas_metadata and names:
