@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfbert.data.tables.parts.finding import find_parts, names_parts
+from tfbert.data.tables.saved_datasets import is_saved_dataset
 from tfbert.io.files import sha256
 from tfbert.io.provenance import DataFile, DataRole
 from tfbert.settings.dataset import DataSettings
@@ -22,12 +24,17 @@ _MAX_LISTED_FILES = 100
 def describe_table(
     table: str | Path | DataFrame, role: DataRole, task: str | None = None
 ) -> list[DataFile]:
-    """Returns the name and the checksum of a file or a DataFrame, or of each file in a folder."""
+    """Returns the name and the checksum of a file or a DataFrame, or of each of a table's files."""
     if isinstance(table, DataFrame):
         return [DataFile(role, task, DATAFRAME_NAME, _hash_dataframe(table))]
-    path = Path(table)
-    files = _list_visible_files(path) if path.is_dir() else [path]
-    return describe_files(files, role, task)
+    return describe_files(list_table_files(Path(table)), role, task)
+
+
+def list_table_files(path: Path) -> Sequence[Path]:
+    """Returns the files that a table is read from: its parts, a folder's files, or the one file."""
+    if names_parts(path) and not is_saved_dataset(path):
+        return find_parts(path).parts
+    return _list_visible_files(path) if path.is_dir() else [path]
 
 
 def describe_unlabelled_data(settings: DataSettings) -> list[DataFile]:

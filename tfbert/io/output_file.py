@@ -7,13 +7,15 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from tfbert.io.locks import flush_to_disk, lock_output
+from tfbert.io.patterns import would_cover
 from tfbert.runtime.errors import TfbertError
 
 _MEBIBYTE = 2**20
 
 
 def check_output_file(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
-    """Refuses a path that is no regular file, is one of the inputs, or exists without overwrite."""
+    """Refuses a path that is no regular file, is among the inputs, or exists without overwrite."""
+    inputs = list(inputs)
     if path.exists() and not path.is_file():
         description = "a folder" if path.is_dir() else "a pipe or a device"
         raise TfbertError(f"{path} is {description}. Give --output_file the name of a file.")
@@ -22,6 +24,12 @@ def check_output_file(path: Path, overwrite: bool, inputs: Iterable[object] = ()
             f"This command reads {path}, and --overwrite never replaces an input. "
             "Choose another --output_file."
         )
+    for value in inputs:
+        if isinstance(value, str | Path) and would_cover(Path(value), path):
+            raise TfbertError(
+                f"{path} would lie among the files of {value}, which this command reads. "
+                "Choose an --output_file somewhere else."
+            )
     if path.exists() and not overwrite:
         raise TfbertError(f"{path} exists. Choose another --output_file, or add --overwrite.")
 

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from tfbert.data.pretraining import wikiextractor
 from tfbert.data.tables.file_names import has_table_name
+from tfbert.data.tables.parts.finding import find_parts, names_parts
+from tfbert.data.tables.source import Source
 from tfbert.io.console import warn
 from tfbert.io.files import find_input_files
 from tfbert.runtime.errors import TfbertError, counted, listing
@@ -16,7 +18,7 @@ def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
     if not settings.pretraining or not isinstance(settings.data, str | Path) or names_columns:
         return []
     data = Path(settings.data)
-    if data.is_file() and has_table_name(data):
+    if _is_table(data):
         return []
     files = (
         _find_in_folder(data, settings.encoding)
@@ -29,6 +31,15 @@ def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
             f"{tables[0]} is a table. Give --data one table, or only text, as in 'DIR/*.txt'."
         )
     return files
+
+
+def _is_table(data: Path) -> bool:
+    """Tells whether a file, or each part of a folder or a pattern, is named like a table."""
+    if not names_parts(data):
+        return data.is_file() and has_table_name(data)
+    files = find_parts(data)
+    has_text_beside = any(Source(file).suffix == ".txt" for file in files.others)
+    return bool(files.parts) and all(map(has_table_name, files.parts)) and not has_text_beside
 
 
 def _find_in_folder(folder: Path, encoding: str) -> list[Path]:

@@ -59,8 +59,9 @@ def _find_text_files(folder: Path) -> list[Path]:
     text_files = [entry for entry in inner_entries if not _NOT_AN_EXAMPLE.fullmatch(entry.name)]
     if not text_files:
         raise TfbertError(
-            f"{folder} is a folder with no classes in it. Give --data a table's file, or a folder "
-            "that holds a folder of text files for each class."
+            f"{folder} is a folder with no classes in it, and no parts of a table. Give --data a "
+            "table's file, a folder of its parts, or a folder that holds a folder of text files "
+            "for each class."
         )
 
     loose_files = [entry for entry in outer_entries if (folder / entry).is_file()]
@@ -89,9 +90,12 @@ def _list_entries(folder: Path, pattern: str) -> list[Path]:
 def _refuse_tables(folder: Path, entries: Sequence[Path]) -> None:
     tables = [entry for entry in entries if has_table_name(folder / entry)]
     if tables:
+        wildcards = ["*"] * len(tables[0].parts)
+        example = Path(*wildcards).with_suffix(tables[0].suffix)
         raise TfbertError(
             f"{folder} is a folder that holds tables ({list_quoted(tables, 5)}). "
-            "Give --data one of them, or name them in a task file."
+            "Give --data one of them, or name them in a task file. If they are the parts of one "
+            f"table, give a pattern such as {str(folder / example)!r}."
         )
 
 

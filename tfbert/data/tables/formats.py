@@ -1,4 +1,4 @@
-"""Chooses the reader for a file or a folder."""
+"""Chooses the reader for a file, a folder or a pattern."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +13,9 @@ from tfbert.data.tables.fasttext import is_fasttext, read_fasttext
 from tfbert.data.tables.file_names import UNSUPPORTED_SUFFIXES, find_table_source
 from tfbert.data.tables.json_files import JSON_SUFFIXES, read_json_table
 from tfbert.data.tables.parquet import PARQUET_SUFFIXES, read_arrow, read_parquet
+from tfbert.data.tables.parts.finding import names_parts
+from tfbert.data.tables.parts.joining import read_parts
+from tfbert.data.tables.parts.stale_files import refuse_versioned_table
 from tfbert.data.tables.saved_datasets import is_saved_dataset, read_saved_dataset
 from tfbert.data.tables.sheets import WORKBOOK_SUFFIXES
 from tfbert.data.tables.source import Source
@@ -36,10 +39,13 @@ _UNSUPPORTED_TEXT_FORMATS = {
 def read_path(
     path: Path, names: Sequence[str], options: TableOptions, implied: Sequence[str]
 ) -> Table:
-    """Reads a file or a folder as it is. `names` and `implied` are as in `read_table`."""
+    """Reads a file, a folder or a pattern as it is. The arguments are as in `read_table`."""
     if is_saved_dataset(path):
         return read_saved_dataset(path, options)
+    if names_parts(path):
+        return read_parts(path, names, options)
     if path.is_dir():
+        refuse_versioned_table(path)
         return read_class_folders(path, options.encoding, text=implied[0], label=implied[-1])
 
     source = _locate_source(path)

@@ -34,9 +34,14 @@ def read_json_table(source: Source, names: Sequence[str], options: TableOptions)
     JSON Lines are read again for each pass, while a document is held in memory.
     """
     if _is_json_lines(source, options.encoding):
-        return _build_table(source.path, "line", lambda: _read_lines(source, options))
+        return read_json_lines(source, options)
     json_rows = _read_document(source, names, options)
     return _build_table(source.path, "item", lambda: iter(json_rows))
+
+
+def read_json_lines(source: Source, options: TableOptions) -> Table:
+    """Returns the table of a file that is known to be JSON Lines, even if it has only one line."""
+    return _build_table(source.path, "line", lambda: _read_lines(source, options))
 
 
 def parse_json_document(path: Path, text: str) -> Any:

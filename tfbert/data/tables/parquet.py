@@ -57,7 +57,7 @@ def read_parquet(source: Source, options: TableOptions) -> Table:
         cut_timestamps=int96.cut_timestamps,
         row_numbers=_find_row_numbers(schema, count=metadata.num_rows),
     )
-    table = _build_table(source.path, origin)
+    table = build_arrow_table(source.path, origin)
     return apply_features(table, read_features(schema), options)
 
 
@@ -76,7 +76,7 @@ def read_arrow(
     first_batch = next(read_batches(), None)
     if first_batch is None:
         raise build_no_rows_error(path)
-    table = _build_table(path, ArrowOrigin(first_batch.schema, read_batches))
+    table = build_arrow_table(path, ArrowOrigin(first_batch.schema, read_batches))
     if not features:
         features = read_features(first_batch.schema)
     return apply_features(table, features, options)
@@ -100,7 +100,7 @@ def _read_arrow_batches(source: Source) -> Iterator[pa.RecordBatch]:
         raise build_damage_error(source.path, error) from error
 
 
-def _build_table(path: Path, origin: ArrowOrigin) -> Table:
+def build_arrow_table(path: Path, origin: ArrowOrigin) -> Table:
     """Makes a table of all columns but an index that pandas has stored without a name."""
     names = origin.schema.names
     kept = [index for index, name in enumerate(names) if not name.startswith(_UNNAMED_INDEX_PREFIX)]

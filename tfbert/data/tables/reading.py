@@ -28,7 +28,7 @@ def read_table(
     options: TableOptions = TableOptions(),  # noqa: B008  (it is frozen)
     implied: Sequence[str] = ("text", "label"),
 ) -> Table:
-    """Opens a file, a folder or a DataFrame as a table with a row for each example.
+    """Opens a file, a folder, a pattern or a DataFrame as a table with a row for each example.
 
     `names` are the columns that the table must have, starting with a text column. `implied` names
     the text columns and then the label column for a format that has no header, such as fastText's.
@@ -41,7 +41,8 @@ def read_table(
 
     if not table.has_rows():
         raise build_no_rows_error(table.path)
-    if options.columns and table.header != list(options.columns):
+    file_columns = [name for name in table.header if name not in table.partition_columns]
+    if options.columns and file_columns != list(options.columns):
         raise TfbertError(f"{table.path} names its own columns, so drop --columns.")
     table = adapt_for_training(table, names, implied)
     if not is_utf8(options.encoding):

@@ -48,6 +48,7 @@ class Source:
 
     path: Path
     member: str | None = None  # its name, if `path` is an archive
+    is_gzip: bool = False  # whatever its name says
 
     @property
     def suffix(self) -> str:
@@ -67,7 +68,8 @@ class Source:
                 elif self.member:
                     tar_archive = stack.enter_context(tarfile.open(fileobj=file))
                     file = tar_archive.extractfile(self.member)
-                decompress = COMPRESSIONS.get(Path(self.member or self.path).suffix.lower())
+                last_suffix = Path(self.member or self.path).suffix.lower()
+                decompress = COMPRESSIONS.get(".gz" if self.is_gzip else last_suffix)
                 if decompress:
                     file = decompress(file)
                 yield stack.enter_context(file)
@@ -143,8 +145,8 @@ class Source:
     def _measure_size(self) -> int:
         """Returns the size of the contents in bytes, and refuses them if that is over the limit."""
         status = self.path.stat()
-        is_packed = self.member is not None or self.path.suffix.lower() in COMPRESSIONS
-        if not is_packed:
+        is_compressed = self.is_gzip or self.path.suffix.lower() in COMPRESSIONS
+        if self.member is None and not is_compressed:
             return status.st_size
         return _count_unpacked_bytes(self, status.st_size, status.st_mtime_ns)
 
@@ -180,7 +182,7 @@ def _peek_at_byte_order_mark(file: Any) -> webencodings.Encoding:
     return encoding
 
 
-@lru_cache(maxsize=16)
+@lru_cache(maxsize=4096)  # every pass over a table asks again for each of its parts
 def _count_unpacked_bytes(source: Source, packed_size: int, modified_at: int) -> int:
     """Unpacks a file to count its bytes, since the size that it states may be false.
 

@@ -7,7 +7,7 @@ from 1.
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -50,6 +50,15 @@ class Chunk(NamedTuple):
     blanks: Sequence[int]  # the places of the empty rows since the previous chunk
 
 
+class PlaceInPart(NamedTuple):
+    """Where a row stands in a table that is stored as several files."""
+
+    path: Path
+    name: str  # the part's path within the table's folder
+    unit: str
+    number: int
+
+
 class ReviewColumns(NamedTuple):
     """The names of the two columns that `review` adds."""
 
@@ -72,6 +81,11 @@ class Table:
     options: TableOptions = TableOptions()  # noqa: RUF009  (it is frozen)
     place_names: Sequence[str] = ()  # for messages, where a number would not find the row
     holds_only_text: bool = False  # so no cell is a list
+
+    # Only for a table that is stored in parts.
+    find_in_part: Callable[[int], PlaceInPart] | None = None  # takes a row's place
+    part_starts: Collection[int] = ()  # the place of each part's first row
+    partition_columns: Sequence[str] = ()  # the last columns, which the parts' folders name
 
     # What a tool's export says of itself.
     # The columns that stand in for "text" and "label", under those two keys.
@@ -178,10 +192,15 @@ class Table:
 
     def place(self, row: int) -> str:
         """Describes a row's place for a message, as in "reviews.csv, line 3"."""
+        if self.find_in_part:
+            found = self.find_in_part(row)
+            return f"{found.path}, {found.unit} {found.number}"
         return f"{self.path}, {self.places([row])}"
 
     def places(self, rows: Iterable[int]) -> str:
         """Describes the places of some rows for a message, as in "line 3, 8"."""
+        if self.find_in_part:
+            return _list_places_in_parts(list(rows), self.find_in_part)
         if self.place_names:
             names = (self.place_names[place - 1] for place in rows)
             return f"{self.unit} {list_quoted(names, _MAX_LISTED_PLACES)}"
@@ -282,6 +301,18 @@ def warn_of_repaired_surrogates(table: Table, places: Sequence[int]) -> None:
             f"{table.path}: read half of a surrogate pair as U+FFFD in "
             f"{counted(len(places), 'row')} ({table.places(places)})."
         )
+
+
+def _list_places_in_parts(places: Sequence[int], find_in_part: Callable[[int], PlaceInPart]) -> str:
+    """Describes the first places, as in "line 3, 8 of 'a.csv'; line 2 of 'b.csv' and 4 more"."""
+    listed = [find_in_part(place) for place in places[:_MAX_LISTED_PLACES]]
+    descriptions = []
+    for (name, unit), group in groupby(listed, key=lambda found: (found.name, found.unit)):
+        numbers = listing(found.number for found in group)
+        descriptions.append(f"{unit} {numbers} of {name!r}")
+    unlisted_count = len(places) - len(listed)
+    ending = f" and {unlisted_count:,} more" if unlisted_count else ""
+    return "; ".join(descriptions) + ending
 
 
 def _build_chunk(pending: Sequence[tuple[Any, ...]], blanks: Sequence[int]) -> Chunk:

@@ -90,7 +90,8 @@ def _read_sentences(
     word_rows: list[Sequence[object]] = []
     current_id = ""
     for place, row in table.all_rows():
-        ends_sentence = not row
+        # With ids, a sentence may go on in the next part. Without, a file's end also ends it.
+        ends_sentence = not row or (id_column is None and place in table.part_starts)
         if row and id_column is not None:
             sentence_id = as_text(row[id_column]).strip()
             if sentence_id and sentence_id != current_id:

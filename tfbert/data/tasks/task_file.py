@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from tfbert.data.tables.parts.finding import names_parts
 from tfbert.data.tasks.source import (
     SplitFiles,
     TaskSource,
@@ -14,6 +15,7 @@ from tfbert.data.tasks.source import (
 from tfbert.io.console import say
 from tfbert.io.files import slugify
 from tfbert.io.json_and_toml import read_toml
+from tfbert.io.patterns import is_found
 from tfbert.io.remote import localize_relative
 from tfbert.kinds import KINDS
 from tfbert.kinds.task_flags import apply_task_flags
@@ -98,7 +100,7 @@ class TaskFile:
         for split in select_split_data(flags):
             file_names.pop(split, None)
 
-        if isinstance(data, DataFrame) or (data is not None and not data.is_dir()):
+        if isinstance(data, DataFrame) or (data is not None and _is_table(data, file_names)):
             train_names = {task_keys.get("train") for task_keys in self.tasks.values()}
             if len(train_names) > 1 or "dev" in file_names or "test" in file_names:
                 raise TfbertError(
@@ -118,7 +120,7 @@ class TaskFile:
         self, name: str, files: SplitFiles, data: Path | DataFrame | None
     ) -> None:
         for split, file in files.items():
-            if isinstance(file, Path) and not file.exists():
+            if isinstance(file, Path) and not is_found(file):
                 shown = file.name if _is_builtin(self.path) and data is None else file
                 raise TfbertError(
                     f"{self._name_task(name)}: the {split} file {shown} does not exist. "
@@ -151,6 +153,15 @@ def read_task_file(path: Path) -> TaskFile:
         kaggle=contents.get("kaggle"),
         tasks=contents["tasks"],
     )
+
+
+def _is_table(data: Path, file_names: dict[str, str]) -> bool:
+    """Tells whether --data is the train table itself, and not the folder of a task's files."""
+    if not data.is_dir():
+        return True
+    names_other_splits = bool(file_names.keys() - {"train"})
+    holds_named_file = any(is_found(data / name) for name in file_names.values())
+    return not names_other_splits and not holds_named_file and names_parts(data)
 
 
 def _is_builtin(path: Path) -> bool:
