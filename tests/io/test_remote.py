@@ -298,3 +298,20 @@ def test_no_password_or_signature_is_shown_or_stored(web, bucket, command, toy_m
 )
 def test_only_the_secrets_of_a_url_are_left_out(url, public):
     assert str(tfbert.TfbertError(f"See {url} now")) == f"See {public} now"
+
+
+@pytest.mark.parametrize("data", ["t", "t/", "t/shop=*", "t/**/*.csv"])
+def test_parts_are_read_from_s3(s3, command, refused, toy_run, data):
+    s3.pipe_file("bucket/t/_SUCCESS", b"")
+    s3.pipe_file("bucket/t/shop=007/part-0.csv", b"text\ntea\n")
+    s3.pipe_file("bucket/t/shop=007/part-1.csv", b"")
+    s3.pipe_file("bucket/t/shop=a%2Fb/part-0.csv", b"text\ngreat tea\n")
+    flags = "predict", "--run", toy_run, f"--data=s3://bucket/{data}"
+    command(*flags, "--output_file=o.csv")
+    written = pd.read_csv("o.csv", dtype=str)
+    assert written[["text", "shop"]].to_numpy().tolist() == [["tea", "007"], ["great tea", "a/b"]]
+    message = refused(*flags, "--output_file=s3://bucket/t/shop=007/part-0.csv", "--overwrite")
+    assert "s3://bucket/t/shop=007/part-0.csv would lie among" in message
+
+    s3.pipe_file("bucket/t/_delta_log/0.json", b"{}")
+    assert "s3://bucket/t is a table of Delta Lake" in refused(*flags, "--output_file=delta.csv")

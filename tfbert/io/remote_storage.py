@@ -8,6 +8,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from tfbert.io.patterns import TABLE_LOGS
 from tfbert.io.urls import get_scheme, name_local_copy
 from tfbert.runtime.errors import TfbertError, describe_error
 
@@ -59,10 +60,22 @@ def _list_pattern_matches(system: "AbstractFileSystem", pattern: str, url: str) 
     folder_url = _FROM_FIRST_WILDCARD.sub("", url)
     if folder_url == url:  # it is no pattern
         return []
-    matches = system.glob(pattern, detail=True)
-    names = [name for name, info in matches.items() if info["type"] != "directory"]
+    names: list[str] = []
+    for name, info in system.glob(pattern, detail=True).items():
+        is_folder = info["type"] == "directory"  # such as a partition, which brings its files
+        names += system.find(name) if is_folder else [name]
     _, folder_path = _open_file_system(folder_url)
+    if names:
+        names += _find_table_logs(system, folder_path)
     return _to_urls(names, folder_path=folder_path, folder_url=folder_url)
+
+
+def _find_table_logs(system: "AbstractFileSystem", folder_path: str) -> list[str]:
+    """Returns a file of any versioned table's log in a folder, so that its copy is known as one."""
+    names = []
+    for log in TABLE_LOGS.values():
+        names += system.glob(f"{folder_path}/{log}")[:1]
+    return names
 
 
 def _to_urls(names: Iterable[str], folder_path: str, folder_url: str) -> list[str]:
