@@ -29,7 +29,7 @@ _FLAGS_BY_GROUP = {
         "file", "run", "teacher", "speedup", "data", "text", "label", "classes", "time_column",
         "model", "minutes", "max_seq_length", "num_train_epochs", "learning_rate", "pretraining",
         "rows", "task", "by", "explain", "unfamiliar", "format", "quantize", "early_exit",
-        "target_precision", "seeds", "output_file", "output_dir", "overwrite",
+        "target_precision", "seeds", "output_file", "output_columns", "output_dir", "overwrite",
     ),
     "other data": ("dataset", "records", "dev_data", "test_data", "unlabelled_data"),
     "reading a table": (*TABLE_OPTIONS, "label_separator", "clean"),

@@ -68,7 +68,7 @@ def _build_parser(show_all: bool) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"tfbert {tfbert.__version__}")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for command, settings_class in SETTINGS_BY_COMMAND.items():
-        summary = settings_class.__doc__
+        summary = settings_class.__doc__ or ""
         is_grid = command == "grid"
         subparser = subparsers.add_parser(
             command,

@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from tfbert.data.tables.parts.finding import find_parts
 from tfbert.data.tasks.dataset import choose_dataset
 from tfbert.data.tasks.source import TaskSource, choose_default_length
 from tfbert.grids.cells import Values
@@ -17,6 +18,7 @@ from tfbert.io.cache_keys import spell_cache_key
 from tfbert.io.console import restore_urls
 from tfbert.io.files import sha256
 from tfbert.io.output_folder import list_files
+from tfbert.io.patterns import is_pattern
 from tfbert.models.run.description import find_run
 from tfbert.pretrained.named_models import is_size
 from tfbert.runtime.errors import redact_urls
@@ -115,6 +117,11 @@ def hash_vocabulary(vocabulary: Vocabulary) -> str:
 
 def hash_files(path: Path) -> str:
     """Returns a short hash of the contents of a file, or of all files under a folder."""
+    if is_pattern(path):  # the names count too, since a partition's cells are in them
+        files = find_parts(path)
+        return hash_json(
+            [[str(part.relative_to(files.root)), sha256(part)] for part in files.parts]
+        )
     paths = [path] if path.is_file() else sorted(path.rglob("*"))
     return hash_json([sha256(file) for file in paths if file.is_file()])
 

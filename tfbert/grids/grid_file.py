@@ -19,6 +19,7 @@ from tfbert.grids.values import (
 )
 from tfbert.io.console import warn
 from tfbert.io.json_and_toml import read_toml
+from tfbert.io.patterns import is_found
 from tfbert.io.remote import localize_relative
 from tfbert.io.urls import as_url
 from tfbert.runtime.errors import TfbertError, listing
@@ -103,8 +104,8 @@ def _resolve_paths(value: Any, folder: Path, setting: str = "") -> Any:
         return value
     path = localize_relative(folder, value)
     # A folder beside the file may be named like a built-in data set.
-    is_found = path.is_file() if setting == "dataset" else path.exists()
-    return str(path) if is_found else value
+    exists = path.is_file() if setting == "dataset" else is_found(path)
+    return str(path) if exists else value
 
 
 def _build_base(file_base: Values, settings: GridSettings, path: Path) -> Values:

@@ -19,7 +19,7 @@ from tfbert.runtime.task import Parent, Task
 _MAX_EXCEPTION_SHARE = 0.01
 # but not for much of any one class of the parent, which might be rare.
 _MAX_EXCEPTION_SHARE_OF_CLASS = 0.1
-# A child class's first row fits any lookup. These many must confirm it, outside the commonest class.
+# A child class's first row fits any lookup. So many must confirm it, beside the largest class.
 _MIN_CONFIRMING_ROWS = 10
 
 _DEFAULT_WEIGHT = 0.5
@@ -47,9 +47,8 @@ def find_parents(records: RecordSet, group: Sequence[Task]) -> dict[str, list[Pa
     parents: dict[str, list[Parent]] = {}
     for (child_name, parent_name), class_ids in lookups.items():
         if child_name not in all_parents:
-            parents.setdefault(child_name, []).append(
-                Parent(parent_name, class_ids, _DEFAULT_WEIGHT)
-            )
+            link = Parent(parent_name, class_ids, _DEFAULT_WEIGHT)
+            parents.setdefault(child_name, []).append(link)
     return parents
 
 
@@ -89,7 +88,7 @@ def _find_lookup(train: SharedRows, child: Task, parent: Task) -> tuple[int, ...
     np.add.at(counts, pairs, 1)
 
     # Every trained class of the child must have a parent, and every one of the parent a child.
-    is_seen = counts.any(axis=1)
+    is_seen = counts.sum(axis=1) > 0
     class_ids = counts.argmax(axis=1)
     if not is_seen[all_child_labels].all():
         return None

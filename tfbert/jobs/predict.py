@@ -75,6 +75,8 @@ def predict(settings: PredictSettings) -> Path:
             for predictor, opened, summary in zip(predictors, inputs, summaries, strict=True)
         ]
         write_predictions(output_file, parts, as_column_names(settings.output_columns))
+    elif settings.output_columns:
+        raise TfbertError(f"{output_file.name} has run_squad.py's format. Drop --output_columns.")
     else:
         outputs = _predict_outputs(pipelines[0], inputs[0], row_count)
         entries = (make_entry(tasks[0], output) for output in outputs)

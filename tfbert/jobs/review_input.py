@@ -19,7 +19,7 @@ from tfbert.kinds.unknown_classes import add_unknown_classes
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.probabilities import has_class_probabilities
 from tfbert.runtime.task import Task
-from tfbert.runtime.texts import Texts, concatenate_texts
+from tfbert.runtime.texts import Texts, as_column_names, concatenate_texts
 from tfbert.settings.dataset import DataSettings
 from tfbert.settings.make_records import MakeRecordsSettings
 from tfbert.settings.review import ReviewSettings
@@ -87,6 +87,10 @@ def _open_table(settings: ReviewSettings) -> tuple[Table, Task]:
     """Opens the table as make_records would, and refuses one that cannot be reviewed."""
     data_flags = {field.name for field in fields(DataSettings)} - {"overwrite", "classes"}
     flags = {name: value for name, value in settings.given().items() if name in data_flags}
+    if len(as_column_names(settings.label)) > 1:
+        # A table to review may not have its label columns yet, so their cells cannot decide.
+        if flags.setdefault("kind", "multilabel") != "multilabel":
+            raise TfbertError("review is for one task at a time. Give --label one column.")
     requested = choose_dataset(MakeRecordsSettings(**flags)).sources[0]
     source, table = open_train_table(requested, with_labels=False)
     task = source.task

@@ -69,11 +69,8 @@ def add_hierarchies(
         if all(task.name in cross_validations for task in tasks):
             _reconcile_folds(tasks, outputs, cross_validations)
         for task in tasks:
-            results[task.name] = _replace_outputs(
-                calibrated[task.name],
-                TunedOutputs(task, outputs[task.name]),
-                calibrators[task.name],
-            )
+            joint = TunedOutputs(task, outputs[task.name])
+            results[task.name] = _replace_outputs(results[task.name], joint, calibrators[task.name])
     return results
 
 
@@ -100,9 +97,8 @@ def _gather_own_logits(
         if not len(rows):
             continue
         is_open[rows] = False
-        texts = get_texts(
-            shared.records.rows(shared.split, owner, shared.indices[owner.name][rows])
-        )
+        own_indices = shared.indices[owner.name][rows]
+        texts = get_texts(shared.records.rows(shared.split, owner, own_indices))
         pipeline = build_pipeline(model, evaluator.load_engine(model.weights), *tasks, quiet=True)
         for positions, by_task in pipeline.predict_tasks(iter_text_chunks(texts, CHUNK_ROWS)):
             for name, chunk in by_task.items():

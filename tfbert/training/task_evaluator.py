@@ -170,12 +170,11 @@ class TaskEvaluator:
                 if head.vectors is not None and rows_before < _MAX_VECTORS:
                     vectors[name].append(head.vectors)
             rows_before += len(features.input_ids)
-        return {
-            name: TaskOutputs(
-                np.concatenate(outputs[name]), HiddenVectors.concatenate(vectors[name])
-            )
-            for name in names
-        }
+        by_task = {}
+        for name in names:
+            kept_vectors = HiddenVectors.concatenate(vectors[name])
+            by_task[name] = TaskOutputs(np.concatenate(outputs[name]), kept_vectors)
+        return by_task
 
     def load_engine(self, weights: Weights) -> Engine:
         """Returns the engine, with these weights."""

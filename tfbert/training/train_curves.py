@@ -56,11 +56,10 @@ class RecentSteps:
         """
         self._check_finite(last_step)
         seconds = time.perf_counter() - self._began
-        # A task that few rows have a label for may have none in these steps.
-        rows_by_head = {
-            head: rows for head, rows in self._gather_rows().items() if len(rows.labels)
-        }
-        scores = {head: self._score_head(head, rows) for head, rows in rows_by_head.items()}
+        scores = {}
+        for head, rows in self._gather_rows().items():
+            if len(rows.labels):  # these steps may have met no row with a sparse task's label
+                scores[head] = self._score_head(head, rows)
         values = self._average_losses()
         if scores.keys() == self._tasks.keys():  # where tasks are sampled, a point may miss one
             values["overall"] = compute_overall_score(list(self._tasks.values()), scores)

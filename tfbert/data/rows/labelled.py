@@ -64,7 +64,9 @@ def warn_of_unlabelled_rows(table: Table, rows: pd.DataFrame, task: Task) -> Non
     count = counted(is_blank.sum(), "row")
     places = table.places(rows["row"][is_blank])
     hint = kind_of(task).reading.unlabelled_hint
-    warn(f"{table.path}: left out {count} without a label ({places}). {hint}".strip())
+    has_plain_name = task.label == Task.label or task.label_columns
+    missing = "a label" if has_plain_name else f"a label under {task.label!r}"
+    warn(f"{table.path}: left out {count} without {missing} ({places}). {hint}".strip())
 
 
 def name_rows(table: Table, places: Iterable[int]) -> str:

@@ -78,7 +78,8 @@ def gather_finetuning_rows(
     rows, group_warnings = remove_crossing_groups(rows, source)
     warnings += group_warnings
     rows, note = _split_train_table(rows, tables["train"], source, context)
-    if note or len(tables) > 1:  # only the random split puts every class in train
+    # Only a task's own random split puts every class in train.
+    if note or len(tables) > 1 or context.other_tasks:
         warnings += check_untrained_classes(task, rows)
 
     pool = _build_pool(source, survey, rows, descriptions, settings=context.settings)

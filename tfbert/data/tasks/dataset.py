@@ -12,6 +12,7 @@ from tfbert.data.tasks.source import SplitFiles, TaskSource, build_source, selec
 from tfbert.data.tasks.task_file import find_task_file, read_task_file
 from tfbert.io.console import say
 from tfbert.io.files import slugify
+from tfbert.io.patterns import is_found, is_pattern, split_pattern
 from tfbert.io.provenance import SPLIT_ROLES, DataFile
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.texts import as_column_names
@@ -46,7 +47,7 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
     data = flags.pop("data", settings.data)
     flags.pop("unlabelled_data", None)
     if settings.dataset is None and data is not None:
-        return _build_from_table(data, flags)
+        return _build_from_table(data, flags, learns_labels=not settings.pretraining)
 
     task_file = read_task_file(find_task_file(str(settings.dataset or "sample")))
     return Dataset(
@@ -59,6 +60,8 @@ def choose_dataset(settings: MakeRecordsSettings) -> Dataset:
 
 def derive_dataset_name(path: Path) -> str:
     """Returns the name of the data set in a file or folder, which is its name without suffixes."""
+    if is_pattern(path):
+        path, _ = split_pattern(path)
     return slugify(path.absolute().name.split(".")[0]) or "data"
 
 
@@ -70,13 +73,15 @@ def _collect_flags(settings: MakeRecordsSettings) -> dict[str, Any]:
     for name in TABLE_FLAGS:
         table = getattr(settings, name)
         if isinstance(table, str | Path):
-            if not Path(table).exists():
+            if not is_found(Path(table)):
                 raise TfbertError(f"{table} does not exist. Check the path given to --{name}.")
             flags[name] = Path(table)
     return flags
 
 
-def _build_from_table(data: Path | DataFrame, flags: dict[str, Any]) -> Dataset:
+def _build_from_table(
+    data: Path | DataFrame, flags: dict[str, Any], *, learns_labels: bool
+) -> Dataset:
     """Returns a data set with a task for each label column, which is named after that column."""
     train_table = data
     if isinstance(data, Path):
@@ -86,10 +91,10 @@ def _build_from_table(data: Path | DataFrame, flags: dict[str, Any]) -> Dataset:
             flags = _add_folder_splits(flags, data, folder_splits)
     files: SplitFiles = {"train": train_table} | select_split_data(flags)
     columns = as_column_names(flags.get("label"))
-    if len(columns) > 1:
+    if len(columns) > 1 and learns_labels:
         sources = build_column_tasks(columns, flags, files)
     else:
-        task_name = name_task_after(columns[0] if columns else "")
+        task_name = name_task_after(columns[0] if len(columns) == 1 else "")
         sources = [build_source(task_name, flags, files, place="The flags")]
     name = derive_dataset_name(data) if isinstance(data, Path) else "data"
     return Dataset(name, description="", sources=tuple(sources))

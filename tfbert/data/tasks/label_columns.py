@@ -1,5 +1,6 @@
 """Decides what several label columns are: one multi-label task, or a task for each."""
 
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -40,7 +41,9 @@ def build_column_tasks(
     if keys.get("kind") == "multilabel":
         return [build_source(Task.label, keys, files, place="The flags")]
 
-    with quietly():  # each task opens the table again, and says what there is to say
+    # Each task opens the table again, and then says what there is to say of it.
+    with quietly(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         together = build_source(Task.label, _select_reading_keys(keys), files, place="The flags")
         table = open_train_table(together).table
     label_counts = _count_labels(table, columns)

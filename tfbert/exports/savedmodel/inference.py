@@ -80,7 +80,7 @@ class WindowReader:
 def compute_text_outputs(
     keras_model: MultitaskModel, tasks: Sequence[str], features: Features
 ) -> dict[str, Tensor]:
-    """Returns the outputs of heads that read a whole text, by task, from one pass of the encoder."""
+    """Returns the outputs of heads that read a whole text, by task, from one encoder pass."""
     widths = [keras_model.config.head(task).outputs for task in tasks]
 
     def run_batch(batch: Features) -> Tensor:

@@ -27,9 +27,8 @@ model.signatures["{name}"]({arguments})
 def _tabulate_signatures(model: Model, signatures: dict[str, Signature]) -> str:
     """Returns a line for each signature, with all the names that it has, and its inputs."""
     features_by_name = {name_task_signatures(task.name).examples: task.text for task in model.tasks}
-    features_by_name[DEFAULT_NAMES.examples] = (
-        model.tasks[0].text if model.tasks else EMBEDDING_COLUMNS
-    )
+    default_columns = model.tasks[0].text if model.tasks else EMBEDDING_COLUMNS
+    features_by_name[DEFAULT_NAMES.examples] = default_columns
 
     names_by_signature: dict[Signature, list[str]] = {}
     for name, signature in signatures.items():
