@@ -89,7 +89,8 @@ def _open_table(settings: ReviewSettings) -> tuple[Table, Task]:
     flags = {name: value for name, value in settings.given().items() if name in data_flags}
     if len(as_column_names(settings.label)) > 1:
         # A table to review may not have its label columns yet, so their cells cannot decide.
-        if flags.setdefault("kind", "multilabel") != "multilabel":
+        flags.setdefault("kind", "multilabel")
+        if flags["kind"] != "multilabel":
             raise TfbertError("review is for one task at a time. Give --label one column.")
     requested = choose_dataset(MakeRecordsSettings(**flags)).sources[0]
     source, table = open_train_table(requested, with_labels=False)
