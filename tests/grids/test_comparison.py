@@ -108,3 +108,11 @@ def test_the_page_has_the_gaps_the_effects_and_the_failures():
     assert "clearly better" in page
     assert "It diverged." in page
     assert page.count('<img src="data:image') == 3
+
+
+def test_a_metric_that_an_older_run_did_not_store_is_left_out():
+    runs = [result({"x": "a"}, 0.7), result({"x": "b"}, 0.8)]
+    for run in runs:
+        run.resamples["stars/mae"] = np.zeros(1000)
+    runs[1].scores["dev/stars/mae"] = 0.5
+    assert compare_cells(runs).metrics == ["overall"]

@@ -94,7 +94,7 @@ def compare_cells(results: Sequence[RunResult]) -> GridComparison:
     metrics = [
         metric
         for metric in results[0].resamples
-        if all(metric in result.resamples for result in results)
+        if all(_has_dev_metric(result, metric) for result in results)
     ]
 
     ranked = sorted(cells, key=lambda cell: -cell.compute_mean("dev/overall"))
@@ -106,6 +106,11 @@ def compare_cells(results: Sequence[RunResult]) -> GridComparison:
     }
     effects = _estimate_effects(cells, metrics)
     return GridComparison(cells=ranked, metrics=metrics, means=means, gaps=gaps, effects=effects)
+
+
+def _has_dev_metric(result: RunResult, metric: str) -> bool:
+    # A rebuilt report of an older run may resample a metric that its metrics.json lacks.
+    return metric in result.resamples and f"dev/{metric}" in result.scores
 
 
 def _estimate_effects(cells: Sequence[CellResult], metrics: Sequence[str]) -> list[Effect]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from tfbert.kinds import kind_of
+from tfbert.kinds.metric_sets import list_metric_sets
 from tfbert.runtime.task import Task
 
 RESAMPLES = 1000
@@ -52,6 +52,9 @@ class Estimate:
         """Returns the paired difference of two estimates that share their resamples' draws."""
         return Estimate(self.value - other.value, self.resamples - other.resamples)
 
+    def __neg__(self) -> "Estimate":
+        return Estimate(-self.value, -self.resamples)
+
     def __str__(self) -> str:
         return format(self)
 
@@ -68,20 +71,28 @@ def bootstrap(
     since they are no independent evidence. The draws depend on the groups alone, so two models'
     estimates can be subtracted for a paired comparison.
     """
-    kind = kind_of(task)
     _, group_ids = np.unique(groups, return_inverse=True)
     group_count = group_ids.max() + 1
     membership = sparse.eye_array(group_count, format="csr")[group_ids]  # [examples, groups]
-    group_tallies = kind.tally(task, labels, predictions).T @ membership  # [tallies, groups]
-    totals = group_tallies.sum(axis=1)
 
+    estimates = {}
+    for metric_set in list_metric_sets(task):
+        group_tallies = metric_set.tally(task, labels, predictions).T @ membership
+        metrics = metric_set.compute_metrics(_sum_resamples(group_tallies))
+        for name, values in metrics.items():
+            estimates[name] = Estimate(float(values[0]), values[1:])
+    return estimates
+
+
+def _sum_resamples(group_tallies: sparse.csr_array) -> np.ndarray:
+    """Sums tallies of the shape [tallies, groups]: over all groups, and then over each resample."""
+    totals = group_tallies.sum(axis=1)
     rng = np.random.default_rng(0)
     sums = [totals]
     for _ in range(RESAMPLES):
-        draws = draw_resample(rng, group_count)
+        draws = draw_resample(rng, group_tallies.shape[1])
         sums.append(group_tallies @ draws + _TRACE_WEIGHT * totals)
-    metrics = kind.compute_metrics(np.stack(sums))
-    return {name: Estimate(float(values[0]), values[1:]) for name, values in metrics.items()}
+    return np.stack(sums)
 
 
 def draw_resample(rng: np.random.Generator, count: int) -> np.ndarray:

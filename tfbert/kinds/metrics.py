@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfbert.kinds import kind_of
+from tfbert.kinds.metric_sets import list_metric_sets
 from tfbert.runtime.task import Task
 
 Scores = dict[str, float]  # by the metric's name
@@ -14,8 +15,7 @@ Scores = dict[str, float]  # by the metric's name
 def score(task: Task, labels: np.ndarray, outputs: np.ndarray) -> Scores:
     """Returns the task's metrics, and its mean unweighted loss under "loss"."""
     kind = kind_of(task)
-    tallies = kind.tally(task, labels, kind.decide(task, outputs))
-    scores = _score_sums(task, tallies.sum(axis=0))
+    scores = _score_predictions(task, labels, kind.decide(task, outputs))
     scores["loss"] = average_losses(kind.compute_losses(task, labels, outputs))
     return scores
 
@@ -25,16 +25,22 @@ def score_weighted(
 ) -> Scores:
     """Returns the task's metrics and its loss, with each example counted by its weight."""
     kind = kind_of(task)
-    tallies = kind.tally(task, labels, kind.decide(task, outputs))
-    scores = _score_sums(task, row_weights @ tallies)
+    scores = _score_predictions(task, labels, kind.decide(task, outputs), row_weights)
     losses = kind.compute_losses(task, labels, outputs)
     scores["loss"] = float(np.average(losses, weights=row_weights))
     return scores
 
 
-def _score_sums(task: Task, sums: np.ndarray) -> Scores:
-    metrics = kind_of(task).compute_metrics(sums[None])
-    return {name: float(values[0]) for name, values in metrics.items()}
+def _score_predictions(
+    task: Task, labels: np.ndarray, predictions: np.ndarray, row_weights: np.ndarray | None = None
+) -> Scores:
+    scores = {}
+    for metric_set in list_metric_sets(task):
+        tallies = metric_set.tally(task, labels, predictions)
+        sums = tallies.sum(axis=0) if row_weights is None else row_weights @ tallies
+        for name, values in metric_set.compute_metrics(sums[None]).items():
+            scores[name] = float(values[0])
+    return scores
 
 
 def average_losses(losses: np.ndarray) -> float:

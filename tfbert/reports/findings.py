@@ -10,6 +10,7 @@ from tfbert.data.records.row_files import get_blocks, get_stored_unit, is_scored
 from tfbert.heads.ngram_model.fitting import NGRAMS_ALONE
 from tfbert.kinds import kind_of
 from tfbert.kinds.confidence_intervals import Estimate, bootstrap
+from tfbert.kinds.metric_sets import LOWER_IS_BETTER
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import CROSS_VALIDATION, ENCODER_COLUMN, NGRAMS_COLUMN
 from tfbert.models.run.results import (
@@ -84,9 +85,10 @@ class ScoredSplit:
         return metric_title if self.split == NEW_ROWS else f"{self.split} {metric_title}"
 
     def find_best_baseline(self, metric: str) -> str:
-        """Returns the name of the baseline with the highest score."""
+        """Returns the name of the baseline with the best score."""
         baselines = self.baselines
-        return max(baselines, key=lambda name: baselines[name][metric].value)
+        choose = min if metric in LOWER_IS_BETTER else max
+        return choose(baselines, key=lambda name: baselines[name][metric].value)
 
 
 @dataclass(frozen=True)

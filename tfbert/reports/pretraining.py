@@ -15,6 +15,7 @@ from tfbert.runtime.arrays import column_to_array
 from tfbert.runtime.errors import counted
 
 _EFFECTS_ON_LOSS = {Standing.BEATS: "lowered", Standing.WORSE: "raised"}
+_METRIC_TITLES = {"loss": "loss", "accuracy": "accuracy"}
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,6 @@ def format_pretraining_summary(split_scores: Sequence[PretrainingScores], kept: 
         records = counted(headline.records, f"{headline.split} record")
         for head, systems in headline.heads.items():
             title = f"{head.upper()}, on {records}, with 95% confidence intervals:"
-            paragraphs.append(f"{title}\n{format_score_table(systems, metric_titles={})}")
+            paragraphs.append(f"{title}\n{format_score_table(systems, _METRIC_TITLES)}")
     paragraphs.append(wrap_paragraph(judge_pretraining(split_scores).sentence))
     return "\n" + "\n\n".join(paragraphs) + "\n"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tfbert.io.console import format_table, wrap_paragraph
 from tfbert.kinds import kind_of
 from tfbert.kinds.confidence_intervals import BoundedScore
+from tfbert.kinds.metric_sets import get_metric_titles
 from tfbert.models.run.comparison import StudentComparison, System
 from tfbert.reports.findings import Findings
 from tfbert.reports.verdict import is_clear_loss
@@ -54,7 +55,7 @@ def list_plotted_systems(systems: Sequence[System]) -> list[System]:
 
 def tabulate_systems(task: Task, systems: Sequence[System]) -> Columns:
     """Returns a table with each system's scores, size and throughput, as far as it has them."""
-    metric_titles = kind_of(task).metrics
+    metric_titles = get_metric_titles(task)
     table: Columns = {"": [system.name for system in systems]}
     for metric in systems[0].scores:
         table[metric_titles[metric]] = [str(system.scores.get(metric, "")) for system in systems]

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tfbert.io.console import format_table, wrap_paragraph
-from tfbert.kinds import kind_of
+from tfbert.kinds.metric_sets import group_metric_titles
 from tfbert.models.run.results import ClassOverview, Kept
 from tfbert.reports.advice import Advice
 from tfbert.reports.confidence import collect_confidences, describe_calibration
@@ -53,21 +53,29 @@ def describe_kept_weights(kept: Kept) -> str:
     return f"Kept {weights} step {kept.step:,}, {reason}."
 
 
+def format_score_tables(task: Task, systems: SystemScores) -> str:
+    """Returns a table for each set of metrics, with a row for each system.
+
+    One table of all metrics would be wider than a terminal.
+    """
+    metric_groups = group_metric_titles(task, systems.values())
+    return "\n\n".join(format_score_table(systems, titles) for titles in metric_groups)
+
+
 def format_score_table(systems: SystemScores, metric_titles: Mapping[str, str]) -> str:
-    """Returns a table with a row for each system, and a column for each metric."""
-    metrics = next(iter(systems.values()))
-    headings = [metric_titles.get(metric, metric) for metric in metrics]
-    rows = [[system, *map(str, scores.values())] for system, scores in systems.items()]
-    return format_table([["", *headings], *rows])
+    """Returns a table with a row for each system, and a column for each of these metrics."""
+    rows = [["", *metric_titles.values()]]
+    for system, scores in systems.items():
+        rows.append([system, *(str(scores[metric]) for metric in metric_titles)])
+    return format_table(rows)
 
 
 def _format_scores(task: Task, scored: ScoredSplit) -> list[str]:
     """Returns a paragraph on all rows and, where train has some of them, one on the others."""
-    metric_titles = kind_of(task).metrics
     rows = counted(len(scored.labels), f"{scored.split} row")
     lines = [
         task.about(f"on {rows}, with 95% confidence intervals:"),
-        format_score_table(scored.systems, metric_titles),
+        format_score_tables(task, scored.systems),
     ]
     confidences = collect_confidences(task, scored)
     if confidences:
@@ -76,7 +84,7 @@ def _format_scores(task: Task, scored: ScoredSplit) -> list[str]:
 
     if scored.on_unseen_texts:
         unseen_rows = counted(scored.unseen_rows, f"{scored.split} row")
-        table = format_score_table(scored.on_unseen_texts, metric_titles)
+        table = format_score_tables(task, scored.on_unseen_texts)
         paragraphs.append(f"On the {unseen_rows} with an unseen text:\n{table}")
     return paragraphs
 

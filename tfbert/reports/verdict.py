@@ -6,6 +6,7 @@ from enum import StrEnum
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.confidence_intervals import BoundedScore, Estimate
+from tfbert.kinds.ordered_classes import has_ordered_classes
 from tfbert.models.run.files import CROSS_VALIDATION
 from tfbert.reports.findings import BERT_ALONE, NEW_ROWS, Findings, ScoredSplit
 from tfbert.reports.task_types import view_of
@@ -45,6 +46,12 @@ def judge_gap(gap: Estimate, texts: int) -> Standing:
     if gap.value >= _MIN_GAP:
         return Standing.NOT_CLEARLY_BETTER
     return Standing.NO_BETTER
+
+
+def describe_error_gap(gap: Estimate, texts: int, system: str, rival: str) -> str:
+    """Returns a sentence on a system whose mean absolute error is `gap` above a rival's."""
+    standing = judge_gap(-gap, texts)
+    return f"In mean absolute error, where lower is better, {system} {standing} {rival}: {gap:+}."
 
 
 def is_clear_loss(gap: BoundedScore, texts: int) -> bool:
@@ -93,11 +100,13 @@ def state_verdict(findings: Findings) -> list[str]:
     sentences = _compare_with_baseline(findings, scored)
     if scored.split != NEW_ROWS:
         sentences += view_of(findings.task).list_remarks(scored.outputs)
+    if has_ordered_classes(findings.task):
+        sentences.append(_compare_errors_with_baseline(scored))
     return sentences + _list_caveats(findings, scored)
 
 
 def _compute_lead(scored: ScoredSplit, metric: str) -> Estimate:
-    """Returns how far the model is ahead of the best baseline."""
+    """Returns the model's score minus that of the best baseline."""
     baseline = scored.find_best_baseline(metric)
     return scored.model_scores[metric] - scored.systems[baseline][metric]
 
@@ -122,6 +131,12 @@ def _compare_with_baseline(findings: Findings, scored: ScoredSplit) -> list[str]
             f"{contribution} By itself, it differs from the baseline by {lead_alone.value:+.3f}."
         )
     return sentences
+
+
+def _compare_errors_with_baseline(scored: ScoredSplit) -> str:
+    rival = f"the best baseline ({scored.find_best_baseline('mae')})"
+    error_gap = _compute_lead(scored, "mae")
+    return describe_error_gap(error_gap, scored.independent_texts, scored.model_name, rival)
 
 
 def _list_caveats(findings: Findings, scored: ScoredSplit) -> list[str]:

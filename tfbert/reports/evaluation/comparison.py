@@ -10,9 +10,10 @@ from tfbert.data.records.row_files import build_place_column, drop_duplicates, g
 from tfbert.kinds import kind_of
 from tfbert.kinds.confidence_intervals import Estimate
 from tfbert.kinds.label_spelling import make_class_key
+from tfbert.kinds.metric_sets import group_metric_titles
 from tfbert.reports.evaluation.predictions import MAX_CLASS_NAME_CHARACTERS, EvaluatedModel
 from tfbert.reports.task_types import view_of
-from tfbert.reports.verdict import Standing, judge_gap
+from tfbert.reports.verdict import Standing, describe_error_gap, judge_gap
 from tfbert.runtime.cleaning import clean_texts
 from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import counted, listing
@@ -28,6 +29,7 @@ class ModelComparison:
 
     name: str
     gap: Estimate  # the paired difference in the task's metric
+    error_gap: Estimate | None  # that in the mean absolute error, if both have ordered classes
     standing: Standing
     verdict: str
     class_changes: Columns | None  # only for a task type with classes
@@ -47,6 +49,12 @@ def compare_models(first: EvaluatedModel, other: EvaluatedModel) -> ModelCompari
         f"It is better in {better_rows}, and worse in {np.count_nonzero(row_gains < 0):,}.",
     ]
 
+    error_gap = None
+    if "mae" in first.scored.model_scores and "mae" in other.scored.model_scores:
+        error_gap = other.scored.model_scores["mae"] - first.scored.model_scores["mae"]
+        texts = first.scored.independent_texts
+        sentences.append(describe_error_gap(error_gap, texts, "it", first.name))
+
     class_table = None
     class_changes = _compare_classes(first, other)
     if class_changes is not None:
@@ -59,6 +67,7 @@ def compare_models(first: EvaluatedModel, other: EvaluatedModel) -> ModelCompari
     return ModelComparison(
         name=other.name,
         gap=gap,
+        error_gap=error_gap,
         standing=standing,
         verdict=" ".join(sentences),
         class_changes=class_table,
@@ -71,16 +80,22 @@ def compare_models(first: EvaluatedModel, other: EvaluatedModel) -> ModelCompari
 
 def tabulate_side_by_side(
     models: Sequence[EvaluatedModel], comparisons: Sequence[ModelComparison]
-) -> Columns:
-    """Returns a row for each model, with the metrics that all have, and its gap to the first."""
-    table: Columns = {"": [model.name for model in models]}
+) -> list[Columns]:
+    """Returns a table for each set of metrics that all models have, with the gaps to the first."""
     scores_by_model = [model.scored.model_scores for model in models]
-    for metric, title in kind_of(models[0].task).metrics.items():
-        if all(metric in scores for scores in scores_by_model):
+    tables = []
+    for titles in group_metric_titles(models[0].task, scores_by_model):
+        table: Columns = {"": [model.name for model in models]}
+        for metric, title in titles.items():
             table[title] = [str(scores[metric]) for scores in scores_by_model]
-    gaps = [f"{comparison.gap:+}" for comparison in comparisons]
-    table["paired difference"] = ["", *gaps]
-    return table
+        if "mae" in titles:
+            gaps = [f"{comparison.error_gap:+}" for comparison in comparisons]
+            table["paired difference in error"] = ["", *gaps]
+        else:
+            gaps = [f"{comparison.gap:+}" for comparison in comparisons]
+            table["paired difference"] = ["", *gaps]
+        tables.append(table)
+    return tables
 
 
 def _compute_errors(model: EvaluatedModel) -> np.ndarray:

@@ -1,12 +1,11 @@
 """What `evaluate` prints."""
 
 from tfbert.io.console import format_table, say, warn, wrap_paragraph
-from tfbert.kinds import kind_of
 from tfbert.reports.confidence import describe_abstention
 from tfbert.reports.evaluation.comparison import tabulate_side_by_side
 from tfbert.reports.evaluation.predictions import EvaluatedModel
 from tfbert.reports.evaluation.result import Evaluation
-from tfbert.reports.summary import format_score_table
+from tfbert.reports.summary import format_score_tables
 from tfbert.reports.verdict import state_verdict
 from tfbert.runtime.decoder import Columns
 
@@ -16,15 +15,15 @@ _MAX_PRINTED_ROWS = 24
 def print_scores(model: EvaluatedModel, rows_title: str) -> None:
     """Prints the scores of the model, of any members, and of the constant baseline."""
     say(model.task.about(f"on {rows_title}, with 95% confidence intervals:"))
-    say(format_score_table(model.scored.systems, kind_of(model.task).metrics))
+    say(format_score_tables(model.task, model.scored.systems))
 
 
 def print_evaluation(evaluation: Evaluation) -> None:
     """Prints which rows were scored, the verdicts, the slices, and then any warnings."""
     say(f"\n{wrap_paragraph(evaluation.description)}\n")
     if evaluation.comparisons:
-        side_by_side = tabulate_side_by_side(evaluation.models, evaluation.comparisons)
-        say(_format_first_rows(side_by_side) + "\n")
+        for side_by_side in tabulate_side_by_side(evaluation.models, evaluation.comparisons):
+            say(_format_first_rows(side_by_side) + "\n")
         for comparison in evaluation.comparisons:
             say(wrap_paragraph(comparison.verdict))
     else:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfbert.kinds import kind_of
+from tfbert.kinds.metric_sets import get_metric_titles
 from tfbert.models.load import open_model
 from tfbert.models.run.comparison import StudentComparison
 from tfbert.models.run.description import Run
@@ -116,7 +117,7 @@ def _find_loss_terms(run: Run, results: Results) -> dict[str, str]:
     """Returns the title of each TERM that has curves named TASK/TERM, and is no score."""
     score_names = {"loss"}
     for task in run.tasks:
-        score_names.update(kind_of(task).metrics)
+        score_names.update(get_metric_titles(task))
     task_tags = {tag for point in results.history for tag in point.values if "/" in tag}
     names = [tag.partition("/")[2] for tag in sorted(task_tags)]
     return {name: _TERM_TITLES.get(name, name) for name in names if name not in score_names}

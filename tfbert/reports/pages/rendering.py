@@ -9,6 +9,7 @@ import jinja2
 from tfbert.io.console import restore_urls
 from tfbert.io.output_file import atomic_file
 from tfbert.kinds.confidence_intervals import RESAMPLES
+from tfbert.kinds.metric_sets import LOWER_IS_BETTER
 from tfbert.reports.verdict import Standing
 
 
@@ -31,6 +32,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["tone"] = _choose_tone
 _TEMPLATES.filters["with_commas"] = "{:,}".format
 _TEMPLATES.globals["resamples"] = RESAMPLES
+_TEMPLATES.globals["lower_is_better"] = LOWER_IS_BETTER
 
 
 def write_html(path: Path, template: str, fields: Mapping[str, Any]) -> None:

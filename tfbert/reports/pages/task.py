@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.abstention import score_abstention
+from tfbert.kinds.metric_sets import group_metric_titles
 from tfbert.models.model import Model
 from tfbert.models.run.comparison import TextCounts
 from tfbert.models.run.results import ClassOverview, ClassWord, TrainSummary
@@ -69,7 +70,7 @@ class TaskSection:
     """All that a page shows of one task."""
 
     findings: Findings
-    metric_titles: Mapping[str, str]
+    metric_groups: Sequence[Mapping[str, str]]  # the metrics' titles, for each table of scores
     verdict: list[str]
     standing: Standing | None
     labels_image: str | None
@@ -91,7 +92,9 @@ def build_task_section(findings: Findings, summary: TrainSummary, model: Model) 
         predictions = _build_predictions_section(findings, findings.headline, summary, model)
     return TaskSection(
         findings=findings,
-        metric_titles=kind_of(task).metrics,
+        metric_groups=group_metric_titles(
+            task, [scored.model_scores for scored in findings.scored]
+        ),
         verdict=state_verdict(findings),
         standing=judge_task(findings),
         labels_image=plots.plot_labels(task, findings.labels) if has_labels else None,
