@@ -1,13 +1,13 @@
 """evaluate: how one model or several do on a table of labelled texts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from tfbert.data.dates.columns import read_dates_or_texts
-from tfbert.data.rows.labelled import select_labelled_rows
-from tfbert.data.rows.survey import open_table, survey_rows
 from tfbert.data.tables.table import Table
 from tfbert.exports.folder import find_model_files
 from tfbert.io.console import say
@@ -15,21 +15,23 @@ from tfbert.io.json_and_toml import write_json
 from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
-from tfbert.kinds import kind_of
+from tfbert.jobs.evaluate_tasks import read_every_task, read_one_task, wants_every_task
 from tfbert.kinds.abstention import AbstentionScores
 from tfbert.kinds.metrics import add_overall_score, average_losses
-from tfbert.kinds.task_flags import apply_label_flag, apply_task_flags
 from tfbert.models.load import open_model
 from tfbert.models.model import Model
-from tfbert.reports.evaluation.predictions import EvaluatedModel, predict_labelled_rows
-from tfbert.reports.evaluation.result import Evaluation, build_evaluation
-from tfbert.reports.evaluation.summary import print_evaluation, print_scores
-from tfbert.runtime.errors import TfbertError, counted
-from tfbert.runtime.prediction_columns import apply_min_confidence
-from tfbert.runtime.task import Task
+from tfbert.reports.evaluation.predicting import LabelledRows, predict_labelled_rows
+from tfbert.reports.evaluation.predictions import EvaluatedModel
+from tfbert.reports.evaluation.result import Evaluation, build_evaluation, describe_tasks
+from tfbert.reports.evaluation.summary import (
+    print_evaluation,
+    print_overview,
+    print_scores,
+    print_task_heading,
+)
+from tfbert.runtime.errors import counted
 from tfbert.runtime.texts import as_column_names
 from tfbert.settings.inference import EvaluateSettings
-from tfbert.settings.table import build_table_options
 
 # Keys of the result. No task's name has a space, so none can clash with them.
 _TRAINED_ROWS_KEY = "trained rows"
@@ -37,6 +39,8 @@ _WITHOUT_TRAINED_ROWS_KEY = "without trained rows"
 _ABSTENTION_KEY = "at min confidence"
 _OTHER_RUNS_KEY = "other runs"
 _DIFFERENCE_KEY = "paired difference"
+_EACH_TASK_KEY = "each task"
+_SKIPPED_TASKS_KEY = "skipped tasks"
 
 _PAGE_SUFFIXES = (".html", ".htm")
 
@@ -50,6 +54,10 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     has the scores of the others. "by COLUMN" lists the slices. "other runs" has the same for each
     run after the first, by its name, with its "paired difference". For a classifier that abstains,
     "at min confidence" has its threshold, and its precision and coverage without trained rows.
+
+    Without `task`, a multitask run is scored on every task that the table has labels for. Then
+    "each task" has the result that each would give by itself, with the keys above, and "skipped
+    tasks" says why each of the others was left out.
 
         evaluate(run="runs/a", data="labelled.csv")["overall"]
     """
@@ -67,43 +75,47 @@ def evaluate_models(models: Sequence[Model], settings: EvaluateSettings) -> dict
     output = None if settings.output_file is None else Path(settings.output_file)
     writes_page = output is not None and output.suffix.lower() in _PAGE_SUFFIXES
 
-    # Read the table. Each model has its own text columns, and all share the labelled rows.
-    tasks = _choose_tasks(models, settings)
-    table_options = build_table_options(vars(settings))
-    tables = [open_table(settings.data, task, table_options) for task in tasks]
-    first_table = tables[0]
-    rows = select_labelled_rows(first_table, survey_rows(first_table, tasks[0]), tasks[0])
-    cells_by_column = {}
-    for column in as_column_names(settings.by):
-        cells_by_place = read_dates_or_texts(first_table, column, flag="--by")
-        cells_by_column[column] = cells_by_place[rows["row"]]
+    is_multitask = wants_every_task(models, settings)
+    read_tasks = read_every_task if is_multitask else read_one_task
+    chosen = read_tasks(models, settings)
+    cells_by_task = {
+        name: _read_by_columns(rows[0], settings) for name, rows in chosen.rows.items()
+    }
 
-    # Predict, and score each model by itself.
-    is_comparison = len(models) > 1
-    evaluated_models = []
-    scores_by_model = {}
-    for model, task, table in zip(models, tasks, tables, strict=True):
-        evaluated = predict_labelled_rows(
+    # Predict all tasks with one model, and then with the next.
+    evaluated_by_task: dict[str, list[EvaluatedModel]] = {name: [] for name in chosen.rows}
+    for index, model in enumerate(models):
+        evaluated_tasks = predict_labelled_rows(
             model,
-            task,
-            table,
-            rows,
+            [rows[index] for rows in chosen.rows.values()],
             batch_size=settings.eval_batch_size,
-            keep_details=writes_page or is_comparison,
+            keep_details=writes_page or len(models) > 1,
         )
-        evaluated_models.append(evaluated)
-        scores_by_model[evaluated.name] = _score_model(evaluated, table, is_alone=not is_comparison)
+        for name, evaluated in zip(chosen.rows, evaluated_tasks, strict=True):
+            evaluated_by_task[name].append(evaluated)
 
-    # Compare the models and score the slices, on the rows that no model has trained on.
-    evaluation = build_evaluation(first_table, evaluated_models, cells_by_column)
-    print_evaluation(evaluation)
-    result = _assemble_result(scores_by_model, evaluation)
+    evaluations = []
+    results = {}
+    for name, evaluated_models in evaluated_by_task.items():
+        if is_multitask:
+            print_task_heading(name)
+        table = chosen.rows[name][0].table
+        evaluation, results[name] = _judge_task(table, evaluated_models, cells_by_task[name])
+        evaluations.append(evaluation)
+
+    overview = []
+    if is_multitask:
+        result = _join_results(evaluations, results, chosen.skipped)
+        overview = describe_tasks(evaluations, chosen.skipped)
+        print_overview(overview)
+    else:
+        [result] = results.values()
 
     if output and writes_page:
         # This imports Matplotlib, which scores alone need not wait for.
         from tfbert.reports.pages.evaluation import write_evaluation_page
 
-        write_evaluation_page(output, evaluation)
+        write_evaluation_page(output, evaluations, overview)
         say(f"Report: {output}")
     elif output:
         write_json(output, result)
@@ -120,31 +132,25 @@ def _check_output(settings: EvaluateSettings, model_folders: Iterable[Path]) -> 
     check_output_file(Path(settings.output_file), settings.overwrite, inputs)
 
 
-def _choose_tasks(models: Sequence[Model], settings: EvaluateSettings) -> list[Task]:
-    """Returns each model's task, with the flags applied, and with the first's label and metric."""
-    tasks = []
-    for model in models:
-        task = model.find_task(settings.task).with_text_columns(settings.text)
-        task = apply_label_flag(task, settings.label)
-        [task] = apply_task_flags([task], vars(settings))
-        tasks.append(apply_min_confidence(task, settings.min_confidence))
+def _read_by_columns(labelled: LabelledRows, settings: EvaluateSettings) -> dict[str, pd.Series]:
+    """Returns the labelled rows' cells in each column of --by."""
+    cells_by_column = {}
+    for column in as_column_names(settings.by):
+        cells_by_place = read_dates_or_texts(labelled.table, column, flag="--by")
+        cells_by_column[column] = cells_by_place[labelled.rows["row"]]
+    return cells_by_column
 
-    first_task = tasks[0]
-    for model, task in zip(models, tasks, strict=True):
-        both_models = f"{models[0].display_name} and {model.display_name}"
-        if kind_of(task) is not kind_of(first_task):
-            raise TfbertError(
-                f"{both_models} have different task types, so they cannot be compared."
-            )
-        if task.label_names != first_task.label_names and not task.is_imported:
-            raise TfbertError(
-                f"{both_models} learned the columns {first_task.label!r} and {task.label!r}. "
-                "Name one with --label."
-            )
-    return [
-        replace(apply_label_flag(task, first_task.label_names), metric=first_task.metric)
-        for task in tasks
-    ]
+
+def _judge_task(
+    table: Table, models: Sequence[EvaluatedModel], cells_by_column: Mapping[str, pd.Series]
+) -> tuple[Evaluation, dict[str, Any]]:
+    """Scores the models on one task, and prints that. Returns the evaluation and its result."""
+    is_alone = len(models) == 1
+    scores = {model.name: _score_model(model, table, is_alone=is_alone) for model in models}
+    # Compare the models and score the slices, on the rows that no model has trained on.
+    evaluation = build_evaluation(table, models, cells_by_column)
+    print_evaluation(evaluation)
+    return evaluation, _assemble_result(scores, evaluation)
 
 
 def _score_model(evaluated: EvaluatedModel, table: Table, *, is_alone: bool) -> dict[str, Any]:
@@ -201,6 +207,26 @@ def _assemble_result(
     if evaluation.comparisons:
         result[_OTHER_RUNS_KEY] = results
     return result
+
+
+def _join_results(
+    evaluations: Sequence[Evaluation],
+    results: Mapping[str, dict[str, Any]],
+    skipped: Mapping[str, str],
+) -> dict[str, Any]:
+    """Returns the scores of all tasks together, with each task's own result inside."""
+    tasks = [evaluation.task for evaluation in evaluations]
+    joined = add_overall_score(tasks, {name: result[name] for name, result in results.items()})
+
+    other_runs = {}
+    for model in evaluations[0].models[1:]:
+        scores = {
+            name: result[_OTHER_RUNS_KEY][model.name][name] for name, result in results.items()
+        }
+        other_runs[model.name] = add_overall_score(tasks, scores)
+    if other_runs:
+        joined[_OTHER_RUNS_KEY] = other_runs
+    return joined | {_EACH_TASK_KEY: dict(results), _SKIPPED_TASKS_KEY: dict(skipped)}
 
 
 def _serialize_abstention(scores: AbstentionScores) -> dict[str, Any]:

@@ -8,11 +8,13 @@ import pandas as pd
 
 from tfbert.data.tables.table import Table
 from tfbert.kinds import kind_of
+from tfbert.kinds.metrics import compute_overall_score
 from tfbert.models.run.kept_data import read_run_metrics
 from tfbert.reports.evaluation.comparison import ModelComparison, compare_models
 from tfbert.reports.evaluation.predictions import EvaluatedModel
 from tfbert.reports.evaluation.slices import Slices, score_slices
-from tfbert.runtime.errors import counted
+from tfbert.runtime.errors import counted, listing
+from tfbert.runtime.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,16 +23,21 @@ class Evaluation:
 
     table_name: str
     description: str  # of the scored rows
+    trained_rows: int  # that were left out
     models: Sequence[EvaluatedModel]
     comparisons: Sequence[ModelComparison]  # for each model after the first
     slices: Sequence[Slices]  # for each column of --by
     warnings: Sequence[str]
 
     @property
+    def task(self) -> Task:
+        """The first model's task, whose metric all models are judged by."""
+        return self.models[0].task
+
+    @property
     def metric_title(self) -> str:
         """The name of the metric that all models are judged by."""
-        task = self.models[0].task
-        return kind_of(task).metrics[task.metric]
+        return kind_of(self.task).metrics[self.task.metric]
 
 
 def build_evaluation(
@@ -47,6 +54,7 @@ def build_evaluation(
     return Evaluation(
         table_name=table.path.name,
         description=_describe_rows(table, models, labelled_rows),
+        trained_rows=labelled_rows - len(first.labels),
         models=models,
         comparisons=[compare_models(first, other) for other in others],
         slices=[
@@ -55,6 +63,26 @@ def build_evaluation(
         ],
         warnings=_collect_warnings(models),
     )
+
+
+def describe_tasks(evaluations: Sequence[Evaluation], skipped: Mapping[str, str]) -> list[str]:
+    """Returns a sentence on each model's overall score, and one on each task that was skipped."""
+    tasks = [evaluation.task for evaluation in evaluations]
+    scope = f"on {listing(task.name for task in tasks)}"
+    if any(evaluation.trained_rows for evaluation in evaluations):
+        scope += ", without the rows that were trained on,"
+
+    sentences = []
+    for index, model in enumerate(evaluations[0].models):
+        scores = {}
+        for evaluation in evaluations:
+            estimates = evaluation.models[index].scored.model_scores
+            scores[evaluation.task.name] = {name: each.value for name, each in estimates.items()}
+        overall = compute_overall_score(tasks, scores)
+        sentences.append(f"The overall score of {model.name} {scope} is {overall:.3f}.")
+    for name, reason in skipped.items():
+        sentences.append(f"Skipped the task {name}, because {reason}.")
+    return sentences
 
 
 def _mark_rows_of(split: str, models: Sequence[EvaluatedModel]) -> np.ndarray:

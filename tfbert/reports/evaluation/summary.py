@@ -1,5 +1,7 @@
 """What `evaluate` prints."""
 
+from collections.abc import Sequence
+
 from tfbert.io.console import format_table, say, warn, wrap_paragraph
 from tfbert.reports.confidence import describe_abstention
 from tfbert.reports.evaluation.comparison import tabulate_side_by_side
@@ -10,6 +12,16 @@ from tfbert.reports.verdict import state_verdict
 from tfbert.runtime.decoder import Columns
 
 _MAX_PRINTED_ROWS = 24
+
+
+def print_task_heading(name: str) -> None:
+    """Prints the heading of one among several tasks."""
+    say(f"\n{name}\n{'-' * len(name)}")
+
+
+def print_overview(sentences: Sequence[str]) -> None:
+    """Prints what is said of all tasks together, with a line for each sentence."""
+    say("\n" + "\n".join(map(wrap_paragraph, sentences)))
 
 
 def print_scores(model: EvaluatedModel, rows_title: str) -> None:

@@ -1,5 +1,6 @@
 """The page that `evaluate` writes."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -22,21 +23,37 @@ class _SlicesSection(NamedTuple):
     image: str | None  # only for a column of dates
 
 
-def write_evaluation_page(path: Path, evaluation: Evaluation) -> None:
-    """Writes a page with any comparisons and slices, and a section for each model."""
-    models = evaluation.models
+class _TaskPart(NamedTuple):
+    evaluation: Evaluation
+    side_by_side: list[Columns]
+    slices_sections: list[_SlicesSection]
+    model_sections: dict[str, TaskSection]
+
+
+def write_evaluation_page(
+    path: Path, evaluations: Sequence[Evaluation], overview: Sequence[str]
+) -> None:
+    """Writes a page with each task's comparisons and slices, and a section for each model.
+
+    `overview` has the sentences on all tasks together. Without any, the one task gets no heading.
+    """
     fields = {
-        "name": evaluation.table_name,
-        "description": evaluation.description,
-        "warnings": evaluation.warnings,
-        "comparisons": evaluation.comparisons,
-        "side_by_side": tabulate_side_by_side(models, evaluation.comparisons),
-        "slices_sections": [
-            _build_slices_section(slices, evaluation.metric_title) for slices in evaluation.slices
-        ],
-        "model_sections": {model.name: _build_model_section(model) for model in models},
+        "name": evaluations[0].table_name,
+        "overview": overview,
+        "parts": [_build_task_part(evaluation) for evaluation in evaluations],
     }
     write_html(path, "evaluation", fields)
+
+
+def _build_task_part(evaluation: Evaluation) -> _TaskPart:
+    return _TaskPart(
+        evaluation,
+        side_by_side=tabulate_side_by_side(evaluation.models, evaluation.comparisons),
+        slices_sections=[
+            _build_slices_section(slices, evaluation.metric_title) for slices in evaluation.slices
+        ],
+        model_sections={model.name: _build_model_section(model) for model in evaluation.models},
+    )
 
 
 def _build_slices_section(slices: Slices, metric_title: str) -> _SlicesSection:

@@ -26,6 +26,8 @@ from tfbert.reports.mistakes import tabulate_mistakes
 from tfbert.reports.task_types import view_of
 from tfbert.reports.verdict import Standing, judge_task, state_verdict
 from tfbert.runtime.decoder import Columns
+from tfbert.runtime.errors import listing
+from tfbert.runtime.task import Task
 
 _MAX_WORD_CHARACTERS = 30
 
@@ -73,6 +75,7 @@ class TaskSection:
     metric_groups: Sequence[Mapping[str, str]]  # the metrics' titles, for each table of scores
     verdict: list[str]
     standing: Standing | None
+    hierarchy: str | None  # only for a task whose labels follow from a finer task's
     labels_image: str | None
     class_words: Columns | None
     zero_shot_overview: Columns | None
@@ -97,10 +100,25 @@ def build_task_section(findings: Findings, summary: TrainSummary, model: Model) 
         ),
         verdict=state_verdict(findings),
         standing=judge_task(findings),
+        hierarchy=_describe_hierarchy(task, model),
         labels_image=plots.plot_labels(task, findings.labels) if has_labels else None,
         class_words=_tabulate_class_words(summary.class_words) if summary.class_words else None,
         zero_shot_overview=_tabulate_overview(overview) if overview else None,
         predictions=predictions,
+    )
+
+
+def _describe_hierarchy(task: Task, model: Model) -> str | None:
+    finer_names = [
+        other.name
+        for other in model.tasks
+        if any(parent.task == task.name for parent in other.parents)
+    ]
+    if not finer_names:
+        return None
+    return (
+        f"In train, the labels of {task.name} follow from those of {listing(finer_names)}, so the "
+        "tasks are decided together, and never contradict each other."
     )
 
 
