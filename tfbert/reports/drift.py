@@ -24,7 +24,7 @@ class DriftMonitor:
         self._task = task
         self._detector = detector
         self._rows = 0
-        self._checked_rows = 0  # under an early exit, the detector checks only a sample
+        self._checked_rows = 0  # the detector may check only a sample
         self._ood_rows = 0
         # [2, outputs]: the sums of the predictions, and of their squares
         self._prediction_sums = np.zeros(detector.dev_answers.shape if detector else 0)

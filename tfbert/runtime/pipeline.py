@@ -32,6 +32,7 @@ from .window_decoder import WindowDecoder
 _ROWS_EXPLAINED_AT_ONCE = 32
 _DELETIONS_A_ROUND = 32  # that word attribution tries for one text
 _DRIFT_SAMPLE_STEP = 10  # under an early exit, one row in so many is checked for drift
+_DRIFT_SAMPLE_ROWS = 256  # of a large chunk, so many tell its share of out-of-distribution rows
 
 
 class PredictedChunk(NamedTuple):
@@ -42,7 +43,7 @@ class PredictedChunk(NamedTuple):
     outputs: np.ndarray  # of the whole model
     # Of the encoder and of the n-gram model, where both have read every row.
     member_outputs: tuple[np.ndarray, ...] = ()
-    # For each row that was checked: all of them or, under an early exit, a sample.
+    # For each row that was checked: all of them, or a sample.
     is_out_of_distribution: np.ndarray | None = None
 
 
@@ -100,8 +101,7 @@ class Pipeline:
     ) -> Iterator[tuple[Key, dict[str, PredictedChunk]]]:
         """Yields each chunk's key with its outputs by task, while the next chunks are tokenized.
 
-        With `checks_every_row`, every text gets the out-of-distribution check, even under an early
-        exit.
+        With `checks_every_row`, every text gets the out-of-distribution check, and not a sample.
         """
         rows_before = 0
         for key, chunk in self._reader.read_ahead(chunks):
@@ -265,16 +265,20 @@ def _choose_checked_rows(
 ) -> np.ndarray:
     """Returns a mask of a chunk's rows that get the task's out-of-distribution check.
 
-    The check needs the encoder, which an early exit is there to skip. So under an early exit it
-    takes only a sample, and none until the sample is large enough for a drift warning.
+    A drift warning needs only a sample of a large chunk. The check needs the encoder, which an early
+    exit is there to skip, so there it takes no rows until its sample is large enough.
     """
     if not trained.ood_detector:
         return np.zeros(count, bool)
-    if checks_every_row or not trained.has_early_exit:
+    if checks_every_row:
         return np.ones(count, bool)
-    if rows_before + count < MIN_ROWS_FOR_RATE * _DRIFT_SAMPLE_STEP:
+    if not trained.has_early_exit:
+        step = max(count // _DRIFT_SAMPLE_ROWS, 1)
+    elif rows_before + count >= MIN_ROWS_FOR_RATE * _DRIFT_SAMPLE_STEP:
+        step = _DRIFT_SAMPLE_STEP
+    else:
         return np.zeros(count, bool)
-    return (rows_before + np.arange(count)) % _DRIFT_SAMPLE_STEP == 0
+    return (rows_before + np.arange(count)) % step == 0
 
 
 def make_no_extra_columns_error(task_title: str, *, explain: bool) -> TfbertError:

@@ -193,7 +193,7 @@ def _select_texts(texts: Texts, is_selected: np.ndarray) -> Texts:
 
 
 def _select_predictions(chunk: PredictedChunk, is_selected: np.ndarray) -> PredictedChunk:
-    # Under an early exit, only a sample of the rows is checked. That sample is kept whole.
+    # If only a sample of the rows was checked, it is kept whole.
     is_ood = chunk.is_out_of_distribution
     if is_ood is not None and len(is_ood) == len(is_selected):
         is_ood = is_ood[is_selected]
