@@ -18,6 +18,7 @@ from tfbert.models.onnx.model import build_whole_graph
 from tfbert.models.run.storage import serialize_task_files
 from tfbert.runtime.export_names import ONNX_MODEL_FILE, name_logits_output
 from tfbert.runtime.ngram_model import NGRAMS_FILE
+from tfbert.runtime.pipeline import group_by_input
 from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS
 from tfbert.runtime.trained_task import EncoderPart
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
@@ -137,7 +138,8 @@ def _make_example_code(model: Model) -> str:
     example = '"A text."'
     if tasks and len(tasks[0].text) > 1:
         example = json.dumps(dict.fromkeys(tasks[0].text, "A text."), ensure_ascii=False)
-    task_argument = f", task={tasks[0].name!r}" if len(tasks) > 1 else ""
+    # Tasks that read the same texts are all predicted at once.
+    task_argument = f", task={tasks[0].name!r}" if len(group_by_input(tasks)) > 1 else ""
     return f"""\
 import sys
 sys.path.insert(0, folder)  # and once: pip install -r FOLDER/requirements.txt

@@ -265,8 +265,8 @@ def _choose_checked_rows(
 ) -> np.ndarray:
     """Returns a mask of a chunk's rows that get the task's out-of-distribution check.
 
-    A drift warning needs only a sample of a large chunk. The check needs the encoder, which an early
-    exit is there to skip, so there it takes no rows until its sample is large enough.
+    A drift warning needs only a sample of a large chunk. The check needs the encoder, which an
+    early exit is there to skip, so there it takes no rows until its sample is large enough.
     """
     if not trained.ood_detector:
         return np.zeros(count, bool)
