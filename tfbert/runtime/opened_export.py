@@ -30,6 +30,7 @@ class OpenedExport:
 
     def __init__(self, folder: Path, threads: int | None = None) -> None:
         fields = read_export_fields(folder)
+        self.fields = fields  # of export.json
         self.config = ModelConfig.from_json(fields["model"])
         self.sentence_model = SentenceModel(None, prompt=fields["prompt"])
         self.tasks = {task.name: task for task in map(Task.from_json, fields["tasks"])}

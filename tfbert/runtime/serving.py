@@ -53,6 +53,11 @@ class ServedModel:
         """The names of the tasks. An export of the encoder alone has none."""
         return tuple(self._tasks)
 
+    @property
+    def export_fields(self) -> Mapping[str, Any]:
+        """The contents of export.json, as they were at loading."""
+        return self._export.fields
+
     def __call__(
         self,
         texts: Iterable[Any],

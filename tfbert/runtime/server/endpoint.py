@@ -1,0 +1,130 @@
+"""The endpoint /predict, from a request's first byte to its reply."""
+
+import asyncio
+import hmac
+import time
+from functools import partial
+from http import HTTPStatus
+
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from ..serving import ServedModel
+from .batcher import Batcher
+from .limits import Limits, RefusalError
+from .metrics import Metrics
+from .protocol import Request, parse_request
+from .replies import Reply, make_error_reply, reply_to_batch
+
+_BATCH_BYTES = 32_000  # of the bodies in one batch, which bounds the wait for it
+
+
+class PredictEndpoint:
+    """A plain ASGI app, since Starlette's request and response would add a fifth to its time."""
+
+    def __init__(
+        self, model: ServedModel, metrics: Metrics, *, limits: Limits, api_key: str | None
+    ) -> None:
+        self._model = model
+        self._metrics = metrics
+        self._limits = limits
+        self._api_key = api_key
+        self._requests_in_flight = 0
+
+    def start(self) -> None:
+        """Starts the model's threads, from within the event loop."""
+        run_batch = partial(reply_to_batch, self._model, self._metrics)
+        self._small: Batcher[Request, Reply] = Batcher(run_batch, batch_size=_BATCH_BYTES)
+        self._large: Batcher[Request, Reply] = Batcher(run_batch, batch_size=1)
+
+    def stop(self) -> None:
+        """Finishes the requests that are waiting, and ends the threads."""
+        self._small.close()
+        self._large.close()
+
+    @property
+    def is_healthy(self) -> bool:
+        return self._small.is_alive and self._large.is_alive
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began = time.perf_counter()
+        self._requests_in_flight += 1
+        try:
+            reply = await self._predict(scope, receive)
+        except ClientDisconnect:
+            return
+        except Exception as error:
+            reply = make_error_reply(error)
+        finally:
+            self._requests_in_flight -= 1
+        self._metrics.count_request(reply.status, time.perf_counter() - began)
+        await _send_reply(reply, send)
+
+    async def _predict(self, scope: Scope, receive: Receive) -> Reply:
+        limits = self._limits
+        check_api_key(scope, self._api_key)
+        if self._requests_in_flight > limits.max_requests:
+            raise _make_overload_error(f"{limits.max_requests:,} requests")
+        body = await _read_body(scope, receive, limits)
+        request = parse_request(self._model, scope["query_string"], body, limits)
+        if not request.is_large:
+            return await self._small.submit(request, len(body))
+        if self._large.pending >= limits.max_large_requests:
+            raise _make_overload_error(f"{limits.max_large_requests:,} large requests")
+        return await self._large.submit(request, len(body))
+
+
+def check_api_key(scope: Scope, api_key: str | None) -> None:
+    """Refuses a request without the key, if the server has one."""
+    if api_key is None:
+        return
+    scheme, _, token = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
+    if scheme.lower() != b"bearer" or not hmac.compare_digest(token.strip(), api_key.encode()):
+        raise RefusalError(
+            HTTPStatus.UNAUTHORIZED, "Send the API key, in the header `Authorization: Bearer KEY`."
+        )
+
+
+async def _send_reply(reply: Reply, send: Send) -> None:
+    headers = [
+        (b"content-type", b"application/json"),
+        (b"content-length", b"%d" % len(reply.body)),
+    ]
+    headers += [(name.encode(), value.encode()) for name, value in reply.headers.items()]
+    await send({"type": "http.response.start", "status": reply.status, "headers": headers})
+    await send({"type": "http.response.body", "body": reply.body})
+
+
+async def _read_body(scope: Scope, receive: Receive, limits: Limits) -> bytes:
+    """Reads the body. One that is too large is refused by its header, or as soon as it shows."""
+    _check_body_size(int(dict(scope["headers"]).get(b"content-length", 0)), limits)
+    body = bytearray()
+    try:
+        async with asyncio.timeout(limits.max_body_seconds):
+            while True:
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                body += message["body"]
+                _check_body_size(len(body), limits)
+                if not message.get("more_body"):
+                    return bytes(body)
+    except TimeoutError:
+        raise RefusalError(
+            HTTPStatus.REQUEST_TIMEOUT,
+            f"The body did not arrive within {limits.max_body_seconds:g} seconds.",
+        ) from None
+
+
+def _check_body_size(size: int, limits: Limits) -> None:
+    if size > limits.max_body_bytes:
+        raise RefusalError(
+            HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+            f"The body is larger than the limit of {limits.max_body_bytes:,} bytes.",
+        )
+
+
+def _make_overload_error(limit: str) -> RefusalError:
+    return RefusalError(
+        HTTPStatus.TOO_MANY_REQUESTS, f"The server is at its limit of {limit}. Try again shortly."
+    )
