@@ -9,6 +9,7 @@ from typing import Any
 from tfbert.exports.contents import Contents, Exported, require_task_or_encoder_only
 from tfbert.exports.notes import list_embedding_notes
 from tfbert.exports.onnx_readme import write_readme
+from tfbert.exports.predict_script import PREDICT_SCRIPT, SERVING_PACKAGE
 from tfbert.io.files import sha256
 from tfbert.io.json_and_toml import write_json
 from tfbert.io.vocabulary_files import build_wordpiece_json
@@ -22,37 +23,6 @@ from tfbert.runtime.pipeline import group_by_input
 from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS
 from tfbert.runtime.trained_task import EncoderPart
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
-
-_SERVING_PACKAGE = "tfbert_serving"  # the runtime's name there, so that it can stand beside tfbert
-_PREDICT_SCRIPT = f'''\
-"""Predicts with an exported model. It needs only what the folder's requirements.txt lists.
-
-    import predict
-
-    model = predict.load(FOLDER)
-    model(["My favourite tea."])
-
-As a command, it takes texts as arguments, or one on each line of its input, and prints a line of
-JSON for each. A row of several columns is a JSON object, or has tabs between its texts.
-"""
-
-from pathlib import Path
-
-from {_SERVING_PACKAGE}.command import main
-from {_SERVING_PACKAGE}.errors import TfbertError
-from {_SERVING_PACKAGE}.serving import ServedModel as Model
-
-__all__ = ["Model", "TfbertError", "load"]
-
-
-def load(folder: str | Path = Path(__file__).parent, *, threads: int | None = None) -> Model:
-    """Loads the model in this folder. It uses all cores, or so many `threads`."""
-    return Model(Path(folder), threads)
-
-
-if __name__ == "__main__":
-    main(Path(__file__).parent, __doc__)
-'''
 
 # Before 1.20, ONNX Runtime's CumSum is so slow that it doubles the time for a long text.
 _REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.20\ntokenizers>=0.22,<1\n"
@@ -117,10 +87,10 @@ def _name_logit_columns(model: Model) -> dict[str, Any]:
 def _write_serving_code(folder: Path) -> None:
     """Writes predict.py, its requirements, and a copy of the runtime."""
     (folder / "requirements.txt").write_text(_REQUIREMENTS)
-    (folder / "predict.py").write_text(_PREDICT_SCRIPT, encoding="utf-8")
-    (folder / _SERVING_PACKAGE).mkdir()
+    (folder / "predict.py").write_text(PREDICT_SCRIPT, encoding="utf-8")
+    (folder / SERVING_PACKAGE).mkdir()
     for module in (Path(__file__).parents[1] / "runtime").glob("*.py"):
-        shutil.copyfile(module, folder / _SERVING_PACKAGE / module.name)
+        shutil.copyfile(module, folder / SERVING_PACKAGE / module.name)
 
 
 def _describe_encoder_parts(model: Model) -> dict[str, dict[str, Any]]:

@@ -1,0 +1,32 @@
+"""The text of the predict.py in an ONNX export."""
+
+SERVING_PACKAGE = "tfbert_serving"  # the runtime's name there, so that it can stand beside tfbert
+PREDICT_SCRIPT = f'''\
+"""Predicts with an exported model. It needs only what the folder's requirements.txt lists.
+
+    import predict
+
+    model = predict.load(FOLDER)
+    model(["My favourite tea."])
+
+As a command, it takes texts as arguments, or one on each line of its input, and prints a line of
+JSON for each. A row of several columns is a JSON object, or has tabs between its texts.
+"""
+
+from pathlib import Path
+
+from {SERVING_PACKAGE}.command import main
+from {SERVING_PACKAGE}.errors import TfbertError
+from {SERVING_PACKAGE}.serving import ServedModel as Model
+
+__all__ = ["Model", "TfbertError", "load"]
+
+
+def load(folder: str | Path = Path(__file__).parent, *, threads: int | None = None) -> Model:
+    """Loads the model in this folder. It uses all cores, or so many `threads`."""
+    return Model(Path(folder), threads)
+
+
+if __name__ == "__main__":
+    main(Path(__file__).parent, __doc__)
+'''
