@@ -39,7 +39,8 @@ def imported(module):
         if isinstance(node, ast.ImportFrom):
             # Only the runtime is copied under another name.
             assert not node.level or package(module) == "runtime", module
-            outer = f"tfbert.runtime.{node.module}" if node.level else node.module
+            parents = module.split(".")[: -node.level] if node.level else []
+            outer = ".".join([*parents, node.module])
             inner = (f"{outer}.{each.name}" for each in node.names)
             names |= {name if name in TREES else outer for name in inner}
         elif isinstance(node, ast.Import):

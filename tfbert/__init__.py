@@ -19,6 +19,7 @@ from tfbert.settings.make_records import MakeRecordsSettings
 from tfbert.settings.pretrain import PretrainSettings
 from tfbert.settings.report import ReportSettings
 from tfbert.settings.review import ReviewSettings
+from tfbert.settings.serve import ServeSettings
 
 # For type checkers and editors. At run time, `_LAZY_MODULES` finds the same names.
 if TYPE_CHECKING:
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from tfbert.jobs.pretrain import pretrain
     from tfbert.jobs.report import report
     from tfbert.jobs.review import review
+    from tfbert.jobs.serve import serve
 
 __version__ = "0.3.0"
 __all__ = [
@@ -54,6 +56,7 @@ __all__ = [
     "PretrainSettings",
     "ReportSettings",
     "ReviewSettings",
+    "ServeSettings",
     "TfbertError",
     "TrainedModel",
     "distill",
@@ -69,6 +72,7 @@ __all__ = [
     "pretrain",
     "report",
     "review",
+    "serve",
 ]
 
 # These import libraries that take seconds to load, so each is imported at its first use.
@@ -90,6 +94,7 @@ _LAZY_MODULES = {
     "pretrain": "tfbert.jobs.pretrain",
     "report": "tfbert.jobs.report",
     "review": "tfbert.jobs.review",
+    "serve": "tfbert.jobs.serve",
 }
 
 # Errors and warnings name keywords in place of flags, except while a command runs.

@@ -20,6 +20,7 @@ EXAMPLES = {
     "report": "--run runs/a",
     "grid": "studies/finefoods-methods.toml --data Reviews.csv",
     "export": "--run runs/a --format onnx --quantize int8",
+    "serve": "--run served --port 8000",
 }
 
 MOST_USED = "most used"  # the group that --help shows; --help_all shows the others too
@@ -30,6 +31,7 @@ _FLAGS_BY_GROUP = {
         "model", "minutes", "max_seq_length", "num_train_epochs", "learning_rate", "pretraining",
         "rows", "task", "by", "explain", "unfamiliar", "format", "quantize", "early_exit",
         "target_precision", "seeds", "output_file", "output_columns", "output_dir", "overwrite",
+        "host", "port", "workers",
     ),
     "other data": ("dataset", "records", "dev_data", "test_data", "unlabelled_data"),
     "reading a table": (*TABLE_OPTIONS, "label_separator", "clean"),

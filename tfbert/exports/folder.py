@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tfbert.exports.contents import Contents, Exported
-from tfbert.exports.provenance import describe_export_provenance
+from tfbert.exports.provenance import ExportProvenance, describe_export_provenance
 from tfbert.io.export_id import compute_export_id
 from tfbert.io.migrations import list_export_files
 from tfbert.io.output_folder import FolderFormat, list_files
@@ -20,8 +20,17 @@ _TASK_FIELDS = ("name", "text", "kind", "clean", "classes")
 _OPTIONAL_TASK_FIELDS = ("thresholds", "min_confidence", "label_range", *WINDOW_FLAGS)
 
 
-def write_export_file(folder: Path, target: str, contents: Contents, exported: Exported) -> str:
-    """Writes export.json into a folder that a format's writer has filled, and returns its id."""
+def write_export_file(
+    folder: Path,
+    target: str,
+    contents: Contents,
+    exported: Exported,
+    provenance: ExportProvenance | None = None,
+) -> str:
+    """Writes export.json into a folder that a format's writer has filled, and returns its id.
+
+    A copy of an earlier export keeps that one's `provenance`.
+    """
     file_names = [name.as_posix() for name in list_files(folder)]
     fields = {
         "target": target,
@@ -32,12 +41,13 @@ def write_export_file(folder: Path, target: str, contents: Contents, exported: E
         "notes": exported.notes,
         "files": file_names,
     }
-    export_id = compute_export_id(folder, fields, file_names)
-    provenance = describe_export_provenance(contents.model, export_id)
+    if provenance is None:
+        export_id = compute_export_id(folder, fields, file_names)
+        provenance = describe_export_provenance(contents.model, export_id)
     # Later versions changed only a writer's own fields, so a format without any stays at 1.
     version = None if exported.fields else 1
     write_versioned(folder / EXPORT_FILE, "export", asdict(provenance) | fields, version)
-    return export_id
+    return provenance.id
 
 
 def find_model_files(folder: Path) -> list[Path]:

@@ -1,15 +1,14 @@
 """Writes a folder that predicts from raw text with ONNX Runtime, without TensorFlow or tfbert."""
 
 import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from tfbert.exports.contents import Contents, Exported, require_task_or_encoder_only
 from tfbert.exports.notes import list_embedding_notes
+from tfbert.exports.onnx_code import write_code
 from tfbert.exports.onnx_readme import write_readme
-from tfbert.exports.predict_script import PREDICT_SCRIPT, SERVING_PACKAGE
 from tfbert.io.files import sha256
 from tfbert.io.json_and_toml import write_json
 from tfbert.io.vocabulary_files import build_wordpiece_json
@@ -24,30 +23,39 @@ from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS
 from tfbert.runtime.trained_task import EncoderPart
 from tfbert.runtime.vocabulary import TOKENIZER_FILE, Vocabulary
 
-# Before 1.20, ONNX Runtime's CumSum is so slow that it doubles the time for a long text.
-_REQUIREMENTS = "numpy>=1.26\nonnxruntime>=1.20\ntokenizers>=0.22,<1\n"
-
 
 def write(folder: Path, contents: Contents) -> Exported:
-    """Writes the graph, the tokenizer, any detectors, the code to run them, and a README."""
+    """Writes the model, the code to run and to serve it, and a README."""
     require_task_or_encoder_only(contents)
-    model = contents.model
-    graph = build_whole_graph(
-        model, is_int8=contents.quantize == "int8", normalizes=contents.sentence_steps.normalizes
+    graph = build_graph(contents)
+    fields = write_model_files(folder, contents, graph)
+    write_json(folder / "labels.json", _name_logit_columns(contents.model))
+    write_code(folder, model_files=list(fields["checksums"]))
+    write_readme(folder, contents, graph)
+    return Exported(_make_example_code(contents.model), list_embedding_notes(contents), fields)
+
+
+def build_graph(contents: Contents) -> bytes:
+    """Returns the contents of model.onnx."""
+    return build_whole_graph(
+        contents.model,
+        is_int8=contents.quantize == "int8",
+        normalizes=contents.sentence_steps.normalizes,
     )
+
+
+def write_model_files(folder: Path, contents: Contents, graph: bytes) -> dict[str, Any]:
+    """Writes the graph, the tokenizer and any detectors. Returns their fields for export.json."""
+    model = contents.model
     (folder / ONNX_MODEL_FILE).write_bytes(graph)
     (folder / TOKENIZER_FILE).write_text(_serialize_tokenizer(model.vocabulary), encoding="utf-8")
-    write_json(folder / "labels.json", _name_logit_columns(model))
-    _write_serving_code(folder)
-    write_readme(folder, contents, graph)
-
     task_files = serialize_task_files(model)
     task_files.pop(NGRAMS_FILE, None)  # the graph holds the n-gram models
     for name, data in task_files.items():
         (folder / name).write_bytes(data)
 
     checked_files = [ONNX_MODEL_FILE, TOKENIZER_FILE, *task_files]
-    fields = {
+    return {
         "tasks": [asdict(task) for task in model.tasks],
         "model": asdict(model.config),
         "clean": contents.embedding_clean,
@@ -62,7 +70,6 @@ def write(folder: Path, contents: Contents) -> Exported:
         },
         "has_whole_graph": True,
     }
-    return Exported(_make_example_code(model), list_embedding_notes(contents), fields)
 
 
 def _serialize_tokenizer(vocabulary: Vocabulary) -> str:
@@ -82,15 +89,6 @@ def _name_logit_columns(model: Model) -> dict[str, Any]:
         name_logits_output(model.config, task.name): kind_of(task).get_output_names(task)
         for task in model.tasks
     }
-
-
-def _write_serving_code(folder: Path) -> None:
-    """Writes predict.py, its requirements, and a copy of the runtime."""
-    (folder / "requirements.txt").write_text(_REQUIREMENTS)
-    (folder / "predict.py").write_text(PREDICT_SCRIPT, encoding="utf-8")
-    (folder / SERVING_PACKAGE).mkdir()
-    for module in (Path(__file__).parents[1] / "runtime").glob("*.py"):
-        shutil.copyfile(module, folder / SERVING_PACKAGE / module.name)
 
 
 def _describe_encoder_parts(model: Model) -> dict[str, dict[str, Any]]:

@@ -1,7 +1,8 @@
 """From texts to predictions, without TensorFlow.
 
 An ONNX export holds a copy of this whole package, under the name `tfbert_serving`. So its modules
-import each other by relative names, and no library but NumPy, `tokenizers` and ONNX Runtime.
+import each other by relative names, and no library but NumPy, `tokenizers` and ONNX Runtime. Only
+`server` has more.
 """
 
 import os

@@ -10,6 +10,7 @@ from tfbert.settings.make_records import MakeRecordsSettings
 from tfbert.settings.pretrain import PretrainSettings
 from tfbert.settings.report import ReportSettings
 from tfbert.settings.review import ReviewSettings
+from tfbert.settings.serve import ServeSettings
 
 # A command's job is the public function of the same name.
 SETTINGS_BY_COMMAND: dict[str, type[Settings]] = {
@@ -23,4 +24,5 @@ SETTINGS_BY_COMMAND: dict[str, type[Settings]] = {
     "report": ReportSettings,
     "grid": GridSettings,
     "export": ExportSettings,
+    "serve": ServeSettings,
 }

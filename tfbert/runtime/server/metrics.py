@@ -40,7 +40,9 @@ class Metrics:
             registry=self._registry,
         )
         # Looking a series up by its labels takes longer than counting does.
-        self._requests = cache(self._add_counter("requests", "Requests to predict.", "status").labels)
+        self._requests = cache(
+            self._add_counter("requests", "Requests to predict.", "status").labels
+        )
         self._rows = cache(self._add_counter("rows", "Predicted rows.", "task").labels)
         self._abstained = cache(
             self._add_counter("abstained", "Rows below the confidence threshold.", "task").labels

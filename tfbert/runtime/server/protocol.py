@@ -48,7 +48,7 @@ class Request(NamedTuple):
 
 
 def parse_request(model: ServedModel, query: bytes, body: bytes, limits: Limits) -> Request:
-    """Returns the request, or raises a `RefusalError` or a `TfbertError` that says what is wrong."""
+    """Returns the request, or raises a `RefusalError` or a `TfbertError` with the cause."""
     task_name, options = _parse_query(query)
     document = _parse_json(body)
     score_format = None

@@ -57,7 +57,7 @@ def reply_to_batch(
     for index, request in enumerate(requests):
         indices_by_key[request.batch_key].append(index)
 
-    replies = {}
+    replies: dict[int, Reply] = {}
     for indices in indices_by_key.values():
         alike = [requests[index] for index in indices]
         replies.update(zip(indices, _reply_or_isolate(model, metrics, alike), strict=True))
@@ -106,7 +106,9 @@ def _reply_together(
     chunks: list[TaskChunk] = []
     results: list[Any] = []
     if score_format is None:
-        results = transpose(model.predict_columns(inputs, options, nests=True, observe=chunks.append))
+        results = transpose(
+            model.predict_columns(inputs, options, nests=True, observe=chunks.append)
+        )
     else:
         chunks = list(model.run(inputs, ColumnOptions(min_confidence=options.min_confidence)))
         for chunk in chunks:
