@@ -163,7 +163,7 @@ def main():
     flags = parser.parse_args()
     if not shutil.which("wrk"):
         sys.exit("This benchmark needs the program wrk.")
-    texts = pd.read_csv(flags.data / "banking77/test.csv")["text"].sample(frac=1, random_state=0)
+    texts = pd.read_csv(flags.data / "banking77/train.csv")["text"].sample(frac=1, random_state=0)
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))

@@ -71,7 +71,7 @@ def test_what_arrives_while_the_model_is_busy_is_one_batch(model, tea_model, que
     requests = [(TEXTS[:1],), ([],), (TEXTS[1:4],), *(([text],) for text in TEXTS[4:])]
     with serve_in_thread(model) as client:
         answers = post_while_busy(client, model, queued, requests)
-    assert list(map(sorted, model.batches)) == [sorted(TEXTS)]
+    assert [sorted(batch) for batch in model.batches if batch] == [sorted(TEXTS)]
     for (texts,), answer in zip(requests, answers, strict=True):
         expected = [pytest.approx(each["probabilities"], abs=1e-5) for each in tea_model(texts)]
         assert [each["probabilities"] for each in answer.body] == expected

@@ -42,6 +42,9 @@ class OpenedExport:
             name: _describe_trained_task(task, fields["ngram_parts"])
             for name, task in self.tasks.items()
         }
+        # Only a detector reads the vectors, and a graph of release 2 has neither.
+        has_detectors = OOD_FILE in self._checksums
+        pooled_tasks = [head.task for head in self.config.heads if not head.per_token]
         self._engine = WholeModelEngine(
             folder / ONNX_MODEL_FILE,
             self.config,
@@ -49,7 +52,7 @@ class OpenedExport:
             vocabulary=self._vocabulary,
             trained_tasks=list(self._trained_tasks.values()),
             threads=threads,
-            tasks_with_vectors=[head.task for head in self.config.heads if not head.per_token],
+            tasks_with_vectors=pooled_tasks if has_detectors else (),
         )
 
         self._pipelines: dict[tuple[tuple[str, ...], bool], Pipeline] = {}
