@@ -9,17 +9,20 @@ PREDICT_SCRIPT = f'''\
     model = predict.load(FOLDER)
     model(["My favourite tea."])
 
+For tables, and for Spark or MLflow, `predict.load_columns(FOLDER)` gives a model that pickles.
+
 As a command, it takes texts as arguments, or one on each line of its input, and prints a line of
 JSON for each. A row of several columns is a JSON object, or has tabs between its texts.
 """
 
 from pathlib import Path
 
+from {SERVING_PACKAGE}.column_model import ColumnModel, load_columns
 from {SERVING_PACKAGE}.command import main
 from {SERVING_PACKAGE}.errors import TfbertError
 from {SERVING_PACKAGE}.serving import ServedModel as Model
 
-__all__ = ["Model", "TfbertError", "load"]
+__all__ = ["ColumnModel", "Model", "TfbertError", "load", "load_columns"]
 
 
 def load(folder: str | Path = Path(__file__).parent, *, threads: int | None = None) -> Model:
