@@ -87,11 +87,13 @@ def test_a_copy_in_the_same_process_is_of_the_same_class():
     assert copy(ROWS) == model(ROWS)
 
 
-def test_cloudpickle_carries_the_model_in_a_closure():
+def test_cloudpickle_carries_a_closure_and_the_function_for_spark():
     cloudpickle = pytest.importorskip("cloudpickle")
     model = load_columns(exported(make_run()))
     Path("model.pickle").write_bytes(cloudpickle.dumps(lambda rows: model(rows)))
-    assert run_worker("print(json.dumps(unpickle()(ROWS)))") == model(ROWS)
+    Path("batches.pickle").write_bytes(cloudpickle.dumps(model.map_batches))
+    program = 'print(json.dumps([unpickle()(ROWS), *unpickle("batches.pickle")([ROWS])]))'
+    assert run_worker(program) == [model(ROWS)] * 2
 
 
 def test_a_new_export_to_the_same_folder_replaces_the_worker_s_model():

@@ -76,10 +76,10 @@ class ColumnModel:
         rows = self._read_rows(table, header)
         return build_table(table, plan, self._predict(rows, plan.new_types))
 
-    def map_batches(self, batches: Iterable[Any]) -> Iterator[Any]:
-        """Yields the result for each table, as Spark's `mapInArrow` and `mapInPandas` ask."""
-        for batch in batches:
-            yield self(batch)
+    @property
+    def map_batches(self) -> "BatchMapper":
+        """The function for Spark's `mapInArrow` and `mapInPandas`: from tables to their results."""
+        return BatchMapper(self)
 
     def spark_schema(self, input_schema: Any) -> Any:
         """Returns the results' schema for a Spark DataFrame's, without loading the model."""
@@ -132,6 +132,24 @@ class ColumnModel:
             for name, cells in columns.items():
                 cells.extend(predicted[name])
         return columns
+
+
+class BatchMapper:
+    """Applies a model to each of several tables.
+
+    It is not a method of the model, because cloudpickle names a method's module, which a worker
+    would then have to import.
+    """
+
+    def __init__(self, model: ColumnModel) -> None:
+        self._model = model
+
+    def __call__(self, batches: Iterable[Any]) -> Iterator[Any]:
+        for batch in batches:
+            yield self._model(batch)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return getattr, (self._model, "map_batches")
 
 
 def load_columns(
