@@ -5,8 +5,9 @@ DATA ?= ../shared/data/finefoods/Reviews.csv
 DATA_FOLDER ?= ../shared/data
 TESTS ?= tests/opt_in
 PEER := $(VENV)/pytorch
+SPARK := $(VENV)/spark
 
-.PHONY: demo test opt-in node floors lint benchmark quality
+.PHONY: demo test opt-in node spark floors lint benchmark quality
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/make_records.py
@@ -23,6 +24,10 @@ opt-in: $(VENV)/.installed-dev $(PEER)/.installed
 node: $(VENV)/.installed-dev
 	npm install --prefix tests/node --no-package-lock --ignore-scripts
 	TFBERT_NODE_DATA="$(abspath $(DATA_FOLDER))" $(BIN)/python -m pytest tests/node -rP $(FLAGS)
+
+# The tests that run docs/spark.md with PySpark and MLflow, which `make test` skips. They need Java.
+spark: $(VENV)/.installed-dev $(SPARK)/.installed
+	TFBERT_SPARK_PYTHON="$(abspath $(SPARK))/bin/python" $(BIN)/python -m pytest tests/spark -rP $(FLAGS)
 
 # The tests again, with the oldest versions that pyproject.toml allows.
 floors: $(VENV)/floors/.installed
@@ -47,6 +52,11 @@ quality: $(VENV)/.installed $(PEER)/.installed
 $(PEER)/.installed: benchmarks/trials/requirements.txt
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/python -m pip install --quiet -r $<
+	touch $@
+
+$(SPARK)/.installed: tests/spark/requirements.txt
+	$(PYTHON) -m venv $(SPARK)
+	$(SPARK)/bin/python -m pip install --quiet -r $<
 	touch $@
 
 $(VENV)/floors/.installed: pyproject.toml requirements-dev.txt

@@ -51,7 +51,8 @@ def test_every_command_in_the_docs_has_real_flags():
 def examples(page):
     """Its Python, but for what needs another library, or has its own test in test_keras.py."""
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    return [b for b in blocks if not re.search("from transformers|from fastapi|keras.Model", b)]
+    skipped = "from transformers|from fastapi|from pyspark|import mlflow|keras.Model"
+    return [block for block in blocks if not re.search(skipped, block)]
 
 
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
