@@ -5,6 +5,7 @@ DATA ?= ../shared/data/finefoods/Reviews.csv
 DATA_FOLDER ?= ../shared/data
 TESTS ?= tests/opt_in
 PEER := $(VENV)/pytorch
+SERVERS := $(VENV)/servers
 SPARK := $(VENV)/spark
 
 .PHONY: demo test opt-in node spark floors lint benchmark quality
@@ -38,7 +39,8 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-benchmark: $(VENV)/.installed $(PEER)/.installed
+benchmark: $(VENV)/.installed $(PEER)/.installed $(SERVERS)/.installed
+	$(BIN)/python benchmarks/server.py --data "$(DATA_FOLDER)" --peers $(SERVERS)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/serving.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/early_exit.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/speedup.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
@@ -52,6 +54,11 @@ quality: $(VENV)/.installed $(PEER)/.installed
 $(PEER)/.installed: benchmarks/trials/requirements.txt
 	$(PYTHON) -m venv $(PEER)
 	$(PEER)/bin/python -m pip install --quiet -r $<
+	touch $@
+
+$(SERVERS)/.installed: benchmarks/trials/server-requirements.txt
+	$(PYTHON) -m venv $(SERVERS)
+	$(SERVERS)/bin/python -m pip install --quiet -r $<
 	touch $@
 
 $(SPARK)/.installed: tests/spark/requirements.txt

@@ -51,7 +51,7 @@ def test_every_command_in_the_docs_has_real_flags():
 def examples(page):
     """Its Python, but for what needs another library, or has its own test in test_keras.py."""
     blocks = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
-    skipped = "from transformers|from fastapi|from pyspark|import mlflow|keras.Model"
+    skipped = "from transformers|from pyspark|import mlflow|keras.Model"
     return [block for block in blocks if not re.search(skipped, block)]
 
 

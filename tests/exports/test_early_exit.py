@@ -69,10 +69,11 @@ def encoded_rows(monkeypatch):
     counts = []
     run_graph = OnnxEngine._run
 
-    def run_and_count(engine, *arguments, task, output_names, **options):
+    def run_and_count(engine, *arguments, tasks, output_names, **options):
+        [task] = tasks
         output_names = [name_encoder_output(task), *output_names]
         logits, *outputs = run_graph(
-            engine, *arguments, task=task, output_names=output_names, **options
+            engine, *arguments, tasks=tasks, output_names=output_names, **options
         )
         counts.append(logits.any(axis=1).sum())
         return outputs

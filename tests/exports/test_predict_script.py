@@ -77,7 +77,7 @@ def test_the_folder_answers_where_only_its_requirements_are_installed(command):
         [json.loads(output("out/predict.py", "--task=tea", "jam"))],
         run.predict(["jam"], task="tea"),
     )
-    assert "has several tasks" in output("out/predict.py", "jam", status=2)
+    assert {"tea_prediction", "price_prediction"} < set(json.loads(output("out/predict.py", "jam")))
 
 
 def test_threads_share_one_model_and_many_texts_keep_their_order(toy_run):
@@ -100,7 +100,7 @@ def test_threads_share_one_model_and_many_texts_keep_their_order(toy_run):
         ([("a", "b")], "tea", "a list of single texts"),
         (["a", ("a", "b")], "same", "a list of pairs"),
         ([{"text": {"a": 1}}], "tea", "Give each text as a string"),
-        (["a"], None, "several tasks. Its tasks are: tea, same"),
+        ([{"body": "a"}], None, "no task: tea reads 'text'; same reads"),
         (["a"], "other", "no task 'other'"),
     ],
 )

@@ -52,7 +52,7 @@ def test_no_texts_get_no_answers(model):
         (["a"], "same", "takes pairs"),
         ([("a", "b")], "tea", "single strings"),
         (["a", ("a", "b")], "tea", "all are strings"),
-        (["a"], None, "several tasks"),
+        ([{"body": "a"}], None, "the texts of no task"),
         (pd.DataFrame({"body": ["a"]}), "tea", "no column 'text'"),
     ],
 )

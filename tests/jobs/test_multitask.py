@@ -61,9 +61,9 @@ def test_predict_sees_what_training_saw_prefix_and_all(command, run, multitask_r
     assert [toys.TOKENS[head["prefix_id"]] for head in heads] == ["tea", "this", "s"]
 
 
-def test_without_a_task_the_tasks_are_listed(refused, run, toy_table):
+def test_a_label_column_needs_its_task(refused, run, toy_table):
     assert "--task one of: tea, same, score" in refused(
-        "evaluate", "--run", run, "--data", toy_table
+        "evaluate", "--run", run, "--data", toy_table, "--label=label"
     )
 
 

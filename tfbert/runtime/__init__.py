@@ -2,7 +2,7 @@
 
 An ONNX export holds a copy of this whole package, under the name `tfbert_serving`. So its modules
 import each other by relative names, and no library but NumPy, `tokenizers` and ONNX Runtime. Only
-`server` has more.
+`server` needs more, and pandas and pyarrow are imported only for a caller who brings such a table.
 """
 
 import os

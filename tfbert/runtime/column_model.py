@@ -17,7 +17,7 @@ from .caller_tables import (
 )
 from .carried_code import reduce_to_call
 from .cells import get_nested
-from .column_plan import ColumnOptions
+from .column_plan import ColumnOptions, names_confidence
 from .column_schema import (
     EMBEDDING_TYPES,
     choose_new_types,
@@ -25,11 +25,11 @@ from .column_schema import (
     plan_result,
     select_readable_tasks,
 )
-from .errors import TfbertError, listing
+from .errors import TfbertError
 from .export_names import EXPORT_FILE
 from .export_snapshot import Snapshot, load_once, read_snapshot
 from .model_config import ModelConfig
-from .serving import check_numbers
+from .serving import check_numbers, select_tasks
 from .task import Task
 from .texts import as_column_names
 from .worker_threads import count_worker_cores
@@ -63,7 +63,7 @@ class ColumnModel:
         self._threads = threads
         fields = json.loads(snapshot[EXPORT_FILE])
         self._config = ModelConfig.from_json(fields["model"])
-        self._tasks = _select_tasks(list(map(Task.from_json, fields["tasks"])), task)
+        self._tasks = select_tasks(list(map(Task.from_json, fields["tasks"])), task)
 
     def __call__(self, table: Any) -> Any:
         """Returns the table with the new columns, or with only the `output_columns`.
@@ -175,7 +175,7 @@ def load_columns(
         min_confidence=min_confidence,
         explain=explain,
         unfamiliar=unfamiliar,
-        with_confidence=any(name.endswith("confidence") for name in wanted_columns),
+        with_confidence=names_confidence(wanted_columns),
     )
     check_numbers(options)
     if threads is not None and not (type(threads) is int and threads >= 1):
@@ -187,14 +187,6 @@ def load_columns(
         output_columns=wanted_columns,
         threads=threads,
     )
-
-
-def _select_tasks(tasks: Sequence[Task], name: str | None) -> list[Task]:
-    selected = [task for task in tasks if name in (None, task.name)]
-    if name is not None and not selected:
-        names = listing(task.name for task in tasks) or "none"
-        raise TfbertError(f"The model has no task {name!r}. Its tasks are: {names}.")
-    return selected
 
 
 def _restore(

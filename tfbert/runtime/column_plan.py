@@ -27,6 +27,11 @@ class ColumnOptions:
     with_confidence: bool = False  # a classifier has that column even without a threshold
 
 
+def names_confidence(output_columns: Sequence[str]) -> bool:
+    """Returns whether the chosen columns ask for `confidence`, of any task."""
+    return any(name.endswith("confidence") for name in output_columns)
+
+
 @dataclass(frozen=True)
 class ColumnPlan:
     """The columns of one task."""

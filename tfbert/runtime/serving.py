@@ -1,7 +1,7 @@
 """The model that an ONNX export's predict.py loads. It takes rows, and returns a dict for each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -138,12 +138,7 @@ class ServedModel:
 
     def find_tasks(self, name: str | None) -> list[Task]:
         """Returns the named task, or else all. An export of the encoder alone has none."""
-        if name is None:
-            return list(self._tasks.values())
-        if name not in self._tasks:
-            names = listing(self.tasks) or "none"
-            raise TfbertError(f"The model has no task {name!r}. Its tasks are: {names}.")
-        return [self._tasks[name]]
+        return select_tasks(self._tasks.values(), name)
 
     def _select_readable_tasks(self, tasks: Sequence[Task], row: Any) -> list[Task]:
         """Returns the tasks that a row has texts for."""
@@ -176,6 +171,15 @@ class ServedModel:
             return
         for _, chunk in iter_text_chunks(texts, _CHUNK_ROWS):
             yield self._export.sentence_model.add_prompt(chunk)
+
+
+def select_tasks(tasks: Collection[Task], name: str | None) -> list[Task]:
+    """Returns the task of this name or, for None, all."""
+    selected = [task for task in tasks if name in (None, task.name)]
+    if name is not None and not selected:
+        names = listing(task.name for task in tasks) or "none"
+        raise TfbertError(f"The model has no task {name!r}. Its tasks are: {names}.")
+    return selected
 
 
 def check_numbers(options: ColumnOptions) -> None:

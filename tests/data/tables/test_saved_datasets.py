@@ -28,7 +28,7 @@ def test_class_labels_get_their_names_unless_the_task_knows_only_ids():
     named, numbered = (
         tfbert.evaluate(tfbert.EvaluateSettings(run=r, data="t.parquet")) for r in runs
     )
-    assert named == numbered
+    assert named["tea"].items() < numbered["tea"].items()  # numbers are also scored as ordered
 
 
 def test_a_saved_folder_brings_its_splits(command, refused, toy_model):
