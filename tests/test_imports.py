@@ -40,7 +40,7 @@ def imported(module):
             # Only the runtime is copied under another name.
             assert not node.level or package(module) == "runtime", module
             parents = module.split(".")[: -node.level] if node.level else []
-            outer = ".".join([*parents, node.module])
+            outer = ".".join(filter(None, [*parents, node.module]))
             inner = (f"{outer}.{each.name}" for each in node.names)
             names |= {name if name in TREES else outer for name in inner}
         elif isinstance(node, ast.Import):
