@@ -79,7 +79,7 @@ def test_a_table_is_trained_on_and_predicted_with_keywords_alone(toy_model, toy_
     keywords = {"run": run, "data": renamed, "output_file": "out.csv"}
     assert len(pd.read_csv(tfbert.predict(**keywords))) == len(table)
 
-    message = error_of(tfbert.predict, **keywords)
+    message = error_of(tfbert.predict, **keywords, top_k=2)
     assert message.endswith("Choose another `output_file`, or add `overwrite=True`.")
     assert "`task`" in error_of(tfbert.load_run(run).predict, ["a"], task="absent")
     estimator = tfbert.BertClassifier(toy_model, learning_rate=-1)

@@ -7,6 +7,7 @@ import sys as _sys
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
+from tfbert.io.gate_error import WorseRunError
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.errors import set_translator as _set_translator
 from tfbert.settings.distill import DistillSettings
@@ -59,6 +60,7 @@ __all__ = [
     "ServeSettings",
     "TfbertError",
     "TrainedModel",
+    "WorseRunError",
     "distill",
     "evaluate",
     "export",

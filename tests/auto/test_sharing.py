@@ -67,4 +67,5 @@ def test_an_auto_run_without_steps_resumes_after_a_kill_in_its_report(
     use_toy_candidates("x", monkeypatch.setattr)
     assert "Report: run/report.html" in command(*flags)
     np.testing.assert_equal(weights("run"), saved)
-    assert "holds an earlier result" in refused(*flags)
+    assert "run is up to date" in command(*flags)
+    assert "holds an earlier result" in refused(*flags, "--minutes=0.02")

@@ -82,8 +82,9 @@ def test_a_new_machine_resumes_a_killed_run_from_s3(s3, command, refused, toy_mo
     s3.get("bucket/run", "fetched", recursive=True)
     np.testing.assert_equal(weights("fetched"), weights("unbroken"))
     assert sorted(os.listdir("fetched")) == sorted(os.listdir("unbroken"))
+    assert "s3://bucket/run is up to date" in command(*flags, "--output_dir=s3://bucket/run")
     assert "s3://bucket/run holds an earlier result" in refused(
-        *flags, "--output_dir=s3://bucket/run"
+        *flags, "--random_seed=1", "--output_dir=s3://bucket/run"
     )
     assert "Could not write to s3://bukcet/run" in refused(*flags, "--output_dir=s3://bukcet/run")
     assert s3.ls("") == ["bucket"]
@@ -153,7 +154,7 @@ def test_nothing_in_a_bucket_is_replaced_unasked(bucket, command, refused, toy_t
     words = "export", "--run", make_run(), "--format=onnx", f"--output_dir={bucket}/out"
     command(*words)
     MEMORY.pipe({f"{bucket}/out/notes.txt": b"mine", f"{bucket}/out.csv": b"mine"})
-    assert "holds an earlier result" in refused(*words)
+    assert "holds an earlier result" in refused(*words, "--encoder_only")
     command(*words, "--format=huggingface", "--overwrite")
     assert not MEMORY.exists(f"{bucket}/out/model.onnx")
     assert "did not write" in refused(*words, f"--output_dir={bucket}", "--overwrite")

@@ -250,7 +250,7 @@ def test_a_stopped_run_keeps_its_plan_and_ends_as_a_whole_one(
     command(*flags, *given, "--output_dir=whole")
     for name, values in weights("whole").items():
         np.testing.assert_allclose(weights("stopped")[name], values, atol=1e-4, err_msg=name)
-    assert "holds an earlier result" in refused(*stopped)
+    assert "is up to date" in command(*stopped)
 
 
 def test_a_student_that_lacks_only_its_report_is_still_compared(

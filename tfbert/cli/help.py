@@ -31,7 +31,7 @@ _FLAGS_BY_GROUP = {
         "model", "minutes", "max_seq_length", "num_train_epochs", "learning_rate", "pretraining",
         "rows", "task", "by", "explain", "unfamiliar", "format", "quantize", "early_exit",
         "target_precision", "seeds", "output_file", "output_columns", "output_dir", "overwrite",
-        "host", "port", "workers",
+        "fail_if_worse", "host", "port", "workers",
     ),
     "other data": ("dataset", "records", "dev_data", "test_data", "unlabelled_data"),
     "reading a table": (*TABLE_OPTIONS, "label_separator", "clean"),

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import tfbert
 from tfbert.cli.help import EXAMPLES, MOST_USED, format_help, group_flags
+from tfbert.cli.json_result import COMMANDS_WITH_JSON, JSON_FLAG, JSON_HELP
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.base import Settings
 from tfbert.settings.commands import SETTINGS_BY_COMMAND
@@ -29,6 +30,7 @@ def parse_arguments(arguments: Sequence[str]) -> ParsedArguments:
     namespace, unknown = parser.parse_known_args(arguments)
     flags = vars(namespace)
     command = flags.pop("command")
+    flags.pop("json", None)  # it is about the command's output, and is no setting of its job
     if unknown:
         raise TfbertError(_describe_unknown_argument(command, unknown[0]))
     return ParsedArguments(command, flags)
@@ -87,6 +89,8 @@ def _build_parser(show_all: bool) -> argparse.ArgumentParser:
 def _add_flags(parser: argparse.ArgumentParser, command: str, show_all: bool) -> None:
     """Adds all of a command's flags. Without `show_all`, its help hides all but the most used."""
     parser.add_argument("--help_all", action="help", help="show every flag, in groups")
+    if command in COMMANDS_WITH_JSON:
+        parser.add_argument(JSON_FLAG, action="store_true", help=JSON_HELP)
     for title, members in _group_command_flags(command).items():
         is_group_shown = show_all or title == MOST_USED
         group = parser.add_argument_group(title) if is_group_shown else parser
@@ -162,7 +166,7 @@ def _describe_unknown_argument(command: str, argument: str) -> str:
     else:
         message = f"{command} has no use for {word}."
 
-    known_flags = []
+    known_flags = [JSON_FLAG] if command in COMMANDS_WITH_JSON else []
     for members in _group_command_flags(command).values():
         known_flags += [f"--{field.name}" for field in members]
     nearest = find_nearest_name(word, known_flags)

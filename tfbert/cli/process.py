@@ -8,10 +8,12 @@ import signal
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
 import tfbert
+from tfbert.settings.base import Settings
 
 _COMMANDS_WITH_TENSORFLOW = ("make_records", "finetune", "pretrain", "distill")
 # TensorFlow and Keras import these wherever they are installed, for features that we do not use.
@@ -30,6 +32,19 @@ def prepare_process() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     signal.signal(signal.SIGTERM, _exit_on_signal)
+
+
+def skip_if_up_to_date(command: str, settings: Settings) -> bool:
+    """Reports a folder that is up to date without importing TensorFlow, and tells if it did.
+
+    The other jobs import quickly, and find that out themselves.
+    """
+    output_dir = getattr(settings, "output_dir", None)
+    if command not in _COMMANDS_WITH_TENSORFLOW or not output_dir or not Path(output_dir).exists():
+        return False
+    from tfbert.jobs.up_to_date import replay_if_up_to_date  # loads pandas
+
+    return replay_if_up_to_date(command, settings)
 
 
 def import_job(command: str) -> Callable[..., Any]:

@@ -26,7 +26,7 @@ def describe_table(
 ) -> list[DataFile]:
     """Returns the name and the checksum of a file or a DataFrame, or of each of a table's files."""
     if isinstance(table, DataFrame):
-        return [DataFile(role, task, DATAFRAME_NAME, _hash_dataframe(table))]
+        return [DataFile(role, task, DATAFRAME_NAME, hash_dataframe(table))]
     return describe_files(list_table_files(Path(table)), role, task)
 
 
@@ -34,7 +34,7 @@ def list_table_files(path: Path) -> Sequence[Path]:
     """Returns the files that a table is read from: its parts, a folder's files, or the one file."""
     if names_parts(path) and not is_saved_dataset(path):
         return find_parts(path).parts
-    return _list_visible_files(path) if path.is_dir() else [path]
+    return list_visible_files(path) if path.is_dir() else [path]
 
 
 def describe_unlabelled_data(settings: DataSettings) -> list[DataFile]:
@@ -74,18 +74,18 @@ def _name_file(path: Path) -> str:
     return os.fsencode(path.as_posix()).decode(errors="replace")
 
 
-def _list_visible_files(folder: Path) -> list[Path]:
+def list_visible_files(folder: Path) -> list[Path]:
     """Returns the files at any depth. The readers skip hidden ones, and follow linked folders."""
     files = []
     for entry in folder.glob("[!.]*"):
         if entry.is_file():
             files.append(entry)
         elif entry.is_dir() and not folder.resolve().is_relative_to(entry.resolve()):
-            files += _list_visible_files(entry)
+            files += list_visible_files(entry)
     return files
 
 
-def _hash_dataframe(frame: pd.DataFrame) -> str:
+def hash_dataframe(frame: pd.DataFrame) -> str:
     """Hashes the header and the rows as lines of JSON. An index counts only if it has a name."""
     index_names = [name for name in frame.index.names if name is not None]
     encoder = json.JSONEncoder(default=_convert_cell, skipkeys=True)

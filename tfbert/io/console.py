@@ -16,6 +16,7 @@ from time import monotonic
 import rich.progress
 from rich.console import Console
 
+from tfbert.io.job_log import log_warning
 from tfbert.io.status import write_status
 from tfbert.runtime.errors import redact_urls, reword
 
@@ -78,6 +79,7 @@ def warn(message: str) -> None:
         return
     message = redact_urls(restore_urls(message))
     write_status("warning", message)
+    log_warning(message)
     if _IS_QUIET.get():
         warnings.warn(reword(message), stacklevel=2)
     else:

@@ -18,6 +18,12 @@ def write_json(path: Path, value: Any) -> None:
         partial.write_text(restore_urls(text) + "\n", encoding="utf-8")
 
 
+def format_strict_json(value: Any) -> str:
+    """Returns JSON in ASCII that any parser reads: with null for NaN and for the infinities."""
+    finite = json.loads(json.dumps(value), parse_constant=lambda name: None)
+    return restore_urls(json.dumps(finite, indent=2, allow_nan=False))
+
+
 def read_json(path: Path) -> dict[str, Any]:
     """Returns the object that a JSON file holds, and refuses any other content."""
     try:

@@ -17,6 +17,7 @@ from pathlib import Path
 
 from tfbert.io.locks import flush_to_disk, lock_output
 from tfbert.io.output_file import add_file_name, find_input_among, get_partial_path
+from tfbert.io.receipt_names import FOLDER_RECEIPT
 from tfbert.runtime.errors import TfbertError
 
 STAGING_FOLDER = ".new.partial"
@@ -79,7 +80,9 @@ def check_output_folder(folder: Path, marker: str, overwrite: bool) -> None:
     if not folder.exists():
         return
     leftovers_of_a_kill = {get_partial_path(Path(marker)).name, STAGING_FOLDER, _READY_FOLDER}
-    if all(path.name in leftovers_of_a_kill for path in folder.iterdir()):
+    # `rm FOLDER/*` leaves the receipt, which is hidden.
+    leftovers = {*leftovers_of_a_kill, FOLDER_RECEIPT}
+    if all(path.name in leftovers for path in folder.iterdir()):
         return
     if not is_tfbert_marker(folder / marker):
         raise foreign_folder_error(folder)

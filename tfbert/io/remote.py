@@ -20,6 +20,7 @@ from urllib.parse import urlsplit
 from tfbert.io.console import URL_COPIES_PREFIX, URL_SCHEME_PATTERN, restore_urls, say, warn
 from tfbert.io.files import strip_checkpoint_suffix
 from tfbert.io.output_folder import find_unused_folder, foreign_folder_error
+from tfbert.io.receipt_names import FOLDER_RECEIPT, name_file_receipt
 from tfbert.io.remote_storage import (
     INCOMPLETE_FILE,
     MARKER_FILES,
@@ -38,10 +39,10 @@ _Job = TypeVar("_Job", bound=Callable[..., Any])
 
 # The settings that name a job's inputs.
 _FILE_SETTINGS = (*TABLE_FLAGS, "dataset", "records", "vocab_file", "bert_config_file", "file")
-_MODEL_SETTINGS = ("model", "init_checkpoint", "run", "teacher")
+MODEL_SETTINGS = ("model", "init_checkpoint", "run", "teacher")
 
 _HUB_SCHEMES = ("http", "https", "hf", "kaggle", "modelscope")  # their models have own loaders
-_FILES_BESIDE_A_CHECKPOINT = ("bert_config.json", "config.json", "vocab.txt")
+FILES_BESIDE_A_CHECKPOINT = ("bert_config.json", "config.json", "vocab.txt")
 
 
 class _LocalCopies:
@@ -50,6 +51,7 @@ class _LocalCopies:
     def __init__(self) -> None:
         self.fetched_urls: set[str] = set()
         self.outputs: list[RemoteOutput] = []
+        self.receipts: list[RemoteOutput] = []  # of outputs that are files
         self._folder: Path | None = None
 
     @property
@@ -115,6 +117,7 @@ def local_copies() -> Iterator[None]:
     else:
         for output in copies.outputs:
             _upload_or_keep(output)
+        _try_uploading(copies.receipts)
     finally:
         _CURRENT_COPIES.reset(token)
         copies.remove()
@@ -124,9 +127,9 @@ def localize_settings(values: Mapping[str, Any]) -> dict[str, Any]:
     """Returns a job's settings with a local copy in place of each input that is a URL."""
     localized = dict(values)
     for name, value in values.items():
-        if name in _MODEL_SETTINGS and isinstance(value, tuple):
+        if name in MODEL_SETTINGS and isinstance(value, tuple):
             localized[name] = tuple(localize_model(model, may_be_preset=False) for model in value)
-        elif name in _MODEL_SETTINGS:
+        elif name in MODEL_SETTINGS:
             localized[name] = localize_model(value, may_be_preset=name == "model")
         elif name in _FILE_SETTINGS:
             localized[name] = localize_input(value)
@@ -184,7 +187,7 @@ def _fetch_checkpoint_files(url: str) -> None:
     localize_input(f"{prefix}.index")
     localize_input(f"{prefix}.data-*")
     folder_url = url.rpartition("/")[0]
-    for name in _FILES_BESIDE_A_CHECKPOINT:
+    for name in FILES_BESIDE_A_CHECKPOINT:
         localize_input(f"{folder_url}/{name}")
 
 
@@ -197,7 +200,12 @@ def localize_output(value: Any, is_folder: bool) -> Any:
     if url is None:
         return decode_file_url(value)
     copies = _CURRENT_COPIES.get()
-    file_urls = [file for file in list_remote_files(url) if not file.endswith(".partial")]
+    all_urls = list_remote_files(url)
+    file_urls = [file for file in all_urls if not file.endswith(".partial")]
+    # A receipt counts for nothing in a folder that was not sent whole, or that has been emptied.
+    receipt_url = f"{url}/{FOLDER_RECEIPT}"
+    if f"{url}/{INCOMPLETE_FILE}" in all_urls or file_urls == [receipt_url]:
+        file_urls = [file for file in file_urls if file != receipt_url]
 
     # A folder that tfbert did not write may be a whole bucket, so it is refused without a download.
     url_is_folder = bool(file_urls) and file_urls != [url]
@@ -210,7 +218,19 @@ def localize_output(value: Any, is_folder: bool) -> Any:
     output = RemoteOutput(url, copies.get_path(url))
     copies.outputs.append(output)
     output.check_writable(is_folder)
+    if not is_folder and "?" not in url:  # a query is for one file alone
+        _localize_file_receipt(url, has_file=bool(file_urls))
     return str(output.local_path)
+
+
+def _localize_file_receipt(file_url: str, *, has_file: bool) -> None:
+    """Downloads any receipt beside an output file, and has a new one uploaded after that file."""
+    copies = _CURRENT_COPIES.get()
+    folder_url, _, name = file_url.rpartition("/")
+    url = f"{folder_url}/{name_file_receipt(name)}"
+    if has_file:
+        copies.fetch(url, list_remote_files(url))
+    copies.receipts.append(RemoteOutput(url, copies.get_path(url)))
 
 
 def localize_relative(folder: Path, name: str) -> Path:
@@ -262,7 +282,11 @@ def upload_outputs() -> None:
 
 def _try_uploading_outputs() -> None:
     copies = _CURRENT_COPIES.get(_LocalCopies())
-    for output in copies.outputs:
+    _try_uploading(copies.outputs)
+
+
+def _try_uploading(outputs: list[RemoteOutput]) -> None:
+    for output in outputs:
         try:
             output.upload()
         except TfbertError as error:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
 
 from tfbert.models.model import Model
 from tfbert.reports.drift import DriftMonitor
@@ -41,6 +43,18 @@ class ColumnPredictor:
                 columns |= plan.make_columns(self._pipeline, chunk)
                 self.abstention_counts[name] += sum(columns.get(f"{plan.prefix}abstained", ()))
             yield key, columns
+
+    def serialize_tasks(self) -> dict[str, dict[str, Any]]:
+        """Returns each task's abstentions and drift in the rows so far, as JSON values."""
+        tasks = {}
+        for name, plan in self.plans.items():
+            drift = self._monitors[name].measure()
+            tasks[name] = {
+                "min_confidence": plan.task.min_confidence,
+                "abstentions": int(self.abstention_counts[name]),
+                "drift": None if drift is None else asdict(drift),
+            }
+        return tasks
 
     def list_drift_warnings(self) -> list[str]:
         """Returns a message for each way in which the rows so far differ from a task's dev rows."""

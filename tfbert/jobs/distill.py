@@ -39,6 +39,7 @@ from tfbert.jobs.training_run import (
     open_records_for_model,
     train_and_report,
 )
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.models.model import Model
 from tfbert.models.run.lineage import find_seen_texts
 from tfbert.runtime.errors import TfbertError
@@ -53,6 +54,7 @@ from tfbert.training.recipe.finetuning import plan_finetuning
 
 @takes_keywords(DistillSettings)
 @takes_urls("output_dir")
+@keeps_receipt
 def distill(settings: DistillSettings) -> Path:
     """Has the teacher label texts, trains the student on them, and returns the student's run.
 

@@ -11,11 +11,14 @@ from tfbert.data.dates.columns import read_dates_or_texts
 from tfbert.data.tables.table import Table
 from tfbert.exports.folder import find_model_files
 from tfbert.io.console import say
+from tfbert.io.job_log import open_job_log
 from tfbert.io.json_and_toml import write_json
 from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.evaluate_tasks import read_every_task, read_one_task, wants_every_task
+from tfbert.jobs.gate import GATE_KEY, judge_gate, raises_if_gate_fails
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.kinds.abstention import AbstentionScores
 from tfbert.kinds.metrics import add_overall_score, average_losses
 from tfbert.models.load import open_model
@@ -23,6 +26,7 @@ from tfbert.models.model import Model
 from tfbert.reports.evaluation.predicting import LabelledRows, predict_labelled_rows
 from tfbert.reports.evaluation.predictions import EvaluatedModel
 from tfbert.reports.evaluation.result import Evaluation, build_evaluation, describe_tasks
+from tfbert.reports.evaluation.serializing import VERDICT_NAMES, serialize_details
 from tfbert.reports.evaluation.summary import (
     print_evaluation,
     print_overview,
@@ -39,6 +43,8 @@ _WITHOUT_TRAINED_ROWS_KEY = "without trained rows"
 _ABSTENTION_KEY = "at min confidence"
 _OTHER_RUNS_KEY = "other runs"
 _DIFFERENCE_KEY = "paired difference"
+_VERDICT_KEY = "paired verdict"
+_WARNINGS_KEY = "warning messages"
 _EACH_TASK_KEY = "each task"
 _SKIPPED_TASKS_KEY = "skipped tasks"
 
@@ -46,7 +52,9 @@ _PAGE_SUFFIXES = (".html", ".htm")
 
 
 @takes_keywords(EvaluateSettings)
+@raises_if_gate_fails
 @takes_urls("output_file")
+@keeps_receipt
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """Returns `{TASK: {metric: value}, "overall": value}`, and writes any output file.
 
@@ -54,6 +62,10 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     has the scores of the others. "by COLUMN" lists the slices. "other runs" has the same for each
     run after the first, by its name, with its "paired difference". For a classifier that abstains,
     "at min confidence" has its threshold, and its precision and coverage without trained rows.
+
+    "confidence intervals" and "scores by class" are of the "scored rows", which no run has trained
+    on. There are also "drift from dev" and "warning messages". With `fail_if_worse`, the result has
+    a "gate verdict", and a failed gate raises `WorseRunError`, which carries the result.
 
     Without `task`, a multitask run is scored on every task that the table has labels for. Then
     "each task" has the result that each would give by itself, with the keys above, and "skipped
@@ -75,6 +87,25 @@ def evaluate_models(models: Sequence[Model], settings: EvaluateSettings) -> dict
     output = None if settings.output_file is None else Path(settings.output_file)
     writes_page = output is not None and output.suffix.lower() in _PAGE_SUFFIXES
 
+    with open_job_log() as log:
+        evaluations, overview, result = _score_tasks(models, settings, writes_page=writes_page)
+    result[_WARNINGS_KEY] = log.warnings
+
+    if output and writes_page:
+        # This imports Matplotlib, which scores alone need not wait for.
+        from tfbert.reports.pages.evaluation import write_evaluation_page
+
+        write_evaluation_page(output, evaluations, overview)
+        say(f"Report: {output}")
+    elif output:
+        write_json(output, result)
+    return result
+
+
+def _score_tasks(
+    models: Sequence[Model], settings: EvaluateSettings, *, writes_page: bool
+) -> tuple[list[Evaluation], list[str], dict[str, Any]]:
+    """Returns each task's evaluation, any sentences on all tasks together, and the result."""
     is_multitask = wants_every_task(models, settings)
     read_tasks = read_every_task if is_multitask else read_one_task
     chosen = read_tasks(models, settings)
@@ -111,15 +142,11 @@ def evaluate_models(models: Sequence[Model], settings: EvaluateSettings) -> dict
     else:
         [result] = results.values()
 
-    if output and writes_page:
-        # This imports Matplotlib, which scores alone need not wait for.
-        from tfbert.reports.pages.evaluation import write_evaluation_page
-
-        write_evaluation_page(output, evaluations, overview)
-        say(f"Report: {output}")
-    elif output:
-        write_json(output, result)
-    return result
+    if settings.fail_if_worse:
+        result[GATE_KEY] = judge_gate(models, evaluations, chosen.skipped)
+        if result[GATE_KEY]["passed"]:
+            say(f"\nThe gate passed: no run is clearly worse than {models[0].display_name}.")
+    return evaluations, overview, result
 
 
 def _check_output(settings: EvaluateSettings, model_folders: Iterable[Path]) -> None:
@@ -197,11 +224,13 @@ def _assemble_result(
         by_column = {f"by {slices.column}": slices.to_json(name) for slices in evaluation.slices}
         results[name] = scores | by_column
     for model in evaluation.models:
+        results[model.name] |= serialize_details(model)
         abstention = model.abstention
         if abstention is not None:
             results[model.name][_ABSTENTION_KEY] = _serialize_abstention(abstention)
     for comparison in evaluation.comparisons:
         results[comparison.name][_DIFFERENCE_KEY] = asdict(comparison.gap.bounded)
+        results[comparison.name][_VERDICT_KEY] = VERDICT_NAMES[comparison.standing]
 
     result = results.pop(evaluation.models[0].name)
     if evaluation.comparisons:

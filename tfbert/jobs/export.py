@@ -13,6 +13,7 @@ from tfbert.io.files import slugify
 from tfbert.io.output_folder import atomic_folder, find_unused_folder
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.models.load import open_model
 from tfbert.models.model import Model
 from tfbert.models.run.files import RUNS_FOLDER
@@ -22,6 +23,7 @@ from tfbert.settings.export import ExportSettings
 
 @takes_keywords(ExportSettings)
 @takes_urls("output_dir")
+@keeps_receipt
 def export(settings: ExportSettings) -> Path:
     """Writes the export, says how to load it and where it differs, and returns its folder.
 

@@ -21,6 +21,7 @@ from tfbert.jobs.training_run import (
     open_records_for_model,
     train_and_report,
 )
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.models.load import open_model
 from tfbert.models.run.lineage import find_seen_texts
 from tfbert.settings.finetune import FinetuneSettings
@@ -34,6 +35,7 @@ from tfbert.training.recipe.finetuning import plan_finetuning
 
 @takes_keywords(FinetuneSettings)
 @takes_urls("output_dir")
+@keeps_receipt
 def finetune(settings: FinetuneSettings) -> Path:
     """Fine-tunes a model, scores it, writes its report, and returns the run's folder.
 

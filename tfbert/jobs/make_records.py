@@ -51,6 +51,7 @@ from tfbert.io.provenance import DataFile
 from tfbert.io.remote import takes_urls
 from tfbert.io.vocabulary_files import save_vocabulary
 from tfbert.jobs.api import takes_keywords
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.kinds import kind_of
 from tfbert.kinds.task_flags import apply_task_flags
 from tfbert.models.limits import Limits, check_length, check_nsp
@@ -81,6 +82,7 @@ class _Contents:
 
 @takes_keywords(MakeRecordsSettings)
 @takes_urls("output_dir")
+@keeps_receipt
 def make_records(settings: MakeRecordsSettings) -> Path:
     """Writes a record set, and returns its folder.
 

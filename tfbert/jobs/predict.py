@@ -9,6 +9,7 @@ from tfbert.data.tables.header import MissingColumnsError
 from tfbert.data.tables.table import Table
 from tfbert.exports.folder import find_model_files
 from tfbert.io.console import progress, say, warn
+from tfbert.io.job_log import log_result
 from tfbert.io.output_file import check_output_file
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
@@ -19,6 +20,7 @@ from tfbert.jobs.predict_output import (
     write_predictions,
     write_squad_json,
 )
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.kinds.task_flags import apply_task_flags
 from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.load import open_model
@@ -43,6 +45,7 @@ class _Input(NamedTuple):
 
 @takes_keywords(PredictSettings)
 @takes_urls("output_file")
+@keeps_receipt
 def predict(settings: PredictSettings) -> Path:
     """Writes the input's table as it came, with the predictions after it, and returns that file.
 
@@ -83,8 +86,11 @@ def predict(settings: PredictSettings) -> Path:
         write_squad_json(output_file, inputs[0].table, entries)
 
     say(f"Wrote {counted(row_count, 'prediction')} to {output_file}.")
+    results_by_task = {}
     for predictor in predictors:
         _print_closing_messages(predictor)
+        results_by_task |= predictor.serialize_tasks()
+    log_result({"rows": row_count, "tasks": results_by_task})
     return output_file
 
 

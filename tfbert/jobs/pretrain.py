@@ -10,6 +10,7 @@ from tfbert.io.console import say
 from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.training_run import train_and_report
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.models.load import open_model
 from tfbert.models.run.lineage import find_seen_texts
 from tfbert.settings.pretrain import PretrainSettings
@@ -21,6 +22,7 @@ from tfbert.training.recipe.pretraining import plan_pretraining
 
 @takes_keywords(PretrainSettings)
 @takes_urls("output_dir")
+@keeps_receipt
 def pretrain(settings: PretrainSettings) -> Path:
     """Pretrains a model further, scores it, writes its report, and returns the run's folder.
 

@@ -33,6 +33,7 @@ from tfbert.io.remote import takes_urls
 from tfbert.jobs.api import takes_keywords
 from tfbert.jobs.review_input import TableRows, read_rows
 from tfbert.jobs.review_output import ReviewedRows, write_review
+from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.kinds import kind_of
 from tfbert.models.engines import EngineUse
 from tfbert.models.load import open_model
@@ -63,6 +64,7 @@ class _Predictions:
 
 @takes_keywords(ReviewSettings)
 @takes_urls("output_file")
+@keeps_receipt
 def review(settings: ReviewSettings) -> Path:
     """Writes the table as it came, with `suggested_label` and `reason`, and returns that file.
 

@@ -115,6 +115,19 @@ def find_commit(source: str) -> str | None:
     return fetch_first_file(source, "config.json").parent.name
 
 
+def find_cached_commit(source: str) -> str | None:
+    """Returns the commit that a hub's model was last read from, if the cache knows the model."""
+    # A job that only tokenizes may have fetched no config.
+    for name in ("config.json", "vocab.txt", "tokenizer.json"):
+        try:
+            path = _look_up_in_cache(source, name)
+        except errors.HFValidationError:  # it is no name on Hugging Face
+            return None
+        if isinstance(path, Path):
+            return path.parent.name
+    return None
+
+
 def _split_revision(source: str) -> tuple[str, str | None]:
     repository, _, revision = source.partition("@")
     return repository, revision or None

@@ -1,5 +1,7 @@
 """Notices when new rows differ from dev: out-of-distribution texts, or a shift in predictions."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import special
 
@@ -15,6 +17,40 @@ _MAX_P_VALUE = 0.001
 # The mean prediction gets a warning if it has moved far, and not by chance.
 _MIN_SHIFT_IN_DEVIATIONS = 0.25
 _MIN_SHIFT_IN_STANDARD_ERRORS = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class OodRows:
+    """How many of the new rows are out-of-distribution."""
+
+    checked_rows: int
+    marked_rows: int
+    share: float
+    usual_share: float
+    p_value: float  # of this many or more, among rows like dev's
+    has_drifted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class PredictionShift:
+    """How the mean prediction differs from dev's. That of a class is its share of the rows."""
+
+    means: dict[str, float]  # by class, or by a regression's label
+    dev_means: dict[str, float]
+    most_shifted: str
+    shift: float  # of that output, in standard deviations
+    max_usual_shift: float
+    has_drifted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift:
+    """How new rows differ from dev. Programs read these fields' names, in JSON."""
+
+    rows: int
+    dev_rows: int
+    out_of_distribution: OodRows | None  # None if no row was checked
+    predictions: PredictionShift
 
 
 class DriftMonitor:
@@ -39,35 +75,49 @@ class DriftMonitor:
             self._checked_rows += len(chunk.is_out_of_distribution)
             self._ood_rows += int(chunk.is_out_of_distribution.sum())
 
+    def measure(self) -> Drift | None:
+        """Returns how the rows so far differ from dev, or None without a detector or a row."""
+        if not self._detector or not self._rows or not self._detector.dev_rows:
+            return None
+        return Drift(
+            rows=self._rows,
+            dev_rows=int(self._detector.dev_rows),
+            out_of_distribution=self._measure_ood_rows(self._detector),
+            predictions=self._measure_shift(self._detector),
+        )
+
     def list_warnings(self) -> list[str]:
         """Returns a message for each difference from dev that chance cannot explain."""
         if not self._detector:
             return []
-        messages = [
-            self._describe_ood_rows(self._detector),
-            self._describe_shifted_predictions(self._detector),
-        ]
-        return [message for message in messages if message]
+        messages = []
+        ood = self._measure_ood_rows(self._detector)
+        if ood and ood.has_drifted:
+            messages.append(self._describe_ood_rows(ood))
+        drift = self.measure()
+        if drift and drift.predictions.has_drifted:
+            messages.append(self._describe_shift(drift.predictions))
+        return messages
 
-    def _describe_ood_rows(self, detector: OodDetector) -> str | None:
+    def _measure_ood_rows(self, detector: OodDetector) -> OodRows | None:
         checked = self._checked_rows
         marked = self._ood_rows
-        if checked < MIN_ROWS_FOR_RATE or marked <= _MAX_USUAL_OOD_SHARE * checked:
+        if not checked:
             return None
-        if _compute_p_value(marked, checked, detector.dev_rows) >= _MAX_P_VALUE:
-            return None
-        rows = f"the {checked:,} rows" if checked == self._rows else f"{checked:,} sampled rows"
-        return (
-            f"{marked:,} of {rows} ({marked / checked:.0%}) are out-of-distribution, where "
-            f"{FALSE_ALARM_RATE:.0%} are usual. They are unlike all that the model was trained on, "
-            "so its scores may not hold for them. `predict --unfamiliar` marks them."
+        p_value = _compute_p_value(marked, checked, detector.dev_rows)
+        are_many = checked >= MIN_ROWS_FOR_RATE and marked > _MAX_USUAL_OOD_SHARE * checked
+        return OodRows(
+            checked_rows=checked,
+            marked_rows=marked,
+            share=marked / checked,
+            usual_share=FALSE_ALARM_RATE,
+            p_value=p_value,
+            has_drifted=are_many and p_value < _MAX_P_VALUE,
         )
 
-    def _describe_shifted_predictions(self, detector: OodDetector) -> str | None:
+    def _measure_shift(self, detector: OodDetector) -> PredictionShift:
         rows = self._rows
         dev_rows = detector.dev_rows
-        if min(rows, dev_rows) < MIN_ROWS_FOR_RATE:
-            return None
         new_means = self._prediction_sums[0] / rows
         dev_means = detector.dev_answers[0] / dev_rows
         mean, mean_square = (self._prediction_sums + detector.dev_answers) / (rows + dev_rows)
@@ -76,10 +126,37 @@ class DriftMonitor:
 
         standard_error = np.sqrt(1 / rows + 1 / dev_rows)
         min_shift = max(_MIN_SHIFT_IN_DEVIATIONS, _MIN_SHIFT_IN_STANDARD_ERRORS * standard_error)
-        if shifts.max() <= min_shift:
-            return None
-        output = int(shifts.argmax())
-        change = view_of(self._task).describe_shift(output, new_means[output], dev_means[output])
+        has_enough_rows = min(rows, dev_rows) >= MIN_ROWS_FOR_RATE
+        names = self._name_outputs(len(shifts))
+        return PredictionShift(
+            means=dict(zip(names, new_means.tolist(), strict=True)),
+            dev_means=dict(zip(names, dev_means.tolist(), strict=True)),
+            most_shifted=names[int(shifts.argmax())],
+            shift=float(shifts.max()),
+            max_usual_shift=float(min_shift),
+            has_drifted=bool(has_enough_rows and shifts.max() > min_shift),
+        )
+
+    def _name_outputs(self, count: int) -> list[str]:
+        for names in (self._task.classes, self._task.label_names):
+            if len(names) == count:
+                return list(names)
+        return [str(index) for index in range(count)]
+
+    def _describe_ood_rows(self, ood: OodRows) -> str:
+        checked = ood.checked_rows
+        rows = f"the {checked:,} rows" if checked == self._rows else f"{checked:,} sampled rows"
+        return (
+            f"{ood.marked_rows:,} of {rows} ({ood.share:.0%}) are out-of-distribution, where "
+            f"{ood.usual_share:.0%} are usual. They are unlike all that the model was trained on, "
+            "so its scores may not hold for them. `predict --unfamiliar` marks them."
+        )
+
+    def _describe_shift(self, shift: PredictionShift) -> str:
+        name = shift.most_shifted
+        output = list(shift.means).index(name)
+        view = view_of(self._task)
+        change = view.describe_shift(output, shift.means[name], shift.dev_means[name])
         return f"The distribution of the predictions has shifted: {change}."
 
 

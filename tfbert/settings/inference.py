@@ -46,12 +46,21 @@ class EvaluateSettings(_InferenceSettings, LabelSettings):
         at_least=0,
         at_most=1,
     )
+    fail_if_worse: bool = flag(
+        False,
+        "Exit with status 3 if a later run is worse than the first on any task, "
+        "by the paired confidence interval.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
         distinct_runs = {str(run) for run in self.runs}
         if not self.runs or len(distinct_runs) < len(self.runs):
             raise TfbertError("--run must name a run, or several that differ.")
+        if self.fail_if_worse and len(self.runs) < 2:
+            raise TfbertError(
+                "--fail_if_worse compares runs. Give --run the old one, and then the new one."
+            )
 
     @property
     def runs(self) -> tuple[str | Path, ...]:

@@ -148,6 +148,7 @@ class _Collector:
             losses=np.concatenate(self._losses),
             outputs=np.concatenate(self._outputs),
             warnings=warnings,
+            drift=self._drift.measure(),
         )
 
 

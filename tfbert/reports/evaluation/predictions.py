@@ -9,6 +9,7 @@ import pandas as pd
 
 from tfbert.kinds.abstention import AbstentionScores, Confidences, score_abstention
 from tfbert.models.model import Model
+from tfbert.reports.drift import Drift
 from tfbert.reports.findings import (
     NEW_ROWS,
     Findings,
@@ -44,6 +45,7 @@ class EvaluatedModel:
     losses: np.ndarray
     outputs: np.ndarray  # without any columns, unless they were kept
     warnings: Sequence[str]
+    drift: Drift | None  # of all labelled rows, even after `select_rows`
 
     @property
     def name(self) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from tfbert.kinds import kind_of
 from tfbert.reports.drawing import Confusion, draw_confusion_matrix, draw_histogram, draw_scatter
 from tfbert.reports.marked_text import MarkedText
+from tfbert.reports.task_types.class_scores import NamedCounts
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoder import Columns
 from tfbert.runtime.task import Task
@@ -48,6 +49,10 @@ class TaskView:
             return f"their mean is {now:.4g}, and was {before:.4g} on dev"
         name = self.task.classes[output]
         return f"{now:.0%} of the rows get {name!r}, and {before:.0%} of dev did"
+
+    def count_classes(self, labels: np.ndarray, predictions: np.ndarray) -> NamedCounts | None:
+        """Returns the counts behind each class's scores, or None if the task has no classes."""
+        return None
 
     def build_score_tables(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
         """Returns tables that break the scores down, such as by class, under their titles."""

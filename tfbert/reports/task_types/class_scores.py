@@ -24,6 +24,13 @@ class ClassCounts(NamedTuple):
         return compute_f1(self.correct, self.actual, self.predicted)
 
 
+class NamedCounts(NamedTuple):
+    """The counts of some classes, labels or types of entity, with their names."""
+
+    names: Sequence[str]
+    counts: ClassCounts
+
+
 def count_by_class(task: Task, labels: np.ndarray, predictions: np.ndarray) -> ClassCounts:
     """Returns the counts of a classification or multi-label task."""
     sums = kind_of(task).tally(task, labels, predictions).sum(axis=0)

@@ -8,7 +8,11 @@ import numpy as np
 from tfbert.kinds.label_spelling import are_numbers, parse_number
 from tfbert.reports.drawing import MAX_ANNOTATED_CLASSES, Confusion, draw_class_shares
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, Remedy, TaskView
-from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
+from tfbert.reports.task_types.class_scores import (
+    NamedCounts,
+    count_by_class,
+    tabulate_class_scores,
+)
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoder import Columns
 from tfbert.runtime.probabilities import compute_confidence
@@ -48,6 +52,9 @@ class ClassificationView(TaskView):
             "count as much:"
         )
         return Remedy(reason, flags={"class_weights": "balanced"})
+
+    def count_classes(self, labels: np.ndarray, predictions: np.ndarray) -> NamedCounts:
+        return NamedCounts(self.task.classes, count_by_class(self.task, labels, predictions))
 
     def build_score_tables(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
         classes = self.task.classes

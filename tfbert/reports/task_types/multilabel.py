@@ -7,7 +7,11 @@ import numpy as np
 
 from tfbert.reports.drawing import BAR_COLOUR, name_ticks
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
-from tfbert.reports.task_types.class_scores import count_by_class, tabulate_class_scores
+from tfbert.reports.task_types.class_scores import (
+    NamedCounts,
+    count_by_class,
+    tabulate_class_scores,
+)
 from tfbert.runtime.activations import sigmoid
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decisions import get_label_thresholds
@@ -29,6 +33,9 @@ class MultilabelView(TaskView):
         if self._decode(outputs).any():
             return []
         return [f"It gives no label to any text, so {TRAIN_LONGER_ADVICE}."]
+
+    def count_classes(self, labels: np.ndarray, predictions: np.ndarray) -> NamedCounts:
+        return NamedCounts(self.task.classes, count_by_class(self.task, labels, predictions))
 
     def build_score_tables(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
         return {"Labels": self._tabulate_labels(labels, outputs)}

@@ -11,7 +11,7 @@ from tfbert.kinds.tagging_metrics import compute_word_losses, pair_tags
 from tfbert.reports.drawing import Confusion, draw_class_shares
 from tfbert.reports.marked_text import MarkedText, mark_spans
 from tfbert.reports.task_types.base import TRAIN_LONGER_ADVICE, TaskView
-from tfbert.reports.task_types.class_scores import ClassCounts, tabulate_class_scores
+from tfbert.reports.task_types.class_scores import ClassCounts, NamedCounts, tabulate_class_scores
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.decoder import Columns
 from tfbert.runtime.tag_decoder import find_entity_spans
@@ -36,12 +36,12 @@ class TaggingView(TaskView):
         [tag] = predicted_tags
         return [f"It tags every word {tag!r}, so {TRAIN_LONGER_ADVICE}."]
 
-    def build_score_tables(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
+    def count_classes(self, labels: np.ndarray, predictions: np.ndarray) -> NamedCounts:
         classes = self.task.classes
         correct = Counter[str]()
         actual = Counter[str]()
         predicted = Counter[str]()
-        for true_tags, predicted_tags in pair_tags(labels, self._decode(outputs)):
+        for true_tags, predicted_tags in pair_tags(labels, predictions):
             true_entities = set(find_entities(classes, true_tags))
             predicted_entities = set(find_entities(classes, predicted_tags))
             correct.update(entity.type for entity in true_entities & predicted_entities)
@@ -54,7 +54,11 @@ class TaggingView(TaskView):
             actual=np.array([actual[name] for name in names]),
             predicted=np.array([predicted[name] for name in names]),
         )
-        title = "Entities" if has_entities(classes) else "Tags"
+        return NamedCounts(names, counts)
+
+    def build_score_tables(self, labels: np.ndarray, outputs: np.ndarray) -> dict[str, Columns]:
+        names, counts = self.count_classes(labels, self._decode(outputs))
+        title = "Entities" if has_entities(self.task.classes) else "Tags"
         return {title: tabulate_class_scores("type", names, counts)}
 
     def score_mistakes(self, labels: np.ndarray, outputs: np.ndarray) -> Arrays:
