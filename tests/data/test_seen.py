@@ -158,10 +158,8 @@ def test_evaluate_gives_the_score_without_the_trained_rows_too(command, first):
         accuracy = accuracy_score(own["label"], answers["prediction"])
         assert found["overall"] == found["label"]["accuracy"] == pytest.approx(accuracy)
         assert found["label"]["loss"] == pytest.approx(log_loss(own["label"], answers.iloc[:, 1:]))
-    assert list(tfbert.evaluate(tfbert.EvaluateSettings(run=first, data=NEW))) == [
-        "label",
-        "overall",
-    ]
+    result = tfbert.evaluate(tfbert.EvaluateSettings(run=first, data=NEW))
+    assert not {"trained rows", "without trained rows"} & result.keys()
 
 
 def test_an_older_run_is_told_by_its_records_or_not_at_all(command):

@@ -87,7 +87,7 @@ def test_an_export_is_whole_or_absent_and_replaces_only_an_export(command, refus
     assert "--task one of: tea, same" in refused(*EXPORT, "--run", run)
     assert "did not write" in refused(*export, "--output_dir", run, "--overwrite")
     command(*export)
-    assert "--overwrite" in refused(*export)
+    assert "--overwrite" in refused(*export, "--task=same")
 
     def full_disk(*_):
         raise OSError(28, "No space left on device")

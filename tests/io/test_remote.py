@@ -210,7 +210,8 @@ def test_a_file_url_is_decoded(command, toy_table):
     run, out = (Path("my files", name).absolute().as_uri() for name in ("run", "out.csv"))
     assert "%20" in out
     command("predict", "--run", run, "--data", toy_table, "--output_file", out)
-    assert (os.listdir(), sorted(os.listdir("my files"))) == (["my files"], ["out.csv", "run"])
+    assert os.listdir() == ["my files"]
+    assert sorted(os.listdir("my files")) == [".out.csv.tfbert-receipt.json", "out.csv", "run"]
 
 
 def test_the_write_probe_touches_no_file_and_stays_in_the_output(s3, command, toy_table):

@@ -50,7 +50,14 @@ def test_each_task_is_scored_on_the_rows_that_have_its_label(run, table, capsys)
         model.predict(tasted, task="tea")["prediction"].to_numpy() == tasted["taste"]
     )
     pearson = pearsonr(model.predict(priced, task="price")["prediction"], priced["cost"]).statistic
-    assert list(result) == ["tea", "price", "overall", "each task", "skipped tasks"]
+    assert list(result) == [
+        "tea",
+        "price",
+        "overall",
+        "each task",
+        "skipped tasks",
+        "warning messages",
+    ]
     assert result["tea"]["accuracy"] == pytest.approx(accuracy)
     assert result["price"]["pearson"] == pytest.approx(pearson, abs=1e-4)
     assert result["overall"] == pytest.approx((accuracy + (pearson + 1) / 2) / 2, abs=1e-4)
@@ -91,6 +98,8 @@ def test_comparisons_slices_and_thresholds_are_those_of_each_task_alone(run, tab
         "tea": tfbert.evaluate(**flags, task="tea", min_confidence=0.4),
         "price": tfbert.evaluate(**flags, task="price"),
     }
+    for task_result in alone.values():
+        del task_result["warning messages"]  # a result has those only once, for all its tasks
     assert flatten(result["each task"]) == pytest.approx(flatten(alone), abs=1e-3)
     second = tfbert.evaluate(run=runs[1], data=table)
     assert result["other runs"]["b"]["overall"] == pytest.approx(second["overall"])

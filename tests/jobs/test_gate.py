@@ -101,8 +101,8 @@ def test_the_gate_never_passes_for_lack_of_evidence(runs, refused):
     assert not Path("out.json").exists()
 
 
-def test_rows_that_were_trained_on_are_no_evidence(toy_run, refused):
-    trained = pd.read_parquet(toy_run / "outputs/label/train.parquet")
+def test_rows_that_were_trained_on_are_no_evidence(toy_run, toy_records, refused):
+    trained = pd.read_parquet(toy_records / "label/train.parquet")
     table = pd.DataFrame(toys.reviews(400), columns=["text", "label"])
     table[table["text"].isin(trained.select_dtypes(exclude="number").stack())].to_csv("t.csv")
     words = "evaluate", "--data=t.csv", "--fail_if_worse", "--run", make_run(), toy_run

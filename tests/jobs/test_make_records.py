@@ -150,7 +150,7 @@ def test_bad_input_gets_one_message_and_writes_nothing(refused, tmp_path, flags,
 def test_nothing_is_overwritten_unasked(make, refused, toy_table):
     flags = ("--data", toy_table, "--output_dir=out")
     make(*flags)
-    assert "--overwrite" in refused("make_records", *flags)
+    assert "--overwrite" in refused("make_records", *flags, "--dev_share=0.5")
     make(*flags, "--overwrite", "--dev_share=0.5")
     assert splits("out")["dev"]["records"] == 200
 

@@ -253,6 +253,7 @@ def test_shards_are_shuffled_across_and_the_seed_fixes_every_byte(make, monkeypa
     assert manifests[0] == manifests[2] != manifests[1]
     assert len(list(Path("out/text").glob("train-*"))) > 2
     assert sorted(path.name for path in Path("out").iterdir()) == [
+        ".tfbert-receipt.json",
         "manifest.json",
         "text",
         "vocab.txt",

@@ -94,6 +94,8 @@ def _write(tasks):
     for run in Path().glob("*run"):
         Path(run, "report.html").unlink(missing_ok=True)
         shutil.rmtree(Path(run, "tensorboard"))
+    for receipt in Path().rglob(".*tfbert-receipt.json"):  # no later release reads one
+        receipt.unlink()
     expected = {run: answers(run) for run in ("run", "pretraining-run")}
     Path("answers.json").write_text(json.dumps(expected) + "\n")
     Path("unfinished-command.txt").write_text(" ".join(stopped) + "\n")

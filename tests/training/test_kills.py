@@ -59,7 +59,8 @@ def test_a_run_that_is_stopped_in_every_way_ends_like_one_that_never_was(
 
     assert_same_run("run", unbroken)
     assert curves("run", "dev_averaged") == curves(unbroken, "dev_averaged")
-    assert "--overwrite" in refused(*flags)
+    assert "run is up to date" in command(*flags)
+    assert "--overwrite" in refused(*flags, "--random_seed=1")
 
 
 def test_pretraining_resumes_with_the_same_fresh_masks(command, toy_model, toy_table):

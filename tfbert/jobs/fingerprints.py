@@ -172,7 +172,7 @@ def _list_files(path: Path) -> list[Path]:
 
 
 def _list_named_models(settings: Settings) -> list[str]:
-    models = []
+    models: list[object] = []
     for name in MODEL_SETTINGS:
         value = getattr(settings, name, None)
         models += value if isinstance(value, tuple) else [value]

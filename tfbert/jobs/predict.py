@@ -86,7 +86,7 @@ def predict(settings: PredictSettings) -> Path:
         write_squad_json(output_file, inputs[0].table, entries)
 
     say(f"Wrote {counted(row_count, 'prediction')} to {output_file}.")
-    results_by_task = {}
+    results_by_task: dict[str, Any] = {}
     for predictor in predictors:
         _print_closing_messages(predictor)
         results_by_task |= predictor.serialize_tasks()
