@@ -13,7 +13,7 @@ _INTRODUCTION = """# Flags
 
 Each flag is also a keyword of its command's function [in Python](python.md). A flag that
 several commands share is described under the first. `python -m docs.make_flags` makes this page
-from the settings. A path may also be a [URL](buckets.md). `--json` is no setting and no keyword: it prints
+from the settings. A path may also be a [URL](buckets.md). `--json` is no keyword: it prints
 [the result for a program](automation.md#json).
 """
 _TABLE_HEADER = "| Flag | Meaning |\n|---|---|\n"

@@ -218,7 +218,8 @@ def test_the_write_probe_touches_no_file_and_stays_in_the_output(s3, command, to
     s3.pipe_file("bucket/out.csv.partial", b"mine")
     flags = "--run", make_run(), "--data", toy_table
     command("predict", *flags, "--output_file=s3://bucket/out.csv")
-    assert s3.find("bucket") == ["bucket/out.csv", "bucket/out.csv.partial"]
+    names = [".out.csv.tfbert-receipt.json", "out.csv", "out.csv.partial"]
+    assert s3.find("bucket") == [f"bucket/{name}" for name in names]
     assert s3.cat("bucket/out.csv.partial") == b"mine"
     s3.mkdir("mine")
     command("export", "--run=run", "--format=onnx", "--output_dir=s3://mine")

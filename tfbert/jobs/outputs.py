@@ -59,4 +59,5 @@ def _describe_export(folder: Path) -> dict[str, Any]:
 def _describe_run(folder: Path) -> dict[str, Any]:
     if not (folder / METRICS_FILE).is_file():  # of several workers, only the chief writes the run
         return {}
-    return {"id": read_json(folder / RUN_FILE)["id"], "scores": read_json(folder / METRICS_FILE)}
+    run_id = read_json(folder / RUN_FILE).get("id")
+    return {"id": run_id, "scores": read_json(folder / METRICS_FILE)}

@@ -1,6 +1,7 @@
 """The one seam at which a job logs its result, and is skipped if its output is up to date."""
 
 import os
+import re
 from collections.abc import Callable
 from functools import wraps
 from pathlib import Path
@@ -20,6 +21,7 @@ from tfbert.settings.base import Settings
 _Job = TypeVar("_Job", bound=Callable[..., Any])
 
 _RETURNS_ITS_RESULT = "evaluate"  # every other job returns the path of its output
+_SUGGESTED_COMMAND = re.compile(r"^    tfbert (\w+) .*", re.MULTILINE)
 
 
 def keeps_receipt(job: _Job) -> _Job:
@@ -127,11 +129,14 @@ def _leave_receipt(
     outputs = checksum_output(output)
     if hub_commits is None or not outputs:
         return
+    warnings = log.warnings
+    if command == "export":  # exports are shared, and the flags of a command name local paths
+        warnings = [_SUGGESTED_COMMAND.sub(r"    tfbert \1 ...", message) for message in warnings]
     receipt = Receipt(
         request=request,
         hub_commits=hub_commits,
         outputs=outputs,
-        warnings=log.warnings,
+        warnings=warnings,
         result=log.result,
     )
     write_receipt(_get_receipt_path(settings, output), receipt)
