@@ -10,6 +10,7 @@ import argparse
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -57,7 +58,8 @@ def start_server(make_command, export):
         port = probe.getsockname()[1]
     environment = os.environ | {"EXPORT": str(export), "PORT": str(port), "PYTHONPATH": str(ROOT)}
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    process = subprocess.Popen(list(map(str, make_command(port))), env=environment, **quiet)
+    command = list(map(str, make_command(port)))
+    process = subprocess.Popen(command, env=environment, start_new_session=True, **quiet)
     try:
         deadline = time.monotonic() + _START_SECONDS
         while not _is_listening(port):
@@ -66,7 +68,7 @@ def start_server(make_command, export):
             time.sleep(0.2)
         yield Server(process, port)
     finally:
-        process.terminate()
+        os.killpg(process.pid, signal.SIGKILL)  # LitServe's workers would outlive it
         process.wait()
 
 

@@ -251,9 +251,12 @@ def _get_vectors(outputs: Mapping[str, np.ndarray], task: str) -> HiddenVectors 
 def _divide_into_calls(lengths: np.ndarray, workers: int) -> list[np.ndarray]:
     """Returns the row indices of each call. A call has like lengths, the longest first."""
     longest_first = np.argsort(-lengths, kind="stable")
+    total_tokens = int(lengths.sum())
+    if total_tokens < 2 * _MIN_CALL_TOKENS:  # a second call would cost more than it saves
+        return [longest_first]
     call_tokens = _MAX_CALL_TOKENS
     if workers > 1:
-        even_share = int(lengths.sum()) // (_CALLS_PER_WORKER * workers)
+        even_share = total_tokens // (_CALLS_PER_WORKER * workers)
         call_tokens = min(max(even_share, _MIN_CALL_TOKENS), _MAX_CALL_TOKENS)
 
     calls = []
@@ -262,7 +265,7 @@ def _divide_into_calls(lengths: np.ndarray, workers: int) -> list[np.ndarray]:
         row_count = max(call_tokens // int(lengths[longest_first[start]]), 1)
         calls.append(longest_first[start : start + row_count])
         start += row_count
-    return calls or [longest_first]  # a call without rows still gives the outputs' shapes
+    return calls
 
 
 def _select_tokens(tokens: Tokens, rows: np.ndarray) -> Tokens:

@@ -13,19 +13,28 @@ from tfbert.models.onnx.ops import OnnxOps
 from tfbert.models.onnx.tensor import Tensor
 from tfbert.runtime.export_names import INPUT_NAMES
 from tfbert.runtime.layout import Features
+from tfbert.runtime.model_config import BertConfig
 
 _BATCH_TOKENS = 1024
+# In an encoder this narrow, a turn of the loop costs as much as dozens of tokens. More padding then
+# saves time, above all in a server's small batches.
+_MAX_TINY_WIDTH = 128
+_MIN_TINY_STEP = 8
 
 
 def add_batch_loop(
-    ops: OnnxOps, network: onnx.GraphProto, records: Features, is_encoded: Tensor, positions: int
+    ops: OnnxOps,
+    network: onnx.GraphProto,
+    records: Features,
+    is_encoded: Tensor,
+    config: BertConfig,
 ) -> dict[str, Tensor]:
     """Returns each output of the network by name, with zeros for the records that are not encoded.
 
-    `positions` is the most tokens that the network can read. The caller adds its weights to
-    the outer graph, where ONNX Runtime needs less memory for them than in a loop's body.
+    The caller adds the network's weights to the outer graph, where ONNX Runtime needs less memory
+    for them than in a loop's body.
     """
-    rounded_lengths = _tabulate_rounded_lengths(positions)
+    rounded_lengths = _tabulate_rounded_lengths(config)
     lengths = ops.take(rounded_lengths, ops.sum(records.input_mask, axis=1))
     lengths = lengths * ops.array(is_encoded, np.int64)
     width = ops.take(rounded_lengths, ops.shape(records.input_ids)[1])
@@ -50,10 +59,13 @@ def add_batch_loop(
     return outputs
 
 
-def _tabulate_rounded_lengths(positions: int) -> np.ndarray:
-    """Returns each length from 0 on, rounded up by at most an eighth so that rows share one."""
+def _tabulate_rounded_lengths(config: BertConfig) -> np.ndarray:
+    """Returns each length from 0 on, rounded up so that rows share one."""
+    positions = config.max_position_embeddings
     lengths = np.arange(positions + 1)
     steps = 2 ** np.maximum(np.log2(np.maximum(lengths, 1)).astype(int) - 3, 1)
+    if config.hidden_size <= _MAX_TINY_WIDTH:
+        steps = np.maximum(steps, _MIN_TINY_STEP)
     rounded = (lengths + steps - 1) // steps * steps
     return np.minimum(rounded, positions).astype(np.int32)
 

@@ -223,7 +223,7 @@ class _ModelGraph:
             self._network,
             records=_stack_records(all_records, ops),
             is_encoded=ops.concatenate(list(encoded_rows.values())),
-            positions=self._model.encoder.max_position_embeddings,
+            config=self._model.encoder,
         )
         if len(encoded_rows) == 1:
             return dict.fromkeys(encoded_rows, outputs)

@@ -15,6 +15,7 @@ from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ..errors import TfbertError
 from ..serving import ServedModel
@@ -28,7 +29,7 @@ _OPENAPI = Path(__file__).with_name("openapi.json")
 _TASK_FIELDS = ("name", "kind", "text", "classes", "min_confidence")
 
 
-def build_app(model: ServedModel, *, limits: Limits, api_key: str | None) -> Starlette:
+def build_app(model: ServedModel, *, limits: Limits, api_key: str | None) -> ASGIApp:
     """Returns the ASGI app. Only what tells nothing of the model is open without the API key."""
     _warm_up(model)
     metrics = Metrics(model.find_tasks(None))
@@ -71,9 +72,16 @@ def build_app(model: ServedModel, *, limits: Limits, api_key: str | None) -> Sta
         Route("/metrics", show_metrics),
         Route("/openapi.json", show_description),
     ]
-    return Starlette(
+    app = Starlette(
         routes=routes, lifespan=run_model_threads, exception_handlers={RefusalError: _refuse}
     )
+
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        """Takes a prediction past the middleware, which it does not need."""
+        is_prediction = scope.get("method") == "POST" and scope["path"] == "/predict"
+        await (predict if is_prediction else app)(scope, receive, send)
+
+    return dispatch
 
 
 async def _refuse(request: Request, error: Exception) -> Response:

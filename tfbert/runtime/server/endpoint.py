@@ -2,8 +2,9 @@
 
 import asyncio
 import hmac
+import sys
 import time
-from functools import partial
+from collections.abc import Sequence
 from http import HTTPStatus
 
 from starlette.requests import ClientDisconnect
@@ -17,10 +18,12 @@ from .protocol import Request, parse_request
 from .replies import Reply, make_error_reply, reply_to_batch
 
 _BATCH_BYTES = 32_000  # of the bodies in one batch, which bounds the wait for it
+# How long a thread may keep the interpreter from the others, while a large request runs.
+_SHORT_SWITCH_SECONDS = 0.0005
 
 
 class PredictEndpoint:
-    """A plain ASGI app, since Starlette's request and response would add a fifth to its time."""
+    """A plain ASGI app, which saves each request the time of Starlette's own objects."""
 
     def __init__(
         self, model: ServedModel, metrics: Metrics, *, limits: Limits, api_key: str | None
@@ -33,9 +36,8 @@ class PredictEndpoint:
 
     def start(self) -> None:
         """Starts the model's threads, from within the event loop."""
-        run_batch = partial(reply_to_batch, self._model, self._metrics)
-        self._small: Batcher[Request, Reply] = Batcher(run_batch, batch_size=_BATCH_BYTES)
-        self._large: Batcher[Request, Reply] = Batcher(run_batch, batch_size=1)
+        self._small = Batcher(self._run_batch, batch_size=_BATCH_BYTES)
+        self._large = Batcher(self._run_large_request, batch_size=1)
 
     def stop(self) -> None:
         """Finishes the requests that are waiting, and ends the threads."""
@@ -72,6 +74,18 @@ class PredictEndpoint:
         if self._large.pending >= limits.max_large_requests:
             raise _make_overload_error(f"{limits.max_large_requests:,} large requests")
         return await self._large.submit(request, len(body))
+
+    def _run_batch(self, requests: Sequence[Request]) -> list[Reply]:
+        return reply_to_batch(self._model, self._metrics, requests)
+
+    def _run_large_request(self, requests: Sequence[Request]) -> list[Reply]:
+        """Lets the other threads interrupt it often. At other times, that would only slow them."""
+        usual_seconds = sys.getswitchinterval()
+        sys.setswitchinterval(_SHORT_SWITCH_SECONDS)
+        try:
+            return self._run_batch(requests)
+        finally:
+            sys.setswitchinterval(usual_seconds)
 
 
 def check_api_key(scope: Scope, api_key: str | None) -> None:

@@ -16,7 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import uvicorn
-from starlette.applications import Starlette
+from starlette.types import ASGIApp
 
 from ..errors import TfbertError
 from ..export_folder import read_export_fields
@@ -32,8 +32,6 @@ _WORKER_VARIABLE = "_TFBERT_WORKER"  # uvicorn hands a worker nothing but its en
 _SHUTDOWN_SECONDS = 25  # Kubernetes kills a container 30 seconds after SIGTERM
 # Longer than a load balancer's usual 60, or that would send requests into closed connections.
 _KEEP_ALIVE_SECONDS = 75
-# How long a thread that runs a large request may keep the interpreter from the others.
-_SWITCH_SECONDS = 0.0005
 
 
 def run_server(folder: Path, *, host: str, port: int, workers: int) -> None:
@@ -72,13 +70,12 @@ def run_server(folder: Path, *, host: str, port: int, workers: int) -> None:
         )
 
 
-def build_worker_app() -> Starlette:
+def build_worker_app() -> ASGIApp:
     """Loads the model in a worker, and returns its app. uvicorn calls this by its name."""
     settings = json.loads(os.environ[_WORKER_VARIABLE])
     model = ServedModel(Path(settings["folder"]), settings["threads"])
     app = build_app(model, limits=Limits(), api_key=_read_api_key())
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
-    sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()  # or a full collection would visit the whole vocabulary, while requests wait
     return app
 

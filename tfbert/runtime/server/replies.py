@@ -7,20 +7,18 @@ from collections import defaultdict
 from collections.abc import Sequence
 from http import HTTPStatus
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 import orjson
 
 from ..column_plan import ColumnOptions
-from ..decisions import choose_classes
 from ..errors import TfbertError
-from ..probabilities import compute_confidence, compute_probabilities
 from ..serving import Inputs, ServedModel, TaskChunk, TaskTexts, transpose
 from ..texts import concatenate_texts
 from .limits import RefusalError
 from .metrics import Metrics
-from .protocol import Request, ScoreFormat
+from .protocol import Request
+from .scores import encode_scores
 
 _LOG = logging.getLogger("tfbert.server")
 _FLAG = re.compile(r"--(task|top_k|min_confidence|explain|unfamiliar)\b")
@@ -104,23 +102,21 @@ def _reply_together(
     options = requests[0].options
     score_format = requests[0].score_format
     chunks: list[TaskChunk] = []
-    results: list[Any] = []
+    encoded_rows: list[bytes] = []
     if score_format is None:
-        results = transpose(
-            model.predict_columns(inputs, options, nests=True, observe=chunks.append)
-        )
+        columns = model.predict_columns(inputs, options, nests=True, observe=chunks.append)
+        encoded_rows += map(orjson.dumps, transpose(columns))
     else:
-        chunks = list(model.run(inputs, ColumnOptions(min_confidence=options.min_confidence)))
+        chunks += model.run(inputs, ColumnOptions(min_confidence=options.min_confidence))
         for chunk in chunks:
-            results += _list_scores(chunk, score_format)
+            encoded_rows += encode_scores(chunk, score_format)
 
-    is_flat = score_format is not None and not score_format.is_nested
-    remaining = iter(results)
+    is_list = score_format is None or score_format.is_nested
+    remaining = iter(encoded_rows)
     replies = []
     for request in requests:
-        own_results = list(islice(remaining, request.inputs.row_count))
-        body = orjson.dumps(own_results[0] if is_flat else own_results)
-        replies.append(Reply(HTTPStatus.OK.value, body))
+        body = b",".join(islice(remaining, request.inputs.row_count))
+        replies.append(Reply(200, b"[%b]" % body if is_list else body))
     metrics.count_batch(inputs.row_count, chunks)  # last, since a batch that fails is run again
     return replies
 
@@ -131,34 +127,3 @@ def _join_inputs(parts: Sequence[Inputs]) -> Inputs:
         texts = concatenate_texts(*(group.texts for group in same_groups))
         groups.append(TaskTexts(same_groups[0].tasks, texts))
     return Inputs(groups, parts[0].names_tasks, sum(part.row_count for part in parts))
-
-
-def _list_scores(result: TaskChunk, score_format: ScoreFormat) -> list[list[dict[str, Any]]]:
-    """Returns each row's labels with their scores, the highest first.
-
-    Clients take the first label for the prediction. So a classifier's predicted class stands there
-    even where tuned thresholds make it another than the likeliest, and says whether it abstained.
-    """
-    task = result.plan.task
-    outputs = result.chunk.outputs
-    if task.kind == "regression":
-        numbers = result.pipeline.decoders[task.name].decide(task, outputs).tolist()
-        return [[{"label": task.name, "score": number}] for number in numbers]
-
-    scores = outputs if score_format.gives_logits else compute_probabilities(task, outputs)
-    sort_keys = -outputs
-    if task.kind == "classification" and task.thresholds:
-        sort_keys[np.arange(len(outputs)), choose_classes(task, outputs)] = -np.inf
-    class_ids = np.argsort(sort_keys, axis=1, kind="stable")[:, : score_format.top_k]
-    sorted_scores = np.take_along_axis(scores, class_ids, axis=1)
-
-    classes = task.classes
-    rows = [
-        [{"label": classes[index], "score": score} for index, score in zip(ids, row, strict=True)]
-        for ids, row in zip(class_ids.tolist(), sorted_scores.tolist(), strict=True)
-    ]
-    if task.min_confidence is not None:
-        abstained = compute_confidence(task, outputs) < task.min_confidence
-        for row, is_unsure in zip(rows, abstained.tolist(), strict=True):
-            row[0]["abstained"] = is_unsure
-    return rows
