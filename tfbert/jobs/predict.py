@@ -26,7 +26,7 @@ from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.load import open_model
 from tfbert.models.prediction import build_pipeline
 from tfbert.models.squad_json import find_entry_maker
-from tfbert.runtime.column_plan import ColumnOptions, plan_columns
+from tfbert.runtime.column_plan import ColumnOptions, names_confidence, plan_columns
 from tfbert.runtime.errors import TfbertError, counted, list_quoted
 from tfbert.runtime.pipeline import Pipeline, group_by_input
 from tfbert.runtime.task import Task
@@ -101,7 +101,7 @@ def _read_column_options(settings: PredictSettings) -> ColumnOptions:
         min_confidence=settings.min_confidence,
         explain=settings.explain,
         unfamiliar=settings.unfamiliar,
-        with_confidence=any(name.endswith("confidence") for name in wanted_columns),
+        with_confidence=names_confidence(wanted_columns),
     )
 
 

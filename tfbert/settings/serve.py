@@ -2,6 +2,7 @@
 
 from dataclasses import MISSING, dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from tfbert.settings.base import Settings
 from tfbert.settings.flags import flag
@@ -10,6 +11,8 @@ from tfbert.settings.flags import flag
 @dataclass(frozen=True, kw_only=True)
 class ServeSettings(Settings):
     """Serve a run or an ONNX export over HTTP, with dynamic batching and metrics."""
+
+    overwrite: ClassVar[bool] = False  # type: ignore[misc]  # no flag, as a server writes nothing
 
     run: str | Path = flag(
         MISSING, "An ONNX export, a finished run's folder, or a fine-tuned Hugging Face model."
