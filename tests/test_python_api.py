@@ -52,7 +52,7 @@ def test_every_job_shows_its_keywords_and_can_be_pickled(name):
     job = getattr(tfbert, name)
     keywords = [field.name for field in fields(SETTINGS_BY_COMMAND[name])]
     assert list(inspect.signature(job).parameters) == ["settings", *keywords]
-    assert "Did you mean `overwrite`?" in error_of(job, overwrit=True)
+    assert f"Did you mean `{keywords[0]}`?" in error_of(job, **{f"{keywords[0]}s": True})
     assert pickle.loads(pickle.dumps(job)) is job
 
 
