@@ -10,13 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import tensorflow as tf
 
 from tfbert.data.checksums import describe_files
+from tfbert.data.records.framing import iter_records, make_damage_error
 from tfbert.data.records.manifest import MANIFEST_FILE, Masking, is_record_set
+from tfbert.data.records.parsing import FeatureSpec, MismatchError, describe_example
 from tfbert.data.records.purpose import Purpose, check_purpose
 from tfbert.data.records.record_set import RecordSet
-from tfbert.data.records.tfrecords import Records, RecordShape, describe_damage, scan_records
+from tfbert.data.records.tfrecords import Records, RecordShape, scan_records
 from tfbert.io.console import say
 from tfbert.io.files import find_input_files, sha256, slugify
 from tfbert.io.provenance import SPLIT_ROLES
@@ -91,21 +92,23 @@ def _find_files(path: Path) -> dict[str, list[Path]]:
     return files
 
 
-def _read_first_example(path: Path) -> tf.train.Example:
-    try:
-        first = next(iter(tf.data.TFRecordDataset(str(path))), None)
-    except tf.errors.DataLossError as error:
-        raise TfbertError(describe_damage(path)) from error
+def _describe_first_record(path: Path) -> dict[str, FeatureSpec]:
+    first = next(iter_records(path), None)
     if first is None:
         raise TfbertError(f"{path} holds no records. Make them again.")
-    return tf.train.Example.FromString(first.numpy())
+    try:
+        return describe_example(first.data)
+    except MismatchError as error:
+        raise make_damage_error(path) from error
 
 
 def _inspect_first_record(path: Path) -> tuple[RecordShape, Task]:
     """Returns the shape of a file's first record, and as much of the task as that shows."""
-    features = _read_first_example(path).features.feature
-    sizes = {name: len(features[name].int64_list.value) for name in features}
-    label_type = features["label_ids"].WhichOneof("kind") if "label_ids" in sizes else None
+    features = _describe_first_record(path)
+    sizes = {name: 0 if spec.is_float else spec.shape[0] for name, spec in features.items()}
+    label_type = None
+    if "label_ids" in features and features["label_ids"].shape != (0,):
+        label_type = "float_list" if features["label_ids"].is_float else "int64_list"
     kind = infer_kind_from_features(sizes, label_type)
 
     missing = [name for name in Features._fields if not sizes.get(name)]

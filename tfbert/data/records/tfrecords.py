@@ -7,24 +7,23 @@ so an epoch is a true permutation, and no shuffle buffer holds records in memory
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from tfbert.data.records.framing import iter_records
+from tfbert.data.records.parsing import FeatureSpec, MismatchError, parse_examples
 from tfbert.kinds.base import LabelFeature
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.layout import Features
 from tfbert.runtime.vocabulary import Vocabulary
 
-# A TFRecord is its length (8 bytes), that length's checksum (4), the data, and its checksum (4).
-_HEADER_BYTES = 12
-_FOOTER_BYTES = 4
 _SCAN_BATCH_SIZE = 4096
 
-_Specs = dict[str, tf.io.FixedLenFeature]
+_Specs = dict[str, FeatureSpec]
 
 
 class Masks(NamedTuple):
@@ -102,7 +101,7 @@ class Records:
         finally:
             for descriptor in descriptors.values():
                 os.close(descriptor)
-        return _parse(tf.constant(serialized, tf.string), specs)
+        return parse_examples(serialized, specs)
 
 
 def scan_records(files: Sequence[Path], shape: RecordShape, vocabulary: Vocabulary) -> Records:
@@ -136,11 +135,6 @@ def scan_records(files: Sequence[Path], shape: RecordShape, vocabulary: Vocabula
     )
 
 
-def describe_damage(path: Path) -> str:
-    """Returns the message for a file that cannot be read as TFRecords."""
-    return f"{path} is cut short, altered or not a TFRecord file. Copy or make the records again."
-
-
 class _ScannedBatch(NamedTuple):
     offsets: np.ndarray  # of each record's data in its file
     sizes: np.ndarray  # in bytes
@@ -149,17 +143,13 @@ class _ScannedBatch(NamedTuple):
 
 def _scan_file(path: Path, shape: RecordShape) -> Iterator[_ScannedBatch]:
     specs = _build_all_specs(shape)
-    bytes_before = 0
+    records = iter_records(path)
     try:
-        for serialized in tf.data.TFRecordDataset(str(path)).batch(_SCAN_BATCH_SIZE):
-            sizes = tf.strings.length(serialized).numpy().astype(np.int64)
-            ends = bytes_before + np.cumsum(_HEADER_BYTES + sizes + _FOOTER_BYTES)
-            bytes_before = ends[-1]
-            offsets = ends - _FOOTER_BYTES - sizes
-            yield _ScannedBatch(offsets, sizes, _parse(serialized, specs))
-    except tf.errors.DataLossError as error:
-        raise TfbertError(describe_damage(path)) from error
-    except tf.errors.InvalidArgumentError as error:
+        while batch := list(islice(records, _SCAN_BATCH_SIZE)):
+            offsets, serialized = zip(*batch, strict=True)
+            sizes = np.fromiter(map(len, serialized), np.int64)
+            yield _ScannedBatch(np.array(offsets), sizes, parse_examples(serialized, specs))
+    except MismatchError as error:
         purpose = "pretraining" if shape.predictions else "one task's"
         raise TfbertError(
             f"{path} does not hold {purpose} records of length {shape.length} throughout. "
@@ -204,38 +194,29 @@ def _read_stamp(file: Path | int) -> tuple[int, int]:
 
 
 def _build_input_specs(length: int) -> _Specs:
-    return {name: tf.io.FixedLenFeature([length], tf.int64) for name in Features._fields}
+    return {name: FeatureSpec((length,)) for name in Features._fields}
 
 
 def _build_mask_specs(predictions: int) -> _Specs:
     return {
-        "masked_lm_positions": tf.io.FixedLenFeature([predictions], tf.int64),
-        "masked_lm_ids": tf.io.FixedLenFeature([predictions], tf.int64),
-        "masked_lm_weights": tf.io.FixedLenFeature([predictions], tf.float32),
+        "masked_lm_positions": FeatureSpec((predictions,)),
+        "masked_lm_ids": FeatureSpec((predictions,)),
+        "masked_lm_weights": FeatureSpec((predictions,), is_float=True),
     }
 
 
 def _build_all_specs(shape: RecordShape) -> _Specs:
     specs = _build_input_specs(shape.length)
-    specs["is_real_example"] = tf.io.FixedLenFeature([], tf.int64, default_value=1)
+    specs["is_real_example"] = FeatureSpec((), default=1)
     if shape.predictions:
         specs |= _build_mask_specs(shape.predictions)
 
     label = shape.label
-    dtype = tf.float32 if label.dtype is np.float32 else tf.int64
+    is_float = label.dtype is np.float32
     default = -1 if shape.predictions else None  # records for MLM alone have no label
     if isinstance(label.name, str):
-        specs[label.name] = tf.io.FixedLenFeature(label.shape, dtype, default_value=default)
+        specs[label.name] = FeatureSpec(tuple(label.shape), is_float, default)
     else:
         for name in label.name:
-            specs[name] = tf.io.FixedLenFeature((), dtype, default_value=default)
+            specs[name] = FeatureSpec((), is_float, default)
     return specs
-
-
-def _parse(serialized: tf.Tensor, specs: _Specs) -> Arrays:
-    """Parses a batch of records into arrays, with integers as int32."""
-    arrays = {}
-    for name, tensor in tf.io.parse_example(serialized, specs).items():
-        array = tensor.numpy()
-        arrays[name] = array.astype(np.int32) if array.dtype == np.int64 else array
-    return arrays
