@@ -45,7 +45,9 @@ benchmark: $(VENV)/.installed $(PEER)/.installed $(SERVERS)/.installed
 	$(BIN)/python benchmarks/early_exit.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/speedup.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
 	$(BIN)/python benchmarks/speed.py --data "$(DATA)" --pytorch $(PEER)/bin/python $(FLAGS)
-	$(BIN)/python benchmarks/command.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
+	$(BIN)/python benchmarks/command.py --data "$(DATA_FOLDER)" $(FLAGS)
+	$(BIN)/python benchmarks/race.py --data "$(DATA_FOLDER)" --pytorch $(PEER)/bin/python $(FLAGS)
+	$(BIN)/python benchmarks/entry_points.py --data "$(DATA_FOLDER)"
 
 quality: $(VENV)/.installed $(PEER)/.installed
 	$(BIN)/python benchmarks/few_labels.py --data "$(DATA_FOLDER)"

@@ -10,6 +10,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -17,7 +18,8 @@ ROOT = Path(__file__).resolve().parents[1]
 TRIALS = ROOT / "benchmarks/trials"
 # Without these, glibc hands PyTorch's buffers back to the kernel at every step.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-_RELEASE_2_COMMIT = "2647a10"
+_RELEASE_COMMITS = {2: "2647a10", 3: "767ecc8"}
+_TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 sys.path.insert(0, str(ROOT))
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -44,6 +46,13 @@ def run_program(command, **options):
     return completed.stdout
 
 
+def time_program(command, **options):
+    """Runs a command, and returns the seconds that it took."""
+    began = time.perf_counter()
+    run_program(command, **options)
+    return time.perf_counter() - began
+
+
 def wait_for_peak_megabytes(process, log=None):
     """Waits for a process, and returns its peak memory. If it fails, the benchmark ends."""
     _, status, usage = os.wait4(process.pid, 0)
@@ -63,9 +72,18 @@ def _to_megabytes(max_rss):
     return max_rss * bytes_per_unit / 1e6
 
 
-def check_out_release_2(folder):
-    """Writes the code of release 2 from git's history into a new folder, and returns the folder."""
-    archive = subprocess.check_output(["git", "archive", _RELEASE_2_COMMIT], cwd=ROOT)
+def download_tiny():
+    """Returns the folder of BERT-tiny's files, for a peer."""
+    from huggingface_hub import hf_hub_download
+
+    names = ("config.json", "vocab.txt", "model.safetensors")
+    files = [Path(hf_hub_download(_TINY, name)) for name in names]
+    return files[0].parent
+
+
+def check_out_release(number, folder):
+    """Writes the code of a release from git's history into a new folder, and returns the folder."""
+    archive = subprocess.check_output(["git", "archive", _RELEASE_COMMITS[number]], cwd=ROOT)
     folder.mkdir()
     subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
     return folder

@@ -18,7 +18,7 @@ from common import (
     TRIALS,
     add_pytorch_flag,
     call_in_new_process,
-    check_out_release_2,
+    check_out_release,
     run_program,
     wait_for_peak_megabytes,
 )
@@ -86,7 +86,7 @@ def prepare(folder, data):
 
 def export_with_release_2(folder):
     """Exports tiny with release 2. That had no n-grams, so training would not change its speed."""
-    scripts = check_out_release_2(folder / "checkout") / "scripts"
+    scripts = check_out_release(2, folder / "checkout") / "scripts"
     table_flags = ["--data=reviews.csv", "--text=Text", "--label=Score", "--baselines=false"]
     finetune_flags = [*table_flags, "--model=tiny", "--num_train_steps=0", "--output_dir=old"]
     run_program([sys.executable, scripts / "finetune.py", *finetune_flags], cwd=folder)
