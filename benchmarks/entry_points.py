@@ -2,9 +2,9 @@
 
     python benchmarks/entry_points.py --data FOLDER
 
-The texts are the suite's tweets, each made distinct by a number. The model is `tiny`, and the tagger
-is trained on WNUT-17. A command is a new process. So is a Python call, whose
-time leaves out only the loading of its model.
+The texts are the suite's tweets, each made distinct by a number. The model is `tiny`, and the
+tagger is trained on WNUT-17. A command is a new process. So is a Python call, whose time leaves out
+only the loading of its model.
 """
 
 import argparse

@@ -81,7 +81,7 @@ def fit_and_score(folder, train_file, test_file, epochs, recipe):
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     ids = tokenizer(train_texts + test_texts, truncation=True, max_length=_LENGTH)["input_ids"]
     used_ids = np.unique(np.concatenate([[0], *ids]))
-    ids = [np.searchsorted(used_ids, row) for row in ids]
+    ids = [np.searchsorted(used_ids, row).tolist() for row in ids]
     lengths = np.array([len(row) for row in ids])
 
     model = Classifier(folder, used_ids, len(classes)).to(DEVICE).train()
