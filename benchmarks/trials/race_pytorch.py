@@ -27,9 +27,9 @@ _LENGTH = 128
 class Recipe(NamedTuple):
     """The settings that were tuned."""
 
-    batch_size: int = 64
-    learning_rate: float = 1e-3
-    head_learning_rate: float = 1e-2
+    batch_size: int = 32
+    learning_rate: float = 7e-4
+    head_learning_rate: float = 3e-2
 
 
 class Classifier(torch.nn.Module):
