@@ -1,5 +1,6 @@
 """The rows that `review` picks for labelling, and the label errors that it finds."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from tests import toys
 from tests.few_labels import CLASSES, ROWS, TRUTH
 from tfbert.heads.frozen_encoder import FrozenEncoder
+from tfbert.heads.vector_cache import VECTORS_FOLDER
 
 
 def test_rounds_keep_every_cell_and_read_each_text_once(review, monkeypatch):
@@ -64,3 +66,25 @@ def test_review_refuses_numbers_and_an_existing_file(refused, encoder, toy_table
     assert "regression" in refused(*flags, "--kind=regression", "--output_file=a.csv")
     Path("a.csv").write_text("mine")
     assert "--overwrite" in refused(*flags, "--output_file=a.csv")
+
+
+def test_a_gpu_embeds_the_texts_where_there_is_one(review, monkeypatch):
+    engines = []
+    real_embed = FrozenEncoder.embed
+
+    def embed(encoder, features):
+        engines.append(type(encoder.engine).__name__)
+        return real_embed(encoder, features)
+
+    monkeypatch.setattr(FrozenEncoder, "embed", embed)
+    ROWS[:40].to_csv("t.csv", index=False)
+    on_cpu = review("t.csv", "cpu.csv")
+    assert set(engines) == {"OnnxEngine"}
+
+    engines.clear()
+    shutil.rmtree(VECTORS_FOLDER)
+    monkeypatch.setattr("tensorflow.config.get_visible_devices", lambda kind: ["GPU:0"])
+    monkeypatch.setattr("tensorflow.config.experimental.get_device_details", lambda gpu: {})
+    on_gpu = review("t.csv", "gpu.csv")
+    assert set(engines) == {"KerasEngine"}
+    assert sorted(on_gpu["suggested_label"]) == sorted(on_cpu["suggested_label"])

@@ -111,7 +111,7 @@ def _open_vector_cache(encoder: Model, task: Task) -> VectorCache:
     length = min(DEFAULT_MAX_SEQ_LENGTH, encoder.encoder.max_position_embeddings)
     layout = Layout(length, "head+tail").for_vocabulary(encoder.vocabulary)
     model = replace(encoder, config=replace(encoder.config, pooling="mean"), layout=layout)
-    return VectorCache(FrozenEncoder(model, EngineUse.CPU), task.clean)
+    return VectorCache(FrozenEncoder(model, EngineUse.BULK), task.clean)
 
 
 def _predict_rows(rows: TableRows, encoder: Model, descriptions: dict[str, str]) -> _Predictions:
