@@ -61,7 +61,9 @@ class Cluster:
         if self.strategy is None:
             return list(numbers)
         sums = _all_reduce(self.strategy, tf.constant(numbers, tf.float32))
-        return [int(total) for total in sums.numpy()]
+        # Every replica has added its worker's numbers, and all workers have as many replicas.
+        replicas_per_worker = self.strategy.num_replicas_in_sync // self.size
+        return [int(total) // replicas_per_worker for total in sums.numpy()]
 
     def wait_for_chief(self) -> None:
         """Waits until the chief has come this far. A worker calls it last, before it leaves."""
