@@ -6,14 +6,20 @@ from pathlib import Path
 _CGROUP = Path("/sys/fs/cgroup")
 # The files that hold the CPU quota and its period, in cgroups v2 and in v1.
 _QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+# The file that holds the memory limit, likewise.
+_MEMORY_LIMIT_FILES = ("memory.max", "memory/memory.limit_in_bytes")
+
+
+def count_schedulable_cores() -> int:
+    """Returns the count of cores that the process may run on, whatever its quota of their time."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def count_usable_cores(cgroup: Path = _CGROUP) -> int:
     """Returns the count of cores that `taskset` and a container's quota leave to the process."""
-    if hasattr(os, "sched_getaffinity"):
-        cores = len(os.sched_getaffinity(0))
-    else:
-        cores = os.cpu_count() or 1
+    cores = count_schedulable_cores()
     quota = _read_core_quota(cgroup)
     return cores if quota is None else min(cores, quota)
 
@@ -31,14 +37,16 @@ def _read_core_quota(cgroup: Path) -> int | None:
     return None
 
 
-def read_memory_bytes() -> int:
+def read_memory_bytes(cgroup: Path = _CGROUP) -> int:
     """Returns the machine's memory, or its container's limit if that is lower."""
     physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    limit_file = _CGROUP / "memory.max"
-    if not limit_file.exists():
-        return physical
-    limit = limit_file.read_text().strip()
-    return min(physical, int(limit)) if limit.isdigit() else physical
+    for name in _MEMORY_LIMIT_FILES:
+        try:
+            limit = int((cgroup / name).read_text())
+        except (OSError, ValueError):  # the other version, or v2's "max" for no limit
+            continue
+        return min(physical, limit)  # v1 has a huge number for no limit
+    return physical
 
 
 ALL_CORES = count_usable_cores()
