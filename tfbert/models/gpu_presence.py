@@ -25,7 +25,7 @@ def _may_have_cuda_device() -> bool:
     first_device = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
     if not first_device or first_device.startswith("-"):
         return False
-    return any(os.path.exists(path) for path in _DRIVER_FILES)
+    return any(path.exists() for path in _DRIVER_FILES)
 
 
 def _has_device_plugin() -> bool:

@@ -9,9 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from tfbert.models.cuda_kernels import warn_of_missing_kernels
 from tfbert.models.multitask_model import MultitaskModel
 from tfbert.models.packing import BatchShape, Packed, pack_by_length, pack_into_shapes
-from tfbert.models.tensorflow_backend import has_gpu, if_out_of_memory, without_tf32
+from tfbert.models.tensorflow_backend import (
+    has_gpu,
+    if_out_of_memory,
+    if_weights_do_not_fit,
+    without_tf32,
+)
 from tfbert.models.tensors import Tensor
 from tfbert.models.variables import build_from_weights, set_weights
 from tfbert.pretrained.weights import Weights, has_pooler
@@ -52,6 +58,7 @@ class KerasEngine:
         devices: Sequence[str] = (),
     ) -> None:
         """Builds a copy of the model on each of the `devices`, or else on the default device."""
+        warn_of_missing_kernels()
         self.config = config
         self.layout = layout
         self._batch_size = batch_size
@@ -64,8 +71,9 @@ class KerasEngine:
 
     def set_weights(self, weights: Weights) -> None:
         """Replaces the weights, so that nothing is traced or compiled again."""
-        for replica in self._replicas:
-            set_weights(replica.model, weights)
+        with if_weights_do_not_fit():
+            for replica in self._replicas:
+                set_weights(replica.model, weights)
 
     def logits(self, features: Features, task: str) -> np.ndarray:
         def compute(model: MultitaskModel, packed: Packed) -> Tensor:
@@ -130,9 +138,10 @@ class KerasEngine:
 
 def build_inference_model(config: ModelConfig, layout: Layout, weights: Weights) -> MultitaskModel:
     """Builds the model in float32, whatever Keras's global policy, and with any pooler."""
-    return build_from_weights(
-        weights, MultitaskModel, config, layout, has_pooler(weights), dtype="float32"
-    )
+    with if_weights_do_not_fit():
+        return build_from_weights(
+            weights, MultitaskModel, config, layout, has_pooler(weights), dtype="float32"
+        )
 
 
 class _Replica:

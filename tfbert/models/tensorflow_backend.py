@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import keras
 import tensorflow as tf
@@ -19,10 +19,28 @@ if keras.backend.backend() != "tensorflow":
 _TF32_BEFORE_CALLS: list[bool] = []
 _TF32_LOCK = threading.Lock()
 
+# A copy to a full GPU fails with this InternalError, and not with a ResourceExhaustedError.
+_FAILED_COPY = "Dst tensor is not initialized"
+
+
+class OutOfMemoryError(TfbertError):
+    """Some work did not fit into the memory of its device."""
+
 
 def has_gpu() -> bool:
     """Returns whether TensorFlow sees a GPU."""
     return bool(tf.config.get_visible_devices("GPU"))
+
+
+def list_memory_limits(device_type: str) -> list[int]:
+    """Returns the bytes that TensorFlow may allocate on each device of a type, such as `GPU`.
+
+    A GPU's limit is about what other programs had left free when TensorFlow opened it.
+    """
+    # Only a session tells the limits. By default it has the configuration of the eager devices.
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        devices = session.list_devices()
+    return [device.memory_limit_bytes for device in devices if device.device_type == device_type]
 
 
 def has_only_one_cpu() -> bool:
@@ -33,10 +51,23 @@ def has_only_one_cpu() -> bool:
 @contextmanager
 def if_out_of_memory(work: str, advice: str) -> Iterator[None]:
     """Turns a lack of memory into an error that names the work and gives the advice."""
+    message = f"{work} ran out of memory. {advice}"
     try:
         yield
     except (tf.errors.ResourceExhaustedError, MemoryError) as error:
-        raise TfbertError(f"{work} ran out of memory. {advice}") from error
+        raise OutOfMemoryError(message) from error
+    except tf.errors.InternalError as error:
+        if _FAILED_COPY not in error.message:
+            raise
+        raise OutOfMemoryError(message) from error
+
+
+def if_weights_do_not_fit() -> AbstractContextManager[None]:
+    """Turns a lack of memory for a model's weights into an error. No smaller batch would help."""
+    advice = "Use a smaller model, or free the memory that other programs hold."
+    if has_gpu():
+        advice += ' To use the CPU, set CUDA_VISIBLE_DEVICES="".'
+    return if_out_of_memory("Loading the model", advice)
 
 
 @contextmanager

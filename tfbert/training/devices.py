@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfbert.io.console import warn
+from tfbert.models.cuda_kernels import warn_of_missing_kernels
 from tfbert.runtime.errors import counted
 from tfbert.training.cluster import Cluster
 from tfbert.training.plan import Plan
@@ -32,6 +33,7 @@ class Devices:
 
 def choose_devices(plan: Plan, cluster: Cluster) -> Devices:
     """Returns this worker's devices, with the chief's precision. All workers must call this."""
+    warn_of_missing_kernels()
     visible_gpus = tf.config.get_visible_devices("GPU")
     gpus = [tf.config.experimental.get_device_details(gpu) for gpu in visible_gpus]
     compute_capabilities = [gpu.get("compute_capability") or (0, 0) for gpu in gpus]

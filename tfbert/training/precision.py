@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
+from tfbert.models.cuda_kernels import ComputeCapability
 from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.runtime.choices import Precision
 from tfbert.runtime.model_config import BertConfig
 from tfbert.training.plan import Plan
-
-ComputeCapability = tuple[int, int]  # of an NVIDIA GPU
 
 _VOLTA = (7, 0)  # the first whose tensor cores take float16
 _AMPERE = (8, 0)  # the first whose tensor cores take bfloat16
