@@ -43,6 +43,13 @@ class BlockInput(NamedTuple):
     hidden_states: Tensor  # (rows * length, hidden_size)
     packed: Packed
     seed: Tensor | None  # of dropout; None turns dropout off
+    compute_dtype: str  # of the blocks; the hidden states between them may be in float32 even so
+
+    def run(self, block: TransformerBlock, at: SelectedTokens | None = None) -> Tensor:
+        """Returns the block's output, (tokens, hidden_size), for all tokens or `at` some."""
+        return block(
+            self.hidden_states, self.packed, at=at, seed=self.seed, compute_dtype=self.compute_dtype
+        )
 
 
 @keras.saving.register_keras_serializable("tfbert")
@@ -93,19 +100,21 @@ class Encoder(keras.Model):
         """
         hidden_states = self.embeddings(packed)
         if perturbation is None:
-            hidden_states = ops.cast(hidden_states, self.compute_dtype)
+            compute_dtype = self.compute_dtype
+            hidden_states = ops.cast(hidden_states, compute_dtype)
         else:
+            compute_dtype = "float32"
             hidden_states = hidden_states + perturbation
         rate = self.config.hidden_dropout_prob
         hidden_states = dropout(hidden_states, rate, seed=seed, scope=self.embeddings.scope)
+        block_input = BlockInput(hidden_states, packed, seed, compute_dtype)
         for block in self.blocks[:-1]:
-            hidden_states = block(hidden_states, packed, seed=seed)
-        return BlockInput(hidden_states, packed, seed)
+            block_input = block_input._replace(hidden_states=block_input.run(block))
+        return block_input
 
     def run_last_block(self, block_input: BlockInput, at: SelectedTokens | None = None) -> Tensor:
         """Returns the final hidden states, (tokens, hidden_size), of all tokens or `at` some."""
-        hidden_states, packed, seed = block_input
-        return self.blocks[-1](hidden_states, packed, at=at, seed=seed)
+        return block_input.run(self.blocks[-1], at)
 
     def pool(
         self,
@@ -119,18 +128,17 @@ class Encoder(keras.Model):
         `examples` are the indices of those to return, or None for all. Another `block`, such as a
         head's own, may run in place of the encoder's last.
         """
-        hidden_states, packed, seed = block_input
+        packed = block_input.packed
         if block is None:
             block = self.blocks[-1]
         if examples is None:
             examples = list_examples(packed)
 
         if uses_mean_pooling(self.config, pooling):
-            hidden_states = block(hidden_states, packed, seed=seed)
-            vectors = average_tokens(hidden_states, packed, examples)
+            vectors = average_tokens(block_input.run(block), packed, examples)
         else:
             cls_tokens = select_cls_tokens(packed, examples)
-            vectors = block(hidden_states, packed, at=cls_tokens, seed=seed)
+            vectors = block_input.run(block, at=cls_tokens)
 
         if pooling != "pooler":
             return vectors
@@ -153,8 +161,8 @@ class Encoder(keras.Model):
         hidden_states = ops.cast(self.embeddings(packed), self.compute_dtype)
         vectors = {}
         for index, block in enumerate(self.blocks[: max(layers) + 1]):
-            block_input = BlockInput(hidden_states, packed, seed=None)
-            hidden_states = block(hidden_states, packed)  # a graph drops this if nothing reads it
+            block_input = BlockInput(hidden_states, packed, None, self.compute_dtype)
+            hidden_states = block_input.run(block)  # a graph drops this if nothing reads it
             if index not in layers:
                 continue
             if pooling == "none":

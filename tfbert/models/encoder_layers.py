@@ -2,6 +2,7 @@
 
 import numpy as np
 from keras import ops
+from keras.backend import standardize_dtype
 
 from tfbert.models.attention import SelfAttention
 from tfbert.models.layers import Dense, Layer, LayerNorm, apply_activation
@@ -13,6 +14,10 @@ from tfbert.models.variables import PRUNED_VOCABULARY
 from tfbert.pretrained.architecture import get_block_size, has_local_attention, list_block_norms
 from tfbert.pretrained.names import EMBEDDINGS_SCOPE, POOLER_SCOPE
 from tfbert.runtime.model_config import BertConfig
+
+# A float16 product for a float32 residual stream is computed this many times too small, so that one
+# update can pass 65,504 too. A power of two changes no digit.
+_FLOAT16_HEADROOM = 16
 
 
 class Embeddings(Layer):
@@ -64,6 +69,8 @@ class TransformerBlock(Layer):
 
     BERT normalizes after each residual sum. With `pre_norm`, each part's input is normalized
     instead, by `attention_norm` and `inner_norm`, and the last block ends with `final_norm`.
+    Nothing then bounds the residual stream, and ModernBERT's comes close to float16's limit. So
+    under float16 that stream is in float32, up to `final_norm`.
     """
 
     def __init__(self, config: BertConfig, scope: str) -> None:
@@ -93,21 +100,33 @@ class TransformerBlock(Layer):
         packed: Packed,
         at: SelectedTokens | None = None,
         seed: Tensor | None = None,
+        compute_dtype: str | None = None,
     ) -> Tensor:
-        """Returns the next hidden states, (tokens, hidden_size), of all tokens or `at` some."""
+        """Returns the next hidden states, (tokens, hidden_size), of all tokens or `at` some.
+
+        Both parts compute in `compute_dtype`, which by default is that of `hidden_states`.
+        """
+        compute_dtype = compute_dtype or standardize_dtype(hidden_states.dtype)
+        if self.config.pre_norm and compute_dtype == "float16":
+            hidden_states = ops.cast(hidden_states, "float32")
+
         attention_input = _apply_optional_norm(hidden_states, self.attention_norm)
+        attention_input = ops.cast(attention_input, compute_dtype)
         context = self.attention(attention_input, packed, at=at, seed=seed)
         if at is not None:
             hidden_states = ops.take(hidden_states, at.compute_indices(packed), axis=0)
         attention_output = self.attention_output(hidden_states, context, seed)
 
         feed_forward_input = _apply_optional_norm(attention_output, self.inner_norm)
+        feed_forward_input = ops.cast(feed_forward_input, compute_dtype)
         intermediate = self.intermediate(feed_forward_input)  # (tokens, intermediate_size)
         intermediate = apply_activation(intermediate, self.config.hidden_act)
         if self.gate is not None:
             intermediate = intermediate * self.gate(feed_forward_input)
         output = self.block_output(attention_output, intermediate, seed)
-        return _apply_optional_norm(output, self.final_norm)
+        if self.final_norm is None:
+            return output
+        return ops.cast(self.final_norm(output), compute_dtype)
 
     def _create_optional_norm(self, part: str) -> LayerNorm | None:
         if part not in list_block_norms(self.config, self.scope):
@@ -125,9 +144,17 @@ class AddAndNorm(Layer):
 
     def call(self, residual: Tensor, update: Tensor, seed: Tensor | None = None) -> Tensor:
         """Projects `update` to the hidden size, and adds it to `residual`."""
-        update = self.dense(update)
+        is_same_dtype = update.dtype == residual.dtype
+        update = self.dense(update) if is_same_dtype else self._project_to_float32(update)
         update = dropout(update, self.config.hidden_dropout_prob, seed=seed, scope=self.scope)
         return _apply_optional_norm(residual + update, self.norm)
+
+    def _project_to_float32(self, update: Tensor) -> Tensor:
+        """Applies the dense layer in float16, for a result that only float32 may hold."""
+        kernel = ops.cast(self.dense.kernel, update.dtype)
+        product = ops.matmul(update * (1 / _FLOAT16_HEADROOM), kernel)
+        product = ops.cast(product, "float32") * _FLOAT16_HEADROOM
+        return product if self.dense.bias is None else product + self.dense.bias
 
 
 class Pooler(Dense):

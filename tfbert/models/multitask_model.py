@@ -91,8 +91,8 @@ class _EncoderPass:
         """Returns the input of a token-level head, as (rows * length, hidden_size)."""
         hidden_states = self._hidden_states
         if head.block is not None:
-            _, packed, seed = self._block_input
-            hidden_states = head.block(hidden_states, packed, seed=seed)
+            head_input = self._block_input._replace(hidden_states=hidden_states)
+            hidden_states = head_input.run(head.block)
         return self._encoder.for_token_heads(hidden_states)
 
     def compute_example_vectors(self, head: TaskHead, examples: Tensor | None) -> Tensor:
