@@ -11,11 +11,12 @@ import tensorflow as tf
 import tfbert
 from tests import toys
 from tests.outputs import weights
-from tfbert.auto import candidates, choosing, lengths, sharing, shortlist
+from tfbert.auto import candidates, choosing, lengths, sharing, shortlist, trials
 from tfbert.auto.candidates import Candidate
 from tfbert.auto.lengths import LengthOptions
 from tfbert.auto.time_plan import fit_into_time
 from tfbert.models.load import ModelHandle
+from tfbert.models.tensorflow_backend import OutOfMemoryError
 
 
 @pytest.fixture
@@ -90,6 +91,55 @@ def test_the_large_model_is_taken_only_with_the_time_the_memory_and_the_rows(
     assert "large, which needs more memory" in choose(1e15, *flags)[0]
     monkeypatch.setattr(shortlist, "read_memory_bytes", lambda: 32e9)
     assert choose(1e15, *flags)[1]["model"] == "large"
+
+
+@pytest.fixture
+def large_flags(toy_records, monkeypatch):
+    """Offers toys as the large encoder and the fallback, and returns flags that suit both."""
+    for name in ("LARGE", "FALLBACK"):
+        folder = toys.save_huggingface(Path(name.lower()))
+        monkeypatch.setattr(candidates, name, replace(getattr(candidates, name), name=str(folder)))
+    monkeypatch.setattr(shortlist, "_LARGE_MIN_ROWS", 100)
+    return "--records", toy_records, "--num_train_steps=0", "--baselines=false"
+
+
+@pytest.mark.parametrize(
+    ("gpus", "host", "chosen"),
+    [
+        ([7e9], 64e9, "toy"),
+        ([15e9], 12e9, "large"),
+        ([7e9] * 8, 64e9, "large"),
+        ([1e7], 64e9, "fallback"),
+    ],
+)
+def test_the_gpu_s_memory_decides_and_not_the_host_s(
+    choose, large_flags, monkeypatch, gpus, host, chosen
+):
+    monkeypatch.setattr(choosing, "has_gpu", lambda: True)
+    monkeypatch.setattr(choosing, "list_memory_limits", lambda device_type: gpus)
+    monkeypatch.setattr(shortlist, "read_memory_bytes", lambda: host)
+    printed, settings = choose(1e15, *large_flags, "--train_batch_size=256")
+    assert Path(settings["model"]).name == chosen
+    assert ("GB of GPU memory" in printed) == (chosen != "large")
+
+
+def test_an_encoder_that_runs_out_of_memory_gives_way_to_a_smaller_one(
+    choose, refused, large_flags, monkeypatch
+):
+    too_large, real = {"large", "toy"}, trials._run_trial
+
+    def run_trial(situation, start, **keywords):
+        if Path(start.name).name in too_large:
+            raise OutOfMemoryError("Predicting ran out of memory.")
+        return real(situation, start, **keywords)
+
+    monkeypatch.setattr(trials, "_run_trial", run_trial)
+    monkeypatch.setattr(shortlist, "read_memory_bytes", lambda: 64e9)
+    printed, settings = choose(1e15, *large_flags)
+    assert printed.count("which ran out of memory in its trial") == 2
+    assert settings["model"] == "fallback"
+    too_large.add("fallback")
+    assert "Predicting ran out of memory" in refused("finetune", "--model=auto", *large_flags)
 
 
 def test_without_xla_nothing_is_compiled(choose, command, toy_model, toy_records, monkeypatch):

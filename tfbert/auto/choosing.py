@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tfbert.auto.candidates import Candidate
 from tfbert.auto.choice import Choice, get_minutes
 from tfbert.auto.lengths import LengthOptions
 from tfbert.auto.pooling import choose_pooling
@@ -18,6 +19,7 @@ from tfbert.auto.trials import Trial, pick_winner, run_trials
 from tfbert.data.records.record_set import RecordSet
 from tfbert.io.console import say
 from tfbert.models.model import Model
+from tfbert.models.tensorflow_backend import has_gpu, list_memory_limits
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.training.budget import GRACE_SHARE, Budget
 from tfbert.training.recipe.finetuning import plan_finetuning
@@ -42,7 +44,15 @@ def choose(
     # Downloads do not count against the budget, so its clock starts again here.
     deadline = time.monotonic() + situation.seconds
 
-    trials = run_trials(situation, shortlist)
+    trials = run_trials(situation, shortlist, reasons)
+    too_large: list[Candidate] = []
+    while not trials:
+        too_large += shortlist.models
+        loading_began = time.monotonic()
+        shortlist = load_shortlist(situation, reasons, too_large)
+        deadline += time.monotonic() - loading_began
+        trials = run_trials(situation, shortlist, reasons)
+
     if named_model:
         [winner] = trials
         reasons.say(f"{named_model.display_name} reads up to {winner.length} tokens at once.")
@@ -76,8 +86,15 @@ def _measure_situation(
         workload=workload,
         lengths=lengths,
         flops_per_second=flops_per_second,
+        gpu_bytes=_read_gpu_bytes(),
         seconds=deadline - time.monotonic(),
     )
+
+
+def _read_gpu_bytes() -> tuple[int, ...]:
+    """Returns each GPU's memory. A plugin's GPU that shares the host's may tell none."""
+    limits = list_memory_limits("GPU") if has_gpu() else []
+    return tuple(limit for limit in limits if limit > 0)
 
 
 def _is_length_open(settings: FinetuneSettings, named_model: Model | None) -> bool:

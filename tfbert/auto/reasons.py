@@ -10,7 +10,9 @@ class Reasons:
         self.sentences: list[str] = []
 
     def say(self, reason: str) -> None:
-        """Prints a reason, and keeps it."""
+        """Prints a reason, and keeps it. One that was given before is not repeated."""
+        if reason in self.sentences:
+            return
         say(reason)
         self.sentences.append(reason)
 

@@ -1,6 +1,7 @@
 """Narrows the candidates down by their size alone, and loads those that deserve a trial."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from tfbert.auto import candidates
@@ -10,6 +11,7 @@ from tfbert.auto.candidates import (
     load_available,
     load_first_available,
 )
+from tfbert.auto.gpu_memory import find_lack_of_gpu_memory
 from tfbert.auto.reasons import Reasons
 from tfbert.auto.situation import MIN_PROBE_ROWS, Situation, are_all_few_shot
 from tfbert.auto.time_plan import MAX_EVALUATIONS
@@ -39,10 +41,13 @@ class Shortlist:
     why_only_one: str = _ONLY_ONE_LEFT  # the reason for the choice, if there are no others
 
 
-def load_shortlist(situation: Situation, reasons: Reasons) -> Shortlist:
+def load_shortlist(
+    situation: Situation, reasons: Reasons, too_large: Collection[Candidate] = ()
+) -> Shortlist:
     """Loads the large encoder if it suits, or else those that are fast enough, or the fallback.
 
-    A named model is the whole shortlist, however slow it is.
+    A named model is the whole shortlist, however slow it is. Those in `too_large` have run out of
+    memory in a trial, and are left out.
     """
     named_model = situation.named_model
     if named_model:
@@ -52,14 +57,14 @@ def load_shortlist(situation: Situation, reasons: Reasons) -> Shortlist:
     if situation.candidate_records.is_multilingual:
         return Shortlist(load_first_available([candidates.MULTILINGUAL], reasons))
 
-    fast_enough = _list_fast_enough(situation, reasons)
+    english = [candidate for candidate in candidates.ENGLISH if candidate not in too_large]
+    fast_enough = _list_fast_enough(situation, _list_fitting(situation, english, reasons), reasons)
 
-    objection = _find_objection_to_large(situation)
-    if objection:
-        reasons.say(f"Skipped {candidates.LARGE.name}, which {objection}.")
-    else:
-        models = load_available([candidates.LARGE], reasons)
-        if models:
+    if not too_large:  # otherwise the large encoder has had its turn
+        objection = _find_objection_to_large(situation)
+        if objection:
+            reasons.say(f"Skipped {candidates.LARGE.name}, which {objection}.")
+        elif models := load_available([candidates.LARGE], reasons):
             return Shortlist(models, "the time and the memory allow all of its training")
 
     can_compare = any(can_probe(task) for task in situation.records.tasks)
@@ -72,10 +77,26 @@ def load_shortlist(situation: Situation, reasons: Reasons) -> Shortlist:
     return Shortlist(models)
 
 
-def _list_fast_enough(situation: Situation, reasons: Reasons) -> list[Candidate]:
-    """Lists the English candidates that have the time for a linear probe and its scores."""
+def _list_fitting(
+    situation: Situation, among: list[Candidate], reasons: Reasons
+) -> list[Candidate]:
+    """Lists the candidates whose training fits into the memory of any GPUs."""
+    fitting = []
+    for candidate in among:
+        lack = find_lack_of_gpu_memory(situation, candidate)
+        if lack:
+            reasons.say(f"Skipped {candidate.name}, which {lack}.")
+        else:
+            fitting.append(candidate)
+    return fitting
+
+
+def _list_fast_enough(
+    situation: Situation, among: list[Candidate], reasons: Reasons
+) -> list[Candidate]:
+    """Lists the candidates that have the time for a linear probe and its scores."""
     fast_enough = []
-    for candidate in candidates.ENGLISH:
+    for candidate in among:
         workload = situation.estimate_workload(candidate)
         min_tokens = (
             workload.count_tokens("train", MIN_PROBE_ROWS)
@@ -105,11 +126,21 @@ def _find_objection_to_large(situation: Situation) -> str | None:
         return f"would need about {minutes:,} min"
     if are_all_few_shot(records) or batching.total_rows < _LARGE_MIN_ROWS or not records.has("dev"):
         return "needs thousands of rows, and a dev split"
+    lack_of_memory = _find_lack_of_memory_for_large(situation, batching)
+    if lack_of_memory:
+        return lack_of_memory
+    if not records.has_manifest:
+        return "needs the texts, for its own tokenizer"
+    return None
+
+
+def _find_lack_of_memory_for_large(situation: Situation, batching: Batching) -> str | None:
+    """Checks the memory that the steps would use: the GPUs' if there are any, or the host's."""
+    if situation.gpu_bytes:
+        return find_lack_of_gpu_memory(situation, candidates.LARGE)
     step_tokens = situation.workload.count_step_tokens(batching.step_rows)
     if read_memory_bytes() < _LARGE_BASE_BYTES + _LARGE_BYTES_PER_TOKEN * step_tokens:
         return "needs more memory"
-    if not records.has_manifest:
-        return "needs the texts, for its own tokenizer"
     return None
 
 

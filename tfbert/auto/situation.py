@@ -27,6 +27,7 @@ class Situation:
     workload: Workload  # of the initial records
     lengths: LengthOptions
     flops_per_second: float
+    gpu_bytes: tuple[int, ...]  # the memory that TensorFlow may take on each GPU
     seconds: float  # that were left for the encoder when the choice began
 
     @property

@@ -1,11 +1,13 @@
 """Times frozen encoders on some train rows, and compares them by cross-validating a probe."""
 
+import gc
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfbert.auto import candidates
 from tfbert.auto.reasons import Reasons
 from tfbert.auto.shortlist import Shortlist
 from tfbert.auto.situation import Situation
@@ -25,6 +27,7 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.metrics import compute_overall_score
 from tfbert.models.engines import EngineUse
 from tfbert.models.model import Model
+from tfbert.models.tensorflow_backend import OutOfMemoryError
 from tfbert.runtime.errors import counted, listing
 from tfbert.runtime.task import Task
 from tfbert.training.first_weights import build_finetuning_model, match_earlier_outputs
@@ -51,13 +54,25 @@ class Trial:
     has_new_outputs: bool  # false if the heads of `start` carry over whole
 
 
-def run_trials(situation: Situation, shortlist: Shortlist) -> list[Trial]:
-    """Has each encoder read the same rows. A single one does too, to measure its speed."""
+def run_trials(situation: Situation, shortlist: Shortlist, reasons: Reasons) -> list[Trial]:
+    """Has each encoder read the same rows. A single one does too, to measure its speed.
+
+    One that runs out of memory is skipped if another can take its place. So the list may be empty.
+    """
     rows = _count_trial_rows(situation, shortlist)
-    return [
-        _run_trial(situation, start, length=situation.choose_length(candidate), rows=rows)
-        for candidate, start in shortlist.models.items()
-    ]
+    trials = []
+    for candidate, start in shortlist.models.items():
+        length = situation.choose_length(candidate)
+        try:
+            trials.append(_run_trial(situation, start, length=length, rows=rows))
+        except OutOfMemoryError:
+            is_last_resort = candidate in (candidates.FALLBACK, candidates.MULTILINGUAL)
+            if situation.named_model or is_last_resort:
+                raise
+            reasons.warn(f"Skipped {candidate.name}, which ran out of memory in its trial.")
+    if len(trials) < len(shortlist.models):
+        gc.collect()  # a Keras model refers to itself, so nothing else frees its variables
+    return trials
 
 
 def pick_winner(

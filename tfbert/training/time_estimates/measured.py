@@ -9,12 +9,18 @@ import numpy as np
 import tensorflow as tf
 
 from tfbert.heads.linear_probe.train_vectors import Timing
+from tfbert.models.cuda_kernels import warn_of_missing_kernels
+from tfbert.models.tensorflow_backend import has_gpu, if_out_of_memory, without_tf32
 from tfbert.runtime.choices import Precision
 from tfbert.runtime.model_config import BertConfig
 from tfbert.training.precision import estimate_bfloat16_speedup
 from tfbert.training.time_estimates.xla import FORWARD_COMPILE_SECONDS
 
 _TIMED_PRODUCTS = 8
+# The tokens, the width and the inner width of a timed product. The first is a batch's.
+_BATCH_PRODUCT = (4096, 384, 1536)
+_LARGER_PRODUCTS = ((4096, 2048, 4096), (8192, 4096, 8192))
+_MIN_PRODUCT_SECONDS = 0.005  # of a shorter time, too much is the call and the wait for its result
 _SHARE_OF_PEAK = 0.55  # that an encoder reaches, of the speed of one large matrix product
 _FORWARD_FLOPS_PER_WEIGHT = 2  # for each token
 _UPDATE_FLOPS_PER_WEIGHT = 350  # what an update costs, as it waits for memory
@@ -28,11 +34,23 @@ _SCORING_COMPILES = 2
 _TRAINING_COMPILES = 8
 
 
+@if_out_of_memory("Measuring the speed", "Free the memory that other programs hold.")
+@without_tf32()
 def measure_flops_per_second(xla: bool) -> float:
-    """Times matrix products of the size that a batch has, on the device that will train."""
-    tokens = 4096
-    width = 384
-    inner_width = 1536
+    """Times float32 matrix products on the device that will train.
+
+    They have the size of a batch's. A GPU that is too fast to be timed on those gets larger ones.
+    """
+    warn_of_missing_kernels()
+    products = [_BATCH_PRODUCT, *_LARGER_PRODUCTS] if has_gpu() else [_BATCH_PRODUCT]
+    for tokens, width, inner_width in products:
+        seconds = _time_product(tokens, width, inner_width, xla=xla)
+        if seconds >= _MIN_PRODUCT_SECONDS:
+            break
+    return 2 * tokens * width * inner_width / seconds
+
+
+def _time_product(tokens: int, width: int, inner_width: int, *, xla: bool) -> float:
     inputs = tf.ones((tokens, width))
     kernel = tf.ones((width, inner_width))
     multiply = tf.function(lambda x: tf.reduce_max(tf.matmul(x, kernel)), jit_compile=xla)
@@ -41,7 +59,7 @@ def measure_flops_per_second(xla: bool) -> float:
         began = time.perf_counter()
         float(multiply(inputs))  # reading the value waits for a GPU
         seconds.append(time.perf_counter() - began)
-    return 2 * tokens * width * inner_width / float(np.median(seconds))
+    return float(np.median(seconds))
 
 
 def estimate_token_seconds(weights: float, flops_per_second: float) -> float:
