@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Generic
 
 from tfbert.io.console import progress, say
-from tfbert.io.remote import upload_outputs
 from tfbert.io.status import write_status
 from tfbert.models.run.description import Run, save_run
 from tfbert.models.run.files import CHECKPOINT_FILE, TENSORBOARD_FOLDER
@@ -18,7 +17,8 @@ from tfbert.reports.tensorboard.curves import History
 from tfbert.runtime.errors import TfbertError, counted
 from tfbert.training.batches.batch import Steps
 from tfbert.training.batches.queue import BatchQueue
-from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
+from tfbert.training.checkpoint import Checkpoint, read_checkpoint
+from tfbert.training.checkpoint_writer import CheckpointWriter
 from tfbert.training.cluster import StopCheck
 from tfbert.training.devices import Devices
 from tfbert.training.evaluation import Evaluate
@@ -69,7 +69,7 @@ def train_loop(
         return _keep_first_weights(setup, run, devices, evaluate) if is_chief else None
 
     loop = _Loop(setup, run, devices, make_batches, evaluate if is_chief else None)
-    with hold_signals() as has_signal, loop.progress_bar:
+    with hold_signals() as has_signal, loop.progress_bar, loop.checkpoint_writer:
         loop.show_progress()
         while not loop.is_over:
             is_first_call = loop.step == loop.first_step
@@ -136,6 +136,7 @@ class _Loop:
         self._batches = BatchQueue(make_batches, remaining_steps, self._plan.steps_made_together)
         self._recent = RecentSteps(setup.model.tasks, devices.dtype)
 
+        self.checkpoint_writer = CheckpointWriter(run.folder / CHECKPOINT_FILE)
         self.progress_bar = ExitStack()
         self._progress_note = "compiling"
 
@@ -195,6 +196,7 @@ class _Loop:
 
     def record_progress(self) -> None:
         """Writes a point of the train curves, scores dev and saves a checkpoint, as each is due."""
+        self.checkpoint_writer.raise_any_error()
         plan = self._plan
         is_ending = bool(self._reason_to_end)
         scores_dev = self._evaluate is not None and (is_ending or self._is_due(plan.eval_steps))
@@ -294,15 +296,19 @@ class _Loop:
         return explain_stall(self._plan, self.step, self._history.points)
 
     def _save_checkpoint(self) -> None:
+        self.checkpoint_writer.wait()  # so that the host never holds two copies of the state
         checkpoint = Checkpoint(
             step=self.step,
             state=self._train_step.read_state(),
             average=self._average.copy_to_host(),
             best=self._best,
-            history=self._history.points,
+            history=list(self._history.points),
         )
-        save_checkpoint(self._run.folder / CHECKPOINT_FILE, checkpoint)
-        upload_outputs()
+        # A CPU has no idle cores to write with, and needs the memory for its next steps.
+        if self._devices.has_gpu and not self.is_over:
+            self.checkpoint_writer.write_in_background(checkpoint)
+        else:
+            self.checkpoint_writer.write(checkpoint)
 
     def _resume(self) -> Checkpoint:
         """Restores any checkpoint. Only the chief reads it, so the workers need share no disk."""
