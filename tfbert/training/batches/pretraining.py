@@ -12,7 +12,14 @@ from tfbert.data.records.manifest import Masking
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.tfrecords import Masks
 from tfbert.data.sampling import make_generator
-from tfbert.models.packing import Packed, deal_to_shards, pack, pad_examples
+from tfbert.models.packing import (
+    Packed,
+    deal_to_shards,
+    pack_batches,
+    pad_examples,
+    round_row_count,
+)
+from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.runtime.layout import Features
 from tfbert.runtime.model_config import ModelConfig
 from tfbert.settings.pretrain import PretrainSettings
@@ -24,6 +31,18 @@ NspTargets = tuple[np.ndarray, np.ndarray]  # each example's label, and its loss
 
 _MLM_EPSILON = np.float32(1e-5)  # Google's, in the denominator of the MLM loss
 _MLM_HEADROOM = 1.02  # room for the targets, as a multiple of those that full rows are due to have
+_SAMPLED_STEPS = 32  # whose largest batch gives a GPU its one shape
+
+
+class MaskedShape(NamedTuple):
+    """The sizes in which batches of pretraining differ. XLA compiles each combination of them."""
+
+    rows: int = 0
+    places: int = 0  # in a row
+    mlm_targets: int = 0
+
+
+_NO_MIN_SHAPE = MaskedShape()
 
 
 class _TaskExamples(NamedTuple):
@@ -57,9 +76,24 @@ class PretrainingBatches:
             masking = _apply_masking_flags(records.masking, plan.settings)
             self._masker = Masker(records.vocabulary, masking)
 
+        # On a GPU, some padding costs less than compiling more shapes does.
+        self._min_shape = _NO_MIN_SHAPE
+        if plan.uses_xla and has_gpu():
+            self._min_shape = self._find_largest_shape(min(plan.num_train_steps, _SAMPLED_STEPS))
+
     def __call__(self, steps: range) -> list[list[MaskedBatch]]:
         """Returns the global batch of each step, as a list of its shards."""
         return [self._make_shards(step) for step in steps]
+
+    def _find_largest_shape(self, steps: int) -> MaskedShape:
+        """Returns the smallest shape that holds every batch of the first steps."""
+        largest = _NO_MIN_SHAPE
+        for step in range(steps):
+            for batch in self._make_shards(step):
+                rows, places = batch.places.shape
+                shape = MaskedShape(rows, places, mlm_targets=len(batch.targets["mlm"].labels))
+                largest = MaskedShape._make(map(max, largest, shape))
+        return largest
 
     def _make_shards(self, step: int) -> list[MaskedBatch]:
         by_task = [self._draw(task, step) for task in self._records]
@@ -76,6 +110,7 @@ class PretrainingBatches:
                 nsp=(nsp_labels[shard], nsp_weights[shard]) if self._has_nsp else None,
                 masked_share=self._masked_share,
                 dropout_seed=dropout_seeds[shard],
+                min_shape=self._min_shape,
             )
             batches.append(batch)
         return batches
@@ -118,13 +153,15 @@ def build_masked_batch(
     nsp: NspTargets | None,
     masked_share: float,
     dropout_seed: np.int32,
+    min_shape: MaskedShape = _NO_MIN_SHAPE,
 ) -> MaskedBatch:
     """Packs the examples, and lists the tokens that the heads read: the masked ones, and [CLS].
 
     The weights of `masks` become the loss weights. `masked_share` is the share of all tokens in the
-    records that are masked.
+    records that are masked. The batch is padded to at least `min_shape`.
     """
-    packed = pack(*features)
+    one_batch = Features._make(array[None] for array in features)
+    [packed] = pack_batches(one_batch, lambda rows: max(round_row_count(rows), min_shape.rows))
 
     # An entry for each masked token.
     examples, slots = np.nonzero(masks.masked_lm_weights)
@@ -139,7 +176,7 @@ def build_masked_batch(
         real_examples = np.flatnonzero(nsp_weights)
         examples = np.concatenate([examples, real_examples])
         positions = np.concatenate([positions, np.zeros_like(real_examples)])
-    places, place_indices = _arrange_by_row(packed, examples, positions)
+    places, place_indices = _arrange_by_row(packed, examples, positions, min_shape.places)
 
     mlm = Targets(
         examples=place_indices[:num_masked],
@@ -148,6 +185,7 @@ def build_masked_batch(
         class_weights=np.ones_like(loss_weights),
     )
     capacity = _choose_mlm_capacity(packed, num_masked, masked_share)
+    capacity = max(capacity, min_shape.mlm_targets)
     targets = {"mlm": Targets._make(pad_examples(mlm, capacity))}
     if nsp is not None:
         cls_indices = np.zeros(len(packed.rows), np.int32)
@@ -168,7 +206,9 @@ class _Arrangement(NamedTuple):
     indices: np.ndarray  # (tokens,): where each token is in the flattened `places`
 
 
-def _arrange_by_row(packed: Packed, examples: np.ndarray, positions: np.ndarray) -> _Arrangement:
+def _arrange_by_row(
+    packed: Packed, examples: np.ndarray, positions: np.ndarray, min_width: int
+) -> _Arrangement:
     """Lists tokens, each given by its example and its position in that, under their packed rows."""
     num_rows, length = packed.input_ids.shape
     rows = packed.rows[examples]
@@ -182,6 +222,7 @@ def _arrange_by_row(packed: Packed, examples: np.ndarray, positions: np.ndarray)
 
     # In steps of a quarter row, the width nearly never changes, so XLA compiles no more shapes.
     width = _round_up(slots.max(initial=0) + 1, multiple=max(1, length // 4))
+    width = max(width, min_width)
     places = np.zeros((num_rows, width), np.int32)
     places[rows, slots] = packed.starts[examples] + positions
     return _Arrangement(places, indices=(rows * width + slots).astype(np.int32))
