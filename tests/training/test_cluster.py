@@ -183,3 +183,23 @@ def test_a_worker_counts_once_however_many_replicas_it_has():
         assert Cluster(strategy, size=1).sum_over_workers(1, 16, 0) == [1, 16, 0]
         assert Cluster(strategy, size=2).sum_over_workers(1, 16, 0) == [2, 32, 0]
     """)
+
+
+def test_all_replicas_share_one_trace_of_the_step(commands):
+    prelude = """
+split_the_cpu()
+from tfbert.training.optimizer import AdamWeightDecay
+from tfbert.training.losses import PretrainingObjective
+
+def announce(owner, name):
+    real = getattr(owner, name)
+    setattr(owner, name, lambda *arguments: print("Traced", name) or real(*arguments))
+
+announce(PretrainingObjective, "__call__")
+announce(AdamWeightDecay, "apply_gradients")
+"""
+    flags = *commands["pretraining"], "--xla=false"
+    printed = processes.finish(processes.start(*flags, prelude=prelude))
+    assert "2 replicas" in printed
+    assert printed.count("Traced __call__") == 1
+    assert printed.count("Traced apply_gradients") == 1

@@ -101,3 +101,15 @@ def test_the_check_finds_a_missing_op_or_type_in_a_nested_function(op, dtype, xl
     traced = outer.get_concrete_function(tf.TensorSpec([2], dtype), tf.TensorSpec([], tf.bool))
     missing = find_ops_without_gpu_kernel(traced)
     assert {name for name in missing if name.startswith(("AsString", "Cumsum"))} == expected
+
+
+def test_the_shared_traces_run_on_the_device_of_the_replica_that_calls_them(
+    trace_step, toy_model, pretraining_records
+):
+    step = trace_step("pretrain", "--model", toy_model, "--records", pretraining_records)
+    ops = list(list_ops(step))
+    assert {node.device for node, is_compiled in ops if is_compiled} == {""}
+    calls = [
+        node for node, _ in ops if "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
+    ]
+    assert [node.device.endswith("CPU:0") for node in calls] == [True, True]

@@ -10,7 +10,9 @@ This is the `train_op` of Google's code. `TrainStep` reads from the outside in:
     _apply_gradients     the optimizer's update, compiled by XLA
 
 Keras's `fit` cannot run XLA under MirroredStrategy, and it clips before the replicas' gradients
-are summed. Here the all-reduce stands between the two compiled functions.
+are summed. Here the all-reduce stands between the two compiled functions. Those take the
+variables as arguments, so that they are traced once and not for each replica. XLA still compiles
+them for each device, since TensorFlow keeps a cache of compiled code for each.
 """
 
 from collections.abc import Callable, Sequence
@@ -60,6 +62,13 @@ class _Sums(NamedTuple):
     grads: Tensors
     loss: Tensor
     terms: Tensors
+
+
+class _ReplicaFunctions(NamedTuple):
+    """The traces of `_compute_gradients` and `_apply_gradients`, which all replicas share."""
+
+    compute_gradients: Callable[[Tensors, AnyBatch], tuple[Tensors, Loss]]
+    apply_gradients: Callable[[Tensors, Tensors, Tensor], Tensor]
 
 
 class TrainStep:
@@ -138,18 +147,48 @@ class TrainStep:
         batch_spec = build_batch_spec(batch, any_length=self._takes_any_length)
         stacked_spec = build_stacked_spec(batch_spec)
         learning_rates_spec = tf.TensorSpec([None])
-        loop = tf.function(partial(self._run_steps, batch_spec), autograph=False)
+        functions = self._trace_replica_functions(batch_spec)
+        loop = tf.function(partial(self._run_steps, functions, batch_spec), autograph=False)
         return loop.get_concrete_function(
             stacked_spec.arrays, stacked_spec.sizes, learning_rates_spec
         )
 
+    def _trace_replica_functions(self, batch_spec: AnyBatch) -> _ReplicaFunctions:
+        """Traces outside the strategy, which would have each replica trace for itself."""
+        variables = self._get_replica_variables(0)
+        compute = self._compiled_gradients.get_concrete_function(
+            self._select_loss_inputs(variables), batch_spec
+        )
+        grads, _ = compute.structured_outputs
+        grad_specs = {name: tf.TensorSpec(variables[name].shape) for name in grads}
+        update = self._compiled_update.get_concrete_function(
+            variables, grad_specs, tf.TensorSpec([])
+        )
+        return _ReplicaFunctions(compute, update)
+
+    def _get_replica_variables(self, replica: int) -> Tensors:
+        """Returns a replica's own copy of each variable. Replicas are counted over all workers."""
+        own_variables = {}
+        for name, variable in self._variables.items():
+            copies = self._strategy.experimental_local_results(variable)
+            own_variables[name] = copies[replica % len(copies)]
+        return own_variables
+
+    def _select_loss_inputs(self, variables: Tensors) -> Tensors:
+        return {name: variables[name] for name in (*self._weights, LOSS_SCALE)}
+
     def _run_steps(
-        self, batch_spec: AnyBatch, arrays: list[Tensor], sizes: Tensor, learning_rates: Tensor
+        self,
+        functions: _ReplicaFunctions,
+        batch_spec: AnyBatch,
+        arrays: list[Tensor],
+        sizes: Tensor,
+        learning_rates: Tensor,
     ) -> StepResults:
         """Takes a step for each learning rate, and joins the steps' results end to end."""
         stacked = StackedBatches(arrays, sizes)
         # Traced first by itself, the step shows what it returns, and so what the loop has to keep.
-        step_function = tf.function(self._run_step, autograph=False)
+        step_function = tf.function(partial(self._run_step, functions), autograph=False)
         shard_specs = [batch_spec] * self._shards
         run_step = step_function.get_concrete_function(shard_specs, tf.TensorSpec([]))
         result_structure = run_step.structured_outputs
@@ -181,7 +220,9 @@ class TrainStep:
         joined = [history.concat() for history in histories]
         return tf.nest.pack_sequence_as(result_structure, joined)
 
-    def _run_step(self, batches: Sequence[AnyBatch], learning_rate: Tensor) -> StepResults:
+    def _run_step(
+        self, functions: _ReplicaFunctions, batches: Sequence[AnyBatch], learning_rate: Tensor
+    ) -> StepResults:
         """Takes one step on all replicas. `batches` are all shards of the global batch."""
         strategy = self._strategy
         shards_per_replica = self._shards // strategy.num_replicas_in_sync
@@ -190,8 +231,15 @@ class TrainStep:
             start = context.replica_id_in_sync_group * shards_per_replica
             return batches[start : start + shards_per_replica]
 
+        def get_index(context: tf.distribute.experimental.ValueContext) -> int:
+            return context.replica_id_in_sync_group
+
         replica_batches = strategy.experimental_distribute_values_from_function(select_shards)
-        distributed_results = strategy.run(self._run_replica_step, (replica_batches, learning_rate))
+        replicas = strategy.experimental_distribute_values_from_function(get_index)
+        run_replica_step = partial(self._run_replica_step, functions)
+        distributed_results = strategy.run(
+            run_replica_step, (replicas, replica_batches, learning_rate)
+        )
         by_replica = strategy.experimental_local_results(distributed_results)
 
         # After the all-reduce, the replicas differ only in their outputs.
@@ -200,22 +248,30 @@ class TrainStep:
             outputs += results.outputs
         return by_replica[0]._replace(outputs=tuple(outputs))
 
-    def _run_replica_step(self, batches: Sequence[AnyBatch], learning_rate: Tensor) -> StepResults:
+    def _run_replica_step(
+        self,
+        functions: _ReplicaFunctions,
+        replica: int,
+        batches: Sequence[AnyBatch],
+        learning_rate: Tensor,
+    ) -> StepResults:
         """Takes one replica's part of a step. Several shards mean gradient accumulation."""
+        variables = self._get_replica_variables(replica)
+        loss_inputs = self._select_loss_inputs(variables)
         sums: _Sums | None = None
         outputs = []
         for batch in batches:
             # Left to run side by side, the shards would need the memory of the whole batch.
             earlier_shards = [] if sums is None else tf.nest.flatten(sums)
             with tf.control_dependencies(earlier_shards):
-                grads, loss = self._compiled_gradients(batch)
+                grads, loss = functions.compute_gradients(loss_inputs, batch)
             shard_sums = _Sums(grads, loss.total, loss.terms)
             sums = shard_sums if sums is None else tf.nest.map_structure(tf.add, sums, shard_sums)
             outputs.append(loss.outputs)
 
         # The loss weights already divide by the size of the global batch, so the sum is the mean.
         totals = tf.distribute.get_replica_context().all_reduce("SUM", sums)
-        global_norm = self._compiled_update(totals.grads, learning_rate)
+        global_norm = functions.apply_gradients(variables, totals.grads, learning_rate)
 
         # Each scalar becomes (1,), so that the loop can join those of its steps.
         terms = {tag: value[None] for tag, value in totals.terms.items()}
@@ -226,24 +282,34 @@ class TrainStep:
             outputs=tuple(outputs),
         )
 
-    def _compute_gradients(self, batch: AnyBatch) -> tuple[Tensors, Loss]:
+    def _compute_gradients(self, variables: Tensors, batch: AnyBatch) -> tuple[Tensors, Loss]:
         """Returns the gradients of one shard's scaled loss, by variable, and the loss itself."""
-        with tf.GradientTape() as tape, using_matmul(self._matmul):
-            loss = self._objective(self.model, batch, self._objective_weights, self._shards)
-            scaled_loss = loss.total * self._variables[LOSS_SCALE]
+        model_state = [
+            (variable, variables[name])
+            for name, variable in get_named_variables(self.model).items()
+        ]
+        objective_weights = {name: variables[name] for name in self._objective_weights}
+        with (
+            tf.GradientTape() as tape,
+            using_matmul(self._matmul),
+            keras.StatelessScope(model_state),
+        ):
+            loss = self._objective(self.model, batch, objective_weights, self._shards)
+            scaled_loss = loss.total * variables[LOSS_SCALE]
 
+        trained = {name: variables[name] for name in self.trained}
         grads = {}
-        for name, grad in tape.gradient(scaled_loss, self.trained).items():
+        for name, grad in tape.gradient(scaled_loss, trained).items():
             # As in Google's code, a variable that the loss does not reach is left alone.
             if grad is not None:
                 grads[name] = tf.convert_to_tensor(grad)  # an embedding matrix's may be sparse
         return grads, loss
 
-    def _apply_gradients(self, grads: Tensors, learning_rate: Tensor) -> Tensor:
+    def _apply_gradients(self, variables: Tensors, grads: Tensors, learning_rate: Tensor) -> Tensor:
         """Updates the variables, and returns the gradients' global norm before clipping."""
-        update = self._optimizer.apply_gradients(self._variables, grads, learning_rate)
+        update = self._optimizer.apply_gradients(variables, grads, learning_rate)
         for name, value in update.next_values.items():
-            self._variables[name].assign(value)
+            variables[name].assign(value)
         return update.global_norm
 
 
