@@ -15,7 +15,7 @@ from tfbert.kinds.pretraining_metrics import PretrainingTallies, score_pretraini
 from tfbert.models.model import Model
 from tfbert.models.packing import pad_examples
 from tfbert.models.pretraining_model import PretrainingModel
-from tfbert.models.tensorflow_backend import if_out_of_memory, without_tf32
+from tfbert.models.tensorflow_backend import if_out_of_memory, if_weights_do_not_fit, without_tf32
 from tfbert.models.tensors import Tensor
 from tfbert.models.variables import build_from_weights, set_weights
 from tfbert.pretrained.weights import Weights
@@ -37,9 +37,10 @@ class PretrainingEvaluator:
     """
 
     def __init__(self, model: Model, records: RecordSet, plan: Plan) -> None:
-        self._model = build_from_weights(
-            model.weights, PretrainingModel, model.config, dtype="float32"
-        )
+        with if_weights_do_not_fit():
+            self._model = build_from_weights(
+                model.weights, PretrainingModel, model.config, dtype="float32"
+            )
         self._records = records
         self._batch_size = plan.settings.eval_batch_size
         self._compiled = tf.function(self._run_heads, jit_compile=plan.uses_xla, autograph=False)

@@ -16,6 +16,7 @@ from tfbert.exports.savedmodel.tracing import Signature
 from tfbert.exports.savedmodel.usage import make_example_code
 from tfbert.models.model import Model
 from tfbert.models.multitask_model import MultitaskModel
+from tfbert.models.tensorflow_backend import if_weights_do_not_fit
 from tfbert.models.variables import build_from_weights, get_named_variables
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.pipeline import group_by_input
@@ -30,7 +31,8 @@ def write(folder: Path, contents: Contents) -> Exported:
             "A SavedModel holds its tokenizer, and tfbert has only WordPiece in TensorFlow's ops. "
             f"{model.display_name} has another, so use --format onnx."
         )
-    keras_model = _build_keras_model(model)
+    with if_weights_do_not_fit():
+        keras_model = _build_keras_model(model)
     signatures = _build_signatures(contents, keras_model)
     _save(folder, keras_model, signatures)
     return Exported(code=make_example_code(model, signatures), notes=list_embedding_notes(contents))
