@@ -17,7 +17,7 @@ from tfbert.models.load import open_model
 from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.losses import MultitaskObjective
 from tfbert.training.recipe.finetuning import plan_finetuning
-from tfbert.training.studies import add_study_losses
+from tfbert.training.studies.objective import add_study_losses
 
 _BATCHES = 4
 _RANDOM_NOISES = (1e-5, 1e-3, 1e-2, 0.1, 0.3)

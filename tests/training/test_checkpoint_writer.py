@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from tests.outputs import curves, steps_logged, weights
-from tfbert.training import checkpoint_writer, finetuning
+from tfbert.training import checkpoint_writer
 from tfbert.training.checkpoint import Checkpoint, read_checkpoint, save_checkpoint
 from tfbert.training.checkpoint_writer import CheckpointWriter
 from tfbert.training.devices import choose_devices
@@ -24,7 +24,8 @@ CHECKPOINT = Path("run/checkpoint.safetensors")
 @pytest.fixture
 def flags(toy_model, toy_records, monkeypatch):
     monkeypatch.setattr(
-        finetuning, "choose_devices", lambda *given: replace(choose_devices(*given), has_gpu=True)
+        "tfbert.training.devices.choose_devices",
+        lambda *given: replace(choose_devices(*given), has_gpu=True),
     )
     return [
         *("finetune", f"--model={toy_model}", f"--records={toy_records}", "--output_dir=run"),

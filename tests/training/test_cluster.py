@@ -174,14 +174,14 @@ def test_workers_exchange_a_stop_every_few_seconds_and_not_at_every_step(monkeyp
 def test_a_worker_counts_once_however_many_replicas_it_has():
     processes.python("""
         import tensorflow as tf
-        from tfbert.training.cluster import Cluster
+        from tfbert.training.multi_worker import MultiWorkerCluster
 
         [cpu] = tf.config.list_physical_devices("CPU")
         eight_devices = [tf.config.LogicalDeviceConfiguration()] * 8
         tf.config.set_logical_device_configuration(cpu, eight_devices)
         strategy = tf.distribute.MirroredStrategy([f"CPU:{index}" for index in range(8)])
-        assert Cluster(strategy, size=1).sum_over_workers(1, 16, 0) == [1, 16, 0]
-        assert Cluster(strategy, size=2).sum_over_workers(1, 16, 0) == [2, 32, 0]
+        assert MultiWorkerCluster(strategy, size=1).sum_over_workers(1, 16, 0) == [1, 16, 0]
+        assert MultiWorkerCluster(strategy, size=2).sum_over_workers(1, 16, 0) == [2, 32, 0]
     """)
 
 

@@ -7,17 +7,19 @@ import platform
 import signal
 import sys
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
 import tfbert
+from tfbert.cli.optional_imports import hide_optional_libraries
 from tfbert.settings.base import Settings
 
-_COMMANDS_WITH_TENSORFLOW = ("make_records", "finetune", "pretrain", "distill")
-# TensorFlow and Keras import these wherever they are installed, for features that we do not use.
-_HIDDEN_FROM_TENSORFLOW = ("jax", "sklearn", "matplotlib", "boto3")
+_COMMANDS_WITH_TENSORFLOW = ("pretrain", "distill")  # which import it before anything else
+_TRAINING_COMMANDS = ("finetune", *_COMMANDS_WITH_TENSORFLOW)
+# Imports make a million objects that stay, and at Python's own pace its collections of garbage
+# would visit all of them again and again.
+_NEW_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 # The options of `mallopt`, from malloc.h.
 _M_TRIM_THRESHOLD = -1
@@ -32,6 +34,8 @@ def prepare_process() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     os.environ["KERAS_BACKEND"] = "tensorflow"
     signal.signal(signal.SIGTERM, _exit_on_signal)
+    hide_optional_libraries()
+    gc.set_threshold(_NEW_OBJECTS_BETWEEN_COLLECTIONS)
 
 
 def skip_if_up_to_date(command: str, settings: Settings) -> bool:
@@ -48,20 +52,10 @@ def skip_if_up_to_date(command: str, settings: Settings) -> bool:
 
 
 def import_job(command: str) -> Callable[..., Any]:
-    """Imports and returns a command's job, with TensorFlow first if the job always needs it."""
-    if command not in _COMMANDS_WITH_TENSORFLOW or "tensorflow" in sys.modules:
-        return getattr(tfbert, command)
-
-    _make_malloc_keep_memory()
-    # The imports make a million objects that stay, and each garbage collection would visit all.
-    gc.disable()
-    try:
-        import_module("tfbert.jobs")  # it sets TensorFlow's environment variables
-        _import_tensorflow()
-        return getattr(tfbert, command)
-    finally:
-        gc.freeze()
-        gc.enable()
+    """Imports and returns a command's job."""
+    if command in _TRAINING_COMMANDS:
+        _make_malloc_keep_memory()
+    return getattr(tfbert, command)
 
 
 def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
@@ -77,14 +71,3 @@ def _make_malloc_keep_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
     libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
-
-
-def _import_tensorflow() -> None:
-    """Imports TensorFlow and Keras without their optional libraries."""
-    hidden = [name for name in _HIDDEN_FROM_TENSORFLOW if name not in sys.modules]
-    for name in hidden:
-        sys.modules[name] = None  # type: ignore[assignment]  # this makes its import fail
-    import_module("tensorflow")
-    import_module("keras")
-    for name in hidden:
-        del sys.modules[name]

@@ -45,11 +45,12 @@ from tfbert.models.run.lineage import find_seen_texts
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES, DistillSettings
 from tfbert.settings.model import VocabularySettings
-from tfbert.training.cluster import Cluster, join_cluster
+from tfbert.training.cluster import Cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
 from tfbert.training.provenance import describe_provenance
 from tfbert.training.recipe.finetuning import plan_finetuning
+from tfbert.training.tf_config import join_cluster
 
 
 @takes_keywords(DistillSettings)

@@ -4,10 +4,10 @@ import time
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from tfbert.auto.choice import get_minutes
+from tfbert.auto.choice import Choice, get_minutes
 from tfbert.auto.records import CandidateRecords, open_records_for_auto
-from tfbert.auto.sharing import choose_once
 from tfbert.data.held_out import remove_leaked_rows
 from tfbert.data.records.finding import find_record_set
 from tfbert.io.remote import takes_urls
@@ -26,11 +26,11 @@ from tfbert.models.load import open_model
 from tfbert.models.run.lineage import find_seen_texts
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.settings.model import AUTO
-from tfbert.training.cluster import join_cluster
 from tfbert.training.finetuning import finetune_model, set_up_finetuning
 from tfbert.training.first_weights import assign_hub_head
 from tfbert.training.provenance import describe_provenance
 from tfbert.training.recipe.finetuning import plan_finetuning
+from tfbert.training.tf_config import join_cluster
 
 
 @takes_keywords(FinetuneSettings)
@@ -64,7 +64,7 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
 
         # Model: the one that --model names, or the one that `auto` chooses. For either, a time
         # budget chooses the length, the linear probe and the steps.
-        choose = partial(choose_once, cluster=cluster, resumed_settings=resumption.settings)
+        choose = partial(_choose_for_budget, cluster=cluster, resumed_settings=resumption.settings)
         choice = None
         if settings.model == AUTO:
             candidate_records = open_records_for_auto(settings, named.path, remake)
@@ -104,6 +104,12 @@ def run_finetuning(settings: FinetuneSettings, path: Path | None, with_report: b
         # Train, save and report.
         train = partial(finetune_model, train_vectors=choice.train_vectors if choice else None)
         return train_and_report(setup, train, with_report=with_report)
+
+
+def _choose_for_budget(*arguments: Any, **keywords: Any) -> Choice:
+    from tfbert.auto.sharing import choose_once  # its timings load TensorFlow
+
+    return choose_once(*arguments, **keywords)
 
 
 def _check_same_budget(settings: FinetuneSettings, resumption: Resumption) -> None:

@@ -14,10 +14,10 @@ from tfbert.jobs.up_to_date import keeps_receipt
 from tfbert.models.load import open_model
 from tfbert.models.run.lineage import find_seen_texts
 from tfbert.settings.pretrain import PretrainSettings
-from tfbert.training.cluster import join_cluster
 from tfbert.training.pretraining import pretrain_model, set_up_pretraining
 from tfbert.training.provenance import describe_provenance
 from tfbert.training.recipe.pretraining import plan_pretraining
+from tfbert.training.tf_config import join_cluster
 
 
 @takes_keywords(PretrainSettings)

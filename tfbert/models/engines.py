@@ -86,7 +86,7 @@ def reload_engine(engine: Engine, model: Model) -> Engine:
 
 def is_light(encoder: BertConfig) -> bool:
     """Returns whether ONNX Runtime scores this encoder faster than TensorFlow does here."""
-    from tfbert.models.tensorflow_backend import has_only_one_cpu
+    from tfbert.models.gpu_presence import has_only_one_cpu
 
     # A pruned encoder may be wider, and yet have no more weights in a layer.
     max_layer_weights = 12 * _MAX_LIGHT_WIDTH**2

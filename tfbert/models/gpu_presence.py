@@ -4,6 +4,7 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 # What NVIDIA's driver leaves on Linux, in a container that was given a GPU, and under WSL.
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/proc/driver/nvidia/version"), Path("/dev/dxg"))
@@ -13,11 +14,34 @@ _PLUGIN_FOLDER = "tensorflow-plugins"
 
 def may_have_gpu() -> bool:
     """Returns False if TensorFlow would see no GPU, and True if it has to be asked."""
-    # A module that another thread is still importing is listed too, and lacks its attributes.
-    tensorflow_config = getattr(sys.modules.get("tensorflow"), "config", None)
-    if hasattr(tensorflow_config, "get_visible_devices"):
-        return bool(sys.modules["tensorflow"].config.get_visible_devices("GPU"))
+    config = _get_tensorflow_config()
+    if config is not None:
+        return bool(config.get_visible_devices("GPU"))
     return _may_have_cuda_device() or _has_device_plugin()
+
+
+def has_gpu() -> bool:
+    """Returns whether TensorFlow sees a GPU, and imports it only if it may."""
+    if not may_have_gpu():
+        return False
+    from tfbert.models import tensorflow_backend
+
+    return tensorflow_backend.has_gpu()
+
+
+def has_only_one_cpu() -> bool:
+    """Returns whether TensorFlow has no device but a single CPU."""
+    if has_gpu():
+        return False
+    config = _get_tensorflow_config()  # only a caller who has imported it can have split the CPU
+    return config is None or len(config.list_logical_devices()) == 1
+
+
+def _get_tensorflow_config() -> Any:
+    """Returns `tf.config`, or None if TensorFlow has not been imported."""
+    # A module that another thread is still importing is listed too, and lacks its attributes.
+    config = getattr(sys.modules.get("tensorflow"), "config", None)
+    return config if hasattr(config, "get_visible_devices") else None
 
 
 def _may_have_cuda_device() -> bool:

@@ -43,11 +43,6 @@ def list_memory_limits(device_type: str) -> list[int]:
     return [device.memory_limit_bytes for device in devices if device.device_type == device_type]
 
 
-def has_only_one_cpu() -> bool:
-    """Returns whether TensorFlow has no device but a single CPU."""
-    return len(tf.config.list_logical_devices()) == 1
-
-
 @contextmanager
 def if_out_of_memory(work: str, advice: str) -> Iterator[None]:
     """Turns a lack of memory into an error that names the work and gives the advice."""

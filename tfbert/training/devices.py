@@ -13,6 +13,7 @@ from tfbert.io.console import warn
 from tfbert.models.cuda_kernels import warn_of_missing_kernels
 from tfbert.runtime.errors import counted
 from tfbert.training.cluster import Cluster
+from tfbert.training.outcome import CPU_DESCRIPTION
 from tfbert.training.plan import Plan
 from tfbert.training.precision import choose_dtype
 
@@ -68,7 +69,7 @@ def _describe(gpus: Sequence[_GpuDetails], *, replicas: int, workers: int, dtype
         names = ", ".join(gpu.get("device_name", "unnamed") for gpu in gpus)
         hardware = f"{counted(len(gpus), 'GPU')} ({names})"
     else:
-        hardware = "the CPU (no GPU is visible)"
+        hardware = CPU_DESCRIPTION
     replication = counted(replicas, "replica")
     if workers > 1:
         replication += f" over {workers} workers"

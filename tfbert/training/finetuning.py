@@ -3,10 +3,11 @@
 Distillation takes the same path, with a transfer set for the steps to read.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,21 +22,23 @@ from tfbert.models.run.description import Run
 from tfbert.models.vocabulary_pruning import prune_vocabulary, restore_vocabulary
 from tfbert.pretrained.names import WORD_EMBEDDINGS
 from tfbert.pretrained.weights import Weights
+from tfbert.runtime.task import Task
 from tfbert.runtime.threads import run_in_background
 from tfbert.training.batches.finetuning import FinetuningBatches
 from tfbert.training.calibration import calibrate_model
 from tfbert.training.cluster import Cluster
-from tfbert.training.devices import choose_devices
 from tfbert.training.first_weights import build_finetuning_model
-from tfbert.training.loop import train_loop
-from tfbert.training.losses import MultitaskObjective, TaskLoss
+from tfbert.training.outcome import Outcome, keep_first_weights
 from tfbert.training.plan import FinetuningPlan
 from tfbert.training.probing import probe_heads
 from tfbert.training.saving import save_trained_run
 from tfbert.training.setup import TrainingSetup
-from tfbert.training.studies import add_study_losses
+from tfbert.training.studies import check_task_weights
 from tfbert.training.summaries import list_unlabelled_token_ids, summarise_model
 from tfbert.training.task_evaluator import TaskEvaluator
+
+if TYPE_CHECKING:
+    from tfbert.training.losses import MultitaskObjective
 
 FinetuningSetup = TrainingSetup[FinetuningPlan]
 
@@ -43,12 +46,16 @@ FinetuningSetup = TrainingSetup[FinetuningPlan]
 def set_up_finetuning(
     plan: FinetuningPlan, start: Model, records: RecordSet, cluster: Cluster
 ) -> FinetuningSetup:
-    """Gives the model a head for each task of the records, and builds the loss to minimize."""
+    """Gives the model a head for each task of the records, and says how to build the loss."""
     model = build_finetuning_model(plan, start, records)
-    task_loss = TaskLoss({task.name: kind_of(task) for task in records.tasks})
-    objective = add_study_losses(MultitaskObjective((task_loss,)), plan, records.tasks)
+    check_task_weights(plan.settings, records.tasks)
     return TrainingSetup(
-        plan=plan, start=start, model=model, objective=objective, records=records, cluster=cluster
+        plan=plan,
+        start=start,
+        model=model,
+        build_objective=partial(_build_objective, plan, records.tasks),
+        records=records,
+        cluster=cluster,
     )
 
 
@@ -62,25 +69,13 @@ def finetune_model(
 
     `train_vectors` are any that a trial of this encoder has read already.
     """
-    devices = choose_devices(setup.plan, setup.cluster)
-
     # Probe: fit the new heads to the frozen encoder. The n-gram models then fit in the background.
     probed = probe_heads(setup, run, train_vectors)
     ngram_candidates = _begin_ngram_fits(setup, probed.cross_validations)
 
     # Train, and keep the weights that score best on dev.
     model = _prune_unused_words(probed.model, setup)
-    evaluator = TaskEvaluator(model, setup.records, setup.plan, devices)
-    outcome = train_loop(
-        replace(setup, model=model),
-        run,
-        devices,
-        make_batches=FinetuningBatches(
-            setup.step_records, model.config, setup.plan, devices.shards
-        ),
-        evaluate=evaluator.evaluate if setup.records.has("dev") else None,
-        after_first_step=after_first_step,
-    )
+    outcome, evaluator = _train(replace(setup, model=model), run, after_first_step)
     if outcome is None:
         return None
     setup = replace(setup, plan=outcome.plan)  # a time budget may have changed the count of steps
@@ -107,6 +102,42 @@ def finetune_model(
         outcome=outcome,
         scored=replace(calibrated.scored, summaries=summaries),
     )
+
+
+def _train(
+    setup: FinetuningSetup, run: Run, after_first_step: Callable[[], object]
+) -> tuple[Outcome[FinetuningPlan] | None, TaskEvaluator]:
+    """Takes the plan's steps, if it has any. Returns the outcome, and what has scored dev."""
+    has_dev = setup.records.has("dev")
+    if not setup.plan.num_train_steps:
+        evaluator = TaskEvaluator(setup.model, setup.records, setup.plan)
+        return keep_first_weights(setup, run, evaluator.evaluate if has_dev else None), evaluator
+
+    # Until here, a light encoder has needed no TensorFlow. It loads while the n-grams are fitted.
+    from tfbert.training.devices import choose_devices
+    from tfbert.training.loop import train_loop
+
+    devices = choose_devices(setup.plan, setup.cluster)
+    worker_devices = devices.strategy.extended.worker_devices
+    evaluator = TaskEvaluator(setup.model, setup.records, setup.plan, worker_devices)
+    batches = FinetuningBatches(setup.step_records, setup.model.config, setup.plan, devices.shards)
+    outcome = train_loop(
+        setup,
+        run,
+        devices,
+        make_batches=batches,
+        evaluate=evaluator.evaluate if has_dev else None,
+        after_first_step=after_first_step,
+    )
+    return outcome, evaluator
+
+
+def _build_objective(plan: FinetuningPlan, tasks: Sequence[Task]) -> "MultitaskObjective":
+    from tfbert.training.losses import MultitaskObjective, TaskLoss
+    from tfbert.training.studies.objective import add_study_losses
+
+    task_loss = TaskLoss({task.name: kind_of(task) for task in tasks})
+    return add_study_losses(MultitaskObjective((task_loss,)), plan, tasks)
 
 
 def _begin_ngram_fits(

@@ -4,14 +4,13 @@ import math
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from typing import Any, Generic
+from dataclasses import replace
+from typing import Any
 
 from tfbert.io.console import progress, say
 from tfbert.io.status import write_status
 from tfbert.models.run.description import Run, save_run
 from tfbert.models.run.files import CHECKPOINT_FILE, TENSORBOARD_FOLDER
-from tfbert.models.run.results import Point
 from tfbert.models.tensorflow_backend import if_out_of_memory
 from tfbert.reports.tensorboard.curves import History
 from tfbert.runtime.errors import TfbertError, counted
@@ -23,6 +22,7 @@ from tfbert.training.cluster import StopCheck
 from tfbert.training.devices import Devices
 from tfbert.training.evaluation import Evaluate
 from tfbert.training.model_selection import Candidate, explain_stall, select_best
+from tfbert.training.outcome import Outcome, announce_training, keep_first_weights
 from tfbert.training.pacing import WarmupTimer
 from tfbert.training.plan import Plan
 from tfbert.training.setup import PlanT, TrainingSetup
@@ -34,17 +34,6 @@ from tfbert.training.weight_average import WeightAverager
 _TRAIN_POINTS = 60  # on each train curve
 _MAX_STEPS_A_POINT = 200
 _WEIGHTS_IN_AVERAGE = 100
-
-
-@dataclass(frozen=True, kw_only=True)
-class Outcome(Generic[PlanT]):
-    """What the loop leaves."""
-
-    kept: Candidate  # the best weights on dev or, without a dev split, the last
-    history: list[Point]
-    plan: PlanT  # with the count of steps that any time budget allowed
-    run: Run  # whose settings have that count too
-    devices: str  # in words
 
 
 @if_out_of_memory(
@@ -62,11 +51,10 @@ def train_loop(
     after_first_step: Callable[[], object],
 ) -> Outcome[PlanT] | None:
     """Trains to the end of the schedule, from any checkpoint. Only the chief gets an outcome."""
-    say(f"Training on {devices.description}.")
-    say(f"{setup.plan}. Watch with: tensorboard --logdir {run.output_dir}")
-    is_chief = setup.cluster.is_chief
     if not setup.plan.num_train_steps:
-        return _keep_first_weights(setup, run, devices, evaluate) if is_chief else None
+        return keep_first_weights(setup, run, evaluate)
+    announce_training(setup, run, devices.description)
+    is_chief = setup.cluster.is_chief
 
     loop = _Loop(setup, run, devices, make_batches, evaluate if is_chief else None)
     with hold_signals() as has_signal, loop.progress_bar, loop.checkpoint_writer:
@@ -85,18 +73,6 @@ def train_loop(
     return loop.finish()
 
 
-def _keep_first_weights(
-    setup: TrainingSetup[Any], run: Run, devices: Devices, evaluate: Evaluate | None
-) -> Outcome:
-    history = History(run.folder / TENSORBOARD_FOLDER)
-    kept = Candidate(step=0, averaged=False, weights=setup.model.weights)
-    if evaluate:
-        kept = select_best(None, [kept], evaluate, history)
-    return Outcome(
-        kept=kept, history=history.points, plan=setup.plan, run=run, devices=devices.description
-    )
-
-
 class _Loop:
     """The loop's state, with a method for each thing that `train_loop` does in one round."""
 
@@ -113,7 +89,7 @@ class _Loop:
         self._devices = devices
         self._cluster = setup.cluster
         self._evaluate = evaluate
-        self._train_step = TrainStep(setup.model, setup.plan, devices, setup.objective)
+        self._train_step = TrainStep(setup.model, setup.plan, devices, setup.build_objective())
 
         checkpoint = self._resume()
         self.first_step = checkpoint.step

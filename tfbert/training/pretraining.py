@@ -27,7 +27,7 @@ def set_up_pretraining(
         plan=plan,
         start=start,
         model=build_pretraining_model(plan, start, records),
-        objective=PretrainingObjective(),
+        build_objective=PretrainingObjective,
         records=records,
         cluster=cluster,
     )

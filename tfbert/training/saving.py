@@ -15,7 +15,7 @@ from tfbert.reports.tensorboard.closing import write_closing_summaries
 from tfbert.runtime.errors import redact_urls
 from tfbert.settings.base import NO_EFFECT_ON_RESULT
 from tfbert.training.evaluation import ScoredModel
-from tfbert.training.loop import Outcome
+from tfbert.training.outcome import Outcome
 from tfbert.training.setup import TrainingSetup
 
 

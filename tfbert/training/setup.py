@@ -1,11 +1,11 @@
 """What a job has decided before it trains, and the run that stores those decisions."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from tfbert.data.records.record_set import RecordSet
 from tfbert.io.files import slugify
@@ -19,8 +19,10 @@ from tfbert.pretrained.weights import fingerprint_weights
 from tfbert.runtime.errors import TfbertError, listing, redact_urls
 from tfbert.settings.dataset import DATA_FLAGS
 from tfbert.training.cluster import Cluster
-from tfbert.training.losses import Objective
 from tfbert.training.plan import Plan
+
+if TYPE_CHECKING:
+    from tfbert.training.losses import Objective
 
 PlanT = TypeVar("PlanT", bound=Plan)
 
@@ -35,7 +37,7 @@ class TrainingSetup(Generic[PlanT]):
     plan: PlanT
     start: Model  # the model that the user named
     model: Model  # the one to train, with its heads and its first weights
-    objective: Objective
+    build_objective: Callable[[], "Objective"]  # not before it is needed, as it loads Keras
     records: RecordSet
     cluster: Cluster
     conventions: Conventions = field(default_factory=Conventions)

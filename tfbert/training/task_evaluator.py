@@ -22,7 +22,6 @@ from tfbert.reports.tensorboard.dev_pictures import draw_dev_pictures
 from tfbert.runtime.engine import Engine, HiddenVectors
 from tfbert.runtime.layout import Features
 from tfbert.runtime.task import Task
-from tfbert.training.devices import Devices
 from tfbert.training.evaluation import DevEvaluation, make_divergence_error
 from tfbert.training.plan import FinetuningPlan
 from tfbert.training.time_estimates.xla import should_compile_inference
@@ -51,7 +50,7 @@ class TaskEvaluator:
     """
 
     def __init__(
-        self, model: Model, records: RecordSet, plan: FinetuningPlan, devices: Devices
+        self, model: Model, records: RecordSet, plan: FinetuningPlan, devices: Sequence[str] = ()
     ) -> None:
         self._model = model
         self._records = records
@@ -191,7 +190,7 @@ class TaskEvaluator:
             xla=should_compile_inference(
                 self._plan.settings, self._plan.encoder, self._count_tokens()
             ),
-            devices=self._devices.strategy.extended.worker_devices,
+            devices=self._devices,
         )
         return self._engine
 

@@ -49,7 +49,7 @@ def add_vector_loss(setup: FinetuningSetup) -> FinetuningSetup:
         sample = vectors[vectors.any(axis=1)][:_MAX_ROWS_FOR_VARIANCE]
         variances[task] = max(float(sample.astype("float32").var(axis=0).sum()), _MIN_VARIANCE)
 
-    objective = setup.objective
+    objective = setup.build_objective()
     assert isinstance(objective, MultitaskObjective)
     terms = (*objective.terms, VectorLoss(variances))
-    return replace(setup, objective=replace(objective, terms=terms))
+    return replace(setup, build_objective=lambda: replace(objective, terms=terms))

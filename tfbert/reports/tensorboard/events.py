@@ -7,7 +7,8 @@ from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams import api as hparams
+from tensorboard.plugins.hparams import metadata as hparams_metadata
+from tensorboard.plugins.hparams.plugin_data_pb2 import HParamsPluginData
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from tfbert.kinds.metrics import Scores
@@ -18,6 +19,7 @@ from tfbert.reports.marked_text import MarkedText
 PREDICTIONS_FOLDER = "answers"
 
 _MAX_CELL_CHARACTERS = 500
+_FIELDS_BY_TYPE = {bool: "bool_value", str: "string_value"}  # of a setting that is no number
 
 
 def write_event(folder: Path, summary: Summary, step: int, wall_time: float) -> None:
@@ -45,10 +47,19 @@ def build_scalar_summary(values: Mapping[str, float]) -> Summary:
 
 def write_trial(folder: Path, name: str, settings: Mapping[str, Any], scores: Scores) -> None:
     """Writes a row of the HParams table. Trials of one name share a row, which shows their mean."""
-    # With TensorFlow installed, this is TensorFlow's class of summaries, and not TensorBoard's.
-    session_start = hparams.hparams_pb(dict(settings), trial_id=name)
-    settings_summary = Summary.FromString(session_start.SerializeToString())
-    write_event(folder, settings_summary, step=0, wall_time=time.time())
+    # TensorBoard's own `hparams_pb` would import TensorFlow.
+    data = HParamsPluginData(
+        session_start_info={"group_name": name, "start_time_secs": time.time()}
+    )
+    for key, setting in settings.items():
+        field = _FIELDS_BY_TYPE.get(type(setting), "number_value")
+        setattr(data.session_start_info.hparams[key], field, setting)
+    value = Summary.Value(
+        tag=hparams_metadata.SESSION_START_INFO_TAG,
+        metadata=hparams_metadata.create_summary_metadata(data),
+        tensor=hparams_metadata.NULL_TENSOR,
+    )
+    write_event(folder, Summary(value=[value]), step=0, wall_time=time.time())
     write_event(folder, build_scalar_summary(scores), step=0, wall_time=time.time())
 
 

@@ -7,8 +7,8 @@ docs/studies.md has their results, and docs/multitask.md explains the methods.
     loss_weights.py    --loss_weighting: fixed or learned weights for the tasks' losses
     smart.py           --smart: a loss term that keeps outputs steady under small perturbations
 
-The main path calls `apply_task_prefixes` and the two functions below, and knows no more of them.
-The rest of the studies lives with the code that it is an option of:
+The main path calls `apply_task_prefixes`, `add_study_losses` and the two functions below, and knows
+no more of them. The rest of the studies lives with the code that it is an option of:
 
     settings/studies.py              their flags
     models/multitask_model.py        the deeper heads of --head
@@ -23,19 +23,21 @@ from typing import Any
 
 from tfbert.models.model import Model
 from tfbert.models.run.settings import get_run_settings
+from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.task import Task
 from tfbert.settings.finetune import FinetuneSettings
-from tfbert.training.losses import MultitaskObjective
-from tfbert.training.plan import FinetuningPlan
-from tfbert.training.studies.loss_weights import build_weighted_objective
-from tfbert.training.studies.smart import DEFAULT_NOISE, build_smart_term
+
+# The default of --smart_noise, for each form. The authors' noise only starts an ascent: by itself
+# it is far too small to have an effect.
+_DEFAULT_NOISE = {"adversarial": 1e-5, "random": 0.1}
+_MAX_TASKS_LISTED = 50
 
 
 def choose_study_defaults(
     settings: FinetuneSettings, earlier: Model, tasks: Sequence[Task]
 ) -> dict[str, Any]:
     """Returns the defaults of the studies' flags, for a run that starts from `earlier`."""
-    defaults: dict[str, Any] = {"smart_noise": DEFAULT_NOISE.get(settings.smart)}
+    defaults: dict[str, Any] = {"smart_noise": _DEFAULT_NOISE.get(settings.smart)}
     # A head that carries over has only ever read its texts behind its prefix.
     earlier_names = {task.name for task in earlier.tasks}
     keeps_a_head = any(task.name in earlier_names for task in tasks)
@@ -44,12 +46,10 @@ def choose_study_defaults(
     return defaults
 
 
-def add_study_losses(
-    objective: MultitaskObjective, plan: FinetuningPlan, tasks: Sequence[Task]
-) -> MultitaskObjective:
-    """Returns the objective with the weights of the tasks' losses, and with SMART if it is on."""
-    terms = objective.terms
-    if plan.smart_noise:
-        smart = build_smart_term(plan.settings, tasks, noise=plan.smart_noise)
-        terms = (*terms, smart)
-    return build_weighted_objective(terms, plan.settings, tasks)
+def check_task_weights(settings: FinetuneSettings, tasks: Sequence[Task]) -> None:
+    """Refuses a name in --task_weights that is no task's."""
+    names = [task.name for task in tasks]
+    for name in settings.task_weights or {}:
+        if name not in names:
+            listed = listing(names, _MAX_TASKS_LISTED)
+            raise TfbertError(f"--task_weights names {name!r}, but the tasks are {listed}.")

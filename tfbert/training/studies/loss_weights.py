@@ -9,12 +9,9 @@ from keras import ops
 from tfbert.models.tensors import Tensor
 from tfbert.pretrained.names import get_head_scope
 from tfbert.runtime.arrays import Arrays
-from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.task import Task
 from tfbert.settings.studies import StudySettings
 from tfbert.training.losses import LossTerm, MultitaskObjective, Tensors, WeightedLoss
-
-_MAX_TASKS_LISTED = 50
 
 
 @dataclass(frozen=True)
@@ -57,12 +54,7 @@ def build_weighted_objective(
         return FixedWeights(terms, weights={task.name: 1.0 for task in tasks})
 
     weights = {task.name: task.weight for task in tasks}
-    for name, weight in (settings.task_weights or {}).items():
-        if name not in weights:
-            names = listing(weights, _MAX_TASKS_LISTED)
-            raise TfbertError(f"--task_weights names {name!r}, but the tasks are {names}.")
-        weights[name] = weight
-    return FixedWeights(terms, weights)
+    return FixedWeights(terms, weights | (settings.task_weights or {}))
 
 
 def _get_log_sigma_name(task: str) -> str:

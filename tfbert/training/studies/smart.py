@@ -18,10 +18,6 @@ from tfbert.settings.studies import StudySettings
 from tfbert.training.batches.batch import Batch
 from tfbert.training.losses import Tensors
 
-# The default of --smart_noise, for each form. The authors' noise only starts an ascent: by itself
-# it is far too small to have an effect.
-DEFAULT_NOISE = {"adversarial": 1e-5, "random": 0.1}
-
 
 @dataclass(frozen=True)
 class Smart:

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from tfbert.models.gpu_presence import has_gpu
 from tfbert.models.packing import round_row_count
-from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.runtime.model_config import BertConfig
 from tfbert.settings.train import TrainingSettings
 from tfbert.training.time_estimates.rough import (
