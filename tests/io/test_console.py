@@ -26,6 +26,7 @@ def test_a_log_gets_no_terminal_codes_even_where_colour_is_forced(monkeypatch, c
 
 
 def test_a_notebook_gets_one_output_that_changes_in_place(monkeypatch):
+    monkeypatch.setitem(sys.modules, "IPython", Mock())
     monkeypatch.setitem(sys.modules, "IPython.display", ipython := Mock())
     monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
     monkeypatch.setattr(console, "monotonic", iter([0, 0.5, 2]).__next__)

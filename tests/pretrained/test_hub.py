@@ -63,7 +63,7 @@ def hub(request, monkeypatch):
 
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(Path("cache").absolute()))
-    monkeypatch.setattr("tfbert.pretrained.hub.hf_hub_download", download)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     monkeypatch.setattr("time.sleep", lambda seconds: None)  # between the library's tries
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         port = server.server_port

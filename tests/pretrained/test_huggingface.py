@@ -152,7 +152,7 @@ def test_a_name_that_the_hub_does_not_know_is_not_blamed_on_the_network(monkeypa
     def stand_in(repository, name, revision):
         raise errors.RepositoryNotFoundError("401", response=Mock(headers={}))
 
-    monkeypatch.setattr("tfbert.pretrained.hub.hf_hub_download", stand_in)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", stand_in)
     with pytest.raises(TfbertError, match="neither a folder nor a model that Hugging Face shows"):
         loaded("nobody/bert")
 

@@ -5,10 +5,9 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from tfbert.data.tables.parts.finding import find_parts, names_parts
 from tfbert.data.tables.saved_datasets import is_saved_dataset
@@ -16,6 +15,9 @@ from tfbert.io.files import sha256
 from tfbert.io.provenance import DataFile, DataRole
 from tfbert.settings.dataset import DataSettings
 from tfbert.settings.flags import DATAFRAME_NAME, DataFrame
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A folder of classes has a file for each text, and a list of those would dwarf run.json.
 _MAX_LISTED_FILES = 100
@@ -85,7 +87,7 @@ def list_visible_files(folder: Path) -> list[Path]:
     return files
 
 
-def hash_dataframe(frame: pd.DataFrame) -> str:
+def hash_dataframe(frame: "pd.DataFrame") -> str:
     """Hashes the header and the rows as lines of JSON. An index counts only if it has a name."""
     index_names = [name for name in frame.index.names if name is not None]
     encoder = json.JSONEncoder(default=_convert_cell, skipkeys=True)

@@ -13,9 +13,6 @@ from datetime import timedelta
 from pathlib import Path
 from time import monotonic
 
-import rich.progress
-from rich.console import Console
-
 from tfbert.io.job_log import log_warning
 from tfbert.io.status import write_status
 from tfbert.runtime.errors import redact_urls, reword
@@ -117,24 +114,34 @@ def progress(title: str, total: int, start: int = 0) -> AbstractContextManager[A
     """
     if _IS_QUIET.get():
         return nullcontext(lambda count, note: None)
-    console = Console(stderr=True)
-    if console.is_jupyter:
+    if _is_in_notebook():
         return _show_notebook_bar(title, total, start)
     if sys.stderr.isatty():
-        return _show_terminal_bar(console, title, total, start)
+        return _show_terminal_bar(title, total, start)
     lines = _ProgressLines(title, total, start, interval=_SECONDS_BETWEEN_LOG_LINES, show=_log_line)
     return nullcontext(lines.advance)
 
 
+def _is_in_notebook() -> bool:
+    if "IPython" not in sys.modules:  # a command then need not wait for Rich
+        return False
+    from rich.console import Console
+
+    return Console(stderr=True).is_jupyter
+
+
 @contextmanager
-def _show_terminal_bar(console: Console, title: str, total: int, start: int) -> Iterator[Advance]:
+def _show_terminal_bar(title: str, total: int, start: int) -> Iterator[Advance]:
+    import rich.console
+    import rich.progress
+
     bar = rich.progress.Progress(
         rich.progress.TextColumn("{task.description}", markup=False),
         rich.progress.BarColumn(),
         rich.progress.MofNCompleteColumn(),
         rich.progress.TimeRemainingColumn(),
         rich.progress.TextColumn("left  {task.fields[note]}", markup=False),
-        console=console,
+        console=rich.console.Console(stderr=True),
         transient=True,
         refresh_per_second=2,
         speed_estimate_period=3600,  # long enough to include the pauses for scoring dev

@@ -1,11 +1,10 @@
 """Fingerprints all that a command's result depends on, by content, without TensorFlow."""
 
 import json
+import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from tfbert.auto import candidates
 from tfbert.data.checksums import hash_dataframe, list_visible_files
@@ -28,6 +27,9 @@ from tfbert.settings.flags import DataFrame
 from tfbert.settings.model import AUTO
 from tfbert.settings.table import TABLE_FLAGS
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _NOT_PART_OF_A_REQUEST = ("overwrite", "output_dir", "output_file")
 _FILE_SETTINGS = (*TABLE_FLAGS, "records", "vocab_file", "bert_config_file")
 _TASK_FILE_KEYS = (*SPLITS, "dev_data", "test_data")
@@ -45,7 +47,7 @@ def fingerprint_request(command: str, settings: Settings, output: Path) -> str |
     """
     try:
         values = {
-            name: _describe_dataframe(value) if isinstance(value, pd.DataFrame) else value
+            name: _describe_dataframe(value) if _is_pandas_frame(value) else value
             for name, value in vars(settings).items()
             if name not in _NOT_PART_OF_A_REQUEST
         }
@@ -96,8 +98,10 @@ def are_commits_current(commits: dict[str, str]) -> bool:
         return False
 
 
-def _describe_dataframe(frame: pd.DataFrame) -> list[Any]:
+def _describe_dataframe(frame: "pd.DataFrame") -> list[Any]:
     """Returns the hash of the cells, and the columns' types, which an output file keeps."""
+    import pandas as pd  # slow to import, and `predict` does without
+
     types: list[Any] = []
     for dtype in frame.dtypes:
         is_categorical = isinstance(dtype, pd.CategoricalDtype)
@@ -126,9 +130,16 @@ def _list_input_files(command: str, settings: Settings) -> Iterator[Path]:
         yield from _list_files(newest)
 
 
+def _is_pandas_frame(value: object) -> bool:
+    pandas = sys.modules.get("pandas")  # whoever has a DataFrame has imported it
+    return (
+        isinstance(value, DataFrame) and pandas is not None and isinstance(value, pandas.DataFrame)
+    )
+
+
 def _is_foreign_table(value: object) -> bool:
     """Tells whether a value is a data frame of another library than pandas."""
-    return isinstance(value, DataFrame) and not isinstance(value, pd.DataFrame)
+    return isinstance(value, DataFrame) and not _is_pandas_frame(value)
 
 
 def _list_dataset_files(dataset: str, data: object) -> Iterator[Path]:

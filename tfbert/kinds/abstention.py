@@ -7,7 +7,7 @@ that are right, over all classes. The literature also calls it selective accurac
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.confidence_intervals import BoundedScore
 from tfbert.runtime.decisions import choose_classes
@@ -60,6 +60,6 @@ def estimate_share(successes: int, trials: int) -> BoundedScore:
     The bootstrap would see no doubt in rows that are all right, as the most confident often are.
     """
     failures = trials - successes
-    low = special.betaincinv(successes, failures + 1, _TAIL) if successes else 0
-    high = special.betaincinv(successes + 1, failures, 1 - _TAIL) if failures else 1
+    low = scipy.special.betaincinv(successes, failures + 1, _TAIL) if successes else 0
+    high = scipy.special.betaincinv(successes + 1, failures, 1 - _TAIL) if failures else 1
     return BoundedScore(successes / trials, float(low), float(high))

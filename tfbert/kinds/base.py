@@ -14,11 +14,10 @@ What a feature does for a task type, such as calibration or a plot, is in that f
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.label_spelling import make_class_key
 from tfbert.kinds.label_warnings import LocateRows
@@ -32,6 +31,9 @@ from tfbert.runtime.model_config import HeadConfig
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class LabelFeature(NamedTuple):
@@ -112,7 +114,7 @@ class Kind(Decoder, ABC):
         """Returns whether all labels are the same, so that there is nothing to learn."""
         return bool((labels == labels[0]).all())
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+    def check_labels(self, task: Task, rows: "pd.DataFrame", where: LocateRows) -> list[str]:
         """Returns warnings about suspicious labels, and refuses labels that teach nothing.
 
         `rows` has the columns `cell` (as in the file), `label` (from `format_labels`), `label_id`
@@ -205,7 +207,9 @@ class Kind(Decoder, ABC):
         return len(targets)
 
     @abstractmethod
-    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    def tally(
+        self, task: Task, labels: np.ndarray, predictions: np.ndarray
+    ) -> "scipy.sparse.csr_array":
         """Returns a row of counts for each example, whose column sums determine every metric.
 
         So a bootstrap only has to add up rows.

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse, special
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.base import Kind, LabelFeature, NewLabels
 from tfbert.kinds.f1 import compute_macro_f1
@@ -26,6 +25,9 @@ from tfbert.runtime.layout import Array
 from tfbert.runtime.limits import MAX_CLASSES
 from tfbert.runtime.model_config import HeadConfig
 from tfbert.runtime.task import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Classification(ClassDecoder, Kind):
@@ -64,7 +66,7 @@ class Classification(ClassDecoder, Kind):
                 unknown_by_row[row] = [task.classes[labels[row]]]
         return NewLabels(task, labels, unknown_by_row)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+    def check_labels(self, task: Task, rows: "pd.DataFrame", where: LocateRows) -> list[str]:
         return list_class_warnings(task, rows, where)
 
     def format_labels(self, task: Task, labels: np.ndarray) -> np.ndarray:
@@ -100,12 +102,14 @@ class Classification(ClassDecoder, Kind):
     def compute_soft_loss(self, head: HeadConfig, outputs: Array, soft: Array, ops: Any) -> Array:
         return -ops.sum(soft * ops.log_softmax(outputs), axis=1)
 
-    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    def tally(
+        self, task: Task, labels: np.ndarray, predictions: np.ndarray
+    ) -> "scipy.sparse.csr_array":
         """Returns three blocks with a column for each class: correct, actual and predicted."""
-        one_hot = sparse.eye_array(len(task.classes), format="csr")
+        one_hot = scipy.sparse.eye_array(len(task.classes), format="csr")
         actual = one_hot[labels]
         predicted = one_hot[predictions]
-        return sparse.hstack([actual * predicted, actual, predicted], format="csr")
+        return scipy.sparse.hstack([actual * predicted, actual, predicted], format="csr")
 
     def compute_metrics(self, sums: np.ndarray) -> Arrays:
         correct, actual, predicted = np.split(sums, 3, axis=1)
@@ -115,7 +119,7 @@ class Classification(ClassDecoder, Kind):
         }
 
     def compute_losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        log_probabilities = special.log_softmax(outputs.astype(np.float64), axis=1)
+        log_probabilities = scipy.special.log_softmax(outputs.astype(np.float64), axis=1)
         return -log_probabilities[np.arange(len(labels)), labels]
 
     def compute_errors(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:

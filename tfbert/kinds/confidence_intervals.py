@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.metric_sets import list_metric_sets
 from tfbert.runtime.task import Task
@@ -73,7 +73,7 @@ def bootstrap(
     """
     _, group_ids = np.unique(groups, return_inverse=True)
     group_count = group_ids.max() + 1
-    membership = sparse.eye_array(group_count, format="csr")[group_ids]  # [examples, groups]
+    membership = scipy.sparse.eye_array(group_count, format="csr")[group_ids]  # [examples, groups]
 
     estimates = {}
     for metric_set in list_metric_sets(task):
@@ -84,7 +84,7 @@ def bootstrap(
     return estimates
 
 
-def _sum_resamples(group_tallies: sparse.csr_array) -> np.ndarray:
+def _sum_resamples(group_tallies: "scipy.sparse.csr_array") -> np.ndarray:
     """Sums tallies of the shape [tallies, groups]: over all groups, and then over each resample."""
     totals = group_tallies.sum(axis=1)
     rng = np.random.default_rng(0)

@@ -9,9 +9,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tfbert.kinds.label_spelling import (
     MISSING_VALUE_WORDS,
@@ -24,6 +22,9 @@ from tfbert.kinds.label_spelling import (
 from tfbert.kinds.multilabel_cells import DEFAULT_SEPARATORS
 from tfbert.runtime.errors import counted, listing
 from tfbert.runtime.task import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # Takes some rows of a task, and returns their file and lines for a message.
 LocateRows = Callable[[Any], str]
@@ -63,7 +64,7 @@ class _Suspicion(NamedTuple):
     message: str
 
 
-def list_class_warnings(task: Task, rows: pd.DataFrame, locate_rows: LocateRows) -> list[str]:
+def list_class_warnings(task: Task, rows: "pd.DataFrame", locate_rows: LocateRows) -> list[str]:
     """Returns the warnings for a task with one class for each row.
 
     `rows` has each row's class under `label`, its spelling in the table under `cell`, and under
@@ -110,7 +111,7 @@ def list_class_warnings(task: Task, rows: pd.DataFrame, locate_rows: LocateRows)
 
 
 def list_name_warnings(
-    rows: pd.DataFrame, names: Iterable[Iterable[str]], locate_rows: LocateRows, noun: str
+    rows: "pd.DataFrame", names: Iterable[Iterable[str]], locate_rows: LocateRows, noun: str
 ) -> list[str]:
     """Returns the warnings for a task whose rows have several labels, or several entity types.
 
@@ -133,11 +134,11 @@ def list_name_warnings(
     return warnings
 
 
-def _locate_classes(rows: pd.DataFrame, locate_rows: LocateRows, names: list[str]) -> str:
+def _locate_classes(rows: "pd.DataFrame", locate_rows: LocateRows, names: list[str]) -> str:
     return locate_rows(rows[rows["label"].isin(names)])
 
 
-def _describe_merged_spellings(rows: pd.DataFrame) -> list[str]:
+def _describe_merged_spellings(rows: "pd.DataFrame") -> list[str]:
     """Returns one warning if any class has several spellings in the table, and else none."""
     spellings_by_class: dict[str, list[str]] = defaultdict(list)
     distinct_cells = rows[["label", "cell"]].drop_duplicates()
@@ -159,7 +160,7 @@ def _join_spellings(cells: list[str]) -> str:
     return " = ".join(quote(cell) for cell in cells[:6])
 
 
-def _describe_multilabel_column(task: Task, counts: pd.Series) -> str | None:
+def _describe_multilabel_column(task: Task, counts: "pd.Series") -> str | None:
     """Warns of cells such as `food,price`, whose parts are also labels by themselves."""
     are_half_stars = all(re.fullmatch(r"\d+(,5)?", name) for name in counts.index)
     if are_half_stars:
@@ -202,7 +203,7 @@ def _find_combinations(names: Iterable[str], separator: str) -> list[str]:
     return combinations if 2 * len(combinations) >= len(parts_by_name) else []
 
 
-def _describe_column_without_classes(task: Task, counts: pd.Series) -> str | None:
+def _describe_column_without_classes(task: Task, counts: "pd.Series") -> str | None:
     """Warns of a label column that seems to hold quantities, texts or ids."""
     row_count = int(counts.sum())
     class_count = len(counts)
@@ -230,7 +231,7 @@ def _describe_column_without_classes(task: Task, counts: pd.Series) -> str | Non
     return f"{message} {regression_advice}" if is_numeric else message
 
 
-def _find_words_among_numbers(counts: pd.Series, locate: _LocateClasses) -> Iterator[_Suspicion]:
+def _find_words_among_numbers(counts: "pd.Series", locate: _LocateClasses) -> Iterator[_Suspicion]:
     """Finds rare words in a column of numbers. One of them keeps NA from being a missing number."""
     words = [name for name in counts.index if parse_number(name) is None]
     known_marks = MISSING_VALUE_WORDS | _NO_LABEL_MARKS
@@ -251,7 +252,7 @@ def _find_words_among_numbers(counts: pd.Series, locate: _LocateClasses) -> Iter
     yield _Suspicion(odd_words + missing_words, " ".join(sentences))
 
 
-def _find_no_label_marks(counts: pd.Series, locate: _LocateClasses) -> Iterator[_Suspicion]:
+def _find_no_label_marks(counts: "pd.Series", locate: _LocateClasses) -> Iterator[_Suspicion]:
     """Finds classes such as `?` and `-1`, which may mean that a row has no label."""
     for name in counts.index:
         if name.casefold() not in _NO_LABEL_MARKS:
@@ -265,7 +266,7 @@ def _find_no_label_marks(counts: pd.Series, locate: _LocateClasses) -> Iterator[
         yield _Suspicion([name], message)
 
 
-def _is_minus_one_on_a_scale(counts: pd.Series) -> bool:
+def _is_minus_one_on_a_scale(counts: "pd.Series") -> bool:
     """Returns whether -1 is a real class: beside -2, or as the common end of a symmetric scale."""
     numbers = {parse_number(name) for name in counts.index}
     if -2 in numbers:
@@ -276,7 +277,7 @@ def _is_minus_one_on_a_scale(counts: pd.Series) -> bool:
 
 
 def _find_near_spellings(
-    counts: pd.Series, locate: _LocateClasses, named_classes: Collection[str] = ()
+    counts: "pd.Series", locate: _LocateClasses, named_classes: Collection[str] = ()
 ) -> Iterator[_Suspicion]:
     """Finds classes that look like misspellings of commoner ones, unless the user named them."""
     matches = {
@@ -295,7 +296,7 @@ def _find_near_spellings(
     yield _Suspicion(rare_names, message)
 
 
-def _match_near_spellings(counts: pd.Series) -> dict[str, str]:
+def _match_near_spellings(counts: "pd.Series") -> dict[str, str]:
     """Returns the commoner class that each suspect class nearly matches.
 
     Two names match if they differ only in accents, gaps and stops. They also match if they are a

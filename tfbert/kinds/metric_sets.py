@@ -4,7 +4,7 @@ from collections.abc import Collection, Container, Mapping
 from typing import Protocol
 
 import numpy as np
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.ordered_classes import OrderedMetrics, has_ordered_classes
@@ -22,7 +22,7 @@ class MetricSet(Protocol):
 
     def tally(
         self, task: Task, labels: np.ndarray, predictions: np.ndarray
-    ) -> sparse.csr_array: ...
+    ) -> "scipy.sparse.csr_array": ...
 
     def compute_metrics(self, sums: np.ndarray) -> Arrays: ...
 

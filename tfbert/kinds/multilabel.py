@@ -6,11 +6,10 @@ the class. An unknown value is neither trained on nor scored.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse, special
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.base import Kind, LabelFeature, NewLabels
 from tfbert.kinds.f1 import compute_f1, compute_macro_f1
@@ -33,6 +32,9 @@ from tfbert.runtime.layout import Array
 from tfbert.runtime.limits import MAX_LABELS, MAX_ROWS_TIMES_LABELS
 from tfbert.runtime.model_config import HeadConfig
 from tfbert.runtime.task import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 UNKNOWN = 2
 
@@ -104,7 +106,7 @@ class Multilabel(MultilabelDecoder, Kind):
                 unknown_by_row[row] = sorted(unknown_in_row)
         return NewLabels(task, self.parse_labels(task, cells), unknown_by_row)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+    def check_labels(self, task: Task, rows: "pd.DataFrame", where: LocateRows) -> list[str]:
         warnings = list_name_warnings(rows, rows["label"], where, "label")
 
         used_names = set().union(*rows["label"])
@@ -153,7 +155,7 @@ class Multilabel(MultilabelDecoder, Kind):
         present_count = np.count_nonzero(targets == 1)
         known_count = np.count_nonzero(targets != UNKNOWN)
         share = (present_count + 1) / (known_count + 2)
-        return HeadConfig(task.name, len(task.classes), center=float(special.logit(share)))
+        return HeadConfig(task.name, len(task.classes), center=float(scipy.special.logit(share)))
 
     def compute_training_loss(
         self, head: HeadConfig, outputs: Array, targets: Array, ops: Any
@@ -163,11 +165,13 @@ class Multilabel(MultilabelDecoder, Kind):
         known_losses = ops.where(ops.equal(targets, UNKNOWN), 0.0, losses)
         return ops.sum(known_losses, axis=1)
 
-    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    def tally(
+        self, task: Task, labels: np.ndarray, predictions: np.ndarray
+    ) -> "scipy.sparse.csr_array":
         """Returns three blocks with a column for each label: correct, actual and predicted."""
-        actual = sparse.csr_array(labels == 1).astype(float)
-        predicted = sparse.csr_array((predictions == 1) & (labels != UNKNOWN)).astype(float)
-        return sparse.hstack([actual * predicted, actual, predicted], format="csr")
+        actual = scipy.sparse.csr_array(labels == 1).astype(float)
+        predicted = scipy.sparse.csr_array((predictions == 1) & (labels != UNKNOWN)).astype(float)
+        return scipy.sparse.hstack([actual * predicted, actual, predicted], format="csr")
 
     def compute_metrics(self, sums: np.ndarray) -> Arrays:
         correct, actual, predicted = np.split(sums, 3, axis=1)

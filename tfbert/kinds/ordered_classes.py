@@ -1,7 +1,7 @@
 """The metrics of classes on a scale, such as stars, where a near miss costs less."""
 
 import numpy as np
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.label_spelling import parse_number
 from tfbert.runtime.arrays import Arrays
@@ -30,7 +30,9 @@ class OrderedMetrics:
 
     metrics = {"mae": "mean absolute error", "qwk": "quadratic weighted kappa"}
 
-    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    def tally(
+        self, task: Task, labels: np.ndarray, predictions: np.ndarray
+    ) -> "scipy.sparse.csr_array":
         """Returns 1, the absolute error, and the moments of the label x and the prediction y."""
         values = np.array([parse_number(name) for name in task.classes], np.float64)
         errors = abs(values[labels] - values[predictions])
@@ -40,7 +42,7 @@ class OrderedMetrics:
         x = scaled_values[labels]
         y = scaled_values[predictions]
         columns = [np.ones_like(x), errors, x, y, x * x + y * y, (x - y) ** 2]
-        return sparse.csr_array(np.stack(columns, axis=1))
+        return scipy.sparse.csr_array(np.stack(columns, axis=1))
 
     def compute_metrics(self, sums: np.ndarray) -> Arrays:
         """Returns both metrics for each row of summed tallies."""

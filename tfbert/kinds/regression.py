@@ -2,11 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.base import Kind
 from tfbert.kinds.label_spelling import format_missing_label_flag, parse_number
@@ -17,6 +16,9 @@ from tfbert.runtime.errors import TfbertError, counted, listing
 from tfbert.runtime.layout import Array
 from tfbert.runtime.model_config import HeadConfig
 from tfbert.runtime.task import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MAX_ROUNDING_ERROR = 0.1  # in float32, as a share of the labels' standard deviation
 _MIN_ROWS_FOR_OUTLIERS = 20
@@ -45,7 +47,7 @@ class Regression(Kind):
             )
         return np.array(labels, np.float64)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+    def check_labels(self, task: Task, rows: "pd.DataFrame", where: LocateRows) -> list[str]:
         labels = np.array(rows["label_id"].tolist())
         _check_float32_suffices(task, labels)
         is_outlier = find_outliers(labels)
@@ -74,13 +76,17 @@ class Regression(Kind):
     ) -> Array:
         return ops.square((outputs[:, 0] - targets) / head.scale)
 
-    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    def tally(
+        self, task: Task, labels: np.ndarray, predictions: np.ndarray
+    ) -> "scipy.sparse.csr_array":
         """Returns 1, x, y and their three products, for the label x and the prediction y."""
         # Both are centred, or the squares of large labels would swamp their variance.
         center = labels.mean(dtype=np.float64)
         x = labels - center
         y = predictions - center
-        return sparse.csr_array(np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=1))
+        return scipy.sparse.csr_array(
+            np.stack([np.ones_like(x), x, y, x * x, y * y, x * y], axis=1)
+        )
 
     def compute_metrics(self, sums: np.ndarray) -> Arrays:
         means = sums / sums[:, :1]
@@ -137,7 +143,7 @@ def _check_float32_suffices(task: Task, labels: np.ndarray) -> None:
 
 
 def _describe_outliers(
-    rows: pd.DataFrame, labels: np.ndarray, is_outlier: np.ndarray, where: LocateRows
+    rows: "pd.DataFrame", labels: np.ndarray, is_outlier: np.ndarray, where: LocateRows
 ) -> str:
     values = [f"{value:.15g}" for value in np.unique(labels[is_outlier])]
     outliers = rows[is_outlier]
@@ -151,7 +157,7 @@ def _describe_outliers(
 
 
 def _warn_of_missing_label_mark(
-    rows: pd.DataFrame, labels: np.ndarray, where: LocateRows
+    rows: "pd.DataFrame", labels: np.ndarray, where: LocateRows
 ) -> list[str]:
     """Returns a warning if the only negative label is a usual mark for no label, such as -99."""
     negative_values = np.unique(labels[labels < 0])

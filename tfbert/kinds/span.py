@@ -9,11 +9,10 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse, special
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.base import LabelFeature
 from tfbert.kinds.label_warnings import LocateRows
@@ -32,6 +31,9 @@ from tfbert.runtime.tokenizer import Tokenizer
 from tfbert.runtime.windows import Windows, split_by_example
 from tfbert.runtime.words import UNSPACED
 from tfbert.settings.windows import WINDOW_FLAGS
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _DEFAULTS = {"doc_stride": 128, "max_query_length": 64, "n_best_size": 20, "max_answer_length": 30}
 
@@ -75,7 +77,7 @@ class Span(SpanDecoder, Windowed):
             )
         return _fill_defaults(task, has_unanswerable)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+    def check_labels(self, task: Task, rows: "pd.DataFrame", where: LocateRows) -> list[str]:
         if not any(label["text"] for label in rows["label"]):
             raise TfbertError(f"No question has an answer under {task.label!r}. Check that column.")
         return []
@@ -126,10 +128,12 @@ class Span(SpanDecoder, Windowed):
         losses = ops.sparse_categorical_crossentropy(targets[:, :2], logits, from_logits=True)
         return ops.mean(losses, axis=1)
 
-    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    def tally(
+        self, task: Task, labels: np.ndarray, predictions: np.ndarray
+    ) -> "scipy.sparse.csr_array":
         """Returns three columns: 1, the F1, and the exact match."""
         scores = score_answers(labels, predictions)
-        return sparse.csr_array(np.c_[np.ones(len(labels)), scores])
+        return scipy.sparse.csr_array(np.c_[np.ones(len(labels)), scores])
 
     def compute_metrics(self, sums: np.ndarray) -> Arrays:
         question_counts, f1_sums, exact_matches = sums.T
@@ -170,7 +174,7 @@ class _PositionPassage:
     def build_output(self, logits: np.ndarray) -> dict[str, Any]:
         """Returns what the decoder makes of a question, from one record's logits [positions, 2]."""
         first, last = logits.argmax(axis=0)
-        log_probabilities = special.log_softmax(logits, axis=0)
+        log_probabilities = scipy.special.log_softmax(logits, axis=0)
         return {
             "best": [{"text": text, "score": np.inf} for text in self._list_answers(first, last)],
             "null_logits": logits[0],

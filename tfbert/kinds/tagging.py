@@ -8,11 +8,10 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.base import LabelFeature, NewLabels
 from tfbert.kinds.label_spelling import are_numbers, list_class_names
@@ -50,6 +49,9 @@ from tfbert.runtime.texts import Texts
 from tfbert.runtime.tokenizer import Tokenizer
 from tfbert.runtime.windows import Windows
 from tfbert.runtime.words import attach_word_offsets
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # A published dev file may have a rare tag that its train file lacks. Up to this share of the tagged
 # words, such tags are accepted, and count as mistakes.
@@ -138,7 +140,7 @@ class Tagging(TagDecoder, Windowed):
                 label["tags"] = [tag_type for _, tag_type in respelled]
         return NewLabels(task, labels, unknown_by_row)
 
-    def check_labels(self, task: Task, rows: pd.DataFrame, where: LocateRows) -> list[str]:
+    def check_labels(self, task: Task, rows: "pd.DataFrame", where: LocateRows) -> list[str]:
         if len(task.classes) < 2:
             raise TfbertError(f"Every word has the same tag under {task.label!r}. Check it.")
         if max(len(label["tags"]) for label in rows["label"]) == 1:
@@ -205,12 +207,14 @@ class Tagging(TagDecoder, Windowed):
     def count_labels(self, targets: np.ndarray) -> int:
         return max(int(np.count_nonzero(targets)), 1)
 
-    def tally(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> sparse.csr_array:
+    def tally(
+        self, task: Task, labels: np.ndarray, predictions: np.ndarray
+    ) -> "scipy.sparse.csr_array":
         rows = [
             tally_text(task, true_tags, predicted_tags)
             for true_tags, predicted_tags in pair_tags(labels, predictions)
         ]
-        return sparse.csr_array(np.array(rows, float))
+        return scipy.sparse.csr_array(np.array(rows, float))
 
     def compute_metrics(self, sums: np.ndarray) -> Arrays:
         accuracy = sums[:, 0] / np.maximum(sums[:, 1], 1)

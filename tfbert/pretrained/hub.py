@@ -10,8 +10,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub import constants, errors, hf_hub_download, try_to_load_from_cache
+import huggingface_hub as hf  # it loads each of its modules on first use
 
 from tfbert.io.console import warn
 from tfbert.io.json_and_toml import read_json
@@ -28,6 +27,8 @@ class UnreachableError(TfbertError):
 
 def find_file(source: str, name: str) -> Path | None:
     """Returns a file's local path, after any download, or None if the source has no such file."""
+    from huggingface_hub import errors  # slow to import
+
     if Path(source).is_dir():
         path = Path(source, name)
         return path if path.is_file() else None
@@ -36,7 +37,7 @@ def find_file(source: str, name: str) -> Path | None:
     try:
         if _is_known_absent(source, name):
             return None
-        return Path(hf_hub_download(repository, name, revision=revision))
+        return Path(hf.hf_hub_download(repository, name, revision=revision))
     except errors.RevisionNotFoundError as error:
         raise TfbertError(
             f"{repository} has no revision {revision!r}. Name a branch, a tag or a commit."
@@ -86,6 +87,8 @@ def find_tokenizer_file(source: str, name: str) -> Path | None:
 
     That is safe for these files alone, because tools fetch a tokenizer's files together.
     """
+    from huggingface_hub import constants
+
     try:
         return find_file(source, name)
     except UnreachableError:
@@ -117,6 +120,8 @@ def find_commit(source: str) -> str | None:
 
 def find_cached_commit(source: str) -> str | None:
     """Returns the commit that a hub's model was last read from, if the cache knows the model."""
+    from huggingface_hub import errors  # slow to import
+
     # A job that only tokenizes may have fetched no config.
     for name in ("config.json", "vocab.txt", "tokenizer.json"):
         try:
@@ -149,7 +154,7 @@ def _build_unreachable_error(source: str, name: str, cause: BaseException) -> Un
 def _look_up_in_cache(source: str, name: str) -> object:
     """Returns a path, None if the cache knows nothing, or the library's mark of an absent file."""
     repository, revision = _split_revision(source)
-    entry = try_to_load_from_cache(repository, name, revision=revision)
+    entry = hf.try_to_load_from_cache(repository, name, revision=revision)
     return Path(entry) if isinstance(entry, str) else entry
 
 
@@ -160,6 +165,8 @@ def _find_snapshot(source: str) -> Path | None:
 
 
 def _is_known_absent(source: str, name: str) -> bool:
+    from huggingface_hub import errors  # slow to import
+
     if name == "config.json":  # asking for it is what tells the cache of a newer commit
         return False
     entry = _look_up_in_cache(source, name)
@@ -167,7 +174,7 @@ def _is_known_absent(source: str, name: str) -> bool:
         return not isinstance(entry, Path)
 
     # Newer releases of the library keep the list of files of a model that was downloaded whole.
-    get_cached_repo_tree = getattr(huggingface_hub, "get_cached_repo_tree", None)
+    get_cached_repo_tree = getattr(hf, "get_cached_repo_tree", None)
     snapshot = _find_snapshot(source)
     if get_cached_repo_tree is None or snapshot is None:
         return False

@@ -1,9 +1,9 @@
 """Notices when new rows differ from dev: out-of-distribution texts, or a shift in predictions."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from tfbert.kinds.metrics import sum_predictions
 from tfbert.reports.task_types import view_of
@@ -168,4 +168,5 @@ def _compute_p_value(marked_rows: int, rows: int, dev_rows: int) -> float:
     inverse_size = 1 / rows + 1 / max(dev_rows, MIN_ROWS_FOR_RATE)
     standard_error = np.sqrt(FALSE_ALARM_RATE * (1 - FALSE_ALARM_RATE) * inverse_size)
     marked_share = (marked_rows - 0.5) / rows  # with a continuity correction
-    return float(special.ndtr((FALSE_ALARM_RATE - marked_share) / standard_error))
+    z_score = (marked_share - FALSE_ALARM_RATE) / standard_error
+    return math.erfc(z_score / math.sqrt(2)) / 2  # the upper tail of the normal distribution

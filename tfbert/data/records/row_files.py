@@ -6,13 +6,16 @@ and `group` (a number that duplicates share). Some also have `block` and `chosen
 """
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from tfbert.io.migrations import UNKNOWN_UNIT
 from tfbert.runtime.decoder import Columns
 from tfbert.runtime.texts import Texts, name_text_columns
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _UNIT_KEY = "unit"  # pandas reads and writes a Parquet file's metadata as `attrs`
 
@@ -22,7 +25,7 @@ def name_row_file(split: str) -> str:
     return f"{split}.parquet"
 
 
-def get_texts(rows: pd.DataFrame) -> list[list[str]]:
+def get_texts(rows: "pd.DataFrame") -> list[list[str]]:
     """Returns a list of strings for each text column of stored rows."""
     possible_names = name_text_columns(len(rows.columns))
     return [rows[name].tolist() for name in possible_names if name in rows]
@@ -33,7 +36,7 @@ def key_by_column(texts: Texts) -> dict[str, Sequence[str]]:
     return dict(zip(name_text_columns(len(texts)), texts, strict=True))
 
 
-def get_blocks(rows: pd.DataFrame) -> np.ndarray:
+def get_blocks(rows: "pd.DataFrame") -> np.ndarray:
     """Returns a number for each row, which it shares with those that it is not independent of.
 
     Those are its duplicates or, with --group_column, the rest of its group.
@@ -41,20 +44,22 @@ def get_blocks(rows: pd.DataFrame) -> np.ndarray:
     return rows["block" if "block" in rows else "group"].to_numpy()
 
 
-def is_scored(rows: pd.DataFrame) -> np.ndarray:
+def is_scored(rows: "pd.DataFrame") -> np.ndarray:
     """Marks all stored rows but those that `review` chose, which are harder than the rest."""
     if "chosen" in rows:
         return ~rows["chosen"].to_numpy()
     return np.ones(len(rows), bool)
 
 
-def drop_duplicates(rows: pd.DataFrame) -> pd.DataFrame:
+def drop_duplicates(rows: "pd.DataFrame") -> "pd.DataFrame":
     """Keeps the first row of each text's duplicates or, with --group_column, of each group."""
+    import pandas as pd  # slow to import, and `predict` does without
+
     is_repeat = pd.Index(get_blocks(rows)).duplicated()
     return rows[~is_repeat]
 
 
-def with_stored_unit(rows: pd.DataFrame, unit: str) -> pd.DataFrame:
+def with_stored_unit(rows: "pd.DataFrame", unit: str) -> "pd.DataFrame":
     """Returns the rows as a table for a run to store, with their unit in its Parquet metadata.
 
     The unit is what the numbers in the column `row` count, such as "line".
@@ -64,12 +69,12 @@ def with_stored_unit(rows: pd.DataFrame, unit: str) -> pd.DataFrame:
     return table
 
 
-def get_stored_unit(table: pd.DataFrame) -> str:
+def get_stored_unit(table: "pd.DataFrame") -> str:
     """Returns the unit from the metadata of a run's table. Early releases stored none."""
     return table.attrs.get(_UNIT_KEY, UNKNOWN_UNIT)
 
 
-def build_place_column(rows: pd.DataFrame, unit: str) -> Columns:
+def build_place_column(rows: "pd.DataFrame", unit: str) -> Columns:
     """Returns the rows' places in the user's file, as a column for a report's table.
 
     Its heading says what the numbers count, such as lines, since a text may take several of those.

@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tfbert.data.duplicates import hash_texts, select_main_texts
 from tfbert.data.tables import read_table
@@ -31,11 +30,14 @@ from tfbert.runtime.threads import prefetch
 from tfbert.settings.flags import DataFrame
 from tfbert.settings.table import TableOptions
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # An empty heading, or what pandas makes of one.
 _NO_NAME = re.compile(r"|Unnamed: \d+")
 
 # Some surveyed rows, and their columns of texts.
-RowsWithTexts = tuple[pd.DataFrame, Texts]
+RowsWithTexts = tuple["pd.DataFrame", Texts]
 
 
 class _Facts(NamedTuple):
@@ -61,7 +63,7 @@ def open_table(
     return read_table(data, required, options, implied=(*task.text, task.label))
 
 
-def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFrame:
+def survey_rows(table: Table, task: Task, with_labels: bool = True) -> "pd.DataFrame":
     """Returns a frame with these columns, and a row for each row of the table.
 
     row      its place in the file, such as its line
@@ -73,6 +75,8 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFr
     empty    whether its text is empty
     spilled  whether it has text in a column without a name
     """
+    import pandas as pd  # slow to import, and `predict` does without
+
     make_label_reader = kind_of(task).reading.label
     has_plain_labels = with_labels and make_label_reader is None
     read_label = None
@@ -119,7 +123,7 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> pd.DataFr
     )
 
 
-def read_texts(table: Table, task: Task, rows: pd.DataFrame) -> Iterator[RowsWithTexts]:
+def read_texts(table: Table, task: Task, rows: "pd.DataFrame") -> Iterator[RowsWithTexts]:
     """Reads the table again, and yields these surveyed rows in chunks, each with its texts."""
     places = rows["row"].to_numpy()
     start = 0

@@ -1,10 +1,9 @@
 """Reads a pandas DataFrame as a table."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from tfbert.data.tables.table import ColumnType, Rows, Table, warn_of_repaired_surrogates
@@ -12,15 +11,20 @@ from tfbert.runtime.cells import CellError, repair_surrogates
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.flags import DATAFRAME_NAME
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _PATH = Path(DATAFRAME_NAME)
 _NUMPY_KINDS_IN_ARROW = "biufM"  # booleans, integers, floats and datetimes
 
 
-def read_dataframe(frame: pd.DataFrame) -> Table:
+def read_dataframe(frame: "pd.DataFrame") -> Table:
     """Returns a table of the frame's cells, in which every missing value is None.
 
     As in a Parquet file, an index that has a name counts as a column.
     """
+    import pandas as pd  # slow to import, and `predict` does without
+
     index_names = [name for name in frame.index.names if name is not None and name not in frame]
     if index_names:
         frame = frame.reset_index(index_names)
@@ -56,6 +60,8 @@ def _repair_rows(cells: np.ndarray) -> dict[int, tuple[object, ...]]:
 
 def _convert_dtype(dtype: Any) -> ColumnType:
     """Returns Arrow's type for a column of a DataFrame, or None if only its cells can tell."""
+    import pandas as pd  # slow to import, and `predict` does without
+
     if isinstance(dtype, pd.ArrowDtype):
         return dtype.pyarrow_dtype
     if isinstance(dtype, pd.StringDtype):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import ndimage, special
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.multilabel import UNKNOWN
@@ -75,12 +75,12 @@ def choose_label_thresholds(labels: np.ndarray, logits: np.ndarray, is_shared: b
         best_for_all = _find_peak(curves.mean(axis=1))
         log_odds = trust * _find_peak(curves) + (1 - trust) * best_for_all
     overall_trust = min(len(labels) / _ROWS_FOR_FULL_TRUST, 1)
-    return special.expit(overall_trust * log_odds)
+    return scipy.special.expit(overall_trust * log_odds)
 
 
 def _find_peak(curves: np.ndarray) -> np.ndarray:
     """Returns the log odds at which a smoothed curve is highest, or each column of curves."""
-    smoothed = ndimage.gaussian_filter1d(curves, _SMOOTHING_STEPS, axis=0, mode="nearest")
+    smoothed = scipy.ndimage.gaussian_filter1d(curves, _SMOOTHING_STEPS, axis=0, mode="nearest")
     tie_breaker = 1e-6 * abs(_CANDIDATE_LOG_ODDS)  # prefers the candidate nearest to even odds
     return _CANDIDATE_LOG_ODDS[(smoothed.T - tie_breaker).argmax(axis=-1)]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 from threadpoolctl import threadpool_limits
 
 from tfbert.heads.ngram_model.selection import NgramTable, build_ngram_table
@@ -34,7 +34,9 @@ _MAX_WEIGHTS = 20_000_000
 _FIT_LOCK = threading.Lock()
 
 # Yields a model for each of a task's outputs, from a feature matrix, labels and row weights.
-OutputFitter = Callable[[Task, sparse.csr_array, np.ndarray, np.ndarray], Iterator[OutputModel]]
+OutputFitter = Callable[
+    [Task, "scipy.sparse.csr_array", np.ndarray, np.ndarray], Iterator[OutputModel]
+]
 
 
 class _QuantizedWeights(NamedTuple):
@@ -47,7 +49,7 @@ class _QuantizedWeights(NamedTuple):
 
 
 def fit_output_models(
-    task: Task, matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray
+    task: Task, matrix: "scipy.sparse.csr_array", labels: np.ndarray, row_weights: np.ndarray
 ) -> Iterator[OutputModel]:
     """Yields a model for each output: an SVM for a class, and otherwise a ridge regression."""
     if task.kind == "classification":
@@ -137,7 +139,7 @@ def cross_validate_ngrams(
 
 def _build_feature_matrix(
     tokens: Sequence[Tokens], table: NgramTable, symmetric: bool
-) -> sparse.csr_array:
+) -> "scipy.sparse.csr_array":
     """Returns the TF-IDF features, of shape [rows, features]. `tokens` are of each text column."""
     width = count_ngram_features(table.keys, len(tokens))
     blocks = []
@@ -145,12 +147,12 @@ def _build_feature_matrix(
         rows, columns, values = compute_ngram_features(batch, table.keys, table.idf, symmetric)
         coordinates = rows.astype(np.int32), columns.astype(np.int32)
         shape = len(batch[0].lengths), width
-        blocks.append(sparse.csr_array((values.astype(np.float32), coordinates), shape))
-    return sparse.vstack(blocks, format="csr")
+        blocks.append(scipy.sparse.csr_array((values.astype(np.float32), coordinates), shape))
+    return scipy.sparse.vstack(blocks, format="csr")
 
 
 def _fit_class_svms(
-    matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray, class_count: int
+    matrix: "scipy.sparse.csr_array", labels: np.ndarray, row_weights: np.ndarray, class_count: int
 ) -> Iterator[OutputModel]:
     class_rows = [np.flatnonzero(labels == class_id) for class_id in range(class_count)]
     if class_count == 2:  # one SVM serves both classes
@@ -162,7 +164,7 @@ def _fit_class_svms(
 
 
 def _fit_label_svms(
-    matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray
+    matrix: "scipy.sparse.csr_array", labels: np.ndarray, row_weights: np.ndarray
 ) -> Iterator[OutputModel]:
     if not (labels == UNKNOWN).any():
         yield from fit_svms(matrix, [np.flatnonzero(column) for column in labels.T], row_weights)
@@ -175,7 +177,7 @@ def _fit_label_svms(
 
 
 def _fit_ridge_models(
-    matrix: sparse.csr_array, labels: np.ndarray, row_weights: np.ndarray
+    matrix: "scipy.sparse.csr_array", labels: np.ndarray, row_weights: np.ndarray
 ) -> Iterator[OutputModel]:
     from sklearn.linear_model import Ridge  # slow to import
 
@@ -204,7 +206,7 @@ def _quantize(models: Sequence[OutputModel], width: int) -> _QuantizedWeights:
     weights = np.concatenate([model.weights for model in models])
     features = np.concatenate([model.features for model in models])
     model_starts = np.cumsum([0] + [len(model.features) for model in models])
-    matrix = sparse.csc_array((weights, features, model_starts), (width, len(models))).tocsr()
+    matrix = scipy.sparse.csc_array((weights, features, model_starts), (width, len(models))).tocsr()
 
     scales = abs(matrix).max(axis=1).toarray().ravel() / np.float32(127)
     scale_of_each_weight = np.repeat(scales, np.diff(matrix.indptr))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+import scipy  # it loads each subpackage on first use
 
 # The suite's scores hardly move around these four. See docs/ngrams.md.
 _SVM_COST = 0.5
@@ -36,7 +36,7 @@ class OutputModel(NamedTuple):
 
 
 def fit_svms(
-    matrix: sparse.csr_array, class_rows: Sequence[np.ndarray], row_weights: np.ndarray
+    matrix: "scipy.sparse.csr_array", class_rows: Sequence[np.ndarray], row_weights: np.ndarray
 ) -> Iterator[OutputModel]:
     """Yields an SVM for each class, which tells the class's rows of `matrix` from the others.
 
@@ -58,7 +58,7 @@ def fit_svms(
 class _RowSampler:
     """Chooses the rows that each SVM learns from, so that many classes take no longer than few."""
 
-    def __init__(self, matrix: sparse.csr_array, class_count: int) -> None:
+    def __init__(self, matrix: "scipy.sparse.csr_array", class_count: int) -> None:
         self._matrix = matrix
         self._rng = np.random.default_rng(0)
         self._affordable_share = _MAX_ENTRIES_READ / (class_count * max(matrix.nnz, 1))
@@ -77,7 +77,7 @@ class _RowSampler:
         if self._rows_by_feature is None or len(positives) + negative_count >= row_count:
             return np.arange(row_count)
 
-        ones = sparse.csr_array(np.ones((1, len(positives)), np.float32))
+        ones = scipy.sparse.csr_array(np.ones((1, len(positives)), np.float32))
         class_vector = ones @ self._matrix[positives]  # [1, features]
         similarities = _keep_largest(class_vector, _MAX_QUERY_FEATURES) @ self._rows_by_feature
         most_similar_first = similarities.indices[np.argsort(-similarities.data, kind="stable")]
@@ -87,7 +87,7 @@ class _RowSampler:
 
 
 def _fit_svm(
-    matrix: sparse.csr_array,
+    matrix: "scipy.sparse.csr_array",
     rows: np.ndarray,
     positives: np.ndarray,
     feature_row_counts: np.ndarray,
@@ -115,7 +115,7 @@ def _fit_svm(
     if row_length > 0:
         scales /= row_length
         values /= row_length
-    scaled_sample = sparse.csr_array((values, sample.indices, sample.indptr), sample.shape)
+    scaled_sample = scipy.sparse.csr_array((values, sample.indices, sample.indptr), sample.shape)
 
     negatives_per_positive = max(matrix.shape[0] / len(positives) - 1, 1)
     class_weights = np.where(is_positive, negatives_per_positive**_CLASS_BALANCE_POWER, 1)
@@ -127,7 +127,7 @@ def _fit_svm(
     return OutputModel(features, _LOGITS_PER_MARGIN * weights, _LOGITS_PER_MARGIN * bias)
 
 
-def _count_rows_by_feature(matrix: sparse.csr_array, row_weights: np.ndarray) -> np.ndarray:
+def _count_rows_by_feature(matrix: "scipy.sparse.csr_array", row_weights: np.ndarray) -> np.ndarray:
     """Returns for each feature the summed weight of the rows that have it."""
     entry_weights = np.repeat(row_weights, np.diff(matrix.indptr))
     return np.bincount(matrix.indices, weights=entry_weights, minlength=matrix.shape[1])
@@ -149,7 +149,7 @@ def _build_constant_model(logit: float) -> OutputModel:
     return OutputModel(features=np.zeros(0, int), weights=np.zeros(0), bias=logit)
 
 
-def _keep_largest(matrix: sparse.csr_array, count: int) -> sparse.csr_array:
+def _keep_largest(matrix: "scipy.sparse.csr_array", count: int) -> "scipy.sparse.csr_array":
     """Removes all but the `count` largest values of each row, in place, and returns the matrix."""
     for row in np.flatnonzero(np.diff(matrix.indptr) > count):
         values = matrix.data[matrix.indptr[row] : matrix.indptr[row + 1]]

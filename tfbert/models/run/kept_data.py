@@ -7,7 +7,6 @@ folder. So each function here returns None for what is no longer there.
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from tfbert.data.records.finding import find_records_of_run
 from tfbert.data.records.row_files import get_texts, is_scored
@@ -21,6 +20,8 @@ from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from tfbert.data.records.record_set import RecordSet
 
 _MAX_DEV_SAMPLE_ROWS = 2048
@@ -46,12 +47,12 @@ def read_run_metrics(model: Model) -> dict[str, Any] | None:
     return read_json(path)
 
 
-def read_dev_outputs(model: Model, task: Task) -> pd.DataFrame | None:
+def read_dev_outputs(model: Model, task: Task) -> "pd.DataFrame | None":
     """Reads the run's copy of a task's dev rows, with their labels and the model's outputs."""
     return _read_split_outputs(model, task, "dev")
 
 
-def read_scored_rows(model: Model, task: Task, split: str) -> pd.DataFrame | None:
+def read_scored_rows(model: Model, task: Task, split: str) -> "pd.DataFrame | None":
     """Reads all rows of dev or test that the run's scores are of, with their texts and labels.
 
     Only the run's copy will do. Its record set still has the leaked rows that the run left out.
@@ -93,7 +94,7 @@ def sample_dev_rows(model: Model, task: Task) -> DevSample | None:
     return DevSample(get_texts(rows.iloc[sample]), labels[sample])
 
 
-def _read_split_outputs(model: Model, task: Task, split: str) -> pd.DataFrame | None:
+def _read_split_outputs(model: Model, task: Task, split: str) -> "pd.DataFrame | None":
     if not _has_run_folder(model) or not has_outputs(model.folder, task.name, split):
         return None
     return read_outputs(model.folder, task.name, split)

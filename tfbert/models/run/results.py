@@ -6,9 +6,8 @@ Parquet's metadata holds what belongs to a whole table. pandas reads and writes 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import pandas as pd
 from pyarrow import ArrowException
 
 from tfbert.io.output_file import atomic_file
@@ -24,8 +23,11 @@ from tfbert.models.run.files import (
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 # By task, and then by split. A row is an example, and a cell may hold an array.
-Outputs = Mapping[str, Mapping[str, pd.DataFrame]]
+Outputs = Mapping[str, Mapping[str, "pd.DataFrame"]]
 
 
 class Point(NamedTuple):
@@ -65,7 +67,7 @@ class ClassOverview(NamedTuple):
 class LabelErrors:
     """The train rows whose labels the model contradicts the most, with their outputs."""
 
-    rows: pd.DataFrame
+    rows: "pd.DataFrame"
     checked_rows: int  # that they were found among
 
 
@@ -83,7 +85,7 @@ class TrainSummary:
 class Baselines:
     """The predictions of the baselines, for a task that has no n-gram model of its own."""
 
-    predictions: pd.DataFrame  # a column for each baseline, with the rows of dev and then test
+    predictions: "pd.DataFrame"  # a column for each baseline, with the rows of dev and then test
     train_rows: int  # that they were fitted to
 
 
@@ -165,8 +167,8 @@ def read_results(run: Run) -> Results:
 
 
 def _pack_summary(
-    tables: Mapping[str, pd.DataFrame], summary: TrainSummary
-) -> dict[str, pd.DataFrame]:
+    tables: "Mapping[str, pd.DataFrame]", summary: TrainSummary
+) -> "dict[str, pd.DataFrame]":
     """Returns the tables with the summary in train's metadata, and in a table of label errors."""
     metadata: dict[str, Any] = {
         "withheld": summary.withheld_rows,
@@ -181,7 +183,9 @@ def _pack_summary(
     return packed
 
 
-def unpack_summary(train: pd.DataFrame, label_errors: pd.DataFrame | None = None) -> TrainSummary:
+def unpack_summary(
+    train: "pd.DataFrame", label_errors: "pd.DataFrame | None" = None
+) -> TrainSummary:
     """Returns the summary that a run's stored tables hold."""
     class_words = None
     if "words" in train.attrs:
@@ -222,8 +226,10 @@ def has_outputs(folder: Path, task: str, name: str) -> bool:
     return _locate_table(folder, task, name).is_file()
 
 
-def read_outputs(folder: Path, task: str, name: str) -> pd.DataFrame:
+def read_outputs(folder: Path, task: str, name: str) -> "pd.DataFrame":
     """Reads one of a task's tables, such as the rows of dev with their labels and outputs."""
+    import pandas as pd  # slow to import, and `predict` does without
+
     path = _locate_table(folder, task, name)
     try:
         return pd.read_parquet(path)
@@ -233,7 +239,7 @@ def read_outputs(folder: Path, task: str, name: str) -> pd.DataFrame:
         ) from error
 
 
-def _save_table(folder: Path, task: str, name: str, table: pd.DataFrame) -> None:
+def _save_table(folder: Path, task: str, name: str, table: "pd.DataFrame") -> None:
     with atomic_file(_locate_table(folder, task, name)) as partial:
         table.to_parquet(partial, index=False)
 
@@ -242,7 +248,7 @@ def _locate_table(folder: Path, task: str, name: str) -> Path:
     return folder / OUTPUTS_FOLDER / task / f"{name}.parquet"
 
 
-def _with_metadata(table: pd.DataFrame, metadata: Mapping[str, Any]) -> pd.DataFrame:
+def _with_metadata(table: "pd.DataFrame", metadata: Mapping[str, Any]) -> "pd.DataFrame":
     copy = table.copy(deep=False)
     copy.attrs = table.attrs | {key: value for key, value in metadata.items() if value is not None}
     return copy
