@@ -8,23 +8,28 @@ from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
+from tfbert.models.gpu_presence import may_have_gpu
 from tfbert.models.model import Model
 from tfbert.models.vocabulary_pruning import pad_pruned_vocabulary
-from tfbert.runtime.engine import Engine
-from tfbert.runtime.model_config import BertConfig
+from tfbert.runtime.engine import EmbeddingSpec, Engine
+from tfbert.runtime.model_config import BertConfig, ModelConfig
 
 # Up to this hidden size, the ops are so small that on one CPU TensorFlow takes three times as long.
 _MAX_LIGHT_WIDTH = 256
+# Up to so many weights, a graph opens sooner than TensorFlow starts, and then runs as fast as XLA.
+# For a base model, with 110 million, it does neither.
+_MAX_SMALL_MODEL_WEIGHTS = 64_000_000
 
 
 class EngineUse(Enum):
     """What an engine is for. A model that has an ONNX graph runs that, whatever the use."""
 
-    # For users' rows. Keras gives any layer and pooling, on any device.
+    # For users' rows. ONNX Runtime for a small model on a CPU, and otherwise Keras.
     PREDICTION = auto()
     # Beside training, in its process. A light encoder on one CPU takes ONNX Runtime.
     SCORING = auto()
-    # For the inputs of a head on every token, and for timings that foretell a step's cost. Keras.
+    # For any layer's vectors, for the inputs of a head on every token, and for timings that
+    # foretell a step's cost. Keras.
     PROBING = auto()
     # For many texts, once. Keras where there is a GPU, and otherwise as on the CPU.
     BULK = auto()
@@ -46,14 +51,9 @@ def choose_engine(
     `with_vectors` lets the engine give vectors for any use. The other keywords matter only if
     the engine is Keras.
     """
-    if use is EngineUse.BULK and model.graph is None:
-        from tfbert.models.tensorflow_backend import has_gpu
-
-        use = EngineUse.PREDICTION if has_gpu() else EngineUse.CPU
-
     if model.graph is not None:
         return _open_whole_model(model, model.graph, use, with_vectors)
-    if use is EngineUse.CPU or (use is EngineUse.SCORING and is_light(model.encoder)):
+    if _prefers_onnx(model, use):
         from tfbert.models.onnx.model import build_engine_graph, fits_onnx
         from tfbert.runtime.onnx_engine import OnnxEngine
 
@@ -72,6 +72,25 @@ def choose_engine(
     return KerasEngine(
         model.config, model.layout, model.weights, batch_size=batch_size, xla=xla, devices=devices
     )
+
+
+def open_embedding_graph(model: Model, spec: EmbeddingSpec) -> Engine | None:
+    """Returns an ONNX engine for just this embedding, or None where Keras is to give it.
+
+    A graph has one pooling, of the last layer.
+    """
+    last_layer = (model.encoder.num_hidden_layers - 1,)
+    if spec.layers not in (None, last_layer) or not predicts_with_onnx(model):
+        return None
+    pooling = "mean" if spec.pooling == "none" else spec.pooling
+    config = ModelConfig(model.encoder, heads=(), pooling=pooling)
+    return choose_engine(replace(model, config=config, trained_tasks=()), EngineUse.CPU)
+
+
+def predicts_with_onnx(model: Model) -> bool:
+    """Returns whether ONNX Runtime gives users their results sooner than TensorFlow does here."""
+    weight_count = sum(array.size for array in model.weights.values())
+    return weight_count <= _MAX_SMALL_MODEL_WEIGHTS and not _has_gpu()
 
 
 def reload_engine(engine: Engine, model: Model) -> Engine:
@@ -106,6 +125,25 @@ def with_onnx_graph(model: Model, *, int8: bool = False) -> Model:
 
     int8 = int8 or not fits_onnx(model.weights)
     return replace(model, graph=build_whole_graph(model, is_int8=int8))
+
+
+def _prefers_onnx(model: Model, use: EngineUse) -> bool:
+    if use is EngineUse.PREDICTION:
+        return predicts_with_onnx(model)
+    if use is EngineUse.SCORING:
+        return is_light(model.encoder)
+    if use is EngineUse.BULK:
+        return not _has_gpu()
+    return use is EngineUse.CPU
+
+
+def _has_gpu() -> bool:
+    """Returns whether TensorFlow sees a GPU, and imports it only if it may."""
+    if not may_have_gpu():
+        return False
+    from tfbert.models.tensorflow_backend import has_gpu
+
+    return has_gpu()
 
 
 def _open_whole_model(

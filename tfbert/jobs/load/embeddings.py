@@ -32,6 +32,10 @@ class EmbeddingPlan:
     width: int  # of a vector, with all layers side by side
     sentence_model: SentenceModel | None  # if its prompt and its normalisation apply
 
+    @property
+    def spec(self) -> EmbeddingSpec:
+        return EmbeddingSpec(self.pooling, self.layers)
+
 
 def plan_embedding(model: Model, pooling: EmbeddingPooling | None, layers: Layers) -> EmbeddingPlan:
     """Fills in the model's own defaults, and refuses what the model cannot give."""
@@ -60,7 +64,7 @@ def plan_embedding(model: Model, pooling: EmbeddingPooling | None, layers: Layer
 def embed_texts(pipeline: EmbeddingPipeline, plan: EmbeddingPlan, texts: TextFrame) -> np.ndarray:
     """Returns a pooled vector for each row, in the shape [rows, width]."""
     no_rows = np.zeros((0, plan.width), np.float32)
-    parts = pipeline.embed(_iter_prompted(plan, texts), EmbeddingSpec(plan.pooling, plan.layers))
+    parts = pipeline.embed(_iter_prompted(plan, texts), plan.spec)
     vectors = np.concatenate([no_rows, *parts])
     if plan.sentence_model and plan.sentence_model.normalizes:
         norms = np.linalg.norm(vectors, axis=1, keepdims=True)

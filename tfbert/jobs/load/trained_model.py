@@ -24,7 +24,13 @@ from tfbert.jobs.load.predictions import check_column_options, predict_frame, re
 from tfbert.jobs.load.run_folder import read_metrics, relocate_run
 from tfbert.jobs.load.signatures import EvaluateSignature, ExportSignature
 from tfbert.jobs.load.texts import TextData, build_text_frame
-from tfbert.models.engines import EngineUse, choose_engine, with_onnx_graph
+from tfbert.models.engines import (
+    EngineUse,
+    choose_engine,
+    open_embedding_graph,
+    predicts_with_onnx,
+    with_onnx_graph,
+)
 from tfbert.models.limits import resize_layout
 from tfbert.models.load import open_model
 from tfbert.models.model import Model
@@ -32,7 +38,7 @@ from tfbert.models.prediction import build_embedding_pipeline, build_pipeline
 from tfbert.runtime.choices import EmbeddingPooling, Pooling
 from tfbert.runtime.column_plan import ColumnOptions, plan_columns
 from tfbert.runtime.embedding_pipeline import EmbeddingPipeline
-from tfbert.runtime.engine import Engine
+from tfbert.runtime.engine import EmbeddingSpec, Engine
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.pipeline import Pipeline
 from tfbert.runtime.task import Task
@@ -80,6 +86,7 @@ class TrainedModel:
         self._metrics = metrics
         self._absolute_folder = absolute_folder
         self._pipelines: dict[tuple[str, ...], Pipeline] = {}
+        self._embedding_pipelines: dict[EmbeddingSpec, EmbeddingPipeline] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Pickles the model without what it has compiled."""
@@ -182,9 +189,10 @@ class TrainedModel:
         tasks = self._model.tasks
         default_columns = tasks[0].text if len(tasks) == 1 else name_text_columns(1)
         texts = build_text_frame(data, as_column_names(text) or default_columns)
+        pipeline = self._get_embedding_pipeline(plan.spec)
         if plan.pooling == "none":
-            return embed_tokens(self._embedding_pipeline, plan, texts)
-        return embed_texts(self._embedding_pipeline, plan, texts)
+            return embed_tokens(pipeline, plan, texts)
+        return embed_texts(pipeline, plan, texts)
 
     @has_signature_of(EvaluateSignature)
     def evaluate(self, data: Any, **keywords: Any) -> dict[str, Any]:
@@ -234,12 +242,23 @@ class TrainedModel:
 
     @cached_property
     def _engine(self) -> Engine:
-        # `keras_model` works on any back end, so TensorFlow is not loaded before this.
-        return choose_engine(self._model, EngineUse.PREDICTION, batch_size=self._batch_size)
+        if self._model.graph is None and not predicts_with_onnx(self._model):
+            return self._keras_engine
+        return choose_engine(self._model, EngineUse.PREDICTION)
 
     @cached_property
-    def _embedding_pipeline(self) -> EmbeddingPipeline:
-        return build_embedding_pipeline(self._model, self._engine)
+    def _keras_engine(self) -> Engine:
+        # `keras_model` works on any back end, so TensorFlow is not loaded before this.
+        return choose_engine(self._model, EngineUse.PROBING, batch_size=self._batch_size)
+
+    def _get_embedding_pipeline(self, spec: EmbeddingSpec) -> EmbeddingPipeline:
+        if spec not in self._embedding_pipelines:
+            if self._model.graph is None:
+                engine = open_embedding_graph(self._model, spec) or self._keras_engine
+            else:
+                engine = self._engine
+            self._embedding_pipelines[spec] = build_embedding_pipeline(self._model, engine)
+        return self._embedding_pipelines[spec]
 
     def _get_pipeline(self, tasks: Sequence[Task]) -> Pipeline:
         names = tuple(task.name for task in tasks)
