@@ -74,7 +74,7 @@ def predict(settings: PredictSettings) -> Path:
     make_entry = find_entry_maker(tasks[0], output_file) if len(tasks) == 1 else None
     if make_entry is None:
         parts = [
-            predict_rows(predictor, opened.table, summary)
+            predict_rows(predictor, opened.table, summary, output_file)
             for predictor, opened, summary in zip(predictors, inputs, summaries, strict=True)
         ]
         write_predictions(output_file, parts, as_column_names(settings.output_columns))

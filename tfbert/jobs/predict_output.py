@@ -10,7 +10,12 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from tfbert.data.tables.new_columns import NewColumns, write_with_new_columns
+from tfbert.data.tables.new_columns import (
+    ChunkedCells,
+    NewChunk,
+    NewColumns,
+    write_with_new_columns,
+)
 from tfbert.data.tables.table import ColumnType, Table
 from tfbert.data.tables.writing import holds_lists
 from tfbert.io.console import progress
@@ -22,7 +27,7 @@ from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
 
 # One row at a time: its place, and its cells in the new columns.
-_Rows = Iterator[tuple[int, Sequence[Any]]]
+_Rows = Iterable[tuple[int, Sequence[Any]]]
 
 
 @dataclass(frozen=True)
@@ -43,8 +48,13 @@ class PredictedRows(NamedTuple):
     row_count: int
 
 
-def predict_rows(predictor: ColumnPredictor, table: Table, summary: InputSummary) -> PredictedRows:
-    """Returns the predictor's columns, with a row for each of the table's rows as it came."""
+def predict_rows(
+    predictor: ColumnPredictor, table: Table, summary: InputSummary, output_file: Path
+) -> PredictedRows:
+    """Returns the predictor's columns, with a row for each of the table's rows as it came.
+
+    Where the file's format has no lists, a list becomes JSON.
+    """
     types: dict[str, ColumnType] = {}
     for plan in predictor.plans.values():
         names = [name.removeprefix(plan.prefix) for name in predictor.make_empty_columns(plan)]
@@ -53,7 +63,12 @@ def predict_rows(predictor: ColumnPredictor, table: Table, summary: InputSummary
 
     first_plan = next(iter(predictor.plans.values()))
     task = first_plan.task
-    rows = _predict_chunks(predictor, table, task, summary)
+    chunks = _predict_chunks(predictor, table, task, summary)
+    if not holds_lists(output_file):
+        # The tags of a sentence are no cell where they are spread over its words' rows.
+        spreads_tags = table.has_word_rows and kind_of(task).per_token
+        chunks = _format_lists(chunks, list(types.values()), first_column=int(spreads_tags))
+    rows: _Rows = ChunkedCells(chunks)
     if not table.has_word_rows:
         return PredictedRows(table, types, rows, summary.row_count)
 
@@ -72,11 +87,6 @@ def write_predictions(
     first = parts[0]
     types = {name: column_type for part in parts for name, column_type in part.types.items()}
     rows = first.rows if len(parts) == 1 else _join_rows(parts)
-    may_hold_lists = any(
-        column_type is None or pa.types.is_list(column_type) for column_type in types.values()
-    )
-    if may_hold_lists and not holds_lists(output_file):
-        rows = ((place, list(map(_format_list, cells))) for place, cells in rows)
     new_columns = NewColumns(types, rows)
     write_with_new_columns(
         output_file, first.table, new_columns, first.row_count, output_columns=output_columns
@@ -96,12 +106,12 @@ def write_squad_json(output_file: Path, table: Table, entries: Iterable[Any]) ->
 
 def _predict_chunks(
     predictor: ColumnPredictor, table: Table, task: Task, summary: InputSummary
-) -> _Rows:
+) -> Iterator[NewChunk]:
     texts = ((chunk.places, chunk.columns) for chunk in table.chunks(task.text))
     bar = progress("Predicting", summary.row_count) if summary.shows_progress else nullcontext()
     with bar as advance:
         for places, columns in predictor.predict(texts):
-            yield from zip(places, zip(*columns.values(), strict=True), strict=True)
+            yield NewChunk(places, list(columns.values()))
             if advance:
                 advance(len(places), "")
 
@@ -130,6 +140,18 @@ def _spread_over_words(table: Table, task: Task, sentences: _Rows, *, has_tags: 
         predictions = chain(prediction, repeat(None)) if has_tags else repeat(prediction)
         for place in islice(word_places, word_count):
             yield place, [next(predictions), *other_cells]
+
+
+def _format_lists(
+    chunks: Iterable[NewChunk], types: Sequence[ColumnType], first_column: int
+) -> Iterator[NewChunk]:
+    """Turns each list into JSON, in the columns from `first_column` on."""
+    for places, columns in chunks:
+        formatted = list(columns)
+        for index, column_type in enumerate(types[first_column:], first_column):
+            if column_type is None or pa.types.is_list(column_type):
+                formatted[index] = list(map(_format_list, columns[index]))
+        yield NewChunk(places, formatted)
 
 
 def _format_list(cell: object) -> object:

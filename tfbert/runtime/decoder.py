@@ -18,7 +18,8 @@ from .truncation import compute_full_lengths
 from .vocabulary import Vocabulary
 from .windows import Windows
 
-Columns = dict[str, Sequence[Any]]  # a table, by its headings
+Column = Sequence[Any] | np.ndarray  # an array holds float64
+Columns = dict[str, Column]  # a table, by its headings
 
 # An engine's `logits`: from features and a task's name to the outputs of each record.
 Forward = Callable[[Features, str], np.ndarray]
@@ -107,6 +108,11 @@ def tokenize_examples(tokenizer: Tokenizer, texts: Texts, layout: Layout) -> Enc
         tokens=tokens,
         truncation_count=count_truncated(full_lengths > layout.max_seq_length),
     )
+
+
+def list_cells(column: Column) -> Sequence[Any]:
+    """Returns a column's cells as Python's own values."""
+    return column.tolist() if isinstance(column, np.ndarray) else column
 
 
 def count_truncated(is_truncated: np.ndarray) -> TruncationCount:

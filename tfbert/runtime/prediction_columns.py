@@ -44,7 +44,7 @@ def build_prediction_columns(
     """Returns the task's prediction columns.
 
     `top_k` adds so many of the likeliest predictions. Below the task's `min_confidence`, if it has
-    one, the model abstains. Each class has a column of probabilities, unless `nests` asks for one
+    one, the model abstains. Each class has an array of probabilities, unless `nests` asks for one
     column of dicts.
     """
     columns = decoder.decode_columns(task, outputs)
@@ -71,7 +71,7 @@ def _build_probability_columns(task: Task, outputs: np.ndarray, *, nests: bool) 
     if nests:
         rows = probabilities.tolist()
         return {"probabilities": [dict(zip(task.classes, row, strict=True)) for row in rows]}
-    columns = zip(task.classes, probabilities.T.tolist(), strict=True)
+    columns = zip(task.classes, np.ascontiguousarray(probabilities.T), strict=True)
     return {PROBABILITY_PREFIX + name: column for name, column in columns}
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .caller_rows import has_texts_of, read_text_columns
 from .column_plan import ColumnOptions, ColumnPlan, plan_columns
+from .decoder import list_cells
 from .engine import EmbeddingSpec
 from .errors import TfbertError, listing
 from .opened_export import OpenedExport
@@ -131,7 +132,7 @@ class ServedModel:
         for result in self.run(inputs, options):
             own_columns = result.plan.make_columns(result.pipeline, result.chunk, nests=nests)
             for name, cells in own_columns.items():
-                columns[name] += cells
+                columns[name] += list_cells(cells)
             if observe:
                 observe(result)
         return columns

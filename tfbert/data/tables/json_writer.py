@@ -2,24 +2,49 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import IO, Any
 
-from tfbert.data.tables.table import Cells
+from tfbert.data.tables.column_chunks import (
+    ColumnChunks,
+    ColumnRun,
+    format_floats,
+    iter_rows,
+    split_into_runs,
+)
 from tfbert.runtime.cells import as_text, to_python_value
 
+_encode = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would make one for each row
 
-def write_json_rows(file: IO[bytes], header: Sequence[str], rows: Cells, is_array: bool) -> None:
+
+def write_json_rows(
+    file: IO[bytes], header: Sequence[str], chunks: ColumnChunks, is_array: bool
+) -> None:
     """Writes an object on each line, within one array if `is_array`."""
-    encode = json.JSONEncoder(ensure_ascii=False).encode  # json.dumps would make one for each row
     if is_array:
         file.write(b"[\n")
-    for index, row in enumerate(rows):
-        comma = "," if is_array and index > 0 else ""
-        fields = dict(zip(header, map(_convert_for_json, row), strict=True))
-        file.write(f"{comma}{encode(fields)}\n".encode())
+    comma = ""
+    for columns in chunks:
+        parts = [_format_fields(header, run) for run in split_into_runs(columns)]
+        for pieces in zip(*parts, strict=True):
+            fields = ", ".join(pieces)
+            file.write(f"{comma}{{{fields}}}\n".encode())
+            comma = "," if is_array else ""
     if is_array:
         file.write(b"]\n")
+
+
+def _format_fields(header: Sequence[str], run: ColumnRun) -> Iterator[str]:
+    """Yields each row's keys and values in these columns, without the object's braces."""
+    names = header[run.start : run.start + len(run.columns)]
+    if run.are_floats:
+        template = ", ".join(_encode(name).replace("%", "%%") + ": %s" for name in names)
+        for line in format_floats(run.columns, separator=","):
+            yield template % tuple(line.split(","))
+        return
+    for row in iter_rows([run.columns]):
+        fields = dict(zip(names, map(_convert_for_json, row), strict=True))
+        yield _encode(fields)[1:-1]
 
 
 def _convert_for_json(cell: object) -> Any:

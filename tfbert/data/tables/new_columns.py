@@ -2,19 +2,40 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
+from tfbert.data.tables.column_chunks import iter_rows, transpose_into_chunks
 from tfbert.data.tables.origins import ArrowOrigin, SheetOrigin
 from tfbert.data.tables.output_columns import choose_output_columns
 from tfbert.data.tables.parquet import PARQUET_SUFFIXES
 from tfbert.data.tables.parquet_writer import convert_cells, write_beside_origin
 from tfbert.data.tables.sheets import XLSX_SUFFIXES, count_unsaved_formulas
 from tfbert.data.tables.source import Source
-from tfbert.data.tables.table import ColumnType, Rows, Table
-from tfbert.data.tables.writing import open_output, write_table
+from tfbert.data.tables.table import CHUNK_ROWS, ColumnType, Rows, Table
+from tfbert.data.tables.writing import open_output, write_column_chunks
 from tfbert.io.console import say, warn
+from tfbert.runtime.decoder import Column, list_cells
 from tfbert.runtime.errors import TfbertError, counted, listing
+
+
+class NewChunk(NamedTuple):
+    """The places of some rows, and their new columns."""
+
+    places: Sequence[int]
+    columns: Sequence[Column]
+
+
+@dataclass(frozen=True)
+class ChunkedCells:
+    """New cells that come as columns, and are written as columns wherever the format allows."""
+
+    chunks: Iterable[NewChunk]
+
+    def __iter__(self) -> Iterator[tuple[int, Sequence[object]]]:
+        for places, columns in self.chunks:
+            yield from zip(places, iter_rows([columns]), strict=True)
 
 
 @dataclass(frozen=True)
@@ -57,7 +78,7 @@ def write_with_new_columns(
         new = _keep_new_columns(new, chosen_names)
         _write_with_schema(path, table, origin, names=names, new=new, selection=selection)
     else:
-        _write_cell_by_cell(path, table, names=names, new=new, count=count, chosen=chosen)
+        _write_values(path, table, names=names, new=new, count=count, chosen=chosen)
         if isinstance(origin, SheetOrigin) and origin.source.suffix in XLSX_SUFFIXES:
             _warn_of_unsaved_formulas(path, origin)
         if isinstance(origin, SheetOrigin) and suffix == ".xlsx":
@@ -109,11 +130,14 @@ def _warn_of_renamed_columns(
 def _keep_new_columns(new: NewColumns, names: Collection[str]) -> NewColumns:
     """Drops the new columns that are not among these, so that no time goes into converting them."""
     kept = [index for index, name in enumerate(new.types) if name in names]
-    if len(kept) == len(new.types):
-        return new
-    types = {name: type_ for name, type_ in new.types.items() if name in names}
-    cells = ((place, [row[index] for index in kept]) for place, row in new.cells)
-    return replace(new, types=types, cells=cells)
+    kept = kept or [0]  # a batch without columns would not tell how many rows it has
+    all_types = list(new.types.items())
+    chunks = (
+        NewChunk(places, [columns[index] for index in kept])
+        for places, columns in _iter_chunks(new)
+    )
+    types = dict(all_types[index] for index in kept)
+    return replace(new, types=types, cells=ChunkedCells(chunks))
 
 
 def _can_edit(origin: SheetOrigin, output_suffix: str) -> bool:
@@ -125,7 +149,7 @@ def _can_edit(origin: SheetOrigin, output_suffix: str) -> bool:
     return output_suffix == ".xlsx" and origin.source.suffix in XLSX_SUFFIXES
 
 
-def _write_cell_by_cell(
+def _write_values(
     path: Path,
     table: Table,
     names: Sequence[str | None],
@@ -137,25 +161,21 @@ def _write_cell_by_cell(
     given = table.as_given()
     kept = [index for index, name in enumerate(names) if name is not None]
     given_types = given.column_types() or [None] * len(names)
-    empty_row = [None] * len(names)
     header = [*(name for name in names if name is not None), *new.types]
     types = [*(given_types[index] for index in kept), *new.types.values()]
 
-    def rows() -> Iterator[Sequence[object]]:
+    def chunks() -> Iterator[list[Column]]:
         # Where a row is a word, an empty row ends a sentence, and so has to stay.
         given_rows = given.all_rows() if table.has_word_rows else given.rows()
-        for row, cells in _pair_up(given, _order_rows(given, given_rows, new.top), new):
-            if not row:
-                row = empty_row
-            if len(kept) < len(names):
-                row = [row[index] for index in kept]
-            all_cells = (*row, *cells)
-            yield [all_cells[index] for index in chosen]
+        for rows, new_columns in _pair_up(given, _order_rows(given, given_rows, new.top), new):
+            own_columns = [[row[index] if row else None for row in rows] for index in kept]
+            columns = [*own_columns, *new_columns]
+            yield [columns[index] for index in chosen]
 
-    write_table(
+    write_column_chunks(
         path,
         header=[header[index] for index in chosen],
-        rows=rows(),
+        chunks=chunks(),
         count=count,
         types=[types[index] for index in chosen],
         with_byte_order_mark=given.has_byte_order_mark,
@@ -175,19 +195,47 @@ def _order_rows(given: Table, rows: Rows, top: Sequence[int]) -> Rows:
 
 def _pair_up(
     given: Table, rows: Rows, new: NewColumns
-) -> Iterator[tuple[Sequence[object], Sequence[object]]]:
-    """Yields each row with its new cells. A row that is no example, such as a header, has none."""
-    no_cells = [None] * len(new.types)
-    for example_place, cells in new.cells:
-        for place, row in rows:
-            if place == example_place:
-                yield row, cells
-                break
-            yield row, no_cells
-        else:
-            raise TfbertError(f"{given.path} changed while it was read. Run the command again.")
-    for _, row in rows:
-        yield row, no_cells
+) -> Iterator[tuple[list[Sequence[object]], Sequence[Column]]]:
+    """Yields some rows at a time, with their new columns.
+
+    A row that is no example, such as a header, has no new cells.
+    """
+    for places, columns in _iter_chunks(new):
+        own_rows = []
+        positions = []  # of the examples among those rows
+        for example_place in places:
+            for place, row in rows:
+                own_rows.append(row)
+                if place == example_place:
+                    break
+            else:
+                raise TfbertError(f"{given.path} changed while it was read. Run the command again.")
+            positions.append(len(own_rows) - 1)
+        if len(own_rows) > len(places):
+            columns = [_spread_cells(column, positions) for column in columns]
+        yield own_rows, columns
+
+    while True:
+        own_rows = [row for _, row in islice(rows, CHUNK_ROWS)]
+        if not own_rows:
+            return
+        yield own_rows, [[None] * len(own_rows)] * len(new.types)
+
+
+def _spread_cells(column: Column, positions: Sequence[int]) -> list[object]:
+    """Returns the cells at these rising positions, with empty cells between them."""
+    cells: list[object] = [None] * (positions[-1] + 1)
+    for position, cell in zip(positions, list_cells(column), strict=True):
+        cells[position] = cell
+    return cells
+
+
+def _iter_chunks(new: NewColumns) -> Iterator[NewChunk]:
+    if isinstance(new.cells, ChunkedCells):
+        yield from new.cells.chunks
+        return
+    for places, *columns in transpose_into_chunks((place, *cells) for place, cells in new.cells):
+        yield NewChunk(list_cells(places), columns)
 
 
 def _write_with_schema(
@@ -204,11 +252,13 @@ def _write_with_schema(
     top = [place - 1 for place in new.top]
     # Only further headers lack new cells, as such a file has no empty rows.
     header_rows = [[None] * len(new.types)] * len(table.extra_headers)
-    rows = chain(header_rows, (cells for _, cells in new.cells))
+    chunks = chain(
+        transpose_into_chunks(header_rows), (columns for _, columns in _iter_chunks(new))
+    )
     types = list(new.types.values())
     with (
         open_output(path) as file,
-        convert_cells(list(new.types), types, rows, scratch=path.resolve().parent) as added,
+        convert_cells(list(new.types), types, chunks, scratch=path.resolve().parent) as added,
     ):
         write_beside_origin(file, origin, names=changed, top=top, added=added, selection=selection)
 

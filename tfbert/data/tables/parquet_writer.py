@@ -5,7 +5,6 @@ import pickle
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
@@ -13,9 +12,11 @@ from typing import IO, Any
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from tfbert.data.tables.column_chunks import ColumnChunks
 from tfbert.data.tables.origins import ArrowOrigin
-from tfbert.data.tables.table import CHUNK_ROWS, Cells, ColumnType
+from tfbert.data.tables.table import CHUNK_ROWS, ColumnType
 from tfbert.runtime.cells import as_text, to_python_value
+from tfbert.runtime.decoder import Column
 
 _NO_COMMON_TYPE = (pa.ArrowException, OverflowError, TypeError)
 
@@ -62,7 +63,8 @@ def write_beside_origin(
     is_int96 = origin.has_int96_timestamps
     with ParquetWriter(file, written_schema, use_deprecated_int96_timestamps=is_int96) as writer:
         given_chunks = _regroup_into_chunks(_move_to_top(origin, top), origin.schema)
-        for given_chunk, added_chunk in zip(given_chunks, added.batches, strict=True):
+        added_chunks = _regroup_into_chunks(added.batches, added.schema)
+        for given_chunk, added_chunk in zip(given_chunks, added_chunks, strict=True):
             columns = [*given_chunk.select(kept).columns, *added_chunk.columns]
             chunk = pa.Table.from_arrays(columns, schema=schema)
             writer.write(chunk.select(selection) if selection else chunk)
@@ -173,9 +175,9 @@ def _regroup_into_chunks(
 
 @contextmanager
 def convert_cells(
-    header: Sequence[str], types: Sequence[ColumnType], rows: Cells, scratch: Path
+    header: Sequence[str], types: Sequence[ColumnType], chunks: ColumnChunks, scratch: Path
 ) -> Iterator[TypedCells]:
-    """Turns rows into batches of CHUNK_ROWS rows.
+    """Turns each chunk into a batch.
 
     A column whose type is None gets it only after its last row, so the rows wait on disk in
     `scratch` until then. A column of mixed types becomes text.
@@ -183,13 +185,13 @@ def convert_cells(
     untyped_columns = [index for index, type_ in enumerate(types) if type_ is None]
     if not untyped_columns:
         schema = pa.schema(zip(header, types, strict=True))
-        batches = (_make_batch(columns, types, schema) for columns in _transpose(rows))
+        batches = (_make_batch(columns, types, schema) for columns in chunks)
         yield TypedCells(schema, batches)
         return
 
     with TemporaryFile(dir=scratch) as spool:
         count = 0
-        for columns in _transpose(rows):
+        for columns in map(list, chunks):
             for index in untyped_columns:
                 columns[index] = list(map(to_python_value, columns[index]))
             pickle.dump(columns, spool)
@@ -210,16 +212,6 @@ def convert_cells(
         yield TypedCells(schema, batches)
 
 
-def _transpose(rows: Cells) -> Iterator[list[Sequence[Any]]]:
-    """Yields the columns of CHUNK_ROWS rows at a time."""
-    remaining = iter(rows)
-    while True:
-        chunk = list(islice(remaining, CHUNK_ROWS))
-        if not chunk:
-            return
-        yield list(zip(*chunk, strict=True))
-
-
 def _widen(known: ColumnType, cells: Sequence[object]) -> ColumnType:
     """Returns a type that holds the known one and these cells, or None if there is none."""
     if known is None:
@@ -234,7 +226,7 @@ def _widen(known: ColumnType, cells: Sequence[object]) -> ColumnType:
 
 
 def _make_batch(
-    columns: Sequence[Sequence[object]], types: Sequence[ColumnType], schema: pa.Schema
+    columns: Sequence[Column], types: Sequence[ColumnType], schema: pa.Schema
 ) -> pa.RecordBatch:
     arrays = []
     for cells, type_ in zip(columns, types, strict=True):

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+from tfbert.data.tables.column_chunks import ColumnChunks, iter_rows, transpose_into_chunks
 from tfbert.data.tables.csv_writer import write_csv
 from tfbert.data.tables.file_names import UNSUPPORTED_SUFFIXES
 from tfbert.data.tables.json_files import JSON_SUFFIXES
@@ -30,7 +31,23 @@ def write_table(
     types: Sequence[ColumnType] | None = None,
     with_byte_order_mark: bool = False,
 ) -> None:
-    """Writes the rows, and counts the cells that the format cannot hold as they are.
+    """Writes the rows, as `write_column_chunks` does."""
+    chunks = transpose_into_chunks(rows)
+    write_column_chunks(
+        path, header, chunks, count, types=types, with_byte_order_mark=with_byte_order_mark
+    )
+
+
+def write_column_chunks(
+    path: Path,
+    header: Sequence[str],
+    chunks: ColumnChunks,
+    count: int = 0,
+    *,
+    types: Sequence[ColumnType] | None = None,
+    with_byte_order_mark: bool = False,
+) -> None:
+    """Writes the chunks, and counts the cells that the format cannot hold as they are.
 
     `count` is the number of rows, for a format that has a limit. `types` are for Parquet, and the
     byte order mark is for CSV.
@@ -46,17 +63,17 @@ def write_table(
             if not types:
                 types = [None] * len(header)
             scratch = path.resolve().parent
-            with convert_cells(make_unique(header), types, rows, scratch=scratch) as cells:
+            with convert_cells(make_unique(header), types, chunks, scratch=scratch) as cells:
                 write_parquet(file, cells)
         elif suffix in JSON_SUFFIXES:
-            write_json_rows(file, make_unique(header), rows, is_array=suffix == ".json")
+            write_json_rows(file, make_unique(header), chunks, is_array=suffix == ".json")
         elif suffix == ".xlsx":
-            changes = write_workbook(file, header, rows)
+            changes = write_workbook(file, header, iter_rows(chunks))
         else:
             changes = write_csv(
                 file,
                 header,
-                rows,
+                chunks,
                 separator="\t" if suffix == ".tsv" else ",",
                 encoding="utf-8-sig" if with_byte_order_mark else "utf-8",
             )

@@ -1,7 +1,7 @@
 """A loaded model's predictions for a caller's texts, as a DataFrame."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from tfbert.jobs.column_predictor import ColumnPredictor
 from tfbert.jobs.load.texts import TextData, TextFrame, build_text_frame
 from tfbert.kinds import kind_of
 from tfbert.runtime.column_plan import ColumnOptions
+from tfbert.runtime.decoder import Columns
 from tfbert.runtime.errors import TfbertError, list_quoted
 from tfbert.runtime.pipeline import group_by_input
 from tfbert.runtime.task import Task
@@ -77,14 +78,13 @@ def _check_column_count(task: Task, texts: TextFrame) -> None:
 
 def predict_frame(predictors: Sequence[tuple[ColumnPredictor, TextFrame]]) -> pd.DataFrame:
     """Returns the prediction columns under the index of the texts, and warns of any drift."""
-    columns: dict[str, Any] = defaultdict(list)
+    columns: dict[str, Any] = {}
     for predictor, texts in predictors:
         if len(texts.frame) == 0:  # an empty input gets all of its columns too
             for plan in predictor.plans.values():
                 columns |= predictor.make_empty_columns(plan)
-        for _, chunk_columns in predictor.predict(enumerate(texts.iter_chunks())):
-            for name, cells in chunk_columns.items():
-                columns[name] += cells
+        chunks = [chunk for _, chunk in predictor.predict(enumerate(texts.iter_chunks()))]
+        columns |= _join_chunks(chunks)
         for message in predictor.list_drift_warnings():
             warn(message)
 
@@ -96,6 +96,19 @@ def predict_frame(predictors: Sequence[tuple[ColumnPredictor, TextFrame]]) -> pd
     return _build_frame(columns, predictors[0][1].frame.index)
 
 
+def _join_chunks(chunks: Sequence[Columns]) -> Columns:
+    if len(chunks) <= 1:  # a single text's latency counts
+        return chunks[0] if chunks else {}
+    columns: Columns = {}
+    for name, first_part in chunks[0].items():
+        parts = [chunk[name] for chunk in chunks]
+        if isinstance(first_part, np.ndarray):
+            columns[name] = np.concatenate(parts)
+        else:
+            columns[name] = list(chain.from_iterable(parts))
+    return columns
+
+
 def _build_frame(columns: Mapping[str, Sequence[Any]], index: pd.Index) -> pd.DataFrame:
     """Builds a DataFrame from one block of all float columns, and inserts the others.
 
@@ -105,7 +118,7 @@ def _build_frame(columns: Mapping[str, Sequence[Any]], index: pd.Index) -> pd.Da
     float_positions = []
     other_positions = []
     for position, column in enumerate(cells):
-        if len(column) > 0 and type(column[0]) is float:
+        if len(column) > 0 and isinstance(column[0], float):
             float_positions.append(position)
         else:
             other_positions.append(position)
