@@ -177,6 +177,14 @@ def pretraining_records(multitask_records, toy_model):
     )
 
 
+@pytest.fixture(scope="module")
+def keras_predicts():
+    """Makes a run predict with Keras, as on a GPU, for tests that compare it with a graph."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tfbert.models.engines._MAX_SMALL_MODEL_WEIGHTS", 0)
+        yield
+
+
 @pytest.fixture
 def grid_in_this_process(monkeypatch):
     """For tests of what a grid's jobs read and write, whose processes would be most of the time."""

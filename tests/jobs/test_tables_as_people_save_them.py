@@ -8,9 +8,6 @@ import pandas as pd
 import pytest
 
 from tests.toys import reviews, write_table
-from tfbert.models import keras_engine
-from tfbert.models.engines import EngineUse, choose_engine
-from tfbert.models.load import open_model
 
 AWKWARD = ["NA", "null", "None", "", 'two\nlines, "quoted"; tea', "=tea"]
 ROWS = [*reviews(14), *zip(AWKWARD, ["good", "bad"] * 3, strict=True)]
@@ -41,12 +38,7 @@ def as_a_workbook(folder):
     return folder / "t.xlsx"
 
 
-def test_each_command_gives_the_clean_file_s_result(
-    command, toy_model, toy_run, tmp_path, monkeypatch
-):
-    engine = choose_engine(open_model(toy_run).load(), EngineUse.PREDICTION)
-    monkeypatch.setattr(keras_engine, "KerasEngine", lambda *_, **__: engine)  # to compile once
-
+def test_each_command_gives_the_clean_file_s_result(command, toy_model, toy_run, tmp_path):
     def results(write):
         data, out = ("--data", write(tmp_path)), tmp_path / write.__name__
         command("make_records", *data, "--model", toy_model, "--output_dir", out)

@@ -28,7 +28,7 @@ from tfbert.reports.task_types import VIEWS
 from tfbert.runtime.choices import KindName, Metric
 from tfbert.runtime.decoder_registry import DECODERS
 
-pytestmark = pytest.mark.plots
+pytestmark = [pytest.mark.plots, pytest.mark.usefixtures("keras_predicts")]
 
 
 class Case(NamedTuple):

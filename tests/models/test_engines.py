@@ -33,7 +33,7 @@ def test_requests_of_any_size_meet_four_shapes_and_get_the_padded_outputs(
 ):
     model = replace(model, layout=Layout(128, "head"))
     padded_model = build_inference_model(model.config, model.layout, model.weights)
-    engine = choose_engine(model, EngineUse.PREDICTION, batch_size=batch_size)
+    engine = choose_engine(model, EngineUse.PROBING, batch_size=batch_size)
     shapes = set()
     trace = keras_engine._Replica._trace
 
@@ -62,7 +62,12 @@ def test_the_engine_follows_the_use_the_encoder_s_width_and_any_graph(model, mon
         return {use.name for use in EngineUse if isinstance(choose_engine(model, use), KerasEngine)}
 
     monkeypatch.setattr("tfbert.models.tensorflow_backend.has_only_one_cpu", lambda: True)
-    assert uses_of_keras(model) == {"PREDICTION", "PROBING"}
+    assert uses_of_keras(model) == {"PROBING"}
+    with monkeypatch.context() as patch:
+        patch.setattr("tfbert.models.engines._MAX_SMALL_MODEL_WEIGHTS", 100)
+        assert uses_of_keras(model) == {"PREDICTION", "PROBING"}
+    monkeypatch.setattr("tfbert.models.engines.may_have_gpu", lambda: True)
+    assert uses_of_keras(model) == {"PROBING"}  # a driver, whose GPU TensorFlow cannot use
     monkeypatch.setattr("tfbert.models.engines._MAX_LIGHT_WIDTH", 0)
     monkeypatch.setattr("tfbert.models.tensorflow_backend.has_gpu", lambda: True)
     assert uses_of_keras(model) == {"PREDICTION", "PROBING", "SCORING", "BULK"}
@@ -72,7 +77,7 @@ def test_the_engine_follows_the_use_the_encoder_s_width_and_any_graph(model, mon
 def test_both_engines_give_the_same_logits_and_vectors(model, features, monkeypatch):
     monkeypatch.setattr("tfbert.models.tensorflow_backend.has_only_one_cpu", lambda: True)
     onnx = choose_engine(model, EngineUse.SCORING)
-    keras = choose_engine(model, EngineUse.PREDICTION, xla=False)
+    keras = choose_engine(model, EngineUse.PROBING, xla=False)
     assert isinstance(onnx, OnnxEngine)
     expected_logits, expected_vectors = keras.run_heads(features, ["tea"], with_vectors=["tea"])[
         "tea"

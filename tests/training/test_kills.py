@@ -107,7 +107,14 @@ def test_too_little_memory_names_the_flags_to_change(flags, toy_run, tmp_path_fa
     toys.write_table(table, ["text", "label"], toys.reviews(400) * 6)
     predict = ["predict", f"--run={toy_run}", f"--data={table}", "--output_file=out.csv"]
     training = processes.start(*flags, "--train_batch_size=8000", TF_CPU_BFC_MEM_LIMIT_IN_MB="32")
-    predicting = processes.start(*predict, "--eval_batch_size=4000", TF_CPU_BFC_MEM_LIMIT_IN_MB="8")
+    predict_with_keras = f"""
+        from tfbert.cli import main
+        from tfbert.models import engines
+        engines._MAX_SMALL_MODEL_WEIGHTS = 0
+        sys.stderr = sys.stdout
+        assert main({[*predict, "--eval_batch_size=4000"]}) == 2
+    """
+    printed = processes.python(predict_with_keras, TF_CPU_BFC_MEM_LIMIT_IN_MB="8")
     assert "Raise --gradient_accumulation_steps" in processes.finish(training, 2)
-    assert "Lower --eval_batch_size" in processes.finish(predicting, 2)
+    assert "Lower --eval_batch_size" in printed
     assert os.listdir() == ["run"]

@@ -5,9 +5,9 @@ Such a classifier has no n-gram model, and its tokenizer keeps only one end of a
 
 import shlex
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from tfbert.data.records.finding import find_records_of_run
 from tfbert.data.records.row_files import get_blocks, get_texts
@@ -26,6 +26,9 @@ from tfbert.runtime.errors import counted
 from tfbert.runtime.features import featurize
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 NOTABLE_LOSS = 0.005  # of a task's metric
 _MAX_ROWS_TO_RERUN = 512
@@ -88,7 +91,7 @@ def describe_score_loss(model: Model, truncation: Truncation) -> list[str]:
 
 
 def _find_rows_cut_otherwise(
-    model: Model, task: Task, rows: pd.DataFrame, truncation: Truncation
+    model: Model, task: Task, rows: "pd.DataFrame", truncation: Truncation
 ) -> np.ndarray:
     """Returns a mask of the rows of which the export reads other tokens than the run."""
     if truncation == model.layout.truncation:
@@ -98,7 +101,7 @@ def _find_rows_cut_otherwise(
     return is_truncated
 
 
-def _predict_as_exported(model: Model, rows: pd.DataFrame, truncation: Truncation) -> np.ndarray:
+def _predict_as_exported(model: Model, rows: "pd.DataFrame", truncation: Truncation) -> np.ndarray:
     """Predicts with the exported model, and with the library's truncation."""
     [task] = model.tasks
     model = replace(model, layout=replace(model.layout, truncation=truncation, head_length=None))

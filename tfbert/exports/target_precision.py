@@ -4,8 +4,7 @@
 """
 
 from dataclasses import replace
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from tfbert.data.records.row_files import get_blocks, get_texts
 from tfbert.exports.contents import Contents
@@ -24,6 +23,9 @@ from tfbert.runtime.arrays import column_to_array
 from tfbert.runtime.engine import Engine
 from tfbert.runtime.errors import TfbertError, counted
 from tfbert.runtime.task import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _MORE_DEV_ROWS = "train with a larger --dev_share or with --dev_data"
 _MIN_INDEPENDENT_SHARE = 0.9  # of the dev rows; with less, a note says that they count for less
@@ -96,7 +98,7 @@ def _tune_task(model: Model, engine: Engine, task: Task, target: float) -> tuple
     return threshold, " ".join(sentences)
 
 
-def _read_dev_rows(model: Model, task: Task) -> pd.DataFrame:
+def _read_dev_rows(model: Model, task: Task) -> "pd.DataFrame":
     rows = read_scored_rows(model, task, "dev")
     if rows is not None:
         return rows
@@ -109,7 +111,7 @@ def _read_dev_rows(model: Model, task: Task) -> pd.DataFrame:
     raise TfbertError(f"--target_precision needs dev rows of the {task.title}. {reason}.")
 
 
-def _predict_rows(model: Model, engine: Engine, task: Task, rows: pd.DataFrame) -> Confidences:
+def _predict_rows(model: Model, engine: Engine, task: Task, rows: "pd.DataFrame") -> Confidences:
     outputs = predict_and_time(model, engine, task, get_texts(rows)).outputs
     return judge_predictions(task, column_to_array(rows["label"]), outputs)
 

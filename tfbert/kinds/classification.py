@@ -18,6 +18,7 @@ from tfbert.kinds.labels import (
     map_labels_to_ids,
 )
 from tfbert.kinds.unknown_classes import add_unknown_classes
+from tfbert.runtime.activations import log_softmax
 from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.class_decoder import ClassDecoder
 from tfbert.runtime.errors import listing
@@ -119,7 +120,7 @@ class Classification(ClassDecoder, Kind):
         }
 
     def compute_losses(self, task: Task, labels: np.ndarray, outputs: np.ndarray) -> np.ndarray:
-        log_probabilities = scipy.special.log_softmax(outputs.astype(np.float64), axis=1)
+        log_probabilities = log_softmax(outputs.astype(np.float64), axis=1)
         return -log_probabilities[np.arange(len(labels)), labels]
 
     def compute_errors(self, task: Task, labels: np.ndarray, predictions: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import stats
+import scipy  # it loads each subpackage on first use
 
 from tfbert.kinds.abstention import Confidences
 
@@ -91,7 +91,7 @@ def _list_cuts(confidences: Confidences) -> _Cuts:
 def _test_in_sequence(covered_rows: np.ndarray, mistakes: np.ndarray, target: float) -> int | None:
     """Returns the index of the last cut that passes its test, if any does."""
     # The chance of so few mistakes, if the precision were just the target.
-    p_values = stats.binom.cdf(mistakes, covered_rows, 1 - target)
+    p_values = scipy.stats.binom.cdf(mistakes, covered_rows, 1 - target)
     start_rows = _place_starts(int(covered_rows[-1]), target)
     level_per_start = SIGNIFICANCE / len(start_rows)
     candidates = _select_candidates(covered_rows, target, level_per_start)
@@ -127,7 +127,7 @@ def _select_candidates(covered_rows: np.ndarray, target: float, level: float) ->
     a chance to stop early.
     """
     # A test passes with fewer mistakes than this.
-    mistake_limits = stats.binom.ppf(level, covered_rows, 1 - target)
+    mistake_limits = scipy.stats.binom.ppf(level, covered_rows, 1 - target)
     is_candidate = np.diff(mistake_limits, prepend=0) > 0
     is_candidate[-1] = True
     return np.flatnonzero(is_candidate)
