@@ -1,6 +1,7 @@
 """Decodes tagging: from the logits of tokens to a tag for each word, and on to entities."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +11,13 @@ from .arrays import make_object_array
 from .class_decoder import parse_class_values
 from .decisions import take_confidence
 from .decoder import Columns
-from .tags import build_within_token_scores, decode_tag_ids, find_best_tags, find_entities
+from .tags import OUTSIDE, build_within_token_scores, decode_tag_ids, find_best_tags, find_entities
 from .task import Task
 from .window_decoder import WindowDecoder
 from .windows import Windows
 from .words import Words, find_word_offsets
+
+WordOffsets = Sequence[tuple[int, int]]  # where each word starts and ends, in characters
 
 
 class FirstTokens(NamedTuple):
@@ -31,13 +34,17 @@ class TagDecoder(WindowDecoder):
 
     def merge_windows(self, task: Task, text: str, windows: Windows, outputs: np.ndarray) -> Any:
         """Returns the words' `tags` and `log_probabilities`, and a raw text's `entities` too."""
-        logits = _gather_word_logits(task, text, windows, outputs)
+        word_offsets = locate_words(text)
+        logits = _gather_word_logits(task, _match_words(text, word_offsets, windows), outputs)
         tag_ids = _choose_tag_ids(task, logits)
         output = _build_output(task, logits, tag_ids)
         if isinstance(text, Words):
             return output
+        if all(tag == OUTSIDE for tag in output["tags"]):
+            return output | {"entities": []}
         word_confidences = take_confidence(softmax(logits), tag_ids)
-        return output | {"entities": _list_entities(task, text, output["tags"], word_confidences)}
+        entities = _list_entities(task, text, word_offsets, output["tags"], word_confidences)
+        return output | {"entities": entities}
 
     def decide(self, task: Task, outputs: np.ndarray) -> np.ndarray:
         """Returns a list of tags for each example."""
@@ -55,24 +62,28 @@ class TagDecoder(WindowDecoder):
         return {"prediction": predictions}
 
 
-def locate_words(text: str) -> Sequence[tuple[int, int]]:
+def locate_words(text: str) -> WordOffsets:
     """Returns where each word starts and ends: as the text was given, or else by the usual rule."""
     return text.offsets if isinstance(text, Words) else find_word_offsets(text)
 
 
 def find_first_tokens(text: str, windows: Windows) -> FirstTokens:
     """Finds the token at which each of the text's words is tagged."""
-    word_starts, word_ends = np.array(locate_words(text), np.int64).reshape(-1, 2).T
+    return _match_words(text, locate_words(text), windows)
+
+
+def _match_words(text: str, word_offsets: WordOffsets, windows: Windows) -> FirstTokens:
+    # This runs for every text, and `np.r_`, `np.diff` and arrays of tuples are slow to set up.
+    bounds = np.fromiter(chain.from_iterable(word_offsets), np.int64)
+    word_starts, word_ends = bounds.reshape(-1, 2).T
     # The first token that ends after a word's start is the word's, unless it starts after the word.
     next_tokens = np.searchsorted(windows.offsets[:, 1], word_starts, side="right")
-    token_starts = np.r_[windows.offsets[:, 0], len(text)]
+    token_starts = np.concatenate((windows.offsets[:, 0], [len(text)]))
     has_token = token_starts[next_tokens] < word_ends
     first_tokens = next_tokens[has_token]
-    return FirstTokens(
-        has_token,
-        positions=windows.homes[first_tokens],
-        shares_token=np.diff(first_tokens, prepend=-1) == 0,
-    )
+    shares_token = np.zeros(len(first_tokens), bool)
+    shares_token[1:] = first_tokens[1:] == first_tokens[:-1]
+    return FirstTokens(has_token, positions=windows.homes[first_tokens], shares_token=shares_token)
 
 
 def decode_word_tags(task: Task, logits: np.ndarray) -> dict[str, Any]:
@@ -81,7 +92,7 @@ def decode_word_tags(task: Task, logits: np.ndarray) -> dict[str, Any]:
 
 
 def find_entity_spans(
-    task: Task, tags: Sequence[str], word_offsets: Sequence[tuple[int, int]]
+    task: Task, tags: Sequence[str], word_offsets: WordOffsets
 ) -> list[tuple[int, int, str]]:
     """Returns each entity's start and end in characters, and its type."""
     spans = []
@@ -105,10 +116,14 @@ def _build_output(task: Task, logits: np.ndarray, tag_ids: np.ndarray) -> dict[s
 
 
 def _list_entities(
-    task: Task, text: str, tags: Sequence[str], word_confidences: np.ndarray
+    task: Task,
+    text: str,
+    word_offsets: WordOffsets,
+    tags: Sequence[str],
+    word_confidences: np.ndarray,
 ) -> list[dict[str, Any]]:
     """Returns a raw text's entities. Each has the confidence of its least confident word."""
-    spans = find_entity_spans(task, tags, locate_words(text))
+    spans = find_entity_spans(task, tags, word_offsets)
     word_ranges = find_entities(task.classes, tags)
     return [
         {
@@ -122,14 +137,15 @@ def _list_entities(
     ]
 
 
-def _gather_word_logits(task: Task, text: str, windows: Windows, outputs: np.ndarray) -> np.ndarray:
+def _gather_word_logits(task: Task, first_tokens: FirstTokens, outputs: np.ndarray) -> np.ndarray:
     """Returns logits of shape (words, tags). A word without a token favours no tag."""
-    has_token, positions, shares_token = find_first_tokens(text, windows)
+    has_token, positions, shares_token = first_tokens
     token_logits = outputs.reshape(-1, len(task.classes))[positions]
 
     # A later word of the same token continues the tag of the first, so B-X counts for I-X there.
-    continued = token_logits[shares_token, :, None] + build_within_token_scores(task.classes)
-    token_logits[shares_token] = continued.max(axis=1)
+    if shares_token.any():
+        continued = token_logits[shares_token, :, None] + build_within_token_scores(task.classes)
+        token_logits[shares_token] = continued.max(axis=1)
 
     word_logits = np.zeros((len(has_token), len(task.classes)), np.float32)
     word_logits[has_token] = token_logits

@@ -199,7 +199,7 @@ def find_best_tags(classes: tuple[str, ...], scores: np.ndarray) -> np.ndarray:
 
     # Usually the best tags of the single words already form a valid sequence.
     greedy_path = scores.argmax(axis=1)
-    previous_tags = np.r_[0, greedy_path][:-1]
+    previous_tags = np.concatenate(([0], greedy_path))[:-1]
     if not transitions[previous_tags, greedy_path].any():
         return greedy_path
 
