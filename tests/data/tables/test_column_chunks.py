@@ -1,10 +1,12 @@
 """Arrays of floats are written whole, and every format then holds what it would from rows."""
 
 import csv
+import datetime
 import json
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from pyarrow import parquet
 
@@ -25,6 +27,8 @@ def parse_number(cell):
 
 
 def read_cells(path):
+    if path.suffix == ".xlsx":
+        return list(openpyxl.load_workbook(path).active.values)
     if path.suffix == ".parquet":
         return str(parquet.read_table(path).to_pylist())
     if path.suffix == ".json":
@@ -36,7 +40,7 @@ def read_cells(path):
         return [list(map(parse_number, row)) for row in rows]
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".json", ".jsonl", ".parquet"])
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx"])
 def test_arrays_are_read_back_as_the_same_cells_in_rows_are(suffix):
     lists = [np.array(column, object).tolist() for column in COLUMNS]
     from_rows, from_arrays = Path(f"rows{suffix}"), Path(f"arrays{suffix}")
@@ -51,3 +55,13 @@ def test_an_empty_cell_is_quoted_only_where_its_line_would_be_blank():
     assert path.read_bytes() == b"a,b\r\n,1.0\r\n'@x,-0.25\r\n"
     write_column_chunks(path, ["a"], [[["", "x"]]])
     assert path.read_bytes() == b'a\r\n""\r\nx\r\n'
+
+
+def test_a_new_workbook_keeps_each_cell_s_type_and_value():
+    times = [datetime.datetime(2024, 2, 29, 13, 5), datetime.time(7, 30), datetime.timedelta(2, 60)]
+    cells = [*times, True, None, -7, " <a & b> é\n", "=1+1", "#N/A"]
+    columns = [*([cell] for cell in cells), [datetime.date(1999, 1, 2)], np.array([0.1 + 0.2])]
+    write_column_chunks(Path("t.xlsx"), list("abcdefghijk"), [columns])
+    _, row = openpyxl.load_workbook("t.xlsx").active.rows
+    assert [cell.value for cell in row] == [*cells, datetime.datetime(1999, 1, 2), 0.1 + 0.2]
+    assert "".join(cell.data_type for cell in row) == "dddbnnsssdn"

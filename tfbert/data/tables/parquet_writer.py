@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import IO
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
@@ -197,7 +197,7 @@ def convert_cells(
             pickle.dump(columns, spool)
             count += 1
 
-        def read_spool() -> Iterator[list[Sequence[Any]]]:
+        def read_spool() -> Iterator[list[Column]]:
             spool.seek(0)
             return (pickle.load(spool) for _ in range(count))
 
@@ -212,7 +212,7 @@ def convert_cells(
         yield TypedCells(schema, batches)
 
 
-def _widen(known: ColumnType, cells: Sequence[object]) -> ColumnType:
+def _widen(known: ColumnType, cells: Column) -> ColumnType:
     """Returns a type that holds the known one and these cells, or None if there is none."""
     if known is None:
         return None

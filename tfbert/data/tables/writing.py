@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from tfbert.data.tables.column_chunks import ColumnChunks, iter_rows, transpose_into_chunks
+from tfbert.data.tables.column_chunks import ColumnChunks, transpose_into_chunks
 from tfbert.data.tables.csv_writer import write_csv
 from tfbert.data.tables.file_names import UNSUPPORTED_SUFFIXES
 from tfbert.data.tables.json_files import JSON_SUFFIXES
@@ -16,7 +16,7 @@ from tfbert.data.tables.parquet_writer import convert_cells, write_parquet
 from tfbert.data.tables.sheets import WORKBOOK_SUFFIXES
 from tfbert.data.tables.source import COMPRESSIONS, Source
 from tfbert.data.tables.table import Cells, ColumnType
-from tfbert.data.tables.xlsx_writer import check_fits_a_sheet, write_workbook
+from tfbert.data.tables.xlsx_limits import check_fits_a_sheet
 from tfbert.io.console import say, warn
 from tfbert.io.output_file import atomic_file
 from tfbert.runtime.errors import counted
@@ -68,7 +68,9 @@ def write_column_chunks(
         elif suffix in JSON_SUFFIXES:
             write_json_rows(file, make_unique(header), chunks, is_array=suffix == ".json")
         elif suffix == ".xlsx":
-            changes = write_workbook(file, header, iter_rows(chunks))
+            from tfbert.data.tables.xlsx_writer import write_workbook  # openpyxl is slow to import
+
+            changes = write_workbook(file, header, chunks)
         else:
             changes = write_csv(
                 file,

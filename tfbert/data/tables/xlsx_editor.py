@@ -14,9 +14,9 @@ from openpyxl.utils import get_column_letter, range_boundaries
 
 from tfbert.data.tables.origins import SheetOrigin
 from tfbert.data.tables.xlsx_grid import SheetGrid
+from tfbert.data.tables.xlsx_limits import check_fits_a_sheet, escape_text
 from tfbert.data.tables.xlsx_moves import RowMoves, count_left_in_place, move_rows
 from tfbert.data.tables.xlsx_package import XlsxPackage, add_child, find_all
-from tfbert.data.tables.xlsx_writer import check_fits_a_sheet, escape_text
 
 _WITHOUT_MACROS = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet.main+xml"
 

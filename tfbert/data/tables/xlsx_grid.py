@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element
 
 from openpyxl.utils import column_index_from_string, get_column_letter
 
+from tfbert.data.tables.xlsx_limits import escape_text, is_native
 from tfbert.data.tables.xlsx_package import add_child, build_tag, find_all
-from tfbert.data.tables.xlsx_writer import escape_text, is_native
 from tfbert.runtime.cells import as_text
 
 

@@ -1,83 +1,127 @@
-"""Writing a table as a new Excel workbook, in which no text is ever a formula."""
+"""Writing a table as a new Excel workbook, in which no text is ever a formula.
+
+openpyxl makes the empty workbook and its styles. The sheet's XML is written here, since an object
+for each cell would take many times as long as predicting the row.
+"""
 
 import datetime
-import math
-import re
+import html
+import io
+import zipfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import IO, Any
+from tempfile import NamedTemporaryFile
+from typing import IO
 
+from openpyxl import Workbook
+from openpyxl.cell.cell import ERROR_CODES
+from openpyxl.utils import get_column_letter
+from openpyxl.utils.datetime import to_excel
+from openpyxl.xml.constants import SHEET_MAIN_NS
+
+from tfbert.data.tables.column_chunks import (
+    ColumnChunks,
+    ColumnRun,
+    format_floats,
+    iter_rows,
+    split_into_runs,
+)
 from tfbert.data.tables.origins import ErrorValue
-from tfbert.data.tables.table import Cells
+from tfbert.data.tables.xlsx_limits import escape_text, is_native
 from tfbert.runtime.cells import as_text, to_python_value
-from tfbert.runtime.errors import TfbertError
 
-_MAX_SHEET_ROWS = 1_048_576
-_MAX_SHEET_COLUMNS = 16_384
-_MAX_CELL_CHARACTERS = 32_767
-_MIN_INEXACT_INTEGER = 10**15  # Excel keeps 15 digits
-
-_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
-# XML would lose a carriage return, and a text of only spaces. Excel writes such a character as
-# _x000D_, so the underscore of a text that happens to look like that is escaped too.
-_TO_ESCAPE = re.compile(r"\r|^\s(?=\s*\Z)|_(?=x[0-9A-Fa-f]{4}_)")
-
-
-def check_fits_a_sheet(rows: int, columns: int) -> None:
-    """Refuses a table that, with its header, is too large for an Excel sheet."""
-    if rows >= _MAX_SHEET_ROWS or columns > _MAX_SHEET_COLUMNS:
-        raise TfbertError(
-            f"{rows:,} rows and {columns:,} columns are too many for an Excel sheet. "
-            "End --output_file in .csv, .parquet or .jsonl."
-        )
+_SHEET_START = (
+    '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
+    f'<worksheet xmlns="{SHEET_MAIN_NS}"><sheetData>'
+)
+_SHEET_END = "</sheetData></worksheet>"
+# A value of each type that needs a number format. A datetime is also a date, so it comes first.
+_TIME_EXAMPLES = (
+    datetime.datetime(2000, 1, 1),
+    datetime.date(2000, 1, 1),
+    datetime.time(),
+    datetime.timedelta(),
+)
+_FASTEST_COMPRESSION = 1
 
 
-def write_workbook(file: IO[bytes], header: Sequence[str], rows: Cells) -> Counter[str]:
+def write_workbook(file: IO[bytes], header: Sequence[str], chunks: ColumnChunks) -> Counter[str]:
     """Writes one sheet, and counts the cells that Excel cannot hold, by what became of them."""
-    from openpyxl import Workbook  # slow to import
-    from openpyxl.cell import WriteOnlyCell
+    book = Workbook()
+    sheet = book.worksheets[0]
+    sheet.append(_TIME_EXAMPLES)
+    formatter = _RowFormatter({type(cell.value): cell.style_id for cell in sheet[1]})
+    template = io.BytesIO()
+    book.save(template)
 
-    book = Workbook(write_only=True)
-    sheet = book.create_sheet()
-    changes = Counter[str]()
+    # The archive must know a part's size beforehand, to use ZIP64 only where that is needed.
+    with NamedTemporaryFile("w", encoding="utf-8", newline="") as sheet_file:
+        sheet_file.write(_SHEET_START)
+        sheet_file.writelines(formatter.format_rows(chain([[[name] for name in header]], chunks)))
+        sheet_file.write(_SHEET_END)
+        sheet_file.flush()
+        with (
+            zipfile.ZipFile(template) as parts,
+            zipfile.ZipFile(
+                file, "w", zipfile.ZIP_DEFLATED, compresslevel=_FASTEST_COMPRESSION
+            ) as archive,
+        ):
+            for part in parts.namelist():
+                if f"/{part}" == sheet.path:
+                    archive.write(sheet_file.name, part)
+                else:
+                    archive.writestr(part, parts.read(part))
+    return formatter.changes
 
-    def convert(cell: object) -> Any:
+
+class _RowFormatter:
+    """Turns rows into a sheet's XML, and counts the cells that it has to change."""
+
+    def __init__(self, time_styles: dict[type, int]) -> None:
+        self._time_styles = time_styles
+        self.changes = Counter[str]()
+
+    def format_rows(self, chunks: ColumnChunks) -> Iterator[str]:
+        """Yields the element of each row."""
+        number = 1
+        for columns in chunks:
+            parts = [self._format_run(run, first_row=number) for run in split_into_runs(columns)]
+            for pieces in zip(*parts, strict=True):
+                cells = "".join(pieces)
+                yield f'<row r="{number}">{cells}</row>'
+                number += 1
+
+    def _format_run(self, run: ColumnRun, first_row: int) -> Iterator[str]:
+        """Yields each row's cells in these columns."""
+        letters = [get_column_letter(run.start + index + 1) for index in range(len(run.columns))]
+        if run.are_floats:
+            template = "".join(f'<c r="{letter}#"><v>%s</v></c>' for letter in letters)
+            for number, line in enumerate(format_floats(run.columns, separator=","), first_row):
+                yield template.replace("#", str(number)) % tuple(line.split(","))
+            return
+        for number, row in enumerate(iter_rows([run.columns]), first_row):
+            cells = zip(letters, row, strict=True)
+            yield "".join(self._format_cell(f"{letter}{number}", cell) for letter, cell in cells)
+
+    def _format_cell(self, reference: str, cell: object) -> str:
         value = to_python_value(cell)
-        if is_native(value):
-            return value
-        converted = WriteOnlyCell(sheet, escape_text(as_text(cell), changes))
-        if converted.data_type == "f" or not isinstance(cell, ErrorValue):
-            converted.data_type = "s"  # or a text that starts with = would be a formula
-        return converted
+        if value is None:
+            return ""
+        if not is_native(value):
+            return self._format_text(reference, cell)
+        if isinstance(value, bool):
+            return f'<c r="{reference}" t="b"><v>{int(value)}</v></c>'
+        for time_type, style in self._time_styles.items():
+            if isinstance(value, time_type):
+                return f'<c r="{reference}" s="{style}"><v>{to_excel(value)}</v></c>'
+        return f'<c r="{reference}"><v>{value}</v></c>'
 
-    try:
-        for row in chain([header], rows):
-            sheet.append(list(map(convert, row)))
-    except BaseException:
-        sheet.close()
-        raise
-    book.save(file)
-    return changes
-
-
-def is_native(value: object) -> bool:
-    """Tells whether Excel holds the value exactly in a cell that is not text."""
-    if isinstance(value, float):
-        return math.isfinite(value)
-    if isinstance(value, int):
-        return abs(value) < _MIN_INEXACT_INTEGER
-    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
-        return getattr(value, "tzinfo", None) is None
-    return value is None
-
-
-def escape_text(text: str, changes: Counter[str]) -> str:
-    """Returns a text as a sheet's XML holds it, and counts in `changes` what is lost."""
-    text, replaced = _NOT_IN_XML.subn("\ufffd", text)
-    if replaced:
-        changes["had control characters, which Excel cannot hold"] += 1
-    text = _TO_ESCAPE.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
-    if len(text) > _MAX_CELL_CHARACTERS:
-        changes[f"got cut to Excel's {_MAX_CELL_CHARACTERS:,} characters"] += 1
-    return text[:_MAX_CELL_CHARACTERS]
+    def _format_text(self, reference: str, cell: object) -> str:
+        text = escape_text(as_text(cell), self.changes)
+        if not text:
+            return ""
+        if isinstance(cell, ErrorValue) and text in ERROR_CODES:
+            return f'<c r="{reference}" t="e"><v>{text}</v></c>'
+        element = f'<t xml:space="preserve">{html.escape(text, quote=False)}</t>'
+        return f'<c r="{reference}" t="inlineStr"><is>{element}</is></c>'

@@ -76,7 +76,7 @@ class MultilabelView(TaskView):
         table = self._tabulate_labels(labels, outputs)
         names = table["label"][:_MAX_DRAWN_LABELS]
         axes.bar(range(len(names)), table["F1"][:_MAX_DRAWN_LABELS], color=BAR_COLOUR)
-        name_ticks(axes, "x", names)
+        name_ticks(axes, "x", list(names))
         is_cut = len(names) < len(self.task.classes)
         selection = f"the {len(names)} commonest" if is_cut else "commonest first"
         axes.set(title=f"{self.predictions_plot_title} ({selection})", ylim=(0, 1))
