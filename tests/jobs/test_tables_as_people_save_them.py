@@ -45,9 +45,11 @@ def test_each_command_gives_the_clean_file_s_result(command, toy_model, toy_run,
         command("evaluate", *data, "--run", toy_run, "--output_file", out / "scores.json")
         command("predict", *data, "--run", toy_run, "--output_file", out / "answers.csv")
         answers = pd.read_csv(out / "answers.csv", na_filter=False)
+        scores = json.loads((out / "scores.json").read_text())
+        del scores["warning messages"]  # they name the file and its lines
         return (
             {shard.name: shard.read_bytes() for shard in out.glob("*/*.tfrecord")},
-            json.loads((out / "scores.json").read_text()),
+            scores,
             answers.drop(columns=answers.columns[1]).to_numpy().tolist(),
         )
 
