@@ -61,7 +61,7 @@ def test_the_engine_follows_the_use_the_encoder_s_width_and_any_graph(model, mon
     def uses_of_keras(model):
         return {use.name for use in EngineUse if isinstance(choose_engine(model, use), KerasEngine)}
 
-    monkeypatch.setattr("tfbert.models.tensorflow_backend.has_only_one_cpu", lambda: True)
+    monkeypatch.setattr("tfbert.models.engines.has_only_one_cpu", lambda: True)
     assert uses_of_keras(model) == {"PROBING"}
     with monkeypatch.context() as patch:
         patch.setattr("tfbert.models.engines._MAX_SMALL_MODEL_WEIGHTS", 100)
@@ -75,7 +75,7 @@ def test_the_engine_follows_the_use_the_encoder_s_width_and_any_graph(model, mon
 
 
 def test_both_engines_give_the_same_logits_and_vectors(model, features, monkeypatch):
-    monkeypatch.setattr("tfbert.models.tensorflow_backend.has_only_one_cpu", lambda: True)
+    monkeypatch.setattr("tfbert.models.engines.has_only_one_cpu", lambda: True)
     onnx = choose_engine(model, EngineUse.SCORING)
     keras = choose_engine(model, EngineUse.PROBING, xla=False)
     assert isinstance(onnx, OnnxEngine)

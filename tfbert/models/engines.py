@@ -8,7 +8,7 @@ from dataclasses import replace
 from enum import Enum, auto
 from pathlib import Path
 
-from tfbert.models.gpu_presence import may_have_gpu
+from tfbert.models.gpu_presence import has_gpu, has_only_one_cpu
 from tfbert.models.model import Model
 from tfbert.models.vocabulary_pruning import pad_pruned_vocabulary
 from tfbert.runtime.engine import EmbeddingSpec, Engine
@@ -90,14 +90,12 @@ def open_embedding_graph(model: Model, spec: EmbeddingSpec) -> Engine | None:
 def predicts_with_onnx(model: Model) -> bool:
     """Returns whether ONNX Runtime gives users their results sooner than TensorFlow does here."""
     weight_count = sum(array.size for array in model.weights.values())
-    return weight_count <= _MAX_SMALL_MODEL_WEIGHTS and not _has_gpu()
+    return weight_count <= _MAX_SMALL_MODEL_WEIGHTS and not has_gpu()
 
 
 def reload_engine(engine: Engine, model: Model) -> Engine:
     """Returns a scoring engine for a model whose weights have changed since `engine` was chosen."""
-    from tfbert.models.keras_engine import KerasEngine
-
-    if not isinstance(engine, KerasEngine):
+    if not hasattr(engine, "set_weights"):  # an ONNX graph holds its weights as constants
         return choose_engine(model, EngineUse.SCORING)
     engine.set_weights(model.weights)
     return engine
@@ -105,8 +103,6 @@ def reload_engine(engine: Engine, model: Model) -> Engine:
 
 def is_light(encoder: BertConfig) -> bool:
     """Returns whether ONNX Runtime scores this encoder faster than TensorFlow does here."""
-    from tfbert.models.gpu_presence import has_only_one_cpu
-
     # A pruned encoder may be wider, and yet have no more weights in a layer.
     max_layer_weights = 12 * _MAX_LIGHT_WIDTH**2
     return encoder.mean_layer_weights <= max_layer_weights and has_only_one_cpu()
@@ -133,17 +129,8 @@ def _prefers_onnx(model: Model, use: EngineUse) -> bool:
     if use is EngineUse.SCORING:
         return is_light(model.encoder)
     if use is EngineUse.BULK:
-        return not _has_gpu()
+        return not has_gpu()
     return use is EngineUse.CPU
-
-
-def _has_gpu() -> bool:
-    """Returns whether TensorFlow sees a GPU, and imports it only if it may."""
-    if not may_have_gpu():
-        return False
-    from tfbert.models.tensorflow_backend import has_gpu
-
-    return has_gpu()
 
 
 def _open_whole_model(
