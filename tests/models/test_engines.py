@@ -66,7 +66,7 @@ def test_the_engine_follows_the_use_the_encoder_s_width_and_any_graph(model, mon
     with monkeypatch.context() as patch:
         patch.setattr("tfbert.models.engines._MAX_SMALL_MODEL_WEIGHTS", 100)
         assert uses_of_keras(model) == {"PREDICTION", "PROBING"}
-    monkeypatch.setattr("tfbert.models.engines.may_have_gpu", lambda: True)
+    monkeypatch.setattr("tfbert.models.gpu_presence.may_have_gpu", lambda: True)
     assert uses_of_keras(model) == {"PROBING"}  # a driver, whose GPU TensorFlow cannot use
     monkeypatch.setattr("tfbert.models.engines._MAX_LIGHT_WIDTH", 0)
     monkeypatch.setattr("tfbert.models.tensorflow_backend.has_gpu", lambda: True)

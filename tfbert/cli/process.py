@@ -1,5 +1,6 @@
 """Sets up the process for a job, in ways that only a program which owns its process may."""
 
+import atexit
 import ctypes
 import gc
 import os
@@ -36,6 +37,7 @@ def prepare_process() -> None:
     signal.signal(signal.SIGTERM, _exit_on_signal)
     hide_optional_libraries()
     gc.set_threshold(_NEW_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # the collections at Python's exit would take up to a second
 
 
 def skip_if_up_to_date(command: str, settings: Settings) -> bool:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize, special
-from threadpoolctl import threadpool_limits
+
+from tfbert.heads.blas_threads import one_blas_thread
 
 # Both L2 penalties are for vectors that are centred and have a mean length of 1.
 _LOGISTIC_PENALTY = 0.1
@@ -148,7 +149,7 @@ def _minimize(
         return loss / row_count, gradient.ravel() / row_count
 
     # NumPy and SciPy each bring threads for products, which would spin in each other's way.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         solution = optimize.minimize(
             compute_objective,
             x0=np.zeros((width + 1) * len(free)),

@@ -3,15 +3,18 @@
 Distillation takes the same path, with a transfer set for the steps to read.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tfbert.data.records.record_set import RecordSet
+from tfbert.heads.blas_threads import one_blas_thread
 from tfbert.heads.calibration.calibrator import Scaling, scale_head
 from tfbert.heads.linear_probe.cross_validation import CrossValidation
 from tfbert.heads.linear_probe.train_vectors import TrainVectors
@@ -30,7 +33,7 @@ from tfbert.training.cluster import Cluster
 from tfbert.training.first_weights import build_finetuning_model
 from tfbert.training.outcome import Outcome, keep_first_weights
 from tfbert.training.plan import FinetuningPlan
-from tfbert.training.probing import probe_heads
+from tfbert.training.probing import ProbedModel, is_cross_validated, probe_heads
 from tfbert.training.saving import save_trained_run
 from tfbert.training.setup import TrainingSetup
 from tfbert.training.studies import check_task_weights
@@ -69,9 +72,8 @@ def finetune_model(
 
     `train_vectors` are any that a trial of this encoder has read already.
     """
-    # Probe: fit the new heads to the frozen encoder. The n-gram models then fit in the background.
-    probed = probe_heads(setup, run, train_vectors)
-    ngram_candidates = _begin_ngram_fits(setup, probed.cross_validations)
+    # Probe: fit the new heads to the frozen encoder. The n-gram models fit in the background.
+    probed, ngram_candidates = _probe_beside_ngram_fits(setup, run, train_vectors)
 
     # Train, and keep the weights that score best on dev.
     model = _prune_unused_words(probed.model, setup)
@@ -113,7 +115,7 @@ def _train(
         evaluator = TaskEvaluator(setup.model, setup.records, setup.plan)
         return keep_first_weights(setup, run, evaluator.evaluate if has_dev else None), evaluator
 
-    # Until here, a light encoder has needed no TensorFlow. It loads while the n-grams are fitted.
+    # Until here, a light encoder has needed no TensorFlow. It loads beside any n-gram fits.
     from tfbert.training.devices import choose_devices
     from tfbert.training.loop import train_loop
 
@@ -140,23 +142,30 @@ def _build_objective(plan: FinetuningPlan, tasks: Sequence[Task]) -> "MultitaskO
     return add_study_losses(MultitaskObjective((task_loss,)), plan, tasks)
 
 
-def _begin_ngram_fits(
-    setup: FinetuningSetup, cross_validations: Mapping[str, CrossValidation]
-) -> dict[str, Future[NgramCandidate | None]]:
-    if not (setup.plan.ngrams and setup.cluster.is_chief):
-        return {}
-    fits = {}
-    for task in setup.records.tasks:
-        if kind_of(task).is_sequence_level:
-            fit = partial(
-                fit_ngram_candidate,
-                task,
-                records=setup.records,
-                start=setup.start,
-                cross_validation=cross_validations.get(task.name),
-            )
-            fits[task.name] = run_in_background(fit)
-    return fits
+def _probe_beside_ngram_fits(
+    setup: FinetuningSetup, run: Run, train_vectors: TrainVectors | None
+) -> tuple[ProbedModel, dict[str, Future[NgramCandidate | None]]]:
+    """Probes the heads, and starts each n-gram fit: at once, unless it needs the probe's folds."""
+    tasks = []
+    if setup.plan.ngrams and setup.cluster.is_chief:
+        tasks = [task for task in setup.records.tasks if kind_of(task).is_sequence_level]
+        # Keras imports parts of this too, and two threads must not do that at once.
+        import_module("sklearn.svm")
+
+    def begin_fit(task: Task, folds: CrossValidation | None) -> Future[NgramCandidate | None]:
+        return run_in_background(
+            partial(fit_ngram_candidate, task, setup.records, setup.start, cross_validation=folds)
+        )
+
+    early_tasks = [task for task in tasks if not is_cross_validated(task, setup)]
+    # Otherwise the probe's threads, and so its rounding, would depend on when those fits end.
+    with one_blas_thread() if early_tasks else nullcontext():
+        fits = {task.name: begin_fit(task, None) for task in early_tasks}
+        probed = probe_heads(setup, run, train_vectors)
+    for task in tasks:
+        if task.name not in fits:
+            fits[task.name] = begin_fit(task, probed.cross_validations.get(task.name))
+    return probed, fits
 
 
 def _prune_unused_words(model: Model, setup: FinetuningSetup) -> Model:

@@ -78,6 +78,11 @@ def probe_heads(
     return ProbedModel(model.with_weights({**weights, **chief_heads}), cross_validations, overviews)
 
 
+def is_cross_validated(task: Task, setup: TrainingSetup[FinetuningPlan]) -> bool:
+    """Returns whether the task's probe will have folds."""
+    return _plan_probe(task, setup, resumes=False).cross_validated_rows > 0
+
+
 def has_small_dev(task: Task, records: RecordSet, plan: FinetuningPlan) -> bool:
     """Returns whether dev is too small to calibrate on. With --calibrate, dev alone decides."""
     if plan.calibrate is not None:

@@ -19,7 +19,7 @@ from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
 
-if TYPE_CHECKING:  # it imports TensorFlow, which an export does without
+if TYPE_CHECKING:  # it imports pandas, which an export does without
     from tfbert.data.records.record_set import RecordSet
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy  # it loads each subpackage on first use
-from threadpoolctl import threadpool_limits
 
+from tfbert.heads.blas_threads import one_blas_thread
 from tfbert.heads.ngram_model.selection import NgramTable, build_ngram_table
 from tfbert.heads.ngram_model.svm import OutputModel, fit_svms
 from tfbert.kinds.multilabel import UNKNOWN
@@ -74,7 +74,7 @@ def fit_ngram_model(
     """
     if row_weights is None:
         row_weights = np.ones(len(labels), np.float32)
-    with _FIT_LOCK, threadpool_limits(1, "blas"):  # the other cores are training's
+    with _FIT_LOCK, one_blas_thread():  # the other cores are training's
         tokens = [tokenizer(column) for column in texts]
         table = build_ngram_table(task, tokenizer, texts, tokens)
         knows_no_ngram = len(table.keys) == 1  # the last key stands for unknown n-grams
