@@ -12,6 +12,7 @@ from trial import BATCH_SIZE, end_turn, run_contender, take_turns
 sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
 
 import tfbert
+from tfbert.cli.process import import_job, prepare_process
 
 _RUN_STEPS = 3000  # a run of a usual length, which the last round breaks off
 
@@ -66,6 +67,7 @@ class StepClock:
 
 def time_training(trial):
     """Starts a long run, whose steps take turns with the other contenders."""
+    prepare_process()  # as the command does
     settings = {
         "model": trial.model,
         "records": trial.folder / trial.work,
@@ -76,9 +78,9 @@ def time_training(trial):
         "precision": trial.precision,
     }
     if trial.work == "mlm":
-        job = tfbert.pretrain
+        job = import_job("pretrain")
     else:
-        job = tfbert.finetune
+        job = import_job("finetune")
         # The peers train with dropout too. The baselines would be fitted beside the timed steps.
         settings |= {"recipe": "google", "baselines": False}
 

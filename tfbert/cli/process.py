@@ -24,7 +24,9 @@ _NEW_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 # The options of `mallopt`, from malloc.h.
 _M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
+_M_TOP_PAD = -2
+_M_MMAP_MAX = -4
+_THREAD_HEAP_BYTES = 64 * 2**20  # glibc gives threads their memory in heaps of this size
 
 
 def prepare_process() -> None:
@@ -66,10 +68,14 @@ def _exit_on_signal(number: int, frame: FrameType | None) -> NoReturn:
 
 
 def _make_malloc_keep_memory() -> None:
-    """Stops glibc from handing each training step's buffers back to the kernel."""
+    """Stops glibc from handing each training step's buffers back to the kernel.
+
+    Faulting those pages in again takes a tenth of a step of `small`.
+    """
     library, _ = platform.libc_ver()
     if library != "glibc":
         return
     libc = ctypes.CDLL(None)
-    libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-    libc.mallopt(_M_TRIM_THRESHOLD, 128 * 2**20)
+    libc.mallopt(_M_MMAP_MAX, 0)  # a block that is mapped by itself is unmapped when it is freed
+    libc.mallopt(_M_TOP_PAD, _THREAD_HEAP_BYTES)  # or else a thread's empty heap is unmapped
+    libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -9,7 +9,7 @@ import pandas as pd
 from tfbert.kinds import kind_of
 from tfbert.runtime.task import Task
 
-if TYPE_CHECKING:  # it imports TensorFlow
+if TYPE_CHECKING:
     from tfbert.data.records.record_set import RecordSet
 
 

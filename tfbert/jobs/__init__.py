@@ -15,12 +15,6 @@ os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(machine.read_memory_byte
 if machine.count_schedulable_cores() > machine.ALL_CORES:
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(machine.ALL_CORES))
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(machine.ALL_CORES))
-# On a CPU, XLA would also hand sums and elementwise ops to its matrix library, which makes a pass
-# over memory for each. Its own fused loops are faster, and more so with all of AVX-512's width.
-os.environ.setdefault(
-    "XLA_FLAGS",
-    "--xla_cpu_experimental_ynn_fusion_type=individual_dot --xla_cpu_prefer_vector_width=512",
-)
 # Otherwise any job takes all of a GPU's memory at once, even one that only writes records.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 # TensorFlow's own log lines, such as that it found no CUDA, read like errors and would bury ours.

@@ -142,7 +142,7 @@ def _write_report(run: Run, results: Results) -> None:
 
 def _open_records_of_run(run: Run, given_path: str | Path | None) -> "RecordSet":
     """Opens the record set that the run trained on: at this path, or else where it was then."""
-    # These import TensorFlow, which only a fit of the baselines waits for.
+    # Only a fit of the baselines needs these.
     from tfbert.data.records.finding import find_record_set
     from tfbert.data.records.opening import open_record_set
 

@@ -71,7 +71,7 @@ def open_run_records(model: Model) -> "RecordSet | None":
     path = find_records_of_run(model.run.settings, model.run.fingerprints)
     if path is None:
         return None
-    from tfbert.data.records.opening import open_record_set  # loads TensorFlow
+    from tfbert.data.records.opening import open_record_set  # loads pandas
 
     return open_record_set(path, model.vocabulary)
 
