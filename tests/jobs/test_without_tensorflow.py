@@ -1,4 +1,4 @@
-"""On a CPU, a small run predicts without TensorFlow, and gives the results of Keras."""
+"""On a CPU, a small model probes and predicts without TensorFlow, and gives the results of Keras."""
 
 from pathlib import Path
 
@@ -39,6 +39,33 @@ def test_the_commands_and_a_loaded_model_import_only_what_they_need(toy_run, toy
     """
     printed = processes.python(program, without=["tensorflow", "keras", "sklearn", "matplotlib"])
     assert "imported: []" in printed
+
+
+def test_records_and_a_linear_probe_are_made_as_with_tensorflow_at_hand(toy_model, toy_table):
+    flags = [f"--model={toy_model}", f"--data={toy_table}"]
+    probe = ["finetune", *flags, "--num_train_steps=0"]
+    program = f"""
+        from tfbert.cli import main
+        assert main(["make_records", *{flags}, "--pretraining", "--output_dir=pretraining"]) == 0
+        assert main([*{probe}, "--output_dir=without"]) == 0
+    """
+    processes.python(program, without=["tensorflow", "keras"])
+    assert Path("without/report.html").is_file()
+    run = tfbert.finetune(model=toy_model, data=toy_table, num_train_steps=0, output_dir="with")
+    pd.testing.assert_frame_equal(
+        tfbert.load_run("without").predict(TEXTS), tfbert.load_run(run).predict(TEXTS), atol=1e-4
+    )
+
+
+def test_the_command_hides_libraries_from_keras_and_from_no_one_else():
+    program = """
+        from tfbert.cli.process import prepare_process
+        prepare_process()
+        import keras
+        print([name in sys.modules for name in ("jax", "sklearn", "matplotlib")])
+        import sklearn
+    """
+    assert processes.python(program) == "[False, False, False]\n"
 
 
 @pytest.mark.parametrize("options", [{}, {"pooling": "mean", "prefix_id": 1, "head_kind": "bert"}])

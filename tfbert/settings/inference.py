@@ -21,7 +21,9 @@ class _InferenceSettings(WindowSettings, TableSettings):
     task: str | None = flag(
         None, "Which task of a multitask run to use. Default: all that the table has columns for."
     )
-    eval_batch_size: int = flag(128, "The batch size for inference.", at_least=1)
+    eval_batch_size: int = flag(
+        128, "The batch size for inference in Keras. ONNX Runtime chooses its own.", at_least=1
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,18 @@
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from tfbert.heads.blas_threads import one_blas_thread
+
+
+def count_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_the_limit_lasts_until_the_last_of_two_overlapping_fits_ends():
+    with threadpool_limits(2, "blas"):
+        first, second = one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert count_threads() == {1}
+        second.__exit__(None, None, None)
+        assert count_threads() == {2}
