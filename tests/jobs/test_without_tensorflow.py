@@ -1,4 +1,4 @@
-"""On a CPU, a small model probes and predicts without TensorFlow, and gives the results of Keras."""
+"""On a CPU, a small model probes and predicts without TensorFlow, with the results of Keras."""
 
 from pathlib import Path
 
