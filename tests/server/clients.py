@@ -72,9 +72,12 @@ def wait_until(condition):
 
 
 @contextmanager
-def serve_in_thread(model, api_key=None, **limits):
+def serve_in_thread(model, api_key=None, shutdown_seconds=None, **limits):
     app = build_app(model, limits=Limits(**limits), api_key=api_key)
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False))
+    config = uvicorn.Config(
+        app, log_config=None, access_log=False, timeout_graceful_shutdown=shutdown_seconds
+    )
+    server = uvicorn.Server(config)
     with socket.create_server((HOST, 0)) as listener:
         client = Client(listener.getsockname()[1])
         thread = threading.Thread(target=server.run, args=([listener],))

@@ -42,17 +42,17 @@ def model(tea_export):
 
 @pytest.fixture
 def queued(monkeypatch):
-    """Every request that has reached a queue."""
-    requests = []
+    """The future of every request that has reached a queue."""
+    futures = []
     submit = Batcher.submit
 
     def note_request(batcher, request, size):
         future = submit(batcher, request, size)
-        requests.append(request)
+        futures.append(future)
         return future
 
     monkeypatch.setattr(Batcher, "submit", note_request)
-    return requests
+    return futures
 
 
 def post_while_busy(client, model, queued, requests):
@@ -108,6 +108,28 @@ def test_large_requests_hold_up_no_small_one(model, large):
         statuses = [client.post(["tea"]).status, client.post(*large).status]
         model.released.set()
         assert [*statuses, held.result().status] == [200, 429, 200]
+
+
+def test_a_large_request_is_dropped_when_its_client_disconnects(model, queued):
+    with serve_in_thread(model) as client, ThreadPoolExecutor() as pool:
+        pool.submit(client.post, ["hold"] * 33)
+        assert model.is_holding.wait(60)
+        with client.connect() as connection:
+            connection.request("POST", "/predict", json.dumps(["abandoned"] * 33))
+            wait_until(lambda: len(queued) == 2)
+        wait_until(queued[1].cancelled)
+        model.released.set()
+        assert client.post(["tea"] * 33).status == 200
+    assert not any("abandoned" in batch for batch in model.batches)
+
+
+def test_the_deadline_of_a_shutdown_refuses_the_requests_that_are_left(model, queued):
+    with ThreadPoolExecutor() as pool:
+        with serve_in_thread(model, shutdown_seconds=0.1) as client:
+            held = [pool.submit(client.post, ["hold"] * 33) for _ in range(3)]
+            wait_until(lambda: len(queued) == 3)
+        model.released.set()  # only after the server has ended
+    assert [future.result().status for future in held] == [503] * 3
 
 
 def test_a_full_queue_refuses_at_once_and_stays_healthy(model, queued):

@@ -3,11 +3,14 @@
 import asyncio
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Generic, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_CLOSING_SECONDS = 1  # that the end waits for a batch whose requests were all given up
 
 
 class _Waiting(NamedTuple, Generic[Item, Result]):
@@ -20,7 +23,7 @@ class Batcher(Generic[Item, Result]):
     """Runs batches on a thread of its own, so that the event loop stays free.
 
     `run_batch` returns a result for each item, and must not raise. A batch is closed once the sizes
-    of its items reach `batch_size`.
+    of its items reach `batch_size`. An item whose future is cancelled before its turn is not run.
     """
 
     def __init__(
@@ -46,14 +49,16 @@ class Batcher(Generic[Item, Result]):
         return future
 
     def close(self) -> None:
-        """Finishes the items that are waiting, and ends the thread."""
+        """Ends the thread. Call it once every future is done or cancelled."""
         self._queue.put(None)
-        self._thread.join()
+        self._thread.join(_CLOSING_SECONDS)
 
     def _work(self) -> None:
         while batch := self._take_batch():
-            results = self._run_batch([waiting.item for waiting in batch])
-            self._loop.call_soon_threadsafe(self._deliver, batch, results)
+            wanted = [waiting for waiting in batch if not waiting.future.cancelled()]
+            results = self._run_batch([waiting.item for waiting in wanted]) if wanted else []
+            with suppress(RuntimeError):  # the event loop has closed, so nobody is waiting
+                self._loop.call_soon_threadsafe(self._deliver, wanted, results, len(batch))
 
     def _take_batch(self) -> list[_Waiting[Item, Result]]:
         """Waits for one item, and adds those that are there already. It is empty at the end."""
@@ -68,8 +73,10 @@ class Batcher(Generic[Item, Result]):
             size += waiting.size
         return batch
 
-    def _deliver(self, batch: Sequence[_Waiting[Item, Result]], results: Sequence[Result]) -> None:
-        self.pending -= len(batch)
-        for waiting, result in zip(batch, results, strict=True):
+    def _deliver(
+        self, wanted: Sequence[_Waiting[Item, Result]], results: Sequence[Result], taken_count: int
+    ) -> None:
+        self.pending -= taken_count
+        for waiting, result in zip(wanted, results, strict=True):
             if not waiting.future.cancelled():
                 waiting.future.set_result(result)

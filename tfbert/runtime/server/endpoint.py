@@ -40,7 +40,7 @@ class PredictEndpoint:
         self._large = Batcher(self._run_large_request, batch_size=1)
 
     def stop(self) -> None:
-        """Finishes the requests that are waiting, and ends the threads."""
+        """Ends the model's threads, after the last request."""
         self._small.close()
         self._large.close()
 
@@ -55,6 +55,9 @@ class PredictEndpoint:
             reply = await self._predict(scope, receive)
         except ClientDisconnect:
             return
+        except asyncio.CancelledError:  # by uvicorn, at the deadline of a shutdown
+            refusal = RefusalError(HTTPStatus.SERVICE_UNAVAILABLE, "The server is shutting down.")
+            reply = make_error_reply(refusal)
         except Exception as error:
             reply = make_error_reply(error)
         finally:
@@ -73,7 +76,7 @@ class PredictEndpoint:
             return await self._small.submit(request, len(body))
         if self._large.pending >= limits.max_large_requests:
             raise _make_overload_error(f"{limits.max_large_requests:,} large requests")
-        return await self._large.submit(request, len(body))
+        return await _wait_while_connected(self._large.submit(request, len(body)), receive)
 
     def _run_batch(self, requests: Sequence[Request]) -> list[Reply]:
         return reply_to_batch(self._model, self._metrics, requests)
@@ -97,6 +100,19 @@ def check_api_key(scope: Scope, api_key: str | None) -> None:
         raise RefusalError(
             HTTPStatus.UNAUTHORIZED, "Send the API key, in the header `Authorization: Bearer KEY`."
         )
+
+
+async def _wait_while_connected(reply: asyncio.Future[Reply], receive: Receive) -> Reply:
+    """Waits for a reply, and cancels the work for it if the client disconnects first."""
+    disconnect = asyncio.ensure_future(receive())  # after the body, that is the only message
+    try:
+        await asyncio.wait([reply, disconnect], return_when=asyncio.FIRST_COMPLETED)
+        if not reply.done():
+            raise ClientDisconnect
+        return reply.result()
+    finally:
+        reply.cancel()
+        disconnect.cancel()
 
 
 async def _send_reply(reply: Reply, send: Send) -> None:
