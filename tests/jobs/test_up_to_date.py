@@ -115,6 +115,18 @@ def test_the_tables_of_a_task_file_count(command, refused, toy_model):
     assert "earlier result" in refused(*words, "--output_dir=r")
 
 
+def test_every_part_of_a_pattern_counts_beside_a_task_file(command, refused, toy_model):
+    Path("tasks.toml").write_text('[tasks.tea]\ntrain = "t.csv"\n')
+    for part in (Path("parts/a/t.csv"), Path("parts/b/more.csv")):
+        part.parent.mkdir(parents=True)
+        shutil.copy("t.csv", part)
+    words = "make_records", "--dataset=tasks.toml", "--data=parts/*", "--model", toy_model
+    words += "--max_seq_length=16", "--output_dir=r"
+    command(*words)
+    swap_word("parts/b/more.csv")
+    assert "earlier result" in refused(*words)
+
+
 def test_an_input_in_the_output_folder_counts(command, refused, toy_model):
     words = "make_records", "--model", toy_model, "--max_seq_length=16", "--output_dir=r"
     command(*words, "--data=t.csv")

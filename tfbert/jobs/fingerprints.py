@@ -152,6 +152,8 @@ def _list_dataset_files(dataset: str, data: object) -> Iterator[Path]:
         raise _UnknownInputError
 
     folder = task_file.path.parent if data is None else Path(str(data))
+    if not folder.is_dir():  # then it is the train table: one file, or a pattern of parts
+        yield from _list_files(folder)
     tables = []
     for keys in task_file.tasks.values():
         if not isinstance(keys, dict):
