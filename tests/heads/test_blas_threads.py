@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from tfbert.heads.blas_threads import one_blas_thread
@@ -16,3 +20,18 @@ def test_the_limit_lasts_until_the_last_of_two_overlapping_fits_ends():
         assert count_threads() == {1}
         second.__exit__(None, None, None)
         assert count_threads() == {2}
+
+
+def test_a_library_that_loads_during_a_fit_gets_its_threads_back():
+    program = """
+import numpy, threadpoolctl
+from tfbert.heads.blas_threads import one_blas_thread
+[before] = threadpoolctl.threadpool_info()
+with one_blas_thread():
+    import scipy.linalg
+    with one_blas_thread():
+        pass
+after = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+assert after == [before["num_threads"]] * 2, after
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)

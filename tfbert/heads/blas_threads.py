@@ -6,20 +6,24 @@ from contextlib import contextmanager
 
 from threadpoolctl import threadpool_limits
 
-# The limit is the whole process's. Each entry remembers the counts of threads before its block.
-_OPEN_LIMITS: list[threadpool_limits] = []
+# The limit is the whole process's. Each one remembers the counts of threads before its block, for
+# the libraries that were loaded by then.
+_LIMITS_TO_UNDO: list[threadpool_limits] = []
+_OPEN_BLOCKS: list[threadpool_limits] = []
 _LOCK = threading.Lock()
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Limits BLAS within the block. The last block to end restores what the first one found."""
+    """Limits BLAS within the block. The last block to end restores every library's threads."""
     with _LOCK:
-        _OPEN_LIMITS.append(threadpool_limits(1, "blas"))
+        limit = threadpool_limits(1, "blas")
+        _LIMITS_TO_UNDO.append(limit)
+        _OPEN_BLOCKS.append(limit)
     try:
         yield
     finally:
         with _LOCK:
-            limit = _OPEN_LIMITS.pop()
-            if not _OPEN_LIMITS:
-                limit.restore_original_limits()
+            _OPEN_BLOCKS.remove(limit)
+            while _LIMITS_TO_UNDO and not _OPEN_BLOCKS:
+                _LIMITS_TO_UNDO.pop().restore_original_limits()
