@@ -1,5 +1,7 @@
 import datetime
+import gzip
 import json
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +21,9 @@ READERS = {
     "o.jsonl": lambda path: pd.read_json(path, lines=True, **TEXT),
     "o.jsonl.gz": lambda path: pd.read_json(path, lines=True, **TEXT),
     "o.json": lambda path: pd.read_json(path, **TEXT),
+    "o.xlsx.gz": lambda path: pd.read_excel(
+        BytesIO(gzip.decompress(Path(path).read_bytes())), **TEXT
+    ),
     "O.XLSX": lambda path: pd.read_excel(path, **TEXT),
 }
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import IO, Any
 
@@ -92,7 +93,12 @@ def open_output(path: Path) -> Iterator[IO[bytes]]:
         compress = COMPRESSIONS.get(path.suffix.lower())
         if compress:
             file = stack.enter_context(compress(file, "wb"))
-        yield file
+        if compress and Source(path).suffix == ".xlsx":
+            workbook = BytesIO()  # its writer seeks backwards, which a compressed file cannot
+            yield workbook
+            file.write(workbook.getbuffer())
+        else:
+            yield file
 
 
 def holds_lists(path: Path) -> bool:
