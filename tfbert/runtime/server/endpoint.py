@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Sequence
 from http import HTTPStatus
+from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -104,7 +105,8 @@ def check_api_key(scope: Scope, api_key: str | None) -> None:
 
 async def _wait_while_connected(reply: asyncio.Future[Reply], receive: Receive) -> Reply:
     """Waits for a reply, and cancels the work for it if the client disconnects first."""
-    disconnect = asyncio.ensure_future(receive())  # after the body, that is the only message
+    # After the body, the only message that can come is the disconnect.
+    disconnect: asyncio.Future[Any] = asyncio.ensure_future(receive())
     try:
         await asyncio.wait([reply, disconnect], return_when=asyncio.FIRST_COMPLETED)
         if not reply.done():
