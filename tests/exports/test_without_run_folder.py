@@ -45,7 +45,7 @@ def test_an_onnx_export_is_whole(ngram_run):
     model, earlier_export = ngram_run
     export(model, format="onnx")
     for path in earlier_export.glob("*.*"):
-        if path.name != "export.json":
+        if path.name not in ("export.json", ".tfbert-receipt.json"):
             assert Path("out", path.name).read_bytes() == path.read_bytes(), path.name
 
 

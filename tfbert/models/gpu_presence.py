@@ -2,9 +2,12 @@
 
 import importlib.util
 import os
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
+
+from tfbert.io.console import warn
 
 # What NVIDIA's driver leaves on Linux, in a container that was given a GPU, and under WSL.
 _DRIVER_FILES = (Path("/dev/nvidiactl"), Path("/proc/driver/nvidia/version"), Path("/dev/dxg"))
@@ -35,6 +38,25 @@ def has_only_one_cpu() -> bool:
         return False
     config = _get_tensorflow_config()  # only a caller who has imported it can have split the CPU
     return config is None or len(config.list_logical_devices()) == 1
+
+
+def warn_of_idle_gpu() -> None:
+    """Warns if NVIDIA's driver is there, but TensorFlow finds no GPU that the user has not hidden.
+
+    TensorFlow gives its reason only in a log that tfbert's commands turn off.
+    """
+    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if is_hidden or not shutil.which("nvidia-smi"):
+        return
+    import tensorflow as tf
+
+    if tf.config.list_physical_devices("GPU"):
+        return
+    warn(
+        "NVIDIA's driver is installed, but TensorFlow finds no GPU. If there is one, CUDA's "
+        f'libraries may be missing: pip install "tensorflow[and-cuda]=={tf.__version__}". '
+        "Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own reason."
+    )
 
 
 def _get_tensorflow_config() -> Any:

@@ -1,7 +1,5 @@
 """The devices that training runs on: every visible GPU, or else the CPU, on each worker."""
 
-import os
-import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -9,8 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfbert.io.console import warn
 from tfbert.models.cuda_kernels import warn_of_missing_kernels
+from tfbert.models.gpu_presence import warn_of_idle_gpu
 from tfbert.runtime.errors import counted
 from tfbert.training.cluster import Cluster
 from tfbert.training.outcome import CPU_DESCRIPTION
@@ -44,8 +42,7 @@ def choose_devices(plan: Plan, cluster: Cluster) -> Devices:
     strategy = cluster.strategy
     if strategy is None:
         strategy = _create_mirrored_strategy(tuple(device.name for device in local_devices))
-    if not gpus:
-        _warn_of_idle_gpu()
+    warn_of_idle_gpu()
 
     replicas = strategy.num_replicas_in_sync
     return Devices(
@@ -75,18 +72,3 @@ def _describe(gpus: Sequence[_GpuDetails], *, replicas: int, workers: int, dtype
         replication += f" over {workers} workers"
     precision = dtype if dtype == "float32" else f"mixed {dtype}"
     return f"{hardware}, {replication}, {precision}"
-
-
-def _warn_of_idle_gpu() -> None:
-    """Warns if NVIDIA's driver is there, but TensorFlow finds no GPU that the user has not hidden.
-
-    TensorFlow gives its reason only in a log that tfbert's commands turn off.
-    """
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if is_hidden or not shutil.which("nvidia-smi") or tf.config.list_physical_devices("GPU"):
-        return
-    warn(
-        "NVIDIA's driver is installed, but TensorFlow finds no GPU. If there is one, CUDA's "
-        f'libraries may be missing: pip install "tensorflow[and-cuda]=={tf.__version__}". '
-        "Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own reason."
-    )

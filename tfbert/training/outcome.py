@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Generic
 
 from tfbert.io.console import say
-from tfbert.models.gpu_presence import has_gpu
+from tfbert.models.gpu_presence import has_gpu, warn_of_idle_gpu
 from tfbert.models.run.description import Run
 from tfbert.models.run.files import TENSORBOARD_FOLDER
 from tfbert.models.run.results import Point
@@ -37,6 +37,7 @@ def keep_first_weights(
     setup: TrainingSetup[PlanT], run: Run, evaluate: Evaluate | None
 ) -> Outcome[PlanT] | None:
     """Scores the model as it is, which needs no TensorFlow. Only the chief gets an outcome."""
+    warn_of_idle_gpu()
     devices = "a GPU" if has_gpu() else CPU_DESCRIPTION
     announce_training(setup, run, devices)
     if not setup.cluster.is_chief:
