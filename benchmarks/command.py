@@ -49,10 +49,12 @@ def prepare_folder(checkout, folder, data):
         time_command(checkout, folder, command)
 
 
-def print_whole_commands(folders, rounds):
+def print_whole_commands(folders, rounds, only):
     """Prints each command's seconds. `folders` has ours and then release 3's, by checkout."""
     print(format_header("Seconds", "tfbert", "Release 3", "Times as fast"))
     for title, command in _COMMANDS.items():
+        if only not in title:
+            continue
         seconds = {checkout: [] for checkout in folders}
         for _ in range(rounds):
             for checkout, folder in folders.items():
@@ -96,7 +98,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--only", choices=("whole", "overhead"))
+    parser.add_argument("--only", default="", help="overhead, or a part of a command's title")
     flags = parser.parse_args()
 
     with TemporaryDirectory() as scratch:
@@ -105,8 +107,8 @@ def main():
         for checkout, folder in folders.items():
             prepare_folder(checkout, folder, flags.data)
         if flags.only != "overhead":
-            print_whole_commands(folders, flags.rounds)
-        if flags.only != "whole":
+            print_whole_commands(folders, flags.rounds, flags.only)
+        if flags.only in ("", "overhead"):
             print_overhead(folders[ROOT], flags.rounds)
 
 

@@ -24,6 +24,8 @@ _TINY = "google/bert_uncased_L-2_H-128_A-2"
 sys.path.insert(0, str(ROOT))
 os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
 os.environ["KERAS_BACKEND"] = "tensorflow"
+# An installed package has its bytecode, so a timed command must not compile its source each time.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def call_in_new_process(function, *arguments):

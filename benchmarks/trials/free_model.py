@@ -44,18 +44,19 @@ def make_model_free():
     """Makes the model skip its encoder in training. It is still scored as it is."""
     import tensorflow as tf
 
-    from tfbert.models.multitask_model import MultitaskModel
+    from tfbert.models.multitask_model import ForwardPass, MultitaskModel
 
-    real_call = MultitaskModel.__call__
+    real_run_packed = MultitaskModel.run_packed
 
-    def call(model, packed, examples, **options):
-        is_scoring = options.get("seed") is None
+    def run_packed(model, packed, examples, seed=None, perturbation=None):
+        is_scoring = seed is None
         if is_scoring:
-            return real_call(model, packed, examples=examples, **options)
+            return real_run_packed(model, packed, examples, seed, perturbation)
         bias = model.heads[0].weights[-1]
-        return {task: tf.zeros([*rows.shape, 1]) + bias for task, rows in examples.items()}
+        logits = {task: tf.zeros([*rows.shape, 1]) + bias for task, rows in examples.items()}
+        return ForwardPass(logits, {})
 
-    MultitaskModel.__call__ = call
+    MultitaskModel.run_packed = run_packed
 
 
 if __name__ == "__main__":
