@@ -60,7 +60,8 @@ def load_exported_model():
 
 def fit_classifier():
     table = pd.read_csv("train.csv")
-    return tfbert.BertClassifier("tiny", num_train_steps=0).fit(table["text"], table["label"])
+    classifier = tfbert.BertClassifier("tiny", settings={"num_train_steps": 0})
+    return classifier.fit(table["text"], table["label"])
 
 
 # Each returns the function to time, which takes a list of texts.
@@ -118,7 +119,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="has suite/ and wnut17/")
     parser.add_argument("--rows", type=int, default=100_000, help="of the larger table")
-    parser.add_argument("--only", default="", help="only the entry points whose names have this")
+    parser.add_argument("--only", nargs="+", default=[""], help="parts of entry points' names")
     flags = parser.parse_args()
     data = flags.data.resolve()
 
@@ -127,7 +128,7 @@ def main():
         folder = Path(name)
         prepare_models(data, folder)
         for title in (*_COMMANDS, *_PYTHON_CALLS):
-            if flags.only not in title:
+            if not any(part in title for part in flags.only):
                 continue
             cells = []
             for row_count in (_FEW_ROWS, flags.rows):
@@ -139,7 +140,7 @@ def main():
                 cells.append(f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}")
             print(format_row(title, *cells), flush=True)
         for title, command in _COMMANDS_WITHOUT_ROWS.items():
-            if flags.only in title:
+            if any(part in title for part in flags.only):
                 print(format_row(title, f"{time_command(command, folder):.1f}", ""), flush=True)
 
 

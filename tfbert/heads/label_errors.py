@@ -5,11 +5,13 @@ ensemble of a linear probe and an n-gram model, so that no row is judged by a mo
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from tfbert.heads.blas_threads import one_blas_thread
 from tfbert.heads.calibration.temperature import compute_calibration_losses
 from tfbert.heads.calibration.thresholds import tune_thresholds
 from tfbert.heads.linear_probe.cross_validation import (
@@ -25,6 +27,7 @@ from tfbert.kinds.probabilities import mark_known_labels
 from tfbert.runtime.activations import softmax
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
+from tfbert.runtime.threads import run_in_background
 from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.runtime.vocabulary import Vocabulary
 
@@ -106,10 +109,8 @@ def _cross_validate_ensemble(task: Task, rows: LabelledRows, vocabulary: Vocabul
     """Returns each row's logits from a linear probe and an n-gram model that have not seen it."""
     folds = assign_folds(task, rows.labels, groups=rows.keys)
     head = kind_of(task).build_head_config(task, rows.labels)
-    probe_outputs = predict_out_of_fold(
-        make_fitter(task, head), head, ProbeRows(rows.vectors, rows.labels), folds
-    )
-    ngram_outputs = cross_validate_ngrams(
+    predict_with_ngrams = partial(
+        cross_validate_ngrams,
         task,
         tokenizer=build_tokenizer(vocabulary, task.clean),
         texts=rows.texts,
@@ -118,6 +119,13 @@ def _cross_validate_ensemble(task: Task, rows: LabelledRows, vocabulary: Vocabul
         fit=fit_output_models,
         blank=np.zeros(head.outputs),
     )
+    # Each takes one core. The limit keeps their rounding the same, whichever of them ends first.
+    with one_blas_thread():
+        ngram_job = run_in_background(predict_with_ngrams)
+        probe_outputs = predict_out_of_fold(
+            make_fitter(task, head), head, ProbeRows(rows.vectors, rows.labels), folds
+        )
+        ngram_outputs = ngram_job.result()
 
     stride = len(rows.labels) // _MAX_ROWS_TO_FIT_ENSEMBLE + 1
 
