@@ -8,9 +8,6 @@ PEER := $(VENV)/pytorch
 SERVERS := $(VENV)/servers
 SPARK := $(VENV)/spark
 
-# The tests start many processes, each of which would compile the package again.
-unexport PYTHONDONTWRITEBYTECODE
-
 .PHONY: demo test opt-in node spark floors lint benchmark quality
 
 demo: $(VENV)/.installed
