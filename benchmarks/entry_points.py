@@ -123,12 +123,15 @@ def main():
     flags = parser.parse_args()
     data = flags.data.resolve()
 
+    def is_chosen(title):
+        return any(part in title for part in flags.only)
+
     print(format_header("Seconds", f"{_FEW_ROWS} rows", f"{flags.rows:,} rows"))
     with TemporaryDirectory() as name:
         folder = Path(name)
         prepare_models(data, folder)
         for title in (*_COMMANDS, *_PYTHON_CALLS):
-            if not any(part in title for part in flags.only):
+            if not is_chosen(title):
                 continue
             cells = []
             for row_count in (_FEW_ROWS, flags.rows):
@@ -140,7 +143,7 @@ def main():
                 cells.append(f"{seconds:.2g}" if seconds < 10 else f"{seconds:.0f}")
             print(format_row(title, *cells), flush=True)
         for title, command in _COMMANDS_WITHOUT_ROWS.items():
-            if any(part in title for part in flags.only):
+            if is_chosen(title):
                 print(format_row(title, f"{time_command(command, folder):.1f}", ""), flush=True)
 
 

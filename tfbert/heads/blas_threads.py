@@ -9,21 +9,23 @@ from threadpoolctl import threadpool_limits
 # The limit is the whole process's. Each one remembers the counts of threads before its block, for
 # the libraries that were loaded by then.
 _LIMITS_TO_UNDO: list[threadpool_limits] = []
-_OPEN_BLOCKS: list[threadpool_limits] = []
 _LOCK = threading.Lock()
+_open_block_count = 0
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Limits BLAS within the block. The last block to end restores every library's threads."""
+    global _open_block_count
     with _LOCK:
-        limit = threadpool_limits(1, "blas")
-        _LIMITS_TO_UNDO.append(limit)
-        _OPEN_BLOCKS.append(limit)
+        _LIMITS_TO_UNDO.append(threadpool_limits(1, "blas"))
+        _open_block_count += 1
     try:
         yield
     finally:
         with _LOCK:
-            _OPEN_BLOCKS.remove(limit)
-            while _LIMITS_TO_UNDO and not _OPEN_BLOCKS:
-                _LIMITS_TO_UNDO.pop().restore_original_limits()
+            _open_block_count -= 1
+            if _open_block_count == 0:
+                for limit in reversed(_LIMITS_TO_UNDO):
+                    limit.restore_original_limits()
+                _LIMITS_TO_UNDO.clear()

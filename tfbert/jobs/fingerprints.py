@@ -152,8 +152,6 @@ def _list_dataset_files(dataset: str, data: object) -> Iterator[Path]:
         raise _UnknownInputError
 
     folder = task_file.path.parent if data is None else Path(str(data))
-    if not folder.is_dir():  # then it is the train table: one file, or a pattern of parts
-        yield from _list_files(folder)
     tables = []
     for keys in task_file.tasks.values():
         if not isinstance(keys, dict):
@@ -161,7 +159,8 @@ def _list_dataset_files(dataset: str, data: object) -> Iterator[Path]:
         names = [str(keys[key]) for key in _TASK_FILE_KEYS if key in keys]
         tables += [localize_relative(folder, name) for name in names]
     tables = [table for table in tables if is_found(table)]
-    if data is not None and not any(table.is_relative_to(folder) for table in tables):
+    holds_named_tables = folder.is_dir() and any(table.is_relative_to(folder) for table in tables)
+    if data is not None and not holds_named_tables:  # then `data` is the train table itself
         tables.append(folder)
     for table in tables:
         yield from _list_files(table)

@@ -45,8 +45,7 @@ def warn_of_idle_gpu() -> None:
 
     TensorFlow gives its reason only in a log that tfbert's commands turn off.
     """
-    is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    if is_hidden or not shutil.which("nvidia-smi"):
+    if _are_gpus_hidden() or not shutil.which("nvidia-smi"):
         return
     import tensorflow as tf
 
@@ -66,12 +65,14 @@ def _get_tensorflow_config() -> Any:
     return config if hasattr(config, "get_visible_devices") else None
 
 
-def _may_have_cuda_device() -> bool:
+def _are_gpus_hidden() -> bool:
     # CUDA reads the list only up to its first invalid entry.
     first_device = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0].strip()
-    if not first_device or first_device.startswith("-"):
-        return False
-    return any(path.exists() for path in _DRIVER_FILES)
+    return not first_device or first_device.startswith("-")
+
+
+def _may_have_cuda_device() -> bool:
+    return not _are_gpus_hidden() and any(path.exists() for path in _DRIVER_FILES)
 
 
 def _has_device_plugin() -> bool:

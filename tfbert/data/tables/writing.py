@@ -93,7 +93,7 @@ def open_output(path: Path) -> Iterator[IO[bytes]]:
         compress = COMPRESSIONS.get(path.suffix.lower())
         if compress:
             file = stack.enter_context(compress(file, "wb"))
-        if compress and Source(path).suffix == ".xlsx":
+        if compress and Source(path).suffix in WORKBOOK_SUFFIXES:
             workbook = BytesIO()  # its writer seeks backwards, which a compressed file cannot
             yield workbook
             file.write(workbook.getbuffer())

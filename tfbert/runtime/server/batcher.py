@@ -10,7 +10,8 @@ from typing import Generic, NamedTuple, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CLOSING_SECONDS = 1  # that the end waits for a batch whose requests were all given up
+# A batch that still runs at the end has no client left, so `close` waits only this long for it.
+_CLOSING_SECONDS = 1
 
 
 class _Waiting(NamedTuple, Generic[Item, Result]):
