@@ -26,7 +26,7 @@ node: $(VENV)/.installed-dev
 	npm install --prefix tests/node --no-package-lock --ignore-scripts
 	TFBERT_NODE_DATA="$(abspath $(DATA_FOLDER))" $(BIN)/python -m pytest tests/node -rP $(FLAGS)
 
-# The tests that run docs/spark.md with PySpark and MLflow, which `make test` skips. They need Java.
+# The tests that run docs/how-to/spark.md with PySpark and MLflow, which `make test` skips. They need Java.
 spark: $(VENV)/.installed-dev $(SPARK)/.installed
 	TFBERT_SPARK_PYTHON="$(abspath $(SPARK))/bin/python" $(BIN)/python -m pytest tests/spark -rP $(FLAGS)
 

@@ -8,13 +8,13 @@ from tfbert.cli.help import format_help, group_flags
 from tfbert.settings.commands import SETTINGS_BY_COMMAND
 from tfbert.settings.flags import get_choices
 
-PAGE = Path(__file__).with_name("flags.md")
+PAGE = Path(__file__).parent / "reference/flags.md"
 _INTRODUCTION = """# Flags
 
-Each flag is also a keyword of its command's function [in Python](python.md). A flag that
+Each flag is also a keyword of its command's function [in Python](../how-to/python.md). A flag that
 several commands share is described under the first. `python -m docs.make_flags` makes this page
-from the settings. A path may also be a [URL](buckets.md). `--json` is no keyword: it prints
-[the result for a program](automation.md#json).
+from the settings. A path may also be a [URL](../how-to/cloud-storage.md). `--json` is no keyword: it prints
+[the result for a program](../how-to/automation.md#json).
 """
 _TABLE_HEADER = "| Flag | Meaning |\n|---|---|\n"
 # The grid's two settings that are not written as flags.

@@ -22,7 +22,7 @@ PAGES = [
     ROOT / "CHANGELOG.md",
     ROOT / "CONTRIBUTING.md",
     ROOT / "records/README.md",
-    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("docs/**/*.md")),
 ]
 
 
@@ -81,7 +81,7 @@ def test_the_notebook_runs_from_its_table_to_the_export(toy_model, monkeypatch):
     for module in [name for name in sys.modules if re.match(r"predict$|tfbert_serving", name)]:
         monkeypatch.delitem(sys.modules, module)
 
-    cells = json.loads((ROOT / "docs/notebook.ipynb").read_text())["cells"]
+    cells = json.loads((ROOT / "docs/tutorials/notebook.ipynb").read_text())["cells"]
     code = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     code = code.replace('model="tiny"', f"model={str(toy_model)!r}, num_train_steps=0")
     statements, _, last_line = code.rpartition("\n")

@@ -72,7 +72,7 @@ def test_the_ngram_svm_is_scikit_learn_s_on_repeated_rows():
     task = Task("t", classes=("a", "b"))
     _, model = fit_output_models(task, sparse.csr_array(features), labels, repeats * 1.0)
 
-    # NBSVM, as docs/ngrams.md has it, on a table in which each row stands `repeats` times.
+    # NBSVM, as the manual has it, on a table in which each row stands `repeats` times.
     x = np.repeat(features, repeats, axis=0)
     y = np.repeat(labels, repeats)
     share = x[y == 1].sum() / x.sum()

@@ -33,7 +33,7 @@ def on_top(encoder, layer, output="pooled_output"):
 
 @pytest.mark.xla
 def test_the_manual_s_example_learns_and_its_file_opens_in_a_new_process(toy_model, capsys):
-    manual = (Path(__file__).parents[2] / "docs/keras.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/how-to/keras.md").read_text()
     example = re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]
     assert len([line for line in example.splitlines() if line]) <= 10
     texts, labels = zip(*toys.reviews(400), strict=True)

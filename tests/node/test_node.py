@@ -38,7 +38,8 @@ console.log(JSON.stringify({ ids, probabilities: Array.from(probabilities.data) 
 
 def run_node(runtime, ending):
     """Runs the docs' code and then `ending`, on out/model. Returns the last line's JSON."""
-    [code] = re.findall(r"```js\n(.*?)```", (HERE / "../../docs/serving.md").read_text(), re.DOTALL)
+    page = (HERE / "../../docs/how-to/onnx.md").read_text()
+    [code] = re.findall(r"```js\n(.*?)```", page, re.DOTALL)
     Path("main.mjs").write_text(code.replace("onnxruntime-node", runtime) + ending)
     if not Path("node_modules").exists():
         Path("node_modules").symlink_to(HERE / "node_modules")

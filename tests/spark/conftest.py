@@ -1,4 +1,4 @@
-"""Tests that run docs/spark.md with PySpark and MLflow. They run only when asked.
+"""Tests that run docs/how-to/spark.md with PySpark and MLflow. They run only when asked.
 
 make spark
 """

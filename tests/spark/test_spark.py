@@ -1,4 +1,4 @@
-"""The code of docs/spark.md gives the results of `predict`, where tfbert is not installed."""
+"""The manual's Spark code gives the results of `predict`, where tfbert is not installed."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from tests.runtime.column_helpers import assert_same_table, make_rows, predict_t
 from tests.toy_runs import make_run
 
 HERE = Path(__file__).parent
-PAGE = (HERE / "../../docs/spark.md").read_text()
+PAGE = (HERE / "../../docs/how-to/spark.md").read_text()
 SPARK_JOB, LOG_MODEL, LOAD_MODEL = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 PARTS = 6
 

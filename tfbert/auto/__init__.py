@@ -1,5 +1,5 @@
 """`finetune --minutes`: chooses the length and the training for a time budget.
 
 With `--model auto`, it chooses the encoder too. `choosing.choose` has the steps in order, and
-docs/recipe.md has them in words.
+docs/how-to/auto.md has them in words.
 """

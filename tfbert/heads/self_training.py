@@ -1,7 +1,8 @@
 """Zero-shot and few-shot classification: a linear probe that learns from more than the labels.
 
 Each class's name counts as a few labelled rows. Then, in rounds of self-training, the probe's surer
-predictions for unlabelled texts join the rows as pseudo-labels. docs/few-labels.md has the figures.
+predictions for unlabelled texts join the rows as pseudo-labels.
+docs/tutorials/few-shot.md shows the workflow.
 """
 
 from collections.abc import Sequence

@@ -13,7 +13,7 @@ from tfbert.settings.flags import flag
 
 @dataclass(frozen=True, kw_only=True)
 class StudySettings(Settings):
-    """The flags of the methods that docs/studies.md compares. All are off by default."""
+    """The flags of the methods that the two studies compare. All are off by default."""
 
     head: HeadKind | None = flag(
         None,

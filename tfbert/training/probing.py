@@ -31,7 +31,7 @@ from tfbert.training.workload import measure_workload
 # A probe's weights are large, so the encoder's first steps would throw its logits about. Scaling
 # them down changes no prediction.
 _DAMPING = Scaling(factor=1 / 3)
-# A smaller dev split is often lucky, and has chosen the weights too. See docs/recipe.md.
+# A smaller dev split makes calibration overconfident, because it also selected the checkpoint.
 _MIN_DEV_ROWS = 100
 _MAX_ROWS_BESIDE_DEV = 1024  # that are cross-validated beside a small dev split
 

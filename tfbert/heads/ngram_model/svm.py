@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy  # it loads each subpackage on first use
 
-# The suite's scores hardly move around these four. See docs/ngrams.md.
+# The suite's scores hardly move around these four. See docs/reference/ngram-model.md.
 _SVM_COST = 0.5
 _LOG_RATIO_POWER = 0.75
 _MIN_LOG_RATIO = 0.1

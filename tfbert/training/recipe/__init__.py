@@ -5,5 +5,5 @@
 - `pretraining` has the defaults of `pretrain`.
 - `draft` collects the values.
 
-docs/recipe.md has the rules in words, and the experiments that settled them.
+docs/reference/recipe.md has the rules in words, with their reasons.
 """

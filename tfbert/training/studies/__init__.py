@@ -1,7 +1,7 @@
 """The methods of the two studies that tfbert reproduces. A run has each only if a flag asks for it.
 
 One study fine-tunes on the Fine Foods reviews, and the other on CS224N's three tasks at once.
-docs/studies.md has their results, and docs/multitask.md explains the methods.
+docs/benchmarks/studies.md has their results, and docs/how-to/multitask.md explains the methods.
 
     task_prefixes.py   --task_prefix: a token after [CLS] that names the task
     loss_weights.py    --loss_weighting: fixed or learned weights for the tasks' losses
