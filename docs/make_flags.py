@@ -11,10 +11,10 @@ from tfbert.settings.flags import get_choices
 PAGE = Path(__file__).parent / "reference/flags.md"
 _INTRODUCTION = """# Flags
 
-Each flag is also a keyword of its command's function [in Python](../how-to/python.md). A flag that
-several commands share is described under the first. `python -m docs.make_flags` makes this page
-from the settings. A path may also be a [URL](../how-to/cloud-storage.md). `--json` is no keyword: it prints
-[the result for a program](../how-to/automation.md#json).
+Each flag is also a keyword of its command's function [in Python](../how-to/python.md), except
+`--json`, which prints [the result for a program](../how-to/automation.md#json). A path may also be
+a [URL](../how-to/cloud-storage.md). A flag that several commands share is described under the
+first of them. `python -m docs.make_flags` generates this page from the settings.
 """
 _TABLE_HEADER = "| Flag | Meaning |\n|---|---|\n"
 # The grid's two settings that are not written as flags.
