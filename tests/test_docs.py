@@ -43,10 +43,11 @@ def test_every_link_leads_to_a_file_and_a_heading(page):
 
 def test_every_command_in_the_docs_has_real_flags():
     text = "\n".join(page.read_text() for page in PAGES).replace("\\\n", " ")
-    commands = re.findall(r"^    (?:tfbert |python scripts/)(\w+)(?:\.py)?(.*)", text, re.MULTILINE)
+    blocks = "\n".join(re.findall(r"^ *```sh\n(.*?)```", text, re.MULTILINE | re.DOTALL))
+    commands = re.findall(r"^ *(?:tfbert |python scripts/)(\w+)(?:\.py)?([^>|&\n]*)", blocks, re.M)
     assert len(commands) > 40
-    for verb, rest in commands:
-        parse_arguments([verb, *shlex.split(rest.replace("SEED", "1"), comments=True)])
+    for command, rest in commands:
+        parse_arguments([command, *shlex.split(rest.replace("SEED", "1"), comments=True)])
 
 
 def examples(page):
