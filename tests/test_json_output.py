@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -100,3 +103,19 @@ def test_a_fault_or_a_signal_still_leaves_a_document(error, status, monkeypatch,
 def test_numbers_that_json_lacks_become_null():
     text = format_strict_json({"a": [float("nan"), float("-inf"), 0.1], "b": "NaN"})
     assert parse(text) == {"a": [None, None, 0.1], "b": "NaN"}
+
+
+def test_a_reader_that_has_left_changes_neither_the_status_nor_the_message():
+    read_end, write_end = os.pipe()
+    os.close(read_end)
+    ended = subprocess.run(
+        [sys.executable, "-m", "tfbert", "predict", "--no_such_flag", "--json"],
+        stdout=write_end,
+        stderr=subprocess.PIPE,
+        text=True,
+        cwd=Path(__file__).parents[1],
+    )
+    os.close(write_end)
+    assert ended.returncode == 2
+    assert ended.stderr.startswith("error: ")
+    assert "BrokenPipeError" not in ended.stderr

@@ -118,3 +118,16 @@ def test_only_a_large_whole_encoder_is_told_to_prune(toy_run, changes, teachers,
     run = replace(run, model=model, settings=run.settings | {"teacher": teachers})
     commands = [advice.command for advice in suggest_pruning(run, [make_findings()])]
     assert commands == ([f"distill --teacher {toy_run} --speedup 6"] if is_suggested else [])
+
+
+@pytest.mark.parametrize("length", [[], ["--num_train_steps=40"], ["--num_train_epochs=1"]])
+def test_finetune_with_a_time_budget_is_advised_more_steps_with_its_more_time(toy_run, length):
+    run = read_run(toy_run)
+    run = replace(run, settings=run.settings | {"minutes": 5})
+    history = [
+        Point("dev", step, 0, {"overall": score, "label/loss": 1 - score})
+        for step, score in ((20, 0.5), (40, 0.9))
+    ]
+    results = Results("", "", Kept(40, False, True), history, {}, flags=["--minutes=5", *length])
+    [advice] = advise(run, results, [make_findings()])
+    assert advice.command == "finetune --minutes=10 --num_train_steps=80"

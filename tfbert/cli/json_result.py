@@ -1,5 +1,8 @@
 """The document that `--json` prints."""
 
+import os
+import sys
+
 from tfbert.io.job_log import JobLog
 from tfbert.io.json_and_toml import format_strict_json
 
@@ -27,4 +30,9 @@ def print_json_result(command: str | None, log: JobLog, status: int, error: str 
         "warnings": log.warnings,
         "result": log.result or None,
     }
-    print(format_strict_json(document), flush=True)
+    try:
+        print(format_strict_json(document), flush=True)
+    except BrokenPipeError:
+        # The reader has left, which does not change how the command ended. Python would fail
+        # again as it flushes at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -24,12 +24,14 @@ _MAX_TEXT_COLUMNS = 256  # as many as 512 tokens have room for
 
 
 class BertClassifier(ClassifierMixin, FinetunedEstimator):
-    """Fine-tunes a BERT to give each text or pair a class or, for a matrix of 0 and 1, labels.
+    """A scikit-learn classifier that fine-tunes a BERT on texts or pairs.
 
-        BertClassifier("tiny").fit(texts, labels).predict(["My favourite tea."])
+    The labels are a class for each row or, for multi-label data, a matrix of 0 and 1. Most
+    parameters are keywords of `finetune`, and None leaves one to the recipe. `settings` holds any
+    other keywords. With `output_dir`, each fit keeps its run there, and `run_` is the run's folder.
 
-    Most parameters are keywords of finetune, and None leaves one to the recipe. `settings` holds
-    any others. With `output_dir`, each fit keeps its run there, and `run_` is its folder.
+    Example:
+        >>> BertClassifier("tiny").fit(texts, labels).predict(["My favourite tea."])
     """
 
     def __sklearn_tags__(self) -> Tags:

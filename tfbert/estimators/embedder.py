@@ -21,11 +21,12 @@ from tfbert.runtime.choices import Pooling
 
 
 class BertEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, TextEstimator):
-    """Turns each text or pair into an encoder's vector.
-
-        make_pipeline(BertEmbedder("tiny"), LogisticRegression()).fit(texts, labels)
+    """A scikit-learn transformer that turns each text or pair into an encoder's embedding.
 
     The parameters are those of `load_run` and of `TrainedModel.embed`.
+
+    Example:
+        >>> make_pipeline(BertEmbedder("tiny"), LogisticRegression()).fit(texts, labels)
     """
 
     def __init__(

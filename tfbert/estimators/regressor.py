@@ -12,9 +12,12 @@ from tfbert.runtime.task import Task
 
 
 class BertRegressor(RegressorMixin, FinetunedEstimator):
-    """Fine-tunes a BERT to give each text or pair a number. It has BertClassifier's parameters.
+    """A scikit-learn regressor that fine-tunes a BERT on texts or pairs.
 
-    BertRegressor("tiny").fit(texts, prices).predict(["My favourite tea."])
+    It has the parameters of `BertClassifier`.
+
+    Example:
+        >>> BertRegressor("tiny").fit(texts, prices).predict(["My favourite tea."])
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

@@ -57,9 +57,12 @@ from tfbert.training.tf_config import join_cluster
 @takes_urls("output_dir")
 @keeps_receipt
 def distill(settings: DistillSettings) -> Path:
-    """Has the teacher label texts, trains the student on them, and returns the student's run.
+    """Trains a student on a teacher's soft labels, and returns the student's run folder.
 
-    distill(teacher="runs/large", speedup=6, minutes=5)
+    With `speedup`, the student is the teacher itself after structured pruning.
+
+    Example:
+        >>> distill(teacher="runs/large", speedup=6, minutes=5)
     """
     with join_cluster() as cluster:
         return _distill(with_default_student(settings), cluster)

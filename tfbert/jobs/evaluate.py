@@ -56,22 +56,30 @@ _PAGE_SUFFIXES = (".html", ".htm")
 @takes_urls("output_file")
 @keeps_receipt
 def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
-    """Returns `{TASK: {metric: value}, "overall": value}`, and writes any output file.
+    """Scores one run or several on a labelled table, and writes any output file.
 
-    If the run has trained on some rows, "trained rows" counts them, and "without trained rows"
-    has the scores of the others. "by COLUMN" lists the slices. "other runs" has the same for each
-    run after the first, by its name, with its "paired difference". For a classifier that abstains,
-    "at min confidence" has its threshold, and its precision and coverage without trained rows.
+    Returns:
+        A dict, `{TASK: {metric: value}, "overall": value}`, with these further keys.
 
-    "confidence intervals" and "scores by class" are of the "scored rows", which no run has trained
-    on. There are also "drift from dev" and "warning messages". With `fail_if_worse`, the result has
-    a "gate verdict", and a failed gate raises `WorseRunError`, which carries the result.
+        - "confidence intervals" and "scores by class" are computed on the "scored rows", which
+          are those that no run has trained on.
+        - "drift from dev" compares the rows with the dev set, and "warning messages" lists the
+          warnings.
+        - "trained rows" counts any rows that the run has trained on, and "without trained rows"
+          has the scores of the others.
+        - "by COLUMN" lists the slices of each column in `by`.
+        - "other runs" has the result of each run after the first, with its "paired difference".
+        - "at min confidence" has the threshold, precision and coverage of a classifier that
+          abstains.
+        - "gate verdict" is there with `fail_if_worse`.
+        - "each task" has each task's own result, if a multitask run is scored without `task`.
+          "skipped tasks" then says why any task was left out.
 
-    Without `task`, a multitask run is scored on every task that the table has labels for. Then
-    "each task" has the result that each would give by itself, with the keys above, and "skipped
-    tasks" says why each of the others was left out.
+    Raises:
+        WorseRunError: With `fail_if_worse`, a later run is worse than the first.
 
-        evaluate(run="runs/a", data="labelled.csv")["overall"]
+    Example:
+        >>> evaluate(run="runs/a", data="labelled.csv")["overall"]
     """
     _check_output(settings, map(Path, settings.runs))  # before any model is downloaded
     models = [open_model(run, is_trained=True).load() for run in settings.runs]

@@ -25,9 +25,12 @@ from tfbert.settings.export import ExportSettings
 @takes_urls("output_dir")
 @keeps_receipt
 def export(settings: ExportSettings) -> Path:
-    """Writes the export, says how to load it and where it differs, and returns its folder.
+    """Exports a run in the chosen format, and returns the export's folder.
 
-    export(run="runs/a", format="onnx", quantize="int8")
+    It prints how to load the export, and where its predictions may differ from the run's.
+
+    Example:
+        >>> export(run="runs/a", format="onnx", quantize="int8")
     """
     model = open_model(settings.run, is_trained=True).load(embeds=True)
     return export_model(model, settings)

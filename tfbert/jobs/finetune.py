@@ -39,7 +39,10 @@ from tfbert.training.tf_config import join_cluster
 def finetune(settings: FinetuneSettings) -> Path:
     """Fine-tunes a model, scores it, writes its report, and returns the run's folder.
 
-    finetune(model="tiny", data="reviews.csv", text="body", label="stars")
+    `data` may be a file or a DataFrame. An unfinished run in `output_dir` is resumed.
+
+    Example:
+        >>> finetune(model="tiny", data="reviews.csv", text="body", label="stars")
     """
     return run_finetuning(settings, path=None)
 

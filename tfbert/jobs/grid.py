@@ -37,9 +37,12 @@ _MAX_FAILURES_LISTED = 6
 @takes_keywords(GridSettings)
 @takes_urls("output_dir")
 def grid(settings: GridSettings) -> Path:
-    """Runs and compares the cells, and returns the grid's folder. Failed runs raise at the end.
+    """Trains every cell of a grid with several seeds, compares them, and returns the folder.
 
-    grid(file="rates.toml", seeds=3, base={"data": "reviews.csv"})
+    A run that fails does not stop the others, and raises `TfbertError` at the end.
+
+    Example:
+        >>> grid(file="rates.toml", seeds=3, base={"data": "reviews.csv"})
     """
     with TemporaryDirectory() as folder:
         base = _write_dataframes(settings.base or {}, Path(folder))

@@ -84,9 +84,10 @@ class _Contents:
 @takes_urls("output_dir")
 @keeps_receipt
 def make_records(settings: MakeRecordsSettings) -> Path:
-    """Writes a record set, and returns its folder.
+    """Tokenizes a table or plain text into a record set of TFRecords, and returns its folder.
 
-    make_records(data="reviews.csv", text="body", label="stars")
+    Example:
+        >>> make_records(data="reviews.csv", text="body", label="stars")
     """
     folder = write_record_set(settings)
     next_job = "pretrain" if settings.pretraining else "finetune"

@@ -47,12 +47,13 @@ class _Input(NamedTuple):
 @takes_urls("output_file")
 @keeps_receipt
 def predict(settings: PredictSettings) -> Path:
-    """Writes the input's table as it came, with the predictions after it, and returns that file.
+    """Writes the input table with columns of predictions added, and returns the file's path.
 
     Without `task`, a multitask run writes `TASK_prediction` and so on, for each task that the table
     has texts for.
 
-        predict(run="runs/a", data="new.csv", output_file="out.csv")
+    Example:
+        >>> predict(run="runs/a", data="new.csv", output_file="out.csv")
     """
     output_file = Path(settings.output_file)
     read_files = [settings.data, *find_model_files(Path(settings.run))]

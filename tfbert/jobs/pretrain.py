@@ -24,9 +24,10 @@ from tfbert.training.tf_config import join_cluster
 @takes_urls("output_dir")
 @keeps_receipt
 def pretrain(settings: PretrainSettings) -> Path:
-    """Pretrains a model further, scores it, writes its report, and returns the run's folder.
+    """Continues a model's pretraining with MLM and NSP, and returns the run's folder.
 
-    pretrain(model="tiny", records="records/reviews-pretraining")
+    Example:
+        >>> pretrain(model="tiny", records="records/reviews-pretraining")
     """
     with join_cluster() as cluster:
         path = find_record_set(settings.records, "pretraining")

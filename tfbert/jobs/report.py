@@ -42,11 +42,12 @@ if TYPE_CHECKING:  # a report of stored baselines needs no TensorFlow
 @takes_keywords(ReportSettings)
 @takes_urls("run")
 def report(settings: ReportSettings) -> Path:
-    """Prints the run's summary, writes its report.html again, and returns that file.
+    """Prints a run's summary, rebuilds its report.html, and returns that file's path.
 
     Any baselines that the run lacks are fitted first.
 
-        report(run="runs/a")
+    Example:
+        >>> report(run="runs/a")
     """
     run = read_run(Path(settings.run))
     open_records = cache(partial(_open_records_of_run, run, settings.records))

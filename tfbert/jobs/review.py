@@ -66,9 +66,13 @@ class _Predictions:
 @takes_urls("output_file")
 @keeps_receipt
 def review(settings: ReviewSettings) -> Path:
-    """Writes the table as it came, with `suggested_label` and `reason`, and returns that file.
+    """Ranks a table's rows for active learning and by likely label errors, and returns the file.
 
-    review(data="texts.csv", rows=100, output_file="next.csv")
+    The file is the input table with those rows on top, and with the new columns `suggested_label`
+    and `reason`.
+
+    Example:
+        >>> review(data="texts.csv", rows=100, output_file="next.csv")
     """
     output_file = Path(settings.output_file)
     check_output_file(output_file, settings.overwrite, [settings.data])

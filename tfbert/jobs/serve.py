@@ -11,11 +11,13 @@ from tfbert.settings.serve import ServeSettings
 
 @takes_keywords(ServeSettings)
 def serve(settings: ServeSettings) -> None:
-    """Serves the model until SIGTERM or Ctrl-C. It runs on the CPU, with ONNX Runtime.
+    """Serves a model over HTTP until SIGTERM or Ctrl-C. It runs on the CPU, with ONNX Runtime.
 
-    Several workers are new processes, so a script needs `if __name__ == "__main__"` around this.
+    With several workers, each is a new process, so a script must call this under
+    `if __name__ == "__main__"`.
 
-        serve(run="served", port=8000)
+    Example:
+        >>> serve(run="served", port=8000)
     """
     with local_copies(), open_servable_export(_load_model(settings)) as folder:
         run_server(folder, host=settings.host, port=settings.port, workers=settings.workers)

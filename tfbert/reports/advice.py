@@ -245,11 +245,12 @@ def _advise_on_curves(
     last_gain = scores[-1] - max(scores[:-1])
     is_improving = last_gain >= max(_MIN_GAIN, noise) and losses[-1] < min(losses[:-1])
     if is_improving:
-        longer: dict[str, Any]
+        longer: dict[str, Any] = {}
         if settings.minutes:
-            longer = {"minutes": f"{2 * settings.minutes:g}"}
-        else:
-            longer = {"num_train_steps": 2 * settings.num_train_steps}
+            longer["minutes"] = f"{2 * settings.minutes:g}"
+        # More time alone may give `finetune` no more steps, since its plan has an upper limit.
+        if command.name == "finetune" or not settings.minutes:
+            longer["num_train_steps"] = 2 * steps[-1]
         reason = f"Dev was still improving at the end, by {last_gain:.3f}, and its loss falling."
         return Advice(f"{reason} Train longer:", command.format_with(longer))
 

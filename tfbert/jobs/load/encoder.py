@@ -14,11 +14,13 @@ if TYPE_CHECKING:
 
 
 def load_encoder(model: str | Path) -> "keras.Model":
-    """Returns the encoder of a run or of any pretrained model.
+    """Returns the encoder of a run or of any pretrained model, as a Keras model.
 
-    Its outputs are `sequence_output` and, if it has a pooler, `pooled_output`.
+    Its outputs are `sequence_output` and, if the encoder has a pooler, `pooled_output`.
 
-        load_encoder("tiny")(load_tokenizer("tiny")(["My favourite tea."]))["pooled_output"]
+    Example:
+        >>> features = load_tokenizer("tiny")(["My favourite tea."])
+        >>> load_encoder("tiny")(features)["pooled_output"]
     """
     # These load Keras.
     from tfbert.models.bert import Encoder

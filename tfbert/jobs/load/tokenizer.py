@@ -26,12 +26,17 @@ from tfbert.runtime.trained_task import TrainedTask
 def load_tokenizer(
     model: str | Path, *, max_seq_length: int | None = None, task: str | None = None
 ) -> Callable[[TextData], dict[str, np.ndarray]]:
-    """Returns a function from strings or pairs to `input_ids`, `input_mask` and `segment_ids`.
+    """Returns a function from texts or pairs to `input_ids`, `input_mask` and `segment_ids`.
 
-    A run's tokenizer cleans and truncates texts as in training. Name a `task` if the run's tasks
-    differ in their clean-up. The run's weights are not read.
+    A run's tokenizer cleans and truncates texts as in training. The run's weights are not read.
 
-        load_tokenizer("tiny")(["My favourite tea."])["input_ids"]
+    Args:
+        model: A run, or any pretrained model.
+        max_seq_length: The length that texts are truncated and padded to. The default is the run's.
+        task: The task whose clean-up applies, if the run's tasks differ in that.
+
+    Example:
+        >>> load_tokenizer("tiny")(["My favourite tea."])["input_ids"]
     """
     with local_copies():
         handle = open_model(localize_model(model))

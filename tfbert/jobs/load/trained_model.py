@@ -56,9 +56,15 @@ _LOADED_RUN = "the loaded model"
 def load_run(
     run: str | Path, *, eval_batch_size: int = 128, max_seq_length: int | None = None
 ) -> "TrainedModel":
-    """Loads a run, an ONNX export, a fine-tuned hub model or, for `embed`, any pretrained model.
+    """Loads a model into memory, for predictions, embeddings, scores and exports.
 
-    load_run("runs/reviews-tiny").predict(["My favourite tea."])
+    Args:
+        run: A run, an ONNX export or a fine-tuned hub model. Any pretrained model can `embed`.
+        eval_batch_size: The batch size for inference, where the model runs in Keras.
+        max_seq_length: The length that texts are truncated to. The default is the model's own.
+
+    Example:
+        >>> load_run("runs/reviews-tiny").predict(["My favourite tea."])
     """
     if eval_batch_size < 1:
         raise TfbertError(f"eval_batch_size is {eval_batch_size}, and must be at least 1.")
@@ -142,15 +148,20 @@ class TrainedModel:
     ) -> pd.DataFrame:
         """Returns `prediction` and any `probability_CLASS` columns, under the index of `data`.
 
-        `data` is strings, tuples, or dicts or a DataFrame with the task's columns or `text`.
-        A tagger also takes a list of words in place of a string, and then gives a tag for each.
-        Without `task`, a multitask model gives `TASK_prediction` and so on, for each task that the
-        data has texts for.
-        `top_k` adds the likeliest predictions. Below `min_confidence`, `prediction` is missing.
-        Its default is the threshold of an export that has one. `explain` adds `evidence`, the
-        words that weighed most. `unfamiliar` marks the texts that are out of distribution.
+        Args:
+            data: Strings, tuples, dicts or a DataFrame. A tagger also takes a list of words in
+                place of a string, and then gives a tag for each word.
+            task: The task to predict. Without it, a multitask model gives `TASK_prediction` and so
+                on, for each task that the data has texts for.
+            text: The text columns of dicts or a DataFrame, if they differ from those in training.
+            top_k: Adds columns for this many of the most probable predictions.
+            min_confidence: The confidence below which the model abstains, and `prediction` is
+                missing. The default is the threshold of an export that has one.
+            explain: Adds `evidence`, the words with the largest attribution.
+            unfamiliar: Adds `unfamiliar`, which marks out-of-distribution texts.
 
-            model.predict(["My favourite tea."], top_k=3)
+        Example:
+            >>> model.predict(["My favourite tea."], top_k=3)
         """
         options = ColumnOptions(
             top_k=top_k, min_confidence=min_confidence, explain=explain, unfamiliar=unfamiliar
@@ -176,14 +187,18 @@ class TrainedModel:
         text: str | Sequence[str] | None = None,
         layers: int | Sequence[int] | None = None,
     ) -> Any:
-        """Returns a float32 array with the encoder's vector for each text or pair.
+        """Returns a float32 array with the encoder's embedding of each text or pair.
 
-        `pooling` is by default the run's, or a sentence-transformers model's own, with its prompt
-        and normalisation. "none" gives a list of DataFrames, each with a row for each token.
-        `layers` are counted from 0, or from -1 for the last, which is the default. The vectors of
-        several stand side by side.
+        Args:
+            data: Strings, tuples, dicts or a DataFrame.
+            pooling: By default the run's, or a sentence-transformers model's own, with its prompt
+                and normalisation. "none" gives a list of DataFrames, with a row for each token.
+            text: The text columns of dicts or a DataFrame.
+            layers: The layers to read, counted from 0, or from -1 for the last, which is the
+                default. The vectors of several layers are concatenated.
 
-            model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
+        Example:
+            >>> model.embed(["My favourite tea."], pooling="none", layers=[-1, -2])
         """
         plan = plan_embedding(self._model, pooling, layers)
         tasks = self._model.tasks
@@ -201,7 +216,8 @@ class TrainedModel:
         It takes that job's keywords, except `run`, and returns the same dict. The run's folder
         tells which rows the model has trained on. Without the folder, there is a warning instead.
 
-            model.evaluate(new_table, by="country")["overall"]
+        Example:
+            >>> model.evaluate(new_table, by="country")["overall"]
         """
         # It loads the reports, which `predict` does without.
         from tfbert.jobs.evaluate import evaluate_models
@@ -224,7 +240,8 @@ class TrainedModel:
         It takes that job's keywords, except `run`. The dev rows are in the run's folder. Without
         that, int8 is not scored, and there can be no early exit and no `target_precision`.
 
-            model.export("served", format="onnx", quantize="int8")
+        Example:
+            >>> model.export("served", format="onnx", quantize="int8")
         """
         from tfbert.jobs.export import export_model
 
