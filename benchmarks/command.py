@@ -14,7 +14,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
-from common import ROOT, TRIALS, check_out_release, run_program, time_program
+from common import ROOT, TRIALS, check_out_release_3, run_program, time_program
 from tables import format_header, format_ratio, format_row, format_spread
 
 _STEPS_OF_FREE_MODEL = 6000
@@ -102,7 +102,7 @@ def main():
     flags = parser.parse_args()
 
     with TemporaryDirectory() as scratch:
-        release_3 = check_out_release(3, Path(scratch, "checkout"))
+        release_3 = check_out_release_3(Path(scratch, "checkout"))
         folders = {ROOT: Path(scratch, "ours"), release_3: Path(scratch, "theirs")}
         for checkout, folder in folders.items():
             prepare_folder(checkout, folder, flags.data)

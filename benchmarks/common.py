@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[1]
 TRIALS = ROOT / "benchmarks/trials"
 # Without these, glibc hands PyTorch's buffers back to the kernel at every step.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": "4000000000", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
-_RELEASE_COMMITS = {2: "2647a10", 3: "767ecc8"}
+_RELEASE_3_COMMIT = "767ecc8"
 _TINY = "google/bert_uncased_L-2_H-128_A-2"
 
 sys.path.insert(0, str(ROOT))
@@ -83,9 +83,9 @@ def download_tiny():
     return files[0].parent
 
 
-def check_out_release(number, folder):
-    """Writes the code of a release from git's history into a new folder, and returns the folder."""
-    archive = subprocess.check_output(["git", "archive", _RELEASE_COMMITS[number]], cwd=ROOT)
+def check_out_release_3(folder):
+    """Writes the code of release 3 from git's history into a new folder, and returns the folder."""
+    archive = subprocess.check_output(["git", "archive", _RELEASE_3_COMMIT], cwd=ROOT)
     folder.mkdir()
     subprocess.run(["tar", "x"], input=archive, cwd=folder, check=True)
     return folder

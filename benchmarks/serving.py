@@ -14,14 +14,7 @@ import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from common import (
-    TRIALS,
-    add_pytorch_flag,
-    call_in_new_process,
-    check_out_release,
-    run_program,
-    wait_for_peak_megabytes,
-)
+from common import TRIALS, add_pytorch_flag, call_in_new_process, wait_for_peak_megabytes
 from tables import format_header, format_ratio, format_row, format_spread
 from turns import run_rounds
 
@@ -55,7 +48,6 @@ def prepare(folder, data):
     (folder / "reviews.json").write_text(json.dumps(reviews))
     (folder / "short.json").write_text(json.dumps(short_texts))
     train_rows = table[_HELD_OUT_REVIEWS:]
-    train_rows.to_csv(folder / "reviews.csv")
 
     records = tfbert.make_records(
         data=train_rows,
@@ -84,16 +76,6 @@ def prepare(folder, data):
     return [float((predict(name) == expected).mean()) for name in ("float32", "int8")]
 
 
-def export_with_release_2(folder):
-    """Exports tiny with release 2. That had no n-grams, so training would not change its speed."""
-    scripts = check_out_release(2, folder / "checkout") / "scripts"
-    table_flags = ["--data=reviews.csv", "--text=Text", "--label=Score", "--baselines=false"]
-    finetune_flags = [*table_flags, "--model=tiny", "--num_train_steps=0", "--output_dir=old"]
-    run_program([sys.executable, scripts / "finetune.py", *finetune_flags], cwd=folder)
-    export_flags = ["--run=old", "--format=onnx", "--quantize=int8", "--output_dir=tiny/release_2"]
-    run_program([sys.executable, scripts / "export.py", *export_flags], cwd=folder)
-
-
 def measure_throughputs(pythons, folder, texts_file, *, texts_per_round, texts_per_call, rounds):
     """Returns each contender's texts per second in each round.
 
@@ -115,14 +97,12 @@ def _format_lead(throughputs, peer):
 
 def print_throughputs(folder, pytorch, rounds):
     """Prints the table of reviews per second, where one call takes a whole round's."""
-    ratio_titles = ["Times PyTorch", "Times stock", "Times release 2"]
+    ratio_titles = ["Times PyTorch", "Times stock"]
     print(format_header("Reviews/s", "int8", "PyTorch", "Stock int8", *ratio_titles))
     for size, count in _REVIEWS_PER_ROUND.items():
         pythons = {"int8": sys.executable}
         if pytorch:
             pythons |= {"pytorch": pytorch, "stock": pytorch}
-        if pytorch and size == "tiny":
-            pythons["release_2"] = sys.executable
         throughputs = measure_throughputs(
             pythons,
             folder / size,
@@ -134,7 +114,7 @@ def print_throughputs(folder, pytorch, rounds):
         cells = []
         for name in ("int8", "pytorch", "stock"):
             cells.append(format_spread(throughputs[name]) if name in throughputs else "")
-        leads = [_format_lead(throughputs, peer) for peer in ("pytorch", "stock", "release_2")]
+        leads = [_format_lead(throughputs, peer) for peer in ("pytorch", "stock")]
         print(format_row(size, *cells, *leads), flush=True)
 
 
@@ -194,8 +174,6 @@ def main():
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         agreements = call_in_new_process(prepare, folder, flags.data)
-        if flags.pytorch:
-            export_with_release_2(folder)
         export = folder / "tiny/int8"
         folder_bytes = sum(path.stat().st_size for path in export.rglob("*") if path.is_file())
 

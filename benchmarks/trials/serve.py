@@ -19,7 +19,7 @@ _BATCH_SIZES = (4, 8, 16, 64)  # of which a peer takes the fastest
 
 def load_contender(name, folder, texts):
     """Loads a contender from a folder of exports. The peers tune themselves on the last texts."""
-    if name in ("int8", "early", "release_2", "teacher", "pruned12"):
+    if name in ("int8", "early", "teacher", "pruned12"):
         return load_onnx_export(folder / name)
     if name == "run":
         return load_run(folder / "run")
@@ -49,7 +49,7 @@ def load_onnx_export(export):
 
 
 def load_run(run):
-    """Loads the run itself, which predicts with TensorFlow."""
+    """Loads the run itself, and not an export."""
     sys.path.insert(0, str(Path(__file__).resolve().parents[2]))
     import tfbert
 
