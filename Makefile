@@ -8,7 +8,7 @@ PEER := $(VENV)/pytorch
 SERVERS := $(VENV)/servers
 SPARK := $(VENV)/spark
 
-.PHONY: demo test opt-in node spark floors lint benchmark quality
+.PHONY: demo test opt-in node spark floors lint docs benchmark quality
 
 demo: $(VENV)/.installed
 	$(BIN)/python scripts/make_records.py
@@ -38,6 +38,10 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# The manual as a site in build/site. A broken link is an error.
+docs: $(VENV)/.installed-dev
+	$(BIN)/python -m sphinx --conf-dir docs --fresh-env --fail-on-warning --quiet . build/site
 
 benchmark: $(VENV)/.installed $(PEER)/.installed $(SERVERS)/.installed
 	$(BIN)/python benchmarks/server.py --data "$(DATA_FOLDER)" --peers $(SERVERS)/bin/python $(FLAGS)

@@ -107,3 +107,17 @@ def test_every_public_function_and_estimator_shows_an_example():
     shown = {n: t.__doc__ for n, t in things.items() if inspect.isfunction(t) or n[:4] == "Bert"}
     assert len(shown) >= 15
     assert [name for name, text in shown.items() if f"{name}(" not in text] == []
+
+
+def test_the_api_reference_has_every_public_name():
+    page = (ROOT / "docs/reference/api.md").read_text()
+    documented = re.findall(r":: tfbert\.(\w+)", page) + re.findall(r"`(\w+Settings)`", page)
+    assert sorted(documented) == sorted(tfbert.__all__)
+
+
+def test_every_path_in_the_architecture_page_exists():
+    page = (ROOT / "docs/architecture.md").read_text()
+    paths = re.findall(r"`([a-z_/]+(?:/|\.py))`", page)
+    assert len(paths) > 100
+    folders = [ROOT, *ROOT.glob("tfbert/**/")]  # a path may be relative to the one before it
+    assert [path for path in paths if not any((each / path).exists() for each in folders)] == []

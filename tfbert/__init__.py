@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from tfbert.jobs.review import review
     from tfbert.jobs.serve import serve
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 __all__ = [
     "BertClassifier",
     "BertEmbedder",
