@@ -4,12 +4,14 @@ The pages are plain Markdown, so that they also read well in the repository. The
 site's first page, and its tables of pages become the sidebar.
 """
 
+import os
 import re
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
+os.environ["TF_ENABLE_ONEDNN_OPTS"] = "0"  # or else importing the API prints a notice
 
 import tfbert  # noqa: E402
 

@@ -59,7 +59,8 @@ def evaluate(settings: EvaluateSettings) -> dict[str, Any]:
     """Scores one run or several on a labelled table, and writes any output file.
 
     Returns:
-        A dict, `{TASK: {metric: value}, "overall": value}`, with these further keys.
+        A dict with each task's metrics under the task's name, and the "overall" score.
+        It also has these keys.
 
         - "confidence intervals" and "scores by class" are computed on the "scored rows", which
           are those that no run has trained on.

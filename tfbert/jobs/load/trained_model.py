@@ -108,16 +108,18 @@ class TrainedModel:
 
     @property
     def metrics(self) -> dict[str, Any]:
-        """The run's metrics.json as it was at loading: `{SPLIT: {TASK: {METRIC: value}}}`.
+        """The run's metrics.json, as it was when the model was loaded.
 
+        It has the form `{SPLIT: {TASK: {METRIC: value}}}`.
         An export and a hub model store no scores, so theirs is empty. Use `evaluate` for those.
         """
         return self._metrics
 
     @cached_property
     def keras_model(self) -> "keras.Model":
-        """A copy of the encoder and heads, from `load_tokenizer`'s features to `{TASK: logits}`.
+        """A copy of the encoder and its heads, as a Keras model.
 
+        It maps the features from `load_tokenizer` to `{TASK: logits}`.
         It is calibrated by itself, and lacks the n-gram model that `predict` adds.
         """
         # These load Keras.
