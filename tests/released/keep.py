@@ -1,6 +1,6 @@
 """Writes what this release stores, for later releases to be tested against.
 
-    python -m tests.released.keep tests/released/v3
+    python -m tests.released.keep tests/released/v4
 
 Run it when a format version grows. Never change or remove an earlier folder.
 """
@@ -35,7 +35,7 @@ def answers(run):
 
 
 def answers_to(folder, table):
-    """Of a run or an ONNX export with one task."""
+    """Returns a run's or an ONNX export's predictions for the first rows of a table."""
     found = tfbert.load_run(folder).predict(pd.read_json(table, lines=True).head(8))
     return json.loads(found.to_json(orient="records"))
 
@@ -46,8 +46,33 @@ def do(command, *more):
     assert main([*command.split(), *more]) == 0
 
 
+def _write_pruned_student():
+    """A pruned student of the early exit's run, and its int8 export. Returns their tables."""
+    student = "--teacher early-run --speedup 2 --num_train_steps 4 --teacher_texts 64"
+    do(f"distill {student} --output_dir pruned-run")
+    do("export --run pruned-run --format onnx --quantize int8 --output_dir pruned-onnx")
+    return dict.fromkeys(("pruned-run", "pruned-onnx"), "early.jsonl")
+
+
+def _write_label_columns():
+    """A run on weighted rows with two nested label columns, and an export that abstains."""
+    rows = [
+        {"text": text, "label": label, "tone": "plain" if label == "fair" else "strong"}
+        for text, label in toys.reviews(600)
+    ]
+    for index, row in enumerate(rows):
+        row["weight"] = 1 + index % 3
+    toys.write_lines(Path("columns.jsonl"), rows)
+    making = "make_records --data columns.jsonl --model model --max_seq_length 16 --dev_share 0.3"
+    do(f"{making} --label label tone --weight_column weight --output_dir columns-records")
+    training = "--model model --records columns-records --num_train_steps 4"
+    do(f"finetune {training} --output_dir columns-run")
+    do("export --run columns-run --format onnx --target_precision 0.9 --output_dir columns-onnx")
+    return dict.fromkeys(("columns-run", "columns-onnx"), "columns.jsonl")
+
+
 def _write_other_kinds():
-    """A run and an ONNX export of each, a student in int8, and an early exit."""
+    """A run and an ONNX export of each task type, and of each feature that stores something."""
     expected = {}
     for kind, row in KINDS.items():
         table = f"{kind}.jsonl"
@@ -68,6 +93,8 @@ def _write_other_kinds():
     do("finetune --model model --records early-records --num_train_steps 4 --output_dir early-run")
     do("export --run early-run --format onnx --early_exit --output_dir early-onnx")
     expected |= dict.fromkeys(("early-run", "early-onnx"), "early.jsonl")
+    expected |= _write_pruned_student()
+    expected |= _write_label_columns()
     stored = {folder: [table, answers_to(folder, table)] for folder, table in expected.items()}
     Path("other-answers.json").write_text(json.dumps(stored) + "\n")
 

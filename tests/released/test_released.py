@@ -61,7 +61,8 @@ def test_other_kinds_students_and_onnx_exports_give_the_answers_that_they_gave(c
         pytest.skip("release 1 had none of these")
     for folder, (table, expected) in json.loads(path.read_text()).items():
         found = answers_to(folder, table)
-        tolerance = 0.02 if folder == "student-onnx" else 1e-4  # int8 differs between processors
+        is_int8 = folder in ("student-onnx", "pruned-onnx")
+        tolerance = 0.02 if is_int8 else 1e-4  # int8 differs between processors
         pd.testing.assert_frame_equal(*map(pd.DataFrame, (found, expected)), atol=tolerance)
         if folder.endswith("run"):
             assert "Report: " in command("report", "--run", folder)
