@@ -10,8 +10,8 @@ from tfbert.models.model import Model
 from tfbert.settings.finetune import FinetuneSettings
 from tfbert.settings.model import AUTO
 from tfbert.training.budget import Budget
-from tfbert.training.finetuning import FinetuningSetup
 from tfbert.training.recipe.draft import Preset
+from tfbert.training.setup import FinetuningSetup
 
 _DEFAULT_MINUTES = 10.0
 

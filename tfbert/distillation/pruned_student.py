@@ -25,7 +25,7 @@ from tfbert.pretrained.weights import Weights
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.texts import Texts
 from tfbert.training.cluster import Cluster
-from tfbert.training.finetuning import FinetuningSetup
+from tfbert.training.setup import FinetuningSetup
 
 
 def set_up_pruned_student(

@@ -23,9 +23,8 @@ from tfbert.runtime.engine import HiddenVectors
 from tfbert.runtime.task import Task
 from tfbert.training.evaluation import ScoredModel
 from tfbert.training.hierarchy import add_hierarchies
-from tfbert.training.plan import FinetuningPlan
 from tfbert.training.probing import has_small_dev
-from tfbert.training.setup import TrainingSetup
+from tfbert.training.setup import FinetuningSetup
 from tfbert.training.task_evaluator import TaskEvaluator
 
 _MAX_ROWS_FOR_SPREAD = 1024
@@ -44,7 +43,7 @@ class CalibratedModel:
 
 def calibrate_model(
     model: Model,
-    setup: TrainingSetup[FinetuningPlan],
+    setup: FinetuningSetup,
     evaluator: TaskEvaluator,
     *,
     cross_validations: Mapping[str, CrossValidation],
@@ -103,7 +102,7 @@ def calibrate_model(
 
 
 def _with_calibrated_tasks(
-    model: Model, tasks: Mapping[str, CalibratedTask], setup: TrainingSetup[FinetuningPlan]
+    model: Model, tasks: Mapping[str, CalibratedTask], setup: FinetuningSetup
 ) -> Model:
     trained_tasks = []
     for calibrated in tasks.values():
@@ -113,7 +112,7 @@ def _with_calibrated_tasks(
     return replace(model, trained_tasks=tuple(trained_tasks))
 
 
-def _choose_options(task: Task, setup: TrainingSetup[FinetuningPlan]) -> CalibrationOptions:
+def _choose_options(task: Task, setup: FinetuningSetup) -> CalibrationOptions:
     plan = setup.plan
     return CalibrationOptions(
         calibrate=plan.calibrate,
@@ -130,7 +129,7 @@ def _rescale_folds(
     trained_outputs: Arrays,
     *,
     model: Model,
-    setup: TrainingSetup[FinetuningPlan],
+    setup: FinetuningSetup,
     evaluator: TaskEvaluator,
 ) -> np.ndarray:
     """Returns the folds' logits as spread as the trained head's, so one temperature suits both."""

@@ -35,15 +35,13 @@ from tfbert.training.outcome import Outcome, keep_first_weights
 from tfbert.training.plan import FinetuningPlan
 from tfbert.training.probing import ProbedModel, is_cross_validated, probe_heads
 from tfbert.training.saving import save_trained_run
-from tfbert.training.setup import TrainingSetup
+from tfbert.training.setup import FinetuningSetup, TrainingSetup
 from tfbert.training.studies import check_task_weights
 from tfbert.training.summaries import list_unlabelled_token_ids, summarise_model
 from tfbert.training.task_evaluator import TaskEvaluator
 
 if TYPE_CHECKING:
     from tfbert.training.losses import MultitaskObjective
-
-FinetuningSetup = TrainingSetup[FinetuningPlan]
 
 
 def set_up_finetuning(

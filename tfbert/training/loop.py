@@ -24,8 +24,8 @@ from tfbert.training.evaluation import Evaluate
 from tfbert.training.model_selection import Candidate, explain_stall, select_best
 from tfbert.training.outcome import Outcome, announce_training, keep_first_weights
 from tfbert.training.pacing import WarmupTimer
-from tfbert.training.plan import Plan
-from tfbert.training.setup import PlanT, TrainingSetup
+from tfbert.training.plan import Plan, PlanT
+from tfbert.training.setup import TrainingSetup
 from tfbert.training.signals import hold_signals
 from tfbert.training.step import TrainStep
 from tfbert.training.train_curves import RecentSteps

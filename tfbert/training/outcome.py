@@ -11,7 +11,8 @@ from tfbert.models.run.results import Point
 from tfbert.reports.tensorboard.curves import History
 from tfbert.training.evaluation import Evaluate
 from tfbert.training.model_selection import Candidate, select_best
-from tfbert.training.setup import PlanT, TrainingSetup
+from tfbert.training.plan import PlanT
+from tfbert.training.setup import TrainingSetup
 
 CPU_DESCRIPTION = "the CPU (no GPU is visible)"
 

@@ -6,7 +6,7 @@ The `recipe` package makes a plan. After that, only a time budget changes it.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -149,6 +149,9 @@ class Plan:
             f"{counted(self.num_train_steps, 'step')} of {batch} {noun} "
             f"({epochs:.3g} epochs), at a peak learning rate of {self.learning_rate:g}"
         )
+
+
+PlanT = TypeVar("PlanT", bound=Plan)
 
 
 @dataclass(frozen=True, kw_only=True)

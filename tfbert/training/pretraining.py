@@ -14,9 +14,7 @@ from tfbert.training.losses import PretrainingObjective
 from tfbert.training.plan import PretrainingPlan
 from tfbert.training.pretraining_evaluator import PretrainingEvaluator
 from tfbert.training.saving import save_trained_run
-from tfbert.training.setup import TrainingSetup
-
-PretrainingSetup = TrainingSetup[PretrainingPlan]
+from tfbert.training.setup import PretrainingSetup, TrainingSetup
 
 
 def set_up_pretraining(

@@ -24,7 +24,7 @@ from tfbert.pretrained.weights import Weights
 from tfbert.runtime.task import Task
 from tfbert.training.first_weights import match_earlier_outputs
 from tfbert.training.plan import FinetuningPlan
-from tfbert.training.setup import TrainingSetup
+from tfbert.training.setup import FinetuningSetup
 from tfbert.training.time_estimates.xla import should_compile_inference
 from tfbert.training.workload import measure_workload
 
@@ -46,7 +46,7 @@ class ProbedModel:
 
 
 def probe_heads(
-    setup: TrainingSetup[FinetuningPlan], run: Run, train_vectors: TrainVectors | None
+    setup: FinetuningSetup, run: Run, train_vectors: TrainVectors | None
 ) -> ProbedModel:
     """Probes each task that needs it. The chief does the work, and sends the heads to all."""
     model = setup.model
@@ -78,7 +78,7 @@ def probe_heads(
     return ProbedModel(model.with_weights({**weights, **chief_heads}), cross_validations, overviews)
 
 
-def is_cross_validated(task: Task, setup: TrainingSetup[FinetuningPlan]) -> bool:
+def is_cross_validated(task: Task, setup: FinetuningSetup) -> bool:
     """Returns whether the task's probe will have folds."""
     return _plan_probe(task, setup, resumes=False).cross_validated_rows > 0
 
@@ -92,7 +92,7 @@ def has_small_dev(task: Task, records: RecordSet, plan: FinetuningPlan) -> bool:
     return needs_calibration and 0 < len(records.splits["dev"][task.name]) < _MIN_DEV_ROWS
 
 
-def _plan_probe(task: Task, setup: TrainingSetup[FinetuningPlan], *, resumes: bool) -> ProbeRequest:
+def _plan_probe(task: Task, setup: FinetuningSetup, *, resumes: bool) -> ProbeRequest:
     plan = setup.plan
     records = setup.records
     config = setup.model.config
@@ -127,7 +127,7 @@ def _plan_probe(task: Task, setup: TrainingSetup[FinetuningPlan], *, resumes: bo
     )
 
 
-def _open_train_vectors(setup: TrainingSetup[FinetuningPlan]) -> TrainVectors:
+def _open_train_vectors(setup: FinetuningSetup) -> TrainVectors:
     plan = setup.plan
     tokens = measure_workload(setup.records).count_tokens(
         "train", plan.head_fit_rows or _MAX_ROWS_BESIDE_DEV

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic
 
 from tfbert.data.records.record_set import RecordSet
 from tfbert.io.files import slugify
@@ -19,12 +19,10 @@ from tfbert.pretrained.weights import fingerprint_weights
 from tfbert.runtime.errors import TfbertError, listing, redact_urls
 from tfbert.settings.dataset import DATA_FLAGS
 from tfbert.training.cluster import Cluster
-from tfbert.training.plan import Plan
+from tfbert.training.plan import FinetuningPlan, PlanT, PretrainingPlan
 
 if TYPE_CHECKING:
     from tfbert.training.losses import Objective
-
-PlanT = TypeVar("PlanT", bound=Plan)
 
 # The records' manifest has the flags of the data, and the plan has the epochs as a count of steps.
 _UNSTORED_FLAGS = frozenset({"overwrite", "output_dir", "num_train_epochs"}).union(DATA_FLAGS)
@@ -64,6 +62,10 @@ class TrainingSetup(Generic[PlanT]):
             for name, value in settings.items()
             if name not in _UNSTORED_FLAGS
         }
+
+
+FinetuningSetup = TrainingSetup[FinetuningPlan]
+PretrainingSetup = TrainingSetup[PretrainingPlan]
 
 
 @contextmanager

@@ -25,8 +25,7 @@ from tfbert.runtime.out_of_distribution import OodDetector
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.training.calibration import CalibratedModel
-from tfbert.training.plan import FinetuningPlan
-from tfbert.training.setup import TrainingSetup
+from tfbert.training.setup import FinetuningSetup
 from tfbert.training.task_evaluator import TaskEvaluator, TaskOutputs
 from tfbert.training.workload import MIN_CHECKED_ROWS, count_checked_rows
 
@@ -36,7 +35,7 @@ _MAX_ROWS_FOR_TOKEN_COUNTS = 20_000
 
 def summarise_model(
     calibrated: CalibratedModel,
-    setup: TrainingSetup[FinetuningPlan],
+    setup: FinetuningSetup,
     evaluator: TaskEvaluator,
     overviews: Mapping[str, dict[str, ClassOverview]],
 ) -> tuple[Model, dict[str, TrainSummary]]:
@@ -92,7 +91,7 @@ class _TrainSample:
         self,
         task: Task,
         weights: Weights,
-        setup: TrainingSetup[FinetuningPlan],
+        setup: FinetuningSetup,
         evaluator: TaskEvaluator,
     ) -> None:
         self._task = task

@@ -10,7 +10,7 @@ from tfbert.models.tensorflow_backend import has_gpu
 from tfbert.runtime.model_config import BertConfig
 from tfbert.training.batches.batch import Batch
 from tfbert.training.batches.finetuning import FinetuningBatches
-from tfbert.training.finetuning import FinetuningSetup
+from tfbert.training.setup import FinetuningSetup
 
 # For each unit of a whole layer, so that the units' covariance can be estimated.
 _MAX_TOKENS_PER_UNIT = 5

@@ -18,7 +18,7 @@ from tfbert.io.output_file import atomic_file
 from tfbert.models.model import Model
 from tfbert.pretrained.names import BLOCKS_PREFIX
 from tfbert.pretrained.weights import Weights, fingerprint_weights
-from tfbert.training.finetuning import FinetuningSetup
+from tfbert.training.setup import FinetuningSetup
 
 _FORMAT_VERSION = 1
 

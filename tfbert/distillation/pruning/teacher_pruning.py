@@ -24,7 +24,7 @@ from tfbert.models.tensorflow_backend import if_out_of_memory
 from tfbert.pretrained.pruned import describe_pruning
 from tfbert.runtime.errors import counted
 from tfbert.runtime.texts import Texts
-from tfbert.training.finetuning import FinetuningSetup
+from tfbert.training.setup import FinetuningSetup
 
 _NEARLY_REACHED = 0.85  # of --speedup
 

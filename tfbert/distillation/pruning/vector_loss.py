@@ -11,8 +11,8 @@ from keras import ops
 
 from tfbert.models.multitask_model import ForwardPass, MultitaskModel
 from tfbert.training.batches.batch import Batch
-from tfbert.training.finetuning import FinetuningSetup
 from tfbert.training.losses import MultitaskObjective, Tensors
+from tfbert.training.setup import FinetuningSetup
 
 _WEIGHT = 3.0
 _MAX_ROWS_FOR_VARIANCE = 4096

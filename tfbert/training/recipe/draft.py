@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from tfbert.data.records.record_set import RecordSet
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.model_config import BertConfig
 from tfbert.settings.train import TrainingSettings
-from tfbert.training.plan import Plan
+from tfbert.training.plan import PlanT
 from tfbert.training.workload import Batching, measure_workload
-
-PlanT = TypeVar("PlanT", bound=Plan)
 
 # Values by flag, such as those that `auto` chose. They lose to the user's, and beat the recipe's.
 Preset = dict[str, Any]
