@@ -20,7 +20,7 @@ from tfbert.heads.linear_probe.cross_validation import (
     predict_out_of_fold,
 )
 from tfbert.heads.linear_probe.fitting import ProbeRows
-from tfbert.heads.ngram_model.fitting import cross_validate_ngrams, fit_output_models
+from tfbert.heads.ngram_model.fitting import cross_validate_ngrams
 from tfbert.heads.weighted_sum import fit_weighted_sum
 from tfbert.kinds import kind_of
 from tfbert.kinds.probabilities import mark_known_labels
@@ -116,7 +116,6 @@ def _cross_validate_ensemble(task: Task, rows: LabelledRows, vocabulary: Vocabul
         texts=rows.texts,
         labels=rows.labels,
         folds=folds,
-        fit=fit_output_models,
         blank=np.zeros(head.outputs),
     )
     # Each takes one core. The limit keeps their rounding the same, whichever of them ends first.

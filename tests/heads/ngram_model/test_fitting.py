@@ -151,7 +151,7 @@ def test_many_classes_learn_from_some_rivals_as_well_as_from_all(monkeypatch):
     assert (outputs.argmax(axis=1) == labels).mean() >= theirs - 0.02 > 0.9
 
 
-def test_a_full_head_of_77_classes_leaves_tiny_s_int8_folder_under_8_mb():
+def test_a_full_head_of_77_classes_leaves_tiny_s_int8_folder_under_8_mb(monkeypatch):
     """The rest of that folder takes 5.2 MB. Random weights pack the worst."""
     rng = np.random.default_rng(5)
 
@@ -159,8 +159,9 @@ def test_a_full_head_of_77_classes_leaves_tiny_s_int8_folder_under_8_mb():
         columns = np.arange(x.shape[1])
         return (OutputModel(columns, rng.normal(size=len(columns)), 0) for _ in task.classes)
 
+    monkeypatch.setattr(fitting, "fit_output_models", dense)
     texts = [noise(6000, rng, words=450, most=300)]
-    head = fit_ngram_model(classes(77), TOKENIZER, texts, np.arange(6000) % 77, dense)
+    head = fit_ngram_model(classes(77), TOKENIZER, texts, np.arange(6000) % 77)
     assert len(head.keys) > 100_000
     assert len(encode_npz({"t": head})) < 2.7e6
 
@@ -173,7 +174,8 @@ def test_pruning_and_int8_keep_each_output_s_largest_weights(monkeypatch):
     def given(task, x, labels, row_weights):
         return (OutputModel(np.arange(4), each, 0) for each in weights)
 
-    head = fit_ngram_model(classes(2), TOKENIZER, [["3 4 5 6", "6 5 4 3"]], np.arange(2), given)
+    monkeypatch.setattr(fitting, "fit_output_models", given)
+    head = fit_ngram_model(classes(2), TOKENIZER, [["3 4 5 6", "6 5 4 3"]], np.arange(2))
     kept = (
         sparse.csr_array((head.weights, head.outputs, head.starts)).toarray() * head.scales[:, None]
     )

@@ -20,11 +20,8 @@ def fit_prior_shift(
 ) -> np.ndarray:
     """Returns what --correct_priors adds to each class's logit, and prints the strength chosen.
 
-    It is the weakest adjustment with the best sum of accuracy and macro-F1 on dev. Other task types
-    than classification get zeros.
+    It is the weakest adjustment with the best sum of accuracy and macro-F1 on dev.
     """
-    if task.kind != "classification":
-        return np.zeros(dev_outputs.shape[1])
     rarity = _compute_rarity(task, train_labels)
     metrics = kind_of(task).objectives
     strength = _choose_strength(task, dev_labels, dev_outputs, rarity=rarity, metrics=metrics)

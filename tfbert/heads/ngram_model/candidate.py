@@ -1,8 +1,8 @@
 """Fits a task's n-gram model to a record set. It may then join the encoder in an ensemble."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.row_files import get_texts
 from tfbert.data.records.row_weights import get_weights
 from tfbert.heads.linear_probe.cross_validation import CrossValidation
@@ -10,7 +10,6 @@ from tfbert.heads.ngram_model.fitting import (
     compute_ngram_outputs,
     cross_validate_ngrams,
     fit_ngram_model,
-    fit_output_models,
 )
 from tfbert.models.model import Model
 from tfbert.models.run.files import CROSS_VALIDATION
@@ -18,9 +17,6 @@ from tfbert.runtime.arrays import Arrays
 from tfbert.runtime.ngram_model import NgramModel
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
-
-if TYPE_CHECKING:  # it imports pandas, which an export does without
-    from tfbert.data.records.record_set import RecordSet
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,7 @@ class NgramCandidate:
 
 
 def fit_ngram_candidate(
-    task: Task, records: "RecordSet", start: Model, cross_validation: CrossValidation | None
+    task: Task, records: RecordSet, start: Model, cross_validation: CrossValidation | None
 ) -> NgramCandidate | None:
     """Fits the n-gram model to the train rows, and computes its outputs for the held-out ones.
 
@@ -57,14 +53,13 @@ def fit_ngram_candidate(
             texts=get_texts(cross_validation.rows),
             labels=cross_validation.labels,
             folds=cross_validation.folds,
-            fit=fit_output_models,
             blank=model.bias,
             row_weights=get_weights(cross_validation.rows),
         )
     return NgramCandidate(model, outputs, withheld_rows, _find_earlier_model(start, task))
 
 
-def fit_to_train_sample(task: Task, records: "RecordSet") -> tuple[NgramModel | None, int]:
+def fit_to_train_sample(task: Task, records: RecordSet) -> tuple[NgramModel | None, int]:
     """Fits the n-gram model to as many train rows as memory allows, and counts the others."""
     sample, withheld_rows = records.train_sample(task)
     model = fit_ngram_model(

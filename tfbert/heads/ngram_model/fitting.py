@@ -1,7 +1,7 @@
 """Fits the n-gram model: a linear model for each output, pruned and stored in int8."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,11 +33,6 @@ _MAX_WEIGHTS = 20_000_000
 # Each fit may take a gigabyte, and all of liblinear's share one random generator.
 _FIT_LOCK = threading.Lock()
 
-# Yields a model for each of a task's outputs, from a feature matrix, labels and row weights.
-OutputFitter = Callable[
-    [Task, "scipy.sparse.csr_array", np.ndarray, np.ndarray], Iterator[OutputModel]
-]
-
 
 class _QuantizedWeights(NamedTuple):
     """A sparse matrix of shape [features, outputs], in CSR form, as `NgramModel` holds it."""
@@ -64,7 +59,6 @@ def fit_ngram_model(
     tokenizer: Tokenizer,
     texts: Texts,
     labels: np.ndarray,
-    fit: OutputFitter = fit_output_models,
     row_weights: np.ndarray | None = None,
 ) -> NgramModel | None:
     """Fits the n-gram model of a sequence-level task.
@@ -84,7 +78,7 @@ def fit_ngram_model(
 
         max_weights = _compute_weight_limit(task)
         feature_sizes = np.sqrt(matrix.sum(axis=0))
-        full_models = fit(task, matrix, labels, row_weights)
+        full_models = fit_output_models(task, matrix, labels, row_weights)
         models = [_prune(model, feature_sizes, max_weights) for model in full_models]
         quantized = _quantize(models, width=matrix.shape[1])
         return NgramModel(
@@ -99,12 +93,12 @@ def fit_ngram_model(
         )
 
 
-def compute_ngram_outputs(head: NgramModel, tokenizer: Tokenizer, texts: Texts) -> np.ndarray:
+def compute_ngram_outputs(model: NgramModel, tokenizer: Tokenizer, texts: Texts) -> np.ndarray:
     """Returns the n-gram model's own outputs for the texts, of shape [rows, outputs]."""
     outputs = []
     for _, batch in iter_text_chunks(texts, _TEXTS_PER_BATCH):
         tokens = [tokenizer(column) for column in batch]
-        outputs.append(head(tokens))
+        outputs.append(model(tokens))
     return np.concatenate(outputs)
 
 
@@ -114,7 +108,6 @@ def cross_validate_ngrams(
     texts: Texts,
     labels: np.ndarray,
     folds: np.ndarray,
-    fit: OutputFitter,
     blank: np.ndarray,
     row_weights: np.ndarray | None = None,
 ) -> np.ndarray:
@@ -128,12 +121,12 @@ def cross_validate_ngrams(
         held_out_rows = np.flatnonzero(folds == fold)
         train_texts = select_texts(texts, train_rows)
         train_weights = None if row_weights is None else row_weights[train_rows]
-        head = fit_ngram_model(
-            task, tokenizer, train_texts, labels[train_rows], fit=fit, row_weights=train_weights
+        model = fit_ngram_model(
+            task, tokenizer, train_texts, labels[train_rows], row_weights=train_weights
         )
-        if head is not None:
+        if model is not None:
             held_out_texts = select_texts(texts, held_out_rows)
-            outputs[held_out_rows] = compute_ngram_outputs(head, tokenizer, held_out_texts)
+            outputs[held_out_rows] = compute_ngram_outputs(model, tokenizer, held_out_texts)
     return outputs
 
 
