@@ -21,7 +21,7 @@ from tfbert.io.console import say
 from tfbert.models.model import Model
 from tfbert.models.tensorflow_backend import has_gpu, list_memory_limits
 from tfbert.settings.finetune import FinetuneSettings
-from tfbert.training.budget import GRACE_SHARE, Budget
+from tfbert.training.budget import Budget, compute_grace_seconds
 from tfbert.training.recipe.finetuning import plan_finetuning
 from tfbert.training.time_estimates.measured import EncoderCosts, measure_flops_per_second
 from tfbert.training.time_estimates.rough import estimate_overhead_seconds
@@ -133,7 +133,7 @@ def _plan_training(
     if not settings.has_length:
         budget = Budget(
             end=deadline - time_plan.closing_seconds,
-            grace=GRACE_SHARE * 60 * get_minutes(settings),
+            grace=compute_grace_seconds(get_minutes(settings)),
             max_steps=time_plan.max_steps,
             dev_seconds=time_plan.dev_seconds,
         )

@@ -13,6 +13,7 @@ import numpy as np
 
 from tfbert.kinds import kind_of
 from tfbert.kinds.probabilities import expand_labels, mark_known_labels
+from tfbert.kinds.tagging_cells import build_tag_label
 from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.probabilities import compute_probabilities, has_class_probabilities
@@ -104,12 +105,8 @@ def _agree_on_tags(text: str, teachers: TeacherOutputs) -> dict[str, Any]:
     task, _ = teachers[0]
     log_probabilities = [output["log_probabilities"] for _, output in teachers]
     log_sums = np.logaddexp.reduce(log_probabilities).reshape(-1, len(task.classes))
-    word_offsets = locate_words(text)
-    return {
-        "tags": decode_word_tags(task, log_sums)["tags"],
-        "starts": [int(start) for start, _ in word_offsets],
-        "ends": [int(end) for _, end in word_offsets],
-    }
+    tags = decode_word_tags(task, log_sums)["tags"]
+    return build_tag_label(tags, locate_words(text))
 
 
 def _agree_on_answer(text: str, teachers: TeacherOutputs) -> dict[str, Any]:

@@ -18,12 +18,12 @@ from tfbert.models.vocabulary_pruning import prune_vocabulary
 from tfbert.pretrained.names import BLOCKS_PREFIX, HEADS_PREFIX, POOLER_SCOPE, WORD_EMBEDDINGS
 from tfbert.runtime.model_config import ModelConfig
 from tfbert.settings.distill import DEFAULT_DISTILL_MINUTES, DistillSettings
-from tfbert.training.budget import GRACE_SHARE, Budget
+from tfbert.training.budget import Budget, compute_grace_seconds
 from tfbert.training.cluster import Cluster
 from tfbert.training.finetuning import list_used_token_ids
 from tfbert.training.plan import FinetuningPlan
 from tfbert.training.recipe.draft import Preset, count_train_steps
-from tfbert.training.recipe.fitted import get_size_defaults, has_many_classes
+from tfbert.training.recipe.fitted import get_size_defaults, has_many_classes, round_learning_rate
 from tfbert.training.time_estimates.measured import EncoderCosts, measure_flops_per_second
 from tfbert.training.workload import measure_workload, plan_batching
 
@@ -71,12 +71,12 @@ def choose_student_defaults(
             defaults["trainable_prefixes"] = _PRUNED_TRAINABLE_PREFIXES
         return defaults
 
-    _, learning_rate, head_learning_rate, _ = get_size_defaults(student.encoder)
-    defaults["learning_rate"] = learning_rate
-    defaults["head_learning_rate"] = head_learning_rate
+    size_defaults = get_size_defaults(student.encoder)
+    defaults["learning_rate"] = size_defaults.learning_rate
+    defaults["head_learning_rate"] = size_defaults.head_learning_rate
     if has_many_classes(records):
-        raised = _MANY_CLASSES_LEARNING_RATE_FACTOR * learning_rate
-        defaults["learning_rate"] = float(f"{raised:.2g}")
+        raised = _MANY_CLASSES_LEARNING_RATE_FACTOR * size_defaults.learning_rate
+        defaults["learning_rate"] = round_learning_rate(raised)
         defaults["token_dropout"] = _MANY_CLASSES_TOKEN_DROPOUT
         defaults["teacher_temperature"] = _MANY_CLASSES_TEMPERATURE
     return defaults
@@ -152,9 +152,13 @@ def _fit_into_seconds(
     workload = plan.workload
     dev_seconds = affordable.token_seconds * workload.count_tokens("dev")
     test_seconds = affordable.token_seconds * workload.count_tokens("test")
-    steps_end = end - dev_seconds - test_seconds  # both are scored once more after the last step
-    grace_seconds = GRACE_SHARE * 60 * (plan.settings.minutes or DEFAULT_DISTILL_MINUTES)
-    return plan.with_budget(Budget(steps_end, grace_seconds, max_steps, dev_seconds))
+    budget = Budget(
+        end=end - dev_seconds - test_seconds,  # both are scored once more after the last step
+        grace=compute_grace_seconds(plan.settings.minutes or DEFAULT_DISTILL_MINUTES),
+        max_steps=max_steps,
+        dev_seconds=dev_seconds,
+    )
+    return plan.with_budget(budget)
 
 
 def _count_affordable_steps(
@@ -166,7 +170,7 @@ def _count_affordable_steps(
     scored_tokens = _DEV_EVALUATIONS * workload.count_tokens("dev") + workload.count_tokens("test")
     compile_seconds = costs.scoring_compile_seconds + costs.training_compile_seconds
     other_seconds = costs.token_seconds * scored_tokens + compile_seconds
-    step_tokens = workload.count_step_tokens(plan.batching.step_rows) * (1 - plan.token_dropout)
+    step_tokens = plan.tokens_per_step * (1 - plan.token_dropout)
     step_seconds = costs.estimate_step_seconds(
         step_tokens, plan.frozen_layers or 0, plan.settings.precision
     )

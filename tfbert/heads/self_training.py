@@ -18,6 +18,7 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import compute_balancing_weights
 from tfbert.kinds.class_texts import build_class_texts
 from tfbert.models.run.results import ClassOverview
+from tfbert.runtime.ngram_model import compute_margins
 from tfbert.runtime.out_of_distribution import normalize_rows
 from tfbert.runtime.probabilities import compute_confidence
 from tfbert.runtime.task import Task
@@ -106,8 +107,7 @@ class SelfTraining:
         """Labels the surer texts of each class. A large class weighs more, but not in full."""
         logits = layer(self.unlabelled_vectors)
         predictions = logits.argmax(axis=1)
-        sorted_logits = np.sort(logits, axis=1)
-        margins = sorted_logits[:, -1] - sorted_logits[:, -2]
+        margins = compute_margins(logits)
         order = np.lexsort((-margins, predictions))  # by class, and then the surest first
 
         class_sizes = np.bincount(predictions, minlength=self.class_count)

@@ -13,6 +13,14 @@ PretrainingTallies = Sequence[np.ndarray]
 _METRICS = ("loss", "accuracy")
 
 
+def tally_targets(outputs: np.ndarray, loss_weights: np.ndarray) -> np.ndarray:
+    """Returns the weighted tally of each of a head's targets, of shape [targets, 3].
+
+    `outputs` has each target's loss, and 1 if it was predicted correctly. Padding has the weight 0.
+    """
+    return loss_weights[:, None] * np.column_stack([outputs, loss_weights > 0])
+
+
 def score_pretraining(tallies: PretrainingTallies) -> dict[str, float]:
     """Returns the loss and the accuracy, averaged within each task and then over the tasks."""
     sums = np.array([task_tallies.sum(axis=0) for task_tallies in tallies])

@@ -44,6 +44,15 @@ def build_tag_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
     return partial(_read_tags, is_utf16=evidence > 0)
 
 
+def build_tag_label(tags: list[str], word_offsets: Sequence[tuple[int, int]]) -> dict[str, Any]:
+    """Returns a text's label, from the tag of each word and its start and end in characters."""
+    return {
+        "tags": tags,
+        "starts": [int(start) for start, _ in word_offsets],
+        "ends": [int(end) for _, end in word_offsets],
+    }
+
+
 def _read_tags(task: Task, texts: Sequence[str], cells: Sequence[Any], is_utf16: bool) -> LabelCell:
     [text] = texts
     value = parse_structure(cells[0])
@@ -141,9 +150,4 @@ def _convert_spans_to_tags(text: str, spans: list[EntitySpan], is_utf16: bool) -
 def _encode_label(
     tags: list[str], word_offsets: Sequence[tuple[int, int]], note: str = ""
 ) -> LabelCell:
-    label = {
-        "tags": tags,
-        "starts": [int(start) for start, _ in word_offsets],
-        "ends": [int(end) for _, end in word_offsets],
-    }
-    return LabelCell(json.dumps(label), note)
+    return LabelCell(json.dumps(build_tag_label(tags, word_offsets)), note)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.tfrecords import Masks, Records
-from tfbert.kinds.pretraining_metrics import PretrainingTallies, score_pretraining
+from tfbert.kinds.pretraining_metrics import PretrainingTallies, score_pretraining, tally_targets
 from tfbert.models.model import Model
 from tfbert.models.packing import pad_examples
 from tfbert.models.pretraining_model import PretrainingModel
@@ -107,10 +107,10 @@ class PretrainingEvaluator:
             # The record that each predicted position belongs to.
             owners = np.take_along_axis(batch.packed.example_ids, batch.places, axis=1).ravel()
             for head, outputs in outputs_by_head.items():
-                positions, _, loss_weights, _ = batch.targets[head]
-                values = loss_weights[:, None] * np.column_stack([outputs, loss_weights > 0])
+                targets = batch.targets[head]
+                target_tallies = tally_targets(outputs, targets.loss_weights)
                 tallies = np.zeros((self._batch_size, 3))
-                np.add.at(tallies, owners[positions], values)
+                np.add.at(tallies, owners[targets.examples], target_tallies)
                 parts[head].append(tallies)
         return {head: np.concatenate(tallies)[: len(records)] for head, tallies in parts.items()}
 
@@ -125,11 +125,11 @@ class PretrainingEvaluator:
             )
             nsp_targets = (labels, loss_weights)
         return build_masked_batch(
-            Features(*pad_examples(features, self._batch_size)),
-            Masks(*pad_examples(masks, self._batch_size)),
-            nsp_targets,
-            records.masked_share,
-            np.int32(0),
+            features=Features(*pad_examples(features, self._batch_size)),
+            masks=Masks(*pad_examples(masks, self._batch_size)),
+            nsp=nsp_targets,
+            masked_share=records.masked_share,
+            dropout_seed=np.int32(0),  # scoring has no dropout
         )
 
     def _run_heads(self, batch: MaskedBatch) -> dict[str, Tensor]:

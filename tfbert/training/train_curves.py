@@ -10,7 +10,7 @@ import numpy as np
 
 from tfbert.heads.record_scores import score_records
 from tfbert.kinds.metrics import Scores, compute_overall_score
-from tfbert.kinds.pretraining_metrics import score_pretraining
+from tfbert.kinds.pretraining_metrics import score_pretraining, tally_targets
 from tfbert.runtime.task import Task
 from tfbert.training.batches.batch import Steps
 from tfbert.training.evaluation import make_divergence_error
@@ -122,6 +122,4 @@ class RecentSteps:
     def _score_head(self, head: str, rows: _HeadRows) -> Scores:
         if head in self._tasks:
             return score_records(self._tasks[head], rows.labels, rows.outputs)
-        # A pretraining head's outputs are each position's loss, and whether it was predicted right.
-        counted_outputs = np.column_stack([rows.outputs, rows.loss_weights > 0])
-        return score_pretraining([rows.loss_weights[:, None] * counted_outputs])
+        return score_pretraining([tally_targets(rows.outputs, rows.loss_weights)])

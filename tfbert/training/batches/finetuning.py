@@ -15,6 +15,7 @@ from tfbert.data.records.record_set import RecordSet
 from tfbert.data.records.shared_rows import ABSENT, SharedRows, align_rows
 from tfbert.data.sampling import make_generator
 from tfbert.kinds import kind_of
+from tfbert.kinds.class_balance import apply_class_weights_flag
 from tfbert.models.packing import deal_to_shards, pack_batches
 from tfbert.runtime.layout import Features
 from tfbert.runtime.model_config import ModelConfig
@@ -150,9 +151,8 @@ class _TargetReader:
 
         class_ids = self._kind.get_class_ids(self._records.labels)  # all 0 without classes
         self.class_ids = class_ids[own_indices]
-        is_balanced = (plan.settings.class_weights or task.class_weights) == "balanced"
         self._record_weights = rows.records.train_weights(task, skips_duplicates)
-        if is_balanced:
+        if apply_class_weights_flag(task, plan.settings).class_weights == "balanced":
             class_weights = _balance_classes(self.class_ids, self._record_weights[own_indices])
             self._record_weights = self._record_weights * class_weights[class_ids]
 

@@ -77,6 +77,11 @@ def get_size_defaults(config: BertConfig) -> SizeDefaults:
     return next(defaults for defaults in _DEFAULTS_BY_SIZE if size <= defaults.max_size)
 
 
+def round_learning_rate(learning_rate: float) -> float:
+    """Rounds a learning rate to two significant digits."""
+    return float(f"{learning_rate:.2g}")
+
+
 def count_base_epochs(records: RecordSet, batching: Batching) -> float:
     """Returns the epochs for a table that is large enough to give them enough steps.
 
@@ -109,7 +114,7 @@ def _choose_learning_rates(
     if all(task.name in trained_names for task in records.tasks):
         encoder_rate *= _RETRAINING_RATE_FACTOR
         head_rate *= _RETRAINING_RATE_FACTOR
-    return float(f"{encoder_rate:.2g}"), float(f"{head_rate:.2g}")
+    return round_learning_rate(encoder_rate), round_learning_rate(head_rate)
 
 
 def _choose_epochs(start: Model, records: RecordSet, batching: Batching) -> float:
