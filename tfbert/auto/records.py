@@ -50,8 +50,8 @@ class CandidateRecords:
         """Returns the records for this model's tokenizer and this length."""
         key = (model.vocabulary, length)
         if key not in self._opened:
-            tokenizer = self._settings.select_vocabulary_flags(model.name)
-            path = self._remake(self.initial.path, tokenizer, length)
+            vocabulary_flags = self._settings.select_vocabulary_flags(model.name)
+            path = self._remake(self.initial.path, vocabulary_flags, length)
             self._opened[key] = _open_with_flags(path, model.vocabulary, self._settings)
         return self._opened[key]
 

@@ -101,9 +101,8 @@ def _measure_text_tokens(records: RecordSet) -> float:
     tokens = 0.0
     for task in records.tasks:
         tokenizer = build_tokenizer(records.vocabulary, task.clean)
-        features, _ = featurize(
-            tokenizer, records.read_pool(task, SAMPLE_ROWS).texts, records.layout
-        )
+        texts = records.read_pool(task, SAMPLE_ROWS).texts
+        features, _ = featurize(tokenizer, texts, records.layout)
         tokens += features.input_mask.sum(axis=1).mean()
     return tokens
 

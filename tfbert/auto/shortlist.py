@@ -58,7 +58,8 @@ def load_shortlist(
         return Shortlist(load_first_available([candidates.MULTILINGUAL], reasons))
 
     english = [candidate for candidate in candidates.ENGLISH if candidate not in too_large]
-    fast_enough = _list_fast_enough(situation, _list_fitting(situation, english, reasons), reasons)
+    fitting = _list_fitting(situation, english, reasons)
+    fast_enough = _list_fast_enough(situation, fitting, reasons)
 
     if not too_large:  # otherwise the large encoder has had its turn
         objection = _find_objection_to_large(situation)

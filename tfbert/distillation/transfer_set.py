@@ -90,7 +90,7 @@ def _gather_examples(stream: LabelStream, *, temperature: float, label_weight: f
     if vectors is not None:
         rows = np.concatenate([teacher_rows, other_rows])
         vectors = vectors[rows]
-        vectors[rows < 0] = 0
+        vectors[rows < 0] = 0  # the vector loss skips a row of zeros
     return _Examples(texts, labels, weights, softened.temperature, vectors)
 
 

@@ -123,16 +123,16 @@ def _convert_spans_to_tags(text: str, spans: list[EntitySpan], is_utf16: bool) -
     entities = set()
     for span in spans:
         located = locate_span(text, span, is_utf16)
-        entities.add((located.span.start, located.span.end, located.span.type))
+        entities.add(located.span._replace(quote=None))  # so that a repeated span counts once
         if not note:
             note = located.note
-    longest_first = sorted(entities, key=lambda entity: (entity[0] - entity[1], entity))
+    longest_first = sorted(entities, key=lambda entity: (entity.start - entity.end, entity))
 
     word_offsets = locate_words(text)
     word_starts = [start for start, _ in word_offsets]
     word_ends = [end for _, end in word_offsets]
     tags = [OUTSIDE] * len(word_offsets)
-    for start, end, entity_type in longest_first:
+    for start, end, entity_type, _ in longest_first:
         first_word = bisect_right(word_ends, start)
         end_word = bisect_left(word_starts, end)
         if set(tags[first_word:end_word]) != {OUTSIDE}:

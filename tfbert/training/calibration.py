@@ -65,15 +65,20 @@ def calibrate_model(
             outputs[CROSS_VALIDATION] = _rescale_folds(
                 task, cross_validation, outputs, model=model, setup=setup, evaluator=evaluator
             )
-        fit = ngram_candidates.get(task.name)
+        ngram_fit = ngram_candidates.get(task.name)
+        candidate = ngram_fit.result() if ngram_fit else None
         calibrator = Calibrator(task, records, cross_validation, _choose_options(task, setup))
-        calibrated = calibrate_task(calibrator, outputs, candidate=fit.result() if fit else None)
+        calibrated = calibrate_task(calibrator, outputs, candidate)
         if calibrated.head_scaling:
             weights = scale_head(weights, model.config.head(task.name), calibrated.head_scaling)
         tasks[task.name] = calibrated
         calibrators[task.name] = calibrator
 
-    ensemble_logits = {name: own.whole.outputs.get("dev") for name, own in tasks.items()}
+    dev_logits = {
+        name: calibrated.whole.outputs["dev"]
+        for name, calibrated in tasks.items()
+        if "dev" in calibrated.whole.outputs
+    }
     model = _with_calibrated_tasks(model.with_weights(weights), tasks, setup)
     tasks = add_hierarchies(
         model,
@@ -97,8 +102,9 @@ def calibrate_model(
         metrics=_collect_metrics(model, tasks),
         dev_vectors={name: vectors.head_input for name, vectors in dev_vectors.items()},
     )
-    dev_logits = {name: logits for name, logits in ensemble_logits.items() if logits is not None}
-    return CalibratedModel(model, tasks, dev_vectors, dev_logits, scored)
+    return CalibratedModel(
+        model=model, tasks=tasks, dev_vectors=dev_vectors, dev_logits=dev_logits, scored=scored
+    )
 
 
 def _with_calibrated_tasks(

@@ -130,7 +130,8 @@ class _TrainSample:
             other_rows = np.setdiff1d(other_rows, self._indices[: len(sample)])
         no_rows = sample[:0]
 
-        other_rows = np.sort(other_rows)[:: len(other_rows) // _MAX_ROWS_FOR_TOKEN_COUNTS + 1]
+        stride = len(other_rows) // _MAX_ROWS_FOR_TOKEN_COUNTS + 1
+        other_rows = np.sort(other_rows)[::stride]
         return fit_ood_detector(
             task,
             self._records.vocabulary,
@@ -140,10 +141,12 @@ class _TrainSample:
         )
 
     def _encode_unlabelled_texts(self) -> EncodedRows | None:
-        """Unlabelled texts show better what is usual, unless train has as many rows."""
+        """Encodes some unlabelled texts. Returns None if they are few, and train has as many."""
         records = self._records
         texts = records.read_pool(self._task, MIN_CHECKED_ROWS).texts
-        if len(texts[0]) <= min(len(records.train(self._task)), MIN_CHECKED_ROWS - 1):
+        text_count = len(texts[0])
+        is_full_sample = text_count >= MIN_CHECKED_ROWS
+        if not is_full_sample and text_count <= len(records.train(self._task)):
             return None
         tokenizer = build_tokenizer(records.vocabulary, self._task.clean)
         features, _ = featurize(tokenizer, texts, records.layout)

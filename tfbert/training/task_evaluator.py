@@ -103,10 +103,13 @@ class TaskEvaluator:
         predicted: dict[str, TaskOutputs] = {}
         for group in self._groups:
             tasks = [task for task in group if self._records.has(split, task)]
-            if tasks and kind_of(tasks[0]).is_sequence_level:
+            if not tasks:
+                continue
+            if kind_of(tasks[0]).is_sequence_level:
                 predicted |= self._predict_shared_rows(weights, split, tasks)
-            elif tasks:
-                predicted[tasks[0].name] = self._predict_tokens(weights, split, tasks[0])
+            else:
+                [task] = tasks  # a token-level task shares no rows
+                predicted[task.name] = self._predict_tokens(weights, split, task)
 
         by_task = {}
         for task in self._records.tasks:

@@ -50,11 +50,15 @@ def measure_workload(records: RecordSet) -> Workload:
     rows = {}
     for split, by_task in records.splits.items():
         rows[split] = {task: len(part) for task, part in by_task.items()}
-    # Dev and test are scored in one pass for the tasks that label the same rows.
+    # Dev and test are scored in one pass for the tasks that label the same rows. So those rows
+    # count only for the first of the tasks.
     for group in group_by_table(records):
         for split in ("dev", "test"):
             shared = align_rows(records, split, group)
-            rows[split] |= dict.fromkeys(shared.indices, 0) | {group[0].name: len(shared)}
+            first_task, *other_tasks = group
+            rows[split][first_task.name] = len(shared)
+            for other_task in other_tasks:
+                rows[split][other_task.name] = 0
     return Workload(row_tokens, rows)
 
 

@@ -202,6 +202,7 @@ class Calibrator:
         return np.concatenate([by_split[split] for split in self._tuning_splits])
 
     def _weigh_rows(self) -> np.ndarray:
+        """Returns each tuning row's own weight, times that of its split."""
         sizes = [len(self._labels[split]) for split in self._tuning_splits]
         weights = [
             1 if split == "dev" else min(_FOLDS_WORTH_IN_ROWS / size, 1)

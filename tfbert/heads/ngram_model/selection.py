@@ -121,8 +121,8 @@ def _iterate_keys_by_row(cells: Sequence[_Cell]) -> Iterator[np.ndarray]:
     for indices in np.split(np.arange(len(cells)), batch_starts):
         ids = [cells[index].ids for index in indices]
         lengths = np.fromiter(map(len, ids), np.int32)
-        cell_numbers, keys = np.divmod(
-            compute_ngram_keys(Tokens(np.concatenate(ids), lengths)), KEY_LIMIT
-        )
+        tokens = Tokens(np.concatenate(ids), lengths)
+        cell_numbers, keys = np.divmod(compute_ngram_keys(tokens), KEY_LIMIT)
         rows_in_batch = row_ids[indices][cell_numbers] % _ROWS_PER_BATCH
-        yield pd.unique(rows_in_batch * KEY_LIMIT + keys) % KEY_LIMIT
+        row_key_pairs = rows_in_batch * KEY_LIMIT + keys  # each pair as one number
+        yield pd.unique(row_key_pairs) % KEY_LIMIT
