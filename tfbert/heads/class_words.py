@@ -20,8 +20,8 @@ from tfbert.runtime.texts import Texts, select_texts
 _MAX_ROWS = 20_000
 _MAX_CHARACTERS = 3_000_000
 _MAX_CLASSES = 200
-_WORDS_A_CLASS = 8
-_MIN_ROWS_A_WORD = 3
+_WORDS_PER_CLASS = 8
+_MIN_ROWS_PER_WORD = 3
 
 
 def find_class_words(task: Task, records: RecordSet) -> dict[str, list[ClassWord]]:
@@ -57,7 +57,7 @@ def rank_words(texts: Texts, rows_by_class: Mapping[str, np.ndarray]) -> dict[st
     ranked = {}
     for name, class_rows in rows_by_class.items():
         counts = Counter(chain.from_iterable(words_by_row[row] for row in class_rows))
-        words = [word for word, count in counts.items() if count >= _MIN_ROWS_A_WORD]
+        words = [word for word, count in counts.items() if count >= _MIN_ROWS_PER_WORD]
         if not words:
             continue
         in_class = np.array([counts[word] for word in words])
@@ -68,7 +68,7 @@ def rank_words(texts: Texts, rows_by_class: Mapping[str, np.ndarray]) -> dict[st
         phi = (class_shares - other_shares) / np.sqrt(overall * (total_rows - overall) + 1)
         strongest = [
             ClassWord(words[index], float(class_shares[index]), float(other_shares[index]))
-            for index in np.argsort(-phi, kind="stable")[:_WORDS_A_CLASS]
+            for index in np.argsort(-phi, kind="stable")[:_WORDS_PER_CLASS]
             if phi[index] > 0
         ]
         if strongest:

@@ -119,8 +119,8 @@ def fit_early_exit(
     is_affordable = expected_costs[surest_first].cumsum() <= _MAX_ACCURACY_LOSS * len(all_rows)
     exiting_rows = surest_first[is_affordable]
     if target_precision is not None:
-        error_chances = 1 - probabilities[exiting_rows, ngram_predictions[exiting_rows]]
-        exit_count = _count_precise_rows(error_chances, target_precision)
+        error_probabilities = 1 - probabilities[exiting_rows, ngram_predictions[exiting_rows]]
+        exit_count = _count_precise_rows(error_probabilities, target_precision)
         exiting_rows = exiting_rows[:exit_count]
     if not len(exiting_rows):
         return EarlyExit(margin=float(row_margins.max() + 1), scale=1)
@@ -129,11 +129,11 @@ def fit_early_exit(
     return EarlyExit(margin=float(margin), scale=fit_scale(exiting_rows))
 
 
-def _count_precise_rows(error_chances: np.ndarray, target_precision: float) -> int:
+def _count_precise_rows(error_probabilities: np.ndarray, target_precision: float) -> int:
     """Returns how many of the first rows together keep to their share of the allowed errors."""
-    row_counts = np.arange(1, len(error_chances) + 1)
+    row_counts = np.arange(1, len(error_probabilities) + 1)
     max_error_rate = _SHARE_OF_ALLOWED_ERRORS * (1 - target_precision)
-    is_precise = error_chances.cumsum() <= max_error_rate * row_counts
+    is_precise = error_probabilities.cumsum() <= max_error_rate * row_counts
     return int(row_counts[is_precise].max(initial=0))
 
 

@@ -20,7 +20,7 @@ from tfbert.runtime.vocabulary import Vocabulary
 
 _MIN_ROWS = 5
 _MAX_CENTRES = 256
-_ROWS_A_CENTRE = 6
+_ROWS_PER_CENTRE = 6
 _SHRINKAGE = 0.1  # of the covariance, towards its mean variance
 # Of a token's probability, the share that comes from the language. So none is infinitely rare.
 _LANGUAGE_SHARE = 0.2
@@ -93,7 +93,7 @@ def _find_centres(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     The centre of a single row would tell of its text, and so is left out.
     """
-    count = min(len(vectors) // _ROWS_A_CENTRE + 1, _MAX_CENTRES)
+    count = min(len(vectors) // _ROWS_PER_CENTRE + 1, _MAX_CENTRES)
     centres, assignments = fit_k_means(vectors, count)
     is_shared = np.bincount(assignments, minlength=len(centres)) > 1
     return centres[is_shared], vectors - centres[assignments]

@@ -27,7 +27,7 @@ from tfbert.runtime.texts import Texts
 _NAME_WEIGHT = 5  # a class's name counts as so many labelled rows
 _PSEUDO_LABEL_WEIGHT = 10  # and all pseudo-labels of a class of the mean size as so many
 _ROUNDS = 4
-_ITERATIONS_A_ROUND = 30
+_ITERATIONS_PER_ROUND = 30
 _PSEUDO_LABELLED_SHARE = 0.9  # of the texts that a class gets; the least sure are left out
 _STANDARD_ERRORS_FOR_TRUST = 1.5  # of the evidence for the names, at which they count in full
 
@@ -80,7 +80,7 @@ class SelfTraining:
                 offsets=zeros,
                 free=all_classes,
                 weights=rows.weights,
-                iterations=_ITERATIONS_A_ROUND,
+                iterations=_ITERATIONS_PER_ROUND,
             )
         return layer
 

@@ -22,7 +22,7 @@ from tfbert.kinds.labels import (
     map_labels_to_ids,
     stratify_by_rarest_class,
 )
-from tfbert.kinds.multilabel_cells import decode_row_labels, make_multilabel_reader
+from tfbert.kinds.multilabel_cells import build_multilabel_reader, decode_row_labels
 from tfbert.kinds.reading import Reading
 from tfbert.kinds.unknown_classes import add_unknown_classes
 from tfbert.runtime.arrays import Arrays
@@ -46,7 +46,7 @@ class Multilabel(MultilabelDecoder, Kind):
     objectives = ("macro_f1", "micro_f1")
     reading = Reading(
         columns=(("text",), ("label", "labels", "tags")),
-        label=make_multilabel_reader,
+        label=build_multilabel_reader,
         unlabelled_hint="For a text with none of the labels, write [], or 0 in a label's column.",
         keys=("label_separator",),
     )

@@ -36,7 +36,7 @@ def decode_row_labels(cell: str) -> RowLabels:
     return RowLabels(**value) if isinstance(value, dict) else RowLabels(value)
 
 
-def make_multilabel_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
+def build_multilabel_reader(rows: Iterable[tuple[str, Any]]) -> LabelReader:
     """Returns the reader of a table's rows. The whole table shows what a blank mark means."""
     return partial(_read_labels, unknown_if_blank=_find_classes_unknown_if_blank(rows))
 

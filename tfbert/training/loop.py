@@ -32,7 +32,7 @@ from tfbert.training.train_curves import RecentSteps
 from tfbert.training.weight_average import WeightAverager
 
 _TRAIN_POINTS = 60  # on each train curve
-_MAX_STEPS_A_POINT = 200
+_MAX_STEPS_PER_POINT = 200
 _WEIGHTS_IN_AVERAGE = 100
 
 
@@ -106,8 +106,8 @@ class _Loop:
         self._is_interrupted = False
         self._reason_to_end = self._cluster.broadcast_json(self._explain_stall())
         self._timer = WarmupTimer.start_if_needed(self._plan, self.step)
-        steps_a_call = self._plan.count_steps_per_call(devices.has_gpu)
-        self._max_steps_a_call = self._cluster.broadcast_json(steps_a_call)
+        steps_per_call = self._plan.count_steps_per_call(devices.has_gpu)
+        self._max_steps_per_call = self._cluster.broadcast_json(steps_per_call)
         remaining_steps = range(self.step, self._plan.max_steps)
         self._batches = BatchQueue(make_batches, remaining_steps, self._plan.steps_made_together)
         self._recent = RecentSteps(setup.model.tasks, devices.dtype)
@@ -230,7 +230,7 @@ class _Loop:
 
     @property
     def _steps_between_points(self) -> int:
-        return min(_MAX_STEPS_A_POINT, math.ceil(self._plan.num_train_steps / _TRAIN_POINTS))
+        return min(_MAX_STEPS_PER_POINT, math.ceil(self._plan.num_train_steps / _TRAIN_POINTS))
 
     @property
     def _steps_between_averages(self) -> int:
@@ -257,7 +257,7 @@ class _Loop:
         if self._timer:
             periods += self._timer.periods
         steps_until_due = min(period - self.step % period for period in periods if period)
-        return min(steps_until_due, self._max_steps_a_call)
+        return min(steps_until_due, self._max_steps_per_call)
 
     def _score_dev(self) -> None:
         assert self._evaluate is not None

@@ -19,7 +19,7 @@ CPU_DESCRIPTION = "the CPU (no GPU is visible)"
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Generic[PlanT]):
-    """What the loop leaves."""
+    """The weights that training has kept, with its curves and its final plan."""
 
     kept: Candidate  # the best weights on dev or, without a dev split, the last
     history: list[Point]

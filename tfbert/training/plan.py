@@ -182,7 +182,7 @@ class FinetuningPlan(Plan):
     # If one of these is None, it is decided for each task after training.
     calibrate: bool | None = None
     correct_priors: bool | None = None
-    null_score_diff_threshold: float | None = None
+    null_score_diff_threshold: float | None = None  # the job gives it to the tasks, as a flag
 
     @property
     def uses_xla(self) -> bool:

@@ -6,6 +6,7 @@ docs/benchmarks/studies.md has their results, and docs/how-to/multitask.md expla
     task_prefixes.py   --task_prefix: a token after [CLS] that names the task
     loss_weights.py    --loss_weighting: fixed or learned weights for the tasks' losses
     smart.py           --smart: a loss term that keeps outputs steady under small perturbations
+    objective.py       adds those two to the loss of fine-tuning
 
 The main path calls `apply_task_prefixes`, `add_study_losses` and the two functions below, and knows
 no more of them. The rest of the studies lives with the code that it is an option of:
