@@ -109,7 +109,7 @@ def test_a_run_passes_on_its_head_its_flags_and_the_texts_that_it_trained_on(
     command("finetune", *flags, "--output_dir=plain")
 
     assert "an earlier model trained on" in printed
-    assert "fit the heads" not in printed
+    assert "fit a linear probe" not in printed
     assert (read_settings()["pooling"], read_settings()["max_seq_length"]) == ("cls", 20)
     kernel = "heads/label/output/kernel"
     np.testing.assert_allclose(weights("run")[kernel], weights("plain")[kernel], rtol=1e-3)

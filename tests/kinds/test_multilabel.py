@@ -96,8 +96,14 @@ def test_a_mark_for_no_label_is_refused_until_it_is_named():
     ("flags", "message"),
     [
         ({"kind": "classification"}, "several labels.*--kind multilabel"),
-        ({"kind": "regression", "label_separator": ","}, "label_separator is for the kind multi"),
-        ({"kind": "multilabel", "doc_stride": 3}, "doc_stride is for the kind tagging or span"),
+        (
+            {"kind": "regression", "label_separator": ","},
+            "label_separator is for the task type multi",
+        ),
+        (
+            {"kind": "multilabel", "doc_stride": 3},
+            "doc_stride is for the task type tagging or span",
+        ),
     ],
 )
 def test_flags_that_contradict_each_other_are_refused(flags, message):

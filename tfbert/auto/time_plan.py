@@ -194,7 +194,7 @@ def _describe(preset: Preset, estimator: _Estimator, records: RecordSet, *, has_
     if has_probe:
         task_rows = estimator.recipe.batching.rows.values()
         rows = sum(min(preset["head_fit_rows"], count) for count in task_rows)
-        actions = f"fit the heads to {counted(rows, 'row')}, and {actions}"
+        actions = f"fit a linear probe to {counted(rows, 'row')}, and {actions}"
 
     opening = f"With {preset['pooling']} pooling," if records.has_pooled_task else "The plan is to"
     return f"{opening} {actions}."

@@ -19,7 +19,7 @@ def apply_task_flags(tasks: Sequence[Task], flags: Mapping[str, Any]) -> tuple[T
     for key in values:
         if not any(key in kind_of(task).reading.keys for task in tasks):
             raise TfbertError(
-                f"--{key} is for {name_kinds_with_key(key)}, and no task here is. Drop it."
+                f"--{key} is for {name_kinds_with_key(key)}, which no task here has. Drop it."
             )
 
     changed_tasks = []
@@ -34,11 +34,11 @@ def apply_label_flag(task: Task, label: str | Sequence[str] | None) -> Task:
     """Returns the task for a table whose labels are in this column, or in these columns."""
     relabelled = task.with_label_columns(label)
     if relabelled.label_columns and task.kind != "multilabel":
-        raise TfbertError("Only the kind multilabel has several label columns. Give one.")
+        raise TfbertError("Only a multi-label task has several label columns. Give one.")
     return relabelled
 
 
 def name_kinds_with_key(key: str) -> str:
-    """Returns a phrase for a message, such as "the kind tagging or span"."""
+    """Returns a phrase for a message, such as "the task type tagging or span"."""
     names = [name for name, kind in KINDS.items() if key in kind.reading.keys]
-    return "the kind " + " or ".join(names)
+    return "the task type " + " or ".join(names)

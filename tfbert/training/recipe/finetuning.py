@@ -81,7 +81,7 @@ def _apply_zero_shot_defaults(draft: Draft[FinetuningPlan]) -> None:
         conflicts.append("head_fit_rows")
     if conflicts:
         flag = conflicts[0] if draft.is_open("num_train_epochs") else "num_train_epochs"
-        raise TfbertError(f"Without labels, only a linear head is fitted. Drop --{flag}.")
+        raise TfbertError(f"Without labels, only a linear probe is fitted. Drop --{flag}.")
 
 
 def _check_zero_shot_task(start: Model, records: RecordSet) -> None:
