@@ -18,6 +18,7 @@ from tfbert.kinds import kind_of
 from tfbert.kinds.class_balance import compute_balancing_weights
 from tfbert.kinds.class_texts import build_class_texts
 from tfbert.models.run.results import ClassOverview
+from tfbert.runtime.ngram_model import compute_margins
 from tfbert.runtime.out_of_distribution import normalize_rows
 from tfbert.runtime.probabilities import compute_confidence
 from tfbert.runtime.task import Task
@@ -26,7 +27,7 @@ from tfbert.runtime.texts import Texts
 _NAME_WEIGHT = 5  # a class's name counts as so many labelled rows
 _PSEUDO_LABEL_WEIGHT = 10  # and all pseudo-labels of a class of the mean size as so many
 _ROUNDS = 4
-_ITERATIONS_A_ROUND = 30
+_ITERATIONS_PER_ROUND = 30
 _PSEUDO_LABELLED_SHARE = 0.9  # of the texts that a class gets; the least sure are left out
 _STANDARD_ERRORS_FOR_TRUST = 1.5  # of the evidence for the names, at which they count in full
 
@@ -79,7 +80,7 @@ class SelfTraining:
                 offsets=zeros,
                 free=all_classes,
                 weights=rows.weights,
-                iterations=_ITERATIONS_A_ROUND,
+                iterations=_ITERATIONS_PER_ROUND,
             )
         return layer
 
@@ -106,8 +107,7 @@ class SelfTraining:
         """Labels the surer texts of each class. A large class weighs more, but not in full."""
         logits = layer(self.unlabelled_vectors)
         predictions = logits.argmax(axis=1)
-        sorted_logits = np.sort(logits, axis=1)
-        margins = sorted_logits[:, -1] - sorted_logits[:, -2]
+        margins = compute_margins(logits)
         order = np.lexsort((-margins, predictions))  # by class, and then the surest first
 
         class_sizes = np.bincount(predictions, minlength=self.class_count)

@@ -23,9 +23,8 @@ from tfbert.runtime.engine import HiddenVectors
 from tfbert.runtime.task import Task
 from tfbert.training.evaluation import ScoredModel
 from tfbert.training.hierarchy import add_hierarchies
-from tfbert.training.plan import FinetuningPlan
 from tfbert.training.probing import has_small_dev
-from tfbert.training.setup import TrainingSetup
+from tfbert.training.setup import FinetuningSetup
 from tfbert.training.task_evaluator import TaskEvaluator
 
 _MAX_ROWS_FOR_SPREAD = 1024
@@ -44,7 +43,7 @@ class CalibratedModel:
 
 def calibrate_model(
     model: Model,
-    setup: TrainingSetup[FinetuningPlan],
+    setup: FinetuningSetup,
     evaluator: TaskEvaluator,
     *,
     cross_validations: Mapping[str, CrossValidation],
@@ -66,15 +65,20 @@ def calibrate_model(
             outputs[CROSS_VALIDATION] = _rescale_folds(
                 task, cross_validation, outputs, model=model, setup=setup, evaluator=evaluator
             )
-        fit = ngram_candidates.get(task.name)
+        ngram_fit = ngram_candidates.get(task.name)
+        candidate = ngram_fit.result() if ngram_fit else None
         calibrator = Calibrator(task, records, cross_validation, _choose_options(task, setup))
-        calibrated = calibrate_task(calibrator, outputs, candidate=fit.result() if fit else None)
+        calibrated = calibrate_task(calibrator, outputs, candidate)
         if calibrated.head_scaling:
             weights = scale_head(weights, model.config.head(task.name), calibrated.head_scaling)
         tasks[task.name] = calibrated
         calibrators[task.name] = calibrator
 
-    ensemble_logits = {name: own.whole.outputs.get("dev") for name, own in tasks.items()}
+    dev_logits = {
+        name: calibrated.whole.outputs["dev"]
+        for name, calibrated in tasks.items()
+        if "dev" in calibrated.whole.outputs
+    }
     model = _with_calibrated_tasks(model.with_weights(weights), tasks, setup)
     tasks = add_hierarchies(
         model,
@@ -98,12 +102,13 @@ def calibrate_model(
         metrics=_collect_metrics(model, tasks),
         dev_vectors={name: vectors.head_input for name, vectors in dev_vectors.items()},
     )
-    dev_logits = {name: logits for name, logits in ensemble_logits.items() if logits is not None}
-    return CalibratedModel(model, tasks, dev_vectors, dev_logits, scored)
+    return CalibratedModel(
+        model=model, tasks=tasks, dev_vectors=dev_vectors, dev_logits=dev_logits, scored=scored
+    )
 
 
 def _with_calibrated_tasks(
-    model: Model, tasks: Mapping[str, CalibratedTask], setup: TrainingSetup[FinetuningPlan]
+    model: Model, tasks: Mapping[str, CalibratedTask], setup: FinetuningSetup
 ) -> Model:
     trained_tasks = []
     for calibrated in tasks.values():
@@ -113,7 +118,7 @@ def _with_calibrated_tasks(
     return replace(model, trained_tasks=tuple(trained_tasks))
 
 
-def _choose_options(task: Task, setup: TrainingSetup[FinetuningPlan]) -> CalibrationOptions:
+def _choose_options(task: Task, setup: FinetuningSetup) -> CalibrationOptions:
     plan = setup.plan
     return CalibrationOptions(
         calibrate=plan.calibrate,
@@ -130,7 +135,7 @@ def _rescale_folds(
     trained_outputs: Arrays,
     *,
     model: Model,
-    setup: TrainingSetup[FinetuningPlan],
+    setup: FinetuningSetup,
     evaluator: TaskEvaluator,
 ) -> np.ndarray:
     """Returns the folds' logits as spread as the trained head's, so one temperature suits both."""

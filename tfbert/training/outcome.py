@@ -11,14 +11,15 @@ from tfbert.models.run.results import Point
 from tfbert.reports.tensorboard.curves import History
 from tfbert.training.evaluation import Evaluate
 from tfbert.training.model_selection import Candidate, select_best
-from tfbert.training.setup import PlanT, TrainingSetup
+from tfbert.training.plan import PlanT
+from tfbert.training.setup import TrainingSetup
 
 CPU_DESCRIPTION = "the CPU (no GPU is visible)"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome(Generic[PlanT]):
-    """What the loop leaves."""
+    """The weights that training has kept, with its curves and its final plan."""
 
     kept: Candidate  # the best weights on dev or, without a dev split, the last
     history: list[Point]

@@ -6,7 +6,7 @@ The `recipe` package makes a plan. After that, only a time budget changes it.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -151,6 +151,9 @@ class Plan:
         )
 
 
+PlanT = TypeVar("PlanT", bound=Plan)
+
+
 @dataclass(frozen=True, kw_only=True)
 class PretrainingPlan(Plan):
     """The plan of `pretrain`."""
@@ -179,7 +182,7 @@ class FinetuningPlan(Plan):
     # If one of these is None, it is decided for each task after training.
     calibrate: bool | None = None
     correct_priors: bool | None = None
-    null_score_diff_threshold: float | None = None
+    null_score_diff_threshold: float | None = None  # the job gives it to the tasks, as a flag
 
     @property
     def uses_xla(self) -> bool:
