@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from threadpoolctl import threadpool_info, threadpool_limits
@@ -35,3 +36,20 @@ after = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
 assert after == [before["num_threads"]] * 2, after
 """
     subprocess.run([sys.executable, "-c", program], cwd=Path(__file__).parents[2], check=True)
+
+
+def test_a_block_on_another_thread_sets_the_limit_and_lifts_it():
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(1) as other_thread:
+        with one_blas_thread():
+            pass
+        alone = one_blas_thread()
+        other_thread.submit(alone.__enter__).result()
+        assert count_threads() == {1}
+        other_thread.submit(alone.__exit__, None, None, None).result()
+        assert count_threads() == {2}
+
+        outlasting = one_blas_thread()
+        with one_blas_thread():
+            other_thread.submit(outlasting.__enter__).result()
+        other_thread.submit(outlasting.__exit__, None, None, None).result()
+        assert count_threads() == {2}
