@@ -45,7 +45,7 @@ def judge_effect(effect: Effect) -> str:
 
 def format_summary(comparison: GridComparison) -> str:
     """Returns a table of the cells, a table of any effects, and the conclusions."""
-    cell_rows = [["", "runs", "dev overall, with its 95% interval", "training"]]
+    cell_rows = [["", "runs", "dev overall, with its 95% confidence interval", "training"]]
     for cell in comparison.cells:
         mean = str(comparison.means[cell.name])
         cell_rows.append([cell.name, str(len(cell.runs)), mean, f"{cell.training_seconds:,.0f} s"])

@@ -186,7 +186,7 @@ def _draw_coverage(axes: Axes, confidences: Confidences, min_confidence: float |
             axes.plot(coverage, precision.value, "D", color=_ORANGE, label=label)
             axes.legend(loc="lower left")
     axes.set(title="Precision against coverage, by threshold", xlabel="coverage, in %")
-    axes.set(ylabel="precision, with its 95% interval", xlim=(0, 106))
+    axes.set(ylabel="precision, with its 95% confidence interval", xlim=(0, 106))
 
 
 def _locate_thresholds(
