@@ -141,3 +141,11 @@ def test_what_cannot_exit_early_is_refused_with_the_cause(refused, toy_run):
     assert "names is tagging" in refused(*flags, make_run(tasks=(NAMES,)))
     assert "needs 100 dev rows" in refused(*flags, toy_run)
     assert "--format onnx" in refused(*flags, toy_run, "--format=savedmodel")
+
+
+@pytest.mark.parametrize("flag", ["--early_exit", "--quantize=int8"])
+def test_a_model_without_tasks_is_refused_before_any_tuning(refused, toy_model, flag):
+    flags = "export", "--format=onnx", flag, "--run"
+    pretraining_run = make_run(tasks=(), mlm="tied")
+    assert "is a pretraining run, which has no task" in refused(*flags, pretraining_run)
+    assert "is a pretrained model, which has no task" in refused(*flags, toy_model)

@@ -62,17 +62,20 @@ def select_contents(model: Model, settings: ExportSettings) -> Contents:
 
 
 def require_task_or_encoder_only(contents: Contents) -> None:
-    """Refuses a pretraining run, for a format that cannot hold the heads of pretraining."""
-    if not contents.model.tasks and not contents.encoder_only:
-        raise TfbertError(
-            f"{contents.model.folder} is a pretraining run, which has no task to predict. Add "
-            "--encoder_only for embeddings, or use --format huggingface for its MLM and NSP heads."
-        )
+    """Refuses a model without tasks, for a format that cannot hold the heads of pretraining."""
+    model = contents.model
+    if model.tasks or contents.encoder_only:
+        return
+    what = "a pretraining run" if model.run else "a pretrained model"
+    raise TfbertError(
+        f"{model.display_name} is {what}, which has no task to predict. Add --encoder_only for "
+        "embeddings, or use --format huggingface for its MLM and NSP heads."
+    )
 
 
 def _select_tasks(model: Model, settings: ExportSettings) -> Sequence[TrainedTask]:
-    has_none = settings.encoder_only or not model.trained_tasks
-    if has_none and settings.task is None:
+    exports_no_task = settings.encoder_only or not model.trained_tasks
+    if exports_no_task and settings.task is None:
         return []
     if settings.format not in _WHOLE_MODEL_FORMATS:
         return [model.find_trained_task(settings.task).as_encoder_alone()]
