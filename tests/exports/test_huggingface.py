@@ -108,3 +108,16 @@ def test_a_card_names_no_folder(command, start, key):
     command("export", "--run", path.parent, "--format=huggingface", "--output_dir=out")
     assert "starting from another model" in Path("out/README.md").read_text()
     assert [file for file in Path("out").iterdir() if b"acme" in file.read_bytes()] == []
+
+
+@pytest.mark.parametrize(
+    ("steps", "history"),
+    [(0, "took the encoder from `tiny`, and did not"), (1200, "fine-tuned it for 1,200 steps")],
+)
+def test_a_card_says_whether_the_encoder_was_trained(command, steps, history):
+    path = make_run() / "run.json"
+    stored = json.loads(path.read_text())
+    stored["settings"] |= {"model": "tiny", "num_train_steps": steps}
+    path.write_text(json.dumps(stored))
+    command(*EXPORT, "--run", path.parent)
+    assert history in Path("out/README.md").read_text()

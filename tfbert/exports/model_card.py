@@ -6,35 +6,38 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tfbert.exports.contents import Contents, Exported
-from tfbert.exports.transformers_heads import describe_prediction, describe_transformers_head
+from tfbert.exports.transformers_heads import describe_transformers_head
 from tfbert.models.model import Model
 from tfbert.models.run.kept_data import read_run_metrics
 from tfbert.models.run.settings import get_run_settings
 from tfbert.pretrained.families import FAMILIES
 from tfbert.pretrained.named_models import is_size
 from tfbert.pretrained.pruned import describe_pruning
+from tfbert.runtime.errors import counted
+from tfbert.runtime.task import Task
 from tfbert.runtime.trained_task import TrainedTask
 
 _HUB_NAME = re.compile(r"\w[\w.-]*(/[\w.-]+)?(@[\w.-]+)?")  # owner/name@revision
 
 
 def make_model_card(contents: Contents, exported: Exported) -> str:
-    """Returns the card in Markdown: the model's origin, its task and scores, code, and limits."""
+    """Returns the card in Markdown: the model's origin and task, its scores, usage and limits."""
     model = contents.model
-    title = ", ".join(task.name for task in model.tasks) or "BERT"
+    title = ", ".join(task.name for task in model.tasks) or FAMILIES[model.encoder.family].title
     paragraphs = [_make_front_matter(contents), f"# {title}", _describe_encoder(model)]
-    if model.run:
-        paragraphs.append(f"Its run has the id `{model.run.id}`.")
     if model.encoder.pruned_sizes:
         paragraphs.append(describe_pruning(model.encoder))
+    if model.run:
+        paragraphs.append(f"The training run has the id `{model.run.id}`.")
     for trained in model.trained_tasks:
         columns = " and ".join(map(_quote, trained.task.text))
-        prediction = describe_prediction(trained.task, _quote)
-        paragraphs.append(f"It reads {columns}, and predicts {prediction}.")
+        prediction = _describe_prediction(trained.task)
+        paragraphs.append(f"The model reads {columns}, and predicts {prediction}.")
         paragraphs += _describe_scores(model, trained)
-    paragraphs.append(f'```python\nfolder = "."  # or its name on the hub\n{exported.code}\n```')
+    code = f'folder = "."  # or its name on the hub\n{exported.code}'
+    paragraphs += ["## Usage", f"```python\n{code}\n```"]
     if exported.notes:
-        paragraphs += ["## Limits", "\n".join(f"- {note}" for note in exported.notes)]
+        paragraphs += ["## Limitations", "\n".join(f"- {note}" for note in exported.notes)]
     return "\n\n".join(paragraphs) + "\n"
 
 
@@ -55,16 +58,23 @@ def _make_front_matter(contents: Contents) -> str:
 
 
 def _describe_encoder(model: Model) -> str:
-    if model.run is None:
-        history = "copied"
-    else:
-        verb = "fine-tuned" if model.run.tasks else "pretrained"
-        history = f"{verb} for {get_run_settings(model.run).num_train_steps:,} steps, starting"
     encoder = model.encoder
+    layers = counted(encoder.num_hidden_layers, "layer")
     return (
-        f"A {FAMILIES[encoder.family].title} of depth {encoder.num_hidden_layers} and width "
-        f"{encoder.hidden_size}, which tfbert {history} from {_name_origin(model)}."
+        f"This {FAMILIES[encoder.family].title} model has {layers} and a hidden size of "
+        f"{encoder.hidden_size}. {_describe_training(model)}"
     )
+
+
+def _describe_training(model: Model) -> str:
+    origin = _name_origin(model)
+    if model.run is None:
+        return f"tfbert copied it from {origin}."
+    step_count = get_run_settings(model.run).num_train_steps
+    if step_count == 0:
+        return f"tfbert took the encoder from {origin}, and did not train it further."
+    verb = "fine-tuned" if model.run.tasks else "pretrained"
+    return f"tfbert {verb} it for {counted(step_count, 'step')}, starting from {origin}."
 
 
 def _name_origin(model: Model) -> str:
@@ -82,6 +92,21 @@ def _name_origin(model: Model) -> str:
     return "random weights"
 
 
+def _describe_prediction(task: Task) -> str:
+    classes = ", ".join(map(_quote, task.classes))
+    if task.kind == "classification":
+        return f"one of {classes}"
+    if task.kind == "multilabel":
+        return f"any of {classes}"
+    if task.kind == "tagging":
+        return f"one of {classes} for each word"
+    if task.kind == "span" and task.version_2_with_negative:
+        return "the answer's span in the second text, or no answer"
+    if task.kind == "span":
+        return "the answer's span in the second text"
+    return "a number"
+
+
 def _describe_scores(model: Model, trained: TrainedTask) -> list[str]:
     """Returns the paragraphs on the scores of what is exported, which has no n-gram model."""
     if model.run is None:
@@ -91,7 +116,9 @@ def _describe_scores(model: Model, trained: TrainedTask) -> list[str]:
     else:
         metrics = read_run_metrics(model)
         if metrics is None:
-            return ["Its scores are left out, as the run's metrics.json was gone at the export."]
+            return [
+                "Its scores are left out, as the run's metrics.json was missing at export time."
+            ]
         scores_by_split = {
             split: by_task[trained.name]
             for split, by_task in metrics.items()
@@ -100,7 +127,9 @@ def _describe_scores(model: Model, trained: TrainedTask) -> list[str]:
     if not scores_by_split:
         return []
     return [
-        "These scores are with tfbert's own preprocessing. Dev also chose the weights.",
+        "## Evaluation",
+        "The scores were measured with tfbert's own preprocessing. The dev set was also used for "
+        "model selection, so its scores may be optimistic.",
         _format_score_table(scores_by_split),
     ]
 

@@ -1,6 +1,6 @@
 """What each task type is in Transformers: its model class, its config, and example code."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tfbert.runtime.decisions import get_label_thresholds
@@ -46,22 +46,6 @@ def describe_transformers_head(task: Task) -> TransformersHead:
     if task.kind == "span":
         return _describe_question_answerer(task)
     return _describe_regressor(task)
-
-
-def describe_prediction(task: Task, quote: Callable[[str], str]) -> str:
-    """Returns a phrase for the model card on what the task predicts. `quote` marks up a class."""
-    classes = ", ".join(map(quote, task.classes))
-    if task.kind == "classification":
-        return f"one of {classes}"
-    if task.kind == "multilabel":
-        return f"any of {classes}"
-    if task.kind == "tagging":
-        return f"one of {classes} for each word"
-    if task.kind == "span" and task.version_2_with_negative:
-        return "a part of the latter, or no answer"
-    if task.kind == "span":
-        return "a part of the latter"
-    return "a number"
 
 
 def _describe_classifier(task: Task) -> TransformersHead:
