@@ -29,12 +29,12 @@ def list_encoder_part_notes(model: Model) -> list[str]:
     for trained in model.trained_tasks:
         if trained.encoder_part is None:
             continue
-        sentences = ["It holds the encoder's part, calibrated by itself, and no n-gram model."]
+        sentences = ["It holds only the encoder and its head, recalibrated, and no n-gram model."]
         if model.run and len(add_relatives([trained.name], model.run.tasks)) > 1:
             sentences.append("It is not decided together with the other tasks of its hierarchy.")
         if trained.encoder_part.scores:
             sentences.append(_compare_with_whole_model(model, trained.task, trained.encoder_part))
-        sentences.append("For all of it, use --format onnx.")
+        sentences.append("For the whole model, use --format onnx.")
         notes.append(" ".join(sentences))
     return notes
 

@@ -115,7 +115,9 @@ def _add_advice(summary: str, run: Run, truncation: Truncation | None) -> str:
 
     Fine-tuning again without n-grams would only give the same encoder.
     """
-    advice = "To train for this format, teach the whole model to its encoder, and export that run"
+    advice = (
+        "To train for this format, distill the whole model into its encoder, and export that run"
+    )
     command = ["tfbert", "distill", "--teacher", run.name, "--model", run.name]
     command += ["--ngrams", "false"]
     records = find_records_of_run(run.settings, run.fingerprints)
@@ -126,4 +128,5 @@ def _add_advice(summary: str, run: Run, truncation: Truncation | None) -> str:
         command += ["--data", str(records)]
     if truncation:
         command += ["--truncation", truncation]
-    return f"{wrap_paragraph(f'{summary} {advice}:')}\n    {shlex.join(command)}"
+    paragraph = wrap_paragraph(f"{summary} {advice}:")
+    return f"{paragraph}\n    {shlex.join(command)}"

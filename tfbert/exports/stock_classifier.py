@@ -39,7 +39,7 @@ def refuse_unsupported_parts(library: str, model: Model, parts: Sequence[str]) -
     advice = "Add --encoder_only for the encoder alone"
     if model.tasks:
         formats = "onnx or --format savedmodel" if model.vocabulary.rules else "onnx"
-        advice += f", or use --format {formats} for all of it"
+        advice += f", or use --format {formats} for the whole model"
     raise TfbertError(
         f"{library} has no {' and no '.join(parts)}, which {model.folder} uses. {advice}."
     )

@@ -141,4 +141,4 @@ def _explain_failure(task: Task, dev: Confidences, target: float) -> str:
 
 
 def _describe_wrong_type(task: Task) -> str:
-    return f"is for one class a text, and the {task.title} is {task.kind}"
+    return f"is for single-label classification, and the {task.title} is {task.kind}"
