@@ -3,7 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .cells import CellError, get_nested, read_text_cell, repair_surrogates, to_python_value
+from .cells import (
+    CellError,
+    fold_name,
+    get_nested,
+    read_text_cell,
+    repair_surrogates,
+    to_python_value,
+)
 from .errors import TfbertError, listing
 from .task import Task
 from .texts import Texts
@@ -24,7 +31,7 @@ def read_text_columns(rows: Sequence[Any], task: Task | None, *, takes_words: bo
 
     widths = set(map(len, cells_by_row))
     if len(widths) > 1 or not widths.issubset(allowed_widths):
-        has_one_form = task is not None and len(allowed_widths) == 1
+        has_one_form = len(allowed_widths) == 1
         forms = task.examples if task and has_one_form else "single texts or pairs of texts"
         raise TfbertError(
             f"The model takes a list of {forms}, or of dicts with the keys {listing(names)}."
@@ -65,7 +72,7 @@ def _find_cell(row: Mapping[Any, Any], name: str, names: Sequence[str]) -> Any:
     """
     if name in row:
         return row[name]
-    similar_keys = [key for key in row if str(key).strip().casefold() == name.strip().casefold()]
+    similar_keys = [key for key in row if fold_name(key) == fold_name(name)]
     if len(similar_keys) == 1:
         return row[similar_keys[0]]
     if not similar_keys:

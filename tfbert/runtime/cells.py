@@ -165,11 +165,16 @@ def _find_key(mapping: dict[Any, Any], name: str) -> Any:
     """Returns the key with this name, or else one that differs only in case and outer spaces."""
     if name in mapping:
         return name
-    folded_name = name.strip().casefold()
+    folded_name = fold_name(name)
     for key in mapping:
-        if str(key).strip().casefold() == folded_name:
+        if fold_name(key) == folded_name:
             return key
     return None
+
+
+def fold_name(name: object) -> str:
+    """Returns a column's or a key's name as it is compared: without case or outer spaces."""
+    return str(name).strip().casefold()
 
 
 def read_text_cell(cell: object, encoding: str) -> str:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from .decoder import Columns
-from .decoder_registry import DECODERS
+from .decoder_registry import reads_windows
 from .pipeline import Pipeline, PredictedChunk
 from .prediction_columns import apply_min_confidence, build_prediction_columns
 from .probabilities import compute_confidence, has_class_probabilities
 from .task import Task
-from .window_decoder import WindowDecoder
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +63,8 @@ class ColumnPlan:
 _SUITS: dict[str, Callable[[Task], bool]] = {
     "top_k": lambda task: has_class_probabilities(task) or task.kind == "span",
     "min_confidence": lambda task: task.kind == "classification",
-    "explain": lambda task: not isinstance(DECODERS[task.kind], WindowDecoder),
-    "unfamiliar": lambda task: not isinstance(DECODERS[task.kind], WindowDecoder),
+    "explain": lambda task: not reads_windows(task),
+    "unfamiliar": lambda task: not reads_windows(task),
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .caller_tables import Header, ResultPlan
+from .cells import fold_name
 from .column_plan import ColumnOptions, ColumnPlan, plan_columns
 from .column_types import CellType, choose_cell_type
 from .decoder_registry import DECODERS
@@ -21,8 +22,8 @@ EMBEDDING_TYPES: dict[str, CellType] = {"embedding": [np.float32]}
 
 def find_source_columns(text: str, header: Header) -> list[Any]:
     """Returns the columns that may hold a text: under its name, or as "a" holds "a.b"."""
-    path = _fold(text) + "."
-    return [name for name in header.names if path.startswith(_fold(name) + ".")]
+    path = fold_name(text) + "."
+    return [name for name in header.names if path.startswith(fold_name(name) + ".")]
 
 
 def select_readable_tasks(tasks: Sequence[Task], header: Header) -> list[Task]:
@@ -50,7 +51,7 @@ def choose_new_types(
     """Returns the type of each new column by its name. Options that suit no task are refused."""
     types = {}
     for plan in plan_columns(tasks, options, names_tasks=names_tasks).values():
-        has_words = _fold(plan.task.text[0]) in map(_fold, list_names)
+        has_words = fold_name(plan.task.text[0]) in map(fold_name, list_names)
         for name in _name_columns(config, plan):
             cell_type = choose_cell_type(plan.task, name, are_words={has_words})
             assert cell_type is not None, f"column_types.py has no type for {name}"
@@ -94,7 +95,3 @@ def _name_columns(config: ModelConfig, plan: ColumnPlan) -> list[str]:
     if options.unfamiliar:
         names.append("unfamiliar")
     return names
-
-
-def _fold(name: object) -> str:
-    return str(name).strip().casefold()

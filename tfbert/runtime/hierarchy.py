@@ -22,9 +22,18 @@ def add_relatives(names: Collection[str], tasks: Sequence[Task]) -> list[str]:
     """Returns these names, and those of all tasks that they are decided with, in model order."""
     wanted = set(names)
     families = [{task.name, *(parent.task for parent in task.parents)} for task in tasks]
-    while any(family & wanted and not family <= wanted for family in families):
-        wanted = wanted.union(*(family for family in families if family & wanted))
-    return [task.name for task in tasks if task.name in wanted]
+    while True:
+        touched_families = [family for family in families if family & wanted]
+        relatives = wanted.union(*touched_families)
+        if relatives == wanted:
+            return [task.name for task in tasks if task.name in wanted]
+        wanted = relatives
+
+
+def list_hierarchy_tasks(tasks: Sequence[Task]) -> list[str]:
+    """Returns the names of the tasks that have a parent or a child."""
+    children = [task.name for task in tasks if task.parents]
+    return add_relatives(children, tasks)
 
 
 def reconcile(

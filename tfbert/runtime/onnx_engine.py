@@ -14,7 +14,7 @@ import numpy as np
 from . import export_names as names
 from .engine import EmbeddingSpec, HeadOutputs, HiddenVectors, ModelOutputs
 from .features import frame_whole_texts
-from .hierarchy import add_relatives
+from .hierarchy import add_relatives, list_hierarchy_tasks
 from .layout import Features, Layout
 from .machine import ALL_CORES
 from .model_config import PADDING_LOGIT, ModelConfig
@@ -177,9 +177,7 @@ class WholeModelEngine(OnnxEngine):
         self._tasks = [trained.task for trained in trained_tasks]
         # The graph's own logits of these tasks are not those of their ensembles.
         self._changed_tasks = {trained.name for trained in trained_tasks if trained.has_early_exit}
-        for task in self._tasks:
-            if task.parents:
-                self._changed_tasks.update(add_relatives([task.name], self._tasks))
+        self._changed_tasks.update(list_hierarchy_tasks(self._tasks))
 
         inner_outputs = [names.name_ensemble_output(task) for task in self._changed_tasks]
         for trained in trained_tasks:

@@ -15,7 +15,7 @@ import numpy as np
 from .attribution import attribute_by_occlusion
 from .cleaning import clean_texts
 from .decoder import Columns, Decoder
-from .decoder_registry import DECODERS
+from .decoder_registry import reads_windows
 from .engine import Engine, HiddenVectors, ModelOutputs, WholeModel
 from .errors import TfbertError
 from .features import build_features
@@ -27,7 +27,6 @@ from .text_reader import InputWarnings, Key, ReadChunk, TextReader
 from .texts import Texts, iter_text_chunks
 from .tokenizer import Tokenizer
 from .trained_task import TrainedTask
-from .window_decoder import WindowDecoder
 
 _ROWS_EXPLAINED_AT_ONCE = 32
 _DELETIONS_A_ROUND = 32  # that word attribution tries for one text
@@ -51,8 +50,8 @@ def group_by_input(tasks: Sequence[Task]) -> list[list[Task]]:
     """Groups the tasks that read the same tokens, and so can share a pass of the encoder."""
     groups: dict[object, list[Task]] = defaultdict(list)
     for task in tasks:
-        has_own_windows = isinstance(DECODERS[task.kind], WindowDecoder)
-        groups[task.name if has_own_windows else (task.text, task.clean)].append(task)
+        key = task.name if reads_windows(task) else (task.text, task.clean)
+        groups[key].append(task)
     return list(groups.values())
 
 
@@ -79,7 +78,7 @@ class Pipeline:
         self._vocabulary = tokenizer.vocabulary
         self._first_task = trained_tasks[0].task
         first_decoder = self.decoders[self._first_task.name]
-        self._has_windows = isinstance(first_decoder, WindowDecoder)
+        self._has_windows = reads_windows(self._first_task)
         self._whole_model = None
         if isinstance(engine, WholeModel) and not self._has_windows:
             self._whole_model = engine

@@ -26,7 +26,7 @@ from tfbert.pretrained.shapes import list_model_shapes
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.arrays import Arrays, decode_npz, encode_npz
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.hierarchy import add_relatives
+from tfbert.runtime.hierarchy import list_hierarchy_tasks
 from tfbert.runtime.model_config import ModelConfig
 from tfbert.runtime.ngram_model import NGRAMS_FILE, NgramModel
 from tfbert.runtime.out_of_distribution import OOD_FILE, OodDetector
@@ -112,8 +112,9 @@ def read_trained_tasks(
 ) -> tuple[TrainedTask, ...]:
     """Gives each task the n-gram model and the detector that a run or an ONNX export holds."""
     detectors = _read_by_task(folder / OOD_FILE, checksums, OodDetector)
-    in_hierarchy = add_relatives([task.name for task in tasks if task.parents], tasks)
-    if encoder_parts.keys() - in_hierarchy:
+    # Outside a hierarchy, only a task with an n-gram model has an encoder part.
+    must_have_ngram_model = encoder_parts.keys() - list_hierarchy_tasks(tasks)
+    if must_have_ngram_model:
         require_keys(folder / RUN_FILE, "checksums", checksums, (NGRAMS_FILE,))
     ngram_models = _read_by_task(folder / NGRAMS_FILE, checksums, NgramModel)
     require_keys(folder / RUN_FILE, "encoder_parts", encoder_parts, tuple(ngram_models))
