@@ -15,9 +15,8 @@ from tfbert.io.vocabulary_files import build_wordpiece_json
 from tfbert.kinds import kind_of
 from tfbert.models.model import Model
 from tfbert.models.onnx.model import build_whole_graph
-from tfbert.models.run.storage import serialize_task_files
+from tfbert.models.run.storage import serialize_detectors
 from tfbert.runtime.export_names import ONNX_MODEL_FILE, name_logits_output
-from tfbert.runtime.ngram_model import NGRAMS_FILE
 from tfbert.runtime.pipeline import group_by_input
 from tfbert.runtime.tokenizer import MAX_WORD_CHARACTERS
 from tfbert.runtime.trained_task import EncoderPart
@@ -49,12 +48,11 @@ def write_model_files(folder: Path, contents: Contents, graph: bytes) -> dict[st
     model = contents.model
     (folder / ONNX_MODEL_FILE).write_bytes(graph)
     (folder / TOKENIZER_FILE).write_text(_serialize_tokenizer(model.vocabulary), encoding="utf-8")
-    task_files = serialize_task_files(model)
-    task_files.pop(NGRAMS_FILE, None)  # the graph holds the n-gram models
-    for name, data in task_files.items():
+    detector_files = serialize_detectors(model)
+    for name, data in detector_files.items():
         (folder / name).write_bytes(data)
 
-    checked_files = [ONNX_MODEL_FILE, TOKENIZER_FILE, *task_files]
+    checked_files = [ONNX_MODEL_FILE, TOKENIZER_FILE, *detector_files]
     return {
         "tasks": [asdict(task) for task in model.tasks],
         "model": asdict(model.config),

@@ -113,11 +113,9 @@ class Pipeline:
             yield key, self._predict_chunk(chunk, checked_rows)
             rows_before += count
 
-    def predict(
-        self, chunks: Iterable[tuple[Key, Texts]], *, checks_every_row: bool = False
-    ) -> Iterator[tuple[Key, PredictedChunk]]:
+    def predict(self, chunks: Iterable[tuple[Key, Texts]]) -> Iterator[tuple[Key, PredictedChunk]]:
         """Does what `predict_tasks` does, for a pipeline that has one task."""
-        for key, by_task in self.predict_tasks(chunks, checks_every_row=checks_every_row):
+        for key, by_task in self.predict_tasks(chunks):
             [chunk] = by_task.values()
             yield key, chunk
 

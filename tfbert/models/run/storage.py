@@ -38,7 +38,7 @@ Part = TypeVar("Part")
 
 def save_model(run: Run, model: Model) -> Run:
     """Writes the model into the run's folder, and returns the run as it now describes the model."""
-    contents = serialize_task_files(model)
+    contents = _serialize_ngram_models(model) | serialize_detectors(model)
     contents[WEIGHTS_FILE] = save(dict(model.weights))  # last, as it marks the run as trained
     run = replace(
         run,
@@ -57,19 +57,15 @@ def save_model(run: Run, model: Model) -> Run:
     return run
 
 
-def serialize_task_files(model: Model) -> dict[str, bytes]:
-    """Returns the files of the n-gram models and the detectors by name, if the model has any.
+def _serialize_ngram_models(model: Model) -> dict[str, bytes]:
+    by_task = {each.name: each.ngram_model for each in model.trained_tasks if each.ngram_model}
+    return {NGRAMS_FILE: encode_npz(by_task)} if by_task else {}
 
-    A run and an ONNX export hold the same two files.
-    """
-    ngram_models = {t.name: t.ngram_model for t in model.trained_tasks if t.ngram_model}
-    detectors = {t.name: t.ood_detector for t in model.trained_tasks if t.ood_detector}
-    contents = {}
-    if ngram_models:
-        contents[NGRAMS_FILE] = encode_npz(ngram_models)
-    if detectors:
-        contents[OOD_FILE] = encode_npz(detectors)
-    return contents
+
+def serialize_detectors(model: Model) -> dict[str, bytes]:
+    """Returns the file of the out-of-distribution detectors by its name, if the model has any."""
+    by_task = {each.name: each.ood_detector for each in model.trained_tasks if each.ood_detector}
+    return {OOD_FILE: encode_npz(by_task)} if by_task else {}
 
 
 def read_model(run: Run) -> Model:
