@@ -28,8 +28,8 @@ from tfbert.runtime.task_prefix import add_task_prefix
 from tfbert.runtime.threads import prefetch
 
 # The tokens in a batch, for each of its examples. A CPU is fastest on what fits in its cache.
-_CPU_TOKENS_AN_EXAMPLE = 16
-_GPU_TOKENS_AN_EXAMPLE = 128
+_CPU_TOKENS_PER_EXAMPLE = 16
+_GPU_TOKENS_PER_EXAMPLE = 128
 _FEW_EXAMPLES = 8
 _SHORT_LENGTH = 32  # a single text of up to so many tokens has a shape of its own
 
@@ -222,8 +222,8 @@ def _on_device(device: str | None) -> "tf.device":
 
 def _choose_batch_shapes(batch_size: int, length: int) -> list[BatchShape]:
     """Returns the shapes for a few texts, many long ones and many short ones, if distinct."""
-    tokens_an_example = _GPU_TOKENS_AN_EXAMPLE if has_gpu() else _CPU_TOKENS_AN_EXAMPLE
-    rows = min(max(batch_size * tokens_an_example // length, 1), batch_size)
+    tokens_per_example = _GPU_TOKENS_PER_EXAMPLE if has_gpu() else _CPU_TOKENS_PER_EXAMPLE
+    rows = min(max(batch_size * tokens_per_example // length, 1), batch_size)
     shapes = {
         BatchShape(rows=1, examples=min(_FEW_EXAMPLES, batch_size)),
         BatchShape(rows=rows, examples=max(batch_size // 4, rows)),

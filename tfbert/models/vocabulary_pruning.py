@@ -42,9 +42,8 @@ def pad_pruned_vocabulary(weights: Weights, vocab_size: int) -> Weights:
     """Returns the weights with zeros for any pruned rows, for a graph that reads only used ones."""
     if KEPT_WORD_IDS not in weights:
         return weights
-    return _fill_used_rows(
-        weights, np.zeros((vocab_size, weights[WORD_EMBEDDINGS].shape[1]), np.float32)
-    )
+    width = weights[WORD_EMBEDDINGS].shape[1]
+    return _fill_used_rows(weights, np.zeros((vocab_size, width), np.float32))
 
 
 def _fill_used_rows(weights: Weights, matrix: np.ndarray) -> Weights:

@@ -17,7 +17,7 @@ from .serving import ServedModel
 
 _STDIN = 0
 _BLOCK_BYTES = 2**20
-_MAX_BYTES_A_CHARACTER = 4  # in UTF-8
+_MAX_BYTES_PER_CHARACTER = 4  # in UTF-8
 
 
 def main(folder: Path, description: str) -> None:
@@ -99,7 +99,7 @@ def _read_arrived_lines(descriptor: int) -> Iterator[list[str]]:
             lines = unfinished.split(b"\n")
             unfinished = lines.pop()
             yield [_decode_line(line) for line in lines]
-        if len(unfinished) > _MAX_BYTES_A_CHARACTER * MAX_CELL_CHARACTERS:
+        if len(unfinished) > _MAX_BYTES_PER_CHARACTER * MAX_CELL_CHARACTERS:
             raise TfbertError(
                 f"A line is longer than the limit of {MAX_CELL_CHARACTERS:,} characters."
             )

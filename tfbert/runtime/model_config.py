@@ -180,7 +180,7 @@ class ModelConfig:
         """Returns the head of the task with this name."""
         return next(head for head in self.heads if head.task == task)
 
-    def prefix_id(self, task: object) -> int | None:
+    def prefix_id(self, task: str) -> int | None:
         """Returns the id of a task's prefix token, or None if it has no prefix or no head."""
         for head in self.heads:
             if head.task == task:

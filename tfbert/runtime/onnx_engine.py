@@ -135,11 +135,10 @@ class OnnxEngine:
         calls = _divide_into_calls(lengths, self._workers)
         uses_workers = self._workers > 1 and len(calls) > 1
         session = self._worker_session if uses_workers else self._session
+        is_wanted = [head.task in tasks for head in self.config.heads]
         settings = {
             names.LENGTH_SETTING: np.array(self.layout.max_seq_length, np.int64),
-            names.WANTED_TASKS_SETTING: np.array(
-                [head.task in tasks for head in self.config.heads], bool
-            ),
+            names.WANTED_TASKS_SETTING: np.array(is_wanted, bool),
         }
 
         def call_graph(rows: np.ndarray) -> list[np.ndarray]:

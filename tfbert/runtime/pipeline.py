@@ -29,7 +29,7 @@ from .tokenizer import Tokenizer
 from .trained_task import TrainedTask
 
 _ROWS_EXPLAINED_AT_ONCE = 32
-_DELETIONS_A_ROUND = 32  # that word attribution tries for one text
+_DELETIONS_PER_ROUND = 32  # that word attribution tries for one text
 _DRIFT_SAMPLE_STEP = 10  # under an early exit, one row in so many is checked for drift
 _DRIFT_SAMPLE_ROWS = 256  # of a large chunk, so many tell its share of out-of-distribution rows
 
@@ -156,7 +156,7 @@ class Pipeline:
         self,
         texts: Texts,
         outputs: np.ndarray,
-        deletions: int = _DELETIONS_A_ROUND,
+        deletions: int = _DELETIONS_PER_ROUND,
         *,
         task: str | None = None,
     ) -> list[list[str]]:

@@ -9,9 +9,7 @@ from .model_config import ModelConfig
 from .truncation import compute_head_lengths, count_text_tokens
 
 
-def add_task_prefix(
-    features: Features, model: ModelConfig, task: object, layout: Layout
-) -> Features:
+def add_task_prefix(features: Features, model: ModelConfig, task: str, layout: Layout) -> Features:
     """Returns the features with the task's prefix, if the model was trained with one."""
     return insert_prefix(features, model.prefix_id(task), layout)
 

@@ -107,9 +107,8 @@ def _build_sequence_predictor(
 
         named_outputs = {}
         for name, prefix in prefixes.items():
-            for key, tensor in build_signature_outputs(
-                model.find_task(name), outputs[name]
-            ).items():
+            decoded = build_signature_outputs(model.find_task(name), outputs[name])
+            for key, tensor in decoded.items():
                 named_outputs[prefix + key] = tensor
         return named_outputs
 

@@ -24,7 +24,7 @@ from tfbert.runtime.words import CJK
 
 # Deleted from every text first, so it is free to stand for a word that must become [UNK].
 _UNSPELLABLE = "\ufffd"
-_FIRST_STAND_IN = 0xF0000  # of the private characters that stand for added tokens
+_FIRST_PLACEHOLDER = 0xF0000  # of the private characters that stand for added tokens
 _MAX_BYTES_PER_CHARACTER = 4
 
 
@@ -32,7 +32,7 @@ class GraphWordPiece:
     """Tokenizes string tensors by a WordPiece vocabulary, with any tokens that were added to it.
 
     An added token must never be split. So it is first replaced by a private character, its
-    stand-in, which WordPiece knows under the token's id.
+    placeholder, which WordPiece knows under the token's id.
     """
 
     def __init__(self, vocabulary: Vocabulary, clean: Clean = "none") -> None:
@@ -41,8 +41,8 @@ class GraphWordPiece:
         self._clean = clean
         self._rules = vocabulary.rules
         added_tokens = (*self._rules.added, *self._rules.added_normalized)
-        self._stand_ins = {
-            token: chr(_FIRST_STAND_IN + index) for index, token in enumerate(added_tokens)
+        self._placeholders = {
+            token: chr(_FIRST_PLACEHOLDER + index) for index, token in enumerate(added_tokens)
         }
         self._wordpiece = tf_text.FastWordpieceTokenizer(
             self._list_trie_entries(),
@@ -74,7 +74,7 @@ class GraphWordPiece:
         for token_id, token in enumerate(self.vocabulary.tokens):
             is_usable = token != "" and _UNSPELLABLE not in token
             if is_usable and self.vocabulary.ids[token] == token_id:
-                entries.append(self._stand_ins.get(token, token))
+                entries.append(self._placeholders.get(token, token))
             else:
                 entries.append(f"\x01{token_id}")
         return entries
@@ -131,27 +131,27 @@ class GraphWordPiece:
         """Normalises the texts, and puts spaces around each word."""
         rules = self._rules
         # Some added tokens are matched in the raw text, and the others in the normalised one.
-        texts = self._insert_stand_ins(texts, rules.added, spellings=rules.added)
+        texts = self._insert_placeholders(texts, rules.added, spellings=rules.added)
         texts = self._normalize(texts)
         with tf.init_scope():  # computed now, and not in the graph
             normalized = self._normalize(tf.constant(rules.added_normalized, tf.string)).numpy()
         spellings = [spelling.decode() for spelling in normalized]
-        texts = self._insert_stand_ins(texts, rules.added_normalized, spellings=spellings)
+        texts = self._insert_placeholders(texts, rules.added_normalized, spellings=spellings)
 
         chinese = CJK if rules.splits_chinese else ""
         return tf.strings.regex_replace(texts, f"[{spell_punctuation()}{chinese}]", r" \0 ")
 
-    def _insert_stand_ins(
+    def _insert_placeholders(
         self, texts: Tensor, tokens: Sequence[str], spellings: Sequence[str]
     ) -> Tensor:
-        """Replaces each token's spelling by its stand-in, as a word. The longest match wins."""
+        """Replaces each token's spelling by its placeholder, as a word. The longest match wins."""
         if not tokens:
             return texts
         longest_first = sorted(spellings, key=len)[::-1]
         parts = split_around(texts, "|".join(map(_escape, longest_first)))
         matches = parts.values[:, None] == tf.constant(spellings)  # (parts, tokens)
-        spaced_stand_ins = [f" {self._stand_ins[token]} " for token in tokens]
-        replacements = tf.gather(spaced_stand_ins, tf.argmax(matches, axis=1))
+        spaced_placeholders = [f" {self._placeholders[token]} " for token in tokens]
+        replacements = tf.gather(spaced_placeholders, tf.argmax(matches, axis=1))
         replaced = tf.where(tf.reduce_any(matches, axis=1), replacements, parts.values)
         return tf.strings.reduce_join(parts.with_values(replaced), axis=1)
 

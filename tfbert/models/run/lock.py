@@ -120,21 +120,26 @@ def list_differences(theirs: Mapping[str, Any], ours: Mapping[str, Any]) -> list
     """
     their_fingerprints = theirs["fingerprints"]
     our_fingerprints = ours["fingerprints"]
-    contents = {
+    changed_fingerprints = {
         name: f"other {name.replace('_', ' ')}"
         for name in their_fingerprints | our_fingerprints
         if their_fingerprints.get(name) != our_fingerprints.get(name)
     }
     for name in _INPUT_FINGERPRINTS:
-        if name in contents:
-            return [contents[name]]
+        if name in changed_fingerprints:
+            return [changed_fingerprints[name]]
 
-    settings = _describe_changes(theirs["settings"], ours["settings"])
-    flags = [f"--{change}" for name, change in settings.items() if name not in _UNCOMPARED_SETTINGS]
-    if flags:
-        return flags
-    config = _describe_changes(_get_encoder_fields(theirs), _get_encoder_fields(ours))
-    return list(contents.values()) + list(config.values())
+    changed_settings = _describe_changes(theirs["settings"], ours["settings"])
+    changed_flags = [
+        f"--{change}"
+        for name, change in changed_settings.items()
+        if name not in _UNCOMPARED_SETTINGS
+    ]
+    if changed_flags:
+        return changed_flags
+
+    changed_config = _describe_changes(_get_encoder_fields(theirs), _get_encoder_fields(ours))
+    return [*changed_fingerprints.values(), *changed_config.values()]
 
 
 def _get_encoder_fields(description: Mapping[str, Any]) -> dict[str, Any]:
