@@ -116,9 +116,7 @@ def _describe_scores(model: Model, trained: TrainedTask) -> list[str]:
     else:
         metrics = read_run_metrics(model)
         if metrics is None:
-            return [
-                "Its scores are left out, as the run's metrics.json was missing at export time."
-            ]
+            return ["Its scores are left out, as the run's metrics.json was missing."]
         scores_by_split = {
             split: by_task[trained.name]
             for split, by_task in metrics.items()
