@@ -126,9 +126,32 @@ class _ModelGraph:
     def _add_tasks(self) -> None:
         """Runs the n-gram models, then the network on the rows that need it, and joins the two."""
         heads = self._model.config.heads
+        ngram_logits, encoded_rows = self._add_ngram_models()
+        results_by_reading = self._run_network(encoded_rows)
+        text_logits = {}
+        for head in heads:
+            if not head.per_token:
+                results = results_by_reading[self._choose_reading(head)]
+                text_logits[head.task] = self._add_ensemble(
+                    head, results, ngram_logits.get(head.task)
+                )
+        if self._reads_texts:
+            text_logits = reconcile(self._model.tasks, text_logits, self._ops)
+
+        for head in heads:
+            if head.per_token:
+                self._add_token_outputs(head, results_by_reading[self._choose_reading(head)])
+            else:
+                self._add_text_outputs(head, text_logits[head.task])
+
+    def _add_ngram_models(self) -> tuple[dict[str, Tensor], dict[_Reading, Tensor]]:
+        """Returns the n-gram logits by task, and for each reading a mask of the rows to encode.
+
+        A row is encoded if any wanted task needs it, which a task does unless the row exits early.
+        """
         ngram_logits = {}
         encoded_rows: dict[_Reading, Tensor] = {}
-        for index, head in enumerate(heads):
+        for index, head in enumerate(self._model.config.heads):
             is_wanted = self._wanted_tasks[index]
             is_encoded = self._ops.full([self._row_count], True, bool)
             trained = self._find_trained_task(head)
@@ -143,23 +166,7 @@ class _ModelGraph:
             if reading in encoded_rows:
                 is_encoded = is_encoded | encoded_rows[reading]
             encoded_rows[reading] = is_encoded
-
-        results_by_reading = self._run_network(encoded_rows)
-        text_logits = {}
-        for head in heads:
-            results = results_by_reading[self._choose_reading(head)]
-            if not head.per_token:
-                text_logits[head.task] = self._join_members(
-                    head, results, ngram_logits.get(head.task)
-                )
-        if self._reads_texts:
-            text_logits = reconcile(self._model.tasks, text_logits, self._ops)
-
-        for head in heads:
-            if head.per_token:
-                self._add_token_outputs(head, results_by_reading[self._choose_reading(head)])
-            else:
-                self._add_text_outputs(head, text_logits[head.task])
+        return ngram_logits, encoded_rows
 
     def _find_trained_task(self, head: HeadConfig) -> TrainedTask | None:
         """Returns what a head's task has beside the network. An engine's graph has none of that."""
@@ -247,7 +254,7 @@ class _ModelGraph:
             name = names.name_output(self._model.config, head.task, output_name)
             self._add_output(name, output, ["batch", "tokens", head.outputs])
 
-    def _join_members(
+    def _add_ensemble(
         self, head: HeadConfig, results: dict[str, Tensor], ngram_logits: Tensor | None
     ) -> Tensor:
         """Returns a task's own logits: its head's, with any n-gram model's and any early exit."""
