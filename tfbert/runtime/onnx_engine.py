@@ -14,7 +14,7 @@ import numpy as np
 from . import export_names as names
 from .engine import EmbeddingSpec, HeadOutputs, HiddenVectors, ModelOutputs
 from .features import frame_whole_texts
-from .hierarchy import add_relatives
+from .hierarchy import add_relatives, list_hierarchy_tasks
 from .layout import Features, Layout
 from .machine import ALL_CORES
 from .model_config import PADDING_LOGIT, ModelConfig
@@ -135,11 +135,10 @@ class OnnxEngine:
         calls = _divide_into_calls(lengths, self._workers)
         uses_workers = self._workers > 1 and len(calls) > 1
         session = self._worker_session if uses_workers else self._session
+        is_wanted = [head.task in tasks for head in self.config.heads]
         settings = {
             names.LENGTH_SETTING: np.array(self.layout.max_seq_length, np.int64),
-            names.WANTED_TASKS_SETTING: np.array(
-                [head.task in tasks for head in self.config.heads], bool
-            ),
+            names.WANTED_TASKS_SETTING: np.array(is_wanted, bool),
         }
 
         def call_graph(rows: np.ndarray) -> list[np.ndarray]:
@@ -177,9 +176,7 @@ class WholeModelEngine(OnnxEngine):
         self._tasks = [trained.task for trained in trained_tasks]
         # The graph's own logits of these tasks are not those of their ensembles.
         self._changed_tasks = {trained.name for trained in trained_tasks if trained.has_early_exit}
-        for task in self._tasks:
-            if task.parents:
-                self._changed_tasks.update(add_relatives([task.name], self._tasks))
+        self._changed_tasks.update(list_hierarchy_tasks(self._tasks))
 
         inner_outputs = [names.name_ensemble_output(task) for task in self._changed_tasks]
         for trained in trained_tasks:

@@ -26,7 +26,7 @@ from tfbert.pretrained.shapes import list_model_shapes
 from tfbert.pretrained.weights import Weights
 from tfbert.runtime.arrays import Arrays, decode_npz, encode_npz
 from tfbert.runtime.errors import TfbertError
-from tfbert.runtime.hierarchy import add_relatives
+from tfbert.runtime.hierarchy import list_hierarchy_tasks
 from tfbert.runtime.model_config import ModelConfig
 from tfbert.runtime.ngram_model import NGRAMS_FILE, NgramModel
 from tfbert.runtime.out_of_distribution import OOD_FILE, OodDetector
@@ -38,7 +38,7 @@ Part = TypeVar("Part")
 
 def save_model(run: Run, model: Model) -> Run:
     """Writes the model into the run's folder, and returns the run as it now describes the model."""
-    contents = serialize_task_files(model)
+    contents = _serialize_ngram_models(model) | serialize_detectors(model)
     contents[WEIGHTS_FILE] = save(dict(model.weights))  # last, as it marks the run as trained
     run = replace(
         run,
@@ -57,19 +57,15 @@ def save_model(run: Run, model: Model) -> Run:
     return run
 
 
-def serialize_task_files(model: Model) -> dict[str, bytes]:
-    """Returns the files of the n-gram models and the detectors by name, if the model has any.
+def _serialize_ngram_models(model: Model) -> dict[str, bytes]:
+    by_task = {each.name: each.ngram_model for each in model.trained_tasks if each.ngram_model}
+    return {NGRAMS_FILE: encode_npz(by_task)} if by_task else {}
 
-    A run and an ONNX export hold the same two files.
-    """
-    ngram_models = {t.name: t.ngram_model for t in model.trained_tasks if t.ngram_model}
-    detectors = {t.name: t.ood_detector for t in model.trained_tasks if t.ood_detector}
-    contents = {}
-    if ngram_models:
-        contents[NGRAMS_FILE] = encode_npz(ngram_models)
-    if detectors:
-        contents[OOD_FILE] = encode_npz(detectors)
-    return contents
+
+def serialize_detectors(model: Model) -> dict[str, bytes]:
+    """Returns the file of the out-of-distribution detectors by its name, if the model has any."""
+    by_task = {each.name: each.ood_detector for each in model.trained_tasks if each.ood_detector}
+    return {OOD_FILE: encode_npz(by_task)} if by_task else {}
 
 
 def read_model(run: Run) -> Model:
@@ -112,8 +108,9 @@ def read_trained_tasks(
 ) -> tuple[TrainedTask, ...]:
     """Gives each task the n-gram model and the detector that a run or an ONNX export holds."""
     detectors = _read_by_task(folder / OOD_FILE, checksums, OodDetector)
-    in_hierarchy = add_relatives([task.name for task in tasks if task.parents], tasks)
-    if encoder_parts.keys() - in_hierarchy:
+    # Outside a hierarchy, only a task with an n-gram model has an encoder part.
+    must_have_ngram_model = encoder_parts.keys() - list_hierarchy_tasks(tasks)
+    if must_have_ngram_model:
         require_keys(folder / RUN_FILE, "checksums", checksums, (NGRAMS_FILE,))
     ngram_models = _read_by_task(folder / NGRAMS_FILE, checksums, NgramModel)
     require_keys(folder / RUN_FILE, "encoder_parts", encoder_parts, tuple(ngram_models))
