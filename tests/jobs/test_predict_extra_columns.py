@@ -115,7 +115,7 @@ def test_the_first_word_of_evidence_is_that_whose_deletion_costs_the_most(task):
     [
         (NAMES, "--explain", "so it has no --explain"),
         (ANSWER, "--unfamiliar", "so it has no --unfamiliar"),
-        (TEA, "--unfamiliar", "no summary of the train texts"),
+        (TEA, "--unfamiliar", "no out-of-distribution detector"),
     ],
 )
 def test_a_model_that_cannot_have_a_part_says_so(refused, task, flag, cause):

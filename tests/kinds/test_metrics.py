@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 from sklearn import metrics
 
-from tfbert.kinds.confidence_intervals import bootstrap
+from tfbert.kinds.confidence_intervals import BoundedScore, bootstrap
 from tfbert.kinds.metrics import compute_overall_score, score
 from tfbert.runtime.task import Task
 
@@ -62,3 +62,9 @@ def test_two_systems_are_compared_on_the_same_resamples():
     a, b = (bootstrap(CLASSES, labels, each, groups)["accuracy"] for each in (worse, better))
     assert b.interval[0] < a.value  # apart, they cannot be told from each other
     assert (b - a).interval[0] > 0
+
+
+def test_a_bound_that_rounds_to_zero_has_no_minus_sign():
+    difference = BoundedScore(value=-0.005, low=-0.012, high=-0.0002)
+    assert f"{difference:+}" == "-0.005 (-0.012 to +0.000)"
+    assert str(difference) == "-0.005 (-0.012 to 0.000)"

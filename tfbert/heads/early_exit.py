@@ -57,7 +57,9 @@ def tune_early_exit(
     Raises `NoEarlyExitError` if the task cannot have one.
     """
     if task.kind != "classification":
-        raise NoEarlyExitError(f"is for one class a text, and the {task.title} is {task.kind}")
+        raise NoEarlyExitError(
+            f"is for single-label classification, and the {task.title} is {task.kind}"
+        )
     if dev is None or len(dev.labels) < _MIN_DEV_ROWS:
         reason = f"needs {_MIN_DEV_ROWS} dev rows of the {task.title}, to tune its margin on"
         if dev is None and has_lost_run_folder(model):

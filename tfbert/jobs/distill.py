@@ -85,7 +85,6 @@ def _distill(settings: DistillSettings, cluster: Cluster) -> Path:
     student = _name_head_after_task(settings, student, teachers[0], records)
     defaults = choose_student_defaults(settings, student, records)
     plan = plan_finetuning(settings, student, records, resumption.conventions.defaults, defaults)
-    records = records.with_flags(plan.collect_flags())
     pruning = None
     if settings.speedup:
         pruning = PruningRequest(settings.speedup, choose_sample_tokens(student.encoder, minutes))

@@ -26,7 +26,8 @@ class BoundedScore:
         return format(self)
 
     def __format__(self, sign: str) -> str:
-        return f"{self.value:{sign}.3f} ({self.low:{sign}.3f} to {self.high:{sign}.3f})"
+        spec = f"{sign}z.3f"  # with z, a value that rounds to zero has no minus sign
+        return f"{self.value:{spec}} ({self.low:{spec}} to {self.high:{spec}})"
 
 
 @dataclass(frozen=True)

@@ -140,7 +140,7 @@ class Pipeline:
             raise make_no_extra_columns_error(title, explain=explain)
         if unfamiliar and not trained.ood_detector:
             raise TfbertError(
-                f"The model has no summary of the train texts of the {title}, which "
+                f"The model has no out-of-distribution detector for the {title}, which "
                 "--unfamiliar needs. It is from a hub or an earlier release, or had too few rows. "
                 "Fine-tune it."
             )
