@@ -12,9 +12,9 @@ PAGE = Path(__file__).parent / "reference/flags.md"
 _INTRODUCTION = """# Flags
 
 Each flag is also a keyword of its command's function [in Python](../how-to/python.md), except
-`--json`, which prints [the result for a program](../how-to/automation.md#json-output). A path may also be
-a [URL](../how-to/cloud-storage.md). A flag that several commands share is described under the
-first of them. `python -m docs.make_flags` generates this page from the settings.
+`--json`, which prints [the result for a program](../how-to/automation.md#json-output). A path may
+also be a [URL](../how-to/cloud-storage.md). A flag that several commands share is described under
+the first of them. `python -m docs.make_flags` generates this page from the settings.
 """
 _TABLE_HEADER = "| Flag | Meaning |\n|---|---|\n"
 # The grid's two settings that are not written as flags.
