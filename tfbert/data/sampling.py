@@ -26,5 +26,10 @@ def shuffle_train_rows(records: "RecordSet", task: Task, seed: int) -> np.ndarra
     generator = make_generator(seed, f"fit/{task.name}", 0)
     rows = generator.permutation(records.train_rows(task, deduplicate=True))
     class_ids = kind_of(task).get_class_ids(records.train(task).labels[rows])
+    return put_one_of_each_class_first(rows, class_ids)
+
+
+def put_one_of_each_class_first(rows: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
+    """Moves the first row of each class to the front, and otherwise keeps the rows' order."""
     repeats_a_class = pd.Series(class_ids).duplicated().to_numpy()
     return rows[np.argsort(repeats_a_class, kind="stable")]

@@ -15,6 +15,7 @@ from tfbert.data.records.manifest import POOL_FILE, Masking, PoolEntry
 from tfbert.data.records.row_files import get_texts, name_row_file
 from tfbert.data.records.row_weights import normalize_weights, share_largest_weight
 from tfbert.data.records.tfrecords import Records
+from tfbert.data.sampling import put_one_of_each_class_first
 from tfbert.data.seen import SeenTexts
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.unlabelled import Pool
@@ -107,7 +108,7 @@ class RecordSet:
         """
         stored_indices = self._find_stored_indices(split, task, indices)
         if self.has_manifest:
-            row_file = dataset(self._locate_row_file(split, task))
+            row_file = dataset(self.locate_row_file(split, task))
             table = row_file.to_table() if stored_indices is None else row_file.take(stored_indices)
             return table.to_pandas()
 
@@ -130,10 +131,9 @@ class RecordSet:
         # An example that is several windows has its whole label only in its row.
         if not self.has_manifest:
             return make_object_array(())
-        table = dataset(self._locate_row_file(split, task)).to_table(["label"])
+        table = dataset(self.locate_row_file(split, task)).to_table(["label"])
         labels = make_object_array(table["label"].to_pylist())
-        subset = self.subsets.get((split, task.name))
-        return labels if subset is None else labels[subset]
+        return self.narrow_values(split, task, labels)
 
     def encoded(self, split: str, task: Task) -> Iterable[Encoded]:
         """Returns a split's features for inference, in chunks."""
@@ -162,6 +162,15 @@ class RecordSet:
             splits=self.splits | {split: records_by_task},
             subsets={**self.subsets, key: stored_indices},
         )
+
+    def narrow_values(self, split: str, task: Task, stored_values: np.ndarray) -> np.ndarray:
+        """Takes a value for each stored example, and returns those that `narrow_split` has kept."""
+        subset = self.subsets.get((split, task.name))
+        return stored_values if subset is None else stored_values[subset]
+
+    def locate_row_file(self, split: str, task: Task) -> Path:
+        """Returns the path of the Parquet file with a split's rows. Bare records have none."""
+        return self.path / task.name / name_row_file(split)
 
     def with_flags(self, flags: Mapping[str, Any]) -> "RecordSet":
         """Returns the record set with a job's flags applied to its tasks.
@@ -238,17 +247,14 @@ class RecordSet:
         bytes_per_row = total_bytes / max(len(texts[0]), 1) + 1
         max_rows = max(int(_MAX_SAMPLE_BYTES / bytes_per_row), 2)
 
-        # The first example of each class moves to the front.
-        is_class_repeated = (
-            pd.Series(kind.get_class_ids(labels)[candidates]).duplicated().to_numpy()
-        )
-        sample = candidates[np.argsort(is_class_repeated, kind="stable")][:max_rows]
+        class_ids = kind.get_class_ids(labels)[candidates]
+        sample = put_one_of_each_class_first(candidates, class_ids)[:max_rows]
         return TrainSample(np.sort(sample), withheld=len(candidates) - len(sample))
 
     def train_groups(self, task: Task) -> pd.Series:
         """Reads the `group` of every train example, without the memory that its text takes."""
         if self.has_manifest:
-            return pd.read_parquet(self._locate_row_file("train", task), columns=["group"])["group"]
+            return pd.read_parquet(self.locate_row_file("train", task), columns=["group"])["group"]
         return self.rows("train", task)["group"]
 
     def _identify_train_rows(self, task: Task) -> pd.DataFrame:
@@ -261,15 +267,11 @@ class RecordSet:
         """Reads an optional column of a split's rows. Returns None if they lack it."""
         if not self.has_manifest:
             return None
-        row_file = dataset(self._locate_row_file(split, task))
+        row_file = dataset(self.locate_row_file(split, task))
         if name not in row_file.schema.names:
             return None
         values = row_file.to_table([name])[name].to_numpy()
-        subset = self.subsets.get((split, task.name))
-        return values if subset is None else values[subset]
-
-    def _locate_row_file(self, split: str, task: Task) -> Path:
-        return self.path / task.name / name_row_file(split)
+        return self.narrow_values(split, task, values)
 
     def _find_stored_indices(
         self, split: str, task: Task, indices: np.ndarray | None

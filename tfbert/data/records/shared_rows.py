@@ -14,7 +14,6 @@ import pandas as pd
 from pyarrow.parquet import ParquetFile
 
 from tfbert.data.records.record_set import RecordSet
-from tfbert.data.records.row_files import name_row_file
 from tfbert.kinds import kind_of
 from tfbert.runtime.layout import Features
 from tfbert.runtime.task import Task
@@ -116,10 +115,9 @@ def _can_share(records: RecordSet, task: Task) -> bool:
 
 def _identify_rows(records: RecordSet, split: str, task: Task) -> np.ndarray:
     """Returns a distinct hash for each record, which the same row has in every task."""
-    path = records.path / task.name / name_row_file(split)
+    path = records.locate_row_file(split, task)
     keys = _hash_row_file(path, records.fingerprint, column_count=len(task.text))
-    subset = records.subsets.get((split, task.name))
-    return keys if subset is None else keys[subset]
+    return records.narrow_values(split, task, keys)
 
 
 @lru_cache(maxsize=64)

@@ -76,7 +76,7 @@ def _read_task(records: RecordSet, entry: TaskEntry) -> StoredRows:
 
 
 def _read_split(records: RecordSet, task: Task, split: str) -> pd.DataFrame:
-    table = dataset(records.path / task.name / name_row_file(split)).to_table()
+    table = dataset(records.locate_row_file(split, task)).to_table()
     return table.to_pandas().assign(
         label=make_object_array(table["label"].to_pylist()),
         split=split,
