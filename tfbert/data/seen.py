@@ -17,7 +17,7 @@ from tfbert.data.duplicates import hash_texts, select_main_texts
 from tfbert.data.records.row_files import name_row_file
 from tfbert.io.output_file import atomic_file
 from tfbert.runtime.choices import SPLITS
-from tfbert.runtime.cleaning import clean_column
+from tfbert.runtime.cleaning import clean_column, clean_texts
 from tfbert.runtime.errors import TfbertError, listing
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts, concatenate_texts, name_text_columns, select_texts
@@ -55,7 +55,7 @@ class SeenTexts:
         splits = np.full(len(texts[0]), None, object)
         if self.is_empty:
             return splits
-        texts = select_main_texts(task, [clean_column(column, task.clean) for column in texts])
+        texts = select_main_texts(task, clean_texts(task, texts))
 
         # Each assignment overrides those before it.
         if len(texts) > 1:

@@ -5,6 +5,7 @@ import hashlib
 import re
 from pathlib import Path
 
+from tfbert.io.patterns import split_pattern
 from tfbert.runtime.errors import TfbertError
 
 
@@ -36,12 +37,8 @@ def find_input_files(patterns: Path, flag: str) -> list[Path]:
 
 def _glob_files(pattern: Path) -> list[Path]:
     # The part of the pattern that exists is taken literally, as a folder's name may hold brackets.
-    existing_part = Path()
-    for path in (pattern, *pattern.parents):
-        if path.exists():
-            existing_part = path
-            break
-    escaped = Path(glob.escape(str(existing_part))) / pattern.relative_to(existing_part)
+    existing_part, rest = split_pattern(pattern)
+    escaped = Path(glob.escape(str(existing_part))) / rest
     names = sorted(glob.glob(str(escaped)))  # noqa: PTH207
     return [Path(name) for name in names if Path(name).is_file()]
 

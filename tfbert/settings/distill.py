@@ -7,7 +7,7 @@ from typing import Any, Literal
 from tfbert.runtime.errors import TfbertError
 from tfbert.settings.dataset import DATA_FLAGS
 from tfbert.settings.finetune import FinetuneSettings
-from tfbert.settings.flags import DataFrame, flag
+from tfbert.settings.flags import DATAFRAME_NAME, DataFrame, flag
 from tfbert.settings.model import AUTO, MODEL_SOURCES_HELP
 from tfbert.settings.table import TABLE_OPTIONS
 
@@ -104,7 +104,7 @@ class DistillSettings(FinetuneSettings):
         """Returns the teachers as strings, and a placeholder for a DataFrame of texts."""
         unlabelled_data = self.unlabelled_data
         if isinstance(unlabelled_data, DataFrame):
-            unlabelled_data = "DataFrame"
+            unlabelled_data = DATAFRAME_NAME
         teachers = tuple(str(teacher) for teacher in self.teachers)
         return {"teacher": teachers, "unlabelled_data": unlabelled_data}
 

@@ -12,8 +12,9 @@ import pandas as pd
 from dateutil import parser
 
 TIME_TYPE = "datetime64[us]"  # nanoseconds would not reach the year 9999
-ADVICE = "Write the dates like 2024-03-31"
-NO_DATE = f"is no date with a year. {ADVICE}"
+_ADVICE = "Write the dates like 2024-03-31"
+NO_DATE = f"is no date with a year. {_ADVICE}"
+_NO_REAL_DAY = f"is no date. {_ADVICE}"
 
 # pandas would also take a bare year, and the words "now" and "today", for ISO 8601.
 _STARTS_LIKE_ISO = r"\d{4}[-/.]\d|\d{8}T"
@@ -214,7 +215,7 @@ def _parse_in_one_order(examples: dict[str, str]) -> pd.Series:
     for day, cell in examples.items():
         row = [_parse_in_order(day, order) for order in orders]
         if not any(row):
-            raise DateError(cell, f"is no date. {ADVICE}")
+            raise DateError(cell, _NO_REAL_DAY)
         rows.append(row)
     names = [order.name for order in orders]
     readings = pd.DataFrame(rows, index=list(examples), columns=names, dtype=TIME_TYPE)
@@ -234,7 +235,7 @@ def _parse_in_one_order(examples: dict[str, str]) -> pd.Series:
                 examples[day],
                 f"is {possible[chosen][day]:%d %B %Y} with the {chosen}, and "
                 f"{possible[rival][day]:%d %B %Y} with the {rival}, and no row tells which. "
-                f"{ADVICE}",
+                f"{_ADVICE}",
             )
     return possible[chosen]
 
@@ -259,8 +260,8 @@ def _mixed_orders_error(readings: pd.DataFrame, examples: dict[str, str]) -> Dat
     not_month_first = readings[_MONTH_FIRST.name].isna()
     neither = not_day_first & not_month_first
     if neither.any():
-        return DateError(examples[neither.idxmax()], f"is no date. {ADVICE}")
+        return DateError(examples[neither.idxmax()], _NO_REAL_DAY)
     month_first = examples[not_day_first.idxmax()]
     day_first = examples[not_month_first.idxmax()]
-    problem = f"has the month first, and {day_first!r} the day. {ADVICE}"
+    problem = f"has the month first, and {day_first!r} the day. {_ADVICE}"
     return AmbiguousDateError(month_first, problem)

@@ -16,13 +16,13 @@ import numpy as np
 from tfbert.data.duplicates import hash_texts, select_main_texts
 from tfbert.data.tables import read_table
 from tfbert.data.tables.header import find_columns
-from tfbert.data.tables.table import Chunk, Table
+from tfbert.data.tables.table import Chunk, Table, build_changed_file_error
 from tfbert.kinds import kind_of
 from tfbert.kinds.label_spelling import normalize_labels
 from tfbert.kinds.reading import LabelReader
 from tfbert.runtime.arrays import make_object_array
 from tfbert.runtime.cells import CellError, as_text
-from tfbert.runtime.cleaning import clean_column
+from tfbert.runtime.cleaning import clean_texts
 from tfbert.runtime.errors import TfbertError
 from tfbert.runtime.task import Task
 from tfbert.runtime.texts import Texts
@@ -95,8 +95,8 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> "pd.DataF
             note or table.notes.get(place, "")
             for place, note in zip(chunk.places, label_notes, strict=True)
         ]
-        clean_texts = [clean_column(column, task.clean) for column in texts]
-        text_hashes = hash_texts(clean_texts, task.keeps_accents)
+        cleaned = clean_texts(task, texts)
+        text_hashes = hash_texts(cleaned, task.keeps_accents)
         return _Facts(
             row=np.array(chunk.places),
             cell=make_object_array(
@@ -104,7 +104,7 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> "pd.DataF
             ),  # equal labels share memory
             note=make_object_array(notes),
             digest=text_hashes,
-            key=_compute_split_keys(task, clean_texts, text_hashes),
+            key=_compute_split_keys(task, cleaned, text_hashes),
             empty=_mark_empty_rows(texts),
             spilled=_mark_spilled_rows(chunk, unnamed_columns),
         )
@@ -135,7 +135,7 @@ def read_texts(table: Table, task: Task, rows: "pd.DataFrame") -> Iterator[RowsW
             yield rows.iloc[start:end], texts
         start = end
     if start < len(rows):
-        raise TfbertError(f"{table.path} changed while it was read. Run the command again.")
+        raise build_changed_file_error(table.path)
 
 
 def _find_unnamed_columns(table: Table, task: Task) -> list[int]:
@@ -145,12 +145,12 @@ def _find_unnamed_columns(table: Table, task: Task) -> list[int]:
     return [index for index in after_text if _NO_NAME.fullmatch(table.header[index].strip())]
 
 
-def _compute_split_keys(task: Task, clean_texts: Texts, text_hashes: np.ndarray) -> np.ndarray:
-    """Hashes the texts that keep rows in one split, such as the passage of several questions."""
+def _compute_split_keys(task: Task, texts: Texts, text_hashes: np.ndarray) -> np.ndarray:
+    """Hashes the cleaned texts that keep rows in one split, such as several questions' passage."""
     grouped_by = kind_of(task).reading.grouped_by
     if grouped_by is None and task.main_text is None:
         return text_hashes
-    deciding_texts = select_main_texts(task, clean_texts)
+    deciding_texts = select_main_texts(task, texts)
     if grouped_by is not None:
         deciding_texts = deciding_texts[grouped_by]
     return hash_texts(deciding_texts, task.keeps_accents)

@@ -49,7 +49,7 @@ def name_multi_hot_labels(table: Table, text: str, label: str) -> Table:
             return table
         list_lengths.add(len(bits) if isinstance(parse_structure(cell), list) else 0)
         label_sets.add(tuple(_list_chosen_classes(bits)))
-        if _count_words(row[text_index]) != len(bits):
+        if count_words(row[text_index]) != len(bits):
             has_bit_for_each_word = False
 
     has_lists = list_lengths != {0}
@@ -85,5 +85,6 @@ def _list_chosen_classes(bits: Mapping[str, Any]) -> list[str]:
     return [name for name, bit in bits.items() if bit]
 
 
-def _count_words(cell: object) -> int:
+def count_words(cell: object) -> int:
+    """Counts the words in a cell, which is a list of words or a text."""
     return len(cell) if isinstance(cell, list) else len(as_text(cell).split())

@@ -13,11 +13,11 @@ from tfbert.data.tables.parquet import PARQUET_SUFFIXES
 from tfbert.data.tables.parquet_writer import convert_cells, write_beside_origin
 from tfbert.data.tables.sheets import XLSX_SUFFIXES, count_unsaved_formulas
 from tfbert.data.tables.source import Source
-from tfbert.data.tables.table import CHUNK_ROWS, ColumnType, Rows, Table
+from tfbert.data.tables.table import CHUNK_ROWS, ColumnType, Rows, Table, build_changed_file_error
 from tfbert.data.tables.writing import open_output, write_column_chunks
 from tfbert.io.console import say, warn
 from tfbert.runtime.decoder import Column, list_cells
-from tfbert.runtime.errors import TfbertError, counted, listing
+from tfbert.runtime.errors import counted, listing
 
 
 class NewChunk(NamedTuple):
@@ -209,7 +209,7 @@ def _pair_up(
                 if place == example_place:
                     break
             else:
-                raise TfbertError(f"{given.path} changed while it was read. Run the command again.")
+                raise build_changed_file_error(given.path)
             positions.append(len(own_rows) - 1)
         if len(own_rows) > len(places):
             columns = [_spread_cells(column, positions) for column in columns]

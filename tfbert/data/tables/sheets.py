@@ -16,7 +16,7 @@ import python_calamine as calamine
 from tfbert.data.tables.ods import MergedRange, read_ods_layouts
 from tfbert.data.tables.origins import ErrorValue
 from tfbert.data.tables.source import Source, build_damage_error, check_unpacked_size
-from tfbert.data.tables.xlsx_package import XlsxPackage, find_all, parse_xml
+from tfbert.data.tables.xlsx_package import XlsxPackage, find_all, has_formulas, parse_xml
 from tfbert.runtime.cells import repair_surrogates
 from tfbert.runtime.errors import TfbertError, first_line
 
@@ -26,7 +26,6 @@ WORKBOOK_SUFFIXES = (*XLSX_SUFFIXES, ".xls", ".ods")
 _COMPOUND_FILE = b"\xd0\xcf\x11\xe0"  # how both an old .xls and a locked workbook start
 _COLUMN_OF_A_CELL = re.compile(rb' r="([A-Z]+)\d')
 _ROW_OF_A_REFERENCE = re.compile(rb' r="[A-Z]*(\d+)"')
-_FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[ >]")
 # calamine allocates 32 bytes for every cell between a sheet's corners, whether filled or not.
 _ALWAYS_AFFORDABLE_CELLS = 2_000_000
 # calamine takes a date before 1900, whose number is negative, for a time of day.
@@ -102,7 +101,7 @@ def count_unsaved_formulas(source: Source, sheet_name: str) -> int:
     with source.open() as file:
         package = XlsxPackage(file.read())
     xml = package.read(package.find_sheets()[sheet_name])
-    if not _FORMULA_TAG.search(xml):
+    if not has_formulas(xml):
         return 0
     count = 0
     for cell in find_all(parse_xml(xml), "c"):

@@ -294,6 +294,11 @@ def build_no_rows_error(path: Path) -> TfbertError:
     return TfbertError(f"{path} has no rows. A table needs a header, and rows below it.")
 
 
+def build_changed_file_error(path: Path) -> TfbertError:
+    """Returns the error for a table in which a later pass does not find the rows of the first."""
+    return TfbertError(f"{path} changed while it was read. Run the command again.")
+
+
 def warn_of_repaired_surrogates(table: Table, places: Sequence[int]) -> None:
     """Warns that these rows, if there are any, held half of a surrogate pair."""
     if places:

@@ -12,7 +12,13 @@ from openpyxl.formula.translate import Translator, TranslatorError
 from openpyxl.utils import get_column_letter, range_boundaries
 
 from tfbert.data.tables.xlsx_grid import SheetGrid
-from tfbert.data.tables.xlsx_package import XlsxPackage, build_tag, find_all, parse_xml
+from tfbert.data.tables.xlsx_package import (
+    XlsxPackage,
+    build_tag,
+    find_all,
+    has_formulas,
+    parse_xml,
+)
 
 # Such as B2, $B$2:C9 or 2:9. Whole columns and names have no row, and do not match.
 _REFERENCE = re.compile(
@@ -142,7 +148,7 @@ def count_left_in_place(package: XlsxPackage, grid: SheetGrid, moves: RowMoves) 
 
 
 def _has_formulas_with(xml: bytes, mention: bytes) -> bool:
-    return mention in xml and re.search(rb"<(\w+:)?f[ >]", xml) is not None
+    return mention in xml and has_formulas(xml)
 
 
 def _is_calculated(package: XlsxPackage) -> bool:

@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 import shutil
 import zipfile
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from xml.parsers import expat
 
 _CONTENT_TYPES = "[Content_Types].xml"
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
+_FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[ >]")
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,11 @@ def _name_relationships_part(part: str) -> str:
     """Returns the name of the part that lists another part's relationships."""
     folder, name = posixpath.split(part)
     return posixpath.join(folder, "_rels", f"{name}.rels")
+
+
+def has_formulas(sheet_xml: bytes) -> bool:
+    """Tells whether a sheet has any formula, without the time that parsing it would take."""
+    return _FORMULA_TAG.search(sheet_xml) is not None
 
 
 def parse_xml(content: bytes) -> Element:

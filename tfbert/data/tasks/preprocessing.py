@@ -9,10 +9,7 @@ from tfbert.kinds import kind_of
 from tfbert.runtime.task import Task
 from tfbert.runtime.tokenizer import build_tokenizer
 from tfbert.runtime.vocabulary import Vocabulary
-
-# The keys of a task that decide which tokens the model reads. The length and the truncation
-# belong to a whole record set, and are inherited with its layout.
-_WINDOW_KEYS = ("doc_stride", "max_query_length")
+from tfbert.settings.windows import RECORD_WINDOW_FLAGS
 
 
 @dataclass(frozen=True)
@@ -32,13 +29,16 @@ def tokenizer_keeps_accents(vocabulary: Vocabulary) -> bool:
 
 
 def inherit_preprocessing(source: TaskSource, earlier_tasks: Sequence[Task]) -> TaskSource:
-    """Gives the task the preprocessing of the earlier run, except where the user has set it."""
+    """Gives the task the preprocessing of the earlier run, except where the user has set it.
+
+    The length and the truncation belong to a whole record set, and are inherited with its layout.
+    """
     task = source.task
     kind = kind_of(task)
     namesakes = [earlier for earlier in earlier_tasks if earlier.name == task.name]
     candidates = namesakes if namesakes else earlier_tasks
     if kind.has_windows:  # which have no clean-up, as it would move the words of their labels
-        keys = [key for key in _WINDOW_KEYS if key in kind.reading.keys]
+        keys = [key for key in RECORD_WINDOW_FLAGS if key in kind.reading.keys]
         candidates = [earlier for earlier in candidates if kind_of(earlier) is kind]
     else:
         keys = ["clean"]

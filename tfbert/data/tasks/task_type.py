@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from tfbert.data.tables.conll import CONLL_SUFFIXES
 from tfbert.data.tables.file_names import find_table_source
+from tfbert.data.tables.label_shapes import count_words
 from tfbert.data.tables.squad import is_squad
 from tfbert.data.tables.table import SAMPLE_ROWS, Table
 from tfbert.runtime.cells import CellError, as_text, parse_label_list, parse_structure
@@ -99,7 +100,7 @@ def _look_like_tags(rows: Sequence[_ListRow]) -> bool:
     if len(set(all_tags)) > max(len(all_tags) / 2, _MAX_SMALL_TAG_SET):
         return False
 
-    aligned_rows = [row for row in rows if _count_words(row.text) == len(row.labels)]
+    aligned_rows = [row for row in rows if count_words(row.text) == len(row.labels)]
     are_word_lists = all(isinstance(row.text, list) for row in rows)
     if are_word_lists and len(aligned_rows) == len(rows):
         return True
@@ -107,10 +108,6 @@ def _look_like_tags(rows: Sequence[_ListRow]) -> bool:
     repeating_rows = [tags for tags in tag_lists if len(set(tags)) < len(tags)]
     accidental_repeats = 0 if OUTSIDE in all_tags else _MAX_ACCIDENTAL_REPEAT_SHARE * len(rows)
     return len(repeating_rows) > accidental_repeats and len(aligned_rows) > len(rows) / 2
-
-
-def _count_words(text: Any) -> int:
-    return len(text if isinstance(text, list) else as_text(text).split())
 
 
 def _has_spans(labels: Sequence[Any]) -> bool:
