@@ -96,7 +96,7 @@ def test_commands_that_start_together_get_a_folder_each():
 def test_a_pipe_is_never_replaced_and_a_link_is_written_through():
     os.mkfifo("pipe")
     with pytest.raises(TfbertError, match="is a pipe"):
-        check_output_file(Path("pipe"), overwrite=True)
+        check_output_file(Path("pipe"), overwrite=True, inputs=[])
     Path("link").symlink_to("target")
     with atomic_file(Path("link")) as partial:
         partial.write_text("new")

@@ -13,7 +13,7 @@ from tfbert.runtime.errors import TfbertError
 _MEBIBYTE = 2**20
 
 
-def check_output_file(path: Path, overwrite: bool, inputs: Iterable[object] = ()) -> None:
+def check_output_file(path: Path, overwrite: bool, inputs: Iterable[object]) -> None:
     """Refuses a path that is no regular file, is among the inputs, or exists without overwrite."""
     inputs = list(inputs)
     if path.exists() and not path.is_file():

@@ -11,6 +11,7 @@ import pytest
 from pyarrow import parquet
 
 from tfbert.data.tables import read_table, write_table
+from tfbert.data.tables.writing import write_column_chunks
 from tfbert.runtime.errors import TfbertError
 
 HEADER = ["id", "text", "number"]
@@ -76,4 +77,4 @@ def test_a_workbook_holds_no_formula_and_tells_what_it_cannot_hold(capsys):
     assert "1 cell had control characters" in printed
     assert "1 cell got cut" in printed
     with pytest.raises(TfbertError, match="too many for an Excel sheet"):
-        write_table(Path("large.xlsx"), ["a"], [], count=2**20)
+        write_column_chunks(Path("large.xlsx"), ["a"], [], count=2**20)

@@ -1,4 +1,4 @@
-"""Writing a table, whole or not at all, in the format that its file's name asks for."""
+"""Writes a table atomically, in the format that its file's name asks for."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,20 +23,9 @@ from tfbert.io.output_file import atomic_file
 from tfbert.runtime.errors import counted
 
 
-def write_table(
-    path: Path,
-    header: Sequence[str],
-    rows: Cells,
-    count: int = 0,
-    *,
-    types: Sequence[ColumnType] | None = None,
-    with_byte_order_mark: bool = False,
-) -> None:
-    """Writes the rows, as `write_column_chunks` does."""
-    chunks = transpose_into_chunks(rows)
-    write_column_chunks(
-        path, header, chunks, count, types=types, with_byte_order_mark=with_byte_order_mark
-    )
+def write_table(path: Path, header: Sequence[str], rows: Cells) -> None:
+    """Writes rows of cells atomically, in the format that the path's suffix names."""
+    write_column_chunks(path, header, transpose_into_chunks(rows))
 
 
 def write_column_chunks(
