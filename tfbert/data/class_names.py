@@ -71,5 +71,7 @@ def build_zero_shot_table(task: Task, descriptions: Mapping[str, str]) -> Table:
             f"{listing(map(repr, meaningless))} cannot tell what belongs there. Describe each, as "
             f"in --classes {example}."
         )
-    cells = dict.fromkeys(task.text, "") | {task.text[0]: list(texts.values()), task.label: names}
+    cells: dict[str, Sequence[str]] = {column: [""] * len(names) for column in task.text}
+    cells[task.text[0]] = list(texts.values())
+    cells[task.label] = names
     return replace(read_dataframe(pd.DataFrame(cells)), path=Path("--classes"))

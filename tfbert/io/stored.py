@@ -77,8 +77,9 @@ def _validate(path: Path, values: dict[str, Any], shape: type[T]) -> T:
         if fault["type"].startswith("missing"):
             raise altered_file_error(path, f"it lacks the key `{key}`") from None
         raise altered_file_error(path, f"`{key}` cannot be {fault['input']!r:.40}") from None
-    for key_path in _find_defaulted_fields(instance, values, key_path=()):
-        raise altered_file_error(path, f"it lacks the key `{_format_key_path(key_path)}`")
+    missing_key = next(_find_defaulted_fields(instance, values, key_path=()), None)
+    if missing_key is not None:
+        raise altered_file_error(path, f"it lacks the key `{_format_key_path(missing_key)}`")
     return instance
 
 

@@ -20,11 +20,10 @@ def find_text_files(settings: MakeRecordsSettings) -> list[Path]:
     data = Path(settings.data)
     if _is_table(data):
         return []
-    files = (
-        _find_in_folder(data, settings.encoding)
-        if data.is_dir()
-        else find_input_files(data, "--data")
-    )
+    if data.is_dir():
+        files = _find_in_folder(data, settings.encoding)
+    else:
+        files = find_input_files(data, "--data")
     tables = [path for path in files if has_table_name(path)]
     if tables:
         raise TfbertError(

@@ -56,13 +56,12 @@ def open_bare_records(path: Path, vocabulary: Vocabulary, purpose: Purpose) -> R
         description += " Labels are ids, and texts are spelled out from tokens."
     checksums = "".join(sha256(file) for split in SPLITS for file in files[split])
     data = [entry for split in SPLIT_ROLES for entry in describe_files(files[split], split)]
+    layout = Layout(shape.length, truncation="random" if is_pretraining else "head")
     return RecordSet(
         path=path,
         name=slugify(path.resolve().stem) or "records",
         description=description,
-        layout=Layout(shape.length, "random" if is_pretraining else "head").for_vocabulary(
-            vocabulary
-        ),
+        layout=layout.for_vocabulary(vocabulary),
         masking=Masking(shape.predictions) if is_pretraining else None,
         vocabulary=vocabulary,
         tasks=(task,),

@@ -41,6 +41,14 @@ from tfbert.runtime.vocabulary import Vocabulary
 _MAX_HARMLESS_TRUNCATED_SHARE = 1 / 3
 _SHARE_TO_FIT = 0.95  # of the rows, which a suggested length keeps whole
 
+# The columns that a row file has wherever the task's rows have them.
+_OPTIONAL_COLUMN_TYPES = {
+    "group": pa.int64(),
+    "block": pa.int64(),
+    "chosen": pa.bool_(),
+    "weight": pa.float64(),
+}
+
 
 @dataclass(frozen=True)
 class _Batch:
@@ -179,12 +187,7 @@ def _open_row_files(folder: Path, rows: TaskRows) -> Iterator[dict[str, ParquetW
     types |= dict.fromkeys(name_text_columns(len(rows.task.text)), pa.string())
     # From all labels, as the first may be empty lists.
     types["label"] = pa.infer_type(rows.frame["label"].tolist())
-    for name, column_type in {
-        "group": pa.int64(),
-        "block": pa.int64(),
-        "chosen": pa.bool_(),
-        "weight": pa.float64(),
-    }.items():
+    for name, column_type in _OPTIONAL_COLUMN_TYPES.items():
         if name in rows.frame:
             types[name] = column_type
     if "weight" in types and kind_of(rows.task).has_windows:

@@ -71,10 +71,9 @@ def _check_conflicting_labels(task: Task, rows: pd.DataFrame, locate: LocateRows
 def check_untrained_classes(task: Task, rows: pd.DataFrame) -> list[str]:
     """Returns a warning if some classes have rows in dev or test, and none in train."""
     is_train = (rows["split"] == "train").to_numpy()
+    rows_by_class = kind_of(task).group_rows_by_class(task, column_to_array(rows["label_id"]))
     untrained = {}
-    for name, indices in (
-        kind_of(task).group_rows_by_class(task, column_to_array(rows["label_id"])).items()
-    ):
+    for name, indices in rows_by_class.items():
         if len(indices) > 0 and not is_train[indices].any():
             untrained[name] = indices
     if not untrained:

@@ -97,11 +97,10 @@ def survey_rows(table: Table, task: Task, with_labels: bool = True) -> "pd.DataF
         ]
         cleaned = clean_texts(task, texts)
         text_hashes = hash_texts(cleaned, task.keeps_accents)
+        shared_cells = [sys.intern(str(cell)) for cell in label_cells]  # equal labels share memory
         return _Facts(
             row=np.array(chunk.places),
-            cell=make_object_array(
-                map(sys.intern, map(str, label_cells))
-            ),  # equal labels share memory
+            cell=make_object_array(shared_cells),
             note=make_object_array(notes),
             digest=text_hashes,
             key=_compute_split_keys(task, cleaned, text_hashes),

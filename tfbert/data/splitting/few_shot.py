@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -50,11 +49,14 @@ def keep_few_rows_for_training(
     Unless the run `cross_validates`, the split stays, and a message names the flags that undo it.
     A row has one split in all tasks, so a task that shares texts with one that has many rows stays.
     """
-    keeps_split = [not _has_few_rows(*pair) for pair in zip(tasks, sources, strict=True)]
-    kept_tasks = list(compress(tasks, keeps_split))
+    has_few_rows = {
+        rows.task.name: _has_few_rows(rows, source)
+        for rows, source in zip(tasks, sources, strict=True)
+    }
+    other_tasks = [rows for rows in tasks if not has_few_rows[rows.task.name]]
     results = []
-    for rows, source, keeps in zip(tasks, sources, keeps_split, strict=True):
-        if keeps or any(_holds_out_texts_of(other, rows) for other in kept_tasks):
+    for rows, source in zip(tasks, sources, strict=True):
+        if not has_few_rows[rows.task.name] or _has_held_out_texts(rows, other_tasks):
             results.append(rows)
         else:
             results.append(_undo_split(rows, source, cross_validates))
@@ -71,9 +73,13 @@ def _has_few_rows(rows: TaskRows, source: TaskSource) -> bool:
     return self_trains or is_few_shot(rows.task, column_to_array(labels))
 
 
-def _holds_out_texts_of(other: TaskRows, rows: TaskRows) -> bool:
-    held_out_keys = other.frame["key"][other.frame["split"] != "train"]
-    return bool(rows.frame["key"].isin(held_out_keys).any())
+def _has_held_out_texts(rows: TaskRows, other_tasks: Sequence[TaskRows]) -> bool:
+    """Tells whether any of a task's texts is in the dev or test split of one of the others."""
+    for other in other_tasks:
+        held_out_keys = other.frame["key"][other.frame["split"] != "train"]
+        if rows.frame["key"].isin(held_out_keys).any():
+            return True
+    return False
 
 
 def _undo_split(rows: TaskRows, source: TaskSource, cross_validates: bool) -> TaskRows:

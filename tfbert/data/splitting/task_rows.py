@@ -25,6 +25,7 @@ class TaskRows:
     For fine-tuning, it also has:
 
     label_id  its parsed label
+    is_named  whether --classes names its label
     leaked    whether it is a dev or test row with a duplicate in train
     group     a number that its duplicates share
     block     the number of its unit; only where a unit is more than a text's duplicates

@@ -85,14 +85,15 @@ class XlsxPackage:
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as output:
             for info in self._archive.infolist():
                 part = info.filename
+                replacement = self._replacements.get(part)
                 if part in self._documents:
                     output.writestr(part, _serialize_xml(self._documents[part]))
                 elif part not in self._replacements:
                     is_large = info.file_size > zipfile.ZIP64_LIMIT
                     with output.open(part, "w", force_zip64=is_large) as copy:
                         shutil.copyfileobj(self._archive.open(info), copy)
-                elif self._replacements[part] is not None:
-                    output.writestr(part, self._replacements[part] or b"")
+                elif replacement is not None:
+                    output.writestr(part, replacement)
 
     def _remove_content_type(self, part: str) -> None:
         types = self.edit(_CONTENT_TYPES)

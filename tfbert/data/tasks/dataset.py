@@ -95,7 +95,7 @@ def _build_from_table(
         sources = build_column_tasks(columns, flags, files)
     else:
         task_name = name_task_after(columns[0] if len(columns) == 1 else "")
-        sources = [build_source(task_name, flags, files, place="The flags")]
+        sources = [build_source(task_name, flags, files)]
     name = derive_dataset_name(data) if isinstance(data, Path) else "data"
     return Dataset(name, description="", sources=tuple(sources))
 

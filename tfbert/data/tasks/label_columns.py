@@ -39,16 +39,16 @@ def build_column_tasks(
     """
     keys = dict(flags)
     if keys.get("kind") == "multilabel":
-        return [build_source(Task.label, keys, files, place="The flags")]
+        return [build_source(Task.label, keys, files)]
 
     # Each task opens the table again, and then says what there is to say of it.
     with quietly(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        together = build_source(Task.label, _select_reading_keys(keys), files, place="The flags")
+        together = build_source(Task.label, _select_reading_keys(keys), files)
         table = open_train_table(together).table
     label_counts = _count_labels(table, columns)
     if "kind" not in keys and all(map(_holds_marks, label_counts)):
-        return [build_source(Task.label, keys, files, place="The flags")]
+        return [build_source(Task.label, keys, files)]
 
     names = [name_task_after(column) for column in columns]
     if len(set(names)) < len(names):
@@ -60,14 +60,14 @@ def build_column_tasks(
         raise TfbertError("--classes is for one label column. Name one, or use a task file.")
 
     # Later tasks keep the first one's splits. The finest classes need the stratifying the most.
-    finest_counts = max(label_counts, key=lambda counts: 0 if _is_quantity(counts) else len(counts))
+    finest_counts = max(label_counts, key=_count_classes)
     sources = []
     for name, column, counts in zip(names, columns, label_counts, strict=True):
         own_keys = keys | {"label": column}
         if "kind" not in keys and _is_quantity(counts):
             say(f"{column!r} holds {len(counts):,} different numbers, so its task is regression.")
             own_keys["kind"] = "regression"
-        source = build_source(name, own_keys, files, place="The flags")
+        source = build_source(name, own_keys, files)
         sources.append(replace(source, is_split_first=counts is finest_counts))
     return sources
 
@@ -101,6 +101,11 @@ def _holds_marks(counts: Counter[str]) -> bool:
     other_count = counts.total() - mark_count
     allowed_faults = max(_MAX_SHARE_OF_FAULTS * mark_count, min(mark_count, 1))
     return other_count <= allowed_faults
+
+
+def _count_classes(counts: Counter[str]) -> int:
+    """Counts a column's classes, of which a quantity has none."""
+    return 0 if _is_quantity(counts) else len(counts)
 
 
 def _is_quantity(counts: Counter[str]) -> bool:

@@ -37,8 +37,13 @@ class TaskSource:
     is_split_first: bool = False  # before the other tasks, which then keep to its splits
 
 
-def build_source(name: str, keys: dict[str, Any], files: SplitFiles, place: str) -> TaskSource:
-    """Returns the task that the keys describe. An error starts with `place`."""
+def build_source(
+    name: str, keys: dict[str, Any], files: SplitFiles, place: str = "The flags"
+) -> TaskSource:
+    """Returns the task that the keys describe.
+
+    `place` starts an error's message, and says where the keys were given.
+    """
     keys = add_implied_kind(keys, files)
     task = _build_task(name, keys, place)
     shares = _choose_shares(keys, files, place)
@@ -96,9 +101,9 @@ def _build_task(name: str, keys: dict[str, Any], place: str) -> Task:
 
     *default_text, default_label = (names[0] for names in kind.reading.columns)
     values = {key.name: keys[key.name] for key in fields(Task) if key.name in keys}
-    values.update(
-        text=as_column_names(keys.get("text", default_text)), label=default_label, metric=metric
-    )
+    values["text"] = as_column_names(keys.get("text", default_text))
+    values["label"] = default_label
+    values["metric"] = metric
     task = apply_label_flag(Task(name, **values), keys.get("label"))
 
     if task.symmetric and len(task.text) != 2:

@@ -61,9 +61,8 @@ class TaskFile:
             if not _is_builtin(self.path):
                 source = replace(source, place=place)
             sources.append(source)
-        apply_task_flags(
-            [source.task for source in sources], flags
-        )  # refuses a flag that no task takes
+        # The tasks have the flags already. This call refuses a flag that none of them takes.
+        apply_task_flags([source.task for source in sources], flags)
         return tuple(sources)
 
     def _name_task(self, name: str) -> str:

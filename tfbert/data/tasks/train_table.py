@@ -25,7 +25,7 @@ def open_train_table(source: TaskSource, with_labels: bool = True) -> OpenedTask
     """Opens the train table, and fills in the keys that the user has left open."""
     source, table = _open_and_find_columns(source, with_labels)
     source = _add_main_text(source, table)
-    if "kind" in source.keys or not find_columns(table.header, source.task.label):
+    if "kind" in source.keys or not table.has(source.task.label):
         return OpenedTask(source, table)
 
     kind = infer_kind_from_labels(table, source.task)
