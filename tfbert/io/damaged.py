@@ -11,10 +11,10 @@ def altered_file_error(path: Path, fault: str) -> TfbertError:
     return TfbertError(f"{path} was altered or damaged: {fault}. Restore it or make it again.")
 
 
-def mismatched_file_error(path: Path, evidence: str) -> TfbertError:
+def mismatched_file_error(path: Path, fault: str) -> TfbertError:
     """Returns the error for a file of a run that does not match the rest of the run."""
     return TfbertError(
-        f"{path} is cut short, damaged or from another run: {evidence}. Copy the run again."
+        f"{path} is cut short, damaged or from another run: {fault}. Copy the run again."
     )
 
 

@@ -1,4 +1,4 @@
-"""The public error of a failed gate. It lies here so that `import tfbert` needs no job."""
+"""The public error of --fail_if_worse. It is here so that `import tfbert` loads no job."""
 
 from typing import Any
 

@@ -64,7 +64,7 @@ _TASK_FIELDS_OF_RELEASE_4: _Values = {
     "later_splits": [],
     "label_range": [],
 }
-# Those that followed in record set 5, run 7 and export 6.
+# The task fields that record set 5, run 7 and export 6 added.
 _TASK_FIELDS_OF_RUN_7: _Values = {"min_confidence": None, "parents": []}
 
 # The flags of fine-tuning whose defaults changed with run 5.

@@ -1,4 +1,4 @@
-"""What changes for a task with few labels: it keeps unlabelled texts, and all rows go to train."""
+"""Prepares a few-shot task: keeps texts for self-training, and gives all its rows to train."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""The way from a data set's tasks to their rows: open each train table, then check and split."""
+"""Gathers the rows of a data set's tasks: opens each train table, then checks and splits it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Writing the user's table as it came, with new columns after its own."""
+"""Writes the user's table as it came, with new columns after its own."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,4 +1,4 @@
-"""Writing Parquet. A column has the type that is given for it, or else that of all its cells."""
+"""Writes Parquet. A column has the type that is given for it, or else that of all its cells."""
 
 import json
 import pickle

@@ -1,4 +1,4 @@
-"""Adding columns to a copy of the user's own workbook.
+"""Adds columns to a copy of the user's own workbook.
 
 Only the table's sheet is edited, in its XML. Loading and saving the workbook with openpyxl would
 drop the stored value of every formula, and all shapes, slicers and threads of comments.

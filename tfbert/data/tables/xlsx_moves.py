@@ -1,4 +1,4 @@
-"""Moving a sheet's rows, together with their formulas, links and comments."""
+"""Moves a sheet's rows, together with their formulas, links and comments."""
 
 import copy
 import re

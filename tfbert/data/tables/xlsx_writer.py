@@ -1,4 +1,4 @@
-"""Writing a table as a new Excel workbook, in which no text is ever a formula.
+"""Writes a table as a new Excel workbook, in which no text is ever a formula.
 
 openpyxl makes the empty workbook and its styles. The sheet's XML is written here, since an object
 for each cell would take many times as long as predicting the row.

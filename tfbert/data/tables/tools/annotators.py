@@ -1,4 +1,4 @@
-"""One label for a task that several annotators have answered."""
+"""Aggregates the answers of several annotators into one label, by majority vote."""
 
 import json
 from collections import Counter, defaultdict
