@@ -17,10 +17,14 @@ CLASSES_HELP = (
     "The classes, each as NAME or NAME=DESCRIPTION. "
     "Zero-shot and few-shot learning use their names and descriptions."
 )
-CLEAN_HELP = "How to clean the texts before they are tokenized."
+CLEAN_HELP = (
+    "How to clean the texts before they are tokenized. "
+    "`html` replaces tags by spaces, and entities by their characters."
+)
 TRUNCATION_HELP = (
-    "Which tokens of a long text to keep. Default: as in the run that --model names, "
-    "or else head+tail."
+    "Which tokens of a long text to keep: `head` keeps its start, `tail` its end, and "
+    "`head+tail` both. `random` is only for pretraining. "
+    "Default: as in the run that --model names, or else head+tail."
 )
 
 # The flags that name a column by which rows are split.
@@ -34,7 +38,7 @@ class DataSettings(LabelSettings):
     dataset: str | Path | None = flag(
         None,
         "A built-in data set (cs224n, finefoods, sample) or a task file. --data then says where "
-        "its files are. Default: the table in --data, or in make_records the sample.",
+        "its files are. Default: the table in --data. Without --data, make_records uses sample.",
     )
     data: str | Path | DataFrame | None = flag(None, DATA_HELP)
     dev_data: str | Path | DataFrame | None = flag(
@@ -52,22 +56,24 @@ class DataSettings(LabelSettings):
     )
     time_column: str | None = flag(
         None,
-        "A column of dates to split by. Test gets the latest rows, and dev the rows before those.",
+        "A column of dates for a temporal split: test gets the latest rows, and dev the rows "
+        "before those.",
     )
     group_column: str | None = flag(
         None,
-        "A column to split by, such as a customer's or a product's id. "
+        "A column for a group split, such as a customer's or a product's id. "
         "Rows with the same value stay in one split.",
     )
     weight_column: str | None = flag(
         None,
-        "A column of row weights (sample weights), by which each row counts in training. "
+        "A column of sample weights, which scale each row's loss in training. "
         "A weight of 0 leaves its row out. Scores are not weighted.",
     )
     kind: KindName | None = flag(
         None,
-        "The task type. Default: the task's, or what the file's format or its lists of labels "
-        "imply, or else classification.",
+        "The task type. `tagging` is token classification, such as NER, and `span` is extractive "
+        "question answering. Default: the task's, or inferred from the file's format and its "
+        "labels, or else classification.",
     )
     metric: Metric | None = flag(
         None,
@@ -94,14 +100,14 @@ class DataSettings(LabelSettings):
     )
     split_by: Literal["text", "row"] = flag(
         "text",
-        "`text` keeps duplicates of a text in one split. "
-        "`row` lets them leak between splits, and counts them.",
+        "`text` keeps duplicates of a text in one split, to prevent leakage. "
+        "`row` splits rows independently, and counts the duplicates that leak.",
     )
     truncation: Truncation | None = flag(None, TRUNCATION_HELP)
     head_length: int | None = flag(
         None,
         "How many tokens head+tail truncation keeps from the start of a text. "
-        "Default: half of those that fit.",
+        "Default: half of the tokens that fit.",
         at_least=0,
     )
 

@@ -16,7 +16,7 @@ DEFAULT_DISTILL_MINUTES = 20.0
 
 @dataclass(frozen=True, kw_only=True)
 class DistillSettings(FinetuneSettings):
-    """Train a small model, the student, to match the predictions of a large one, its teacher."""
+    """Distil a large model, the teacher, into a small student that matches its predictions."""
 
     teacher: str | Path | tuple[str | Path, ...] = flag(
         MISSING,
@@ -48,7 +48,7 @@ class DistillSettings(FinetuneSettings):
     )
     teacher_texts: int | None = flag(
         None,
-        "About how many texts the teacher labels: first the real texts, and then new ones from "
+        "About how many texts the teacher labels: first the real texts, and then texts from "
         "data augmentation. Default: set by --minutes.",
         at_least=1,
     )
@@ -66,7 +66,7 @@ class DistillSettings(FinetuneSettings):
     teacher_temperature: float | None = flag(
         None,
         "The distillation temperature. It softens the teacher's class probabilities, so that the "
-        "student also learns which classes are near the right one. "
+        "student also learns which classes resemble the right one. "
         "Default: 2 with --speedup or with over ten classes, and otherwise 1.",
         at_least=1,
     )

@@ -11,7 +11,7 @@ from tfbert.settings.flags import flag
 
 @dataclass(frozen=True, kw_only=True)
 class ExportSettings(Settings):
-    """Write a run's model in a format that other tools open."""
+    """Export a run's model to ONNX, a SavedModel, Transformers or KerasHub."""
 
     run: str | Path = flag(MISSING, "A finished run's folder, or a fine-tuned Hugging Face model.")
     format: Literal["onnx", "savedmodel", "huggingface", "kerashub"] = flag(
@@ -26,13 +26,13 @@ class ExportSettings(Settings):
     )
     early_exit: bool = flag(
         False,
-        "Give an ONNX export an early exit, which is faster: where the n-gram model is confident, "
-        "it predicts alone and the encoder is skipped.",
+        "Speed up an ONNX export with an early exit (a cascade): where the n-gram model is "
+        "confident, it predicts alone and the encoder is skipped.",
     )
     target_precision: float | None = flag(
         None,
-        "Give a classifier a confidence threshold, below which it abstains. It is the lowest at "
-        "which dev shows at least this precision, such as 0.97, with 95% confidence.",
+        "A target precision, such as 0.97. The classifier abstains below the lowest confidence "
+        "threshold at which its precision on dev reaches the target, with 95% confidence.",
         above=0,
         below=1,
     )

@@ -16,7 +16,7 @@ from tfbert.settings.windows import WindowSettings
 
 @dataclass(frozen=True, kw_only=True)
 class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSettings):
-    """Fine-tune a pretrained BERT on a table or a record set, and report how good it is."""
+    """Fine-tune a pretrained BERT on a table or a record set, and write a report of its scores."""
 
     model: str | Path | None = flag(
         None,
@@ -54,13 +54,13 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     )
     reset_pooler: bool | None = flag(
         None,
-        "Reinitialise the pooler so that it passes the [CLS] vector on. "
+        "Reinitialise the pooler to a scaled identity, so that it preserves the [CLS] vector. "
         "Default: set by the recipe.",
     )
     token_dropout: float | None = flag(
         None,
         "The share of each text's tokens to drop at random in training. "
-        "Default: 0, except for a student with over ten classes.",
+        "Default: 0, except in distillation with over ten classes.",
         at_least=0,
         below=1,
     )
@@ -70,7 +70,8 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     patience: int | None = flag(
         None,
         "Early stopping: stop after this many evaluations on dev without a gain. With 0, training "
-        "never stops early. Default: set by the recipe, or 0 if the run's length is given.",
+        "never stops early. Default: set by the recipe, or 0 if you give the number of steps "
+        "or epochs.",
         at_least=0,
     )
     calibrate: bool | None = flag(
@@ -85,21 +86,21 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     )
     class_weights: ClassWeights | None = flag(
         None,
-        "`balanced` gives each of a task's classes the same weight in the loss. "
+        "For class imbalance: `balanced` gives each class the same total weight in the loss. "
         "Default: the task's, or else none.",
     )
     class_temperature: float = flag(
         1.0,
-        "Oversample rare classes: with temperature T, "
+        "For class imbalance: oversample the smaller classes. With temperature T, "
         "a class's share of an epoch is proportional to its size to the power 1/T.",
         at_least=1,
     )
     correct_priors: bool | None = flag(
         None,
-        "Shift the head's biases after training, to the best accuracy plus macro-F1 on dev. This "
-        "favours rare classes, and skews the probabilities. Without this flag, the fitted recipe "
-        "tunes decision thresholds under --metric macro_f1, and false turns those off too. "
-        "Default: no shift.",
+        "For class imbalance: after training, shift the head's biases to maximise accuracy plus "
+        "macro-F1 on dev. This favours the smaller classes, and skews the probabilities. "
+        "Default: no shift, but with --metric macro_f1 the fitted recipe tunes decision "
+        "thresholds. False turns off both.",
     )
     head_learning_rate: float | None = flag(
         None, "The peak learning rate of the heads. Default: set by the recipe.", above=0
@@ -107,8 +108,8 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     pooling: Pooling | None = flag(
         None,
         "The vector that the heads read: the output of BERT's pooler, the [CLS] vector, or the "
-        "mean of all tokens. Default: that of the run that --model names, or else pooler. With a "
-        "time budget, that of the run, or of the model's config, or else mean.",
+        "mean of all tokens. Default: that of the run that --model names. Otherwise it is pooler "
+        "or, with a time budget, what the model's config asks for, or else mean.",
     )
     swap_pairs: bool = flag(True, "Swap the two texts of a symmetric pair at random in training.")
     average_weights: bool | None = flag(
@@ -118,8 +119,8 @@ class FinetuneSettings(StudySettings, WindowSettings, TrainingSettings, DataSett
     )
     ngrams: bool | None = flag(
         None,
-        "Ensemble the encoder with an n-gram model, a linear model of all of a text's tokens and "
-        "token pairs. Default: true, except under --recipe google.",
+        "Ensemble the encoder with an n-gram model (NBSVM), a linear model of the token unigrams "
+        "and bigrams of the whole text. Default: true, except with --recipe google.",
     )
     baselines: bool = flag(
         True, "Fit a simple baseline to compare with, for each task that has no n-gram model."

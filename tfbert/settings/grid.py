@@ -32,7 +32,7 @@ PRETRAINING_STEP_FLAGS -= _NOT_IN_A_PRETRAINING_STEP
 
 @dataclass(frozen=True, kw_only=True)
 class GridSettings(Settings):
-    """Train every cell of a grid with several seeds, and say which differences are real."""
+    """Train every cell of a grid with several seeds, and report the significant differences."""
 
     file: str | Path = flag(MISSING, "A TOML file with base settings, and axes or cells.")
     output_dir: str | Path | None = flag(

@@ -19,7 +19,8 @@ _EXPORT_THRESHOLD_HELP = "Default: the threshold of an export that has one."
 class _InferenceSettings(WindowSettings, TableSettings):
     data: str | Path | DataFrame = flag(MISSING, "A table, in any format that make_records reads.")
     task: str | None = flag(
-        None, "Which task of a multitask run to use. Default: all that the table has columns for."
+        None,
+        "Which task of a multitask run to use. Default: every task whose columns the table has.",
     )
     eval_batch_size: int = flag(
         128, "The batch size for inference in Keras. ONNX Runtime chooses its own.", at_least=1
@@ -50,8 +51,8 @@ class EvaluateSettings(_InferenceSettings, LabelSettings):
     )
     fail_if_worse: bool = flag(
         False,
-        "Exit with status 3 if a later run is worse than the first on any task, "
-        "by the paired confidence interval.",
+        "Exit with status 3 if a later run is significantly worse than the first on any task, "
+        "by the confidence interval of their paired difference.",
     )
 
     def __post_init__(self) -> None:
@@ -82,11 +83,11 @@ class PredictSettings(_InferenceSettings):
     )
     output_columns: str | tuple[str, ...] | None = flag(
         None,
-        "The columns to write, in this order: any of the input's and of the new ones. "
+        "The columns to write, in this order. They may be input columns or prediction columns. "
         "Default: all.",
     )
     top_k: int | None = flag(
-        None, "Add this many of the likeliest predictions, each with its probability.", at_least=1
+        None, "Add the top k predictions, each with its probability.", at_least=1
     )
     min_confidence: float | None = flag(
         None,
@@ -97,8 +98,8 @@ class PredictSettings(_InferenceSettings):
     )
     explain: bool = flag(
         False,
-        "Add the column `evidence`, with word attributions: "
-        "the words that weighed most for each prediction.",
+        "Add the column `evidence`, with word attributions by occlusion: "
+        "the words that contribute most to each prediction.",
     )
     unfamiliar: bool = flag(
         False,

@@ -43,7 +43,7 @@ class MakeRecordsSettings(WindowSettings, VocabularySettings, DataSettings):
         "With false, the records are for masked language modelling (MLM) alone.",
     )
     dupe_factor: int = flag(
-        10, "How many times to go through the train text, each time with new masks.", at_least=1
+        10, "The number of passes over the train texts, each with new masks.", at_least=1
     )
     masked_lm_prob: float = flag(0.15, "The share of tokens to mask.", above=0, at_most=1)
     max_predictions_per_seq: int = flag(

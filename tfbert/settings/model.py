@@ -20,12 +20,14 @@ class VocabularySettings(Settings):
     """The flags of a job that tokenizes texts, and may need no weights."""
 
     model: str | Path | None = flag(None, "The model whose vocabulary to use. Default: tiny.")
-    hub: Hub = flag("huggingface", "Where to download tiny, mini, small, medium and base from.")
+    hub: Hub = flag("huggingface", "The hub to download tiny, mini, small, medium and base from.")
     vocab_file: str | Path | None = flag(
         None, "The vocabulary, as a vocab.txt or a tokenizer.json. Default: the model's."
     )
     do_lower_case: bool | None = flag(
-        None, "Lower-case the text and strip its accents. Default: as the vocabulary needs."
+        None,
+        "Lower-case the text and strip its accents. "
+        "Default: the model's setting, or else inferred from the vocabulary.",
     )
 
     def model_flags(self) -> list[str]:

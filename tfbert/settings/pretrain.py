@@ -10,7 +10,7 @@ from tfbert.settings.train import TrainingSettings
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings(TrainingSettings):
-    """Pretrain a BERT further, or from random weights, on records for MLM and NSP."""
+    """Pretrain a BERT with MLM and NSP, from a pretrained model or from random weights."""
 
     bert_config_file: str | Path | None = flag(
         None,

@@ -24,5 +24,7 @@ class ServeSettings(Settings):
     )
     port: int = flag(8000, "The port to listen on. 0 takes a free one.", at_least=0, at_most=65535)
     workers: int = flag(
-        1, "How many processes serve. Each has the model, and its share of the cores.", at_least=1
+        1,
+        "The number of worker processes. Each loads the model, and uses its share of the cores.",
+        at_least=1,
     )

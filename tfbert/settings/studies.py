@@ -18,7 +18,8 @@ class StudySettings(Settings):
     head: HeadKind | None = flag(
         None,
         "The architecture of each task's head. `mlp` has two hidden layers, and `bert` adds a "
-        "layer before those. Default: linear, or that of the run that --model names.",
+        "Transformer layer before those. Default: that of the run that --model names, or else "
+        "linear.",
     )
     loss_weighting: Literal["sum", "fixed", "uncertainty"] = flag(
         "fixed",
@@ -41,7 +42,7 @@ class StudySettings(Settings):
     )
     task_prefix: Literal["none", "word", "token"] | None = flag(
         None,
-        "Insert a prefix that names the task after [CLS]: a word of the vocabulary, or a new "
+        "Insert a task prefix after [CLS] to name the task: a word of the vocabulary, or a new "
         "token. Default: as in the run that --model names, if it has the same tasks, or else none.",
     )
     smart: Literal["none", "random", "adversarial"] = flag(

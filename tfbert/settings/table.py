@@ -23,7 +23,7 @@ class TableSettings(Settings):
 
     text: str | tuple[str, ...] | None = flag(
         None,
-        "The text column. Name two for sentence pairs, or any number. "
+        "The text column. Name two for sentence pairs, or more if a row has more texts. "
         "Default: the task's, or else `text`.",
     )
     encoding: str = flag("utf-8", "The table's text encoding.")
@@ -36,10 +36,14 @@ class TableSettings(Settings):
         "Default: detected among tab, comma, ; and |.",
     )
     quote: str | None = flag(
-        None, 'The character that quotes a cell, or `none`. Default: ", if the file uses quotes.'
+        None,
+        "The character that quotes a cell, or `none`. "
+        "Default: the double quote, if the file uses quoting.",
     )
     missing_label: str | int | tuple[str | int, ...] | None = flag(
-        None, "Values that mark a row as unlabelled, such as -1. Those rows are left out."
+        None,
+        "Label values that mark a row as unlabelled, such as -1. "
+        "Such a row is treated as one with an empty label.",
     )
 
     def __post_init__(self) -> None:
@@ -55,8 +59,8 @@ class LabelSettings(TableSettings):
 
     label: str | tuple[str, ...] | None = flag(
         None,
-        "The label column. Several columns make a task each, or one multi-label task if they all "
-        "hold 0 and 1. Default: the task's, or else `label`.",
+        "The label column. Several columns make a multitask data set, or one multi-label task if "
+        "they hold only 0 and 1. Default: the task's, or else `label`.",
     )
     label_separator: str | None = flag(
         None,

@@ -53,7 +53,7 @@ class TrainingSettings(ModelSettings):
         None, "The number of training steps. Default: set by --num_train_epochs.", at_least=1
     )
     warmup_proportion: float = flag(
-        0.1, "The share of steps in which the learning rate warms up.", at_least=0, at_most=1
+        0.1, "The share of the steps that is for learning rate warm-up.", at_least=0, at_most=1
     )
     num_warmup_steps: int | None = flag(
         None, "The number of warm-up steps. Default: set by --warmup_proportion.", at_least=0
@@ -63,8 +63,8 @@ class TrainingSettings(ModelSettings):
     )
     layer_decay: float = flag(
         1.0,
-        "Layer-wise learning rate decay, such as 0.95: each layer's learning rate is this share "
-        "of that of the layer above.",
+        "Layer-wise learning rate decay, such as 0.95: each layer's learning rate is this factor "
+        "times that of the layer above.",
         above=0,
         at_most=1,
     )
@@ -82,7 +82,7 @@ class TrainingSettings(ModelSettings):
     xla: bool | None = flag(
         None,
         "Compile the training steps with XLA. With false, nothing is compiled. "
-        "Default: on a GPU, or where the run repays the time that compiling takes.",
+        "Default: true on a GPU, or if the run is long enough to gain by compiling.",
     )
     eval_steps: int | None = flag(
         None,

@@ -23,7 +23,7 @@ class WindowSettings(Settings):
     )
     n_best_size: int | None = flag(
         None,
-        "How many start positions, end positions and answers to consider. "
+        "For question answering: how many start positions, end positions and answers to consider. "
         "Default: the task's, or else 20.",
         at_least=1,
     )
