@@ -4,8 +4,8 @@ import zlib
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
+from tfbert.data.splitting.stratified import put_one_of_each_class_first
 from tfbert.kinds import kind_of
 from tfbert.runtime.task import Task
 
@@ -27,9 +27,3 @@ def shuffle_train_rows(records: "RecordSet", task: Task, seed: int) -> np.ndarra
     rows = generator.permutation(records.train_rows(task, deduplicate=True))
     class_ids = kind_of(task).get_class_ids(records.train(task).labels[rows])
     return put_one_of_each_class_first(rows, class_ids)
-
-
-def put_one_of_each_class_first(rows: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
-    """Moves the first row of each class to the front, and otherwise keeps the rows' order."""
-    repeats_a_class = pd.Series(class_ids).duplicated().to_numpy()
-    return rows[np.argsort(repeats_a_class, kind="stable")]

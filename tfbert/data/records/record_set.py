@@ -15,8 +15,8 @@ from tfbert.data.records.manifest import POOL_FILE, Masking, PoolEntry
 from tfbert.data.records.row_files import get_texts, name_row_file
 from tfbert.data.records.row_weights import normalize_weights, share_largest_weight
 from tfbert.data.records.tfrecords import Records
-from tfbert.data.sampling import put_one_of_each_class_first
 from tfbert.data.seen import SeenTexts
+from tfbert.data.splitting.stratified import put_one_of_each_class_first
 from tfbert.data.tables.table import CHUNK_ROWS
 from tfbert.data.unlabelled import Pool
 from tfbert.io.provenance import DataFile

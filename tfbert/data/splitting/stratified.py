@@ -1,4 +1,4 @@
-"""The random split, which is stratified by class and keeps groups of rows whole."""
+"""Stratifies by class: the random split, which keeps groups of rows whole, and samples."""
 
 from collections.abc import Mapping, Sequence
 
@@ -82,3 +82,9 @@ def _find_split_with_room(room: Mapping[str, int], size: int) -> str:
         if size <= free_rows:
             return split
     return "train"
+
+
+def put_one_of_each_class_first(rows: np.ndarray, class_ids: np.ndarray) -> np.ndarray:
+    """Moves the first row of each class to the front, and otherwise keeps the rows' order."""
+    repeats_a_class = pd.Series(class_ids).duplicated().to_numpy()
+    return rows[np.argsort(repeats_a_class, kind="stable")]
