@@ -4,8 +4,8 @@ import zlib
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
+from tfbert.data.splitting.stratified import put_one_of_each_class_first
 from tfbert.kinds import kind_of
 from tfbert.runtime.task import Task
 
@@ -26,5 +26,4 @@ def shuffle_train_rows(records: "RecordSet", task: Task, seed: int) -> np.ndarra
     generator = make_generator(seed, f"fit/{task.name}", 0)
     rows = generator.permutation(records.train_rows(task, deduplicate=True))
     class_ids = kind_of(task).get_class_ids(records.train(task).labels[rows])
-    repeats_a_class = pd.Series(class_ids).duplicated().to_numpy()
-    return rows[np.argsort(repeats_a_class, kind="stable")]
+    return put_one_of_each_class_first(rows, class_ids)

@@ -2,6 +2,7 @@
 
 import io
 import posixpath
+import re
 import shutil
 import zipfile
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from xml.parsers import expat
 
 _CONTENT_TYPES = "[Content_Types].xml"
 _DECLARATION = '<?xml version="1.0" encoding="UTF-8" standalone="yes"?>\n'
+_FORMULA_TAG = re.compile(rb"<(?:\w+:)?f[ >]")
 
 
 @dataclass(frozen=True)
@@ -83,14 +85,15 @@ class XlsxPackage:
         with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as output:
             for info in self._archive.infolist():
                 part = info.filename
+                replacement = self._replacements.get(part)
                 if part in self._documents:
                     output.writestr(part, _serialize_xml(self._documents[part]))
                 elif part not in self._replacements:
                     is_large = info.file_size > zipfile.ZIP64_LIMIT
                     with output.open(part, "w", force_zip64=is_large) as copy:
                         shutil.copyfileobj(self._archive.open(info), copy)
-                elif self._replacements[part] is not None:
-                    output.writestr(part, self._replacements[part] or b"")
+                elif replacement is not None:
+                    output.writestr(part, replacement)
 
     def _remove_content_type(self, part: str) -> None:
         types = self.edit(_CONTENT_TYPES)
@@ -117,6 +120,11 @@ def _name_relationships_part(part: str) -> str:
     """Returns the name of the part that lists another part's relationships."""
     folder, name = posixpath.split(part)
     return posixpath.join(folder, "_rels", f"{name}.rels")
+
+
+def has_formulas(sheet_xml: bytes) -> bool:
+    """Tells whether a sheet has any formula, without the time that parsing it would take."""
+    return _FORMULA_TAG.search(sheet_xml) is not None
 
 
 def parse_xml(content: bytes) -> Element:
