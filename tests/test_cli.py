@@ -68,7 +68,6 @@ def test_data_takes_a_task_file_or_a_record_set(command, toy_model, multitask_re
         (["finetune", "--model=tiny", "--num_train_steps=1", "--num_train_epochs=1"], "only one"),
         (["make_records", "--do_lower_case=maybe"], "neither true nor false"),
         (["review", "--data=a", "--output_file=b", "--kind=span"], "invalid choice"),
-        (["make_records", "--head_length=127"], "room for 126"),
     ],
 )
 def test_a_wrong_flag_gets_one_message(refused, arguments, message):

@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import kagglehub
@@ -6,7 +7,9 @@ import pandas as pd
 import pytest
 import tensorflow as tf
 
+from tests import toys
 from tests.toys import TOKENS, reviews, write_table
+from tfbert.data.records.manifest import read_manifest
 
 SPLITS = ("train", "dev", "test")
 
@@ -157,3 +160,16 @@ def test_nothing_is_overwritten_unasked(make, refused, toy_table):
     Path("mine").mkdir()
     Path("mine/manifest.json").write_text("{}")
     assert "did not write" in refused("make_records", "--output_dir=mine", "--overwrite")
+
+
+def test_head_length_is_checked_against_the_length_that_takes_effect(command, refused, toy_model):
+    assert "room for 126" in refused("make_records", "--model", toy_model, "--head_length=127")
+
+    config = replace(toys.CONFIG, max_position_embeddings=256)
+    toys.save_huggingface(Path("long"), toys.huggingface_tensors(config), config)
+    flags = "--model=long", "--max_seq_length=256", "--num_train_steps=0"
+    command("finetune", "--dataset=sample", *flags, "--output_dir=run")
+    command("make_records", "--model=run", "--head_length=200", "--output_dir=again")
+    layout = read_manifest(Path("again")).layout
+    assert (layout.max_seq_length, layout.head_length) == (256, 200)
+    assert "room for 254" in refused("make_records", "--model=run", "--head_length=255")

@@ -298,6 +298,13 @@ def _choose_layout(
         if limits and is_unusual:
             length = min(length, limits.positions)
 
+    room = length - 2  # [CLS] and [SEP]
+    if settings.head_length is not None and settings.head_length > room:
+        raise TfbertError(
+            f"--head_length is {settings.head_length}, but --max_seq_length leaves room for "
+            f"{room} tokens. Lower the one or raise the other."
+        )
+
     has_truncation_flag = settings.truncation is not None or settings.head_length is not None
     if earlier_run and earlier_run.tasks and not settings.pretraining and not has_truncation_flag:
         return Layout(length, earlier_run.layout.truncation, earlier_run.layout.head_length)

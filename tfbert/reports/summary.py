@@ -47,7 +47,7 @@ def format_summary(
 def describe_kept_weights(kept: Kept) -> str:
     """Returns a sentence on which weights the run kept, and why."""
     if not kept.step:
-        return "Kept the first weights, so the encoder is as it came."
+        return "Kept the weights of step 0, so the encoder is unchanged."
     weights = "the mean of the weights up to" if kept.averaged else "the weights of"
     reason = "the best on dev" if kept.chosen_on_dev else "the last, as there is no dev split"
     return f"Kept {weights} step {kept.step:,}, {reason}."

@@ -69,7 +69,8 @@ class MakeRecordsSettings(WindowSettings, VocabularySettings, DataSettings):
             self._require(name, needs="pretraining", to_be=(True,))
         if self.truncation == "random" and not self.pretraining:
             raise TfbertError("--truncation random needs --pretraining. Choose another mode.")
-        self._check_head_length()
+        if self.truncation_mode != "head+tail":
+            self._require("head_length", needs="truncation", to_be=("head+tail",))
 
     @property
     def truncation_mode(self) -> Truncation:
@@ -77,16 +78,3 @@ class MakeRecordsSettings(WindowSettings, VocabularySettings, DataSettings):
         if self.truncation:
             return self.truncation
         return "random" if self.pretraining else "head+tail"
-
-    def _check_head_length(self) -> None:
-        if self.head_length is None:
-            return
-        if self.truncation_mode != "head+tail":
-            self._require("head_length", needs="truncation", to_be=("head+tail",))
-        max_seq_length = self.max_seq_length or DEFAULT_MAX_SEQ_LENGTH
-        room = max_seq_length - 2  # [CLS] and [SEP]
-        if self.head_length > room:
-            raise TfbertError(
-                f"--head_length is {self.head_length}, but --max_seq_length leaves room for "
-                f"{room} tokens. Lower the one or raise the other."
-            )
