@@ -49,8 +49,9 @@ def add_sidebar(app, page, source):
     _, _, listing = source[0].partition("\n## Documentation\n")
     for group in listing.split("\n### ")[1:]:
         caption, _, table = group.partition("\n")
-        pages = re.findall(r"^\| \[.*?\]\((.*?)\.md\)", table, re.MULTILINE)
-        lines = ["```{toctree}", ":hidden:", f":caption: {caption}", *pages, "```"]
+        links = re.findall(r"^\| \[(.*?)\]\((.*?)\.md\)", table, re.MULTILINE)
+        entries = [f"{title} <{target}>" for title, target in links]
+        lines = ["```{toctree}", ":hidden:", f":caption: {caption}", *entries, "```"]
         source[0] += "\n" + "\n".join(lines) + "\n"
 
 
