@@ -1,6 +1,8 @@
 """Texts and helpers for the tests of ONNX exports."""
 
+import onnx
 import pandas as pd
+import pytest
 
 import tfbert
 from tests.toy_runs import (
@@ -17,6 +19,11 @@ from tests.toy_runs import (
 TEXTS = [*SHORT, *AWKWARD]
 PAIRS = list(zip(TEXTS, reversed(TEXTS), strict=True))
 EVERY_KIND = (TEA, SAME, PRICE, TOPICS, NAMES, ANSWER)
+
+needs_reference_evaluator = pytest.mark.skipif(
+    [int(part) for part in onnx.__version__.split(".")[:2]] < [1, 24],
+    reason="before 1.24, ONNX's reference GatherElements fails on an axis of over 64 elements",
+)
 
 
 def exported(run, folder="out", **flags):

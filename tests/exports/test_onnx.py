@@ -13,7 +13,14 @@ from onnx.reference import ReferenceEvaluator
 
 import tfbert
 from tests import processes, toys
-from tests.exports.onnx_helpers import EVERY_KIND, TEXTS, assert_same, data_for, exported
+from tests.exports.onnx_helpers import (
+    EVERY_KIND,
+    TEXTS,
+    assert_same,
+    data_for,
+    exported,
+    needs_reference_evaluator,
+)
 from tests.pretrained.families import models
 from tests.toy_runs import (
     NAMES,
@@ -80,6 +87,7 @@ def test_an_encoder_keeps_its_run_s_clean_up_and_pooling(refused):
 
 
 @pytest.mark.parametrize("quantize", ["none", "int8"])
+@needs_reference_evaluator
 def test_another_runtime_needs_only_the_graph_and_tokenizer_json(quantize):
     run = tfbert.load_run(make_run(tasks=(SAME,), scale=0.2))
     folder, pairs = exported("run", quantize=quantize), [("The tea.", "jam"), ("okay", "is stale")]

@@ -5,11 +5,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import tfbert
 from tests import toys
+from tfbert.models.run.files import ENCODER_COLUMN
 
 WARNING = "scores clearly below the run"
 
@@ -104,3 +106,18 @@ def test_an_encoder_that_is_as_good_as_its_run_has_no_warning(command, toy_model
         "export", "--run", run, "--format=huggingface", "--output_dir=out"
     )
     assert score_on_dev("out", run) > score_on_dev(run, run) - 0.03
+
+
+@pytest.mark.parametrize(("mistakes", "is_clear"), [(1, False), (10, True)])
+def test_one_mistake_in_ninety_rows_is_no_clear_loss(command, ngram_run, mistakes, is_clear):
+    """Over a third of all resamples miss a single row, so its confidence interval includes zero."""
+    shutil.copytree(ngram_run, "run")
+    path = Path("run/outputs/label/dev.parquet")
+    dev = pd.read_parquet(path)
+    predictions = np.stack(dev["output"]).argmax(axis=1)
+    dev["label"] = predictions.copy()
+    predictions[:mistakes] = (predictions[:mistakes] + 1) % 3
+    dev[ENCODER_COLUMN] = predictions
+    dev.to_parquet(path)
+    printed = command("export", "--run=run", "--format=huggingface", "--output_dir=out")
+    assert (WARNING in printed) == is_clear

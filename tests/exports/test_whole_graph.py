@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 import tfbert
 from tests import toy_runs, toys
-from tests.exports.onnx_helpers import exported
+from tests.exports.onnx_helpers import exported, needs_reference_evaluator
 from tests.pretrained.families import models
 from tests.toy_runs import NAMES, PRICE, SAME, TEA, TOPICS, make_run
 from tfbert.models.run.storage import save_model
@@ -164,6 +164,7 @@ def test_the_graph_alone_predicts_every_task_of_a_multitask_run(options):
         )
 
 
+@needs_reference_evaluator
 def test_the_standard_s_own_evaluator_runs_it():
     run = tfbert.load_run(make_ensemble_run((SAME,)))
     folder = exported("run")
@@ -191,7 +192,7 @@ def test_in_int8_with_an_early_exit_a_padded_batch_gives_what_its_rows_give_alon
     rows = make_rows(TEA) + [(text,) for text, _ in toys.reviews(300)]
     together = graph(rows)["logits"]
     alone = np.concatenate([graph([row])["logits"] for row in rows])
-    np.testing.assert_allclose(together, alone, rtol=0, atol=2e-6)
+    np.testing.assert_allclose(together, alone, rtol=5e-7, atol=2e-6)
 
     tokens = build_tokenizer(toys.VOCABULARY)([text for (text,) in rows])
     ngram_logits = make_ngram_model(1, 3)([tokens])

@@ -13,7 +13,7 @@ from tfbert.data.records.finding import find_records_of_run
 from tfbert.data.records.row_files import get_blocks, get_texts
 from tfbert.io.console import wrap_paragraph
 from tfbert.kinds import kind_of
-from tfbert.kinds.confidence_intervals import bootstrap
+from tfbert.kinds.confidence_intervals import MIN_CLEAR_GAP, bootstrap
 from tfbert.models.engines import EngineUse, choose_engine
 from tfbert.models.model import Model
 from tfbert.models.prediction import predict_and_time
@@ -74,7 +74,7 @@ def describe_score_loss(model: Model, truncation: Truncation) -> list[str]:
     run_score = bootstrap(task, labels, run_predictions, get_blocks(rows))[task.metric]
     export_score = bootstrap(task, labels, export_predictions, get_blocks(rows))[task.metric]
     loss = run_score - export_score
-    is_clear = loss.value > NOTABLE_LOSS and loss.interval[0] > 0
+    is_clear = loss.value > NOTABLE_LOSS and loss.bounded.low >= MIN_CLEAR_GAP
     if not is_clear:
         return []
 

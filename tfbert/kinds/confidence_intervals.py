@@ -12,6 +12,9 @@ RESAMPLES = 1000
 # A resample may miss every row of a rare class. Macro-F1 would then skip the class, and a model
 # that never finds it would score 1. With a trace of all rows in each resample, it keeps its F1.
 _TRACE_WEIGHT = 1e-12
+# A difference is clear only if its confidence interval stays this far from zero. A smaller one
+# prints as 0.000, and the trace alone gives nearly equal systems one in every resample.
+MIN_CLEAR_GAP = 0.0005
 
 
 @dataclass(frozen=True)

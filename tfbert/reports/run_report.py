@@ -23,7 +23,7 @@ def write_run_report(run: Run, results: Results) -> None:
     else:
         _report_pretraining(run, results)
     for message in results.warnings:
-        say(f"A warning about the data: {message}")
+        say(f"About the data: {message}")
     say(f"Report: {run.folder / REPORT_FILE}")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from enum import StrEnum
 
 from tfbert.kinds import kind_of
-from tfbert.kinds.confidence_intervals import BoundedScore, Estimate
+from tfbert.kinds.confidence_intervals import MIN_CLEAR_GAP, BoundedScore, Estimate
 from tfbert.kinds.ordered_classes import has_ordered_classes
 from tfbert.models.run.files import CROSS_VALIDATION
 from tfbert.reports.findings import BERT_ALONE, NEW_ROWS, Findings, ScoredSplit
@@ -17,8 +17,6 @@ NO_SCORE = "There are no dev or test records, so nothing is known about this mod
 
 # The bootstrap knows only the examples it is given, so on fewer its intervals are too narrow.
 MIN_TEXTS_TO_JUDGE = 30
-# A smaller difference prints as 0.000. Nearly equal systems can show one in every resample.
-_MIN_GAP = 0.0005
 
 _ZERO_SHOT_VERDICT = (
     "The model has seen no label, so it has no score, and its probabilities are not calibrated.",
@@ -39,11 +37,11 @@ class Standing(StrEnum):
 def judge_gap(gap: Estimate, texts: int) -> Standing:
     """Judges a system that is `gap` ahead of another, on this many independent texts."""
     bounded = gap.bounded
-    if texts >= MIN_TEXTS_TO_JUDGE and bounded.low >= _MIN_GAP:
+    if texts >= MIN_TEXTS_TO_JUDGE and bounded.low >= MIN_CLEAR_GAP:
         return Standing.BEATS
     if is_clear_loss(bounded, texts):
         return Standing.WORSE
-    if gap.value >= _MIN_GAP:
+    if gap.value >= MIN_CLEAR_GAP:
         return Standing.NOT_CLEARLY_BETTER
     return Standing.NO_BETTER
 
@@ -56,7 +54,7 @@ def describe_error_gap(gap: Estimate, texts: int, system: str, rival: str) -> st
 
 def is_clear_loss(gap: BoundedScore, texts: int) -> bool:
     """Returns whether a difference's confidence interval is below zero, on enough texts to tell."""
-    return texts >= MIN_TEXTS_TO_JUDGE and gap.high <= -_MIN_GAP
+    return texts >= MIN_TEXTS_TO_JUDGE and gap.high <= -MIN_CLEAR_GAP
 
 
 def judge_task(findings: Findings) -> Standing | None:
